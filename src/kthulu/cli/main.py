@@ -13,12 +13,17 @@ COMMANDS = {
     "config": "Show each setting and where it came from",
     "doctor": "Check this machine, the settings and the model",
     "eval": "Measure how many tasks a model solves",
+    "feedback": "Rate a session",
     "map": "Print the repository's map",
     "mcp": "Add, list and remove MCP servers, or be one",
     "models": "List, pull and remove models",
     "search": "Search the code by words and by meaning",
+    "serve": "Run the API and the dashboard",
     "sessions": "List or search past sessions",
+    "stats": "Show outcomes, tokens, speed and tool use",
+    "train": "Turn verified sessions into a better model",
     "undo": "Take back the agent's last changes to files",
+    "voice": "Talk to the agent, also over SSH",
     "worktrees": "List, apply or discard the work kept in worktrees",
 }
 """Each is the object `command` in the module of its name, imported only when it runs."""

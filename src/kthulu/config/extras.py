@@ -11,9 +11,14 @@ from kthulu.protocol.errors import ToolError
 MODULES = {
     "acp": "acp",
     "browser": "playwright",
+    "daemon": "pynput",
     "lsp": "ty",
     "mcp": "mcp",
     "search": "onnxruntime",
+    "server": "fastapi",
+    "train": "trl",
+    "tts": "piper",
+    "voice": "faster_whisper",
 }
 
 

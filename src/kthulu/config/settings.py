@@ -17,8 +17,11 @@ from kthulu.config.long_tasks import BudgetSettings, ContextSettings
 from kthulu.config.lsp import LspSettings
 from kthulu.config.mcp import McpSettings
 from kthulu.config.safety import PermissionSettings, SandboxSettings
+from kthulu.config.service import ServiceSettings
 from kthulu.config.solving import SolveSettings, VerifySettings
 from kthulu.config.terminal import TerminalSettings
+from kthulu.config.training import TrainingSettings
+from kthulu.config.voice import VoiceSettings
 from kthulu.config.web import BrowserSettings
 from kthulu.protocol.messages import Mode
 from kthulu.protocol.model import Driver, Reasoning
@@ -89,6 +92,9 @@ class Settings(Section, frozen=True):
     plugins: PluginSettings = PluginSettings()
     agents: AgentSettings = AgentSettings()
     boss: BossSettings = BossSettings()
+    service: ServiceSettings = ServiceSettings()
+    training: TrainingSettings = TrainingSettings()
+    voice: VoiceSettings = VoiceSettings()
 
     def for_model(self, name: str) -> ModelSettings:
         """Every `[models]` table whose pattern is found in the name; longer patterns win."""

@@ -1,0 +1,7 @@
+"""`[training]`: what is collected, trained and deployed."""
+
+from kthulu.config.kinds import Section
+
+
+class TrainingSettings(Section, frozen=True):
+    pass
