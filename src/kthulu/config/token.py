@@ -15,10 +15,13 @@ def token_file() -> Path:
 
 
 def api_token() -> str:
-    """From the environment, else the one in KTHULU_HOME, which is made on first use."""
-    if token := os.environ.get(VARIABLE, "").strip():
-        return _usable(token, VARIABLE)
-    path = token_file()
+    return token_from(VARIABLE, token_file())
+
+
+def token_from(variable: str, path: Path) -> str:
+    """From the environment, else the one in that file, which is made on first use."""
+    if token := os.environ.get(variable, "").strip():
+        return _usable(token, variable)
     if not path.exists():
         mine = path.with_name(f"token.{os.getpid()}")
         write_private(mine, f"{os.urandom(32).hex()}\n".encode())

@@ -124,7 +124,7 @@ def _add_settings(writer: gguf.GGUFWriter, name: Name, config: Json) -> None:
 def _tensors(folder: Path, config: Json, kind: Kind) -> Iterator[_Tensor]:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": _key_heads(config)}
-    weights = dict(pair for file in sorted(folder.glob("*.safetensors")) for pair in _mapped(file))
+    weights = dict(pair for file in sorted(folder.glob("*.safetensors")) for pair in mapped(file))
     if len(weights) < 9 * config["num_hidden_layers"] + 2:
         raise ValueError("some weights are missing")
     for original, values in weights.items():
@@ -144,7 +144,7 @@ def _tensors(folder: Path, config: Json, kind: Kind) -> Iterator[_Tensor]:
         yield _Tensor("rope_freqs.weight", _llama3_factors(rope[1], _head_size(config)), Kind.F32)
 
 
-def _mapped(file: Path) -> Iterator[tuple[str, NDArray[Any]]]:
+def mapped(file: Path) -> Iterator[tuple[str, NDArray[Any]]]:
     data = np.memmap(file, np.uint8, "r")
     start = 8 + int.from_bytes(data[:8].tobytes(), "little")
     if start > 100 << 20:
