@@ -85,6 +85,15 @@ def symbols(file_name: str, text: str) -> Symbols:
     return Symbols(_definitions([each for _, each in found.values()], source), references)
 
 
+def syntax_tree(file_name: str, source: bytes) -> "tree_sitter.Tree":
+    """Of a file whose language has a grammar."""
+    from tree_sitter import Parser
+
+    language = language_of(file_name)
+    assert language is not None
+    return Parser(_loaded(language)[0]).parse(source)
+
+
 def _definitions(matches: "list[dict[str, list[Node]]]", source: bytes) -> tuple[Definition, ...]:
     def text(start: int, end: int) -> str:
         return source[start : min(end, start + 2000)].decode("utf-8", "replace")

@@ -13,6 +13,8 @@ class VerifySettings(Section, frozen=True):
     """In place of the checks that are found."""
     seconds: Seconds = 600
     """For one check."""
+    trials: bool = True
+    """Whether a guided model's changes may be tried on a scratch copy first."""
 
 
 TIERS = {"haiku": "simple", "sonnet": "moderate", "opus": "complex"}

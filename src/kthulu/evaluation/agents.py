@@ -29,7 +29,7 @@ from kthulu.models.client import Client
 from kthulu.models.guided.code import opening_fence, unfenced
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ModelError, UsageError
-from kthulu.protocol.extension import Halt
+from kthulu.protocol.extension import Connect, Halt
 from kthulu.protocol.messages import Message, Usage
 from kthulu.protocol.model import Profile, Reply, Request
 from kthulu.store import sessions
@@ -58,8 +58,8 @@ class Attempt(Struct, frozen=True):
     usage: Usage | None = None
 
 
-async def kthulu(job: Job) -> Attempt:
-    async with _session(job) as session:
+async def kthulu(job: Job, connect: Connect | None = None) -> Attempt:
+    async with _session(job, connect) as session:
         model, started = session.model.profile.name, time.monotonic()
         timer = asyncio.get_running_loop().call_later(job.seconds, session.halt, Halt(TIME_LIMIT))
         try:
@@ -143,13 +143,14 @@ async def _plain(job: Job, client: Client) -> Attempt:
 
 
 @asynccontextmanager
-async def _session(job: Job, connector: Connector | None = None) -> AsyncIterator[Session]:
+async def _session(job: Job, connector: Connect | None = None) -> AsyncIterator[Session]:
     """With its model loaded. Its log leaves the user's sessions, so nothing trains on it."""
     log = None
     try:
         off = {"enabled": False}  # the user's hooks and notes are no part of a task
-        settings = {"hooks": off, "memory": off, **job.settings}
-        async with open_session(job.copy.root, yes=True, settings=settings) as session:
+        settings = {"hooks": off, "memory": off, "service": {"push_url": ""}, **job.settings}
+        model = settings.get("model")  # as a flag, so that no tier takes its place
+        async with open_session(job.copy.root, model=model, yes=True, settings=settings) as session:
             log = sessions.log_path(session.id)
             await session.connect(connector)
             yield session

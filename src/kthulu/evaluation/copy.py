@@ -15,6 +15,7 @@ from kthulu.config.remembered import project_state
 from kthulu.evaluation.task import Edit, Task, as_bytes, as_text
 from kthulu.protocol.errors import UsageError
 from kthulu.workspace import programs, strays
+from kthulu.workspace.worktrees import packages
 
 Tree = dict[str, str]
 LARGEST_READ = 1 << 20
@@ -36,6 +37,10 @@ class Copy:
             if task.repo and secret.is_relative_to(task.repo):
                 _remove(self.root / secret.relative_to(task.repo))
         self.write(task.files)
+        if task.origin:
+            checkout, hidden = Path(task.origin.folder), task.over({})["sandbox"]["hidden"]
+            for name in (each for each in task.origin.packages if (checkout / each).is_dir()):
+                packages.lend(name, checkout, self.root, hidden.__contains__)
         sound = self.read()
         self.before = edited(sound, task.setup, task.name)
         self.solved = edited(self.before, task.solution, task.name) if task.solution else sound

@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from kthulu.config.home import private_folder
@@ -14,6 +14,7 @@ from kthulu.evaluation.task import Task, as_bytes
 from kthulu.protocol.version import VERSION
 from kthulu.workspace import strays
 
+Agent = Callable[[agents.Job], Awaitable[agents.Attempt]]
 _ENDINGS = (agents.TIME_LIMIT, agents.CRASH, SERVER_ERROR, "stopped")
 """These say more of a failure than the state that they left the files in."""
 
@@ -28,13 +29,14 @@ async def finish(
     tasks: Sequence[Task],
     on_start: Callable[[Task], object] = lambda task: None,
     on_result: Callable[[Result], object] = lambda result: None,
+    agent: Agent = agents.kthulu,
 ) -> None:
     """Attempts the tasks that have no result yet."""
     for task in tasks:
         if task.name in run.results and run.results[task.name].counts:
             continue
         on_start(task)
-        result = run.results[task.name] = await _attempt(task, run)
+        result = run.results[task.name] = await _attempt(task, run, agent)
         run.save()
         on_result(result)
 
@@ -42,13 +44,13 @@ async def finish(
 async def flaw(task: Task) -> str:
     """Why a task measures nothing: its check passes at the start, or fails on the solution."""
     with copy_of(task) as copy:
-        if not (await judge(copy, task.prompt, {})).failure:
+        if not (await judge(copy, task.prompt, task.over({}))).failure:
             return "the check passes with nothing done"
     with copy_of(task) as copy:
         if copy.solved == copy.before and not task.answer:
             return ""
         copy.become(copy.solved)
-        verdict = await judge(copy, task.answer, {})
+        verdict = await judge(copy, task.answer, task.over({}))
     return verdict.failure and f"with the solution, {verdict.failure}: {verdict.detail[-2000:]}"
 
 
@@ -56,24 +58,24 @@ def missing(task: Task) -> list[str]:
     return [program for program in task.needs if not shutil.which(program)]
 
 
-async def _attempt(task: Task, run: Run) -> Result:
+async def _attempt(task: Task, run: Run, agent: Agent) -> Result:
     if absent := missing(task):
         outcome = f"needs {', '.join(absent)}"
         return Result(task=task.name, kind=task.kind, failure=SKIPPED, outcome=outcome)
     setup, records = run.setup, run.folder / "tasks" / task.name
     strays.remove(str(records))
     with copy_of(task) as copy:
-        seconds = setup.seconds or task.seconds
-        job = agents.Job(copy, seconds, _hiding(task, setup.settings), private_folder(records))
+        seconds, settings = setup.seconds or task.seconds, task.over(setup.settings)
+        job = agents.Job(copy, seconds, _hiding(task, settings), private_folder(records))
         if setup.agent:
             attempt = await agents.command(setup.agent, job)
         else:
-            attempt = await (agents.plain if setup.plain else agents.kthulu)(job)
+            attempt = await (agents.plain if setup.plain else agent)(job)
         (records / "changes.diff").write_bytes(as_bytes(diff(copy.before, copy.read())))
         if attempt.outcome == agents.CRASH:
             verdict = Verdict(agents.CRASH)
         else:
-            verdict = await judge(copy, attempt.answer, setup.settings)
+            verdict = await judge(copy, attempt.answer, settings)
     report = {
         "Prompt": task.prompt,
         "Answer": attempt.answer,

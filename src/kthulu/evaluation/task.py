@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
 
@@ -15,6 +16,16 @@ FORMAT = 1
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 Edit = Annotated[tuple[str, ...], Meta(min_length=1, max_length=3)]
 """`[PATH]` deletes, `[PATH, TEXT]` appends or creates, `[GLOB, OLD, NEW]` replaces."""
+
+
+class Origin(Struct, frozen=True):
+    """The checkout that a task was made from. No file can give one, since it holds settings."""
+
+    folder: str
+    packages: tuple[str, ...]
+    """Its virtual environments and `node_modules`, which each copy borrows."""
+    settings: dict[str, dict[str, Any]]
+    """By section. They are laid over those of the run."""
 
 
 class Task(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -44,6 +55,17 @@ class Task(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Where the check and the solution are stored, so that the sandbox hides them."""
     bare_python: bool = False
     """`python` is Kthulu's own version with no packages, whatever the user's is."""
+    origin: Origin | None = None
+
+    def over(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """The run's settings with its own. Lists of the sandbox add up."""
+        merged = dict(settings)
+        for name, own in (self.origin.settings if self.origin else {}).items():
+            section = merged[name] = dict(settings.get(name, {}))
+            for key, value in own.items():
+                adds = name == "sandbox" and isinstance(value, list)
+                section[key] = [*section.get(key, ()), *value] if adds else value
+        return merged
 
 
 def read_tasks(path: Path) -> list[Task]:
@@ -62,6 +84,8 @@ def read_tasks(path: Path) -> list[Task]:
 
 def _task(name: str, shared: dict[str, Any], own: dict[str, Any], path: Path) -> Task:
     values = shared | own
+    if "origin" in values:
+        raise ValueError("there is no key `origin`")
     for key in ("files", "hidden"):
         values[key] = _table(shared.get(key, {}), key) | _table(own.get(key, {}), key)
     for key in ("sources", "keep", "answer_matches", "needs"):

@@ -89,7 +89,8 @@ class Verifier(Extension):
 
         settings = self._settings().verify
         task = Task("\n".join(self._running[1].prompts if self._running else ()))
-        if not settings.enabled or context.state.mode == "plan" or task.forbids_checks:
+        wanted = settings.enabled and settings.trials
+        if not wanted or context.state.mode == "plan" or task.forbids_checks:
             return nullcontext()
         return trials(settings, self._workspace, context, self._checker())
 

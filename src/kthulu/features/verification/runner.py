@@ -85,7 +85,7 @@ class Runner:
             return self.allowed(check.fallback)
         if self.answers.get(check.command) != "":
             return ""
-        return "node --test" if check.runner == "node" else _command(check, (), ())
+        return "node --test" if check.runner == "node" else command_for(check)
 
     async def run(
         self,
@@ -103,7 +103,8 @@ class Runner:
             return Run(skipped=refusal)
         started = time.monotonic()
         try:
-            status, output = await self._execute(context, check, _command(check, only, but), limit)
+            command = command_for(check, only, but)
+            status, output = await self._execute(context, check, command, limit)
         except ToolError:
             return Run(skipped="there is no sandbox (install bubblewrap, or give --no-sandbox)")
         if not only and not but:
@@ -173,7 +174,7 @@ def _subject(path: str) -> str:
     return re.sub(r"^test[_-]|[._-](?:test|spec)$", "", name)
 
 
-def _command(check: Check, only: Sequence[str], but: Sequence[str]) -> str:
+def command_for(check: Check, only: Sequence[str] = (), but: Sequence[str] = ()) -> str:
     paths = [f"./{path}" for path in only]  # no name is taken for an option
     match check.runner:
         case "pytest":
