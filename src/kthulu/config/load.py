@@ -22,6 +22,8 @@ ENVIRONMENT = {
     "KTHULU_MODEL": "model",
     "KTHULU_BASE_URL": "base_url",
     "KTHULU_API_KEY": "api_key",
+    "KTHULU_PUSH_URL": "service.push_url",
+    "KTHULU_PUSH_TOKEN": "service.push_token",
 }
 _ADDING_UP = ("permissions.", "sandbox.", "add_dirs", "hooks.protect", "plugins.")
 _ONLY_TIGHTEN = {"permissions": ("deny", "ask"), "sandbox": ("hidden",)}
@@ -57,7 +59,9 @@ class Sources:
             self.warnings += (f"In {origin}: {each}" for each in mistakes)
         for variable, key in ENVIRONMENT.items():
             if value := os.environ.get(variable, "").strip():
-                self._layers.append((variable, checked({key: value}, variable)))
+                table, _, name = key.rpartition(".")
+                values = {table: {name: value}} if table else {name: value}
+                self._layers.append((variable, checked(values, variable)))
         for origin, each in (("settings", settings or {}), ("flag", flags or {})):
             given = {key: value for key, value in each.items() if value not in (None, (), {})}
             self._layers.append((origin, checked(given, "the arguments")))

@@ -56,6 +56,18 @@ def search(query: str = "", folder: Path | None = None, limit: int = 30) -> list
     return _search(":memory:", query, folder, limit)  # a full disk only makes it slower
 
 
+def forget(id: str) -> None:
+    """Overwrite what the index holds of a deleted session."""
+    if not path().exists():
+        return
+    try:
+        with closing(sqlite3.connect(path(), timeout=5)) as connection, connection:
+            connection.execute("PRAGMA secure_delete = ON")
+            connection.execute("DELETE FROM sessions WHERE id = ?", (id,))
+    except sqlite3.Error:
+        path().unlink(missing_ok=True)
+
+
 def _search(database: str, query: str, folder: Path | None, limit: int) -> list[Listing]:
     words = well_formed(query).casefold().split()[:50]
     tests = ["cwd != ''" if folder is None else "cwd = ?"]
@@ -64,6 +76,7 @@ def _search(database: str, query: str, folder: Path | None, limit: int) -> list[
     values += [word for word in words for _ in range(2)]
     with closing(sqlite3.connect(database, timeout=2)) as connection:
         with connection:
+            connection.execute("PRAGMA secure_delete = ON")  # or a row's old text would stay
             connection.execute(_SCHEMA)
             _refresh(connection)
         rows = connection.execute(

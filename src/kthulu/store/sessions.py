@@ -35,6 +35,15 @@ def child_log_path(parent: Path, child_id: str) -> Path:
     return parent.with_suffix("") / "agents" / f"{child_id}.jsonl"
 
 
+def database_path() -> Path:
+    return home() / "flight.sqlite"
+
+
+def database_url() -> str:
+    """Of the database that `kthulu serve` indexes the logs in."""
+    return os.environ.get("KTHULU_DATABASE_URL", "").strip() or f"sqlite:///{database_path()}"
+
+
 def listings(folder: Path | None = None) -> Iterator[Listing]:
     """The latest first. Only the opening lines of each log are read."""
     for updated, path in _logs():
@@ -54,9 +63,9 @@ def latest(folder: Path) -> str:
 def find(wanted: str) -> str:
     """The id that is, starts with or ends with `wanted`."""
     wanted = wanted.strip().lower()
-    ids = [path.stem for _, path in _logs()]
-    if wanted in ids:
+    if "/" not in wanted and os.path.isfile(log_path(wanted)):
         return wanted
+    ids = [path.stem for _, path in _logs()]
     found = [each for each in ids if wanted and (each.startswith(wanted) or each.endswith(wanted))]
     if len(found) == 1:
         return found[0]

@@ -64,6 +64,7 @@ class Undo:
                 reversal = self._store.plan(turn.undoing)
                 self._store.apply(reversal)
                 turn.add(Redone(reversal.changes, time.time()))
+                _mark(turn)
                 reports.append(self._report("Redid", turn, reversal))
             if not reports and not if_any:
                 raise KthuluError(f"There is nothing to redo in {self._where}.")
@@ -109,6 +110,7 @@ class Undo:
         unsure = [] if turn.undone else self._unsure(turn)
         reversal.left = {change.path: UNSURE for change in visible(unsure)} | reversal.left
         turn.add(Undone(now, [*conflicts, *(change.path for change in unsure)]))
+        _mark(turn)
         report = self._report("Undid", turn, reversal)
         if conflicts or unsure:
             command = "/undo force" if self._session else "kthulu undo --force"
@@ -149,6 +151,12 @@ def visible(changes: Sequence[Change]) -> list[Change]:
 def count(changes: list[Change]) -> str:
     number = len({change.path for change in visible(net(changes))})
     return f"{number:,} file{'' if number == 1 else 's'}"
+
+
+def _mark(turn: Turn) -> None:
+    from kthulu.store.flight.marks import set_undone
+
+    set_undone(turn.started.session, turn.started.seq, bool(turn.undone))
 
 
 def _last_undone(turns: list[Turn]) -> list[Turn]:

@@ -1,0 +1,1 @@
+"""Figures about sessions: what `kthulu stats` and the dashboard show."""

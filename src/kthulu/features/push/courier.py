@@ -1,0 +1,118 @@
+"""Runs the outbox's errands. As a program, `URL`, it stays while a session runs or any is left."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from kthulu.config import locks
+from kthulu.features.push.server import OutageError, RefusedError, TeamServer
+from kthulu.protocol.errors import KthuluError
+from kthulu.store.flight import beside, disk, outbox
+from kthulu.store.flight.interface import ConflictError
+from kthulu.store.flight.outbox import Errand
+from kthulu.store.flight.wire import Push, Receipt
+from kthulu.store.sessions import log_path
+
+PAUSE, LONGEST_PAUSE = 0.3, 10
+PATIENCE = 600
+"""Seconds of outage, with no session running, after which the errands wait for the next one."""
+
+
+class Courier:
+    def __init__(self, server: TeamServer) -> None:
+        self._server = server
+        self._sent: dict[str, str] = {}
+        """The stamp that each session had when it was last pushed."""
+        self.rejected: dict[Path, str] = {}
+        """Errands that the server would not take, and why. The next courier tries them again."""
+
+    def push(self, id: str) -> Receipt:
+        log, url = log_path(id), self._server.url
+        name = outbox.servers(log).get(url, id)
+        try:
+            return self._push(log, name)
+        except ConflictError:
+            if name != id:
+                raise
+            return self._push(log, disk.alias(id))
+
+    def round(self) -> None:
+        """Each errand once. Raises OutageError and RefusedError."""
+        for path in self._waiting():
+            try:
+                self._run(path)
+            except (OutageError, RefusedError) as error:
+                self._note(str(error), refused=isinstance(error, RefusedError))
+                raise
+            except (KthuluError, OSError) as error:
+                self.rejected[path] = f"Session {path.name.partition('.')[0]}: {error}"
+        self._note(next(iter(self.rejected.values()), ""))
+
+    def work(self, sleep: Callable[[float], object] = time.sleep) -> bool:
+        """Until nothing waits. False if it gave up."""
+        pause, waited = PAUSE, 0.0
+        while self._waiting():
+            try:
+                self.round()
+                pause, waited = PAUSE, 0.0
+            except RefusedError:
+                return False
+            except OutageError:
+                running = any(map(outbox.is_held, self._waiting()))
+                pause, waited = min(pause * 2, LONGEST_PAUSE), 0 if running else waited + pause
+                if waited > PATIENCE:
+                    return False
+            if self._waiting():
+                sleep(pause)
+        return True
+
+    def serve(self) -> None:
+        """One courier works at a time. Whoever adds an errand starts one if none holds the lock."""
+        tries = 0
+        while self._waiting() and tries < 10:
+            if (lock := locks.take(outbox.lock(self._server.url))) is None:
+                tries += 1  # it may only have been someone looking
+                time.sleep(0.02)
+                continue
+            try:
+                if not self.work():
+                    return
+            finally:
+                os.close(lock)
+
+    def _waiting(self) -> list[Path]:
+        return [path for path in outbox.errands(self._server.url) if path not in self.rejected]
+
+    def _run(self, path: Path) -> None:
+        is_last = not outbox.is_held(path)  # asked first: after that, nothing more is written
+        errand = beside.read(path, Errand)
+        if errand is None and path.exists():
+            raise KthuluError(f"Cannot read {path}. Upgrade Kthulu, or remove the file.")
+        if errand and errand.deleted_head:
+            with suppress(ConflictError):  # what has that id there was never ours
+                self._server.send(
+                    Push(errand.session, errand.deleted_head, disk.machine(), delete=True)
+                )
+        elif errand and (log := log_path(errand.session)).exists():
+            stamp = disk.stamp(log)
+            if self._sent.get(errand.session) != stamp:
+                self.push(errand.session)
+                self._sent[errand.session] = stamp
+        if is_last:
+            path.unlink(missing_ok=True)
+
+    def _push(self, log: Path, name: str) -> Receipt:
+        outbox.remember(log, self._server.url, name)  # first, so that a deletion knows of it
+        return disk.feed(log, name, self._server.send)
+
+    def _note(self, text: str, *, refused: bool = False) -> None:
+        with suppress(OSError, KthuluError):
+            outbox.report(self._server.url, text, self._server.token if refused else None)
+
+
+if __name__ == "__main__":
+    os.nice(5)
+    Courier(TeamServer(sys.argv[1], os.environ["KTHULU_PUSH_TOKEN"])).serve()

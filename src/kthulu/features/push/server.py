@@ -1,0 +1,93 @@
+"""The team's server. Proxy variables and redirects are ignored: a log goes nowhere else."""
+
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING
+from urllib.parse import quote, urlsplit
+
+import msgspec
+from msgspec import Struct
+
+from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.protocol.text import one_line, printable, size
+
+if TYPE_CHECKING:
+    from kthulu.store.flight.wire import Push, Receipt
+
+CONNECT_SECONDS, ANSWER_SECONDS = 5, 30
+
+
+class OutageError(KthuluError):
+    """Nothing gets through now."""
+
+
+class RefusedError(KthuluError):
+    """Nothing gets through until the settings or the server are changed."""
+
+
+class TeamServer(Struct, frozen=True):
+    url: str
+    token: str
+
+    @classmethod
+    def at(cls, url: str, token: str | None) -> "TeamServer":
+        """From an address as people type or paste it."""
+        url, token = url.strip(), (token or "").strip()
+        try:
+            parts = urlsplit(url if "://" in url else f"http://{url}")
+            host = parts.netloc.lower()
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+            usable = usable and host.isascii() and host.isprintable() and not {" ", "@"} & {*host}
+        except ValueError:
+            usable = False
+        if not usable:
+            raise UsageError("Write service.push_url (KTHULU_PUSH_URL) as http://HOST:PORT.")
+        if not (token and token.isascii() and token.isprintable()):
+            raise UsageError("Set service.push_token (KTHULU_PUSH_TOKEN) to the server's token.")
+        path = parts.path.rstrip("/").removesuffix("/api/push").removesuffix("/api")
+        return cls(f"{parts.scheme}://{host}{quote(path, '/%', errors='replace')}", token)
+
+    def send(self, push: "Push") -> "Receipt":
+        from kthulu.store.flight import wire
+
+        body = msgspec.json.encode(push)
+        if len(body) > wire.LARGEST_BODY:
+            raise KthuluError(f"A line of its log is over {size(wire.LARGEST_BODY * 3 // 4)}.")
+        status, answer = self._post(wire.ROUTE, body)
+        if status == 200:
+            with suppress(ValueError, msgspec.DecodeError):
+                return msgspec.json.decode(answer, type=wire.Receipt)
+        if status == 409:
+            raise wire.taken()
+        said = f"{self.url} answered {status}{_reason(answer)}."
+        if status in (408, 429) or status > 500:
+            raise OutageError(said)
+        if status == 401:
+            raise RefusedError(f"{self.url} refused the token. Correct service.push_token.")
+        if status in (400, 413, 422, 500):  # it may take other sessions
+            raise KthuluError(said)
+        raise RefusedError(f"{said} Check that service.push_url names `kthulu serve`.")
+
+    def _post(self, route: str, body: bytes) -> tuple[int, bytes]:
+        from http.client import HTTPConnection, HTTPException, HTTPSConnection
+
+        parts = urlsplit(self.url)
+        kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        try:
+            with closing(kind(parts.netloc, timeout=CONNECT_SECONDS)) as connection:
+                connection.connect()
+                connection.sock.settimeout(ANSWER_SECONDS + len(body) / 100_000)
+                with suppress(BrokenPipeError, ConnectionResetError):  # it may have said why
+                    connection.request("POST", parts.path + route, body, headers)
+                response = connection.getresponse()
+                return response.status, response.read(4 << 20)
+        except (OSError, HTTPException, UnicodeError) as error:
+            cause = printable(one_line(str(getattr(error, "strerror", "") or error)))
+            raise OutageError(f"Cannot reach {self.url}: {cause}.") from None
+
+
+def _reason(answer: bytes) -> str:
+    with suppress(ValueError, LookupError, TypeError, RecursionError, msgspec.DecodeError):
+        message = str(msgspec.json.decode(answer)["error"]["message"])
+        return f": {printable(one_line(message, 200)).rstrip('.')}"
+    return ""

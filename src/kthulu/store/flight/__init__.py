@@ -1,0 +1,1 @@
+"""The record of sessions, for reading and counting: in the logs themselves, or in a database."""

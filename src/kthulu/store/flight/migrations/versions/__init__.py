@@ -1,0 +1,1 @@
+"""One file a revision. A released one is never changed."""
