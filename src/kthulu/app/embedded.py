@@ -34,7 +34,7 @@ async def embedded(settings: Settings, context: Context, parent: str) -> BossMod
     join = replace(
         _join(name, settings, context, parent),
         path=path,
-        adapter=own.adapter and os.path.abspath(os.path.expanduser(own.adapter)),
+        adapter=_adapter(own.adapter),
         memory_mib=memory,
         engine=replace(settings.engine, program=_program(settings)),
     )
@@ -51,6 +51,13 @@ async def shared(
 def _join(name: str, settings: Settings, context: Context, parent: str) -> Join:
     window, priority = settings.for_model(name).context_window, settings.boss.priority
     return Join(model=name, session=context.id, parent=parent, priority=priority, window=window)
+
+
+def _adapter(written: str) -> str:
+    """Without one, the boss takes the deployed adapter, and with `none` not even that."""
+    if written.lower() in ("", "none"):
+        return written.lower()
+    return os.path.abspath(os.path.expanduser(written))
 
 
 def _program(settings: Settings) -> str:

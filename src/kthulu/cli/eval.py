@@ -86,7 +86,7 @@ def run_tasks(
         raise UsageError("Give --agent or --plain, not both.")
     given = {"model": model, "base_url": base_url}
     named = {key: given[key] or os.environ.get(v) for v, key in ENVIRONMENT.items() if key in given}
-    settings = {key: value for key, value in named.items() if value} | _settings(assigned)
+    settings = {key: value for key, value in named.items() if value} | settings_from(assigned)
     setup = Setup(suites=_canonical(names), settings=settings, **options)
     tasks = suites.select(setup.suites, setup.only, setup.limit)
     run = runner.new_run(name or time.strftime("%Y%m%d-%H%M%S"), setup, tasks)
@@ -253,7 +253,7 @@ def _holding(name: str) -> ExitStack:
     return stack
 
 
-def _settings(assigned: Sequence[str]) -> dict[str, Any]:
+def settings_from(assigned: Sequence[str]) -> dict[str, Any]:
     lines = []
     for each in assigned:
         key, equals, value = each.partition("=")

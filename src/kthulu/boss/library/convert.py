@@ -156,16 +156,23 @@ def mapped(file: Path) -> Iterator[tuple[str, NDArray[Any]]]:
 
 
 def _rows(tensor: _Tensor) -> Iterator[NDArray[np.float32]]:
-    values = tensor.values
-    if tensor.heads:  # the two halves of each head are interleaved
-        halves = values.reshape(tensor.heads, 2, -1, *values.shape[1:])
-        values = halves.swapaxes(1, 2).reshape(values.shape)
+    values = interleaved(tensor.values, tensor.heads) if tensor.heads else tensor.values
     step = max(_VALUES_AT_ONCE // values[0].size, 1)
     for start in range(0, len(values), step):
-        rows = np.asarray(values[start : start + step])
-        if rows.dtype == np.uint16:  # bfloat16 is the upper half of a float32
-            rows = (rows.astype(np.uint32) << 16).view(np.float32)
-        yield rows.astype(np.float32, copy=False)
+        yield as_floats(values[start : start + step])
+
+
+def interleaved(values: NDArray[Any], heads: int) -> NDArray[Any]:
+    """A query or key projection with the rows of each head's two halves in turn."""
+    halves = values.reshape(heads, 2, -1, *values.shape[1:])
+    return halves.swapaxes(1, 2).reshape(values.shape)
+
+
+def as_floats(values: NDArray[Any]) -> NDArray[np.float32]:
+    values = np.asarray(values)
+    if values.dtype == np.uint16:  # bfloat16 is the upper half of a float32
+        values = (values.astype(np.uint32) << 16).view(np.float32)
+    return values.astype(np.float32, copy=False)
 
 
 def _llama3_factors(rope: Json, head_size: int) -> NDArray[np.float32]:

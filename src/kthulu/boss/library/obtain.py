@@ -1,6 +1,7 @@
 """From a model's name to a GGUF file on disk. The hub hears nothing until the user has agreed."""
 
 import asyncio
+import re
 import shutil
 import time
 from collections.abc import Awaitable, Callable
@@ -27,6 +28,7 @@ _BESIDE_WEIGHTS = (
     *("config.json", "generation_config.json", "chat_template.jinja"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
 )
+_INDEX = "model.safetensors.index.json"
 
 
 class Library:
@@ -61,6 +63,28 @@ class Library:
             except RefusedError:
                 self._emit(Notice(f"The hub refused {name}; trying a smaller model.", "warning"))
         return last, await self.obtain(last)
+
+    async def safetensors(self, source: str, suits: Callable[[Path], Awaitable[object]]) -> Path:
+        """The folder of a hub model's own weights. `suits` sees it before the gigabytes come."""
+        name = Name(source, "safetensors")
+        own = shelf.folder_for(name)
+        for folder in filter(None, (own, cache.snapshot(source))):
+            if _has_all_weights(folder):
+                await suits(folder)
+                return folder
+        await self._agree(name)
+        from kthulu.boss.library.hub import Hub
+
+        async with aclosing(Hub(source)) as hub, self._alone(name):
+            files = await hub.files()
+            weights = [path for path in files if re.fullmatch(r"model[^/]*\.safetensors", path)]
+            if not weights:
+                raise UsageError(f"{source} has no safetensors. Name the model it was made from.")
+            small = [files[path] for path in (*_BESIDE_WEIGHTS, _INDEX) if path in files]
+            await self._fetch(name, hub, small, own)
+            await suits(own)
+            await self._fetch(name, hub, [*small, *(files[path] for path in weights)], own)
+        return own
 
     async def _local(self, name: Name) -> Path:
         path = Path(name.source)
@@ -167,6 +191,13 @@ class Library:
         lock = Path(f"{shelf.folder_for(name)}.lock")
         waiting = Progress(f"Waiting for another kthulu that is fetching {name}")
         return locks.holding(lock.parent / "locks" / lock.name, lambda: self._emit(waiting))
+
+
+def _has_all_weights(folder: Path) -> bool:
+    shards = list(folder.glob("model*-of-*.safetensors"))
+    split = bool(shards) and shards[0].stem.rpartition("-")[2].lstrip("0") == str(len(shards))
+    needed = ("config.json", "tokenizer.json", _INDEX if split else "model.safetensors")
+    return all((folder / each).exists() for each in needed)
 
 
 def _whole(file: Path) -> Path:

@@ -37,7 +37,7 @@ class _BrokenOffError(ModelError):
     """Part of the reply has gone out, so only the client can try again."""
 
 
-class _TroubleError(ModelError):
+class TroubleError(ModelError):
     """A server's own error, which goes to the client as it is unless a replica does better."""
 
     def __init__(self, said: Json) -> None:
@@ -73,7 +73,7 @@ class Gateway:
 
     async def chat(self, call: Call) -> None:
         body, seat = call.parsed(Json), call.seat
-        conversation = _conversation(_messages(body))
+        conversation = _conversation(checked_messages(body))
         turn = call.headers.get(TURN_HEADER)
         listens = bool(turn and body.get("stream"))
         tell, reading = (call.tell, call.tell_reading) if listens else (silence, None)
@@ -97,13 +97,13 @@ class Gateway:
             # A session's sub-agents and side requests have caches of their own.
             own = session and session + conversation
             async with backend.chat(body, own, adapter, reading) as answer:
-                await _pass_on(answer, call, streaming=bool(body.get("stream")))
+                await pass_on(answer, call, streaming=bool(body.get("stream")))
 
         try:
             with self._metrics.request(name.lower(), call):
                 try:
                     await self._somewhere(offer, session or conversation, client, relay)
-                except _TroubleError as error:
+                except TroubleError as error:
                     await call.answer({"error": error.said}, error.said["status"])
         finally:
             if seat and not (seat.working and seat in self._boss.seats.values()):
@@ -131,7 +131,7 @@ class Gateway:
         served, kind, warnings = await self._somewhere(offer, join.session, client, describe)
         base = served.name
         if isinstance(offer, Order):
-            base = offer.name
+            base, warnings = offer.name, [*warnings, *filter(None, [offer.warning])]
             offer = replace(offer, wishes=replace(offer.wishes, window=served.window))
         seat = Seat(os.urandom(8).hex(), join, offer, boss.ledger.clock())
         boss.seats[key := SEAT_PREFIX + os.urandom(24).hex()] = seat
@@ -189,13 +189,13 @@ class Gateway:
                     break
             finally:
                 replicas.requests[replica] -= 1
-        if isinstance(failures[-1], _TroubleError):
+        if isinstance(failures[-1], TroubleError):
             raise failures[-1]
         text = str(failures[-1]).replace("--base-url", "its url under [[boss.upstreams]]")
         raise ModelError(text, transient=any(each.transient for each in failures))
 
 
-async def _pass_on(answer: Answer, call: Call, *, streaming: bool) -> None:
+async def pass_on(answer: Answer, call: Call, *, streaming: bool) -> None:
     async with aclosing(answer.chunks) as chunks:
         if streaming and answer.status == 200:
             # Nothing goes out before the first bytes, so until then another replica can step in.
@@ -226,7 +226,7 @@ async def _pass_on(answer: Answer, call: Call, *, streaming: bool) -> None:
     unparsed = re.match("Failed to parse( tools:| messages:)?", str(said["message"]))
     status = 400 if unparsed and unparsed[1] else answer.status
     if (status == 429 or status >= 500) and not unparsed:
-        raise _TroubleError(said | {"status": status})
+        raise TroubleError(said | {"status": status})
     return await call.answer({"error": said | {"status": status}}, status)
 
 
@@ -239,7 +239,7 @@ def _error(body: bytes, status: int) -> Json:
     return shape | said if isinstance(said, dict) else shape
 
 
-def _messages(body: Json) -> list[Json]:
+def checked_messages(body: Json) -> list[Json]:
     """Servers fetch or open what a message's media point to, so they must come inline."""
     messages = body.get("messages")
     if not (messages and isinstance(messages, list) and all(type(m) is dict for m in messages)):
@@ -253,7 +253,7 @@ def _messages(body: Json) -> list[Json]:
                     continue
                 is_link = name != "data" or re.match(r"\s*\w+:", text)
                 if is_link and not text.startswith("data:"):
-                    raise UsageError(f"The boss fetches nothing. Send {key} as a data: URL.")
+                    raise UsageError(f"Kthulu fetches nothing. Send {key} as a data: URL.")
     return messages
 
 

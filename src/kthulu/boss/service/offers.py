@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from kthulu.boss.engines import program
 from kthulu.boss.engines.launch import Wishes
-from kthulu.boss.library import names, shelf
+from kthulu.boss.library import deployed, names, shelf
 from kthulu.boss.service.own import Order
 from kthulu.boss.service.refusal import RefusalError
 from kthulu.boss.wire import Join
@@ -37,18 +37,23 @@ def offer(settings: Settings, join: Join) -> Offer:
         if named := next(
             (each for key, each in boss.models.items() if key.lower() == wanted), None
         ):
-            (name, path), adapter = _configured(named.model), adapter or _file(named.adapter)
+            (name, path), adapter = _configured(named.model), adapter or _adapter(named.adapter)
         elif stored := _stored(wanted):
             name, path = stored
         else:
             raise unknown(settings, join.model)
+    warning = ""
+    if not adapter:
+        adapter, warning = deployed.adapter_for(path)
+    elif adapter == deployed.NONE:
+        adapter = ""
     # All that may be asked for are loaded, so that switching takes no restart.
     others = (_file(each.adapter) for each in boss.models.values() if _is(each.model, path))
     adapters = tuple(filter(None, {adapter, *filter(os.path.isfile, others)}))
     engine = join.engine or settings.engine
     engine = replace(engine, program=program.find(engine))
     window = join.window or settings.for_model(join.model).context_window
-    return Order(name, path, Wishes(window, adapters, engine), adapter, join.memory_mib)
+    return Order(name, path, Wishes(window, adapters, engine), adapter, join.memory_mib, warning)
 
 
 def unknown(settings: Settings, name: str) -> RefusalError:
@@ -87,6 +92,10 @@ def _is(model: str, path: Path) -> bool:
         return _configured(model)[1] == path
     except UsageError:
         return False
+
+
+def _adapter(written: str) -> str:
+    return deployed.NONE if written.lower() == deployed.NONE else _file(written)
 
 
 def _file(written: str) -> str:

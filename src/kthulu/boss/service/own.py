@@ -39,6 +39,7 @@ class Order(Struct, frozen=True):
     adapter: str = ""
     memory_mib: int | None = None
     """In place of the estimate."""
+    warning: str = ""
 
 
 class OwnModel:

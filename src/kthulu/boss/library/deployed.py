@@ -1,0 +1,102 @@
+"""The adapter that training deployed for a model. Whatever is wrong with it, the model runs."""
+
+import hashlib
+from functools import lru_cache
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, field
+
+from kthulu.boss.engines.files import stamp
+from kthulu.boss.library.names import parts_of
+from kthulu.config.home import home
+
+FORMAT = 1
+NONE = "none"
+"""As `boss.adapter`: the model alone, whatever is deployed."""
+_SAMPLES, _SAMPLE = 16, 1 << 16
+
+
+class Deployed(Struct, frozen=True):
+    adapter: str
+    sha256: str
+    since: float
+
+
+class Deployments(Struct, kw_only=True):
+    """As much of the registry as the boss reads."""
+
+    version: int = FORMAT
+    deployed: dict[str, list[Deployed]] = field(default_factory=dict)
+    """By a model's fingerprint. The last is in use, and a rollback returns to the one before."""
+
+
+def registry_file() -> Path:
+    return home() / "training" / "registry.json"
+
+
+def file_of(adapter: str) -> Path:
+    return home() / "training" / "adapters" / adapter / "adapter.gguf"
+
+
+def adapter_for(model: Path) -> tuple[str, str]:
+    """The file, if there is one to use, and a warning if there should have been."""
+    try:
+        found = _read(registry_file(), stamp([str(registry_file())]))
+    except FileNotFoundError:
+        return "", ""
+    except (OSError, ValueError, msgspec.DecodeError):
+        return "", "No trained adapter is used. `kthulu train status` says why."
+    try:
+        stack = found.deployed and found.deployed.get(fingerprint(model))
+    except OSError:  # loading it will say so
+        return "", ""
+    if not stack:
+        return "", ""
+    if wrong := problem(stack[-1].adapter, stack[-1].sha256):
+        return "", f"{wrong} The model runs without it; `kthulu train rollback` retires it."
+    return str(file_of(stack[-1].adapter)), ""
+
+
+def problem(adapter: str, sha256: str) -> str:
+    try:
+        intact = checksum(file_of(adapter)) == sha256
+    except (OSError, ValueError):
+        return f"The adapter {adapter} is missing."
+    return "" if intact else f"The adapter {adapter} is damaged."
+
+
+def checksum(file: Path) -> str:
+    return _checksum(file, stamp([str(file)]))
+
+
+def fingerprint(model: Path) -> str:
+    """From samples of its content: the same after a move, and quick for any size."""
+    return _fingerprint(model, stamp([str(model)]))
+
+
+@lru_cache(maxsize=4)
+def _read(file: Path, _stamp: str) -> Deployments:
+    found = msgspec.json.decode(file.read_bytes(), type=Deployments)
+    if found.version != FORMAT:
+        raise ValueError
+    return found
+
+
+@lru_cache(maxsize=32)
+def _checksum(file: Path, _stamp: str) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
+
+
+@lru_cache(maxsize=32)
+def _fingerprint(model: Path, _stamp: str) -> str:
+    digest = hashlib.sha256()
+    for part in parts_of(model):
+        size = part.stat().st_size
+        digest.update(str(size).encode())
+        with part.open("rb") as file:
+            for number in range(_SAMPLES + 1):
+                file.seek(max(size - _SAMPLE, 0) * number // _SAMPLES)
+                digest.update(file.read(_SAMPLE))
+    return digest.hexdigest()[:24]
