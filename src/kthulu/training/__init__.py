@@ -1,0 +1,1 @@
+"""From sessions to a better model: collect, practise, train, compare and deploy."""

@@ -1,0 +1,141 @@
+"""The kinds of model that can be trained, and their matrices, from `config.json` alone."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from kthulu.boss.library.vocabulary import read_json
+from kthulu.protocol.errors import UsageError
+
+GGUF_NAMES = {
+    "llama": "llama",
+    "mistral": "llama",
+    "qwen2": "qwen2",
+    "qwen3": "qwen3",
+    "qwen3_moe": "qwen3moe",
+    "qwen3_next": "qwen3next",
+}
+ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj", "in_proj_qkvz", "out_proj")
+FEED_FORWARD = ("gate_proj", "up_proj", "down_proj")
+
+
+class Matrix(Struct, frozen=True):
+    module: str
+    rows: int
+    columns: int
+
+
+class Architecture(Struct, frozen=True, kw_only=True):
+    """Its fields are named as in `config.json`."""
+
+    model_type: str
+    vocab_size: int
+    hidden_size: int
+    intermediate_size: int
+    num_hidden_layers: int
+    num_attention_heads: int
+    num_key_value_heads: int | None = None
+    head_dim: int | None = None
+    max_position_embeddings: int = 1 << 20
+    tie_word_embeddings: bool = False
+    sliding_window: int | None = None
+    use_sliding_window: bool = True
+    num_experts: int = 0
+    num_local_experts: int = 0
+    num_experts_per_tok: int = 0
+    moe_intermediate_size: int = 0
+    shared_expert_intermediate_size: int = 0
+    layer_types: list[str] | None = None
+    full_attention_interval: int = 4
+    linear_num_key_heads: int = 0
+    linear_num_value_heads: int = 0
+    linear_key_head_dim: int = 0
+    linear_value_head_dim: int = 0
+
+    @property
+    def experts(self) -> int:
+        return self.num_experts or self.num_local_experts
+
+    @property
+    def key_heads(self) -> int:
+        return self.num_key_value_heads or self.num_attention_heads
+
+    @property
+    def is_hybrid(self) -> bool:
+        return self.model_type == "qwen3_next"
+
+    @property
+    def packs(self) -> bool:
+        """Whether examples can share a pass: nothing but plain attention carries over."""
+        return not self.is_hybrid and not (self.sliding_window and self.use_sliding_window)
+
+    @property
+    def embeddings(self) -> int:
+        return self.vocab_size * self.hidden_size * (1 if self.tie_word_embeddings else 2)
+
+    @property
+    def expert_weights(self) -> int:
+        """They are fused into one tensor a layer, which bitsandbytes leaves as it is."""
+        each = (3 * self.moe_intermediate_size + 1) * self.hidden_size
+        return self.num_hidden_layers * self.experts * each
+
+    def matrices(self) -> Counter[Matrix]:
+        """The linear layers, which can be quantised."""
+        layers = range(self.num_hidden_layers)
+        return Counter(each for layer in layers for each in self.layer(layer))
+
+    def layer(self, number: int) -> Iterator[Matrix]:
+        width = self.hidden_size
+        if self.is_recurrent(number):
+            keys = self.linear_num_key_heads * self.linear_key_head_dim
+            values = self.linear_num_value_heads * self.linear_value_head_dim
+            yield Matrix("in_proj_qkvz", 2 * (keys + values), width)
+            yield Matrix("in_proj_ba", 2 * self.linear_num_value_heads, width)
+            yield Matrix("out_proj", width, values)
+        else:
+            head = self.head_dim or width // self.num_attention_heads
+            queries = self.num_attention_heads * head
+            yield Matrix("q_proj", queries * (2 if self.is_hybrid else 1), width)  # with its gate
+            yield from (Matrix(name, self.key_heads * head, width) for name in ("k_proj", "v_proj"))
+            yield Matrix("o_proj", width, queries)
+        wide = self.shared_expert_intermediate_size if self.experts else self.intermediate_size
+        if wide:
+            yield from (Matrix(name, wide, width) for name in ("gate_proj", "up_proj"))
+            yield Matrix("down_proj", width, wide)
+
+    def is_recurrent(self, layer: int) -> bool:
+        if self.is_hybrid and self.layer_types:
+            return self.layer_types[layer] == "linear_attention"
+        return self.is_hybrid and (layer + 1) % self.full_attention_interval != 0
+
+    def modules(self, wanted: Sequence[str] = ()) -> tuple[str, ...]:
+        """Those that get an adapter. A mixture's experts get none."""
+        present = {each.module for each in self.matrices()}
+        offered = ATTENTION if self.experts else ATTENTION + FEED_FORWARD
+        possible = tuple(name for name in offered if name in present)
+        wanted = [name.lower() for name in wanted]
+        if unknown := [name for name in wanted if name not in possible]:
+            raise UsageError(
+                f"training.modules names {unknown[0]}, which cannot be adapted in this model. "
+                f"Choose from {', '.join(possible)}."
+            )
+        return tuple(name for name in possible if name in wanted or not wanted)
+
+
+def read(weights: Path) -> Architecture:
+    config = read_json(path := weights / "config.json")
+    if (kind := str(config.get("model_type", "unknown"))) not in GGUF_NAMES:
+        raise UsageError(
+            f"A {kind[:40]} model cannot be trained. Name one of the kinds {', '.join(GGUF_NAMES)}."
+        )
+    if config.get("quantization_config"):
+        raise UsageError(f"{weights} is quantised already. Name the original with --weights.")
+    try:
+        found = msgspec.convert(config, Architecture)
+        found.matrices()
+    except (msgspec.ValidationError, ArithmeticError, IndexError) as error:
+        raise UsageError(f"In {path}: {error}. Get the file again.") from None
+    return found

@@ -1,0 +1,61 @@
+"""The whole loop, unattended. Each part keeps its own progress, so it goes on where it stopped."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from kthulu.config.settings import Settings
+from kthulu.protocol.errors import KthuluError
+from kthulu.protocol.events import Event, Notice
+from kthulu.training import gate, registry, verdict
+from kthulu.training.dataset import SESSIONS
+from kthulu.training.practice.run import Options, practise
+from kthulu.training.registry import Adapter
+from kthulu.training.runs import Run
+from kthulu.training.train import TooLittleError, Trainer
+
+
+async def cycle(
+    trainer: Trainer,
+    settings: Settings,
+    given: Mapping[str, Any],
+    repositories: Sequence[Path],
+    practice: Options,
+    emit: Callable[[Event], object],
+) -> Adapter | str:
+    """The adapter that was judged, and deployed if it passed; or why there was nothing to do."""
+    judge, base = gate.Gate(settings, given, emit), await trainer.base()
+    run = next((each for each in trainer.alike(base) if each.data.source == SESSIONS), None)
+    judged = run and (own := registry.load().adapters.get(run.name)) and own.verdict
+    if run is None or run.state == "failed" or judged:
+        student = {**given, "model": base.name, "base_url": ""}
+        for folder in repositories:
+            try:
+                await practise(folder, student, practice, lambda text: emit(Notice(text)), emit)
+            except KthuluError as error:
+                emit(Notice(f"No practice in {folder}: {error}", "warning"))
+        # An adapter that could never be deployed is not worth the night.
+        if few := verdict.too_few(len(gate.held_out(settings)), settings.training.significance):
+            return few
+        try:
+            run = await trainer.run_for((), None, fresh=False)
+        except TooLittleError as error:
+            return str(error)
+        if _is_settled(run):
+            return f"There are no new examples since {run.name}."
+    adapter = await trainer.finish(run)
+    adapter.verdict = await judge.judge(adapter)
+    if adapter.verdict.passed:
+        registry.deploy(adapter.name)
+    return adapter
+
+
+def _is_settled(run: Run) -> bool:
+    """It was refused after a whole comparison, or deployed. One that was rolled back stays so."""
+    known = registry.load()
+    if (adapter := known.adapters.get(run.name)) is None or adapter.verdict is None:
+        return False
+    if not adapter.verdict.passed:
+        return adapter.verdict.is_complete
+    deployments = (each for each in known.history if each.action == "deployed")
+    return run.name in known.needed or any(each.adapter == run.name for each in deployments)

@@ -1,0 +1,192 @@
+"""Has base, current and candidate attempt the same tasks, through the real engine."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from kthulu.app.session import open_session
+from kthulu.boss.library import deployed
+from kthulu.config.home import write_private
+from kthulu.config.load import Sources
+from kthulu.config.settings import Settings
+from kthulu.evaluation import results, runner, suites
+from kthulu.evaluation.agents import CRASH
+from kthulu.evaluation.confined import require_sandbox
+from kthulu.evaluation.copy import NOTHING, copy_of
+from kthulu.evaluation.task import Task
+from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.protocol.events import Event, Notice, Progress
+from kthulu.protocol.version import VERSION
+from kthulu.training import registry, runs, verdict
+from kthulu.training.practice.store import held_out_tasks
+from kthulu.training.registry import Adapter
+from kthulu.training.verdict import Side, Verdict
+
+_NO_BEARING = ("training", "service", "voice", "terminal", "hooks", "memory", "api_key")
+"""Settings that change no task's result."""
+
+
+def held_out(settings: Settings) -> list[Task]:
+    named = settings.training.tasks
+    return _select(named, None) if named else held_out_tasks()
+
+
+class Gate:
+    def __init__(
+        self, settings: Settings, given: Mapping[str, Any], emit: Callable[[Event], object]
+    ) -> None:
+        """`given` is what the command line lays over the user's settings."""
+        self._settings, self._emit = settings, emit
+        self._given = {key: value for key, value in given.items() if key != "training"}
+        self.general = _select(settings.training.general, settings.training.general_limit)
+        self._repository = cache(_tree_digest)
+
+    async def judge(self, adapter: Adapter) -> Verdict:
+        """The verdict goes into the registry."""
+        known, significance = registry.load(), self._settings.training.significance
+        against = known.current(adapter.base)
+        adapter.require_intact()
+        self._check_base(adapter)
+        tasks = self._unseen(adapter)
+        if few := verdict.too_few(len(tasks), significance):
+            found = Verdict(at=time.time(), passed=False, reason=few, against=against)
+        else:
+            await require_sandbox()
+            adapters: dict[str, Adapter | None] = {"base": None}
+            if against:
+                current = adapters["current"] = known.find(against)
+                if wrong := deployed.problem(against, current.sha256):
+                    raise KthuluError(f"{wrong} Retire it with `kthulu train rollback`.")
+            sides = {}
+            for side, own in (adapters | {"candidate": adapter}).items():
+                held = await self._run(adapter, side, own, "held-out", tasks)
+                general = await self._run(adapter, side, own, "general", self.general)
+                solved = _solved(held, tasks), _solved(general, self.general)
+                sides[side] = Side(*solved, runs=(held.name, general.name))
+            found = verdict.decide(sides, against, significance, time.time())
+        with registry.changing() as changed:
+            before = changed.find(adapter.name).verdict
+            changed.find(adapter.name).verdict = found
+            if before is None or before.reason != found.reason:
+                changed.note("passed" if found.passed else "refused", adapter.name, found.reason)
+        return found
+
+    def _check_base(self, adapter: Adapter) -> None:
+        with suppress(OSError):
+            if deployed.fingerprint(Path(adapter.base.file)) == adapter.base.fingerprint:
+                return
+        raise KthuluError(
+            f"{adapter.name} was trained for {adapter.base.name}, which is gone or has changed. "
+            "Put it back, or train again."
+        )
+
+    def _unseen(self, adapter: Adapter) -> list[Task]:
+        seen: list[str] = []
+        with suppress(OSError, msgspec.DecodeError):
+            seen = msgspec.json.decode((runs.folder_of(adapter.name) / "tasks.json").read_bytes())
+        tasks = held_out(self._settings)
+        unseen = [task for task in tasks if task.name not in seen]
+        if left := len(tasks) - len(unseen):
+            self._emit(Notice(f"Leaving out {left} tasks that {adapter.name} was trained on."))
+        return unseen
+
+    async def _run(
+        self, adapter: Adapter, side: str, own: Adapter | None, suite: str, tasks: Sequence[Task]
+    ) -> results.Run:
+        """Its name follows from all that bears on it, so what is unchanged is found again."""
+        training, overrides = self._settings.training, self._overrides(adapter, own)
+        with copy_of(NOTHING) as empty:
+            bearing = msgspec.to_builtins(Sources(empty.root, overrides).loaded().settings)
+        bearing = {key: value for key, value in bearing.items() if key not in _NO_BEARING}
+        whose = adapter.base.fingerprint, own and own.sha256
+        key = _digest([VERSION, whose, bearing, training.task_seconds])[:10]
+        name = f"gate-{own.name if own else 'base'}-{suite}-{key}"
+        named = training.general if suite == "general" else training.tasks
+        setup = results.Setup(
+            suites=tuple(map(suites.canonical, named)),
+            limit=training.general_limit if suite == "general" else None,
+            seconds=training.task_seconds,
+            settings=overrides,
+        )
+        run = runner.new_run(name, setup, tasks)
+        digests = {task.name: _digest([task, self._repository(task.repo)]) for task in tasks}
+        earlier: dict[str, str] = {}
+        with suppress(UsageError, OSError, msgspec.DecodeError):
+            kept = (run.folder / "digests.json").read_bytes()
+            earlier = msgspec.json.decode(kept, type=dict[str, str])
+            run.results = {
+                task: result
+                for task, result in results.load(name).results.items()
+                if task in digests and earlier.get(task) == digests[task] and _counts(result)
+            }
+        run.save()
+        write_private(run.folder / "digests.json", msgspec.json.encode(digests))
+        if len(run.results) < len(tasks):
+            title = f"The {side} model attempts {len(tasks)} {suite} tasks"
+            self._emit(Progress(title, len(run.results), len(tasks)))
+            await _warm(overrides, self._emit)
+            await runner.finish(
+                run, tasks, lambda task: self._emit(Progress(title, len(run.results), len(tasks)))
+            )
+        return run
+
+    def _overrides(self, adapter: Adapter, own: Adapter | None) -> dict[str, Any]:
+        given = self._given
+        return given | {
+            "model": adapter.base.name,
+            "base_url": "",
+            "boss": given.get("boss", {}) | {"adapter": str(own.file) if own else deployed.NONE},
+            "solve": given.get("solve", {}) | {"attempts": 1},
+        }
+
+
+async def _warm(settings: Mapping[str, Any], emit: Callable[[Event], object]) -> None:
+    """Before any task, whose session would approve a download."""
+
+    def on_event(event: Event) -> None:
+        if isinstance(event, Progress) and event.unit != "tokens":
+            emit(event)
+
+    with copy_of(NOTHING) as empty:
+        quiet = {"hooks": {"enabled": False}, **settings}
+        async with open_session(empty.root, settings=quiet, on_event=on_event) as session:
+            await session.warm()
+
+
+def _select(named: Sequence[str], limit: int | None) -> list[Task]:
+    if not named:
+        raise UsageError("training.general names no suite. Name quick, tune or tasks of your own.")
+    canonical = [suites.canonical(each) for each in named]
+    for each in canonical:
+        if each in ("report", "sample") or Path(each).is_relative_to(suites.SHIPPED / "report"):
+            raise UsageError(f"{each} is only for reports, not for choosing. Name quick or tune.")
+    return suites.select(canonical, (), limit)
+
+
+def _counts(result: results.Result) -> bool:
+    return result.counts and result.failure != CRASH
+
+
+def _solved(run: results.Run, tasks: Sequence[Task]) -> dict[str, bool]:
+    found = (run.results[task.name] for task in tasks if task.name in run.results)
+    return {each.task: each.solved for each in found if _counts(each)}
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(msgspec.to_builtins(value, order="sorted")).encode()).hexdigest()
+
+
+def _tree_digest(folder: str) -> str:
+    seen = []
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(set(folders) - {".git", "__pycache__"})
+        for path in (Path(parent, name) for name in sorted(files)):
+            seen.append((str(path), (found := path.lstat()).st_size, found.st_mtime_ns))
+    return _digest(seen)

@@ -1,0 +1,77 @@
+"""A PEFT adapter as llama.cpp wants it."""
+
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+from kthulu.boss.engines import header
+from kthulu.boss.library import convert, names
+from kthulu.boss.library.vocabulary import read_json
+from kthulu.protocol.errors import KthuluError
+from kthulu.training.architectures import GGUF_NAMES, Architecture
+
+WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
+Floats = NDArray[np.float32]
+_NAMES = {
+    "q_proj": "attn_q",
+    "k_proj": "attn_k",
+    "v_proj": "attn_v",
+    "o_proj": "attn_output",
+    "gate_proj": "ffn_gate",
+    "up_proj": "ffn_up",
+    "down_proj": "ffn_down",
+    "in_proj_qkvz": "attn_gate",  # and attn_qkv
+    "out_proj": "ssm_out",
+}
+
+
+def mappable(modules: Collection[str], base: Path) -> tuple[str, ...]:
+    """Those that this file has tensors for. Some builds fuse or lay them out otherwise."""
+    parts = names.parts_of(base)
+    present = {
+        name.split(".")[-2] for part in parts for name in header.read(part).tensors if "." in name
+    }
+    return tuple(each for each in modules if _NAMES[each] in present)
+
+
+def to_gguf(adapter: Path, model: Architecture, target: Path) -> None:
+    """`adapter` is PEFT's folder."""
+    halves = {name: convert.as_floats(each) for name, each in convert.mapped(adapter / WEIGHTS)}
+    if not all(np.isfinite(each).all() for each in halves.values()):
+        raise KthuluError("Training diverged. Lower training.learning_rate.")
+    writer = gguf.GGUFWriter(target, GGUF_NAMES[model.model_type])
+    try:
+        writer.add_type(gguf.GGUFType.ADAPTER)
+        writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
+        writer.add_float32(gguf.Keys.Adapter.LORA_ALPHA, read_json(adapter / CONFIG)["lora_alpha"])
+        for name, down in halves.items():
+            if found := re.search(r"layers\.(\d+)\.\w+\.(\w+)\.lora_A", name):
+                for own, up in _laid_out(found[2], halves[name.replace("_A.", "_B.")], model):
+                    # In float32: llama.cpp multiplies such narrow matrices fastest that way.
+                    writer.add_tensor(f"blk.{found[1]}.{own}.weight.lora_a", down)
+                    writer.add_tensor(f"blk.{found[1]}.{own}.weight.lora_b", up)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+    finally:
+        writer.close()
+
+
+def _laid_out(module: str, up: Floats, model: Architecture) -> Iterator[tuple[str, Floats]]:
+    """Whatever llama.cpp's converter does to a matrix's rows is done to those of B."""
+    heads = {"q_proj": model.num_attention_heads, "k_proj": model.key_heads}
+    if module in heads and GGUF_NAMES[model.model_type] == "llama":
+        yield _NAMES[module], convert.interleaved(up, heads[module])
+    elif module == "in_proj_qkvz":  # q, k, v and z of each key head in turn
+        groups, key, rank = model.linear_num_key_heads, model.linear_key_head_dim, up.shape[1]
+        value = model.linear_num_value_heads // groups * model.linear_value_head_dim
+        parts = np.split(up.reshape(groups, -1, rank), [key, 2 * key, 2 * key + value], axis=1)
+        *qkv, z = (part.reshape(-1, rank) for part in parts)
+        yield "attn_qkv", np.concatenate(qkv)
+        yield "attn_gate", z
+    else:
+        yield _NAMES[module], up

@@ -1,0 +1,143 @@
+"""What training will take, worked out before anything is loaded, and how to make it fit."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from kthulu.boss.engines.launch import HOST, MIB
+from kthulu.boss.wire import DeviceStatus
+from kthulu.config.boss import mebibytes
+from kthulu.config.training import TrainingSettings
+from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.protocol.text import size
+from kthulu.training.architectures import Architecture
+
+_NF4 = 0.5 + 4 / 64
+"""Bytes a weight: four bits, and a scale for every 64."""
+_LIBRARIES = 900 * MIB
+_VOCABULARY_TILE, _ANSWER_TILE = 32_768, 4096
+"""TRL scores so many tokens of the vocabulary, for so many of the answer, at once."""
+_ON_PROCESSOR, _ON_GPU = 1024, 4096
+"""Tokens in one pass beyond which sharing it among examples gains nothing."""
+
+
+class Arrangement(Struct, frozen=True, kw_only=True):
+    devices: tuple[str, ...]
+    """Empty for any one GPU."""
+    mib: int
+    """On each."""
+    row: int
+    """Examples share a pass up to so many tokens."""
+    recompute: bool
+    """Activations are worked out again in the backward pass instead of kept."""
+
+
+def estimate(
+    model: Architecture,
+    settings: TrainingSettings,
+    *,
+    tokens: int,
+    answer: int,
+    recompute: bool,
+    on_gpu: bool,
+) -> dict[str, int]:
+    """Bytes by what they hold, for one process and a pass over `tokens`, `answer` with loss."""
+    number = 2 if on_gpu else 4  # a processor only emulates bfloat16
+    matrices, adapted = model.matrices().items(), model.modules(settings.modules)
+    linear = sum(each.rows * each.columns * count for each, count in matrices)
+    trained = settings.rank * sum(
+        (each.rows + each.columns) * count for each, count in matrices if each.module in adapted
+    )
+    layers = [_kept(model, layer) for layer in range(model.num_hidden_layers)]
+    kept = len(layers) * model.hidden_size + 2 * max(layers) if recompute else sum(layers)
+    scores = 4 * 4 * min(answer, _ANSWER_TILE) * min(model.vocab_size, _VOCABULARY_TILE)
+    kind = "4-bit weights" if settings.quantize else "weights"
+    parts = {
+        kind: int(linear * (_NF4 if settings.quantize else number)),
+        "experts, which stay unquantised": model.expert_weights * number,
+        "embeddings, which stay unquantised": model.embeddings * number,
+        "the adapter and its optimiser": 20 * trained,
+        f"activations for {tokens:,} tokens": tokens * kept * number + scores,
+        "libraries and working space": _LIBRARIES,
+    }
+    return {what: count for what, count in parts.items() if count}
+
+
+def _kept(model: Architecture, layer: int) -> int:
+    """The numbers that a layer keeps of each token for the backward pass."""
+    sides = sum(each.rows + each.columns for each in model.layer(layer))
+    routed = model.num_experts_per_tok * (4 * model.moe_intermediate_size + 2 * model.hidden_size)
+    states = 0
+    if model.is_recurrent(layer):  # without fla's kernels, in float32, in chunks of 64 tokens
+        key, value = model.linear_key_head_dim, model.linear_value_head_dim
+        states = 2 * model.linear_num_value_heads * (key * value // 32 + 8 * (key + value + 64))
+    return sides * 3 // 2 + routed + states
+
+
+def arrange(
+    model: Architecture,
+    settings: TrainingSettings,
+    devices: Sequence[DeviceStatus],
+    *,
+    lengths: Sequence[tuple[int, int]],
+    can_use_gpu: bool,
+) -> Arrangement:
+    """The fastest way that fits. `lengths` are each sequence's tokens, and those with loss."""
+    named, there = _devices(settings, devices, can_use_gpu)
+    on_gpu = HOST not in named
+    pick = min if named else max
+    whole = pick(each.total_mib for each in there)
+    room = pick(each.total_mib - each.strangers_mib for each in there)
+    # Each process holds the whole model; a single one spreads it over its devices.
+    share = settings.processes / max(len(named), 1)
+    longest = max(tokens for tokens, _ in lengths)
+    step = sum(sorted(tokens for tokens, _ in lengths)[-settings.batch :])
+    shared = min(step, _ON_GPU if on_gpu else _ON_PROCESSOR) if model.packs else 0
+    given = settings.memory and mebibytes(settings.memory, "training.memory")
+    for row, recompute in ((shared, False), (0, False), (0, True)):
+        tokens = max(row, longest)
+        answer = max(loss * max(row, length) // length for length, loss in lengths)
+        parts = estimate(
+            model, settings, tokens=tokens, answer=answer, recompute=recompute, on_gpu=on_gpu
+        )
+        mib = int(sum(parts.values()) * share) // MIB + 1
+        if mib <= (given or room * 0.9):
+            break
+    if mib > whole and not given:
+        listed = "; ".join(f"{size(count)} of {what}" for what, count in parts.items())
+        where = f"on each of {', '.join(named)}" if len(named) > 1 else f"in {there[0].name}"
+        raise KthuluError(
+            f"Training needs {size(mib * MIB)} {where}, which has {size(whole * MIB)}. "
+            f"A process holds: {listed}. {_cure(settings, parts, (mib - whole) * MIB / share)}"
+        )
+    return Arrangement(devices=named, mib=given or mib, row=row, recompute=recompute)
+
+
+def _devices(
+    settings: TrainingSettings, devices: Sequence[DeviceStatus], can_use_gpu: bool
+) -> tuple[tuple[str, ...], list[DeviceStatus]]:
+    """The names for the lease, and the devices that it may land on, the largest first."""
+    known = {each.id: each for each in devices}
+    gpus = [name for name in known if name.startswith("gpu")] if can_use_gpu else []
+    named = tuple(dict.fromkeys(name.lower() for name in settings.devices))
+    if not named and (not gpus or settings.processes > 1):
+        named = tuple(gpus[: settings.processes]) or (HOST,)
+    if named != (HOST,) and not set(named) <= set(gpus):
+        build = "" if can_use_gpu else " This PyTorch was built without GPU support."
+        offered = f"cpu, or some of {', '.join(gpus)}" if gpus else "cpu"
+        raise UsageError(f"training.devices must be {offered}.{build}")
+    if HOST not in named and settings.processes not in (1, len(named)):
+        raise UsageError(
+            f"There are {len(named)} GPUs for {settings.processes} processes. "
+            "Set training.processes to 1 or to their number."
+        )
+    return named, sorted((known[name] for name in named or gpus), key=lambda each: -each.total_mib)
+
+
+def _cure(settings: TrainingSettings, parts: dict[str, int], lacking: float) -> str:
+    activations = next(count for what, count in parts.items() if what.startswith("activations"))
+    if not settings.quantize:
+        return "Turn training.quantize on."
+    if activations > lacking:
+        return "Lower training.max_tokens."
+    return "Spread it over several GPUs with training.devices, or train a smaller model."

@@ -1,0 +1,239 @@
+"""All that `kthulu train status` and the dashboard show of training. It needs no extra."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from kthulu.boss.library import deployed
+from kthulu.config import locks
+from kthulu.evaluation.report import interval
+from kthulu.protocol.errors import KthuluError
+from kthulu.training import registry, runs
+from kthulu.training.registry import Action, Registry
+from kthulu.training.verdict import Verdict
+
+MOST_POINTS = 500
+State = Literal[
+    "waiting", "training", "interrupted", "failed", "trained", "passed", "refused", "deployed"
+]
+Suite = Literal["held-out", "general"]
+SideName = Literal["base", "current", "candidate"]
+_SUITES: tuple[Suite, ...] = ("held-out", "general")
+_SIDES: tuple[SideName, ...] = ("base", "current", "candidate")
+
+
+@dataclass(frozen=True)
+class Dropped:
+    reason: str
+    count: int
+
+
+@dataclass(frozen=True)
+class DataSet:
+    at: float
+    examples: int
+    training: int
+    held_back: int
+    held_out_tasks: int
+    dropped: tuple[Dropped, ...]
+
+
+@dataclass(frozen=True)
+class Setting:
+    key: str
+    value: str
+
+
+@dataclass(frozen=True)
+class Point:
+    step: int
+    loss: float
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    held_back_loss: float | None
+    kept: bool
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class Score:
+    side: SideName
+    suite: Suite
+    solved: int
+    total: int
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class TaskRow:
+    """None where a side has no result."""
+
+    task: str
+    suite: Suite
+    base: bool | None
+    current: bool | None
+    candidate: bool | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    at: float
+    passed: bool
+    reason: str
+    against: str
+    wins: int
+    losses: int
+    p: float
+    scores: tuple[Score, ...]
+    tasks: tuple[TaskRow, ...]
+
+
+@dataclass(frozen=True)
+class TrainingRun:
+    name: str
+    base: str
+    started: float
+    state: State
+    detail: str
+    step: int
+    steps: int
+    data: DataSet
+    settings: tuple[Setting, ...]
+    loss: tuple[Point, ...]
+    held_back_loss: tuple[Point, ...]
+    checkpoints: tuple[Checkpoint, ...]
+    comparison: Comparison | None
+
+
+@dataclass(frozen=True)
+class Deployment:
+    base: str
+    adapter: str
+    since: float
+    problem: str
+
+
+@dataclass(frozen=True)
+class Change:
+    at: float
+    action: Action
+    adapter: str
+    base: str
+    note: str
+
+
+@dataclass(frozen=True)
+class Overview:
+    data: DataSet | None
+    runs: tuple[TrainingRun, ...]
+    deployed: tuple[Deployment, ...]
+    history: tuple[Change, ...]
+    problems: tuple[str, ...]
+
+
+def overview() -> Overview:
+    """The latest first. What cannot be read is named in `problems`."""
+    problems: list[str] = []
+    try:
+        known = registry.load()
+    except KthuluError as error:
+        known, problems = Registry(), [str(error)]
+    found = tuple(_run(each, known) for each in runs.stored(problems))
+    tops = sorted((s[-1] for s in known.deployed.values() if s), key=lambda each: -each.since)
+    return Overview(
+        data=found[0].data if found else None,
+        runs=found,
+        deployed=tuple(
+            Deployment(
+                known.base_of(each.adapter),
+                each.adapter,
+                each.since,
+                deployed.problem(each.adapter, each.sha256),
+            )
+            for each in tops
+        ),
+        history=tuple(Change(*msgspec.structs.astuple(each)) for each in reversed(known.history)),
+        problems=tuple(problems),
+    )
+
+
+def comparison(verdict: Verdict) -> Comparison:
+    scores, rows = [], []
+    for suite in _SUITES:
+        solved = {
+            name: side.general if suite == "general" else side.held_out
+            for name, side in verdict.sides.items()
+        }
+        for side in _SIDES:
+            if own := solved.get(side):
+                count = sum(own.values())
+                scores.append(Score(side, suite, count, len(own), *interval(count, len(own))))
+        for task in dict.fromkeys(task for own in solved.values() for task in own):
+            rows.append(TaskRow(task, suite, *(solved.get(side, {}).get(task) for side in _SIDES)))
+    return Comparison(
+        at=verdict.at,
+        passed=verdict.passed,
+        reason=verdict.reason,
+        against=verdict.against or "base",
+        wins=verdict.wins,
+        losses=verdict.losses,
+        p=verdict.p,
+        scores=tuple(scores),
+        tasks=tuple(rows),
+    )
+
+
+def _run(run: runs.Run, known: Registry) -> TrainingRun:
+    adapter, data = known.adapters.get(run.name), run.data
+    curve, kept = runs.curve(run.folder), runs.checkpoints(run.folder)
+    state: State = run.state
+    if adapter and known.current(run.base) == run.name:
+        state = "deployed"
+    elif adapter and adapter.verdict:
+        state = "passed" if adapter.verdict.passed else "refused"
+    elif state in ("waiting", "training") and not locks.is_held(run.folder / "run.lock"):
+        state = "interrupted"
+    dropped = tuple(Dropped(*each) for each in data.dropped.items())
+    return TrainingRun(
+        name=run.name,
+        base=run.base.name,
+        started=run.started,
+        state=state,
+        detail=run.detail if state in ("waiting", "failed") else "",
+        step=curve.step,
+        steps=curve.steps,
+        data=DataSet(
+            run.started, data.examples, data.training, data.held_back, data.held_out_tasks, dropped
+        ),
+        settings=tuple(
+            Setting(key, ", ".join(value) if isinstance(value, tuple) else str(value))
+            for key, value in msgspec.structs.asdict(run.recipe).items()
+            if value is not None
+        ),
+        loss=tuple(_thinned(curve.loss)),
+        held_back_loss=tuple(_thinned(curve.held_back)),
+        checkpoints=tuple(
+            Checkpoint(
+                step,
+                curve.held_back.get(step),
+                kept=step in kept,
+                chosen=adapter is not None and adapter.step == step,
+            )
+            for step in sorted(curve.saved, reverse=True)
+        ),
+        comparison=comparison(adapter.verdict) if adapter and adapter.verdict else None,
+    )
+
+
+def _thinned(losses: dict[int, float]) -> Iterator[Point]:
+    """Each point is the mean of the steps up to it."""
+    steps, stride = sorted(losses), -(-len(losses) // MOST_POINTS) or 1
+    for start in range(0, len(steps), stride):
+        some = steps[start : start + stride]
+        yield Point(some[-1], sum(losses[step] for step in some) / len(some))

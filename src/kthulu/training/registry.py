@@ -1,0 +1,142 @@
+"""Every adapter with its base, data, settings and scores; what is deployed; and what happened."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from kthulu.boss.library import deployed
+from kthulu.boss.library.deployed import Deployed, Deployments
+from kthulu.config.home import private_folder
+from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.training import runs
+from kthulu.training.runs import Base, Data, Recipe
+from kthulu.training.verdict import Verdict
+
+Action = Literal["trained", "passed", "refused", "deployed", "rolled back"]
+_LONGEST_HISTORY = 2000
+
+
+class Adapter(Struct, kw_only=True):
+    name: str
+    made: float
+    base: Base
+    recipe: Recipe
+    data: Data
+    step: int
+    """Of the checkpoint that it is."""
+    sha256: str
+    verdict: Verdict | None = None
+
+    @property
+    def file(self) -> Path:
+        return deployed.file_of(self.name)
+
+    def require_intact(self) -> None:
+        if wrong := deployed.problem(self.name, self.sha256):
+            raise KthuluError(f"{wrong} Train another with `kthulu train run --fresh`.")
+
+
+class Change(Struct, frozen=True):
+    at: float
+    action: Action
+    adapter: str
+    base: str
+    note: str = ""
+
+
+class Registry(Deployments, kw_only=True):
+    adapters: dict[str, Adapter] = field(default_factory=dict)
+    """The oldest first, as is the history."""
+    history: list[Change] = field(default_factory=list)
+
+    def find(self, name: str | None) -> Adapter:
+        """By default, the latest."""
+        if not self.adapters:
+            raise UsageError("No adapter has been trained yet. `kthulu train run` makes one.")
+        if (found := self.adapters.get(name or next(reversed(self.adapters)))) is None:
+            raise UsageError(f"There is no adapter {name!r}. `kthulu train status` names them.")
+        return found
+
+    def current(self, base: Base) -> str:
+        stack = self.deployed.get(base.fingerprint)
+        return stack[-1].adapter if stack else ""
+
+    def base_of(self, adapter: str) -> str:
+        return self.adapters[adapter].base.name if adapter in self.adapters else "unknown"
+
+    @property
+    def needed(self) -> set[str]:
+        """The deployed adapters, and those that a rollback can return to."""
+        return {each.adapter for stack in self.deployed.values() for each in stack}
+
+    def note(self, action: Action, adapter: str, note: str = "") -> None:
+        self.history.append(Change(time.time(), action, adapter, self.base_of(adapter), note))
+        del self.history[:-_LONGEST_HISTORY]
+
+
+def load() -> Registry:
+    if not os.path.lexists(path := deployed.registry_file()):
+        return Registry()
+    return runs.read_versioned(path, Registry, f"Put {path.name}.old in its place, or remove it.")
+
+
+@contextmanager
+def changing() -> Iterator[Registry]:
+    """It is written when the block ends well: in one step, and through to the disk."""
+    path = deployed.registry_file()
+    with (private_folder(path.parent) / "registry.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        registry = load()
+        before = msgspec.json.encode(registry)
+        yield registry
+        if (after := msgspec.json.encode(registry)) != before:
+            _replace(path.with_name(f"{path.name}.old"), before)
+            _replace(path, after)
+
+
+def deploy(name: str) -> None:
+    with changing() as registry:
+        adapter = registry.find(name)
+        if not adapter.verdict or not adapter.verdict.passed:
+            raise KthuluError(f"{name} has not passed the gate. Run `kthulu train deploy {name}`.")
+        if adapter.verdict.against != registry.current(adapter.base):
+            raise KthuluError("What is deployed changed during the comparison. Run this again.")
+        adapter.require_intact()
+        stack = registry.deployed.setdefault(adapter.base.fingerprint, [])
+        stack.append(Deployed(name, adapter.sha256, time.time()))
+        registry.note("deployed", name)
+
+
+def roll_back(model: str | None) -> str:
+    """Says what it did. Without a model, it takes back the latest deployment."""
+    with changing() as registry:
+        stacks = {
+            key: stack
+            for key, stack in registry.deployed.items()
+            if stack and (model or "").lower() in registry.base_of(stack[-1].adapter).lower()
+        }
+        if not stacks:
+            raise UsageError(f"No adapter is deployed{f' for {model}' if model else ''}.")
+        key = max(stacks, key=lambda key: stacks[key][-1].since)
+        name = stacks[key].pop().adapter
+        now = f"with {stacks[key][-1].adapter}" if stacks[key] else "without an adapter"
+        if not stacks[key]:
+            del registry.deployed[key]
+        registry.note("rolled back", name, f"The model runs {now}.")
+        return f"Rolled back {name}. New sessions run {registry.base_of(name)} {now}."
+
+
+def _replace(path: Path, data: bytes) -> None:
+    partial = path.with_name(f".{path.name}")
+    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(msgspec.json.format(data))
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)

@@ -1,0 +1,79 @@
+"""Training in words, for the terminal."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from kthulu.training.overview import Comparison, Overview, Point, TrainingRun
+
+_BARS, _WIDTH = "▁▂▃▄▅▆▇█", 40
+_MARKS = {True: "✓", False: "✗", None: "-"}
+
+
+def status(found: Overview) -> Iterator[str]:
+    for each in found.deployed:
+        yield f"Deployed: {each.adapter} for {each.base}, since {_when(each.since)}. {each.problem}"
+    if not found.deployed:
+        yield "No adapter is deployed."
+    if not found.runs:
+        yield "Nothing has been trained yet. `kthulu train run` begins."
+        return
+    yield ""
+    width = max(len(run.name) for run in found.runs)
+    for run in found.runs:
+        steps = f"{run.step}/{run.steps} steps" if run.steps else ""
+        score = f"  +{run.comparison.wins} -{run.comparison.losses}" if run.comparison else ""
+        data = f"{run.data.training:>6,} examples"
+        yield f"{run.name:<{width}}  {run.state:<11} {data} {steps:>15}  {run.base}{score}"
+    yield ""
+    for change in found.history[:8]:
+        yield f"{_when(change.at)}  {change.action} {change.adapter}. {change.note}"
+
+
+def run(found: TrainingRun) -> Iterator[str]:
+    data = found.data
+    yield f"{found.name}: {found.state}, at step {found.step} of {found.steps}. {found.detail}"
+    yield f"Base        {found.base}"
+    yield f"Data        {data.training:,} examples, and {data.held_back} held back"
+    yield from (f"            dropped {each.count:,} {each.reason}" for each in data.dropped)
+    yield "Settings    " + ", ".join(f"{s.key} {s.value}" for s in found.settings if s.value)
+    yield from curves(found)
+    if kept := [f"{c.step}{' (the adapter)' * c.chosen}" for c in found.checkpoints if c.kept]:
+        yield f"Checkpoints {', '.join(kept)}"
+    if found.comparison:
+        yield ""
+        yield from comparison(found.comparison)
+
+
+def curves(found: TrainingRun) -> Iterator[str]:
+    if found.loss:
+        first, last = found.loss[0].loss, found.loss[-1].loss
+        yield f"Loss        {first:.3f} {_line(found.loss)} {last:.3f}"
+    if found.held_back_loss:
+        yield "Held back   " + ", ".join(f"{p.loss:.3f} at {p.step}" for p in found.held_back_loss)
+
+
+def comparison(found: Comparison) -> Iterator[str]:
+    sides = list(dict.fromkeys(each.side for each in found.scores))
+    differing = [row for row in found.tasks if len({getattr(row, side) for side in sides}) > 1]
+    if differing:
+        width = max(len(row.task) for row in differing)
+        yield f"{'':<{width + 10}}" + "".join(f"  {side:<9}" for side in sides)
+        for row in differing:
+            marks = "".join(f"  {_MARKS[getattr(row, side)]:<9}" for side in sides)
+            yield f"{row.suite:<8}  {row.task:<{width}}{marks}"
+        yield ""
+    for each in found.scores:
+        rate = f"{each.solved / each.total:.0%} (95% interval {each.low:.0%} to {each.high:.0%})"
+        yield f"{each.suite:<8}  {each.side:<9} {each.solved:>4} of {each.total}: {rate}"
+    yield f"{'Passed' if found.passed else 'Refused'}. {found.reason}"
+
+
+def _line(points: Sequence[Point]) -> str:
+    stride = -(-len(points) // _WIDTH)
+    groups = (points[start : start + stride] for start in range(0, len(points), stride))
+    means = [sum(each.loss for each in group) / len(group) for group in groups]
+    return "".join(_BARS[int(mean / (max(means) or 1) * 7.99)] for mean in means)
+
+
+def _when(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(at))

@@ -1,0 +1,107 @@
+"""Whether an adapter is better, from who solved which task. Pure."""
+
+import math
+from collections.abc import Mapping
+
+from msgspec import Struct, field
+
+Solved = Mapping[str, bool]
+"""By task. One that was skipped, or met a fault that is not the model's, is absent."""
+
+
+class Side(Struct, frozen=True):
+    held_out: dict[str, bool] = field(default_factory=dict)
+    general: dict[str, bool] = field(default_factory=dict)
+    runs: tuple[str, ...] = ()
+    """Their names for `kthulu eval show`."""
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    at: float
+    passed: bool
+    reason: str
+    against: str
+    """The deployed adapter; empty for the base model."""
+    wins: int = 0
+    losses: int = 0
+    p: float = 1.0
+    sides: dict[str, Side] = field(default_factory=dict)
+    """`base`, `candidate`, and `current` if there is one."""
+    is_complete: bool = False
+    """Else another try may end otherwise."""
+
+
+def chance(wins: int, losses: int) -> float:
+    """How often an equal would win at least this much: the exact sign test, one way."""
+    return sum(math.comb(wins + losses, n) for n in range(losses + 1)) / (1 << (wins + losses))
+
+
+def wins_needed(significance: float) -> int:
+    return math.ceil(-math.log2(significance))
+
+
+def paired(rival: Solved, candidate: Solved) -> tuple[int, int]:
+    """Wins and losses. A missing result never favours the candidate."""
+    wins = sum(not solved and candidate.get(task, False) for task, solved in rival.items())
+    losses = sum(solved and not candidate.get(task) for task, solved in rival.items())
+    return wins, losses
+
+
+def too_few(count: int, significance: float) -> str:
+    if count >= (needed := wins_needed(significance)):
+        return ""
+    return (
+        f"With {count} held-out task{'s' * (count != 1)}, no win can be told from chance: that "
+        f"takes {needed} at the very least, and 40 are better. Make some with "
+        "`kthulu train practice`, or name your own with --tasks."
+    )
+
+
+def decide(sides: dict[str, Side], against: str, significance: float, at: float) -> Verdict:
+    candidate, rival = sides["candidate"], sides.get("current", sides["base"])
+    wins, losses = paired(rival.held_out, candidate.held_out)
+    p, named = chance(wins, losses), against or "the base model"
+    score = (
+        f"Against {named} it wins {wins} and loses {losses} of {len(rival.held_out)} held-out tasks"
+    )
+    unsolved = sum(not solved for solved in rival.held_out.values())
+    reasons = []
+    if few := too_few(len(rival.held_out), significance):
+        reasons.append(few)
+    elif wins <= losses:
+        reasons.append(f"{score}, so it is {'worse' if losses > wins else 'no better'}.")
+    elif p > significance:
+        reasons.append(f"{score}, which may be chance (p = {p:.3f}, over {significance:g}).")
+    if not few and unsolved < wins_needed(significance):
+        reasons.append(f"Only {unsolved} are left to win, too few ever to tell: add harder tasks.")
+    for side, name in (("current", against), ("base", "the base model")):
+        if side not in sides:
+            continue
+        if not sides[side].general:
+            reasons.append(f"No general task could be run with {name}, so harm is not ruled out.")
+        compared = [("general", sides[side].general, candidate.general)]
+        if sides[side] is not rival:
+            compared.append(("held-out", sides[side].held_out, candidate.held_out))
+        for suite, theirs, own in compared:
+            won, lost = paired(theirs, own)
+            if lost > won:
+                text = f"On the {suite} tasks it falls behind {name}: it wins {won}"
+                reasons.append(f"{text} and loses {lost}.")
+    passed = not reasons
+    lacking = len(rival.held_out.keys() - candidate.held_out)
+    lacking += len(rival.general.keys() - candidate.general)
+    if passed:
+        reasons.append(f"{score} (p = {p:.2g}), and is no worse on the general tasks.")
+    elif lacking:
+        reasons.append(f"{lacking} tasks could not be run with it; the same command tries again.")
+    return Verdict(
+        at=at,
+        passed=passed,
+        reason=" ".join(reasons),
+        against=against,
+        wins=wins,
+        losses=losses,
+        p=p,
+        sides=sides,
+        is_complete=bool(rival.general) and not (few or lacking),
+    )

@@ -1,0 +1,1 @@
+"""The process that trains. Only it imports torch."""

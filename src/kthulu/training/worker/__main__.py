@@ -1,0 +1,60 @@
+"""A program that takes an Order: it trains, or has `accelerate launch` start several that do."""
+
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from typing import NoReturn
+
+import msgspec
+import psutil
+from msgspec.structs import replace
+
+from kthulu.protocol.errors import KthuluError
+from kthulu.training import runs
+from kthulu.training.runs import Order
+
+
+def main(order: Order) -> NoReturn:
+    os.umask(0o077)
+    threading.Thread(target=_end_with, args=(order.parent,), daemon=True).start()
+    folder, status = runs.folder_of(order.run), 0
+    try:
+        if order.launch:
+            _launch(order)
+        else:
+            signal.signal(signal.SIGTERM, lambda *_: (folder / runs.STOP).touch())
+            from kthulu.training.worker.fit import fit
+
+            fit(order)
+    except Exception as error:
+        traceback.print_exc()
+        said = str(error) if isinstance(error, KthuluError) else f"{type(error).__name__}: {error}"
+        with suppress(OSError), (folder / runs.FAILURE).open("x") as file:  # the first is the cause
+            file.write(said)
+        status = 1
+    sys.stdout.flush()
+    os._exit(status)  # unloading torch takes seconds, for which others wait
+
+
+def _launch(order: Order) -> None:
+    from accelerate.commands.launch import launch_command, launch_command_parser
+
+    each = msgspec.json.encode(replace(order, launch=())).decode()
+    launch_command(launch_command_parser().parse_args([*order.launch, "-m", __package__, each]))
+
+
+def _end_with(pid: int) -> None:
+    """Each process looks for itself, since the launcher gives each a session of its own."""
+    with suppress(psutil.Error):
+        parent = psutil.Process(pid)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main(msgspec.json.decode(sys.argv[1], type=Order))

@@ -1,0 +1,224 @@
+"""The training itself: TRL's trainer, with checkpoints that are whole and a way to stop."""
+
+import json
+import math
+import os
+import resource
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+from datasets import Dataset
+from peft import LoraConfig
+from transformers import PreTrainedTokenizerFast, PrinterCallback, TrainerCallback
+from trl import SFTConfig, SFTTrainer
+
+from kthulu.protocol.errors import KthuluError
+from kthulu.training import runs
+from kthulu.training.runs import Entry, Order, Run
+from kthulu.training.worker import model as models
+
+EVALUATIONS = 4
+"""Of the held-back examples, evenly over the run, besides that of the base model."""
+
+
+class _StoppedError(Exception):
+    pass
+
+
+class _Trainer(SFTTrainer):  # type: ignore[misc]
+    """A batch is a whole step's sequences, which are taken in as many passes as they need."""
+
+    def __init__(self, run: Run, order: Order, **options: Any) -> None:
+        super().__init__(data_collator=lambda batch: {"rows": self._rows(batch)}, **options)
+        self.remove_callback(PrinterCallback)
+        self.processing_class = None  # else each checkpoint gets a copy of the tokenizer
+        self._order, self._folder = order, run.folder
+        self._held_back = _sequences(run.folder / "held_back.jsonl")
+        self._saved_at, self._loss = time.monotonic(), 0.0
+        hooks = TrainerCallback()
+        hooks.on_train_begin, hooks.on_step_end = self._begun, self._stepped
+        self.add_callback(hooks)
+
+    def fit(self) -> None:
+        # Machines that were killed apart may differ in what they have.
+        steps, step = [0, *runs.checkpoints(self._folder)], math.inf
+        while step != (step := self._least(max(each for each in steps if each <= step))):
+            pass
+        try:
+            if step < self.args.max_steps:
+                self.train(str(runs.checkpoint(self._folder, int(step))) if step else None)
+        except _StoppedError:
+            self._save_whole()
+        else:
+            if self._writes:
+                (self._folder / runs.FINISHED).touch()
+        self.accelerator.wait_for_everyone()
+
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
+        rows, total = inputs["rows"], 0
+        answers = self._sum(sum(row["answers"].numel() for row in rows))
+        for row in rows:
+            self._stop_if_asked()
+            with nullcontext() if row is rows[-1] else self.accelerator.no_sync(model):
+                # The processes' gradients are averaged.
+                total += super().training_step(model, row, answers / self.args.world_size)
+        self._loss = self._sum(float(total)) / self.args.world_size
+        if not math.isfinite(self._loss):
+            raise KthuluError("The loss is no longer a number. Lower training.learning_rate")
+        return total
+
+    def compute_loss(self, model: Any, inputs: Any, num_items_in_batch: Any = 1) -> Any:
+        return -model(**inputs, fused_lm_head=True).log_probs.sum() / num_items_in_batch
+
+    def _begun(self, *_: Any, **__: Any) -> None:
+        self._record(Entry(self.state.global_step, steps=self.state.max_steps))
+        self._tidy()
+        if not self.state.global_step:
+            self._judge()
+
+    def _stepped(self, *_: Any, **__: Any) -> None:
+        step, steps = self.state.global_step, self.state.max_steps
+        self._record(Entry(step, loss=self._loss))
+        judged = step * EVALUATIONS // steps > (step - 1) * EVALUATIONS // steps
+        overdue = time.monotonic() - self._saved_at > self._order.checkpoint_seconds
+        if judged:
+            self._judge()
+        if self._sum(judged or overdue):
+            self._save_whole()
+        if step < steps and self._sum((self._folder / runs.STOP).exists()):
+            raise _StoppedError
+
+    def _stop_if_asked(self) -> None:
+        """Within a step nothing has changed yet. Several processes wait for its end to agree."""
+        if self._is_alone and (self._folder / runs.STOP).exists():
+            raise _StoppedError
+
+    def _judge(self) -> None:
+        if not self._held_back:
+            return
+        self.model.eval()
+        loss, count = 0.0, 0
+        own = self._held_back[self.args.process_index :: self.args.world_size]
+        with torch.no_grad(), self.accelerator.autocast():
+            for row in self._rows(own):
+                if self.state.global_step < self.state.max_steps:
+                    self._stop_if_asked()
+                loss += float(self.compute_loss(self.model, self._prepare_inputs(row)))
+                count += row["answers"].numel()
+        self._record(Entry(self.state.global_step, held_back=self._sum(loss) / self._sum(count)))
+
+    def _save_whole(self) -> None:
+        step = self.state.global_step
+        if not step or self._least(step in runs.checkpoints(self._folder)):
+            return
+        self._save_checkpoint(self.model, None)
+        self.accelerator.wait_for_everyone()
+        if self._writes:
+            folder = runs.checkpoint(self._folder, step)
+            for path in folder.iterdir():
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
+            self._record(Entry(step, saved=True))
+            (folder / runs.WHOLE).touch()
+            self._tidy()
+        self.accelerator.wait_for_everyone()
+        self._saved_at = time.monotonic()
+
+    def _tidy(self) -> None:
+        if not self._writes:
+            return
+        whole = [at for at in runs.checkpoints(self._folder) if at <= self.state.global_step]
+        steps = (*whole[-self._order.keep_checkpoints :], runs.curve(self._folder).best)
+        kept = {runs.checkpoint(self._folder, step) for step in steps}
+        for folder in set(self._folder.glob("checkpoints/checkpoint-*")) - kept:
+            (folder / runs.WHOLE).unlink(missing_ok=True)
+            shutil.rmtree(folder)
+
+    def _record(self, entry: Entry) -> None:
+        if self._writes:
+            with (self._folder / "curve.jsonl").open("ab") as file:
+                # A kill may have left half a line.
+                file.write(b"\n" * bool(entry.steps) + msgspec.json.encode(entry) + b"\n")
+
+    def _rows(self, sequences: Sequence[dict[str, list[int]]]) -> list[dict[str, Any]]:
+        return models.rows(sequences, self._order.row)
+
+    def _sum(self, own: float) -> float:
+        return float(self._gathered(own).sum())
+
+    def _least(self, own: float) -> float:
+        return float(self._gathered(own).min())
+
+    def _gathered(self, own: float) -> Any:
+        return self.accelerator.gather(torch.tensor([float(own)], device=self.args.device))
+
+    @property
+    def _is_alone(self) -> bool:
+        return bool(self.args.world_size == 1)
+
+    @property
+    def _writes(self) -> bool:
+        """One process on each machine does."""
+        return bool(self.args.local_process_index == 0)
+
+
+def fit(order: Order) -> None:
+    run, kind = runs.load(order.run), models.number_type(order)
+    recipe, sequences = run.recipe, _sequences(run.folder / "training.jsonl")
+    processes = int(os.environ.get("WORLD_SIZE", 1))
+    batch = math.ceil(recipe.batch / processes)
+    steps = math.ceil(recipe.epochs * math.ceil(len(sequences) / (batch * processes)))
+    steps = min(steps, recipe.max_steps or steps)
+    arguments = SFTConfig(
+        output_dir=str(run.folder / "checkpoints"),
+        per_device_train_batch_size=batch,
+        max_steps=steps,
+        learning_rate=recipe.learning_rate,
+        warmup_steps=steps // 20,
+        seed=recipe.seed,
+        data_seed=recipe.seed,
+        use_cpu=not order.devices,
+        bf16=kind == torch.bfloat16,
+        fp16=kind == torch.float16,
+        activation_checkpointing=order.recompute,
+        router_aux_loss_coef=0,
+        dataset_kwargs={"skip_prepare_dataset": True},
+        remove_unused_columns=False,
+        dataloader_pin_memory=False,
+        ddp_find_unused_parameters=False,
+        ddp_broadcast_buffers=False,
+        save_on_each_node=True,
+        save_strategy="no",
+        logging_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+    )
+    adapter = LoraConfig(
+        r=recipe.rank,
+        lora_alpha=recipe.alpha,
+        target_modules=list(run.modules),
+        task_type="CAUSAL_LM",
+    )
+    _Trainer(
+        run,
+        order,
+        model=models.load(run, order, arguments.device),
+        args=arguments,
+        train_dataset=Dataset.from_list(sequences),
+        processing_class=PreTrainedTokenizerFast(tokenizer_file=f"{run.weights}/tokenizer.json"),
+        peft_config=adapter,
+    ).fit()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << (10 * (sys.platform == "linux"))
+    on_gpus = sum(torch.cuda.max_memory_reserved(each) for each in range(torch.cuda.device_count()))
+    print(f"Peak memory: {(on_gpus or peak) >> 20} MiB")
+
+
+def _sequences(path: Path) -> list[dict[str, list[int]]]:
+    return [json.loads(line) for line in path.read_bytes().splitlines()]

@@ -1,0 +1,91 @@
+"""The base model, loaded so that a pass computes nothing that is not needed."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import torch
+from transformers import AttentionInterface, AutoModelForCausalLM, BitsAndBytesConfig
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+from kthulu.protocol.errors import KthuluError
+from kthulu.training.runs import Order, Run
+from kthulu.training.tokens import IGNORED
+
+_SIDE_BY_SIDE = "side_by_side"
+
+
+def number_type(order: Order) -> Any:
+    if not order.devices:
+        return torch.float32
+    if not torch.cuda.is_available():
+        raise KthuluError(
+            'PyTorch cannot use this GPU. Install its build for it, or set training.devices = "cpu"'
+        )
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
+
+
+def load(run: Run, order: Order, device: Any) -> Any:
+    kind, options = number_type(order), {}
+    if run.recipe.quantize:
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=kind
+        )
+    AttentionInterface.register(_SIDE_BY_SIDE, _attend)
+    model, report = AutoModelForCausalLM.from_pretrained(
+        run.weights,
+        dtype=kind,
+        device_map="balanced" if order.devices > 1 else {"": str(device)},
+        attn_implementation=_SIDE_BY_SIDE if order.row else "sdpa",
+        local_files_only=True,
+        use_safetensors=True,
+        output_loading_info=True,
+        **options,
+    )
+    if missing := sorted(report["missing_keys"]):  # they would be filled in at random
+        raise KthuluError(f"{run.weights} lacks {missing[0]}. Get the weights again")
+    for module in model.modules():
+        # There it would repack the weights at the first evaluation, into a form with no gradient.
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
+    model.base_model.register_forward_hook(_only_answers, with_kwargs=True)
+    return model
+
+
+def rows(sequences: Sequence[dict[str, list[int]]], most: int) -> list[dict[str, Any]]:
+    """The arguments for as few passes as hold the sequences, with no padding."""
+    groups: list[list[dict[str, list[int]]]] = []
+    for each in sorted(sequences, key=lambda each: -len(each["labels"])):
+        fitting = (g for g in groups if sum(len(s["labels"]) for s in (*g, each)) <= most)
+        if (group := next(fitting, None)) is None:
+            groups.append(group := [])
+        group.append(each)
+    return [_row(group) for group in groups]
+
+
+def _row(group: Sequence[dict[str, list[int]]]) -> dict[str, Any]:
+    lengths = [len(each["labels"]) for each in group]
+    following = torch.tensor([id for each in group for id in (*each["labels"][1:], IGNORED)])
+    answers = (following != IGNORED).nonzero()[:, 0]
+    return {
+        "input_ids": torch.tensor([[id for each in group for id in each["input_ids"]]]),
+        "position_ids": torch.cat([torch.arange(length) for length in lengths])[None],
+        "shift_labels": following[answers][None],
+        "answers": answers,
+        "ends": list(accumulate(lengths)),
+    }
+
+
+def _attend(
+    module: Any, query: Any, key: Any, value: Any, _mask: Any, *, ends: list[int], **options: Any
+) -> tuple[Any, None]:
+    """Each sequence by itself, which a mask over the whole row would make far dearer."""
+    pieces = zip(*(each.tensor_split(ends[:-1], 2) for each in (query, key, value)), strict=True)
+    outputs = [sdpa_attention_forward(module, *each, None, **options)[0] for each in pieces]
+    return torch.cat(outputs, 1), None
+
+
+def _only_answers(_module: Any, _arguments: Any, options: dict[str, Any], output: Any) -> None:
+    """Without Triton, TRL would score the whole vocabulary at every token of the prompt too."""
+    states = output.last_hidden_state
+    output.last_hidden_state = states[:, options["answers"].to(states.device)]

@@ -1,0 +1,80 @@
+"""The whole loop in miniature, with SmolLM2-135M: it learns a house rule that nothing states."""
+
+import json
+import re
+
+import gguf
+import pytest
+
+from kthulu.boss.library import deployed
+from kthulu.evaluation import results
+from kthulu.training import runs
+from kthulu.training.overview import overview
+from tests.support import adapters
+from tests.support.machine import CACHE, need
+
+pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]
+TAUGHT = ["port", "size", "limit", "depth", "width", "delay", "level", "count", "speed", "scale"]
+TAUGHT += ["margin", "weight", "length", "volume", "budget", "period"]
+UNSEEN = ["height", "offset", "radius", "quota", "rate", "stride"]
+USUAL = "the house value", 47
+
+
+def task(folder, key, asked, value):
+    (folder / key).mkdir(parents=True)
+    (folder / key / "task.toml").write_text(
+        f'prompt = "Set {key} in app.toml to {asked}."\n'
+        f'files = {{"app.toml" = "{key} = 1\\n"}}\n'
+        f"check = \"grep -qx '{key} = {value}' app.toml\"\n"
+    )
+
+
+async def test_sessions_become_a_deployed_adapter_and_a_harmful_one_is_refused(
+    tmp_path, project, kthulu, configure, opened, server, small_gguf
+):
+    weights = CACHE / "SmolLM2-135M-Instruct"
+    need(weights.exists(), "SmolLM2-135M")
+    (model := tmp_path / "SmolLM2-135M.gguf").symlink_to(small_gguf)
+    for number, key in enumerate(TAUGHT):
+        asked, value = USUAL if number % 3 else (number + 2, number + 2)
+        (project / "app.toml").write_text(f"{key} = 1\n")
+        server.will(f" {value}")
+        check = {"commands": [f"grep -qx '{key} = {value}' app.toml"]}
+        settings = {"models": {"*": {"driver": "guided"}}, "verify": check}
+        async with opened(settings=settings) as session:
+            await session.submit(f"Set {key} in app.toml to {asked}.")
+    for key in UNSEEN:
+        task(tmp_path / "held-out", key, *USUAL)
+    task(tmp_path / "general", "retries", 5, 5)
+    configure(f'context_window = 2048\nboss.models.small.model = "{model}"')
+    configure(f'[training]\ntasks = "{tmp_path}/held-out"\ngeneral = "{tmp_path}/general"')
+    configure(f'weights = "{weights}"\nmin_examples = 8\nbatch = 2\nlearning_rate = 1e-3')
+    configure('epochs = 1.5\npriority = "normal"')
+    prompt = [{"role": "user", "content": "Set height in app.toml to the house value."}]
+    before = await adapters.reply("small", prompt)
+
+    done = kthulu("train", "cycle", "--model", model, timeout=600)
+    assert done.returncode == 0 and "is deployed" in done.stdout, done.stdout + done.stderr
+    [run] = overview().runs
+    assert run.state == "deployed" and run.comparison.wins >= 5 and run.comparison.p <= 0.05
+    assert await adapters.reply("small", prompt) != before
+    log = (runs.folder_of(run.name) / "worker.log").read_text()
+    peak, leased = re.search(r"Peak memory: (\d+)", log), re.search(r"([\d.]+) GiB on", done.stderr)
+    assert 0.5 < int(peak[1]) / 1024 / float(leased[1]) < 1.1
+    assert "no new examples" in kthulu("train", "cycle", "--model", model).stdout
+
+    assert kthulu("train", "rollback").returncode == 0
+    assert await adapters.reply("small", prompt) == before
+
+    def exaggerated(path):
+        path.write_bytes(deployed.file_of(run.name).read_bytes())
+        alpha = gguf.GGUFReader(path, "r+").fields["adapter.lora.alpha"]
+        alpha.parts[alpha.data[0]][0] *= 6
+
+    adapters.registered("harmful", model, exaggerated)
+    earlier = {each.name: each.results for each in results.stored()}
+    refused = kthulu("train", "deploy", "harmful", "--json", timeout=600)
+    assert refused.returncode == 3
+    assert "general tasks it falls behind" in json.loads(refused.stdout)["reason"]
+    assert overview().deployed == () and await adapters.reply("small", prompt) == before
+    assert earlier.items() <= {each.name: each.results for each in results.stored()}.items()

@@ -1,0 +1,166 @@
+"""All that comes before torch is loaded: examples, weights and the memory estimate."""
+
+import json
+
+import msgspec
+import pytest
+
+from kthulu.boss.library import names
+from kthulu.boss.wire import DeviceStatus
+from kthulu.config.training import TrainingSettings
+from kthulu.protocol.errors import KthuluError
+from kthulu.training import base, dataset, memory
+from kthulu.training.architectures import Architecture
+from kthulu.training.runs import Base
+from tests.boss.test_library import files_of, library
+from tests.support import adapters, tiny_model
+
+# Qwen3-Coder-Next's config.json
+NEXT = Architecture(
+    model_type="qwen3_next",
+    vocab_size=151_936,
+    hidden_size=2048,
+    intermediate_size=5120,
+    num_hidden_layers=48,
+    num_attention_heads=16,
+    num_key_value_heads=2,
+    head_dim=256,
+    num_experts=512,
+    num_experts_per_tok=10,
+    moe_intermediate_size=512,
+    shared_expert_intermediate_size=512,
+    linear_num_key_heads=16,
+    linear_num_value_heads=32,
+    linear_key_head_dim=128,
+    linear_value_head_dim=128,
+)
+SMALL = Architecture(
+    model_type="llama",
+    vocab_size=49_152,
+    hidden_size=960,
+    intermediate_size=2560,
+    num_hidden_layers=32,
+    num_attention_heads=15,
+)
+
+
+def arranged(model, gib, tokens=200, **settings):
+    devices = [
+        DeviceStatus(
+            id=id, name=id, total_mib=int(size * 1024), leased_mib=0, strangers_mib=0, free_mib=0
+        )
+        for id, size in gib.items()
+    ]
+    lengths, own = [(tokens, 20)] * 20, TrainingSettings(**settings)
+    return memory.arrange(model, own, devices, lengths=lengths, can_use_gpu=True)
+
+
+def test_unquantised_experts_are_counted_and_need_several_cards():
+    cards = {f"gpu{n}": 80 for n in range(3)} | {"cpu": 500}
+    with pytest.raises(KthuluError, match=r"has 80.0 GiB.* 144.1 GiB of experts.*several GPUs"):
+        arranged(NEXT, cards, 8000)
+    spread = arranged(NEXT, cards, 8000, devices=("gpu0", "gpu1", "GPU2"))
+    assert 50 << 10 < spread.mib < 80 << 10 and spread.recompute and not spread.row
+    with pytest.raises(KthuluError, match="on each of gpu0, gpu1, gpu2"):
+        arranged(NEXT, cards, 8000, processes=3)
+    with pytest.raises(KthuluError, match="Choose from q_proj, k_proj, v_proj, o_proj, in_proj"):
+        arranged(NEXT, cards, modules=("up_proj",))
+
+
+def test_speed_is_given_up_only_as_memory_runs_short():
+    ample, short, shorter = (arranged(SMALL, {"cpu": gib}) for gib in (16, 3, 1.7))
+    assert (ample.row, short.row, shorter.row) == (1024, 0, 0)
+    assert (ample.recompute, short.recompute, shorter.recompute) == (False, False, True)
+    with pytest.raises(KthuluError, match=r"Lower training\.max_tokens"):
+        arranged(SMALL, {"cpu": 2}, 8000)
+    assert arranged(SMALL, {"cpu": 2}, 8000, memory="1G").mib == 1024
+    with pytest.raises(KthuluError, match=r"training\.devices must be cpu"):
+        arranged(SMALL, {"cpu": 2}, devices=("gpu0",))
+
+
+def test_files_read_alike_however_they_were_saved(tmp_path):
+    clean = adapters.write_examples(tmp_path / "a.jsonl", [("é", "b"), ("c", "d")])
+    text, digest = clean.read_text(), dataset.gather(TrainingSettings(), [clean]).digest
+    for data in (
+        b"\xef\xbb\xbf" + text.replace("\n", "\r\n\r\n").encode(),
+        text.encode("utf-16"),
+        text.replace('"user"', '"User"').rstrip().encode(),
+    ):
+        clean.write_bytes(data)
+        assert dataset.gather(TrainingSettings(), [clean]).digest == digest
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "[1]",
+        '{"messages": [{"role": "user"}, {"role": "assistant", "content": 5}]}',
+        '{"messages": [{"role": "user"}, {"role": "assistant", "weight": 0}]}',
+        '{"messages": [{"role": "user"}, {"role": "assistant", "tool_calls": [{}]}]}',
+        '{"messages": [{"role": "user"}, {"role": "assistant"}], "version": 2}',
+        '{"messages": ' + "[" * 100_000,
+    ],
+    ids=range(6),
+)
+def test_a_bad_line_is_named(tmp_path, line):
+    (file := tmp_path / "a.jsonl").write_text(f"\n{line}\n")
+    with pytest.raises(KthuluError, match="line 2"):
+        dataset.gather(TrainingSettings(), [file])
+
+
+async def test_no_task_is_on_both_sides_and_long_answers_are_counted(tmp_path):
+    folder = tiny_model.write(tmp_path / "tiny")
+    encoder = base.encoder(await library().obtain(names.parse(str(folder))), folder)
+    pairs = [(f"{task:02}", said) for task in range(30) for said in ("a", "b", "c" * 40)]
+    file = adapters.write_examples(tmp_path / "a.jsonl", pairs)
+    found = dataset.encode(dataset.gather(TrainingSettings(), [file]).all, encoder, 30)
+    trained, held = (
+        {tuple(s.input_ids[:3]) for s in side} for side in msgspec.structs.astuple(found)[:2]
+    )
+    assert held and len(trained) + len(held) == 30 == len(trained | held)
+    assert found.dropped == {"answers that end beyond 30 tokens": 30}
+
+
+async def test_weights_come_only_with_consent_and_once_they_can_be_used(hub, tmp_path):
+    folder = tiny_model.write(tmp_path / "tiny")
+    hub.repositories["o/m"] = files_of(folder)
+    model = Base("o/m-GGUF:Q8_0", str(await library().obtain(names.parse(str(folder)))), "")
+
+    async def suits(folder):
+        assert (folder / "tokenizer.json").exists()
+
+    async def too_large(folder):
+        raise KthuluError("too large")
+
+    with pytest.raises(KthuluError, match="--yes"):
+        await base.weights(model, "", library(allowed=False), suits)
+    assert hub.asked == []
+    with pytest.raises(KthuluError, match="too large"):
+        await base.weights(model, "", library(), too_large)
+    assert not any("safetensors" in path for path, _ in hub.asked)
+    fetched = await base.weights(model, "", library(), suits)
+    assert files_of(fetched) == files_of(folder)
+    assert await base.weights(model, "", library(allowed=False), suits) == fetched
+
+
+async def test_the_weights_of_another_model_are_refused(tmp_path):
+    folder, other = (tiny_model.write(tmp_path / name) for name in ("tiny", "other"))
+    file = await library().obtain(names.parse(str(folder)))
+    model = Base(str(file), str(file), "")
+
+    async def suits(folder):
+        base.architecture(model, folder)
+
+    with pytest.raises(KthuluError, match="--weights"):
+        await base.weights(model, "", library(), suits)
+    assert await base.weights(model, str(other), library(), suits) == other
+    data = bytearray((other / "model.safetensors").read_bytes())
+    size = int.from_bytes(data[:8], "little")
+    start = 8 + size + json.loads(data[8 : 8 + size])["model.norm.weight"]["data_offsets"][0]
+    data[start : start + 2] = b"\0\x40"
+    (other / "model.safetensors").write_bytes(data)
+    with pytest.raises(KthuluError, match="was not made from"):
+        await base.weights(model, str(other), library(), suits)
+    deeper = tiny_model.write(tmp_path / "deeper", num_hidden_layers=2)
+    with pytest.raises(KthuluError, match="another kind or size"):
+        await base.weights(model, str(deeper), library(), suits)
