@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from kthulu.config import locks
 from kthulu.config.home import home, write_private
-from kthulu.protocol.errors import KthuluError, ModelError
+from kthulu.protocol.errors import KthuluError, ModelError, UsageError
 from kthulu.protocol.version import VERSION
 
 ENDING_SECONDS = 120
@@ -59,6 +59,17 @@ def running() -> Running | None:
 def has_leases() -> bool:
     """Jobs held some when a boss last ran."""
     return (folder() / "leases.json").exists()
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except (OSError, TypeError, UnicodeError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (")[0].lower()
+        raise UsageError(
+            f"Cannot listen on {host}:{port}: {cause}. Change --host or --port."
+        ) from None
 
 
 def publish(listener: socket.socket, pid: int, *, automatic: bool) -> Running:
@@ -126,6 +137,15 @@ def why_it_ended() -> ModelError:
 
 def _spawn(lock: int) -> Running:
     """Its socket listens from now on, so the first request simply waits until it is up."""
+    with suppress(FileNotFoundError):
+        (folder() / "boss.log").replace(folder() / "boss.old.log")
+    with socket.create_server(("127.0.0.1", 0), backlog=BACKLOG) as listener:
+        pid = detached("kthulu.boss.service", folder() / "boss.log", listener, lock)
+        return publish(listener, pid, automatic=True)
+
+
+def detached(module: str, log: Path, listener: socket.socket, lock: int) -> int:
+    """Starts a service that outlives this process, with its socket and its lock. Gives its pid."""
     import subprocess
 
     from kthulu.workspace.programs import program
@@ -133,26 +153,20 @@ def _spawn(lock: int) -> Running:
     # The rest of PATH may lie where a model can write, and only this process knows where that is.
     engine = program("llama-server")
     path = os.pathsep.join([os.defpath, *([os.path.dirname(engine)] if engine else [])])
-    environment = os.environ | {"PATH": path, "KTHULU_HOME": str(home())}
-    with suppress(FileNotFoundError):
-        (folder() / "boss.log").replace(folder() / "boss.old.log")
-    with (
-        socket.create_server(("127.0.0.1", 0), backlog=BACKLOG) as listener,
-        (folder() / "boss.log").open("ab") as log,
-    ):
-        boss = [sys.executable, "-P", "-m", "kthulu.boss.service", str(listener.fileno())]
+    service = [sys.executable, "-P", "-m", module, str(listener.fileno())]
+    with log.open("ab") as output:
         # Through a shell that leaves at once, so that it is not this process's child.
         shell = subprocess.run(
-            ["/bin/sh", "-c", '"$@" >&2 & echo $!', "sh", *boss],
-            cwd=folder(),
-            env=environment,
+            ["/bin/sh", "-c", '"$@" >&2 & echo $!', "sh", *service],
+            cwd=log.parent,
+            env=os.environ | {"PATH": path, "KTHULU_HOME": str(home())},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=log,
+            stderr=output,
             pass_fds=[lock, listener.fileno()],
             start_new_session=True,
         )
-        return publish(listener, int(shell.stdout), automatic=True)
+    return int(shell.stdout)
 
 
 def _numbers(version: str) -> list[int]:

@@ -15,7 +15,7 @@ from kthulu.config import token
 from kthulu.config.boss import PRIORITIES, Priority, mebibytes
 from kthulu.headless.commentary import Commentary, say
 from kthulu.models.http import Endpoint
-from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Progress
 from kthulu.protocol.text import printable
 
@@ -45,7 +45,7 @@ def serve(host: str, port: int, memory: str | None) -> None:
         async with local.starting():
             if (other := local.running()) and not other.automatic:
                 raise KthuluError(f"A boss is at {other.url} already. `kthulu boss stop` ends it.")
-            listener = _listener(host, port)
+            listener = local.listen(host, port)
             await local.vacate()  # the lock is this process's until it ends
             me = local.publish(listener, os.getpid(), automatic=False)
         is_public = listener.getsockname()[0] in ("0.0.0.0", "::")
@@ -150,14 +150,3 @@ def _status(to: Endpoint) -> Status:
         ) from None
     except msgspec.ValidationError:
         raise KthuluError(f"{to.url} does not answer as a boss does. Check --base-url.") from None
-
-
-def _listener(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, backlog=local.BACKLOG)
-    except (OSError, TypeError, UnicodeError) as error:
-        cause = str(getattr(error, "strerror", None) or error).partition(" (")[0].lower()
-        raise UsageError(
-            f"Cannot listen on {host}:{port}: {cause}. Change --host or --port."
-        ) from None

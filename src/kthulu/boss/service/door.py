@@ -1,19 +1,14 @@
 """What every request passes: Host, Origin, key and size. A client that leaves cancels its work."""
 
-import asyncio
-import hmac
-import ipaddress
-import socket
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import TypeVar
-from urllib.parse import urlsplit
 
 import msgspec
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from kthulu.boss.service import guards
 from kthulu.boss.service.boss import Boss, Seat
 from kthulu.boss.service.refusal import RefusalError, refusal
 from kthulu.config.boss import PRIORITIES
@@ -21,7 +16,6 @@ from kthulu.models.client import WAITING
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.messages import Json
-from kthulu.protocol.text import size
 
 CHAT = "/v1/chat/completions"
 LARGEST_CHAT, LARGEST_OTHER = 64 << 20, 256 << 10
@@ -109,53 +103,28 @@ class Handler:
 class Door:
     def __init__(self, app: ASGIApp, boss: Boss, owner: str, token: str, host: str) -> None:
         self._app, self._boss, self._owner, self._token = app, boss, owner, token
-        machine = socket.gethostname()
-        self._names = ("localhost", host, machine, f"{machine}.local", machine.partition(".")[0])
+        self._names = guards.own_names(host)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         call = scope["call"] = Call(scope, send)
         try:
             if scope["path"] != "/health":
-                self._check_origin(call.headers)
+                names = (*self._names, *self._boss.settings.boss.hosts)
+                guards.check_origin(call.headers, names, "boss")
                 self._check_key(call, scope["path"])
             most = LARGEST_CHAT if scope["path"] == CHAT else LARGEST_OTHER
-            if (body := await _body(call.headers, receive, most)) is None:
+            if (body := await guards.read_body(call.headers, receive, most)) is None:
                 return
             call.body = body
-            work = asyncio.ensure_future(self._app(scope, receive, send))
-            leaving = asyncio.ensure_future(receive())
-            try:
-                await asyncio.wait([work, leaving], return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                leaving.cancel()
-                if not call.finished:
-                    work.cancel()
-                await asyncio.wait([work])
-            if not work.cancelled():
-                work.result()
+            await guards.unless(receive(), self._app(scope, receive, send), lambda: call.finished)
         except KthuluError as error:
             refused = refusal(error)
             await call.answer(refused.body(), refused.status)
 
-    def _check_origin(self, headers: Headers) -> None:
-        """A web page can make a name of its own point here, but not an address."""
-        host, name = headers.get("host", ""), ""
-        known = {each.lower() for each in (*self._names, *self._boss.settings.boss.hosts)}
-        with suppress(ValueError):
-            name = urlsplit(f"//{host}").hostname or ""
-            ipaddress.ip_address(name)
-            known.add(name)
-        if not name or name not in known:
-            text = f"The boss does not go by the name {name[:100]!r}. Add it to hosts under [boss]."
-            raise RefusalError(403, text)
-        if headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
-            raise RefusalError(403, "Pages of other origins may not use the boss.")
-
     def _check_key(self, call: Call, path: str) -> None:
-        scheme, _, key = call.headers.get("authorization", "").partition(" ")
-        key = key.strip() if scheme.lower() == "bearer" else ""
-        call.is_owner = hmac.compare_digest(key.encode(), self._owner.encode())
-        if call.is_owner or hmac.compare_digest(key.encode(), self._token.encode()):
+        key = guards.bearer(call.headers)
+        call.is_owner = guards.is_same(key, self._owner)
+        if call.is_owner or guards.is_same(key, self._token):
             return
         if not key.startswith(SEAT_PREFIX):
             raise RefusalError(401, "The boss's token is missing or wrong.", "invalid_boss_token")
@@ -164,17 +133,3 @@ class Door:
         if path not in (CHAT, "/v1/models"):
             raise RefusalError(403, "A session's key is good only for chat. Use the boss's token.")
         call.seat = seat
-
-
-async def _body(headers: Headers, receive: Receive, most: int) -> bytes | None:
-    """None when the client left."""
-    body, more = bytearray(), True
-    while more:
-        if max(len(body), int(headers.get("content-length", 0))) > most:
-            raise RefusalError(413, f"The body is larger than {size(most)}. Send less.")
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            return None
-        body += message["body"]
-        more = message["more_body"] or len(body) > most
-    return bytes(body)
