@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import aclosing, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 from msgspec.structs import replace
 
@@ -118,9 +118,20 @@ class Session:
             self._halt = halt
             self._turn.cancel()
 
-    def answer(self, id: str, allowed: bool, *, always: bool = False, reason: str = "") -> None:
-        """Answer an `approval_request`. A reason for refusing goes to the model."""
-        self._questions.answer(ev.Approval(id, allowed, always, reason))
+    def answer(
+        self,
+        id: str,
+        allowed: bool,
+        *,
+        always: bool = False,
+        reason: str = "",
+        by: Literal["user", "nobody"] = "user",
+    ) -> None:
+        """Answer an `approval_request`. A reason for refusing goes to the model.
+
+        A front end that declines in the user's place says `by="nobody"`, which is not remembered.
+        """
+        self._questions.answer(ev.Approval(id, allowed, always, reason, by))
 
     async def command(self, line: str) -> str:
         """Run `/name arguments`, and return what to show the user."""
