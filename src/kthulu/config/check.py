@@ -105,5 +105,5 @@ def _hint(name: str, siblings: dict[str, types.Type]) -> str:
 
 
 def _wrong(key: str, value: Any, wanted: str) -> ValueError:
-    shown = "that" if key.endswith("api_key") else one_line(repr(value), 60)
+    shown = "that" if key.endswith(("api_key", "push_token")) else one_line(repr(value), 60)
     return ValueError(f"{key} must be {wanted}, not {shown}.")

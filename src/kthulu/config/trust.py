@@ -86,4 +86,6 @@ class Trust:
 
 
 def _shown(key: str, value: object) -> str:
+    if key == "service" and isinstance(value, dict) and "push_token" in value:
+        value = value | {"push_token": "(hidden)"}
     return "(hidden)" if key == "api_key" else msgspec.json.encode(value).decode()
