@@ -1,0 +1,64 @@
+"""The routes as one application, and its OpenAPI document."""
+
+from functools import cache
+
+from fastapi import FastAPI, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from kthulu.api import schema
+from kthulu.api.door import Door, refuse
+from kthulu.api.pages import Pages
+from kthulu.api.routes import figures, machine, proxy, sessions
+from kthulu.api.service import Service
+from kthulu.api.shapes import Refusal
+from kthulu.boss.service.guards import own_names
+from kthulu.config.token import api_token
+from kthulu.protocol.errors import KthuluError
+from kthulu.protocol.messages import Json
+from kthulu.protocol.version import VERSION
+
+
+def application(service: Service) -> ASGIApp:
+    api = _api()
+    api.state.service = service
+    names = (*own_names(service.options.host), *service.settings.service.hosts)
+    return Door(Pages(api), api_token(), names)
+
+
+@cache
+def document() -> Json:
+    found = _api().openapi()
+    found["components"]["schemas"] |= schema.components()
+    found["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    return found | {"security": [{"token": []}]}
+
+
+def _api() -> FastAPI:
+    errors = (KthuluError, OSError, HTTPException, RequestValidationError, Exception)
+    api = FastAPI(
+        title="Kthulu",
+        version=VERSION,
+        openapi_url=None,  # and so no pages of docs, whose scripts would come from a CDN
+        redirect_slashes=False,
+        exception_handlers=dict.fromkeys(errors, refuse),
+        responses={"default": {"description": "A refusal"} | schema.content(Refusal)},
+        generate_unique_id_function=lambda route: route.name,
+        # Variables such as OTEL_EXPORTER_OTLP_ENDPOINT could otherwise send requests elsewhere.
+        telemetry={
+            "auto_configure": False,
+            "tracing": False,
+            "metrics": False,
+            "logs": False,
+            "operation_spans": False,
+        },
+    )
+    for module in (machine, sessions, figures, proxy):
+        api.include_router(module.router)
+
+    @api.get("/api/openapi.json", include_in_schema=False)
+    async def openapi() -> Response:
+        return schema.json(document())
+
+    return api

@@ -1,0 +1,180 @@
+"""One session while a worker has it open: its turns, its question, and when it is let go."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+from kthulu.api.bus import Bus, News
+from kthulu.api.claims import Claims
+from kthulu.api.options import Options
+from kthulu.api.shapes import Live
+from kthulu.app.session import open_session
+from kthulu.boss.service.refusal import RefusalError
+from kthulu.core.session import Session
+from kthulu.protocol import events as ev
+from kthulu.protocol.encoding import encoded
+from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.protocol.messages import Mode
+
+NOT_BY_REQUEST = ("trust", "sandbox", "hook")
+"""Kinds of question whose yes would let something run outside the sandbox."""
+NO_QUESTION = "That question is not waiting for an answer. It may have had one already."
+log = logging.getLogger("kthulu.api")
+
+
+class Conversation:
+    _session: Session
+
+    def __init__(
+        self,
+        id: str,
+        bus: Bus,
+        claims: Claims,
+        idle_seconds: float,
+        on_closed: Callable[[], object],
+    ) -> None:
+        self.id = id
+        self.closing: asyncio.Task[None] | None = None
+        self._bus, self._claims = bus, claims
+        self._idle_seconds, self._on_closed = idle_seconds, on_closed
+        self._stack = AsyncExitStack()
+        self._prompts: deque[str] = deque()
+        self._job: asyncio.Task[None] | None = None
+        self._question: ev.ApprovalRequest | None = None
+        self._agents: set[str] = set()
+        """Those at work in the background."""
+        self._timer: asyncio.TimerHandle | None = None
+        self._seq, self._heard = 0, False
+
+    @property
+    def live(self) -> Live:
+        if self._question:
+            return Live("waiting", self._question, "")
+        return Live("running" if self._job else "idle", None, "")
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._job or self._question or self._agents)
+
+    async def open(self, folder: Path, options: Options) -> None:
+        opening = open_session(
+            folder, resume=self.id, model=options.model, base_url=options.base_url, interactive=True
+        )
+        self._session = await self._stack.enter_async_context(opening)
+        self._seq = self._session.state.events[-1].seq
+        self._session.subscribe(self._on)
+        self._changed()
+
+    def say(self, text: str, mode: Mode | None) -> bool:
+        """True when it steered the running turn."""
+        name = text.split(maxsplit=1)[0].lower()
+        if name.startswith("/") and name[1:] in self._session.commands:
+            # Commands trust repositories, name servers and write outside the project.
+            raise UsageError(f"{name} is a command. Commands run only in a terminal or an editor.")
+        if mode and mode != self._session.state.mode:
+            self._session.emit(ev.ModeChange(mode))
+        with suppress(UsageError):
+            self._session.steer(text)
+            return True
+        self._prompts.append(text)
+        self._job = self._job or asyncio.create_task(self._work())
+        self._changed()
+        return False
+
+    def answer(self, approval: ev.Approval) -> None:
+        if self._question is None or self._question.id != approval.id:
+            raise RefusalError(409, NO_QUESTION)
+        always = approval.always and bool(self._question.always)
+        try:
+            self._session.answer(
+                approval.id, approval.allowed, always=always, reason=approval.reason
+            )
+        except UsageError:
+            raise RefusalError(409, NO_QUESTION) from None
+        finally:
+            self._question = None
+            self._changed()
+
+    def cancel(self) -> None:
+        self._prompts.clear()
+        self._session.cancel()
+
+    def close(self) -> "asyncio.Task[None]":
+        self.closing = self.closing or asyncio.create_task(self._close())
+        return self.closing
+
+    async def _close(self) -> None:
+        try:
+            self.cancel()
+            if self._job:
+                await asyncio.wait([self._job])
+            await self._stack.aclose()
+        except Exception:
+            log.exception("A fault in closing session %s", self.id)
+        finally:
+            if self._timer:
+                self._timer.cancel()
+            self._on_closed()
+            self._claims.drop(self.id)
+            self._bus.publish(News(self.id))
+
+    async def _work(self) -> None:
+        try:
+            while self._prompts:
+                prompt, self._heard = self._prompts.popleft(), False
+                result = await self._session.submit(prompt)
+                if result.outcome == "failed" and not self._heard:  # no shell's history has it
+                    self._note(ev.Notice(f"This was not sent: {prompt}", "warning"))
+        except Exception:
+            log.exception("A fault in session %s", self.id)
+            self._note(ev.Error("Kthulu failed. The output of `kthulu serve` says where."))
+            self.close()
+        finally:
+            self._job = None
+            self._changed()
+
+    def _on(self, event: ev.Event) -> None:
+        if not event.stored:
+            return self._bus.publish(News(self.id, encoded(event), self._seq))
+        self._seq = event.seq
+        match event:
+            case ev.UserMessage():
+                self._heard = True
+            case ev.ApprovalRequest() if event.kind in NOT_BY_REQUEST:
+                asyncio.get_running_loop().call_soon(self._decline, event)
+            case ev.ApprovalRequest():
+                self._question = event
+            case ev.Approval() if self._question and self._question.id == event.id:
+                self._question = None
+            case ev.TurnComplete() if self._question and not self._question.agent:
+                self._question = None
+            case ev.BackgroundAgent(outcome=None):
+                self._agents.add(event.id)
+            case ev.BackgroundAgent():
+                self._agents.discard(event.id)
+            case _:
+                return self._bus.publish(News(self.id))
+        return self._changed()
+
+    def _decline(self, question: ev.ApprovalRequest) -> None:
+        """As nobody's answer, which is not remembered: a terminal will still ask."""
+        text = f"Declined, since only a terminal may allow it: {question.question}"
+        self._note(ev.Notice(text, "warning"))
+        with suppress(UsageError):
+            self._session.answer(question.id, False, by="nobody")
+
+    def _note(self, event: ev.Event) -> None:
+        with suppress(KthuluError):  # it is written once the disk has room
+            self._session.emit(event)
+
+    def _changed(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self.is_idle:
+            self._timer = asyncio.get_running_loop().call_later(self._idle_seconds, self.close)
+        with suppress(OSError, KthuluError):  # the log's own lock still keeps other workers out
+            self._claims.make(self.id, self.live)
+        self._bus.publish(News(self.id))

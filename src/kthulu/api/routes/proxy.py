@@ -1,0 +1,128 @@
+"""OpenAI's routes, passed on to the model server that a session would use."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from fastapi import APIRouter, Request, Response
+from msgspec.structs import replace
+from starlette.types import Receive, Scope, Send
+
+from kthulu.api.door import left
+from kthulu.api.schema import EVENTS, JSON, json
+from kthulu.api.service import Served, Service
+from kthulu.app.connect import address, discovered, probe, wants_own_boss
+from kthulu.boss import calls, local
+from kthulu.boss.service import guards
+from kthulu.boss.service.refusal import RefusalError, refusal
+from kthulu.models import discovery, http
+from kthulu.protocol.encoding import encoded
+from kthulu.protocol.errors import KthuluError, ModelError, UsageError
+from kthulu.protocol.messages import Json
+
+router = APIRouter(prefix="/v1", tags=["models"])
+VIA = "Kthulu-Via"
+_OBJECT = {"schema": {"type": "object", "additionalProperties": True}}
+_CHAT = {
+    "type": "object",
+    "properties": {
+        "model": {"type": "string"},
+        "messages": {"type": "array", "items": {"type": "object"}, "minItems": 1},
+        "stream": {"type": "boolean"},
+    },
+    "required": ["messages"],
+}
+
+
+@router.get("/models", responses={200: {"content": {JSON: _OBJECT}}})
+async def list_models(service: Served, request: Request) -> Response:
+    from kthulu.boss.service import offers
+
+    if request.headers.get(VIA) == service.options.name:
+        raise RefusalError(400, "base_url names `kthulu serve` itself. Name the model's server.")
+    if server := await _server(service):
+        windows = {each.name: each.window for each in server.models}
+    else:
+        windows = dict.fromkeys(await asyncio.to_thread(offers.listed, service.settings))
+    common = {"object": "model", "created": 0, "owned_by": "kthulu"}
+    data = [{"id": name, "context_length": window} | common for name, window in windows.items()]
+    return json({"object": "list", "data": data})
+
+
+@router.post(
+    "/chat/completions",
+    responses={200: {"content": {JSON: _OBJECT, EVENTS: {"schema": {"type": "string"}}}}},
+    openapi_extra={"requestBody": {"required": True, "content": {JSON: {"schema": _CHAT}}}},
+)
+async def chat(service: Served, request: Request) -> Response:
+    """Other fields pass through, both ways. A disconnect stops the generation."""
+    return _Chat(service, await request.body())
+
+
+class _Chat(Response):
+    def __init__(self, service: Service, body: bytes) -> None:
+        super().__init__()
+        self._service, self._body = service, body
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        from kthulu.boss.service.backend import Answer
+        from kthulu.boss.service.door import Call
+        from kthulu.boss.service.gateway import TroubleError, checked_messages, pass_on
+
+        call = Call(scope, send)
+        call.body = self._body
+
+        async def relay() -> None:
+            body = call.parsed(Json)
+            checked_messages(body)
+            to = await self._destination(body)
+            async with http.send(to, f"{to.url}/chat/completions", encoded(body)) as response:
+                async with asyncio.timeout(to.limits.first_token_seconds):
+                    await response.start()
+                answer = Answer(response.status, _chunks(response, to))
+                await pass_on(answer, call, streaming=bool(body.get("stream")))
+
+        try:
+            await guards.unless(left(receive), relay(), lambda: call.finished)
+        except TroubleError as error:
+            await call.answer({"error": error.said}, error.said["status"])
+        except (KthuluError, TimeoutError) as error:
+            silent = ModelError("The model's server has gone silent. Check its log.")
+            refused = refusal(error if isinstance(error, KthuluError) else silent)
+            await call.answer(refused.body(), refused.status)
+
+    async def _destination(self, body: Json) -> http.Endpoint:
+        """It fills in the model, if the request names none."""
+        settings, server = self._service.settings, await _server(self._service)
+        if not body.get("model"):
+            body["model"] = server.choose(settings.model).name if server else settings.model
+        if not isinstance(body["model"], str):
+            raise UsageError("The body names no model. GET /v1/models lists them.")
+        if server is None:
+            return calls.endpoint(await local.started(), settings.server)
+        key = settings.for_model(body["model"]).api_key
+        return http.endpoint(server.endpoint.url, key, settings.server) if key else server.endpoint
+
+
+async def configured_server(service: Service) -> discovery.Server:
+    to = address(service.settings, service.settings.base_url or "")
+    return await probe(replace(to, headers=((VIA, service.options.name),)))
+
+
+async def _server(service: Service) -> discovery.Server | None:
+    """None stands for this user's own boss."""
+    if service.settings.base_url:
+        return await configured_server(service)
+    return None if wants_own_boss(service.settings) else await discovered(service.settings)
+
+
+async def _chunks(response: http.Response, to: http.Endpoint) -> AsyncGenerator[bytes, None]:
+    patience = to.limits.first_token_seconds
+    async with aclosing(response.chunks()) as chunks:
+        while True:
+            async with asyncio.timeout(patience):
+                chunk = await anext(chunks, b"")
+            if not chunk:
+                return
+            yield chunk
+            patience = to.limits.stall_seconds

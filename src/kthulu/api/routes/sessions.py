@@ -1,0 +1,187 @@
+"""Reading sessions, driving them, rating them, and taking them in from other machines."""
+
+import asyncio
+from datetime import date
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Header, Query, Request, Response
+
+from kthulu.api.claims import Answer, Cancel, Close, Order, Say
+from kthulu.api.hosting import is_local, not_here
+from kthulu.api.schema import EVENTS, content, gives, json
+from kthulu.api.service import Served, Service
+from kthulu.api.shapes import (
+    Accepted,
+    EventPage,
+    NewApproval,
+    NewMessage,
+    NewRating,
+    NewSession,
+    SessionDetail,
+    SessionPage,
+    SessionRow,
+)
+from kthulu.api.stream import Stream
+from kthulu.app.flight import deliver
+from kthulu.boss.service.refusal import RefusalError
+from kthulu.protocol.events import Approval
+from kthulu.store.flight import records, wire
+from kthulu.store.flight.interface import as_json
+
+router = APIRouter(prefix="/api", tags=["sessions"])
+MOST = 1 << 53
+Position = Annotated[int, Query(ge=0, le=MOST)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Text = Annotated[str, Query(max_length=4096)]
+
+
+@router.get("/sessions", **gives(SessionPage))
+async def list_sessions(
+    service: Served,
+    q: Text = "",
+    status: records.Status | None = None,
+    rated: bool | None = None,
+    model: Text = "",
+    project: Text = "",
+    since: date | None = None,
+    until: date | None = None,
+    limit: Limit = 50,
+    offset: Position = 0,
+) -> Response:
+    """The latest first. Each word of `q` is found in the id, a prompt or an answer."""
+    await service.index_all()
+    query = records.Query(
+        since,
+        until,
+        model,
+        project,
+        words=q,
+        status=status,
+        rated=rated,
+        limit=limit,
+        offset=offset,
+    )
+    page, live = await service.archive.sessions(query), service.hosting.live
+    rows = [SessionRow(**vars(each), state=live(each).state) for each in page.sessions]
+    return json(SessionPage(rows, page.total))
+
+
+@router.post("/sessions", **gives(Accepted, 201))
+async def create_session(service: Served, body: NewSession) -> Response:
+    """Starts the first turn. How it goes, a failure included, is told by the session's events."""
+    folder = service.options.folder(body.folder or "")
+    id = await service.hosting.start(folder, Say(body.prompt, body.mode))
+    return json(Accepted(id, steered=False), 201)
+
+
+@router.get("/sessions/{id}", **gives(SessionDetail))
+async def get_session(
+    service: Served,
+    id: str,
+    after: Position = 0,
+    limit: Annotated[int, Query(ge=0, le=1000)] = 200,
+) -> Response:
+    held = service.hosting.held(id) if is_local(id) else None  # never newer than the events
+    await service.index(id)
+    detail = await service.archive.session(id)
+    live, timeline = (
+        held or service.hosting.live(detail),
+        await _page(service, id, "", after, limit),
+    )
+    return json(SessionDetail(**vars(detail), live=live, timeline=timeline))
+
+
+@router.delete("/sessions/{id}", status_code=204)
+async def delete_session(service: Served, id: str) -> None:
+    """From the database, this machine's disk and the server that it pushes to."""
+    await service.index(id)
+    if local := is_local(id):
+        await service.hosting.obey(id, Close())
+    await service.archive.delete(id)
+    service.changed([id])
+    if local:
+        deliver(service.settings)
+
+
+@router.get("/sessions/{id}/events", **gives(EventPage))
+async def list_events(
+    service: Served, id: str, agent: Text = "", after: Position = 0, limit: Limit = 200
+) -> Response:
+    """The session's, or those of the sub-agent `agent`. A page of large events may be shorter."""
+    await service.index(id)
+    return json(await _page(service, id, agent, after, limit))
+
+
+@router.get(
+    "/sessions/{id}/stream",
+    response_class=Response,
+    responses={200: {"content": {EVENTS: {"schema": {"type": "string"}}}}},
+)
+async def stream_events(
+    service: Served,
+    id: str,
+    agent: Text = "",
+    after: Position = 0,
+    last_event_id: Annotated[int | None, Header(ge=0, le=MOST)] = None,
+) -> Response:
+    """Stored events have an `id`. `live` messages hold a Live; `deleted` ends the stream."""
+    await service.index(id)
+    await service.archive.lines(id, agent=agent, after=MOST)
+    return Stream(service, id, agent, after if last_event_id is None else last_event_id)
+
+
+@router.post("/sessions/{id}/messages", **gives(Accepted, 202))
+async def send_message(service: Served, id: str, body: NewMessage) -> Response:
+    """Steers the turn that is running, or starts one."""
+    return json(Accepted(id, await _order(service, id, Say(body.text, body.mode))), 202)
+
+
+@router.post("/sessions/{id}/approvals/{question}", status_code=204)
+async def answer_question(service: Served, id: str, question: str, body: NewApproval) -> None:
+    await _order(service, id, Answer(Approval(question, body.allowed, body.always, body.reason)))
+
+
+@router.post("/sessions/{id}/cancel", status_code=204)
+async def cancel_turn(service: Served, id: str) -> None:
+    await _order(service, id, Cancel())
+
+
+@router.post("/sessions/{id}/feedback", **gives(records.Rating))
+async def rate_session(service: Served, id: str, body: NewRating) -> Response:
+    """Replaces any earlier rating."""
+    await service.index(id)
+    rating = await service.archive.rate(id, records.Rating(**body.model_dump()))
+    service.changed([id])
+    if is_local(id):
+        deliver(service.settings)
+    return json(rating)
+
+
+@router.post(
+    "/push",
+    **gives(wire.Receipt),
+    openapi_extra={"requestBody": {"required": True} | content(wire.Push)},
+)
+async def push(service: Served, request: Request) -> Response:
+    """Lines of a log on another machine. Sending them again changes nothing."""
+    pushed = await asyncio.to_thread(wire.decode, await request.body())
+    receipt = await service.archive.ingest(pushed)
+    service.changed([pushed.session] if receipt.changed else [])
+    return json(receipt)
+
+
+async def _order(service: Service, id: str, order: Order) -> bool:
+    """It needs no database, so a turn can be stopped during an outage."""
+    if not is_local(id):
+        await service.index(id)
+        raise RefusalError(409, not_here(await service.archive.session(id)))
+    return await service.hosting.obey(id, order)
+
+
+async def _page(service: Service, id: str, agent: str, after: int, limit: int) -> EventPage:
+    read = service.archive.lines
+    lines = await read(id, agent=agent, after=after, limit=limit) if limit else []
+    last = lines[-1].seq if lines else after
+    more = bool(await read(id, agent=agent, after=last, limit=1))
+    return EventPage([msgspec.Raw(as_json(each)) for each in lines], last, more)

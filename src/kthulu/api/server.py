@@ -1,0 +1,137 @@
+"""Runs workers on one socket. The first starts the others, and they end with it."""
+
+import asyncio
+import logging
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+import msgspec
+import uvicorn
+
+from kthulu.api.app import application
+from kthulu.api.options import Options
+from kthulu.api.service import Service, open_service
+from kthulu.config.settings import Settings
+from kthulu.protocol.errors import KthuluError
+
+GRACE_SECONDS = 2
+"""For requests under way, and clients that have stopped reading, at shutdown."""
+RESTART_SECONDS = 2
+log = logging.getLogger("kthulu.api")
+
+
+class Server(uvicorn.Server):
+    def __init__(self, service: Service) -> None:
+        config = uvicorn.Config(
+            application(service),
+            http="h11",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=GRACE_SECONDS + 3,
+        )
+        super().__init__(config)
+        self._service = service
+
+    def stop(self) -> None:
+        self.should_exit = True
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn would raise a signal again before the sessions have been closed."""
+        yield
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._service.bus.close()
+        hanging_up = asyncio.get_running_loop().call_later(GRACE_SECONDS, self._hang_up)
+        await super().shutdown(sockets)
+        hanging_up.cancel()
+
+    def _hang_up(self) -> None:
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+
+
+async def serve(
+    listener: socket.socket,
+    options: Options,
+    settings: Settings,
+    workers: int,
+    on_ready: Callable[[], object],
+) -> None:
+    async with _worker(options, settings) as server:
+        orders = msgspec.json.encode((options, settings)) + b"\n"
+        others = [asyncio.create_task(_keep(listener, orders)) for _ in range(workers - 1)]
+        on_ready()
+        try:
+            await _accept(server, listener)
+        finally:
+            for each in others:
+                each.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
+
+
+@asynccontextmanager
+async def _worker(options: Options, settings: Settings) -> AsyncIterator[Server]:
+    logging.basicConfig(format="kthulu: %(message)s")
+    async with open_service(options, settings) as service:
+        server = Server(service)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(number, server.stop)
+        yield server
+
+
+async def _accept(server: Server, listener: socket.socket) -> None:
+    # Each token is a small write, which must not wait for the last to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    await server.serve([listener])
+
+
+async def _keep(listener: socket.socket, orders: bytes) -> None:
+    """Keeps another worker running. Its input ends when this process does, however that ends."""
+    while listener.fileno() >= 0:
+        worker = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", __name__, str(listener.fileno())),
+            stdin=asyncio.subprocess.PIPE,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,  # Ctrl-C is for the first
+        )
+        assert worker.stdin
+        try:
+            worker.stdin.write(orders)
+            await worker.wait()
+        finally:
+            worker.stdin.close()
+            await worker.wait()
+        await asyncio.sleep(RESTART_SECONDS)
+        log.warning("A worker ended with status %s. Starting another.", worker.returncode)
+
+
+async def _follow(listener: socket.socket) -> None:
+    listener.set_inheritable(False)
+    line = sys.stdin.buffer.readline()
+    async with _worker(*msgspec.json.decode(line, type=tuple[Options, Settings])) as server:
+        loop = asyncio.get_running_loop()
+
+        def orphaned() -> None:
+            loop.remove_reader(sys.stdin)
+            server.stop()
+
+        loop.add_reader(sys.stdin, orphaned)
+        await _accept(server, listener)
+
+
+if __name__ == "__main__":
+    try:
+        with suppress(msgspec.DecodeError):  # the first one ended before it gave its orders
+            asyncio.run(_follow(socket.socket(fileno=int(sys.argv[1]))))
+    except KthuluError as error:
+        sys.exit(f"kthulu: {error}")

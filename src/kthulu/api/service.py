@@ -1,0 +1,110 @@
+"""One worker's parts, put together."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Annotated
+
+from fastapi import Depends, Request
+
+from kthulu.api.bus import Bus, News
+from kthulu.api.hosting import Hosting
+from kthulu.api.options import Options
+from kthulu.config.settings import Settings
+from kthulu.protocol.errors import KthuluError
+from kthulu.store.flight.archive import SWEEP, Archive, open_archive
+
+if TYPE_CHECKING:
+    from kthulu.api.relay import Relay
+
+UNASKED_SECONDS = 15
+log = logging.getLogger("kthulu.api")
+
+
+class Service:
+    def __init__(self, options: Options, settings: Settings, archive: Archive) -> None:
+        self.options, self.settings, self.archive = options, settings, archive
+        self.bus = Bus()
+        self.hosting = Hosting(options, self.bus, settings.service.idle_seconds)
+        self.relay: Relay | None = None
+        self.model_state: tuple[float, asyncio.Task[bool]] | None = None
+        """When the model server was last asked whether it is there, and its answer."""
+        self._scanning = asyncio.Lock()
+        self._next_scan: asyncio.Task[None] | None = None
+        self._scans: set[asyncio.Task[None]] = set()
+
+    def changed(self, ids: Sequence[str]) -> None:
+        for id in ids:
+            self.bus.publish(News(id))
+
+    async def cached(self, key: str, make: Callable[[], Awaitable[bytes]]) -> bytes:
+        """Until the store changes."""
+        if self.relay is None:
+            return await make()
+        return await self.relay.cached(f"{await self.archive.version()} {key}", make)
+
+    async def index(self, id: str) -> None:
+        """Brings the store up to date with that session's log, if it is on this machine."""
+        self.changed(await self.archive.sync(id))
+
+    async def index_all(self) -> None:
+        """With every log as it is now. Requests that come during one scan share the next."""
+        if self._next_scan is None:
+            self._next_scan = asyncio.create_task(self._scan())
+            self._scans.add(self._next_scan)
+            self._next_scan.add_done_callback(self._scanned)
+        await asyncio.shield(self._next_scan)
+
+    @asynccontextmanager
+    async def indexing(self) -> AsyncIterator[None]:
+        """Unasked too, for the workers on other machines."""
+
+        async def repeat() -> None:
+            while True:
+                started = time.monotonic()
+                with suppress(KthuluError):
+                    await self.index_all()
+                # A scan that took long was cut short: thousands of new logs take several.
+                await asyncio.sleep(0.1 if time.monotonic() > started + SWEEP else UNASKED_SECONDS)
+
+        repeating = asyncio.create_task(repeat())
+        try:
+            yield
+        finally:
+            for task in (repeating, *self._scans):
+                task.cancel()
+            await asyncio.wait([repeating, *self._scans])
+
+    async def _scan(self) -> None:
+        async with self._scanning:
+            self._next_scan = None
+            self.changed(await self.archive.sync())
+
+    def _scanned(self, scan: "asyncio.Task[None]") -> None:
+        self._scans.remove(scan)
+        if not scan.cancelled() and not isinstance(scan.exception(), KthuluError | None):
+            log.error("A fault in indexing the logs", exc_info=scan.exception())
+
+
+@asynccontextmanager
+async def open_service(options: Options, settings: Settings) -> AsyncIterator[Service]:
+    async with AsyncExitStack() as stack:
+        service = Service(options, settings, await stack.enter_async_context(open_archive()))
+        if url := os.environ.get("KTHULU_REDIS_URL", "").strip():
+            from kthulu.api.relay import Relay
+
+            service.relay = await stack.enter_async_context(Relay(url, service.bus).running())
+        await stack.enter_async_context(service.indexing())
+        await stack.enter_async_context(service.hosting.running())
+        yield service
+
+
+async def _of(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+Served = Annotated[Service, Depends(_of)]
