@@ -1,0 +1,99 @@
+"""`kthulu train export` and `kthulu train practice`."""
+
+import asyncio
+import os
+import signal
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kthulu.config.load import load
+from kthulu.protocol.errors import UsageError
+from kthulu.protocol.text import printable
+
+_File = click.Path(path_type=Path)
+
+
+@click.command()
+@click.option("--out", required=True, type=_File, metavar="FILE", help="For the examples.")
+@click.option("--pairs", type=_File, metavar="FILE", help="Also write preference pairs there.")
+def export(out: Path, pairs: Path | None) -> None:
+    """Write what is worth learning from sessions and practice, as JSONL for TRL."""
+    from kthulu.app.session import project_folder
+    from kthulu.training.collect.example import write
+    from kthulu.training.collect.gather import collect, counted
+
+    out, pairs = out.expanduser(), pairs and pairs.expanduser()
+    if pairs and os.path.realpath(pairs) == os.path.realpath(out):
+        raise UsageError("--out and --pairs name the same file. Give each its own.")
+    found = collect(load(project_folder()).settings.training)
+    write(out, found.examples)
+    lines = [*found.report(), f"Wrote {counted(len(found.examples), 'example')} to {out}."]
+    if pairs:
+        write(pairs, found.pairs)
+        lines.append(f"Wrote {counted(len(found.pairs), 'preference pair')} to {pairs}.")
+    elif found.pairs:
+        lines.append(
+            f"--pairs FILE would also write {counted(len(found.pairs), 'preference pair')}."
+        )
+    if not found.examples:
+        lines.append("`kthulu feedback` rates a session, and `kthulu train practice` makes more.")
+    click.echo(printable("\n".join(lines)))
+
+
+@click.command()
+@click.argument("folder", default=".", type=_File)
+@click.option("--count", default=50, type=click.IntRange(0), metavar="N", help="Attempts: 50.")
+@click.option("--minutes", type=click.FloatRange(0, min_open=True), metavar="N", help="Time limit.")
+@click.option("--model", metavar="NAME", help="The model that is to learn.")
+@click.option("--base-url", metavar="URL", help="Its server.")
+@click.option("--teacher", metavar="NAME", help="A stronger model, or `original`: your own code.")
+@click.option("--teacher-base-url", metavar="URL", help="The teacher's server, if it is another.")
+@click.option(
+    "--kind",
+    "kinds",
+    multiple=True,
+    default=("break", "blank"),
+    type=click.Choice(("break", "blank"), case_sensitive=False),
+    help="Only this kind of task.",
+)
+@click.option(
+    "--held-out", default=60, type=click.IntRange(0), metavar="N", help="Tasks to set aside: 60."
+)
+@click.option("--test", default="", metavar="COMMAND", help="Runs the tests; it may hold {files}.")
+@click.option("--seed", default=0, metavar="N", help="Decides the order and the faults: 0.")
+@click.option("-y", "--yes", is_flag=True, help="Let the models be downloaded.")
+def practice(folder: Path, model: str | None, base_url: str | None, **options: Any) -> int:
+    """Make tasks from this repository's tested functions, and keep what the tests verify.
+
+    It works in sandboxed copies. The same command again goes on with further tasks.
+    """
+    from kthulu.headless.commentary import Commentary, say
+    from kthulu.training.practice.run import Options, Tally, practise
+
+    named = {key: value for key, value in (("model", model), ("base_url", base_url)) if value}
+    commentary = Commentary()
+
+    def tell(text: str) -> None:
+        commentary.clear()
+        say(text)
+
+    async def work() -> Tally:
+        if this := asyncio.current_task():
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, this.cancel)
+        return await practise(folder, named, Options(**options), tell, commentary)
+
+    try:
+        tally = asyncio.run(work())
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        tell("Stopped. What was done is kept, and the same command goes on from there.")
+        return 130
+    said = f"Solved {tally.solved} of {tally.attempted}; {tally.held_out} more are held out."
+    click.echo(f"{said} {tally.ended}".rstrip())
+    if tally.attempted and not tally.solved:
+        click.echo("Try a stronger --teacher, or --teacher original.")
+    return 0
+
+
+COMMANDS = (export, practice)

@@ -1,0 +1,1 @@
+"""Sessions and practice, turned into examples to train on. It needs no extra."""

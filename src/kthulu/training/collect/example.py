@@ -1,0 +1,114 @@
+"""The lines of a data set, as TRL reads them, and the split by task."""
+
+import hashlib
+import operator
+import os
+import re
+from collections.abc import Iterable
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from kthulu.protocol.encoding import encoded
+from kthulu.protocol.errors import UsageError
+from kthulu.protocol.messages import Json, Message
+from kthulu.workspace.leaks import redacted
+
+FORMAT = 1
+HELD_OUT_ONE_IN = 5
+"""Not a setting: a change would move tasks that were trained on to the other side."""
+REDACTED = "[REDACTED]"
+# As Read and Grep show a key, each line has a number before it, and `leaks` does not know that.
+_NUMBERED_KEY = re.compile(
+    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,6}-----"
+    r"(?:\r?\n[^\n]{0,300}?\d[\t:-][ \t]?(?:[\w+/=:, -]{0,100}(?=\r?\n|\Z)))+"
+)
+
+
+class Example(Struct, frozen=True, kw_only=True):
+    version: int = FORMAT
+    task: str
+    session: str
+    model: str
+    driver: str
+    messages: list[Json]
+    """An assistant's bears loss where its `weight` is 1, after `prefilled` characters."""
+    tools: list[Json]
+
+
+class Pair(Struct, frozen=True, kw_only=True):
+    version: int = FORMAT
+    task: str
+    prompt: list[Json]
+    chosen: list[Json]
+    rejected: list[Json]
+    tools: list[Json]
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(encoded(parts)).hexdigest()[:16]
+
+
+def is_held_out(task: str) -> bool:
+    return int(digest(task), 16) % HELD_OUT_ONE_IN == 0
+
+
+def as_json(message: Message, *, good: bool = False, prefilled: int = 0) -> Json:
+    """Without secrets. Arguments stay an object, since that is what chat templates take."""
+    text = without_secrets(message.content)
+    line: Json = {"role": message.role, "content": text}
+    if message.reasoning:
+        line["reasoning_content"] = without_secrets(message.reasoning)
+    if message.calls:
+        line["tool_calls"] = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": without_secrets({"name": call.name, "arguments": call.arguments}),
+            }
+            for call in message.calls
+        ]
+    if message.call_id:
+        line["tool_call_id"] = message.call_id
+    if message.role == "assistant":
+        same = map(operator.eq, without_secrets(message.content[:prefilled]), text)
+        line |= {"weight": int(good), "prefilled": sum(takewhile(bool, same))}
+    return line
+
+
+def has_secret(message: Message) -> bool:
+    said = [message.content, message.reasoning, [call.arguments for call in message.calls]]
+    return bool(without_secrets(said) != said)
+
+
+def without_secrets(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {without_secrets(k): without_secrets(each, k) for k, each in value.items()}
+    if isinstance(value, list):
+        return [without_secrets(each, key) for each in value]
+    if not isinstance(value, str):
+        return value
+    lead = f"{key}: " if key.isidentifier() else ""  # some secrets are known only by their name
+    return redacted(_NUMBERED_KEY.sub(REDACTED, lead + value)).removeprefix(lead)
+
+
+def write(path: Path, lines: Iterable[Example | Pair]) -> None:
+    """For the user's eyes only, and in one step: a failure leaves the old file."""
+    if path.exists() and not path.is_file():
+        raise UsageError(f"{path} is not a regular file. Name a file to write.")
+    path = Path(os.path.realpath(path))
+    partial = path.with_name(f".{os.urandom(6).hex()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            try:
+                file.writelines(encoded(line) + b"\n" for line in lines)
+                file.flush()
+                os.fsync(file.fileno())
+                partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Name another place.") from None

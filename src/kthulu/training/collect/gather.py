@@ -1,0 +1,193 @@
+"""Goes through every log, and keeps what is worth learning."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+
+from kthulu.config.home import home
+from kthulu.config.training import TrainingSettings
+from kthulu.protocol import events as ev
+from kthulu.protocol.errors import KthuluError
+from kthulu.store import log
+from kthulu.store.flight import marks
+from kthulu.training.collect import guided, native
+from kthulu.training.collect.example import Example, Pair, digest, has_secret, is_held_out
+from kthulu.training.collect.pairs import Attempt, Pairs, essence
+from kthulu.training.collect.quality import Known, Verdict, verdict
+from kthulu.training.collect.turns import Step, Turn, first_lost, turns
+from kthulu.training.practice import store
+
+_SECRET = "steps that wrote a secret"
+"""With loss on them, a model would learn to write the redaction mark."""
+
+
+@dataclass
+class Collected:
+    examples: list[Example] = field(default_factory=list)
+    pairs: list[Pair] = field(default_factory=list)
+    logs: int = 0
+    dropped: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def training(self) -> list[Example]:
+        return [each for each in self.examples if not is_held_out(each.task)]
+
+    @property
+    def held_out(self) -> list[Example]:
+        return [each for each in self.examples if is_held_out(each.task)]
+
+    def report(self) -> list[str]:
+        tasks = len({each.task for each in self.examples})
+        kept = f"{counted(len(self.examples), 'example')} of {counted(tasks, 'task')}"
+        rows = [f"{count:>7,}  {why}" for why, count in self.dropped.most_common() if count]
+        return [
+            f"Kept {kept}, from {counted(self.logs, 'log')}.",
+            *["Dropped:"][: len(rows)],
+            *rows,
+        ]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def collect(settings: TrainingSettings) -> Collected:
+    gatherer = _Gatherer(settings)
+    for path in sorted((home() / "sessions").glob("*.jsonl")):
+        gatherer.read(path)
+    for practice in store.stored(lambda _: gatherer.drop("practice records that cannot be read")):
+        for tried in practice.attempts:
+            gatherer.read(practice.log_of(tried), practice.exercises[tried.exercise], tried.solved)
+    gatherer.found.pairs = list(gatherer.pairs)
+    return gatherer.found
+
+
+class _Gatherer:
+    def __init__(self, settings: TrainingSettings) -> None:
+        self.found, self.pairs = Collected(), Pairs()
+        self._settings = settings
+        self._seen: set[str] = set()
+        self._task = self._session = self._place = ""
+        """Of the log that is being read. Attempts are at one task only if they share a place."""
+        self._dated = True
+
+    def drop(self, why: str, count: int = 1) -> None:
+        if count:
+            self.found.dropped[why] += count
+
+    def read(
+        self, path: Path, exercise: store.Exercise | None = None, solved: bool | None = None
+    ) -> None:
+        self.found.logs += 1
+        try:
+            events = log.read(path) if path.is_file() else []
+            lost, known = first_lost(events, path), Known(solved=solved)
+            if exercise is None:
+                marked = marks.read(path)
+                known = Known(marked.rating, set(marked.undone))
+        except (OSError, KthuluError):
+            return self.drop("logs that cannot be read")
+        if any(isinstance(e, ev.Setup) and e.profile.name == "mcp-client" for e in events):
+            return self.drop("logs of MCP clients, whose model is not ours")
+        start = events[0] if events else None
+        if not isinstance(start, ev.SessionStart):
+            return self.drop("logs that cannot be read")
+        self.drop("damaged logs, from the damage on", lost < events[-1].seq)
+        found = list(turns(events))
+        first = next((prompt.text for turn in found for prompt in turn.prompts), "")
+        self._session, self._dated = start.session_id, exercise is None
+        self._task = exercise.task if exercise else f"session:{digest(first.lower().split())}"
+        self._place = exercise.name if exercise else start.cwd
+        good: list[Step] = []
+        for turn in found:
+            if turn.steps and turn.prompts and turn.events[-1].seq < lost:
+                judged = verdict(turn, known, self._settings, is_last=turn is found[-1])
+                good += self._good_steps(turn, judged)
+        for window in native.windows(good):
+            own = essence([each for each in window.messages if each.get("weight")])
+            self._keep(digest(self._task, own), window)
+        return None
+
+    def _good_steps(self, turn: Turn, judged: Verdict) -> Iterator[Step]:
+        """Those of a native model. A guided one's samples are kept on the way."""
+        self.drop(judged.dropped, bool(judged.dropped))
+        for _, group in groupby(turn.steps, lambda step: step.attempt):
+            steps = list(group)
+            taken_back = turn.stands and not any(step.stands for step in steps)
+            if judged.dropped or taken_back:
+                self.drop("attempts that failed and were taken back", not judged.dropped)
+                if judged.wrong or taken_back:
+                    self._failed(turn, steps)
+                continue
+            self._course(turn, steps, passed=True)
+            for step in steps:
+                if step.request is None:
+                    self._samples(step)
+                elif why := step.flaw or _unfit(step):
+                    self.drop(why)
+                else:
+                    yield step
+
+    def _samples(self, step: Step) -> None:
+        if not step.exchanges:
+            return
+        if step.flaw:
+            self.drop(step.flaw)
+            return
+        taken, rejected = guided.accepted(step)
+        self.drop("samples that were not used as they were written", len(rejected))
+        for sample in rejected:
+            self._sample(sample, passed=False)
+        for sample in taken:
+            if has_secret(sample.answer):
+                self.drop(_SECRET)
+                continue
+            self._sample(sample, passed=True)
+            messages = sample.messages
+            self._keep(digest(messages), native.Conversation(step.profile, messages, []))
+
+    def _failed(self, turn: Turn, steps: Sequence[Step]) -> None:
+        self._course(turn, steps, passed=False)
+        for step in steps:
+            for sample in guided.written(step):
+                self._sample(sample, passed=False)
+
+    def _course(self, turn: Turn, steps: Sequence[Step], *, passed: bool) -> None:
+        if any(step.request is None or native.shows_image(step) for step in steps):
+            return
+        if (found := native.course(steps)) and not any(has_secret(s.message) for s in steps):
+            (_, prompt, tools), messages = found
+            asked = turn.prompts[0]
+            attempt = Attempt(self._task, prompt, tools, messages, asked.time * self._dated)
+            key = digest(self._task, self._place, asked.text.lower().split())
+            self.pairs.add(key, attempt, passed=passed)
+
+    def _sample(self, sample: guided.Sample, *, passed: bool) -> None:
+        *prompt, answer = sample.messages
+        attempt = Attempt(self._task, prompt, [], [answer])
+        self.pairs.add(digest(prompt, sample.prefill), attempt, passed=passed)
+
+    def _keep(self, key: str, conversation: native.Conversation) -> None:
+        if key in self._seen:
+            self.drop("duplicate examples")
+            return
+        self._seen.add(key)
+        profile, messages, tools = conversation
+        self.found.examples.append(
+            Example(
+                task=self._task,
+                session=self._session,
+                model=profile.name,
+                driver=profile.driver,
+                messages=messages,
+                tools=tools,
+            )
+        )
+
+
+def _unfit(step: Step) -> str:
+    if native.shows_image(step):
+        return "steps that were shown an image"
+    return _SECRET if has_secret(step.message) else ""

@@ -1,0 +1,127 @@
+"""The short requests of a guided model, and which of their answers became the change."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kthulu.models.dialects.lenient import sole_value
+from kthulu.models.guided.code import unfenced
+from kthulu.protocol.events import Exchange
+from kthulu.protocol.messages import Json, Message
+from kthulu.training.collect.example import as_json
+from kthulu.training.collect.turns import Step
+
+
+class Sample(NamedTuple):
+    prompt: tuple[Message, ...]
+    prefill: str
+    text: str
+    """What follows the prefill, with the ending that a stop sequence took away."""
+
+    @property
+    def answer(self) -> Message:
+        return Message("assistant", self.prefill + self.text)
+
+    @property
+    def messages(self) -> list[Json]:
+        answer = as_json(self.answer, good=True, prefilled=len(self.prefill))
+        return [*map(as_json, self.prompt), answer]
+
+
+class _Code(NamedTuple):
+    asked: tuple[Message, ...]
+    prefill: str
+    fence: str
+    start: str
+    """The part of `text` that was prefilled."""
+    text: str
+
+    def sample(self) -> Sample:
+        return Sample(self.asked, self.prefill, f"{self.text[len(self.start) :]}\n{self.fence}")
+
+
+def written(step: Step) -> list[Sample]:
+    """Every sample of code, whatever became of it."""
+    return [code.sample() for code in map(_code, step.exchanges) if code]
+
+
+def accepted(step: Step) -> tuple[list[Sample], list[Sample]]:
+    """The samples that the step was made from, and the code that was sampled in vain.
+
+    The driver mends, trims and sometimes ignores what the model wrote, so a sample counts only if
+    its lines are found in the change itself.
+    """
+    old, new = Counter[str](), Counter[str]()
+    for call in step.message.calls:
+        old.update(_lines(call.arguments.get("old_string", "")))
+        new.update(_lines(call.arguments.get("new_string") or call.arguments.get("content", "")))
+    added, codes = set(new - old), [code for code in map(_code, step.exchanges) if code]
+    best: dict[tuple[Message, ...], tuple[int, _Code, _Code]] = {}
+    for code in codes:
+        landed = _landed(code, set(new))
+        share = len(added.intersection(_lines(landed.text))) if landed else 0
+        if landed and share and share >= best.get(code.asked, (0,))[0]:
+            best[code.asked] = share, code, landed
+    taken = [landed for _, _, landed in best.values()]
+    used = {code for _, code, _ in best.values()}
+    others = [each for exchange in step.exchanges for each in _other(exchange, step, taken)]
+    return [*others, *(c.sample() for c in taken)], [c.sample() for c in codes if c not in used]
+
+
+def _code(exchange: Exchange) -> _Code | None:
+    request = exchange.request
+    fence = request.stop[-1].strip() if request.stop else ""
+    if len(request.messages) < 2 or not fence.startswith("```"):
+        return None
+    *asked, last = request.messages
+    start = last.content.rpartition(fence)[2].partition("\n")[2]
+    text = unfenced(exchange.text.removeprefix(last.content), fence, start)
+    if "\n" in request.stop:  # for a server that ignores it
+        text = text.partition("\n")[0]
+    if last.role != "assistant" or not text.startswith(start) or text == start:
+        return None
+    return _Code(tuple(asked), last.content, fence, start, text)
+
+
+def _landed(code: _Code, new: set[str]) -> _Code | None:
+    """Without the examples and extras that followed it; None when the rest was not used as is."""
+    known = new.union(_lines(code.asked[-1].content), _lines(code.start))
+    lines = code.text.split("\n")
+    for at, line in enumerate(lines):
+        if not known.issuperset(_lines(line)):
+            text = "\n".join(lines[:at]).rstrip()
+            is_extra = not line[0].isspace() and len(text) > len(code.start)
+            return code._replace(text=text) if is_extra else None
+    return code
+
+
+def _other(exchange: Exchange, step: Step, taken: list[_Code]) -> Iterator[Sample]:
+    """A choice that the step bears out, or the answer that it gave."""
+    request, text, reply = exchange.request, exchange.text, step.reply
+    if reply is None or len(request.messages) < 2:
+        return
+    *asked, last = request.messages
+    if request.schema:
+        chosen = sole_value(text)
+        if isinstance(chosen, dict) and _borne_out(chosen, step):
+            yield Sample(request.messages, "", json.dumps(chosen, ensure_ascii=False))
+    elif last.role != "assistant":
+        whole = reply.usage.completion_tokens < (request.max_tokens or float("inf"))
+        if text == reply.text and whole:
+            yield Sample(request.messages, "", text)
+    elif last.content.endswith("`") and (name := text.removeprefix(last.content).strip()):
+        subject = f" of `{name.rpartition('.')[2]}`."
+        if any(code.asked[-1].content.endswith(subject) for code in taken):
+            yield Sample(tuple(asked), last.content, f"{name}`.")
+
+
+def _borne_out(chosen: Json, step: Step) -> bool:
+    arguments = [call.arguments for call in step.message.calls]
+    if place := chosen.get("place"):
+        return any(str(place).partition(":")[0] == each.get("file_path") for each in arguments)
+    return "kind" in chosen or (set(chosen) == {"command"} and chosen in arguments)
+
+
+def _lines(text: object) -> list[str]:
+    return [bare for line in str(text).split("\n") if (bare := line.strip().rstrip(","))]

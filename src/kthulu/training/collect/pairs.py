@@ -1,0 +1,57 @@
+"""Preference pairs: an attempt that failed, beside one that passed at the same task."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kthulu.protocol.messages import Json
+from kthulu.training.collect.example import Pair, digest
+
+DAY = 86_400
+
+
+class Attempt(NamedTuple):
+    task: str
+    prompt: list[Json]
+    tools: list[Json]
+    messages: list[Json]
+    time: float = 0.0
+    """Set where only the user's words tell tasks apart: on another day they mean another."""
+
+
+class Pairs:
+    def __init__(self) -> None:
+        self._passed: dict[str, list[Attempt]] = defaultdict(list)
+        self._failed: dict[str, list[Attempt]] = defaultdict(list)
+
+    def add(self, key: str, attempt: Attempt, *, passed: bool) -> None:
+        (self._passed if passed else self._failed)[key].append(attempt)
+
+    def __iter__(self) -> Iterator[Pair]:
+        """With the failure's prompt, since a later attempt's tells of the failure."""
+        for key, failures in self._failed.items():
+            passed = self._passed.get(key, [])
+            seen = {essence(each.messages) for each in passed}
+            for failed in failures:
+                chosen = next((p for p in passed if abs(p.time - failed.time) < DAY), None)
+                if chosen and (rejected := essence(failed.messages)) not in seen:
+                    seen.add(rejected)
+                    yield Pair(
+                        task=chosen.task,
+                        prompt=_plain(failed.prompt),
+                        chosen=_plain(chosen.messages),
+                        rejected=_plain(failed.messages),
+                        tools=failed.tools,
+                    )
+
+
+def essence(messages: list[Json]) -> str:
+    """What the model wrote, without the ids of its calls."""
+    own = (each for each in messages if each["role"] == "assistant")
+    return digest([(m["content"], [c["function"] for c in m.get("tool_calls", ())]) for m in own])
+
+
+def _plain(messages: list[Json]) -> list[Json]:
+    return [
+        {k: v for k, v in each.items() if k not in ("weight", "prefilled")} for each in messages
+    ]

@@ -1,0 +1,56 @@
+"""Whether a turn is worth learning from."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kthulu.config.training import TrainingSettings
+from kthulu.store.flight.records import DIMENSIONS, Rating, Score
+from kthulu.store.flight.score import assess
+from kthulu.training.collect.turns import Turn
+
+
+class Verdict(NamedTuple):
+    dropped: str = ""
+    """Why; empty when it is kept."""
+    wrong: bool = False
+    """The work is known to be bad, so it can be the rejected side of a pair."""
+
+
+@dataclass
+class Known:
+    """Of a session, beside its log."""
+
+    rating: Rating | None = None
+    undone: set[int] = field(default_factory=set)
+    """The `seq` of each prompt whose changes were undone."""
+    solved: bool | None = None
+    """Of practice: what the tests said."""
+
+
+def verdict(turn: Turn, known: Known, settings: TrainingSettings, *, is_last: bool) -> Verdict:
+    if known.solved is not None:
+        solved = known.solved and turn.outcome == "done"
+        return Verdict() if solved else Verdict("practice attempts that failed", not known.solved)
+    if any(prompt.seq in known.undone for prompt in turn.prompts) or not turn.stands:
+        return Verdict("turns that were undone", wrong=True)
+    # A rating says nothing of what was done after it.
+    rating = known.rating if known.rating and known.rating.time >= turn.events[-1].time else None
+    if rating and not _meets(rating, settings):
+        return Verdict("turns that were rated below a threshold", turn.checks is False)
+    # A person who rates a session has seen how it ended, and may know better than the checks.
+    if rating and (turn.outcome == "done" or (is_last and turn.checks is False)):
+        return Verdict()
+    if turn.checks is False:
+        return Verdict("turns whose checks failed", wrong=True)
+    if turn.outcome != "done":
+        return Verdict("turns that failed or were stopped")
+    if not turn.checks:
+        return Verdict("turns with neither passed checks nor a rating")
+    score = assess(turn.events)[1]
+    if score and not _meets(score, settings):
+        return Verdict("turns whose automatic score is below a threshold")
+    return Verdict()
+
+
+def _meets(score: Score, settings: TrainingSettings) -> bool:
+    return all(getattr(score, name) >= getattr(settings, f"min_{name}") for name in DIMENSIONS)

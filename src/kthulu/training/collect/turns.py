@@ -1,0 +1,122 @@
+"""A log, cut into turns and steps, each step with what the model was sent for it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from kthulu.core.history import History
+from kthulu.protocol import events as ev
+from kthulu.protocol.messages import Message
+from kthulu.protocol.model import Profile, Request
+
+
+@dataclass
+class Step:
+    profile: Profile
+    attempt: int
+    stands: bool
+    """No rewind has taken it back."""
+    reply: ev.AssistantMessage | None = None
+    """None where a guided model wrote nothing that could be used."""
+    request: Request | None = None
+    """Of a native model."""
+    exchanges: list[ev.Exchange] = field(default_factory=list)
+    """Of a guided model, with their requests whole."""
+    results: list[ev.ToolResult] = field(default_factory=list)
+    sent_back: bool = False
+    """It said that it was done, and Kthulu had it go on."""
+
+    @property
+    def message(self) -> Message:
+        assert self.reply is not None
+        return Message("assistant", self.reply.text, self.reply.reasoning, self.reply.calls)
+
+    @property
+    def flaw(self) -> str:
+        """Why it is not to be imitated, even in a turn that went well."""
+        reply = self.reply
+        if reply is None or not (reply.calls or reply.text.strip()):
+            return "steps with no usable reply"
+        if reply.cut_off:
+            return "steps that were cut off"
+        if any(result.refused for result in self.results):
+            return "steps whose call was refused"
+        worked = {result.call_id for result in self.results if not result.is_error}
+        if any(call.fault or call.id not in worked for call in reply.calls):
+            return "steps whose call failed"
+        return "steps that stopped too early" if self.sent_back else ""
+
+
+@dataclass
+class Turn:
+    events: list[ev.Event] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    outcome: ev.Outcome | None = None
+    """None while it runs, and after a crash."""
+    checks: bool | None = None
+    """Whether they passed after the last step that stands; None when none were run."""
+    stands: bool = True
+
+    @property
+    def prompts(self) -> list[ev.UserMessage]:
+        return [event for event in self.events if isinstance(event, ev.UserMessage)]
+
+
+class _Line(msgspec.Struct):
+    seq: int
+
+
+def first_lost(events: Sequence[ev.Event], path: Path) -> int:
+    """The `seq` from which on nobody can say what the model saw.
+
+    The reader also skips whole lines of kinds that it does not know, and those are no damage.
+    """
+    whole = {event.seq for event in events}
+    if events and len(whole) != events[-1].seq:
+        with path.open("rb") as lines:
+            for line in lines:
+                with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                    whole.add(msgspec.json.decode(line, type=_Line).seq)
+    return next(seq for seq in count(1) if seq not in whole)
+
+
+def turns(events: Sequence[ev.Event]) -> Iterator[Turn]:
+    standing = {event.seq for event in History(events).standing()}
+    history, turn, attempt = History(), Turn(), 0
+    waiting: list[ev.Exchange] = []
+    for event in events:
+        profile = history.setup and history.setup.profile
+        last, stands = turn.steps[-1] if turn.steps else None, event.seq in standing
+        turn.events.append(event)
+        match event:
+            case ev.Exchange() if profile and profile.driver == "guided":
+                messages = history.exchanged[: event.shared] + event.request.messages
+                waiting.append(replace(event, request=replace(event.request, messages=messages)))
+            case ev.AssistantMessage(relayed=False) if profile:
+                request = history.request() if profile.driver == "native" else None
+                if last and last.reply and not last.reply.calls and last.attempt == attempt:
+                    last.sent_back = not any(p.seq > last.reply.seq for p in turn.prompts)
+                turn.steps.append(Step(profile, attempt, stands, event, request, waiting))
+                turn.checks, waiting = None if stands else turn.checks, []
+            case ev.ToolResult() if last:
+                last.results.append(event)
+            case ev.Verification() if stands and last:
+                turn.checks = all(check.passed for check in event.checks)
+            case ev.UserMessage() if not last:
+                waiting = []  # asides from before the turn
+            case ev.Rewind() | ev.TurnComplete():
+                if waiting and profile:
+                    turn.steps.append(Step(profile, attempt, stands=False, exchanges=waiting))
+                attempt, waiting = attempt + 1, []
+        history.apply(event)
+        if isinstance(event, ev.TurnComplete):
+            turn.outcome, turn.stands = event.outcome, stands
+            yield turn
+            turn = Turn()
+    if turn.prompts:
+        yield turn

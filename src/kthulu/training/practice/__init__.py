@@ -1,0 +1,1 @@
+"""Tasks made from the user's own repository, and attempts at them."""

@@ -1,0 +1,134 @@
+"""The few tests that are likely to cover a function, and whether they pass."""
+
+import re
+import shlex
+import time
+from collections.abc import Callable
+from pathlib import PurePath
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kthulu.config.solving import VerifySettings
+from kthulu.evaluation.confined import confined
+from kthulu.evaluation.copy import Copy
+from kthulu.features.verification.failures import read
+from kthulu.features.verification.runner import checks_of, command_for, relevant
+from kthulu.features.verification.weakening import is_test
+from kthulu.protocol.errors import KthuluError
+from kthulu.protocol.text import one_line
+from kthulu.training.practice.faults import Function
+from kthulu.workspace.checks import Check
+
+MOST_FILES, MOST_SECONDS = 2, 120
+FILES = "{files}"
+_SUFFIXES = {"pytest": ".py", "unittest": ".py", "node": "js", "go": ".go", "cargo": ".rs"}
+_NOT_BUILT = re.compile(
+    r"\[build failed\]|could not compile|error (?:TS|CS)\d+|COMPILATION ERROR|Compilation failed"
+    r"|^\S+\.(?:c|cc|cpp|h|hpp|java):\d+(?::\d+)?: error|^(?:E +)?(?:Syntax|Indentation)Error",
+    re.MULTILINE,
+)
+
+
+class Tests(NamedTuple):
+    command: str
+    files: tuple[str, ...]
+    seconds: float
+
+
+class Covering:
+    def __init__(self, copy: Copy, verify: VerifySettings, say: Callable[[str], object]) -> None:
+        self._copy, self._say = copy, say
+        self._checks = [each for each in checks_of(verify, copy.root) if each.kind == "tests"]
+        if not self._checks:
+            raise KthuluError(
+                "No tests were found here, and practice needs them to judge the work. "
+                "Run it in a project with tests, or name their command with --test."
+            )
+        named = (name for name in copy.before if is_test(name) and not _is_helper(name))
+        self._words = {name: set(re.findall(r"\w+", copy.before[name])) for name in named}
+        self._passing: dict[str, float | None] = {}
+        self.troubles: list[str] = []
+        """Of the tests that fail with nothing broken."""
+
+    @property
+    def any_pass(self) -> bool:
+        return any(seconds is not None for seconds in self._passing.values())
+
+    async def of(self, function: Function) -> Tests | None:
+        """None unless they pass as the project is."""
+        fitting = (c for c in self._checks if function.path.endswith(_SUFFIXES.get(c.runner, "")))
+        check: Check | None = min(fitting, key=lambda each: each.runner == "other", default=None)
+        while check:
+            files = self._nearest(function, check)
+            if not files and (FILES in check.command or check.runner not in ("other", "cargo")):
+                return None
+            command = self._command(check, files)
+            if command not in self._passing:
+                self._passing[command] = await self._baseline(command, check)
+            if (seconds := self._passing[command]) is not None:
+                return Tests(command, files, seconds)
+            check = check.fallback
+        return None
+
+    async def catch(self, tests: Tests, function: Function, faulty: str) -> bool:
+        """They run and fail. A hang or a failed build says nothing of what they check."""
+        sound = self._copy.before[function.path]
+        self._copy.write({function.path: sound.replace(function.text, faulty)})
+        try:
+            status, output = await self._run(tests.command, 5 + 5 * tests.seconds)
+        finally:
+            self._copy.write({function.path: sound})
+        return bool(status) and not _NOT_BUILT.search(output)
+
+    async def _baseline(self, command: str, check: Check) -> float | None:
+        started = time.monotonic()
+        status, output = await self._run(command, MOST_SECONDS)
+        if status == 0:
+            return round(time.monotonic() - started, 2)
+        if not check.fallback:
+            why = f"takes over {MOST_SECONDS} s"
+            if status is not None:
+                failure = read(output, self._copy.root)[0]
+                named = () if failure.id == "It failed." else (failure.id,)
+                said = ": ".join(dict.fromkeys((*named, *failure.lines[-1:])))
+                why = f"fails with nothing broken ({one_line(said or f'status {status}', 200)})"
+            self.troubles.append(f"`{command}` {why}")
+            self._say(f"Leaving out what these tests cover: {self.troubles[-1]}.")
+        return None
+
+    async def _run(self, command: str, seconds: float) -> tuple[int | None, str]:
+        return await confined(command, self._copy, seconds, self._copy.task.over({}))
+
+    def _nearest(self, function: Function, check: Check) -> tuple[str, ...]:
+        path = PurePath(function.path)
+        kin = [name for name in self._words if name.endswith(_SUFFIXES.get(check.runner, ""))]
+        if check.runner == "go":
+            return tuple(name for name in kin if PurePath(name).parent == path.parent)
+        naming = check if check.runner != "other" else replace(check, runner="node")
+        named_after = relevant(naming, [function.path], kin)
+        module = path.parent.name if path.stem in ("__init__", "index") else path.stem
+
+        def nearness(name: str) -> int:
+            words = self._words[name]
+            return (
+                2 * (name in named_after)
+                + 2 * (function.definition.name in words)
+                + (module in words)
+            )
+
+        best = max(map(nearness, kin), default=0)
+        near = [name for name in kin if nearness(name) == best]
+        return tuple(sorted(near)[:MOST_FILES]) if best or len(kin) <= MOST_FILES else ()
+
+    def _command(self, check: Check, files: tuple[str, ...]) -> str:
+        command = command_for(check, files).strip().replace(FILES, shlex.join(files))
+        under_src = any(n.startswith("src/") and n.endswith(".py") for n in self._copy.before)
+        if under_src and "PYTHONPATH" not in command:
+            # An installed copy, or an editable install of the checkout, would be tested instead.
+            return f"export PYTHONPATH=src; {command}"
+        return command
+
+
+def _is_helper(name: str) -> bool:
+    return PurePath(name).name in ("conftest.py", "__init__.py")

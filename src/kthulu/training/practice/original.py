@@ -1,0 +1,84 @@
+"""A teacher that is no model: it answers with the function as the repository has it."""
+
+import json
+import os
+from collections.abc import AsyncGenerator
+from contextlib import nullcontext
+
+from kthulu.app.guided import guided
+from kthulu.evaluation import agents
+from kthulu.models.guided import code
+from kthulu.protocol.extension import Context
+from kthulu.protocol.messages import Json, ToolCall
+from kthulu.protocol.model import Chunk, Model, Profile, Reply, Request
+from kthulu.training.practice.store import Exercise
+from kthulu.workspace.guard import Guard
+
+NAME = "original"
+WHOLE_FILE, AROUND = 150, 20
+"""Lines."""
+
+
+async def attempt(exercise: Exercise, profile: Profile, job: agents.Job) -> agents.Attempt:
+    """In a real session, so that its requests are those that the student would get."""
+    texts = (tree[exercise.path] for tree in (job.copy.before, job.copy.solved))
+    teacher = Original(profile, exercise, *map(_as_shown, texts))
+
+    async def connect(context: Context) -> Model:
+        if profile.driver == "native":
+            return teacher
+        return guided(teacher, Guard(job.copy.root, (), job.copy.scratch), nullcontext)
+
+    return await agents.kthulu(job, connect)
+
+
+class Original:
+    def __init__(self, profile: Profile, exercise: Exercise, faulty: str, sound: str) -> None:
+        """`faulty` and `sound` are the whole file."""
+        self.profile, self._exercise = profile, exercise
+        self._faulty, self._sound = faulty, sound
+        self._name = exercise.function.rpartition(".")[2]
+
+    async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        yield self._step(request) if self.profile.driver == "native" else Reply(self._text(request))
+
+    def _step(self, request: Request) -> Reply:
+        made = [call.name for message in request.messages for call in message.calls]
+        arguments: Json = {"file_path": self._exercise.path}
+        if "Edit" in made or request.tool_choice == "none":
+            verb = "Fixed" if self._exercise.kind == "break" else "Implemented"
+            return Reply(f"{verb} `{self._name}` in {self._exercise.path}.")
+        if made:
+            old, new = code.span(self._faulty, self._sound)
+            arguments |= {"old_string": old, "new_string": new}
+        elif self._faulty.count("\n") > WHOLE_FILE:
+            own = _as_shown(self._exercise.faulty)
+            above = self._faulty.partition(own)[0].count("\n")
+            arguments |= {"offset": max(above - AROUND, 1), "limit": own.count("\n") + 2 * AROUND}
+        return Reply(
+            calls=(ToolCall("Edit" if made else "Read", arguments, os.urandom(5).hex()[:9]),)
+        )
+
+    def _text(self, request: Request) -> str:
+        """Nothing, where it is asked about code that has no fault."""
+        prefill = request.messages[-1].content
+        fence = request.stop[-1].strip() if request.stop else ""
+        if request.schema:
+            key, allowed = next(iter(request.schema["properties"].items()))
+            choices = allowed.get("enum", ["true"])
+            right = (each for each in choices if each in ("change", self._exercise.path))
+            return json.dumps({key: next(right, choices[0])})
+        if not fence.startswith("```"):
+            return self._name if prefill.endswith("`") else f" make `{self._name}` work."
+        lead, _, opened = prefill.rpartition(fence)
+        sound, faulty = map(_as_shown, (self._exercise.sound, self._exercise.faulty))
+        if start := opened.partition("\n")[2]:
+            whole = code.indented_like(sound, "")
+            return whole[len(start) :] if whole.startswith(start) else ""
+        lines = zip(faulty.split("\n"), sound.split("\n"), strict=False)
+        bad, good = next((a.strip(), b.strip()) for a, b in lines if a != b)
+        return good if self._exercise.kind == "break" and f"\n{bad}\n" in lead else ""
+
+
+def _as_shown(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").removesuffix("\r")

@@ -1,0 +1,241 @@
+"""One round of practice: make exercises, have them attempted, and record what came of each."""
+
+import os
+import re
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import ExitStack, aclosing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kthulu.app.connect import for_tier
+from kthulu.app.session import open_session, project_folder
+from kthulu.config import locks
+from kthulu.config.home import private_folder
+from kthulu.config.load import Sources
+from kthulu.config.settings import Settings
+from kthulu.config.solving import Tier
+from kthulu.core.toolbox import LARGE_WINDOW
+from kthulu.evaluation import agents, runner
+from kthulu.evaluation.confined import require_sandbox
+from kthulu.evaluation.copy import NOTHING, copy_of
+from kthulu.evaluation.results import Result, Run, Setup
+from kthulu.features.verification.weakening import holds_tests
+from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.protocol.events import Event
+from kthulu.protocol.model import Profile
+from kthulu.training.practice import original, snapshot, store
+from kthulu.training.practice.covering import Covering
+from kthulu.training.practice.maker import Maker
+from kthulu.training.practice.store import Exercise, Kind, Practice, Tried
+
+MOST_SERVER_ERRORS = 3
+Say = Callable[[str], object]
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    count: int = 50
+    """Of attempts in this round."""
+    minutes: float | None = None
+    teacher: str | None = None
+    teacher_base_url: str | None = None
+    kinds: tuple[Kind, ...] = ("break", "blank")
+    seed: int = 0
+    held_out: int = 60
+    """How many there are to be in all."""
+    test: str = ""
+    """In place of the command that is found."""
+    yes: bool = False
+
+
+@dataclass
+class Tally:
+    attempted: int = 0
+    solved: int = 0
+    held_out: int = 0
+    ended: str = ""
+    """Why it did fewer than were asked for."""
+
+
+class _Teacher(Struct, frozen=True):
+    profile: Profile
+    settings: dict[str, Any]
+
+
+class _Attempting(Run, kw_only=True):
+    """The runner's records go among practice's own, and its settings, with their key, nowhere."""
+
+    place: Path
+
+    @property
+    def folder(self) -> Path:
+        return self.place
+
+    def save(self) -> None:
+        pass
+
+
+async def practise(
+    folder: Path,
+    settings: Mapping[str, Any],
+    options: Options,
+    say: Say,
+    on_event: Callable[[Event], object] | None = None,
+    clock: Callable[[], float] = time.monotonic,
+) -> Tally:
+    """`settings` name the student, and `on_event` hears of its download and loading."""
+    deadline = clock() + 60 * (options.minutes or float("inf"))
+    folder = project_folder(folder)
+    own = Sources(folder, settings).loaded().settings
+    verify = replace(own.verify, commands=(options.test,)) if options.test.strip() else own.verify
+    await require_sandbox()
+    with ExitStack() as stack:
+        place = private_folder(Practice(repository=str(folder)).folder)
+        if (lock := locks.take(place / "practice.lock")) is None:
+            raise UsageError(f"Practice on {folder} is going on elsewhere. Wait for it to end.")
+        stack.callback(os.close, lock)
+        practice = store.load(folder)
+        snapshot.refresh(practice, own)
+        stack.callback(practice.save)
+        with copy_of(practice.whole()) as copy:
+            practice.sandbox["hidden"] += await snapshot.installed_twins(copy, folder)
+        copy = stack.enter_context(copy_of(practice.whole()))
+        covering = Covering(copy, verify, say)
+        maker = Maker(practice, copy.before, covering, options.kinds, options.seed)
+        teacher = partial(_teacher, dict(settings), own, options, on_event)
+        tally = await _Round(practice, options, say, lambda: clock() < deadline).go(maker, teacher)
+    if covering.troubles and not covering.any_pass:
+        raise KthuluError(
+            f"In a sandboxed copy, {covering.troubles[0]}. "
+            "Make the tests pass, or name another command with --test."
+        )
+    if not (tally.attempted or practice.attempts or practice.held_out or clock() >= deadline):
+        raise KthuluError(
+            "No function was found whose tests fail when it is broken. "
+            "Check that the tests run this folder's code, or name their command with --test."
+        )
+    return tally
+
+
+class _Round:
+    def __init__(
+        self, practice: Practice, options: Options, say: Say, has_time: Callable[[], bool]
+    ) -> None:
+        self._practice, self._options, self._say, self._has_time = practice, options, say, has_time
+        self._tally, self._errors = Tally(), 0
+
+    async def go(self, maker: Maker, connect: Callable[[], Awaitable[_Teacher]]) -> Tally:
+        """The two kinds in turn, so that a time limit leaves some of each."""
+        tally, options = self._tally, self._options
+        async with aclosing(maker.held_out()) as held_out:
+            if options.count:
+                teacher = await connect()
+                async with aclosing(maker.training(self._done(teacher.profile))) as exercises:
+                    while tally.attempted < options.count and self._has_time():
+                        await self._hold_out(held_out)
+                        if (exercise := await anext(exercises, None)) is None:
+                            tally.ended = "There are no more tasks for this teacher."
+                            break
+                        await self._attempt(exercise, teacher)
+            while self._has_time() and await self._hold_out(held_out):
+                pass
+        tally.held_out = len(self._practice.held_out)
+        tally.ended = tally.ended if self._has_time() else "The time is up."
+        return tally
+
+    def _done(self, teacher: Profile) -> set[str]:
+        """What another teacher failed at is set again, which also makes a preference pair."""
+        alike = (each for each in self._practice.attempts if each.driver == teacher.driver)
+        return {each.exercise for each in alike if each.solved or each.teacher == teacher.name}
+
+    async def _hold_out(self, exercises: AsyncIterator[Exercise]) -> bool:
+        held, wanted = self._practice.held_out, self._options.held_out
+        if len(held) >= wanted or (exercise := await anext(exercises, None)) is None:
+            return False
+        held.append(exercise)
+        self._practice.save()
+        self._say(f"Held out {len(held)}/{wanted}: {exercise.kind} {exercise.function}")
+        return True
+
+    async def _attempt(self, exercise: Exercise, teacher: _Teacher) -> None:
+        practice, tally, profile = self._practice, self._tally, teacher.profile
+        run = _Attempting(
+            name=practice.title,
+            kthulu_version="",
+            started=0,
+            setup=Setup(suites=(), settings=teacher.settings),
+            tasks=[exercise.name],
+            place=practice.records(profile.name, profile.driver),
+        )
+        agent: runner.Agent = agents.kthulu
+        if profile.name == original.NAME:
+            agent = partial(original.attempt, exercise, profile)
+        await runner.finish(run, [practice.as_task(exercise)], agent=agent)
+        result = run.results[exercise.name]
+        self._errors = 0 if result.counts else self._errors + 1
+        if self._errors == MOST_SERVER_ERRORS:
+            raise KthuluError(
+                f"The server of {profile.name} keeps failing. Check it, then run this again."
+            )
+        if not result.counts:
+            self._say(f"- {exercise.kind} {exercise.function}: {result.failure}")
+            return
+        failure = _failure(result, exercise, run.folder / "tasks" / exercise.name)
+        practice.exercises[exercise.name] = exercise
+        practice.attempts.append(
+            Tried(
+                exercise=exercise.name, teacher=profile.name, driver=profile.driver, failure=failure
+            )
+        )
+        practice.save()
+        tally.attempted, tally.solved = tally.attempted + 1, tally.solved + (not failure)
+        mark, place = "✗" if failure else "✓", f"{tally.attempted}/{self._options.count}"
+        what = f"{exercise.kind} {exercise.function}, {result.seconds:.0f} s"
+        self._say(f"{place} {mark} {what}{f': {failure}' if failure else ''}")
+
+
+def _failure(result: Result, exercise: Exercise, records: Path) -> str:
+    """The judge restores the tests that it runs. A new file could still switch them off."""
+    if result.failure or result.outcome != "done":
+        return result.failure or result.outcome
+    diff = (records / "changes.diff").read_text("utf-8", "replace")
+    others = set(re.findall(r"(?m)^\+\+\+ b/(.+)$", diff)) - {exercise.path}
+    return "tests changed" if any(map(holds_tests, others)) else ""
+
+
+async def _teacher(
+    given: dict[str, Any],
+    own: Settings,
+    options: Options,
+    on_event: Callable[[Event], object] | None,
+) -> _Teacher:
+    """It is driven as the student is, or its examples would answer requests that never come."""
+
+    async def connected(settings: dict[str, Any]) -> Profile:
+        with copy_of(NOTHING) as empty:
+            opened = open_session(empty.root, settings=settings, yes=options.yes, on_event=on_event)
+            async with opened as session:
+                return (await session.connect()).profile
+
+    given = {key: getattr(own, key) for key in ("model", "base_url", "api_key")} | given
+    student = await connected(given)
+    given |= {"model": student.name, "mode": "act"}
+    name = options.teacher or own.training.teacher
+    url = options.teacher_base_url or (None if options.teacher else own.training.teacher_base_url)
+    if name == original.NAME:
+        return _Teacher(replace(student, name=name), given)
+    if not (name or url):
+        return _Teacher(student, given)
+    there = for_tier(own, Tier(name, url))
+    # An empty key beats the student's, which is not for another server.
+    key = there["api_key"] or replace(own, api_key=None).for_model(name or "").api_key or ""
+    given |= there | {"api_key": key, "models": {"*": {"driver": student.driver}}}
+    if own.tool_listing == "auto":
+        given["tool_listing"] = "core" if student.window < LARGE_WINDOW else "full"
+    profile = await connected(given)
+    return _Teacher(profile, given | {"model": profile.name})

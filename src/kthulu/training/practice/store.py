@@ -1,0 +1,162 @@
+"""What practice keeps of one repository, in `KTHULU_HOME/training/practice`."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from kthulu.config.home import home, write_private
+from kthulu.evaluation.task import Origin, Task
+from kthulu.protocol.encoding import encoded
+from kthulu.protocol.errors import KthuluError
+from kthulu.training.collect.example import digest
+
+FORMAT = 1
+Kind = Literal["break", "blank"]
+_PROMPTS = {
+    "break": "The tests fail because of a bug in `{name}` in {path}. Fix it.",
+    "blank": "Implement `{name}` in {path}.",
+}
+_TEST_SETTINGS = ("*conftest.py", "pytest.ini", "pyproject.toml", "setup.cfg", "package.json")
+
+
+def task_of(function: str) -> str:
+    """By its name alone, so that it stays on its side of the split when it moves or changes."""
+    return f"practice:{function}"
+
+
+class Exercise(Struct, frozen=True, kw_only=True):
+    name: str
+    kind: Kind
+    function: str
+    """Its dotted name."""
+    path: str
+    sound: str
+    faulty: str
+    test: str
+    test_files: tuple[str, ...]
+    test_seconds: float
+    snapshot: str
+
+    @property
+    def task(self) -> str:
+        return task_of(self.function)
+
+
+class Tried(Struct, frozen=True, kw_only=True):
+    exercise: str
+    teacher: str
+    driver: str
+    failure: str
+
+    @property
+    def solved(self) -> bool:
+        return not self.failure
+
+
+class Practice(Struct, kw_only=True):
+    version: int = FORMAT
+    repository: str
+    snapshot: str = ""
+    """The latest."""
+    packages: tuple[str, ...] = ()
+    sandbox: dict[str, Any] = field(default_factory=dict)
+    caught: dict[str, bool] = field(default_factory=dict)
+    """Whether the tests of the latest snapshot notice a fault."""
+    held_out: list[Exercise] = field(default_factory=list)
+    exercises: dict[str, Exercise] = field(default_factory=dict)
+    """Those that were attempted."""
+    attempts: list[Tried] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        return re.sub(r"[^A-Za-z0-9_-]", "_", Path(self.repository).name)[:40] or "repository"
+
+    @property
+    def folder(self) -> Path:
+        return _top() / f"{self.title}-{digest(self.repository)[:8]}"
+
+    def records(self, teacher: str, driver: str) -> Path:
+        return self.folder / "attempts" / digest(teacher, driver)[:8]
+
+    def log_of(self, tried: Tried) -> Path:
+        return self.records(tried.teacher, tried.driver) / "tasks" / tried.exercise / "log.jsonl"
+
+    def whole(self) -> Task:
+        """The latest snapshot, with nothing broken."""
+        repo, origin = self.folder / "snapshots" / self.snapshot, self._origin()
+        return Task(name=self.title, prompt="", repo=str(repo), origin=origin)
+
+    def as_task(self, exercise: Exercise, *, first_attempt: bool = False) -> Task:
+        limit = 20 + 10 * exercise.test_seconds
+        # Trials would mend most faults with no model, and leave nothing to learn or to measure.
+        verify = {"enabled": True, "commands": [exercise.test], "seconds": limit, "trials": False}
+        solve = {"attempts": 1} if first_attempt else {}
+        name = exercise.function.rpartition(".")[2]
+        return Task(
+            name=exercise.name,
+            prompt=_PROMPTS[exercise.kind].format(name=name, path=exercise.path),
+            kind=exercise.kind,
+            repo=str(self.folder / "snapshots" / exercise.snapshot),
+            setup=((glob.escape(exercise.path), exercise.sound, exercise.faulty),),
+            sources=(exercise.path,),
+            test=exercise.test,
+            keep=(*map(glob.escape, exercise.test_files), *_TEST_SETTINGS),
+            seconds=300 + limit,
+            check_seconds=limit,
+            origin=self._origin(verify=verify, solve=solve),
+        )
+
+    def save(self) -> None:
+        write_private(self.folder / "practice.json", encoded(self))
+
+    def _origin(self, **settings: dict[str, Any]) -> Origin:
+        return Origin(self.repository, self.packages, {"sandbox": self.sandbox, **settings})
+
+
+def load(repository: Path) -> Practice:
+    fresh = Practice(repository=str(repository))
+    path = fresh.folder / "practice.json"
+    return _read(path) if path.exists() else fresh
+
+
+def stored(on_damage: Callable[[KthuluError], object] = lambda error: None) -> Iterator[Practice]:
+    for path in sorted(_top().glob("*/practice.json")):
+        try:
+            yield _read(path)
+        except KthuluError as error:
+            on_damage(error)
+
+
+def held_out_tasks(folder: Path | None = None) -> list[Task]:
+    """They are for measuring: each is one attempt, with no trials."""
+    wanted = folder and os.path.realpath(folder)
+    return [
+        practice.as_task(exercise, first_attempt=True)
+        for practice in stored()
+        if wanted in (None, practice.repository)
+        for exercise in practice.held_out
+        if (practice.folder / "snapshots" / exercise.snapshot).is_dir()
+    ]
+
+
+def _top() -> Path:
+    return home() / "training" / "practice"
+
+
+def _read(path: Path) -> Practice:
+    try:
+        values = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+        if values.get("version") != FORMAT:
+            raise KthuluError(f"{path} was written by a newer Kthulu. Upgrade to open it.")
+        practice = msgspec.convert(values, Practice)
+        if any(each.exercise not in practice.exercises for each in practice.attempts):
+            raise ValueError("an attempt has no task")
+        return practice
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise KthuluError(f"Cannot read {path}: {error}. Remove it to start afresh.") from None

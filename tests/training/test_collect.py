@@ -1,0 +1,286 @@
+import json
+import stat
+from dataclasses import replace
+
+import msgspec
+import pytest
+
+from kthulu.config.training import TrainingSettings
+from kthulu.protocol import events as ev
+from kthulu.protocol.errors import UsageError
+from kthulu.protocol.messages import Image, Message, ToolCall, ToolDefinition
+from kthulu.protocol.model import Profile, Request
+from kthulu.store import sessions
+from kthulu.store.flight import marks
+from kthulu.store.flight.records import Rating
+from kthulu.store.log import Log
+from kthulu.training.collect.example import is_held_out, write
+from kthulu.training.collect.gather import collect
+from tests.support.server import call, say
+
+GOOD = Rating(5, 5, 5, 5)
+PASSED, FAILED = (ev.Verification((ev.Check("tests", each),)) for each in (True, False))
+TOKEN = "ghp_" + "a1B2c3D4e5F6g7H8i9J0" * 2
+NATIVE = Profile(name="big", window=32_768)
+
+
+def step(name="Edit", result="ok", is_error=False, refused="", **arguments):
+    id = f"id{step.count}"
+    step.count += 1
+    asked = ev.AssistantMessage(calls=(ToolCall(name, arguments, id),))
+    return [asked, ev.ToolResult(id, name, result, is_error, refused=refused)]
+
+
+step.count = 0
+
+
+def turn(prompt, *middle, checks=PASSED, outcome="done", answer="Done."):
+    ending = [ev.AssistantMessage(answer), *filter(None, [checks])]
+    return [ev.UserMessage(prompt), *middle, *ending, ev.TurnComplete(outcome, 1, ev.Usage(), 1)]
+
+
+def logged(*events, id="s1", profile=NATIVE):
+    """The first event that is given has `seq` 3."""
+    log = Log(sessions.log_path(id))
+    setup = ev.Setup(profile, "Be good.", (ToolDefinition("Edit", "Edits."),))
+    for event in (ev.SessionStart(id, "/project", "1"), setup, *events):
+        log.append(event)
+    log.close()
+    return log.path
+
+
+def found(**settings):
+    return collect(TrainingSettings(**settings))
+
+
+def weights(example):
+    return [each["weight"] for each in example.messages if each["role"] == "assistant"]
+
+
+def test_a_real_session_is_exported_as_the_server_saw_it(kthulu, server, project, configure):
+    configure('verify.commands = ["grep -q two a.txt"]')
+    as_text = (
+        '<tool_call>\n{"name": "write_file", "arguments": {"path": "a.txt", "content": "two"}}'
+    )
+    server.will(call("Read", file_path="gone.txt"), say(f"{as_text}\n</tool_call>"), "Wrote it.")
+    assert kthulu("-y", "--base-url", server.url, "-p", "Write two in a.txt").returncode == 0
+    done = kthulu("train", "export", "--out", "data/set.jsonl")
+    assert "Kept 1 example of 1 task" in done.stdout and "1  steps whose call failed" in done.stdout
+    file = project / "data/set.jsonl"
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    (line,) = map(json.loads, file.read_text().splitlines())
+    *before, last = line["messages"]
+    assert [each.pop("weight") for each in (*before, last) if "prefilled" in each] == [0, 1, 1]
+    assert before[4]["tool_calls"][0]["function"] == {
+        "name": "Write",
+        "arguments": {"file_path": "a.txt", "content": "two"},
+    }
+    sent = server.requests[-1]
+    for message in before:
+        message.pop("prefilled", None)
+    for each in (each for message in sent["messages"] for each in message.get("tool_calls", ())):
+        each["function"]["arguments"] = json.loads(each["function"]["arguments"])
+    assert (before, line["tools"], last["content"]) == (
+        sent["messages"],
+        sent["tools"],
+        "Wrote it.",
+    )
+
+    assert kthulu("undo").returncode == 0
+    assert found().dropped == {"turns that were undone": 1}
+
+
+@pytest.mark.parametrize(
+    ("ending", "rating", "why"),
+    [
+        ({}, None, ""),
+        ({"checks": None}, GOOD, ""),
+        ({"checks": FAILED, "outcome": "failed"}, GOOD, ""),
+        ({"checks": None}, None, "neither"),
+        ({"checks": FAILED, "outcome": "failed"}, None, "checks failed"),
+        ({"checks": None, "outcome": "interrupted"}, GOOD, "stopped"),
+        ({}, replace(GOOD, efficiency=2), "rated below"),
+        ({}, replace(GOOD, correctness=3), "rated below"),
+    ],
+)
+def test_a_rating_or_passed_checks_decide(ending, rating, why):
+    path = logged(*turn("Fix it", *step(), **ending))
+    if rating:
+        marks.rate(path, rating)
+    result = found()
+    assert len(result.examples) == (not why)
+    assert all(why in each for each in result.dropped) and len(result.dropped) == bool(why)
+
+
+def test_thresholds_are_settings_and_apply_to_the_automatic_score():
+    slow = (event for number in range(20) for event in step(number=number))
+    logged(*turn("Fix it", *slow))
+    assert len(found().examples) == 1
+    assert list(found(min_efficiency=5).dropped) == [
+        "turns whose automatic score is below a threshold"
+    ]
+
+
+def test_a_rating_does_not_vouch_for_later_turns():
+    later = (msgspec.structs.replace(e, time=9e9) for e in turn("More", checks=None, answer="b"))
+    marks.rate(logged(*turn("Ask", checks=None, answer="a"), *later), GOOD)
+    assert [each.messages[-1]["content"] for each in found().examples] == ["a"]
+
+
+def test_checks_from_before_the_work_verify_nothing():
+    logged(PASSED, *turn("Fix it", *step(), checks=None))
+    assert not found().examples
+
+
+def test_only_good_steps_bear_loss_and_bad_turns_stay_as_context():
+    early = [ev.AssistantMessage("All done."), FAILED, ev.Note("It fails.", "verification")]
+    cut = [ev.AssistantMessage("I wi", cut_off=True), ev.Note("Go on.")]
+    relayed = [ev.AssistantMessage("A report.", relayed=True), ev.UserMessage("And so?")]
+    refused = step(is_error=True, refused="user")
+    logged(
+        *turn("First", *step(), checks=FAILED, outcome="failed"),
+        *turn("Second", *relayed, *refused, *cut, *step(n=1), *early, *step(n=2)),
+    )
+    (example,) = found().examples
+    assert weights(example) == [0, 0, 0, 0, 0, 1, 0, 1, 1]
+
+
+def test_a_summary_or_another_setup_begins_a_new_example():
+    other = ev.Setup(NATIVE, "Be better.", ())
+    logged(*turn("Fix it", *step(n=1), ev.Summary("So far."), *step(n=2), other, *step(n=3)))
+    one, two, three = found().examples
+    assert [weights(each) for each in (one, two, three)] == [[1], [1], [0, 1, 1]]
+    assert two.messages[1]["content"] == "So far."
+    assert (three.messages[0]["content"], three.tools) == ("Be better.", [])
+    assert one.task == two.task == three.task
+
+
+def test_a_failed_attempt_is_left_out_and_becomes_a_pair():
+    failed = [*step(new="wrong"), ev.AssistantMessage("Done."), FAILED]
+    again = [ev.Rewind(3), ev.Note("Attempt 2.", "attempt")]
+    logged(*turn("Fix it", *failed, *again, *step(new="right")))
+    result = found()
+    (example,), (pair,) = result.examples, result.pairs
+    assert "wrong" not in str(example) and weights(example) == [1, 1]
+    assert result.dropped == {"attempts that failed and were taken back": 1}
+    assert [each["content"] for each in pair.prompt] == ["Be good.", "Fix it"]
+    assert "right" in str(pair.chosen) and "wrong" in str(pair.rejected)
+
+
+def test_sessions_with_one_prompt_are_one_task_and_give_no_duplicates():
+    logged(*turn("Fix it", *step(new="wrong"), checks=FAILED, outcome="failed"))
+    logged(*turn("Fix it", *step(new="right")), id="s2")
+    logged(*turn("fix  it", *step(new="right")), id="s3")
+    logged(*turn("Another", *step(new="wrong"), checks=FAILED, outcome="failed"), id="s4")
+    result = found()
+    assert (len(result.examples), len(result.pairs)) == (1, 1)
+    assert result.dropped["duplicate examples"] == 1
+
+
+def test_the_split_keeps_a_task_together_and_never_changes():
+    for number in range(30):
+        logged(*turn(f"Task {number % 15}", *step(n=number)), id=f"s{number}")
+    result = found()
+    sides = [{each.task for each in side} for side in (result.training, result.held_out)]
+    assert all(sides) and not sides[0] & sides[1]
+    assert [n for n in range(20) if is_held_out(f"practice:f{n}")] == [9, 11, 15, 19]
+
+
+def test_secrets_are_redacted_everywhere_and_never_learned(tmp_path):
+    key = "1\t-----BEGIN RSA PRIVATE KEY-----\n2\t" + "MIIEow7Qz" * 7 + "\n3\tKq9Zx==\n4\t-----END"
+    named = step(headers={"api_key": "q7Hw2Lx9Pz4Rt8Kd3Vb6Nm1Yc5"}, result=key)
+    thought = [ev.AssistantMessage("Hm.", f"It is {TOKEN}"), ev.UserMessage("Go on")]
+    logged(*turn(f"Use {TOKEN}", *thought, *step(command=f"login {TOKEN}"), *named, *step()))
+    (example,) = found().examples
+    write(tmp_path / "out", [example])
+    text = (tmp_path / "out").read_text()
+    assert not any(each in text for each in (TOKEN, "MIIEow", "Kq9Zx", "q7Hw2L"))
+    assert weights(example) == [0, 0, 0, 1, 1]
+
+
+def test_calls_are_split_as_the_server_got_them():
+    two = ev.AssistantMessage(calls=(ToolCall("Edit", {}, "a"), ToolCall("Edit", {}, "b")))
+    results = [ev.ToolResult(id, "Edit", "ok") for id in "ab"]
+    single = msgspec.structs.replace(NATIVE, one_call_per_message=True)
+    logged(*turn("Fix it", two, *results), profile=single)
+    (example,) = found().examples
+    assert [each["role"][0] for each in example.messages] == list("suatata")
+
+
+def test_what_cannot_be_rebuilt_is_counted_and_harms_nothing_else(home):
+    logged(*turn("Fine", *step()), id="fine")
+    logged(*turn("Theirs", *step()), id="mcp", profile=Profile(name="mcp-client", window=9))
+    picture = ev.Note("See.", images=(Image("image/png", "AAAA"),))
+    seeing = msgspec.structs.replace(NATIVE, vision=True)
+    logged(picture, *turn("Look"), id="image", profile=seeing)
+    holed = logged(*turn("Before", *step()), *turn("After", *step(result="LOST")), id="holed")
+    holed.write_bytes(holed.read_bytes().replace(b'"LOST"', b"\xff\0") + b'{"type":"use')
+    newer = logged(*turn("Newer", ev.Notice("x"), *step()), id="newer")
+    newer.write_text(newer.read_text().replace('"notice"', '"of_a_later_release"'))
+    (home / "sessions/junk.jsonl").write_bytes(b"\0\xff[[[")
+    (home / "sessions/folder.jsonl").mkdir()
+    result = found()
+    assert [each.messages[1]["content"] for each in result.examples] == ["Fine", "Before", "Newer"]
+    assert sorted(result.dropped.values()) == [1, 1, 1, 2]
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    def lines():
+        yield from found().examples
+        raise OSError(28, "No space left on device")
+
+    logged(*turn("Fix it"))
+    (out := tmp_path / "out").mkdir()
+    (out / "set.jsonl").write_text("old")
+    with pytest.raises(UsageError, match="No space left"):
+        write(out / "set.jsonl", lines())
+    assert [(each.name, each.read_text()) for each in out.iterdir()] == [("set.jsonl", "old")]
+
+
+@pytest.fixture
+def guided(opened, server, configure, project):
+    configure('verify.commands = ["! grep -q 3 a.py"]\n[models."*"]\ndriver = "guided"')
+    (project / "a.py").write_text("def two():\n    return 1\n")
+
+    async def run(*answers):
+        server.will(*answers)
+        async with opened() as session:
+            assert not (await session.submit("Fix two()")).is_error
+        return found()
+
+    return run
+
+
+async def test_of_a_guided_turn_only_the_sample_that_was_used_is_kept(guided, server):
+    unchanged, right = "\n    return 1", "\n    return 2\n\nprint(two())"
+    result = await guided(unchanged, " add one.", right)
+    (example,) = result.examples
+    *asked, answer = example.messages
+    *sent, prefill = server.requests[-1]["messages"]
+    assert (asked, example.tools) == (sent, [])
+    assert answer["content"][: answer["prefilled"]] == prefill["content"]
+    assert answer["content"][answer["prefilled"] :] == "\n    return 2\n```"
+    assert result.dropped == {"samples that were not used as they were written": 1}
+
+
+async def test_a_guided_attempt_that_failed_its_checks_is_not_kept(guided):
+    result = await guided("\n    return 3", " add one.", "\n    return 2")
+    (example,) = result.examples
+    assert example.messages[-1]["content"].endswith("return 2\n```")
+    assert result.dropped == {"attempts that failed and were taken back": 1}
+
+
+def test_of_several_samples_the_best_is_kept_even_if_it_is_not_the_last():
+    asked = (Message("user", "Write f."), Message("assistant", "```python\ndef f():"))
+    request = Request(asked, stop=("\n```\n",))
+    bodies = ("\n    a = 1\n    return a", "\n    a = 1", "\n    a = 1\n    return 2")
+    samples = [ev.Exchange(request, body) for body in bodies]
+    edit = step(old_string="    pass\n", new_string="    a = 1\n    return a\n")
+    logged(
+        *turn("Write f", *samples, *edit), profile=msgspec.structs.replace(NATIVE, driver="guided")
+    )
+    result = found()
+    assert [each.messages[-1]["content"] for each in result.examples] == [
+        f"```python\ndef f():{bodies[0]}\n```"
+    ]
+    assert len(result.pairs) == 2
