@@ -226,7 +226,7 @@ class Shell:
         if outside or not self.confined:
             self.restore(last=True)  # what this one changes is allowed
             inherited = os.environ.items()
-            own = ("KTHULU_API_KEY", "KTHULU_API_TOKEN", "KTHULU_VOICE_TOKEN")
+            own = ("KTHULU_API_KEY", "KTHULU_API_TOKEN", "KTHULU_PUSH_TOKEN", "KTHULU_VOICE_TOKEN")
             environment = {name: value for name, value in inherited if name not in own} | variables
         else:
             sandbox = await self.sandbox()
