@@ -1,0 +1,137 @@
+"""`kthulu voice`."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+from kthulu.cli.voice_daemon import COMMANDS
+from kthulu.config import extras
+from kthulu.headless.commentary import Commentary, ask, can_ask
+from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.protocol.events import Approval, ApprovalRequest
+from kthulu.protocol.text import printable, well_formed
+from kthulu.voice import wire
+from kthulu.voice.service import local
+
+T = TypeVar("T")
+_YES = click.option("-y", "--yes", is_flag=True, help="Download models without asking.")
+
+
+@click.group(commands=list(COMMANDS))
+def command() -> None:
+    """Talk to the agent, also over SSH."""
+
+
+@command.command()
+@click.option("--host", default=local.LOOPBACK, show_default=True, help="0.0.0.0 is every address.")
+@click.option("--port", type=click.IntRange(0, 65535), help=f"[default: {wire.PORT}]")
+@_YES
+def serve(host: str, port: int | None, yes: bool) -> None:
+    """Run the speech service in the foreground."""
+    extras.require("voice")
+    from kthulu.voice.service import models, server
+
+    settings = local.users_settings()
+    choice = models.chosen(settings)
+    local.pairing_token()
+
+    async def serving(emit: local.Emit, agree: local.Ask) -> None:
+        await models.obtain(choice.all, emit, agree)
+        async with local.starting():
+            if (other := local.running()) and not other.automatic:
+                raise KthuluError(f"Speech is served at {other.url}. `kthulu voice stop` ends it.")
+            await local.vacate()  # the lock is this process's until it ends
+            listening = local.listener(host, settings.port if port is None else port)
+            me = local.publish(local.described(listening, os.getpid(), automatic=False))
+        click.echo(f"Speech is served at {me.url}\n`kthulu voice token` shows the pairing token.")
+        await server.serve(listening, me, host)
+
+    _run(serving, yes)
+
+
+@command.command()
+def stop() -> None:
+    """End the speech service."""
+    ran = asyncio.run(local.stop())
+    click.echo("The speech service has ended." if ran else "The speech service is not running.")
+
+
+@command.command()
+@click.option("--new", is_flag=True, help="Replace it. Each daemon must then be paired again.")
+def token(new: bool) -> None:
+    """Print the token that pairs a daemon with this machine."""
+    if new:
+        if os.environ.get(local.TOKEN_VARIABLE, "").strip():
+            raise UsageError(f"The token comes from {local.TOKEN_VARIABLE}. Change it there.")
+        (local.folder() / "token").unlink(missing_ok=True)
+        if local.running():
+            click.echo("Daemons that are connected stay so until `kthulu voice stop`.", err=True)
+    click.echo(local.pairing_token())
+
+
+@command.command()
+@click.argument("words", metavar="TEXT", nargs=-1, required=True)
+@click.option(
+    "-o",
+    "--out",
+    required=True,
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    help="A .wav, .flac, .mp3, .m4a, .ogg or .opus file.",
+)
+@_YES
+def say(words: tuple[str, ...], out: Path, yes: bool) -> None:
+    """Speak TEXT into a file. With - as TEXT, it is read from stdin."""
+    extras.require("voice")
+    from kthulu.voice.service import audio, client
+
+    text = well_formed(" ".join(words))
+    if text == "-":
+        typed = click.get_binary_stream("stdin").read(4 * wire.LONGEST_TEXT + 4)
+        text = typed.decode("utf-8-sig", "replace")
+    if len(text) > wire.LONGEST_TEXT:
+        raise UsageError(f"The text is over {wire.LONGEST_TEXT:,} characters. Say it in parts.")
+    if not any(map(str.isalnum, text)):
+        raise UsageError("There is nothing to say. Give some words.")
+    kind = audio.format_of(out)
+    if not out.parent.is_dir():
+        raise UsageError(f"There is no folder {out.parent}. Make it, or change --out.")
+    sound, rate = _run(lambda emit, agree: client.say(text, emit, agree), yes)
+    if not sound:
+        raise KthuluError("The voice cannot read that text. Set voice.voice to its language.")
+    out.write_bytes(audio.encoded(sound, rate, *kind))
+
+
+@command.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--hint", "hints", metavar="NAME", multiple=True, help="A name that may be in it.")
+@_YES
+def transcribe(file: Path, hints: tuple[str, ...], yes: bool) -> None:
+    """Print the words that are spoken in FILE."""
+    extras.require("voice")
+    from kthulu.voice.service import audio, client
+
+    with file.open("rb") as source:
+        if not source.peek(1):
+            raise KthuluError(f"{file} is empty. Record it again.")
+        sound, _ = audio.decoded(source, str(file), wire.RATE)
+    names = [well_formed(each)[: wire.LONGEST_HINT] for each in hints[: wire.MOST_HINTS]]
+    text = _run(lambda emit, agree: client.transcribe(sound, names, emit, agree), yes)
+    click.echo(printable(text or f"No speech was heard in {file}."), err=not text)
+
+
+def _run(work: Callable[[local.Emit, local.Ask], Awaitable[T]], yes: bool) -> T:
+    async def agree(request: ApprovalRequest) -> Approval:
+        return Approval("", yes or (can_ask() and (await ask(request))[0]))
+
+    async def working() -> T:
+        return await work(commentary, agree)
+
+    commentary = Commentary()
+    try:
+        return asyncio.run(working())
+    finally:
+        commentary.clear()

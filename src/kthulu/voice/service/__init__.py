@@ -1,0 +1,1 @@
+"""The speech service: it hears, speaks, and joins daemons to sessions."""

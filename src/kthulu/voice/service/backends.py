@@ -1,0 +1,162 @@
+"""Whisper, Piper and a speech server as engines, and the choice between them."""
+
+import asyncio
+import io
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+
+from kthulu.boss import hardware
+from kthulu.boss.client import Held, lease
+from kthulu.config import extras
+from kthulu.config.boss import mebibytes
+from kthulu.config.settings import ServerSettings
+from kthulu.config.voice import VoiceSettings
+from kthulu.models import http
+from kthulu.protocol.encoding import encoded
+from kthulu.protocol.errors import KthuluError, ModelError
+from kthulu.protocol.text import one_line, well_formed
+from kthulu.voice.service import audio, models
+from kthulu.voice.service.engines import Ears, Engines, Span, Voice
+from kthulu.voice.service.worker import Worker
+from kthulu.voice.wire import RATE
+
+MOST_THREADS = 8
+SERVER_SECONDS = 120
+WHISPER_MIB, WHISPER_GPU_MIB, PIPER_MIB = 500, 1_200, 400
+"""Beside the weights."""
+
+
+class Absent:
+    """An engine that this service does not have."""
+
+    pids = ()
+
+    def __init__(self, reason: str = "") -> None:
+        self._reason = reason
+
+    async def start(self, environment: Mapping[str, str]) -> None:
+        pass
+
+    async def stop(self) -> None:
+        pass
+
+    async def speak(self, text: str) -> tuple[bytes, int]:
+        raise KthuluError(self._reason)
+
+    async def speech(self, sound: bytes) -> list[Span]:
+        raise KthuluError(self._reason)
+
+    async def transcribe(self, sound: bytes, hints: Sequence[str], *, final: bool) -> str:
+        raise KthuluError(self._reason)
+
+
+class Whisper(Worker):
+    def __init__(self, model: models.WhisperModel, on_gpu: bool, language: str) -> None:
+        language = language.strip().lower().replace("_", "-").partition("-")[0] or "auto"
+        options = {"path": str(model.path), "gpu": on_gpu, "language": language}
+        cure = "Check whisper and language under [voice]"
+        cure += ', or set device = "cpu" there.' if on_gpu else "."
+        super().__init__("Whisper", "whisper_process", options | {"threads": _threads()}, cure)
+
+    async def start(self, environment: Mapping[str, str]) -> None:
+        folders = [os.environ.get("LD_LIBRARY_PATH"), models.cublas_folder()]
+        path = os.pathsep.join(str(each) for each in folders if each)
+        self.allow({**environment, **({"LD_LIBRARY_PATH": path} if path else {})})
+        silence = bytes(RATE * audio.WIDTH)
+        await self.speech(silence)
+        await self.transcribe(silence, (), final=False)
+
+    async def speech(self, sound: bytes) -> list[Span]:
+        return [(start, end) for start, end in (await self.call({}, sound))[0]["spans"]]
+
+    async def transcribe(self, sound: bytes, hints: Sequence[str], *, final: bool) -> str:
+        return str((await self.call({"hints": list(hints), "final": final}, sound))[0]["text"])
+
+
+class Piper(Worker):
+    def __init__(self, voice: models.PiperVoice, speed: float) -> None:
+        options = {"path": str(voice.path), "speed": speed, "threads": _threads()}
+        super().__init__("Piper", "piper_process", options, "Check voice.voice.")
+
+    async def start(self, environment: Mapping[str, str]) -> None:
+        self.allow({})
+        await self.speak("This is never heard, and warms it up.")
+
+    async def speak(self, text: str) -> tuple[bytes, int]:
+        reply, sound = await self.call({"text": well_formed(text)})
+        return sound, reply["rate"]
+
+
+class Server(Absent):
+    """OpenAI's route for speech, or the `/tts` route of Chatterbox-TTS-Server."""
+
+    def __init__(self, settings: VoiceSettings) -> None:
+        server = settings.server
+        url = server.url.rstrip("/").removesuffix("/audio/speech")
+        self._to = http.endpoint(url, server.api_key, ServerSettings())
+        self._fields: dict[str, object]
+        if self._to.url.endswith("/tts"):
+            self._url, self._text = self._to.url, "text"
+            self._fields = {"output_format": "wav", "speed_factor": settings.speed}
+            self._fields["predefined_voice_id"] = server.voice
+        else:
+            self._url, self._text = f"{self._to.url}/audio/speech", "input"
+            self._fields = {"response_format": "wav", "speed": settings.speed}
+            self._fields |= {"model": server.model, "voice": server.voice}
+        emotion = {"exaggeration": server.exaggeration, "cfg_weight": server.cfg_weight}
+        self._fields |= {name: value for name, value in emotion.items() if value is not None}
+        self._fields |= server.extra
+
+    async def speak(self, text: str) -> tuple[bytes, int]:
+        body = encoded(self._fields | {self._text: text})
+        try:
+            async with asyncio.timeout(SERVER_SECONDS), http.send(self._to, self._url, body) as got:
+                await got.start()
+                answer = await got.body()
+        except TimeoutError:
+            raise self._failed(f"gave no answer in {SERVER_SECONDS} s") from None
+        except ModelError as error:
+            raise self._failed(f"failed: {str(error).partition('. ')[0]}") from None
+        if got.status != 200:
+            said = one_line(answer.decode(errors="replace"), 200)
+            raise self._failed(f"answered {got.status}: {said or 'no reason given'}")
+        try:
+            return await asyncio.to_thread(audio.decoded, io.BytesIO(answer), "")
+        except KthuluError:
+            raise self._failed("answered with something that is not sound") from None
+
+    def _failed(self, how: str) -> KthuluError:
+        return KthuluError(f"The speech server {how}. Check it, and [voice.server].")
+
+
+def engines(settings: VoiceSettings, choice: models.Choice) -> Engines:
+    """The chosen models must have been obtained."""
+    ears: Ears = Absent("This service only speaks.")
+    voice: Voice = Absent(f"Speaking needs the tts extra. Install it: {extras.command('tts')}")
+    memory = 0
+    if choice.voice:
+        voice = Piper(choice.voice, settings.speed)
+        memory += 0 if choice.on_gpu else PIPER_MIB + (choice.voice.path.stat().st_size >> 20)
+    elif settings.server.url:
+        voice = Server(settings)
+    if choice.whisper:
+        ears = Whisper(choice.whisper, choice.on_gpu, settings.language)
+        memory += (choice.whisper.path / "model.bin").stat().st_size >> 20
+        memory += WHISPER_GPU_MIB if choice.on_gpu else WHISPER_MIB
+
+    def leasing(on_wait: Callable[[str], object]) -> AbstractAsyncContextManager[Held]:
+        return lease(
+            mebibytes(settings.memory or memory, "voice.memory"),
+            holder="speech",
+            priority=settings.priority,
+            devices=() if choice.on_gpu else ("cpu",),
+            on_wait=on_wait,
+            pids=lambda: [*ears.pids, *voice.pids],
+        )
+
+    return Engines(ears, voice, leasing if memory else None)
+
+
+def _threads() -> int:
+    return min(hardware.machine().cores, MOST_THREADS)

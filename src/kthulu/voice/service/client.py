@@ -1,0 +1,91 @@
+"""One text to speak or one sound to transcribe: by the running service, else by a passing one."""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import WebSocketException
+
+from kthulu.config import extras
+from kthulu.protocol.errors import KthuluError
+from kthulu.protocol.events import Progress
+from kthulu.voice import wire
+from kthulu.voice.service import local
+from kthulu.voice.service.engines import PAUSED
+from kthulu.voice.service.local import Ask, Emit
+
+FRAME = 1 << 16
+
+
+async def say(text: str, emit: Emit, ask: Ask) -> tuple[bytes, int]:
+    """The sound, and its rate."""
+    sound, rate = bytearray(), wire.RATE
+    async with _connected(wire.TTS, emit, ask) as socket:
+        await socket.send(wire.encode(wire.Speak(0, text)))
+        while not isinstance(message := await _next(socket), wire.Mark):
+            if isinstance(message, bytes):
+                sound += message
+            elif isinstance(message, wire.Sound):
+                rate = message.rate
+    return bytes(sound), rate
+
+
+async def transcribe(sound: bytes, hints: Sequence[str], emit: Emit, ask: Ask) -> str:
+    async with _connected(wire.STT, emit, ask) as socket:
+        await socket.send(wire.encode(wire.Hints(tuple(hints))))
+        await socket.send(wire.encode(wire.Talk(partials=False)))
+        for start in range(0, len(sound), FRAME):
+            await socket.send(sound[start : start + FRAME])
+        await socket.send(wire.encode(wire.Done()))
+        while not isinstance(message := await _next(socket), wire.Final):
+            pass
+    return message.text
+
+
+async def _next(socket: ClientConnection) -> wire.Message | bytes | None:
+    frame = await socket.recv()
+    message = frame if isinstance(frame, bytes) else wire.decode(frame)
+    if isinstance(message, wire.Problem):
+        raise KthuluError(message.text)
+    return message
+
+
+@asynccontextmanager
+async def _connected(route: str, emit: Emit, ask: Ask) -> AsyncIterator[ClientConnection]:
+    """Once the models are ready."""
+    async with AsyncExitStack() as stack:
+        service = local.running() or await stack.enter_async_context(_own(route, emit, ask))
+        try:
+            async with connect(
+                service.url + route,
+                additional_headers={"Authorization": f"Bearer {service.key}"},
+                proxy=None,
+                compression=None,
+                open_timeout=60,
+            ) as socket:
+                while (message := await _next(socket)) != wire.Status(True):
+                    if isinstance(message, wire.Status) and message.text.startswith(PAUSED):
+                        emit(Progress(message.text))
+                yield socket
+        except (WebSocketException, OSError):
+            raise KthuluError(
+                f"The speech service at {service.url} has gone. Run this again."
+            ) from None
+
+
+@asynccontextmanager
+async def _own(route: str, emit: Emit, ask: Ask) -> AsyncIterator[local.Running]:
+    """With only the model that the route needs."""
+    from kthulu.voice.service import backends, models, server
+
+    settings = local.users_settings()
+    if route == wire.TTS and not settings.server.url:
+        extras.require("tts")
+    choice = models.chosen(settings, hear=route == wire.STT, speak=route == wire.TTS)
+    await models.obtain(choice.all, emit, ask)
+    with local.listener(local.LOOPBACK, 0) as listening:
+        service = local.described(listening, os.getpid(), automatic=True)
+        engines = backends.engines(settings, choice)
+        async with server.serving(listening, service.key, engines, settings):
+            yield service

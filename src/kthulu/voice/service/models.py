@@ -1,0 +1,261 @@
+"""Which models hear and speak, where they lie, and getting them with the user's consent."""
+
+import asyncio
+import hashlib
+import os
+import re
+import shutil
+import site
+import sys
+import time
+from collections.abc import Collection, Sequence
+from contextlib import aclosing, suppress
+from ctypes import CDLL
+from pathlib import Path
+
+from msgspec import Struct
+
+from kthulu.boss import hardware
+from kthulu.boss.library import cache
+from kthulu.config import extras, locks
+from kthulu.config.home import home, private_folder
+from kthulu.config.voice import VoiceSettings
+from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.protocol.events import ApprovalRequest, Progress
+from kthulu.protocol.text import one_line, size
+from kthulu.voice.service.local import Ask, Emit, folder
+
+FOR_GPU, FOR_CPU = "openai/whisper-large-v3-turbo", "openai/whisper-base"
+VOICES = "rhasspy/piper-voices"
+SMALLEST_GPU = 6 * hardware.GIB
+_SIZES = {FOR_GPU: "1.5 GiB", FOR_CPU: "280 MiB", VoiceSettings().voice: "61 MiB"}
+_HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
+_WHISPER_SIZE = re.compile(r"(tiny|base|small|medium|large)[\w.-]*", re.ASCII)
+_VOICE = re.compile(r"(([a-z]{2,3})_[A-Z]{2})-(\w+)-(\w+)")
+_BESIDE_WEIGHTS = (
+    *("config.json", "generation_config.json", "tokenizer.json"),
+    *("vocabulary.json", "vocabulary.txt"),
+)
+
+
+class Model:
+    """`source` is where its files lie or will be downloaded to. `repository` is empty if local."""
+
+    name: str
+    repository = ""
+    source: Path
+
+    def has_files(self, source: Path) -> bool:
+        raise NotImplementedError
+
+    def wanted(self, listed: Collection[str]) -> list[str]:
+        raise NotImplementedError
+
+    @property
+    def needs_download(self) -> bool:
+        return not self.has_files(self.source)
+
+    async def prepare(self, emit: Emit) -> None:
+        """Makes it loadable, once its files are here."""
+
+    def _from_hub(self, repository: str) -> None:
+        self.repository = repository
+        self.source = _shelf() / repository.replace("/", "--")
+        if (cached := cache.snapshot(repository)) and self.has_files(cached):
+            self.source = cached
+
+
+class WhisperModel(Model):
+    def __init__(self, written: str) -> None:
+        self.name = f"openai/whisper-{written}" if _WHISPER_SIZE.fullmatch(written) else written
+        if path := _local(written):
+            self.source = path.parent if path.is_file() else path
+            if not self.has_files(self.source):
+                raise UsageError(
+                    f"{self.source} is not a Whisper model, with config.json, tokenizer.json, and "
+                    "model.bin or safetensors. Check voice.whisper."
+                )
+            files = [each for each in sorted(self.source.iterdir()) if each.is_file()]
+            stamp = [(each, each.stat().st_size, each.stat().st_mtime_ns) for each in files]
+            own = f"{self.source.name}-{hashlib.sha256(repr(stamp).encode()).hexdigest()[:12]}"
+        elif _HUB_ID.fullmatch(self.name):
+            self._from_hub(self.name)
+            own = self.name.replace("/", "--")
+        else:
+            raise UsageError(
+                f"voice.whisper is {written!r}. Name a size such as small, a hub id or a folder."
+            )
+        self._converted = _shelf() / f"{own}.ct2"
+
+    @property
+    def path(self) -> Path:
+        """The folder to load."""
+        return self.source if (self.source / "model.bin").exists() else self._converted
+
+    @property
+    def needs_download(self) -> bool:
+        return not (self.has_files(self.source) or self._converted.exists())
+
+    def has_files(self, source: Path) -> bool:
+        beside = all((source / name).is_file() for name in ("config.json", "tokenizer.json"))
+        weights = (source / "model.bin").is_file() or any(source.glob("*.safetensors"))
+        return beside and weights
+
+    def wanted(self, listed: Collection[str]) -> list[str]:
+        whole = [name for name in ("model.bin", "model.safetensors") if name in listed][:1]
+        weights = whole or [n for n in listed if re.fullmatch(r"model-\d+-of-\d+\.safetensors", n)]
+        if not (weights and "tokenizer.json" in listed and "config.json" in listed):
+            raise UsageError(f"{self.name} is not a Whisper model. Check voice.whisper.")
+        # The tokenizer comes last, so that a download that was cut off never looks whole.
+        beside = [name for name in _BESIDE_WEIGHTS if name in listed and name != "tokenizer.json"]
+        return [*beside, *weights, "tokenizer.json"]
+
+    async def prepare(self, emit: Emit) -> None:
+        if self.path.exists():
+            return
+        emit(Progress(f"Converting {self.name}"))
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", f"{__package__}.convert", self.source, self.path),
+            stdin=asyncio.subprocess.DEVNULL,
+            stderr=asyncio.subprocess.PIPE,
+        )
+        try:
+            said = (await process.communicate())[1].decode(errors="replace").strip()
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+        if process.returncode:
+            cause = one_line(said.rpartition("\n")[2], 200) or "it ran out of memory"
+            raise KthuluError(f"Cannot convert {self.source}: {cause}. Check voice.whisper.")
+        if self.repository and self.source.parent == _shelf():
+            shutil.rmtree(self.source)
+
+
+class PiperVoice(Model):
+    def __init__(self, written: str) -> None:
+        self.name = written
+        if path := _local(written):
+            path = next(iter(sorted(path.glob("*.onnx"))), path) if path.is_dir() else path
+            self.source, self._file = path.parent, path.name.removesuffix(".json")
+            if not self.has_files(self.source):
+                raise UsageError(
+                    f"{path} is not a Piper voice: a NAME.onnx with NAME.onnx.json beside it. "
+                    "Check voice.voice."
+                )
+        elif parts := _VOICE.fullmatch(written):
+            self._file = f"{parts[2]}/{parts[1]}/{parts[3]}/{parts[4]}/{written}.onnx"
+            self._from_hub(VOICES)
+        else:
+            raise UsageError(
+                f"voice.voice is {written!r}. Name a Piper voice such as en_GB-cori-high, or a "
+                "file."
+            )
+
+    @property
+    def path(self) -> Path:
+        return self.source / self._file
+
+    def has_files(self, source: Path) -> bool:
+        return all((source / f"{self._file}{end}").is_file() for end in ("", ".json"))
+
+    def wanted(self, listed: Collection[str]) -> list[str]:
+        names = [f"{self._file}.json", self._file]
+        if not all(name in listed for name in names):
+            raise UsageError(f"{VOICES} has no voice {self.name}. Check voice.voice.")
+        return names
+
+
+class Choice(Struct, frozen=True):
+    whisper: WhisperModel | None
+    on_gpu: bool
+    voice: PiperVoice | None
+
+    @property
+    def all(self) -> list[Model]:
+        return [each for each in (self.whisper, self.voice) if each]
+
+
+def chosen(settings: VoiceSettings, *, hear: bool = True, speak: bool = True) -> Choice:
+    on_gpu = hear and (settings.device == "gpu" or (settings.device == "auto" and _has_gpu()))
+    whisper = settings.whisper or (FOR_GPU if on_gpu else FOR_CPU)
+    with_piper = speak and not settings.server.url and extras.has("tts")
+    return Choice(
+        WhisperModel(whisper) if hear else None,
+        on_gpu,
+        PiperVoice(settings.voice) if with_piper else None,
+    )
+
+
+async def obtain(models: Sequence[Model], emit: Emit, ask: Ask) -> None:
+    """The hub hears nothing until the user has agreed, to all of them in one question."""
+    if missing := [model.name for model in models if model.needs_download]:
+        what = " and ".join(f"{n} ({_SIZES[n]})" if n in _SIZES else n for n in missing)
+        if cache.offline():
+            raise KthuluError(f"Speech needs {what}, and HF_HUB_OFFLINE is set. Unset it.")
+        question = f"Download {what} from {cache.endpoint()}, for speech?"
+        if not (await ask(ApprovalRequest(question, "download"))).allowed:
+            raise KthuluError(
+                f"Speech needs {what}. Agree to the download or add --yes, or name your own "
+                "files under [voice]."
+            )
+    waiting = Progress("Waiting for another kthulu that is fetching speech models")
+    try:
+        async with locks.holding(_shelf() / "lock", lambda: emit(waiting)):
+            for model in models:
+                if model.needs_download:
+                    await _download(model, emit)
+                await model.prepare(emit)
+    finally:
+        emit(Progress("", finished=True))
+
+
+def cublas_folder() -> Path | None:
+    """Where pip put the library that Whisper needs on a GPU, out of the loader's sight."""
+    pattern = "nvidia/cublas/lib/libcublas.so.12"
+    found = (path for root in site.getsitepackages() for path in Path(root).glob(pattern))
+    return next((path.parent for path in found), None)
+
+
+def _has_gpu() -> bool:
+    cards = [gpu for gpu in hardware.machine().gpus if gpu.maker == "nvidia"]
+    if not any(gpu.memory >= SMALLEST_GPU for gpu in cards):
+        return False
+    with suppress(OSError):
+        return bool(cublas_folder() or CDLL("libcublas.so.12"))
+    return False
+
+
+async def _download(model: Model, emit: Emit) -> None:
+    from kthulu.boss.library.hub import Hub
+
+    async with aclosing(Hub(model.repository)) as hub:
+        listed = await hub.files()
+        files = [listed[name] for name in model.wanted(listed)]
+        total, done, told = sum(file.size for file in files), 0, 0.0
+        if 2 * total > (free := shutil.disk_usage(private_folder(model.source)).free):
+            raise KthuluError(
+                f"{model.name} needs {size(2 * total)} in {_shelf()}, and {size(free)} is free. "
+                "Free some space, or set KTHULU_HOME to a larger disk."
+            )
+
+        def advanced(count: int) -> None:
+            nonlocal told
+            if time.monotonic() - told > 0.1:
+                told = time.monotonic()
+                emit(Progress(f"Downloading {model.name}", done + count, total, "bytes"))
+
+        for file in files:
+            await hub.download(file, model.source / file.path, advanced)
+            done += file.size
+
+
+def _local(written: str) -> Path | None:
+    """A relative path starts at the file that names it."""
+    path = home() / os.path.expanduser(written)
+    if written.startswith(("/", ".", "~")) and not path.exists():
+        raise UsageError(f"There is no model at {path}. Check the path under [voice].")
+    return path if written and path.exists() else None
+
+
+def _shelf() -> Path:
+    return folder() / "models"

@@ -1,0 +1,61 @@
+"""A model's own process, from the inside.
+
+Each request and reply is a line of JSON with an `id`, then `size` bytes. A request with `cancel`
+ends the one with its id. The process ends with its input, so it cannot outlive the service.
+"""
+
+import json
+import os
+import resource
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+Json = dict[str, Any]
+
+
+class Job:
+    def __init__(self, request: Json, data: bytes) -> None:
+        self.request, self.data = request, data
+        self.cancelled = False
+        self.on_cancel: Callable[[], object] = lambda: None
+
+
+Handler = Callable[[Job], tuple[Json, bytes]]
+
+
+def packed(head: Json, data: bytes = b"") -> bytes:
+    return json.dumps(head | {"size": len(data)}).encode() + b"\n" + data
+
+
+def serve(load: Callable[[Json], Handler]) -> NoReturn:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold the user's voice
+    output = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # for libraries that print
+    try:
+        handle = load(json.loads(sys.argv[1]))
+    except Exception as error:
+        sys.exit(" ".join(str(error).split()) or type(error).__name__)
+    jobs: dict[int, Job] = {}
+    writing = threading.Lock()
+
+    def work(job: Job) -> None:
+        try:
+            reply, data = handle(job)
+        except Exception as error:
+            reply, data = {"error": str(error) or type(error).__name__}, b""
+        del jobs[job.request["id"]]
+        with writing:
+            output.write(packed(reply | {"id": job.request["id"]}, data))
+            output.flush()
+
+    for line in sys.stdin.buffer:
+        request = json.loads(line)
+        if "cancel" not in request:
+            job = jobs[request["id"]] = Job(request, sys.stdin.buffer.read(request["size"]))
+            threading.Thread(target=work, args=[job]).start()
+        elif unwanted := jobs.get(request["id"]):
+            unwanted.cancelled = True
+            unwanted.on_cancel()
+    os._exit(0)

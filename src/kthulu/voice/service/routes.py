@@ -1,0 +1,199 @@
+"""The service's routes, and what every connection passes: Host, Origin, token and number."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from typing import Protocol
+
+from starlette.applications import Starlette
+from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Route, WebSocketRoute
+from starlette.websockets import WebSocket
+
+from kthulu.boss.service.guards import bearer, check_origin, is_same, unless
+from kthulu.boss.service.refusal import RefusalError
+from kthulu.config.token import api_token
+from kthulu.protocol.errors import KthuluError
+from kthulu.voice import wire
+from kthulu.voice.service import local
+from kthulu.voice.service.hearing import Microphone
+from kthulu.voice.service.peer import Peer
+from kthulu.voice.service.relay import Daemon, Relay, Session
+from kthulu.voice.service.speaking import Speaker
+from kthulu.voice.service.spelling import Names
+
+MOST_CONNECTIONS = 64
+GREETING_SECONDS = 10
+SOCKETS = (wire.DAEMON, wire.SESSION, wire.STT, wire.TTS)
+Frames = AsyncIterator[wire.Message | bytes]
+
+
+class Client(Protocol):
+    def receive(self, message: wire.Message | bytes) -> None: ...
+
+    def paused(self) -> None:
+        """The models are about to go."""
+
+    def leave(self) -> None: ...
+
+
+class _Dictation:
+    """A client of /ws/stt."""
+
+    def __init__(self, relay: Relay, peer: Peer) -> None:
+        self._peer, self._names = peer, Names()
+        self._microphone = Microphone(relay.engines, relay.pause_seconds, lambda _: None)
+        self._talking = False
+        """As the client sees it: it may go on sending after the service has ended an utterance."""
+
+    def receive(self, message: wire.Message | bytes) -> None:
+        if isinstance(message, bytes | wire.Done) and not self._talking:
+            self.receive(wire.Talk())
+        match message:
+            case bytes():
+                self._microphone.hear(message)
+            case wire.Hints():
+                self._names = Names(message.words)
+            case wire.Talk():
+                self._talking = True
+                try:
+                    self._microphone.begin(message, self._names, self._peer.send)
+                except KthuluError as error:
+                    self._peer.send(wire.Problem(str(error)))
+                    self._peer.send(wire.Cancel())
+            case wire.Done():
+                self._talking = False
+                self._microphone.finish()
+            case wire.Cancel():
+                self._talking = False
+                self._microphone.cancel()
+
+    def paused(self) -> None:
+        self._microphone.cut_short()
+
+    def leave(self) -> None:
+        self._microphone.close()
+
+
+class _Reading:
+    """A client of /ws/tts."""
+
+    def __init__(self, relay: Relay, peer: Peer) -> None:
+        self._speaker = Speaker(relay.engines, peer, lambda _, why: peer.send(wire.Problem(why)))
+
+    def receive(self, message: wire.Message | bytes) -> None:
+        if isinstance(message, wire.Speak):
+            self._speaker.add(message)
+        elif isinstance(message, wire.Hush):
+            self._speaker.hush()
+
+    def paused(self) -> None:
+        pass
+
+    def leave(self) -> None:
+        self._speaker.hush()
+
+
+class Routes:
+    def __init__(self, relay: Relay, key: str, names: Sequence[str]) -> None:
+        self._relay, self._key, self._names = relay, key, names
+        self._open: list[str] = []
+        self._last_used = time.monotonic()
+        sockets = (WebSocketRoute(path, self._connection) for path in SOCKETS)
+        self.app = Starlette(routes=[Route(wire.HEALTH, self._health), *sockets])
+
+    @property
+    def idle_seconds(self) -> float:
+        """A daemon alone keeps nothing loaded: it dials again by itself."""
+        return 0 if set(self._open) - {wire.DAEMON} else time.monotonic() - self._last_used
+
+    async def _health(self, request: Request) -> Response:
+        ready = self._relay.engines.status.ready
+        return JSONResponse({"service": "kthulu-voice", "version": wire.VERSION, "ready": ready})
+
+    def _admit(self, path: str, headers: Headers) -> None:
+        if "origin" in headers:
+            raise RefusalError(403, "Web pages may not use the speech service.")
+        check_origin(headers, self._names, "voice")
+        key = bearer(headers)
+        if not (is_same(key, self._key) or is_same(key, api_token())):
+            if not is_same(key, local.pairing_token()):
+                text = "The token is missing or wrong. `kthulu voice token` on the server shows it."
+                raise RefusalError(401, text)
+            if path == wire.SESSION:
+                raise RefusalError(403, "The pairing token is for daemons, not for sessions.")
+        if self._open.count(path) >= MOST_CONNECTIONS:
+            raise RefusalError(429, f"{path} has {MOST_CONNECTIONS} clients already. Close some.")
+
+    async def _connection(self, socket: WebSocket) -> None:
+        path = socket.scope["path"]
+        try:
+            self._admit(path, socket.headers)
+        except KthuluError as error:
+            status = error.status if isinstance(error, RefusalError) else 500
+            return await socket.send_denial_response(PlainTextResponse(str(error), status))
+        self._open.append(path)
+        try:
+            await socket.accept()
+            peer = Peer(socket)
+            await unless(peer.stuck.wait(), unless(peer.write(), self._converse(path, peer)))
+        finally:
+            self._open.remove(path)
+            self._last_used = self._last_used if path == wire.DAEMON else time.monotonic()
+
+    async def _converse(self, path: str, peer: Peer) -> None:
+        try:
+            with suppress(StopAsyncIteration):
+                await self._serve(path, peer, aiter(peer))
+        except KthuluError as error:
+            peer.send(wire.Problem(str(error), fatal=True))
+            await asyncio.sleep(GREETING_SECONDS)  # cut short once that has been written
+
+    async def _serve(self, path: str, peer: Peer, frames: Frames) -> None:
+        engines, client = self._relay.engines, None
+        first = await _greeting(path, frames) if path in (wire.DAEMON, wire.SESSION) else None
+
+        def report() -> None:
+            peer.send(engines.status)
+            if engines.failed and path != wire.DAEMON:
+                peer.send(wire.Problem(engines.status.text, fatal=True))
+            elif engines.unavailable and client:
+                client.paused()
+
+        peer.send(wire.Welcome())
+        report()
+        client = self._client(path, peer, first)
+        engines.watchers.append(report)
+        try:
+            async for message in frames:
+                client.receive(message)
+        finally:
+            engines.watchers.remove(report)
+            client.leave()
+
+    def _client(self, path: str, peer: Peer, first: wire.Hello | wire.Link | None) -> Client:
+        if isinstance(first, wire.Hello):
+            return Daemon(self._relay, peer, first)
+        if isinstance(first, wire.Link):
+            return Session(self._relay, peer, first)
+        return _Dictation(self._relay, peer) if path == wire.STT else _Reading(self._relay, peer)
+
+
+async def _greeting(path: str, frames: Frames) -> wire.Hello | wire.Link:
+    due = wire.Hello if path == wire.DAEMON else wire.Link
+    try:
+        async with asyncio.timeout(GREETING_SECONDS):
+            first = await anext(frames)
+    except TimeoutError:  # a network that stalled, so it is worth dialling again
+        raise StopAsyncIteration from None
+    if not (isinstance(first, wire.Hello | wire.Link) and isinstance(first, due)):
+        raise KthuluError(f"The first message on {path} must be {due.__name__.lower()}.")
+    if first.version != wire.VERSION:
+        raise KthuluError(
+            f"The speech service speaks version {wire.VERSION}, not {first.version}. "
+            "Upgrade the older Kthulu, and start the service again."
+        )
+    return first

@@ -1,0 +1,86 @@
+"""Runs the speech service on a socket."""
+
+import asyncio
+import logging
+import signal
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+import uvicorn
+
+from kthulu.boss.service.guards import own_names
+from kthulu.config.voice import VoiceSettings
+from kthulu.protocol.errors import KthuluError
+from kthulu.voice import wire
+from kthulu.voice.service import backends, local, models
+from kthulu.voice.service.engines import Engines
+from kthulu.voice.service.relay import Relay
+from kthulu.voice.service.routes import Routes
+
+PING_SECONDS = 10
+TELLING_SECONDS = 3
+log = logging.getLogger("kthulu.voice")
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The signals are its caller's."""
+        yield
+
+
+@asynccontextmanager
+async def serving(
+    listening: socket.socket, key: str, engines: Engines, settings: VoiceSettings, host: str = ""
+) -> AsyncIterator[Routes]:
+    relay = Relay(engines, settings.pause_seconds)
+    routes = Routes(relay, key, (*own_names(host), *settings.hosts))
+    config = uvicorn.Config(
+        routes.app,
+        http="h11",
+        ws="websockets-sansio",
+        ws_max_size=wire.LARGEST_FRAME,
+        ws_per_message_deflate=False,
+        ws_ping_interval=PING_SECONDS,
+        ws_ping_timeout=2 * PING_SECONDS,
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        timeout_graceful_shutdown=2,
+    )
+    server = _Server(config)
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    answering = asyncio.create_task(server.serve([listening]))
+    loading = asyncio.create_task(engines.run())
+    try:
+        yield routes
+    finally:
+        server.should_exit = True
+        loading.cancel()
+        await asyncio.wait([answering, loading])
+
+
+async def serve(listening: socket.socket, me: local.Running, host: str = "") -> None:
+    """Until it is told to stop or, if a session started it, is idle. The caller holds the lock."""
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%F %T")
+    log.setLevel(logging.INFO)
+    stopped = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    settings = local.users_settings()
+    engines = backends.engines(settings, models.chosen(settings))
+    engines.watchers.append(lambda: engines.failed or log.info(engines.status.text or "Ready."))
+    async with serving(listening, me.key, engines, settings, host) as routes:
+        while not (stopped.is_set() or engines.failed):
+            await asyncio.sleep(0.1)
+            idle = routes.idle_seconds > settings.idle_minutes * 60
+            if me.automatic and (idle or not local.folder().exists()):
+                break
+        local.withdraw()
+        if engines.failed and me.automatic:  # the session that started it may not be here yet
+            await asyncio.sleep(TELLING_SECONDS)
+    if engines.failed:
+        raise KthuluError(engines.status.text)

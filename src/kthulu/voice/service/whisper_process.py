@@ -1,0 +1,133 @@
+"""Whisper and the detector of speech, in a process of their own."""
+
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kthulu.voice.service.pipe import Job, Json, serve
+
+RATE, WINDOW_SECONDS = 16_000, 30
+PADDING_SECONDS, SHORTEST_SECONDS = 4, 8
+HINT_TOKENS = 120
+TOKENS_A_SECOND = 10
+"""Twice what fast speech needs. Past it, the model is repeating itself."""
+LEAST_LIKELY = -0.8
+"""The mean log probability of a token, below which a quick reading is doubted."""
+
+
+class Whisper:
+    def __init__(self, options: Json) -> None:
+        import ctranslate2
+        from faster_whisper import WhisperModel
+        from faster_whisper.feature_extractor import FeatureExtractor
+        from faster_whisper.vad import VadOptions
+
+        device = "cuda" if options["gpu"] else "cpu"
+        halves = options["gpu"] and "float16" in ctranslate2.get_supported_compute_types(device)
+        self._model = WhisperModel(
+            options["path"],
+            device,
+            compute_type="float16" if halves else "auto",
+            cpu_threads=options["threads"],
+            num_workers=2,  # they share the weights; a final never queues behind a partial
+            local_files_only=True,
+        )
+        self._features = FeatureExtractor(self._model.model.n_mels)
+        self._on_gpu, self._language = options["gpu"], options["language"]
+        if self._language not in ("auto", *self._model.supported_languages):
+            raise ValueError(f"it does not know the language {self._language!r}, a code such as de")
+        self._activity = VadOptions(
+            min_speech_duration_ms=100, min_silence_duration_ms=200, speech_pad_ms=0
+        )
+        self._suppressed = self._unspoken()
+
+    def __call__(self, job: Job) -> tuple[Json, bytes]:
+        from faster_whisper.vad import get_speech_timestamps
+
+        sound = np.frombuffer(job.data, "<i2").astype(np.float32) / 32768
+        if "hints" in job.request:
+            return {"text": self._transcribed(sound, job)}, b""
+        found = get_speech_timestamps(sound, self._activity) if len(sound) else []
+        return {"spans": [(each["start"], each["end"]) for each in found]}, b""
+
+    def _transcribed(self, sound: NDArray[np.float32], job: Job) -> str:
+        """Whisper learned from sound padded to 30 s. With less padding it is several times as
+        fast, but may repeat itself; then it gets the whole window, and at last no hints."""
+        seconds, hints = len(sound) / RATE, job.request["hints"]
+        most = min(int(seconds * TOKENS_A_SECOND) + 12, 224)
+        window = max(int(seconds) + PADDING_SECONDS, SHORTEST_SECONDS)
+        if window < WINDOW_SECONDS and not self._on_gpu:
+            encoded = self._encoded(sound, window)
+            if job.cancelled:
+                return ""
+            text, likelihood = self._decoded(encoded, hints, most)
+            if likelihood > LEAST_LIKELY and not repeats(text, times=2):
+                return text
+            if job.cancelled or not job.request["final"]:
+                return ""
+        encoded = self._encoded(sound, WINDOW_SECONDS)
+        if job.cancelled:
+            return ""
+        text, likelihood = self._decoded(encoded, hints, most)
+        if likelihood == -np.inf or repeats(text, times=4):
+            text, _ = self._decoded(encoded, [], 224, no_repeat_ngram_size=4)
+        return text
+
+    def _encoded(self, sound: NDArray[np.float32], seconds: int) -> Any:
+        padded = np.pad(sound, (0, max(seconds * RATE - len(sound), 0)))[: seconds * RATE]
+        return self._model.encode(self._features(padded, padding=0))
+
+    def _decoded(
+        self, encoded: Any, hints: list[str], most: int, **options: int
+    ) -> tuple[str, float]:
+        """The text, and how likely it is: not at all, if it did not end within `most` tokens."""
+        tokenizer = self._tokenizer(encoded)
+        before: list[int] = []
+        for hint in hints:
+            if len(before) < HINT_TOKENS:
+                before += tokenizer.encode(f" {hint},")[:20]
+        before = [*before[:-1], *tokenizer.encode(".")] if before else []
+        prompt = self._model.get_prompt(tokenizer, before, without_timestamps=True)
+        (result,) = self._model.model.generate(
+            encoded,
+            [prompt],
+            beam_size=5 if self._on_gpu else 1,
+            # It writes at most half of this, and at most what the prompt leaves of it.
+            max_length=min(max(2 * most, len(prompt) + most), 448),
+            suppress_tokens=self._suppressed,
+            return_scores=True,
+            **options,
+        )
+        tokens = result.sequences_ids[0]
+        return tokenizer.decode(tokens).strip(), result.scores[0] if len(tokens) < most else -np.inf
+
+    def _tokenizer(self, encoded: Any = None) -> Any:
+        from faster_whisper.tokenizer import Tokenizer
+
+        language, many = self._language, self._model.model.is_multilingual
+        if language == "auto":
+            guess = many and encoded is not None and self._model.model.detect_language(encoded)
+            language = guess[0][0][0].strip("<|>") if guess else "en"
+        return Tokenizer(self._model.hf_tokenizer, many, "transcribe", language)
+
+    def _unspoken(self) -> list[int]:
+        """Whisper's own list of symbols to avoid, less those that names and paths are made of."""
+        from faster_whisper.transcribe import get_suppressed_tokens
+
+        tokenizer = self._tokenizer()
+        needed = {token for symbol in "_/" for token in tokenizer.encode(symbol)}
+        return [each for each in get_suppressed_tokens(tokenizer, [-1]) if each not in needed]
+
+
+def repeats(text: str, *, times: int) -> bool:
+    """Some words come that often in a row, or the end is the beginning again."""
+    words = re.findall(r"\w+", text.lower())
+    in_a_row = re.search(rf"\b(\w[\w ]*? )\1{{{times - 1}}}", " ".join([*words, ""]))
+    again = any(words[:n] == words[-n:] for n in range(2, len(words) // 2 + 1))
+    return bool(in_a_row) or (times == 2 and again)
+
+
+if __name__ == "__main__":
+    serve(Whisper)

@@ -1,0 +1,45 @@
+"""Whisper, converted here, and Piper, in a service that starts as it does for a session."""
+
+import numpy as np
+import psutil
+import pytest
+
+from kthulu.boss import local as boss
+from kthulu.voice import wire
+from kthulu.voice.service import audio, local
+from tests.support.boss import gone, status
+from tests.support.speech import dial, real_settings
+
+pytestmark = pytest.mark.real
+
+
+async def test_it_hears_what_it_says_under_a_lease_and_outlives_its_voice(configure, home):
+    with local.listener(local.LOOPBACK, 0) as taken:
+        configure(real_settings().replace("port = 0", f"port = {taken.getsockname()[1]}"))
+        service = await local.started((events := []).append, None)
+    try:
+        assert "is taken" in events[-1].text
+        assert await local.started(None, None) == service
+        async with dial(service, wire.TTS) as voice, dial(service, wire.STT) as ears:
+            await voice.until(wire.Status(True))
+            assert [each["holder"] for each in (await status())["leases"]] == ["speech"]
+            workers = psutil.Process(service.pid).children()
+            next(each for each in workers if "piper_process" in str(each.cmdline())).kill()
+            await voice.send(wire.Speak(1, "Please add a test for load user settings today."))
+            await voice.until(wire.Mark)
+            said = audio.resampled(b"".join(voice.all(bytes)), 22_050, wire.RATE)
+
+            await ears.send(wire.Hints(("load_user_settings",)), said, wire.Done())
+            assert "load_user_settings" in (await ears.until(wire.Final)).text
+            noise = np.random.default_rng(1).normal(0, 3_000, 3 * wire.RATE).astype("<i2")
+            await ears.send(noise.tobytes(), wire.Done())
+            assert await ears.until(wire.Final) == wire.Final("")
+            assert "piper" not in str(psutil.Process(service.pid).memory_maps())
+            workers = psutil.Process(service.pid).children()
+        assert await local.stop()
+        assert (await status())["leases"] == []
+        assert len(workers) == 2 and all(map(gone, workers))
+        assert "settings" not in (home / "voice/voice.log").read_text()
+    finally:
+        await local.stop()
+        await boss.stop()
