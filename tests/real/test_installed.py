@@ -23,6 +23,8 @@ def test_it_adds_a_function(source, real_model, project, tmp_path):
     shutil.copytree(ROOT / "src", copy / "src", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, copy)
+    (copy / "web").mkdir()  # the hook alone: building the dashboard has a test of its own
+    shutil.copy(ROOT / "web/hatch_build.py", copy / "web")
     run(sys.executable, "-m", "venv", "venv", cwd=tmp_path)
     programs = tmp_path / "venv/bin"
     if source == "wheel":

@@ -1,0 +1,63 @@
+/** Every route that the dashboard calls, but the stream. */
+import { keepPreviousData, QueryClient, useQuery } from "@tanstack/react-query";
+import { ApiError, json, request, type Query } from "./http";
+import type { Schemas } from "./types";
+
+export const cache = new QueryClient({
+  defaultOptions: {
+    // The server is usually on this machine, so being offline says nothing.
+    queries: {
+      networkMode: "always",
+      retry: (failures, error) =>
+        failures < 1 && !(error instanceof ApiError && error.status >= 400),
+    },
+    mutations: { networkMode: "always" },
+  },
+});
+
+/** `seconds` between refreshes. While a filter changes, the old answer stays in view. */
+function useGet<Answer>(path: string, seconds: number, query?: Query) {
+  return useQuery({
+    queryKey: [path, query],
+    queryFn: ({ signal }) => json<Answer>(path, { query, signal }),
+    refetchInterval: ({ state }) =>
+      !(state.error instanceof ApiError && state.error.status === 404) && seconds * 1000,
+    placeholderData: query && keepPreviousData,
+  });
+}
+
+export const sessionPath = (id: string) => `/sessions/${encodeURIComponent(id)}`;
+
+export const useAbout = () => useGet<Schemas["About"]>("/service", 60);
+export const useSessions = (query: Query) => useGet<Schemas["SessionPage"]>("/sessions", 3, query);
+export const useSession = (id: string) =>
+  useGet<Schemas["SessionDetail"]>(sessionPath(id), 5, { limit: "0" });
+export const useReport = (query: Query) => useGet<Schemas["Report"]>("/analytics", 15, query);
+export const useDevices = () => useGet<Schemas["Devices"]>("/devices", 2);
+export const useEvaluations = () => useGet<Schemas["Evaluations"]>("/evaluations", 15);
+export const useEvaluation = (name: string) =>
+  useGet<Schemas["EvaluationDetail"]>(`/evaluations/${encodeURIComponent(name)}`, 15);
+export const useTraining = () => useGet<Schemas["TrainingOverview"]>("/training", 5);
+
+export const useHealth = () =>
+  useQuery({
+    queryKey: ["/health"],
+    queryFn: () => json<Schemas["Health"]>("/health", { accept: 503 }),
+    refetchInterval: 15_000,
+  });
+
+export const refreshSession = (id: string) =>
+  cache.invalidateQueries({ queryKey: [sessionPath(id)] });
+
+const post = (path: string, body?: unknown) => request(path, { method: "POST", body });
+
+export const start = (body: Schemas["NewSession"]) =>
+  json<Schemas["Accepted"]>("/sessions", { method: "POST", body });
+export const send = (id: string, body: Schemas["NewMessage"]) =>
+  json<Schemas["Accepted"]>(`${sessionPath(id)}/messages`, { method: "POST", body });
+export const cancel = (id: string) => post(`${sessionPath(id)}/cancel`);
+export const answer = (id: string, question: string, body: Schemas["NewApproval"]) =>
+  post(`${sessionPath(id)}/approvals/${encodeURIComponent(question)}`, body);
+export const rate = (id: string, body: Schemas["NewRating"]) =>
+  post(`${sessionPath(id)}/feedback`, body);
+export const remove = (id: string) => request(sessionPath(id), { method: "DELETE" });

@@ -1,0 +1,155 @@
+import { useEffect, useMemo, useRef } from "react";
+import { Link, useParams, useSearchParams } from "react-router";
+import { refreshSession, useSession } from "../../api/routes";
+import type { Schemas } from "../../api/types";
+import { oneLine } from "../../format";
+import { useFeed, type Draft } from "../../timeline/feed";
+import { Steps } from "../../timeline/Happening";
+import { Item } from "../../timeline/Item";
+import { Markdown } from "../../timeline/Markdown";
+import { tell } from "../../timeline/story";
+import { Timeline } from "../../timeline/Timeline";
+import { Heading, Outcome, Panel } from "../../ui/parts";
+import { Empty, Loaded, Loading } from "../../ui/states";
+import { standing } from "../SessionTable";
+import { About, Agents } from "./About";
+import { Composer, Question } from "./controls";
+import { Rating } from "./Rating";
+
+const NEAR_THE_END = 120;
+
+/** While `active`, keeps the element's end in view, unless the reader has scrolled away from it. */
+function useFollowing(active: boolean) {
+  const ref = useRef<HTMLDivElement>(null);
+  useEffect(() => {
+    const element = ref.current;
+    if (!element || !active) return;
+    const below = () => element.getBoundingClientRect().bottom - innerHeight;
+    let [following, top] = [true, scrollY];
+    const scrolled = () => {
+      following = below() < NEAR_THE_END || (following && scrollY >= top);
+      top = scrollY;
+    };
+    const growth = new ResizeObserver(() => {
+      if (following && below() > 0) scrollBy(0, below());
+    });
+    growth.observe(element);
+    addEventListener("scroll", scrolled);
+    return () => {
+      growth.disconnect();
+      removeEventListener("scroll", scrolled);
+    };
+  }, [active]);
+  return ref;
+}
+
+function Writing({ draft }: { draft: Draft }) {
+  const doing =
+    draft.activity || (draft.text ? "Writing" : draft.thinking ? "Thinking" : "Working");
+  return (
+    <Item mark="K" tone="cyan" major>
+      {!draft.text && draft.thinking && (
+        <p className="aside">{oneLine(draft.thinking.slice(-500), 500)}</p>
+      )}
+      <Markdown text={draft.text} />
+      <p className="aside dot beating">{oneLine(doing)}…</p>
+    </Item>
+  );
+}
+
+function Followed({ session, agent }: { session: Schemas["SessionDetail"]; agent: string }) {
+  const { events, draft, live, reconnecting, ended } = useFeed(session.id, agent);
+  const loaded = !!live;
+  const story = useMemo(
+    () => tell(loaded ? events : [], agent ? [] : session.undone),
+    [loaded, events, agent, session.undone],
+  );
+  const child = session.agents.find((each) => each.id === agent);
+  const { state, question, blocked } = live ?? session.live;
+  const busy = state === "running" || state === "waiting";
+  const prompted = events.some((event) => event.type === "user_message");
+  const column = useFollowing(busy && loaded);
+
+  useEffect(() => {
+    if (loaded) void refreshSession(session.id);
+  }, [session.id, loaded, prompted, story.settled]);
+
+  if (ended) {
+    return (
+      <Empty title={ended}>
+        Go to <Link to="/sessions">the list of sessions</Link>.
+      </Empty>
+    );
+  }
+  const unended = (events.at(-1)?.seq ?? 0) > story.settled;
+  return (
+    <>
+      {agent && (
+        <p className="small">
+          <Link to=".">← Back to the session</Link>
+        </p>
+      )}
+      <Heading
+        title={
+          agent
+            ? `Sub-agent: ${oneLine(child?.prompt ?? agent, 70)}`
+            : oneLine(session.prompt, 80) || session.id
+        }
+      >
+        <span role="status">
+          <Outcome
+            outcome={standing(child?.status ?? session.status, agent && !unended ? "idle" : state)}
+          />
+        </span>
+      </Heading>
+      <div className="session">
+        <div className="stack" ref={column}>
+          {loaded ? (
+            <Timeline entries={story.entries} runsAfter={busy ? story.settled : Infinity}>
+              {state === "running" && (unended || !agent) && <Writing draft={draft} />}
+            </Timeline>
+          ) : (
+            <Loading />
+          )}
+          {reconnecting && (
+            <p className="alert" role="alert" data-tone="yellow">
+              The connection was lost. Trying again; if this lasts, check that{" "}
+              <code>kthulu serve</code> is running.
+            </p>
+          )}
+          {question && <Question key={question.id} session={session.id} question={question} />}
+          {blocked && (
+            <p className="alert small" data-tone="muted">
+              {blocked}
+            </p>
+          )}
+          {!agent && !blocked && <Composer session={session.id} busy={busy} mode={story.mode} />}
+        </div>
+        <aside className="stack">
+          {story.plan && (
+            <Panel title="Plan" tone="blue">
+              <Steps steps={story.plan.steps} />
+            </Panel>
+          )}
+          {!agent && <Rating session={session} />}
+          <Agents agents={session.agents} current={agent} />
+          <About session={session} />
+        </aside>
+      </div>
+    </>
+  );
+}
+
+function Fetched({ id }: { id: string }) {
+  const agent = useSearchParams()[0].get("agent") ?? "";
+  return (
+    <Loaded query={useSession(id)}>
+      {(session) => <Followed key={agent} session={session} agent={agent} />}
+    </Loaded>
+  );
+}
+
+export default function Session() {
+  const { id = "" } = useParams();
+  return <Fetched key={id} id={id} />;
+}

@@ -1,0 +1,70 @@
+/** Markdown as elements, never as HTML: tags stay text, and an image is only a link. */
+import MarkdownIt, { type Token } from "markdown-it";
+import { createElement, memo, type ReactNode } from "react";
+import { Diff } from "./Diff";
+import { Output } from "./Output";
+
+const parser = new MarkdownIt({ html: false }).disable("image");
+parser.validateLink = (url) => /^(https?:\/\/|mailto:)/i.test(url);
+
+function leaf(token: Token, key: number): ReactNode {
+  switch (token.type) {
+    case "inline":
+      return elements(token.children ?? []);
+    case "code_inline":
+      return <code key={key}>{token.content}</code>;
+    case "fence":
+    case "code_block":
+      return token.info === "diff" ? (
+        <Diff key={key} text={token.content} />
+      ) : (
+        <Output key={key} text={token.content} lines={60} />
+      );
+    case "softbreak":
+    case "hardbreak":
+      return <br key={key} />;
+    case "hr":
+      return <hr key={key} />;
+    default:
+      return token.content;
+  }
+}
+
+function branch(token: Token, key: number, children: ReactNode[]): ReactNode {
+  if (token.hidden) return children;
+  if (token.tag === "a") {
+    const href = String(token.attrGet("href"));
+    return (
+      <a key={key} href={href} title={href} target="_blank" rel="noreferrer">
+        {children}
+      </a>
+    );
+  }
+  // An answer's headings rank below the page's own.
+  const tag = /^h\d$/.test(token.tag) ? (token.tag < "h3" ? "h3" : "h4") : token.tag;
+  return createElement(tag, { key, start: token.attrGet("start") ?? undefined }, ...children);
+}
+
+function elements(tokens: Token[]): ReactNode[] {
+  const open: { token: Token; siblings: ReactNode[] }[] = [];
+  let nodes: ReactNode[] = [];
+  for (const [key, token] of tokens.entries()) {
+    const closed = token.nesting < 0 && open.pop();
+    if (closed) {
+      closed.siblings.push(branch(closed.token, key, nodes));
+      nodes = closed.siblings;
+    } else if (token.nesting > 0) {
+      open.push({ token, siblings: nodes });
+      nodes = [];
+    } else {
+      nodes.push(leaf(token, key));
+    }
+  }
+  return nodes;
+}
+
+const draw = (text: string) => <div className="markdown">{elements(parser.parse(text, {}))}</div>;
+
+export const Markdown = memo(function Markdown({ text }: { text: string }) {
+  return <Output text={text} lines={300} className="answer" draw={draw} />;
+});

@@ -1,0 +1,110 @@
+/** A list of entries. Only a page of them is drawn, so a session may be of any length. */
+import { useRef, useState, type ReactNode } from "react";
+import { plural, whole } from "../format";
+import { Contained } from "../ui/states";
+import { Asides, Raw } from "./Asides";
+import { Happening } from "./Happening";
+import { Item } from "./Item";
+import { Fold } from "./Output";
+import type { Entry } from "./story";
+
+const PAGE = 200;
+
+interface Props {
+  entries: Entry[];
+  /** Work that began after this `seq` and has not ended still runs. */
+  runsAfter?: number;
+  /** What follows the last entry. */
+  children?: ReactNode;
+}
+
+function Undone({ entries }: { entries: Entry[] }) {
+  const events = entries.flatMap((entry) => (entry.kind === "single" ? [entry.event] : []));
+  const some = (type: string, noun: string) => {
+    const n = events.filter((event) => event.type === type).length;
+    return n && plural(n, noun);
+  };
+  const held = [
+    some("user_message", "prompt"),
+    some("assistant_message", "answer"),
+    some("tool_call", "call"),
+    some("verification", "check"),
+  ];
+  return (
+    <Item mark="↶" tone="yellow">
+      <Fold
+        summary={[
+          <span key="" className="toned">
+            Taken back
+          </span>,
+          ...held.filter(Boolean).map((words) => ` · ${words}`),
+        ]}
+      >
+        <div className="undone">
+          <Timeline entries={entries} />
+        </div>
+      </Fold>
+    </Item>
+  );
+}
+
+function Row({ entry, runsAfter }: { entry: Entry; runsAfter: number }) {
+  if (entry.kind === "asides") return <Asides events={entry.events} />;
+  if (entry.kind === "undone") return <Undone entries={entry.entries} />;
+  const { event, end, reverted } = entry;
+  const since =
+    event.type === "child_started" && event.background && runsAfter < Infinity ? 0 : runsAfter;
+  return (
+    <Contained
+      instead={
+        <Item mark="?" tone="muted">
+          <Raw event={event} />
+        </Item>
+      }
+    >
+      <Happening event={event} end={end} running={!end && event.seq > since} reverted={reverted} />
+    </Contained>
+  );
+}
+
+export function Timeline({ entries, runsAfter = Infinity, children }: Props) {
+  const frame = useRef<HTMLDivElement>(null);
+  const [chosen, setChosen] = useState(Infinity); // the last page moves on as the session does
+  const last = Math.max(entries.length - PAGE, 0);
+  const first = Math.min(chosen, last);
+
+  const go = (to: number, block: ScrollLogicalPosition) => {
+    setChosen(to >= last ? Infinity : Math.max(to, 0));
+    frame.current?.focus({ preventScroll: true });
+    requestAnimationFrame(() => frame.current?.scrollIntoView({ block }));
+  };
+  const where = (
+    <span className="label">
+      {whole(first + 1)}–{whole(first + PAGE)} of {whole(entries.length)}
+    </span>
+  );
+  return (
+    <div className="stack" ref={frame} tabIndex={-1}>
+      {first > 0 && (
+        <p className="row">
+          <button onClick={() => go(0, "start")}>Beginning</button>
+          <button onClick={() => go(first - PAGE, "end")}>Earlier</button>
+          {where}
+        </p>
+      )}
+      <ol className="timeline">
+        {entries.slice(first, first + PAGE).map((entry) => (
+          <Row key={entry.seq} entry={entry} runsAfter={runsAfter} />
+        ))}
+        {first === last && children}
+      </ol>
+      {first < last && (
+        <p className="row">
+          <button onClick={() => go(first + PAGE, "start")}>Later</button>
+          <button onClick={() => go(last, "end")}>End</button>
+          {where}
+        </p>
+      )}
+    </div>
+  );
+}

@@ -1,0 +1,144 @@
+/** Entries for work that begins and ends: calls, questions, sub-agents, and whole turns. */
+import { useState } from "react";
+import { Link } from "react-router";
+import { count, duration, fixed, oneLine, percent, plural, share } from "../format";
+import { Badge, Outcome, OUTCOME_TONES } from "../ui/parts";
+import { Diff } from "./Diff";
+import type { Event, Usage } from "./events";
+import { Head, Images, Item } from "./Item";
+import { Markdown } from "./Markdown";
+import { Fold, Output } from "./Output";
+
+const REFUSALS: Partial<Record<string, string>> = {
+  user: "refused by you",
+  rule: "refused by a rule",
+  hook: "refused by a hook",
+  nobody: "nobody to ask",
+};
+
+function Unended({ running }: { running: boolean }) {
+  return <Outcome outcome={running ? "running" : "unfinished"} />;
+}
+
+function spent({
+  steps,
+  usage,
+  seconds,
+}: {
+  steps: number;
+  usage: Usage;
+  seconds: number;
+}): string {
+  const { prompt_tokens: read = 0, completion_tokens: written = 0 } = usage;
+  const parts = [
+    steps && plural(steps, "step"),
+    read + written && `${count(read)} in · ${count(written)} out`,
+    usage.cached_tokens && `${percent(share(usage.cached_tokens, read))} cached`,
+    usage.write_seconds && `${fixed(written / usage.write_seconds)} tok/s`,
+    duration(seconds),
+  ];
+  return parts.filter(Boolean).join(" · ");
+}
+
+export function Call(props: {
+  call?: Event<"tool_call">;
+  result?: Event<"tool_result">;
+  running: boolean;
+}) {
+  const { call, result } = props;
+  const [opened, setOpened] = useState(false);
+  const failed = result?.is_error;
+  const name = call?.name ?? result?.name ?? "";
+  return (
+    <Item mark={result ? (failed ? "✗" : "✓") : "▸"} tone={failed ? "red" : "cyan"}>
+      <Head name={oneLine(name)} about={oneLine(call?.summary ?? "", 300)}>
+        {!result && <Unended running={props.running} />}
+        {failed && (
+          <Badge tone="red">
+            {result.refused ? (REFUSALS[result.refused] ?? "refused") : "failed"}
+          </Badge>
+        )}
+        <span className="end">
+          {(result?.seconds ?? 0) >= 0.1 && `${duration(result?.seconds)} · `}
+          {call && (
+            <button className="plain" aria-expanded={opened} onClick={() => setOpened(!opened)}>
+              arguments
+            </button>
+          )}
+        </span>
+      </Head>
+      {opened && <Output text={JSON.stringify(call?.arguments, null, 2)} lines={40} />}
+      {result?.diff && <Diff text={result.diff} />}
+      {result && (
+        <Output
+          text={result.content}
+          lines={failed ? 12 : 5}
+          className={failed ? "output failed" : result.diff ? "aside" : "output"}
+        />
+      )}
+      <Images images={result?.images} />
+    </Item>
+  );
+}
+
+export function Asked(props: {
+  question: Event<"approval_request">;
+  answer?: Event<"approval">;
+  running: boolean;
+}) {
+  const { question, answer } = props;
+  const verdict = answer?.allowed ? (answer.always ? "always allowed" : "allowed") : "refused";
+  return (
+    <Item mark="?" tone="yellow">
+      <Head name="Asked" about={oneLine(question.question, 2000)}>
+        <Badge tone={answer ? (answer.allowed ? "green" : "red") : "muted"}>
+          {answer ? verdict : props.running ? "waiting" : "no answer"}
+        </Badge>
+      </Head>
+      {answer?.reason && <Output className="aside" text={answer.reason} />}
+      {(question.detail || question.diff) && (
+        <Fold summary="what it was about">
+          <Output text={question.detail ?? ""} lines={40} />
+          <Diff text={question.diff ?? ""} />
+        </Fold>
+      )}
+    </Item>
+  );
+}
+
+export function Child(props: {
+  start: Event<"child_started">;
+  end?: Event<"child_ended">;
+  running: boolean;
+}) {
+  const { start, end } = props;
+  return (
+    <Item mark="◆" tone="violet">
+      <div className="card stack">
+        <Head
+          name={oneLine(start.name)}
+          about={start.background ? "background agent" : "sub-agent"}
+        >
+          {end ? <Outcome outcome={end.outcome} /> : <Unended running={props.running} />}
+          <Link to={`?${new URLSearchParams({ agent: start.id })}`}>Open its timeline</Link>
+        </Head>
+        <Output className="aside" text={start.task} lines={3} />
+        {end && (
+          <Fold summary={`report · ${spent(end)}`}>
+            <Markdown text={end.result} />
+          </Fold>
+        )}
+      </div>
+    </Item>
+  );
+}
+
+export function TurnEnd({ event }: { event: Event<"turn_complete"> }) {
+  return (
+    <Item mark="■" tone={OUTCOME_TONES[event.outcome] ?? "muted"}>
+      <p className="rule">
+        <Outcome outcome={event.outcome} /> {spent(event)}
+      </p>
+    </Item>
+  );
+}

@@ -1,0 +1,155 @@
+/** The small things that every page is made of. */
+import { Fragment, useId, type ReactNode } from "react";
+import { percent } from "../format";
+
+export type Tone = "cyan" | "magenta" | "violet" | "blue" | "green" | "yellow" | "red" | "muted";
+
+export function Heading({ title, children }: { title: string; children?: ReactNode }) {
+  return (
+    <header className="heading">
+      <title>{`${title} · Kthulu`}</title>
+      <h1>{title}</h1>
+      {children}
+    </header>
+  );
+}
+
+export function Panel(props: {
+  title: string;
+  note?: ReactNode;
+  tone?: Tone;
+  children: ReactNode;
+}) {
+  const id = useId();
+  return (
+    <section className="panel stack" aria-labelledby={id} data-tone={props.tone}>
+      <header>
+        <h2 id={id}>{props.title}</h2>
+        {props.note && <span>{props.note}</span>}
+      </header>
+      {props.children}
+    </section>
+  );
+}
+
+export function Stat(props: { label: string; value: string; note?: string; tone?: Tone }) {
+  return (
+    <div className="stat" data-tone={props.tone}>
+      <dt>{props.label}</dt>
+      <dd>
+        <b>{props.value}</b>
+        {props.note}
+      </dd>
+    </div>
+  );
+}
+
+export function Badge({ tone, children }: { tone: Tone; children: ReactNode }) {
+  return (
+    <span className="badge" data-tone={tone}>
+      {children}
+    </span>
+  );
+}
+
+export const OUTCOME_TONES: Partial<Record<string, Tone>> = {
+  done: "green",
+  failed: "red",
+  stopped: "yellow",
+  interrupted: "violet",
+  running: "cyan",
+  waiting: "yellow",
+};
+
+export function Outcome({ outcome }: { outcome: string }) {
+  return (
+    <Badge tone={OUTCOME_TONES[outcome] ?? "muted"}>
+      <span className={outcome === "running" || outcome === "waiting" ? "dot beating" : ""}>
+        {outcome}
+      </span>
+    </Badge>
+  );
+}
+
+/** Names and values. An empty value is left out. */
+export function Facts({ of }: { of: Record<string, ReactNode> }) {
+  return (
+    <dl className="facts">
+      {Object.entries(of).map(
+        ([name, value]) =>
+          (value || value === 0) && (
+            <Fragment key={name}>
+              <dt>{name}</dt>
+              <dd>{value}</dd>
+            </Fragment>
+          ),
+      )}
+    </dl>
+  );
+}
+
+/** A bar of shares. It only repeats figures that stand beside it. */
+export function Meter({ parts, tall }: { parts: { share: number; tone: Tone }[]; tall?: boolean }) {
+  return (
+    <span className={tall ? "meter tall" : "meter"} aria-hidden>
+      {parts.map(
+        ({ share, tone }, at) =>
+          share > 0 && <span key={at} data-tone={tone} style={{ width: `${share * 100}%` }} />,
+      )}
+    </span>
+  );
+}
+
+export function Rate({ share, tone }: { share: number | null; tone: Tone }) {
+  return (
+    <span className="rate">
+      <Meter parts={[{ share: share ?? 0, tone }]} />
+      {percent(share)}
+    </span>
+  );
+}
+
+export function Legend({ of }: { of: { label: string; tone: Tone }[] }) {
+  return (
+    <div className="legend">
+      {of.map(({ label, tone }) => (
+        <span key={label} className="dot" data-tone={tone}>
+          {label}
+        </span>
+      ))}
+    </div>
+  );
+}
+
+export function Field(props: { label: string; grows?: boolean; children: ReactNode }) {
+  return (
+    <label className={props.grows ? "field grows" : "field"}>
+      <span className="label">{props.label}</span>
+      {props.children}
+    </label>
+  );
+}
+
+/** A solve rate, drawn within its 95% interval. */
+export function Interval(props: {
+  solved: number;
+  total: number;
+  low: number;
+  high: number;
+  tone?: Tone;
+}) {
+  const { solved, total, low, high } = props;
+  if (!total) return "–";
+  return (
+    <span className="interval" data-tone={props.tone}>
+      <span aria-hidden>
+        <i style={{ left: `${low * 100}%`, right: `${(1 - high) * 100}%` }} />
+        <b style={{ left: `${(solved / total) * 100}%` }} />
+      </span>
+      <b>{percent(solved / total)}</b>
+      <span className="muted">
+        {Math.round(low * 100)}–{Math.round(high * 100)}%
+      </span>
+    </span>
+  );
+}

@@ -1,0 +1,71 @@
+/** What stands in for content that is not there. Each says what to do next. */
+import type { UseQueryResult } from "@tanstack/react-query";
+import { Component, type ReactNode } from "react";
+
+export function Empty({ title, children }: { title: string; children: ReactNode }) {
+  return (
+    <div className="state">
+      <strong>{title}</strong>
+      <p>{children}</p>
+    </div>
+  );
+}
+
+export function Loading() {
+  return (
+    <div className="loading" role="status">
+      Loading…
+    </div>
+  );
+}
+
+export function Problem({ error }: { error: Error | null }) {
+  return (
+    error && (
+      <p className="alert" role="alert" data-tone="red">
+        {error.message}
+      </p>
+    )
+  );
+}
+
+/** Shows a query's data. When a refresh fails, the last data stays, with a warning. */
+export function Loaded<Data>(props: {
+  query: UseQueryResult<Data>;
+  children: (data: Data) => ReactNode;
+}) {
+  const { data, error, refetch } = props.query;
+  if (data !== undefined) {
+    return (
+      <>
+        {error && (
+          <p className="alert" role="alert" data-tone="yellow">
+            This may be out of date. {error.message}
+          </p>
+        )}
+        {props.children(data)}
+      </>
+    );
+  }
+  if (!error) return <Loading />;
+  return (
+    <div className="state" role="alert" data-tone="red">
+      <strong>This could not be loaded</strong>
+      <p>{error.message}</p>
+      <button onClick={() => void refetch()}>Try again</button>
+    </div>
+  );
+}
+
+/** Keeps a part that cannot be drawn from taking the page with it. */
+export class Contained extends Component<{ instead: ReactNode; children: ReactNode }> {
+  state = { failed: false };
+
+  static getDerivedStateFromError() {
+    return { failed: true };
+  }
+
+  render() {
+    return this.state.failed ? this.props.instead : this.props.children;
+  }
+}
