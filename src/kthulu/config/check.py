@@ -1,5 +1,6 @@
 """Checks one source of settings against their types, and forgives how people spell them."""
 
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -22,9 +23,14 @@ _KINDS: dict[type, tuple[Any, str]] = {
 def checked(values: Json, source: str) -> Json:
     """The same values under their canonical keys. Raises UsageError for what is not a setting."""
     try:
-        return dict(_value(values, types.type_info(Settings), ""))
+        return dict(_value(values, _settings(), ""))
     except ValueError as error:
         raise UsageError(f"In {source}: {error}") from None
+
+
+@cache
+def _settings() -> types.Type:
+    return types.type_info(Settings)
 
 
 def _value(value: Any, kind: types.Type, key: str) -> Any:

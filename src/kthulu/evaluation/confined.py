@@ -1,6 +1,7 @@
 """One command in a task's copy, in the sandbox."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from typing import Any
 
 from kthulu.config.load import Sources
@@ -9,6 +10,7 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.workspace.workspace import Workspace
 
 OUTPUT_LIMIT = 200_000
+Confined = Callable[[str, float], Awaitable[tuple[int | None, str]]]
 
 
 async def require_sandbox() -> None:
@@ -28,11 +30,25 @@ async def confined(
     command: str, copy: Copy, seconds: float, *settings: Mapping[str, Any]
 ) -> tuple[int | None, str]:
     """Its status, None when time ran out, and its output. Nothing that it starts outlives it."""
+    async with sandboxed(copy, *settings) as run:
+        return await run(command, seconds)
+
+
+@asynccontextmanager
+async def sandboxed(copy: Copy, *settings: Mapping[str, Any]) -> AsyncIterator[Confined]:
+    """One sandbox for many commands, since setting it up takes longer than a quick test."""
     workspace = Workspace(copy.root, copy.scratch / ".output")
     workspace.guard.configure(Sources(copy.root, *settings).loaded().settings)
-    try:
+
+    async def run(command: str, seconds: float) -> tuple[int | None, str]:
         _, job = await workspace.shell.start(command)
         await job.wait(seconds)
-        return job.status, job.output(OUTPUT_LIMIT)
+        ended = job.status, job.output(OUTPUT_LIMIT)
+        if job.active:
+            await job.stop()
+        return ended
+
+    try:
+        yield run
     finally:
         await workspace.close()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kthulu.config.solving import VerifySettings
-from kthulu.evaluation.confined import confined
+from kthulu.evaluation.confined import Confined
 from kthulu.evaluation.copy import Copy
 from kthulu.features.verification.failures import read
 from kthulu.features.verification.runner import checks_of, command_for, relevant
@@ -37,8 +37,10 @@ class Tests(NamedTuple):
 
 
 class Covering:
-    def __init__(self, copy: Copy, verify: VerifySettings, say: Callable[[str], object]) -> None:
-        self._copy, self._say = copy, say
+    def __init__(
+        self, copy: Copy, run: Confined, verify: VerifySettings, say: Callable[[str], object]
+    ) -> None:
+        self._copy, self._run, self._say = copy, run, say
         self._checks = [each for each in checks_of(verify, copy.root) if each.kind == "tests"]
         if not self._checks:
             raise KthuluError(
@@ -96,9 +98,6 @@ class Covering:
             self.troubles.append(f"`{command}` {why}")
             self._say(f"Leaving out what these tests cover: {self.troubles[-1]}.")
         return None
-
-    async def _run(self, command: str, seconds: float) -> tuple[int | None, str]:
-        return await confined(command, self._copy, seconds, self._copy.task.over({}))
 
     def _nearest(self, function: Function, check: Check) -> tuple[str, ...]:
         path = PurePath(function.path)

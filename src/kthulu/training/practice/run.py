@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import ExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from kthulu.config.settings import Settings
 from kthulu.config.solving import Tier
 from kthulu.core.toolbox import LARGE_WINDOW
 from kthulu.evaluation import agents, runner
-from kthulu.evaluation.confined import require_sandbox
+from kthulu.evaluation.confined import require_sandbox, sandboxed
 from kthulu.evaluation.copy import NOTHING, copy_of
 from kthulu.evaluation.results import Result, Run, Setup
 from kthulu.features.verification.weakening import holds_tests
@@ -94,7 +94,7 @@ async def practise(
     own = Sources(folder, settings).loaded().settings
     verify = replace(own.verify, commands=(options.test,)) if options.test.strip() else own.verify
     await require_sandbox()
-    with ExitStack() as stack:
+    async with AsyncExitStack() as stack:
         place = private_folder(Practice(repository=str(folder)).folder)
         if (lock := locks.take(place / "practice.lock")) is None:
             raise UsageError(f"Practice on {folder} is going on elsewhere. Wait for it to end.")
@@ -105,7 +105,8 @@ async def practise(
         with copy_of(practice.whole()) as copy:
             practice.sandbox["hidden"] += await snapshot.installed_twins(copy, folder)
         copy = stack.enter_context(copy_of(practice.whole()))
-        covering = Covering(copy, verify, say)
+        run = await stack.enter_async_context(sandboxed(copy, copy.task.over({})))
+        covering = Covering(copy, run, verify, say)
         maker = Maker(practice, copy.before, covering, options.kinds, options.seed)
         teacher = partial(_teacher, dict(settings), own, options, on_event)
         tally = await _Round(practice, options, say, lambda: clock() < deadline).go(maker, teacher)
