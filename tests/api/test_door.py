@@ -55,6 +55,7 @@ async def test_bodies_are_limited_and_bad_ones_named(api):
             yield bytes(1 << 20)
 
     assert "4.0 MiB" in await api.ask("POST", "sessions", 413, content=endless())
+    assert "Content-Type" in await api.ask("POST", "sessions", 415, content=b"{}")
     kind = {"Content-Type": "application/json"}
     await api.ask("POST", "sessions", 400, content=b"[" * 100_000, headers=kind)
     await api.ask("POST", "sessions", 422, content=rb'{"prompt": "\ud800"}', headers=kind)

@@ -125,7 +125,7 @@ async def test_a_restart_in_the_middle_of_pushes_loses_and_doubles_nothing(worke
     async def follow(id, lines):
         ids = []
 
-        async def whole():
+        async def to_the_end():
             path, headers = f"/api/sessions/{id}/stream", {"Last-Event-ID": str(len(ids))}
             async with workers[1].http.stream("GET", path, headers=headers) as response:
                 async for line in response.aiter_lines():
@@ -134,7 +134,7 @@ async def test_a_restart_in_the_middle_of_pushes_loses_and_doubles_nothing(worke
                         return True
             return False
 
-        await soon(whole)
+        await soon(to_the_end)
         assert ids == list(range(1, len(lines) + 1))
 
     jobs = [job(id, lines) for id, lines in logs.items() for job in (push, follow)]

@@ -107,6 +107,8 @@ def as_refusal(error: Exception) -> RefusalError:
         case OSError():
             text = f"{error.strerror or error}. `kthulu doctor` on the server may say why."
             return RefusalError(503, text)
+        case RequestValidationError(body=bytes()):
+            return RefusalError(415, "Send the body as JSON, with Content-Type: application/json.")
         case RequestValidationError():
             first = error.errors()[0]
             where = one_line(".".join(map(str, first["loc"])))

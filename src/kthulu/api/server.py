@@ -1,6 +1,7 @@
 """Runs workers on one socket. The first starts the others, and they end with it."""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -86,6 +87,7 @@ async def _worker(options: Options, settings: Settings) -> AsyncIterator[Server]
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(number, server.stop)
+        gc.freeze()  # else each full collection walks every library, in the midst of a request
         yield server
 
 
