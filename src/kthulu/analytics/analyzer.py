@@ -4,11 +4,10 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import itemgetter
 
 import numpy as np
 
-from kthulu.store.flight.interface import EVERYTHING, Cell, Reader
+from kthulu.store.flight.interface import EVERYTHING, Cells, Reader
 from kthulu.store.flight.records import Failure, Filter, ToolUse
 from kthulu.store.flight.tally import COUNTS
 
@@ -73,34 +72,36 @@ async def analyze(reader: Reader, where: Filter = EVERYTHING) -> Report:
     return Report(*sums, tools, failures)
 
 
-def _summed(cells: Sequence[Cell]) -> tuple[Figures, list[Figures], list[Figures], list[Figures]]:
-    days, models, projects = (_grouped(cells, field) for field in ("day", "model", "project"))
-    by_day = [_figures(day, days[day]) for day in sorted(days)]
-    return _figures("", cells), by_day, _busiest(models), _busiest(projects)
+def _summed(cells: Cells) -> tuple[Figures, list[Figures], list[Figures], list[Figures]]:
+    by_day = [_figures(day, cells, rows) for day, rows in sorted(_grouped(cells.day).items())]
+    total = _figures("", cells, range(len(cells.day)))
+    return total, by_day, _busiest(cells, cells.model), _busiest(cells, cells.project)
 
 
-def _grouped(cells: Sequence[Cell], field: str) -> dict[str, list[Cell]]:
-    groups = defaultdict[str, list[Cell]](list)
-    for key, cell in zip(map(itemgetter(Cell._fields.index(field)), cells), cells, strict=True):
-        groups[key].append(cell)
+def _grouped(keys: Sequence[str]) -> dict[str, list[int]]:
+    groups = defaultdict[str, list[int]](list)
+    for row, key in enumerate(keys):
+        groups[key].append(row)
     return groups
 
 
-def _busiest(groups: dict[str, list[Cell]]) -> list[Figures]:
-    keys = sorted(groups, key=lambda key: (-len(set(map(itemgetter(0), groups[key]))), key))
-    return [_figures(key, groups[key]) for key in keys[:MOST_GROUPS]]
+def _busiest(cells: Cells, keys: Sequence[str]) -> list[Figures]:
+    groups = _grouped(keys)
+    order = sorted(groups, key=lambda key: (-len({cells.session[n] for n in groups[key]}), key))
+    return [_figures(key, cells, groups[key]) for key in order[:MOST_GROUPS]]
 
 
-def _figures(key: str, cells: Sequence[Cell]) -> Figures:
-    sessions, _, _, _, packed, *times = zip(*cells, strict=True) if cells else [()] * 8
-    sums = np.frombuffer(b"".join(packed), "<f8").reshape(-1, len(COUNTS)).sum(axis=0)
+def _figures(key: str, cells: Cells, rows: Sequence[int]) -> Figures:
+    columns = (cells.counts, cells.first_token, cells.reply, cells.turn)
+    packed, *times = (b"".join([column[n] for n in rows]) for column in columns)
+    sums = np.frombuffer(packed, "<f8").reshape(-1, len(COUNTS)).sum(axis=0)
     counts = dict(zip(COUNTS, sums.tolist(), strict=True))
     speed = _rate(counts.pop("timed_tokens"), counts.pop("write_seconds"))
     whole = {name: round(count) for name, count in counts.items()}
     first_token, reply, turn = map(_latency, times)
     return Figures(
         key=key,
-        sessions=len(set(sessions)),
+        sessions=len({cells.session[n] for n in rows}),
         turns=whole["done"] + whole["failed"] + whole["stopped"] + whole["interrupted"],
         **whole,
         cache_hit_rate=_rate(whole["cached_tokens"], whole["prompt_tokens"]),
@@ -113,8 +114,8 @@ def _figures(key: str, cells: Sequence[Cell]) -> Figures:
     )
 
 
-def _latency(packed: Sequence[bytes]) -> Latency | None:
-    times = np.sort(np.frombuffer(b"".join(packed), "<f4"))
+def _latency(packed: bytes) -> Latency | None:
+    times = np.sort(np.frombuffer(packed, "<f4"))
     if not times.size:
         return None
     return Latency(*(round(float(times[(times.size * p - 1) // 100]), 3) for p in (50, 90, 95, 99)))

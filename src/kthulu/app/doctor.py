@@ -13,6 +13,7 @@ from msgspec import Struct
 from kthulu.app import (
     agents,
     code_search,
+    flight,
     hooks,
     knowledge,
     lsp,
@@ -50,6 +51,7 @@ _FEATURES: dict[str, Callable[[Settings, Path], list[tuple[bool, str]]]] = {
     "Files": lambda s, at: knowledge.findings(s, at, parts.commands(s, at, with_plugins=True)),
     "Agents": agents.findings,
     "Hooks": hooks.findings,
+    "Push": flight.findings,
     "Plugins": lambda s, at: plugins.findings(s, at, parts.commands(s, at)),
 }
 

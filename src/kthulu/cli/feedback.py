@@ -39,7 +39,7 @@ def command(session: str | None, comment: str, **grades: int | None) -> None:
     path = sessions.log_path(id)
     if missing:
         click.echo(f"Session {printable(id)}\n{standing(log.read(path), marks.read(path))}")
-        click.echo(f"To rate it: {_EXAMPLE.replace('feedback', f'feedback {printable(id)}')}")
+        click.echo(f"To rate it, add {' N '.join(missing)} N, each from 1 to 5.")
         return
     rating = marks.rate(path, Rating(**given, comment=comment))
     click.echo(f"Rated session {printable(id)}: {in_words(rating)}.")

@@ -19,7 +19,7 @@ COMMANDS = {
     "models": "List, pull and remove models",
     "search": "Search the code by words and by meaning",
     "serve": "Run the API and the dashboard",
-    "sessions": "List or search past sessions",
+    "sessions": "List, search, push or delete past sessions",
     "stats": "Show outcomes, tokens, speed and tool use",
     "train": "Turn verified sessions into a better model",
     "undo": "Take back the agent's last changes to files",

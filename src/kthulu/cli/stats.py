@@ -52,7 +52,7 @@ def command(
 
 
 async def _model(store: LogStore, wanted: str) -> str:
-    known = {cell.model for cell in await store.cells(Filter())}
+    known = set((await store.cells(Filter())).model)
     found = sorted(name for name in known if wanted.strip().lower() in name.lower())
     if wanted in known or not found:
         return wanted

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from kthulu.store.flight.wire import Push, Receipt
 
 CONNECT_SECONDS, ANSWER_SECONDS = 5, 30
+_TOKEN = "what `kthulu serve --show-push-token` prints on the server"
 
 
 class OutageError(KthuluError):
@@ -42,7 +43,7 @@ class TeamServer(Struct, frozen=True):
         if not usable:
             raise UsageError("Write service.push_url (KTHULU_PUSH_URL) as http://HOST:PORT.")
         if not (token and token.isascii() and token.isprintable()):
-            raise UsageError("Set service.push_token (KTHULU_PUSH_TOKEN) to the server's token.")
+            raise UsageError(f"Set service.push_token (KTHULU_PUSH_TOKEN) to {_TOKEN}.")
         path = parts.path.rstrip("/").removesuffix("/api/push").removesuffix("/api")
         return cls(f"{parts.scheme}://{host}{quote(path, '/%', errors='replace')}", token)
 
@@ -62,7 +63,7 @@ class TeamServer(Struct, frozen=True):
         if status in (408, 429) or status > 500:
             raise OutageError(said)
         if status == 401:
-            raise RefusedError(f"{self.url} refused the token. Correct service.push_token.")
+            raise RefusedError(f"{self.url} refused the token. Set service.push_token to {_TOKEN}.")
         if status in (400, 413, 422, 500):  # it may take other sessions
             raise KthuluError(said)
         raise RefusedError(f"{said} Check that service.push_url names `kthulu serve`.")

@@ -82,7 +82,7 @@ class Archive(SqlStore):
         with self._sweeping:
             if self._glances is None:
                 marks.adopt_undos()
-                mine = sa.select(sessions.c["id", "stamp"]).where(
+                mine = sa.select(*sessions.c["id", "stamp"]).where(
                     sessions.c.machine == self._machine
                 )
                 with self._database.reading() as connection:

@@ -92,6 +92,11 @@ class Database:
             yield connection
             connection.commit()
 
+    def columns(self, connection: Connection, statement: sa.Executable) -> list[tuple[Any, ...]]:
+        """Straight from the driver: SQLAlchemy's rows would take twice as long."""
+        with connection.execute(statement) as result:
+            return list(zip(*result.cursor.fetchall(), strict=True))
+
     def contains(self, text: sa.ColumnElement[str], word: str) -> sa.ColumnElement[bool]:
         if self.kind == "postgresql":
             return sa.func.strpos(text, word) > 0

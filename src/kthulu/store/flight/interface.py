@@ -39,17 +39,20 @@ class UnavailableError(KthuluError):
     """The database does not answer. The same call may succeed later."""
 
 
-class Cell(NamedTuple):
-    """What one log holds of one day and one model. The bytes are packed as `tally` says."""
+class Cells(NamedTuple):
+    """A cell is what one log holds of one day and one model. There are many, so in columns.
 
-    session: int | str
-    day: str
-    model: str
-    project: str
-    counts: bytes
-    first_token: bytes
-    reply: bytes
-    turn: bytes
+    The bytes are packed as `tally` says.
+    """
+
+    session: Sequence[int | str] = ()
+    day: Sequence[str] = ()
+    model: Sequence[str] = ()
+    project: Sequence[str] = ()
+    counts: Sequence[bytes] = ()
+    first_token: Sequence[bytes] = ()
+    reply: Sequence[bytes] = ()
+    turn: Sequence[bytes] = ()
 
 
 class Reader(Protocol):
@@ -63,7 +66,7 @@ class Reader(Protocol):
     ) -> list[Line]:
         """Long lines make it give fewer than `limit`: only an empty answer is the end."""
 
-    async def cells(self, where: Filter) -> Sequence[Cell]: ...
+    async def cells(self, where: Filter) -> Cells: ...
 
     async def tools(self, where: Filter) -> list[ToolUse]:
         """The most used first."""

@@ -4,7 +4,7 @@ import asyncio
 import os
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from kthulu.config.home import home, private_folder
 from kthulu.store.flight import beside, disk, interface, marks, tally, wire
-from kthulu.store.flight.interface import EVERYTHING, Cell, UnknownSessionError
+from kthulu.store.flight.interface import EVERYTHING, Cells, UnknownSessionError
 from kthulu.store.flight.records import (
     Detail,
     Failure,
@@ -63,9 +63,10 @@ class LogStore:
     ) -> list[Line]:
         return await self._run(lambda: self._lines(id, agent, max(after, 0), limit))
 
-    async def cells(self, where: Filter) -> Sequence[Cell]:
+    async def cells(self, where: Filter) -> Cells:
         slices = await self._run(lambda: list(self._slices(where)))
-        return [Cell(id, s.day, s.model, project, *s.packed()) for id, project, s in slices]
+        rows = [(id, s.day, s.model, project, *s.packed()) for id, project, s in slices]
+        return Cells(*zip(*rows, strict=True))
 
     async def tools(self, where: Filter) -> list[ToolUse]:
         return await self._run(lambda: self._tools(where))

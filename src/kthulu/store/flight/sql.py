@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import msgspec
 import sqlalchemy as sa
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from kthulu.store.flight import interface, schema, sql_writes, tally
 from kthulu.store.flight.database import Database
-from kthulu.store.flight.interface import EVERYTHING, Cell, UnknownSessionError
+from kthulu.store.flight.interface import EVERYTHING, Cells, UnknownSessionError
 from kthulu.store.flight.records import (
     Detail,
     Failure,
@@ -25,6 +25,7 @@ from kthulu.store.flight.records import (
     ToolUse,
 )
 from kthulu.store.flight.schema import events, logs, sessions, words
+from kthulu.store.flight.sql_writes import Record
 from kthulu.store.flight.wire import Push, Receipt
 
 T = TypeVar("T")
@@ -50,10 +51,9 @@ class SqlStore:
         after, limit = _within(after, _LARGEST), _within(limit, interface.MOST_LINES)
         return await self._read(lambda connection: _lines(connection, id, agent, after, limit))
 
-    async def cells(self, where: Filter) -> Sequence[Cell]:
-        table = schema.cells
-        rows = await self._rows(sa.select(table.c[Cell._fields]).where(*_tests(table, where)))
-        return cast(Sequence[Cell], rows)  # a row is a named tuple already
+    async def cells(self, where: Filter) -> Cells:
+        found = sa.select(*schema.cells.c[Cells._fields]).where(*_tests(schema.cells, where))
+        return Cells(*await self._read(lambda c: self._database.columns(c, found)))
 
     async def tools(self, where: Filter) -> list[ToolUse]:
         table = schema.tools
@@ -111,10 +111,10 @@ class SqlStore:
 
         return await self._database.run(connected)
 
-    async def _rows(self, statement: sa.Executable) -> Sequence[Row[Any]]:
+    async def _rows(self, statement: sa.Executable) -> Sequence[Record]:
         return await self._read(lambda connection: connection.execute(statement).all())
 
-    def _summary(self, row: Row[Any]) -> Summary:
+    def _summary(self, row: Record) -> Summary:
         summary = msgspec.json.decode(row.summary, type=Summary)
         return replace(summary, local=True) if row.machine == self._machine else summary
 

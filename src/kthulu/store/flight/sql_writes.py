@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 import sqlalchemy as sa
@@ -26,10 +26,12 @@ from kthulu.store.flight.schema import (
 from kthulu.store.flight.tally import Tally
 from kthulu.store.flight.wire import Position, Push, Receipt
 
+Record: TypeAlias = "Row[*tuple[Any, ...]]"
+
 # Built once: building a statement costs more than running it.
 _SESSION = sa.select(sessions).where(sessions.c.id == bindparam("of"))
 _BURIED = sa.select(deleted).where(deleted.c.digest == bindparam("of"))
-_POSITIONS = sa.select(logs.c["key", "agent", "lines", "size", "last"]).where(
+_POSITIONS = sa.select(*logs.c["key", "agent", "lines", "size", "last"]).where(
     logs.c.session == bindparam("of")
 )
 _TALLY = sa.select(logs.c.tally).where(logs.c.key == bindparam("of"))
@@ -50,11 +52,11 @@ _CLEAR = {
 }
 
 
-def find(connection: Connection, id: str) -> Row[Any] | None:
+def find(connection: Connection, id: str) -> "Record | None":
     return connection.execute(_SESSION, {"of": id}).first() if wire.is_name(id) else None
 
 
-def get(connection: Connection, id: str) -> Row[Any]:
+def get(connection: Connection, id: str) -> Record:
     if (row := find(connection, id)) is None:
         raise UnknownSessionError(id)
     return row
@@ -85,13 +87,13 @@ def rate(connection: Connection, id: str, rating: Rating, *, stamp: bool) -> Rat
     return rating
 
 
-def bury(connection: Connection, id: str, head: str, row: Row[Any] | None) -> None:
+def bury(connection: Connection, id: str, head: str, row: "Record | None") -> None:
     connection.execute(_ADD[deleted], {"digest": _tombstone(id, head)})
     if row:
         remove(connection, row)
 
 
-def remove(connection: Connection, row: Row[Any]) -> None:
+def remove(connection: Connection, row: Record) -> None:
     keys = [{"of": log.key} for log in connection.execute(_POSITIONS, {"of": row.key})]
     for statement in _CLEAR.values():
         connection.execute(statement, keys)
@@ -102,7 +104,7 @@ def remove(connection: Connection, row: Row[Any]) -> None:
 
 
 class _Ingest:
-    def __init__(self, connection: Connection, push: Push, row: Row[Any] | None) -> None:
+    def __init__(self, connection: Connection, push: Push, row: "Record | None") -> None:
         self._run, self._push, self._row = connection.execute, push, row
         self._connection = connection
         found = list(self._run(_POSITIONS, {"of": row.key})) if row else []

@@ -98,11 +98,26 @@ class Tally(Struct):
         return self.turns[-1].status if self.turns else "unfinished"
 
     def summary(self, id: str, events: int, host: str, marks: Marks, *, local: bool) -> Summary:
-        where = (id, self.project, self.model, self.prompt, self.started, self.updated)
-        tokens = (self.prompt_tokens, self.completion_tokens, self.cached_tokens)
         evidence, automatic = score.judge(self.turns, marks.undone)
-        rest = (round(self.seconds, 3), plain(host, 255), local, evidence, automatic, marks.rating)
-        return Summary(*where, self.status, events, *tokens, *rest)
+        return Summary(
+            id=id,
+            project=self.project,
+            model=self.model,
+            prompt=self.prompt,
+            started=self.started,
+            updated=self.updated,
+            status=self.status,
+            events=events,
+            prompt_tokens=self.prompt_tokens,
+            completion_tokens=self.completion_tokens,
+            cached_tokens=self.cached_tokens,
+            seconds=round(self.seconds, 3),
+            host=plain(host, 255),
+            local=local,
+            evidence=evidence,
+            score=automatic,
+            rating=marks.rating,
+        )
 
     def agent(self, id: str, events: int) -> Agent:
         return Agent(id, self.parent, self.call_id, self.model, self.prompt, self.status, events)
@@ -250,7 +265,7 @@ def _whole(count: int) -> int:
 
 
 def _time(seconds: float) -> float:
-    return round(seconds, 4) if 0 <= seconds < 1e9 else 0.0
+    return round(seconds, 4) if 0 < seconds < 1e9 else 0.0
 
 
 def _floats(values: list[float]) -> bytes:
