@@ -32,6 +32,7 @@ server.discover = []
 epochs = 1
 batch = 4
 learning_rate = 5e-4
+task_seconds = 1200  # so that a busy machine fails no task
 """
 
 

@@ -1,4 +1,3 @@
-import itertools
 import os
 import shutil
 import subprocess
@@ -57,7 +56,7 @@ def test_the_command_teaches_from_the_original_and_goes_on(kthulu, project, serv
     command = ("train", "practice", "--base-url", server.url, "--teacher", "original")
     for _ in range(2):
         done = kthulu(*command, "--test", TEST, "--count", 1)
-        assert done.stdout == "Solved 1 of 1; 1 more are held out.\n", done.stderr
+        assert done.stdout == "Solved 1 of 1. Held out for the gate: 1.\n", done.stderr
     assert tree(project) == before and not server.requests
     (practice,) = store.stored()
     assert sorted(each.kind for each in practice.exercises.values()) == ["blank", "break"]
@@ -148,8 +147,9 @@ async def test_tests_that_are_missing_or_fail_are_named(run, project):
 
 async def test_the_time_limit_ends_it_between_tasks(run, project, server):
     options = Options(count=9, minutes=1.5, teacher="original", test=TEST)
-    clock = itertools.count(0, 60).__next__
-    tally = await practise(project, {"base_url": server.url}, options, print, clock=clock)
+    said = []
+    student = {"base_url": server.url}
+    tally = await practise(project, student, options, said.append, clock=lambda: 100 * len(said))
     assert (tally.attempted, tally.ended) == (1, "The time is up.")
 
 

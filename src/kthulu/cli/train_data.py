@@ -89,7 +89,7 @@ def practice(folder: Path, model: str | None, base_url: str | None, **options: A
     except (KeyboardInterrupt, asyncio.CancelledError):
         tell("Stopped. What was done is kept, and the same command goes on from there.")
         return 130
-    said = f"Solved {tally.solved} of {tally.attempted}; {tally.held_out} more are held out."
+    said = f"Solved {tally.solved} of {tally.attempted}. Held out for the gate: {tally.held_out}."
     click.echo(f"{said} {tally.ended}".rstrip())
     if tally.attempted and not tally.solved:
         click.echo("Try a stronger --teacher, or --teacher original.")

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator, Callable, Collection
 from contextlib import aclosing
 
 from kthulu.codeintel.languages import language_of
@@ -21,10 +21,16 @@ MOST_SLIPS = 6
 
 class Maker:
     def __init__(
-        self, practice: Practice, tree: Tree, covering: Covering, kinds: Collection[Kind], seed: int
+        self,
+        practice: Practice,
+        tree: Tree,
+        covering: Covering,
+        kinds: Collection[Kind],
+        seed: int,
+        has_time: Callable[[], bool],
     ) -> None:
         self._practice, self._tree, self._covering = practice, tree, covering
-        self._kinds, self._seed = kinds, seed
+        self._kinds, self._seed, self._has_time = kinds, seed, has_time
         lent = tuple(f"{name}/" for name in practice.packages)
         self._functions = [
             function
@@ -39,7 +45,7 @@ class Maker:
         """One for each function that has none yet, so that no two results hang together."""
         have = {each.function for each in self._practice.held_out}
         for function in filter(_is_held_out, self._functions):
-            if function.definition.qualified not in have:
+            if function.definition.qualified not in have and self._has_time():
                 async with aclosing(self._of(function)) as own:
                     exercise = await anext(own, None)
                 if exercise:
@@ -51,7 +57,7 @@ class Maker:
         apart = {_body(each) for each in self._functions if _is_held_out(each)}
         mine = (f for f in self._functions if not _is_held_out(f) and _body(f) not in apart)
         waiting = deque(self._of(function, done) for function in mine)
-        while waiting:
+        while waiting and self._has_time():
             own = waiting.popleft()
             if exercise := await anext(own, None):
                 waiting.append(own)

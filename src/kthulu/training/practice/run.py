@@ -90,6 +90,10 @@ async def practise(
 ) -> Tally:
     """`settings` name the student, and `on_event` hears of its download and loading."""
     deadline = clock() + 60 * (options.minutes or float("inf"))
+
+    def has_time() -> bool:
+        return clock() < deadline
+
     folder = project_folder(folder)
     own = Sources(folder, settings).loaded().settings
     verify = replace(own.verify, commands=(options.test,)) if options.test.strip() else own.verify
@@ -107,15 +111,19 @@ async def practise(
         copy = stack.enter_context(copy_of(practice.whole()))
         run = await stack.enter_async_context(sandboxed(copy, copy.task.over({})))
         covering = Covering(copy, run, verify, say)
-        maker = Maker(practice, copy.before, covering, options.kinds, options.seed)
+        maker = Maker(practice, copy.before, covering, options.kinds, options.seed, has_time)
         teacher = partial(_teacher, dict(settings), own, options, on_event)
-        tally = await _Round(practice, options, say, lambda: clock() < deadline).go(maker, teacher)
+        tally = await _Round(practice, options, say, has_time).go(maker, teacher)
     if covering.troubles and not covering.any_pass:
         raise KthuluError(
             f"In a sandboxed copy, {covering.troubles[0]}. "
             "Make the tests pass, or name another command with --test."
         )
-    if not (tally.attempted or practice.attempts or practice.held_out or clock() >= deadline):
+    if (
+        has_time()
+        and (options.count or options.held_out)
+        and not (practice.attempts or practice.held_out)
+    ):
         raise KthuluError(
             "No function was found whose tests fail when it is broken. "
             "Check that the tests run this folder's code, or name their command with --test."
