@@ -86,12 +86,12 @@ export function Shell() {
               </NavLink>
             ))}
           </nav>
-          <footer>
+          <div className="foot">
             <Health />
             <button className="plain" onClick={() => keepToken("")}>
               Sign out
             </button>
-          </footer>
+          </div>
         </div>
       </header>
       <main className="stack" ref={main} tabIndex={-1}>

@@ -20,7 +20,7 @@ export default function Plot({ label, kind, points, series, format, unit = "" }:
       responsive
       aria-label={label}
       width="100%"
-      height={sideways ? Math.max(HEIGHT, (points.length + 1) * BAR_HEIGHT) : HEIGHT}
+      height={sideways ? (points.length + 1.5) * BAR_HEIGHT : HEIGHT}
       data={points}
       layout={sideways ? "vertical" : "horizontal"}
       margin={{ top: 8, right: 16, bottom: 0, left: 0 }}

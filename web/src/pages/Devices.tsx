@@ -3,7 +3,7 @@ import { sessionPath, useDevices } from "../api/routes";
 import type { Schemas } from "../api/types";
 import { duration, memory, oneLine, whole } from "../format";
 import { Badge, Heading, Legend, Meter, Panel, type Tone } from "../ui/parts";
-import { Empty, Loaded } from "../ui/states";
+import { Empty, Loaded, Said } from "../ui/states";
 import { Table } from "../ui/Table";
 
 type Status = NonNullable<Schemas["Devices"]["status"]>;
@@ -129,7 +129,9 @@ export function Devices() {
           status ? (
             <Running status={status} />
           ) : problem ? (
-            <Empty title="The boss cannot be read">{problem}</Empty>
+            <Empty title="The boss cannot be read">
+              <Said text={problem} />
+            </Empty>
           ) : (
             <Empty title="The boss is not running">
               It shares out this machine's model memory, and starts by itself when a session or a

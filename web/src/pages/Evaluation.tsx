@@ -2,7 +2,7 @@ import { Link, useSearchParams } from "react-router";
 import { useEvaluation, useEvaluations } from "../api/routes";
 import type { Schemas } from "../api/types";
 import { Chart } from "../charts/Chart";
-import { count, duration, lastPart, moment, oneLine, plural, whole } from "../format";
+import { count, duration, moment, oneLine, plural, whole } from "../format";
 import { Badge, Heading, Interval, Panel } from "../ui/parts";
 import { Empty, Loaded } from "../ui/states";
 import { Table } from "../ui/Table";
@@ -99,7 +99,7 @@ function Runs({ runs, chosen }: { runs: Schemas["Evaluation"][]; chosen: string 
           {
             head: "Run",
             kind: "wide",
-            cell: ({ name, suites, models }) => (
+            cell: ({ name, title }) => (
               <>
                 <Link
                   className="title"
@@ -109,7 +109,7 @@ function Runs({ runs, chosen }: { runs: Schemas["Evaluation"][]; chosen: string 
                 >
                   {name}
                 </Link>
-                <p className="muted">{oneLine([...suites, ...models].map(lastPart).join(" · "))}</p>
+                <p className="muted">{oneLine(title.replace(`${name}: `, ""))}</p>
               </>
             ),
           },

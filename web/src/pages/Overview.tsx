@@ -11,6 +11,8 @@ import { SessionTable } from "./SessionTable";
 
 const OUTCOMES = ["done", "failed", "stopped", "interrupted"];
 
+const seconds = (n: number) => `${Number(n.toPrecision(3))} s`;
+
 function Totals({ total }: { total: Figures }) {
   return (
     <dl className="stats">
@@ -98,7 +100,7 @@ function Days({ days }: { days: Figures[] }) {
           <Chart
             label="Wait for the first token"
             kind="lines"
-            format={duration}
+            format={seconds}
             points={daily(days, (day) => ({ ...day.first_token }))}
             series={[...percentiles]}
           />
@@ -107,7 +109,7 @@ function Days({ days }: { days: Figures[] }) {
           <Chart
             label="Length of a turn"
             kind="lines"
-            format={duration}
+            format={seconds}
             points={daily(days, (day) => ({ ...day.turn }))}
             series={[...percentiles]}
           />

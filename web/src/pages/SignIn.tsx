@@ -52,7 +52,7 @@ export function SignIn() {
         </form>
         <p className="muted small">
           The token is <code>KTHULU_API_TOKEN</code>, or else in the file <code>token</code> in{" "}
-          <code>~/.kthulu</code>.
+          <code>KTHULU_HOME</code>.
         </p>
       </Panel>
     </>

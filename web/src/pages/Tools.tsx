@@ -1,7 +1,7 @@
 import { Link } from "react-router";
 import { sessionPath } from "../api/routes";
 import { Chart } from "../charts/Chart";
-import { count, duration, oneLine, percent, share, whole } from "../format";
+import { count, duration, oneLine, percent, plural, share, whole } from "../format";
 import { Badge, Panel, Rate, Stat } from "../ui/parts";
 import { Empty } from "../ui/states";
 import { Table } from "../ui/Table";
@@ -13,7 +13,11 @@ function Use({ report: { total, tools, by_day } }: { report: Report }) {
   return (
     <>
       <dl className="stats">
-        <Stat label="Calls" value={whole(total.calls)} note={`to ${tools.length} of the tools`} />
+        <Stat
+          label="Calls"
+          value={whole(total.calls)}
+          note={`to ${plural(tools.length, "tool")}`}
+        />
         <Stat
           label="Failed"
           tone="red"
@@ -39,14 +43,12 @@ function Use({ report: { total, tools, by_day } }: { report: Report }) {
             label="Calls by tool"
             kind="bars"
             format={count}
-            points={tools
-              .slice(0, CHARTED)
-              .map(({ name, calls, failures, refused }) => ({
-                at: name,
-                worked: calls - failures - refused,
-                failures,
-                refused,
-              }))}
+            points={tools.slice(0, CHARTED).map(({ name, calls, failures, refused }) => ({
+              at: name,
+              worked: calls - failures - refused,
+              failures,
+              refused,
+            }))}
             series={[
               { key: "worked", label: "worked", tone: "cyan" },
               { key: "failures", label: "failed", tone: "red" },

@@ -10,6 +10,7 @@ const NOUNS: Partial<Record<string, string>> = {
   note: "note",
   exchange: "side exchange",
   checkpoint_created: "checkpoint",
+  planned: "plan record",
 };
 
 export function Raw({ event }: { event: Event }) {
@@ -69,7 +70,7 @@ function Aside({ event }: { event: Event }) {
 export function Asides({ events }: { events: Event[] }) {
   const counts = new Map<string, number>();
   for (const { type } of events) {
-    const noun = NOUNS[type] ?? "other event";
+    const noun = NOUNS[type] ?? oneLine(type, 40).replaceAll("_", " ");
     counts.set(noun, (counts.get(noun) ?? 0) + 1);
   }
   return (

@@ -217,8 +217,7 @@ export const Happening = memo(function Happening({ event, end, running, reverted
           text={`The ${event.budget} budget is spent (${whole(event.used)} of ${whole(event.limit)}).`}
         />
       );
-    case "rewind":
-      return <Remark mark="↶" text="The conversation was set back to an earlier point." />;
+
     case "in_worktree":
       return <Remark mark="i" text={`It works in the worktree ${event.name}: ${event.path}`} />;
     case "window_learned":

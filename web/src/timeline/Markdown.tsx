@@ -4,6 +4,7 @@ import { createElement, memo, type ReactNode } from "react";
 import { Diff } from "./Diff";
 import { Output } from "./Output";
 
+const DEEPEST = 100;
 const parser = new MarkdownIt({ html: false }).disable("image");
 parser.validateLink = (url) => /^(https?:\/\/|mailto:)/i.test(url);
 
@@ -51,7 +52,12 @@ function elements(tokens: Token[]): ReactNode[] {
   for (const [key, token] of tokens.entries()) {
     const closed = token.nesting < 0 && open.pop();
     if (closed) {
-      closed.siblings.push(branch(closed.token, key, nodes));
+      // The parser does not limit how deeply emphasis nests, and a browser gives out.
+      closed.siblings.push(
+        open.length < DEEPEST
+          ? branch(closed.token, key, nodes)
+          : nodes.filter((node) => typeof node === "string").join(""),
+      );
       nodes = closed.siblings;
     } else if (token.nesting > 0) {
       open.push({ token, siblings: nodes });
@@ -65,6 +71,12 @@ function elements(tokens: Token[]): ReactNode[] {
 
 const draw = (text: string) => <div className="markdown">{elements(parser.parse(text, {}))}</div>;
 
-export const Markdown = memo(function Markdown({ text }: { text: string }) {
-  return <Output text={text} lines={300} className="answer" draw={draw} />;
+export const Markdown = memo(function Markdown({
+  text,
+  lines = 300,
+}: {
+  text: string;
+  lines?: number;
+}) {
+  return <Output text={text} lines={lines} className="answer" draw={draw} />;
 });

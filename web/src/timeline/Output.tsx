@@ -15,6 +15,12 @@ function endOf(text: string, lines: number): number {
   return Math.min(end, lines * CHARACTERS_A_LINE);
 }
 
+function amount(text: string): string {
+  let lines = 0;
+  for (let at = text.indexOf("\n"); at >= 0; at = text.indexOf("\n", at + 1)) lines++;
+  return lines > 1 ? plural(lines, "line") : plural(text.length, "character");
+}
+
 function download(text: string) {
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob([text], { type: "text/plain" }));
@@ -45,7 +51,7 @@ export function Output({ text, lines = 6, className = "output", draw }: Props) {
         <div className="more">
           {end < body.length && (
             <button className="plain" onClick={() => setMost(most + LINES_A_STEP)}>
-              Show more ({plural(body.length - end, "character")} left)
+              Show more ({amount(body.slice(end))} left)
             </button>
           )}
           {most > lines && (

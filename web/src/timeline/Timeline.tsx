@@ -49,7 +49,12 @@ function Undone({ entries }: { entries: Entry[] }) {
 }
 
 function Row({ entry, runsAfter }: { entry: Entry; runsAfter: number }) {
-  if (entry.kind === "asides") return <Asides events={entry.events} />;
+  if (entry.kind === "asides")
+    return (
+      <Contained instead={null}>
+        <Asides events={entry.events} />
+      </Contained>
+    );
   if (entry.kind === "undone") return <Undone entries={entry.entries} />;
   const { event, end, reverted } = entry;
   const since =

@@ -34,7 +34,6 @@ const SHOWN = new Set<string>([
   "mode_change",
   "summary",
   "window_learned",
-  "rewind",
   "approval_request",
   "notice",
   "retry",
@@ -117,8 +116,10 @@ export function tell(events: readonly Event[], reverted: readonly number[]): Sto
     if (SILENT.has(event.type)) continue;
     if (event.type === "assistant_message" && !event.text && !event.reasoning) continue;
 
-    if (event.type === "rewind" || stands.has(event)) {
-      if (event.type !== "rewind" || !undone) place(story.entries, single);
+    if (event.type === "rewind") {
+      undone = undefined;
+    } else if (stands.has(event)) {
+      place(story.entries, single);
       undone = undefined;
     } else {
       if (!undone) story.entries.push({ kind: "undone", seq: event.seq, entries: (undone = []) });

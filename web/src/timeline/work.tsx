@@ -49,9 +49,11 @@ export function Call(props: {
   const [opened, setOpened] = useState(false);
   const failed = result?.is_error;
   const name = call?.name ?? result?.name ?? "";
+  // The sub-agent's own entry follows, with its task and its report.
+  const repeated = name === "Agent" && !failed;
   return (
     <Item mark={result ? (failed ? "✗" : "✓") : "▸"} tone={failed ? "red" : "cyan"}>
-      <Head name={oneLine(name)} about={oneLine(call?.summary ?? "", 300)}>
+      <Head name={oneLine(name)} about={oneLine(call?.summary ?? "", repeated ? 60 : 300)}>
         {!result && <Unended running={props.running} />}
         {failed && (
           <Badge tone="red">
@@ -62,14 +64,14 @@ export function Call(props: {
           {(result?.seconds ?? 0) >= 0.1 && `${duration(result?.seconds)} · `}
           {call && (
             <button className="plain" aria-expanded={opened} onClick={() => setOpened(!opened)}>
-              arguments
+              details
             </button>
           )}
         </span>
       </Head>
       {opened && <Output text={JSON.stringify(call?.arguments, null, 2)} lines={40} />}
       {result?.diff && <Diff text={result.diff} />}
-      {result && (
+      {result && (opened || !repeated) && (
         <Output
           text={result.content}
           lines={failed ? 12 : 5}
@@ -124,9 +126,10 @@ export function Child(props: {
         </Head>
         <Output className="aside" text={start.task} lines={3} />
         {end && (
-          <Fold summary={`report · ${spent(end)}`}>
-            <Markdown text={end.result} />
-          </Fold>
+          <>
+            <Markdown text={end.result} lines={8} />
+            <p className="rule">{spent(end)}</p>
+          </>
         )}
       </div>
     </Item>

@@ -1,6 +1,11 @@
 /** What stands in for content that is not there. Each says what to do next. */
 import type { UseQueryResult } from "@tanstack/react-query";
-import { Component, type ReactNode } from "react";
+import { Component, useState, type ReactNode } from "react";
+
+/** A message of the server's, in which commands stand between backticks. */
+export function Said({ text }: { text: string }) {
+  return text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? <code key={at}>{part}</code> : part));
+}
 
 export function Empty({ title, children }: { title: string; children: ReactNode }) {
   return (
@@ -23,7 +28,7 @@ export function Problem({ error }: { error: Error | null }) {
   return (
     error && (
       <p className="alert" role="alert" data-tone="red">
-        {error.message}
+        <Said text={error.message} />
       </p>
     )
   );
@@ -34,24 +39,29 @@ export function Loaded<Data>(props: {
   query: UseQueryResult<Data>;
   children: (data: Data) => ReactNode;
 }) {
-  const { data, error, refetch } = props.query;
+  const { data, error, errorUpdateCount, refetch } = props.query;
+  // A query forgets its error while it tries again, which would make the page blink.
+  const [failure, setFailure] = useState(error);
+  if (error && error !== failure) setFailure(error);
   if (data !== undefined) {
     return (
       <>
         {error && (
           <p className="alert" role="alert" data-tone="yellow">
-            This may be out of date. {error.message}
+            This may be out of date. <Said text={error.message} />
           </p>
         )}
         {props.children(data)}
       </>
     );
   }
-  if (!error) return <Loading />;
+  if (!failure || !errorUpdateCount) return <Loading />;
   return (
     <div className="state" role="alert" data-tone="red">
       <strong>This could not be loaded</strong>
-      <p>{error.message}</p>
+      <p>
+        <Said text={failure.message} />
+      </p>
       <button onClick={() => void refetch()}>Try again</button>
     </div>
   );

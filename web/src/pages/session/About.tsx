@@ -63,7 +63,7 @@ export function About({ session }: { session: Schemas["SessionDetail"] }) {
           Model: like("model", model),
           Machine: !session.local && oneLine(session.host),
           Started: moment(session.started),
-          Worked: duration(session.seconds),
+          Worked: session.seconds > 0 && duration(session.seconds),
           Tokens: `${count(read)} in · ${count(session.completion_tokens)} out`,
           Cached: cached > 0 && percent(share(cached, read)),
           Id: session.id,

@@ -10,7 +10,7 @@ import { Markdown } from "../../timeline/Markdown";
 import { tell } from "../../timeline/story";
 import { Timeline } from "../../timeline/Timeline";
 import { Heading, Outcome, Panel } from "../../ui/parts";
-import { Empty, Loaded, Loading } from "../../ui/states";
+import { Empty, Loaded, Loading, Said } from "../../ui/states";
 import { standing } from "../SessionTable";
 import { About, Agents } from "./About";
 import { Composer, Question } from "./controls";
@@ -76,8 +76,8 @@ function Followed({ session, agent }: { session: Schemas["SessionDetail"]; agent
 
   if (ended) {
     return (
-      <Empty title={ended}>
-        Go to <Link to="/sessions">the list of sessions</Link>.
+      <Empty title="There is nothing to show">
+        <Said text={ended} /> Go to <Link to="/sessions">the list of sessions</Link>.
       </Empty>
     );
   }
@@ -120,7 +120,7 @@ function Followed({ session, agent }: { session: Schemas["SessionDetail"]; agent
           {question && <Question key={question.id} session={session.id} question={question} />}
           {blocked && (
             <p className="alert small" data-tone="muted">
-              {blocked}
+              <Said text={blocked} />
             </p>
           )}
           {!agent && !blocked && <Composer session={session.id} busy={busy} mode={story.mode} />}

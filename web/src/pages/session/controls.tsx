@@ -138,7 +138,7 @@ export function Composer({ session, busy, mode }: { session: string; busy: boole
           <ModeChoice mode={chosen ?? mode} choose={choose} />
         )}
         <span className="muted small" role="status">
-          {busy && message.data?.steered && "Sent. The agent reads it at its next step."}
+          {busy && message.data?.steered && "Your message was passed on."}
         </span>
         <button className="primary end" disabled={!ready}>
           Send

@@ -3,7 +3,7 @@ import { useTraining } from "../../api/routes";
 import type { Schemas } from "../../api/types";
 import { lastPart, moment, oneLine, plural, share, whole } from "../../format";
 import { Badge, Heading, Panel, Rate, type Tone } from "../../ui/parts";
-import { Empty, Loaded } from "../../ui/states";
+import { Empty, Loaded, Said } from "../../ui/states";
 import { Table } from "../../ui/Table";
 import { Data, Gate, Learning, type Run } from "./run";
 
@@ -41,7 +41,7 @@ function Deployed({ deployed }: Pick<Overview, "deployed">) {
           </p>
           {problem && (
             <p className="alert" data-tone="red">
-              {problem}
+              <Said text={problem} />
             </p>
           )}
         </div>
@@ -132,7 +132,7 @@ function Filled({ overview: { runs, deployed, history, problems } }: { overview:
     <>
       {problems.map((problem) => (
         <p key={problem} className="alert" data-tone="yellow">
-          {problem}
+          <Said text={problem} />
         </p>
       ))}
       {(run || deployed.length > 0) && <Deployed deployed={deployed} />}

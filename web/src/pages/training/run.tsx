@@ -4,6 +4,7 @@ import { Chart } from "../../charts/Chart";
 import { fixed, moment, oneLine, plural, whole } from "../../format";
 import { Fold } from "../../timeline/Output";
 import { Badge, Facts, Interval, Panel, Stat } from "../../ui/parts";
+import { Said } from "../../ui/states";
 import { Table } from "../../ui/Table";
 
 export type Run = Schemas["TrainingOverview"]["runs"][number];
@@ -105,7 +106,9 @@ export function Gate({
       note={`${name} · ${moment(comparison.at)}`}
       tone={passed ? "green" : "red"}
     >
-      <p className="alert">{reason}</p>
+      <p className="alert">
+        <Said text={reason} />
+      </p>
       <Table
         label="Scores"
         rows={scores.toSorted((a, b) => b.suite.localeCompare(a.suite))}

@@ -1,0 +1,91 @@
+"""One `kthulu serve` and one Chromium for a module. Each test finds them empty."""
+
+import os
+import shutil
+from types import SimpleNamespace
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from kthulu.api.pages import is_built
+from kthulu.tools.web.program import chromium
+from tests.support.api import served
+from tests.support.machine import need
+from tests.support.server import Server
+
+PATIENCE_MS = 40_000
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    need(is_built(), "the dashboard (npm ci && npm run build, in web/)")
+    program = need(chromium("auto"), "chromium")
+    folder = tmp_path_factory.mktemp("site").resolve()
+    home, project = folder / "home", folder / "project"
+    home.mkdir(mode=0o700)
+    project.mkdir()
+    (home / "config.toml").write_text("server.discover = []\n")
+    model = Server()
+    expect.set_options(timeout=PATIENCE_MS)
+    with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:
+        for name in [name for name in os.environ if name.startswith("KTHULU_")]:
+            patch.delenv(name)
+        patch.setenv("KTHULU_HOME", str(home))
+        patch.setenv("CLAUDE_CONFIG_DIR", str(folder / "claude"))
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("person")))
+        with (
+            served(project, "--base-url", model.url) as api,
+            playwright.chromium.launch(executable_path=program) as browser,
+        ):
+            yield SimpleNamespace(home=home, project=project, model=model, api=api, browser=browser)
+    model.close()
+
+
+@pytest.fixture
+def api(site, home, monkeypatch):
+    """It takes `home` so as to run after it, and put the site's in its place."""
+    monkeypatch.setenv("KTHULU_HOME", str(site.home))
+    yield site.api
+    for session in site.api.http.get("/api/sessions", params={"limit": 1000}).json()["sessions"]:
+        site.api.http.delete(f"/api/sessions/{session['id']}").raise_for_status()
+    for name in ("evals", "training"):
+        shutil.rmtree(site.home / name, ignore_errors=True)
+
+
+@pytest.fixture
+def project(site):
+    yield site.project
+    for path in site.project.iterdir():
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+@pytest.fixture
+def server(site):
+    site.model.script.clear()
+    return site.model
+
+
+@pytest.fixture
+def complaints():
+    """What the browser's console said. A test takes out what it expects."""
+    return []
+
+
+@pytest.fixture
+def page(site, api, complaints):
+    """Signed in. Any test fails on a complaint, a dialog or a request to anyone but the site."""
+    with site.browser.new_context(base_url=api.url, locale="en-GB") as context:
+        context.set_default_timeout(PATIENCE_MS)
+        page, asked = context.new_page(), []
+        context.on("request", lambda request: asked.append(request.url))
+        page.on("pageerror", lambda error: complaints.append(str(error)))
+        page.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
+        page.on(
+            "console",
+            lambda said: said.type in ("error", "warning") and complaints.append(said.text),
+        )
+        page.goto(api.link)
+        expect(page.get_by_text("No sessions yet")).to_be_visible()
+        yield page
+    assert complaints == []
+    assert {url.removeprefix("blob:")[: len(api.url) + 1] for url in asked} == {f"{api.url}/"}

@@ -1,0 +1,309 @@
+"""The dashboard in Chromium, served by `kthulu serve`."""
+
+import json
+import re
+import subprocess
+import threading
+
+import pytest
+from playwright.sync_api import expect
+
+from kthulu.store import sessions
+from kthulu.store.flight import marks
+from tests.dashboard import stored
+from tests.support.machine import KTHULU
+from tests.support.server import Answer, call, frame
+
+USAGE = {"prompt_tokens": 900, "completion_tokens": 40, "wait_seconds": 1, "write_seconds": 2}
+DONE = {"type": "turn_complete", "outcome": "done", "steps": 1, "usage": USAGE, "seconds": 3}
+
+
+@pytest.fixture
+def logged(api, project):
+    """Writes a session's log, as the command would have."""
+
+    def write(id, prompt, *events):
+        start = {"session_id": id, "cwd": str(project), "kthulu_version": "0"}
+        events = [{"type": "session_start"} | start, said(prompt, "user_message"), *events]
+        lines = (each | {"seq": n, "time": 1.8e9} for n, each in enumerate(events, 1))
+        path = sessions.log_path(id)
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+        return f"/sessions/{id}"
+
+    return write
+
+
+def said(text, kind="assistant_message"):
+    return {"type": kind, "text": text}
+
+
+def called(name, content, **result):
+    tie = {"call_id": "c", "name": name}
+    started = {"type": "tool_call", "arguments": {}, "summary": content[:200]} | tie
+    return started, {"type": "tool_result", "content": content} | tie | result
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def visit(page, name):
+    page.get_by_role("navigation", name="Main").get_by_role("link", name=name).click()
+
+
+def test_from_the_command_to_its_timeline_to_a_stored_rating(page, kthulu, server, project):
+    (project / "calc.py").write_text("def add(a, b):\n    return a - b\n")
+    server.will(
+        call("Agent", prompt="Find where add is defined"),
+        "It is in calc.py.",
+        call("Read", file_path="calc.py"),
+        call("Edit", file_path="calc.py", old_string="a - b", new_string="a + b"),
+        "It **adds** now.",
+    )
+    done = kthulu("-y", "--base-url", server.url, "--output-format", "json", "-p", "Mend add")
+    id = json.loads(done.stdout)["session_id"]
+
+    visit(page, "Sessions")
+    page.get_by_role("link", name="Mend add").click()
+    expect(page.get_by_role("deletion")).to_have_text("    return a - b")
+    expect(page.get_by_role("insertion")).to_have_text("    return a + b")
+    expect(page.locator(".markdown strong")).to_have_text("adds")
+    page.get_by_role("link", name="Open its timeline").click()
+    expect(page.locator(".markdown")).to_have_text(["It is in calc.py."])
+    page.get_by_role("link", name="Back to the session").click()
+
+    given = {"Correctness": 5, "Completeness": 4, "Code quality": 3, "Efficiency": 2}
+    for name, value in given.items():
+        page.get_by_role("radiogroup", name=name).get_by_label(str(value)).check()
+    page.get_by_label("Comment").fill("Tidy")
+    button(page, "Save rating").click()
+    expect(page.get_by_text("Saved just now")).to_be_visible()
+    rating = marks.read(sessions.log_path(id)).rating
+    assert list(vars(rating).values())[:5] == [5, 4, 3, 2, "Tidy"]
+    page.reload()
+    expect(page.get_by_role("radiogroup", name="Efficiency").get_by_label("2")).to_be_checked()
+
+    button(page, "Delete session").click()
+    button(page, "Delete for good").click()
+    expect(page.get_by_text("No sessions yet")).to_be_visible()
+    assert not sessions.log_path(id).exists()
+
+
+def test_a_live_session_streams_asks_and_is_cancelled(page, server, project):
+    seen, cancelled = threading.Event(), threading.Event()
+    first = Answer([frame(content="Half an "), lambda: seen.wait(60)])
+    first.parts += [frame(content="answer."), *call("Write", file_path="a.txt", content="A").parts]
+    server.will(
+        first,
+        call("Write", file_path="b.txt", content="B"),
+        "As you wish.",
+        Answer([frame(content="On and on"), lambda: cancelled.wait(60)]),
+    )
+    page.get_by_role("link", name="New session").click()
+    page.get_by_label("Prompt").fill("Write two files")
+    # Tokens are not sent again, so the model begins only once the page is listening.
+    listening = threading.Event()
+    first.parts.insert(0, lambda: listening.wait(60))
+    page.keyboard.press("Enter")
+    expect(page.locator(".prompt")).to_contain_text("Write two files")
+    listening.set()
+    expect(page.locator(".markdown")).to_have_text("Half an")
+    seen.set()
+
+    question = page.get_by_role("region", name="Your approval is needed")
+    expect(question.get_by_role("insertion")).to_have_text("A")
+    page.reload()
+    button(page, "Allow").click()
+    expect(question.get_by_role("insertion")).to_have_text("B")
+    page.get_by_label("Reason for refusing").fill("One is enough")
+    page.keyboard.press("Enter")
+    expect(page.locator(".rule")).to_contain_text("done")
+    expect(page.locator(".markdown")).to_have_text(["Half an answer.", "As you wish."])
+    assert [path.name for path in project.glob("*.txt")] == ["a.txt"]
+    assert "One is enough" in server.results()[-1]
+
+    page.get_by_label("Message").fill("Go on")
+    button(page, "Send").click()
+    expect(page.get_by_text("On and on")).to_be_visible()
+    expect(page.get_by_label("Message")).to_be_empty()
+    button(page, "Cancel the turn").click()
+    expect(page.locator(".rule").last).to_contain_text("interrupted")
+    cancelled.set()
+
+
+def test_it_resumes_after_a_dropped_connection(page, logged):
+    url = logged("dropped", "One", said("Two"), said("Three"), DONE)
+    lines = sessions.log_path("dropped").read_text().splitlines()
+    torn = "".join(f"data: {line}\n\n" for line in lines[:4])[:-20]
+    page.route("**/stream", lambda route: route.fulfill(body=torn), times=1)
+    with page.expect_request("**/stream?after=3"):
+        page.goto(url)
+    expect(page.locator(".markdown")).to_have_text(["Two", "Three"])
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_markup_stays_text(page, logged):
+    markup = '<img src="/x" onerror="alert(1)"><script>alert(2)</script>'
+    links = "[bad](javascript:alert(3)) ![picture](/x.png) [good](https://example.invalid/)"
+    diff = f"--- a/f\n+++ b/f\n@@ -1 +1 @@\n--- {markup}\n+{markup}\n"
+    url = logged(
+        "markup",
+        markup,
+        *called(markup, f"\x1b[31m{markup}\u202e", diff=diff, is_error=True),
+        {"type": "plan", "steps": [{"text": markup}]},
+        said(f"{markup}\n\n{links}"),
+        DONE,
+    )
+    for path in ("/sessions", "/tools", url):
+        page.goto(path)
+        expect(page.get_by_text(markup[:10]).first).to_be_visible()
+        expect(page.locator("main :is(img, script)")).to_have_count(0)
+    answer = page.locator(".markdown")
+    expect(answer).to_contain_text(f"{markup}[bad](javascript:alert(3)) ![picture](/x.png) good")
+    expect(answer.get_by_role("link")).to_have_attribute("href", "https://example.invalid/")
+    expect(page.locator(".output.failed")).to_have_text(f"␛[31m{markup}⟨U+202E⟩")
+    expect(page.get_by_role("deletion")).to_have_text(f"-- {markup}")
+    expect(page.locator("main :is(img, script)")).to_have_count(0)
+
+
+def test_each_kind_has_a_look_and_strange_ones_do_no_harm(page, logged, complaints):
+    exchange = {"request": {"messages": [{"role": "user", "content": "Which?"}]}}
+    url = logged(
+        "kinds",
+        "Try",
+        said("A poor attempt"),
+        {"type": "rewind", "to": 2},
+        said("A guided step", "exchange") | exchange,
+        {"type": "from_the_future", "news": "Flying cars"},
+        said("The better one") | {"reasoning": "Second thoughts"},
+        {"type": "verification", "checks": [{"name": "pytest", "passed": False, "detail": "1≠2"}]},
+        {"type": "reflection", "assessment": "Nearly", "issues": ["Off by one"]},
+        said("So far", "summary"),
+        {"type": "plan", "steps": [{"text": "Look", "status": "done"}]},
+        {"type": "verification", "checks": "broken"},
+        DONE,
+    )
+    page.goto(url)
+    expect(page.locator(".markdown")).to_have_text(["The better one", "Nearly"])
+    for shown in ("Checks failed", "1≠2", "Off by one", '"checks": "broken"'):
+        expect(page.locator(".timeline")).to_contain_text(shown)
+    expect(page.get_by_role("region", name="Plan").get_by_label("done")).to_be_visible()
+    folded = [
+        ("Taken back", "A poor attempt"),
+        ("side exchange", "A guided step"),
+        ("thinking", "Second thoughts"),
+        ("was compressed", "So far"),
+    ]
+    for summary, content in folded:
+        expect(page.get_by_text(content, exact=True)).to_have_count(0)
+        page.locator("summary", has_text=summary).click()
+        expect(page.get_by_text(content, exact=True)).to_be_visible()
+    expect(page.get_by_text("Flying cars")).to_be_visible()
+    assert "is not a function" in complaints.pop()  # React reports the event that it set aside
+
+
+def test_a_long_session_and_a_huge_output_show_in_parts(page, logged):
+    output = "".join(f"line {n}\n" for n in range(300_000))
+    steps = (said(f"Step {n}.") for n in range(3000))
+    page.goto(logged("long", "Begin", *steps, *called("Bash", output), DONE))
+    expect(page.locator(".entry")).to_have_count(200)
+    page.get_by_role("button", name="Show more").click()
+    expect(page.locator(".output pre")).to_have_text(re.compile(r"line 504$"))
+    with page.expect_download() as download:
+        button(page, "Download all").click()
+    assert download.value.path().read_text() == output
+    button(page, "Beginning").click()
+    expect(page.locator(".prompt")).to_contain_text("Begin")
+    button(page, "Later").click()
+    expect(page.locator(".markdown").first).to_have_text("Step 199.")
+
+
+def test_the_list_keeps_its_state_in_the_address(page, logged):
+    for n in range(27):
+        logged(f"listed-{n}", f"Mend the parser {n}", DONE)
+    logged("other", "Draw a teapot & more", DONE | {"outcome": "failed"})
+    rows = page.locator("tbody tr")
+    visit(page, "Sessions")
+    expect(page.get_by_role("heading", name="28 sessions")).to_be_visible()
+    page.keyboard.press("/")
+    page.keyboard.type("PARSER")
+    expect(page.get_by_role("heading", name="27 sessions")).to_be_visible()
+    button(page, "Older").click()
+    expect(page).to_have_url("/sessions?q=PARSER&page=2")
+    page.reload()
+    expect(rows).to_have_count(2)
+    expect(page.get_by_label("Search")).to_have_value("PARSER")
+    page.get_by_label("Outcome").select_option("failed")
+    expect(page.get_by_text("No session matches")).to_be_visible()
+    page.get_by_label("Search").fill("& more")
+    expect(rows).to_contain_text(["teapot"])
+
+
+def test_every_page_says_what_to_do_while_it_is_empty(page):
+    hints = {
+        "Overview": "No sessions yet",
+        "Devices": "kthulu boss serve",
+        "Sessions": "No sessions yet",
+        "Evaluation": "kthulu eval",
+        "Tools": "No sessions yet",
+        "Training": "kthulu train cycle",
+    }
+    for name, hint in hints.items():
+        visit(page, name)
+        expect(page.locator(".state")).to_contain_text(hint)
+    assert not page.evaluate("performance.getEntries().some(e => e.name.includes('/Plot'))")
+
+
+def test_every_page_shows_its_figures_and_fits_a_narrow_window(page, logged, kthulu):
+    def shows(name, charts, *texts):
+        visit(page, name)
+        for text in texts:
+            expect(page.locator("main")).to_contain_text(text)
+        expect(page.locator(".chart .recharts-surface")).to_have_count(charts)
+        page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
+
+    failing = called("Bash", "No such thing", is_error=True)
+    logged("full", "Fill it", said("Yes") | {"usage": USAGE}, *failing, DONE)
+    stored.evaluation("nightly", ["", "", "", "tests fail", "skipped"])
+    stored.training("harmful", solved=4)
+    stored.training("helpful", solved=22)
+    page.set_viewport_size({"width": 380, "height": 800})
+    page.reload()
+    shows("Overview", 4, "Fill it", "Tokens940", "Turns done100%")
+    shows("Tools", 2, "Failed100%", "No such thing")
+    shows("Evaluation", 2, "75%", "3 of 4", "tests fail")
+    shows("Training", 1, "helpful on tiny/model", "Examples kept264", "22 of 40", "Gate: passed")
+    expect(page.locator(".recharts-line-curve")).to_have_count(2)
+    page.get_by_role("link", name="harmful").click()
+    expect(page.get_by_role("region", name="Gate: refused")).to_contain_text("so it is worse")
+
+    command = [KTHULU, "boss", "run", "--memory", "64M", "--priority", "low", "--", "cat"]
+    try:
+        with subprocess.Popen(command, stdin=subprocess.PIPE):
+            shows("Devices", 0, "64 MiB leased", "lowheld")
+    finally:
+        kthulu("boss", "stop", "--force")
+
+
+def test_signing_in_and_out_and_a_server_that_fails(page, api, complaints):
+    expect(page).to_have_url("/")  # the token is out of the address
+    button(page, "Sign out").click()
+    page.reload()
+    page.get_by_label("Link or token").fill("a-wrong-one")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("not this server's token")
+    page.get_by_label("Link or token").fill(api.link)
+    page.keyboard.press("Enter")
+
+    page.route("**/api/devices", lambda route: route.abort())
+    visit(page, "Devices")
+    expect(page.get_by_role("alert")).to_contain_text("Check that kthulu serve is running")
+    page.unroute("**/api/devices")
+    expect(page.get_by_text("The boss is not running")).to_be_visible()
+
+    page.goto("/sessions/never")
+    expect(page.get_by_role("alert")).to_contain_text("never")
+    page.goto("/#token=an-old-one")
+    expect(page.get_by_text("This browser is signed out")).to_be_visible()
+    complaints[:] = [each for each in complaints if "Failed to load resource" not in each]
