@@ -5,10 +5,10 @@ import psutil
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
-from kthulu.cli.serve import command
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance
 
+from kthulu.cli.serve import command
 from kthulu.config import extras
 from kthulu.protocol.errors import KthuluError
 from kthulu.store import sessions
