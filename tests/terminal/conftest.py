@@ -35,8 +35,8 @@ class Terminal:
         self.until(lambda: self.text.count(wanted) >= times, repr(wanted))
         return self
 
-    def until(self, condition, what="that"):
-        deadline = time.monotonic() + 40
+    def until(self, condition, what="that", seconds=40):
+        deadline = time.monotonic() + seconds
         while not condition():
             assert time.monotonic() < deadline, f"never saw {what} in:\n{self.text}"
             if not self._read():

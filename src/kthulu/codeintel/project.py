@@ -29,6 +29,14 @@ PARSED_HERE = 150_000
 MOST_FILES = 100_000
 LONGEST_QUERY = 2000
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_VOCABULARY = """
+SELECT path, word FROM (
+    SELECT f.path, d.name AS word, f.aside, d.weight * (n.users + 1.0) / n.definers AS score
+    FROM definitions d JOIN files f ON f.id = d.file JOIN names n ON n.name = d.name
+    UNION ALL SELECT f.path, f.path, f.aside, (n.users + 1.0) / n.definers
+    FROM files f JOIN names n ON n.name = f.module
+) ORDER BY aside, score DESC, word
+"""
 T = TypeVar("T")
 
 
@@ -69,6 +77,15 @@ class Project:
     def map(self, prompt: str, budget: int, slow: Callable[[], object] = lambda: None) -> str:
         """`slow` is called when much has to be parsed first."""
         return self._using(lambda db, names: repo_map(db, names, prompt, budget), False, slow)
+
+    def vocabulary(self, most: int) -> list[str]:
+        """The names of definitions and files, the most used first."""
+
+        def read(db: sqlite3.Connection, names: set[str]) -> list[str]:
+            words = (word for path, word in db.execute(_VOCABULARY) if path in names)
+            return list(dict.fromkeys(word.rpartition("/")[2] for word in words))[:most]
+
+        return self._using(read, False)
 
     def search(self, query: str, count: int, room: int, model: tuple[Path, Path] | None) -> str:
         """With whatever vectors there are by now. Empty when nothing is found."""

@@ -6,5 +6,6 @@ OWN = {
     "quit": "Leave",
     "resume": "Search past conversations, and go on with one",
     "sessions": "List this folder's conversations, or those with given words",
+    "voice": "Talk, and hear the answers; also /voice off and /voice status",
 }
 ALIASES = {"exit": "quit", "new": "clear", "?": "help"}

@@ -41,6 +41,10 @@ def parsed(line: str) -> tuple[str, str]:
     return ALIASES.get(name, name), found[2] or ""
 
 
+def is_at_once(name: str, arguments: str) -> bool:
+    return name in AT_ONCE or (name == "voice" and arguments.lower() in ("off", "status"))
+
+
 def is_prompt(line: str) -> bool:
     return not line.startswith("!") and not parsed(line)[0]
 

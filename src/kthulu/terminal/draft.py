@@ -76,6 +76,16 @@ class Draft:
             self._pastes[label], text = text, label
         self.buffer.insert_text(text)
 
+    def dictate(self, text: str) -> bool:
+        """Spoken words, at the cursor. False when they wait for a question to be answered."""
+        if self._question:
+            self._aside = " ".join(filter(None, (self._aside, text)))
+            return False
+        document = self.buffer.document
+        before = " " * bool(document.text_before_cursor[-1:].strip())
+        self.buffer.insert_text(before + text + " " * bool(document.current_char.strip()))
+        return True
+
     def whole(self) -> str:
         return well_formed(_FOLDED.sub(lambda m: self._pastes.get(m[0], m[0]), self.buffer.text))
 

@@ -16,6 +16,7 @@ from typing import Any
 from rich.text import Text
 
 from kthulu.protocol import events as ev
+from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import printable
 from kthulu.terminal.answers import takes_reason
 from kthulu.terminal.repl import Repl
@@ -82,6 +83,12 @@ class Plain:
 
     def offer(self, text: str) -> None:
         pass  # there is no input to put it in, and it is still on the screen
+
+    async def start_voice(self, words: str) -> None:
+        raise UsageError("Voice needs a full terminal, since transcripts land in its input.")
+
+    def tell_voice(self, words: str) -> None:
+        self._write("Voice is off.\n")
 
     async def _feed(self, line: str | None) -> None:
         repl = self._repl

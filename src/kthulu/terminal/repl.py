@@ -42,6 +42,9 @@ class Front(Protocol):
     def offer(self, text: str) -> None:
         """Put text in the input, for the user to change or send."""
 
+    async def start_voice(self, words: str) -> None: ...
+    def tell_voice(self, words: str) -> None: ...
+
 
 class Repl:
     session: Session
@@ -105,7 +108,7 @@ class Repl:
 
     def enter(self, line: str) -> None:
         name, arguments = commands.parsed(line)
-        if self._job is not None and name in commands.AT_ONCE:
+        if self._job is not None and commands.is_at_once(name, arguments):
             self._echo(line)
             self._at_once(name, arguments)
             if name in commands.MODES and arguments and not self._steered(arguments):
@@ -233,6 +236,9 @@ class Repl:
             self._next = self._reopening(None, self.session.state.mode)
         elif name == "resume":
             self._resume(arguments)
+        elif name == "voice" and not commands.is_at_once(name, arguments):
+            self.status.begin("Starting voice")
+            await self._front.start_voice(arguments.lower())
         elif name in OWN:
             self._at_once(name, arguments)
         elif name not in self.session.commands:
@@ -255,6 +261,8 @@ class Repl:
         elif name == "help":
             rows = commands.help_rows(self.commands(), width, keys=self._front.has_keys)
             self.transcript.add(rows)
+        elif name == "voice":
+            self._front.tell_voice(arguments.lower())
         elif name == "sessions":
             found = index.search(arguments, self.folder)
             self.transcript.add(commands.session_rows(found, width), gap=False)

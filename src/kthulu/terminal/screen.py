@@ -4,7 +4,7 @@ import asyncio
 import select
 import signal
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prompt_toolkit.application import Application
 from prompt_toolkit.filters import is_searching
@@ -16,6 +16,7 @@ from prompt_toolkit.layout.processors import AfterInput, TabsProcessor
 from prompt_toolkit.widgets import SearchToolbar
 from rich.text import Text
 
+from kthulu.config import extras
 from kthulu.protocol import events as ev
 from kthulu.protocol.text import one_line
 from kthulu.terminal.answers import takes_reason
@@ -26,6 +27,9 @@ from kthulu.terminal.keys import Keys
 from kthulu.terminal.menu import Menu
 from kthulu.terminal.repl import Repl
 from kthulu.terminal.rows import clipped, fragments, literal, wrapped
+
+if TYPE_CHECKING:
+    from kthulu.terminal.voice import Voice
 
 FRAME_SECONDS = 0.05
 SPINNER_SECONDS = 0.1
@@ -41,6 +45,7 @@ class Screen:
         self._draft = Draft(Prompts(repl.folder) if repl.settings.history else InMemoryHistory())
         self._menu = Menu(repl, self._draft.buffer, self.changed)
         self._keys = Keys(repl, self._draft, self._menu)
+        self._voice: Voice | None = None
         self._frame: asyncio.TimerHandle | None = None
         self._above, self._below = _Rows(), _Rows()
         self._app: Application[None] = Application(
@@ -73,6 +78,8 @@ class Screen:
         finally:
             repl.quit()
             await asyncio.wait([serving])
+            if self._voice is not None:
+                await self._voice.close()
             self._canvas.print_waiting()
         serving.result()
         return 0
@@ -88,6 +95,8 @@ class Screen:
     def changed(self, event: ev.Event | None = None) -> None:
         questions = self._repl.questions
         self._draft.ask(questions[0].id if questions else "")
+        if event is not None and self._voice is not None:
+            self._voice.follow(event)
         self._draw_in(FRAME_SECONDS)
 
     def ring(self) -> None:
@@ -96,6 +105,21 @@ class Screen:
     def offer(self, text: str) -> None:
         self._draft.offer(text)
         self.changed()
+
+    async def start_voice(self, words: str) -> None:
+        if self._voice is None:
+            extras.require("voice")
+            from kthulu.terminal.voice import Voice
+
+            keys = self._keys.bindings
+            self._voice = Voice(self._repl, self._draft, keys, self.width, self.changed)
+        await self._voice.start(words)
+
+    def tell_voice(self, words: str) -> None:
+        if self._voice is None:
+            self._repl.transcript.reply("Voice is off. /voice turns it on.")
+        else:
+            self._voice.at_once(words)
 
     def _leave(self, _: object) -> None:
         if self._app.is_running and not self._app.is_done:
@@ -166,6 +190,7 @@ class Screen:
         if active:
             above.append(repl.status.activity(width))
         above += repl.status.agents.rows(width)
+        above += self._voice.rows(width) if self._voice else []
         for typed in (*repl.steering, *repl.queue):
             above.append(literal(f"  ↳ {one_line(typed, width)}", "dim"))
         above += self._choices(width) if self._draft.asking else [Text()] * active

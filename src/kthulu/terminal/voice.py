@@ -1,0 +1,231 @@
+"""`/voice`: its keys, its row above the input, and what becomes of a transcript."""
+
+import asyncio
+import math
+import re
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import closing, suppress
+from functools import partial
+
+from prompt_toolkit.filters import Condition
+from prompt_toolkit.key_binding import KeyBindings
+from rich.text import Text
+
+from kthulu.codeintel.project import Project
+from kthulu.config.load import load
+from kthulu.protocol import events as ev
+from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.protocol.text import one_line, printable
+from kthulu.terminal import blocks, commands
+from kthulu.terminal.draft import Draft
+from kthulu.terminal.repl import Repl
+from kthulu.terminal.rows import literal
+from kthulu.voice import companions, wire
+from kthulu.voice.daemon import control
+from kthulu.voice.link import Link
+from kthulu.voice.service import local
+
+HELD_SECONDS = 0.7
+"""A terminal repeats a key that is held, and never says when it is let go."""
+
+
+class Voice:
+    def __init__(
+        self,
+        repl: Repl,
+        draft: Draft,
+        keys: KeyBindings,
+        width: Callable[[], int],
+        changed: Callable[[], None],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._repl, self._draft, self._width, self._clock = repl, draft, width, clock
+        self.changed = changed
+        self._settings = load(repl.folder, trust=repl.trust).settings
+        self._service = companions.Service()
+        self._link: Link | None = None
+        self._chores: dict[str, asyncio.Task[None]] = {}
+        self._ending: asyncio.Task[None] | None = None
+        self._remote, self._pressed = companions.over_ssh(), -math.inf
+        self._key = self._settings.voice.talk_key.strip().title()
+        keys.add(*_sequence(self._key, keys), filter=Condition(lambda: self._link is not None))(
+            lambda _: self.press()
+        )
+        keys.add("escape", filter=Condition(self._is_heard_or_speaks))(lambda _: self.escape())
+        draft.buffer.on_text_changed += lambda _: self._link.claim() if self._link else None
+
+    async def start(self, words: str) -> None:
+        """Also starts again whatever has ended."""
+        if words not in ("", "on", "local", "remote"):
+            raise UsageError("/voice takes on, off, status, local or remote.")
+        if self._ending is not None:
+            await asyncio.wait([self._ending])
+        self._remote = {"local": False, "remote": True}.get(words, self._remote)
+        service = await self._service.join(self._repl.session.emit, self._repl.session.ask)
+        if self._remote and "daemon" in self._chores:
+            self._chores.pop("daemon").cancel()
+        elif not (self._remote or "daemon" in self._chores or control.is_running()):
+            self._begin("daemon", partial(companions.daemon, service, self._note))
+        if self._link is None:
+            title = one_line(self._repl.folder.name or "/")
+            self._link = Link(printable(title), self, speak=self._settings.voice.speak)
+            self._begin("link", self._link.run)
+            self._begin("hints", partial(self._hint, self._link))
+        elif presence := self._link.presence:
+            self._link.claim()
+            self.met(presence.daemon, None)
+
+    def at_once(self, words: str) -> None:
+        if words == "off":
+            self._turn_off()
+        self._note(self._described())
+
+    async def close(self) -> None:
+        self._turn_off()
+        if self._ending is not None:
+            await self._ending
+
+    def follow(self, event: ev.Event) -> None:
+        if self._link is not None:
+            self._link.follow(event)
+
+    def rows(self, width: int) -> list[Text]:
+        link = self._link
+        if link is None:
+            return []
+        if link.hearing:
+            sign = ("● Listening ", "bold red") if link.listening else ("○ Transcribing ", "cyan")
+            keys = f" · {self._key} ends it, Esc drops it" * (link.listening and width >= 70)
+            room, words = max(width - len(sign[0]) - len(keys), 2), link.partial
+            words = words if len(words) <= room else f"…{words[1 - room :]}"
+            return [Text.assemble(sign, literal(words, "italic"), (keys, "dim"))]
+        if link.speaking:
+            return [Text("♪ Speaking · Esc stops it", "dim")]
+        return [literal(f"♪ {self._state(link)}", "dim")]
+
+    def press(self) -> None:
+        now, before = self._clock(), self._pressed
+        self._pressed = now
+        if self._link is None or now < before + HELD_SECONDS:
+            return
+        if self._link.presence and self._link.presence.daemon:
+            self._link.toggle()
+        else:
+            self.warn(f"Nothing can listen. {self._state(self._link)}.")
+
+    def escape(self) -> None:
+        if self._link is not None and self._link.hearing:
+            self._link.cancel()
+        elif self._link is not None:
+            self._link.hush()
+            self._repl.interrupt()
+        self.changed()
+
+    def heard(self, text: str) -> None:
+        """Whatever was said, by whom or what, it is a message: no answer and no command."""
+        text = printable(text)
+        while not commands.is_prompt(text):
+            text = text[1:].lstrip()
+        alone = not self._draft.buffer.text
+        if not text:
+            self._note("No words were heard.")
+        elif not self._draft.dictate(text):
+            self._note("Only the keyboard answers a question. What you said is kept until then.")
+        elif alone and self._settings.voice.send:
+            self._repl.enter(self._draft.take())
+
+    def met(self, daemon: str | None, before: str | None) -> None:
+        if daemon is not None:
+            self._note(f"Voice is on, through {daemon}. {self._key} starts and ends talking.")
+        elif before is not None and self._remote:
+            self.warn(f"The link to {before} is lost. It returns by itself once the tunnel does.")
+        elif before is not None and "daemon" not in self._chores:
+            self.warn(f"The daemon on {before} has gone. /voice starts another.")
+        elif self._remote and (service := local.running()):
+            self._note("On the machine that you sit at, run these (`/voice local` if it is this):")
+            # Not wrapped, so that each is copied as one line.
+            lines = [literal(f"  {each}", "cyan") for each in companions.laptop_commands(service)]
+            self._repl.transcript.add(lines, gap=False)
+        elif "daemon" not in self._chores and control.is_running():
+            self._note("Waiting for the daemon that runs here. If it dials elsewhere, end it.")
+
+    def warn(self, line: str) -> None:
+        self._repl.transcript.add(blocks.noted("!", line, "yellow", self._width()))
+
+    def _note(self, line: str) -> None:
+        self._repl.transcript.add(blocks.noted("♪", line, "dim", self._width()))
+
+    def _is_heard_or_speaks(self) -> bool:
+        return self._link is not None and (self._link.hearing or self._link.speaking)
+
+    def _state(self, link: Link) -> str:
+        if link.presence is None:
+            return "No link to the speech service"
+        if link.presence.daemon is None:
+            return "Waiting for a daemon"
+        if not link.status.ready:
+            return link.status.text.rstrip(".") or "Loading the speech models"
+        if not link.presence.active:
+            return "Another session has the microphone; typing here takes it back"
+        return f"{self._key} to talk"
+
+    def _described(self) -> str:
+        link, voice = self._link, self._settings.voice
+        if link is None:
+            return "Voice is off. /voice turns it on."
+        daemon = (
+            f", through {link.presence.daemon}" if link.presence and link.presence.daemon else ""
+        )
+        return (
+            f"Voice is on{daemon}. {self._state(link)}. "
+            f"What you say {'is sent at once' if voice.send else 'waits for Enter'}, "
+            f"and answers are {'spoken' if voice.speak else 'not spoken'}."
+        )
+
+    def _begin(self, name: str, chore: Callable[[], Awaitable[None]]) -> None:
+        async def watched() -> None:
+            try:
+                await chore()
+            except (KthuluError, OSError) as error:
+                self.warn(str(error))
+                if name == "link" or not self._remote:
+                    self._turn_off()
+            self._chores.pop(name, None)
+
+        self._chores[name] = asyncio.create_task(watched())
+
+    def _turn_off(self) -> None:
+        chores, earlier = list(self._chores.values()), self._ending
+        self._link, self._chores = None, {}
+
+        async def end() -> None:
+            for chore in chores:
+                chore.cancel()
+            await asyncio.gather(*chores, *filter(None, [earlier]), return_exceptions=True)
+            with suppress(KthuluError, OSError):  # left alone, it ends once it is idle
+                await self._service.leave()
+
+        self._ending = asyncio.create_task(end())
+        self.changed()
+
+    async def _hint(self, link: Link) -> None:
+        with (
+            suppress(KthuluError, OSError),
+            closing(Project.at(self._repl.folder, self._settings)) as project,
+        ):
+            link.hint(await asyncio.to_thread(project.vocabulary, wire.MOST_HINTS))
+
+
+def _sequence(key: str, keys: KeyBindings) -> tuple[str, ...]:
+    found = re.fullmatch(r"(ctrl|alt)[-+]([a-z]|space)|(f(?:[1-9]|1[0-2]))", key.lower())
+    if found is None:
+        raise UsageError(
+            f'voice.talk_key "{one_line(key, 30)}" is no key. Try ctrl-t, alt-v or f5.'
+        )
+    if found[1] == "alt":
+        return "escape", found[2]
+    name = found[3] or f"c-{found[2]}"
+    if name in ("c-h", "c-j") or any(each.keys == (name,) for each in keys.bindings):
+        raise UsageError(f"voice.talk_key: {key} has a job already. Try ctrl-t, alt-v or f5.")
+    return (name,)

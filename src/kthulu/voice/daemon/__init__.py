@@ -1,0 +1,1 @@
+"""The workstation's end: microphone, speaker and hotkey. It imports no model library."""

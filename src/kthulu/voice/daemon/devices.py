@@ -1,0 +1,146 @@
+"""Finds sound devices, and opens each in a format that it takes."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, Literal
+
+from kthulu.config import extras
+from kthulu.protocol.errors import KthuluError
+from kthulu.protocol.text import one_line
+
+Kind = Literal["input", "output"]
+NAMES: dict[Kind, str] = {"input": "microphone", "output": "speaker"}
+LATENCY = {"input": 0.15, "output": 0.1}
+"""Seconds. With less, a busy machine drops sound."""
+_LIST = "`kthulu voice devices` lists them."
+
+
+def portaudio() -> Any:
+    try:
+        import sounddevice
+    except ImportError:
+        cure = extras.command("daemon")
+        raise KthuluError(f"Sound needs Kthulu's daemon extra. Install it with: {cure}") from None
+    except Exception as error:
+        raise KthuluError(
+            f"Sound needs PortAudio ({error}). Install your system's package of it, as in "
+            "`sudo apt install libportaudio2`."
+        ) from None
+    return sounddevice
+
+
+class Devices:
+    """PortAudio blocks and is not safe across threads, so one thread makes every call."""
+
+    def __init__(self) -> None:
+        self._library = portaudio()
+        self._thread = ThreadPoolExecutor(1)
+        self._streams: set[Any] = set()
+
+    def listing(self, kind: Kind) -> dict[int, Any]:
+        found = enumerate(self._library.query_devices())
+        return {number: each for number, each in found if each[f"max_{kind}_channels"]}
+
+    def find(self, kind: Kind, wanted: int | str) -> int:
+        """By its number or a part of its name. No other ever stands in for one that was named."""
+        found, words, what = self.listing(kind), str(wanted).lower(), NAMES[kind]
+        if not found:
+            raise KthuluError(f"This machine has no {what}. Plug one in.")
+        if not words:
+            default = self._library.default.device[kind == "output"]
+            return int(default) if default in found else min(found)
+        names = {number: each["name"].lower() for number, each in found.items()}
+        if words.isdecimal():
+            fitting = [number for number in names if str(number) == words]
+        else:
+            fitting = [number for number in names if names[number] == words][:1]
+            fitting = fitting or [number for number in names if words in names[number]]
+        if len(fitting) != 1:
+            how_many = f"{len(fitting)} {what}s match" if fitting else f"No {what} matches"
+            raise KthuluError(f'{how_many} "{one_line(str(wanted), 60)}". {_LIST}')
+        return fitting[0]
+
+    async def open(self, kind: Kind, wanted: int | str, rate: int, callback: Any) -> Any:
+        """A started stream of int16: mono at `rate` if the device takes that.
+
+        `callback` gets the buffer, as frames by channels, and the rate.
+        """
+
+        def opened() -> Any:
+            try:
+                return self._open(kind, wanted, rate, callback)
+            except KthuluError:
+                if self._streams:
+                    raise
+            # PortAudio learns of devices that came or went only by starting afresh.
+            with suppress(self._library.PortAudioError):
+                self._library._terminate()
+            try:
+                self._library._initialize()
+                return self._open(kind, wanted, rate, callback)
+            except self._library.PortAudioError as error:
+                raise KthuluError(f"The sound system failed: {error.args[0]}.") from None
+
+        opening = self._call(opened)
+        try:
+            return await asyncio.shield(opening)
+        except asyncio.CancelledError:
+            with suppress(KthuluError):
+                await self.close(await opening)
+            raise
+
+    async def close(self, stream: Any) -> None:
+        await asyncio.shield(self._call(lambda: (self._streams.discard(stream), stream.close())))
+
+    def _call(self, function: Callable[[], object]) -> asyncio.Future[Any]:
+        def quietly() -> object:
+            with _without_stderr():
+                return function()
+
+        return asyncio.get_running_loop().run_in_executor(self._thread, quietly)
+
+    def _open(self, kind: Kind, wanted: int | str, rate: int, callback: Any) -> Any:
+        library, reason = self._library, ""
+        number = self.find(kind, wanted)
+        device = library.query_devices(number)
+        most = device[f"max_{kind}_channels"]
+        for each in dict.fromkeys((rate, round(device["default_samplerate"]), 48_000, 44_100)):
+            for channels in dict.fromkeys((1, min(2, most), most)):
+                stream = None
+                try:
+                    stream = (library.InputStream if kind == "input" else library.OutputStream)(
+                        device=number,
+                        samplerate=each,
+                        channels=channels,
+                        dtype="int16",
+                        latency=LATENCY[kind],
+                        callback=lambda buffer, *_, rate=each: callback(buffer, rate),
+                    )
+                    stream.start()
+                except library.PortAudioError as error:
+                    reason = reason or str(error.args[0]).rpartition(": ")[2]
+                    if stream is not None:
+                        stream.close()
+                else:
+                    self._streams.add(stream)
+                    return stream
+        name = one_line(device["name"], 60)
+        raise KthuluError(f'Cannot open the {NAMES[kind]} "{name}": {reason}. {_LIST}')
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    """ALSA prints a screenful for each format that it refuses."""
+    sys.stderr.flush()
+    kept = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)

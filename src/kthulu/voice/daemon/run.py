@@ -1,0 +1,80 @@
+"""The daemon as a process: its keys, its signals and what it prints."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.voice.connection import WrongTokenError
+from kthulu.voice.daemon import control, preferences
+from kthulu.voice.daemon.daemon import Daemon
+from kthulu.voice.daemon.devices import Devices
+from kthulu.voice.daemon.hotkey import Hotkey
+
+_HOW = "/voice in the session shows the command with the token; so does `kthulu voice token` there."
+
+
+async def run(flags: dict[str, Any], say: Callable[[str], None], *, for_session: bool) -> None:
+    """`for_session`: a REPL started it. It then saves nothing, and ends with its stdin."""
+    wanted = preferences.load(flags)
+    if not wanted.token:
+        raise UsageError(f"The daemon is not paired with {wanted.url} yet. {_HOW}")
+    devices = Devices()
+    daemon = Daemon(wanted, devices, (lambda _: None) if for_session else say)
+    with control.serving(daemon.told):
+        for line in (*_warnings(wanted, devices), _watch(wanted.hotkey, daemon)):
+            say(line)
+
+        def paired() -> None:
+            if not for_session:
+                preferences.remember(flags | {"url": wanted.url})
+
+        running, loop = asyncio.create_task(daemon.run(paired)), asyncio.get_running_loop()
+
+        def end() -> None:
+            loop.remove_reader(0)
+            if not running.cancelling():
+                running.cancel()
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            loop.add_signal_handler(number, end)
+        if for_session:
+            loop.add_reader(0, lambda: os.read(0, 4096) or end())
+        try:
+            with suppress(asyncio.CancelledError):
+                await running
+        except WrongTokenError as error:
+            raise KthuluError(f"{error} {_HOW}") from None
+
+
+def _warnings(wanted: preferences.Preferences, devices: Devices) -> list[str]:
+    """None of them ends the daemon: a device may yet be plugged in."""
+    lines, address = [], urlsplit(wanted.url)
+    if address.scheme == "ws" and address.hostname not in ("127.0.0.1", "localhost", "::1"):
+        lines.append(f"Your voice and the token go to {address.hostname} unencrypted. Use ssh -L.")
+    if not devices.listing("input") and not devices.listing("output"):
+        return [*lines, "This machine has no microphone and no speaker. Plug them in."]
+    try:
+        devices.find("input", wanted.microphone)
+    except KthuluError as error:
+        lines.append(str(error))
+    try:
+        devices.find("output", wanted.speaker)
+    except KthuluError as error:
+        lines.append(str(error))
+    return lines
+
+
+def _watch(hotkey: str, daemon: Daemon) -> str:
+    bind = "Bind `kthulu voice talk` to a key in your desktop's settings: it starts and stops."
+    if hotkey.lower() in ("", "none", "off"):
+        return f"The hotkey is off. {bind}"
+    try:
+        Hotkey(hotkey, daemon.start, daemon.stop).watch()
+    except KthuluError as error:
+        return f"{error} {bind}"
+    return f"Hold {hotkey.title()} to talk, in any window."

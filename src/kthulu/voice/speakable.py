@@ -1,0 +1,154 @@
+"""Turns Markdown, as it streams, into sentences that sound right when read aloud."""
+
+import re
+import unicodedata
+from typing import Literal
+
+LONGEST = 400
+"""A sentence without an end is cut here, so that speech does not wait for ever."""
+LONGEST_WORD = 40
+
+_MARKS = re.compile(r"[\s>]*(?:(?P<item>[-*+•]|\d{1,9}[.)])\s+(?:\[[ xX]\]\s+)?)?(?P<head>#+\s+)?")
+_FENCE = re.compile(r"(`{3,})[^`]*$|(~{3,})")
+_DEFINITION = re.compile(r"\[[^]]+\]:\s+\w+://")
+_END = re.compile(r"""[.!?…]+["'”’)\]*_~]*\s+(?=(\S))|[。！？](?=(\S))""")
+_ABBREVIATION = re.compile(
+    r"(?:^|[\s(*_])(?:e\.g|i\.e|vs|cf|approx|incl|fig|eq|mrs?|ms|dr|prof|(?-i:[A-Z](?:\.[A-Z])+))\Z",
+    re.IGNORECASE,
+)
+_CODE = re.compile(r"(`+)(.+?)(?<!`)\1(?!`)")
+_LINK = re.compile(r"!?\[([^][]*)\](?:\((?:[^()]|\([^()]*\))*\)?)")
+_URL = re.compile(r"<?\b[a-z]+://(?:[^\s/@]*@)?(?:www\.)?([\w.-]*\w)?\S*?(?=[.,;:!?)*]*(?:\s|$))")
+_TAG = re.compile(r"</?(?:br|b|i|p|em|strong|code|kbd|sub|sup|details|summary) ?/?>")
+_NOISE = re.compile(r"(?<! )\*+|\*+(?! )|\*\*+|~~|[`\\]|#+$|\[\^\w+\]|\(\)|\b[0-9a-f]{12,}\b")
+
+
+class Sentences:
+    """The same sentences come out wherever the text was cut into pieces."""
+
+    def __init__(self) -> None:
+        self._line = ""
+        self._kind: Literal["prose", "row", "code"] | None = None
+        """Of the line; None until enough of it has come."""
+        self._unfinished = ""
+        """Of the line before, which this one may go on with."""
+        self._fence = ""
+        self._after_blank, self._in_list = True, False
+        self._ready: list[str] = []
+
+    def feed(self, text: str) -> list[str]:
+        *whole, last = text.replace("\r", "").split("\n")
+        for piece in whole:
+            self._line += piece
+            self._end_line()
+        self._line += last
+        if self._kind is None and not self._fence and self._is_prose():
+            self._classify()
+        if self._kind == "prose":
+            self._cut()
+        ready, self._ready = self._ready, []
+        return ready
+
+    def close(self) -> list[str]:
+        return self.feed("\n\n")
+
+    def _is_prose(self) -> bool:
+        """Whether no more of the line could make it anything else."""
+        body = self._line[_marks(self._line).end() :]
+        if body.startswith(("```", "~~~")) or (body.startswith("[") and "]" not in body[:-12]):
+            return False
+        return len(body) > 12 and not re.match(r"\[[^]]+\]:", body)
+
+    def _classify(self) -> None:
+        line, marks = self._line, _marks(self._line)
+        body, indented = line[marks.end() :], line.startswith(("    ", "\t"))
+        is_code = indented and self._after_blank and not self._in_list and not marks["item"]
+        if marks["item"] or (body and not line[0].isspace()):
+            self._in_list = bool(marks["item"])
+        self._after_blank = is_code or not body
+        unfinished, self._unfinished = self._unfinished, ""
+        if body[:1].islower() and not (marks["item"] or marks["head"]):
+            body = f"{unfinished} {body}"
+        else:
+            self._say(unfinished)
+        if fence := _FENCE.match(body):
+            self._fence = fence[1] or fence[2]
+        if fence or is_code or _DEFINITION.match(body):
+            self._kind = "code"
+        else:
+            self._line, self._kind = body, "row" if body[:1] == "|" or marks["head"] else "prose"
+
+    def _end_line(self) -> None:
+        if self._fence and self._kind is None:
+            bare = self._line.strip(" \t>")
+            if bare.startswith(self._fence) and not bare.strip(self._fence[0]):
+                self._fence = ""
+        else:
+            if self._kind is None:
+                self._classify()
+            if self._kind != "code":
+                self._cut()
+                if self._kind == "prose" and re.search(r"[\w,`]\Z", self._line):
+                    self._unfinished = self._line
+                else:
+                    self._say(self._line)
+        self._line, self._kind = "", None
+
+    def _cut(self) -> None:
+        while at := _first_end(self._line[: LONGEST + 1]):
+            self._say(self._line[:at])
+            self._line = self._line[at:]
+
+    def _say(self, markdown: str) -> None:
+        if words := spoken(markdown):
+            self._ready.append(words)
+
+
+def spoken(markdown: str) -> str:
+    """One line without its markup. Empty when it has no word to say."""
+    text = _CODE.sub(lambda found: _code(found[2].strip()), markdown)
+    text = _URL.sub(lambda found: found[1] or "", _LINK.sub(r"\1", text))
+    text = _NOISE.sub("", _TAG.sub(" ", text)).replace("_", " ")
+    text = re.sub(r"\s*\|[\s|]*", ", ", text.strip(" \t|"))
+    text = re.sub(r"\s*(?:→|[-=]>)\s*", " to ", text)
+    # Synthesizers read an emoji by its name.
+    text = "".join(" " if _is_mute(each) else each for each in text)
+    text = " ".join(filter(None, map(_word, text.split())))
+    return re.sub(r" ([.,;:!?])(?= |$)", r"\1", text) if re.search(r"\w", text) else ""
+
+
+def _marks(line: str) -> re.Match[str]:
+    found = _MARKS.match(line)
+    assert found is not None  # every part of it is optional
+    return found
+
+
+def _first_end(text: str) -> int:
+    """Where the first sentence of `text` ends; 0 when that is not known yet."""
+    for end in _END.finditer(text):
+        before = text[: end.start()]
+        closed = _CODE.sub("", before)
+        inside = "`" in closed or closed.count("[") > text[: end.end()].count("]")
+        if not (inside or (end[1] or "").islower() or _ABBREVIATION.search(before)):
+            return end.end()
+    if len(text) <= LONGEST:
+        return 0
+    return text.rfind(", ") + 1 or text.rfind(" ", 1) + 1 or LONGEST
+
+
+def _code(code: str) -> str:
+    is_name = " " not in code
+    symbols = len(re.findall(r"[^\w\s./:-]", code.replace("()", "")))
+    if symbols > 4 or (len(code) > LONGEST_WORD and not is_name):
+        return "the code shown"
+    return re.sub(r"[][()]", " ", code.replace("()", ""))
+
+
+def _word(word: str) -> str:
+    if len(word) > LONGEST_WORD:  # of a path, the file's name is enough
+        word = word.rstrip("/").rpartition("/")[2]
+    return "" if len(word) > LONGEST_WORD and word.isascii() else word
+
+
+def _is_mute(character: str) -> bool:
+    return unicodedata.category(character) in ("So", "Cc", "Cf", "Cs") or character == "\ufe0f"
