@@ -11,6 +11,7 @@ import numpy as np
 from websockets.asyncio.client import connect
 
 from kthulu.boss.client import Held
+from kthulu.boss.local import listen
 from kthulu.config import locks
 from kthulu.config.home import private_folder
 from kthulu.voice import wire
@@ -129,7 +130,7 @@ async def speech_service(port=0, ears=None, voice=None):
     engines = Engines(ears, voice, lease)
     lock = locks.take(private_folder(local.folder()) / "alive.lock")
     try:
-        with local.listener(local.LOOPBACK, port) as listening:
+        with listen(local.LOOPBACK, port) as listening:
             me = local.described(listening, NOBODY, automatic=False)
             async with server.serving(listening, me.key, engines, local.users_settings()) as routes:
                 await engines.loaded()
@@ -200,22 +201,35 @@ async def dial(service, route, *first, key=None, **options):
         yield client
 
 
+def steady_voice():
+    """Without its randomness, so that what Whisper makes of it is the same each time."""
+    need(PIPER.is_file(), "a Piper voice")
+    if not (path := private_folder(local.folder()) / "steady.onnx").exists():
+        path.symlink_to(PIPER)
+        described = json.loads(PIPER.with_suffix(".onnx.json").read_bytes())
+        described["inference"] |= {"noise_scale": 0, "noise_w": 0}
+        path.with_suffix(".onnx.json").write_text(json.dumps(described))
+    return str(path)
+
+
 def real_settings():
-    need(WHISPER.is_dir() and PIPER.is_file(), "whisper-base and a Piper voice")
-    paths = f"voice.whisper = {json.dumps(str(WHISPER))}\nvoice.voice = {json.dumps(str(PIPER))}"
+    need(WHISPER.is_dir(), "whisper-base")
+    paths = (
+        f"voice.whisper = {json.dumps(str(WHISPER))}\nvoice.voice = {json.dumps(steady_voice())}"
+    )
     return f'{paths}\nvoice.port = 0\nvoice.device = "cpu"'
 
 
 def real_speech(text, rate=wire.RATE):
     async def speak():
-        piper = backends.Piper(models.PiperVoice(str(PIPER)), 1.0)
+        piper = backends.Piper(voice, 1.0)
         piper.allow({})
         try:
             spoken.append(audio.resampled(*await piper.speak(text), rate))
         finally:
             await piper.stop()
 
-    need(PIPER.is_file(), "a Piper voice")
+    voice = models.PiperVoice(steady_voice())
     spoken, thread = [], threading.Thread(target=lambda: asyncio.run(speak()))
     thread.start()  # so that it can be called from a running loop too
     thread.join()

@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
 
 import click
 
+from kthulu.boss.local import listen
 from kthulu.cli.voice_daemon import COMMANDS
 from kthulu.config import extras
 from kthulu.headless.commentary import Commentary, ask, can_ask
@@ -45,7 +47,7 @@ def serve(host: str, port: int | None, yes: bool) -> None:
             if (other := local.running()) and not other.automatic:
                 raise KthuluError(f"Speech is served at {other.url}. `kthulu voice stop` ends it.")
             await local.vacate()  # the lock is this process's until it ends
-            listening = local.listener(host, settings.port if port is None else port)
+            listening = listen(host, settings.port if port is None else port)
             me = local.publish(local.described(listening, os.getpid(), automatic=False))
         click.echo(f"Speech is served at {me.url}\n`kthulu voice token` shows the pairing token.")
         await server.serve(listening, me, host)
@@ -90,7 +92,7 @@ def say(words: tuple[str, ...], out: Path, yes: bool) -> None:
 
     text = well_formed(" ".join(words))
     if text == "-":
-        typed = click.get_binary_stream("stdin").read(4 * wire.LONGEST_TEXT + 4)
+        typed = sys.stdin.buffer.read(4 * wire.LONGEST_TEXT + 4)
         text = typed.decode("utf-8-sig", "replace")
     if len(text) > wire.LONGEST_TEXT:
         raise UsageError(f"The text is over {wire.LONGEST_TEXT:,} characters. Say it in parts.")

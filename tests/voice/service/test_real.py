@@ -14,7 +14,7 @@ pytestmark = pytest.mark.real
 
 
 async def test_it_hears_what_it_says_under_a_lease_and_outlives_its_voice(configure, home):
-    with local.listener(local.LOOPBACK, 0) as taken:
+    with boss.listen(local.LOOPBACK, 0) as taken:
         configure(real_settings().replace("port = 0", f"port = {taken.getsockname()[1]}"))
         service = await local.started((events := []).append, None)
     try:

@@ -34,6 +34,8 @@ NAMES = Names(
         ("Move ParseConfig into main dot pie", "Move parse_config into main.py"),
         ("Open src/Main.py and init.py", "Open src/main.py and __init__.py"),
         ("Split the user store class", "Split the UserStore class"),
+        ("Split the userStoreClass", "Split the UserStore class"),
+        ("Why do parse, config and loadusersettings", "Why do parse_config and load_user_settings"),
         ("Mock HTTP client there", "Mock HTTPClient there"),
         ("Load user settings is slow", "load_user_settings is slow"),
         ("Check the file underscore path", "Check the file_path"),

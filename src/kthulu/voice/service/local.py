@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from kthulu.boss.local import detached
+from kthulu.boss.local import detached, listen
 from kthulu.config import extras, locks
 from kthulu.config.home import home, write_private
 from kthulu.config.load import read_file
@@ -67,17 +67,6 @@ def running() -> Running | None:
     return None
 
 
-def listener(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family)
-    except (OSError, TypeError, UnicodeError) as error:
-        cause = str(getattr(error, "strerror", None) or error).partition(" (")[0].lower()
-        raise UsageError(
-            f"Cannot listen on {host}:{port}: {cause}. Change --host or --port."
-        ) from None
-
-
 def described(listening: socket.socket, pid: int, *, automatic: bool) -> Running:
     host, port = listening.getsockname()[:2]
     host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
@@ -113,9 +102,9 @@ async def started(emit: Emit, ask: Ask) -> Running:
         lock = await vacate()
         try:
             try:
-                listening = listener(LOOPBACK, settings.port)
+                listening = listen(LOOPBACK, settings.port)
             except UsageError:  # as on a server where someone else uses voice too
-                listening = listener(LOOPBACK, 0)
+                listening = listen(LOOPBACK, 0)
                 port = listening.getsockname()[1]
                 emit(Notice(f"Port {settings.port} is taken, so speech is served on {port}."))
             with listening:

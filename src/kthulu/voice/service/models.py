@@ -25,10 +25,12 @@ from kthulu.protocol.events import ApprovalRequest, Progress
 from kthulu.protocol.text import one_line, size
 from kthulu.voice.service.local import Ask, Emit, folder
 
-FOR_GPU, FOR_CPU = "openai/whisper-large-v3-turbo", "openai/whisper-base"
+FOR_GPU = "openai/whisper-large-v3-turbo"
+FOR_CPU, FOR_FEW_CORES = "openai/whisper-small", "openai/whisper-base"
 VOICES = "rhasspy/piper-voices"
-SMALLEST_GPU = 6 * hardware.GIB
-_SIZES = {FOR_GPU: "1.5 GiB", FOR_CPU: "280 MiB", VoiceSettings().voice: "61 MiB"}
+SMALLEST_GPU, ENOUGH_CORES = 6 * hardware.GIB, 4
+_SIZES = {FOR_GPU: "1.5 GiB", FOR_CPU: "930 MiB", FOR_FEW_CORES: "280 MiB"}
+_SIZES[VoiceSettings().voice] = "61 MiB"
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 _WHISPER_SIZE = re.compile(r"(tiny|base|small|medium|large)[\w.-]*", re.ASCII)
 _VOICE = re.compile(r"(([a-z]{2,3})_[A-Z]{2})-(\w+)-(\w+)")
@@ -177,7 +179,8 @@ class Choice(Struct, frozen=True):
 
 def chosen(settings: VoiceSettings, *, hear: bool = True, speak: bool = True) -> Choice:
     on_gpu = hear and (settings.device == "gpu" or (settings.device == "auto" and _has_gpu()))
-    whisper = settings.whisper or (FOR_GPU if on_gpu else FOR_CPU)
+    for_cpu = FOR_CPU if hardware.machine().cores >= ENOUGH_CORES else FOR_FEW_CORES
+    whisper = settings.whisper or (FOR_GPU if on_gpu else for_cpu)
     with_piper = speak and not settings.server.url and extras.has("tts")
     return Choice(
         WhisperModel(whisper) if hear else None,

@@ -72,7 +72,12 @@ async def serve(listening: socket.socket, me: local.Running, host: str = "") -> 
             asyncio.get_running_loop().add_signal_handler(number, stopped.set)
     settings = local.users_settings()
     engines = backends.engines(settings, models.chosen(settings))
-    engines.watchers.append(lambda: engines.failed or log.info(engines.status.text or "Ready."))
+
+    def report() -> None:
+        if not engines.failed:  # which is raised
+            log.info(engines.status.text or "Ready.")
+
+    engines.watchers.append(report)
     async with serving(listening, me.key, engines, settings, host) as routes:
         while not (stopped.is_set() or engines.failed):
             await asyncio.sleep(0.1)

@@ -12,7 +12,7 @@ from kthulu.voice.service.audio import WIDTH, resampled
 from kthulu.voice.service.engines import Engines
 from kthulu.voice.service.peer import Peer
 
-FIRST_PHRASE, LONGEST_PHRASE, SHORTEST_PHRASE = 60, 300, 12
+FIRST_PHRASE, LONGEST_PHRASE, SHORTEST_PHRASE = 40, 300, 12
 CHARACTERS_A_SECOND_AHEAD = 50
 AHEAD_SECONDS, FRAME_SECONDS, BREATH_SECONDS = 10, 0.2, 0.2
 MOST_QUEUED = 1_000

@@ -46,7 +46,7 @@ class Whisper:
     def __call__(self, job: Job) -> tuple[Json, bytes]:
         from faster_whisper.vad import get_speech_timestamps
 
-        sound = np.frombuffer(job.data, "<i2").astype(np.float32) / 32768
+        sound = (np.frombuffer(job.data, "<i2") / 32768).astype(np.float32)
         if "hints" in job.request:
             return {"text": self._transcribed(sound, job)}, b""
         found = get_speech_timestamps(sound, self._activity) if len(sound) else []
@@ -113,11 +113,12 @@ class Whisper:
         return Tokenizer(self._model.hf_tokenizer, many, "transcribe", language)
 
     def _unspoken(self) -> list[int]:
-        """Whisper's own list of symbols to avoid, less those that names and paths are made of."""
+        """Whisper's own list of symbols to avoid, less the slash. The underscore stays on it:
+        once hints have shown it one, it puts them between plain words too."""
         from faster_whisper.transcribe import get_suppressed_tokens
 
         tokenizer = self._tokenizer()
-        needed = {token for symbol in "_/" for token in tokenizer.encode(symbol)}
+        needed = tokenizer.encode("/")
         return [each for each in get_suppressed_tokens(tokenizer, [-1]) if each not in needed]
 
 

@@ -8,6 +8,7 @@ from asyncio.subprocess import PIPE, Process
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import count
+from typing import Any
 
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
@@ -91,9 +92,10 @@ class Worker:
     async def call(self, request: Json, data: bytes = b"") -> tuple[Json, bytes]:
         for _ in range(2):
             life, number = await self._alive(), next(self._ids)
-            answer = life.waiting[number] = asyncio.get_running_loop().create_future()
+            answer: asyncio.Future[tuple[Json, bytes]] = asyncio.Future()
+            life.waiting[number] = answer
             life.write(request | {"id": number}, data)
-            ends: list[asyncio.Future[object]] = [answer, life.over]  # type: ignore[list-item]
+            ends: list[asyncio.Future[Any]] = [answer, life.over]
             try:
                 await asyncio.wait(ends, timeout=ANSWER_SECONDS, return_when="FIRST_COMPLETED")
             finally:
