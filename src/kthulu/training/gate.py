@@ -12,7 +12,8 @@ from typing import Any
 import msgspec
 
 from kthulu.app.session import open_session
-from kthulu.boss.library import deployed
+from kthulu.boss.library import deployed, names
+from kthulu.boss.library.obtain import Library
 from kthulu.config.home import write_private
 from kthulu.config.load import Sources
 from kthulu.config.settings import Settings
@@ -22,7 +23,7 @@ from kthulu.evaluation.confined import require_sandbox
 from kthulu.evaluation.copy import NOTHING, copy_of
 from kthulu.evaluation.task import Task
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.events import Event, Notice, Progress
+from kthulu.protocol.events import Approval, ApprovalRequest, Event, Notice, Progress
 from kthulu.protocol.version import VERSION
 from kthulu.training import registry, runs, verdict
 from kthulu.training.practice.store import held_out_tasks
@@ -53,7 +54,7 @@ class Gate:
         known, significance = registry.load(), self._settings.training.significance
         against = known.current(adapter.base)
         adapter.require_intact()
-        self._check_base(adapter)
+        await self._check_base(adapter)
         tasks = self._unseen(adapter)
         if few := verdict.too_few(len(tasks), significance):
             found = Verdict(at=time.time(), passed=False, reason=few, against=against)
@@ -78,9 +79,15 @@ class Gate:
                 changed.note("passed" if found.passed else "refused", adapter.name, found.reason)
         return found
 
-    def _check_base(self, adapter: Adapter) -> None:
-        with suppress(OSError):
-            if deployed.fingerprint(Path(adapter.base.file)) == adapter.base.fingerprint:
+    async def _check_base(self, adapter: Adapter) -> None:
+        """By its name, as the tasks' sessions will find it."""
+
+        async def no_download(request: ApprovalRequest) -> Approval:
+            return Approval("", False)
+
+        with suppress(OSError, KthuluError):
+            file = await Library(self._emit, no_download).obtain(names.parse(adapter.base.name))
+            if deployed.fingerprint(file) == adapter.base.fingerprint:
                 return
         raise KthuluError(
             f"{adapter.name} was trained for {adapter.base.name}, which is gone or has changed. "

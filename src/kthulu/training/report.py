@@ -72,7 +72,8 @@ def _line(points: Sequence[Point]) -> str:
     stride = -(-len(points) // _WIDTH)
     groups = (points[start : start + stride] for start in range(0, len(points), stride))
     means = [sum(each.loss for each in group) / len(group) for group in groups]
-    return "".join(_BARS[int(mean / (max(means) or 1) * 7.99)] for mean in means)
+    low, span = min(means), max(means) - min(means) or 1
+    return "".join(_BARS[int((mean - low) / span * 7.99)] for mean in means)
 
 
 def _when(at: float) -> str:

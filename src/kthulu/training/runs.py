@@ -108,7 +108,8 @@ class Entry(Struct, frozen=True, omit_defaults=True):
 class Curve(Struct):
     steps: int = 0
     step: int = 0
-    starts: int = 0
+    starts: list[int] = field(default_factory=list)
+    """The step at which each worker began."""
     loss: dict[int, float] = field(default_factory=dict)
     held_back: dict[int, float] = field(default_factory=dict)
     saved: set[int] = field(default_factory=set)
@@ -116,7 +117,8 @@ class Curve(Struct):
     def add(self, entry: Entry) -> None:
         self.step = entry.step
         if entry.steps:
-            self.steps, self.starts = entry.steps, self.starts + 1
+            self.steps = entry.steps
+            self.starts.append(entry.step)
             self.loss = {at: loss for at, loss in self.loss.items() if at <= entry.step}
             self.held_back = {at: loss for at, loss in self.held_back.items() if at <= entry.step}
             self.saved = {at for at in self.saved if at <= entry.step}

@@ -76,7 +76,7 @@ class Supervisor:
         for name in (runs.STOP, runs.FAILURE):
             (folder / name).unlink(missing_ok=True)
         self._follow()
-        self._starts, self._first = self._curve.starts, None
+        self._starts, self._first = len(self._curve.starts), None
         self._emit(Progress("Loading the weights"))
         worker = self._start(held)
         try:
@@ -103,7 +103,7 @@ class Supervisor:
         """One that is still loading has nothing to save."""
         (self._run.folder / runs.STOP).touch()
         self._follow()
-        deadline = time.monotonic() + seconds * (self._curve.starts > self._starts)
+        deadline = time.monotonic() + seconds * (len(self._curve.starts) > self._starts)
         self._emit(Progress("Saving a checkpoint"))
         while worker.poll() is None and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
@@ -156,10 +156,10 @@ class Supervisor:
     def _show(self) -> None:
         self._follow()
         curve, now = self._curve, time.monotonic()
-        if curve.starts == self._starts:
+        if len(curve.starts) == self._starts:
             return
-        if self._first is None and curve.step:
-            self._emit(Notice(f"Going on from the checkpoint at step {curve.step}."))
+        if self._first is None and curve.starts[-1]:
+            self._emit(Notice(f"Going on from the checkpoint at step {curve.starts[-1]}."))
         first, began = self._first = self._first or (curve.step, now)
         # Where there is no bar, each new text is a line.
         stage = curve.step if sys.stderr.isatty() else curve.step * 10 // curve.steps

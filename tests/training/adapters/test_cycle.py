@@ -4,9 +4,10 @@ import json
 import re
 
 import gguf
+import numpy as np
 import pytest
 
-from kthulu.boss.library import deployed
+from kthulu.boss.library import convert
 from kthulu.evaluation import results
 from kthulu.training import runs
 from kthulu.training.overview import overview
@@ -27,6 +28,27 @@ def task(folder, key, asked, value):
         f'files = {{"app.toml" = "{key} = 1\\n"}}\n'
         f"check = \"grep -qx '{key} = {value}' app.toml\"\n"
     )
+
+
+def silencing(weights, path):
+    """A harmful adapter that is quick to judge: the last layer always says the end token."""
+    own = dict(convert.mapped(weights / "model.safetensors"))
+    tokens, norm = (convert.as_floats(own[f"model.{n}.weight"]) for n in ("embed_tokens", "norm"))
+    # Of two neurons of opposite sign, one is always on.
+    opposite = np.zeros((1536, 1))
+    opposite[:2, 0] = 10, -10
+    pairs = dict.fromkeys(("gate", "up"), (np.ones((1, 576)), opposite))
+    pairs["down"] = abs(opposite.T), 1e3 * ((tokens[2] - tokens.mean(0)) / norm)[:, None]
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    for name, pair in pairs.items():
+        for half, values in zip("ab", pair, strict=True):
+            writer.add_tensor(f"blk.29.ffn_{name}.weight.lora_{half}", values.astype("f4"))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
 
 
 async def test_sessions_become_a_deployed_adapter_and_a_harmful_one_is_refused(
@@ -66,12 +88,7 @@ async def test_sessions_become_a_deployed_adapter_and_a_harmful_one_is_refused(
     assert kthulu("train", "rollback").returncode == 0
     assert await adapters.reply("small", prompt) == before
 
-    def exaggerated(path):
-        path.write_bytes(deployed.file_of(run.name).read_bytes())
-        alpha = gguf.GGUFReader(path, "r+").fields["adapter.lora.alpha"]
-        alpha.parts[alpha.data[0]][0] *= 6
-
-    adapters.registered("harmful", model, exaggerated)
+    adapters.registered("harmful", model, lambda path: silencing(weights, path))
     earlier = {each.name: each.results for each in results.stored()}
     refused = kthulu("train", "deploy", "harmful", "--json", timeout=600)
     assert refused.returncode == 3

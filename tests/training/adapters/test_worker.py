@@ -2,8 +2,7 @@
 
 import asyncio
 import json
-import os
-import signal
+import re
 import subprocess
 
 import numpy as np
@@ -13,12 +12,13 @@ import pytest
 from kthulu.boss.client import lease
 from kthulu.boss.library import convert, deployed
 from kthulu.training import runs
+from kthulu.training.collect.example import digest, is_held_out
 from kthulu.training.overview import overview
 from tests.support import adapters, boss, tiny_model
 from tests.support.machine import KTHULU, eventually
 
 pytestmark = pytest.mark.timeout(600)
-STEPS = 240
+STEPS = 160
 
 
 def step():
@@ -41,9 +41,12 @@ async def test_a_preempted_and_killed_run_ends_as_that_of_two_processes_does(
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     configure("boss.memory = 3000\nboss.grace_seconds = 120\nboss.ageing_seconds = 1e6")
     configure(f'[training]\nepochs = 99\nmax_steps = {STEPS}\nbatch = 4\npriority = "normal"')
-    pairs = [(f"file {n}", "the function" * (1 + n % 3)) for n in range(200)]
+    pairs = [(f"file {n}", "the function" * (1 + n % 3)) for n in range(100)]
+    while sum(not is_held_out(digest(asked)) for asked, _ in pairs) % 4:
+        pairs.pop()  # two processes would fill up an epoch's last batch
     data = adapters.write_examples(tmp_path / "data.jsonl", pairs)
-    run = ["train", "run", "--model", tiny_model.write(tmp_path / "tiny"), "--data", data]
+    model = tiny_model.write(tmp_path / "tiny", tie_word_embeddings=True)
+    run = ["train", "run", "--model", model, "--data", data]
     command = subprocess.Popen([KTHULU, *run, "--name", "one"], stderr=subprocess.PIPE, text=True)
     try:
         eventually(lambda: step() or command.poll() is not None, 200)
@@ -66,8 +69,10 @@ async def test_a_preempted_and_killed_run_ends_as_that_of_two_processes_does(
         eventually(lambda: step() > saved + 2, 200)
         [second] = workers(command)
     finally:
-        os.kill(command.pid, signal.SIGKILL)
-    assert "gives way, since a game needs the memory" in command.communicate()[1]
+        command.kill()
+    said = command.communicate()[1]
+    assert "gives way, since a game needs the memory" in said
+    assert re.findall(r"from the checkpoint at step (\d+)", said) in ([], [str(saved)])
     eventually(lambda: boss.gone(second))
     assert overview().runs[0].state == "interrupted"
     torn = runs.checkpoint(runs.folder_of("one"), STEPS - 1)

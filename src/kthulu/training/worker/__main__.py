@@ -1,5 +1,6 @@
 """A program that takes an Order: it trains, or has `accelerate launch` start several that do."""
 
+import gc
 import os
 import signal
 import sys
@@ -20,6 +21,7 @@ from kthulu.training.runs import Order
 
 def main(order: Order) -> NoReturn:
     os.umask(0o077)
+    gc.disable()  # importing makes many objects and no garbage
     threading.Thread(target=_end_with, args=(order.parent,), daemon=True).start()
     folder, status = runs.folder_of(order.run), 0
     try:
@@ -29,6 +31,8 @@ def main(order: Order) -> NoReturn:
             signal.signal(signal.SIGTERM, lambda *_: (folder / runs.STOP).touch())
             from kthulu.training.worker.fit import fit
 
+            gc.freeze()
+            gc.enable()
             fit(order)
     except Exception as error:
         traceback.print_exc()
