@@ -10,7 +10,6 @@ from contextlib import closing
 import psutil
 import pytest
 from prompt_toolkit.history import InMemoryHistory
-from tests.support.speech import real_settings, real_speech, speech_service_in_thread, tone
 from websockets.sync.client import connect
 
 from kthulu.terminal.draft import Draft
@@ -20,8 +19,9 @@ from kthulu.voice.service import local
 from tests.support.audio import Pulse
 from tests.support.machine import eventually
 from tests.support.server import Answer, call, say
+from tests.support.speech import real_settings, real_speech, speech_service_in_thread, tone
 
-ESC, LEFT, CTRL_T, CTRL_U = "\x1b", "\x1b[D", "\x14", "\x15"
+ESC, LEFT, CTRL_T = "\x1b", "\x1b[D", "\x14"
 SSH = {"SSH_CONNECTION": "192.0.2.1 50000 192.0.2.7 2222"}
 
 
@@ -117,7 +117,11 @@ def test_over_ssh(terminal, server, service, project):
         laptop.gets(wire.Mark)
         shown.until(lambda: service.voice.said[2:] == ["The next answer."])
         shown.press(ESC).sees("♪ Ctrl-T to talk")
-        shown.until(lambda: laptop.says("") or "running_mean" in service.ears.hints)
+        for times in range(1, 60):  # the names are gathered in the background
+            laptop.says("")
+            if shown.sees("No words were heard", times) and service.ears.hints:
+                break
+        assert {"running_mean", "stats.py"} <= {*service.ears.hints}
     shown.sees("The link to laptop is lost").send("/voice off").sees("Voice is off")
     assert shown.send("typed").idle(3).press("\x04").ended() == 0
 
@@ -139,6 +143,12 @@ def test_what_is_sent_at_once_approves_and_runs_nothing(
         laptop.says("Yes.")
         shown.sees("Only the keyboard answers").send("").send("n").sees("Refused.").sees("› Yes.")
     assert not list(project.iterdir())
+
+
+def test_a_machine_without_sound_says_so_and_typing_goes_on(terminal, service, tmp_path):
+    (tmp_path / "sounddevice.py").write_text("raise OSError('PortAudio library not found')")
+    shown = terminal("/voice", PYTHONPATH=str(tmp_path)).sees("! Sound needs PortAudio")
+    shown.send("typed").idle().send("/voice status").sees("Voice is off")
 
 
 @pytest.fixture

@@ -139,8 +139,8 @@ async def test_a_device_may_go_and_come_back(desk):
     await desk.gets(wire.Talk)
     desk.sound.plugged.pop()
     desk.sound.streams[0].active = False
-    await desk.says("The microphone has gone")
-    await desk.gets(wire.Done)
+    assert "The microphone has gone" in (await desk.gets(wire.Problem)).text
+    assert wire.Done() in desk.got
     desk.got.clear()
     control.tell("start")
     assert 'No microphone matches "headset"' in (await desk.gets(wire.Problem)).text

@@ -56,25 +56,20 @@ class Voice:
         draft.buffer.on_text_changed += lambda _: self._link.claim() if self._link else None
 
     async def start(self, words: str) -> None:
-        """Also starts again whatever has ended."""
+        """Afresh, if it is on: the service may have moved, or the user."""
         if words not in ("", "on", "local", "remote"):
             raise UsageError("/voice takes on, off, status, local or remote.")
         if self._ending is not None:
             await asyncio.wait([self._ending])
         self._remote = {"local": False, "remote": True}.get(words, self._remote)
         service = await self._service.join(self._repl.session.emit, self._repl.session.ask)
-        if self._remote and "daemon" in self._chores:
-            self._chores.pop("daemon").cancel()
-        elif not (self._remote or "daemon" in self._chores or control.is_running()):
+        await _cancelled(self._detach())
+        if not (self._remote or control.is_running()):
             self._begin("daemon", partial(companions.daemon, service, self._note))
-        if self._link is None:
-            title = one_line(self._repl.folder.name or "/")
-            self._link = Link(printable(title), self, speak=self._settings.voice.speak)
-            self._begin("link", self._link.run)
-            self._begin("hints", partial(self._hint, self._link))
-        elif presence := self._link.presence:
-            self._link.claim()
-            self.met(presence.daemon, None)
+        title = one_line(printable(self._repl.folder.name or "/"))
+        self._link = Link(title, self, speak=self._settings.voice.speak)
+        self._begin("link", self._link.run)
+        self._begin("hints", partial(self._hint, self._link))
 
     def at_once(self, words: str) -> None:
         if words == "off":
@@ -189,20 +184,22 @@ class Voice:
                 await chore()
             except (KthuluError, OSError) as error:
                 self.warn(str(error))
-                if name == "link" or not self._remote:
-                    self._turn_off()
+                self._turn_off()
             self._chores.pop(name, None)
 
         self._chores[name] = asyncio.create_task(watched())
 
+    def _detach(self) -> list[asyncio.Task[None]]:
+        chores, self._link, self._chores = list(self._chores.values()), None, {}
+        return chores
+
     def _turn_off(self) -> None:
-        chores, earlier = list(self._chores.values()), self._ending
-        self._link, self._chores = None, {}
+        chores, earlier = self._detach(), self._ending
 
         async def end() -> None:
-            for chore in chores:
-                chore.cancel()
-            await asyncio.gather(*chores, *filter(None, [earlier]), return_exceptions=True)
+            await _cancelled(chores)
+            if earlier is not None:
+                await earlier
             with suppress(KthuluError, OSError):  # left alone, it ends once it is idle
                 await self._service.leave()
 
@@ -215,6 +212,13 @@ class Voice:
             closing(Project.at(self._repl.folder, self._settings)) as project,
         ):
             link.hint(await asyncio.to_thread(project.vocabulary, wire.MOST_HINTS))
+
+
+async def _cancelled(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    if tasks:
+        await asyncio.wait(tasks)
 
 
 def _sequence(key: str, keys: KeyBindings) -> tuple[str, ...]:

@@ -77,7 +77,8 @@ async def daemon(service: local.Running, say: Callable[[str], None]) -> None:
         complaints.cancel()
     if last.startswith("kthulu: "):
         raise KthuluError(last.removeprefix("kthulu: "))
-    raise KthuluError(f"The voice daemon has ended. /voice starts it again. {last}".strip())
+    how = f"with status {child.returncode}" + f" ({last})" * bool(last)
+    raise KthuluError(f"The voice daemon has ended {how}. /voice starts it again.")
 
 
 def over_ssh() -> bool:

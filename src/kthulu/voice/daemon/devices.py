@@ -1,11 +1,9 @@
 """Finds sound devices, and opens each in a format that it takes."""
 
 import asyncio
-import os
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, Literal
 
 from kthulu.config import extras
@@ -97,11 +95,7 @@ class Devices:
         await asyncio.shield(self._call(lambda: (self._streams.discard(stream), stream.close())))
 
     def _call(self, function: Callable[[], object]) -> asyncio.Future[Any]:
-        def quietly() -> object:
-            with _without_stderr():
-                return function()
-
-        return asyncio.get_running_loop().run_in_executor(self._thread, quietly)
+        return asyncio.get_running_loop().run_in_executor(self._thread, function)
 
     def _open(self, kind: Kind, wanted: int | str, rate: int, callback: Any) -> Any:
         library, reason = self._library, ""
@@ -130,17 +124,3 @@ class Devices:
                     return stream
         name = one_line(device["name"], 60)
         raise KthuluError(f'Cannot open the {NAMES[kind]} "{name}": {reason}. {_LIST}')
-
-
-@contextmanager
-def _without_stderr() -> Iterator[None]:
-    """ALSA prints a screenful for each format that it refuses."""
-    sys.stderr.flush()
-    kept = os.dup(2)
-    try:
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(kept, 2)
-        os.close(kept)

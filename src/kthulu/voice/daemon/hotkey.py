@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -27,8 +28,8 @@ class Hotkey:
         self._letting_go: asyncio.TimerHandle | None = None
         self._loop = asyncio.get_running_loop()
 
-    def watch(self) -> None:
-        """Raises the reason where it cannot."""
+    def watch(self, gone: Callable[[], None]) -> None:
+        """Raises the reason where it cannot. `gone` is called if it no longer can."""
         if sys.platform != "darwin":
             if os.environ.get("WAYLAND_DISPLAY") or os.environ.get("XDG_SESSION_TYPE") == "wayland":
                 raise KthuluError("Wayland allows no global keys.")
@@ -46,9 +47,18 @@ class Hotkey:
                 raise KthuluError(f'"{one_line(name, 30)}" is no key: write the hotkey {example}.')
         aliases = keyboard.Key.__members__
         self._keys = {aliases[name].name if name in aliases else name for name in self._keys}
-        keyboard.Listener(
+        listener = keyboard.Listener(
             lambda key: self._seen(key, True), lambda key: self._seen(key, False)
-        ).start()
+        )
+
+        def listen() -> None:
+            with suppress(Exception):  # each back end has errors of its own
+                listener.run()
+            with suppress(RuntimeError):  # the daemon is ending
+                self._loop.call_soon_threadsafe(self._let_go)
+                self._loop.call_soon_threadsafe(gone)
+
+        threading.Thread(target=listen, daemon=True).start()
 
     def changed(self, name: str, pressed: bool) -> None:
         """No other key than the hotkey's own is kept."""

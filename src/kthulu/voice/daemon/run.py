@@ -3,8 +3,9 @@
 import asyncio
 import os
 import signal
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,6 +17,7 @@ from kthulu.voice.daemon.devices import Devices
 from kthulu.voice.daemon.hotkey import Hotkey
 
 _HOW = "/voice in the session shows the command with the token; so does `kthulu voice token` there."
+_GONE = "The display has gone, or does not let keys be watched."
 
 
 async def run(flags: dict[str, Any], say: Callable[[str], None], *, for_session: bool) -> None:
@@ -25,13 +27,17 @@ async def run(flags: dict[str, Any], say: Callable[[str], None], *, for_session:
         raise UsageError(f"The daemon is not paired with {wanted.url} yet. {_HOW}")
     devices = Devices()
     daemon = Daemon(wanted, devices, (lambda _: None) if for_session else say)
-    with control.serving(daemon.told):
-        for line in (*_warnings(wanted, devices), _watch(wanted.hotkey, daemon)):
+    with control.serving(daemon.told), _without_stderr():
+        for line in (*_warnings(wanted, devices), _watch(wanted.hotkey, daemon, say)):
             say(line)
 
+        @cache  # once: a later link must not undo an edit
         def paired() -> None:
-            if not for_session:
-                preferences.remember(flags | {"url": wanted.url})
+            try:
+                if not for_session:
+                    preferences.remember(flags | {"url": wanted.url})
+            except (KthuluError, OSError) as error:
+                say(f"The pairing is not saved, so give the token again next time. {error}")
 
         running, loop = asyncio.create_task(daemon.run(paired)), asyncio.get_running_loop()
 
@@ -69,12 +75,25 @@ def _warnings(wanted: preferences.Preferences, devices: Devices) -> list[str]:
     return lines
 
 
-def _watch(hotkey: str, daemon: Daemon) -> str:
+def _watch(hotkey: str, daemon: Daemon, say: Callable[[str], None]) -> str:
     bind = "Bind `kthulu voice talk` to a key in your desktop's settings: it starts and stops."
     if hotkey.lower() in ("", "none", "off"):
         return f"The hotkey is off. {bind}"
     try:
-        Hotkey(hotkey, daemon.start, daemon.stop).watch()
+        Hotkey(hotkey, daemon.start, daemon.stop).watch(lambda: say(f"{_GONE} {bind}"))
     except KthuluError as error:
         return f"{error} {bind}"
     return f"Hold {hotkey.title()} to talk, in any window."
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    """ALSA prints a screenful for each format that it refuses, and for a device that goes."""
+    kept = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
