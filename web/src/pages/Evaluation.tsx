@@ -2,7 +2,7 @@ import { Link, useSearchParams } from "react-router";
 import { useEvaluation, useEvaluations } from "../api/routes";
 import type { Schemas } from "../api/types";
 import { Chart } from "../charts/Chart";
-import { count, duration, moment, oneLine, plural, whole } from "../format";
+import { count, duration, lastPart, moment, oneLine, plural, whole } from "../format";
 import { Badge, Heading, Interval, Panel } from "../ui/parts";
 import { Empty, Loaded } from "../ui/states";
 import { Table } from "../ui/Table";
@@ -18,9 +18,7 @@ function tally(results: Result[], key: (result: Result) => string) {
     group[result.failure ? "unsolved" : "solved"]++;
     groups.set(group.at, group);
   }
-  return [...groups.values()]
-    .sort((a, b) => b.solved + b.unsolved - a.solved - a.unsolved)
-    .slice(0, 12);
+  return [...groups.values()].sort((a, b) => b.solved + b.unsolved - a.solved - a.unsolved);
 }
 
 function Results({ name, results }: { name: string; results: Result[] }) {
@@ -99,7 +97,7 @@ function Runs({ runs, chosen }: { runs: Schemas["Evaluation"][]; chosen: string 
           {
             head: "Run",
             kind: "wide",
-            cell: ({ name, title }) => (
+            cell: ({ name, title, suites }) => (
               <>
                 <Link
                   className="title"
@@ -109,6 +107,7 @@ function Runs({ runs, chosen }: { runs: Schemas["Evaluation"][]; chosen: string 
                 >
                   {name}
                 </Link>
+                <span className="muted"> on {oneLine(suites.map(lastPart).join(", "), 60)}</span>
                 <p className="muted">{oneLine(title.replace(`${name}: `, ""))}</p>
               </>
             ),

@@ -17,6 +17,7 @@ import { Composer, Question } from "./controls";
 import { Rating } from "./Rating";
 
 const NEAR_THE_END = 120;
+const MARGIN = 12;
 
 /** While `active`, keeps the element's end in view, unless the reader has scrolled away from it. */
 function useFollowing(active: boolean) {
@@ -24,7 +25,7 @@ function useFollowing(active: boolean) {
   useEffect(() => {
     const element = ref.current;
     if (!element || !active) return;
-    const below = () => element.getBoundingClientRect().bottom - innerHeight;
+    const below = () => element.getBoundingClientRect().bottom + MARGIN - innerHeight;
     let [following, top] = [true, scrollY];
     const scrolled = () => {
       following = below() < NEAR_THE_END || (following && scrollY >= top);
@@ -93,7 +94,7 @@ function Followed({ session, agent }: { session: Schemas["SessionDetail"]; agent
         title={
           agent
             ? `Sub-agent: ${oneLine(child?.prompt ?? agent, 70)}`
-            : oneLine(session.prompt, 80) || session.id
+            : oneLine(session.prompt, 120) || session.id
         }
       >
         <span role="status">
