@@ -11,7 +11,7 @@ from kthulu.api.door import is_api
 FOLDER = Path(__file__).with_name("dashboard")
 MISSING = (
     "The dashboard was not built, since npm was missing when Kthulu was installed. Install "
-    "Node.js and then Kthulu again; in a checkout, run `npm ci && npm run build` in web/."
+    "Node.js and then Kthulu again; in a checkout, run scripts/dashboard."
 )
 # The system's table of types differs between machines, and a browser is told not to guess.
 _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
