@@ -32,6 +32,7 @@ server.discover = []
 epochs = 1
 batch = 4
 learning_rate = 5e-4
+priority = "normal"
 task_seconds = 1200  # so that a busy machine fails no task
 """
 
@@ -42,7 +43,7 @@ def main() -> int:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0")
     parser.add_argument("--teacher", default="original")
     parser.add_argument("--kind", default="break", choices=("break", "blank"))
-    parser.add_argument("--tasks", type=int, default=280, help="for the teacher to attempt")
+    parser.add_argument("--tasks", type=int, default=340, help="for the teacher to attempt")
     parser.add_argument("--held-out", type=int, default=70, help="at most")
     parser.add_argument("--only-practice", action="store_true", help="stop before training")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
