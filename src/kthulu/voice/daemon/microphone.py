@@ -46,8 +46,8 @@ class Utterance:
             live()
             self._heard = started = self._loop.time()
             await self._last(started + seconds, lambda: stream.active)
-            cut_short = self.open
-            if self._wanted and not cut_short:
+            cut_short, finished = self.open, self._wanted and not self.open
+            if finished:
                 await asyncio.sleep(TAIL_SECONDS)
         finally:
             self._ended.set()
@@ -57,7 +57,7 @@ class Utterance:
             self._wanted = False
         if cut_short:
             raise KthuluError(f"The microphone closed at its limit of {seconds:g} s.")
-        if self._begun and not self._audible and self._heard > started + 1:
+        if finished and not self._audible and self._heard > started + 1:
             raise KthuluError(
                 "The microphone gave pure silence. Unmute it, or let your terminal use it."
             )
