@@ -336,3 +336,10 @@ def test_the_span_of_a_change_is_found_once_and_makes_the_change(old, new):
     assume(old != new)
     was, now = code.span(old, new)
     assert old.find(was) == old.rfind(was) and old.replace(was, now) == new
+
+
+def test_two_slashes_divide_in_python_and_begin_a_comment_elsewhere():
+    one, other = "return total // 10", "return total // 11"
+    assert code.essence("a.py", one) != code.essence("a.py", other)
+    assert code.essence("a.js", one) == code.essence("a.js", other)
+    assert code.essence("a.py", f"{one}  # tens") == code.essence("a.py", one)

@@ -75,9 +75,10 @@ def parses(path: str, content: str) -> bool:
     return True
 
 
-def essence(content: str) -> str:
+def essence(path: str, content: str) -> str:
     """What is left without comments, docstrings, spacing and the style of quotes."""
-    bare = re.sub(r'(?s:""".*?""")|(?:^|\s)(?:#|//) .*', "", content)
+    mark = "#" if path.endswith((".py", ".pyi")) else "#|//"  # there, // divides
+    bare = re.sub(rf'(?s:""".*?""")|(?:^|\s)(?:{mark}) .*', "", content)
     return re.sub(r"[\s;]", "", bare).replace("'", '"')
 
 

@@ -92,7 +92,7 @@ class Writer:
         written = await self.asker.write(
             path, asked, "", sample, lead=lead, stop=("\n",), max_tokens=len(line) // 2 + 30
         )
-        if code.essence(written) in ("", code.essence(line)):
+        if code.essence(path, written) in ("", code.essence(path, line)):
             return False
         lines = piece.text.split("\n")
         lines[lines.index(line)] = line.replace(line.strip(), written.strip())
@@ -153,7 +153,7 @@ class Writer:
         own, removing = code.indented_like(piece.text, ""), self.task.says(refactor.REMOVING)
         if piece.kind == "setting" and removing and len(written) > len(own):
             return False
-        if code.essence(written) == code.essence(own):
+        if code.essence(piece.path, written) == code.essence(piece.path, own):
             return self.task.says("comments?|docstrings?|document") and written != own
         free = removing or self.task.says("refactor|simplify|rewrite|replace|extract|instead")
         return free or not code.drops_much(own, written)

@@ -123,4 +123,4 @@ def _is_held_out(function: Function) -> bool:
 
 def _body(function: Function) -> str:
     """The same for a copy of it under another name."""
-    return essence(function.text.replace(function.definition.name, ""))
+    return essence(function.path, function.text.replace(function.definition.name, ""))
