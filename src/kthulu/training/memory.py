@@ -64,14 +64,14 @@ def estimate(
 
 
 def _kept(model: Architecture, layer: int) -> int:
-    """The numbers that a layer keeps of each token for the backward pass."""
+    """The numbers that a layer keeps of each token for the backward pass, as measured."""
     sides = sum(each.rows + each.columns for each in model.layer(layer))
     routed = model.num_experts_per_tok * (4 * model.moe_intermediate_size + 2 * model.hidden_size)
     states = 0
     if model.is_recurrent(layer):  # without fla's kernels, in float32, in chunks of 64 tokens
         key, value = model.linear_key_head_dim, model.linear_value_head_dim
         states = 2 * model.linear_num_value_heads * (key * value // 32 + 8 * (key + value + 64))
-    return sides * 3 // 2 + routed + states
+    return 2 * sides + routed + states
 
 
 def arrange(

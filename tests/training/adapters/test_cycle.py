@@ -38,7 +38,8 @@ def silencing(weights, path):
     opposite = np.zeros((1536, 1))
     opposite[:2, 0] = 10, -10
     pairs = dict.fromkeys(("gate", "up"), (np.ones((1, 576)), opposite))
-    pairs["down"] = abs(opposite.T), 1e3 * ((tokens[2] - tokens.mean(0)) / norm)[:, None]
+    only_end = np.linalg.solve(tokens.T @ tokens, tokens[2]) / norm
+    pairs["down"] = abs(opposite.T), 1e3 * only_end[:, None] / only_end.std()
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_type("adapter")
     writer.add_string("adapter.type", "lora")
