@@ -5,6 +5,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 
+from kthulu.config.settings import Settings
 from kthulu.config.training import TrainingSettings
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import UsageError
@@ -16,6 +17,7 @@ from kthulu.store.flight.records import Rating
 from kthulu.store.log import Log
 from kthulu.training.collect.example import is_held_out, write
 from kthulu.training.collect.gather import collect
+from kthulu.training.collect.redaction import own_keys
 from tests.support.server import call, say
 
 GOOD = Rating(5, 5, 5, 5)
@@ -65,7 +67,7 @@ def test_a_real_session_is_exported_as_the_server_saw_it(kthulu, server, project
     server.will(call("Read", file_path="gone.txt"), say(f"{as_text}\n</tool_call>"), "Wrote it.")
     assert kthulu("-y", "--base-url", server.url, "-p", "Write two in a.txt").returncode == 0
     done = kthulu("train", "export", "--out", "data/set.jsonl")
-    assert "Kept 1 example of 1 task" in done.stdout and "1  steps whose call failed" in done.stdout
+    assert "Kept 1 example of 1 task" in done.stdout and "call failed: 1" in done.stdout
     file = project / "data/set.jsonl"
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
     (line,) = map(json.loads, file.read_text().splitlines())
@@ -85,6 +87,9 @@ def test_a_real_session_is_exported_as_the_server_saw_it(kthulu, server, project
         sent["tools"],
         "Wrote it.",
     )
+
+    piped = kthulu("train", "export", "--out", "-")
+    assert piped.stdout == file.read_text() and "Kept 1" in piped.stderr
 
     assert kthulu("undo").returncode == 0
     assert found().dropped == {"turns that were undone": 1}
@@ -196,6 +201,15 @@ def test_secrets_are_redacted_everywhere_and_never_learned(tmp_path):
     text = (tmp_path / "out").read_text()
     assert not any(each in text for each in (TOKEN, "MIIEow", "Kq9Zx", "q7Hw2L"))
     assert weights(example) == [0, 0, 0, 1, 1]
+
+
+def test_known_secrets_go_even_where_nothing_marks_them(monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "fromenv77")
+    read, used = step(result="DB_PASSWORD=s3cr3tpw"), step(command="./connect s3cr3tpw")
+    logged(*turn("Try open-sesame or fromenv77", *read, *used))
+    (example,) = collect(TrainingSettings(), own_keys(Settings(api_key="open-sesame"))).examples
+    assert example.messages[1]["content"] == "Try [REDACTED] or [REDACTED]"
+    assert "s3cr3tpw" not in str(example) and weights(example) == [1, 0, 1]
 
 
 def test_calls_are_split_as_the_server_got_them():

@@ -3,43 +3,62 @@
 import asyncio
 import os
 import signal
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from kthulu.config.load import load
+from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import printable
 
+if TYPE_CHECKING:
+    from kthulu.training.collect.example import Example, Pair
+
 _File = click.Path(path_type=Path)
+_STDOUT = Path("-")
 
 
 @click.command()
-@click.option("--out", required=True, type=_File, metavar="FILE", help="For the examples.")
+@click.option(
+    "--out", required=True, type=_File, metavar="FILE", help="For the examples; - is stdout."
+)
 @click.option("--pairs", type=_File, metavar="FILE", help="Also write preference pairs there.")
 def export(out: Path, pairs: Path | None) -> None:
     """Write what is worth learning from sessions and practice, as JSONL for TRL."""
     from kthulu.app.session import project_folder
-    from kthulu.training.collect.example import write
     from kthulu.training.collect.gather import collect, counted
+    from kthulu.training.collect.redaction import own_keys
 
     out, pairs = out.expanduser(), pairs and pairs.expanduser()
     if pairs and os.path.realpath(pairs) == os.path.realpath(out):
         raise UsageError("--out and --pairs name the same file. Give each its own.")
-    found = collect(load(project_folder()).settings.training)
-    write(out, found.examples)
-    lines = [*found.report(), f"Wrote {counted(len(found.examples), 'example')} to {out}."]
+    settings = load(project_folder()).settings
+    found = collect(settings.training, own_keys(settings))
+    lines = [*found.report(), _write(out, found.examples, "example")]
     if pairs:
-        write(pairs, found.pairs)
-        lines.append(f"Wrote {counted(len(found.pairs), 'preference pair')} to {pairs}.")
+        lines.append(_write(pairs, found.pairs, "preference pair"))
     elif found.pairs:
         lines.append(
             f"--pairs FILE would also write {counted(len(found.pairs), 'preference pair')}."
         )
     if not found.examples:
         lines.append("`kthulu feedback` rates a session, and `kthulu train practice` makes more.")
-    click.echo(printable("\n".join(lines)))
+    click.echo(printable("\n".join(lines)), err=_STDOUT in (out, pairs))
+
+
+def _write(path: Path, lines: "Sequence[Example | Pair]", noun: str) -> str:
+    from kthulu.training.collect.example import write
+    from kthulu.training.collect.gather import counted
+
+    if path == _STDOUT:
+        for line in lines:
+            click.echo(encoded(line))
+    else:
+        write(path, lines)
+    return f"Wrote {counted(len(lines), noun)} to {'stdout' if path == _STDOUT else path}."
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """The model that sessions run, and the unquantised weights that it was made from."""
 
+import os
 import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -17,6 +18,7 @@ from kthulu.training import architectures
 from kthulu.training.runs import Base
 from kthulu.training.tokens import Encoder
 
+_WHICH = "Give --model with a hub id, a GGUF file or a folder."
 _CURE = "Name the safetensors that it was made from with --weights or training.weights."
 
 
@@ -27,8 +29,13 @@ async def served(settings: Settings, library: Library) -> Base:
         if alias.lower() == written.lower():
             beside = home() / named.model
             written = str(beside) if beside.is_file() else named.model
-    if not written and (settings.base_url or not downloaded_choice()):
-        raise UsageError("Training needs a model that the embedded engine runs. Give --model.")
+    if settings.base_url and "/" not in written and not os.path.exists(written):
+        raise UsageError(
+            f"A model cannot be trained through its server. {_WHICH} "
+            "`kthulu train adapter` then writes the result for the server."
+        )
+    if not (written or downloaded_choice()):
+        raise UsageError(f"No model is downloaded. {_WHICH}")
     name = names.parse(written or str(downloaded_choice()))
     file = await library.obtain(name)
     header.read(file)

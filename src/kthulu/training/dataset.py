@@ -2,9 +2,9 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -20,6 +20,7 @@ SESSIONS = "sessions"
 MOST_HELD_BACK = 32
 """Sequences. They are read five times in a run, so more would only slow it."""
 _SPARED_ONE_IN = 16
+_ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
 class Examples(Struct, frozen=True):
@@ -38,7 +39,7 @@ class Encoded(Struct, frozen=True):
 
 
 class _Function(Struct):
-    name: str
+    name: Annotated[str, Meta(min_length=1)]
     arguments: dict[str, Any] | str = "{}"
 
 
@@ -49,7 +50,7 @@ class _Call(Struct):
 class _Message(Struct):
     role: str
     content: str | None = None
-    weight: Literal[0, 1] = 1
+    weight: Annotated[int, Meta(ge=0, le=1)] = 1
     prefilled: Annotated[int, Meta(ge=0)] = 0
     tool_calls: list[_Call] | None = None
 
@@ -57,15 +58,17 @@ class _Message(Struct):
 class _Line(Struct):
     messages: Annotated[list[Json], Meta(min_length=2)]
     tools: list[Json] | str | None = None
-    task: str = ""
+    task: str | None = None
     version: int = FORMAT
 
 
-def gather(settings: TrainingSettings, files: Sequence[Path]) -> Examples:
+def gather(
+    settings: TrainingSettings, files: Sequence[Path], keys: Collection[str] = ()
+) -> Examples:
     if files:
         found, dropped = [each for file in files for each in _read(file)], {}
     else:
-        collected = collect(settings)
+        collected = collect(settings, keys)
         found, dropped = collected.examples, dict(collected.dropped.most_common())
     whole = hashlib.sha256()
     for each in found:
@@ -115,8 +118,14 @@ def _example(line: _Line) -> Example:
     if line.version > FORMAT:
         raise ValueError("it was written by a newer Kthulu")
     for message in line.messages:
-        known = msgspec.convert(message, _Message)
-        message |= {"role": known.role.strip().lower(), "content": known.content or ""}
+        # A pass through `datasets` or pandas fills absent keys with null, and makes 1 into 1.0.
+        for key in [key for key, value in message.items() if value is None]:
+            del message[key]
+        known = msgspec.convert(message, _Message, strict=False)
+        if (role := known.role.strip().lower()) not in _ROLES:
+            raise ValueError(f"the role {known.role[:40]!r} is none of {', '.join(_ROLES)}")
+        message |= {"role": role, "content": known.content or ""}
+        message |= {key: getattr(known, key) for key in ("weight", "prefilled") if key in message}
         for call, given in zip(
             message.get("tool_calls") or (), known.tool_calls or (), strict=True
         ):

@@ -123,7 +123,10 @@ def roll_back(model: str | None) -> str:
             if stack and (model or "").lower() in registry.base_of(stack[-1].adapter).lower()
         }
         if not stacks:
-            raise UsageError(f"No adapter is deployed{f' for {model}' if model else ''}.")
+            raise UsageError(
+                f"No adapter is deployed{f' for {model}' if model else ''}, so there is nothing "
+                "to take back. `kthulu train status` shows the history."
+            )
         key = max(stacks, key=lambda key: stacks[key][-1].since)
         name = stacks[key].pop().adapter
         now = f"with {stacks[key][-1].adapter}" if stacks[key] else "without an adapter"

@@ -19,6 +19,7 @@ from kthulu.config.settings import Settings
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Event, Notice, Progress
 from kthulu.training import architectures, base, dataset, gate, lora, memory, registry, runs
+from kthulu.training.collect.redaction import own_keys
 from kthulu.training.dataset import Encoded, Examples
 from kthulu.training.runs import Base, Data, Recipe, Run
 from kthulu.training.supervise import Supervisor, launch_arguments
@@ -56,7 +57,7 @@ class Trainer:
             raise UsageError(f"{name} is deployed, or a rollback needs it. Give another --name.")
         model = await self.base()
         self._emit(Progress("Collecting the examples"))
-        examples = dataset.gather(self._own, files)
+        examples = dataset.gather(self._own, files, own_keys(self._settings))
         for run in () if fresh else self.alike(model):
             # New sessions are no reason to throw away hours of training.
             goes_on = run.state in ("waiting", "training") and run.data.source == examples.source

@@ -53,7 +53,8 @@ def too_few(count: int, significance: float) -> str:
     return (
         f"With {count} held-out task{'s' * (count != 1)}, no win can be told from chance: that "
         f"takes {needed} at the very least, and 40 are better. Make some with "
-        "`kthulu train practice`, or name your own with --tasks."
+        "`kthulu train practice`, which holds out one tested function in five, or name your own "
+        "with --tasks."
     )
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from kthulu.boss.library import names
 from kthulu.boss.wire import DeviceStatus
+from kthulu.config.settings import Settings
 from kthulu.config.training import TrainingSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.training import base, dataset, memory
@@ -85,22 +86,36 @@ def test_files_read_alike_however_they_were_saved(tmp_path):
         b"\xef\xbb\xbf" + text.replace("\n", "\r\n\r\n").encode(),
         text.encode("utf-16"),
         text.replace('"user"', '"User"').rstrip().encode(),
+        text.replace('"user"', '"user", "weight": null, "tool_calls": null').encode(),
     ):
         clean.write_bytes(data)
         assert dataset.gather(TrainingSettings(), [clean]).digest == digest
+
+
+def test_whole_numbers_may_have_a_point(tmp_path):
+    answer = '{"role": "assistant", "content": "ab", "weight": 1.0, "prefilled": 1.0}'
+    (file := tmp_path / "a.jsonl").write_text(f'{{"messages": [{{"role": "user"}}, {answer}]}}')
+    said = dataset.gather(TrainingSettings(), [file]).all[0].messages[1]
+    assert said["content"][said["prefilled"] :] == "b"
+
+
+async def test_a_model_on_a_server_is_refused_with_the_way_round():
+    with pytest.raises(KthuluError, match="through its server"):
+        await base.served(Settings(base_url="http://server.invalid", model="qwen3"), library())
 
 
 @pytest.mark.parametrize(
     "line",
     [
         "[1]",
+        '{"messages": [{"role": "human"}, {"role": "assistant"}]}',
         '{"messages": [{"role": "user"}, {"role": "assistant", "content": 5}]}',
         '{"messages": [{"role": "user"}, {"role": "assistant", "weight": 0}]}',
         '{"messages": [{"role": "user"}, {"role": "assistant", "tool_calls": [{}]}]}',
         '{"messages": [{"role": "user"}, {"role": "assistant"}], "version": 2}',
         '{"messages": ' + "[" * 100_000,
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_line_is_named(tmp_path, line):
     (file := tmp_path / "a.jsonl").write_text(f"\n{line}\n")

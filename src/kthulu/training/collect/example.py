@@ -3,28 +3,20 @@
 import hashlib
 import operator
 import os
-import re
 from collections.abc import Iterable
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 from msgspec import Struct
 
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json, Message
-from kthulu.workspace.leaks import redacted
+from kthulu.training.collect.redaction import REDACTED, without_secrets
 
 FORMAT = 1
 HELD_OUT_ONE_IN = 5
 """Not a setting: a change would move tasks that were trained on to the other side."""
-REDACTED = "[REDACTED]"
-# As Read and Grep show a key, each line has a number before it, and `leaks` does not know that.
-_NUMBERED_KEY = re.compile(
-    r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,6}-----"
-    r"(?:\r?\n[^\n]{0,300}?\d[\t:-][ \t]?(?:[\w+/=:, -]{0,100}(?=\r?\n|\Z)))+"
-)
 
 
 class Example(Struct, frozen=True, kw_only=True):
@@ -80,18 +72,7 @@ def as_json(message: Message, *, good: bool = False, prefilled: int = 0) -> Json
 
 def has_secret(message: Message) -> bool:
     said = [message.content, message.reasoning, [call.arguments for call in message.calls]]
-    return bool(without_secrets(said) != said)
-
-
-def without_secrets(value: Any, key: str = "") -> Any:
-    if isinstance(value, dict):
-        return {without_secrets(k): without_secrets(each, k) for k, each in value.items()}
-    if isinstance(value, list):
-        return [without_secrets(each, key) for each in value]
-    if not isinstance(value, str):
-        return value
-    lead = f"{key}: " if key.isidentifier() else ""  # some secrets are known only by their name
-    return redacted(_NUMBERED_KEY.sub(REDACTED, lead + value)).removeprefix(lead)
+    return REDACTED in str(without_secrets(said))
 
 
 def write(path: Path, lines: Iterable[Example | Pair]) -> None:

@@ -1,7 +1,7 @@
 """Goes through every log, and keeps what is worth learning."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -16,6 +16,7 @@ from kthulu.training.collect import guided, native
 from kthulu.training.collect.example import Example, Pair, digest, has_secret, is_held_out
 from kthulu.training.collect.pairs import Attempt, Pairs, essence
 from kthulu.training.collect.quality import Known, Verdict, verdict
+from kthulu.training.collect.redaction import without_known
 from kthulu.training.collect.turns import Step, Turn, first_lost, turns
 from kthulu.training.practice import store
 
@@ -41,10 +42,10 @@ class Collected:
     def report(self) -> list[str]:
         tasks = len({each.task for each in self.examples})
         kept = f"{counted(len(self.examples), 'example')} of {counted(tasks, 'task')}"
-        rows = [f"{count:>7,}  {why}" for why, count in self.dropped.most_common() if count]
+        rows = [f"  {why}: {count:,}" for why, count in self.dropped.most_common()]
         return [
             f"Kept {kept}, from {counted(self.logs, 'log')}.",
-            *["Dropped:"][: len(rows)],
+            *["Dropped, or there only as context:"][: len(rows)],
             *rows,
         ]
 
@@ -53,8 +54,9 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def collect(settings: TrainingSettings) -> Collected:
-    gatherer = _Gatherer(settings)
+def collect(settings: TrainingSettings, keys: Collection[str] = ()) -> Collected:
+    """`keys` are redacted whatever their shape."""
+    gatherer = _Gatherer(settings, keys)
     for path in sorted((home() / "sessions").glob("*.jsonl")):
         gatherer.read(path)
     for practice in store.stored(lambda _: gatherer.drop("practice records that cannot be read")):
@@ -65,9 +67,9 @@ def collect(settings: TrainingSettings) -> Collected:
 
 
 class _Gatherer:
-    def __init__(self, settings: TrainingSettings) -> None:
+    def __init__(self, settings: TrainingSettings, keys: Collection[str]) -> None:
         self.found, self.pairs = Collected(), Pairs()
-        self._settings = settings
+        self._settings, self._keys = settings, keys
         self._seen: set[str] = set()
         self._task = self._session = self._place = ""
         """Of the log that is being read. Attempts are at one task only if they share a place."""
@@ -100,11 +102,18 @@ class _Gatherer:
         self._session, self._dated = start.session_id, exercise is None
         self._task = exercise.task if exercise else f"session:{digest(first.lower().split())}"
         self._place = exercise.name if exercise else start.cwd
+        verdicts = {
+            number: verdict(turn, known, self._settings, is_last=turn is found[-1])
+            for number, turn in enumerate(found)
+            if turn.steps and turn.prompts and turn.events[-1].seq < lost
+        }
+        # The search for secrets is the slow part, and most logs give nothing.
+        rewound = any(isinstance(event, ev.Rewind) for event in events)
+        if rewound or any(each.wrong or not each.dropped for each in verdicts.values()):
+            found = list(turns(without_known(events, self._keys)))
         good: list[Step] = []
-        for turn in found:
-            if turn.steps and turn.prompts and turn.events[-1].seq < lost:
-                judged = verdict(turn, known, self._settings, is_last=turn is found[-1])
-                good += self._good_steps(turn, judged)
+        for number, judged in verdicts.items():
+            good += self._good_steps(found[number], judged)
         for window in native.windows(good):
             own = essence([each for each in window.messages if each.get("weight")])
             self._keep(digest(self._task, own), window)

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from kthulu.models import openai
 from kthulu.protocol.messages import Json, Message
 from kthulu.protocol.model import Profile, Request
-from kthulu.training.collect.example import as_json, without_secrets
+from kthulu.training.collect.example import as_json
+from kthulu.training.collect.redaction import without_secrets
 from kthulu.training.collect.turns import Step
 
 
