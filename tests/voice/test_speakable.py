@@ -40,7 +40,25 @@ CASES = {
     "Use `a. B` or `{k: [v * 2] for (k, v) in d}` in 3f9c2ab41d07e5.": [
         "Use a. B or the code shown in."
     ],
-    "好了。还有吗？": ["好了。", "还有吗？"],
+    "好了。「还有吗？」没有": ["好了。", "「还有吗？」", "没有"],
+    "Here is the fix: ```python\nhidden = 1\n```\nOr:\n```\nhidden(2)```\nThat is all.": [
+        "Here is the fix:",
+        "Or:",
+        "That is all.",
+    ],
+    "A block begins with ```\n\nLike ```this```": ["A block begins with", "Like this"],
+    "1. Run:\n   ```sh\n   hidden\n2. Look.\n```\n3. hidden\n```\n# End\n    hidden": [
+        "Run:",
+        "Look.",
+        "End",
+    ],
+    "2**10 != 2*3 at 5°C, or 123456789012 in C#": [
+        "2 to the power of 10 is not 2 times 3 at 5°C, or 123456789012 in C#"
+    ],
+    '> [!NOTE]\n> <a href="https://a.b">Q&amp;A</a> <!-- x --> is [here][1].': [
+        "NOTE",
+        "Q&A is here.",
+    ],
 }
 
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import re
 import sys
+import textwrap
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
@@ -75,7 +77,19 @@ def token(new: bool) -> None:
     click.echo(local.pairing_token())
 
 
-@command.command()
+class _TakesText(click.Command):
+    """So that "- an item", "--force is risky" and "-5" are text, and no unknown options."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_text = re.compile(r"(?!--out=)-(\d|\S*\s)").match
+        pairs = zip(["", *args], args, strict=False)
+        args = [
+            f" {a}" if is_text(a) and before not in ("-o", "--out") else a for before, a in pairs
+        ]
+        return super().parse_args(ctx, args)
+
+
+@command.command(cls=_TakesText)
 @click.argument("words", metavar="TEXT", nargs=-1, required=True)
 @click.option(
     "-o",
@@ -86,14 +100,17 @@ def token(new: bool) -> None:
 )
 @_YES
 def say(words: tuple[str, ...], out: Path, yes: bool) -> None:
-    """Speak TEXT into a file. With - as TEXT, it is read from stdin."""
+    """Speak TEXT into a file, without its Markdown. With - as TEXT, it is read from stdin."""
     extras.require("voice")
     from kthulu.voice.service import audio, client
+    from kthulu.voice.speakable import read_aloud
 
     text = well_formed(" ".join(words))
     if text == "-":
         typed = sys.stdin.buffer.read(4 * wire.LONGEST_TEXT + 4)
         text = typed.decode("utf-8-sig", "replace")
+    if len(text) <= wire.LONGEST_TEXT:  # one that is all code is read as it is
+        text = read_aloud(textwrap.dedent(text)) or text
     if len(text) > wire.LONGEST_TEXT:
         raise UsageError(f"The text is over {wire.LONGEST_TEXT:,} characters. Say it in parts.")
     if not any(map(str.isalnum, text)):
@@ -104,7 +121,10 @@ def say(words: tuple[str, ...], out: Path, yes: bool) -> None:
     sound, rate = _run(lambda emit, agree: client.say(text, emit, agree), yes)
     if not sound:
         raise KthuluError("The voice cannot read that text. Set voice.voice to its language.")
-    out.write_bytes(audio.encoded(sound, rate, *kind))
+    try:
+        out.write_bytes(audio.encoded(sound, rate, *kind))
+    except OSError as error:
+        raise KthuluError(f"Cannot write {out}: {error.strerror}. Change --out.") from None
 
 
 @command.command()

@@ -1,5 +1,6 @@
 """Turns Markdown, as it streams, into sentences that sound right when read aloud."""
 
+import html
 import re
 import unicodedata
 from typing import Literal
@@ -10,17 +11,32 @@ LONGEST_WORD = 40
 
 _MARKS = re.compile(r"[\s>]*(?:(?P<item>[-*+•]|\d{1,9}[.)])\s+(?:\[[ xX]\]\s+)?)?(?P<head>#+\s+)?")
 _FENCE = re.compile(r"(`{3,})[^`]*$|(~{3,})")
+_LATE_FENCE = re.compile(r"(?:(?:^|(?<=:))\s*(`{3,})|(`{3,})[\w+#-]+)\s*$")
+"""Models also open a block at the end of a line of prose."""
 _DEFINITION = re.compile(r"\[[^]]+\]:\s+\w+://")
-_END = re.compile(r"""[.!?…]+["'”’)\]*_~]*\s+(?=(\S))|[。！？](?=(\S))""")
+_END = re.compile(r"""[.!?…]+["'”’)\]*_~]*\s+(?=(\S))|[。！？]++[」』”）]*+(?=(\S))""")
 _ABBREVIATION = re.compile(
     r"(?:^|[\s(*_])(?:e\.g|i\.e|vs|cf|approx|incl|fig|eq|mrs?|ms|dr|prof|(?-i:[A-Z](?:\.[A-Z])+))\Z",
     re.IGNORECASE,
 )
 _CODE = re.compile(r"(`+)(.+?)(?<!`)\1(?!`)")
-_LINK = re.compile(r"!?\[([^][]*)\](?:\((?:[^()]|\([^()]*\))*\)?)")
+_LINK = re.compile(r"!?\[([^][]*)\](?:\((?:[^()]|\([^()]*\))*\)?|\[\d+\])")
 _URL = re.compile(r"<?\b[a-z]+://(?:[^\s/@]*@)?(?:www\.)?([\w.-]*\w)?\S*?(?=[.,;:!?)*]*(?:\s|$))")
-_TAG = re.compile(r"</?(?:br|b|i|p|em|strong|code|kbd|sub|sup|details|summary) ?/?>")
-_NOISE = re.compile(r"(?<! )\*+|\*+(?! )|\*\*+|~~|[`\\]|#+$|\[\^\w+\]|\(\)|\b[0-9a-f]{12,}\b")
+_TAG = re.compile(
+    r"</?(?:br|b|i|p|a|em|strong|code|kbd|sub|sup|details|summary|div|span|img|h[1-6r]|[uo]l|li)"
+    r'(?: [\w-]+="[^"]*")* ?/?>|<!--.*?-->'
+)
+_ENTITY = re.compile(r"&(?:amp|lt|gt|quot|nbsp|#39);")
+_SIGNS = (
+    (re.compile(r"(?<=\d)(?:\*\*| \*\* )(?=\d)"), " to the power of "),
+    (re.compile(r"(?<=\d)(?:\*| \* )(?=\d)"), " times "),
+    (re.compile(r"\s*(?:!==?|≠)\s*"), " is not "),
+    (re.compile(r"^\[!([A-Z]+)\]"), r"\1"),
+)
+"""Those that would change the meaning, or be noise, if they were only dropped."""
+_NOISE = re.compile(
+    r"(?<! )\*+|\*+(?! )|\*\*+|~~|[`\\]|(?<!\w)#+$|\[\^\w+\]|\(\)|\b(?!\d+\b)[0-9a-f]{12,}\b"
+)
 
 
 class Sentences:
@@ -32,7 +48,7 @@ class Sentences:
         """Of the line; None until enough of it has come."""
         self._unfinished = ""
         """Of the line before, which this one may go on with."""
-        self._fence = ""
+        self._fence, self._fence_in_item = "", False
         self._after_blank, self._in_list = True, False
         self._ready: list[str] = []
 
@@ -65,7 +81,7 @@ class Sentences:
         is_code = indented and self._after_blank and not self._in_list and not marks["item"]
         if marks["item"] or (body and not line[0].isspace()):
             self._in_list = bool(marks["item"])
-        self._after_blank = is_code or not body
+        self._after_blank = is_code or not body or bool(marks["head"])
         unfinished, self._unfinished = self._unfinished, ""
         if body[:1].islower() and not (marks["item"] or marks["head"]):
             body = f"{unfinished} {body}"
@@ -73,22 +89,28 @@ class Sentences:
             self._say(unfinished)
         if fence := _FENCE.match(body):
             self._fence = fence[1] or fence[2]
+            self._fence_in_item = self._in_list and bool(marks[0])
         if fence or is_code or _DEFINITION.match(body):
             self._kind = "code"
         else:
             self._line, self._kind = body, "row" if body[:1] == "|" or marks["head"] else "prose"
 
     def _end_line(self) -> None:
+        if self._fence_in_item and self._kind is None and re.match(r"\d{1,2}\. ", self._line):
+            self._fence = ""  # it was never closed, and the list goes on
         if self._fence and self._kind is None:
-            bare = self._line.strip(" \t>")
-            if bare.startswith(self._fence) and not bare.strip(self._fence[0]):
+            if _closes(self._line, self._fence):
                 self._fence = ""
         else:
             if self._kind is None:
                 self._classify()
             if self._kind != "code":
                 self._cut()
-                if self._kind == "prose" and re.search(r"[\w,`]\Z", self._line):
+                late = _LATE_FENCE.search(self._line)
+                if late and "```" not in self._line[: late.start()]:
+                    self._fence, self._fence_in_item = late[1] or late[2], False
+                    self._say(self._line[: late.start()])
+                elif self._kind == "prose" and re.search(r"[\w,`]\Z", self._line):
                     self._unfinished = self._line
                 else:
                     self._say(self._line)
@@ -104,11 +126,20 @@ class Sentences:
             self._ready.append(words)
 
 
+def read_aloud(markdown: str) -> str:
+    """All of a text at once, a sentence on each line."""
+    sentences = Sentences()
+    return "\n".join([*sentences.feed(markdown), *sentences.close()])
+
+
 def spoken(markdown: str) -> str:
     """One line without its markup. Empty when it has no word to say."""
     text = _CODE.sub(lambda found: _code(found[2].strip()), markdown)
-    text = _URL.sub(lambda found: found[1] or "", _LINK.sub(r"\1", text))
-    text = _NOISE.sub("", _TAG.sub(" ", text)).replace("_", " ")
+    text = _URL.sub(lambda found: found[1] or "", _LINK.sub(r"\1", _TAG.sub(" ", text)))
+    text = _ENTITY.sub(lambda found: html.unescape(found[0]), text)
+    for sign, words in _SIGNS:
+        text = sign.sub(words, text)
+    text = _NOISE.sub("", text).replace("_", " ")
     text = re.sub(r"\s*\|[\s|]*", ", ", text.strip(" \t|"))
     text = re.sub(r"\s*(?:→|[-=]>)\s*", " to ", text)
     # Synthesizers read an emoji by its name.
@@ -121,6 +152,14 @@ def _marks(line: str) -> re.Match[str]:
     found = _MARKS.match(line)
     assert found is not None  # every part of it is optional
     return found
+
+
+def _closes(line: str, fence: str) -> bool:
+    """Backticks do so also right after the last line of code."""
+    bare = line.strip(" \t>")
+    code = bare.rstrip(fence[0])
+    is_joined = fence[0] == "`" and "`" not in code and not code.endswith((" ", '"', "'"))
+    return bare.endswith(fence) and (not code or is_joined)
 
 
 def _first_end(text: str) -> int:
@@ -151,4 +190,5 @@ def _word(word: str) -> str:
 
 
 def _is_mute(character: str) -> bool:
-    return unicodedata.category(character) in ("So", "Cc", "Cf", "Cs") or character == "\ufe0f"
+    kind = unicodedata.category(character)
+    return (kind in ("So", "Cc", "Cf", "Cs") and character != "°") or character == "\ufe0f"

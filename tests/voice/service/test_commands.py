@@ -74,6 +74,22 @@ def test_what_say_writes_in_any_format_is_transcribed_by_the_running_service(pro
         assert service.token not in run("token", "--new")
 
 
+def test_say_takes_leading_dashes_as_text_and_leaves_markup_out(project):
+    texts = {
+        "- **one** item\n```\ncode\n```": "one item",
+        "--force is risky": "--force is risky",
+        "-5": "-5",
+        "    Indented\n    words.": "Indented words.",
+    }
+    with speech_service_in_thread() as service:
+        for text in texts:
+            assert run("say", text, f"--out={project / 'my words.wav'}", "-y") == ""
+        assert service.voice.said == list(texts.values())
+        (project / "link.wav").symlink_to(project / "gone/said.wav")
+        with pytest.raises(KthuluError, match=r"Cannot write .*link\.wav: No such.*Change --out"):
+            run("say", "hello", "--out", project / "link.wav")
+
+
 @pytest.mark.parametrize(("rate", "channels", "width"), [(8_000, 1, 2), (96_000, 6, 4)])
 def test_any_rate_and_number_of_channels_is_read(rate, channels, width):
     samples = np.frombuffer(tone(1, rate), "<i2").astype(f"<i{width}") << 8 * (width - 2)
