@@ -97,6 +97,14 @@ async def test_a_new_file_that_switches_the_tests_off_solves_nothing(run, server
     assert next(store.stored()).attempts[0].failure == "tests changed"
 
 
+async def test_a_teacher_is_sought_on_the_students_server_unless_it_is_a_file(run, tmp_path):
+    with pytest.raises(KthuluError, match="Give --teacher one of"):
+        await run(teacher="large")
+    (file := tmp_path / "large.gguf").write_text("not a model")
+    with pytest.raises(KthuluError, match="GGUF"):
+        await run(teacher=str(file))
+
+
 async def test_a_teacher_is_driven_as_the_student_and_not_given_its_key(run, configure):
     configure('api_key = "of-the-student"\n[models.qwen3]\ndriver = "guided"')
     teacher = Server()

@@ -235,16 +235,25 @@ async def _teacher(
     student = await connected(given)
     given |= {"model": student.name, "mode": "act"}
     name = options.teacher or own.training.teacher
-    url = options.teacher_base_url or (None if options.teacher else own.training.teacher_base_url)
+    url = options.teacher_base_url
+    if url is None and not options.teacher:
+        url = own.training.teacher_base_url
     if name == original.NAME:
         return _Teacher(replace(student, name=name), given)
     if not (name or url):
         return _Teacher(student, given)
-    there = for_tier(own, Tier(name, url))
+    # Asked for a file, the student's server may answer with the student.
+    if url is None and name and "/" in name and os.path.exists(os.path.expanduser(name)):
+        url = ""
+    there = for_tier(own, Tier(name, url)) | ({"base_url": ""} if url == "" else {})
     # An empty key beats the student's, which is not for another server.
     key = there["api_key"] or replace(own, api_key=None).for_model(name or "").api_key or ""
     given |= there | {"api_key": key, "models": {"*": {"driver": student.driver}}}
     if own.tool_listing == "auto":
         given["tool_listing"] = "core" if student.window < LARGE_WINDOW else "full"
-    profile = await connected(given)
+    try:
+        profile = await connected(given)
+    except UsageError as error:
+        cause = str(error).replace("--model", "--teacher")
+        raise UsageError(f"For the teacher: {cause}") from None
     return _Teacher(profile, given | {"model": profile.name})
