@@ -7,9 +7,12 @@ from click.testing import CliRunner
 
 from kthulu.analytics.analyzer import Latency, analyze
 from kthulu.cli.stats import command
+from kthulu.protocol import events as ev
+from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Usage
 from kthulu.store.flight.logs import LogStore
+from kthulu.store.flight.tally import Tally
 from tests.support.logs import lines, log, opening, step, turn, whole
 
 
@@ -36,6 +39,7 @@ async def test_failures_of_a_kind_fall_together():
     said = [
         ("Bash", "Traceback\nNameError: name 'a' is not defined\nExit code 1"),
         ("Bash", "NameError: name 'total' is not defined\nExit code 1"),
+        ("Fetch", "http://127.0.0.1:8080/v1 does not answer."),
         ("Edit", "old_string was not found in src/a.py. The closest lines:\nx"),
         ("Edit", "old_string was not found in setup.cfg. Read it again."),
     ]
@@ -44,7 +48,27 @@ async def test_failures_of_a_kind_fall_together():
     assert [(f.message, f.count) for f in (await analyze(LogStore())).failures] == [
         ("NameError: name … is not defined", 2),
         ("old_string was not found in …", 2),
+        ("… does not answer", 1),
     ]
+
+
+def test_a_calls_time_leaves_out_the_wait_for_approval():
+    tally = Tally()
+    events = [
+        ev.ApprovalRequest("Allow?", time=100),
+        ev.Approval("", True, time=160),
+        ev.ToolResult("a", "Bash", "", seconds=62),
+        ev.ToolStarted("b", "Bash", {}),
+        ev.ToolResult("b", "Bash", "", seconds=3),
+    ]
+    tally.add(map(encoded, events))
+    assert [each.tools["Bash"]["seconds"] for each in tally.slices.values()] == [5]
+
+
+def test_a_byte_that_is_not_utf_8_costs_no_figure(recorded, home):
+    whole, path = stats("--json"), home / "sessions/a.jsonl"
+    path.write_bytes(path.read_bytes().replace(b'"text":"', b'"text":"\xff'))
+    assert stats("--json") == whole
 
 
 def test_stats_without_sessions():

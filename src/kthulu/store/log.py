@@ -126,7 +126,7 @@ def parse(lines: Iterable[bytes], path: Path) -> Iterator[Event]:
     decoder = _decoder(tuple(Event.__subclasses__()))
     for line in lines:
         try:
-            event = decoder.decode(line.removeprefix(b"\xef\xbb\xbf"))
+            event = decoder.decode(line if line.isascii() else line.decode("utf-8-sig", "replace"))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             continue
         if isinstance(event, SessionStart) and event.format > FORMAT:

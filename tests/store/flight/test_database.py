@@ -103,6 +103,7 @@ async def test_a_database_that_cannot_be_used_is_named_without_its_password(tmp_
     (tmp_path / "text").write_text("Not a database. " * 100)
     for url, kind, words in [
         (f"postgres://me:hunter2@/x?host={tmp_path}", UnavailableError, "Check that it runs"),
+        (f"postgres://me:p@hunter2@/x?host={tmp_path}", UnavailableError, "No such file"),
         (f"sqlite:///{tmp_path}/text", UnavailableError, "not a database"),
         ("mysql://me:hunter2@/x", UsageError, "Write it as"),
         ("hunter2", UsageError, "Write it as"),

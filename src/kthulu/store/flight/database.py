@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import sqlite3
 import threading
 import time
@@ -148,8 +149,12 @@ class Database:
 
 
 def _parsed(written: str) -> sa.URL:
+    written = written.strip()
+    if not written.lower().startswith("sqlite"):
+        # The rest of a password with an @ would be looked up as a host, and shown in the error.
+        written = re.sub(r"@(?=[^?]*@)", "%40", written)
     try:
-        url = sa.make_url(written.strip())
+        url = sa.make_url(written)
     except (exc.ArgumentError, ValueError):
         url = sa.URL.create("unknown")
     kind = url.get_backend_name().lower()

@@ -12,6 +12,8 @@ MANY_STEPS = (15, 40)
 """A turn, on average. Each one that is passed costs a point, here and below."""
 MANY_FAILED_CALLS = (0.15, 0.35)
 MANY_FAILED_CHECKS = (0.5, 2)
+_INTERRUPTED = "Interrupted before a result was recorded."
+"""Logs have no other sign of a call that was cancelled."""
 
 
 class Turn(Struct, array_like=True):
@@ -25,6 +27,11 @@ class Turn(Struct, array_like=True):
     failed_calls: int = 0
 
 
+def has_failed(result: ev.ToolResult) -> bool:
+    """What was refused or cancelled is no fault of the model's or the tool's."""
+    return result.is_error and not result.refused and not result.content.startswith(_INTERRUPTED)
+
+
 def follow(turns: list[Turn], event: ev.Event) -> None:
     over = not turns or turns[-1].status != "unfinished"
     if over and isinstance(event, ev.UserMessage | ev.TurnComplete):
@@ -36,7 +43,7 @@ def follow(turns: list[Turn], event: ev.Event) -> None:
         turn.steps += not event.relayed
     elif isinstance(event, ev.ToolResult):
         turn.calls += 1
-        turn.failed_calls += event.is_error and not event.refused
+        turn.failed_calls += has_failed(event)
         if event.diff and not event.is_error:
             turn.checks = "none"
     elif isinstance(event, ev.UserMessage):

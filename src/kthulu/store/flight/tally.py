@@ -32,6 +32,7 @@ LONGEST_MESSAGE, MOST_TEXT, MOST_WORDS = 20_000, 500_000, 50
 """What search sees of a message, of a session's different words, and of a query."""
 _DAY, _LAST_TIME = 86_400, 1e11
 _VARYING = re.compile(
+    r"\bhttps?://\S*[\w/]|"
     r"""(?<!\w)(?:"[^"]*"|'[^']*'|`[^`]*`)|[\w.~-]*(?:/[\w.@~-]+)+/?|\b[\w-]+\.[a-z]\w{0,4}\b"""
     r"|\b\d(?:[\w.,]*\w)?"
 )
@@ -78,6 +79,9 @@ class Tally(Struct):
     seconds: float = 0.0
     error: str = ""
     """The one that is about to end the turn."""
+    asked: float = 0.0
+    waited: float = 0.0
+    """For a person's answers, since the last call began."""
     turns: list[score.Turn] = []
     slices: dict[str, Slice] = {}
 
@@ -133,6 +137,12 @@ class Tally(Struct):
                         self._now.counts["repaired_calls"] += 1
             case ev.ToolResult():
                 self._result(event)
+            case ev.ToolStarted():
+                self.waited = 0.0
+            case ev.ApprovalRequest():
+                self.asked = self.updated
+            case ev.Approval():
+                self.waited += _time(self.updated - self.asked)
             case ev.UserMessage():
                 self.prompt = self.prompt or plain(one_line(event.text.lstrip(), 300), 300)
                 _ = self._now  # the day has seen the session, even if no reply comes
@@ -193,10 +203,10 @@ class Tally(Struct):
         tool = now.tool(event.name)
         now.counts["calls"] += 1
         tool["calls"] += 1
-        tool["seconds"] += _time(event.seconds)
+        tool["seconds"] += _time(event.seconds - self.waited)
         if event.refused:
             tool["refused"] += 1
-        elif event.is_error:
+        elif score.has_failed(event):
             now.counts["failed_calls"] += 1
             tool["failures"] += 1
             now.fail(event.name, _gist(event))
