@@ -35,6 +35,7 @@ async def test_the_push_token_opens_the_push_route_and_no_other(api):
 async def test_health_names_each_dependency_and_nothing_else(api):
     states = {"status": "ok", "database": "ok", "redis": "off", "model": "ok", "boss": "off"}
     assert await api.get("health") == states
+    await api.ask("HEAD", "health", headers={"Authorization": ""})
 
 
 async def test_host_and_origin(project, configure):

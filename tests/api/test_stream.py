@@ -6,6 +6,7 @@ from kthulu.api.bus import Inbox, News
 from kthulu.store import sessions
 from tests.support.api import soon, worker
 from tests.support.logs import log
+from tests.support.server import call
 
 
 async def test_tokens_are_live_only_and_stored_events_resume_from_the_last_id(api, server, paced):
@@ -19,6 +20,9 @@ async def test_tokens_are_live_only_and_stored_events_resume_from_the_last_id(ap
         await second.until("live", state="running")
         paced.next(2)
         await second.until("live", state="idle")
+    assert (
+        "".join(each["text"] for each in second.seen if each["type"] == "token") == "Hello there."
+    )
     order = [each["type"] for each in second.seen]
     assert order.index("token") < order.index("assistant_message") < order.index("result")
     lines = sessions.log_path(id).read_bytes().splitlines()
@@ -41,6 +45,20 @@ async def test_a_terminals_session_is_followed_while_it_runs(api, server, paced,
             await stream.until("assistant_message", text="Done.")
             await stream.until("live", state="idle")
         await turn
+
+
+async def test_a_terminals_question_shows_as_waiting(api, server, opened):
+    server.will(call("Write", file_path="a.txt", content="A"))
+    async with opened(interactive=True, yes=False) as session:
+        turn = asyncio.create_task(session.submit("Go."))
+        await soon(lambda: server.requests)
+        live = (await api.when(session.id, "waiting"))["live"]
+        assert live["question"] is None and "terminal" in live["blocked"]
+        session.cancel()
+        await turn
+    found = await api.when(session.id, "idle")
+    assert (found["evidence"]["calls"], found["evidence"]["failed_calls"]) == (1, 0)
+    assert (await api.get("analytics"))["failures"] == []
 
 
 def test_a_reader_that_falls_behind_loses_old_tokens_and_no_memory():

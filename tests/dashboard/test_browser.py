@@ -105,19 +105,20 @@ def test_a_live_session_streams_asks_and_is_cancelled(page, server, project):
     )
     page.get_by_role("link", name="New session").click()
     page.get_by_label("Prompt").fill("Write two files")
-    # Tokens are not sent again, so the model begins only once the page is listening.
-    listening = threading.Event()
-    first.parts.insert(0, lambda: listening.wait(60))
     page.keyboard.press("Enter")
     expect(page.locator(".prompt")).to_contain_text("Write two files")
-    listening.set()
+    expect(page.locator(".markdown")).to_have_text("Half an")
+    page.reload()
     expect(page.locator(".markdown")).to_have_text("Half an")
     seen.set()
 
     question = page.get_by_role("region", name="Your approval is needed")
     expect(question.get_by_role("insertion")).to_have_text("A")
     page.reload()
-    button(page, "Allow").click()
+    expect(page.locator(".question")).to_be_focused()
+    page.keyboard.press("Tab")
+    expect(button(page, "Allow")).to_be_focused()
+    page.keyboard.press("Enter")
     expect(question.get_by_role("insertion")).to_have_text("B")
     page.get_by_label("Reason for refusing").fill("One is enough")
     page.keyboard.press("Enter")
@@ -132,6 +133,7 @@ def test_a_live_session_streams_asks_and_is_cancelled(page, server, project):
     expect(page.get_by_label("Message")).to_be_empty()
     button(page, "Cancel the turn").click()
     expect(page.locator(".rule").last).to_contain_text("interrupted")
+    expect(page.get_by_text("broken off")).to_be_visible()
     cancelled.set()
 
 

@@ -46,6 +46,7 @@ class Conversation:
         self._question: ev.ApprovalRequest | None = None
         self._agents: set[str] = set()
         """Those at work in the background."""
+        self._draft: dict[type[ev.Thinking | ev.Token], list[str]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._seq, self._heard = 0, False
 
@@ -54,6 +55,11 @@ class Conversation:
         if self._question:
             return Live("waiting", self._question, "")
         return Live("running" if self._job else "idle", None, "")
+
+    @property
+    def draft(self) -> list[News]:
+        events = (kind("".join(pieces)) for kind, pieces in self._draft.items())
+        return [News(self.id, encoded(each), self._seq) for each in events]
 
     @property
     def is_idle(self) -> bool:
@@ -137,6 +143,10 @@ class Conversation:
             self._changed()
 
     def _on(self, event: ev.Event) -> None:
+        if isinstance(event, ev.Thinking | ev.Token):
+            self._draft.setdefault(type(event), []).append(event.text)
+        elif isinstance(event, ev.AssistantMessage | ev.Retry | ev.TurnComplete):
+            self._draft.clear()
         if not event.stored:
             return self._bus.publish(News(self.id, encoded(event), self._seq))
         self._seq = event.seq

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from kthulu.api.bus import Bus
+from kthulu.api.bus import Bus, News
 from kthulu.api.claims import Answer, Cancel, Claims, Close, Order, Say, forward
 from kthulu.api.conversation import NO_QUESTION, Conversation
 from kthulu.api.options import HOW_TO_ALLOW, Options
@@ -15,12 +15,14 @@ from kthulu.boss.service.refusal import RefusalError
 from kthulu.config import locks
 from kthulu.config.home import write_private
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.events import SessionStart
+from kthulu.protocol.events import ApprovalRequest, SessionStart
 from kthulu.store import log, sessions
 from kthulu.store.flight.records import Summary
 
 MOST_OPEN = 32
 IN_TERMINAL = "This session is open in a terminal or an editor. Go on there, or quit that first."
+NO_FOLDER = "This session's log does not name its folder. Start a new one."
+TAIL_BYTES = 256 << 10
 
 
 class Hosting:
@@ -75,6 +77,10 @@ class Hosting:
         holder = self._open.get(id) or self._claims.of_another(id)
         return holder.live if holder else None
 
+    def draft(self, id: str) -> list[News]:
+        """The reply so far, if it is being written in this worker."""
+        return self._open[id].draft if id in self._open else []
+
     def live(self, session: Summary) -> Live:
         unfinished = session.status == "unfinished"
         if not session.local:
@@ -83,7 +89,9 @@ class Hosting:
             return held
         # A look at the lock takes it for an instant, so it is not taken without a reason.
         if unfinished and _is_locked(session.id):
-            return Live("running", None, IN_TERMINAL)
+            return Live("waiting" if _is_asking(session.id) else "running", None, IN_TERMINAL)
+        if not session.project:
+            return Live("idle", None, NO_FOLDER)
         if not self._options.allows(Path(session.project)):
             return Live("idle", None, f"Sessions may not work in {session.project}. {HOW_TO_ALLOW}")
         return Live("idle", None, "")
@@ -141,7 +149,7 @@ class Hosting:
                     except UsageError:
                         text = f"{event.cwd} is gone. `kthulu -r {id}` goes on in another folder."
                         raise RefusalError(409, text) from None
-        raise RefusalError(409, "This session's log does not name its folder. Start a new one.")
+        raise RefusalError(409, NO_FOLDER)
 
 
 def is_local(id: str) -> bool:
@@ -150,6 +158,15 @@ def is_local(id: str) -> bool:
 
 def not_here(session: Summary) -> str:
     return f"This session's log is on {session.host or 'another machine'}. Go on with it there."
+
+
+def _is_asking(id: str) -> bool:
+    path = sessions.log_path(id)
+    with suppress(OSError, KthuluError), path.open("rb") as file:
+        file.seek(max(path.stat().st_size - TAIL_BYTES, 0))
+        last = log.parse(file.readlines()[-1:], path)
+        return isinstance(next(last, None), ApprovalRequest)
+    return False
 
 
 def _is_locked(id: str) -> bool:

@@ -39,6 +39,8 @@ class Stream(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
         with self._service.bus.inbox(self._id) as inbox:
+            for news in self._service.hosting.draft(self._id):
+                inbox.put(news)
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             # It ends by itself: cancelling a query would cost its connection.
             leaving = asyncio.create_task(left(receive))

@@ -63,7 +63,7 @@ export function SessionTable({ sessions }: { sessions: Row[] }) {
           kind: "number",
           cell: (row) => (
             <span className="muted" title={moment(row.updated)}>
-              {ago(row.updated)}
+              {row.updated ? ago(row.updated) : "–"}
             </span>
           ),
         },

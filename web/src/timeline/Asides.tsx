@@ -11,6 +11,7 @@ const NOUNS: Partial<Record<string, string>> = {
   exchange: "side exchange",
   checkpoint_created: "checkpoint",
   planned: "plan record",
+  unreadable: "unreadable line",
 };
 
 export function Raw({ event }: { event: Event }) {

@@ -112,7 +112,10 @@ export const Happening = memo(function Happening({ event, end, running, reverted
           <Markdown text={event.text ?? ""} />
           {event.cut_off && (
             <p>
-              <Badge tone="yellow">cut off at the output limit</Badge>
+              <Badge tone="yellow">
+                {/* A reply that was cancelled or lost never got its counts. */}
+                {event.usage?.completion_tokens ? "cut off at the output limit" : "broken off"}
+              </Badge>
             </p>
           )}
         </Item>

@@ -96,7 +96,7 @@ async function follow(id: string, agent: string, show: (feed: Feed) => void, sig
         if (error instanceof ApiError && [400, 404, 422].includes(error.status))
           update({ ...feed, ended: error.message });
       }
-      // Tokens are not sent again, so the draft would have a hole.
+      // The next stream begins with the draft so far.
       update({ ...feed, draft: BLANK, reconnecting: !over.aborted });
     }
     if (!over.aborted) {

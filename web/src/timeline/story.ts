@@ -55,6 +55,8 @@ const SILENT = new Set<string>([
   "background_agent",
 ] satisfies Event["type"][]);
 
+const isBlank = (line: { type: string; text?: string }) => line.type === "unreadable" && !line.text;
+
 /** What ties an event to the one that ends it. */
 function thread(event: Event): { name: string; ends: boolean } | undefined {
   switch (event.type) {
@@ -113,7 +115,7 @@ export function tell(events: readonly Event[], reverted: readonly number[]): Sto
     if (event.type === "turn_complete") story.settled = event.seq;
     if (event.type === "mode_change") story.mode = event.mode;
     if (event.type === "plan" && stands.has(event)) story.plan = event;
-    if (SILENT.has(event.type)) continue;
+    if (SILENT.has(event.type) || isBlank(event)) continue;
     if (event.type === "assistant_message" && !event.text && !event.reasoning) continue;
 
     if (event.type === "rewind") {

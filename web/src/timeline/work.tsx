@@ -16,6 +16,14 @@ const REFUSALS: Partial<Record<string, string>> = {
   nobody: "nobody to ask",
 };
 
+/** Logs have no other sign of a call that was cancelled. */
+const INTERRUPTED = "Interrupted before a result was recorded.";
+
+function fault({ refused, content }: Event<"tool_result">): string {
+  if (refused) return REFUSALS[refused] ?? "refused";
+  return content.startsWith(INTERRUPTED) ? "interrupted" : "failed";
+}
+
 function Unended({ running }: { running: boolean }) {
   return <Outcome outcome={running ? "running" : "unfinished"} />;
 }
@@ -55,11 +63,7 @@ export function Call(props: {
     <Item mark={result ? (failed ? "✗" : "✓") : "▸"} tone={failed ? "red" : "cyan"}>
       <Head name={oneLine(name)} about={oneLine(call?.summary ?? "", repeated ? 60 : 300)}>
         {!result && <Unended running={props.running} />}
-        {failed && (
-          <Badge tone="red">
-            {result.refused ? (REFUSALS[result.refused] ?? "refused") : "failed"}
-          </Badge>
-        )}
+        {failed && <Badge tone="red">{fault(result)}</Badge>}
         <span className="end">
           {(result?.seconds ?? 0) >= 0.1 && `${duration(result?.seconds)} · `}
           {call && (

@@ -51,6 +51,7 @@ class Devices:
     status: Status | None
 
 
+@router.head("/health", include_in_schema=False)  # as monitors ask
 @router.get(
     "/health",
     responses={200: content(Health), 503: content(Health)},

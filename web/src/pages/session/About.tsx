@@ -62,7 +62,7 @@ export function About({ session }: { session: Schemas["SessionDetail"] }) {
           Project: like("project", project),
           Model: like("model", model),
           Machine: !session.local && oneLine(session.host),
-          Started: moment(session.started),
+          Started: session.started > 0 && moment(session.started),
           Worked: session.seconds > 0 && duration(session.seconds),
           Tokens: `${count(read)} in · ${count(session.completion_tokens)} out`,
           Cached: cached > 0 && percent(share(cached, read)),

@@ -19,8 +19,11 @@ import { Rating } from "./Rating";
 const NEAR_THE_END = 120;
 const MARGIN = 12;
 
-/** While `active`, keeps the element's end in view, unless the reader has scrolled away from it. */
-function useFollowing(active: boolean) {
+/**
+ * While `active`, keeps the element's end in view, unless the reader has scrolled away from it.
+ * A new `question` brings it back.
+ */
+function useFollowing(active: boolean, question?: string) {
   const ref = useRef<HTMLDivElement>(null);
   useEffect(() => {
     const element = ref.current;
@@ -40,7 +43,7 @@ function useFollowing(active: boolean) {
       growth.disconnect();
       removeEventListener("scroll", scrolled);
     };
-  }, [active]);
+  }, [active, question]);
   return ref;
 }
 
@@ -69,7 +72,7 @@ function Followed({ session, agent }: { session: Schemas["SessionDetail"]; agent
   const { state, question, blocked } = live ?? session.live;
   const busy = state === "running" || state === "waiting";
   const prompted = events.some((event) => event.type === "user_message");
-  const column = useFollowing(busy && loaded);
+  const column = useFollowing(busy && loaded, question?.id);
 
   useEffect(() => {
     if (loaded) void refreshSession(session.id);
@@ -124,7 +127,9 @@ function Followed({ session, agent }: { session: Schemas["SessionDetail"]; agent
               <Said text={blocked} />
             </p>
           )}
-          {!agent && !blocked && <Composer session={session.id} busy={busy} mode={story.mode} />}
+          {!agent && !blocked && (
+            <Composer session={session.id} busy={busy} asked={!!question} mode={story.mode} />
+          )}
         </div>
         <aside className="stack">
           {story.plan && (

@@ -1,6 +1,6 @@
 /** How a person drives a session. */
 import { useMutation } from "@tanstack/react-query";
-import { useState, type ComponentProps } from "react";
+import { useEffect, useRef, useState, type ComponentProps } from "react";
 import { answer, cancel, send } from "../../api/routes";
 import type { Schemas } from "../../api/types";
 import { literal } from "../../format";
@@ -25,8 +25,14 @@ export function Question(props: {
     mutationFn: (body: Schemas["NewApproval"]) => answer(props.session, id, body),
   });
   const disabled = reply.isPending || reply.isSuccess;
+  const frame = useRef<HTMLDivElement>(null);
+  useEffect(() => {
+    // The frame and no button, so that a stray key answers nothing: Tab leads on to them.
+    if (!document.activeElement?.matches("input, textarea, select"))
+      frame.current?.focus({ preventScroll: true });
+  }, []);
   return (
-    <div className="question" data-tone="yellow">
+    <div className="question" data-tone="yellow" ref={frame} tabIndex={-1}>
       <Panel title="Your approval is needed">
         <pre role="alert">{literal(question)}</pre>
         {!question.includes(detail) && <Output text={detail} lines={LINES_TO_APPROVE} />}
@@ -100,7 +106,8 @@ export function ModeChoice({ mode, choose }: { mode: Mode; choose: (mode: Mode) 
   );
 }
 
-export function Composer({ session, busy, mode }: { session: string; busy: boolean; mode: Mode }) {
+export function Composer(props: { session: string; busy: boolean; asked: boolean; mode: Mode }) {
+  const { session, busy, asked, mode } = props;
   const [text, setText] = useState("");
   const [chosen, choose] = useState<Mode>();
   const stop = useMutation({ mutationFn: () => cancel(session) });
@@ -114,7 +121,7 @@ export function Composer({ session, busy, mode }: { session: string; busy: boole
   const ready = !!text.trim() && !message.isPending;
   return (
     <form
-      className={busy ? "composer stack stays" : "composer stack"}
+      className={busy && !asked ? "composer stack stays" : "composer stack"}
       onSubmit={(event) => {
         event.preventDefault();
         if (ready) message.mutate(text);
