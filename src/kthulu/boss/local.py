@@ -1,24 +1,17 @@
-"""The boss of this KTHULU_HOME: finding it, starting it and ending it.
+"""The boss of this KTHULU_HOME: finding it, starting it and ending it."""
 
-`alive.lock` is held by the boss, which proves that `state.json` is true. `start.lock` is held by
-whoever starts or replaces one.
-"""
-
-import asyncio
 import os
 import re
-import signal
 import socket
 import sys
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
-from kthulu.config import locks
-from kthulu.config.home import home, write_private
-from kthulu.protocol.errors import KthuluError, ModelError, UsageError
+from kthulu.boss.resident import Resident
+from kthulu.config.home import home
+from kthulu.protocol.errors import ModelError, UsageError
 from kthulu.protocol.version import VERSION
 
 ENDING_SECONDS = 120
@@ -45,15 +38,9 @@ def folder() -> Path:
     return home() / "boss"
 
 
-def is_alive() -> bool:
-    return locks.is_held(folder() / "alive.lock")
-
-
-def running() -> Running | None:
-    with suppress(OSError, msgspec.DecodeError):
-        if is_alive():
-            return msgspec.json.decode((folder() / "state.json").read_bytes(), type=Running)
-    return None
+BOSS = Resident("The boss", folder, Running, ENDING_SECONDS)
+is_alive, running, withdraw = BOSS.is_alive, BOSS.running, BOSS.withdraw
+starting, vacate, stop = BOSS.starting, BOSS.vacate, BOSS.stop
 
 
 def has_leases() -> bool:
@@ -73,20 +60,15 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def publish(listener: socket.socket, pid: int, *, automatic: bool) -> Running:
+    url = f"http://{address_of(listener)}/v1"
+    return BOSS.publish(Running(url, os.urandom(24).hex(), pid, automatic))
+
+
+def address_of(listener: socket.socket) -> str:
+    """As this machine reaches it, for a URL."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
-    boss = Running(url, os.urandom(24).hex(), pid, automatic)
-    write_private(folder() / "state.json", msgspec.json.encode(boss))
-    return boss
-
-
-def withdraw() -> None:
-    (folder() / "state.json").unlink(missing_ok=True)
-
-
-def starting() -> AbstractAsyncContextManager[int]:
-    return locks.holding(folder() / "start.lock", lambda: None)
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 async def started() -> Running:
@@ -101,30 +83,6 @@ async def started() -> Running:
             return _spawn(lock)
         finally:
             os.close(lock)
-
-
-async def vacate() -> int:
-    """Ends the boss, if there is one, and takes its lock. Call it inside `starting`."""
-    if boss := running():
-        with suppress(ProcessLookupError):
-            os.kill(boss.pid, signal.SIGTERM)
-            os.kill(boss.pid, signal.SIGCONT)  # as after Ctrl-Z
-    for _ in range(ENDING_SECONDS * 50):
-        if not is_alive():
-            withdraw()
-            if (lock := locks.take(folder() / "alive.lock")) is not None:
-                return lock
-        await asyncio.sleep(0.02)
-    raise KthuluError(f"The boss does not end. See {folder() / 'boss.log'}, and kill its process.")
-
-
-async def stop() -> bool:
-    """False when none was running."""
-    if not is_alive():
-        return False
-    async with starting():
-        os.close(await vacate())
-    return True
 
 
 def why_it_ended() -> ModelError:

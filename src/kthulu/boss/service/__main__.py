@@ -1,10 +1,8 @@
 """The boss that starts by itself. Its argument is the descriptor of its listening socket."""
 
 import asyncio
-import os
 import socket
 import sys
-import time
 import traceback
 
 from kthulu.boss import local
@@ -13,12 +11,7 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
 
 if __name__ == "__main__":
-    for _ in range(1000):  # whoever started it publishes its key once they know its number
-        if (me := local.running()) and me.pid == os.getpid():
-            break
-        time.sleep(0.01)
-    else:
-        sys.exit("Whoever started it is gone")
+    me = local.BOSS.own_state()
     with socket.socket(fileno=int(sys.argv[1])) as listener:
         try:
             asyncio.run(serve(listener, me))

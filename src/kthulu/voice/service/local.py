@@ -1,27 +1,21 @@
-"""The speech service of this KTHULU_HOME: finding it, starting it and ending it.
+"""The speech service of this KTHULU_HOME: finding it, starting it and ending it."""
 
-`alive.lock` is held by the service, which proves that `state.json` is true. `start.lock` is held
-by whoever starts or ends one.
-"""
-
-import asyncio
 import os
-import signal
 import socket
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from kthulu.boss.local import detached, listen
-from kthulu.config import extras, locks
-from kthulu.config.home import home, write_private
+from kthulu.boss.local import address_of, detached, listen
+from kthulu.boss.resident import Resident
+from kthulu.config import extras
+from kthulu.config.home import home
 from kthulu.config.load import read_file
 from kthulu.config.token import token_from
 from kthulu.config.voice import VoiceSettings
-from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.protocol.errors import UsageError
 from kthulu.protocol.events import Approval, ApprovalRequest, Event, Notice
 
 TOKEN_VARIABLE = "KTHULU_VOICE_TOKEN"
@@ -49,6 +43,11 @@ def folder() -> Path:
     return home() / "voice"
 
 
+SERVICE = Resident("The speech service", folder, Running, ENDING_SECONDS)
+running, publish, withdraw = SERVICE.running, SERVICE.publish, SERVICE.withdraw
+starting, vacate, stop = SERVICE.starting, SERVICE.vacate, SERVICE.stop
+
+
 def pairing_token() -> str:
     return token_from(TOKEN_VARIABLE, folder() / "token")
 
@@ -60,31 +59,8 @@ def users_settings() -> VoiceSettings:
     return msgspec.convert(values, VoiceSettings)
 
 
-def running() -> Running | None:
-    with suppress(OSError, msgspec.DecodeError):
-        if locks.is_held(folder() / "alive.lock"):
-            return msgspec.json.decode((folder() / "state.json").read_bytes(), type=Running)
-    return None
-
-
 def described(listening: socket.socket, pid: int, *, automatic: bool) -> Running:
-    host, port = listening.getsockname()[:2]
-    host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
-    url = f"ws://{f'[{host}]' if ':' in host else host}:{port}"
-    return Running(url, os.urandom(24).hex(), pid, automatic)
-
-
-def publish(service: Running) -> Running:
-    write_private(folder() / "state.json", msgspec.json.encode(service))
-    return service
-
-
-def withdraw() -> None:
-    (folder() / "state.json").unlink(missing_ok=True)
-
-
-def starting() -> AbstractAsyncContextManager[int]:
-    return locks.holding(folder() / "start.lock", lambda: None)
+    return Running(f"ws://{address_of(listening)}", os.urandom(24).hex(), pid, automatic)
 
 
 async def started(emit: Emit, ask: Ask) -> Running:
@@ -113,27 +89,3 @@ async def started(emit: Emit, ask: Ask) -> Running:
                 return publish(described(listening, pid, automatic=True))
         finally:
             os.close(lock)
-
-
-async def vacate() -> int:
-    """Ends the service, if there is one, and takes its lock. Call it inside `starting`."""
-    if service := running():
-        with suppress(ProcessLookupError):
-            os.kill(service.pid, signal.SIGTERM)
-            os.kill(service.pid, signal.SIGCONT)  # as after Ctrl-Z
-    for _ in range(ENDING_SECONDS * 50):
-        if not locks.is_held(folder() / "alive.lock"):
-            withdraw()
-            if (lock := locks.take(folder() / "alive.lock")) is not None:
-                return lock
-        await asyncio.sleep(0.02)
-    raise KthuluError("The speech service does not end. Kill its process.")
-
-
-async def stop() -> bool:
-    """False when none was running."""
-    if not locks.is_held(folder() / "alive.lock"):
-        return False
-    async with starting():
-        os.close(await vacate())
-    return True
