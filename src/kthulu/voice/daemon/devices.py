@@ -92,7 +92,11 @@ class Devices:
             raise
 
     async def close(self, stream: Any) -> None:
-        await asyncio.shield(self._call(lambda: (self._streams.discard(stream), stream.close())))
+        def closing() -> None:
+            self._streams.discard(stream)
+            stream.close()
+
+        await asyncio.shield(self._call(closing))
 
     def _call(self, function: Callable[[], object]) -> asyncio.Future[Any]:
         return asyncio.get_running_loop().run_in_executor(self._thread, function)

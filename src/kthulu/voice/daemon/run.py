@@ -49,7 +49,7 @@ async def run(flags: dict[str, Any], say: Callable[[str], None], *, for_session:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             loop.add_signal_handler(number, end)
         if for_session:
-            loop.add_reader(0, lambda: os.read(0, 4096) or end())
+            loop.add_reader(0, lambda: None if os.read(0, 4096) else end())
         try:
             with suppress(asyncio.CancelledError):
                 await running

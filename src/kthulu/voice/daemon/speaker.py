@@ -101,4 +101,4 @@ def _at(rate: int, samples: Samples) -> Samples:
     if rate == RATE or not len(samples):
         return samples
     moments = np.arange(round(len(samples) * rate / RATE)) * (RATE / rate)
-    return np.interp(moments, np.arange(len(samples)), samples).astype(np.int16)
+    return np.asarray(np.interp(moments, np.arange(len(samples)), samples), np.int16)
