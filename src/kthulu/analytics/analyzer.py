@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kthulu.store.flight.interface import EVERYTHING, Cells, Reader
 from kthulu.store.flight.records import Failure, Filter, ToolUse
@@ -13,6 +14,7 @@ from kthulu.store.flight.tally import COUNTS
 
 MOST_GROUPS = 200
 """Of models, and of projects."""
+Rows = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -73,52 +75,62 @@ async def analyze(reader: Reader, where: Filter = EVERYTHING) -> Report:
 
 
 def _summed(cells: Cells) -> tuple[Figures, list[Figures], list[Figures], list[Figures]]:
-    by_day = [_figures(day, cells, rows) for day, rows in sorted(_grouped(cells.day).items())]
-    total = _figures("", cells, range(len(cells.day)))
-    return total, by_day, _busiest(cells, cells.model), _busiest(cells, cells.project)
+    table = _Table(cells)
+    by_day = [table.figures(day, rows) for day, rows in sorted(_grouped(cells.day).items())]
+    total = table.figures("", np.arange(len(cells.day)))
+    return total, by_day, table.busiest(cells.model), table.busiest(cells.project)
 
 
-def _grouped(keys: Sequence[str]) -> dict[str, list[int]]:
+def _grouped(keys: Sequence[str]) -> dict[str, Rows]:
     groups = defaultdict[str, list[int]](list)
     for row, key in enumerate(keys):
         groups[key].append(row)
-    return groups
+    return {key: np.array(rows) for key, rows in groups.items()}
 
 
-def _busiest(cells: Cells, keys: Sequence[str]) -> list[Figures]:
-    groups = _grouped(keys)
-    order = sorted(groups, key=lambda key: (-len({cells.session[n] for n in groups[key]}), key))
-    return [_figures(key, cells, groups[key]) for key in order[:MOST_GROUPS]]
+class _Table:
+    """The cells as arrays, so that a group's rows are picked without a loop."""
 
+    def __init__(self, cells: Cells) -> None:
+        self._sessions = np.array(cells.session, object)
+        self._counts = np.frombuffer(b"".join(cells.counts), "<f8").reshape(-1, len(COUNTS))
+        self._times = [
+            np.array(each, object) for each in (cells.first_token, cells.reply, cells.turn)
+        ]
 
-def _figures(key: str, cells: Cells, rows: Sequence[int]) -> Figures:
-    columns = (cells.counts, cells.first_token, cells.reply, cells.turn)
-    packed, *times = (b"".join([column[n] for n in rows]) for column in columns)
-    sums = np.frombuffer(packed, "<f8").reshape(-1, len(COUNTS)).sum(axis=0)
-    counts = dict(zip(COUNTS, sums.tolist(), strict=True))
-    speed = _rate(counts.pop("timed_tokens"), counts.pop("write_seconds"))
-    whole = {name: round(count) for name, count in counts.items()}
-    first_token, reply, turn = map(_latency, times)
-    return Figures(
-        key=key,
-        sessions=len({cells.session[n] for n in rows}),
-        turns=whole["done"] + whole["failed"] + whole["stopped"] + whole["interrupted"],
-        **whole,
-        cache_hit_rate=_rate(whole["cached_tokens"], whole["prompt_tokens"]),
-        failure_rate=_rate(whole["failed_calls"], whole["calls"]),
-        repair_rate=min(_rate(whole["repaired_calls"], whole["calls"]), 1.0),
-        tokens_per_second=round(speed, 1),
-        first_token=first_token,
-        reply=reply,
-        turn=turn,
-    )
+    def busiest(self, keys: Sequence[str]) -> list[Figures]:
+        groups = _grouped(keys)
+        order = sorted(groups, key=lambda key: (-self._active(groups[key]), key))
+        return [self.figures(key, groups[key]) for key in order[:MOST_GROUPS]]
+
+    def figures(self, key: str, rows: Rows) -> Figures:
+        counts = dict(zip(COUNTS, self._counts[rows].sum(axis=0).tolist(), strict=True))
+        speed = _rate(counts.pop("timed_tokens"), counts.pop("write_seconds"))
+        whole = {name: round(count) for name, count in counts.items()}
+        first_token, reply, turn = (_latency(b"".join(each[rows].tolist())) for each in self._times)
+        return Figures(
+            key=key,
+            sessions=self._active(rows),
+            turns=whole["done"] + whole["failed"] + whole["stopped"] + whole["interrupted"],
+            **whole,
+            cache_hit_rate=_rate(whole["cached_tokens"], whole["prompt_tokens"]),
+            failure_rate=_rate(whole["failed_calls"], whole["calls"]),
+            repair_rate=min(_rate(whole["repaired_calls"], whole["calls"]), 1.0),
+            tokens_per_second=round(speed, 1),
+            first_token=first_token,
+            reply=reply,
+            turn=turn,
+        )
+
+    def _active(self, rows: Rows) -> int:
+        return len(set(self._sessions[rows].tolist()))
 
 
 def _latency(packed: bytes) -> Latency | None:
     times = np.sort(np.frombuffer(packed, "<f4"))
     if not times.size:
         return None
-    return Latency(*(round(float(times[(times.size * p - 1) // 100]), 3) for p in (50, 90, 95, 99)))
+    return Latency(*[round(times.item((times.size * p - 1) // 100), 3) for p in (50, 90, 95, 99)])
 
 
 def _rate(part: float, whole: float) -> float:

@@ -65,11 +65,13 @@ class SqlStore:
     async def failures(self, where: Filter) -> list[Failure]:
         table = schema.failures
         kind, times = (table.c.source, table.c.message), sa.func.sum(table.c.times)
-        found = sa.select(
-            *kind, times, sa.func.count(table.c.id.distinct()), sa.func.max(table.c.id)
-        )
-        found = found.where(*_tests(table, where)).group_by(*kind).order_by(times.desc(), *kind)
-        return [Failure(*row) for row in await self._rows(found.limit(interface.MOST_FAILURES))]
+        tests, order = _tests(table, where), (times.desc(), *kind)
+        # Counting sessions is the dear part, so it is left until the few kinds are known.
+        top = sa.select(*kind).where(*tests).group_by(*kind).order_by(*order)
+        top = top.limit(interface.MOST_FAILURES).correlate(None)
+        ids = sa.func.count(table.c.id.distinct()), sa.func.max(table.c.id)
+        found = sa.select(*kind, times, *ids).where(sa.tuple_(*kind).in_(top), *tests)
+        return [Failure(*row) for row in await self._rows(found.group_by(*kind).order_by(*order))]
 
     async def version(self) -> str:
         """It changes with every write, so it can key a cache."""
