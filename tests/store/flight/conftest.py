@@ -5,7 +5,7 @@ from kthulu.store.flight.logs import LogStore
 from tests.support.services import Postgres
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def postgres():
     with Postgres() as started:
         yield started
