@@ -117,7 +117,7 @@ class Connector:
 
         parent = self._workspace.parent
         if server is None:
-            model = await embedded(settings, context, parent)
+            model = await embedded(settings, context, parent, self._workspace.user.takes_offers)
         else:
             name = server.choose(settings.model).name
             model = await shared(server.endpoint, name, settings, context, parent)

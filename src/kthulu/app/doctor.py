@@ -27,7 +27,7 @@ from kthulu.app import (
 from kthulu.app.connect import address, discovered, probe, wants_own_boss
 from kthulu.app.embedded import downloaded_choice
 from kthulu.boss import catalogue, local
-from kthulu.boss.engines import program
+from kthulu.boss.engines import advice, locate
 from kthulu.boss.hardware import GIB, Machine, machine
 from kthulu.boss.library import names, shelf
 from kthulu.config import extras
@@ -123,14 +123,15 @@ def _engine(settings: Settings, here: Machine) -> Iterator[Finding]:
     gpus = ", ".join(g.name + f" ({size(g.memory)})" * bool(g.memory) for g in here.gpus)
     yield Finding("Machine", f"{here.cores} cores, {size(here.memory)}, {gpus or 'no GPU found'}")
     try:
-        runs = program.find(settings.engine)
+        runs = locate.find(settings.engine)
     except KthuluError as error:
         yield Finding("Engine", str(error), "error")
         return
     boss = local.running()
-    yield Finding("Engine", f"{runs}; the boss is {f'at {boss.url}' if boss else 'not running'}")
-    if advice := program.gpu_advice(runs, here):
-        yield Finding("Engine", advice, "warning")
+    state = f"at {boss.url}" if boss else "not running"
+    yield Finding("Engine", f"{advice.describe(runs)}; the boss is {state}")
+    if unused := advice.report(runs, settings.engine.program, here):
+        yield Finding("Engine", " ".join(unused), "warning")
 
 
 async def _model(settings: Settings, here: Machine) -> list[Finding]:

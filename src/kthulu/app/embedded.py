@@ -6,7 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from kthulu.app.engine_offer import offer
 from kthulu.boss import catalogue
+from kthulu.boss.engines import locate
 from kthulu.boss.hardware import Machine, machine
 from kthulu.boss.library import names, shelf
 from kthulu.boss.library.obtain import Library
@@ -17,11 +19,12 @@ from kthulu.config.settings import Settings
 from kthulu.models import http
 from kthulu.protocol.events import Notice
 from kthulu.protocol.extension import Context
-from kthulu.workspace import programs
 
 
-async def embedded(settings: Settings, context: Context, parent: str) -> BossModel:
-    """On this user's own boss, which starts if need be."""
+async def embedded(settings: Settings, context: Context, parent: str, may_ask: bool) -> BossModel:
+    """On this user's own boss, which starts if need be. `may_ask` is for the offer of an engine."""
+    if not settings.model:  # the engine decides which model fits
+        await offer(settings.engine, context, may_ask=may_ask)
     library, own = Library(context.emit, context.ask), settings.boss
     if settings.model and own.has(settings.model):
         name, path = settings.model, ""
@@ -30,13 +33,16 @@ async def embedded(settings: Settings, context: Context, parent: str) -> BossMod
         name, path = str(parsed), str(await library.obtain(parsed))
     else:
         name, path = map(str, await _best(settings, library, context))
+    if settings.model and not any(each.model == name for each in own.upstreams):
+        await offer(settings.engine, context, may_ask=may_ask)
     memory = None if own.model_memory is None else mebibytes(own.model_memory, "boss.model_memory")
     join = replace(
         _join(name, settings, context, parent),
         path=path,
         adapter=_adapter(own.adapter),
         memory_mib=memory,
-        engine=replace(settings.engine, program=_program(settings)),
+        # Found here, where it is known which parts of PATH a model can write to.
+        engine=replace(settings.engine, program=locate.find(settings.engine)),
     )
     return await BossModel(join, settings).load(context.emit)
 
@@ -60,16 +66,6 @@ def _adapter(written: str) -> str:
     return os.path.abspath(os.path.expanduser(written))
 
 
-def _program(settings: Settings) -> str:
-    """Found here, where it is known which parts of PATH a model can write to."""
-    if settings.engine.program in ("auto", "xllamacpp"):  # without the imports below
-        found = settings.engine.program == "auto" and programs.program("llama-server")
-        return found or "xllamacpp"
-    from kthulu.boss.engines import program
-
-    return program.find(settings.engine)
-
-
 async def _best(settings: Settings, library: Library, context: Context) -> tuple[names.Name, Path]:
     name = downloaded_choice()
     if name is None:
@@ -84,12 +80,12 @@ async def _best(settings: Settings, library: Library, context: Context) -> tuple
 
 async def _usable_machine(settings: Settings, context: Context) -> Machine:
     """Without the GPUs that the engine cannot use. The user hears of those before a download."""
-    from kthulu.boss.engines import program
+    from kthulu.boss.engines import advice
 
     found = await asyncio.to_thread(machine)
-    if advice := await asyncio.to_thread(program.gpu_advice, _program(settings), found):
-        context.emit(Notice(advice, "warning"))
-    return replace(found, gpus=()) if advice else found
+    if warning := await asyncio.to_thread(advice.gpu_advice, locate.find(settings.engine), found):
+        context.emit(Notice(warning, "warning"))
+    return replace(found, gpus=()) if warning else found
 
 
 def downloaded_choice() -> names.Name | None:

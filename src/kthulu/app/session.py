@@ -38,6 +38,7 @@ async def open_session(
     worktree: bool | str = False,
     yes: bool = False,
     interactive: bool = False,
+    offers: bool = False,
     trust: bool = False,
     add_dirs: Sequence[str | os.PathLike[str]] = (),
     allow_network: bool = False,
@@ -53,7 +54,8 @@ async def open_session(
     Most arguments are the command's flags. With `interactive`, the caller answers each
     `approval_request` through `Session.answer`; with neither that nor `yes`, they are refused.
     `settings` holds what a `config.toml` could, and beats those files. `on_event` is subscribed
-    before the first event. `worktree` may be a name: that one is used, or made.
+    before the first event. `worktree` may be a name: that one is used, or made. With `offers`, a
+    question may also offer what the work does not need, such as a faster engine.
     """
     folder = project_folder(cwd)
     flags = {
@@ -88,7 +90,7 @@ async def open_session(
             stack.push_async_callback(stay.leave)
         workspace = stay.workspace if stay else Workspace(folder, output)
         workspace.guard.configure(chosen)
-        workspace.trust, workspace.user = sources.trust, User(interactive, yes)
+        workspace.trust, workspace.user = sources.trust, User(interactive, yes, offers and not yes)
         workspace.shell.confined = not no_sandbox
         stack.push_async_callback(workspace.close)
         trials = solving.trials(lambda: attached)

@@ -14,6 +14,7 @@ COMMANDS = {
     "completion": "Print the completion script for bash, zsh or fish",
     "config": "Show each setting and where it came from",
     "doctor": "Check this machine, the settings and the model",
+    "engine": "Show or install the llama.cpp that suits this machine",
     "eval": "Measure how many tasks a model solves",
     "feedback": "Rate a session",
     "map": "Print the repository's map",

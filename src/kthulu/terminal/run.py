@@ -11,6 +11,7 @@ async def run(prompt: str | None, options: Mapping[str, Any], *, verbose: bool) 
     """The exit status. `options` go to `open_session`."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # for a locale without our symbols
+    options = {**options, "offers": os.isatty(0) and os.isatty(1)}
     dumb = os.environ.get("TERM", "").lower() in ("dumb", "unknown")
     if dumb or not (os.isatty(0) and os.isatty(1)):
         from kthulu.terminal.plain import Plain

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+_SYSTEM = ("/usr/bin", "/bin")
+"""Always trusted, or a project at / would rule them out."""
 _writable: set[Path] = set()
 
 
@@ -17,12 +19,20 @@ def distrust(folders: Iterable[Path]) -> None:
 def program(name: str) -> str | None:
     """The first on PATH that no model could have written."""
     for entry in os.get_exec_path():
-        if os.path.isabs(entry) and (found := shutil.which(name, path=entry)):
-            places = (Path(entry).resolve(), Path(found).resolve())
-            system = entry in ("/usr/bin", "/bin")  # which a project at / would rule out
-            if system or not any(p.is_relative_to(each) for p in places for each in _writable):
-                return found
+        found = os.path.isabs(entry) and shutil.which(name, path=entry)
+        if found and (entry in _SYSTEM or not (_is_writable(entry) or _is_writable(found))):
+            return found
     return None
+
+
+def search_path() -> str:
+    """PATH without the folders that a model can write to, for a program that runs others."""
+    entries = filter(os.path.isabs, os.get_exec_path())
+    return os.pathsep.join(each for each in entries if each in _SYSTEM or not _is_writable(each))
+
+
+def _is_writable(path: str) -> bool:
+    return any(Path(path).resolve().is_relative_to(each) for each in _writable)
 
 
 def script(path: Path) -> list[str]:

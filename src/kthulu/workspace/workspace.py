@@ -16,6 +16,8 @@ class User(Struct, frozen=True):
     present: bool = False
     yes: bool = False
     """They gave `--yes`, and so may have walked away."""
+    takes_offers: bool = False
+    """They are in a conversation at a terminal, where a question holds up no script."""
 
 
 class Workspace:

@@ -1,32 +1,30 @@
-"""Which llama.cpp runs, with what arguments, and whether it can use the machine's GPU."""
+"""The arguments that a llama.cpp runs with, and what of the machine it can use."""
 
 import csv
 import io
 import os
 import re
-import shutil
 import subprocess
 import sys
 from functools import lru_cache
-from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from kthulu.boss.engines import files
+from kthulu.boss.engines import files, installed
 from kthulu.boss.engines.launch import Launch
+from kthulu.boss.engines.locate import BUNDLED, is_unified
 from kthulu.boss.engines.shape import EXPERTS
 from kthulu.boss.hardware import Gpu, Machine, showing
-from kthulu.config.engine import EngineSettings
-from kthulu.config.extras import installer
-from kthulu.protocol.errors import UsageError
-from kthulu.workspace import programs
 
-BUNDLED = "xllamacpp"
 NGRAM_MATCH, NGRAM_DRAFT = 4, 16
 _RUNNER = [sys.executable, "-P", "-m", "kthulu.boss.engines.runner"]
-_GPU_WHEELS = "https://xorbitsai.github.io/xllamacpp/whl"
-_BACK_ENDS = {"nvidia": "CUDA|Vulkan", "amd": "ROCm|HIP|Vulkan", "apple": "Metal|MTL|Vulkan"}
+_DEVICES = {
+    "nvidia": r"CUDA\d*:|Vulkan\d*:.*(NVIDIA|GeForce|Quadro|Tesla)",
+    "amd": r"(ROCm|HIP)\d*:|Vulkan\d*:.*(AMD|Radeon|RADV)",
+    "apple": r"(Metal|MTL|Vulkan)\d*:",
+}
+"""In `--list-devices`. Vulkan lists any maker's, such as the graphics in the processor."""
 _FOR_ANOTHER_SERVER = re.compile(
     r"LLAMA_ARG_(API_PREFIX|SSL_|CONNECT|AGENT|TOOLS|MCP_|(WEB)?UI_MCP|RPC|EMBEDDINGS|RERANKING"
     r"|(SPEC_DRAFT_)?HF_|DOCKER_REPO|MODEL_URL|MODELS_|MMPROJ(_URL)?$)"
@@ -43,6 +41,8 @@ class Start(Struct, frozen=True):
     saved: str
     """The folder of saved caches."""
     port: int = 0
+    variables: dict[str, str] = {}
+    """Added to its environment."""
 
     @property
     def gpu_layers(self) -> int:
@@ -53,20 +53,6 @@ class Start(Struct, frozen=True):
     def overrides(self) -> str:
         layers = "|".join(map(str, range(self.launch.cpu_experts)))
         return rf"blk\.({layers}){EXPERTS}=CPU" if layers else ""
-
-
-def find(settings: EngineSettings) -> str:
-    """The path of a llama-server, or BUNDLED."""
-    if settings.program == "auto":
-        return programs.program("llama-server") or BUNDLED
-    if settings.program == BUNDLED:
-        return BUNDLED
-    if found := shutil.which(Path(settings.program).expanduser()):
-        return str(Path(found).absolute())
-    raise UsageError(
-        f"There is no program {settings.program}. Set program under [engine] to a llama-server's "
-        f'path, "{BUNDLED}" or "auto".'
-    )
 
 
 def version(program: str) -> str:
@@ -114,7 +100,7 @@ def command(start: Start) -> list[str]:
         optional |= {"--spec-type": "ngram-simple", "--spec-ngram-simple-size-n": NGRAM_MATCH}
         optional |= {"--spec-ngram-simple-size-m": NGRAM_DRAFT}
     flags |= {flag: value for flag, value in optional.items() if flag in known}
-    arguments = [launch.program]
+    arguments = _invocation(launch.program)
     adapters = launch.adapters
     if re.search(r"^--lora .*comma-separated", known, re.M):  # older ones take the flag again
         adapters = (_row(adapters),)
@@ -125,7 +111,7 @@ def command(start: Start) -> list[str]:
 
 
 def environment(start: Start) -> dict[str, str]:
-    variables = {k: v for k, v in os.environ.items() if not _FOR_ANOTHER_SERVER.match(k)}
+    variables = _inherited() | start.variables
     # Threads that spin while they wait make it several times slower on a busy machine.
     variables.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     gpus = start.launch.gpus
@@ -137,26 +123,19 @@ def environment(start: Start) -> dict[str, str]:
 
 
 def usable(program: str, machine: Machine) -> list[Gpu]:
-    """The GPUs for whose maker it was built."""
+    """The GPUs for whose maker it was built, and for whose model if it was compiled here."""
     listed = _asked(program, "--list-devices") if machine.gpus else ""
-    return [g for g in machine.gpus if re.search(rf"^\s*({_BACK_ENDS[g.maker]})\d*:", listed, re.M)]
+    record = installed.record() if program == str(installed.path()) else None
+    gpus = (g for g in machine.gpus if not (record and record.gpus) or g.name in record.gpus)
+    return [gpu for gpu in gpus if re.search(rf"^\s*({_DEVICES[gpu.maker]})", listed, re.M)]
 
 
-def gpu_advice(program: str, machine: Machine) -> str:
-    """Empty unless the machine has GPUs, and this program can use none."""
-    if not machine.gpus or usable(program, machine):
-        return ""
-    gpu = machine.gpus[0]
-    problem = f"{program} cannot use {gpu.name}, so the model will run slowly, on the processor."
-    if gpu.maker == "apple":
-        return f"{problem} For a GPU build: brew install llama.cpp"
-    build = "cu128" if gpu.maker == "nvidia" else "vulkan"
-    then = "" if program == BUNDLED else f', and set program = "{BUNDLED}" under [engine]'
-    return (
-        f"{problem} For a GPU build run this, then `kthulu boss stop`{then}:\n  {installer()} "
-        f"--force-reinstall --no-deps {BUNDLED}=={version(BUNDLED).partition('+')[0]} "
-        f"--index-url {_GPU_WHEELS}/{build}"
-    )
+def system_info(program: str) -> str:
+    """llama.cpp's list of the instruction sets that it uses; empty if it gives none."""
+    # A server logs it before it listens, and then ends, since no socket can be made there.
+    probe = ("--verbose", "--model", os.devnull, "--host", f"{os.devnull}/none.sock")
+    said = _asked(program, *(("--system-info",) if program == BUNDLED else probe))
+    return "".join(re.findall(r"system_info:.*", said)[:1])
 
 
 def _row(values: tuple[str, ...]) -> str:
@@ -164,15 +143,27 @@ def _row(values: tuple[str, ...]) -> str:
     return row.getvalue()
 
 
-def _asked(program: str, flag: str) -> str:
-    return _output(program, flag, files.stamp([program]))
+def _inherited() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if not _FOR_ANOTHER_SERVER.match(k)}
+
+
+def _invocation(program: str) -> list[str]:
+    if program == BUNDLED:
+        return [*_RUNNER]
+    return [program, "serve"] if is_unified(program) else [program]
+
+
+def _asked(program: str, *flags: str) -> str:
+    return _output(program, flags, files.stamp([program]))
 
 
 @lru_cache(maxsize=16)
-def _output(program: str, flag: str, _stamp: str) -> str:
-    arguments = [*(_RUNNER if program == BUNDLED else [program]), flag]
+def _output(program: str, flags: tuple[str, ...], _stamp: str) -> str:
+    arguments = [*_invocation(program), *flags]
     try:
-        done = subprocess.run(arguments, input=b"", capture_output=True, timeout=60)
+        done = subprocess.run(
+            arguments, input=b"", capture_output=True, timeout=60, env=_inherited()
+        )
     except (OSError, subprocess.TimeoutExpired):
         return ""
     return (done.stdout + done.stderr).decode("utf-8", "replace")

@@ -1,4 +1,4 @@
-"""A program: llama-server from the xllamacpp wheel. It takes a Start, or `--list-devices`."""
+"""A program: llama-server from the xllamacpp wheel. It takes a Start, or a flag that asks."""
 
 import os
 import sys
@@ -50,5 +50,7 @@ if __name__ == "__main__":
     if sys.argv[1] == "--list-devices":
         for device in xllamacpp.get_device_info():
             print(f"{device['name']}: {device['description']}")
+    elif sys.argv[1] == "--system-info":
+        print(f"system_info: {xllamacpp.get_system_info()}")
     else:
         serve(msgspec.json.decode(sys.argv[1], type=Start))

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from kthulu.boss.engines import files, process, program
+from kthulu.boss.engines import files, locate, process
 from kthulu.boss.engines.engine import Engine, stamp_of
 from kthulu.boss.engines.estimate import estimate
 from kthulu.boss.engines.fit import fit
@@ -67,7 +67,7 @@ class Yard:
             wishes.window or 0,
             wished=wishes.window is not None,
             adapters=tuple(sorted({str(Path(each).absolute()) for each in wishes.adapters})),
-            program=program.find(wishes.settings),
+            program=locate.find(wishes.settings),
             settings=wishes.settings,
         )
         for adapter in start.adapters:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kthulu.boss.engines import program
+from kthulu.boss.engines import locate
 from kthulu.boss.engines.launch import Wishes
 from kthulu.boss.library import deployed, names, shelf
 from kthulu.boss.service.own import Order
@@ -51,7 +51,7 @@ def offer(settings: Settings, join: Join) -> Offer:
     others = (_file(each.adapter) for each in boss.models.values() if _is(each.model, path))
     adapters = tuple(filter(None, {adapter, *filter(os.path.isfile, others)}))
     engine = join.engine or settings.engine
-    engine = replace(engine, program=program.find(engine))
+    engine = replace(engine, program=locate.find(engine))
     window = join.window or settings.for_model(join.model).context_window
     return Order(name, path, Wishes(window, adapters, engine), adapter, join.memory_mib, warning)
 

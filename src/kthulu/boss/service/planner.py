@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from kthulu.boss.devices import Device
-from kthulu.boss.engines import program
+from kthulu.boss.engines import advice, program
 from kthulu.boss.engines.fit import AMPLE
 from kthulu.boss.engines.launch import HOST, DoesNotFitError, Launch, Room
 from kthulu.boss.engines.yard import Yard
@@ -30,7 +30,7 @@ class Planner:
             share = order.memory_mib / sum(main.values())
             memory = memory | {at: round(mib * share) for at, mib in main.items()}
         runs, machine = launch.program, self._ledger.devices.machine
-        warnings = [await asyncio.to_thread(program.gpu_advice, runs, machine)]
+        warnings = [await asyncio.to_thread(advice.gpu_advice, runs, machine)]
         with suppress(DoesNotFitError):
             warnings.append(await self._shortage(order, launch))
         needed = {at: mib for at, mib in memory.items() if mib}

@@ -1,0 +1,99 @@
+"""Offers a better engine once, at the first run that would gain from one."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from kthulu.boss.engines import cpu, installed, locate
+from kthulu.boss.hardware import Machine, machine
+from kthulu.config.engine import EngineSettings
+from kthulu.config.home import home, write_private
+from kthulu.protocol.errors import KthuluError
+from kthulu.protocol.events import ApprovalRequest, Notice
+from kthulu.protocol.extension import Context
+
+SWITCH = "KTHULU_ENGINE_OFFER"
+
+
+class _Offers(Struct):
+    settled: dict[str, bool] = {}
+    """By situation: True once it was answered or there was no gain; False if it was only said."""
+    format: int = 1
+
+
+async def offer(settings: EngineSettings, context: Context, *, may_ask: bool) -> None:
+    """Without `may_ask` it only names the command. After the first time it costs two file reads."""
+    if settings.program != "auto" or os.environ.get(SWITCH) == "0":
+        return
+    offers, situation = _read(), _situation()
+    if (settled := offers.settled.get(situation)) or (settled is False and not may_ask):
+        return
+
+    def remember(answered: bool) -> None:
+        offers.settled[situation] = answered
+        with suppress(OSError, KthuluError):
+            write_private(_path(), msgspec.json.encode(offers))
+
+    runs = locate.find(settings)
+    if runs not in (locate.BUNDLED, str(installed.path())):
+        return
+    from kthulu.boss.engines import advice
+
+    here = await asyncio.to_thread(machine)
+    problems = await asyncio.to_thread(advice.problems, runs, here)
+    if not problems:
+        remember(True)
+    elif may_ask and await _install(" ".join(problems), here, context, lambda: remember(True)):
+        return
+    else:
+        remember(False)
+        context.emit(Notice(" ".join([*problems, advice.cure(runs, settings.program)])))
+
+
+async def _install(why: str, here: Machine, context: Context, answered: Callable[[], None]) -> bool:
+    """False if there is no build to ask about. The session goes on however the install ends."""
+    from kthulu.boss.install import builds, installer
+
+    wanted = await asyncio.to_thread(builds.candidates, here, compile=False)
+    if all(each.lacks for each in wanted):
+        return False
+    openings = iter([f"{why} "])
+
+    async def agree(question: str) -> bool:
+        request = ApprovalRequest(next(openings, "") + question, "download", needs_person=True)
+        answer = await context.ask(request)
+        answered()
+        return answer.allowed
+
+    try:
+        record = await installer.install(wanted, here, context.emit, agree)
+        context.emit(Notice(f"Installed and tested: {record}."))
+    except installer.DeclinedError:
+        context.emit(Notice("Kthulu will not ask again. `kthulu engine install` does it later."))
+    except KthuluError as error:
+        context.emit(Notice(f"{error}\n`kthulu engine install` tries again.", "warning"))
+    return True
+
+
+def _situation() -> str:
+    """Differs for another kind of processor, and when the installed engine stops being right."""
+    record = installed.record()
+    state = record and record.mismatch()
+    if record and record.is_outdated:
+        state = f"older than b{installed.RELEASE} and b{installed.SOURCE_RELEASE}"
+    return " ".join([installed.system(), *sorted(cpu.flags() & cpu.FAST.keys()), state or ""])
+
+
+def _path() -> Path:
+    return home() / "engine-offer.json"
+
+
+def _read() -> _Offers:
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(_path().read_bytes(), type=_Offers)
+    return _Offers()

@@ -1,0 +1,55 @@
+"""Which llama.cpp runs: the user's own, else the installed one, else the bundled one."""
+
+import mmap
+import os
+import shutil
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from kthulu.boss.engines import installed
+from kthulu.config.engine import EngineSettings
+from kthulu.protocol.errors import UsageError
+from kthulu.workspace import programs
+
+BUNDLED, INSTALLED = "xllamacpp", "installed"
+
+
+def find(settings: EngineSettings) -> str:
+    """The path of a `llama-server` or a `llama`, or BUNDLED."""
+    wanted = settings.program
+    if wanted == "auto":
+        return _on_path() or installed.program() or BUNDLED
+    if wanted == BUNDLED:
+        return BUNDLED
+    if wanted in (INSTALLED, str(installed.path())):  # it may be removed under a running session
+        return installed.program() or BUNDLED
+    if found := shutil.which(Path(wanted).expanduser()):
+        return str(Path(found).absolute())
+    raise UsageError(
+        f"There is no program {wanted}. Set program under [engine] to a llama-server's "
+        f'path, "{INSTALLED}", "{BUNDLED}" or "auto".'
+    )
+
+
+def is_unified(program: str) -> bool:
+    """Whether it is llama.cpp's `llama`, which serves as `llama serve`.
+
+    Other programs have that name too, so the file is searched and not run.
+    """
+    with suppress(OSError, ValueError):
+        return Path(program).name == "llama" and _is_marked(program, os.stat(program).st_mtime_ns)
+    return False
+
+
+def _on_path() -> str | None:
+    if server := programs.program("llama-server"):
+        return server
+    unified = programs.program("llama")
+    return unified if unified and is_unified(unified) else None
+
+
+@lru_cache(maxsize=4)
+def _is_marked(program: str, _modified: int) -> bool:
+    with open(program, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+        return data.find(b"LLAMA_APP_CMD") >= 0

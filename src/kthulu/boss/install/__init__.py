@@ -1,0 +1,1 @@
+"""Gets a llama.cpp that suits the machine: downloads or compiles it, tests it, switches to it."""
