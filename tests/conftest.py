@@ -31,6 +31,7 @@ def home(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "claude"))  # nobody's own hooks
     monkeypatch.setenv("RUSTUP_HOME", os.environ.get("RUSTUP_HOME", RUSTUP))
     monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("person")))  # nor their skills
+    monkeypatch.setenv("KTHULU_ENGINE_OFFER", "0")  # whether it is made depends on the processor
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub-cache"))
     return folder

@@ -51,7 +51,7 @@ async def offer(settings: EngineSettings, context: Context, *, may_ask: bool) ->
     elif may_ask and await _install(" ".join(problems), here, context, lambda: remember(True)):
         return
     else:
-        remember(False)
+        remember(may_ask)
         context.emit(Notice(" ".join([*problems, advice.cure(runs, settings.program)])))
 
 
@@ -59,6 +59,8 @@ async def _install(why: str, here: Machine, context: Context, answered: Callable
     """False if there is no build to ask about. The session goes on however the install ends."""
     from kthulu.boss.install import builds, installer
 
+    if installer.is_busy():  # another kthulu is at it, and this one should not wait
+        return True
     wanted = await asyncio.to_thread(builds.candidates, here, compile=False)
     if all(each.lacks for each in wanted):
         return False

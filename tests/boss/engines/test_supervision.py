@@ -8,8 +8,8 @@ import sys
 import psutil
 import pytest
 
+from kthulu.boss.engines import advice, process, program
 from kthulu.boss.engines import engine as engines
-from kthulu.boss.engines import process, program
 from kthulu.boss.engines.launch import HOST, Launch, Room, Wishes
 from kthulu.boss.engines.yard import Yard
 from kthulu.boss.hardware import GIB, Gpu, Machine
@@ -257,5 +257,5 @@ async def test_a_gpu_builds_remarks_do_not_hide_why_a_load_failed(running, toy, 
 @pytest.mark.parametrize(("device", "warned"), [("CUDA0: RTX", False), ("BLAS: MKL", True)])
 def test_a_gpu_that_the_engine_cannot_use_comes_with_the_cure(fake, device, warned):
     fake.write_text(f"#!/bin/sh\necho 'Available devices:'; echo '  {device}'")
-    advice = program.gpu_advice(str(fake), Machine(GIB, 1, (Gpu("nvidia", "RTX", GIB),)))
-    assert ("cannot use RTX" in advice and "pip install" in advice) == warned
+    said = advice.gpu_advice(str(fake), Machine(GIB, 1, (Gpu("nvidia", "RTX", GIB),)))
+    assert ("cannot use RTX" in said and "kthulu engine install" in said) == warned

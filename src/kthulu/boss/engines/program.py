@@ -160,9 +160,9 @@ def _asked(program: str, *flags: str) -> str:
 @lru_cache(maxsize=16)
 def _output(program: str, flags: tuple[str, ...], _stamp: str) -> str:
     arguments = [*_invocation(program), *flags]
-    try:
+    try:  # not in the project: llama.cpp loads any backend library that lies in its working folder
         done = subprocess.run(
-            arguments, input=b"", capture_output=True, timeout=60, env=_inherited()
+            arguments, input=b"", capture_output=True, timeout=60, env=_inherited(), cwd="/"
         )
     except (OSError, subprocess.TimeoutExpired):
         return ""

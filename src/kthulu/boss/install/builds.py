@@ -84,6 +84,9 @@ _TOOLKITS = {
 def candidates(machine: Machine, backend: str | None = None, *, compile: bool) -> list[Build]:
     """A machine with a GPU gets no CPU build unasked: it would hide why the GPU is idle."""
     backends = _FOR_MAKER[machine.gpus[0].maker] if machine.gpus else ("cpu",)
+    present = installed.record()
+    if present and present.backend == "vulkan" and not machine.gpus and not present.mismatch():
+        backends = ("vulkan",)  # it was asked for, for a GPU that Kthulu does not detect
     found = []
     for each in (backend,) if backend else backends:
         if not compile and (installed.system(), each) in PREBUILT:

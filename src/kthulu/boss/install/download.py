@@ -3,8 +3,8 @@
 import html
 import os
 import re
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, aclosing
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from urllib.parse import urljoin
 
@@ -66,10 +66,12 @@ class _Downloader(Hub):
             return urljoin(str(page.url), html.unescape(link[1]))
         raise KthuluError(f"{origin(self._archive)} does not list {name}. {_cure(self._archive)}")
 
-    def _get(
+    @asynccontextmanager
+    async def _get(
         self, url: str, headers: dict[str, str] | None = None
-    ) -> AbstractAsyncContextManager[httpx2.Response]:
-        return super()._get(self._url, headers)
+    ) -> AsyncIterator[httpx2.Response]:
+        async with super()._get(self._url, headers) as response:
+            yield response
 
     def _check(self, response: httpx2.Response) -> None:
         status = one_line(f"{response.status_code} {response.reason_phrase}", 60)

@@ -57,7 +57,7 @@ async def install(
                 )
                 return present
         failures = []
-        for build in builds:
+        for build in _no_worse(builds, present):
             if build.lacks:
                 failures.append(f"{build.record}: {build.lacks}")
                 continue
@@ -78,6 +78,10 @@ async def install(
     raise KthuluError("\n  ".join(["No engine was installed; the present one stays.", *failures]))
 
 
+def is_busy() -> bool:
+    return locks.is_held(installed.folder() / "lock")
+
+
 async def remove(emit: Emit) -> int:
     """The bytes freed, those of unfinished downloads included."""
     async with _alone(emit):
@@ -86,6 +90,14 @@ async def remove(emit: Emit) -> int:
         _delete(installed.path().parent)  # first, so that nobody starts half an engine
         _delete_all_but()
     return freed
+
+
+def _no_worse(builds: Sequence[Build], present: Record | None) -> Sequence[Build]:
+    """An update that fails does not trade a CUDA engine for a Vulkan one."""
+    backends = [each.record.backend for each in builds]
+    if present is None or present.mismatch() or present.backend not in backends:
+        return builds
+    return builds[: len(backends) - backends[::-1].index(present.backend)]
 
 
 async def _install(build: Build, machine: Machine, emit: Emit) -> None:

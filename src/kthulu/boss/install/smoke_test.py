@@ -55,7 +55,7 @@ async def check(
         "a test model", str(model), 512, flash=on_gpu, program=str(server), settings=settings
     )
     async with AsyncExitStack() as stack:
-        variables = {"LLAMA_ARG_LOG_VERBOSITY": "4"}
+        variables = {"LLAMA_ARG_LOG_VERBOSITY": "5"}
         if on_gpu and machine.gpus and local.running():  # its models may fill the GPU
             wanted = lease(LEASE_MIB, holder="engine test", on_wait=lambda s: emit(Progress(s)))
             variables |= (await stack.enter_async_context(wanted)).environment

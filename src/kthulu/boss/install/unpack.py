@@ -58,13 +58,13 @@ class Unpacker:
         target.mkdir()
         (tree / "bin" / PROGRAM).rename(target / PROGRAM)
 
-    async def _run(self, activity: str, command: Sequence[str | Path], folder: Path) -> None:
+    async def _run(self, activity: str, command: Sequence[object], folder: Path) -> None:
         self._emit(Progress(activity))
         variables = os.environ | {"PATH": programs.search_path(), "LC_ALL": "C"}
         # cmake asks git for a version, and KTHULU_HOME may lie in somebody's repository.
         variables |= {"GIT_CEILING_DIRECTORIES": str(folder), "NINJA_STATUS": "[%f/%t] "}
         child = await asyncio.create_subprocess_exec(
-            *command,
+            *map(str, command),
             cwd=folder,
             env=variables,
             stdin=subprocess.DEVNULL,
