@@ -34,7 +34,8 @@ from tests.support.serving import serving
 
 HAND = "built by hand"
 TEXT = Path(argparse.__file__).read_text()
-OPENMP_DEFAULT = ["env", "-u", "OMP_WAIT_POLICY"]
+AS_IT_COMES = ["sh", "-c", 'unset OMP_WAIT_POLICY; exec "$@" >/dev/null', "sh"]
+"""Its threads then spin while they wait, so other work on the machine slows it most."""
 
 
 class Speed(NamedTuple):
@@ -88,7 +89,7 @@ async def kthulu(runs, model, window):
 @asynccontextmanager
 async def by_hand(server, model, window):
     command = [server, "-m", model, "--port", "PORT", "-c", str(window), "-np", "1"]
-    with serving([*OPENMP_DEFAULT, *command], "/health") as (url, _, _):
+    with serving([*AS_IT_COMES, *command], "/health") as (url, _, _):
         yield partial(from_llama_cpp, url, None)
 
 
@@ -96,7 +97,7 @@ async def by_hand(server, model, window):
 async def ollama(path, model, window, folder):
     (folder / "Modelfile").write_text(f"FROM {model}\n")
     private = {"HOME": str(folder), "OLLAMA_MODELS": str(folder / "models"), "OLLAMA_NO_CLOUD": "1"}
-    with serving([*OPENMP_DEFAULT, path, "serve"], "/api/version", **private) as (url, env, _):
+    with serving([*AS_IT_COMES, path, "serve"], "/api/version", **private) as (url, env, _):
         create = [path, "create", "measured"]
         subprocess.run(create, cwd=folder, env=env, check=True, capture_output=True)
         yield partial(from_ollama, url, window)
