@@ -1,5 +1,8 @@
+import cProfile
 import json
+import pstats
 import stat
+import tracemalloc
 from dataclasses import replace
 
 import msgspec
@@ -334,3 +337,27 @@ def test_of_several_samples_the_best_is_kept_even_if_it_is_not_the_last():
         f"```python\ndef f():{bodies[0]}\n```"
     ]
     assert len(result.pairs) == 2
+
+
+def test_the_work_grows_in_step_with_the_log():
+    def calls_for(count):
+        log = logged(*(e for n in range(count) for e in turn(f"Do {n}", *step(n=n))))
+        tracemalloc.start()
+        with cProfile.Profile() as profile:
+            (example,) = found().examples
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        log.unlink()
+        assert sum(weights(example)) == 2 * count
+        return pstats.Stats(profile).total_calls, peak
+
+    calls_for(1)  # compiles the patterns
+    (few, small), (many, large) = calls_for(40), calls_for(400)
+    assert many < 12 * few and large < 12 * small
+
+
+def test_an_older_log_loses_what_the_project_s_dot_env_holds(project):
+    (project / ".env").write_text("MAPS=q7Zr2Lm9Xv4Kb8Tn\n")
+    log = logged(*turn("Go", *step("Bash", "It is q7Zr2Lm9Xv4Kb8Tn."), *step()))
+    log.write_text(log.read_text().replace("/project", str(project)))
+    assert "It is [REDACTED]." in str(found().examples)

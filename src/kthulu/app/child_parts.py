@@ -92,6 +92,7 @@ def opened(
         extensions=attached,
         questions=PassedOn(role.name, above.session if role.asks else None),
         spill=workspace.spill,
+        mask=workspace.guard.masker,
     )
     return children.session
 
@@ -125,6 +126,7 @@ def _workspace(above: Children, settings: Settings, worktree: "Worktree | None")
 
         root, guard = worktree.root, WorktreeGuard(worktree, parent.root, output)
     workspace = Workspace(root, output, guard=guard)
+    workspace.guard.masker = parent.guard.masker  # so that a mask means the same to both
     workspace.guard.configure(settings)
     workspace.origin, workspace.parent = parent.origin, above.session.id
     workspace.trust, workspace.user = parent.trust, parent.user

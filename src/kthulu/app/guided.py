@@ -21,7 +21,7 @@ def guided(model: Model, guard: Guard, trials: OpenTrials) -> Model:
             data = path.read_bytes() if path.stat().st_size <= LARGEST_FILE else b"\0"
         except (OSError, ToolError):
             return None
-        return None if is_binary(data) else Text(data).content
+        return None if is_binary(data) else guard.masker.file(path, Text(data).content)[0]
 
     def locked(name: str) -> bool:
         try:
@@ -31,6 +31,8 @@ def guided(model: Model, guard: Guard, trials: OpenTrials) -> Model:
             return True
 
     def project() -> Project:
+        if guard.masker.search_is_due:
+            guard.masker.search()
         try:
             files = files_under(guard.root, guard)
         except ToolError:  # too many to list

@@ -28,6 +28,7 @@ from kthulu.config.home import home
 from kthulu.config.load import Loaded
 from kthulu.config.settings import Settings
 from kthulu.features.nudge import Nudge
+from kthulu.features.secrets import Secrets
 from kthulu.features.skills import LISTING
 from kthulu.features.surroundings import Surroundings
 from kthulu.protocol.commands import ALIASES, OWN
@@ -78,6 +79,7 @@ def _built_in(
     """
     users_hooks = hooks.feature(workspace, connector)  # compaction and verification call them too
     first = [
+        Secrets(workspace),
         Surroundings(workspace.guard.roots),
         *long_tasks.features(settings, workspace, connector, users_hooks),
     ]

@@ -110,6 +110,7 @@ async def open_session(
             extensions=attached,
             questions=Questions(yes=yes, interactive=interactive),
             spill=workspace.spill,
+            mask=workspace.guard.masker,
         )
         children.session, children.extensions = session, attached
         if on_event is not None:

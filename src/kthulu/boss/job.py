@@ -1,18 +1,19 @@
 """A command under a lease. It shares this process's terminal, input, output and process group."""
 
 import asyncio
+import json
 import os
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import NoReturn
 
 import psutil
 
 from kthulu.boss.client import Held
-from kthulu.boss.leases.processes import Processes
+from kthulu.boss.leases.processes import Processes, marker
 
 _FROM_KEYS = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
@@ -23,8 +24,17 @@ class Job:
     def __init__(self, command: Sequence[str], say: Callable[[str], object]) -> None:
         self._command, self._say = command, say
         self._started = Processes()
-        self._child: subprocess.Popen[bytes] | None = None
         self._wake = asyncio.Event()
+        self._is_running = False
+        self._status: int | None = None
+        # The command's process is made now and waits, so that the lease has its id from the start.
+        waiting, self._go = os.pipe()
+        self._pid = os.fork()
+        if not self._pid:
+            os.close(self._go)
+            self._become_command(waiting)
+        os.close(waiting)
+        self._started.add([self._pid])
 
     def pids(self) -> list[int]:
         """This process, and all that the command has started."""
@@ -38,15 +48,12 @@ class Job:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 loop.add_signal_handler(number, self._pass_on, number)
         loop.add_signal_handler(signal.SIGCHLD, self._wake.set)
-        try:
-            environment = os.environ | held.environment
-            self._child = child = subprocess.Popen(self._command, env=environment, close_fds=False)
-        except OSError as error:
-            self._say(f"Cannot run {self._command[0]}: {error.strerror}.")
-            return 127 if isinstance(error, FileNotFoundError) else 126
+        with suppress(BrokenPipeError), open(self._go, "w") as go:
+            json.dump(held.environment | {marker(held.id): "1"}, go)
+        self._is_running = True
         giving_way = asyncio.create_task(self._give_way(held, name))
         try:
-            while self._status(child) is None:
+            while (status := self._reap()) is None:
                 await self._wake.wait()
                 self._wake.clear()
             ended, said = time.monotonic(), False
@@ -55,31 +62,48 @@ class Job:
                     said, listed = True, ", ".join(map(str, sorted(left)[:8]))
                     self._say(f"{name} has ended. Holding the lease for what it started: {listed}.")
                 await asyncio.sleep(0.5 if said else 0.05)
-                self._status(child)
-            self._status(child)
+                self._reap()
+            self._reap()
         finally:
             giving_way.cancel()
-        return child.returncode if child.returncode >= 0 else 128 - child.returncode
+        return status if status >= 0 else 128 - status
+
+    def _become_command(self, waiting: int) -> NoReturn:
+        """If the pipe closes with nothing in it, no lease was granted."""
+        status = 126
+        try:
+            with open(waiting) as go:
+                environment = os.environ | json.load(go)
+            for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
+                signal.signal(number, signal.SIG_DFL)
+            os.execvpe(self._command[0], list(self._command), environment)
+        except OSError as error:
+            self._say(f"Cannot run {self._command[0]}: {error.strerror}.")
+            status = 127 if isinstance(error, FileNotFoundError) else 126
+        except KeyboardInterrupt:
+            status = 130
+        finally:
+            os._exit(status)
 
     def _alive(self) -> list[int]:
-        if self._child is not None:
+        if self._is_running:
             self._started.add(each.pid for each in psutil.Process().children(recursive=True))
         return list(self._started.alive())
 
-    def _status(self, child: subprocess.Popen[bytes]) -> int | None:
-        """Reaps the adopted as well."""
+    def _reap(self) -> int | None:
+        """Reaps the adopted as well. Returns the command's status, once it has one."""
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == child.pid:
-                    child.returncode = os.waitstatus_to_exitcode(ended[1])
-        return child.returncode
+                if ended[0] == self._pid:
+                    self._status = os.waitstatus_to_exitcode(ended[1])
+        return self._status
 
     def _pass_on(self, number: signal.Signals) -> None:
-        if self._child is not None and self._child.returncode is not None:
+        if self._status is not None:
             self._alive()
             self._started.send(signal.SIGTERM if number in _FROM_KEYS else number)
-        elif self._child is not None and not (number in _FROM_KEYS and _is_in_foreground()):
-            os.kill(self._child.pid, number)
+        elif not (number in _FROM_KEYS and _is_in_foreground()):
+            os.kill(self._pid, number)
 
     async def _give_way(self, held: Held, name: str) -> None:
         await held.preempted.wait()

@@ -18,7 +18,9 @@ class SandboxSettings(Section, frozen=True):
     """Paths that would be hidden: a credential file, a socket, something in /tmp."""
     hidden: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
-    """Variables that look secret and are passed on all the same; `*` is a wildcard."""
+    """Variables that are passed on although they are not plainly harmless; `*` is a wildcard."""
+    unmasked: tuple[str, ...] = ()
+    """Names in `.env` files whose values the model may see; `*` is a wildcard."""
 
 
 class PermissionSettings(Section, frozen=True):

@@ -1,6 +1,7 @@
 """Which of Kthulu's own settings and variables are never shown, stored or passed to a command."""
 
 import os
+from collections.abc import Iterator
 
 KEYS = ("api_key", "push_token")
 """In whichever table."""
@@ -10,6 +11,15 @@ VARIABLES = ("KTHULU_API_KEY", "KTHULU_API_TOKEN", "KTHULU_PUSH_TOKEN", "KTHULU_
 def inherited() -> dict[str, str]:
     """The environment for a program that runs outside the sandbox."""
     return {name: value for name, value in os.environ.items() if name not in VARIABLES}
+
+
+def given(table: object) -> Iterator[tuple[str, str]]:
+    """The keys in a table of settings, at any depth."""
+    for name, value in table.items() if isinstance(table, dict) else ():
+        if name in KEYS and isinstance(value, str):
+            yield name, value.strip()
+        for each in value if isinstance(value, list | tuple) else [value]:
+            yield from given(each)
 
 
 def hidden(key: str, value: object) -> object:

@@ -14,7 +14,7 @@ from kthulu.protocol.errors import KthuluError, OffLimitsError, ToolError
 from kthulu.protocol.events import ToolResult, ToolStarted
 from kthulu.protocol.extension import Context, Deny, Extension, Grant, Revise
 from kthulu.protocol.messages import ToolCall
-from kthulu.protocol.text import one_line
+from kthulu.protocol.text import Mask, one_line
 from kthulu.protocol.tool import Action, Output
 
 MOST_AT_ONCE = 8
@@ -28,10 +28,11 @@ class Pipeline:
         extensions: Sequence[Extension],
         toolbox: Toolbox,
         spill: Callable[[str], Path],
+        mask: Mask,
     ) -> None:
         self._context = context
         self._extensions = extensions
-        self._spill = spill
+        self._spill, self._mask = spill, mask
         self._gate = asyncio.Lock()  # one question to the user at a time
         self.toolbox = toolbox
 
@@ -126,6 +127,7 @@ class Pipeline:
         return output
 
     def _capped(self, output: Output) -> Output:
+        output = self._mask(output)  # first, or the cut could leave half a secret
         text, limit = output.content, self._context.state.output_limit
         if len(text) <= limit:
             return output

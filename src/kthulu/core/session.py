@@ -19,6 +19,7 @@ from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.extension import Command, Connect, Extension, Halt, State
 from kthulu.protocol.messages import Message
 from kthulu.protocol.model import Model, Reply, Request
+from kthulu.protocol.text import Mask
 
 
 class Recorder(Protocol):
@@ -41,13 +42,14 @@ class Session:
         extensions: Sequence[Extension],
         questions: Questions,
         spill: Callable[[str], Path],
+        mask: Mask,
     ) -> None:
-        self.id = id
+        self.id, self._mask = id, mask
         self.commands: dict[str, Command] = {c.name: c for e in extensions for c in e.commands()}
         self._log, self._history = log, History(log.past)
         self._connect, self._toolbox = connect, toolbox
         self._extensions, self._questions = extensions, questions
-        self.pipeline = Pipeline(self, extensions, toolbox, spill)
+        self.pipeline = Pipeline(self, extensions, toolbox, spill, mask)
         self._loop = Loop(self, extensions, self.pipeline)
         self._subscribers: list[Callable[[ev.Event], object]] = [e.on_event for e in extensions]
         self._model: Model | None = None
@@ -162,7 +164,7 @@ class Session:
 
     async def aside(self, request: Request) -> Reply:
         """Ask the model something that is logged and stays out of the conversation."""
-        reply, request = Reply(), replace(request, tool_choice="none")
+        reply, request = Reply(), replace(self._mask(request), tool_choice="none")
         reported: list[ev.Exchange] = []  # a guided model sends requests of its own making
         async with aclosing(self._connected().stream(request)) as stream:
             async for chunk in stream:
@@ -181,7 +183,7 @@ class Session:
         return reply
 
     def emit(self, event: ev.Event) -> ev.Event:
-        event = replace(event, time=round(time.time(), 3))
+        event = replace(self._mask(event), time=round(time.time(), 3))
         if isinstance(event, ev.Exchange):
             event = self._history.shortened(event)
         elif isinstance(event, ev.AssistantMessage) and self.stand_in:

@@ -1,8 +1,15 @@
 """Text from models, tools and servers is data: these keep it so."""
 
 import re
+from typing import Protocol, TypeVar
 
+T = TypeVar("T")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+class Mask(Protocol):
+    def __call__(self, value: T, /) -> T:
+        """Text, an event or a request, with secret values replaced."""
 
 
 def printable(text: str) -> str:

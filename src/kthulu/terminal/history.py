@@ -1,7 +1,7 @@
 """What the user typed before in this folder, for Up and Ctrl-R."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,13 +20,15 @@ class _Entry(msgspec.Struct):
     v: int
     cwd: str
     text: str
+    session: str = ""
 
 
 class Prompts(History):
     """One JSON line each, only ever appended, so several terminals can share the file."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, session: Callable[[], str] = str) -> None:
         super().__init__()
+        self._session = session
         self._cwd, self._path = well_formed(str(folder)), home() / "history.jsonl"
 
     def load_history_strings(self) -> Iterator[str]:
@@ -47,7 +49,8 @@ class Prompts(History):
     def store_string(self, string: str) -> None:
         if string.startswith(" ") or len(string) > LONGEST_ENTRY:  # a space hides it, as in bash
             return
-        line = msgspec.json.encode(_Entry(1, self._cwd, well_formed(string))) + b"\n"
+        entry = _Entry(1, self._cwd, well_formed(string), self._session())
+        line = msgspec.json.encode(entry) + b"\n"
         with suppress(OSError, KthuluError):  # no reason to hold up the prompt
             private_folder(self._path.parent)
             descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)

@@ -74,6 +74,11 @@ class Repl:
         return self._conversations.session
 
     @property
+    def session_id(self) -> str:
+        """Empty until the first session is open."""
+        return self.session.id if hasattr(self._conversations, "session") else ""
+
+    @property
     def working(self) -> bool:
         return self._job is not None or bool(self.queue) or not self.opened.is_set()
 

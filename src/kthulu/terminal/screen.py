@@ -43,7 +43,8 @@ class Screen:
     def __init__(self, options: Mapping[str, Any], *, verbose: bool) -> None:
         self._canvas = Canvas()
         self._repl = repl = Repl(self, {**options, "interactive": True}, verbose=verbose)
-        self._draft = Draft(Prompts(repl.folder) if repl.settings.history else InMemoryHistory())
+        prompts = Prompts(repl.folder, lambda: repl.session_id)
+        self._draft = Draft(prompts if repl.settings.history else InMemoryHistory())
         self._menu = Menu(repl, self._draft.buffer, self.changed)
         self._wrapping = Wrapping(lambda: self._canvas.get_size().columns - 2)  # less the sign
         self._keys = Keys(repl, self._draft, self._menu, self._wrapping)

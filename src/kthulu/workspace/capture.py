@@ -22,8 +22,10 @@ def cleaned(data: bytes | bytearray) -> str:
 
 
 class Capture:
-    def __init__(self, new_file: Callable[[], Path]) -> None:
-        self._new_file = new_file
+    def __init__(self, new_file: Callable[[], Path], mask: Callable[[str], str] = str) -> None:
+        self._new_file, self._mask = new_file, mask
+        self._unsaved = b""
+        """The last line so far. It waits for its end, or a secret could be saved in two halves."""
         self._head, self._tail = bytearray(), bytearray()
         self._total = 0
         self._file: Path | None = None
@@ -35,25 +37,23 @@ class Capture:
             self._head += data
             return
         if not self._tail:
-            self._save(self._head)
+            self._save(bytes(self._head))
         self._save(data)
         self._tail += data
         del self._tail[:-KEPT_BYTES]
 
     def latest(self) -> str:
         """The end of it so far."""
-        return cleaned((self._tail or self._head)[-2000:])
+        return self._mask(cleaned((self._tail or self._head)[-8000:]))[-2000:]
 
     def text(self, limit: int) -> str:
         """At most `limit` characters, and where the rest is."""
         whole = self._total == len(self._head) + len(self._tail)
-        head = cleaned(self._head + self._tail if whole else self._head)
+        head = self._mask(cleaned(self._head + self._tail if whole else self._head))
         if whole and len(head) <= limit:
             return head
-        tail = head if whole else cleaned(self._tail)
-        if self._file is None:
-            self._save(head.encode())
-            self._saved = self._total if self._saved else 0
+        tail = head if whole else self._mask(cleaned(self._tail))
+        self._save(b"" if self._tail else bytes(self._head), is_last=True)
         if not self._saved:
             rest = "it could not be saved"
         else:
@@ -64,12 +64,18 @@ class Capture:
         first, last = head[: room // 3], tail[-(room - room // 3) :]
         return (first.rpartition("\n")[0] or first) + gap + (last.partition("\n")[2] or last)
 
-    def _save(self, data: bytes | bytearray) -> None:
+    def _save(self, data: bytes, *, is_last: bool = False) -> None:
         if self._saved >= LARGEST_SPILL:
             return
+        data = self._unsaved + data
+        end = len(data) if is_last else data.rfind(b"\n") + 1
+        if len(data) - end > KEPT_BYTES:
+            end = len(data)
+        data, self._unsaved = data[:end], data[end:]
         try:
             self._file = self._file or self._new_file()
             with self._file.open("ab") as file:
-                self._saved += file.write(data)
+                file.write(self._mask(cleaned(data)).encode())
+            self._saved += len(data)
         except (OSError, KthuluError):
             pass  # a full disk costs the middle of the output, not the command

@@ -11,6 +11,7 @@ from kthulu.config.rules import PathRules
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import OffLimitsError, ToolError, UsageError
 from kthulu.workspace import programs
+from kthulu.workspace.secrets.masking import Masker
 
 # Whoever writes these decides what runs later, outside any sandbox and without a question.
 PROTECTED_NAMES = (".git", ".kthulu", ".mcp.json")
@@ -31,6 +32,7 @@ class Guard:
         """The commands' private temporary folder, once there is one."""
         self.lent: list[Path] = []
         """What may be read wherever it is, such as a skill's folder."""
+        self.masker = Masker()
         self._home = home().resolve()
         self.configure(Settings(add_dirs=tuple(add_dirs)))
 
@@ -43,6 +45,7 @@ class Guard:
         self.no_read = PathRules(deny, "read", self.bases)
         self.no_edit = PathRules(deny, "edit", self.bases)
         self.sandbox, self.permissions = sandbox, settings.permissions
+        self.masker.configure(self.roots, settings)
         self.__dict__.pop("_secrets_within", None)
         programs.distrust((*self.roots, *self.paths(sandbox.writable)))
 
@@ -85,7 +88,7 @@ class Guard:
 
     def secrets(self) -> list[Path]:
         """What is hidden from commands and file tools alike."""
-        from kthulu.workspace.secrets import credential_files
+        from kthulu.workspace.secrets.files import credential_files
 
         shown = self.paths(self.sandbox.readable)
         found = [p for p in credential_files() if not any(map(p.is_relative_to, shown))]

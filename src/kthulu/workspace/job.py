@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from kthulu.workspace import strays
 from kthulu.workspace.capture import Capture
@@ -17,15 +16,15 @@ class Job:
         command: str,
         process: asyncio.subprocess.Process,
         pipe: int,
-        new_file: Callable[[], Path],
+        new_capture: Callable[[], Capture],
     ) -> None:
         self.command = command
         self.process = process
         self.read_only = False
         self.mark = mark
         self._pipe: int | None = pipe
-        self._new_file = new_file
-        self._capture = Capture(new_file)
+        self._new_capture = new_capture
+        self._capture = new_capture()
         os.set_blocking(pipe, False)
         asyncio.get_running_loop().add_reader(pipe, self._read)
 
@@ -55,7 +54,7 @@ class Job:
         for _ in range(32):  # a pipe's worth, even when a child keeps writing
             if not self._read():
                 break
-        capture, self._capture = self._capture, Capture(self._new_file)
+        capture, self._capture = self._capture, self._new_capture()
         return capture.text(limit)
 
     def latest(self) -> str:

@@ -21,6 +21,7 @@ class Scratch:
     def __init__(self, workspace: Workspace, names: list[str]) -> None:
         self.lanes = min(os.cpu_count() or 1, MOST_LANES)
         self._shell, self._names = workspace.shell, names
+        self._mask = workspace.guard.masker
         self._room = asyncio.Semaphore(self.lanes)
         self._idle: list[asyncio.subprocess.Process] = []
         self._all: list[asyncio.subprocess.Process] = []
@@ -39,7 +40,7 @@ class Scratch:
                 await self._shell.end(worker)
                 return None, ""
             self._idle.append(worker)
-            return status, output
+            return status, self._mask(output)
 
     async def close(self) -> None:
         for worker in self._idle:  # at the end of its input, it removes its copy

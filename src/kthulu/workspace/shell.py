@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any
 from kthulu.config import secret
 from kthulu.protocol.errors import ToolError
 from kthulu.workspace import programs, strays
+from kthulu.workspace.capture import Capture
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.job import Job
+from kthulu.workspace.secrets.names import harmless_variables
 
 if TYPE_CHECKING:
     from kthulu.workspace.sandbox.explain import Blocked
@@ -110,7 +112,8 @@ class Shell:
         finally:
             os.close(writing)
         number = len(self.jobs) + 1
-        job = self.jobs[number] = Job(mark, command, process, reading, self._new_file)
+        capture = partial(Capture, self._new_file, self._guard.masker)
+        job = self.jobs[number] = Job(mark, command, process, reading, capture)
         job.read_only = read_only
         self._live.append(job)
         self.refresh()
@@ -150,6 +153,14 @@ class Shell:
         from kthulu.workspace.sandbox.explain import blocked
 
         return blocked(self.made, self._guard, command, output, failed=failed)
+
+    def withheld(self) -> list[str]:
+        """The names of the user's variables that commands do not get."""
+        if not self.confined or self.made is None:
+            return []
+        passed = harmless_variables(os.environ, self.made.settings.variables)
+        given = {*passed, *self.variables, *UNATTENDED, *secret.VARIABLES}
+        return sorted(os.environ.keys() - given)
 
     def forward_ports(self) -> Mapping[int, int]:
         """Open jobs' servers to the user's browser, now and as they come up."""

@@ -43,7 +43,7 @@ class Workspace:
 
     def spill(self, text: str) -> Path:
         path = self._new_output_file()
-        path.write_text(text, "utf-8", "replace")
+        path.write_text(self.guard.masker(text), "utf-8", "replace")
         return path
 
     async def close(self) -> None:

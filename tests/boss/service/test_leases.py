@@ -168,3 +168,23 @@ async def test_a_boss_that_cannot_start_says_why(home):
     with pytest.raises(KthuluError, match=r"cannot run: memory under .* not 'lots'"):
         async with lease(1, holder="anyone"):
             pass
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "kill -9 $PPID; echo $$; exec env -i sleep 100",
+        "kill -9 $PPID; sleep 0.5; sleep 100 & echo $!",
+    ],
+)
+async def test_a_job_keeps_its_lease_when_its_keeper_is_killed_at_once(script):
+    job = await run("--memory", "800", "sh", "-c", script)
+    sleeper = int(await job.stdout.readline())
+    try:
+        await asyncio.sleep(0.2)
+        async with await boss.client() as http:
+            assert (await ask(http, 800)).status_code == 409
+    finally:
+        os.kill(sleeper, signal.SIGKILL)
+    await job.wait()
+    await boss.until(lambda status: not status["leases"])

@@ -177,6 +177,8 @@ class Ledger:
             if (lease := self.leases.get(id)) is None or lease.memory is None:
                 continue
             if not processes.alive():
+                processes.add_marked(id)
+            if not processes.alive():
                 del self.leases[id]
                 self.wake()
                 continue
@@ -185,6 +187,7 @@ class Ledger:
                 processes.add_descendants()
                 if lease.noticed is not None and id not in self._warned:
                     self._warned.add(id)
+                    processes.add_marked(id)
                     processes.send(signal.SIGTERM)
             if scheduler.overdue(lease, now, self.rules):
                 processes.send(signal.SIGKILL)

@@ -7,6 +7,11 @@ from contextlib import suppress
 import psutil
 
 
+def marker(lease: str) -> str:
+    """The name of a variable that everything which a job starts inherits."""
+    return f"KTHULU_JOB_{lease}"
+
+
 class Processes:
     def __init__(self, started: dict[int, float] | None = None) -> None:
         self._known: set[psutil.Process] = set()
@@ -24,6 +29,15 @@ class Processes:
         for process in list(self._known):
             with suppress(psutil.Error):
                 self._known.update(process.children(recursive=True))
+
+    def add_marked(self, lease: str) -> None:
+        """Those that a job left behind unwatched, other than a boss that it started."""
+        me = psutil.Process()
+        own = {me, *me.children(recursive=True)}
+        for process in set(psutil.process_iter()) - own:
+            with suppress(psutil.Error, OSError):
+                if marker(lease) in process.environ():
+                    self._known.add(process)
 
     def alive(self) -> dict[int, float]:
         """With the time at which each started."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
 from kthulu.workspace.files import read_bytes
-from kthulu.workspace.leaks import leaks
+from kthulu.workspace.secrets.patterns import certain
 
 Covering = Callable[[Sequence[str], ToolCall, Action], str]
 """The first of these permission rules that a call comes under, or may; else nothing."""
@@ -24,7 +24,7 @@ def secret_in_call(call: ToolCall, action: Action) -> str:
     if action.effect == "read" and not action.command:
         return ""
     texts = _strings({key: value for key, value in call.arguments.items() if key != "old_string"})
-    found = {text[leak.start : leak.end]: leak.kind for text in texts for leak in leaks(text)}
+    found = {text[leak.start : leak.end]: leak.kind for text in texts for leak in certain(text)}
     if found and action.effect == "write":
         for path in filter(lambda path: path.is_file(), action.paths):
             held = (read_bytes(path) or b"").decode("utf-8", "replace").replace("\r\n", "\n")
@@ -34,7 +34,7 @@ def secret_in_call(call: ToolCall, action: Action) -> str:
 
 
 def secret_in_prompt(prompt: str) -> str:
-    found = leaks(prompt)
+    found = certain(prompt)
     if not found:
         return ""
     line = prompt.count("\n", 0, found[0].start) + 1

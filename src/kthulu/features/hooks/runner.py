@@ -21,7 +21,7 @@ from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line
 from kthulu.store.sessions import log_path
-from kthulu.workspace.secrets import without_secrets
+from kthulu.workspace.secrets.names import harmless_variables, without_secrets
 from kthulu.workspace.workspace import Workspace
 
 SHOWN_AFTER_SECONDS = 0.5
@@ -145,7 +145,7 @@ class Runner:
             with open(file.name, errors="replace") as written:  # it may have been replaced
                 text = written.read(LONGEST_EXPORTS)
         shell, kept = self._workspace.shell, self._workspace.guard.sandbox.variables
-        found, skipped = exported(text, without_secrets(os.environ, kept) | shell.variables)
+        found, skipped = exported(text, harmless_variables(os.environ, kept) | shell.variables)
         shell.variables |= without_secrets(found, kept)
         if skipped:
             first = one_line(skipped[0], 60)

@@ -12,7 +12,7 @@ from kthulu.config import locks
 from kthulu.config.home import home, private_folder
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import well_formed
-from kthulu.store import index
+from kthulu.store import index, prompts
 from kthulu.store.flight import beside, marks, outbox, wire
 from kthulu.store.flight.interface import SessionOpenError
 from kthulu.store.flight.wire import Chunk, Position, Push, Receipt
@@ -122,6 +122,7 @@ def erase(log: Path) -> list[str]:
         first, servers = head(log), outbox.servers(log)
         for url, name in servers.items() if first else ():
             outbox.add(url, outbox.Errand(name, first))
+        prompts.erase(list(logs(log).values()))
         # The log goes last, so that a deletion that failed can be run again.
         with suppress(FileNotFoundError):
             shutil.rmtree(log.with_suffix(""))

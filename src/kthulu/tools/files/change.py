@@ -10,10 +10,15 @@ from kthulu.workspace.diff import unified_diff
 from kthulu.workspace.files import digest, is_read_only, read_bytes, write_bytes
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.listing import files_under
+from kthulu.workspace.secrets.values import MASK
 from kthulu.workspace.text import Text, is_binary
 
 PATH_ALIASES = dict.fromkeys(
     ("path", "file", "filename", "absolute_path", "target_file", "dir_path"), "file_path"
+)
+_LIKE_A_MASK = (
+    r"(?i)[\[<(]\s*(?:secret|hidden|masked|unchanged|existing|keep)|secret:\w|redacted|\*{3}|x{5}"
+    r"|[=:] ?[\"']?(?:<[\w -]+>|\.\.\.|…|your[_-])"
 )
 _ASIDE = r"^\s*(?:#|//|/\*|\{/\*|<!--|--|;|%|\.\.\.|…|\(|\[)"
 _LEFT_OUT = (
@@ -43,10 +48,14 @@ class Target:
             if self.was_read and seen[str(self.path)] != digest(self.data):
                 raise self._changed()
         self.text = Text(self.data or b"")
+        """As the model sees it, with masks in place of secrets."""
+        self._real, self._masker = self.text.content, guard.masker
+        self.text.content, self._values = guard.masker.file(self.path, self._real)
 
     def change(self, content: str, report: str) -> Action:
+        content = self._unmasked(content)
         data = self.text.encode(content)
-        diff = unified_diff(self.name, self.text.content, content)
+        diff = unified_diff(self.name, self._real, content)
 
         async def run() -> Output:
             if read_bytes(self.path) != self.data:  # while the user was being asked
@@ -56,6 +65,33 @@ class Target:
             return Output(report, diff=diff, seen={str(self.path): digest(data)})
 
         return Action("write", self.name, run, (self.path,), diff=diff)
+
+    def _unmasked(self, content: str) -> str:
+        """With the file's own values back. No other is ever written: it may be a hidden one."""
+        if clash := next((mask for mask in self._values if mask in self._real), ""):
+            raise ToolError(
+                f"{self.name} holds both the text {clash} and the value that it masks, so they "
+                "cannot be told apart. Ask the user to make this change."
+            )
+        new = (
+            m for m in re.findall(MASK, content) if m not in self._values and m not in self._real
+        )
+        wrong = next((mask for mask in new if self._values or self._masker.is_mask(mask)), "")
+        if wrong:
+            raise ToolError(
+                f"Nothing was changed: {wrong} is a mask, and {self.name} does not hold its value. "
+                "Keep the file's own masks exactly. Elsewhere load the value from its variable, "
+                "or leave it empty."
+            )
+        if lost := next((mask for mask in self._values if mask not in content), ""):
+            before, after = (re.sub(MASK, "", text) for text in (self.text.content, content))
+            signs = rf"{_LIKE_A_MASK}|{re.escape(lost[7:])}"
+            if len(re.findall(signs, after)) > len(re.findall(signs, before)):
+                raise ToolError(
+                    f"Nothing was changed: a placeholder would replace the real value of {lost}. "
+                    "Write that mask exactly as it is, to keep the value."
+                )
+        return re.sub(MASK, lambda found: self._values.get(found[0], found[0]), content)
 
     def _changed(self) -> ToolError:
         return ToolError(f"{self.name} has changed since you read it. Read it again first.")

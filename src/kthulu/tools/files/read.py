@@ -66,7 +66,7 @@ class Read(Tool):
             if is_image(data):
                 return read_image(name, data, vision=profile.vision)
             return Output(f"{name} is a binary file of {size(len(data))}; it has no text to show.")
-        text = Text(data).content
+        text = self._guard.masker.file(path, Text(data).content)[0]  # before any line is cut
         if path.suffix.lower() == ".ipynb":
             from kthulu.tools.files.notebook import notebook_text
 

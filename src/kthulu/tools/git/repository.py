@@ -9,6 +9,7 @@ from typing import NamedTuple
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import one_line, size
 from kthulu.workspace import programs
+from kthulu.workspace.pipes import unblocking
 from kthulu.workspace.shell import UNATTENDED
 from kthulu.workspace.workspace import Workspace
 
@@ -126,8 +127,9 @@ class Repository:
             process.stdin.close()
             async with asyncio.timeout(seconds):
                 # Not until the pipes close: a hook may leave a child that holds them.
-                while process.returncode is None:
-                    await asyncio.sleep(0.005)
+                with unblocking(self.guard.root):
+                    while process.returncode is None:
+                        await asyncio.sleep(0.005)
             await asyncio.wait(readers, timeout=1 if changes else seconds)
         except TimeoutError:
             raise ToolError(f"git {arguments[0]} was stopped after {seconds} s.") from None

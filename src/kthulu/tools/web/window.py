@@ -17,7 +17,7 @@ from kthulu.tools.web.gate import Gate
 from kthulu.tools.web.hosts import site_of
 from kthulu.tools.web.proxy import Proxy
 from kthulu.workspace.files import read_bytes
-from kthulu.workspace.secrets import without_secrets
+from kthulu.workspace.secrets.names import harmless_variables
 from kthulu.workspace.workspace import Workspace
 
 MOST_REPORTS = 20
@@ -57,7 +57,7 @@ class Window:
             executable_path=program,
             args=_FLAGS,
             proxy=proxy,
-            env=dict(without_secrets(os.environ, ())),
+            env=dict(harmless_variables(os.environ, ())),
             chromium_sandbox=os.getuid() != 0,  # it refuses to start as root with it
             handle_sigint=False,  # Ctrl-C ends a turn, not the session
         )

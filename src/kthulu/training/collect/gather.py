@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import chain, groupby
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from kthulu.training.collect import agents, guided, native
 from kthulu.training.collect.example import Example, Pair, digest, has_secret, is_held_out
 from kthulu.training.collect.pairs import Attempt, Pairs, essence
 from kthulu.training.collect.quality import Known, Verdict, verdict
-from kthulu.training.collect.redaction import known_in, without_known
+from kthulu.training.collect.redaction import known_in, project_keys, without_known
 from kthulu.training.collect.turns import Step, Turn, first_lost, turns
 from kthulu.training.practice import store
 
@@ -70,7 +71,8 @@ def collect(settings: TrainingSettings, keys: Collection[str] = ()) -> Collected
 class _Gatherer:
     def __init__(self, settings: TrainingSettings, keys: Collection[str]) -> None:
         self.found, self.pairs = Collected(), Pairs()
-        self._settings, self._keys = settings, keys
+        self._settings = settings
+        self._keys_of = cache(lambda folder: {*keys, *project_keys(folder)})
         self._seen: set[str] = set()
         self._task = self._session = self._place = ""
         """Of the log that is being read. Attempts are at one task only if they share a place."""
@@ -112,7 +114,7 @@ class _Gatherer:
         rewound = any(isinstance(event, ev.Rewind) for event in events)
         if rewound or any(each.wrong or not each.dropped for each in verdicts.values()):
             helpers = self._helpers(path)
-            secrets = known_in(chain(events, *helpers.values()), self._keys)
+            secrets = known_in(chain(events, *helpers.values()), self._keys_of(start.cwd))
             found = list(turns(without_known(events, secrets)))
             helpers = {id: without_known(own, secrets) for id, own in helpers.items()}
             kept = [found[number] for number, judged in verdicts.items() if not judged.dropped]
@@ -154,7 +156,7 @@ class _Gatherer:
                 continue
             self._course(turn, steps, passed=True)
             for step in steps:
-                if step.request is None:
+                if step.sent is None:
                     self._samples(step)
                 elif why := step.flaw or _unfit(step):
                     self.drop(why)
@@ -186,18 +188,17 @@ class _Gatherer:
                 self._sample(sample, passed=False)
 
     def _course(self, turn: Turn, steps: Sequence[Step], *, passed: bool) -> None:
-        if any(step.request is None or native.shows_image(step) for step in steps):
+        if any(step.sent is None or step.shows_image for step in steps):
             return
-        if (found := native.course(steps)) and not any(has_secret(s.message) for s in steps):
-            (_, prompt, tools), messages = found
-            asked = turn.prompts[0]
-            attempt = Attempt(self._task, prompt, tools, messages, asked.time * self._dated)
+        if (messages := native.course(steps)) and not any(has_secret(s.message) for s in steps):
+            asked, opening = turn.prompts[0], partial(native.opening, steps[0])
+            attempt = Attempt(self._task, opening, messages, asked.time * self._dated)
             key = digest(self._task, self._place, asked.text.lower().split())
             self.pairs.add(key, attempt, passed=passed)
 
     def _sample(self, sample: guided.Sample, *, passed: bool) -> None:
         *prompt, answer = sample.messages
-        attempt = Attempt(self._task, prompt, [], [answer])
+        attempt = Attempt(self._task, lambda: (prompt, []), [answer])
         self.pairs.add(digest(prompt, sample.prefill), attempt, passed=passed)
 
     def _keep(self, key: str, conversation: native.Conversation) -> None:
@@ -219,6 +220,6 @@ class _Gatherer:
 
 
 def _unfit(step: Step) -> str:
-    if native.shows_image(step):
+    if step.shows_image:
         return "steps that were shown an image"
     return _SECRET if has_secret(step.message) else ""

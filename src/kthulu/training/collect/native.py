@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from kthulu.models import openai
 from kthulu.protocol.messages import Json, Message
-from kthulu.protocol.model import Profile, Request
+from kthulu.protocol.model import Profile
 from kthulu.training.collect.example import as_json
 from kthulu.training.collect.redaction import without_secrets
-from kthulu.training.collect.turns import Step
+from kthulu.training.collect.turns import Sent, Step
 
 
 class Conversation(NamedTuple):
@@ -23,43 +23,44 @@ def windows(steps: Sequence[Step]) -> Iterator[Conversation]:
     """With loss on these steps alone. Each ends with the last of them that it holds."""
     good: set[int] = set()
     for step, following in zip(steps, [*steps[1:], None], strict=False):
-        request = _request(step)
-        good.add(len(request.messages))
+        sent = _sent(step)
+        good.add(sent.length + 1)
         if following is None or not _continues(following, step):
-            messages = _wired(step.profile, (*request.messages, step.message), good)
-            yield Conversation(step.profile, messages, _tools(request))
+            messages = _wired(step.profile, (*sent.messages(), step.message), good)
+            yield Conversation(step.profile, messages, _tools(sent))
             good = set()
 
 
-def course(attempt: Sequence[Step]) -> tuple[Conversation, list[Json]] | None:
-    """What an attempt began with and all that followed; None when no one window holds that."""
+def opening(step: Step) -> tuple[list[Json], list[Json]]:
+    """The messages and tools that it was sent."""
+    return _wired(step.profile, _sent(step).messages()), _tools(_sent(step))
+
+
+def course(attempt: Sequence[Step]) -> list[Json]:
+    """All that followed an attempt's opening; nothing when no one window holds that."""
     first, last = attempt[0], attempt[-1]
     if first is not last and not _continues(last, first):
-        return None
-    start, whole = _request(first), (*_request(last).messages, last.message)
-    opening = Conversation(first.profile, _wired(first.profile, start.messages), _tools(start))
-    return opening, _wired(last.profile, whole[len(start.messages) :])
+        return []
+    return _wired(last.profile, (*_sent(last).messages(_sent(first).length + 1), last.message))
 
 
-def shows_image(step: Step) -> bool:
-    return step.profile.vision and any(message.images for message in _request(step).messages)
+def _sent(step: Step) -> Sent:
+    assert step.sent is not None
+    return step.sent
 
 
-def _request(step: Step) -> Request:
-    assert step.request is not None
-    return step.request
-
-
-def _tools(request: Request) -> list[Json]:
-    return list(without_secrets(openai.listed(request.tools)))
+def _tools(sent: Sent) -> list[Json]:
+    return list(without_secrets(openai.listed(sent.setup.tools)))
 
 
 def _continues(later: Step, earlier: Step) -> bool:
-    if later.request is None or later.profile != earlier.profile:
+    new, old = later.sent, _sent(earlier)
+    if new is None or later.profile != earlier.profile or new.length <= old.length:
         return False
-    seen = (*_request(earlier).messages, earlier.message)
-    same_tools = later.request.tools == _request(earlier).tools
-    return same_tools and later.request.messages[: len(seen)] == seen
+    if (new.setup.system, new.setup.tools) != (old.setup.system, old.setup.tools):
+        return False
+    same = new.window is old.window or new.window[: old.length] == old.window[: old.length]
+    return same and new.window[old.length] == earlier.message
 
 
 def _wired(profile: Profile, messages: Sequence[Message], good: Collection[int] = ()) -> list[Json]:

@@ -1,7 +1,7 @@
 """Preference pairs: an attempt that failed, beside one that passed at the same task."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from kthulu.protocol.messages import Json
@@ -12,8 +12,8 @@ DAY = 86_400
 
 class Attempt(NamedTuple):
     task: str
-    prompt: list[Json]
-    tools: list[Json]
+    opening: Callable[[], tuple[list[Json], list[Json]]]
+    """Its prompt and tools. They hold the whole session so far, and few attempts become a pair."""
     messages: list[Json]
     time: float = 0.0
     """Set where only the user's words tell tasks apart: on another day they mean another."""
@@ -36,12 +36,13 @@ class Pairs:
                 chosen = next((p for p in passed if abs(p.time - failed.time) < DAY), None)
                 if chosen and (rejected := essence(failed.messages)) not in seen:
                     seen.add(rejected)
+                    prompt, tools = failed.opening()
                     yield Pair(
                         task=chosen.task,
-                        prompt=_plain(failed.prompt),
+                        prompt=_plain(prompt),
                         chosen=_plain(chosen.messages),
                         rejected=_plain(failed.messages),
-                        tools=failed.tools,
+                        tools=tools,
                     )
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -12,7 +13,23 @@ from msgspec.structs import replace
 from kthulu.core.history import History
 from kthulu.protocol import events as ev
 from kthulu.protocol.messages import Message
-from kthulu.protocol.model import Profile, Request
+from kthulu.protocol.model import Profile
+
+
+class Sent(NamedTuple):
+    """A native model's request. The steps of one window share a list: copies are quadratic."""
+
+    setup: ev.Setup
+    window: list[Message]
+    """The history's own, which from here on only grows."""
+    length: int
+    """How many of those messages followed the system message."""
+    has_image: bool
+
+    def messages(self, start: int = 0) -> list[Message]:
+        """The system message is number 0."""
+        system = [] if start else [Message("system", self.setup.system)]
+        return system + self.window[max(start - 1, 0) : self.length]
 
 
 @dataclass
@@ -23,13 +40,16 @@ class Step:
     """No rewind has taken it back."""
     reply: ev.AssistantMessage | None = None
     """None where a guided model wrote nothing that could be used."""
-    request: Request | None = None
-    """Of a native model."""
+    sent: Sent | None = None
     exchanges: list[ev.Exchange] = field(default_factory=list)
     """Of a guided model, with their requests whole."""
     results: list[ev.ToolResult] = field(default_factory=list)
     sent_back: bool = False
     """It said that it was done, and Kthulu had it go on."""
+
+    @property
+    def shows_image(self) -> bool:
+        return self.profile.vision and self.sent is not None and self.sent.has_image
 
     @property
     def message(self) -> Message:
@@ -89,6 +109,7 @@ def turns(events: Sequence[ev.Event]) -> Iterator[Turn]:
     standing = {event.seq for event in History(events).standing()}
     history, turn, attempt = History(), Turn(), 0
     waiting: list[ev.Exchange] = []
+    sent: Sent | None = None
     for event in events:
         profile = history.setup and history.setup.profile
         last, stands = turn.steps[-1] if turn.steps else None, event.seq in standing
@@ -98,10 +119,9 @@ def turns(events: Sequence[ev.Event]) -> Iterator[Turn]:
                 messages = history.exchanged[: event.shared] + event.request.messages
                 waiting.append(replace(event, request=replace(event.request, messages=messages)))
             case ev.AssistantMessage(relayed=False) if profile:
-                request = history.request() if profile.driver == "native" else None
                 if last and last.reply and not last.reply.calls and last.attempt == attempt:
                     last.sent_back = not any(p.seq > last.reply.seq for p in turn.prompts)
-                turn.steps.append(Step(profile, attempt, stands, event, request, waiting))
+                turn.steps.append(Step(profile, attempt, stands, event, exchanges=waiting))
                 turn.checks, waiting = None if stands else turn.checks, []
             case ev.ToolResult() if last:
                 last.results.append(event)
@@ -114,9 +134,26 @@ def turns(events: Sequence[ev.Event]) -> Iterator[Turn]:
                     turn.steps.append(Step(profile, attempt, stands=False, exchanges=waiting))
                 attempt, waiting = attempt + 1, []
         history.apply(event)
+        if (
+            turn.steps
+            and turn.steps[-1].reply is event
+            and turn.steps[-1].profile.driver == "native"
+        ):
+            turn.steps[-1].sent = sent = _sent(history, sent)
         if isinstance(event, ev.TurnComplete):
             turn.outcome, turn.stands = event.outcome, stands
             yield turn
             turn = Turn()
     if turn.prompts:
         yield turn
+
+
+def _sent(history: History, before: Sent | None) -> Sent:
+    """The request for the reply that the history ends with."""
+    assert history.setup is not None
+    window, length = history.messages, len(history.messages) - 1
+    seen, has_image = (
+        (before.length, before.has_image) if before and before.window is window else (0, False)
+    )
+    has_image = has_image or any(message.images for message in window[seen:length])
+    return Sent(history.setup, window, length, has_image)

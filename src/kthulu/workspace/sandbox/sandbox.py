@@ -20,7 +20,7 @@ from kthulu.workspace.sandbox.caches import Caches
 from kthulu.workspace.sandbox.layout import Layout, covered
 from kthulu.workspace.sandbox.ports import Ports
 from kthulu.workspace.sandbox.watch import PutBack, Watch, reinstate
-from kthulu.workspace.secrets import without_secrets
+from kthulu.workspace.secrets.names import harmless_variables
 
 Launch = tuple[list[str], dict[str, str]]
 """A command line and its environment."""
@@ -85,7 +85,7 @@ class Sandbox:
             self._ports = Ports(spaces, self.settings.ports)
         before = await asyncio.to_thread(self._prepare, self.backend, read_only, git)
         mounted = self.backend.name == "bubblewrap"
-        environment = without_secrets(os.environ, self.settings.variables)
+        environment = harmless_variables(os.environ, self.settings.variables)
         environment |= self._caches.variables(self.backend.overlays, network=network)
         temporary = "/tmp" if mounted else str(self._temporary)
         environment |= dict.fromkeys(("TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR"), temporary)

@@ -1,10 +1,10 @@
-"""Credentials, in files and in variables, that a model is never shown."""
+"""The user's credential files, which are hidden from commands and file tools."""
 
 import os
 import re
-from collections.abc import Collection, Mapping
-from fnmatch import fnmatchcase
 from pathlib import Path
+
+from kthulu.workspace.secrets.names import SECRET_NAME, URL_PASSWORD
 
 _IN_HOME = """
     .ssh .gnupg .aws .azure .kube .docker .oci .netrc .git-credentials .pgpass .my.cnf .pypirc
@@ -38,19 +38,8 @@ _NAMING_FILES = (
     "PGPASSFILE",
     "HF_TOKEN_PATH",
 )
-_PASSWORD_IN_URL = r"://[^/\s:@]*:[^/\s@]+@"
 _SECRET_INSIDE = (
-    r"(?im)^[^#;\n]{0,200}?(?:(?:_auth|token|secret|password|api_?key|_key)\s*[=:>]\s*[^\s<]"
-    rf"|{_PASSWORD_IN_URL})"
-)
-_SECRET_NAME = (
-    r"SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|TOKEN(?!IZ|S_|S$)|(?:API|ACCESS|PRIVATE)_?KEY"
-    r"|(?:^|_)(?:KEY|PASS|PAT|AUTH|DSN|COOKIE|JWT|WEBHOOK|BEARER|CREDS)(?:_|$)|._PWD$"
-    r"|^(?:DBUS_SESSION_BUS_ADDRESS|GPG_AGENT_INFO|BW_SESSION|OP_SESSION_.*|TMUX)$"
-)
-_SECRET_VALUE = (
-    rf"{_PASSWORD_IN_URL}|PRIVATE KEY-----|(?i:password=)"
-    r"|^(?:gh[pousr]_|github_pat_|glpat-|sk-|[sr]k_live_|xox[abps]-|hf_|AKIA|eyJ)[\w.-]{16,}$"
+    rf"(?m)^[^#;\n]{{0,200}}?(?:(?:{SECRET_NAME}|(?i:_auth|_key))\s*[=:>]\s*[^\s<]|{URL_PASSWORD})"
 )
 
 
@@ -68,18 +57,6 @@ def credential_files() -> list[Path]:
     paths += [Path("/etc/shadow"), Path("/etc/gshadow")]  # root can read them
     present = (path for path in paths if os.path.isfile(path) or os.path.isdir(path))
     return list(dict.fromkeys(path.resolve() for path in present))
-
-
-def without_secrets(environment: Mapping[str, str], kept: Collection[str]) -> dict[str, str]:
-    def secret(name: str, value: str) -> bool:
-        named = re.search(_SECRET_NAME, name.upper()) and not name.startswith("GIT_CONFIG_KEY_")
-        return bool(named or re.search(_SECRET_VALUE, value))
-
-    return {
-        name: value
-        for name, value in environment.items()
-        if not secret(name, value) or any(fnmatchcase(name, each) for each in kept)
-    }
 
 
 def _holds_secret(path: Path) -> bool:

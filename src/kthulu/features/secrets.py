@@ -1,0 +1,111 @@
+"""What the model and the user are told about masked values and withheld variables.
+
+The masking itself is the session's, so that nothing can go round it.
+"""
+
+import asyncio
+import re
+from contextlib import aclosing, suppress
+
+from msgspec.structs import replace
+
+from kthulu.protocol.errors import ToolError
+from kthulu.protocol.events import Notice, UserMessage
+from kthulu.protocol.extension import Context, Deny, Extension
+from kthulu.protocol.messages import ToolCall
+from kthulu.protocol.tool import Action, Output
+from kthulu.workspace.grep import grep
+from kthulu.workspace.listing import files_under
+from kthulu.workspace.secrets.values import MASK
+from kthulu.workspace.workspace import Workspace
+
+SEARCH_SECONDS = 2
+MOST_NAMES = 8
+_EXPLANATION = (
+    "[Each [secret:…] hides a value from you. Programs get the real one. "
+    "In Edit and Write, leave the mask as it is to keep the value.]"
+)
+
+
+class Secrets(Extension):
+    def __init__(self, workspace: Workspace) -> None:
+        self._guard, self._shell = workspace.guard, workspace.shell
+        self._explained = self._searched = False
+        self._named: set[str] = set()
+
+    async def on_prompt(self, context: Context, prompt: str) -> str:
+        masker = self._guard.masker
+        if "@" in prompt and masker.search_is_due:  # an attachment may quote any of them
+            await asyncio.to_thread(masker.search)
+        if (masked := masker(UserMessage(prompt)).text) != prompt:
+            masks = ", ".join(dict.fromkeys(re.findall(MASK, masked)))
+            text = f"The prompt holds a secret, so the model gets {masks}. See sandbox.unmasked."
+            context.emit(Notice(text, "warning"))
+        return prompt
+
+    async def before_tool(self, context: Context, call: ToolCall, action: Action) -> Deny | None:
+        masker = self._guard.masker
+        if masker.search_is_due:
+            await asyncio.to_thread(masker.search)
+        if action.effect == "read" or call.name in ("Edit", "Write"):  # those put the value back
+            return None
+        mask = next(filter(masker.is_mask, re.findall(MASK, str(call.arguments))), "")
+        if mask and (action.command or action.paths or call.name.startswith("mcp__")):
+            return Deny(
+                f"Not run: {mask} is a mask, and would be used in place of the real value. "
+                "Have the program load the value, or change its file with Edit."
+            )
+        return None
+
+    async def after_tool(
+        self, context: Context, call: ToolCall, action: Action, output: Output
+    ) -> Output:
+        notes = []
+        masks = re.findall(MASK, output.content)
+        if not self._explained and any(map(self._guard.masker.is_mask, masks)):
+            self._explained = True
+            notes.append(_EXPLANATION)
+        if names := await self._missed(call, action, output):
+            listed = ", ".join(names[:MOST_NAMES])
+            notes.append(
+                f"[Sandbox: commands do not get the user's {listed}. If this one needs that, "
+                "the user can list it in sandbox.variables.]"
+            )
+            if not self._named.issuperset(names):
+                self._named.update(names)
+                text = (
+                    f"The sandbox withholds {listed} from commands. To pass a variable on, list "
+                    "it in sandbox.variables."
+                )
+                context.emit(Notice(text, "warning"))
+        return replace(output, content="\n".join([output.content, *notes])) if notes else output
+
+    async def _missed(self, call: ToolCall, action: Action, output: Output) -> list[str]:
+        """The withheld variables that may be why a command went wrong."""
+        is_command = action.command or call.name == "Job"
+        if not is_command or not (withheld := self._shell.withheld()):
+            return []
+        # `a | tail` hides a failure, but what only looks at files just quotes the name.
+        ran = action.effect != "read" or call.name == "Job"
+        said = " ".join(re.findall(r"(?:\$\{?|printenv )\w+", action.command))
+        if ran:
+            said += f" {action.command} {output.content}" if output.is_error else ""
+            said += f" {output.content[-600:]}"
+        words = set(re.findall(r"\w+", said))
+        if names := [name for name in withheld if name in words]:
+            return names
+        if ran and output.is_error and not self._searched:
+            self._searched = True
+            return await self._used_in_project(withheld)
+        return []
+
+    async def _used_in_project(self, names: list[str]) -> list[str]:
+        root, found = self._guard.root, set[str]()
+        pattern = rf"\b(?:{'|'.join(name for name in names if name.isidentifier()) or '0^'})\b"
+        with suppress(TimeoutError, ToolError):
+            async with asyncio.timeout(SEARCH_SECONDS):
+                files = await asyncio.to_thread(files_under, root, self._guard)
+                async with aclosing(grep(pattern, root, files)) as hits:
+                    async for hit in hits:
+                        found.update(re.findall(pattern, hit.text))
+        return sorted(found)

@@ -1,0 +1,58 @@
+"""Frees a git that waits for ever because one of the files that it reads is a named pipe."""
+
+import os
+import stat
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from kthulu.config.project import upwards
+
+PATIENCE_SECONDS = 0.5
+_READ_BY_GIT = (
+    *(".gitignore", ".gitattributes", ".gitmodules", ".mailmap"),
+    *(".git/info/exclude", ".git/info/attributes"),
+)
+_known: set[str] = set()
+
+
+@contextmanager
+def unblocking(folder: Path) -> Iterator[None]:
+    """While the block lasts, such pipes in the repository read as empty files.
+
+    They are looked for only once git has been slow, so a normal call pays for a thread alone.
+    """
+    done = threading.Event()
+    threading.Thread(target=_watch, args=(folder, done), daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def _watch(folder: Path, done: threading.Event) -> None:
+    if done.wait(0.01 if _known else PATIENCE_SECONDS):
+        return
+    _release()
+    for parent, folders, _ in os.walk(upwards(folder)[-1]):
+        if done.is_set():
+            return
+        folders[:] = [name for name in folders if name not in (".git", "node_modules")]
+        _known.update(filter(_is_pipe, (os.path.join(parent, name) for name in _READ_BY_GIT)))
+        _release()
+    while _known and not done.wait(0.01):
+        _release()
+
+
+def _release() -> None:
+    for path in filter(_is_pipe, _known.copy()):
+        with suppress(OSError):  # nobody is reading it now
+            os.close(os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW))
+
+
+def _is_pipe(path: str) -> bool:
+    try:
+        return stat.S_ISFIFO(os.lstat(path).st_mode)
+    except OSError:
+        return False

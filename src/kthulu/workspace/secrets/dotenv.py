@@ -1,0 +1,123 @@
+"""A project's `.env` files and their kin: finding them, and reading the values out of them.
+
+The parser is no loader. It reads every dialect at once, commented-out lines too, and gives each
+value as the file spells it, which python-dotenv does not.
+"""
+
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from kthulu.workspace.secrets.names import URL_PASSWORD, is_harmless, is_secret, random_words
+
+MOST_FOLDERS = 20_000
+LARGEST_FILE = 1 << 20
+MENTION = r"env|\.(?:vars|tfvars|key|pem|json|pgpass|npmrc|pypirc|netrc)|secret|credential|id_"
+"""A quick test that every name below passes."""
+_ENV_FILE = r"\.env(?:rc)?(?:[._~-].*)?|.*\.env(?:\.(?:local|bak))?|\.flaskenv|\.dev\.vars.*"
+_OTHER_FILE = (
+    r"\.secrets?|\.?(?:secrets?|credentials)\.(?:\w+\.)?(?:toml|ya?ml|json|ini|properties)"
+    r"|\.(?:npmrc|pypirc|netrc|pgpass|git-credentials)|.*\.(?:tfvars|key|pem)|id_(?:rsa|ed25519)"
+    r"|(?:local\.settings|settings\.local|\.mcp|service[_-]?account.*|client_secret.*)\.json"
+)
+_TEMPLATE = r"(?i)(?<![a-z])(?:example|sample|template|tpl|dist|schema)(?![a-z])|\.(?:py|[jt]s|md)$"
+_SKIPPED = {".git", ".hg", "node_modules", "__pycache__", "site-packages", ".cache", "Library"}
+_ASSIGNMENT = (
+    r"(?:^[ \t#;-]*(?:(?:export|set|declare -x)[ \t]+)?|(?<=[{,])[ \t]*(?=\")|^//\S*/:)"
+    r"[\"']?(?P<name>[A-Za-z_][\w.-]{0,200})[\"']?[ \t]*(?:[:?]?=|:(?=[ \t\"]))[ \t]*"
+    r"(?:\"\"\"(?P<a>(?s:.*?))\"\"\"|'''(?P<b>(?s:.*?))'''"
+    r"|(?:\"(?P<c>(?:[^\"\\]|\\[\s\S])*+)\"|'(?P<d>[^']*+)'|`(?P<e>[^`]*+)`)(?=[ \t]*(?:$|[#,;}]))"
+    r"|(?=[\[{][ \t]*(?:$|\"))|(?P<f>[^\n]*))"
+)
+_REFERENCE = r"\$\{\{?[\w .]+\}\}?|\$[A-Z_][A-Z0-9_]*|\$\([^()]*\)"
+
+
+def is_secret_file(name: str) -> bool:
+    return bool(re.fullmatch(f"{_ENV_FILE}|{_OTHER_FILE}", name)) and not re.search(_TEMPLATE, name)
+
+
+def secrets_in(file_name: str, text: str) -> Iterator[tuple[str, str]]:
+    """Names and values. In a `.env` file, all that is not plainly harmless counts."""
+    is_env = bool(re.fullmatch(_ENV_FILE, file_name))
+    if file_name.endswith(".pem") and "PRIVATE KEY" not in text:
+        return
+    for match in re.finditer(_ASSIGNMENT, text, re.MULTILINE):
+        name, value = match["name"], next(filter(None, match.group(*"abcdef")), "").strip()
+        if match["f"]:
+            value = re.split(r"(?:^|\s)#(?:\s|$)|\s#", value)[0].strip()
+        if len(name) > 30 and name.isalnum() and not value.strip("="):
+            continue  # the last line of a key
+        is_prose = match[0].lstrip().startswith("#") and "=" not in match[0]
+        literal = value if match["d"] else re.sub(_REFERENCE, "", value)
+        if not re.search(r"\w", literal) and literal != value:
+            continue
+        literal = re.sub(r"://[^/\s]*:@", "://", literal)  # its password was a reference
+        if not is_harmless(name, literal) if is_env and not is_prose else is_secret(name, literal):
+            yield name, value
+    # What no assignment holds: the lines of a key, a token in a comment or in a remote's address.
+    stem = file_name.strip(".")
+    for match in re.finditer(URL_PASSWORD, text):
+        if not re.search(_REFERENCE, match["it"]):
+            yield stem, match[0]
+    if file_name == "config":
+        yield from ((stem, word) for word in re.findall(r"https?://([\w-]{20,})@", text))
+    elif file_name == ".pgpass":
+        yield from ((stem, word) for word in re.findall(r"(?m)^(?:[^:\n]*:){4}(.+)", text))
+    elif is_env or not re.search(r"\.(?:json|tfvars)$", file_name):
+        rest = re.sub(
+            _ASSIGNMENT, lambda m: "" if m[0].rstrip("=") == m[0] else m[0], text, flags=re.M
+        )
+        yield from (
+            (stem, word) for word in re.findall(r"\bpassword (\S+)$", rest, re.M) if not is_env
+        )
+        for word in re.findall(r"[\w+/=.-]{16,}", rest):
+            if random_words(word) and not word.startswith("/" * 2):
+                yield stem, word
+
+
+class Finder:
+    """Lists a folder again only when it has changed."""
+
+    def __init__(self) -> None:
+        self._listed: dict[str, tuple[int, list[str], list[str]]] = {}
+
+    def under(self, roots: Iterable[str]) -> list[str]:
+        """The nearest first, in ignored folders too."""
+        found, waiting = list[str](), deque(roots)
+        for _ in range(MOST_FOLDERS):
+            if not waiting:
+                break
+            files, folders = self.within(waiting.popleft())
+            found += files
+            waiting += folders
+        return found
+
+    def within(self, folder: str) -> tuple[list[str], list[str]]:
+        """Its secret files, and its folders."""
+        try:
+            changed = os.stat(folder).st_mtime_ns
+            if (known := self._listed.get(folder)) and known[0] == changed:
+                return known[1:]
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError:
+            return [], []
+        files, folders = list[str](), list[str]()
+        for entry in entries:
+            with suppress(OSError):
+                if entry.is_dir(follow_symlinks=False):
+                    files += [f"{entry.path}/config"] if entry.name == ".git" else []
+                    folders += [entry.path] if entry.name not in _SKIPPED else []
+                elif re.search(MENTION, entry.name) and is_secret_file(entry.name):
+                    files.append(entry.path)
+        if any(entry.name in ("pyvenv.cfg", "CACHEDIR.TAG") for entry in entries):
+            folders = []
+        self._listed[folder] = (settled(changed), files, folders)
+        return files, folders
+
+
+def settled(changed_ns: int) -> int:
+    """A time to remember, or 0 while a second change could still get the same one."""
+    return changed_ns if abs(time.time_ns() - changed_ns) > 50_000_000 else 0

@@ -1,0 +1,215 @@
+"""Replaces secret values in text by masks such as `[secret:api_key]`.
+
+The values come from `.env` files and their kin, from the environment and from Kthulu's settings.
+A value stays known for the session, even once its file is gone. Every event of a session passes
+through here before it is logged, shown or sent, and so does what is saved for the model to read.
+"""
+
+import os
+import re
+import stat
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kthulu.config import secret
+from kthulu.config.project import upwards
+from kthulu.config.settings import Settings
+from kthulu.protocol import events as ev
+from kthulu.protocol.messages import Image, Message, ToolDefinition
+from kthulu.workspace.secrets import dotenv, names
+from kthulu.workspace.secrets.values import Values
+from kthulu.workspace.text import Text
+
+T = TypeVar("T")
+_LEFT_ALONE = (
+    ev.Token,
+    ev.Thinking,
+    ev.Setup,
+    ev.SessionStart,
+    ev.InWorktree,
+    Image,
+    ToolDefinition,
+)
+_IDENTIFIERS = {"id", "call_id", "name", "topic", "kind", "role", "outcome", "level", "by", "seen"}
+_VARIABLE = r"(?<![\w$])([A-Z][A-Z0-9_]{1,100})=[\"']?([^\s\"'`\\]{12,4000})"
+
+
+class Masker:
+    def __init__(self) -> None:
+        self._values = Values()
+        self._finder = dotenv.Finder()
+        self._roots: list[str] = []
+        self._watched: list[str] = []
+        """The folders that are looked at before every masking: the roots and those above them."""
+        self._files: dict[str, object] = {}
+        self._settings: Settings | None = None
+        """Until the keys in them and in the environment have been read."""
+        self._unmasked: tuple[str, ...] = ()
+        self._written: list[str] = []
+        """By the model. A value that it made up or was given is no secret from it."""
+        self._next_search = 0.0
+        self._lock = threading.RLock()
+
+    def configure(self, roots: Iterable[Path], settings: Settings) -> None:
+        """Folders add up, since sub-agents share their parent's masker."""
+        roots = list(roots)
+        self._roots = list(dict.fromkeys([*self._roots, *map(str, roots)]))
+        above = (str(folder) for root in roots for folder in (root, *upwards(root)))
+        self._watched = list(dict.fromkeys([*self._watched, *above]))
+        self._settings, self._next_search = settings, 0
+        self._unmasked = settings.sandbox.unmasked
+
+    def __call__(self, value: T) -> T:
+        """Text, an event or a request, masked. The model's own words are left as they are."""
+        if isinstance(value, _LEFT_ALONE):
+            return value
+        if isinstance(value, ev.AssistantMessage):
+            self._written += _strings([call.arguments for call in value.calls])
+            return value
+        if not (texts := list(_strings(value))):
+            return value
+        with self._lock:
+            for text in texts:
+                self._note_paths(text)
+            self._refresh()
+            # What the user types is meant for the model, unless a file holds it too.
+            if not isinstance(value, ev.UserMessage):
+                for text in texts:
+                    self._note_variables(text)
+            masked: T = self._masked(value) if self._values else value
+            return masked
+
+    def file(self, path: Path, text: str) -> tuple[str, dict[str, str]]:
+        """A file's text as the model sees it, and what each mask in it stands for."""
+        with self._lock:
+            if dotenv.is_secret_file(path.name):
+                self._files.setdefault(str(path), None)
+            self._refresh()
+            self._note_variables(text)
+            return self._values.masked(text)
+
+    def is_mask(self, text: str) -> bool:
+        return self._values.is_mask(text)
+
+    def values(self) -> set[str]:
+        """Those that are masked wherever they stand."""
+        with self._lock:
+            self._refresh()
+            return self._values.everywhere()
+
+    @property
+    def search_is_due(self) -> bool:
+        return time.monotonic() >= self._next_search
+
+    def search(self) -> None:
+        """Go through the whole project for secret files. It gets about 1% of a session's time."""
+        started, is_first = time.thread_time(), not self._next_search
+        found = self._finder.under(self._roots)
+        found += (path for each in self._watched for path in self._finder.within(each)[0])
+        with self._lock:
+            self._files |= {path: None for path in found if path not in self._files}
+        spent = time.thread_time() - started
+        self._next_search = time.monotonic() + spent * (10 if is_first else 100)
+
+    def _refresh(self) -> None:
+        for folder in self._watched:
+            for path in self._finder.within(folder)[0]:
+                if not path.endswith("/.git/config"):  # only a command shows it: `search` will do
+                    self._files.setdefault(path, None)
+        for path, known in self._files.items():
+            with suppress(OSError):
+                status = os.stat(path)
+                stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
+                # A password manager may serve one as a pipe, which reading would empty.
+                is_plain = stat.S_ISREG(status.st_mode) and status.st_size <= dotenv.LARGEST_FILE
+                if is_plain and stamp != known:
+                    self._read(Path(path))
+                    self._files[path] = stamp if dotenv.settled(status.st_mtime_ns) else None
+        if settings := self._settings:
+            self._settings = None
+            for name, value in os.environ.items():
+                is_candidate = len(value) >= 8 and not value.startswith("/")
+                listed = names.is_listed(name, settings.sandbox.variables)
+                if is_candidate and not listed and names.is_secret(name, value):
+                    self._add(name, value)
+            for name, value in secret.given(msgspec.to_builtins(settings)):
+                self._add(name, value)
+
+    def _read(self, path: Path) -> None:
+        data = path.read_bytes()
+        text = Text(data).content
+        found = list(dotenv.secrets_in(path.name, text))
+        shown = {value for _, value in re.findall(r"(?m)^(\w+_(?:NAME|USER|DB))=\W?([\w-]+)", text)}
+        shown.update(path.parts)
+        if [name for name, value in found if self._add(name, value, is_public=value in shown)]:
+            self._values.add_encoded(path.name.strip("."), data)
+
+    def _add(self, name: str, value: str, *, is_public: bool = False) -> bool:
+        if names.is_listed(name, self._unmasked) or (name, value) in self._values:
+            return False
+        if any(value in text and (len(value) >= 12 or name in text) for text in self._written):
+            return False
+        self._values.add(name, value, is_public=is_public)
+        return True
+
+    def _note_paths(self, text: str) -> None:
+        """A file that a call or its output names counts at once, wherever it is."""
+        if not re.search(dotenv.MENTION, text):
+            return
+        words = {text} if len(text) < 1000 and "\n" not in text else set()
+        words.update(re.findall(r"(?<![\w.~/@+-])@?([\w.~/@+-]{1,1000}+)", text[:100_000]))
+        for word in words:
+            if re.search(dotenv.MENTION, word) and dotenv.is_secret_file(word.rpartition("/")[2]):
+                for root in self._roots:
+                    with suppress(ValueError):
+                        path = os.path.normpath(os.path.join(root, os.path.expanduser(word)))
+                        if os.path.isfile(path):
+                            self._files.setdefault(path, None)
+
+    def _note_variables(self, text: str) -> None:
+        """`API_KEY=` and a random value, as git shows a `.env` that is no longer on disk."""
+        for name, value in set(re.findall(_VARIABLE, text)) if "=" in text else ():
+            value = value.rstrip(",;)]}")
+            is_literal = not re.search(r"[$(\[{<]", value)
+            if is_literal and names.random_words(value) and names.is_secret(name, value):
+                from kthulu.workspace.secrets.patterns import is_made_up
+
+                if not (is_made_up(value) or self._values.masked(value)[1]):
+                    self._add(name, value)
+
+    def _masked(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._values.masked(value)[0]
+        if isinstance(value, dict):
+            return {key: self._masked(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(self._masked, value))
+        fields = {name: self._masked(getattr(value, name)) for name in _fields(value)}
+        return replace(value, **fields) if fields else value
+
+
+def _fields(value: object) -> list[str]:
+    """Those that may hold a secret."""
+    is_own = isinstance(value, Message) and value.role == "assistant"
+    if not isinstance(value, Struct) or isinstance(value, _LEFT_ALONE) or is_own:
+        return []
+    return [name for name in value.__struct_fields__ if name not in _IDENTIFIERS]
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield from [value] if value else []
+    elif isinstance(value, dict | list | tuple):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _strings(each)
+    else:
+        for name in _fields(value):
+            yield from _strings(getattr(value, name))

@@ -1,0 +1,128 @@
+"""Judges a variable by its name and value: a secret, plainly harmless, or neither."""
+
+import os
+import re
+from collections.abc import Collection, Mapping
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+SECRET_NAME = (
+    r"(?i:pass(?:word|wd|phrase)|[_.-](?:pass|pwd|pw)|secret|token|credentials?|secret_key_base"
+    r"|(?:api|secret|access|private|signing|encryption|master|account|license|auth)[_. -]?key)"
+    r"|KEYS?|PASS|TOKENS|SECRETS|CREDS|MNEMONIC|SALT|PEPPER|DSN|JWT|COOKIE|BEARER|WEBHOOK|;Pwd"
+    r"|(?<![A-Z])(?:PAT|PIN|PW|AUTH)"
+)
+"""How the name of a secret ends. The words in capitals mean other things in code."""
+URL_PASSWORD = r"://[^\s/:@\"']{0,100}:(?P<it>[^\s/\"']{1,200})@"
+WORD = (
+    r"[A-Z]?[a-z]{1,15}(?:[A-Z][a-z]{2,15}){0,4}|[A-Z]{1,15}|\d{1,8}"
+    r"|[a-z]{1,12}\d{1,2}|[A-Za-z]{1,4}\d{1,4}|[A-Za-z0-9]{1,5}|\d{1,4}[a-z]{1,6}"
+)
+"""A run of letters and digits that people write, as against one that a generator made."""
+_SESSION_HANDLES = ("DBUS_SESSION_BUS_", "GPG_AGENT_", "SSH_AUTH_", "OP_SESSION_", "BW_SESSION")
+_LAST_WORDS_OF_SETTINGS = """
+    ENV ENVIRONMENT MODE LEVEL NAME USER USERNAME EMAIL HOST HOSTS PORT URL URI ENDPOINT DOMAIN
+    PROXY REGION ZONE BUCKET DATABASE SCHEMA PROFILE PROJECT MODULE DRIVER BACKEND PROVIDER TYPE
+    FORMAT ALGORITHM ENCODING LOCALE LANG LANGUAGE TZ TIMEZONE DIR FILE HOME ROOT PREFIX TTL TIMEOUT
+    EXPIRY LIFETIME SECONDS MINUTES HOURS DAYS LENGTH SIZE COUNT LIMIT ROUNDS ENABLED ORIGIN ORIGINS
+    BRANCH REGISTRY MIRROR EDITOR PAGER SHELL DISPLAY LOGNAME DEBUG LOG DATE
+""".split()  # noqa: SIM905
+_FIRST_WORDS_OF_SETTINGS = """
+    LC XDG GIT PYTHON PYTEST PIP UV CONDA VIRTUAL NODE NPM YARN PNPM NVM CARGO RUST GO JAVA MAVEN
+    GRADLE DOTNET RUBY BUNDLE GEM PERL CMAKE MAKE NIX LD DYLD PKG CC CXX CPP AR CGO CUDA TORCH OMP
+""".split()  # noqa: SIM905
+_OPAQUE = (
+    *("PATH", "DIRS", "FLAGS", "OPTS", "OPTIONS", "DEVICES", "MODEL", "VERSION", "CHARSET", "TERM"),
+    *("COLLATION", "COLORS", "SHA", "COMMIT", "IMAGE", "HOSTNAME", "ARCH", "TARGET", "EPOCH"),
+    *("TOOLCHAIN", "HASHSEED"),
+)
+"""Endings of the settings whose values may look random."""
+_SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off", "none", "null")
+
+
+def is_secret_name(name: str) -> bool:
+    """`DB_PASSWORD_PROD` is one. `PASSWORD_MIN_LENGTH` only says something about a secret."""
+    words = _words(name)
+    about = words[-1] in _LAST_WORDS_OF_SETTINGS or words[-1] in _OPAQUE
+    return not about and _mentions_secret(words)
+
+
+@lru_cache(1024)  # the environment is judged for every command
+def is_harmless(name: str, value: str) -> bool:
+    """Plainly so: a switch, a number, a word, a path, an address, or words in a known setting."""
+    words = _words(name)
+    if value.lower() in _SWITCHES:
+        return True
+    if re.fullmatch(r"-?\d{1,6}(?:\.\d{1,6})?", value):
+        return not (is_secret_name(name) and re.search("PASS|PW|PIN|SECRET", name.upper()))
+    if (is_secret_name(name) and not name.startswith("GIT_CONFIG_KEY_")) or _holds_secret(value):
+        return False
+    if words[-1].endswith(_OPAQUE) and "://" not in value and not _mentions_secret(words):
+        return True
+    if random_words(rest := _without_paths(value)):
+        return False
+    known = words[-1].endswith(tuple(_LAST_WORDS_OF_SETTINGS)) or words[-1] in _OPAQUE
+    known = known or words[0] in _FIRST_WORDS_OF_SETTINGS or name.startswith(("PYTHON", "GO"))
+    plain = r"[\s:]*|[A-Za-z]{1,10}|[\d.]{1,15}(?::\d+)?|(?:[a-z+]+://|[~.]{0,2}/)\S*|[a-z.]+:\d+"
+    return known or bool(re.fullmatch(plain, rest))
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Plainly so, by its name or by what it holds."""
+    return (is_secret_name(name) and not is_harmless(name, value)) or _holds_secret(value)
+
+
+def random_words(text: str) -> list[str]:
+    return [word for word in re.findall("[A-Za-z0-9]{6,}", text) if not re.fullmatch(WORD, word)]
+
+
+def is_listed(name: str, patterns: Collection[str]) -> bool:
+    return any(fnmatchcase(name, each) for each in patterns)
+
+
+def harmless_variables(environment: Mapping[str, str], listed: Collection[str]) -> dict[str, str]:
+    """What a confined program gets of the user's environment."""
+    passed = {}
+    for name, value in environment.items():
+        is_handle = name.startswith(_SESSION_HANDLES) or name == "TMUX"
+        if is_listed(name, listed) or (not is_handle and is_harmless(name, value)):
+            passed[name] = value
+        elif name.startswith("GIT_CONFIG_VALUE_"):  # git does not start without it
+            passed[name] = ""
+    return passed
+
+
+def without_secrets(variables: Mapping[str, str], listed: Collection[str]) -> dict[str, str]:
+    """For variables that were set for commands on purpose: only what is plainly secret goes."""
+    return {
+        name: value
+        for name, value in variables.items()
+        if is_listed(name, listed) or not is_secret(name, value)
+    }
+
+
+def _holds_secret(value: str) -> bool:
+    """A URL's password, an option such as `-Ddb.password=x`, or a long token that is no hash."""
+    if "@" in value and re.search(URL_PASSWORD, value):
+        return True
+    if re.search("=|: ", value) and re.search(rf"(?:{SECRET_NAME})(?:=|: )[^\s/]", value):
+        return True
+    long = re.findall("[A-Za-z0-9]{16,}", _without_paths(value))
+    return any(random_words(word) and re.search("[G-Zg-z]", word) for word in long)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall("[A-Z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", name).upper()) or [""]
+
+
+def _mentions_secret(words: list[str]) -> bool:
+    return bool(re.search(f"(?:{SECRET_NAME})(?![A-Z])", "_".join(words)))
+
+
+def _without_paths(value: str) -> str:
+    """Those whose first folder is on this machine: a hash in one is a name, and no key."""
+
+    def rest(path: re.Match[str]) -> str:
+        return "" if os.path.exists(path[1]) else path[0]
+
+    return re.sub(r"(?:(?<![^\s:=])|(?<=-[IL]))(/[^\s:/]+)[^\s:]*", rest, value)

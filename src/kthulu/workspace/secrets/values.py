@@ -1,0 +1,191 @@
+"""The secret values that are known, and where each stands in a text.
+
+A value that could be nothing else is masked everywhere, in part too, since output gets cut,
+wrapped and escaped. One that could be an ordinary word is masked only after its own name.
+Each mask stands for exactly one text, so that an edit can put it back.
+"""
+
+import binascii
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from kthulu.workspace.secrets.names import (
+    URL_PASSWORD,
+    WORD,
+    is_harmless,
+    is_secret_name,
+    random_words,
+)
+
+MASK = r"\[secret:[\w.#:-]{1,250}\]"
+SHORTEST_PART = 8
+_USUAL_PASSWORDS = (
+    r"(?i)password|postgres(?:ql)?|change[_-]?(?:me|it|this)|secret|(?:minio)?admin(?:istrator)?"
+    r"|develop(?:ment)?|production|localhost|database|example|testing|required|optional|rabbitmq"
+    r"|wordpress|placeholder|not[_-]needed|lm-studio|undefined|123456\d*"
+)
+
+
+class _Needle(NamedTuple):
+    text: str
+    mask: str
+    anchor: str = ""
+    """A random word in it. A text that lacks the word need not be searched."""
+    before: str = ""
+    """A pattern for what must precede it."""
+
+
+class Values:
+    def __init__(self) -> None:
+        self._known: set[tuple[str, str]] = set()
+        self._labels: dict[str, str] = {}
+        self._counts = Counter[str]()
+        self._needles: list[_Needle] = []
+        self._masks: set[str] = set()
+        self._random: dict[str, str] = {}
+        """The label of each value whose parts are masked too."""
+        self._all_random = ""
+
+    def __bool__(self) -> bool:
+        return bool(self._known)
+
+    def __contains__(self, pair: tuple[str, str]) -> bool:
+        return pair in self._known
+
+    def is_mask(self, text: str) -> bool:
+        return text in self._masks
+
+    def everywhere(self) -> set[str]:
+        return {needle.text for needle in self._needles if not needle.before}
+
+    def add(self, name: str, value: str, *, is_public: bool = False) -> None:
+        """With `is_public` the same word is known to be in use as a name."""
+        self._known.add((name, value))
+        before = rf"{re.escape(name)}[\"']?\]?[ \t]*[:?]?[=:][ \t]*[\"'`]{{0,3}}"
+        is_secret = is_secret_name(name)
+        if url := re.search(URL_PASSWORD, value):
+            if is_harmless("URL", value.replace(url[0], "://")):  # the rest is of use to the model
+                value, before = url["it"], re.escape(value[url.start() : url.start("it")])
+                is_secret, is_public = True, value in url.string.replace(f":{value}@", "")
+            else:
+                self.add(name, url[0])
+        if not value or re.fullmatch(MASK, value):
+            return
+        label = self._labels.get(value) or self._label(name, value)
+        if "\n" not in value and (is_public or not _is_distinctive(value, is_secret=is_secret)):
+            self._keep(_Needle(value, f"[secret:{label}]", before=before))
+            return
+        lines = [line.strip() for line in re.split(r"\n|\\n", value)]
+        parts = [each for each in lines if random_words(each)] or lines
+        inner = re.finditer(r"(?<=[=,;:])[ \"']*([^\s=,;:&\"'@/]{6,})", value)
+        parts += (found[1] for found in inner if random_words(found[1]))
+        for part in dict.fromkeys([*[value][: "\n" not in value], *parts]):
+            if len(part) >= 4:
+                self._keep(_Needle(part, _mask(label, value, part), _anchor(part)))
+        self._add_random(label, value)
+        for number, form in enumerate(_forms(value) if "\n" not in value else (), 1):
+            self._keep(_Needle(form, f"[secret:{label}:{number}]", _anchor(form)))
+            self._add_random(f"{label}:{number}", form)
+
+    def add_encoded(self, name: str, data: bytes) -> None:
+        """A whole file, as `base64` prints it."""
+        text = binascii.b2a_base64(data, newline=False).decode()
+        if text not in self._labels:
+            self._add_random(self._label(name, text), text)
+
+    def masked(self, text: str) -> tuple[str, dict[str, str]]:
+        """The text, and what each mask that was put into it stands for."""
+        if not self._known:
+            return text, {}
+        long = set(re.findall(f"[A-Za-z0-9]{{{SHORTEST_PART},}}", text))
+        random = [word for word in long if not re.fullmatch(WORD, word)]
+        anchors = " ".join(random)
+        present = [n for n in self._needles if n.anchor in anchors and n.text in text]
+        for word in (word for word in random if word in self._all_random):
+            value, label = next(pair for pair in self._random.items() if word in pair[0])
+            present.append(_Needle(word, _mask(label, value, word)))
+            self._masks.add(present[-1].mask)
+        if not present:
+            return text, {}
+        spans = [(*found.span(), "") for found in re.finditer(MASK, text)]
+        for needle in present:
+            for found in re.finditer(_pattern(needle), text):
+                spans.append((*found.span(1), needle.mask))
+        pieces, used, at = list[str](), dict[str, str](), 0
+        for start, end, mask in sorted(spans, key=lambda span: (span[0], -span[1], span[2])):
+            if start >= at:
+                pieces += (text[at:start], mask or text[start:end])
+                used |= {mask: text[start:end]} if mask else {}
+                at = end
+        return "".join(pieces) + text[at:], used
+
+    def _label(self, name: str, value: str) -> str:
+        """In small letters, so that a search for the variable's name does not match its mask."""
+        name = re.sub(r"[^\w.-]", "_", name.lower())[:200]
+        self._counts[name] += 1
+        count = self._counts[name]
+        label = self._labels[value] = name if count == 1 else f"{name}#{count}"
+        return label
+
+    def _keep(self, needle: _Needle) -> None:
+        self._needles.append(needle)
+        self._masks.add(needle.mask)
+
+    def _add_random(self, label: str, value: str) -> None:
+        if random_words(value) and value not in self._random:
+            self._random[value] = label
+            self._all_random += f"\n{value}"
+
+
+def _is_distinctive(value: str, *, is_secret: bool) -> bool:
+    if len(value) < 6 or re.fullmatch(_USUAL_PASSWORDS, value):
+        return False
+    if random_words(value) or re.search(r"[!#$%&*?^~+=]", value):
+        return True
+    has_digit = bool(re.search(r"\d", value))
+    if is_secret:
+        return has_digit or len(value) >= 8
+    return has_digit and len(value) >= 8
+
+
+def _anchor(text: str) -> str:
+    """An inner word, since one at either end may be joined to its neighbour."""
+    inner = re.findall(f"(?<=[^A-Za-z0-9])[A-Za-z0-9]{{{SHORTEST_PART},}}+(?=.)", text)
+    long = re.findall("[A-Za-z0-9]{16,}", text)
+    certain = [word for word in long if re.search(r"\d[A-Za-z]+\d", word)]
+    return next(iter([*random_words(" ".join(inner)), *certain]), "")
+
+
+def _mask(label: str, value: str, part: str) -> str:
+    start = value.index(part)
+    return f"[secret:{label}]" if part == value else f"[secret:{label}:{start}-{start + len(part)}]"
+
+
+def _forms(value: str) -> list[str]:
+    """As programs print it: unescaped, escaped, in a URL, and at any place within base64."""
+    from urllib.parse import quote, quote_plus, unquote
+
+    plain = re.sub(r"\\([\\\"'$])", r"\1", value)
+    escaped = plain.replace("\\", "\\\\")
+    forms = [
+        plain,
+        escaped.replace('"', '\\"'),
+        escaped.replace("'", "\\'"),
+        plain.replace("$$", "$"),
+    ]
+    data = plain.encode("utf-8", "replace")
+    forms += [quote(data, safe=""), quote_plus(data), unquote(plain), plain.partition("#")[0]]
+    for skipped in range(3):
+        whole = data[skipped : skipped + (len(data) - skipped) // 3 * 3]
+        forms.append(binascii.b2a_base64(whole, newline=False).decode())
+    rare = (form for form in forms if len(form) >= SHORTEST_PART and "\n" not in form)
+    return [form for form in dict.fromkeys(rare) if form != value]
+
+
+def _pattern(needle: _Needle) -> str:
+    """What reads as a word or a number counts only where it stands alone."""
+    found = f"({re.escape(needle.text)})"
+    if needle.before:
+        return rf"{needle.before}{found}(?![\w.(\[-])"
+    return found if random_words(needle.text) else f"(?<![A-Za-z0-9]){found}(?![A-Za-z0-9])"

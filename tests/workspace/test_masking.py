@@ -1,0 +1,203 @@
+import base64
+import json
+import os
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kthulu.config.safety import SandboxSettings
+from kthulu.config.settings import Settings
+from kthulu.workspace.capture import KEPT_BYTES, Capture
+from kthulu.workspace.secrets.masking import Masker
+from kthulu.workspace.secrets.names import harmless_variables
+
+KEY = "q7Zr2Lm9Xv4Kb8Tn1Wc6Yd3Hf5Js0Gp7"
+LINES = [
+    "MIIEv4Kb8Tn1Wc6Yd3Hf/5Js0Gp7Ru2Ea9Vi+q7Zr2Lm9Xw",
+    "Lp4Rt8Vn3Bc6Yd1Hf5Gj0Sa7Ue2Kq7Zm2Xw9==",
+]
+PEM = "\n".join(["-----BEGIN PRIVATE KEY-----", *LINES, "-----END PRIVATE KEY-----"])
+
+
+def masking(project, text, name=".env", **sandbox):
+    (project / name).parent.mkdir(parents=True, exist_ok=True)
+    (project / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    masker = Masker()
+    masker.configure([project], Settings(sandbox=SandboxSettings(**sandbox)))
+    masker.search()
+    return masker
+
+
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        ("MAPS=@@", KEY),
+        ("export  maps = '@@'  # prod", KEY),
+        ('A=1\r\nMAPS="@@"\r\nB=2\r\n', KEY),
+        ("\ufeffMAPS=@@ # why", KEY),
+        ("# MAPS=@@", KEY),
+        ("# the old one was @@", KEY),
+        ("MAPS: @@", KEY),
+        ("MAPS=`@@`", KEY),
+        ('MAPS="@@\nOTHER="x"', KEY),
+        ("MAPS=${OTHER:-@@}", KEY),
+        ("DB_PASSWORD=@@", "swordfish"),
+        ("DB_PW=@@", "hunter2"),
+        ("SMTP_PASS='@@'", "correct horse battery staple"),
+        ("LOGIN=@@", "p@ss#w$rd!"),
+        ("LOGIN='@@'", "a$B_c$D!x"),
+        ("ACCOUNT=@@", "4111111111111111"),
+        ("CLIENT=@@", "3f2a9c81-d0e4-4b6f-9a7c-5e1d2b8f4a60"),
+        ("DATABASE_URL=postgres://app:@@@db.internal/shop", "Tr0ub4dor"),
+        ("SLACK_URL=https://hooks.invalid/services/T0/B0/@@", KEY),
+        ("STORAGE=Name=a;Key=@@;Port=1", "Azur3K3y9k8j7h"),
+        (f'TLS_KEY="{PEM}"', LINES[0]),
+        (f"TLS_KEY={PEM}", LINES[1].rstrip("=")),
+        ('TLS_KEY="{}"'.format(PEM.replace("\n", "\\n")), LINES[1]),
+        ('ACCOUNT={"type": "service", "id": "@@"}', KEY),
+        ('ACCOUNT=\'{\n  "id": "@@"\n}\'', KEY),
+    ],
+)
+def test_a_value_is_masked_in_its_file_and_alone(project, line, value):
+    text = line.replace("@@", value, 1)
+    mask = masking(project, text)
+    assert value not in mask(text) and value not in mask(f"It printed {value} and ended.")
+    masked, values = mask.file(project / ".env", text)
+    for label, real in values.items():
+        masked = masked.replace(label, real)
+    assert masked == text
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".env.production.local", "A=@@"),
+        ("deploy/a/b/c/prod.env", "A=@@"),
+        (".envrc", "use flake\nexport A=@@"),
+        (".dev.vars", "A=@@"),
+        (".streamlit/secrets.toml", '[db]\npassword = "@@"'),
+        ("config/secrets.yml", "prod:\n  secret_key_base: @@"),
+        ("config/master.key", "@@"),
+        ("infra/prod.tfvars", 'db_password = "@@"'),
+        ("credentials.json", '{"web":{"client_secret":"@@","x":1}}'),
+        (".npmrc", "//registry.invalid/:_authToken=@@"),
+        (".netrc", "machine h login me password @@"),
+        (".git/config", "[remote]\n\turl = https://me:@@@host.invalid/x.git"),
+        (".git/config", "[remote]\n\turl = https://@@@host.invalid/x.git"),
+        ("tls/server.pem", "-----BEGIN PRIVATE KEY-----\n@@\n"),
+    ],
+)
+def test_the_kin_of_dot_env(project, name, text):
+    assert KEY not in masking(project, text.replace("@@", KEY, 1), name)(f"got {KEY}")
+
+
+def test_utf_16_is_read_and_a_template_is_no_secret(project):
+    assert masking(project, f"A={KEY}".encode("utf-16"))(KEY) == "[secret:a]"
+    assert masking(project, f"A={KEY[::-1]}", ".env.example")(KEY[::-1]) == KEY[::-1]
+
+
+def test_ordinary_settings_are_left_as_they_are(project):
+    text = (
+        "# Local settings: see https://wiki.invalid/setup\nDEBUG=true\nPORT=3000\nEMPTY=\n"
+        "NODE_ENV=development\nAPP_NAME='My Little Shop'\nAPI_URL=http://localhost:8000/api/v1\n"
+        "AWS_REGION=us-east-1\nDB_CHARSET=utf8mb4\nLLM_MODEL=Qwen3-Coder-30B-A3B\nMAX_TOKENS=4096\n"
+        "AUTH_ENABLED=false\nTOKEN_TTL=15m\nPASSWORD_MIN_LENGTH=8\nKEY_FILE=./keys/dev.pem\n"
+        "DATABASE_URL=postgres://app:${DB_PASSWORD}@db/shop\nAPI_KEY=$OTHER\nBIND=0.0.0.0:80\n"
+    )
+    assert masking(project, text)(text) == text
+
+
+def test_a_weak_password_is_masked_only_after_its_name(project):
+    text = "DB_PASSWORD=postgres\nPIN=1234\nURL=redis://app:app@cache/0\nADMIN_PASS=bookshop\n"
+    mask = masking(project, f"{text}DB_NAME=bookshop")
+    assert mask(text) == (
+        "DB_PASSWORD=[secret:db_password]\nPIN=[secret:pin]\n"
+        "URL=redis://app:[secret:url]@cache/0\nADMIN_PASS=[secret:admin_pass]\n"
+    )
+    assert mask("{'PIN': '1234'}") == "{'PIN': '[secret:pin]'}"
+    code = "import postgres, app, bookshop; sleep(1234)"
+    assert mask(code) == code
+
+
+def test_a_value_is_known_cut_escaped_and_encoded(project):
+    odd = 'w9"x/k2 j\\7q'
+    mask = masking(project, text := f"A={KEY}\nB_PASS='{odd}'\n")
+    basic = base64.b64encode(f"me:{KEY}".encode()).decode()
+    whole = base64.encodebytes(text.encode()).decode()
+    for form in (KEY[:12], KEY[-9:], json.dumps(odd)[1:-1], quote(odd, safe=""), basic[8:-8]):
+        assert form not in mask(f"'{form}...' {basic}")
+    assert whole[:12] not in mask(whole)
+
+
+def test_values_are_followed_and_not_forgotten(project):
+    mask = masking(project, "A=q7Zr2Lm9Xv4K")
+    assert mask("q7Zr2Lm9Xv4K") == "[secret:a]"
+    (project / ".env").write_text("A=b8Tn1Wc6Yd3H")
+    assert mask("q7Zr2Lm9Xv4K b8Tn1Wc6Yd3H") == "[secret:a] [secret:a#2]"
+    (project / ".env").unlink()
+    os.mkfifo(project / ".env")
+    assert mask("b8Tn1Wc6Yd3H") == "[secret:a#2]"
+
+
+def test_the_user_can_unmask_a_name(project):
+    mask = masking(project, f"BUCKET_ID=u2Ea9Vi5Js0G\nA={KEY}", unmasked=("BUCKET*",))
+    assert mask(f"u2Ea9Vi5Js0G {KEY}") == "u2Ea9Vi5Js0G [secret:a]"
+
+
+@given(st.lists(st.sampled_from([KEY, KEY[3:20], "swordfish", "PIN=", "12", "\n", "x", "[", " "])))
+def test_masks_are_stable_and_can_be_put_back(project, pieces):
+    mask = masking(project, f"SECRET={KEY}\nDB_PASS=swordfish\nPIN=12")
+    masked, values = mask.file(project / "a.txt", text := "".join(pieces))
+    assert KEY not in masked
+    for label, real in values.items():
+        masked = masked.replace(label, real)
+    assert masked == text
+
+
+@pytest.mark.parametrize("filler", [5000, 3 * KEPT_BYTES])
+def test_saved_output_is_masked_across_reads(project, tmp_path, filler):
+    capture = Capture(lambda: tmp_path / "spill", masking(project, "DB_PASS=swordfish"))
+    for piece in (b"x\n" * (filler // 2), b"swor", b"dfish\nswo\x1b[0mrd", b"fish"):
+        capture.add(piece)
+    assert "fish" not in capture.latest() + capture.text(1000)
+    assert (tmp_path / "spill").read_text().endswith("x\n[secret:db_pass]\n[secret:db_pass]")
+
+
+def test_only_plainly_harmless_variables_are_passed_on():
+    harmless = {
+        "PATH": "/nix/store/9f8e7d6c5b4a39281706f5e4-git/bin:/usr/bin",
+        "VIRTUAL_ENV": "/tmp/venv-9f8e7d6c5b4a",
+        "LANG": "en_US.UTF-8",
+        "TERM": "xterm-256color",
+        "CI": "true",
+        "WORKERS": "8",
+        "STAGE": "staging",
+        "CFLAGS": "-O2 -march=x86-64-v3",
+        "JAVA_TOOL_OPTIONS": "-Xmx2048m -Dfile.encoding=UTF-8",
+        "CUDA_VISIBLE_DEVICES": "GPU-3f2a9c81-d0e4-4b6f",
+        "HTTPS_PROXY": "http://proxy.corp:3128",
+        "NO_PROXY": "localhost,127.0.0.1,.corp",
+        "GIT_AUTHOR_NAME": "Zoë O'Neil",
+        "GIT_CONFIG_KEY_0": "http.extraHeader",
+        "DJANGO_SETTINGS_MODULE": "shop.settings.test",
+        "RUST_LOG": "info,hyper=warn",
+        "TOKENIZERS_PARALLELISM": "false",
+        "MAX_TOKENS": "4096",
+    }
+    other = {
+        "ACME": "Zx9k8j7h6g5f",
+        "GREETING": "made-up-pass-words",
+        "DBPASS": "swordfish",
+        "dbPassword": "swordfish",
+        "CARD_PIN": "1234",
+        "PIP_INDEX_URL": "https://mirror.invalid/Zx9k8j7h6g5f/simple",
+        "HTTP_PROXY": "http://me:pw@proxy.corp",
+        "MAVEN_OPTS": "-Ddb.password=swordfish",
+        "AWS_THING": "/Zx9k8j7h6g5f/q7Zr2Lm9",
+        "SSH_AUTH_SOCK": "/tmp/ssh/agent.1",
+    }
+    header = {"GIT_CONFIG_VALUE_0": f"Authorization: Bearer {KEY}"}
+    passed = harmless_variables(harmless | other | header | {"MY_KEY": KEY}, ["MY_*"])
+    assert passed == harmless | {"GIT_CONFIG_VALUE_0": "", "MY_KEY": KEY}
