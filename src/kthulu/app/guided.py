@@ -18,7 +18,8 @@ def guided(model: Model, guard: Guard, trials: OpenTrials) -> Model:
     def read(name: str) -> str | None:
         try:
             path = guard.readable(name)
-            data = path.read_bytes() if path.stat().st_size <= LARGEST_FILE else b"\0"
+            is_plain = path.is_file() and path.stat().st_size <= LARGEST_FILE
+            data = path.read_bytes() if is_plain else b"\0"
         except (OSError, ToolError):
             return None
         return None if is_binary(data) else guard.masker.file(path, Text(data).content)[0]

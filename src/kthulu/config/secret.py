@@ -13,13 +13,13 @@ def inherited() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in VARIABLES}
 
 
-def given(table: object) -> Iterator[tuple[str, str]]:
-    """The keys in a table of settings, at any depth."""
+def given(table: object, path: str = "") -> Iterator[tuple[str, str]]:
+    """The keys in a table of settings, at any depth, by their dotted names."""
     for name, value in table.items() if isinstance(table, dict) else ():
-        if name in KEYS and isinstance(value, str):
-            yield name, value.strip()
+        if name in KEYS and isinstance(value, str) and value.strip():
+            yield f"{path}{name}", value.strip()
         for each in value if isinstance(value, list | tuple) else [value]:
-            yield from given(each)
+            yield from given(each, f"{path}{name}.")
 
 
 def hidden(key: str, value: object) -> object:

@@ -9,7 +9,7 @@ import psutil
 
 def marker(lease: str) -> str:
     """The name of a variable that everything which a job starts inherits."""
-    return f"KTHULU_JOB_{lease}"
+    return f"KTHULU_LEASE_{lease}"
 
 
 class Processes:

@@ -15,8 +15,11 @@ from kthulu.workspace.secrets.names import URL_PASSWORD, is_harmless, is_secret,
 
 MOST_FOLDERS = 20_000
 LARGEST_FILE = 1 << 20
-MENTION = r"env|\.(?:vars|tfvars|key|pem|json|pgpass|npmrc|pypirc|netrc)|secret|credential|id_"
-"""A quick test that every name below passes."""
+MENTIONS = (
+    *(".env", "flaskenv", ".vars", ".tfvars", ".key", ".pem", "secret", "credential", "account"),
+    *(".npmrc", ".pypirc", ".netrc", ".pgpass", "id_rsa", "id_ed", "settings", ".mcp"),
+)
+"""Each name below holds one of these, which is quicker to test."""
 _ENV_FILE = r"\.env(?:rc)?(?:[._~-].*)?|.*\.env(?:\.(?:local|bak))?|\.flaskenv|\.dev\.vars.*"
 _OTHER_FILE = (
     r"\.secrets?|\.?(?:secrets?|credentials)\.(?:\w+\.)?(?:toml|ya?ml|json|ini|properties)"
@@ -26,16 +29,23 @@ _OTHER_FILE = (
 _TEMPLATE = r"(?i)(?<![a-z])(?:example|sample|template|tpl|dist|schema)(?![a-z])|\.(?:py|[jt]s|md)$"
 _SKIPPED = {".git", ".hg", "node_modules", "__pycache__", "site-packages", ".cache", "Library"}
 _ASSIGNMENT = (
-    r"(?:^[ \t#;-]*(?:(?:export|set|declare -x)[ \t]+)?|(?<=[{,])[ \t]*(?=\")|^//\S*/:)"
+    r"(?m)(?:^[ \t#;-]*(?:(?:export|set|declare -x)[ \t]+)?|(?<=[{,])[ \t]*(?=\")|^//\S*/:)"
     r"[\"']?(?P<name>[A-Za-z_][\w.-]{0,200})[\"']?[ \t]*(?:[:?]?=|:(?=[ \t\"]))[ \t]*"
     r"(?:\"\"\"(?P<a>(?s:.*?))\"\"\"|'''(?P<b>(?s:.*?))'''"
     r"|(?:\"(?P<c>(?:[^\"\\]|\\[\s\S])*+)\"|'(?P<d>[^']*+)'|`(?P<e>[^`]*+)`)(?=[ \t]*(?:$|[#,;}]))"
     r"|(?=[\[{][ \t]*(?:$|\"))|(?P<f>[^\n]*))"
 )
+_BY_POSITION = {
+    "config": r"https?://([\w-]{20,})@",  # git's
+    ".pgpass": r"(?m)^(?:[^:\n]*:){4}(.+)",
+    ".netrc": r"\bpassword\s+(\S+)",
+}
 _REFERENCE = r"\$\{\{?[\w .]+\}\}?|\$[A-Z_][A-Z0-9_]*|\$\([^()]*\)"
 
 
 def is_secret_file(name: str) -> bool:
+    if not any(each in name for each in MENTIONS):
+        return False
     return bool(re.fullmatch(f"{_ENV_FILE}|{_OTHER_FILE}", name)) and not re.search(_TEMPLATE, name)
 
 
@@ -44,7 +54,7 @@ def secrets_in(file_name: str, text: str) -> Iterator[tuple[str, str]]:
     is_env = bool(re.fullmatch(_ENV_FILE, file_name))
     if file_name.endswith(".pem") and "PRIVATE KEY" not in text:
         return
-    for match in re.finditer(_ASSIGNMENT, text, re.MULTILINE):
+    for match in re.finditer(_ASSIGNMENT, text):
         name, value = match["name"], next(filter(None, match.group(*"abcdef")), "").strip()
         if match["f"]:
             value = re.split(r"(?:^|\s)#(?:\s|$)|\s#", value)[0].strip()
@@ -57,25 +67,20 @@ def secrets_in(file_name: str, text: str) -> Iterator[tuple[str, str]]:
         literal = re.sub(r"://[^/\s]*:@", "://", literal)  # its password was a reference
         if not is_harmless(name, literal) if is_env and not is_prose else is_secret(name, literal):
             yield name, value
-    # What no assignment holds: the lines of a key, a token in a comment or in a remote's address.
-    stem = file_name.strip(".")
-    for match in re.finditer(URL_PASSWORD, text):
-        if not re.search(_REFERENCE, match["it"]):
-            yield stem, match[0]
-    if file_name == "config":
-        yield from ((stem, word) for word in re.findall(r"https?://([\w-]{20,})@", text))
-    elif file_name == ".pgpass":
-        yield from ((stem, word) for word in re.findall(r"(?m)^(?:[^:\n]*:){4}(.+)", text))
-    elif is_env or not re.search(r"\.(?:json|tfvars)$", file_name):
-        rest = re.sub(
-            _ASSIGNMENT, lambda m: "" if m[0].rstrip("=") == m[0] else m[0], text, flags=re.M
-        )
-        yield from (
-            (stem, word) for word in re.findall(r"\bpassword (\S+)$", rest, re.M) if not is_env
-        )
-        for word in re.findall(r"[\w+/=.-]{16,}", rest):
-            if random_words(word) and not word.startswith("/" * 2):
-                yield stem, word
+    yield from ((file_name.strip("."), value) for value in _unnamed(file_name, text))
+
+
+def _unnamed(file_name: str, text: str) -> Iterator[str]:
+    """What no assignment holds: the lines of a key, a token in a comment or in an address."""
+    urls = re.finditer(URL_PASSWORD, text)
+    yield from (url[0] for url in urls if not re.search(_REFERENCE, url["it"]))
+    if pattern := _BY_POSITION.get(file_name):
+        yield from re.findall(pattern, text)
+    elif not file_name.endswith((".json", ".tfvars")):
+        # The last line of a key ends in `=`, and so reads as an assignment.
+        rest = re.sub(_ASSIGNMENT, lambda found: found[0] if found[0].endswith("=") else "", text)
+        words = re.findall(r"[\w+/=.-]{16,}", re.sub(r"\w+://\S*", "", rest))
+        yield from (word for word in words if random_words(word) and "=" not in word.rstrip("="))
 
 
 class Finder:
@@ -110,7 +115,7 @@ class Finder:
                 if entry.is_dir(follow_symlinks=False):
                     files += [f"{entry.path}/config"] if entry.name == ".git" else []
                     folders += [entry.path] if entry.name not in _SKIPPED else []
-                elif re.search(MENTION, entry.name) and is_secret_file(entry.name):
+                elif is_secret_file(entry.name):
                     files.append(entry.path)
         if any(entry.name in ("pyvenv.cfg", "CACHEDIR.TAG") for entry in entries):
             folders = []

@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,7 +40,10 @@ _LEFT_ALONE = (
     ToolDefinition,
 )
 _IDENTIFIERS = {"id", "call_id", "name", "topic", "kind", "role", "outcome", "level", "by", "seen"}
-_VARIABLE = r"(?<![\w$])([A-Z][A-Z0-9_]{1,100})=[\"']?([^\s\"'`\\]{12,4000})"
+_ASSIGNED = r"=(?<=[A-Z][A-Z0-9_]=)[\"']?([^\s\"'`\\]{12,4000})"
+MOST_SCANNED = 100_000
+"""Characters of one text in which the names of secret files are looked for."""
+MOST_ASSIGNMENTS = 500
 
 
 class Masker:
@@ -50,8 +54,8 @@ class Masker:
         self._watched: list[str] = []
         """The folders that are looked at before every masking: the roots and those above them."""
         self._files: dict[str, object] = {}
-        self._settings: Settings | None = None
-        """Until the keys in them and in the environment have been read."""
+        self._variables: dict[str, str] = {}
+        """Those of the environment that have yet to be judged."""
         self._unmasked: tuple[str, ...] = ()
         self._written: list[str] = []
         """By the model. A value that it made up or was given is no secret from it."""
@@ -64,8 +68,14 @@ class Masker:
         self._roots = list(dict.fromkeys([*self._roots, *map(str, roots)]))
         above = (str(folder) for root in roots for folder in (root, *upwards(root)))
         self._watched = list(dict.fromkeys([*self._watched, *above]))
-        self._settings, self._next_search = settings, 0
-        self._unmasked = settings.sandbox.unmasked
+        self._unmasked, self._next_search = settings.sandbox.unmasked, 0
+        with self._lock:
+            self._variables = {
+                name: value
+                for name, value in os.environ.items()
+                if len(value) >= 8 and not names.is_listed(name, settings.sandbox.variables)
+            }
+            self._variables |= secret.given(msgspec.to_builtins(settings))
 
     def __call__(self, value: T) -> T:
         """Text, an event or a request, masked. The model's own words are left as they are."""
@@ -79,21 +89,23 @@ class Masker:
         with self._lock:
             for text in texts:
                 self._note_paths(text)
+                self._take_variables(seen_in=text)
             self._refresh()
             # What the user types is meant for the model, unless a file holds it too.
             if not isinstance(value, ev.UserMessage):
                 for text in texts:
-                    self._note_variables(text)
+                    self._note_assignments(text)
             masked: T = self._masked(value) if self._values else value
             return masked
 
     def file(self, path: Path, text: str) -> tuple[str, dict[str, str]]:
         """A file's text as the model sees it, and what each mask in it stands for."""
         with self._lock:
+            self._take_variables()
             if dotenv.is_secret_file(path.name):
                 self._files.setdefault(str(path), None)
             self._refresh()
-            self._note_variables(text)
+            self._note_assignments(text)
             return self._values.masked(text)
 
     def is_mask(self, text: str) -> bool:
@@ -103,6 +115,7 @@ class Masker:
         """Those that are masked wherever they stand."""
         with self._lock:
             self._refresh()
+            self._take_variables()
             return self._values.everywhere()
 
     @property
@@ -116,6 +129,7 @@ class Masker:
         found += (path for each in self._watched for path in self._finder.within(each)[0])
         with self._lock:
             self._files |= {path: None for path in found if path not in self._files}
+            self._take_variables()
         spent = time.thread_time() - started
         self._next_search = time.monotonic() + spent * (10 if is_first else 100)
 
@@ -133,22 +147,20 @@ class Masker:
                 if is_plain and stamp != known:
                     self._read(Path(path))
                     self._files[path] = stamp if dotenv.settled(status.st_mtime_ns) else None
-        if settings := self._settings:
-            self._settings = None
-            for name, value in os.environ.items():
-                is_candidate = len(value) >= 8 and not value.startswith("/")
-                listed = names.is_listed(name, settings.sandbox.variables)
-                if is_candidate and not listed and names.is_secret(name, value):
+
+    def _take_variables(self, seen_in: str | None = None) -> None:
+        """Judge the environment's values. Until a tool runs only those seen, to start faster."""
+        for name, value in list(self._variables.items()):
+            if seen_in is None or (value in seen_in and not os.path.exists(value)):
+                del self._variables[name]
+                if names.is_secret(name, value):
                     self._add(name, value)
-            for name, value in secret.given(msgspec.to_builtins(settings)):
-                self._add(name, value)
 
     def _read(self, path: Path) -> None:
         data = path.read_bytes()
         text = Text(data).content
         found = list(dotenv.secrets_in(path.name, text))
         shown = {value for _, value in re.findall(r"(?m)^(\w+_(?:NAME|USER|DB))=\W?([\w-]+)", text)}
-        shown.update(path.parts)
         if [name for name, value in found if self._add(name, value, is_public=value in shown)]:
             self._values.add_encoded(path.name.strip("."), data)
 
@@ -157,29 +169,36 @@ class Masker:
             return False
         if any(value in text and (len(value) >= 12 or name in text) for text in self._written):
             return False
+        is_public = is_public or any(value in root.split("/") for root in self._roots)
         self._values.add(name, value, is_public=is_public)
         return True
 
     def _note_paths(self, text: str) -> None:
         """A file that a call or its output names counts at once, wherever it is."""
-        if not re.search(dotenv.MENTION, text):
+        text = text[:MOST_SCANNED]
+        if not (mentions := [each for each in dotenv.MENTIONS if each in text]):
             return
-        words = {text} if len(text) < 1000 and "\n" not in text else set()
-        words.update(re.findall(r"(?<![\w.~/@+-])@?([\w.~/@+-]{1,1000}+)", text[:100_000]))
+        lines = [line for line in text.split("\n") if any(each in line for each in mentions)]
+        words = {*lines[:1], *re.findall(r"[\w.~/+-][\w.~/@+-]*", " ".join(lines))}
         for word in words:
-            if re.search(dotenv.MENTION, word) and dotenv.is_secret_file(word.rpartition("/")[2]):
+            if len(word) < 1000 and dotenv.is_secret_file(word.rpartition("/")[2]):
                 for root in self._roots:
                     with suppress(ValueError):
                         path = os.path.normpath(os.path.join(root, os.path.expanduser(word)))
                         if os.path.isfile(path):
                             self._files.setdefault(path, None)
 
-    def _note_variables(self, text: str) -> None:
+    def _note_assignments(self, text: str) -> None:
         """`API_KEY=` and a random value, as git shows a `.env` that is no longer on disk."""
-        for name, value in set(re.findall(_VARIABLE, text)) if "=" in text else ():
-            value = value.rstrip(",;)]}")
-            is_literal = not re.search(r"[$(\[{<]", value)
-            if is_literal and names.random_words(value) and names.is_secret(name, value):
+        for found in islice(re.finditer(_ASSIGNED, text), MOST_ASSIGNMENTS):
+            before, value = (
+                text[max(found.start() - 100, 0) : found.start()],
+                found[1].rstrip(",;)]}"),
+            )
+            name = before[len(before.rstrip("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")) :]
+            if (name, value) in self._values or re.search(r"[$(\[{<]", value):
+                continue
+            if names.random_words(value) and names.is_secret(name, value):
                 from kthulu.workspace.secrets.patterns import is_made_up
 
                 if not (is_made_up(value) or self._values.masked(value)[1]):

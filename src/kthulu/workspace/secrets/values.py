@@ -8,6 +8,7 @@ Each mask stands for exactly one text, so that an edit can put it back.
 import binascii
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from kthulu.workspace.secrets.names import (
@@ -110,8 +111,7 @@ class Values:
             return text, {}
         spans = [(*found.span(), "") for found in re.finditer(MASK, text)]
         for needle in present:
-            for found in re.finditer(_pattern(needle), text):
-                spans.append((*found.span(1), needle.mask))
+            spans += ((*span, needle.mask) for span in _spans(needle, text))
         pieces, used, at = list[str](), dict[str, str](), 0
         for start, end, mask in sorted(spans, key=lambda span: (span[0], -span[1], span[2])):
             if start >= at:
@@ -183,9 +183,14 @@ def _forms(value: str) -> list[str]:
     return [form for form in dict.fromkeys(rare) if form != value]
 
 
-def _pattern(needle: _Needle) -> str:
+def _spans(needle: _Needle, text: str) -> Iterator[tuple[int, int]]:
     """What reads as a word or a number counts only where it stands alone."""
-    found = f"({re.escape(needle.text)})"
-    if needle.before:
-        return rf"{needle.before}{found}(?![\w.(\[-])"
-    return found if random_words(needle.text) else f"(?<![A-Za-z0-9]){found}(?![A-Za-z0-9])"
+    if needle.before or not random_words(needle.text):
+        before = needle.before or "(?<![A-Za-z0-9])"
+        after = r"(?![\w(\[-]|\.\w)" if needle.before else "(?![A-Za-z0-9])"
+        pattern = f"{before}({re.escape(needle.text)}){after}"
+        yield from (found.span(1) for found in re.finditer(pattern, text))
+        return
+    end = 0
+    while (start := text.find(needle.text, end)) >= 0:
+        yield start, (end := start + len(needle.text))
