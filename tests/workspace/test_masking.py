@@ -45,6 +45,7 @@ def masking(project, text, name=".env", **sandbox):
         ("MAPS=${OTHER:-@@}", KEY),
         ("DB_PASSWORD=@@", "swordfish"),
         ("DB_PW=@@", "hunter2"),
+        ("DB_PASSWORD_ROOT=@@", "swordfish"),
         ("SMTP_PASS='@@'", "correct horse battery staple"),
         ("LOGIN=@@", "p@ss#w$rd!"),
         ("LOGIN='@@'", "a$B_c$D!x"),
@@ -105,6 +106,7 @@ def test_ordinary_settings_are_left_as_they_are(project):
         "AWS_REGION=us-east-1\nDB_CHARSET=utf8mb4\nLLM_MODEL=Qwen3-Coder-30B-A3B\nMAX_TOKENS=4096\n"
         "AUTH_ENABLED=false\nTOKEN_TTL=15m\nPASSWORD_MIN_LENGTH=8\nKEY_FILE=./keys/dev.pem\n"
         "DATABASE_URL=postgres://app:${DB_PASSWORD}@db/shop\nAPI_KEY=$OTHER\nBIND=0.0.0.0:80\n"
+        "STORAGE_BACKEND=storages.S3Boto3Storage\nAUTH_BACKEND=shop.LDAPBackend\n"
     )
     assert masking(project, text)(text) == text
 

@@ -27,7 +27,7 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.messages import Image, Message, ToolDefinition
 from kthulu.workspace.secrets import dotenv, names
 from kthulu.workspace.secrets.values import Values
-from kthulu.workspace.text import Text
+from kthulu.workspace.text import Text, is_binary
 
 T = TypeVar("T")
 _LEFT_ALONE = (
@@ -158,7 +158,7 @@ class Masker:
 
     def _read(self, path: Path) -> None:
         data = path.read_bytes()
-        text = Text(data).content
+        text = "" if is_binary(data) else Text(data).content
         found = list(dotenv.secrets_in(path.name, text))
         shown = {value for _, value in re.findall(r"(?m)^(\w+_(?:NAME|USER|DB))=\W?([\w-]+)", text)}
         if [name for name, value in found if self._add(name, value, is_public=value in shown)]:

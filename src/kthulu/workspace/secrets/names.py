@@ -17,6 +17,7 @@ URL_PASSWORD = r"://[^\s/:@\"']{0,100}:(?P<it>[^\s/\"']{1,200})@"
 WORD = (
     r"[A-Z]?[a-z]{1,15}(?:[A-Z][a-z]{2,15}){0,4}|[A-Z]{1,15}|\d{1,8}"
     r"|[a-z]{1,12}\d{1,2}|[A-Za-z]{1,4}\d{1,4}|[A-Za-z0-9]{1,5}|\d{1,4}[a-z]{1,6}"
+    r"|(?:[A-Z]{1,6}\d?|[A-Z]{0,6}[a-z]{2,15}\d?)(?:[A-Z]{1,6}[a-z]{3,15}\d?){1,5}"
 )
 """A run of letters and digits that people write, as against one that a generator made."""
 _SESSION_HANDLES = ("DBUS_SESSION_BUS_", "GPG_AGENT_", "SSH_AUTH_", "OP_SESSION_", "BW_SESSION")
@@ -27,6 +28,8 @@ _LAST_WORDS_OF_SETTINGS = """
     EXPIRY LIFETIME SECONDS MINUTES HOURS DAYS LENGTH SIZE COUNT LIMIT ROUNDS ENABLED ORIGIN ORIGINS
     BRANCH REGISTRY MIRROR EDITOR PAGER SHELL DISPLAY LOGNAME DEBUG LOG DATE
 """.split()  # noqa: SIM905
+_OWNERS = ("ROOT", "USER", "EMAIL", "DATABASE", "PROXY", "REGISTRY", "PROJECT", "BACKEND", "HOST")
+"""Among those, the ones that may say whose password it is."""
 _FIRST_WORDS_OF_SETTINGS = """
     LC XDG GIT PYTHON PYTEST PIP UV CONDA VIRTUAL NODE NPM YARN PNPM NVM CARGO RUST GO JAVA MAVEN
     GRADLE DOTNET RUBY BUNDLE GEM PERL CMAKE MAKE NIX LD DYLD PKG CC CXX CPP AR CGO CUDA TORCH OMP
@@ -44,6 +47,8 @@ def is_secret_name(name: str) -> bool:
     """`DB_PASSWORD_PROD` is one. `PASSWORD_MIN_LENGTH` only says something about a secret."""
     words = _words(name)
     about = words[-1] in _LAST_WORDS_OF_SETTINGS or words[-1] in _OPAQUE
+    if words[-1] in _OWNERS and any(word.startswith(("PASS", "PW", "SECRET")) for word in words):
+        return True
     return not about and _mentions_secret(words)
 
 

@@ -150,11 +150,11 @@ def _is_distinctive(value: str, *, is_secret: bool) -> bool:
 
 
 def _anchor(text: str) -> str:
-    """An inner word, since one at either end may be joined to its neighbour."""
+    """A word at either end may be joined to its neighbour, and has to look random even then."""
     inner = re.findall(f"(?<=[^A-Za-z0-9])[A-Za-z0-9]{{{SHORTEST_PART},}}+(?=.)", text)
     long = re.findall("[A-Za-z0-9]{16,}", text)
-    certain = [word for word in long if re.search(r"\d[A-Za-z]+\d", word)]
-    return next(iter([*random_words(" ".join(inner)), *certain]), "")
+    long = [word for word in long if len(re.findall(r"\d+", word)) > 2]
+    return next(iter(random_words(" ".join([*inner, *long]))), "")
 
 
 def _mask(label: str, value: str, part: str) -> str:
