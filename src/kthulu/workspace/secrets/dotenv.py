@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 from kthulu.workspace.secrets.names import URL_PASSWORD, is_harmless, is_secret, random_words
 
@@ -44,6 +45,7 @@ _BY_POSITION = {
 _REFERENCE = r"\$\{\{?[\w .]+\}\}?|\$[A-Z_][A-Z0-9_]*|\$\([^()]*\)"
 
 
+@lru_cache(4096)
 def is_secret_file(name: str) -> bool:
     if not any(each in name for each in MENTIONS):
         return False

@@ -10,8 +10,9 @@ import re
 import stat
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,7 +25,7 @@ from kthulu.config import secret
 from kthulu.config.project import upwards
 from kthulu.config.settings import Settings
 from kthulu.protocol import events as ev
-from kthulu.protocol.messages import Image, Message, ToolDefinition
+from kthulu.protocol.messages import Image, Message, ToolDefinition, Usage
 from kthulu.workspace.secrets import dotenv, names
 from kthulu.workspace.secrets.values import Values
 from kthulu.workspace.text import Text, is_binary
@@ -37,9 +38,13 @@ _LEFT_ALONE = (
     ev.SessionStart,
     ev.InWorktree,
     Image,
+    Usage,
     ToolDefinition,
 )
-_IDENTIFIERS = {"id", "call_id", "name", "topic", "kind", "role", "outcome", "level", "by", "seen"}
+_IDENTIFIERS = {
+    *("id", "call_id", "name", "topic", "kind", "role", "outcome", "level", "by", "seen"),
+    *("v", "seq", "time", "seconds"),
+}
 _ASSIGNED = r"=(?<=[A-Z][A-Z0-9_]=)[\"']?([^\s\"'`\\]{12,4000})"
 MOST_SCANNED = 100_000
 """Characters of one text in which the names of secret files are looked for."""
@@ -84,7 +89,7 @@ class Masker:
         if isinstance(value, ev.AssistantMessage):
             self._written += _strings([call.arguments for call in value.calls])
             return value
-        if not (texts := list(_strings(value))):
+        if not (texts := _strings(value)):
             return value
         with self._lock:
             for text in texts:
@@ -215,20 +220,28 @@ class Masker:
         return replace(value, **fields) if fields else value
 
 
-def _fields(value: object) -> list[str]:
+def _fields(value: object) -> tuple[str, ...]:
     """Those that may hold a secret."""
-    is_own = isinstance(value, Message) and value.role == "assistant"
-    if not isinstance(value, Struct) or isinstance(value, _LEFT_ALONE) or is_own:
-        return []
-    return [name for name in value.__struct_fields__ if name not in _IDENTIFIERS]
+    is_own = type(value) is Message and value.role == "assistant"
+    return () if is_own else _fields_of(value.__class__)
 
 
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield from [value] if value else []
-    elif isinstance(value, dict | list | tuple):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _strings(each)
-    else:
-        for name in _fields(value):
-            yield from _strings(getattr(value, name))
+@cache
+def _fields_of(kind: type) -> tuple[str, ...]:
+    if not issubclass(kind, Struct) or issubclass(kind, _LEFT_ALONE):
+        return ()
+    return tuple(name for name in kind.__struct_fields__ if name not in _IDENTIFIERS)
+
+
+def _strings(value: object) -> list[str]:
+    found, waiting = list[str](), [value]
+    for each in waiting:
+        if not each:
+            continue
+        if isinstance(each, str):
+            found.append(each)
+        elif isinstance(each, (dict, list, tuple)):
+            waiting += each.values() if isinstance(each, dict) else each
+        else:
+            waiting += [getattr(each, name) for name in _fields(each)]
+    return found
