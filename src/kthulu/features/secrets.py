@@ -35,8 +35,8 @@ class Secrets(Extension):
 
     async def on_prompt(self, context: Context, prompt: str) -> str:
         masker = self._guard.masker
-        if "@" in prompt and masker.search_is_due:  # an attachment may quote any of them
-            await asyncio.to_thread(masker.search)
+        if "@" in prompt:  # an attachment may quote any of them
+            await masker.keep_up()
         if (masked := masker(UserMessage(prompt)).text) != prompt:
             masks = ", ".join(dict.fromkeys(re.findall(MASK, masked)))
             text = f"The prompt holds a secret, so the model gets {masks}. See sandbox.unmasked."
@@ -45,8 +45,7 @@ class Secrets(Extension):
 
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> Deny | None:
         masker = self._guard.masker
-        if masker.search_is_due:
-            await asyncio.to_thread(masker.search)
+        await masker.keep_up()
         if action.effect == "read" or call.name in ("Edit", "Write"):  # those put the value back
             return None
         mask = next(filter(masker.is_mask, re.findall(MASK, str(call.arguments))), "")

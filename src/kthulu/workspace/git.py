@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 from kthulu.protocol.errors import KthuluError
-from kthulu.workspace.pipes import unblocking
+from kthulu.workspace import pipes
 from kthulu.workspace.programs import program
 
 _SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "submodule.recurse=false")
@@ -26,21 +26,24 @@ def run(folder: Path, *arguments: str, seconds: float = 300) -> bytes:
         raise GitError("This needs git, which is not installed. Install it.")
     environment = {name: value for name, value in os.environ.items() if name not in _ELSEWHERE}
     try:
-        with unblocking(folder):
-            done = subprocess.run(
-                [git, *(word for each in _SETTINGS for word in ("-c", each)), *arguments],
-                cwd=folder,
-                env=environment | {"GIT_ALLOW_PROTOCOL": "none"},  # a partial clone would fetch
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=seconds,
-            )
+        with subprocess.Popen(
+            [git, *(word for each in _SETTINGS for word in ("-c", each)), *arguments],
+            cwd=folder,
+            env=environment | {"GIT_ALLOW_PROTOCOL": "none"},  # a partial clone would fetch
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        ) as process:
+            try:
+                output, errors = pipes.communicate(process, folder, seconds)
+            finally:
+                process.kill()
     except (OSError, subprocess.TimeoutExpired) as error:
         raise GitError(f"git could not run in {folder}: {error}") from None
-    if done.returncode:
-        said = " ".join(done.stderr.decode(errors="replace").split())
-        raise GitError(f"git failed in {folder}: {said or done.returncode}")
-    return done.stdout
+    if process.returncode:
+        said = " ".join(errors.decode(errors="replace").split())
+        raise GitError(f"git failed in {folder}: {said or process.returncode}")
+    return output
 
 
 def line(folder: Path, *arguments: str) -> str:

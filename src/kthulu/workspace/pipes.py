@@ -2,6 +2,7 @@
 
 import os
 import stat
+import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,11 +18,21 @@ _READ_BY_GIT = (
 _known: set[str] = set()
 
 
+def communicate(
+    git: "subprocess.Popen[bytes]", folder: Path, seconds: float
+) -> tuple[bytes, bytes]:
+    """Its output and errors. A quick call pays nothing for the watch."""
+    with suppress(subprocess.TimeoutExpired):
+        return git.communicate(timeout=min(seconds, 0.05))
+    with unblocking(folder):
+        return git.communicate(timeout=seconds)
+
+
 @contextmanager
 def unblocking(folder: Path) -> Iterator[None]:
     """While the block lasts, such pipes in the repository read as empty files.
 
-    They are looked for only once git has been slow, so a normal call pays for a thread alone.
+    They are looked for only once git has been slow.
     """
     done = threading.Event()
     threading.Thread(target=_watch, args=(folder, done), daemon=True).start()

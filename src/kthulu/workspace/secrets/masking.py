@@ -5,6 +5,7 @@ A value stays known for the session, even once its file is gone. Every event of 
 through here before it is logged, shown or sent, and so does what is saved for the model to read.
 """
 
+import asyncio
 import os
 import re
 import stat
@@ -64,7 +65,7 @@ class Masker:
         self._unmasked: tuple[str, ...] = ()
         self._written: list[str] = []
         """By the model. A value that it made up or was given is no secret from it."""
-        self._next_search = 0.0
+        self._next_search, self._search_seconds = 0.0, 1.0
         self._lock = threading.RLock()
 
     def configure(self, roots: Iterable[Path], settings: Settings) -> None:
@@ -127,6 +128,15 @@ class Masker:
     def search_is_due(self) -> bool:
         return time.monotonic() >= self._next_search
 
+    async def keep_up(self) -> None:
+        """Search if it is time to, in a thread unless the project has proved small."""
+        if not self.search_is_due:
+            return
+        if self._search_seconds < 0.002:
+            self.search()
+        else:
+            await asyncio.to_thread(self.search)
+
     def search(self) -> None:
         """Go through the whole project for secret files. It gets about 1% of a session's time."""
         started, is_first = time.thread_time(), not self._next_search
@@ -135,7 +145,7 @@ class Masker:
         with self._lock:
             self._files |= {path: None for path in found if path not in self._files}
             self._take_variables()
-        spent = time.thread_time() - started
+        spent = self._search_seconds = time.thread_time() - started
         self._next_search = time.monotonic() + spent * (10 if is_first else 100)
 
     def _refresh(self) -> None:
@@ -223,7 +233,8 @@ class Masker:
 def _fields(value: object) -> tuple[str, ...]:
     """Those that may hold a secret."""
     is_own = type(value) is Message and value.role == "assistant"
-    return () if is_own else _fields_of(value.__class__)
+    kind: type = type(value)
+    return () if is_own else _fields_of(kind)
 
 
 @cache
