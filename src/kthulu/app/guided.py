@@ -18,10 +18,11 @@ def guided(model: Model, guard: Guard, trials: OpenTrials) -> Model:
     def read(name: str) -> str | None:
         try:
             path = guard.readable(name)
-            data = path.read_bytes() if path.stat().st_size <= LARGEST_FILE else b"\0"
+            is_plain = path.is_file() and path.stat().st_size <= LARGEST_FILE
+            data = path.read_bytes() if is_plain else b"\0"
         except (OSError, ToolError):
             return None
-        return None if is_binary(data) else Text(data).content
+        return None if is_binary(data) else guard.masker.file(path, Text(data).content)[0]
 
     def locked(name: str) -> bool:
         try:
@@ -31,6 +32,8 @@ def guided(model: Model, guard: Guard, trials: OpenTrials) -> Model:
             return True
 
     def project() -> Project:
+        if guard.masker.search_is_due:
+            guard.masker.search()
         try:
             files = files_under(guard.root, guard)
         except ToolError:  # too many to list

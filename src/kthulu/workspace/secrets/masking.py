@@ -1,0 +1,258 @@
+"""Replaces secret values in text by masks such as `[secret:api_key]`.
+
+The values come from `.env` files and their kin, from the environment and from Kthulu's settings.
+A value stays known for the session, even once its file is gone. Every event of a session passes
+through here before it is logged, shown or sent, and so does what is saved for the model to read.
+"""
+
+import asyncio
+import os
+import re
+import stat
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kthulu.config import secret
+from kthulu.config.project import upwards
+from kthulu.config.settings import Settings
+from kthulu.protocol import events as ev
+from kthulu.protocol.messages import Image, Message, ToolDefinition, Usage
+from kthulu.workspace.secrets import dotenv, names
+from kthulu.workspace.secrets.values import Values
+from kthulu.workspace.text import Text, is_binary
+
+T = TypeVar("T")
+_LEFT_ALONE = (
+    ev.Token,
+    ev.Thinking,
+    ev.Setup,
+    ev.SessionStart,
+    ev.InWorktree,
+    Image,
+    Usage,
+    ToolDefinition,
+)
+_IDENTIFIERS = {
+    *("id", "call_id", "name", "topic", "kind", "role", "outcome", "level", "by", "seen"),
+    *("v", "seq", "time", "seconds"),
+}
+_ASSIGNED = r"=(?<=[A-Z][A-Z0-9_]=)[\"']?([^\s\"'`\\]{12,4000})"
+MOST_SCANNED = 100_000
+"""Characters of one text in which the names of secret files are looked for."""
+MOST_ASSIGNMENTS = 500
+
+
+class Masker:
+    def __init__(self) -> None:
+        self._values = Values()
+        self._finder = dotenv.Finder()
+        self._roots: list[str] = []
+        self._watched: list[str] = []
+        """The folders that are looked at before every masking: the roots and those above them."""
+        self._files: dict[str, object] = {}
+        self._variables: dict[str, str] = {}
+        """Those of the environment that have yet to be judged."""
+        self._unmasked: tuple[str, ...] = ()
+        self._written: list[str] = []
+        """By the model. A value that it made up or was given is no secret from it."""
+        self._next_search, self._search_seconds = 0.0, 1.0
+        self._lock = threading.RLock()
+
+    def configure(self, roots: Iterable[Path], settings: Settings) -> None:
+        """Folders add up, since sub-agents share their parent's masker."""
+        roots = list(roots)
+        self._roots = list(dict.fromkeys([*self._roots, *map(str, roots)]))
+        above = (str(folder) for root in roots for folder in (root, *upwards(root)))
+        self._watched = list(dict.fromkeys([*self._watched, *above]))
+        self._unmasked, self._next_search = settings.sandbox.unmasked, 0
+        with self._lock:
+            self._variables = {
+                name: value
+                for name, value in os.environ.items()
+                if len(value) >= 8 and not names.is_listed(name, settings.sandbox.variables)
+            }
+            self._variables |= secret.given(msgspec.to_builtins(settings))
+
+    def __call__(self, value: T) -> T:
+        """Text, an event or a request, masked. The model's own words are left as they are."""
+        if isinstance(value, _LEFT_ALONE):
+            return value
+        if isinstance(value, ev.AssistantMessage):
+            self._written += _strings([call.arguments for call in value.calls])
+            return value
+        if not (texts := _strings(value)):
+            return value
+        with self._lock:
+            for text in texts:
+                self._note_paths(text)
+                self._take_variables(seen_in=text)
+            self._refresh()
+            # What the user types is meant for the model, unless a file holds it too.
+            if not isinstance(value, ev.UserMessage):
+                for text in texts:
+                    self._note_assignments(text)
+            masked: T = self._masked(value) if self._values else value
+            return masked
+
+    def file(self, path: Path, text: str) -> tuple[str, dict[str, str]]:
+        """A file's text as the model sees it, and what each mask in it stands for."""
+        with self._lock:
+            self._take_variables()
+            if dotenv.is_secret_file(path.name):
+                self._files.setdefault(str(path), None)
+            self._refresh()
+            self._note_assignments(text)
+            return self._values.masked(text)
+
+    def is_mask(self, text: str) -> bool:
+        return self._values.is_mask(text)
+
+    def values(self) -> set[str]:
+        """Those that are masked wherever they stand."""
+        with self._lock:
+            self._refresh()
+            self._take_variables()
+            return self._values.everywhere()
+
+    @property
+    def search_is_due(self) -> bool:
+        return time.monotonic() >= self._next_search
+
+    async def keep_up(self) -> None:
+        """Search if it is time to, in a thread unless the project has proved small."""
+        if not self.search_is_due:
+            return
+        if self._search_seconds < 0.002:
+            self.search()
+        else:
+            await asyncio.to_thread(self.search)
+
+    def search(self) -> None:
+        """Go through the whole project for secret files. It gets about 1% of a session's time."""
+        started, is_first = time.thread_time(), not self._next_search
+        found = self._finder.under(self._roots)
+        found += (path for each in self._watched for path in self._finder.within(each)[0])
+        with self._lock:
+            self._files |= {path: None for path in found if path not in self._files}
+            self._take_variables()
+        spent = self._search_seconds = time.thread_time() - started
+        self._next_search = time.monotonic() + spent * (10 if is_first else 100)
+
+    def _refresh(self) -> None:
+        for folder in self._watched:
+            for path in self._finder.within(folder)[0]:
+                if not path.endswith("/.git/config"):  # only a command shows it: `search` will do
+                    self._files.setdefault(path, None)
+        for path, known in self._files.items():
+            with suppress(OSError):
+                status = os.stat(path)
+                stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
+                # A password manager may serve one as a pipe, which reading would empty.
+                is_plain = stat.S_ISREG(status.st_mode) and status.st_size <= dotenv.LARGEST_FILE
+                if is_plain and stamp != known:
+                    self._read(Path(path))
+                    self._files[path] = stamp if dotenv.settled(status.st_mtime_ns) else None
+
+    def _take_variables(self, seen_in: str | None = None) -> None:
+        """Judge the environment's values. Until a tool runs only those seen, to start faster."""
+        for name, value in list(self._variables.items()):
+            if seen_in is None or (value in seen_in and not os.path.exists(value)):
+                del self._variables[name]
+                if names.is_secret(name, value):
+                    self._add(name, value)
+
+    def _read(self, path: Path) -> None:
+        data = path.read_bytes()
+        text = "" if is_binary(data) else Text(data).content
+        found = list(dotenv.secrets_in(path.name, text))
+        shown = {value for _, value in re.findall(r"(?m)^(\w+_(?:NAME|USER|DB))=\W?([\w-]+)", text)}
+        if [name for name, value in found if self._add(name, value, is_public=value in shown)]:
+            self._values.add_encoded(path.name.strip("."), data)
+
+    def _add(self, name: str, value: str, *, is_public: bool = False) -> bool:
+        if names.is_listed(name, self._unmasked) or (name, value) in self._values:
+            return False
+        if any(value in text and (len(value) >= 12 or name in text) for text in self._written):
+            return False
+        is_public = is_public or any(value in root.split("/") for root in self._roots)
+        self._values.add(name, value, is_public=is_public)
+        return True
+
+    def _note_paths(self, text: str) -> None:
+        """A file that a call or its output names counts at once, wherever it is."""
+        text = text[:MOST_SCANNED]
+        if not (mentions := [each for each in dotenv.MENTIONS if each in text]):
+            return
+        lines = [line for line in text.split("\n") if any(each in line for each in mentions)]
+        words = {*lines[:1], *re.findall(r"[\w.~/+-][\w.~/@+-]*", " ".join(lines))}
+        for word in words:
+            if len(word) < 1000 and dotenv.is_secret_file(word.rpartition("/")[2]):
+                for root in self._roots:
+                    with suppress(ValueError):
+                        path = os.path.normpath(os.path.join(root, os.path.expanduser(word)))
+                        if os.path.isfile(path):
+                            self._files.setdefault(path, None)
+
+    def _note_assignments(self, text: str) -> None:
+        """`API_KEY=` and a random value, as git shows a `.env` that is no longer on disk."""
+        for found in islice(re.finditer(_ASSIGNED, text), MOST_ASSIGNMENTS):
+            before, value = (
+                text[max(found.start() - 100, 0) : found.start()],
+                found[1].rstrip(",;)]}"),
+            )
+            name = before[len(before.rstrip("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")) :]
+            if (name, value) in self._values or re.search(r"[$(\[{<]", value):
+                continue
+            if names.random_words(value) and names.is_secret(name, value):
+                from kthulu.workspace.secrets.patterns import is_made_up
+
+                if not (is_made_up(value) or self._values.masked(value)[1]):
+                    self._add(name, value)
+
+    def _masked(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._values.masked(value)[0]
+        if isinstance(value, dict):
+            return {key: self._masked(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(self._masked, value))
+        fields = {name: self._masked(getattr(value, name)) for name in _fields(value)}
+        return replace(value, **fields) if fields else value
+
+
+def _fields(value: object) -> tuple[str, ...]:
+    """Those that may hold a secret."""
+    is_own = type(value) is Message and value.role == "assistant"
+    kind: type = type(value)
+    return () if is_own else _fields_of(kind)
+
+
+@cache
+def _fields_of(kind: type) -> tuple[str, ...]:
+    if not issubclass(kind, Struct) or issubclass(kind, _LEFT_ALONE):
+        return ()
+    return tuple(name for name in kind.__struct_fields__ if name not in _IDENTIFIERS)
+
+
+def _strings(value: object) -> list[str]:
+    found, waiting = list[str](), [value]
+    for each in waiting:
+        if not each:
+            continue
+        if isinstance(each, str):
+            found.append(each)
+        elif isinstance(each, (dict, list, tuple)):
+            waiting += each.values() if isinstance(each, dict) else each
+        else:
+            waiting += [getattr(each, name) for name in _fields(each)]
+    return found
