@@ -49,6 +49,7 @@ def generate(project: Path, count: int, per_folder: int) -> list[Path]:
     git(project, "init", "-q")
     git(project, "add", ".")
     git(project, "commit", "-qm", "Start")
+    git(project, "gc", "-q")
     time.sleep(1.1)  # git rereads files that are as new as its index
     git(project, "status")
     return files
@@ -75,7 +76,7 @@ def measure(project: Path, files: list[Path], rounds: int) -> dict[str, list[flo
         store.keep(f"round{number}", snapshot)
         times["new run" if fresh else "same run"].append(time.perf_counter() - between)
         times["git status"].append(between - started)
-        assert len(store.changes(previous, snapshot)) == 6
+        assert sum(not change.is_history for change in store.changes(previous, snapshot)) == 6
         previous = snapshot
     store.close()
     return times

@@ -92,10 +92,10 @@ def turn(opened, server):
 def kthulu(project):
     """Runs the installed command in the project."""
 
-    def run(*arguments, stdin="", timeout=100):
+    def run(*arguments, stdin="", timeout=100, cwd=project):
         done = subprocess.run(
             [KTHULU, *map(str, arguments)],
-            cwd=project,
+            cwd=cwd,
             input=stdin,
             capture_output=True,
             text=True,

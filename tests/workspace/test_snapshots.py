@@ -10,6 +10,7 @@ from kthulu import KthuluError
 from kthulu.config.checkpoints import CheckpointSettings
 from kthulu.workspace.snapshots import scan
 from kthulu.workspace.snapshots.lines import merged
+from kthulu.workspace.snapshots.objects import Objects
 from kthulu.workspace.snapshots.store import Store, location, remove_expired
 from tests.support.machine import need
 from tests.support.trees import put, state
@@ -85,7 +86,8 @@ def test_a_new_process_reads_only_what_changed(project, monkeypatch):
     assert sorted(map(os.path.basename, read)) == [b"2", b"4"]
 
 
-def test_what_was_too_large_to_save_is_never_deleted(store, project):
+def test_what_was_too_large_to_save_is_never_deleted(store, project, monkeypatch):
+    monkeypatch.setattr(Objects, "put_link", lambda *_: None)  # as on another file system
     put(project, {"big": b"x" * (2 << 20)})
     before = store.take()
     (project / "big").rename(project / "moved")
@@ -96,20 +98,19 @@ def test_what_was_too_large_to_save_is_never_deleted(store, project):
 def test_small_files_come_first_when_not_all_fits(store, project):
     empty = store.take()
     put(project, {f"data{n}": bytes([n]) * (900_000 + n) for n in range(3)} | {"z.py": "x"})
-    assert changed(store, empty) == {"data0": True, "data1": True, "data2": False, "z.py": True}
+    assert changed(store, empty) == {"data0": True, "data1": True, "data2": True, "z.py": True}
+    assert [path.name for path in project.iterdir() if path.stat().st_nlink > 1] == ["data2"]
 
 
-def test_ignored_folders_are_saved_while_they_are_small(store, project, monkeypatch):
-    monkeypatch.setattr(scan, "IGNORED_FILES", 3)
+def test_installed_packages_are_saved_while_they_are_small(store, project, monkeypatch):
+    monkeypatch.setattr(scan, "GENERATED_FILES", 3)
     many = {f"{top}/in/{n}": "" for top in ("src", "out", "env", "node_modules") for n in range(4)}
     put(project, many | {"local/key": "", "env/pyvenv.cfg": "", "__pycache__/a": ""})
     put(project, {".gitignore": b"\xef\xbb\xbf/out\r\n!\r\nlocal/\r\n"})
     before = store.take()
     put(project, dict.fromkeys([*many, "local/key", "__pycache__/a"], "changed"))
-    assert set(changed(store, before)) == {"local/key", *(f"src/in/{n}" for n in range(4))}
-    before = store.take()
-    put(project, {".gitignore": ""})
-    assert set(changed(store, before)) == {".gitignore", "out"}
+    saved = {f"{top}/in/{n}" for top in ("src", "out") for n in range(4)}
+    assert set(changed(store, before)) == {"local/key", *saved}
 
 
 def test_pipes_and_endless_depth_do_not_stop_a_snapshot(store, project):
@@ -162,7 +163,7 @@ def test_a_damaged_cache_or_lost_objects_cost_only_time(project):
 
 def test_a_newer_format_is_refused(store, project):
     config = store.path / "config"
-    config.write_text(config.read_text().replace("\tformat = 1", "\tformat = 2"))
+    config.write_text(config.read_text().replace("\tformat = 2", "\tformat = 3"))
     with pytest.raises(KthuluError, match="newer Kthulu"):
         Store(project, CheckpointSettings())
 

@@ -19,6 +19,7 @@ from kthulu.features.attachments import Attachments
 from kthulu.features.budgets import Budgets, Spending
 from kthulu.features.checkpoints import Checkpoints
 from kthulu.features.checkpoints.lent import Lent
+from kthulu.features.checkpoints.shared_git import SharedGit
 from kthulu.features.diagnostics import Diagnostics
 from kthulu.features.orientation import Orientation
 from kthulu.features.permissions.limits import Limits
@@ -151,6 +152,9 @@ def _inherited(
         elif isinstance(each, Checkpoints) and not role.isolated:
             if writes_here:
                 yield Lent(owner.find(Checkpoints), owner.session, workspace)
+        elif isinstance(each, Checkpoints):
+            if top.settings.checkpoints.enabled:
+                yield SharedGit(top.settings.checkpoints, top.session, top.workspace.root)
         elif isinstance(each, Verifier):  # the work is checked once, when the lead's turn ends
             if writes_here and owner is top:
                 yield _Watching(top.find(Verifier), top.session)

@@ -22,8 +22,9 @@ def changed(
 
     By absolute path, each with the git blob id that it was left with, if that is known.
     """
-    from kthulu.features.checkpoints.journal import Journal, net
+    from kthulu.features.checkpoints.journal import Journal
     from kthulu.features.checkpoints.undo import visible
+    from kthulu.workspace.snapshots.objects import net
     from kthulu.workspace.snapshots.store import Store
 
     found: dict[str, str | None] = {}

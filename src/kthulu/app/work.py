@@ -11,10 +11,10 @@ from functools import cache
 from pathlib import Path
 
 from kthulu.config.checkpoints import CheckpointSettings
-from kthulu.features.checkpoints.journal import Changed, Journal, Redone, Turn, Undoing, Undone, net
+from kthulu.features.checkpoints.journal import Changed, Journal, Redone, Turn, Undoing, Undone
 from kthulu.protocol.errors import KthuluError
 from kthulu.workspace.snapshots.ignored import Rules
-from kthulu.workspace.snapshots.objects import Change, DamagedError
+from kthulu.workspace.snapshots.objects import Change, DamagedError, net
 from kthulu.workspace.snapshots.revert import Reversal
 from kthulu.workspace.snapshots.store import Store
 

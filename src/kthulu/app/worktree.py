@@ -2,15 +2,17 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from kthulu.config.project import upwards
 from kthulu.config.settings import Settings
+from kthulu.features.checkpoints.undo import Undo
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import Context
 from kthulu.workspace.guard import Guard
+from kthulu.workspace.snapshots.store import Store, location
 from kthulu.workspace.workspace import Workspace
 from kthulu.workspace.worktrees import merge, worktree
 from kthulu.workspace.worktrees.guard import WorktreeGuard
@@ -33,6 +35,7 @@ class Stay:
             if on_event and count > MANY_FILES:  # there is no session yet to say it through
                 on_event(ev.Notice(f"Copying {count:,} files to a new worktree."))
 
+        self._checkpoints = settings.checkpoints
         self._folder, self._emit = folder, list[Callable[[ev.Event], object]]()
         name, own = name or worktree.new_name("session"), Guard(folder, (), output)
         own.configure(settings)
@@ -57,7 +60,36 @@ class Stay:
 
     async def leave(self) -> None:
         """After its processes have ended."""
-        held = await asyncio.to_thread(merge.leave, self._worktree, upwards(self._folder)[-1])
-        for emit in self._emit if held else ():
+        text = await asyncio.to_thread(self._leave)
+        for emit in self._emit if text else ():
             with suppress(KthuluError):
-                emit(ev.Notice(merge.whereabouts(self._worktree, held), "warning"))
+                emit(ev.Notice(text, "warning"))
+
+    def _leave(self) -> str:
+        """Why the worktree stays; empty if it is removed."""
+        tree, top = self._worktree, upwards(self._folder)[-1]
+        if not self._harmed_repository():
+            held = merge.leave(tree, top)
+            return held and merge.whereabouts(tree, held)
+        held = merge.unmerged(tree, top)
+        tree.release()
+        return (
+            "Branches, stashes or other data of your repository were removed or rewritten. "
+            f"`kthulu undo` brings them back for as long as worktree {tree.name} is kept. "
+            f"{held and merge.whereabouts(tree, held)}"
+        ).rstrip()
+
+    def _harmed_repository(self) -> bool:
+        """Whether its checkpoints, which go with it, hold git data that the repository lacks."""
+        root, record = self._worktree.root, self._worktree.record
+        if not (location(root) / "turns").is_dir():
+            return False
+        with suppress(OSError, KthuluError), closing(Store(root, self._checkpoints)) as store:
+            undo = Undo(store)
+            paths = (
+                p for t in undo.turns() if not t.undone for p in undo.harmed(t.possible_history)
+            )
+            return any(
+                not (p.startswith(record.git_dir) or p.endswith(record.branch)) for p in paths
+            )
+        return False

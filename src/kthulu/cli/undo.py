@@ -7,6 +7,7 @@ import click
 
 from kthulu.config.load import load
 from kthulu.config.project import upwards
+from kthulu.features.checkpoints.moved import follow_move
 from kthulu.features.checkpoints.undo import Undo
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import printable
@@ -48,6 +49,8 @@ def _places(here: Path) -> list[tuple[str, Path, Path]]:
     They are the nearest such folder, and the worktrees that sessions started here have left.
     """
     chain = upwards(here)
+    for folder in chain:
+        follow_move(folder)
     found = [
         ("" if each == here else f"In {each}:\n", each, each) for each in chain if _has_turns(each)
     ][:1]

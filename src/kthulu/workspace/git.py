@@ -20,16 +20,20 @@ class GitError(KthuluError):
     pass
 
 
-def run(folder: Path, *arguments: str, seconds: float = 300) -> bytes:
+def run(
+    folder: Path, *arguments: str, seconds: float = 300, index: str = "", input: bytes = b""
+) -> bytes:
+    """`index` names a file to use in place of the repository's index."""
     if (git := program("git")) is None:
         raise GitError("This needs git, which is not installed. Install it.")
     environment = {name: value for name, value in os.environ.items() if name not in _ELSEWHERE}
+    environment |= {"GIT_INDEX_FILE": index} if index else {}
     try:
         done = subprocess.run(
             [git, *(word for each in _SETTINGS for word in ("-c", each)), *arguments],
             cwd=folder,
             env=environment | {"GIT_ALLOW_PROTOCOL": "none"},  # a partial clone would fetch
-            stdin=subprocess.DEVNULL,
+            input=input,
             capture_output=True,
             timeout=seconds,
         )

@@ -31,6 +31,10 @@ class Guard:
         """The commands' private temporary folder, once there is one."""
         self.lent: list[Path] = []
         """What may be read wherever it is, such as a skill's folder."""
+        self.uncopied: list[Path] = []
+        """Files too large for a checkpoint, which the sandbox therefore makes read-only."""
+        self.git_settings: list[Path] = []
+        """The hooks and config of the repositories that a checkpoint found, however deep."""
         self._home = home().resolve()
         self.configure(Settings(add_dirs=tuple(add_dirs)))
 

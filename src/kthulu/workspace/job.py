@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,11 +19,16 @@ class Job:
         process: asyncio.subprocess.Process,
         pipe: int,
         new_file: Callable[[], Path],
+        earlier: Collection[int] = (),
     ) -> None:
+        """`earlier` are the ids of the processes that ran before it was started."""
         self.command = command
         self.process = process
         self.read_only = False
         self.mark = mark
+        self._earlier: Collection[int] | None = earlier
+        self._daemons: list[int] = []
+        self._quiet_since = 0.0
         self._pipe: int | None = pipe
         self._new_file = new_file
         self._capture = Capture(new_file)
@@ -42,6 +48,22 @@ class Job:
             os.killpg(self.process.pid, 0)
             return True
         return self.status is None
+
+    @property
+    def may_write(self) -> bool:
+        """It is active, or a daemon that it started lives on outside its process group."""
+        if self.read_only or (earlier := self._earlier) is None:
+            return False
+        if self.active or strays.marked(self.mark, self._daemons):
+            return True
+        import psutil
+
+        self._daemons = strays.marked(self.mark, set(psutil.pids()).difference(earlier))
+        self._quiet_since = 0 if self._daemons else self._quiet_since or time.monotonic()
+        # One look is not enough: a process shows no environment while it starts a program.
+        if self._quiet_since and time.monotonic() - self._quiet_since > 1:
+            self._earlier = None
+        return bool(self._daemons)
 
     async def wait(self, seconds: float) -> bool:
         """For the command's exit, not the pipe's end, which a child may hold open for ever."""

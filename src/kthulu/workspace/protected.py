@@ -24,7 +24,7 @@ def protected_in(root: Path, *, nested: bool = True) -> list[Path]:
         elif not os.path.isdir(dot_git):
             continue
         for git in git_folders(folder):
-            found += _in_git(git)
+            found += protected_in_git(git)
             if hooks := re.search(r'(?im)^\s*hookspath\s*=\s*"?(.+?)"?\s*$', _text(git / "config")):
                 found.append(Path(os.path.normpath(folder / os.path.expanduser(hooks[1]))))
     return [path for path in dict.fromkeys(found) if not root.is_relative_to(path)]
@@ -43,13 +43,13 @@ def git_folders(top: Path) -> list[Path]:
     return [own] if back and Path(os.path.realpath(own / back[1].strip())) == top else []
 
 
-def _in_git(git: Path) -> Iterator[Path]:
+def protected_in_git(git: Path) -> Iterator[Path]:
     yield from (git / name for name in IN_GIT)
     waiting = [*_folders(git / "worktrees"), *_folders(git / "modules")]
     while waiting:
         folder = waiting.pop()
         if os.path.exists(folder / "HEAD"):
-            yield from _in_git(folder)
+            yield from protected_in_git(folder)
         else:  # a submodule's name may hold slashes
             waiting += _folders(folder)
 

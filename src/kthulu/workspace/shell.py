@@ -100,6 +100,9 @@ class Shell:
         variables = self.variables | UNATTENDED
         variables |= {"GIT_OPTIONAL_LOCKS": "0"} if read_only else {}
         bash = [programs.program("bash") or "/bin/sh", "-c", command]
+        import psutil
+
+        earlier = () if read_only else psutil.pids()
         reading, writing = os.pipe()
         try:
             streams = {"stdin": subprocess.DEVNULL, "stdout": writing, "stderr": writing}
@@ -110,7 +113,7 @@ class Shell:
         finally:
             os.close(writing)
         number = len(self.jobs) + 1
-        job = self.jobs[number] = Job(mark, command, process, reading, self._new_file)
+        job = self.jobs[number] = Job(mark, command, process, reading, self._new_file, earlier)
         job.read_only = read_only
         self._live.append(job)
         self.refresh()
@@ -170,7 +173,7 @@ class Shell:
 
     def writing(self) -> list[Job]:
         """The jobs that may still change files."""
-        return [job for job in self._live if job.active and not job.read_only]
+        return [job for job in tuple(self.jobs.values()) if job.may_write]
 
     def refresh(self) -> None:
         """Forget the sessions that are over, since their numbers may be given to strangers."""

@@ -41,6 +41,18 @@ def end(mark: str, sessions: Collection[int]) -> None:
             time.sleep(0.01)
 
 
+def marked(mark: str, pids: Collection[int]) -> list[int]:
+    """The processes among these that have inherited the mark."""
+    import psutil
+
+    found = []
+    for pid in pids:
+        with suppress(psutil.Error, OSError):
+            if psutil.Process(pid).environ().get(VARIABLE, "").startswith(mark):
+                found.append(pid)
+    return found
+
+
 def ports(mark: str) -> set[int]:
     """The TCP ports that marked processes listen on."""
     import psutil

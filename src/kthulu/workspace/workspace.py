@@ -1,13 +1,15 @@
 """One session's route to the project's files and to processes."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 
 from msgspec import Struct
 
 from kthulu.config.home import private_folder
 from kthulu.config.trust import Claims, Trust
+from kthulu.protocol.extension import Context
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.shell import Job, Shell
 
@@ -35,6 +37,8 @@ class Workspace:
         """For a sub-agent, the id of the session that started it."""
         self.guests: list[Workspace] = []
         """Those of the sub-agents that are changing this one's files."""
+        self.recording_check: Callable[[Context], AbstractAsyncContextManager[object]] = nullcontext
+        """Goes around a command that is no call of the agent's, so that undo covers it too."""
         self._output = output
 
     def writing(self) -> list[Job]:

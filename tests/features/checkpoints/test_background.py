@@ -15,7 +15,7 @@ WAIT = "until [ -e .git/go ]; do sleep 0.02; done"
 
 @pytest.fixture(autouse=True)
 def files(project):
-    (project / ".git").mkdir()  # never saved, so the signals in it are no changes
+    (project / ".git").mkdir()  # no repository, so the signals in it are nothing to undo
     put(project, {"notes.txt": "mine", "a": "1\n"})
 
 

@@ -50,7 +50,7 @@ def test_after_a_kill_only_what_came_before_it_is_undone(kthulu, server, project
     (pulse,) = location(project).glob("pulses/*")
     eventually(lambda: pulse.stat().st_size)
     put(project, {"c": "mine", "later": "mine"})
-    assert kthulu("undo").returncode == 0
+    assert "left     c: the interrupted command or you" in kthulu("undo").stdout
     contents = {name: content for name, (_, content) in state(project).items()}
     assert contents == {"a": b"old", "b": b"old", "c": b"mine", "later": b"mine"}
 

@@ -12,6 +12,7 @@ from kthulu.protocol.extension import Extension
 from kthulu.protocol.messages import ToolDefinition
 from kthulu.protocol.tool import Action, Output, Tool
 from kthulu.workspace.snapshots import scan
+from kthulu.workspace.snapshots.objects import Objects
 from tests.support.machine import need
 from tests.support.server import call, calls
 from tests.support.trees import put, state
@@ -137,8 +138,8 @@ async def test_the_same_change_can_be_made_again_at_once(opened, turn, project):
 
 
 async def test_ignored_files_are_covered(opened, turn, project, monkeypatch):
-    monkeypatch.setattr(scan, "IGNORED_FILES", 2)
-    put(project, {".gitignore": ".env\nbig/\n", ".env": "KEY=1"})
+    monkeypatch.setattr(scan, "GENERATED_FILES", 2)
+    put(project, {".gitignore": ".env\nbig/\n", ".env": "KEY=1", "big/CACHEDIR.TAG": ""})
     put(project, {f"big/{name}": "old" for name in ("edited", "a b", "x.cfg", "inner/moved")})
     before = state(project)
     async with opened() as session:
@@ -209,10 +210,13 @@ async def test_hard_links(opened, turn, project, tmp_path):
     assert (state(project), (tmp_path / "twin").read_text()) == (before, "old")
 
 
-async def test_the_user_hears_of_what_cannot_be_undone(opened, turn, project, configure):
+async def test_the_user_hears_of_what_cannot_be_undone(
+    opened, turn, project, configure, monkeypatch
+):
+    monkeypatch.setattr(Objects, "put_link", lambda *_: None)  # as on another file system
     configure("checkpoints.largest_file_mib = 1")
     put(project, {"big.bin": b"x" * (2 << 20)})
-    async with opened() as session:
+    async with opened(no_sandbox=True) as session:
         await turn(session, "echo > earlier")
         await turn(session, "rm big.bin")
         notices = [e.text for e in session.state.events if isinstance(e, events.Notice)]

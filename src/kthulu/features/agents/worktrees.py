@@ -15,7 +15,7 @@ from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output
 from kthulu.workspace.workspace import Workspace
-from kthulu.workspace.worktrees.merge import Merge, leave, unmerged, whereabouts
+from kthulu.workspace.worktrees.merge import Merge, ignored_outputs, leave, unmerged, whereabouts
 from kthulu.workspace.worktrees.worktree import Worktree, every, stranded
 
 LONGEST_DIFF = 1_000_000
@@ -39,7 +39,7 @@ async def prepare(workspace: Workspace, name: str, *, force: bool) -> Action:
             if (again.work, again.conflicts) != (merge.work, {}):
                 raise ToolError("The files have just changed, so nothing was applied. Try again.")
             merge.apply()  # in one go, so that no interrupt finds the files half way
-            removal = _removed(worktree)
+            removal = _removed(worktree, _top(workspace))
         except KthuluError as error:
             raise ToolError(str(error)) from None
         finally:
@@ -122,8 +122,10 @@ async def _discard(workspace: Workspace, context: Context, worktree: Worktree) -
         worktree.release()
 
 
-def _removed(worktree: Worktree) -> str:
-    with suppress(KthuluError):
+def _removed(worktree: Worktree, top: Path) -> str:
+    with suppress(KthuluError, OSError):
+        if held := ignored_outputs(worktree, top):
+            return f" The worktree stays in {worktree.top} until it is discarded, with {held}."
         return _kept(worktree.remove())
     return f" The worktree could not be removed from {worktree.top}."
 

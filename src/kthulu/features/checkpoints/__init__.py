@@ -1,7 +1,7 @@
 """Checkpoints: /undo, /redo, /rewind and /diff. The store is not even imported until it is used."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -25,6 +25,7 @@ _PARTS = ("both", "files", "conversation")
 class Checkpoints(Extension):
     def __init__(self, settings: CheckpointSettings, workspace: Workspace) -> None:
         self._settings, self._workspace = settings, workspace
+        self.guard = workspace.guard
         self._keeper: Keeper | None = None
         self._prompt: ev.UserMessage | None = None
         """That of the running turn."""
@@ -34,6 +35,7 @@ class Checkpoints(Extension):
         self._unprotected = False
         self._rewound: tuple[int, bool] | None = None
         """The `seq` of a /rewind that /redo can still take back, and whether files went with it."""
+        workspace.recording_check = self._recording_check
 
     def commands(self) -> Sequence[Command]:
         return (
@@ -106,6 +108,22 @@ class Checkpoints(Extension):
             yield
         finally:
             self._end_turn()
+
+    @asynccontextmanager
+    async def _recording_check(self, context: Context) -> AsyncIterator[None]:
+        in_call = self._keeper and self._keeper.in_call
+        if not self._settings.enabled or self._unprotected or in_call:
+            yield
+            return
+        try:
+            try:
+                await self._opened(context).before(self._prompt, None)
+            except (OSError, KthuluError) as error:
+                await self._go_on_without(context, error)
+            yield
+        finally:
+            if self._keeper:
+                await self._keeper.after()
 
     async def look(self) -> None:
         """Record what jobs have changed."""
@@ -203,8 +221,7 @@ class Checkpoints(Extension):
         if self._keeper is None:
             from kthulu.features.checkpoints.keeper import Keeper
 
-            guard, jobs = self._workspace.guard, self._workspace.writing
-            self._keeper = Keeper(self._settings, guard, context, jobs)
+            self._keeper = Keeper(self._settings, self.guard, context, self._workspace.writing)
         return self._keeper
 
 

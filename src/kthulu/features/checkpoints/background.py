@@ -33,7 +33,7 @@ class Background:
         """What each job's command says that it writes, and has not yet been seen to change."""
 
     def has_ended(self) -> bool:
-        return any(not job.active for job in tuple(self._due))
+        return any(not job.may_write for job in tuple(self._due))
 
     def end_call(self) -> list[Change]:
         """Jobs are counted before the look at the disk, so that none can end unseen after it."""
@@ -57,7 +57,7 @@ class Background:
             return []
         turn = Journal(self._store).get(self.turn.id) if self.turn.is_stale() else self.turn
         assert turn is not None  # nothing is pruned while a store is open
-        alive = {job: paths for job, paths in self._due.items() if job.active}
+        alive = {job: paths for job, paths in self._due.items() if job.may_write}
         over = (paths for job, paths in self._due.items() if not (job in alive or job in stopped))
         written = {path for paths in over for path in paths}
         named = [path for job in alive for path in named_in(job.command, self._guard)]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -14,6 +15,9 @@ from msgspec import Struct
 from kthulu.config.home import private_folder
 from kthulu.workspace.snapshots.objects import Change, Entry
 from kthulu.workspace.snapshots.store import DAY, Snapshot, Store
+
+Doubt = Literal["job", "check", "session", "kill", "unwatched"]
+"""Why a change may not be the agent's."""
 
 
 class Started(Struct, frozen=True, tag="started"):
@@ -33,6 +37,9 @@ class Step(Struct, frozen=True, tag="step"):
     folders: Snapshot
     paths: dict[str, Entry | None]
     is_edit: bool = False
+    writes: list[str] = []
+    """The paths that the command's text says it changes."""
+    is_check: bool = False
 
 
 class Changed(Struct, frozen=True, tag="changed"):
@@ -40,6 +47,10 @@ class Changed(Struct, frozen=True, tag="changed"):
 
     changes: list[Change]
     time: float
+    doubts: dict[str, Doubt] = {}
+    """The paths among them that someone else may have changed."""
+    slow: bool = False
+    """The command ran long enough for the user to have saved a file meanwhile."""
 
 
 class Watching(Struct, frozen=True, tag="watching"):
@@ -57,6 +68,7 @@ class Noticed(Struct, frozen=True, tag="noticed"):
     time: float
     unsure: list[str]
     """The paths among them that the user may have changed."""
+    doubt: Doubt = "job"
 
 
 class Undoing(Struct, frozen=True, tag="undoing"):
@@ -97,7 +109,13 @@ class Turn:
     writes: list[Changed | Noticed | Undoing | Redone] = field(default_factory=list)
     watching: Watching | None = None
     possible: list[Change] = field(default_factory=list)
-    """`changes`, and in order among them those that may be a job's or the user's."""
+    """`changes`, and in order among them those that may be someone else's."""
+    doubts: dict[str, Doubt] = field(default_factory=dict)
+    slow: set[str] = field(default_factory=set)
+    """The paths in `changes` that changed during a slow command which does not name them."""
+    history: list[Change] = field(default_factory=list)
+    possible_history: list[Change] = field(default_factory=list)
+    """Like `changes` and `possible`, for version control folders."""
 
     @property
     def id(self) -> str:
@@ -121,20 +139,18 @@ class Turn:
             case Step():
                 self.step = record
             case Changed():
-                if record.changes and self.step:
-                    self.time = self.step.time
-                self.changes += record.changes
-                self.possible += record.changes
+                sure = self._add(record.changes, record.doubts)
+                if sure and (step := self.step):
+                    self.time = step.time
+                    if record.slow:
+                        self.slow |= {change.path for change in sure} - {*step.paths, *step.writes}
                 self.writes.append(record)
                 self.step = None
             case Watching():
                 self.watching = record if record.step else None
             case Noticed():
-                unsure = set(record.unsure)
-                sure = [change for change in record.changes if change.path not in unsure]
-                self.time = record.time if sure else self.time
-                self.changes += sure
-                self.possible += record.changes
+                if self._add(record.changes, dict.fromkeys(record.unsure, record.doubt)):
+                    self.time = record.time
                 self.writes.append(record)
             case Undoing():
                 self.writes.append(record)
@@ -145,25 +161,22 @@ class Turn:
                 self.writes.append(record)
                 self.undone, self.undoing = None, []
 
+    def _add(self, changes: list[Change], doubts: dict[str, Doubt]) -> list[Change]:
+        """Returns those that are the agent's."""
+        sure = [change for change in changes if change.path not in doubts]
+        self.changes += (change for change in sure if not change.is_history)
+        self.history += (change for change in sure if change.is_history)
+        self.possible += (change for change in changes if not change.is_history)
+        self.possible_history += (change for change in changes if change.is_history)
+        self.doubts |= doubts
+        return sure
+
     def entries(self) -> Iterator[Entry]:
-        sides = [side for c in self.possible + self.undoing for side in (c.before, c.after)]
+        changes = self.possible + self.possible_history + self.undoing
+        sides = [side for change in changes for side in (change.before, change.after)]
         for step in (self.step, self.watching.step if self.watching else None):
             sides += [*step.folders.values(), *step.paths.values()] if step else []
         return filter(None, sides)
-
-
-def net(changes: list[Change]) -> list[Change]:
-    """One change for each run of changes to a path that nobody else came between."""
-    by_path: dict[str, list[Change]] = {}
-    for change in changes:
-        run = by_path.setdefault(change.path, [])
-        if run and run[-1].after == change.before:
-            last = run.pop()
-            in_place = last.in_place and change.in_place
-            change = Change(change.path, last.before, change.after, in_place)
-        if change.before != change.after:
-            run.append(change)
-    return [change for path in sorted(by_path) for change in by_path[path]]
 
 
 class Journal:
@@ -197,16 +210,23 @@ class Journal:
         if not stamp.exists():
             stamp.touch(0o600)
         due = stamp.stat().st_mtime < now - DAY or len(paths) > settings.turns * 1.25
-        if not due or not self._store.is_alone():
+        links = self._store.objects.links()
+        if not (due or links) or not self._store.is_alone():
             return
-        recent = self.turns(written_after=now - settings.days * DAY)
-        # A run of turns that only ran the tests must not push out those that can be undone.
-        kept = sorted(recent, key=lambda turn: bool(turn.possible or turn.step))[-settings.turns :]
-        for path in set(paths) - {turn.path for turn in kept}:
-            self._store.forget(path.stem)
-            path.unlink()
-        self._store.sweep(entry for turn in kept for entry in turn.entries())
-        stamp.touch()
+        if due:
+            recent = self.turns(written_after=now - settings.days * DAY)
+            # A run of turns that only ran the tests must not push out those that can be undone.
+            recent.sort(key=lambda t: bool(t.possible or t.step or t.history))
+            kept = recent[-settings.turns :]
+            for path in set(paths) - {turn.path for turn in kept}:
+                self._store.forget(path.stem)
+                path.unlink()
+            self._store.sweep(entry for turn in kept for entry in turn.entries())
+            stamp.touch()
+        if links:  # one that stayed would keep the space of a file that the user deletes
+            needed = self._store.objects.reachable(e for t in self.turns() for e in t.entries())
+            for link in (each for each in links if each.name not in needed):
+                link.unlink()
 
 
 def _read(path: Path) -> Turn | None:

@@ -1,6 +1,7 @@
 """One session's checkpoints: the blocking work, kept off the event loop and in order."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +12,9 @@ from typing import TypeVar
 from kthulu.config.checkpoints import CheckpointSettings
 from kthulu.features import words_in
 from kthulu.features.checkpoints.background import Background
-from kthulu.features.checkpoints.journal import Journal, Turn, net
-from kthulu.features.checkpoints.named import named_in
+from kthulu.features.checkpoints.journal import Journal, Turn
+from kthulu.features.checkpoints.moved import follow_move
+from kthulu.features.checkpoints.named import named_in, only_unlinks, written_by
 from kthulu.features.checkpoints.recorder import Recorder
 from kthulu.features.checkpoints.undo import Undo, folded, visible
 from kthulu.protocol import events as ev
@@ -22,11 +24,13 @@ from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.job import Job
-from kthulu.workspace.snapshots.objects import Change
+from kthulu.workspace.protected import protected_in_git
+from kthulu.workspace.snapshots.objects import Change, link_id, net
 from kthulu.workspace.snapshots.store import Store, remove_expired
 
 T = TypeVar("T")
 MOST_NAMED = 20
+MOST_READ_ONLY = 200
 _QUIET_SECONDS = 0.5
 _POLL_SECONDS = 0.05
 
@@ -43,6 +47,7 @@ class Keeper:
         context: Context,
         jobs: Callable[[], Sequence[Job]] = tuple,
     ) -> None:
+        follow_move(guard.root)
         self.store = Store(guard.root, settings)
         self._guard, self._context = guard, context
         self._recorder = Recorder(self.store, guard.roots, self._watch)
@@ -51,6 +56,10 @@ class Keeper:
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1)
         self._turn: Turn | None = None
+        self._announced = ""
+        """The id of the latest turn that the session's log names."""
+        self._created: set[str] = set()
+        self._git_settings: list[Path] | None = None
         self._warned: set[str] = set()
         self._ending: asyncio.Future[None] | None = None
         self._cancelled = False
@@ -67,21 +76,22 @@ class Keeper:
         await self.look()
         return await self.run(work)
 
-    async def before(self, prompt: ev.UserMessage, action: Action) -> None:
+    async def before(self, prompt: ev.UserMessage | None, action: Action | None) -> None:
+        """A check has no `action`. Between turns it has no `prompt`, and joins the latest turn."""
         recorder = self._recorder
-        is_edit = action.effect == "write" and bool(action.paths) and not action.wide
+        command, edited = (action.command, action.paths) if action else ("", ())
+        is_edit = bool(action and action.effect == "write" and edited and not action.wide)
 
         def work() -> Turn:
             self._cancelled, self._reported = False, time.monotonic()
             self._background.end_call()
-            turn = self._turn
-            if turn and turn.is_stale():  # after `kthulu undo`, what follows is a new turn
-                turn = Journal(self.store).get(turn.id)
-            if turn is None or turn.undone or turn.started.seq != prompt.seq:
-                turn = recorder.start(self._context.id, prompt.seq, one_line(prompt.text, 200))
-            self._tell_lost(self._background.look(then=turn))
-            paths = [*action.paths, *named_in(action.command, self._guard)]
-            recorder.before(turn, [p for p in paths if self._is_covered(p)], is_edit=is_edit)
+            turn = self._turn_for(prompt)
+            self._recorded(self._background.look(then=turn))
+            paths = [p for p in (*edited, *named_in(command, self._guard)) if self._is_covered(p)]
+            writes = written_by(command, self._guard) if command else ()
+            recorder.before(turn, paths, is_edit=is_edit, writes=writes, is_check=not action)
+            if not is_edit:
+                self._protect(command)
             return turn
 
         self.in_call = True
@@ -90,7 +100,8 @@ class Keeper:
         except asyncio.CancelledError:
             self._cancelled = True
             raise
-        if self._turn is None or turn.id != self._turn.id:
+        if action and turn.id != self._announced:
+            self._announced = turn.id
             self._context.emit(ev.CheckpointCreated(turn.id))
         self._turn = turn
         for root in map(str, self._guard.roots):
@@ -100,13 +111,49 @@ class Keeper:
                     f"Undo covers only the files that the agent edits or names in a command in "
                     f"{root}: {why}. Start in a smaller folder, or raise checkpoints.most_files.",
                 )
+            elif (found := self.store.findings.get(root)) and found.too_many:
+                self._warn(
+                    root,
+                    f"Undo does not cover {self._names([*map(os.fsdecode, found.too_many)])}: the "
+                    "ignored folders hold too many files. Raise checkpoints.most_files.",
+                )
+
+    def _turn_for(self, prompt: ev.UserMessage | None) -> Turn:
+        turn = self._turn
+        if turn and turn.is_stale():  # after `kthulu undo`, what follows is a new turn
+            turn = Journal(self.store).get(turn.id)
+        undone = turn and turn.undone and not turn.undone.aside
+        if turn and not undone and (prompt is None or turn.started.seq == prompt.seq):
+            return turn
+        prompt = prompt or ev.UserMessage(
+            "The project's checks", seq=self._context.state.events[-1].seq
+        )
+        return self._recorder.start(self._context.id, prompt.seq, one_line(prompt.text, 200))
+
+    def _protect(self, command: str) -> None:
+        """Has the sandbox keep commands from writing to files that are too large to copy.
+
+        The scan also knows where nested repositories are, whose hooks and config it must protect.
+        """
+        found = [
+            self.store.findings[r] for r in map(str, self._guard.roots) if r in self.store.findings
+        ]
+        if self._git_settings is None:  # a repository that a command makes, a command may remove
+            gits = [Path(os.fsdecode(git)) for each in found for git in each.repositories]
+            self._git_settings = [p for git in gits[:MOST_READ_ONLY] for p in protected_in_git(git)]
+        large = [os.fsdecode(path) for each in found for path in each.large]
+        large = [path for path in large if path not in self._created]
+        if large and only_unlinks(command):
+            large = [p for p in large if not self.store.objects.link(link_id(os.lstat(p)))]
+        self._guard.uncopied = [*map(Path, large[:MOST_READ_ONLY])]
+        self._guard.git_settings = self._git_settings
 
     def after(self) -> "asyncio.Future[None]":
         """Starts at once. A failure is left for `before` to meet, which tries again."""
 
         def work() -> None:
             with suppress(OSError, KthuluError):
-                self._tell_lost(self._background.end_call())
+                self._recorded(self._background.end_call())
 
         self.in_call = False
         self._ending = self._loop.run_in_executor(self._thread, work)
@@ -122,7 +169,9 @@ class Keeper:
                 self._background.idle = idle
             self._cancelled, self._reported = False, time.monotonic()
             with suppress(OSError, KthuluError):
-                self._tell_lost(self._background.look())
+                self._recorded(self._background.look())
+                if idle:
+                    self._recorded(self._recorder.end_turn())
 
         return asyncio.shield(self._loop.run_in_executor(self._thread, work))
 
@@ -172,7 +221,7 @@ class Keeper:
             self._cancelled = False
             with suppress(OSError, KthuluError):
                 self._background.end_call()
-                self._tell_lost(self._background.look(stopped=stopped))
+                self._recorded(self._background.look(stopped=stopped))
             self._recorder.close()
             with suppress(OSError, KthuluError):
                 Journal(self.store).prune()
@@ -197,8 +246,12 @@ class Keeper:
                 if self._background.has_ended():  # a full disk, most likely
                     await asyncio.sleep(_QUIET_SECONDS)
 
-    def _tell_lost(self, changes: list[Change]) -> None:
-        if names := self._names([c.path for c in changes if c.before and not c.is_saved]):
+    def _recorded(self, changes: list[Change]) -> None:
+        self._created.update(change.path for change in changes if change.before is None)
+        has = self.store.objects.has
+        lost = (c for c in changes if c.before and not (c.before.is_folder or has(c.before.id)))
+        gone = (c for c in lost if not (c.after and c.after.is_folder))  # else only now saved
+        if names := self._names([change.path for change in gone]):
             text = f"Undo cannot bring back {names}: checkpoints hold no copy."
             self._loop.call_soon_threadsafe(self._warn, names, text)
 

@@ -16,6 +16,8 @@ class Lent(Extension):
 
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> None:
         await self._checkpoints.before_tool(self._owner, call, action)
+        guard, owners = self._workspace.guard, self._checkpoints.guard
+        guard.uncopied, guard.git_settings = owners.uncopied, owners.git_settings
         if action.effect in ("write", "execute") and not action.apart:
             events = reversed(self._owner.state.events)
             latest = next((e.id for e in events if isinstance(e, ev.CheckpointCreated)), "")

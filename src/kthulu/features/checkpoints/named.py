@@ -9,7 +9,8 @@ from pathlib import Path
 from kthulu.workspace import looking
 from kthulu.workspace.commands import parse
 from kthulu.workspace.guard import Guard
-from kthulu.workspace.snapshots.ignored import CACHES, HISTORIES
+from kthulu.workspace.snapshots.ignored import CACHES
+from kthulu.workspace.snapshots.objects import HISTORIES
 
 MOST_WORDS = 100
 MOST_MATCHES = 200
@@ -57,6 +58,13 @@ def written_by(command: str, guard: Guard) -> set[str]:
             words += operands[-1:]
     folder = looking.working_folders(line, guard.root)[-1:]
     return {str(path) for word in words for path in looking.named(word, folder)}
+
+
+def only_unlinks(command: str) -> bool:
+    """Whether it does nothing but remove or rename files, which leaves their content whole."""
+    line = parse(command)
+    programs = {part.texts[0] for part in line.parts if part.words}
+    return bool(programs) and not line.writes and programs <= {"rm", "unlink", "mv", "cd"}
 
 
 def _unfollowed(path: str) -> str:

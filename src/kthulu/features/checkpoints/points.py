@@ -28,7 +28,8 @@ def points(standing: Sequence[ev.Event], turns: Sequence[Turn]) -> list[Point]:
             own = [turn for turn in turns if turn.started.seq == event.seq]
             if between_turns or own:  # a turn that was killed has no end
                 changes = [change for turn in own if not turn.undone for change in turn.changes]
-                changed = count(changes) if changes else "undone" if own else ""
+                undone = any(turn.undone for turn in own)
+                changed = count(changes) if changes else "undone" if undone else ""
                 found.append(Point(event, (opening or event.seq) - 1, changed))
             between_turns, opening = False, 0
     return found

@@ -1,6 +1,6 @@
 """A file that tells whether a run is alive, and if it was killed, when.
 
-Files that changed before that moment are the agent's work; later ones are the user's.
+Files that changed before that moment are the agent's work; later ones may be the user's.
 """
 
 import os

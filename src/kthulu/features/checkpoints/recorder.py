@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from kthulu.features.checkpoints.journal import (
     Changed,
+    Doubt,
     Journal,
     Noticed,
     Started,
@@ -17,9 +18,15 @@ from kthulu.features.checkpoints.journal import (
     Watching,
 )
 from kthulu.features.checkpoints.pulse import Pulse, ended
+from kthulu.workspace.snapshots.disk import status_of
 from kthulu.workspace.snapshots.objects import Change, Entry
-from kthulu.workspace.snapshots.scan import TooManyFilesError, Watch
+from kthulu.workspace.snapshots.scan import Depth, TooManyFilesError, Watch
 from kthulu.workspace.snapshots.store import Snapshot, Store
+
+SLOW_SECONDS = 2
+_LONGEST_CALL_SECONDS = 4000
+_DYING_NS = 10_000_000_000
+"""How long a command may go on creating files after Kthulu itself was killed."""
 
 
 class Recorder:
@@ -29,10 +36,15 @@ class Recorder:
         self.waits: list[range] = []
         """When the call stood waiting for the user's answer, in nanoseconds."""
         self._store, self._journal, self._watch = store, Journal(store), watch
-        self._roots = [str(root) for root in roots]
+        # Commands may write to the git folder of a worktree, or of a project that is a subfolder.
+        shared = (Path(git) for git in store.git_folders[-1:])
+        outside = (git for git in shared if not any(map(git.is_relative_to, roots)))
+        self._roots = [str(root) for root in (*roots, *outside)]
         self._pulse: Pulse | None = None
         self._open: Turn | None = None
+        self._began = 0.0
         self._ended_ns = 0
+        self._scanned: Turn | None = None
         self._fresh: Snapshot | None = None
 
     @property
@@ -43,14 +55,28 @@ class Recorder:
     def start(self, session: str, seq: int, prompt: str) -> Turn:
         """Take the turn's checkpoint. `before` comes next."""
         recover(self._store)
-        self._fresh = self._take(self._roots)
+        self._store.live.clear()
+        first = self._pulse is None
+        self._fresh = self._take(
+            self._roots, Depth.EVERYTHING if first else Depth.SOURCE_AND_IGNORED
+        )
         return self._journal.start(Started(session, seq, prompt, time.time(), self._fresh))
 
-    def before(self, turn: Turn, paths: Sequence[Path], *, is_edit: bool) -> None:
+    def before(
+        self,
+        turn: Turn,
+        paths: Sequence[Path],
+        *,
+        is_edit: bool,
+        writes: Collection[str] = (),
+        is_check: bool = False,
+    ) -> None:
         """An edit changes only `paths`. Any other call may change anything, and names those."""
         self.after()
-        turn.add(self.step(paths, is_edit=is_edit))
-        self._open, self.waits = turn, []
+        step = self.step(paths, is_edit=is_edit)
+        turn.add(replace(step, writes=sorted(writes), is_check=is_check))
+        self._open, self.waits, self._began = turn, [], time.monotonic()
+        self._scanned = self._scanned if is_edit else turn
 
     def step(self, paths: Sequence[Path], *, is_edit: bool = False) -> Step:
         self._pulse = self._pulse or Pulse(self._store.path / "pulses")
@@ -59,6 +85,8 @@ class Recorder:
         folders: Snapshot = {}
         if not is_edit:
             folders = self._take(self._roots) if fresh is None else dict(fresh)
+            for folder in folders if fresh is None else ():  # no call was running
+                self._store.live |= self._store.findings[folder].rewritten
             whole = tuple(os.path.join(folder, "") for folder in folders)
             loose = (n for n in names if not os.path.join(n, "").startswith(whole))
             folders |= self._take([n for n in loose if os.path.isdir(n) or not os.path.lexists(n)])
@@ -68,36 +96,40 @@ class Recorder:
     def after(self) -> list[Change]:
         """What the call changed. After a failure it can be asked again."""
         turn = self._open
-        if turn is None or turn.step is None:
+        if turn is None or (step := turn.step) is None:
             return []
+        slow = time.monotonic() - self._began > SLOW_SECONDS and not step.is_edit
         late, self._ended_ns = self._ended_ns, self._ended_ns or time.time_ns()
-        changes = _since(self._store, turn.step, until_ns=late)
+        changes = _since(self._store, step, Depth.SOURCE_AND_IGNORED if late else Depth.SOURCE)
         for wait in self.waits:
-            changes = [c for c in changes if not c.after or _changed_ns(c.path) not in wait]
-        if changes and not turn.step.is_edit:
-            theirs = self._done_by_others(turn, turn.step.time)
-            changes = [change for change in changes if (change.path, change.after) not in theirs]
-        turn.add(Changed(changes, time.time()))
+            changes = [c for c in changes if _changed_ns(self._store, c) not in wait]
+        record = _attributed(self._store, turn, step, changes, late)
+        turn.add(replace(record, slow=slow))
         self._open, self._ended_ns = None, 0
+        return record.changes
+
+    def end_turn(self) -> list[Change]:
+        """Records the writes that the quick scans around the turn's commands could not see."""
+        turn, self._scanned = self._scanned, None
+        if turn is None or self._open or not self._store.may_have_missed():
+            return []
+        before = self._take(self._roots)
+        changes = self._store.changes(before, self._take(self._roots, Depth.EVERYTHING))
+        self._store.live.clear()
+        if changes:
+            turn.add(Noticed(changes, time.time(), [c.path for c in changes], "unwatched"))
         return changes
 
     def close(self) -> None:
         if self._pulse:
             self._pulse.close(unfinished_ns=self._ended_ns)
 
-    def _done_by_others(self, turn: Turn, since: float) -> set[tuple[str, Entry | None]]:
-        """Another session in this project may have been at work while a command ran."""
-        others = self._journal.turns(written_after=since - 2, but=turn)
-        writes = (write for other in others for write in other.writes if write.time >= since)
-        made = (write for write in writes if not isinstance(write, Noticed))
-        return {(change.path, change.after) for write in made for change in write.changes}
-
-    def _take(self, folders: Sequence[str]) -> Snapshot:
+    def _take(self, folders: Sequence[str], depth: Depth = Depth.SOURCE) -> Snapshot:
         snapshot: Snapshot = {}
         for folder in folders:
             try:
                 if folder not in self.too_large:
-                    snapshot |= self._store.take([folder], self._watch)
+                    snapshot |= self._store.take([folder], self._watch, depth=depth)
             except TooManyFilesError as error:
                 self.too_large[folder] = str(error)
         return snapshot
@@ -108,7 +140,8 @@ def recover(store: Store) -> None:
     for pulse, death in ended(store.path / "pulses"):
         for turn in Journal(store).turns():
             if turn.step and turn.step.pulse == pulse.name:
-                turn.add(Changed(_since(store, turn.step, until_ns=death), death / 1e9))
+                changes = _since(store, turn.step, Depth.EVERYTHING)
+                turn.add(_attributed(store, turn, turn.step, changes, death))
             if turn.watching and turn.watching.step and turn.watching.step.pulse == pulse.name:
                 catch_up(store, turn, until_ns=death)
                 turn.add(Watching(None))
@@ -135,7 +168,8 @@ def catch_up(
         (w for t in turns for w in t.writes if w.time > step.time), key=lambda w: w.time
     )
     known = {change.path: change.after for write in writes for change in write.changes}
-    found = _since(store, step, until_ns=until_ns, now=now)
+    found = _since(store, step, Depth.SOURCE_AND_IGNORED, now)
+    found = _without_later_files(store, found, until_ns)
     found = [c for c in found if c.is_saved or c.path not in known]
     found = [c._replace(before=known.get(c.path, c.before)) for c in found]
     changes = [change for change in found if change.before != change.after]
@@ -156,27 +190,69 @@ def _with_missing_parents(path: str) -> list[str]:
     return names
 
 
-def _since(store: Store, step: Step, *, until_ns: int, now: Snapshot | None = None) -> list[Change]:
-    """`until_ns` is when the call ended, or 0 for just now."""
+def _since(store: Store, step: Step, depth: Depth, now: Snapshot | None = None) -> list[Change]:
     now = now or {}
     if missing := [folder for folder in step.folders if folder not in now]:
-        now = now | store.take(missing, any_number=True)
+        now = now | store.take(missing, any_number=True, depth=depth)
     found = {change.path: change for change in store.changes(step.folders, now)}
     for path, before in step.paths.items():
         change = Change(path, before, store.look(path, any_size=step.is_edit), step.is_edit)
         # Of a folder, a snapshot knows more: whether what is in it was saved.
         if change.before != change.after and not (change.is_folder and path in found):
             found[path] = change
-    return [each for each in found.values() if not until_ns or _happened_before(each, until_ns)]
+    return list(found.values())
 
 
-def _happened_before(change: Change, moment_ns: int) -> bool:
-    """A deletion leaves no time behind. It counts, since bringing a file back loses nothing."""
-    return change.after is None or 0 < _changed_ns(change.path) < moment_ns
+def _attributed(
+    store: Store, turn: Turn, step: Step, changes: list[Change], ended_ns: int
+) -> Changed:
+    """The record of a step's end. `ended_ns` is 0 unless it ended earlier, as by a kill."""
+    changes = _without_later_files(store, changes, ended_ns)
+    doubts: dict[str, Doubt] = {}
+    if changes and not step.is_edit:
+        changes, shared = _without_other_sessions(store, turn, step, changes)
+        doubts |= dict.fromkeys(shared, "session")
+    if ended_ns:
+        doubts |= {c.path: "kill" for c in changes if _changed_ns(store, c) >= ended_ns}
+    if step.is_check:  # the user is free to work meanwhile, and a new file destroys nothing
+        changes = [change for change in changes if change.before]
+        doubts = {c.path: "check" for c in changes if not c.is_history or _changed_ns(store, c)}
+    return Changed(changes, ended_ns / 1e9 or time.time(), doubts)
 
 
-def _changed_ns(path: str) -> int:
-    try:
-        return os.lstat(path).st_ctime_ns
-    except OSError:
-        return 0
+def _without_later_files(store: Store, changes: list[Change], ended_ns: int) -> list[Change]:
+    latest = ended_ns + _DYING_NS
+    return [c for c in changes if not ended_ns or c.before or _changed_ns(store, c) < latest]
+
+
+def _without_other_sessions(
+    store: Store, turn: Turn, step: Step, changes: list[Change]
+) -> tuple[list[Change], list[str]]:
+    """Drops what others recorded during the step. Also returns the paths that may be theirs."""
+    alone = len(os.listdir(store.path / "pulses")) < 2
+    since = step.time - (2 if alone else _LONGEST_CALL_SECONDS)
+    others = Journal(store).turns(written_after=since, but=turn)
+    writes = (w for other in others for w in other.writes if not isinstance(w, Noticed))
+    theirs: dict[str, Entry | None] = {}
+    disputed: set[str] = set()
+    for write in sorted((w for w in writes if w.time >= step.time), key=lambda w: w.time):
+        doubts = write.doubts if isinstance(write, Changed) else {}
+        theirs |= {c.path: c.after for c in write.changes if c.path not in doubts}
+        disputed |= {path for path, doubt in doubts.items() if doubt == "session"}
+    changes = [c._replace(before=theirs.get(c.path, c.before)) for c in changes]
+    changes = [change for change in changes if change.before != change.after]
+    for running in filter(None, (other.step for other in others)):
+        disputed.update(running.paths if running.is_edit else running.writes)
+        reach = tuple(os.path.join(folder, "") for folder in running.folders)
+        within = (c for c in changes if f"{c.path}/".startswith(reach))
+        disputed |= {c.path for c in within if _changed_ns(store, c) >= running.time * 1e9}
+    own = set(step.writes)
+    own |= {os.path.dirname(path) for path in own}
+    return changes, [c.path for c in changes if c.path in disputed and c.path not in own]
+
+
+def _changed_ns(store: Store, change: Change) -> int:
+    """0 for a deletion, which leaves no time behind. Bringing a file back loses nothing."""
+    inner = store.objects.changes_inside(*change[:3]) if change.is_history else [change]
+    statuses = (status_of(each.path) for each in inner if each.after)
+    return max((status.st_ctime_ns for status in statuses if status), default=0)

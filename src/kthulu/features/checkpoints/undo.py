@@ -7,24 +7,31 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kthulu.config import locks
-from kthulu.config.project import upwards
-from kthulu.features.checkpoints.journal import Journal, Redone, Turn, Undoing, Undone, net
+from kthulu.features.checkpoints.journal import Doubt, Journal, Redone, Turn, Undoing, Undone
 from kthulu.features.checkpoints.recorder import catch_up, recover
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
-from kthulu.workspace.protected import git_folders
-from kthulu.workspace.snapshots.objects import Change
+from kthulu.workspace.snapshots import history, revert
+from kthulu.workspace.snapshots.live import IN_USE
+from kthulu.workspace.snapshots.objects import Change, net
 from kthulu.workspace.snapshots.revert import CHANGED_SINCE, Reversal
 from kthulu.workspace.snapshots.store import Store
 
 MOST_SHOWN = 40
-UNSURE = "a background job or you changed it"
+_DOUBTS: dict[Doubt, str] = {
+    "job": "a background job or you changed it",
+    "check": "a check or you changed it",
+    "session": "this or another session changed it",
+    "kill": "the interrupted command or you changed it",
+    "unwatched": "a command or you changed it",
+}
 
 
 class Undo:
     def __init__(self, store: Store, session: str | None = None) -> None:
         """Over one session's turns, or else over all of the project's."""
         self._store, self._session = store, session
+        self._harmed: dict[tuple[Change, ...], list[str]] = {}
 
     def turns(self) -> list[Turn]:
         """Those that changed something or are doing so, the oldest first."""
@@ -35,11 +42,19 @@ class Undo:
             for turn in watched:
                 catch_up(self._store, turn)
             turns = journal.turns()
+        own = (turn for turn in turns if self._session in (None, turn.started.session))
         return [
             turn
-            for turn in turns
-            if self._session in (None, turn.started.session) and (turn.step or net(turn.possible))
+            for turn in own
+            if turn.step or turn.undone or net(turn.possible) or self.harmed(turn.possible_history)
         ]
+
+    def harmed(self, changes: list[Change]) -> list[str]:
+        """What an undo would bring back in version control folders. A new commit is no harm."""
+        if (key := tuple(changes)) not in self._harmed:
+            plans = history.plans(self._store, changes)
+            self._harmed[key] = [p for r in plans for p in (*(c.path for c in r.changes), *r.left)]
+        return self._harmed[key]
 
     def undo(self, *, force: bool = False) -> str:
         """The latest turn. `force` first finishes an undo that had to leave files."""
@@ -47,19 +62,19 @@ class Undo:
             turns = self.turns()
             for turn in _last_undone(turns) if force else ():
                 assert turn.undone
-                if left := [c for c in turn.possible if c.path in turn.undone.left]:
-                    later = (t for t in turns if not t.undone and t.time > turn.undone.time)
-                    if not any(later):
-                        return self._undo(turn, left, turn.undone.time, force=True)
+                paths = set(turn.undone.left)
+                left = [c for c in turn.possible + turn.possible_history if c.path in paths]
+                if left and not any(not t.undone and t.time > turn.undone.time for t in turns):
+                    return self._undo(turn, left, turn.undone.time, force=True)
             if not (standing := [turn for turn in turns if not turn.undone]):
                 raise KthuluError(f"There is nothing to undo in {self._where}.")
-            return self._undo(standing[-1], standing[-1].changes, time.time(), force=force)
+            return self._undo(standing[-1], _undoable(standing[-1]), time.time(), force=force)
 
     def rewind(self, seq: int) -> str:
         """Every turn from the prompt with this `seq` on, as one step for `redo`."""
         with self._alone():
             turns, now = [t for t in self.turns() if t.started.seq >= seq], time.time()
-            return "\n".join(self._undo(t, t.changes, now) for t in turns[::-1] if not t.undone)
+            return "\n".join(self._undo(t, _undoable(t), now) for t in turns[::-1] if not t.undone)
 
     def redo(self, *, if_any: bool = False) -> str:
         with self._alone():
@@ -86,6 +101,7 @@ class Undo:
         for turn in self.turns():
             when = time.strftime("%Y-%m-%d %H:%M", time.localtime(turn.started.time))
             state = "running" if turn.step else "undone" if turn.undone else count(turn.possible)
+            state = "git only" if state == count([]) else state
             rows.append(f"{turn.id}  {when}  {state:>10}  {one_line(turn.started.prompt, 50)}")
         return "\n".join(rows[::-1]) or f"The agent has changed nothing in {self._where}."
 
@@ -104,7 +120,7 @@ class Undo:
 
     def _unsure(self, turn: Turn) -> list[Change]:
         """What stands of the changes that are taken back only once the user has seen them."""
-        paths = {change.path for change in set(turn.possible) - set(turn.changes)}
+        paths = {change.path for change in set(turn.possible) - set(_undoable(turn))}
         first = {c.path: c for c in reversed(turn.possible) if c.path in paths}
         return [c for path, c in sorted(first.items()) if self._store.look(path) != c.before]
 
@@ -114,22 +130,55 @@ class Undo:
                 f"Session {turn.started.session} is changing files right now. "
                 "Stop it or wait for it, then undo."
             )
-        reversal = self._store.plan(net(changes), force=force)
+        committed = _head_moved(self._store, turn.started.time)
+        reversal = self._store.plan(net([c for c in changes if not c.is_history]), force=force)
         turn.add(Undoing(reversal.changes, time.time()))
         self._store.apply(reversal)
-        conflicts = [path for path, why in reversal.left.items() if why == CHANGED_SINCE]
-        unsure = [] if turn.undone else self._unsure(turn)
-        reversal.left = {change.path: UNSURE for change in visible(unsure)} | reversal.left
-        turn.add(Undone(now, [*conflicts, *(change.path for change in unsure)]))
+        slow = [c.path for c in visible(reversal.changes) if c.before and c.path in turn.slow]
+        left = [p for p, why in reversal.left.items() if why.startswith((CHANGED_SINCE, IN_USE))]
+        left += self._undo_history(turn, [c for c in changes if c.is_history], reversal, force)
+        if not turn.undone:
+            unsure = self._unsure(turn)
+            named = {c.path: _DOUBTS[turn.doubts[c.path]] for c in visible(unsure)}
+            for change in turn.possible_history:
+                if change not in turn.history and (harmed := self.harmed([change])):
+                    named |= dict.fromkeys(harmed, _DOUBTS[turn.doubts[change.path]])
+                    unsure.append(change)
+            reversal.left = named | reversal.left
+            left += (change.path for change in unsure)
+        turn.add(Undone(now, left))
         _mark(turn)
+        self._harmed.clear()
         report = self._report("Undid", turn, reversal)
-        if reversal.changes and _head_moved(self._store.project, turn.started.time):
-            report += "\nOnly files went back: commits and switches of branch since then stay."
-        if conflicts or unsure:
+        if slow:
+            names = ", ".join(folded([self._store.show(path) for path in slow], MOST_SHOWN))
+            report += (
+                f"\nChanged while a command ran, so possibly by you: {names}. "
+                "Redo brings those versions back."
+            )
+        if reversal.changes and committed:
+            report += "\nNew commits and switches of branch since then stay."
+        if left:
             command = "/undo force" if self._session else "kthulu undo --force"
-            what = "what was left" if unsure else "what was changed afterwards"
-            report += f"\n`{command}` also reverts {what}; redo brings it back."
+            busy = any(why.startswith(IN_USE) for why in reversal.left.values())
+            report += f"\n`{command}` also reverts what was left"
+            report += f"{', once it is no longer in use' * busy}; redo brings it back."
         return report
+
+    def _undo_history(
+        self, turn: Turn, changes: list[Change], total: Reversal, force: bool
+    ) -> list[str]:
+        """Adds what it does to `total`. Returns the folders in which `force` would do more."""
+        conflicts = False
+        for reversal in history.plans(self._store, changes, force=force):
+            # A redo must not delete from a repository: later commits may rest on what came back.
+            if replaced := [c for c in reversal.changes if c.before and "/objects/" not in c.path]:
+                turn.add(Undoing(replaced, time.time()))
+            revert.apply(self._store.objects, reversal)
+            total.changes += reversal.changes
+            total.left |= reversal.left
+            conflicts |= CHANGED_SINCE in reversal.left.values()
+        return [change.path for change in changes if conflicts]
 
     def _redo(self, turn: Turn) -> str:
         reversal = self._store.apply(self._store.plan(turn.undoing))
@@ -160,6 +209,15 @@ class Undo:
             ) from None
 
 
+def _undoable(turn: Turn) -> list[Change]:
+    """The agent's changes, and what went missing during a check."""
+    sure = set(turn.changes)
+    files = [
+        c for c in turn.possible if c in sure or (not c.after and turn.doubts[c.path] == "check")
+    ]
+    return files + turn.history
+
+
 def visible(changes: Sequence[Change]) -> list[Change]:
     """Without the folders that are only there for the files in them."""
     parents = {change.path.rpartition("/")[0] for change in changes}
@@ -184,10 +242,10 @@ def count(changes: list[Change]) -> str:
     return f"{number:,} file{'' if number == 1 else 's'}"
 
 
-def _head_moved(project: Path, since: float) -> bool:
-    for git in git_folders(upwards(project)[-1])[:1]:
+def _head_moved(store: Store, since: float) -> bool:
+    for git in store.git_folders[:1]:
         with suppress(OSError):
-            return (git / "logs/HEAD").stat().st_mtime > since
+            return Path(git, "logs/HEAD").stat().st_mtime > since
     return False
 
 

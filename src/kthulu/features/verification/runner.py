@@ -123,7 +123,8 @@ class Runner:
         started = time.monotonic()
         try:
             command = command_for(check, only, but)
-            status, output = await self._execute(context, check.name + when, command, limit)
+            async with self._workspace.recording_check(context):
+                status, output = await self._execute(context, check.name + when, command, limit)
         except ToolError:
             return Run(skipped="there is no sandbox (install bubblewrap, or give --no-sandbox)")
         if not only and not but:

@@ -44,6 +44,15 @@ def blocked(
             path = guard.root / word
             if rule := guard.no_read.covering(path) or guard.no_edit.covering(path):
                 return Blocked(f"the user's rule denies {rule.text}", "Do without it.", False)
+    if re.search(f"{_READ_ONLY}|{_REFUSED}|resource busy|readonly database", output):
+        for path in guard.uncopied:
+            if path.name in f"{command}\n{output}" or (
+                "readonly database" in output and re.search(r"db|sqlite", path.suffix)
+            ):
+                reason = (
+                    f"{guard.show(path)} is read-only, because it is too large for undo to copy"
+                )
+                return Blocked(reason, "The user can raise checkpoints.largest_file_mib.")
     if re.search(_ABSENT, output):
         for path in sandbox.hidden:
             if _mentioned(path, f"{command}\n{output}"):

@@ -163,6 +163,7 @@ class Sandbox:
         # A repository that a command made is only watched, so that a command can remove it.
         named = {p for root in guard.roots for p in protected_in(root, nested=False)}
         named |= {*self._found_protected, *shown, *covered(guard.no_edit, guard.roots, whole=True)}
+        named |= {*guard.uncopied, *guard.git_settings}
         protected = (
             path
             for path in {Path(os.path.realpath(each)) for each in named}

@@ -1,4 +1,4 @@
-"""Which folders a project ignores. They are still saved while they are small."""
+"""Which folders a project ignores, and which hold only what a tool can make again."""
 
 import os
 import zlib
@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-HISTORIES = frozenset((b".git", b".hg", b".svn", b".jj"))
-"""Never saved, so never touched."""
 CACHES = frozenset((b"__pycache__", b".pytest_cache", b".mypy_cache", b".ruff_cache"))
 """Not even noticed: running the tests is no change to undo."""
 _USUAL = frozenset((b"node_modules", b".venv", b".tox"))
@@ -32,15 +30,18 @@ class Rules(NamedTuple):
         return rules
 
     def ignore(self, folder: bytes) -> bool:
-        if os.path.basename(folder) in _USUAL:
-            return True
-        if any(os.access(folder + b"/" + marker, os.F_OK) for marker in _MARKERS):
-            return True
         for base, text in self.files:
             verdict = _parsed(text).check_file(os.fsdecode(folder[len(base) + 1 :]) + "/").include
             if verdict is not None:
                 return verdict
         return False
+
+
+def is_generated(folder: bytes) -> bool:
+    """Whether it holds installed packages, or is marked as a cache."""
+    if os.path.basename(folder) in _USUAL:
+        return True
+    return any(os.access(folder + b"/" + marker, os.F_OK) for marker in _MARKERS)
 
 
 def _read(path: bytes) -> bytes:

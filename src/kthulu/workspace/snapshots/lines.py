@@ -53,10 +53,15 @@ def diff(objects: Objects, change: Change, name: str) -> str:
             return text
     elif only := old or new:
         text += f"{'new' if new else 'deleted'} file mode {only.mode:o}\n"
-    before, after = (objects.get(entry.id) if entry else b"" for entry in (old, new))
     names = (f"a/{name}" if old else "/dev/null", f"b/{name}" if new else "/dev/null")
+    binary = f"{text}Binary files {names[0]} and {names[1]} differ\n"
+    if any(
+        e and (objects.is_large(e.id, LARGEST_TEXT) or not objects.has(e.id)) for e in (old, new)
+    ):
+        return binary
+    before, after = (objects.get(entry.id) if entry else b"" for entry in (old, new))
     if not (is_text(before) and is_text(after)):
-        return f"{text}Binary files {names[0]} and {names[1]} differ\n"
+        return binary
     return text + unified(*names, *(d.decode("utf-8", "backslashreplace") for d in (before, after)))
 
 

@@ -2,21 +2,27 @@
 
 Running git on a project would apply its line-ending rules and filters, skip nested repositories
 and empty folders, round modes, and cost several processes a step. So only its format is used.
+
+Two kinds of copy are not git's. A large file is a list of chunks in `chunked/`, so that its
+versions share what they have in common. A file too large to copy is a hard link in `linked/`.
 """
 
 import hashlib
 import os
 import stat
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from kthulu.protocol.errors import KthuluError
 
 UNSAVED = 0o160000
 """The mode of what was there and was not copied. To git it is a submodule: an id with no object."""
+HISTORIES = frozenset((b".git", b".hg", b".svn", b".jj"))
+"""The folders of version control. They are saved, and compared as a whole."""
+CHUNK = 256 << 10
 _NOT_WORTH_PACKING = 8 << 20  # mostly media and archives, which take long and do not shrink
 
 
@@ -36,7 +42,10 @@ class Entry(NamedTuple):
 
 
 class Change(NamedTuple):
-    """None stands for nothing at that path. A folder has no id here: its files are listed too."""
+    """None stands for nothing at that path. A folder has no id here: its files are listed too.
+
+    The exception is a version control folder, which is one change with the ids of both trees.
+    """
 
     path: str
     before: Entry | None
@@ -52,6 +61,24 @@ class Change(NamedTuple):
     def is_folder(self) -> bool:
         return all(side is None or side.is_folder for side in (self.before, self.after))
 
+    @property
+    def is_history(self) -> bool:
+        return any(side and side.is_folder and side.id for side in (self.before, self.after))
+
+
+def net(changes: list[Change]) -> list[Change]:
+    """One change for each run of changes to a path that nobody else came between."""
+    by_path: dict[str, list[Change]] = {}
+    for change in changes:
+        run = by_path.setdefault(change.path, [])
+        if run and run[-1].after == change.before:
+            last = run.pop()
+            in_place = last.in_place and change.in_place
+            change = Change(change.path, last.before, change.after, in_place)
+        if change.before != change.after:
+            run.append(change)
+    return [change for path in sorted(by_path) for change in by_path[path]]
+
 
 class DamagedError(KthuluError):
     """An object is missing or is not what its id says."""
@@ -62,43 +89,82 @@ def unsaved(stamp: int = 0) -> Entry:
     return Entry(UNSAVED, hashlib.sha1(b"%d" % stamp, usedforsecurity=False).hexdigest())
 
 
+def link_id(status: os.stat_result) -> str:
+    """The id of a hard link to this file. A write to the file makes the link fail to match it."""
+    signs = b"link %d %d %d" % (status.st_ino, status.st_size, status.st_mtime_ns)
+    return hashlib.sha1(signs, usedforsecurity=False).hexdigest()
+
+
 class Objects:
-    def __init__(self, folder: Path) -> None:
-        self._folder = str(folder)
+    def __init__(self, folder: Path, git_folders: Collection[str] = ()) -> None:
+        """`git_folders` are version control folders too, whatever their names."""
+        self._folder, self._git_folders = str(folder), git_folders
 
     def put(self, data: bytes, kind: bytes = b"blob") -> str:
-        whole = b"%s %d\0%s" % (kind, len(data), data)
-        id = hashlib.sha1(whole, usedforsecurity=False).hexdigest()
-        path = self._path(id)
-        with suppress(FileNotFoundError):
-            if os.stat(path).st_size:  # a power cut can leave an empty one
-                return id
-        partial = f"{self._folder}/{id[:2]}/tmp_obj_{os.urandom(6).hex()}"
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        try:
-            descriptor = os.open(partial, flags, 0o400)
-        except FileNotFoundError:
-            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-            descriptor = os.open(partial, flags, 0o400)
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(zlib.compress(whole, int(len(data) < _NOT_WORTH_PACKING)))
-            os.replace(partial, path)
-        except BaseException:
-            with suppress(OSError):
-                os.unlink(partial)
-            raise
-        return id
+        return self._put(data, kind, compress=len(data) < _NOT_WORTH_PACKING)
+
+    def put_chunks(self, file: BinaryIO, size: int) -> str | None:
+        """Saves the first `size` bytes under their blob id. None if the file has become shorter."""
+        whole, rows = hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False), [str(size)]
+        for start in range(0, size, CHUNK):
+            wanted = min(CHUNK, size - start)
+            if len(data := file.read(wanted)) < wanted:
+                return None
+            whole.update(data)
+            rows.append(self._put(data, b"blob", compress=size < _NOT_WORTH_PACKING))
+        _write(f"{self._folder}/chunked/{whole.hexdigest()}", "\n".join(rows).encode())
+        return whole.hexdigest()
+
+    def put_link(self, path: str | bytes, status: os.stat_result) -> str | None:
+        """None where no hard link can be made, as from another file system."""
+        id = link_id(status)
+        os.makedirs(f"{self._folder}/linked", 0o700, exist_ok=True)
+        with suppress(OSError):
+            os.link(path, f"{self._folder}/linked/{id}", follow_symlinks=False)
+        return id if self.link(id) else None
+
+    def link(self, id: str) -> str | None:
+        """The path of the hard link with this id, if its file has not been written to since."""
+        path = f"{self._folder}/linked/{id}"
+        with suppress(OSError):
+            return path if link_id(os.lstat(path)) == id else None
+        return None
+
+    def links(self) -> list[Path]:
+        return list(Path(self._folder, "linked").glob("*"))
+
+    def has(self, id: str) -> bool:
+        return os.path.exists(self._path(id)) or self.is_large(id)
+
+    def is_large(self, id: str, over: int = 0) -> bool:
+        """Whether it is stored in chunks or as a link, and is longer than `over` bytes."""
+        link = self.link(id)
+        return (os.lstat(link).st_size if link else self._chunks(id)[0]) > over
 
     def get(self, id: str) -> bytes:
         with suppress(FileNotFoundError, zlib.error), open(self._path(id), "rb") as file:
             whole = zlib.decompress(file.read())
             if hashlib.sha1(whole, usedforsecurity=False).hexdigest() == id:
                 return whole[whole.index(b"\0") + 1 :]
-        raise DamagedError(
-            f"The saved copy {self._path(id)} is missing or damaged. "
-            f"Remove {os.path.dirname(self._folder)} to start this project's checkpoints afresh."
-        )
+        if self.is_large(id):
+            return b"".join(self.read(id))
+        raise self._damaged(id)
+
+    def read(self, id: str) -> Iterator[bytes]:
+        """The content in pieces. Damage may be raised as late as after the last piece."""
+        size, chunks = self._chunks(id)
+        if chunks:
+            whole = hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
+            for data in map(self.get, chunks):
+                whole.update(data)
+                yield data
+            if whole.hexdigest() != id:
+                raise self._damaged(id)
+        elif link := self.link(id):
+            with open(link, "rb") as file:
+                yield from iter(lambda: file.read(CHUNK), b"")
+        else:
+            yield self.get(id)
 
     def put_tree(self, entries: Mapping[bytes, Entry]) -> str:
         order = sorted(entries, key=lambda name: name + b"/" if entries[name].is_folder else name)
@@ -117,8 +183,19 @@ class Objects:
 
     def changes(self, path: str, before: Entry | None, after: Entry | None) -> Iterator[Change]:
         """Only the folders that differ are read."""
+        whole = Change(path, before, after)
         if before == after:
             return
+        named = os.fsencode(os.path.basename(path)) in HISTORIES or path in self._git_folders
+        if named and whole.is_history and whole.is_saved:
+            yield whole
+        else:
+            yield from self.changes_inside(path, before, after)
+
+    def changes_inside(
+        self, path: str, before: Entry | None, after: Entry | None
+    ) -> Iterator[Change]:
+        """Like `changes`, but file by file even if `path` is a version control folder."""
         sides = [Entry(e.mode) if e and e.is_folder else e for e in (before, after)]
         change = Change(path, sides[0], sides[1])
         if change.before != change.after:
@@ -129,8 +206,8 @@ class Objects:
                 inner = os.path.join(path, os.fsdecode(name))
                 yield from self.changes(inner, old.get(name), new.get(name))
 
-    def sweep(self, needed: Iterable[Entry]) -> None:
-        """Delete every object that these do not lead to."""
+    def reachable(self, needed: Iterable[Entry]) -> set[str]:
+        """The ids of these, and of everything in the folders among them."""
         waiting, marked = list(needed), set[str]()
         while waiting:
             entry = waiting.pop()
@@ -138,10 +215,61 @@ class Objects:
                 with suppress(DamagedError):
                     waiting += self.tree(entry.id).values()
             marked.add(entry.id)
+        return marked
+
+    def sweep(self, needed: Iterable[Entry]) -> None:
+        """Delete every copy that these do not lead to."""
+        marked = self.reachable(needed)
+        for path in Path(self._folder, "chunked").glob("*"):
+            if path.name in marked:
+                marked.update(self._chunks(path.name)[1])
+            else:
+                path.unlink()
         for prefix in (name for name in os.listdir(self._folder) if len(name) == 2):
             for rest in os.listdir(f"{self._folder}/{prefix}"):
                 if prefix + rest not in marked:
                     os.unlink(f"{self._folder}/{prefix}/{rest}")
 
+    def _put(self, data: bytes, kind: bytes, *, compress: bool) -> str:
+        whole = b"%s %d\0%s" % (kind, len(data), data)
+        id = hashlib.sha1(whole, usedforsecurity=False).hexdigest()
+        path = self._path(id)
+        with suppress(FileNotFoundError):
+            if os.stat(path).st_size:  # a power cut can leave an empty one
+                return id
+        _write(path, zlib.compress(whole, int(compress)))
+        return id
+
+    def _chunks(self, id: str) -> tuple[int, list[str]]:
+        """The size and the chunks' ids; 0 and none unless it is stored in chunks."""
+        with suppress(OSError, ValueError), open(f"{self._folder}/chunked/{id}") as file:
+            size, *chunks = file.read().split()
+            return int(size), chunks
+        return 0, []
+
+    def _damaged(self, id: str) -> DamagedError:
+        return DamagedError(
+            f"The saved copy {self._path(id)} is missing or damaged. "
+            f"Remove {os.path.dirname(self._folder)} to start this project's checkpoints afresh."
+        )
+
     def _path(self, id: str) -> str:
         return f"{self._folder}/{id[:2]}/{id[2:]}"
+
+
+def _write(path: str, data: bytes) -> None:
+    partial = f"{os.path.dirname(path)}/tmp_obj_{os.urandom(6).hex()}"
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    try:
+        descriptor = os.open(partial, flags, 0o400)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        descriptor = os.open(partial, flags, 0o400)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+        os.replace(partial, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(partial)
+        raise

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kthulu.protocol.errors import ToolError
 from kthulu.workspace.files import write_bytes
-from kthulu.workspace.snapshots.lines import merged
+from kthulu.workspace.snapshots.lines import LARGEST_TEXT, merged
 from kthulu.workspace.snapshots.objects import UNSAVED, Change, DamagedError, Entry, Objects
 
 CHANGED_SINCE = "it was changed afterwards"
@@ -99,7 +99,7 @@ def _wanted(
             now = now if before and before.is_folder else before
         elif now and before and after and now.is_file and before.is_file and after.is_file:
             mode = before.mode if now.mode == after.mode else now.mode
-            now = Entry(mode, _merge(objects, after.id, now.id, before.id))
+            now = Entry(mode, _merge(objects, after.id, now.id, before.id, change.in_place))
         else:
             raise _LeftError(CHANGED_SINCE)
     if now and now.mode == UNSAVED:
@@ -107,12 +107,17 @@ def _wanted(
     return now
 
 
-def _merge(objects: Objects, base: str, ours: str, theirs: str) -> str:
+def _merge(objects: Objects, base: str, ours: str, theirs: str, is_edit: bool) -> str:
     if ours in (base, theirs):
         return theirs
     if theirs == base:
         return ours
-    data = merged(objects.get(base), objects.get(ours), objects.get(theirs))
+    if any(objects.is_large(id, LARGEST_TEXT) for id in (base, ours, theirs)):
+        raise _LeftError(CHANGED_SINCE)
+    after, now, before = map(objects.get, (base, ours, theirs))
+    # A file that only ever grows is a log, and its writer may be anyone.
+    grows = not is_edit and now.startswith(after) and after.startswith(before)
+    data = None if grows else merged(after, now, before)
     if data is None:
         raise _LeftError(CHANGED_SINCE)
     return objects.put(data)
@@ -151,19 +156,21 @@ def _create(objects: Objects, change: Change) -> None:
                     raise OSError(str(error)) from None
             os.chmod(path, stat.S_IMODE(wanted.mode))
         else:
-            _replace(path, wanted, objects.get(wanted.id))
+            _replace(path, wanted, objects)
 
 
-def _replace(path: str, wanted: Entry, data: bytes) -> None:
+def _replace(path: str, wanted: Entry, objects: Objects) -> None:
     """As a new file: writing into the old one would reach whatever a command had linked it to."""
     parent = os.path.dirname(path)
     partial = os.path.join(parent, f".kthulu-{os.urandom(6).hex()}.tmp")
     try:
-        if wanted.is_file:
+        if link := objects.link(wanted.id):
+            os.link(link, partial)
+        elif wanted.is_file:
             with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-                file.write(data)
+                file.writelines(objects.read(wanted.id))
         else:
-            os.symlink(data, partial)
+            os.symlink(objects.get(wanted.id), partial)
         _give(partial, os.lstat(path if os.path.lexists(path) else parent))
         if wanted.is_file:
             os.chmod(partial, stat.S_IMODE(wanted.mode))

@@ -9,8 +9,10 @@ import shutil
 import stat
 import sys
 import time
+from array import array
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -19,13 +21,15 @@ from msgspec.structs import replace
 from kthulu.config import locks
 from kthulu.config.checkpoints import CheckpointSettings
 from kthulu.config.home import folder_key, home, private_folder, write_private
+from kthulu.config.project import upwards
 from kthulu.protocol.errors import KthuluError
-from kthulu.workspace.snapshots import disk, lines, revert
+from kthulu.workspace.protected import git_folders
+from kthulu.workspace.snapshots import disk, lines, live, revert
 from kthulu.workspace.snapshots.objects import Change, DamagedError, Entry, Objects
 from kthulu.workspace.snapshots.revert import Reversal
-from kthulu.workspace.snapshots.scan import Scan, Seen, Watch
+from kthulu.workspace.snapshots.scan import Depth, Findings, Scan, Seen, Watch
 
-FORMAT = 1
+FORMAT = 2
 DAY = 24 * 3600
 # preciousObjects keeps `git gc` from moving objects into packs, which are not read here.
 _CONFIG = f"""[core]
@@ -46,11 +50,28 @@ def location(project: Path) -> Path:
     return home() / "checkpoints" / f"{folder_key(project)}.git"
 
 
+def identity(project: Path) -> list[str]:
+    """What a folder keeps when renamed: its inode, then the inodes and times of it and its files.
+
+    The inode alone would not do, since a new folder often gets that of a deleted one.
+    """
+    statuses = [project.stat()]
+    with os.scandir(project) as entries:
+        statuses += (entry.stat(follow_symlinks=False) for entry in islice(entries, 50))
+    return [str(statuses[0].st_ino), *(f"{s.st_ino}:{s.st_mtime_ns}" for s in statuses)]
+
+
 class Store:
     def __init__(self, project: Path, settings: CheckpointSettings) -> None:
         self.project, self.settings = project, settings
         self.path = location(project)
-        self.objects = Objects(self.path / "objects")
+        self.git_folders = [str(each) for each in git_folders(upwards(project)[-1])]
+        """The project's own, and for a linked worktree then the one that it shares."""
+        self.objects = Objects(self.path / "objects", self.git_folders)
+        self.findings: dict[str, Findings] = {}
+        """Of each folder's latest scan."""
+        self.live: dict[bytes, int] = {}
+        """Large files that another program keeps writing, by size. Quick scans do not read them."""
         self._known: dict[bytes, dict[bytes, Seen]] | None = None
         self._taken: set[bytes] = set()
         self._looked: dict[tuple[int, int], Entry] = {}
@@ -69,6 +90,7 @@ class Store:
         watch: Watch | None = None,
         *,
         any_number: bool = False,
+        depth: Depth = Depth.SOURCE_AND_IGNORED,
     ) -> Snapshot:
         """Of the project, unless folders are given. It lasts until `close`; see `keep`."""
         if self._known is None:
@@ -78,22 +100,38 @@ class Store:
         for folder in map(str, folders or [self.project]):
             key = os.fsencode(folder)
             for known in (self._known.get(key, {}), {}):
-                scan = Scan(self.objects, limits, known, watch or (lambda *_: None))
+                unread = self.live if depth is Depth.SOURCE else None
+                scan = Scan(self.objects, limits, known, watch or (lambda *_: None), depth, unread)
                 with suppress(DamagedError):  # only what was known can lead to a damaged tree
-                    snapshot[folder] = scan.take(folder)
+                    snapshot[folder] = scan.take(folder, is_git=folder in self.git_folders)
                     break
-            self._known[key] = scan.seen
+            self._known[key], self.findings[folder] = scan.seen, scan.findings
             self._taken.add(key)
             if scan.copied > 1000:  # too much work to lose to a kill
                 self._save_cache()
         return snapshot
 
-    def look(self, path: str, *, any_size: bool = False) -> Entry | None:
-        """Save what is at one path, ignored or not. Of a folder, only its mode."""
+    def may_have_missed(self) -> bool:
+        """Whether a file that the latest scans did not check has changed."""
+        for folder, findings in self.findings.items():
+            known = (self._known or {})[os.fsencode(folder)]
+            for path in findings.skipped:
+                statuses = listing.statuses if (listing := disk.list_folder(path)) else ()
+                stamps = zip(statuses, array("q", known[path].stamps), strict=False)
+                if any(hash(disk.SIGNS(s)) != old for s, old in stamps if stat.S_ISREG(s.st_mode)):
+                    return True
+        return bool(self.live)
+
+    def look(self, path: str, *, any_size: bool = False, linked: bool = False) -> Entry | None:
+        """Save what is at one path, ignored or not. Of a folder, only its mode.
+
+        With `linked` a file is not copied, so that it compares with an earlier link to it.
+        """
         now, status = time.time_ns(), disk.status_of(path)
         if status is None:
             return None
         largest = sys.maxsize if any_size else self.settings.largest_file_mib << 20
+        largest = 0 if linked else largest
         key = (hash((path, disk.SIGNS(status))), largest)
         entry = self._looked.get(key) or disk.saved(self.objects, path, status, largest)
         if disk.is_settled(status, now):
@@ -109,11 +147,17 @@ class Store:
     def plan(self, changes: Sequence[Change], *, force: bool = False) -> Reversal:
         """How to take these back, oldest first as given. `force` gives up later edits to them."""
         edited = {change.path for change in changes if change.in_place}
-        return revert.plan(
-            self.objects, changes, lambda path: self.look(path, any_size=path in edited), force
-        )
+        latest = {change.path: change.after or change.before for change in changes}
+        linked = {path for path, entry in latest.items() if entry and self.objects.link(entry.id)}
+
+        def look(path: str) -> Entry | None:
+            return self.look(path, any_size=path in edited, linked=path in linked)
+
+        return revert.plan(self.objects, changes, look, force)
 
     def apply(self, reversal: Reversal) -> Reversal:
+        """Files that a running program has open for writing move to `left`."""
+        live.hold_back(reversal)
         revert.apply(self.objects, reversal)
         return reversal
 
@@ -158,6 +202,7 @@ class Store:
 
     def close(self) -> None:
         self._save_cache()
+        self._save_identity()
         os.close(self._lock)
 
     @property
@@ -175,8 +220,15 @@ class Store:
         found = re.search(rb"^\s*format = (\d+)", config.read_bytes(), re.MULTILINE)
         if found and int(found[1]) > FORMAT:
             raise KthuluError(f"{self.path} was written by a newer Kthulu. Upgrade to open it.")
+        if found and int(found[1]) < FORMAT:  # a release that knows no chunks would prune them
+            write_private(config, _CONFIG.encode())
         with suppress(OSError):
             write_private(self.path / "expires", b"%d" % (time.time() + self.settings.days * DAY))
+        self._save_identity()
+
+    def _save_identity(self) -> None:
+        with suppress(OSError):
+            write_private(self.path / "identity", "\n".join(identity(self.project)).encode())
 
     def _cache_key(self) -> list[int]:
         return [FORMAT, self.settings.largest_file_mib, self.settings.most_new_mib]
@@ -192,7 +244,8 @@ class Store:
 
     def _save_cache(self) -> None:
         if self._known and self._taken:
-            known = {folder: self._known[folder] for folder in self._taken}
+            wanted = self._taken | set(map(os.fsencode, (str(self.project), *self.git_folders)))
+            known = {folder: seen for folder, seen in self._known.items() if folder in wanted}
             with suppress(OSError):
                 write_private(
                     self.path / "seen", msgspec.msgpack.encode((self._cache_key(), known))

@@ -3,17 +3,18 @@
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 
 from kthulu.workspace import git
+from kthulu.workspace.snapshots.ignored import CACHES, is_generated
 from kthulu.workspace.snapshots.objects import DamagedError, Entry, Objects, unsaved
 
 LARGEST_FILE = 100 << 20
 LARGEST_IGNORED = 1 << 20
 _LISTING = ("ls-files", "-z", "--others", "--exclude-standard")
-_LEFT_BY_RUNS = (".pyc", ".log", ".coverage", ".tsbuildinfo", ".o", ".DS_Store", ".swp")
+_MADE_AGAIN = (".pyc", ".coverage", ".tsbuildinfo", ".o", ".DS_Store", ".swp")
 
 
 class Contents(Objects):
@@ -28,6 +29,9 @@ class Contents(Objects):
     def put(self, data: bytes, kind: bytes = b"blob") -> str:
         id = hashlib.sha1(b"%s %d\0%s" % (kind, len(data), data), usedforsecurity=False)
         return id.hexdigest() if id.hexdigest() in self._committed else super().put(data, kind)
+
+    def has(self, id: str) -> bool:
+        return id in self._committed or super().has(id)
 
     def get(self, id: str) -> bytes:
         if id not in self._committed:
@@ -74,6 +78,19 @@ def ignored_in(top: Path, options: Collection[str] = ()) -> list[str]:
     return [row for row in rows if row in whole or not row.startswith(whole)]
 
 
+def ignored_files_in(top: Path, options: Collection[str]) -> Iterator[str]:
+    """Every ignored file, at any depth, apart from packages, caches and compilers' output."""
+    waiting = [name.removesuffix("/") for name in ignored_in(top, options)]
+    while waiting:
+        path = os.fsencode(top / (name := waiting.pop()))
+        if os.path.islink(path):
+            continue
+        if os.path.isfile(path) and not name.endswith(_MADE_AGAIN):
+            yield name
+        elif os.path.isdir(path) and not (os.path.basename(path) in CACHES or is_generated(path)):
+            waiting += (f"{name}/{each}" for each in os.listdir(top / name))
+
+
 def names_in(
     top: Path, options: Collection[str] = (), large: Callable[[str], bool] = lambda _: False
 ) -> list[str]:
@@ -84,7 +101,7 @@ def names_in(
     ignored = [
         name
         for name in ignored_in(top, options)
-        if not name.endswith(("/", *_LEFT_BY_RUNS))
+        if not name.endswith(("/", ".log", *_MADE_AGAIN))
         and (os.lstat(top / name).st_size <= LARGEST_IGNORED or large(name))
     ]
     names = (*git.rows(top, *options, *_LISTING, "--cached"), *ignored)

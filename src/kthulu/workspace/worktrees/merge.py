@@ -86,10 +86,18 @@ def unmerged(worktree: Worktree, top: Path) -> str:
     """What it holds that the checkout at `top` lacks, in a few words. Empty for nothing."""
     try:
         merge, commits = Merge(worktree, top), worktree.commits()
+        outputs = ignored_outputs(worktree, top)
     except (KthuluError, OSError) as error:
         return f"work that cannot be read ({error})"
     counts = {"changed file": len(merge.files), "commit": commits, "conflict": len(merge.conflicts)}
-    return ", ".join(f"{n} {what}{'s' * (n != 1)}" for what, n in counts.items() if n)
+    held = [f"{n} {what}{'s' * (n != 1)}" for what, n in counts.items() if n]
+    return ", ".join(filter(None, (*held, outputs)))
+
+
+def ignored_outputs(worktree: Worktree, top: Path) -> str:
+    """Words for the ignored files that only it has. Empty for none."""
+    names = ", ".join(map(lines.shown, worktree.outputs(top)))
+    return names and f"ignored files to copy by hand (such as {names})"
 
 
 def leave(worktree: Worktree, top: Path) -> str:

@@ -1,5 +1,6 @@
 """One worktree, from its making to its removal. Everything here blocks."""
 
+import filecmp
 import json
 import os
 import re
@@ -10,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 
 import msgspec
@@ -27,7 +28,7 @@ from kthulu.workspace import git, strays
 from kthulu.workspace.snapshots.objects import Entry
 from kthulu.workspace.snapshots.store import location
 from kthulu.workspace.worktrees import packages
-from kthulu.workspace.worktrees.contents import Contents, names_in
+from kthulu.workspace.worktrees.contents import Contents, ignored_files_in, names_in
 
 FORMAT = 1
 _NAME = r"[a-z0-9][a-z0-9_-]{0,63}"
@@ -90,11 +91,22 @@ class Worktree:
             self._lock = None
 
     def names(self, checkout: Path) -> list[str]:
-        """A large ignored file that the checkout has too is taken for a build's output."""
+        """What applying compares: not a large ignored file that the checkout has too."""
         names = names_in(self.top, self._options, lambda name: not os.path.lexists(checkout / name))
         with suppress(FileNotFoundError):
             names += filter(None, os.fsdecode((self._state / "written").read_bytes()).split("\0"))
         return names
+
+    def outputs(self, checkout: Path) -> list[str]:
+        """Up to 5 ignored files that applying would leave behind, and that the checkout lacks."""
+        applied = {*self.base, *self.names(checkout)}
+
+        def is_only_here(name: str) -> bool:
+            there = checkout / name
+            return not (there.is_file() and filecmp.cmp(self.top / name, there, shallow=False))
+
+        rest = (name for name in ignored_files_in(self.top, self._options) if name not in applied)
+        return sorted(islice(filter(is_only_here, rest), 5))
 
     def note_written(self, path: Path) -> None:
         """What a file tool writes is work, even where git ignores it."""

@@ -1,0 +1,75 @@
+"""A change that may not be the agent's is left or named."""
+
+import asyncio
+import time
+
+import pytest
+
+from kthulu.features.checkpoints import recorder
+from tests.support.machine import eventually
+from tests.support.server import call
+from tests.support.trees import put
+
+
+async def test_another_sessions_running_command_keeps_its_changes(opened, server, project):
+    def until(name):
+        return f"until [ -e {name} ]; do sleep 0.02; done"
+
+    async with opened() as one, opened() as two:
+        server.will(call("Bash", command=f"f=one; touch $f; {until('two')}"))
+        first = asyncio.create_task(one.submit("First"))
+        await asyncio.to_thread(eventually, (project / "one").exists)
+        server.will(call("Bash", command=f"sleep 0.1; f=two; touch $f; {until('stop')}"))
+        second = asyncio.create_task(two.submit("Second"))
+        await first
+        report = await one.command("/undo")
+        put(project, {"stop": ""})
+        await second
+        assert "removed  one" in report and "left     two: this or another session" in report
+        assert (project / "two").exists()
+
+
+async def test_a_save_during_a_slow_command_is_named(opened, server, project, monkeypatch):
+    monkeypatch.setattr(recorder, "SLOW_SECONDS", 0)
+    put(project, {"notes": "old", "a": "old"})
+    server.will(call("Bash", command="echo new > a; until [ -e stop ]; do sleep 0.02; done"))
+    async with opened() as session:
+        running = asyncio.create_task(session.submit("Go"))
+        await asyncio.to_thread(eventually, lambda: (project / "a").read_text() == "new\n")
+        put(project, {"notes": "mine", "stop": ""})
+        await running
+        assert "possibly by you: notes." in await session.command("/undo")
+        await session.command("/redo")
+    assert (project / "notes").read_text() == "mine"
+
+
+@pytest.mark.parametrize("automatic", [True, False])
+async def test_what_a_check_destroyed_comes_back(opened, turn, project, configure, automatic):
+    configure('verify.commands = ["rm dev.db; : > notes"]')
+    put(project, {"dev.db": "rows", "notes": "mine"})
+    async with opened() as session:
+        if automatic:
+            await turn(session, call("Write", file_path="a.py", content="a"))
+        else:
+            await session.command("/verify")
+        assert "dev.db" not in await session.command("/diff")
+        report = await session.command("/undo")
+        assert "restored dev.db" in report and "left     notes: a check or you" in report
+        await session.command("/undo force")
+    assert {p.name: p.read_text() for p in project.iterdir()} == {"dev.db": "rows", "notes": "mine"}
+
+
+async def test_what_a_daemon_destroyed_comes_back(opened, turn, project):
+    put(project, {"notes": "mine"})
+    script = "until [ -e go ]; do sleep 0.02; done; rm note? go; sleep 60"
+
+    def let_go(_):
+        put(project, {"go": ""})
+        eventually(lambda: not (project / "go").exists())
+        time.sleep(0.05)
+        return "Done."
+
+    async with opened() as session:
+        await turn(session, f"setsid sh -c '{script}' >/dev/null 2>&1 & sleep 0.2", let_go)
+        await session.command("/undo")
+    assert (project / "notes").read_text() == "mine"

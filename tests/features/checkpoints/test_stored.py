@@ -1,0 +1,70 @@
+"""Checkpoints that were stored earlier: under another name, or by the first release."""
+
+import hashlib
+import json
+import os
+import shutil
+import zlib
+
+from kthulu.workspace.snapshots.store import location
+from tests.support.server import call
+from tests.support.trees import put
+
+
+def delete_draft(kthulu, server, project):
+    put(project, {"draft": "mine"})
+    server.will(call("Bash", command="rm draft"), "Done.")
+    kthulu("-p", "Go", "--yes", "--base-url", server.url)
+
+
+def test_checkpoints_follow_a_rename(kthulu, server, project):
+    delete_draft(kthulu, server, project)
+    renamed = project.rename(project.with_name('né"w'))
+    assert kthulu("undo", cwd=renamed).returncode == 0
+    assert (renamed / "draft").read_text() == "mine" and not project.exists()
+
+
+def test_neither_a_copy_nor_a_new_folder_takes_them(kthulu, server, project):
+    delete_draft(kthulu, server, project)
+    copy = shutil.copytree(project, project.with_name("copy"))
+    project.rmdir()
+    project.with_name("new").mkdir()  # many file systems give it the same inode
+    for folder in (copy, project.with_name("new")):
+        assert kthulu("undo", cwd=folder).returncode == 1
+
+
+def test_a_store_of_format_1_is_undone_and_redone(kthulu, project):
+    """Format 1 kept a large file whole, and left `.git` unsaved."""
+    store, old, new = location(project), b"old\n" * 600_000, b"new\n" * 600_000
+
+    def blob(data):
+        whole = b"blob %d\0%s" % (len(data), data)
+        id = hashlib.sha1(whole).hexdigest()
+        put(store, {f"objects/{id[:2]}/{id[2:]}": zlib.compress(whole)})
+        return [0o100644, id]
+
+    changes = [
+        [f"{project}/large", blob(old), blob(new), False],
+        [f"{project}/gone", blob(b"mine"), None, False],
+        [f"{project}/made/.git", None, [0o160000, "0" * 40], False],
+    ]
+    records = [
+        {
+            "type": "started",
+            "session": "s",
+            "seq": 1,
+            "prompt": "Go",
+            "time": 1.0,
+            "checkpoint": {},
+        },
+        {"type": "step", "pulse": "p", "time": 1.0, "folders": {}, "paths": {}, "is_edit": False},
+        {"type": "changed", "changes": changes, "time": 2.0},
+    ]
+    journal = "".join(f"\n{json.dumps(record)}" for record in records)
+    put(store, {"config": "[kthulu]\n\tformat = 1\n", "turns/0a0a0a0a.jsonl": journal})
+    put(project, {"large": new})
+    os.chmod(project / "large", 0o644)
+    assert kthulu("undo").stdout == 'Undid "Go"\n  restored gone\n  restored large\n'
+    assert ((project / "large").read_bytes(), (project / "gone").read_text()) == (old, "mine")
+    kthulu("undo", "--redo")
+    assert os.listdir(project) == ["large"] and (project / "large").read_bytes() == new
