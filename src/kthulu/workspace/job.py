@@ -61,7 +61,7 @@ class Job:
         self._daemons = strays.marked(self.mark, set(psutil.pids()).difference(earlier))
         self._quiet_since = 0 if self._daemons else self._quiet_since or time.monotonic()
         # One look is not enough: a process shows no environment while it starts a program.
-        if self._quiet_since and time.monotonic() - self._quiet_since > 1:
+        if self._quiet_since and time.monotonic() - self._quiet_since > 0.05:
             self._earlier = None
         return bool(self._daemons)
 

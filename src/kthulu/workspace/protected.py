@@ -16,8 +16,10 @@ IN_GIT = ("hooks", "config", "config.worktree", "commondir")
 def protected_in(root: Path, *, nested: bool = True) -> list[Path]:
     """Whether they exist or not. With `nested`, also in repositories one folder down."""
     found = [root / name for name in (".kthulu", project.OWN, project.MCP, *project.CLAUDE)]
-    found += [p for name in STARTUP_FILES if (p := Path.home() / name).is_relative_to(root)]
-    for folder in (project.upwards(root)[-1], *(_folders(root) if nested else ())):
+    # As text, since this runs three times for each command and pathlib is slow.
+    home, inside = os.path.join(Path.home(), ""), os.path.join(root, "")
+    found += [Path(home, name) for name in STARTUP_FILES if f"{home}{name}/".startswith(inside)]
+    for folder in (project.upwards(root)[-1], *(_folders(root, ".git") if nested else ())):
         dot_git = folder / ".git"
         if os.path.isfile(dot_git):
             found.append(dot_git)
@@ -27,7 +29,7 @@ def protected_in(root: Path, *, nested: bool = True) -> list[Path]:
             found += protected_in_git(git)
             if hooks := re.search(r'(?im)^\s*hookspath\s*=\s*"?(.+?)"?\s*$', _text(git / "config")):
                 found.append(Path(os.path.normpath(folder / os.path.expanduser(hooks[1]))))
-    return [path for path in dict.fromkeys(found) if not root.is_relative_to(path)]
+    return [path for path in dict.fromkeys(found) if not inside.startswith(os.path.join(path, ""))]
 
 
 def git_folders(top: Path) -> list[Path]:
@@ -54,11 +56,13 @@ def protected_in_git(git: Path) -> Iterator[Path]:
             waiting += _folders(folder)
 
 
-def _folders(parent: Path) -> list[Path]:
+def _folders(parent: Path, holding: str = ".") -> list[Path]:
     try:
         with os.scandir(parent) as entries:
-            folders = (Path(e.path) for e in entries if e.is_dir(follow_symlinks=False))
-            return list(islice(folders, MOST_FOLDERS))
+            folders = islice(
+                (e.path for e in entries if e.is_dir(follow_symlinks=False)), MOST_FOLDERS
+            )
+            return [Path(each) for each in folders if os.access(f"{each}/{holding}", os.F_OK)]
     except OSError:
         return []
 

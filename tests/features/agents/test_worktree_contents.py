@@ -76,15 +76,19 @@ async def test_what_a_file_tool_wrote_is_work_even_if_ignored(opened, server, re
         await session.submit("Go.")
     assert (repo / "out/a/b.md").exists() and (repo / "notes.log").exists()
     assert not (repo / "out/built").exists() and not (repo / "run.log").exists()
+    assert (worktree.every(repo)[0].top / "out/built").exists()
 
 
-def test_a_new_large_file_is_work_and_caches_and_rebuilt_files_are_not(repo):
+def test_a_new_large_file_is_applied_a_rebuilt_one_kept_and_a_cache_neither(repo):
     put(repo, {"app.bin": "a" * (2 << 20)})
     tree = worktree.create("work", repo, repo, lambda _: False)
     put(tree.top, dict.fromkeys(("app.bin", "weights.bin"), "b" * (2 << 20)))
     put(tree.top, {".pytest_cache/.gitignore": "*\n", ".pytest_cache/README.md": "A cache"})
     assert merge.Merge(tree, repo).files == ["weights.bin"]
     os.remove(tree.top / "weights.bin")
+    put(tree.top, {"out/deep/report.csv": "42"})
+    assert "(such as app.bin, out/deep/report.csv)" in merge.leave(tree, repo)
+    put(repo, {"app.bin": "b" * (2 << 20), "out/deep/report.csv": "42"})
     assert merge.leave(tree, repo) == ""
 
 

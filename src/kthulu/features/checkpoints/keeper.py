@@ -140,6 +140,7 @@ class Keeper:
         ]
         if self._git_settings is None:  # a repository that a command makes, a command may remove
             gits = [Path(os.fsdecode(git)) for each in found for git in each.repositories]
+            gits = [git for git in gits if git.parent not in self._guard.roots]
             self._git_settings = [p for git in gits[:MOST_READ_ONLY] for p in protected_in_git(git)]
         large = [os.fsdecode(path) for each in found for path in each.large]
         large = [path for path in large if path not in self._created]

@@ -11,7 +11,7 @@ from kthulu.features.checkpoints.journal import Doubt, Journal, Redone, Turn, Un
 from kthulu.features.checkpoints.recorder import catch_up, recover
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
-from kthulu.workspace.snapshots import history, revert
+from kthulu.workspace.snapshots import revert
 from kthulu.workspace.snapshots.live import IN_USE
 from kthulu.workspace.snapshots.objects import Change, net
 from kthulu.workspace.snapshots.revert import CHANGED_SINCE, Reversal
@@ -51,6 +51,8 @@ class Undo:
 
     def harmed(self, changes: list[Change]) -> list[str]:
         """What an undo would bring back in version control folders. A new commit is no harm."""
+        from kthulu.workspace.snapshots import history
+
         if (key := tuple(changes)) not in self._harmed:
             plans = history.plans(self._store, changes)
             self._harmed[key] = [p for r in plans for p in (*(c.path for c in r.changes), *r.left)]
@@ -169,6 +171,8 @@ class Undo:
         self, turn: Turn, changes: list[Change], total: Reversal, force: bool
     ) -> list[str]:
         """Adds what it does to `total`. Returns the folders in which `force` would do more."""
+        from kthulu.workspace.snapshots import history
+
         conflicts = False
         for reversal in history.plans(self._store, changes, force=force):
             # A redo must not delete from a repository: later commits may rest on what came back.

@@ -82,7 +82,8 @@ class Watch:
         found = [path for root in self._roots for path in protected_in(root)]
         real = (Path(os.path.realpath(path.parent), path.name) for path in found)
         targets = (Path(os.path.realpath(path)) for path in found if os.path.islink(path))
-        return [path for path in (*real, *targets) if any(map(path.is_relative_to, self._roots))]
+        inside = tuple(os.path.join(root, "") for root in self._roots)
+        return [path for path in (*real, *targets) if f"{path}/".startswith(inside)]
 
 
 def reinstate(put_back: PutBack) -> None:

@@ -96,8 +96,8 @@ class _Folder:
     path: bytes
     mode: int
     seen: Seen
-    inner: "dict[bytes, _Folder | None]"
-    """None for a folder that is not saved."""
+    inner: "dict[bytes, _Folder | Entry | None]"
+    """None for a folder that is not saved, and an entry for one that is known to be unchanged."""
     files: dict[bytes, Entry] | None = None
     """None while they are as `seen.tree` has them."""
 
@@ -131,19 +131,20 @@ class Scan:
         if not os.path.isdir(root) or os.path.realpath(root) != root:
             return None
         top = self._look(os.fsencode(root), _Zone.GIT if is_git else Rules(), 0)
-        if top is None:
-            return _UNSAVED
         self._copy()
         return self._write(top)
 
-    def _look(self, path: bytes, zone: Rules | _Zone, level: int) -> _Folder | None:
-        self._watch(0, 0)
+    def _look(self, path: bytes, zone: Rules | _Zone, level: int) -> _Folder | Entry | None:
         known = self._known.get(path) or Seen()
         if mode := self._mode_if_skipped(path, zone, known):
             self.findings.skipped.append(path)
             self._ignored_files += len(known.stamps) // 8 * (zone is _Zone.IGNORED)
+            if not (known.folders or known.large):
+                self.seen[path] = known
+                return Entry(mode, known.tree)
             folder, inner = _Folder(path, mode, known, {}), [each[0] for each in known.folders]
         elif level <= DEEPEST and (listing := list_folder(path)):
+            self._watch(0, 0)
             if isinstance(zone, Rules):
                 zone = zone.within(path, listing.names)
             self._count(listing.statuses, zone)
@@ -158,7 +159,7 @@ class Scan:
 
     def _look_inside(
         self, folder: _Folder, name: bytes, zone: Rules | _Zone, level: int
-    ) -> _Folder | None:
+    ) -> _Folder | Entry | None:
         path = folder.path.rstrip(b"/") + b"/" + name
         if zone is _Zone.GIT:
             return self._look(path, _Zone.GIT_OBJECTS if name == b"objects" else zone, level)
@@ -252,7 +253,7 @@ class Scan:
     def _is_live(self, path: bytes, status: os.stat_result) -> bool:
         return path in self._live and status.st_size >= self._live[path]
 
-    def _look_if_small(self, path: bytes, level: int) -> _Folder | None:
+    def _look_if_small(self, path: bytes, level: int) -> _Folder | Entry | None:
         try:
             stamp = hash(SIGNS(os.lstat(path)))
         except OSError:
@@ -302,11 +303,13 @@ class Scan:
                 self.findings.rewritten[path] = status.st_size
         self.copied = len(new)
 
-    def _write(self, folder: _Folder) -> Entry:
+    def _write(self, folder: _Folder | Entry | None) -> Entry:
+        if not isinstance(folder, _Folder):
+            return folder or _UNSAVED
         seen, files = folder.seen, folder.files
         inner, folders = {}, seen.folders[:0]
         if folder.inner:
-            inner = {n: self._write(each) if each else _UNSAVED for n, each in folder.inner.items()}
+            inner = {n: self._write(each) for n, each in folder.inner.items()}
             folders = tuple((name, *entry) for name, entry in inner.items())
         if files is not None or folders != seen.folders:
             files = self._objects.tree(seen.tree) if files is None else files
