@@ -129,6 +129,16 @@ async def test_a_hook_in_a_nested_repository_is_stopped_or_undone(opened, turn, 
     assert not hook.exists()
 
 
+async def test_in_a_project_with_too_many_files(opened, turn, project, configure):
+    configure("checkpoints.most_files = 1")
+    repository(project)
+    before = said(project)
+    async with opened() as session:
+        await turn(session, "git branch -D feature")
+        await session.command("/undo")
+    assert said(project) == before
+
+
 def test_from_a_subfolder(kthulu, server, project):
     repository(project)
     (project / "sub").mkdir()

@@ -25,6 +25,7 @@ from kthulu.protocol.tool import Action
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.job import Job
 from kthulu.workspace.protected import protected_in_git
+from kthulu.workspace.snapshots.disk import status_of
 from kthulu.workspace.snapshots.objects import Change, link_id, net
 from kthulu.workspace.snapshots.store import Store, remove_expired
 
@@ -145,7 +146,8 @@ class Keeper:
         large = [os.fsdecode(path) for each in found for path in each.large]
         large = [path for path in large if path not in self._created]
         if large and only_unlinks(command):
-            large = [p for p in large if not self.store.objects.link(link_id(os.lstat(p)))]
+            link = self.store.objects.link
+            large = [p for p in large if (now := status_of(p)) and not link(link_id(now))]
         self._guard.uncopied = [*map(Path, large[:MOST_READ_ONLY])]
         self._guard.git_settings = self._git_settings
 

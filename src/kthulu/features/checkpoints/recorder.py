@@ -132,6 +132,9 @@ class Recorder:
                     snapshot |= self._store.take([folder], self._watch, depth=depth)
             except TooManyFilesError as error:
                 self.too_large[folder] = str(error)
+            if folder in self.too_large:
+                gits = [git for git in self._store.git_folders[-1:] if git.startswith(f"{folder}/")]
+                snapshot |= self._store.take(gits, self._watch, depth=depth) if gits else {}
         return snapshot
 
 

@@ -80,7 +80,8 @@ class Watch:
 
     def _paths(self) -> list[Path]:
         found = [path for root in self._roots for path in protected_in(root)]
-        real = (Path(os.path.realpath(path.parent), path.name) for path in found)
+        parents = {each: os.path.realpath(each) for each in {path.parent for path in found}}
+        real = (Path(parents[path.parent], path.name) for path in found)
         targets = (Path(os.path.realpath(path)) for path in found if os.path.islink(path))
         inside = tuple(os.path.join(root, "") for root in self._roots)
         return [path for path in (*real, *targets) if f"{path}/".startswith(inside)]
@@ -125,15 +126,16 @@ def _snapshot(path: Path) -> Snapshot:
     waiting = [""]
     while waiting and len(found) < 10_000:
         name = waiting.pop()
-        each = path / name
+        each = f"{path}/{name}" if name else str(path)
         with suppress(OSError):
-            mode, data = each.lstat().st_mode, b""
-            if each.is_symlink():
+            mode, data = os.lstat(each).st_mode, b""
+            if stat.S_ISLNK(mode):
                 data = os.fsencode(os.readlink(each))
-            elif each.is_dir():
+            elif stat.S_ISDIR(mode):
                 waiting += (os.path.join(name, child) for child in os.listdir(each))
-            elif each.is_file():
-                data = each.read_bytes()
+            elif stat.S_ISREG(mode):
+                with open(each, "rb", 0) as file:
+                    data = file.readall()
             found[name] = (mode, data)
     return found
 

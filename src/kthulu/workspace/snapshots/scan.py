@@ -153,8 +153,12 @@ class Scan:
             return None
         if folder.seen.large:
             self.findings.large += (os.path.join(path, name) for name in folder.seen.large)
-        for name in inner:
-            folder.inner[name] = self._look_inside(folder, name, zone, level + 1)
+        if zone is _Zone.GIT_OBJECTS:
+            folder.inner = {name: self._look(path + b"/" + name, zone, level + 1) for name in inner}
+        else:
+            folder.inner = {
+                name: self._look_inside(folder, name, zone, level + 1) for name in inner
+            }
         return folder
 
     def _look_inside(
@@ -163,7 +167,7 @@ class Scan:
         path = folder.path.rstrip(b"/") + b"/" + name
         if zone is _Zone.GIT:
             return self._look(path, _Zone.GIT_OBJECTS if name == b"objects" else zone, level)
-        if zone is _Zone.GIT_OBJECTS or zone is _Zone.GENERATED:
+        if zone is _Zone.GENERATED:
             return self._look(path, zone, level)
         if name == b".git":
             self.findings.repositories += [path] * isinstance(zone, Rules)
