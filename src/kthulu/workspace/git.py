@@ -6,6 +6,8 @@ or stages a file, which is when they run.
 
 import os
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from kthulu.protocol.errors import KthuluError
@@ -21,19 +23,26 @@ class GitError(KthuluError):
     pass
 
 
-def run(folder: Path, *arguments: str, seconds: float = 300) -> bytes:
+def run(
+    folder: Path, *arguments: str, seconds: float = 300, index: str = "", input: bytes = b""
+) -> bytes:
+    """`index` names a file to use in place of the repository's index."""
     if (git := program("git")) is None:
         raise GitError("This needs git, which is not installed. Install it.")
     environment = {name: value for name, value in os.environ.items() if name not in _ELSEWHERE}
+    environment |= {"GIT_INDEX_FILE": index} if index else {}
     try:
-        with subprocess.Popen(
-            [git, *(word for each in _SETTINGS for word in ("-c", each)), *arguments],
-            cwd=folder,
-            env=environment | {"GIT_ALLOW_PROTOCOL": "none"},  # a partial clone would fetch
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-        ) as process:
+        with (
+            _as_file(input) as given,
+            subprocess.Popen(
+                [git, *(word for each in _SETTINGS for word in ("-c", each)), *arguments],
+                cwd=folder,
+                env=environment | {"GIT_ALLOW_PROTOCOL": "none"},  # a partial clone would fetch
+                stdin=given,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+            ) as process,
+        ):
             try:
                 output, errors = pipes.communicate(process, folder, seconds)
             finally:
@@ -44,6 +53,19 @@ def run(folder: Path, *arguments: str, seconds: float = 300) -> bytes:
         said = " ".join(errors.decode(errors="replace").split())
         raise GitError(f"git failed in {folder}: {said or process.returncode}")
     return output
+
+
+@contextmanager
+def _as_file(data: bytes) -> Iterator[int]:
+    """Not a pipe: `communicate` does not go on writing to one after its first timeout."""
+    if not data:
+        yield subprocess.DEVNULL
+        return
+    from tempfile import TemporaryFile
+
+    with TemporaryFile(buffering=0) as file:
+        os.pwrite(file.fileno(), data, 0)
+        yield file.fileno()
 
 
 def line(folder: Path, *arguments: str) -> str:
