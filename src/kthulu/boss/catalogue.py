@@ -36,22 +36,26 @@ LAST_RESORT = Entry(
     1.7,
     "very limited: small, plainly stated changes to one file, and often wrong",
 )
-ENTRIES = (
+SMOLLM3 = Entry(
+    "HuggingFaceTB/SmolLM3-3B:Q4_0", 5.7, 1.7, 3.1, "calls tools; small changes, and only by name"
+)
+"""It is not picked unasked, since it solves no more than the last resort does in guided mode."""
+_PICKED = (
     Entry("unsloth/Qwen3-Coder-Next-GGUF:Q4_K_M", 45, 45, 3, "made for coding agents"),
     Entry("unsloth/Qwen3.6-35B-A3B-GGUF:UD-Q4_K_XL", 21, 21, 3, "a strong coder that reasons"),
     Entry("unsloth/Qwen3-Coder-30B-A3B-Instruct-GGUF:Q4_K_M", 17, 17, 3.3, "a quick coder"),
     Entry("ggml-org/gpt-oss-20b-GGUF:MXFP4", 11, 11, 3.6, "reasons, and is good with tools"),
     Entry("unsloth/Qwen3.5-9B-GGUF:Q4_K_M", 5.3, 5.3, 9, "for an 8 GiB GPU"),
     Entry("unsloth/Qwen3.5-4B-GGUF:Q4_K_M", 2.6, 2.6, 4, "for small tasks"),
-    LAST_RESORT,
 )
+ENTRIES = (*_PICKED, SMOLLM3, LAST_RESORT)
 
 
 def fitting(machine: Machine) -> list[Entry]:
     """Best first. Where nothing is quick, the smallest that can use tools still beats the last."""
-    entries = [entry for entry in ENTRIES[:-1] if entry.fits(machine)]
-    if not entries and ENTRIES[-2].weights_gib * GIB + WINDOW_ALLOWANCE <= machine.room:
-        entries = [ENTRIES[-2]]
+    entries = [entry for entry in _PICKED if entry.fits(machine)]
+    if not entries and _PICKED[-1].weights_gib * GIB + WINDOW_ALLOWANCE <= machine.room:
+        entries = [_PICKED[-1]]
     return [*entries, LAST_RESORT]
 
 

@@ -26,7 +26,7 @@ def command(context: click.Context) -> None:
 @command.command("list")
 def list_models() -> None:
     """Show the downloaded models and the catalogue."""
-    here, fitting = shelf.stored(), catalogue.fitting(machine())
+    here, fitting = shelf.stored(), catalogue.fitting(found := machine())
     default = str(downloaded_choice() or fitting[0].name)
     lines = ["Downloaded:" if here else "No model is downloaded."]
     for model in here:
@@ -35,7 +35,8 @@ def list_models() -> None:
         )
     lines.append("\nCatalogue, the most capable first:")
     for entry in catalogue.ENTRIES:
-        verdict = "" if entry in fitting else "; too large or too slow for this machine"
+        suits = entry in fitting or entry.fits(found)
+        verdict = "" if suits else "; too large or too slow for this machine"
         mark = "*" if entry.name == default and not here else " "
         lines += [f"{mark} {entry.name}", f"    {entry.download_gib:g} GiB; {entry.about}{verdict}"]
     lines.append("\n* is used when no model is named and no server is running.")

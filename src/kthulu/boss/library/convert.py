@@ -1,4 +1,4 @@
-"""Safetensors to GGUF, for the llama architecture. Memory use is a few rows of one tensor."""
+"""Safetensors to GGUF, for llama and SmolLM3. Memory use is a few rows of one tensor."""
 
 import json
 import math
@@ -22,6 +22,8 @@ QUANTS = {
     "Q8_0": gguf.LlamaFileType.MOSTLY_Q8_0,
     "F16": gguf.LlamaFileType.MOSTLY_F16,
 }
+ARCHITECTURES = ("llama", "smollm3")
+"""They have the same tensors, and the same names in `config.json` and in GGUF."""
 _STORAGE = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 _VALUES_AT_ONCE = 1 << 20
 
@@ -38,9 +40,11 @@ def check(name: Name, folder: Path) -> Json:
     """The model's configuration. Raises UsageError unless it can be converted."""
     config = read_json(folder / "config.json")
     cure = "Name a GGUF build of it instead; its hub id usually ends in -GGUF."
-    if config.get("model_type") != "llama":
-        kind = config.get("model_type", "unknown")
-        raise UsageError(f"{name.source} is a {kind} model; only llama ones are converted. {cure}")
+    if (kind := config.get("model_type", "unknown")) not in ARCHITECTURES:
+        known = " and ".join(ARCHITECTURES)
+        raise UsageError(f"{name.source} is a {kind} model; only {known} are converted. {cure}")
+    if kind == "smollm3" and not _has_usual_layers(config):
+        raise UsageError(f"{name.source} has attention layers that the engine cannot run. {cure}")
     if config.get("quantization_config") or _rope(config)[0] not in ("default", "linear", "llama3"):
         raise UsageError(f"{name.source} is quantized or scaled in a way that is not read. {cure}")
     if name.quant not in QUANTS:
@@ -52,7 +56,7 @@ def convert(name: Name, folder: Path, target: Path) -> Generator[tuple[int, int]
     """Yields how far it is, and of how much. `target` appears only when it is whole."""
     config = check(name, folder)
     partial = target.with_suffix(".part")
-    writer = gguf.GGUFWriter(partial, "llama")
+    writer = gguf.GGUFWriter(partial, config["model_type"])
     try:
         _add_settings(writer, name, config)
         add_vocabulary(writer, folder, config["vocab_size"])
@@ -83,6 +87,14 @@ def convert(name: Name, folder: Path, target: Path) -> Generator[tuple[int, int]
     finally:
         writer.close()
         partial.unlink(missing_ok=True)
+
+
+def _has_usual_layers(config: Json) -> bool:
+    """llama.cpp takes every fourth layer of a SmolLM3 to have no rope, and none to slide."""
+    layers = config.get("no_rope_layers") or []
+    usual = [int(n % 4 != 3) for n in range(len(layers))]
+    spaced = layers == usual if layers else config.get("no_rope_layer_interval", 4) == 4
+    return spaced and not config.get("use_sliding_window")
 
 
 def _rope(config: Json) -> tuple[str, Json]:
