@@ -17,7 +17,7 @@ from kthulu.boss.engines.locate import BUNDLED, is_unified
 from kthulu.boss.engines.shape import EXPERTS
 from kthulu.boss.hardware import Gpu, Machine, showing
 
-NGRAM_MATCH, NGRAM_DRAFT = 4, 16
+NGRAM_MATCH = 4
 _RUNNER = [sys.executable, "-P", "-m", "kthulu.boss.engines.runner"]
 _DEVICES = {
     "nvidia": r"CUDA\d*:|Vulkan\d*:.*(NVIDIA|GeForce|Quadro|Tesla)",
@@ -48,6 +48,11 @@ class Start(Struct, frozen=True):
     def gpu_layers(self) -> int:
         """A GPU that Kthulu cannot see, such as one inside the processor, is used when asked."""
         return sum(self.launch.layers) or self.launch.settings.gpu_layers or 0
+
+    @property
+    def draft(self) -> int:
+        """Tokens that speculation guesses at once. On a processor each wrong one costs time."""
+        return 16 if self.gpu_layers else 4
 
     @property
     def overrides(self) -> str:
@@ -98,7 +103,7 @@ def command(start: Start) -> list[str]:
         optional |= {"--load-mode": "none"} if "--load-mode" in known else {"--no-mmap": None}
     if settings.speculation and "ngram-simple" in known:
         optional |= {"--spec-type": "ngram-simple", "--spec-ngram-simple-size-n": NGRAM_MATCH}
-        optional |= {"--spec-ngram-simple-size-m": NGRAM_DRAFT}
+        optional |= {"--spec-ngram-simple-size-m": start.draft}
     flags |= {flag: value for flag, value in optional.items() if flag in known}
     arguments = _invocation(launch.program)
     adapters = launch.adapters

@@ -7,7 +7,7 @@ import time
 import msgspec
 import xllamacpp
 
-from kthulu.boss.engines.program import NGRAM_DRAFT, NGRAM_MATCH, Start
+from kthulu.boss.engines.program import NGRAM_MATCH, Start
 
 _MOST_DEVICES = 128
 
@@ -40,7 +40,7 @@ def serve(start: Start) -> None:
         kinds = xllamacpp.common_speculative_type
         params.speculative.types = [kinds.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE]
         params.speculative.ngram_simple.size_n = NGRAM_MATCH
-        params.speculative.ngram_simple.size_m = NGRAM_DRAFT
+        params.speculative.ngram_simple.size_m = start.draft
     server = xllamacpp.Server(params)
     while server:  # it serves from threads of its own, for as long as it is referred to
         time.sleep(3600)
