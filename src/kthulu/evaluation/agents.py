@@ -38,6 +38,8 @@ from kthulu.workspace.workspace import Workspace
 
 TIME_LIMIT = "time limit"
 CRASH = "crash"
+NO_EXTRAS = {"hooks": {"enabled": False}, "memory": {"enabled": False}, "service": {"push_url": ""}}
+"""The user's hooks and notes are no part of a task."""
 _AFTER_THE_BODY = ("\n```", "\ndef ", "\nclass ", "\n#", "\nif ", "\nprint", "\nassert", "\n\n\n")
 _FENCE = re.compile(r"^```[^\n]*\n(.*?)(?:^```|\Z)", re.MULTILINE | re.DOTALL)
 
@@ -156,8 +158,7 @@ async def _session(job: Job, connector: Connect | None = None) -> AsyncIterator[
     """With its model loaded. Its log leaves the user's sessions, so nothing trains on it."""
     log = None
     try:
-        off = {"enabled": False}  # the user's hooks and notes are no part of a task
-        settings = {"hooks": off, "memory": off, "service": {"push_url": ""}, **job.settings}
+        settings = {**NO_EXTRAS, **job.settings}
         model = settings.get("model")  # as a flag, so that no tier takes its place
         async with open_session(job.copy.root, model=model, yes=True, settings=settings) as session:
             log = sessions.log_path(session.id)

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from kthulu.app.session import open_session
+from kthulu.evaluation.agents import NO_EXTRAS
 from kthulu.evaluation.copy import NOTHING, copy_of
 from kthulu.protocol.events import Approval, ApprovalRequest, Event
 from kthulu.protocol.model import Profile
@@ -34,9 +35,10 @@ async def load_model(
         if isinstance(event, ApprovalRequest):
             questions.append(asyncio.create_task(answer(event)))
 
-    quiet = {"hooks": {"enabled": False}, **settings}
     with copy_of(NOTHING) as empty:
-        opened = open_session(empty.root, settings=quiet, interactive=True, on_event=on_event)
+        opened = open_session(
+            empty.root, settings={**NO_EXTRAS, **settings}, interactive=True, on_event=on_event
+        )
         async with opened as session:
             model = await session.connect()
             if warm:
