@@ -6,6 +6,7 @@ from msgspec import Struct
 from kthulu.core.toolbox import Toolbox
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.messages import ToolCall
+from kthulu.protocol.model import Profile
 from kthulu.protocol.tool import Tool, define
 
 
@@ -40,7 +41,7 @@ def box(listing="auto"):
     ],
 )
 def test_a_tool_is_either_listed_or_in_the_catalogue(listing, window, full):
-    system, tools = box(listing).prefix(window)
+    system, tools = box(listing).prefix(Profile(name="m", window=window))
     assert [tool.name for tool in tools] == ["Greet", *["Wave"] * full, "Use"]
     assert system.endswith("\nWave(name, times): Lift a hand") != full
 

@@ -51,6 +51,9 @@ class Server:
         self.script = []
         self.otherwise = "Done."
         self.requests = []
+        self.reason = "not_needed"
+        """The answer to why no file has changed. That question is not in `requests`."""
+        self.received = []
         self.headers = []
         self.routes = {}
         """JSON for other paths; it may replace /v1/models."""
@@ -79,6 +82,9 @@ class Server:
             return found if isinstance(found, Answer) else Answer([json.dumps(found).encode()])
         if body is None or path not in ("/v1/chat/completions", "/api/chat"):
             return refuse(404, "not found")
+        self.received.append(body)
+        if '"not_made"' in json.dumps(body.get("response_format")):
+            return say(json.dumps({"reason": self.reason}))
         self.requests.append(body)
         tokens = len(json.dumps(body["messages"] + body.get("tools", []))) // 4
         if tokens + body.get("max_tokens", 0) > self.window:

@@ -1,10 +1,13 @@
 from kthulu.config.spelling import TOOLS
+from kthulu.protocol.model import Profile
 from tests.support.machine import ROOT
 
 
 async def test_every_tool_is_documented_and_may_be_named_in_a_rule(opened):
     async with opened(settings={"tool_listing": "full"}) as session:
-        names = [tool.name for tool in session.pipeline.toolbox.prefix(0)[1]]
+        names = [
+            tool.name for tool in session.pipeline.toolbox.prefix(Profile(name="m", window=0))[1]
+        ]
     page = (ROOT / "docs/tools.md").read_text()
     assert "Edit" in names
     assert [name for name in names if f"`{name}" not in page] == []

@@ -1,5 +1,6 @@
 """A guided model, with its view of the project: what the path guard lets it read."""
 
+from kthulu.config.rules import PathRules
 from kthulu.models.guided.model import Guided
 from kthulu.models.guided.project import Project
 from kthulu.protocol.errors import ToolError
@@ -15,9 +16,17 @@ MOST_FILES = 5000
 
 
 def guided(model: Model, guard: Guard, trials: OpenTrials) -> Model:
+    return Guided(model, lambda: project(guard), trials)
+
+
+def project(guard: Guard, *, unasked: bool = False) -> Project:
+    """With `unasked`, only what may be read without a question."""
+    asked = PathRules(guard.permissions.ask if unasked else (), "read", guard.bases)
+
     def read(name: str) -> str | None:
         try:
-            path = guard.readable(name)
+            if asked.covering(str(path := guard.readable(name))):
+                return None
             is_plain = path.is_file() and path.stat().st_size <= LARGEST_FILE
             data = path.read_bytes() if is_plain else b"\0"
         except (OSError, ToolError):
@@ -31,16 +40,13 @@ def guided(model: Model, guard: Guard, trials: OpenTrials) -> Model:
         except (OSError, ToolError):
             return True
 
-    def project() -> Project:
-        if guard.masker.search_is_due:
-            guard.masker.search()
-        try:
-            files = files_under(guard.root, guard)
-        except ToolError:  # too many to list
-            files = []
-        files = sorted(files, key=lambda name: name.count("/"))[:MOST_FILES]
-        # A file under two names would be edited twice.
-        files = [name for name in files if not (guard.root / name).is_symlink()]
-        return Project(files, read, locked)
-
-    return Guided(model, project, trials)
+    if guard.masker.search_is_due:
+        guard.masker.search()
+    try:
+        files = files_under(guard.root, guard)
+    except ToolError:  # too many to list
+        files = []
+    files = sorted(files, key=lambda name: name.count("/"))[:MOST_FILES]
+    # A file under two names would be edited twice.
+    files = [name for name in files if not (guard.root / name).is_symlink()]
+    return Project(files, read, locked)

@@ -43,7 +43,7 @@ class NoModel:
 class Offer:
     def __init__(self, session: Session) -> None:
         self._session, self._pipeline = session, session.pipeline
-        listed = self._pipeline.toolbox.prefix(LARGE_WINDOW)[1]
+        listed = self._pipeline.toolbox.prefix(NoModel.profile)[1]
         self._tools = {tool.name: tool for tool in listed if tool.name not in _FOR_OUR_MODEL}
         self._one_at_a_time = asyncio.Lock()
 

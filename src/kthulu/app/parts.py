@@ -27,7 +27,9 @@ from kthulu.app.model_command import ModelCommand
 from kthulu.config.home import home
 from kthulu.config.load import Loaded
 from kthulu.config.settings import Settings
+from kthulu.features.form_fallback import FormFallback
 from kthulu.features.nudge import Nudge
+from kthulu.features.reasoning import Reasoning
 from kthulu.features.secrets import Secrets
 from kthulu.features.skills import LISTING
 from kthulu.features.surroundings import Surroundings
@@ -99,6 +101,8 @@ def _built_in(
         connector.lease,
         Nudge(),
         *solving.features(settings, workspace, connector, users_hooks),
+        Reasoning(),
+        FormFallback(),
         children,  # the last is closed first, while what its sub-agents borrow is still open
     ]
     return first, then, last

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kthulu.app.connect import Connector, TrialsFor, for_tier
 from kthulu.config.settings import Settings
 from kthulu.config.solving import Tier
 from kthulu.features.complexity import complexity
 from kthulu.features.hooks import Hooks
+from kthulu.features.narrowing import Narrowing
 from kthulu.features.permissions import Permissions
 from kthulu.features.planner import Planner
 from kthulu.features.routing import Router
@@ -18,6 +20,9 @@ from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.tool import Action
 from kthulu.tools.shell import Bash, BashArguments
 from kthulu.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from kthulu.models.guided.project import Project
 
 
 def features(
@@ -49,6 +54,11 @@ def features(
 
         return CheckpointedWork(workspace.root, settings.checkpoints, checkpoint, warn)
 
+    def project() -> "Project":
+        from kthulu.app.guided import project
+
+        return project(workspace.guard, unasked=True)
+
     permit = Permissions(workspace).before_tool
     router = Router(lambda: connector.settings.solve, complexity, switch)
     verifier = Verifier(lambda: connector.settings, workspace, permit, work, hooks.before_check)
@@ -56,6 +66,7 @@ def features(
         *([] if "model" in connector.named else [router]),
         Planner(lambda: connector.settings.solve, is_complex, workspace.user, shell),
         verifier,
+        Narrowing(workspace.root, project),  # after the verifier, which shows what fails
     ]
 
 

@@ -40,6 +40,8 @@ class History:
         self.usage = self.turn_usage = Usage()
         self.turn_steps = 0
         self.exchanged: tuple[Message, ...] = ()
+        self._form: ev.ReplyForm | None = None
+        self.reasoning_tokens: int | None = None
         self._notes: list[ev.Note] = []
         self._seen_by: dict[str, dict[str, str]] = {}
         """What each call's result showed, so that a summary can tell what is still in view."""
@@ -66,7 +68,15 @@ class History:
     def request(self) -> Request:
         assert self.setup is not None
         system = Message("system", self.setup.system)
-        return Request((system, *self.messages[:-1], *self._ending()), self.setup.tools)
+        held = self._form or ev.ReplyForm("step" if self.setup.profile.text_calls else "free")
+        return Request(
+            (system, *self.messages[:-1], *self._ending()),
+            self.setup.tools,
+            temperature=held.temperature,
+            form=held.form,
+            allowed=held.allowed,
+            reasoning_tokens=self.reasoning_tokens,
+        )
 
     def apply(self, event: ev.Event) -> None:
         self._record(event)
@@ -105,7 +115,11 @@ class History:
         self.events.append(event)
         match event:
             case ev.Setup():
-                self.setup = event
+                self.setup, self.reasoning_tokens = event, None
+            case ev.ReplyForm():
+                self._form = event
+            case ev.ReasoningBudget():
+                self.reasoning_tokens = event.tokens
             case ev.ModeChange():
                 self.mode = event.mode
             case ev.Exchange():
@@ -116,7 +130,9 @@ class History:
             case ev.AssistantMessage():
                 self._spend(event.usage)
                 self.turn_steps += 1
+                self._form = None
             case ev.TurnComplete():
+                self._form = None
                 self.start_turn()
 
     def _spend(self, usage: Usage) -> None:
@@ -157,7 +173,9 @@ class History:
         if not self.messages or self.messages[-1].role == "assistant":
             self.messages.append(Message("user", "Go on."))  # its prompt's line was damaged
         text = event.text if event.calls or event.text.strip() else "(No reply.)"
-        self.messages.append(Message("assistant", text, event.reasoning, event.calls))
+        # Reasoning that was broken off, often for repeating itself, would invite more of the same.
+        reasoning = "" if event.cut_off and event.usage == Usage() else event.reasoning
+        self.messages.append(Message("assistant", text, reasoning, event.calls))
         self.open_calls = list(event.calls)
 
     def _result(self, event: ev.ToolResult) -> None:

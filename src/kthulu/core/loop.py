@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import aclosing
 
+from msgspec.structs import asdict, replace
+
 from kthulu.core.pipeline import Pipeline
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ModelError
@@ -65,7 +67,7 @@ class Loop:
 
     async def _reply(self) -> tuple[ev.AssistantMessage, Continue | Halt | None]:
         context = self._context
-        reply, shown, decision = Reply(), list[str](), None
+        reply, shown, thought, decision = Reply(), list[str](), list[str](), None
         try:
             async with aclosing(context.model.stream(context.state.request())) as stream:
                 async for chunk in stream:
@@ -75,19 +77,21 @@ class Loop:
                     context.emit(chunk)
                     if isinstance(chunk, ev.Token):
                         shown.append(chunk.text)
+                    elif isinstance(chunk, ev.Thinking):
+                        thought.append(chunk.text)
                     elif isinstance(chunk, ev.Retry):
                         shown.clear()
+                        thought.clear()
                     if decision := self._on_stream(chunk):
-                        reply = Reply("".join(shown)[:BROKEN_OFF], cut_off=True)
+                        text = "".join(shown)[:BROKEN_OFF]
+                        reply = Reply(text, "".join(thought), cut_off=True)
                         break
         except asyncio.CancelledError:
-            if shown:  # the user read it, and may refer to it
-                context.emit(ev.AssistantMessage("".join(shown), cut_off=True))
+            if shown or thought:  # the user read it, and may refer to it
+                context.emit(ev.AssistantMessage("".join(shown), "".join(thought), cut_off=True))
             raise
         calls = tuple(self._tools.toolbox.canonical(call) for call in reply.calls)
-        message = context.emit(
-            ev.AssistantMessage(reply.text, reply.reasoning, calls, reply.cut_off, reply.usage)
-        )
+        message = context.emit(ev.AssistantMessage(**asdict(replace(reply, calls=calls))))
         assert isinstance(message, ev.AssistantMessage)
         return message, decision
 

@@ -147,7 +147,7 @@ class Session:
         async with self._connecting:
             if connect is not None or self._model is None:
                 model = await (connect or self._connect)(self)
-                setup = ev.Setup(model.profile, *self._toolbox.prefix(model.profile.window))
+                setup = ev.Setup(model.profile, *self._toolbox.prefix(model.profile))
                 known = self._history.setup
                 if known is None or replace(known, seq=0, time=0.0) != setup:
                     self.emit(setup)
@@ -164,7 +164,10 @@ class Session:
 
     async def aside(self, request: Request) -> Reply:
         """Ask the model something that is logged and stays out of the conversation."""
-        reply, request = Reply(), replace(self._mask(request), tool_choice="none")
+        reply, request = (
+            Reply(),
+            replace(self._mask(request), tool_choice="none", form="free", allowed=()),
+        )
         reported: list[ev.Exchange] = []  # a guided model sends requests of its own making
         async with aclosing(self._connected().stream(request)) as stream:
             async for chunk in stream:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from kthulu.core.arguments import coerced, plain, renamed
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.messages import ToolCall, ToolDefinition
+from kthulu.protocol.model import Profile
 from kthulu.protocol.tool import Family, Tool
 
 Listing = Literal["auto", "core", "full"]
@@ -35,19 +36,25 @@ class Toolbox:
         self._tools = {tool.definition.name: tool for tool in tools}
         self._listing = listing
         self._names = {plain(a): name for name, t in self._tools.items() for a in t.aliases}
-        self._names |= {plain(name): name for name in (*self._tools, USE.name)}
+        self._shorthands = {t.shorthand.name: t for t in self._tools.values() if t.shorthand}
+        self._names |= {plain(name): name for name in (*self._shorthands, *self._tools, USE.name)}
         self._families = [t for t in self._tools.values() if isinstance(t, Family)]
         self._fixed = {n: t for n, t in self._tools.items() if not isinstance(t, Family)}
 
-    def prefix(self, window: int) -> tuple[str, tuple[ToolDefinition, ...]]:
+    def prefix(self, profile: Profile) -> tuple[str, tuple[ToolDefinition, ...]]:
         """The system message and the tool list: the same bytes for every project and day."""
-        full = self._listing == "full" or (self._listing == "auto" and window >= LARGE_WINDOW)
+        ample = profile.window >= LARGE_WINDOW and not profile.text_calls
+        full = self._listing == "full" or (self._listing == "auto" and ample)
         listed = [t.definition for t in self._fixed.values() if t.core or full]
         others = [t.definition for t in self._fixed.values() if not (t.core or full)]
-        system = Path(__file__).with_name("system.md").read_text("utf-8").strip()
+        sections = [_prompt("system_small" if profile.text_calls else "system")]
+        if profile.text_calls:  # the template is given no tools, so they are described here
+            listed[1:1] = (t.shorthand for t in self._shorthands.values() if t.shorthand)
+            lines = (f"{_signature(each)}: {each.description}" for each in (*listed, USE))
+            sections.append("\n".join(["Tools:", *lines]))
         if others:
-            system += "\n\nCatalogue, for Use:\n" + "\n".join(map(_catalogue_line, others))
-        return system, (*listed, USE)
+            sections.append("\n".join(["Catalogue, for Use:", *map(_catalogue_line, others)]))
+        return "\n\n".join(sections), (*listed, USE)
 
     def knows(self, name: str) -> bool:
         return self._resolve(name) is not None
@@ -63,7 +70,7 @@ class Toolbox:
         if name is None:
             return replace(call, name=re.sub(r"[^\w.-]", "_", call.name)[:64] or "unnamed")
         tool = self._tools.get(name)
-        if tool is None and name != USE.name:  # a family's member
+        if tool is None and name != USE.name:  # a shorthand, or a family's member
             return replace(call, name=name, repaired=call.repaired or name != call.name)
         schema = (tool.definition if tool else USE).input_schema
         aliases = tool.argument_aliases if tool else _USE_ALIASES
@@ -72,7 +79,10 @@ class Toolbox:
         return replace(call, name=name, arguments=arguments, repaired=repaired)
 
     def unwrapped(self, call: ToolCall) -> ToolCall:
-        """For `Use`, the call inside it: rules and hooks judge that one."""
+        """For `Use` or a shorthand, the call that it stands for: rules and hooks judge that one."""
+        if call.name in self._shorthands and call.name not in self._tools:
+            meant = replace(call, name=self._shorthands[call.name].definition.name)
+            return replace(self.canonical(meant), id=call.id)
         name = call.arguments.get("tool")
         if call.name != USE.name or call.fault or not isinstance(name, str):
             return call
@@ -123,7 +133,14 @@ class Toolbox:
         return next(((family, member) for family, member in members if member), None)
 
 
+def _prompt(name: str) -> str:
+    return Path(__file__).with_name(f"{name}.md").read_text("utf-8").strip()
+
+
+def _signature(definition: ToolDefinition) -> str:
+    return f"{definition.name}({', '.join(definition.input_schema.get('properties', {}))})"
+
+
 def _catalogue_line(definition: ToolDefinition) -> str:
-    parameters = ", ".join(definition.input_schema.get("properties", {}))
     gist = definition.description.partition(". ")[0].removesuffix(".")
-    return f"{definition.name}({parameters}): {gist}"
+    return f"{_signature(definition)}: {gist}"

@@ -75,7 +75,8 @@ class Client:
                     continue
                 delta = self._delta(wire, frame)
                 finish, usage = delta.finish or finish, delta.usage or usage
-                if not stream.started and (delta.text or delta.reasoning or delta.calls):
+                # With a grammar, llama-server sends the template's own blank space before it reads.
+                if not stream.started and (f"{delta.text}{delta.reasoning}".strip() or delta.calls):
                     stream.started, first = True, time.monotonic()
                 if delta.read and not stream.started:
                     yield Progress("Reading the prompt", *delta.read, unit="tokens")

@@ -20,7 +20,6 @@ from kthulu.protocol.model import ServerKind
 
 ANSWER_SECONDS = 10
 OLLAMA_WINDOW = 32_768
-_TRIAL_TOOL = "kthulu_trial"
 _NOT_FOR_CHAT = re.compile(r"embed|rerank|whisper|minilm|\bbge\b|\btts\b", re.IGNORECASE)
 _FOR_CODE = re.compile(r"coder|devstral|codestral|gpt-oss|glm", re.IGNORECASE)
 
@@ -42,6 +41,8 @@ class Served(Struct, frozen=True):
     source: str = ""
     """The file or repository behind it, which tells the family when the name is an alias."""
     parallel_calls: bool | None = None
+    shows_calls: bool | None = None
+    """Whether its template renders the history's calls and their results."""
 
 
 class Server(Struct, frozen=True):
@@ -106,9 +107,8 @@ async def describe(server: Server, model: Served, *, load: bool = True) -> Serve
     if server.kind == "llama.cpp":  # a router loads the model to answer this
         url = f"{to.root}/props?model={quote(model.name, safe='')}" + "&autoload=false" * (not load)
         model = _llama_model(model, await _get(to, url, seconds=to.limits.loading_seconds))
-        if model.tools is False and "tools" in model.template:
-            return replace(model, tools=await _shows_tools(to, model.name))
-        return model
+        doubted = "tools" in model.template and not (model.tools and model.shows_calls)
+        return await _as_rendered(to, model) if doubted else model
     if server.kind == "ollama":
         return _ollama_model(model, await _get(to, f"{to.root}/api/show", {"model": model.name}))
     if server.kind == "lmstudio" and load and not model.loaded:
@@ -135,17 +135,27 @@ async def running(candidates: list[Endpoint]) -> list[Server]:
     return [server for server in await asyncio.gather(*map(one, candidates)) if server]
 
 
-async def _shows_tools(to: Endpoint, name: str) -> bool:
-    """llama-server denies it of some templates that do, such as GLM-5.3's."""
-    tool = {
-        "name": _TRIAL_TOOL,
-        "description": "",
-        "parameters": {"type": "object", "properties": {}},
-    }
-    asked = {"model": name, "messages": [{"role": "user", "content": "Hi"}]}
-    tools = [{"type": "function", "function": tool}]
-    shown = await _get(to, f"{to.root}/apply-template", asked | {"tools": tools})
-    return _TRIAL_TOOL in str(shown.get("prompt"))
+async def _as_rendered(to: Endpoint, model: Served) -> Served:
+    """By what its template makes of a trial: llama-server misjudges some, such as GLM-5.3's."""
+    parameters = {"type": "object", "properties": {"text": {"type": "string"}}}
+    tool = {"name": "kthulu_trial", "description": "", "parameters": parameters}
+    made = {"name": "kthulu_trial", "arguments": '{"text": "kthulu_argument"}'}
+    call = {"id": "kthulu123", "type": "function", "function": made}
+    messages = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": "kthulu_result", "tool_call_id": "kthulu123"},
+    ]
+
+    async def rendered(count: int) -> str:
+        tools = [{"type": "function", "function": tool}]
+        asked = {"model": model.name, "messages": messages[:count], "tools": tools}
+        return str((await _get(to, f"{to.root}/apply-template", asked)).get("prompt") or "")
+
+    opening, history = await asyncio.gather(rendered(1), rendered(3))
+    shows = "kthulu_argument" in history and "kthulu_result" in history
+    tools = model.tools or "kthulu_trial" in opening
+    return replace(model, tools=tools, shows_calls=shows if history else model.shows_calls)
 
 
 def _listed(entry: Json, base: Json) -> Served:
@@ -170,6 +180,9 @@ def _llama_model(model: Served, props: Json) -> Served:
         slots=count(props.get("total_slots")),
         source=re.split(r"[/\\]", str(props.get("model_path") or ""))[-1],
         parallel_calls=bool(caps.get("supports_parallel_tool_calls", True)) if tools else None,
+        shows_calls=caps.get("supports_tool_calls", "tool_calls" in template or None)
+        if tools
+        else None,
     )
 
 
@@ -190,6 +203,8 @@ def _ollama_model(model: Served, shown: Json) -> Served:
     window = int(own[1]) if own else max(model.window or 0, OLLAMA_WINDOW)
     parent = str(_object(shown.get("details")).get("parent_model") or "")
     model = replace(model, window=min(window, most or window), source=parent)
+    if re.search(r"\btools\b", template := str(shown.get("template")), re.IGNORECASE):
+        model = replace(model, shows_calls=bool(re.search(r"\.ToolCalls|\btool_calls", template)))
     if not isinstance(can := shown.get("capabilities"), list):
         return model
     return replace(model, tools="tools" in can, vision="vision" in can, thinks="thinking" in can)

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from kthulu.models import forms
 from kthulu.models.client import Delta, count
 from kthulu.models.http import Endpoint
-from kthulu.models.openai import arranged, listed
+from kthulu.models.openai import arranged, listed, reasoning_level
 from kthulu.protocol.messages import Json, Message, Usage
 from kthulu.protocol.model import Profile, Request
 
@@ -36,12 +37,14 @@ def payload(profile: Profile, request: Request, messages: Sequence[object] = ())
         "truncate": False,
         "shift": False,
     }
-    if request.tools:
+    if request.tools and not profile.text_calls:
         body["tools"] = listed(request.tools)
-    if request.schema is not None:
-        body["format"] = request.schema
-    if profile.reasoning != "auto":
-        body["think"] = {"on": True, "off": False}.get(profile.reasoning, profile.reasoning)
+    if (
+        schema := forms.schema(request) if forms.means(profile, request) else request.schema
+    ) is not None:
+        body["format"] = schema
+    if (level := reasoning_level(profile, request)) != "auto":
+        body["think"] = {"on": True, "off": False}.get(level, level)
     return body
 
 

@@ -7,12 +7,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from kthulu.models import forms
 from kthulu.models.client import Delta, count
 from kthulu.models.http import Endpoint
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.messages import Json, Message, ToolDefinition, Usage
-from kthulu.protocol.model import Profile, Request
+from kthulu.protocol.model import Profile, Reasoning, Request
 
+ENOUGH = "\n\nI have thought about this for long enough, so I will now act on what I have.\n"
+"""Ends reasoning that has used its budget. Models do far worse after a bare cut."""
 # Their templates drop earlier reasoning at each user message, and the server's cache is lost.
 _KEEP_REASONING = (
     (r"qwen3[._]6", {"preserve_thinking": True}),
@@ -40,16 +43,24 @@ def payload(profile: Profile, request: Request, messages: Sequence[object] = ())
         "stream_options": {"include_usage": True},
         **profile.sampling,
     }
-    if request.tools:
+    means = forms.means(profile, request)
+    if request.tools and not profile.text_calls:
         body["tools"] = listed(request.tools)
-        if request.tool_choice == "none":
-            body["tool_choice"] = "none"
+        if request.tool_choice == "none" or means == "tool_choice":
+            body["tool_choice"] = "required" if means else "none"
+    if means == "grammar":
+        from kthulu.models import text_calls
+
+        grammar = {"grammar": text_calls.grammar(profile, request)}
+        body |= {"structured_outputs": grammar} if profile.server == "vllm" else grammar
+        if profile.reasoning == "off":  # SmolLM3 often ends an answer so, as if it were reasoning
+            body["stop"] = [text_calls.END_OF_THOUGHT]
     if request.temperature is not None:
         body["temperature"] = request.temperature
     if request.stop:
         body["stop"] = list(request.stop)
-    if request.schema is not None:
-        schema = {"name": "reply", "schema": request.schema}
+    if (wanted := forms.schema(request) if means == "schema" else request.schema) is not None:
+        schema = {"name": "reply", "schema": wanted}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
     limit = request.max_tokens or profile.max_output_tokens
     if request.max_tokens or _surely_fits(profile, body, limit):
@@ -72,7 +83,12 @@ def listed(tools: Sequence[ToolDefinition]) -> list[Json]:
 
 
 def arranged(profile: Profile, messages: Sequence[Message]) -> Iterator[Message]:
-    """For a template that takes one call a message, each call is put before its own result."""
+    """As the template can take them. For one call a message, each is put before its own result."""
+    if profile.text_calls:
+        from kthulu.models.text_calls import as_text
+
+        yield from as_text(profile, messages)
+        return
     if not profile.one_call_per_message:
         yield from messages
         return
@@ -89,6 +105,13 @@ def arranged(profile: Profile, messages: Sequence[Message]) -> Iterator[Message]
         if message.call_id in waiting:
             yield waiting.pop(message.call_id)
         yield message
+
+
+def reasoning_level(profile: Profile, request: Request) -> Reasoning:
+    """Where the server keeps no budget, one of 0 turns reasoning off, or down if it cannot be."""
+    if request.reasoning_tokens != 0 or profile.server in ("llama.cpp", "openai"):
+        return profile.reasoning
+    return profile.least_reasoning
 
 
 def delta(frame: Json) -> Delta:
@@ -165,7 +188,7 @@ def _surely_fits(profile: Profile, body: Json, limit: int) -> bool:
 
 
 def _reasoning(profile: Profile, request: Request) -> Json:
-    level, name = profile.reasoning, profile.name.lower()
+    level, name = reasoning_level(profile, request), profile.name.lower()
     switches: Json = {}
     if request.tools and profile.server in ("llama.cpp", "vllm"):
         switches |= next((keep for known, keep in _KEEP_REASONING if re.search(known, name)), {})
@@ -184,8 +207,11 @@ def _extensions(profile: Profile, request: Request, body: Json) -> Json:
     extra: Json = {}
     if profile.server == "llama.cpp":
         extra["return_progress"] = True
-        if request.tools:  # older builds default to one call a reply
+        if "tools" in body:  # older builds default to one call a reply
             extra["parallel_tool_calls"] = not profile.one_call_per_message
+        if (tokens := request.reasoning_tokens) is not None:
+            extra["thinking_budget_tokens"] = tokens
+            extra["reasoning_budget_message"] = ENOUGH if tokens else "\n\n"
     elif profile.server == "vllm":
         if "repeat_penalty" in body:
             extra["repetition_penalty"] = body["repeat_penalty"]

@@ -24,6 +24,8 @@ class Family(NamedTuple):
     one_call: bool = False
     levels: Mapping[Reasoning, Reasoning] = {}
     """What to ask for in place of a level of reasoning that it lacks."""
+    drops_calls: bool = False
+    """Its maker's template does. This counts on a server that does not show what it renders."""
 
 
 _QWEN = {"temperature": 0.7, "top_p": 0.8, "top_k": 20}
@@ -43,6 +45,9 @@ _FAMILIES = (
     Family(r"gemma", {"temperature": 1.0, "top_p": 0.95, "top_k": 64}),
     Family(r"minimax", {"temperature": 1.0, "top_p": 0.95, "top_k": 40}),
     Family(r"llama.?3", {"temperature": 0.6, "top_p": 0.9}, one_call=True),
+    Family(
+        r"smollm3", {"temperature": 0.6, "top_p": 0.95}, levels={"auto": "off"}, drops_calls=True
+    ),
     Family(r"smollm2", {"temperature": 0.2, "top_p": 0.9}),
 )
 """The first that matches counts."""
@@ -66,6 +71,7 @@ def profile_for(served: Served, kind: ServerKind, url: str, own: ModelSettings) 
         window = min(window, served.window)
     level = own.reasoning if own.reasoning and served.thinks is not False else "auto"
     single = served.parallel_calls is False or "single tool-call" in served.template
+    drops_calls = family.drops_calls if served.shows_calls is None else not served.shows_calls
     return Profile(
         name=served.name,
         window=window or ASSUMED_WINDOW,
@@ -79,6 +85,9 @@ def profile_for(served: Served, kind: ServerKind, url: str, own: ModelSettings) 
         one_call_per_message=family.one_call or single,
         vision=served.vision if own.vision is None else own.vision,
         slots=served.slots or _USUAL_SLOTS.get(kind, 0),
+        thinks=served.thinks or "</think>" in served.template,
+        least_reasoning="auto" if served.thinks is False else family.levels.get("off", "off"),
+        text_calls=drops_calls and driver == "native",
     )
 
 

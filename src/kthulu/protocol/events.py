@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 from msgspec import Struct, field
 
 from kthulu.protocol.messages import Image, Json, Mode, ToolCall, ToolDefinition, Usage
-from kthulu.protocol.model import Profile, Request
+from kthulu.protocol.model import Form, Profile, Request
 
 Outcome = Literal["done", "failed", "stopped", "interrupted"]
 EXIT_STATUS: dict[Outcome, int] = {"done": 0, "failed": 1, "stopped": 3, "interrupted": 130}
@@ -77,6 +77,22 @@ class AssistantMessage(Event, frozen=True, tag="assistant_message"):
     usage: Usage = Usage()
     relayed: bool = False
     """It is the report of agents that the user started. No request was sent for it."""
+    stray_call: bool = False
+    """`text` holds what looks like a call, which was not run."""
+
+
+class ReplyForm(Event, frozen=True, tag="reply_form"):
+    """The model's next reply is held to this form."""
+
+    form: Form
+    allowed: tuple[ToolDefinition, ...] = ()
+    temperature: float | None = None
+
+
+class ReasoningBudget(Event, frozen=True, tag="reasoning_budget"):
+    """From here on, the most tokens of reasoning in one reply; None for no limit."""
+
+    tokens: int | None
 
 
 class ToolStarted(Event, frozen=True, tag="tool_call"):
@@ -236,6 +252,13 @@ class Reflection(Event, frozen=True, tag="reflection"):
     assessment: str
     issues: tuple[str, ...] = ()
     corrections: tuple[str, ...] = ()
+
+
+class Intent(Event, frozen=True, tag="intent"):
+    """The model's own answer to whether the user is waiting for a change to the files."""
+
+    answer: str
+    change_owed: bool
 
 
 class CheckpointCreated(Event, frozen=True, tag="checkpoint_created"):

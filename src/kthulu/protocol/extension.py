@@ -37,6 +37,10 @@ class State(Protocol):
     def output_limit(self) -> int:
         """The most characters that one tool result may put in the window."""
 
+    @property
+    def reasoning_tokens(self) -> int | None:
+        """The budget for reasoning that the next request has."""
+
     def request(self) -> Request:
         """What the model would be sent now."""
 

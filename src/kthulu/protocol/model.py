@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 Driver = Literal["native", "guided"]
 Reasoning = Literal["auto", "off", "on", "low", "medium", "high"]
+Form = Literal["free", "step", "brief", "call"]
+"""What a reply may be: any text; a call or a final answer; a call or one line; or only a call."""
 ServerKind = Literal["openai", "llama.cpp", "ollama", "vllm", "lmstudio"]
 MCP_CLIENT = "mcp-client"
 """The model's name in a log of `kthulu mcp serve`, whose calls are another program's."""
@@ -34,6 +36,12 @@ class Profile(Struct, frozen=True, kw_only=True):
     vision: bool = False
     slots: int = 0
     """How many requests the server runs at once; 0 when it does not say."""
+    thinks: bool = False
+    """It is known to reason before it answers."""
+    least_reasoning: Reasoning = "auto"
+    """What to ask for when it is to reason as little as it can."""
+    text_calls: bool = False
+    """Its template drops calls, so Kthulu writes tools, calls and results into the text."""
 
 
 class Request(Struct, frozen=True, omit_defaults=True):
@@ -46,6 +54,11 @@ class Request(Struct, frozen=True, omit_defaults=True):
     schema: Json | None = None
     """A JSON schema that the reply's text must satisfy."""
     stop: tuple[str, ...] = ()
+    form: Form = "free"
+    allowed: tuple[ToolDefinition, ...] = ()
+    """The only calls that its form allows, where that is not any call to `tools`."""
+    reasoning_tokens: int | None = None
+    """The most that it may reason before this reply; None for no limit."""
 
 
 class Reply(Struct, frozen=True):
@@ -55,6 +68,8 @@ class Reply(Struct, frozen=True):
     cut_off: bool = False
     """The output limit or the window ended it."""
     usage: Usage = Usage()
+    stray_call: bool = False
+    """`text` holds what looks like a call, in a place where it is not taken for one."""
 
 
 Chunk: TypeAlias = "Event | Reply"

@@ -58,6 +58,8 @@ class Tool(Protocol):
     """No call changes anything, so several may run at once."""
     aliases: ClassVar[tuple[str, ...]] = ()
     argument_aliases: ClassVar[Mapping[str, str]] = {}
+    shorthand: ClassVar[ToolDefinition | None] = None
+    """A simpler use of it, listed as a tool for small models. Rules and hooks see this tool."""
 
     async def prepare(self, arguments: Any, context: "Context", /) -> Action:
         """Check the call and change nothing. This and the action's `run` may raise ToolError."""

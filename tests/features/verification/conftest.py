@@ -24,7 +24,7 @@ def solve(opened, server, project):
         server.will(*answers)
         async with opened(**options) as session:
             result = await session.submit(prompt)
-        assert [payload(*each) for each in requests(session.state.events)] == server.requests
+        assert [payload(*each) for each in requests(session.state.events)] == server.received
         return Ran(result, session.state.events)
 
     return run

@@ -4,6 +4,7 @@ import pytest
 
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.protocol.events import Intent
 from tests.support.agents import command
 from tests.support.server import call
 from tests.support.solving import CALC, GREEN, RED, TESTS, UNITTEST, edit, runs, write
@@ -217,6 +218,32 @@ async def test_an_empty_claim_is_challenged_once_then_flagged(solve, server):
     ran = await solve("Tidy half", files=GREEN)
     assert (len(server.requests), len(ran.notes("claim"))) == (2, 1)
     assert "no file has changed" in ran.warnings
+
+
+@pytest.mark.parametrize(
+    ("prompt", "answer"),
+    [
+        ("Tidy half", "I've updated calc.py."),
+        ("Change half to round", "Open calc.py and wrap the result in round()."),
+        ("half soll runden", "```python\nreturn round(a / 2)\n```"),
+    ],
+)
+async def test_a_change_that_is_described_and_never_made_fails(solve, server, prompt, answer):
+    server.otherwise, server.reason = answer, "not_made"
+    ran = await solve(prompt, files=GREEN)
+    assert ran.result.outcome == "failed" and "No file was changed" in ran.result.result
+    assert [each.get("tool_choice") for each in server.requests] == [None, *["required"] * 2]
+
+
+async def test_the_model_may_say_that_no_change_is_needed(solve):
+    ran = await solve("Make add add", "It does.", files=GREEN)
+    assert (ran.result.outcome, ran.result.result, ran.warnings) == ("done", "It does.", "")
+    assert [each.answer for each in ran.of(Intent)] == ["not_needed"]
+
+
+async def test_an_answer_to_a_question_costs_no_second_request(solve, server):
+    await solve("What does add do?", "It runs:\n```python\na + b\n```", files=GREEN)
+    assert len(server.received) == 1
 
 
 async def test_a_challenged_claim_can_be_made_good(solve):

@@ -3,7 +3,7 @@
 import re
 
 from kthulu.features import words_in
-from kthulu.protocol.events import AssistantMessage, Event, Notice, UserMessage
+from kthulu.protocol.events import AssistantMessage, Event, Notice, ReplyForm, UserMessage
 from kthulu.protocol.extension import Context, Continue, Extension, Halt
 
 MOST_IN_A_ROW = 2
@@ -31,10 +31,19 @@ class Nudge(Extension):
             return None
         if self._in_a_row < MOST_IN_A_ROW:
             self._in_a_row += 1
+            # A word is usually enough for a model that only stopped short.
+            if fault == "stray_call" or (fault != "cut_off" and self._in_a_row > 1):
+                context.emit(ReplyForm("step"))
             return Continue(words_in(__file__, fault), "nudge")
         if reply.cut_off:
             return Halt(
                 "The model's replies keep being cut off. Raise max_output_tokens or the window.",
+                "failed",
+            )
+        if fault == "stray_call":
+            return Halt(
+                "The model keeps writing its calls as text, so they did not run. Check that the "
+                "server reads tool calls, or use another model.",
                 "failed",
             )
         if fault == "empty":
@@ -49,6 +58,8 @@ def _fault(reply: AssistantMessage, *, acting: bool) -> str | None:
         return "cut_off"
     if not text:
         return "empty"
+    if reply.stray_call:
+        return "stray_call"
     last_sentence = re.split(r"(?<=[.!?])\s+|\n", text[-400:])[-1]
     if text.rstrip("*").endswith((":", "：")) or (acting and re.fullmatch(_INTENT, last_sentence)):
         return "announced"

@@ -18,9 +18,9 @@ from kthulu.workspace.workspace import Workspace
 if TYPE_CHECKING:
     from kthulu.workspace.snapshots.objects import Change
 
-USUAL = {"guided": 4, "native": 2}
+USUAL, FOR_SMALL_MODELS = 2, 4
 GUESSES = 12
-"""At a failing test, by a guided model. Most of them are one line, and take seconds."""
+"""At a failing test, by a small model. Most of them are one line, and take seconds."""
 MOST_FILES, MOST_STEPS = 5, 30
 """Larger work is not begun afresh unasked: most of it is right, and all would be paid for twice."""
 MARGIN = 1.25
@@ -41,7 +41,9 @@ class Attempts:
         self, settings: Settings, context: Context, trail: Trail, workspace: Workspace
     ) -> None:
         self.number = 1
-        self.most = settings.solve.attempts or USUAL[context.state.profile.driver]
+        profile = context.state.profile
+        small = profile.driver == "guided" or profile.text_calls
+        self.most = settings.solve.attempts or (FOR_SMALL_MODELS if small else USUAL)
         self.best: _Kept | None = None
         self.saved: Path | None = None
         """The diff of the attempt that was last taken back."""
@@ -52,7 +54,7 @@ class Attempts:
     def guessing(self, failures: int) -> None:
         """From here on there are many tries, and one that mends nothing is not worth keeping."""
         self.most = self._settings.solve.attempts or GUESSES
-        self._to_beat = (False, 0, failures)
+        self._to_beat = () if self._native else (False, 0, failures)
 
     def has_room(self, files: int = 0) -> bool:
         """To be cut off by a budget would leave half an attempt in place of the best one."""

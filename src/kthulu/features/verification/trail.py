@@ -38,6 +38,9 @@ class Trail:
         """It did something that a rollback would not take back, and a new attempt would repeat."""
         self.only_moved = True
         """It has only changed branch or pulled, so what differs is other people's work."""
+        self.change_asked: bool | None = None
+        """By the model's word before its first reply, where it was asked then."""
+        self._replied = False
         self.refused = self.since_check = False
         self._root = root
 
@@ -45,6 +48,11 @@ class Trail:
         match event:
             case ev.UserMessage():
                 self.start = self.start or event.seq
+                self.change_asked, self._replied = None, False
+            case ev.AssistantMessage():
+                self._replied = True
+            case ev.Intent() if not self._replied:
+                self.change_asked = event.change_owed
             case ev.CheckpointCreated():
                 self.checkpoint = event.id
             case ev.ToolResult(is_error=True):

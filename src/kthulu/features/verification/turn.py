@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Collection
 
 from kthulu.config.settings import Settings
+from kthulu.core.choice import choose
 from kthulu.features import words_in
 from kthulu.features.verification.attempts import Attempts
 from kthulu.features.verification.choice import checks_for, checks_of, is_same
@@ -24,6 +25,14 @@ from kthulu.workspace.workspace import Workspace
 
 MOST_REFLECTIONS = 3
 MOST_READ = 200
+MOST_REMINDERS = 2
+"""Of a change that was described and not made."""
+REASONS = ("not_asked", "not_needed", "waiting", "not_made")
+"""Why no file has changed."""
+NOT_MADE = (
+    "No file was changed: the model described the change and did not make it. "
+    "Name the file and the change, or use a larger model."
+)
 _PROSE = (".md", ".rst", ".adoc", ".png", ".jpg", ".svg", "LICENSE", ".gitignore")
 
 
@@ -47,7 +56,7 @@ class Turn:
         self._known: dict[object, list[Result]] = {}
         self._about: set[str] = set()
         """The kinds of check that the prompt turned out to be about."""
-        self._reflections = 0
+        self._reflections = self._reminders = 0
         self._settled = self._shown_failing = False
 
     async def show_failing(self) -> None:
@@ -87,11 +96,8 @@ class Turn:
         if trail.commands and trail.only_moved and not task.about:
             changed = {}
         untouched = not (changed or trail.acted or (work and work.touched))
-        may_claim = task.wants_change or not (task.is_question or trail.follows_changes)
-        if untouched and may_claim and claims_change(reply.text):
-            if self._native and self._first("claim"):
-                return Continue(words_in(__file__, "claim"), "claim")
-            self._warn("The model says that it changed something, but no file has changed.")
+        if untouched and (decision := await self._unchanged(reply)):
+            return decision
         retrying = bool(self._failed) or self._attempts.number > 1
         # A report that the user asked an agent for may well be about failing tests.
         owed = task.about and not (trail.refused or reply.relayed)
@@ -113,6 +119,32 @@ class Turn:
         if weakened:
             self._warn(f"{weakened.what} Review that before you rely on the tests.")
         self._settled = True
+        return None
+
+    async def _unchanged(self, reply: ev.AssistantMessage) -> Continue | Halt | None:
+        """The words only say whether to ask. The model says whether a change is still owed."""
+        task, trail = self._task, self._trail
+        may_claim = task.wants_change or not (task.is_question or trail.follows_changes)
+        claims = may_claim and claims_change(reply.text)
+        owed = None
+        if self._native and not (trail.refused or reply.relayed):
+            shows_code = "```" in reply.text and not task.is_question
+            owed = trail.change_asked
+            # A task about failing checks is judged by running them.
+            if owed is None and not task.about and (claims or shows_code or task.wants_change):
+                why = await choose(self._context, words_in(__file__, "owed"), "reason", REASONS)
+                if why:
+                    self._context.emit(ev.Intent(why, owed := why == "not_made"))
+        if owed and self._reminders == MOST_REMINDERS:
+            return Halt(NOT_MADE, "failed")
+        if owed:
+            self._reminders += 1
+            self._context.emit(ev.ReplyForm("call"))
+            return Continue(words_in(__file__, "not_made"), "claim")
+        if claims and self._native and self._first("claim"):
+            return Continue(words_in(__file__, "claim"), "claim")
+        if claims:
+            self._warn("The model says that it changed something, but no file has changed.")
         return None
 
     def on_no_reply(self) -> bool:
@@ -148,7 +180,10 @@ class Turn:
         stalled |= idle
         self._failed.append(verdict)
         trail.since_check = False
-        if self._native and not stalled and len(self._failed) <= self._settings.solve.repairs:
+        # A small model that has read its own mistake makes it again.
+        repairs = self._settings.solve.repairs
+        repairs = min(repairs, 0 if self._shown_failing else 1) if self._small else repairs
+        if self._native and not stalled and len(self._failed) <= repairs:
             # The first time, the failing lines are usually all that it needs.
             review = await self._review(verdict) if len(self._failed) > 1 else ""
             note = words_in(__file__, "repair", failing=verdict.lines)
@@ -170,6 +205,9 @@ class Turn:
         return Halt(f"The checks did not pass. {summary}{question}", "failed")
 
     def _afresh(self, verdict: Verdict, review: str = "") -> str:
+        if self._context.state.profile.text_calls:  # it would take the old failure for a new one
+            added = (f"The user added: {prompt}" for prompt in self._trail.prompts[1:])
+            return "\n\n".join([f"Attempt {self._attempts.number}.", *added])
         was = "An earlier one was taken back, so the files are as they were. It ended with:"
         parts = [f"Attempt {self._attempts.number}. {was}\n{verdict.lines}", review]
         if kept := self._attempts.saved:
@@ -178,7 +216,7 @@ class Turn:
         return "\n\n".join(filter(None, parts))
 
     async def _review(self, verdict: Verdict) -> str:
-        if not (self._native and self._settings.solve.reflect):
+        if self._small or not self._settings.solve.reflect:
             return ""
         from kthulu.features.verification.reflection import reflect
 
@@ -262,6 +300,10 @@ class Turn:
         task = Task("\n".join(self._trail.prompts))
         task.about |= self._about
         return task
+
+    @property
+    def _small(self) -> bool:
+        return not self._native or self._context.state.profile.text_calls
 
     @property
     def _native(self) -> bool:

@@ -68,7 +68,7 @@ def _tool_call(text: str, at: int) -> Found | None:
         if found := _qwen(text, at):
             return found
         raise ValueError("no call in the tag")
-    return _glm(text, at) or _named_json(_NAME + r"\s*(?=\{)")(text, at)
+    return _glm(text, at) or _fenced(text, at) or _named_json(_NAME + r"\s*(?=\{)")(text, at)
 
 
 def _glm(text: str, at: int) -> Found | None:
@@ -80,6 +80,23 @@ def _glm(text: str, at: int) -> Found | None:
         re.DOTALL,
     )
     return _pairs(head, pair, "<arg_key>", text)
+
+
+def _fenced(text: str, at: int) -> Found | None:
+    """Kthulu's own, as `text_calls` shows it: `name: value`, or the value in a fence below."""
+    head = re.compile(_NAME + r"\n(?=\w+:[ \n])").match(text, at)
+    if not head:
+        return None
+    then = r"(?=\w+:[ \n]|</tool_call>)"
+    pair = re.compile(rf"(\w+):(?: (.*)\n|\n(```+)\w*\n((?:.*\n)*?)\3\n{then})")
+    arguments, at = {}, head.end()
+    while found := pair.match(text, at):
+        value, at = found[2] if found[4] is None else found[4], found.end()
+        # A file ends with a line break, and a piece of one does not.
+        arguments[found[1]] = value if found[1] == "content" else value.removesuffix("\n")
+    if not text.startswith("</tool_call>", at):
+        raise ValueError("not closed")
+    return [ToolCall(head[1], arguments)], at
 
 
 def _invoke(space: str) -> Reader:

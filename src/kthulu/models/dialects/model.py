@@ -5,6 +5,8 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
+from kthulu.models import forms
+from kthulu.models.dialects.lenient import sole_value
 from kthulu.models.dialects.reading import Reading
 from kthulu.protocol.events import Progress, Thinking, Token
 from kthulu.protocol.model import Chunk, Model, Profile, Reply, Request
@@ -21,18 +23,23 @@ class Dialects:
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         reading, held = Reading(self._knows), 0
+        in_json = forms.means(self.profile, request) == "schema"  # read only once it is whole
         async with aclosing(self._inner.stream(request)) as stream:
             async for chunk in stream:
                 chunks: list[Chunk] = []
                 if isinstance(chunk, Token):
-                    chunks += reading.text(chunk.text)
-                    held += reading.holding
+                    chunks += [] if in_json else reading.text(chunk.text)
+                    held += in_json or reading.holding
                     if held % 8 == 7:
                         chunks.append(Progress("Writing a call", held, unit="tokens"))
                 elif isinstance(chunk, Thinking):
                     chunks += reading.reasoning(chunk.text)
                 elif isinstance(chunk, Reply):
+                    text = _unwrapped(chunk.text) if in_json else chunk.text
+                    chunks += reading.text(text) if in_json else []
                     events, reply = reading.finish(chunk)
+                    if text != chunk.text:  # it could have made the call, and chose to answer
+                        reply = replace(reply, stray_call=False)
                     if request.tool_choice == "none":  # some servers ignore it
                         reply = replace(reply, calls=())
                     chunks += [*events, reply]
@@ -40,3 +47,9 @@ class Dialects:
                     chunks.append(chunk)
                 for each in chunks:
                     yield each
+
+
+def _unwrapped(text: str) -> str:
+    """An answer without its JSON. A call, or text from a server that ignored the schema, stays."""
+    value = sole_value(text)
+    return str(value["answer"]) if isinstance(value, dict) and "answer" in value else text

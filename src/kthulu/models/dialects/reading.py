@@ -61,7 +61,9 @@ class Reading:
             calls = [call for each in thoughts for call in each.calls]
         if calls and raw.cut_off:  # servers close a half-written call so that it parses
             calls[-1] = ToolCall(calls[-1].name, {}, fault=CUT_OFF)
-        return events, replace(raw, text=text, reasoning=reasoning, calls=tuple(calls))
+        stray = not calls and self._answer.stray_call
+        reply = replace(raw, text=text, reasoning=reasoning, calls=tuple(calls), stray_call=stray)
+        return events, reply
 
     def _shown(self, kind: type[Token | Thinking], text: str) -> list[Event]:
         """Blank space is shown only once something follows it."""

@@ -41,6 +41,8 @@ class Scanner:
         self.thought: Scanner | None = None
         """What came before a closing reasoning tag that nothing had opened."""
         self.holding = False
+        self.stray_call = False
+        """The prose holds a call that is not introduced as an example."""
         self._knows = knows
         self._text, self._at = "", 0
         self._fence = self._span = ""
@@ -122,6 +124,11 @@ class Scanner:
                 return self._hold()
             if found := self._closing_calls():
                 return self._take(found)
+            with suppress(ValueError):
+                calls, end = json_calls(self._text, start)
+                after = self._text[end:].lstrip("`~ \n").partition("\n")[0][:200].partition(". ")[0]
+                real = any(self._knows(call.name) and call.arguments for call in calls)
+                self.stray_call |= real and not _EXAMPLE.search(after.rstrip("."))
         self._fence = fence
         return self._say(prose_end)
 

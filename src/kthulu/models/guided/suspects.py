@@ -5,7 +5,7 @@ from collections import Counter
 
 from kthulu.models.guided import code
 from kthulu.models.guided.locate import CONSTRUCTORS, rewritable, stems
-from kthulu.models.guided.project import Piece, Project, is_test
+from kthulu.models.guided.project import Piece, Project, is_test, whole_word
 from kthulu.models.guided.task import Task
 
 _MANIFEST = re.compile(r"(?:package\.json|pyproject\.toml|setup\.cfg|tox\.ini)$")
@@ -15,9 +15,14 @@ def failing_tests(task: Task, project: Project) -> tuple[list[str], list[str]]:
     """The source of the tests that fail, and of the others in their files."""
     tests = [path for path in project.files if is_test(path)]
     sources = [source for path in tests for source in _tests_in(path, project)]
-    failed = [source for name, source in sources if name and name in task.failing]
+    failed = [source for name, source in sources if name and _is_named(name, task.failing)]
     others = [source for name, source in sources if source not in failed]
     return (failed, others) if failed else ([source for _, source in sources[:1]], [])
+
+
+def _is_named(name: str, failing: str) -> bool:
+    """`test_a` is not named by `test_a_empty`."""
+    return name in failing and bool(whole_word(name).search(failing))
 
 
 def _tests_in(path: str, project: Project) -> list[tuple[str, str]]:

@@ -11,10 +11,24 @@ from kthulu.tools.files.matching import replaced
 from kthulu.workspace.workspace import Workspace
 
 
-class Arguments(Struct):
+class Replacement(Struct):
     file_path: str
     old_string: str
     new_string: str
+    replace_all: bool = False
+
+
+class Definitions(Struct):
+    file_path: str
+    code: str
+
+
+class Arguments(Struct):
+    """Either of the two."""
+
+    file_path: str
+    new_string: str
+    old_string: str | None = None
     replace_all: bool = False
 
 
@@ -23,7 +37,13 @@ class Edit(Tool):
         "Edit",
         "Replace old_string with new_string in a file. Copy old_string exactly, with enough "
         "lines to match in one place only, unless replace_all is set.",
-        Arguments,
+        Replacement,
+    )
+    shorthand = define(
+        "Define",
+        "Change or add functions or methods in a source file. Give only their new code: "
+        "each replaces the one of its name.",
+        Definitions,
     )
     arguments = Arguments
     core = True
@@ -32,6 +52,7 @@ class Edit(Tool):
         PATH_ALIASES
         | dict.fromkeys(("old", "old_str", "old_text", "search", "find"), "old_string")
         | dict.fromkeys(("new", "new_str", "new_text", "replace", "replacement"), "new_string")
+        | {"code": "new_string"}
     )
 
     def __init__(self, workspace: Workspace) -> None:
@@ -39,12 +60,18 @@ class Edit(Tool):
 
     async def prepare(self, arguments: Arguments, context: Context) -> Action:
         target = Target(arguments.file_path, self._guard, context.state.seen)
-        old = arguments.old_string.replace("\r\n", "\n")
+        old = (arguments.old_string or "").replace("\r\n", "\n")
         new = well_formed(arguments.new_string).replace("\r\n", "\n")
         if not old and not target.text.content:
+            new += "\n" * (arguments.old_string is None and not new.endswith("\n"))
             return target.change(new, f"Created {target.name}.")
         if target.data is None:
             raise missing(target.path, self._guard)
+        if arguments.old_string is None:
+            from kthulu.tools.files.definitions import with_definitions
+
+            content, what = with_definitions(target.name, target.text.content, new)
+            return target.change(content, f"Edited {target.name}: {what}")
         if not old:
             raise ToolError("old_string is empty. To add text, give the line next to it in both.")
         if old == new:

@@ -27,13 +27,13 @@ def windows(steps: Sequence[Step]) -> Iterator[Conversation]:
         good.add(sent.length + 1)
         if following is None or not _continues(following, step):
             messages = _wired(step.profile, (*sent.messages(), step.message), good)
-            yield Conversation(step.profile, messages, _tools(sent))
+            yield Conversation(step.profile, messages, _tools(step))
             good = set()
 
 
 def opening(step: Step) -> tuple[list[Json], list[Json]]:
     """The messages and tools that it was sent."""
-    return _wired(step.profile, _sent(step).messages()), _tools(_sent(step))
+    return _wired(step.profile, _sent(step).messages()), _tools(step)
 
 
 def course(attempt: Sequence[Step]) -> list[Json]:
@@ -49,8 +49,10 @@ def _sent(step: Step) -> Sent:
     return step.sent
 
 
-def _tools(sent: Sent) -> list[Json]:
-    return list(without_secrets(openai.listed(sent.setup.tools)))
+def _tools(step: Step) -> list[Json]:
+    if step.profile.text_calls:  # its system message describes them
+        return []
+    return list(without_secrets(openai.listed(_sent(step).setup.tools)))
 
 
 def _continues(later: Step, earlier: Step) -> bool:

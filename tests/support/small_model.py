@@ -1,0 +1,27 @@
+"""The scripted server as a llama-server whose template drops calls, as SmolLM3's does."""
+
+import json
+
+
+def as_llama_server(server, *, shows_calls=False, template="{{ tools }} <think></think>"):
+    caps = {"supports_tools": True, "supports_tool_calls": shows_calls}
+    server.routes["/v1/models"] = {"data": [{"id": "smollm3-3b", "owned_by": "llamacpp"}]}
+    server.routes["/props"] = {
+        "chat_template": template,
+        "chat_template_caps": caps,
+        "default_generation_settings": {"n_ctx": server.window},
+    }
+    server.routes["/apply-template"] = {"prompt": "kthulu_trial kthulu_result"}
+
+
+def kind(name):
+    return json.dumps({"kind": name})
+
+
+def define(path, code):
+    return f"<tool_call>Define\nfile_path: {path}\ncode:\n```python\n{code}\n```\n</tool_call>"
+
+
+def replace_all(path, old, new):
+    values = f"old_string:\n```python\n{old}\n```\nnew_string:\n```python\n{new}\n```\n"
+    return f"<tool_call>Edit\nfile_path: {path}\n{values}replace_all: true\n</tool_call>"
