@@ -11,7 +11,6 @@ from kthulu.codeintel.background import background
 from kthulu.config.code_search import MapSettings
 from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, Extension
-from kthulu.protocol.model import Profile
 from kthulu.protocol.text import well_formed
 from kthulu.workspace.workspace import Workspace
 
@@ -49,14 +48,14 @@ class Orientation(Extension):
     def on_event(self, event: ev.Event) -> None:
         if isinstance(event, ev.TurnComplete):
             self._coming = {}
-        native = isinstance(event, ev.Setup) and _gets_map(event.profile)
+        native = isinstance(event, ev.Setup) and not event.profile.is_small
         if native and self._workspace.user.present and self._is_project():
             project = self._project()  # index while the user types
             background(lambda: self._map(project, "", 1, lambda: None))
 
     async def on_prompt(self, context: Context, prompt: str) -> str:
         state = context.state
-        wanted = _gets_map(state.profile) and not _SMALL_TALK.fullmatch(prompt[:200])
+        wanted = not state.profile.is_small and not _SMALL_TALK.fullmatch(prompt[:200])
         if self._coming or not wanted or not self._is_project():
             return prompt
         told = {event.topic for event in state.standing() if isinstance(event, ev.Note)}
@@ -131,8 +130,3 @@ class Orientation(Extension):
         names = project.names()
         self._sizeable = sum(1 for name in names if language_of(name)) >= FEWEST_SOURCES
         return names if self._sizeable else []
-
-
-def _gets_map(profile: Profile) -> bool:
-    """A small model is shown the code itself."""
-    return profile.driver == "native" and not profile.text_calls

@@ -4,13 +4,12 @@ import re
 from collections.abc import Awaitable, Callable
 
 from kthulu.config.solving import SolveSettings, Tier
+from kthulu.features import FAILURE_TOPICS
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, ModelError
 from kthulu.protocol.extension import Context, Extension
 
 LEVELS = ("simple", "moderate", "complex")
-_FAILURES = ("verification", "attempt", "loop")
-"""The topics of the notes that tell a model it is not getting there."""
 _GOES_ON = r"(?i)\s*(?:y|yes|ok|okay|sure|go on|go ahead|continue|proceed|do it|try again|retry)\b"
 
 
@@ -50,7 +49,7 @@ class Router(Extension):
         return await self._escalate(context)
 
     def on_event(self, event: ev.Event) -> None:
-        if isinstance(event, ev.Note) and event.topic in _FAILURES:
+        if isinstance(event, ev.Note) and event.topic in FAILURE_TOPICS:
             self._failed = True
         elif isinstance(event, ev.TurnComplete):
             self._in_turn = self._failed = False

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from kthulu.models import forms
 from kthulu.models.client import Delta, count
+from kthulu.models.dialects.scanner import END_OF_THOUGHT
 from kthulu.models.http import Endpoint
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.messages import Json, Message, ToolDefinition, Usage
@@ -54,7 +55,7 @@ def payload(profile: Profile, request: Request, messages: Sequence[object] = ())
         grammar = {"grammar": text_calls.grammar(profile, request)}
         body |= {"structured_outputs": grammar} if profile.server == "vllm" else grammar
         if profile.reasoning == "off":  # SmolLM3 often ends an answer so, as if it were reasoning
-            body["stop"] = [text_calls.END_OF_THOUGHT]
+            body["stop"] = [END_OF_THOUGHT]
     if request.temperature is not None:
         body["temperature"] = request.temperature
     if request.stop:

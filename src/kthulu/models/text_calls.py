@@ -22,10 +22,10 @@ from pathlib import Path, PurePath
 
 import msgspec
 
+from kthulu.models.dialects.scanner import END_OF_THOUGHT
 from kthulu.protocol.messages import Json, Message, ToolCall, ToolDefinition
 from kthulu.protocol.model import Profile, Request
 
-END_OF_THOUGHT = "</think>"
 LONGEST_LINE = 300
 """Characters before a call, or of a brief answer. Given more, a model writes the code there."""
 _FENCED = ("code", "content", "old_string", "new_string")

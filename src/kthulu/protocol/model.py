@@ -43,6 +43,11 @@ class Profile(Struct, frozen=True, kw_only=True):
     text_calls: bool = False
     """Its template drops calls, so Kthulu writes tools, calls and results into the text."""
 
+    @property
+    def is_small(self) -> bool:
+        """It has to be shown the code and what fails, by either driver."""
+        return self.driver == "guided" or self.text_calls
+
 
 class Request(Struct, frozen=True, omit_defaults=True):
     messages: tuple[Message, ...]

@@ -6,7 +6,7 @@ is broken off, and the model is asked to act on what it has.
 
 import time
 
-from kthulu.features import words_in
+from kthulu.features import FAILURE_TOPICS, words_in
 from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, Continue, Extension
 from kthulu.protocol.messages import Usage
@@ -21,8 +21,6 @@ SLOW_SECONDS = 20
 MOST_FAILURES = 3
 SAMPLE_SECONDS, SAMPLE_TOKENS = 3.0, 5
 """Enough of a reply, by either measure, to tell the speed from."""
-_FAILURES = ("verification", "attempt", "loop")
-"""The topics of the notes that tell a model it is not getting there."""
 
 
 def budget(speed: float, failures: int, level: Level) -> int:
@@ -53,7 +51,7 @@ class Reasoning(Extension):
                 self._just_failed = False
             case ev.Exchange():
                 self._count(event.usage)
-            case ev.Note() if event.topic in _FAILURES:
+            case ev.Note() if event.topic in FAILURE_TOPICS:
                 self._failures, self._just_failed = self._failures + 1, True
             case ev.Retry():
                 self._thought, self._characters = [], 0

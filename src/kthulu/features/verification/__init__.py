@@ -51,8 +51,7 @@ class Verifier(Extension):
             trail = Trail(self._workspace.root, follows_changes=earlier)
             trail.prompts.append(prompt)
             self._running = context, trail
-            profile = context.state.profile
-            if (profile.driver == "guided" or profile.text_calls) and context.state.mode == "act":
+            if context.state.profile.is_small and context.state.mode == "act":
                 await self._current(context, trail).show_failing()
         return prompt
 

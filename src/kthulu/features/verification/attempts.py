@@ -41,8 +41,7 @@ class Attempts:
         self, settings: Settings, context: Context, trail: Trail, workspace: Workspace
     ) -> None:
         self.number = 1
-        profile = context.state.profile
-        small = profile.driver == "guided" or profile.text_calls
+        small = context.state.profile.is_small
         self.most = settings.solve.attempts or (FOR_SMALL_MODELS if small else USUAL)
         self.best: _Kept | None = None
         self.saved: Path | None = None

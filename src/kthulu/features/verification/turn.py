@@ -303,7 +303,7 @@ class Turn:
 
     @property
     def _small(self) -> bool:
-        return not self._native or self._context.state.profile.text_calls
+        return self._context.state.profile.is_small
 
     @property
     def _native(self) -> bool:
