@@ -141,9 +141,15 @@ async def test_what_cannot_be_installed_is_said_once(start, mirror, monkeypatch)
 
 def test_an_engine_is_not_asked_anything_from_inside_the_project(on_path, project, monkeypatch):
     monkeypatch.chdir(project)
-    assert (
-        program.system_info(on_path("server", "#!/bin/sh\necho system_info: $(pwd)"))[-2:] == " /"
-    )
+    server = on_path("server", "#!/bin/sh\necho version: $(pwd); echo system_info: $(pwd)")
+    for said in (program.version(server), program.system_info(server)):
+        assert "/" in said and str(project) not in said
+
+
+def test_a_server_is_read_while_it_waits_for_its_model(on_path):
+    """llama.cpp logs from a thread, and loses what is pending when it exits."""
+    late = '#!/bin/sh\n(sleep 0.2; kill -0 $$ && echo "system_info: AVX2 = 1") &\ncat "$3"'
+    assert program.system_info(on_path("server", late)) == "system_info: AVX2 = 1"
 
 
 async def test_there_is_no_offer_without_a_gain(start, mirror, processor):

@@ -4,9 +4,13 @@ import csv
 import io
 import os
 import re
+import signal
 import subprocess
 import sys
-from functools import lru_cache
+import tempfile
+import threading
+from contextlib import suppress
+from functools import lru_cache, partial
 
 import msgspec
 from msgspec import Struct
@@ -18,6 +22,7 @@ from kthulu.boss.engines.shape import EXPERTS
 from kthulu.boss.hardware import Gpu, Machine, showing
 
 NGRAM_MATCH = 4
+PROBE_SECONDS = 20
 _RUNNER = [sys.executable, "-P", "-m", "kthulu.boss.engines.runner"]
 _DEVICES = {
     "nvidia": r"CUDA\d*:|Vulkan\d*:.*(NVIDIA|GeForce|Quadro|Tesla)",
@@ -137,10 +142,38 @@ def usable(program: str, machine: Machine) -> list[Gpu]:
 
 def system_info(program: str) -> str:
     """llama.cpp's list of the instruction sets that it uses; empty if it gives none."""
-    # A server logs it before it listens, and then ends, since no socket can be made there.
-    probe = ("--verbose", "--model", os.devnull, "--host", f"{os.devnull}/none.sock")
-    said = _asked(program, *(("--system-info",) if program == BUNDLED else probe))
+    if program == BUNDLED:
+        said = _asked(program, "--system-info")
+    else:
+        said = _logged_system_info(program, files.stamp([program]))
     return "".join(re.findall(r"system_info:.*", said)[:1])
+
+
+@lru_cache(maxsize=16)
+def _logged_system_info(program: str, _stamp: str) -> str:
+    """A server that exits at once can lose its log, so this one waits for its model, a FIFO."""
+    flags = ("--verbose", "--model", "model.gguf", "--host", "server.sock")
+    with suppress(OSError), tempfile.TemporaryDirectory() as folder:
+        os.mkfifo(f"{folder}/model.gguf")
+        with subprocess.Popen(
+            [*_invocation(program), *flags],
+            cwd=folder,
+            env=_inherited(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            process_group=0,
+        ) as server:
+            stop = partial(os.killpg, server.pid, signal.SIGKILL)
+            (timer := threading.Timer(PROBE_SECONDS, stop)).start()
+            try:
+                return next((line for line in server.stdout or () if "system_info:" in line), "")
+            finally:
+                timer.cancel()
+                with suppress(OSError):
+                    stop()
+    return ""
 
 
 def _row(values: tuple[str, ...]) -> str:
