@@ -141,9 +141,10 @@ async def test_what_cannot_be_installed_is_said_once(start, mirror, monkeypatch)
 
 def test_an_engine_is_not_asked_anything_from_inside_the_project(on_path, project, monkeypatch):
     monkeypatch.chdir(project)
-    server = on_path("server", "#!/bin/sh\necho version: $(pwd); echo system_info: $(pwd)")
-    for said in (program.version(server), program.system_info(server)):
-        assert "/" in said and str(project) not in said
+    server = on_path("server", f"#!/bin/sh\npwd >> {project}/folders")
+    program.version(server), program.system_info(server)
+    folders = (project / "folders").read_text().splitlines()
+    assert len(folders) == 2 and str(project) not in folders
 
 
 def test_a_server_is_read_while_it_waits_for_its_model(on_path):
