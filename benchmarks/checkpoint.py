@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 from kthulu.config.checkpoints import CheckpointSettings
-from kthulu.workspace.snapshots.store import Store
+from kthulu.workspace.changes.store import Store
 
 TARGET = 3
 

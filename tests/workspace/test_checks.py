@@ -1,6 +1,6 @@
 import pytest
 
-from kthulu.workspace.checks import find_checks
+from kthulu.workspace.checks.finding import find_checks
 from tests.support.solving import write
 
 VENV = {".venv/bin/python": "", ".venv/pyvenv.cfg": ""}

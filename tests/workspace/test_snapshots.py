@@ -8,10 +8,10 @@ import pytest
 
 from kthulu import KthuluError
 from kthulu.config.checkpoints import CheckpointSettings
-from kthulu.workspace.snapshots import scan
-from kthulu.workspace.snapshots.lines import merged
-from kthulu.workspace.snapshots.objects import Objects
-from kthulu.workspace.snapshots.store import Store, location, remove_expired
+from kthulu.workspace.changes import scan
+from kthulu.workspace.changes.lines import merged
+from kthulu.workspace.changes.objects import Objects
+from kthulu.workspace.changes.store import Store, location, remove_expired
 from tests.support.machine import need
 from tests.support.trees import put, state
 

@@ -1,8 +1,8 @@
 """A guided model, with its view of the project: what the path guard lets it read."""
 
 from kthulu.config.rules import PathRules
-from kthulu.models.guided.model import Guided
-from kthulu.models.guided.project import Project
+from kthulu.guided.model import Guided
+from kthulu.guided.project import Project
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.model import Model
 from kthulu.protocol.trial import OpenTrials

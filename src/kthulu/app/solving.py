@@ -9,12 +9,12 @@ from kthulu.config.settings import Settings
 from kthulu.config.solving import Tier
 from kthulu.features.complexity import complexity
 from kthulu.features.hooks import Hooks
-from kthulu.features.narrowing import Narrowing
 from kthulu.features.permissions import Permissions
 from kthulu.features.planner import Planner
 from kthulu.features.routing import Router
 from kthulu.features.verification import Verifier
 from kthulu.features.verification.work import Work
+from kthulu.guided.narrowing import Narrowing
 from kthulu.protocol.events import Notice
 from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.tool import Action
@@ -22,7 +22,7 @@ from kthulu.tools.shell import Bash, BashArguments
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from kthulu.models.guided.project import Project
+    from kthulu.guided.project import Project
 
 
 def features(
@@ -47,7 +47,7 @@ def features(
         return complexity(prompt).level == "complex"
 
     def work(context: Context, checkpoint: str) -> Work:
-        from kthulu.app.work import CheckpointedWork
+        from kthulu.workspace.changes.turn import CheckpointedWork
 
         def warn(text: str) -> None:
             context.emit(Notice(text, "warning"))
@@ -76,7 +76,7 @@ def trials(features: Callable[[], Sequence[Extension]]) -> TrialsFor:
 
 
 def findings(settings: Settings, folder: Path) -> list[tuple[bool, str]]:
-    from kthulu.workspace.checks import find_checks
+    from kthulu.workspace.checks.finding import find_checks
 
     if not settings.verify.enabled:
         return [(True, "Changes are not checked: verify.enabled is false")]

@@ -22,10 +22,10 @@ def changed(
 
     By absolute path, each with the git blob id that it was left with, if that is known.
     """
-    from kthulu.features.checkpoints.journal import Journal
     from kthulu.features.checkpoints.undo import visible
-    from kthulu.workspace.snapshots.objects import net
-    from kthulu.workspace.snapshots.store import Store
+    from kthulu.workspace.changes.journal import Journal
+    from kthulu.workspace.changes.objects import net
+    from kthulu.workspace.changes.store import Store
 
     found: dict[str, str | None] = {}
     if ids := [event.id for event in events if isinstance(event, CheckpointCreated)]:

@@ -11,8 +11,8 @@ from kthulu.features.checkpoints.undo import Undo
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import Context
+from kthulu.workspace.changes.store import Store, location
 from kthulu.workspace.guard import Guard
-from kthulu.workspace.snapshots.store import Store, location
 from kthulu.workspace.workspace import Workspace
 from kthulu.workspace.worktrees import merge, worktree
 from kthulu.workspace.worktrees.guard import WorktreeGuard

@@ -11,7 +11,7 @@ from kthulu.features.checkpoints.moved import follow_move
 from kthulu.features.checkpoints.undo import Undo
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import printable
-from kthulu.workspace.snapshots.store import Store, location
+from kthulu.workspace.changes.store import Store, location
 from kthulu.workspace.worktrees.worktree import every
 
 

@@ -24,9 +24,9 @@ from kthulu.evaluation.confined import confined
 from kthulu.evaluation.copy import Copy
 from kthulu.evaluation.results import SERVER_ERROR
 from kthulu.evaluation.task import as_bytes
+from kthulu.guided.code import opening_fence, unfenced
 from kthulu.models import http
 from kthulu.models.client import Client
-from kthulu.models.guided.code import opening_fence, unfenced
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ModelError, UsageError
 from kthulu.protocol.extension import Connect, Halt

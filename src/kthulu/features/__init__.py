@@ -1,7 +1,6 @@
 """Behaviour attached to a session through the Extension hooks, one module or package each."""
 
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
 from kthulu.protocol.extension import Context, Deny
 from kthulu.protocol.messages import ToolCall
@@ -11,12 +10,6 @@ FAILURE_TOPICS = ("verification", "attempt", "loop")
 """The topics of the notes that tell a model it is not getting there."""
 Permit = Callable[[Context, ToolCall, Action], Awaitable[Deny | None]]
 """The user's rules and questions, for what a feature does of its own accord."""
-
-
-def words_in(module: str, name: str, /, **values: object) -> str:
-    """The prompt `NAME.md` that lies beside a module's file, with any `values` filled in."""
-    text = (Path(module).parent / f"{name}.md").read_text("utf-8").strip()
-    return text.format(**values) if values else text
 
 
 async def no_work(text: str = "") -> Output:

@@ -108,7 +108,7 @@ class Orientation(Extension):
 
     def _facts(self, project: "Project") -> str:
         from kthulu.codeintel import facts
-        from kthulu.workspace.checks import find_checks
+        from kthulu.workspace.checks.finding import find_checks
 
         root, guard = self._workspace.root, self._workspace.guard
         found = {"Git": facts.git_state(root, lambda name: not guard.withholds(f"{root}/{name}"))}

@@ -12,10 +12,10 @@ import pytest
 
 from kthulu import KthuluError, events
 from kthulu.config.checkpoints import CheckpointSettings
-from kthulu.features.checkpoints.journal import Journal, Undoing, Undone
-from kthulu.workspace.snapshots import revert
-from kthulu.workspace.snapshots.objects import Objects
-from kthulu.workspace.snapshots.store import DAY, Store, location
+from kthulu.workspace.changes import revert
+from kthulu.workspace.changes.journal import Journal, Undoing, Undone
+from kthulu.workspace.changes.objects import Objects
+from kthulu.workspace.changes.store import DAY, Store, location
 from tests.support.machine import KTHULU, eventually
 from tests.support.server import call
 from tests.support.trees import put, state

@@ -11,8 +11,8 @@ from kthulu import KthuluError, events
 from kthulu.protocol.extension import Extension
 from kthulu.protocol.messages import ToolDefinition
 from kthulu.protocol.tool import Action, Output, Tool
-from kthulu.workspace.snapshots import scan
-from kthulu.workspace.snapshots.objects import Objects
+from kthulu.workspace.changes import scan
+from kthulu.workspace.changes.objects import Objects
 from tests.support.machine import need
 from tests.support.server import call, calls
 from tests.support.trees import put, state

@@ -3,9 +3,9 @@
 import pytest
 
 from kthulu.config.solving import VerifySettings
-from kthulu.features.verification.choice import checks_for, is_same
 from kthulu.protocol import events as ev
-from kthulu.workspace.checks import Check
+from kthulu.workspace.checks.finding import Check
+from kthulu.workspace.checks.selection import checks_for, is_same
 from tests.support.agents import git, repository
 from tests.support.server import call
 from tests.support.solving import CALC, GREEN, RED, TESTS, UNITTEST, edit, runs, write

@@ -1,7 +1,7 @@
 import pytest
 
-from kthulu.features.verification.weakening import weakening
 from kthulu.features.verification.words import Task, claims_change
+from kthulu.workspace.checks.testfiles import weakening
 
 
 @pytest.mark.parametrize(

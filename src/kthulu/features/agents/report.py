@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kthulu.features import words_in
+from kthulu.core.prompts import read_prompt
 from kthulu.protocol import events as ev
 from kthulu.protocol.children import Role
 from kthulu.protocol.errors import KthuluError
@@ -20,7 +20,7 @@ LAST_RESULTS, LONGEST_RESULT = 3, 800
 
 
 def prompt(name: str) -> str:
-    return words_in(__file__, f"prompts/{name}")
+    return read_prompt(__file__, f"prompts/{name}")
 
 
 def briefing(role: Role, turns: int) -> str:

@@ -9,13 +9,13 @@ from collections.abc import Callable, Collection, Sequence
 
 from msgspec.structs import replace
 
-from kthulu.features.checkpoints.journal import Journal, Step, Turn, Watching
 from kthulu.features.checkpoints.named import named_in, written_by
 from kthulu.features.checkpoints.recorder import Recorder, catch_up
+from kthulu.workspace.changes.journal import Journal, Step, Turn, Watching
+from kthulu.workspace.changes.objects import Change
+from kthulu.workspace.changes.store import Store
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.job import Job
-from kthulu.workspace.snapshots.objects import Change
-from kthulu.workspace.snapshots.store import Store
 
 
 class Background:

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from kthulu.config.checkpoints import CheckpointSettings
-from kthulu.features import words_in
+from kthulu.core.prompts import read_prompt
 from kthulu.features.checkpoints.background import Background
-from kthulu.features.checkpoints.journal import Journal, Turn
 from kthulu.features.checkpoints.moved import follow_move
 from kthulu.features.checkpoints.named import named_in, only_unlinks, written_by
 from kthulu.features.checkpoints.recorder import Recorder
@@ -22,12 +21,13 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import Context
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action
+from kthulu.workspace.changes.disk import status_of
+from kthulu.workspace.changes.journal import Journal, Turn
+from kthulu.workspace.changes.objects import Change, link_id, net
+from kthulu.workspace.changes.store import Store, remove_expired
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.job import Job
 from kthulu.workspace.protected import protected_in_git
-from kthulu.workspace.snapshots.disk import status_of
-from kthulu.workspace.snapshots.objects import Change, link_id, net
-from kthulu.workspace.snapshots.store import Store, remove_expired
 
 T = TypeVar("T")
 MOST_NAMED = 20
@@ -210,7 +210,7 @@ class Keeper:
                 kind = "undone" if turn.undone else "standing"
                 files = self._names([change.path for change in changes])
                 prompt = one_line(turn.started.prompt, 60)
-                text = words_in(__file__, kind, prompt=prompt, files=files)
+                text = read_prompt(__file__, kind, prompt=prompt, files=files)
                 notes.append(ev.Note(text, f"{kind}:{turn.id}"))
         return notes
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kthulu.config import locks
 from kthulu.config.home import write_private
-from kthulu.workspace.snapshots.store import identity, location
+from kthulu.workspace.changes.store import identity, location
 
 
 def follow_move(project: Path) -> None:

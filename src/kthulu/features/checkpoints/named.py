@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import Path
 
 from kthulu.workspace import looking
+from kthulu.workspace.changes.ignored import CACHES
+from kthulu.workspace.changes.objects import HISTORIES
 from kthulu.workspace.commands import parse
 from kthulu.workspace.guard import Guard
-from kthulu.workspace.snapshots.ignored import CACHES
-from kthulu.workspace.snapshots.objects import HISTORIES
 
 MOST_WORDS = 100
 MOST_MATCHES = 200

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kthulu.features.checkpoints.journal import Turn
 from kthulu.features.checkpoints.undo import count
 from kthulu.protocol import events as ev
 from kthulu.protocol.text import one_line
+from kthulu.workspace.changes.journal import Turn
 
 
 class Point(NamedTuple):

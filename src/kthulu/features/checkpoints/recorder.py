@@ -7,7 +7,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kthulu.features.checkpoints.journal import (
+from kthulu.features.checkpoints.pulse import Pulse, ended
+from kthulu.workspace.changes.disk import status_of
+from kthulu.workspace.changes.journal import (
     Changed,
     Doubt,
     Journal,
@@ -17,11 +19,9 @@ from kthulu.features.checkpoints.journal import (
     Turn,
     Watching,
 )
-from kthulu.features.checkpoints.pulse import Pulse, ended
-from kthulu.workspace.snapshots.disk import status_of
-from kthulu.workspace.snapshots.objects import Change, Entry
-from kthulu.workspace.snapshots.scan import Depth, TooManyFilesError, Watch
-from kthulu.workspace.snapshots.store import Snapshot, Store
+from kthulu.workspace.changes.objects import Change, Entry
+from kthulu.workspace.changes.scan import Depth, TooManyFilesError, Watch
+from kthulu.workspace.changes.store import Snapshot, Store
 
 SLOW_SECONDS = 2
 _LONGEST_CALL_SECONDS = 4000

@@ -17,9 +17,9 @@ from kthulu.protocol.tool import Action, Output
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
-    from kthulu.features.checkpoints.journal import Turn
     from kthulu.features.checkpoints.recorder import Recorder
-    from kthulu.workspace.snapshots.store import Store
+    from kthulu.workspace.changes.journal import Turn
+    from kthulu.workspace.changes.store import Store
 
 
 class SharedGit(Extension):
@@ -64,7 +64,7 @@ class SharedGit(Extension):
     def _before(self) -> None:
         from kthulu.features.checkpoints.moved import follow_move
         from kthulu.features.checkpoints.recorder import Recorder
-        from kthulu.workspace.snapshots.store import Store
+        from kthulu.workspace.changes.store import Store
 
         follow_move(self._project)
         self._store = self._store or Store(self._project, self._settings)

@@ -7,15 +7,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kthulu.config import locks
-from kthulu.features.checkpoints.journal import Doubt, Journal, Redone, Turn, Undoing, Undone
 from kthulu.features.checkpoints.recorder import catch_up, recover
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
-from kthulu.workspace.snapshots import revert
-from kthulu.workspace.snapshots.live import IN_USE
-from kthulu.workspace.snapshots.objects import Change, net
-from kthulu.workspace.snapshots.revert import CHANGED_SINCE, Reversal
-from kthulu.workspace.snapshots.store import Store
+from kthulu.workspace.changes import revert
+from kthulu.workspace.changes.journal import Doubt, Journal, Redone, Turn, Undoing, Undone
+from kthulu.workspace.changes.live import IN_USE
+from kthulu.workspace.changes.objects import Change, net
+from kthulu.workspace.changes.revert import CHANGED_SINCE, Reversal
+from kthulu.workspace.changes.store import Store
 
 MOST_SHOWN = 40
 _DOUBTS: dict[Doubt, str] = {
@@ -51,7 +51,7 @@ class Undo:
 
     def harmed(self, changes: list[Change]) -> list[str]:
         """What an undo would bring back in version control folders. A new commit is no harm."""
-        from kthulu.workspace.snapshots import history
+        from kthulu.workspace.changes import history
 
         if (key := tuple(changes)) not in self._harmed:
             plans = history.plans(self._store, changes)
@@ -171,7 +171,7 @@ class Undo:
         self, turn: Turn, changes: list[Change], total: Reversal, force: bool
     ) -> list[str]:
         """Adds what it does to `total`. Returns the folders in which `force` would do more."""
-        from kthulu.workspace.snapshots import history
+        from kthulu.workspace.changes import history
 
         conflicts = False
         for reversal in history.plans(self._store, changes, force=force):

@@ -5,8 +5,8 @@ import re
 from msgspec.structs import replace
 
 from kthulu.core.history import PAUSE
+from kthulu.core.prompts import read_prompt
 from kthulu.core.tokens import in_message
-from kthulu.features import words_in
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.events import Notice, Progress
 from kthulu.protocol.extension import Context
@@ -22,7 +22,7 @@ async def written(context: Context, focus: str, used: int, scale: float, earlier
     """`used` is the size of the conversation. The request extends it, for the cache."""
     request, profile = context.state.request(), context.state.profile
     most = min(profile.window // 8, profile.max_output_tokens, 4096)
-    text = words_in(__file__, "summarize", words=min(most // 3, 700))
+    text = read_prompt(__file__, "summarize", words=min(most // 3, 700))
     ask = Message(
         "user", f"{text}\n\nThe user wants this kept above all: {focus}" if focus else text
     )

@@ -6,8 +6,8 @@ All but the model's own notes comes from the log, afresh each time, so nothing f
 import re
 from collections.abc import Iterator, Sequence
 
+from kthulu.core.prompts import read_prompt
 from kthulu.core.tokens import in_message, in_text
-from kthulu.features import words_in
 from kthulu.features.compaction.fitting import Save, clipped, latest, shared, thinned
 from kthulu.protocol import events as ev
 from kthulu.protocol.extension import State
@@ -78,7 +78,7 @@ class Brief:
             "Mode": _PLAN_MODE if self._state.mode == "plan" else "",
             "The user's messages, oldest first": "\n\n---\n".join(said),
         }
-        preface = words_in(__file__, "compacted")
+        preface = read_prompt(__file__, "compacted")
         body = (f"## {title}\n{text}" for title, text in sections.items() if text)
         return "\n\n".join([*notes, preface, *body]), "".join(said[-1:])
 

@@ -5,7 +5,7 @@ import json
 from msgspec.structs import replace
 
 from kthulu.core.history import PAUSE
-from kthulu.features import words_in
+from kthulu.core.prompts import read_prompt
 from kthulu.features.hooks.answers import of_model
 from kthulu.features.hooks.hook import Answer, Hook
 from kthulu.protocol.extension import Context
@@ -50,9 +50,9 @@ async def ask(context: Context, hook: Hook, given: Json) -> Answer:
     if len(facts) > 2 * half:
         facts = f"{facts[:half]}…{facts[-half:]}"
     check = hook.text if "$ARGUMENTS" in hook.text else f"{hook.text}\n\n$ARGUMENTS"
-    text = words_in(__file__, "ask", check=check.replace("$ARGUMENTS", facts))
+    text = read_prompt(__file__, "ask", check=check.replace("$ARGUMENTS", facts))
     if key:
-        text += " " + words_in(__file__, "modify", key=key, value=_VALUES[key])
+        text += " " + read_prompt(__file__, "modify", key=key, value=_VALUES[key])
     question = Message("user", well_formed(text))
     messages = list(request.messages)
     if guided:  # its steps share no prefix, and a small model is distracted by the rest

@@ -10,7 +10,7 @@ from collections import Counter
 
 import msgspec
 
-from kthulu.features import words_in
+from kthulu.core.prompts import read_prompt
 from kthulu.features.loops.text import Repetition
 from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, Continue, Extension, Halt
@@ -71,7 +71,9 @@ class Loops(Extension):
                 )
             if self._repeats[key] >= warn and not self._warned:
                 self._warned = True
-                context.emit(ev.Note(words_in(__file__, "waiting" if waiting else "calls"), "loop"))
+                context.emit(
+                    ev.Note(read_prompt(__file__, "waiting" if waiting else "calls"), "loop")
+                )
         return None
 
     def on_stream(self, context: Context, chunk: ev.Event) -> Continue | Halt | None:
@@ -88,7 +90,7 @@ class Loops(Extension):
             )
         self._broken_off = True  # a second sample often escapes
         context.emit(ev.Notice("The reply kept repeating itself. Asking again.", "warning"))
-        return Continue(words_in(__file__, "text"), "loop")
+        return Continue(read_prompt(__file__, "text"), "loop")
 
 
 def _key(call: ev.ToolStarted, result: ev.ToolResult) -> int:

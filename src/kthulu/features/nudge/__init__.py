@@ -2,7 +2,7 @@
 
 import re
 
-from kthulu.features import words_in
+from kthulu.core.prompts import read_prompt
 from kthulu.protocol.events import AssistantMessage, Event, Notice, ReplyForm, UserMessage
 from kthulu.protocol.extension import Context, Continue, Extension, Halt
 
@@ -34,7 +34,7 @@ class Nudge(Extension):
             # A word is usually enough for a model that only stopped short.
             if fault == "stray_call" or (fault != "cut_off" and self._in_a_row > 1):
                 context.emit(ReplyForm("step"))
-            return Continue(words_in(__file__, fault), "nudge")
+            return Continue(read_prompt(__file__, fault), "nudge")
         if reply.cut_off:
             return Halt(
                 "The model's replies keep being cut off. Raise max_output_tokens or the window.",

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from kthulu.features import words_in
+from kthulu.core.prompts import read_prompt
 from kthulu.protocol.events import Event, ModeChange, Note, Rewind, Summary
 from kthulu.protocol.extension import Command, Context, Deny, Extension
 from kthulu.protocol.messages import Mode, ToolCall
@@ -43,7 +43,7 @@ class PlanMode(Extension):
         """As a note at the end, since a change to the system message would cost the cache."""
         mode = context.state.mode
         if (self._told or _last_told(context.state.standing())) != mode:
-            context.emit(Note(words_in(__file__, mode), f"{mode}_mode"))
+            context.emit(Note(read_prompt(__file__, mode), f"{mode}_mode"))
         self._told = mode
 
 

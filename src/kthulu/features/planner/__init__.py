@@ -6,7 +6,7 @@ The plan is made in the conversation, after the model has read the code, and by 
 from collections.abc import Callable, Sequence
 
 from kthulu.config.solving import SolveSettings
-from kthulu.features import words_in
+from kthulu.core.prompts import read_prompt
 from kthulu.features.planner.steps import Planned, latest
 from kthulu.features.planner.tool import Plan, Shell
 from kthulu.protocol import events as ev
@@ -44,7 +44,7 @@ class Planner(Extension):
         if when == "always" or (
             not commanded and (state.mode == "plan" or self._is_complex(prompt))
         ):
-            context.emit(ev.Note(words_in(__file__, "ask"), "plan"))
+            context.emit(ev.Note(read_prompt(__file__, "ask"), "plan"))
             # One that was made in plan mode, or is half done, will serve.
             earlier = latest(state.standing())
             self._required = when == "always" and not (earlier and earlier.open)
@@ -63,7 +63,7 @@ class Planner(Extension):
         left = sum(step.status != "done" for step in plan.steps)
         if left and not self._reminded and not reply.text.rstrip().endswith("?"):
             self._reminded = True
-            return Continue(words_in(__file__, "unfinished", steps=plan.listed()), "plan")
+            return Continue(read_prompt(__file__, "unfinished", steps=plan.listed()), "plan")
         if left:
             text = f"Not done: {left} of the plan's {len(plan.steps)} steps."
             context.emit(ev.Notice(text, "warning"))

@@ -6,7 +6,8 @@ is broken off, and the model is asked to act on what it has.
 
 import time
 
-from kthulu.features import FAILURE_TOPICS, words_in
+from kthulu.core.prompts import read_prompt
+from kthulu.features import FAILURE_TOPICS
 from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, Continue, Extension
 from kthulu.protocol.messages import Usage
@@ -83,7 +84,9 @@ class Reasoning(Extension):
         if tokens <= (self._budget or budget(tokens / seconds, self._failures, level)) * 1.4 + 20:
             return None
         self._tokens, self._seconds, self._broken_off = tokens, seconds, True
-        return Continue(words_in(__file__, "enough", reasoning="".join(self._thought)), "reasoning")
+        return Continue(
+            read_prompt(__file__, "enough", reasoning="".join(self._thought)), "reasoning"
+        )
 
     def _count(self, usage: Usage) -> None:
         if usage.completion_tokens >= SAMPLE_TOKENS:

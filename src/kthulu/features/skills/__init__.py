@@ -5,9 +5,10 @@ from collections.abc import Collection, Sequence
 from functools import partial
 
 from kthulu.config.knowledge import SkillSettings
+from kthulu.core.prompts import read_prompt
 from kthulu.core.tokens import in_text
 from kthulu.core.told import catch_up, listing
-from kthulu.features import no_work, words_in
+from kthulu.features import no_work
 from kthulu.features.skills.library import LONGEST_DESCRIPTION, Library, Skill
 from kthulu.features.skills.tool import SkillTool
 from kthulu.features.skills.use import Services, Uses
@@ -92,7 +93,7 @@ class Skills(Extension):
             catch_up(context, TAG, _HEADING, self._entries(context)[0], self._offered())
         if self._summarized:
             self._summarized, names = False, ", ".join(self._loaded)
-            context.emit(ev.Note(words_in(__file__, "reload", names=names), "skill"))
+            context.emit(ev.Note(read_prompt(__file__, "reload", names=names), "skill"))
         if self._fork:  # its answer is the reply: to have the model repeat it would cost time
             self._relay(self._fork)
         return self._uses.overrun(context)

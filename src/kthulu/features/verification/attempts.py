@@ -16,7 +16,7 @@ from kthulu.protocol.extension import Context
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from kthulu.workspace.snapshots.objects import Change
+    from kthulu.workspace.changes.objects import Change
 
 USUAL, FOR_SMALL_MODELS = 2, 4
 GUESSES = 12

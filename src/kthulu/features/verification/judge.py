@@ -7,8 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kthulu.features.verification.choice import MOST_FILES, folder_of, relevant
-from kthulu.features.verification.failures import Failure, told
 from kthulu.features.verification.runner import TIMED_OUT, Run, Runner
 from kthulu.features.verification.words import Task
 from kthulu.features.verification.work import Work
@@ -16,7 +14,9 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.extension import Context
 from kthulu.protocol.text import one_line
-from kthulu.workspace.checks import Check
+from kthulu.workspace.checks.failures import Failure, told
+from kthulu.workspace.checks.finding import Check
+from kthulu.workspace.checks.selection import MOST_FILES, folder_of, relevant
 from kthulu.workspace.listing import files_under
 from kthulu.workspace.workspace import Workspace
 

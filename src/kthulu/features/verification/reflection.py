@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from kthulu.features import words_in
+from kthulu.core.prompts import read_prompt
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.events import Progress, Reflection
 from kthulu.protocol.extension import Context
@@ -21,7 +21,10 @@ _LINE = re.compile(
 async def reflect(context: Context, failing: str) -> str:
     """What the model concluded, for it to read again. Empty when nothing usable came."""
     request, profile = context.state.request(), context.state.profile
-    messages = (*request.messages, Message("user", words_in(__file__, "reflect", failing=failing)))
+    messages = (
+        *request.messages,
+        Message("user", read_prompt(__file__, "reflect", failing=failing)),
+    )
     most = min(profile.window // 8, 2048)
     context.emit(Progress(_ACTIVITY))
     try:

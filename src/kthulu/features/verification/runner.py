@@ -8,8 +8,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kthulu.features import Permit, no_work
-from kthulu.features.verification.choice import command_for, folder_of
-from kthulu.features.verification.failures import Failure, read, shows_passes
 from kthulu.features.verification.work import Screen
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.events import Notice, Progress
@@ -17,7 +15,9 @@ from kthulu.protocol.extension import Context, Deny
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action
-from kthulu.workspace.checks import Check
+from kthulu.workspace.checks.failures import Failure, read, shows_passes
+from kthulu.workspace.checks.finding import Check
+from kthulu.workspace.checks.selection import command_for, folder_of
 from kthulu.workspace.workspace import Workspace
 
 TIMED_OUT = "It did not finish in time."

@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 from kthulu.config.solving import VerifySettings
-from kthulu.features.verification.choice import checks_of
-from kthulu.features.verification.failures import read
 from kthulu.features.verification.runner import Runner
 from kthulu.protocol.extension import Context
-from kthulu.workspace.checks import Check, interpreter
+from kthulu.workspace.checks.failures import read
+from kthulu.workspace.checks.finding import Check, interpreter
+from kthulu.workspace.checks.selection import checks_of
 from kthulu.workspace.scratch import Scratch, scratch
 from kthulu.workspace.workspace import Workspace
 

@@ -5,22 +5,22 @@ from collections.abc import Callable, Collection
 
 from kthulu.config.settings import Settings
 from kthulu.core.choice import choose
-from kthulu.features import words_in
+from kthulu.core.prompts import read_prompt
 from kthulu.features.verification.attempts import Attempts
-from kthulu.features.verification.choice import checks_for, checks_of, is_same
-from kthulu.features.verification.failures import told
 from kthulu.features.verification.judge import Judge, Result
 from kthulu.features.verification.runner import Runner
 from kthulu.features.verification.trail import Trail
 from kthulu.features.verification.verdict import UNCHANGED, UNDO, Verdict, some, verdict_on
-from kthulu.features.verification.weakening import Weakening, holds_tests, weakening
 from kthulu.features.verification.words import Task, claims_change
 from kthulu.features.verification.work import Work
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import Context, Continue, Halt
 from kthulu.protocol.text import one_line
-from kthulu.workspace.checks import Check
+from kthulu.workspace.checks.failures import told
+from kthulu.workspace.checks.finding import Check
+from kthulu.workspace.checks.selection import checks_for, checks_of, is_same
+from kthulu.workspace.checks.testfiles import Weakening, holds_tests, weakening
 from kthulu.workspace.workspace import Workspace
 
 MOST_REFLECTIONS = 3
@@ -108,7 +108,7 @@ class Turn:
         # A small model's new expectation is only what its broken code gives.
         cheated = weakened if certain or (task.about and not self._native) else None
         if weakened and not cheated and self._native and self._first("weakened"):
-            return Continue(words_in(__file__, "weakened", what=weakened.what), "weakened")
+            return Continue(read_prompt(__file__, "weakened", what=weakened.what), "weakened")
         results = await self._results(work, changed, wanted=retrying)
         self._show(results, cheated)
         verdict = verdict_on(results, cheated, bool(changed))
@@ -132,7 +132,7 @@ class Turn:
             owed = trail.change_asked
             # A task about failing checks is judged by running them.
             if owed is None and not task.about and (claims or shows_code or task.wants_change):
-                why = await choose(self._context, words_in(__file__, "owed"), "reason", REASONS)
+                why = await choose(self._context, read_prompt(__file__, "owed"), "reason", REASONS)
                 if why:
                     self._context.emit(ev.Intent(why, owed := why == "not_made"))
         if owed and self._reminders == MOST_REMINDERS:
@@ -140,9 +140,9 @@ class Turn:
         if owed:
             self._reminders += 1
             self._context.emit(ev.ReplyForm("call"))
-            return Continue(words_in(__file__, "not_made"), "claim")
+            return Continue(read_prompt(__file__, "not_made"), "claim")
         if claims and self._native and self._first("claim"):
-            return Continue(words_in(__file__, "claim"), "claim")
+            return Continue(read_prompt(__file__, "claim"), "claim")
         if claims:
             self._warn("The model says that it changed something, but no file has changed.")
         return None
@@ -186,7 +186,7 @@ class Turn:
         if self._native and not stalled and len(self._failed) <= repairs:
             # The first time, the failing lines are usually all that it needs.
             review = await self._review(verdict) if len(self._failed) > 1 else ""
-            note = words_in(__file__, "repair", failing=verdict.lines)
+            note = read_prompt(__file__, "repair", failing=verdict.lines)
             return Continue(f"{note}\n\n{review}".strip(), "verification")
         can_go_back = work is not None or not (trail.edited or trail.commands)
         asks = idle and answer.rstrip().endswith("?")

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from kthulu.features.verification.failures import told
 from kthulu.features.verification.judge import Result
-from kthulu.features.verification.weakening import Weakening
 from kthulu.protocol.text import one_line
+from kthulu.workspace.checks.failures import told
+from kthulu.workspace.checks.testfiles import Weakening
 
 UNDO = "`kthulu undo` takes the changes back."
 

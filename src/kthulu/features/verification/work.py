@@ -9,7 +9,7 @@ from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
 
 if TYPE_CHECKING:
-    from kthulu.workspace.snapshots.objects import Change
+    from kthulu.workspace.changes.objects import Change
 
 Screen = Callable[[Context, ToolCall, Action], Awaitable[Deny | Action]]
 """The user's hooks, which come before the rules."""

@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from kthulu.config.solving import VerifySettings
 from kthulu.evaluation.confined import Confined
 from kthulu.evaluation.copy import Copy
-from kthulu.features.verification.choice import checks_of, command_for, relevant
-from kthulu.features.verification.failures import read
-from kthulu.features.verification.weakening import is_test
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
 from kthulu.training.practice.faults import Function
-from kthulu.workspace.checks import Check
+from kthulu.workspace.checks.failures import read
+from kthulu.workspace.checks.finding import Check
+from kthulu.workspace.checks.selection import checks_of, command_for, relevant
+from kthulu.workspace.checks.testfiles import is_test
 
 MOST_FILES, MOST_SECONDS = 2, 120
 FILES = "{files}"

@@ -7,8 +7,8 @@ from contextlib import aclosing
 
 from kthulu.codeintel.languages import language_of
 from kthulu.evaluation.copy import Tree
-from kthulu.models.guided.code import essence
-from kthulu.models.guided.project import is_test
+from kthulu.guided.code import essence
+from kthulu.guided.project import is_test
 from kthulu.protocol.text import well_formed
 from kthulu.training.collect.example import digest, is_held_out
 from kthulu.training.practice.covering import Covering, Tests

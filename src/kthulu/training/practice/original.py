@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 from kthulu.app.guided import guided
 from kthulu.evaluation import agents
-from kthulu.models.guided import code
+from kthulu.guided import code
 from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import Json, ToolCall
 from kthulu.protocol.model import Chunk, Model, Profile, Reply, Request

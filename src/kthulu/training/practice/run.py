@@ -26,7 +26,6 @@ from kthulu.evaluation.confined import require_sandbox, sandboxed
 from kthulu.evaluation.copy import copy_of
 from kthulu.evaluation.loading import Agree, load_model, refuse
 from kthulu.evaluation.results import Result, Run, Setup
-from kthulu.features.verification.weakening import holds_tests
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Event
 from kthulu.protocol.model import Profile
@@ -34,6 +33,7 @@ from kthulu.training.practice import original, snapshot, store
 from kthulu.training.practice.covering import Covering
 from kthulu.training.practice.maker import Maker
 from kthulu.training.practice.store import Exercise, Kind, Practice, Tried
+from kthulu.workspace.checks.testfiles import holds_tests
 
 MOST_SERVER_ERRORS = 3
 Say = Callable[[str], object]

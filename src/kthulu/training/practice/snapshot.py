@@ -16,7 +16,7 @@ from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import size
 from kthulu.training.practice.store import Practice
 from kthulu.workspace import strays
-from kthulu.workspace.checks import interpreter
+from kthulu.workspace.checks.finding import interpreter
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.listing import files_under
 from kthulu.workspace.protected import git_folders

@@ -8,8 +8,8 @@ from itertools import groupby
 from pathlib import Path
 
 from kthulu.workspace import git
-from kthulu.workspace.snapshots.ignored import CACHES, is_generated
-from kthulu.workspace.snapshots.objects import DamagedError, Entry, Objects, unsaved
+from kthulu.workspace.changes.ignored import CACHES, is_generated
+from kthulu.workspace.changes.objects import DamagedError, Entry, Objects, unsaved
 
 LARGEST_FILE = 100 << 20
 LARGEST_IGNORED = 1 << 20

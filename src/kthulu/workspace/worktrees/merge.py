@@ -8,8 +8,8 @@ from pathlib import Path
 
 from kthulu.protocol.errors import KthuluError, ToolError
 from kthulu.protocol.text import size
-from kthulu.workspace.snapshots import lines, revert
-from kthulu.workspace.snapshots.objects import Change, Entry
+from kthulu.workspace.changes import lines, revert
+from kthulu.workspace.changes.objects import Change, Entry
 from kthulu.workspace.worktrees.contents import LARGEST_FILE
 from kthulu.workspace.worktrees.worktree import Worktree
 

@@ -1,0 +1,73 @@
+"""How the model is asked for new code: a definition, more settings, or a whole file."""
+
+import re
+
+from kthulu.guided import code, examples, locate, refactor
+from kthulu.guided.brief import AFTER_A_DEFINITION, Brief
+from kthulu.guided.project import Piece, Project
+from kthulu.guided.task import Task
+
+SHOWN_LINES = 36
+
+
+def definition(name: str, after: Piece, task: Task, project: Project) -> Brief:
+    path, shown = after.path, project.text(after.path)
+    lines = shown.split("\n")
+    opener = re.search(r"(?m)^((?:export |pub )?(?:def|function|func|fn) )", after.flat)
+    start = f"{opener[1] if opener else 'def ' * path.endswith('.py')}{name}("
+    if path.endswith(".py") and after.parent:
+        start += "self"
+    if len(lines) > SHOWN_LINES:
+        shown = "\n\n".join(p.text for p in [*locate.needed_by(after, project), after])
+    shown = "\n\n".join([*(p.text for p in _shapes(path, task, project)), shown])
+    kind = "method" if after.parent else "function"
+    asked = f"{code.fenced(path, shown)}\n{task.text}\nWrite only the new {kind}."
+    # In "f(n): (1) gives 2", the second is a call too.
+    spelled_out = re.sub(r"(?<=\s)(?=\([^()]*\) (?:gives|returns|->|=>))", name, task.text)
+    known = [] if after.parent else examples.found(name, spelled_out, promised=True)
+
+    def fit(written: str) -> str:
+        gap = [""] * (2 if path.endswith(".py") and not after.parent else 1)
+        new = code.indented_like(code.definition(path, written, name), after.text)
+        whole = "\n".join([*lines[: after.end], *gap, new, *lines[after.end :]])
+        return whole if after.parent else refactor.export(name, whole)
+
+    return Brief(path, asked, start, AFTER_A_DEFINITION, 400, fit, known)
+
+
+def settings(path: str, task: Task, project: Project) -> Brief:
+    text = project.text(path)
+    asked = f"{code.fenced(path, text)}\n{task.text}\nWrite the whole new {path}."
+
+    def fit(written: str) -> str | None:
+        old, new = ({n.strip(" ,") for n in each.split("\n")} - {""} for each in (text, written))
+        return written + "\n" if new - old and len(old - new) <= (len(new) == len(old)) else None
+
+    return Brief(path, asked, text.partition("\n")[0], (), len(text) // 2 + 200, fit)
+
+
+def file(path: str, related: list[Piece], task: Task, project: Project) -> Brief:
+    kin = [p for p in related if p.path.rpartition(".")[2] == path.rpartition(".")[2]]
+    shapes = [shape for piece in kin for shape in _shapes(piece.path, task, project, own=True)]
+    asked = f"{task.text}\nWrite only the content of {path}."
+    if shown := "\n\n".join(piece.text for piece in dict.fromkeys(shapes)):
+        asked = f"The project has:\n{code.fenced(path, shown)}\n{asked}"
+    if not (called := re.search(r"(?<![\w.])(\w+)\(", task.text)):
+        return Brief(path, asked, "", (), 700, lambda written: f"{written}\n")
+    name = called[1]
+    start = f"def {name}(" if path.endswith(".py") and not task.says("class|tests?") else ""
+    stop = ("\nprint(", "\n# Example", "\n# Test", "\n// Example")
+
+    def fit(written: str) -> str:
+        hidden = path.endswith(".js") and not re.search(r"\bexports?\b", written)
+        return f"{written}\n" + f"\nmodule.exports = {{ {name} }};\n" * hidden
+
+    return Brief(path, asked, start, stop, 700, fit, examples.found(name, task.text, promised=True))
+
+
+def _shapes(path: str, task: Task, project: Project, *, own: bool = False) -> list[Piece]:
+    """The small classes that a file's code works with."""
+    wanted = locate.stems(task.text + project.text(path))
+    paths = [path] if own else [each for each in project.sources[:200] if each != path]
+    classes = (p for each in paths for p in project.pieces(each) if p.kind == "class")
+    return [p for p in classes if locate.rewritable(p) and locate.stems(p.name) & wanted][:1]

@@ -1,0 +1,162 @@
+"""Code as a small model writes it, checked and fitted into its file."""
+
+import ast
+import difflib
+import json
+import re
+import textwrap
+import tomllib
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import PurePath
+from typing import TypeVar
+
+from kthulu.guided.project import Piece, Project, pieces_of
+
+_T = TypeVar("_T")
+_LANGUAGES = {"py": "python", "js": "javascript", "ts": "typescript", "rs": "rust", "rb": "ruby"}
+_LANGUAGES |= {"md": "markdown", "yml": "yaml", "txt": "text", "cfg": "ini", "sh": "bash"}
+_READERS: dict[str, Callable[[str], object]] = {
+    ".py": ast.parse,
+    ".json": json.loads,
+    ".toml": tomllib.loads,
+}
+
+
+def ticks(content: str) -> str:
+    return "`" * max(3, 1 + max(map(len, re.findall("`+", content)), default=0))
+
+
+def opening_fence(path: str, content: str = "") -> str:
+    suffix = PurePath(path).suffix.removeprefix(".")
+    return f"{ticks(content)}{_LANGUAGES.get(suffix, suffix)}\n"
+
+
+def fenced(path: str, content: str) -> str:
+    return f"{opening_fence(path, content)}{textwrap.dedent(content).rstrip()}\n{ticks(content)}"
+
+
+def unfenced(text: str, fence: str, start: str) -> str:
+    """Some servers repeat what was prefilled, and some ignore it and let the model chat."""
+    opened = re.search(rf"(?:\A|[:.]\s*\n){fence}\w*\n", text)
+    text = text[opened.end() :] if opened and text[opened.end() :].strip() else start + text
+    return re.split(rf"^{fence}[ \t]*$", text, flags=re.MULTILINE)[0].strip("\n").rstrip()
+
+
+def definition(path: str, written: str, name: str) -> str:
+    """The one that was asked for, without the examples and extras that follow it."""
+    own = next((p for p in pieces_of(path, written + "\n") if p.name == name), None)
+    if own is not None and own.start == 0:
+        return own.text
+    end = re.search(r"^\}.*|\n(?=\n[^\s}])", written, re.MULTILINE)  # a method outside its class
+    return written[: end.end()].rstrip() if end else written
+
+
+def replaced(project: Project, piece: Piece, new: str) -> str:
+    """The text that its file would have."""
+    lines = project.text(piece.path).split("\n")
+    lines[piece.start : piece.end] = [indented_like(new, piece.text)]
+    return "\n".join(lines)
+
+
+def indented_like(new: str, old: str) -> str:
+    margin = old[: len(old) - len(old.lstrip(" \t"))]
+    flat = textwrap.dedent(new)
+    # A line further left than the first, as in a long string, keeps all of them where they are.
+    return flat if flat.startswith(margin) else textwrap.indent(flat, margin)
+
+
+def parses(path: str, content: str) -> bool:
+    """Python, JSON and TOML are parsed; of the rest, only the brackets are counted."""
+    if (read := _READERS.get(PurePath(path).suffix)) is None:
+        return all(content.count(a) == content.count(b) for a, b in ("{}", "()"))
+    return parsed(lambda: [read(content)]) is not None
+
+
+def parsed(read: Callable[[], _T]) -> _T | None:
+    """None for what does not parse. Its warnings stay off the user's screen."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return read()
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return None
+
+
+def essence(path: str, content: str) -> str:
+    """What is left without comments, docstrings, spacing and the style of quotes."""
+    mark = "#" if path.endswith((".py", ".pyi")) else "#|//"  # there, // divides
+    bare = re.sub(rf'(?s:""".*?""")|(?:^|\s)(?:{mark}) .*', "", content)
+    return re.sub(r"[\s;]", "", bare).replace("'", '"')
+
+
+def busyness(line: str) -> int:
+    """How much could be wrong in it."""
+    return len(
+        re.findall(r" (?:[-+*/%<>]|//|[-+<>=!]=+|and|or|not|&&|\|\|) |[\w$]\(|\w\[|\d+", line)
+    )
+
+
+def statements(definition: str) -> list[int]:
+    """The numbers of its lines that hold code."""
+    bare = re.sub(r'(?s:""".*?""")', lambda found: "\n" * found[0].count("\n"), definition)
+    return [at for at, line in enumerate(bare.split("\n")) if re.match(r"\s*(?!#|//)\S", line)]
+
+
+def busiest(definition: str) -> list[str]:
+    """Its two lines that do the most."""
+    lines = definition.split("\n")
+    body = [lines[at] for at in statements(definition) if at or len(lines) == 1]
+    body = [line for line in body if busyness(line) and not re.match(r"\s*def ", line)]
+    return sorted(body, key=busyness, reverse=True)[:2]
+
+
+def heading_of_stub(path: str, definition: str) -> str:
+    """The signature and docstring of a Python function that has no real body yet."""
+    empty = r"(?:\n\s*(?:pass|\.\.\.|raise NotImplementedError.*|#.*))*\s*"
+    docstring = r"""\s*\n\s*r?(?P<quotes>"{3}|'{3})(?s:(?!(?P=quotes)).)*(?P=quotes)"""
+    found = re.fullmatch(rf"(def (?:.*[(,]\n)*.*:(?:{docstring})?){empty}", definition)
+    return found[1] if found and path.endswith(".py") else ""
+
+
+def drops_much(old: str, new: str) -> bool:
+    """Whether many of the calls and strings of a longer function are gone."""
+    marks = r"""[\w$]+(?=\()|(?<=["'`])[-\w][-\w :]+"""
+    had, has = (set(re.findall(marks, re.sub(r'(?s:""".*?""")', "", each))) for each in (old, new))
+    return old.count("\n") > 3 and len(had - has) > max(2, len(had) // 3)
+
+
+def only_about(word: str, old: str, new: str) -> str:
+    """With lines put back that were changed or dropped, and have nothing to do with the word."""
+    before, after, lines = old.split("\n"), new.split("\n"), list[str]()
+    for change, a, b, c, d in difflib.SequenceMatcher(None, before, after).get_opcodes():
+        if change != "insert" and not any(word in line for line in after[c:d]):
+            lines += before[a:b]
+            continue
+        were = [line.strip() for line in before[a:b]]
+        for line in after[c:d]:
+            was = [] if word in line else difflib.get_close_matches(line.strip(), were, 1, 0.7)
+            lines.append(line.replace(line.strip(), was[0]) if was else line)
+    return "\n".join(lines)
+
+
+def without_inventions(path: str, old: str, new: str, asked: Sequence[str]) -> str:
+    """A small model gives a class methods that nobody asked for."""
+    had = {piece.name for piece in pieces_of(path, old)} | set(asked)
+    lines = new.split("\n")
+    for piece in reversed(list(pieces_of(path, new))):
+        if piece.parent and piece.kind == "function" and piece.name not in had | {"__init__"}:
+            del lines[piece.start - (not lines[piece.start - 1].strip()) : piece.end]
+    return "\n".join(lines)
+
+
+def span(old: str, new: str) -> tuple[str, str]:
+    """The fewest whole lines that hold every difference and are found only once."""
+    before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
+    shortest = min(len(before), len(after))
+    head = next((n for n in range(shortest) if before[n] != after[n]), shortest)
+    tail = next((n for n in range(shortest - head) if before[~n] != after[~n]), shortest - head)
+    while True:
+        was, now = ("".join(lines[head : len(lines) - tail]) for lines in (before, after))
+        if not head + tail or (was.strip() and old.find(was) == old.rfind(was)):
+            return was, now
+        head, tail = max(head - 1, 0), max(tail - 1, 0)

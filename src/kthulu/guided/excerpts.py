@@ -1,0 +1,117 @@
+"""The code that bears on a task, cut to what a slow engine reads in some twenty seconds."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from kthulu.guided import code, locate
+from kthulu.guided.plan import CLOSE, plan
+from kthulu.guided.project import Piece, Project, is_prose, is_test, whole_word
+from kthulu.guided.suspects import failing_tests
+from kthulu.guided.task import Task
+
+ROOM, MOST_ROOM = 1500, 4000
+"""Characters in all, and for the likeliest place alone."""
+WHOLE_FILE = 800
+"""A file up to this size is shown whole."""
+MOST_PLACES, MOST_USES = 4, 4
+_LATER_PARAGRAPHS = re.compile(r'(?s)(:\n\s*r?"""(?:(?!""").)+?)\n\n(?:(?!""").){120,}"""')
+
+
+class Excerpt(NamedTuple):
+    path: str
+    text: str
+    """With its heading."""
+    pieces: Sequence[Piece] = ()
+    """The places in it that may have to change."""
+
+
+def excerpts(task: Task, project: Project) -> list[Excerpt]:
+    """The likeliest last, next to the prompt."""
+    chosen: dict[str, list[Piece]] = {}
+    for piece in _places(task, project):
+        more = chosen | {piece.path: [*chosen.get(piece.path, ()), piece]}
+        size = sum(len(_excerpt(path, pieces, project).text) for path, pieces in more.items())
+        if size <= (ROOM if chosen else MOST_ROOM):
+            chosen = more
+    found = [_excerpt(path, pieces, project) for path, pieces in chosen.items()]
+    shown = "\n".join(each.text for each in found)
+    return [*_tests(task, project), *_uses(task, project, shown), *reversed(found)]
+
+
+def _places(task: Task, project: Project) -> list[Piece]:
+    planned = plan(task, project)
+    if suspects := planned.suspects:  # those that the failure names, and what they call
+        named = [p for p in suspects if p.name and whole_word(p.name).search(task.failing)]
+        functions = [piece for piece in suspects if piece.kind == "function"]
+        called = [p for p in functions if any(f"{p.name}(" in each.text for each in named)]
+        return _best([*named, *called] or functions or suspects)
+    scored = locate.ranked(task, project)
+    places = [*planned.pieces, *(piece for score, piece in scored if score >= scored[0][0] / 2)]
+    places = [piece for piece in places if not is_test(piece.path)] or places
+    if spelled := [p for p in places if p.kind == "function" and task.as_code(p.name)]:
+        close = (piece for score, piece in scored if score >= scored[0][0] * CLOSE)
+        calling = (p for p in planned.pieces if any(f"{s.name}(" in p.text for s in spelled))
+        classes = (p for p in planned.pieces if p.kind != "function")
+        places = [*spelled, *calling, *classes, *(piece for piece in close if piece in places)]
+    places += (p for path in task.files(project.files)[0] for p in project.pieces(path)[:1])
+    return _best(places)
+
+
+def _best(places: Sequence[Piece]) -> list[Piece]:
+    """A variable that bears a function's name only passes that function on."""
+    functions = {piece.name for piece in places if piece.kind == "function"}
+    real = (p for p in places if p.kind != "setting" or p.name not in functions)
+    return list(dict.fromkeys(real))[:MOST_PLACES]
+
+
+def _excerpt(path: str, pieces: Sequence[Piece], project: Project) -> Excerpt:
+    text = project.text(path)
+    if len(text) <= WHOLE_FILE:
+        return Excerpt(path, f"{path}:\n{code.fenced(path, text)}", pieces)
+    lines = text.split("\n")
+    wanted = {p for piece in pieces for p in (piece, *locate.needed_by(piece, project, 6))}
+    numbers = {n for piece in wanted for n in range(piece.start, piece.end)}
+    for piece in wanted:  # the class or the section that it is in
+        above = reversed(range(piece.start))
+        owner = whole_word(piece.parent.rpartition(".")[2])
+        heads = (n for n in above if owner.search(lines[n]) and _is_above(lines[n], piece))
+        numbers.update([next(heads, piece.start)] if piece.parent else [])
+    shown: list[str] = []
+    for n in sorted(numbers):
+        shown += [""] * (bool(shown) and n - 1 not in numbers) + [lines[n]]
+    parts = _LATER_PARAGRAPHS.sub(r'\1"""', "\n".join(shown))
+    return Excerpt(path, f"Parts of {path}:\n{code.fenced(path, parts)}", pieces)
+
+
+def _is_above(line: str, piece: Piece) -> bool:
+    """Whether the line can be the heading of what holds the piece."""
+    margin = len(piece.text) - len(piece.text.lstrip())
+    return line.startswith("[") or len(line) - len(line.lstrip()) < margin
+
+
+def _tests(task: Task, project: Project) -> Iterator[Excerpt]:
+    for source in failing_tests(task, project)[0][:1] if task.failing else ():
+        path = next(path for path in filter(is_test, project.files) if source in project.text(path))
+        if len(source) <= WHOLE_FILE:
+            yield Excerpt(path, f"The failing test:\n{code.fenced(path, source)}")
+
+
+def _uses(task: Task, project: Project, shown: str) -> Iterator[Excerpt]:
+    """The other lines that hold a name which the prompt gives as code."""
+    names = [word for word in dict.fromkeys(task.words) if task.as_code(word)]
+    names = [name for name in names[:20] if project.defining(name)] * (not task.failing)
+    paths = dict.fromkeys(path for name in names for path in project.mentioning(name))
+    uses = {
+        path: [
+            line
+            for line in project.text(path).split("\n")
+            if any(whole_word(name).search(line) for name in names) and line not in shown
+        ][:2]
+        for path in paths
+        if not (is_prose(path) or is_test(path))
+    }
+    if sum(map(len, uses.values())) <= MOST_USES:
+        for path, lines in uses.items():
+            if text := "\n".join(line.strip()[:200] for line in lines):
+                yield Excerpt(path, f"Lines of {path}:\n{code.fenced(path, text)}")

@@ -1,0 +1,48 @@
+"""Where a word stands for a definition, and where it is only spelled the same."""
+
+import re
+from collections.abc import Collection, Sequence
+from pathlib import PurePath
+
+from kthulu.guided.project import Piece, Project, whole_word
+
+_ASIDE = re.compile(r"""(["'])(?>(?:(?!\1)[^\\]|\\.)*)\1|\s# .*|(?<=[;{,]) +// .*""")
+_OF_BUILTINS = {name for kind in (str, list, dict, set) for name in dir(kind)}
+
+
+def modules(project: Project) -> set[str]:
+    """Whatever one of the project's own modules or packages may be called."""
+    return {part for path in project.files for part in PurePath(path.removesuffix(".py")).parts}
+
+
+def foreign(name: str, defined: Sequence[Piece], own: Collection[str], text: str) -> set[int]:
+    """Where in Python it is the `load` of `json.load`, or the `get` of a dict."""
+    imported = re.findall(r"(?m)^[ \t]*import (\w+)[\w.]*(?: as (\w+))?", text)
+    others = {alias or module for module, alias in imported if module not in own}
+    ours = {*own, *re.findall(r" as (\w+)", text)}
+    builtin = name in _OF_BUILTINS and defined and not any(piece.parent for piece in defined)
+    return {
+        found.end(1) + 1
+        for found in re.finditer(rf"(?<![\w.])([\w.]*)\.{re.escape(name)}\b", text)
+        if found[1].partition(".")[0] in others
+        or (builtin and found[1].rpartition(".")[2] not in ours)
+    }
+
+
+def use_of(piece: Piece) -> re.Pattern[str]:
+    if not piece.path.endswith(".py"):
+        return whole_word(piece.name)
+    path = PurePath(piece.path)
+    module = re.escape(path.parent.name if path.stem == "__init__" else path.stem)
+    before = r"""(?<=[."'])""" if piece.parent else rf"(?:(?<![\w.])|(?<={module}\.))"
+    return re.compile(rf"{before}{re.escape(piece.name)}(?!\w)")
+
+
+def in_line(use: re.Pattern[str], line: str) -> bool:
+    """Not in a closing comment, nor as a word of a sentence in quotes."""
+
+    def kept(found: re.Match[str]) -> str:
+        sentence = " " in found[0] and not re.search(r"[{$`]|--\w", found[0])
+        return "" if sentence or not found[1] else found[0]
+
+    return bool(use.search(line) and use.search(_ASIDE.sub(kept, line.strip())))

@@ -1,0 +1,245 @@
+"""What the agent changed in each turn, and what became of it: one append-only file a turn."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from kthulu.config.home import private_folder
+from kthulu.workspace.changes.objects import Change, Entry
+from kthulu.workspace.changes.store import DAY, Snapshot, Store
+
+Doubt = Literal["job", "check", "session", "kill", "unwatched"]
+"""Why a change may not be the agent's."""
+
+
+class Started(Struct, frozen=True, tag="started"):
+    session: str
+    seq: int
+    """Of the turn's prompt, in the session's log."""
+    prompt: str
+    time: float
+    checkpoint: Snapshot
+
+
+class Step(Struct, frozen=True, tag="step"):
+    """A call is about to run, and this is the state of what it may change."""
+
+    pulse: str
+    time: float
+    folders: Snapshot
+    paths: dict[str, Entry | None]
+    is_edit: bool = False
+    writes: list[str] = []
+    """The paths that the command's text says it changes."""
+    is_check: bool = False
+
+
+class Changed(Struct, frozen=True, tag="changed"):
+    """The end of the step before it."""
+
+    changes: list[Change]
+    time: float
+    doubts: dict[str, Doubt] = {}
+    """The paths among them that someone else may have changed."""
+    slow: bool = False
+    """The command ran long enough for the user to have saved a file meanwhile."""
+
+
+class Watching(Struct, frozen=True, tag="watching"):
+    """A job is alive, and this is the state of what it may change. None once no job is."""
+
+    step: Step | None
+    idle: bool = False
+    """Between turns, when the user is the likelier author."""
+
+
+class Noticed(Struct, frozen=True, tag="noticed"):
+    """What changed outside the calls during a watch."""
+
+    changes: list[Change]
+    time: float
+    unsure: list[str]
+    """The paths among them that the user may have changed."""
+    doubt: Doubt = "job"
+
+
+class Undoing(Struct, frozen=True, tag="undoing"):
+    """Written before any file is touched, so that a redo can bring back all that they held."""
+
+    changes: list[Change]
+    time: float
+
+
+class Undone(Struct, frozen=True, tag="undone"):
+    time: float
+    """The same for all the turns that one rewind took back."""
+    left: list[str]
+    aside: bool = False
+    """By verification, which puts the changes back at once."""
+
+
+class Redone(Struct, frozen=True, tag="redone"):
+    changes: list[Change] = []
+    time: float = 0.0
+
+
+Record = Started | Step | Changed | Watching | Noticed | Undoing | Undone | Redone
+
+
+@dataclass
+class Turn:
+    path: Path
+    started: Started
+    changes: list[Change] = field(default_factory=list)
+    step: Step | None = None
+    """The one that has not ended."""
+    undone: Undone | None = None
+    undoing: list[Change] = field(default_factory=list)
+    time: float = 0.0
+    """When its latest change began."""
+    size: int = 0
+    writes: list[Changed | Noticed | Undoing | Redone] = field(default_factory=list)
+    watching: Watching | None = None
+    possible: list[Change] = field(default_factory=list)
+    """`changes`, and in order among them those that may be someone else's."""
+    doubts: dict[str, Doubt] = field(default_factory=dict)
+    slow: set[str] = field(default_factory=set)
+    """The paths in `changes` that changed during a slow command which does not name them."""
+    history: list[Change] = field(default_factory=list)
+    possible_history: list[Change] = field(default_factory=list)
+    """Like `changes` and `possible`, for version control folders."""
+
+    @property
+    def id(self) -> str:
+        return self.path.stem
+
+    def is_stale(self) -> bool:
+        """Someone else has written to its file."""
+        return not self.path.exists() or self.path.stat().st_size != self.size
+
+    def add(self, record: Record) -> None:
+        # The standard encoder, since a file's name need not be Unicode. The first line break
+        # keeps a record apart from a torn one before it.
+        line = f"\n{json.dumps(msgspec.to_builtins(record), separators=(',', ':'))}"
+        with open(os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "wb") as file:
+            file.write(line.encode())
+        self.size += len(line)
+        self.apply(record)
+
+    def apply(self, record: Record) -> None:
+        match record:
+            case Step():
+                self.step = record
+            case Changed():
+                sure = self._add(record.changes, record.doubts)
+                if sure and (step := self.step):
+                    self.time = step.time
+                    if record.slow:
+                        self.slow |= {change.path for change in sure} - {*step.paths, *step.writes}
+                self.writes.append(record)
+                self.step = None
+            case Watching():
+                self.watching = record if record.step else None
+            case Noticed():
+                if self._add(record.changes, dict.fromkeys(record.unsure, record.doubt)):
+                    self.time = record.time
+                self.writes.append(record)
+            case Undoing():
+                self.writes.append(record)
+                self.undoing += record.changes
+            case Undone():
+                self.undone = record
+            case Redone():
+                self.writes.append(record)
+                self.undone, self.undoing = None, []
+
+    def _add(self, changes: list[Change], doubts: dict[str, Doubt]) -> list[Change]:
+        """Returns those that are the agent's."""
+        sure = [change for change in changes if change.path not in doubts]
+        self.changes += (change for change in sure if not change.is_history)
+        self.history += (change for change in sure if change.is_history)
+        self.possible += (change for change in changes if not change.is_history)
+        self.possible_history += (change for change in changes if change.is_history)
+        self.doubts |= doubts
+        return sure
+
+    def entries(self) -> Iterator[Entry]:
+        changes = self.possible + self.possible_history + self.undoing
+        sides = [side for change in changes for side in (change.before, change.after)]
+        for step in (self.step, self.watching.step if self.watching else None):
+            sides += [*step.folders.values(), *step.paths.values()] if step else []
+        return filter(None, sides)
+
+
+class Journal:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._folder = store.path / "turns"
+
+    def start(self, started: Started) -> Turn:
+        turn = Turn(private_folder(self._folder) / f"{os.urandom(4).hex()}.jsonl", started)
+        turn.add(started)
+        self._store.keep(turn.id, started.checkpoint)
+        return turn
+
+    def get(self, id: str) -> Turn | None:
+        """None once it is pruned."""
+        return _read(self._folder / f"{id}.jsonl")
+
+    def turns(self, *, written_after: float = 0, but: Turn | None = None) -> list[Turn]:
+        """Of every session, the oldest first."""
+        found = []
+        for path in self._folder.glob("*.jsonl"):
+            with suppress(FileNotFoundError):
+                if path.stat().st_mtime >= written_after and not (but and path == but.path):
+                    found.append(_read(path))
+        return sorted(filter(None, found), key=lambda turn: turn.time or turn.started.time)
+
+    def prune(self) -> None:
+        """Daily, or when a quarter too many turns have gathered. Call it last, before closing."""
+        settings, now = self._store.settings, time.time()
+        stamp, paths = self._store.path / "pruned", list(self._folder.glob("*.jsonl"))
+        if not stamp.exists():
+            stamp.touch(0o600)
+        due = stamp.stat().st_mtime < now - DAY or len(paths) > settings.turns * 1.25
+        links = self._store.objects.links()
+        if not (due or links) or not self._store.is_alone():
+            return
+        if due:
+            recent = self.turns(written_after=now - settings.days * DAY)
+            # A run of turns that only ran the tests must not push out those that can be undone.
+            recent.sort(key=lambda t: bool(t.possible or t.step or t.history))
+            kept = recent[-settings.turns :]
+            for path in set(paths) - {turn.path for turn in kept}:
+                self._store.forget(path.stem)
+                path.unlink()
+            self._store.sweep(entry for turn in kept for entry in turn.entries())
+            stamp.touch()
+        if links:  # one that stayed would keep the space of a file that the user deletes
+            needed = self._store.objects.reachable(e for t in self.turns() for e in t.entries())
+            for link in (each for each in links if each.name not in needed):
+                link.unlink()
+
+
+def _read(path: Path) -> Turn | None:
+    turn = None
+    with suppress(FileNotFoundError):
+        data = path.read_bytes()
+        for line in data.split(b"\n"):
+            try:
+                record: Record = msgspec.convert(json.loads(line), Record)
+            except ValueError:  # torn, or of a later version
+                continue
+            if isinstance(record, Started):
+                turn = Turn(path, record, size=len(data))
+            elif turn:
+                turn.apply(record)
+    return turn

@@ -1,0 +1,73 @@
+"""Comparing and merging versions of a text file, as bytes."""
+
+import os
+from io import BytesIO
+
+from kthulu.workspace.changes.objects import Change, Objects
+from kthulu.workspace.diff import unified
+from kthulu.workspace.spans import changed
+
+LARGEST_TEXT = 4 << 20
+
+_Hunk = tuple[int, int, list[bytes]]
+
+
+def is_text(data: bytes) -> bool:
+    return len(data) <= LARGEST_TEXT and b"\0" not in data
+
+
+def merged(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    """`base` with the changes of both sides, or None when they are to the same lines."""
+    if not all(map(is_text, (base, ours, theirs))):
+        return None
+    lines = _lines(base)
+    hunks = _hunks(lines, _lines(ours))
+    hunks += [hunk for hunk in _hunks(lines, _lines(theirs)) if hunk not in hunks]
+    result: list[bytes] = []
+    last = (-1, 0)
+    for start, end, new in sorted(hunks):
+        if start < last[1] or (start, end) == last:
+            return None
+        result += lines[last[1] : start] + new
+        last = (start, end)
+    result += lines[last[1] :]
+    return b"".join(result) if all(line.endswith(b"\n") for line in result[:-1]) else None
+
+
+def shown(name: str) -> str:
+    """A file's name as one line of text, whatever its bytes."""
+    return os.fsencode(name).decode("utf-8", "backslashreplace").replace("\n", "\\n")
+
+
+def diff(objects: Objects, change: Change, name: str) -> str:
+    """In git's form. Empty for a folder."""
+    if change.is_folder:
+        return ""
+    text = f"diff --git a/{name} b/{name}\n"
+    if not change.is_saved:
+        return f"{text}Changed, and there is no copy to compare\n"
+    old, new = (None if e is None or e.is_folder else e for e in (change.before, change.after))
+    if old and new:
+        text += f"old mode {old.mode:o}\nnew mode {new.mode:o}\n" * (old.mode != new.mode)
+        if old.id == new.id:
+            return text
+    elif only := old or new:
+        text += f"{'new' if new else 'deleted'} file mode {only.mode:o}\n"
+    names = (f"a/{name}" if old else "/dev/null", f"b/{name}" if new else "/dev/null")
+    binary = f"{text}Binary files {names[0]} and {names[1]} differ\n"
+    if any(
+        e and (objects.is_large(e.id, LARGEST_TEXT) or not objects.has(e.id)) for e in (old, new)
+    ):
+        return binary
+    before, after = (objects.get(entry.id) if entry else b"" for entry in (old, new))
+    if not (is_text(before) and is_text(after)):
+        return binary
+    return text + unified(*names, *(d.decode("utf-8", "backslashreplace") for d in (before, after)))
+
+
+def _lines(data: bytes) -> list[bytes]:
+    return BytesIO(data).readlines()
+
+
+def _hunks(old: list[bytes], new: list[bytes]) -> list[_Hunk]:
+    return [(a.start, a.stop, new[b.start : b.stop]) for a, b in changed(old, new, exact=True)]

@@ -1,0 +1,207 @@
+"""Taking changes back while keeping whatever else has happened to the files."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kthulu.protocol.errors import ToolError
+from kthulu.workspace.changes.lines import LARGEST_TEXT, merged
+from kthulu.workspace.changes.objects import UNSAVED, Change, DamagedError, Entry, Objects
+from kthulu.workspace.files import write_bytes
+
+CHANGED_SINCE = "it was changed afterwards"
+NOT_SAVED = "checkpoints hold no copy of it"
+
+
+@dataclass
+class Reversal:
+    """What taking changes back does. Reversing its own `changes` puts them back."""
+
+    changes: list[Change] = field(default_factory=list)
+    left: dict[str, str] = field(default_factory=dict)
+    """Why each of the other paths stays as it is."""
+
+
+def plan(
+    objects: Objects, changes: Sequence[Change], look: Callable[[str], Entry | None], force: bool
+) -> Reversal:
+    """Changes no project file. `look` saves what is at a path, so that nothing is lost."""
+    by_path: dict[str, list[Change]] = {}
+    for change in changes:
+        by_path.setdefault(change.path, []).append(change)
+    reversal = Reversal()
+    gone = {path.casefold() for path, each in by_path.items() if each[0].before is None}
+    for path, each in by_path.items():
+        now = look(path)
+        try:
+            wanted = _wanted(objects, each, now, force)
+        except _LeftError as why:
+            reversal.left[path] = str(why)
+            continue
+        except DamagedError:
+            reversal.left[path] = "its saved copy is damaged"
+            continue
+        if wanted and now and path.casefold() in gone and not _is_listed(path):
+            now = None  # where case is ignored, `foo` answers for `Foo` and is about to go
+        if wanted != now:
+            reversal.changes.append(Change(path, now, wanted, all(c.in_place for c in each)))
+    return reversal
+
+
+def apply(objects: Objects, reversal: Reversal) -> None:
+    """What cannot be done moves to `left`. A full disk is raised: a second try can finish."""
+    ordered = sorted(reversal.changes, key=lambda change: change.path)
+    failed: set[str] = set()
+    for step, changes in ((_remove, ordered[::-1]), (_create, ordered), (_chmod, ordered[::-1])):
+        for change in changes:
+            try:
+                if change.path not in failed:
+                    step(objects, change)
+            except DamagedError:
+                failed.add(change.path)
+                reversal.left[change.path] = "its saved copy is damaged"
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                failed.add(change.path)
+                if error.errno != errno.ENOTEMPTY:
+                    reversal.left[change.path] = (error.strerror or str(error)).lower()
+                elif change.after is not None:
+                    reversal.left[change.path] = "it is a folder with other files in it"
+    reversal.changes = [change for change in ordered if change.path not in failed]
+
+
+class _LeftError(Exception):
+    pass
+
+
+def _wanted(
+    objects: Objects, changes: list[Change], now: Entry | None, force: bool
+) -> Entry | None:
+    first = changes[0].before
+    if now == first:
+        return now
+    if any(entry and entry.mode == UNSAVED for entry in (first, now)):
+        raise _LeftError(NOT_SAVED)
+    if force:
+        return first
+    for change in reversed(changes):
+        before, after = change.before, change.after
+        if now in (before, after):
+            now = before
+        elif not change.is_saved:
+            raise _LeftError(NOT_SAVED)
+        elif now and after and now.is_folder and after.is_folder:
+            now = now if before and before.is_folder else before
+        elif now and before and after and now.is_file and before.is_file and after.is_file:
+            mode = before.mode if now.mode == after.mode else now.mode
+            now = Entry(mode, _merge(objects, after.id, now.id, before.id, change.in_place))
+        else:
+            raise _LeftError(CHANGED_SINCE)
+    if now and now.mode == UNSAVED:
+        raise _LeftError(NOT_SAVED)
+    return now
+
+
+def _merge(objects: Objects, base: str, ours: str, theirs: str, is_edit: bool) -> str:
+    if ours in (base, theirs):
+        return theirs
+    if theirs == base:
+        return ours
+    if any(objects.is_large(id, LARGEST_TEXT) for id in (base, ours, theirs)):
+        raise _LeftError(CHANGED_SINCE)
+    after, now, before = map(objects.get, (base, ours, theirs))
+    # A file that only ever grows is a log, and its writer may be anyone.
+    grows = not is_edit and now.startswith(after) and after.startswith(before)
+    data = None if grows else merged(after, now, before)
+    if data is None:
+        raise _LeftError(CHANGED_SINCE)
+    return objects.put(data)
+
+
+def _is_listed(path: str) -> bool:
+    folder, name = os.path.split(path)
+    with suppress(OSError):
+        return name in os.listdir(folder)
+    return True
+
+
+def _remove(objects: Objects, change: Change) -> None:
+    path, now, wanted, _ = change
+    if now is None or (wanted and wanted.is_folder == now.is_folder):
+        return
+    with _writable(os.path.dirname(path)), suppress(FileNotFoundError):
+        (os.rmdir if now.is_folder else os.unlink)(path)
+
+
+def _create(objects: Objects, change: Change) -> None:
+    path, now, wanted, in_place = change
+    if wanted is None or (wanted.is_folder and now and now.is_folder):
+        return
+    parent = os.path.dirname(path)
+    with _writable(parent):
+        os.makedirs(parent, exist_ok=True)
+        if wanted.is_folder:
+            os.mkdir(path, 0o700)
+            _give(path, os.stat(parent))
+        elif now and now.is_file and wanted.is_file and (in_place or now.id == wanted.id):
+            if now.id != wanted.id:
+                try:
+                    write_bytes(Path(path), objects.get(wanted.id))
+                except ToolError as error:
+                    raise OSError(str(error)) from None
+            os.chmod(path, stat.S_IMODE(wanted.mode))
+        else:
+            _replace(path, wanted, objects)
+
+
+def _replace(path: str, wanted: Entry, objects: Objects) -> None:
+    """As a new file: writing into the old one would reach whatever a command had linked it to."""
+    parent = os.path.dirname(path)
+    partial = os.path.join(parent, f".kthulu-{os.urandom(6).hex()}.tmp")
+    try:
+        if link := objects.link(wanted.id):
+            os.link(link, partial)
+        elif wanted.is_file:
+            with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                file.writelines(objects.read(wanted.id))
+        else:
+            os.symlink(objects.get(wanted.id), partial)
+        _give(partial, os.lstat(path if os.path.lexists(path) else parent))
+        if wanted.is_file:
+            os.chmod(partial, stat.S_IMODE(wanted.mode))
+        os.replace(partial, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(partial)
+
+
+def _chmod(objects: Objects, change: Change) -> None:
+    """Last, since a folder may have been read-only."""
+    if change.after and change.after.is_folder:
+        os.chmod(change.path, stat.S_IMODE(change.after.mode))
+
+
+def _give(path: str, owner: os.stat_result) -> None:
+    """Root in a container should not come to own the user's files."""
+    with suppress(OSError):
+        os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+
+
+@contextmanager
+def _writable(folder: str) -> Iterator[None]:
+    if os.path.realpath(folder) != folder:
+        raise OSError("a link has taken the place of a folder above it")
+    if not os.path.isdir(folder) or os.access(folder, os.W_OK):
+        yield
+        return
+    mode = stat.S_IMODE(os.stat(folder).st_mode)
+    os.chmod(folder, mode | stat.S_IRWXU)
+    try:
+        yield
+    finally:
+        os.chmod(folder, mode)

@@ -1,0 +1,267 @@
+"""One project's snapshots: take, compare, revert. It knows nothing of sessions or turns.
+
+Every method blocks, and one thread at a time may use a Store. Processes share its folder freely.
+"""
+
+import os
+import re
+import shutil
+import stat
+import sys
+import time
+from array import array
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from kthulu.config import locks
+from kthulu.config.checkpoints import CheckpointSettings
+from kthulu.config.home import folder_key, home, private_folder, write_private
+from kthulu.config.project import upwards
+from kthulu.protocol.errors import KthuluError
+from kthulu.workspace.changes import disk, lines, live, revert
+from kthulu.workspace.changes.objects import Change, DamagedError, Entry, Objects
+from kthulu.workspace.changes.revert import Reversal
+from kthulu.workspace.changes.scan import Depth, Findings, Scan, Seen, Watch
+from kthulu.workspace.protected import git_folders
+
+FORMAT = 2
+DAY = 24 * 3600
+# preciousObjects keeps `git gc` from moving objects into packs, which are not read here.
+_CONFIG = f"""[core]
+\trepositoryformatversion = 1
+\tbare = true
+[extensions]
+\tpreciousObjects = true
+[kthulu]
+\tformat = {FORMAT}
+"""
+
+Snapshot = dict[str, Entry | None]
+"""Folders by their real paths; None for one that did not exist."""
+_Cache = tuple[list[int], dict[bytes, dict[bytes, Seen]]]
+
+
+def location(project: Path) -> Path:
+    return home() / "checkpoints" / f"{folder_key(project)}.git"
+
+
+def identity(project: Path) -> list[str]:
+    """What a folder keeps when renamed: its inode, then the inodes and times of it and its files.
+
+    The inode alone would not do, since a new folder often gets that of a deleted one.
+    """
+    statuses = [project.stat()]
+    with os.scandir(project) as entries:
+        statuses += (entry.stat(follow_symlinks=False) for entry in islice(entries, 50))
+    return [str(statuses[0].st_ino), *(f"{s.st_ino}:{s.st_mtime_ns}" for s in statuses)]
+
+
+class Store:
+    def __init__(self, project: Path, settings: CheckpointSettings) -> None:
+        self.project, self.settings = project, settings
+        self.path = location(project)
+        self.git_folders = [str(each) for each in git_folders(upwards(project)[-1])]
+        """The project's own, and for a linked worktree then the one that it shares."""
+        self.objects = Objects(self.path / "objects", self.git_folders)
+        self.findings: dict[str, Findings] = {}
+        """Of each folder's latest scan."""
+        self.live: dict[bytes, int] = {}
+        """Large files that another program keeps writing, by size. Quick scans do not read them."""
+        self._known: dict[bytes, dict[bytes, Seen]] | None = None
+        self._taken: set[bytes] = set()
+        self._looked: dict[tuple[int, int], Entry] = {}
+        private_folder(self.path.parent)
+        # No object is deleted while anyone holds this.
+        self._lock = locks.wait_for(self.path.with_suffix(".lock"), shared=True)
+        try:
+            self._create()
+        except BaseException:
+            os.close(self._lock)
+            raise
+
+    def take(
+        self,
+        folders: Iterable[str | Path] = (),
+        watch: Watch | None = None,
+        *,
+        any_number: bool = False,
+        depth: Depth = Depth.SOURCE_AND_IGNORED,
+    ) -> Snapshot:
+        """Of the project, unless folders are given. It lasts until `close`; see `keep`."""
+        if self._known is None:
+            self._known = self._cached()
+        snapshot: Snapshot = {}
+        limits = replace(self.settings, most_files=sys.maxsize) if any_number else self.settings
+        for folder in map(str, folders or [self.project]):
+            key = os.fsencode(folder)
+            for known in (self._known.get(key, {}), {}):
+                unread = self.live if depth is Depth.SOURCE else None
+                scan = Scan(self.objects, limits, known, watch or (lambda *_: None), depth, unread)
+                with suppress(DamagedError):  # only what was known can lead to a damaged tree
+                    snapshot[folder] = scan.take(folder, is_git=folder in self.git_folders)
+                    break
+            self._known[key], self.findings[folder] = scan.seen, scan.findings
+            self._taken.add(key)
+            if scan.copied > 1000:  # too much work to lose to a kill
+                self._save_cache()
+        return snapshot
+
+    def may_have_missed(self) -> bool:
+        """Whether a file that the latest scans did not check has changed."""
+        for folder, findings in self.findings.items():
+            known = (self._known or {})[os.fsencode(folder)]
+            for path in findings.skipped:
+                statuses = listing.statuses if (listing := disk.list_folder(path)) else ()
+                stamps = zip(statuses, array("q", known[path].stamps), strict=False)
+                if any(hash(disk.SIGNS(s)) != old for s, old in stamps if stat.S_ISREG(s.st_mode)):
+                    return True
+        return bool(self.live)
+
+    def look(self, path: str, *, any_size: bool = False, linked: bool = False) -> Entry | None:
+        """Save what is at one path, ignored or not. Of a folder, only its mode.
+
+        With `linked` a file is not copied, so that it compares with an earlier link to it.
+        """
+        now, status = time.time_ns(), disk.status_of(path)
+        if status is None:
+            return None
+        largest = sys.maxsize if any_size else self.settings.largest_file_mib << 20
+        largest = 0 if linked else largest
+        key = (hash((path, disk.SIGNS(status))), largest)
+        entry = self._looked.get(key) or disk.saved(self.objects, path, status, largest)
+        if disk.is_settled(status, now):
+            self._looked[key] = entry
+        return entry
+
+    def changes(self, before: Snapshot, after: Snapshot) -> list[Change]:
+        """In the folders that both cover."""
+        shared = (folder for folder in before if folder in after)
+        found = (c for f in shared for c in self.objects.changes(f, before[f], after[f]))
+        return list({change.path: change for change in found}.values())
+
+    def plan(self, changes: Sequence[Change], *, force: bool = False) -> Reversal:
+        """How to take these back, oldest first as given. `force` gives up later edits to them."""
+        edited = {change.path for change in changes if change.in_place}
+        latest = {change.path: change.after or change.before for change in changes}
+        linked = {path for path, entry in latest.items() if entry and self.objects.link(entry.id)}
+
+        def look(path: str) -> Entry | None:
+            return self.look(path, any_size=path in edited, linked=path in linked)
+
+        return revert.plan(self.objects, changes, look, force)
+
+    def apply(self, reversal: Reversal) -> Reversal:
+        """Files that a running program has open for writing move to `left`."""
+        live.hold_back(reversal)
+        revert.apply(self.objects, reversal)
+        return reversal
+
+    def diff(self, changes: Iterable[Change]) -> str:
+        """In git's form of a unified diff."""
+        return "".join(lines.diff(self.objects, c, self.show(c.path).lstrip("/")) for c in changes)
+
+    def show(self, path: str) -> str:
+        return lines.shown(path.removeprefix(os.path.join(self.project, "")))
+
+    def keep(self, name: str, snapshot: Snapshot) -> None:
+        """Until `forget`, as a commit for each folder: refs/checkpoints/NAME, NAME.1 and so on."""
+        for at, (folder, entry) in enumerate(snapshot.items()):
+            if entry and entry.is_folder:
+                who = f"Kthulu <> {int(time.time())} +0000"
+                text = f"tree {entry.id}\nauthor {who}\ncommitter {who}\n\n{folder}\n"
+                commit = self.objects.put(os.fsencode(text), b"commit")
+                write_private(self._refs / (f"{name}.{at}" if at else name), f"{commit}\n".encode())
+
+    def forget(self, name: str) -> None:
+        for ref in (self._refs / name, *self._refs.glob(f"{name}.*")):
+            ref.unlink(missing_ok=True)
+
+    def is_alone(self) -> bool:
+        """Whether no other Store is open here. Ask last: after a no, only `close` is safe."""
+        return locks.lock(self._lock)
+
+    def sweep(self, needed: Iterable[Entry]) -> None:
+        """Delete the objects that neither these nor a kept snapshot need. Only when `is_alone`."""
+        roots = list(needed)
+        for ref in self._refs.glob("[!.]*"):
+            with suppress(DamagedError):
+                commit = ref.read_text("ascii", "replace").strip()
+                roots += (
+                    Entry(0, commit),
+                    Entry(stat.S_IFDIR, self.objects.get(commit)[5:45].decode()),
+                )
+        self._save_cache()
+        for known in self._cached().values():
+            roots += (Entry(stat.S_IFDIR, seen.tree) for seen in known.values())
+        self.objects.sweep(roots)
+
+    def close(self) -> None:
+        self._save_cache()
+        self._save_identity()
+        os.close(self._lock)
+
+    @property
+    def _refs(self) -> Path:
+        return self.path / "refs" / "checkpoints"
+
+    def _create(self) -> None:
+        config = self.path / "config"
+        if not config.exists():
+            private_folder(self._refs)
+            private_folder(self.path / "objects")
+            write_private(self.path / "HEAD", b"ref: refs/heads/none\n")
+            write_private(self.path / "description", os.fsencode(self.project) + b"\n")
+            write_private(config, _CONFIG.encode())
+        found = re.search(rb"^\s*format = (\d+)", config.read_bytes(), re.MULTILINE)
+        if found and int(found[1]) > FORMAT:
+            raise KthuluError(f"{self.path} was written by a newer Kthulu. Upgrade to open it.")
+        if found and int(found[1]) < FORMAT:  # a release that knows no chunks would prune them
+            write_private(config, _CONFIG.encode())
+        with suppress(OSError):
+            write_private(self.path / "expires", b"%d" % (time.time() + self.settings.days * DAY))
+        self._save_identity()
+
+    def _save_identity(self) -> None:
+        with suppress(OSError):
+            write_private(self.path / "identity", "\n".join(identity(self.project)).encode())
+
+    def _cache_key(self) -> list[int]:
+        return [FORMAT, self.settings.largest_file_mib, self.settings.most_new_mib]
+
+    def _cached(self) -> dict[bytes, dict[bytes, Seen]]:
+        with suppress(OSError, msgspec.DecodeError, DamagedError):
+            key, known = msgspec.msgpack.decode((self.path / "seen").read_bytes(), type=_Cache)
+            for top in (seen[folder] for folder, seen in known.items() if folder in seen):
+                self.objects.tree(top.tree)  # someone may have cleared the objects out
+            if key == self._cache_key():
+                return known
+        return {}
+
+    def _save_cache(self) -> None:
+        if self._known and self._taken:
+            wanted = self._taken | set(map(os.fsencode, (str(self.project), *self.git_folders)))
+            known = {folder: seen for folder, seen in self._known.items() if folder in wanted}
+            with suppress(OSError):
+                write_private(
+                    self.path / "seen", msgspec.msgpack.encode((self._cache_key(), known))
+                )
+
+
+def remove_expired() -> None:
+    """The stores of projects that have not been worked on for their number of days."""
+    for expires in (home() / "checkpoints").glob("*.git/expires"):
+        with suppress(OSError, ValueError):
+            if (lock := locks.take(expires.parent.with_suffix(".lock"))) is None:
+                continue
+            try:
+                if int(expires.read_bytes()) < time.time():
+                    # Renamed first, so that a kill never leaves half a store in use.
+                    doomed = expires.parent.with_name(f"expired-{os.urandom(4).hex()}.git")
+                    shutil.rmtree(expires.parent.rename(doomed))
+            finally:
+                os.close(lock)

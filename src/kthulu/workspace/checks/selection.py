@@ -1,0 +1,159 @@
+"""Which checks a change calls for, which tests come first, and the command for those."""
+
+import os
+import re
+import shlex
+from collections.abc import Collection, Sequence
+from functools import cache
+from pathlib import Path, PurePath
+
+from kthulu.config.solving import VerifySettings
+from kthulu.protocol.text import one_line
+from kthulu.workspace.checks.finding import Check, find_checks, interpreter
+from kthulu.workspace.checks.testfiles import is_test
+
+MOST_FILES = 30
+_SUFFIXES = {"pytest": (".py",), "unittest": (".py",), "node": (".js", ".mjs", ".cjs")}
+# Whatever the project's own options: every failure is listed, and none hides the others.
+_PYTEST = "--tb=short -rfE --maxfail=0 --continue-on-collection-errors"
+_MANIFESTS = ("pyproject.toml", "setup.py", "package.json", "go.mod", "Cargo.toml")
+_SAMPLES = re.compile(r"(?:^|/)_*(?:tests?|fixtures|testdata|templates|node_modules)_*(?:/|$)")
+_FAMILIES = {"python": "python|mypy|pyright", "go": "^go ", "rust": "^cargo ", "make": "^make "}
+_SOURCES = {"python": r"\.pyi?$", "js": r"\.(?:[cm]?[jt]sx?|vue|svelte)$", "go": r"\.go$"}
+"""Rust is left out, since it is often tested through another language."""
+
+
+class InPackage(Check, frozen=True, kw_only=True):
+    """A check of a package in a subfolder. Its test files are named from there."""
+
+    folder: str
+    inner: Check
+
+
+def checks_of(settings: VerifySettings, root: Path) -> list[Check]:
+    named = [Check(one_line(each, 60), each) for each in settings.commands if each.strip()]
+    return named if settings.commands else find_checks(root)
+
+
+def checks_for(settings: VerifySettings, root: Path, changed: Collection[str]) -> list[Check]:
+    """A file in a package that has checks calls for those, unless the project's take it in."""
+    own = checks_of(settings, root)
+    if settings.commands or not changed:
+        return own
+
+    @cache
+    def due(folder: str) -> list[Check]:
+        if not folder or os.path.isabs(folder):
+            return own
+        is_package = any((root / folder / name).is_file() for name in _MANIFESTS)
+        theirs = find_checks(root / folder) if is_package and not _SAMPLES.search(folder) else []
+        if not theirs:
+            return due(os.path.dirname(folder))
+        # `go test ./...` stops at another module.
+        families = ({*map(_family, theirs)} - {"go"}) | {"make"}
+        shared = [check for check in own if _family(check) in families]
+        kinds = {check.kind for check in shared}
+        return shared + [_placed(c, root, folder) for c in theirs if c.kind not in kinds]
+
+    each = (_of_language(due(os.path.dirname(path)), path) for path in changed)
+    found = dict.fromkeys(check for checks in each for check in checks)
+    return sorted(found, key=lambda check: check.kind != "types")
+
+
+def folder_of(check: Check) -> str:
+    """What goes before the names of its files."""
+    return f"{check.folder}/" if isinstance(check, InPackage) else ""
+
+
+def relevant(check: Check, changed: Sequence[str], files: Sequence[str]) -> list[str]:
+    """The test files that were changed or are named after one that was; none if that is all."""
+    if top := folder_of(check):
+        changed = [path.removeprefix(top) for path in changed if path.startswith(top)]
+        files = [path.removeprefix(top) for path in files if path.startswith(top)]
+    if check.runner == "go":
+        tests = [file for file in files if file.endswith("_test.go")]
+        folders = {PurePath(path).parent for path in changed}
+        near = [test for test in tests if PurePath(test).parent in folders]
+    else:
+        suffixes = _SUFFIXES.get(check.runner, ())
+        tests = [f for f in files if f.endswith(suffixes) and is_test(PurePath(f).name)]
+        subjects = set(map(_subject, changed))
+        near = [test for test in tests if _subject(test) in subjects]
+    return near if len(near) < len(tests) and len(near) <= MOST_FILES else []
+
+
+def command_for(check: Check, only: Sequence[str] = (), but: Sequence[str] = ()) -> str:
+    if isinstance(check, InPackage):
+        return _within(check.folder, command_for(check.inner, only, but))
+    paths = [f"./{path}" for path in only]  # no name is taken for an option
+    match check.runner:
+        case "pytest":
+            chosen = [*paths, *(f"--ignore={path}" for path in but)]
+            return f"{check.command} {_PYTEST} {shlex.join(chosen)}"
+        case "unittest":
+            patterns = [f"-k*{PurePath(path).stem}.*" for path in only]
+            return f"{check.command} {shlex.join(patterns)}"
+        case "go" if only:
+            packages = sorted({path.rpartition("/")[0] for path in paths})
+            return f"go test {shlex.join(packages)}"
+        case "node" if only:
+            return f"node --test {shlex.join(paths)}"
+    # Without CI, jest and vitest may watch for ever, or save what they see as the right snapshot.
+    return (
+        f"CI=1 {check.command}" if re.match(r"(p?npm|yarn|bun) ", check.command) else check.command
+    )
+
+
+def is_same(check: Check, command: str, root: Path) -> bool:
+    """Whether a command of the model's runs all of this check, and ends as the check does."""
+
+    def core(text: str) -> list[str]:
+        folder, text = "", text.strip()
+        if found := re.fullmatch(r"""(?s)\(?cd ["']?(.+?)["']? && (.*?)\)?""", text):
+            folder, text = found.groups()
+        text = re.sub(r"^(?:\S*/)?(?:python[\d.]* -m )?", "", text)
+        plain = r"-[qvxs]+|2>&1|--no-fail-fast|--no-header|--tb=\w+"
+        words = (word for word in text.split() if not re.fullmatch(plain, word))
+        return [os.path.normpath(root / folder), *words]
+
+    return core(command) == core(check.command)
+
+
+def _placed(check: Check, root: Path, folder: str) -> InPackage:
+    """A Python package with no environment of its own uses the project's."""
+    command, python = check.command, interpreter(root)
+    if python != "python3":
+        shared = os.path.relpath(root / python, root / folder)
+        command = command.replace("python3 ", f"{shared} ", 1)
+    return InPackage(
+        f"{check.name} in {folder}",
+        _within(folder, command),
+        check.kind,
+        check.runner,
+        check.fallback and _placed(check.fallback, root, folder),
+        folder=folder,
+        inner=Check(check.name, command, check.kind, check.runner),
+    )
+
+
+def _within(folder: str, command: str) -> str:
+    return f"(cd {shlex.quote(f'./{folder}')} && {command})"
+
+
+def _of_language(checks: list[Check], path: str) -> list[Check]:
+    """Source in a language that has tests calls for no other language's."""
+    family = next((name for name, sign in _SOURCES.items() if re.search(sign, path)), "")
+    if any(check.kind == "tests" and _family(check) == family for check in checks):
+        return [check for check in checks if _family(check) in (family, "make")]
+    return checks
+
+
+def _family(check: Check) -> str:
+    check = check.inner if isinstance(check, InPackage) else check
+    return next((name for name, sign in _FAMILIES.items() if re.search(sign, check.command)), "js")
+
+
+def _subject(path: str) -> str:
+    file = PurePath(path)
+    name = file.parent.name if file.stem in ("__init__", "index") else file.stem
+    return re.sub(r"^test[_-]|[._-](?:test|spec)$", "", name)

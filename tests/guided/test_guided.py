@@ -1,0 +1,361 @@
+import json
+import os
+import shutil
+import sys
+from unittest import mock
+
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from kthulu.core.replay import requests
+from kthulu.guided import code, examples, model
+from kthulu.models.openai import payload
+from tests.support.machine import need
+from tests.support.server import say
+
+TWO = "import math\n\n\ndef one():\n    return 1\n\n\ndef two():\n    return 1 + 2\n"
+USER = "from a import one, two\n\n\ndef both():\n    return one()\n"
+
+
+@pytest.fixture
+def guided(opened, server, configure, project):
+    tests = f"test ! -e test_a.py || {os.path.realpath(sys.executable)} -S -m unittest"
+    configure(f'verify.commands = ["{tests}"]\n[models."*"]\ndriver = "guided"')
+    (project / "a.py").write_text(TWO)
+
+    async def run(prompt, *answers, files=None, **options):
+        for name, text in (files or {}).items():
+            (project / name).write_text(text)
+        server.will(*answers)
+        async with opened(**options) as session:
+            result = await session.submit(prompt)
+        assert [payload(*each) for each in requests(session.state.events)] == server.requests
+        return result
+
+    return run
+
+
+def text(project, name="a.py"):
+    return (project / name).read_text()
+
+
+async def test_one_function_takes_one_request_and_nothing_else_changes(guided, server, project):
+    result = await guided("Fix two()", "\n    return 2\n\nprint(two())\n```")
+    assert (text(project), result.result) == (TWO.replace("1 + 2", "2"), "Changed a.py.")
+    (only,) = server.requests
+    assert only["messages"][-1] == {"role": "assistant", "content": "```python\ndef two():"}
+    assert "tools" not in only
+
+
+@pytest.mark.parametrize(("saved", "plans"), [(TWO, 1), ("# Mine.\n" + TWO.replace("2", "5"), 2)])
+async def test_a_plan_is_made_again_only_if_its_file_changed_since(
+    guided, server, project, monkeypatch, saved, plans
+):
+    monkeypatch.setattr(model, "steps", planning := mock.Mock(wraps=model.steps))
+
+    def save(event):
+        if event.type == "tool_result" and not server.requests:
+            (project / "a.py").write_text(saved)
+
+    await guided("Fix two()", "\n    return 7", on_event=save)
+    assert saved.splitlines()[-1] in server.requests[0]["messages"][1]["content"]
+    assert planning.call_count == plans
+
+
+async def test_a_new_function_gets_the_import_that_it_forgot(guided, project):
+    await guided("Add here() to a.py", "):\n    return os.getcwd()")
+    new = "\n\ndef here():\n    return os.getcwd()\n"
+    assert text(project) == TWO.replace("math\n", "math\nimport os\n") + new
+
+
+async def test_a_new_file_is_written(guided, project):
+    await guided("Create hi.sh, which prints Hi", "echo Hi\n```\nThat prints it.")
+    assert text(project, "hi.sh") == "echo Hi\n"
+
+
+async def test_rival_settings_are_the_only_choices(guided, server, project):
+    ini = "[web]\nport = 1\n\n[db]\nport = 1\n"
+    chosen = json.dumps({"place": "app.ini: [db] port = 1"})
+    await guided("Set the storage port to 9", chosen, " 9", files={"app.ini": ini})
+    schema = server.requests[0]["response_format"]["json_schema"]["schema"]
+    assert len(schema["properties"]["place"]["enum"]) == 2
+    assert text(project, "app.ini") == "[web]\nport = 1\n\n[db]\nport = 9\n"
+
+
+@pytest.mark.parametrize(("named", "changed"), [("price_of", "price_of"), ("other", "price")])
+async def test_the_model_names_one_of_rival_functions(guided, project, named, changed):
+    source = "def price():\n    return 1\n\n\ndef price_of():\n    return 1\n"
+    await guided("Prices are wrong", named, "\n    return 7", files={"b.py": source})
+    assert f"def {changed}():\n    return 7" in text(project, "b.py")
+
+
+async def test_a_rename_crosses_files_without_the_model(guided, server, project):
+    await guided("Rename one to first", files={"b.py": USER})
+    assert text(project, "b.py") == USER.replace("one", "first") and "def first" in text(project)
+    assert server.requests == []
+
+
+async def test_renaming_a_field_leaves_its_class(guided, project):
+    source = "class Box:\n    size: int\n\n\nprint(Box().size)\n"
+    await guided("Rename the size field of Box to width", files={"b.py": source})
+    assert text(project, "b.py") == source.replace("size", "width")
+
+
+async def test_a_new_figure_goes_into_the_constant(guided, project):
+    source = "PREVIEW_LENGTH = 40\n\n\ndef preview(text):\n    return text[:PREVIEW_LENGTH]\n"
+    await guided("Make previews 60 characters long", " 60", files={"b.py": source})
+    assert text(project, "b.py") == source.replace("40", "60")
+
+
+async def test_another_functions_parameter_is_no_known_name(guided, server):
+    server.otherwise = "\n    return amount"
+    result = await guided(
+        "Fix pay()", files={"b.py": "def tax(amount): ...\ndef pay():\n    pass\n"}
+    )
+    assert result.outcome == "failed"
+
+
+async def test_a_removal_takes_its_imports_along(guided, project):
+    await guided("Remove the two function", files={"b.py": USER})
+    assert text(project) == "import math\n\n\ndef one():\n    return 1\n"
+    assert text(project, "b.py") == USER.replace(", two", "")
+
+
+async def test_callers_follow_a_new_parameter(guided, project):
+    answers = "n):\n    return n", "return one(1)"
+    await guided("Make one() take a number", *answers, files={"b.py": USER})
+    assert "one(1)" in text(project, "b.py")
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "\n    return 1 + 2",
+        "\n    return (",
+        "\n    return made_up",
+        say("\n    2", "length"),
+    ],
+)
+async def test_useless_code_is_never_a_success(guided, server, project, written):
+    server.otherwise = written
+    assert (await guided("Fix two()")).outcome == "failed"
+    assert text(project) == TWO
+
+
+def expecting(value):
+    test = "import unittest\nimport a\n\n\nclass T(unittest.TestCase):\n"
+    return {
+        "test_a.py": test + f"    def test_it(self):\n        self.assertEqual(a.two(), {value})\n"
+    }
+
+
+async def test_a_usual_slip_is_mended_in_one_edit_without_the_model(guided, server, project):
+    events = []
+    result = await guided("The test fails", files=expecting(-1), on_event=events.append)
+    assert result.outcome == "done" and text(project) == TWO.replace("1 + 2", "1 - 2")
+    assert server.requests == []
+    assert [e.name for e in events if e.type == "tool_call"] == ["Read", "Edit"]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "mended"),
+    [
+        ("Something is off with that test, have a look", True),
+        ("Rename one to first, keeping the tests", False),
+    ],
+)
+async def test_a_hint_at_tests_that_do_fail_is_taken(guided, project, prompt, mended):
+    await guided(prompt, files=expecting(-1))
+    assert ("1 - 2" in text(project)) == mended
+
+
+async def test_the_model_guesses_when_no_small_correction_helps(guided, project):
+    answers = "return 5", "Return 77.", "\n    return 77"
+    result = await guided("The test fails, fix it", *answers, files=expecting(77))
+    assert result.outcome == "done" and text(project) == TWO.replace("1 + 2", "77")
+
+
+@pytest.mark.parametrize("option", ["allow_network", "no_sandbox"])
+async def test_no_unread_code_runs_where_it_could_reach_something(guided, server, option):
+    await guided("The test fails", "return 1 - 2", files=expecting(-1), **{option: True})
+    assert len(server.requests) == 1
+
+
+async def test_a_fault_in_what_prepares_the_test_is_found(guided, project):
+    test = expecting(0)["test_a.py"].replace("a.two(), 0", "self.value, -1")
+    test += "\n    def setUp(self):\n        self.value = a.two()\n"
+    assert (await guided("The test fails", files={"test_a.py": test})).outcome == "done"
+    assert "1 - 2" in text(project)
+
+
+STUB = 'def double(n):\n    """\n    >>> double(2)\n    4\n    >>> double(3)\n    6\n    """\n'
+
+
+async def test_a_stub_is_filled_with_the_sample_that_meets_its_examples(guided, project):
+    answers = "\n    return n + 2", "Double it.", "\n    return n * 2"
+    await guided("Implement double in b.py", *answers, files={"b.py": STUB})
+    assert text(project, "b.py") == STUB + "    return n * 2\n"
+
+
+async def test_the_prompts_examples_pick_among_javascript_samples(guided, project):
+    need(shutil.which("node"), "node")
+    prompt = 'Add label(n) to b.js: (1) gives "1 cat", (2) gives "2 cats"'
+    answers = (
+        "n) {\n  return n + ' cat';\n}",
+        "Add s.",
+        "n) {\n  return n + ' cat' + (n > 1 ? 's' : '');\n}",
+    )
+    await guided(prompt, *answers, files={"b.js": "function old() {\n  return 1;\n}\n"})
+    assert "n > 1" in text(project, "b.js") and "example" not in text(project, "b.js")
+
+
+async def test_examples_that_no_sample_meets_are_reported(guided, server):
+    server.otherwise, events = "\n    return 4", []
+    await guided("Implement double in b.py", files={"b.py": STUB}, on_event=events.append)
+    assert any("gets 1 of its 2 examples wrong" in getattr(e, "text", "") for e in events)
+
+
+@pytest.mark.parametrize(
+    ("said", "found"),
+    [
+        ("f(1, 'a)') should return [1, 2].", [("f(1, 'a)')", "[1, 2]")]),
+        ("`f(11)` gives '11st' instead of '11th'", [("f(11)", "'11th'")]),
+        ("f(n=2) == 2.5, and f([]) -> None", [("f(n=2)", "2.5"), ("f([])", "None")]),
+        ("f(11) gives 12, which is wrong", []),
+        ("f(x) should be 3, and f(open('a')) should be 4", []),
+    ],
+)
+def test_only_what_is_wanted_of_plain_values_is_an_example(said, found):
+    assert examples.found("f", said) == found
+
+
+async def test_each_clause_changes_its_own_place(guided, server, project):
+    prompt = "Make one() return 5, and have both() add 1 to it"
+    answers = "\n    return 5", "\n    return one() + 1"
+    await guided(prompt, *answers, files={"b.py": USER})
+    assert "return 5" in text(project) and "one() + 1" in text(project, "b.py")
+    assert "add 1" not in server.requests[0]["messages"][1]["content"]
+    assert "return 5" in server.requests[1]["messages"][1]["content"]
+
+
+async def test_a_new_argument_is_carried_down_to_the_function_that_gets_it(guided, project):
+    answers = "step=1):\n    return one(step)", "=1):\n    return step"
+    await guided("Make both() take a step", *answers, files={"b.py": USER})
+    assert "def one(step=1):" in text(project) and "one(step)" in text(project, "b.py")
+
+
+@pytest.mark.parametrize(
+    "prompt", ["Change `one` -> first", "`one` is a poor name. Call it first."]
+)
+async def test_other_ways_to_ask_for_a_rename(guided, server, project, prompt):
+    await guided(prompt)
+    assert "def first()" in text(project) and server.requests == []
+
+
+async def test_a_parameter_is_passed_on_without_the_model(guided, server, project):
+    prompt = "Add a step parameter to one(), and let both() take it too and pass it on"
+    await guided(prompt, '="a, b"):\n    return step', files={"b.py": USER})
+    assert text(project, "b.py").endswith('def both(step="a, b"):\n    return one(step)\n')
+    assert server.requests[-1]["messages"][-1]["content"].endswith("def one(step")
+
+
+async def test_a_moved_function_takes_its_imports_and_users_along(guided, server, project):
+    files = {"a.py": TWO.replace("return 1\n", "return math.e\n"), "b.py": USER}
+    await guided("Move one() into numbers.py", files=files)
+    assert text(project, "numbers.py") == "import math\n\n\ndef one():\n    return math.e\n"
+    assert "def one" not in text(project) and server.requests == []
+    assert text(project, "b.py").startswith("from a import two\nfrom numbers import one\n")
+
+
+async def test_the_projects_instructions_reach_the_model(guided, server):
+    await guided("Fix two()", "\n    return 2", files={"AGENTS.md": "Use type hints.\n"})
+    assert server.requests[0]["messages"][0]["content"].endswith("Use type hints.")
+
+
+async def test_a_rewrite_that_loses_unrelated_code_is_refused(guided, server, project):
+    body = "".join(f"    print('step {name}')\n" for name in "abcdefgh")
+    lossy, whole = "\n    print('step z')", f"\n{body}    print('step z')"
+    files = {"b.py": f"def show():\n{body}"}
+    await guided("Make show() end with step z", lossy, "Add it.", whole, files=files)
+    assert text(project, "b.py") == f"def show():{whole}\n"
+
+
+async def test_an_option_changes_no_line_that_is_not_about_it(guided, project):
+    start = "\n    parser = ArgumentParser()\n    parser.add_argument('file'"
+    old = f"def main():{start})\n    print('starting')\n    return parser.parse_args()\n"
+    option = "    parser.add_argument('--quiet')\n"
+    written = f"):{start}, nargs='+')\n{option}    print('starting')\n    return 0"
+    await guided("Add a --quiet option", written, files={"b.py": old})
+    assert text(project, "b.py") == old.replace("    print", f"{option}    print")
+
+
+async def test_a_refused_change_is_reported_as_refused(guided, project):
+    result = await guided("Fix two()", "\n    return 2", yes=False)
+    assert result.result.startswith("Could not change a.py") and text(project) == TWO
+
+
+async def test_an_ignored_file_is_not_written_over_as_if_it_were_new(guided, server, project):
+    server.otherwise = "\nlevel = 3"
+    await guided("Add level = 3 to own.ini", files={".gitignore": "own.*", "own.ini": "a = 1\n"})
+    assert text(project, "own.ini") == "a = 1\nlevel = 3\n"
+
+
+@pytest.mark.parametrize("target", ["large.py", "denied.py"])
+async def test_nothing_moves_to_where_it_cannot_be_written(guided, project, configure, target):
+    configure('[permissions]\ndeny = ["Edit(denied.py)"]')
+    files = {"large.py": "a = 1\n" * 40_000, "denied.py": "a = 1\n"}
+    result = await guided(f"Move one() into {target}", files=files)
+    assert result.outcome == "failed" and target in result.result and text(project) == TWO
+
+
+async def test_a_file_with_a_link_to_it_is_edited_once(guided, project):
+    (project / "b.py").symlink_to("a.py")
+    assert (await guided("Rename one to first")).result == "Changed a.py."
+
+
+async def test_no_example_is_run_against_the_prompts_word(guided, server):
+    server.otherwise = "\n    return 4"
+    await guided("Implement double in b.py. Don't run any tests.", files={"b.py": STUB})
+    assert len(server.requests) == 1
+
+
+async def test_a_missing_interpreter_makes_no_example_wrong(guided, server, project):
+    (project / "venv/bin").mkdir(parents=True)
+    (project / "venv/bin/python").write_text("#!/bin/sh\nexit 127\n")
+    (project / "venv/bin/python").chmod(0o755)
+    server.otherwise = "\n    return n * 2"
+    await guided("Implement double in b.py", files={"b.py": STUB})
+    assert len(server.requests) == 1
+
+
+async def test_a_denied_file_is_never_shown(guided, server, configure):
+    configure('[permissions]\ndeny = ["Read(keys.ini)"]')
+    await guided("What is the token?", files={"keys.ini": "token = sesame\n"})
+    assert "sesame" not in json.dumps(server.requests)
+
+
+async def test_a_question_is_answered_from_the_code(guided, server, project):
+    assert (await guided("What should two return?", "Two.")).result == "Two."
+    assert "1 + 2" in server.requests[0]["messages"][-1]["content"] and text(project) == TWO
+
+
+async def test_a_command_is_run_and_its_output_reported(guided):
+    assert "a.py" in (await guided("Run ls", json.dumps({"command": "ls"}))).result
+
+
+LINES = st.lists(st.sampled_from(["a\n", "b\n", "ab\n", "\n", "a"]), min_size=1).map("".join)
+
+
+@given(LINES, LINES)
+def test_the_span_of_a_change_is_found_once_and_makes_the_change(old, new):
+    assume(old != new)
+    was, now = code.span(old, new)
+    assert old.find(was) == old.rfind(was) and old.replace(was, now) == new
+
+
+def test_two_slashes_divide_in_python_and_begin_a_comment_elsewhere():
+    one, other = "return total // 10", "return total // 11"
+    assert code.essence("a.py", one) != code.essence("a.py", other)
+    assert code.essence("a.js", one) == code.essence("a.js", other)
+    assert code.essence("a.py", f"{one}  # tens") == code.essence("a.py", one)
