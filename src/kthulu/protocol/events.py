@@ -238,14 +238,45 @@ class Plan(Event, frozen=True, tag="plan"):
     steps: tuple[PlanStep, ...]
 
 
+class Failure(Struct, frozen=True):
+    """One failing test, or one error of a compiler or type checker."""
+
+    id: str
+    """The same from run to run, wherever an edit has moved the lines."""
+    lines: tuple[str, ...] = ()
+    file: str = ""
+    """The test's file, where the runner can be given that alone."""
+    guessed: bool = False
+    """It was read from output in no known form, which may be that of a crash."""
+
+
 class Check(Struct, frozen=True):
     name: str
     passed: bool
     detail: str = ""
+    failures: tuple[Failure, ...] = ()
 
 
 class Verification(Event, frozen=True, tag="verification"):
+    """The checks that ran. The last one with a `status` is the result of its turn."""
+
     checks: tuple[Check, ...]
+    status: Literal["", "passed", "failing", "not_checked"] = ""
+    """Empty for the check of a plan's step, and in logs of the first release."""
+    summary: str = ""
+    """Says to the user what fails, or why the work was not checked."""
+    before: bool = False
+    """They ran before any change, to show the model what fails."""
+
+
+class Attempt(Event, frozen=True, tag="attempt"):
+    """A further attempt at the turn's task has ended. It ran in a copy, as the session `id`."""
+
+    number: int
+    id: str
+    summary: str
+    chosen: bool = False
+    """Its changes replace those of this session's own replies."""
 
 
 class Reflection(Event, frozen=True, tag="reflection"):

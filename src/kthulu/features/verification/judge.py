@@ -12,9 +12,10 @@ from kthulu.features.verification.words import Task
 from kthulu.features.verification.work import Work
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ToolError
+from kthulu.protocol.events import Failure
 from kthulu.protocol.extension import Context
 from kthulu.protocol.text import one_line
-from kthulu.workspace.checks.failures import Failure, told
+from kthulu.workspace.checks.failures import told
 from kthulu.workspace.checks.finding import Check
 from kthulu.workspace.checks.selection import MOST_FILES, folder_of, relevant
 from kthulu.workspace.listing import files_under

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from kthulu.features import Permit, no_work
 from kthulu.features.verification.work import Screen
 from kthulu.protocol.errors import ToolError
-from kthulu.protocol.events import Notice, Progress
+from kthulu.protocol.events import Failure, Notice, Progress
 from kthulu.protocol.extension import Context, Deny
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action
-from kthulu.workspace.checks.failures import Failure, read, shows_passes
+from kthulu.workspace.checks.failures import read, shows_passes
 from kthulu.workspace.checks.finding import Check
 from kthulu.workspace.checks.selection import command_for, folder_of
 from kthulu.workspace.workspace import Workspace

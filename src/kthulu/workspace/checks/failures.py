@@ -7,21 +7,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kthulu.protocol.events import Failure
 
 MOST_LINES, LONGEST_LINE = 10, 200
 MOST_EXPLAINED, MOST_NAMED = 3, 10
-
-
-class Failure(NamedTuple):
-    id: str
-    """The same from run to run, wherever an edit has moved the lines."""
-    lines: tuple[str, ...] = ()
-    file: str = ""
-    """The test's own, where the runner can be given that alone."""
-    guessed: bool = False
-    """From output in no known form, which may be that of a crash."""
-
 
 _PYTEST = re.compile(r"(?:FAILED|ERROR|SUBFAILED\S*) (([^\s(:]+\.\w+)(?:::(.+?))?)(?: - (.*))?")
 _PYTEST_PART = re.compile(r"_+ (?:ERROR (?:collecting|at \w+ of) |\[doctest\] )?(.*[^_ ].*?) _+")
@@ -64,7 +56,7 @@ def read(output: str, root: Path) -> list[Failure]:
     for failure in found or _unknown(lines):
         seen[failure.id] += 1
         again = f" ({seen[failure.id]})" if seen[failure.id] > 1 else ""
-        numbered.append(failure._replace(id=failure.id + again))
+        numbered.append(replace(failure, id=failure.id + again))
     return numbered
 
 
