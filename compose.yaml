@@ -1,4 +1,4 @@
-# PostgreSQL and Redis for a team's `kthulu serve`; see docs/service.md. Untested under Docker.
+# PostgreSQL and Redis for a team's `kthulu serve`; see docs/how-to/team.md. Untested under Docker.
 name: kthulu
 
 services:

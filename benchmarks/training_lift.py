@@ -3,7 +3,7 @@
 python benchmarks/training_lift.py
 
 It runs `kthulu train practice`, `export`, `run` and `deploy` on the library in
-training_library.txt. The same command again goes on where it stopped. docs/training-data.md has
+training_library.txt. The same command again goes on where it stopped. docs/benchmarks.md has
 the method.
 """
 

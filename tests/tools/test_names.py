@@ -8,7 +8,7 @@ async def test_every_tool_is_documented_and_may_be_named_in_a_rule(opened):
         names = [
             tool.name for tool in session.pipeline.toolbox.prefix(Profile(name="m", window=0))[1]
         ]
-    page = (ROOT / "docs/tools.md").read_text()
+    page = (ROOT / "docs/reference/tools.md").read_text()
     assert "Edit" in names
     assert [name for name in names if f"`{name}" not in page] == []
     assert [name for name in names if name not in TOOLS] == []

@@ -1,4 +1,4 @@
-"""Settings for sub-agents and teams. `docs/agents.md` says what each does."""
+"""Settings for sub-agents and teams. `docs/reference/agents.md` says what each does."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Settings for the repo map and Search. `docs/code-search.md` says what each does."""
+"""Settings for the repo map and Search. `docs/reference/tools.md` says what each does."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Settings for long tasks. `docs/long-tasks.md` says what each does."""
+"""Settings for long tasks. `docs/reference/long-tasks.md` says what each does."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Every setting, with its type and default. `docs/settings.md` says what each does."""
+"""Every setting, with its type and default. `docs/reference/settings.md` says what each does."""
 
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal

@@ -1,4 +1,4 @@
-"""`[voice]`: speech to text and back. `docs/speech.md` and `docs/voice.md` say what each does."""
+"""`[voice]`: speech to text and back. `docs/reference/voice.md` says what each does."""
 
 from typing import Annotated, Any, Literal
 

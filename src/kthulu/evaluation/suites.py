@@ -73,7 +73,9 @@ def _tasks(suite: str) -> list[Task]:
         raise UsageError(f"There is no {suite}. Name a folder of tasks, or {', '.join(NAMES)}.")
     tasks = benchmarks.polyglot(path) or [t for file in _files(path) for t in read_tasks(file)]
     if not tasks:
-        raise UsageError(f"There is no task.toml under {path}. docs/evaluation.md has the format.")
+        raise UsageError(
+            f"There is no task.toml under {path}. docs/reference/evaluation.md has the format."
+        )
     return tasks
 
 

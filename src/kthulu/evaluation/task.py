@@ -81,7 +81,9 @@ def read_tasks(path: Path) -> list[Task]:
         named = {f"{stem}/{k}": _spelled(_table(v, f"tasks.{k}")) for k, v in tables.items()}
         return [_task(name, shared, own, path) for name, own in (named or {stem: {}}).items()]
     except (ValueError, RecursionError, re.error, msgspec.ValidationError) as error:
-        raise UsageError(f"In {path}: {error}. docs/evaluation.md has the format.") from None
+        raise UsageError(
+            f"In {path}: {error}. docs/reference/evaluation.md has the format."
+        ) from None
 
 
 def _task(name: str, shared: dict[str, Any], own: dict[str, Any], path: Path) -> Task:

@@ -1,4 +1,4 @@
-"""What crosses the speech service's WebSockets. `docs/speech.md` says who sends what, and when.
+"""The messages on the speech service's WebSockets, described in `docs/reference/voice.md`.
 
 A text frame is one of these messages, as JSON with its kind in `type`. A binary frame is sound:
 mono, signed 16-bit, little-endian. Readers skip kinds and fields that they do not know.
