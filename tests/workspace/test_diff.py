@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from kthulu.acp.diffs import changes
 from kthulu.workspace import diff, spans
-from kthulu.workspace.changes.lines import merged
+from kthulu.workspace.changes.text_diff import merged
 from kthulu.workspace.text import Text, lines_of
 
 TEXTS = st.lists(st.sampled_from("abcdefghijklmnop"), max_size=30).map("\n".join)

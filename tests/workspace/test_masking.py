@@ -11,7 +11,7 @@ from kthulu.config.safety import SandboxSettings
 from kthulu.config.settings import Settings
 from kthulu.workspace.capture import KEPT_BYTES, Capture
 from kthulu.workspace.secrets.masking import Masker
-from kthulu.workspace.secrets.names import harmless_variables
+from kthulu.workspace.secrets.variables import harmless_variables
 
 KEY = "q7Zr2Lm9Xv4Kb8Tn1Wc6Yd3Hf5Js0Gp7"
 LINES = [

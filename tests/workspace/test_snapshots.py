@@ -9,9 +9,10 @@ import pytest
 from kthulu import KthuluError
 from kthulu.config.checkpoints import CheckpointSettings
 from kthulu.workspace.changes import scan
-from kthulu.workspace.changes.lines import merged
+from kthulu.workspace.changes.location import location, remove_expired
 from kthulu.workspace.changes.objects import Objects
-from kthulu.workspace.changes.store import Store, location, remove_expired
+from kthulu.workspace.changes.store import Store
+from kthulu.workspace.changes.text_diff import merged
 from tests.support.machine import need
 from tests.support.trees import put, state
 

@@ -2,16 +2,15 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from kthulu.config.project import upwards
 from kthulu.config.settings import Settings
-from kthulu.features.checkpoints.undo import Undo
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import Context
-from kthulu.workspace.changes.store import Store, location
+from kthulu.workspace.changes.history import destroyed_git_data
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.workspace import Workspace
 from kthulu.workspace.worktrees import merge, worktree
@@ -82,14 +81,5 @@ class Stay:
     def _harmed_repository(self) -> bool:
         """Whether its checkpoints, which go with it, hold git data that the repository lacks."""
         root, record = self._worktree.root, self._worktree.record
-        if not (location(root) / "turns").is_dir():
-            return False
-        with suppress(OSError, KthuluError), closing(Store(root, self._checkpoints)) as store:
-            undo = Undo(store)
-            paths = (
-                p for t in undo.turns() if not t.undone for p in undo.harmed(t.possible_history)
-            )
-            return any(
-                not (p.startswith(record.git_dir) or p.endswith(record.branch)) for p in paths
-            )
-        return False
+        paths = destroyed_git_data(root, self._checkpoints)
+        return any(not (p.startswith(record.git_dir) or p.endswith(record.branch)) for p in paths)

@@ -1,17 +1,16 @@
 """`kthulu undo`."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
 from kthulu.config.load import load
 from kthulu.config.project import upwards
-from kthulu.features.checkpoints.moved import follow_move
-from kthulu.features.checkpoints.undo import Undo
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import printable
-from kthulu.workspace.changes.store import Store, location
+from kthulu.store.flight.marks import set_undone
+from kthulu.workspace.changes.history import has_turns, open_undo
 from kthulu.workspace.worktrees.worktree import every
 
 
@@ -32,7 +31,7 @@ def command(redo: bool, listing: bool, force: bool) -> None:
         return
     with ExitStack() as stack:
         undos = {
-            title: Undo(stack.enter_context(closing(Store(root, load(own).settings.checkpoints))))
+            title: stack.enter_context(open_undo(root, load(own).settings.checkpoints, set_undone))
             for title, root, own in places
         }
         if listing:
@@ -49,17 +48,11 @@ def _places(here: Path) -> list[tuple[str, Path, Path]]:
     They are the nearest such folder, and the worktrees that sessions started here have left.
     """
     chain = upwards(here)
-    for folder in chain:
-        follow_move(folder)
     found = [
-        ("" if each == here else f"In {each}:\n", each, each) for each in chain if _has_turns(each)
+        ("" if each == here else f"In {each}:\n", each, each) for each in chain if has_turns(each)
     ][:1]
     for each in every(here):
         origin = Path(each.record.repository, each.record.folder)
-        if origin in chain and _has_turns(each.root) and not (each.record.session or each.in_use):
+        if origin in chain and has_turns(each.root) and not (each.record.session or each.in_use):
             found.append((f"In worktree {each.name}:\n", each.root, origin))
     return found
-
-
-def _has_turns(folder: Path) -> bool:
-    return (location(folder) / "turns").is_dir()

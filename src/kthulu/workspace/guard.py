@@ -92,7 +92,7 @@ class Guard:
 
     def secrets(self) -> list[Path]:
         """What is hidden from commands and file tools alike."""
-        from kthulu.workspace.secrets.files import credential_files
+        from kthulu.workspace.secrets.credential_files import credential_files
 
         shown = self.paths(self.sandbox.readable)
         found = [p for p in credential_files() if not any(map(p.is_relative_to, shown))]

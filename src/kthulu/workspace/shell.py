@@ -16,7 +16,7 @@ from kthulu.workspace import programs, strays
 from kthulu.workspace.capture import Capture
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.job import Job
-from kthulu.workspace.secrets.names import harmless_variables
+from kthulu.workspace.secrets.variables import harmless_variables
 
 if TYPE_CHECKING:
     from kthulu.workspace.sandbox.explain import Blocked

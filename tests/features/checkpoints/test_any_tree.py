@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kthulu.config.checkpoints import CheckpointSettings
-from kthulu.features.checkpoints.recorder import Recorder
-from kthulu.features.checkpoints.undo import Undo
+from kthulu.workspace.changes.recorder import Recorder
 from kthulu.workspace.changes.store import Store
+from kthulu.workspace.changes.undo import Undo
 from tests.support.trees import state
 
 NAMES = ["a", "b", "a.b", "a-", "-r f", "new\nline", '"é*', ".gitignore", ".gitattributes"]

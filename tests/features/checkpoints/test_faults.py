@@ -14,8 +14,9 @@ from kthulu import KthuluError, events
 from kthulu.config.checkpoints import CheckpointSettings
 from kthulu.workspace.changes import revert
 from kthulu.workspace.changes.journal import Journal, Undoing, Undone
+from kthulu.workspace.changes.location import location
 from kthulu.workspace.changes.objects import Objects
-from kthulu.workspace.changes.store import DAY, Store, location
+from kthulu.workspace.changes.store import DAY, Store
 from tests.support.machine import KTHULU, eventually
 from tests.support.server import call
 from tests.support.trees import put, state

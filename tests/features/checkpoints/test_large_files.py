@@ -9,8 +9,8 @@ from contextlib import closing
 import pytest
 
 from kthulu.workspace.changes import scan
+from kthulu.workspace.changes.location import location
 from kthulu.workspace.changes.objects import Objects
-from kthulu.workspace.changes.store import location
 from tests.support.machine import need
 from tests.support.server import call
 from tests.support.trees import put, state

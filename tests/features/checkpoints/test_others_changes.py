@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from kthulu.features.checkpoints import recorder
+from kthulu.workspace.changes import recorder
 from tests.support.machine import eventually
 from tests.support.server import call
 from tests.support.trees import put

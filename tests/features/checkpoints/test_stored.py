@@ -6,7 +6,7 @@ import os
 import shutil
 import zlib
 
-from kthulu.workspace.changes.store import location
+from kthulu.workspace.changes.location import location
 from tests.support.server import call
 from tests.support.trees import put
 

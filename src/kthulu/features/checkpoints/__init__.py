@@ -16,8 +16,8 @@ from kthulu.protocol.tool import Action, Output
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from kthulu.features.checkpoints.keeper import Keeper
-    from kthulu.features.checkpoints.undo import Undo
+    from kthulu.features.checkpoints.tracker import Tracker
+    from kthulu.workspace.changes.undo import Undo
 
 _PARTS = ("both", "files", "conversation")
 
@@ -26,7 +26,7 @@ class Checkpoints(Extension):
     def __init__(self, settings: CheckpointSettings, workspace: Workspace) -> None:
         self._settings, self._workspace = settings, workspace
         self.guard = workspace.guard
-        self._keeper: Keeper | None = None
+        self._tracker: Tracker | None = None
         self._prompt: ev.UserMessage | None = None
         """That of the running turn."""
         self._call = ""
@@ -48,10 +48,10 @@ class Checkpoints(Extension):
     async def on_prompt(self, context: Context, prompt: str) -> str:
         if any(isinstance(event, ev.CheckpointCreated) for event in context.state.events):
             with suppress(OSError, KthuluError):  # the next change reports what is wrong
-                keeper = self._opened(context)
+                tracker = self._opened(context)
                 if self._prompt is None:
-                    await keeper.bring_back()
-                for note in await keeper.notes():
+                    await tracker.bring_back()
+                for note in await tracker.notes():
                     context.emit(note)
         return prompt
 
@@ -71,13 +71,13 @@ class Checkpoints(Extension):
         self, context: Context, call: ToolCall, action: Action, output: Output
     ) -> Output:
         recorded = call.id == self._call and (action.wide or not action.paths)
-        if recorded and self._keeper and self._keeper.in_call:
-            await self._keeper.after()
+        if recorded and self._tracker and self._tracker.in_call:
+            await self._tracker.after()
         return output
 
     async def before_model(self, context: Context) -> None:
-        if self._keeper:
-            await self._keeper.settled()
+        if self._tracker:
+            await self._tracker.settled()
 
     def on_event(self, event: ev.Event) -> None:
         match event:
@@ -88,12 +88,12 @@ class Checkpoints(Extension):
             case ev.ApprovalRequest(agent=""):  # a sub-agent's holds up no call of ours
                 self._asked = event
             case ev.Approval() if self._asked and self._asked.id == event.id:
-                if self._keeper and self._keeper.in_call:
-                    self._keeper.waited(self._asked.time, event.time)
+                if self._tracker and self._tracker.in_call:
+                    self._tracker.waited(self._asked.time, event.time)
             case ev.UserMessage():
                 self._prompt, self._rewound = self._prompt or event, None
-                if self._keeper:
-                    self._keeper.look(idle=False)
+                if self._tracker:
+                    self._tracker.look(idle=False)
             case ev.TurnComplete():
                 self._end_turn()
 
@@ -111,7 +111,7 @@ class Checkpoints(Extension):
 
     @asynccontextmanager
     async def _recording_check(self, context: Context) -> AsyncIterator[None]:
-        in_call = self._keeper and self._keeper.in_call
+        in_call = self._tracker and self._tracker.in_call
         if not self._settings.enabled or self._unprotected or in_call:
             yield
             return
@@ -122,28 +122,28 @@ class Checkpoints(Extension):
                 await self._go_on_without(context, error)
             yield
         finally:
-            if self._keeper:
-                await self._keeper.after()
+            if self._tracker:
+                await self._tracker.after()
 
     async def look(self) -> None:
         """Record what jobs have changed."""
-        if self._keeper:
-            await self._keeper.look()
+        if self._tracker:
+            await self._tracker.look()
 
     async def close(self) -> None:
-        keeper, self._keeper = self._keeper, None  # a turn may yet end
-        if keeper:
-            await keeper.close()
+        tracker, self._tracker = self._tracker, None  # a turn may yet end
+        if tracker:
+            await tracker.close()
 
     def _end_call(self) -> None:
-        if self._keeper and self._keeper.in_call:
-            self._keeper.after()
+        if self._tracker and self._tracker.in_call:
+            self._tracker.after()
 
     def _end_turn(self) -> None:
         self._end_call()
         self._prompt, self._unprotected = None, False
-        if self._keeper:
-            self._keeper.look(idle=True)
+        if self._tracker:
+            self._tracker.look(idle=True)
 
     async def _go_on_without(self, context: Context, error: Exception) -> None:
         why = f"{error.strerror or error}." if isinstance(error, OSError) else str(error)
@@ -159,26 +159,26 @@ class Checkpoints(Extension):
     async def _undo(self, context: Context, arguments: str) -> str:
         force = _flag("undo", arguments, "force")
         self._need_enabled()
-        keeper, undo = self._idle(context)
+        tracker, undo = self._idle(context)
         self._rewound = None
-        return await keeper.command(lambda: undo.undo(force=force))
+        return await tracker.command(lambda: undo.undo(force=force))
 
     async def _redo(self, context: Context, arguments: str) -> str:
         _flag("redo", arguments, "")
-        keeper, undo = self._idle(context)
+        tracker, undo = self._idle(context)
         if self._rewound is None:
-            return await keeper.run(undo.redo)
+            return await tracker.run(undo.redo)
         seq, with_files = self._rewound
-        report = await keeper.run(lambda: undo.redo(if_any=True)) if with_files else ""
+        report = await tracker.run(lambda: undo.redo(if_any=True)) if with_files else ""
         context.emit(ev.Rewind(seq - 1))
         self._rewound = None
         return f"{report}\nThe conversation is as it was before the rewind.".lstrip()
 
     async def _rewind(self, context: Context, arguments: str) -> str:
-        from kthulu.features.checkpoints.points import listing, points
+        from kthulu.features.checkpoints.rewind import listing, points
 
-        keeper, undo = self._idle(context)
-        turns = await keeper.command(undo.turns)
+        tracker, undo = self._idle(context)
+        turns = await tracker.command(undo.turns)
         found = points(context.state.standing(), turns)
         if not arguments or not found:
             return listing(found)
@@ -190,7 +190,7 @@ class Checkpoints(Extension):
             )
         point, report, self._rewound = found[int(number) - 1], "", None
         if part != "conversation":
-            report = await keeper.run(lambda: undo.rewind(point.prompt.seq))
+            report = await tracker.run(lambda: undo.rewind(point.prompt.seq))
         if part == "files":
             return report or "The agent has changed no files since then."
         self._rewound = (context.emit(ev.Rewind(point.before)).seq, bool(report))
@@ -198,31 +198,27 @@ class Checkpoints(Extension):
         return f'{report}\nThe conversation is back to before "{said}".'.lstrip()
 
     async def _diff(self, context: Context, arguments: str) -> str:
-        from kthulu.features.checkpoints.undo import Undo
-
         self._need_enabled()
-        last, keeper = _flag("diff", arguments, "last"), self._opened(context)
-        diff = await keeper.run(lambda: Undo(keeper.store, context.id).diff(last=last))
+        last, tracker = _flag("diff", arguments, "last"), self._opened(context)
+        diff = await tracker.run(lambda: tracker.undo().diff(last=last))
         return diff or "The agent has changed no files in this session."
 
     def _need_enabled(self) -> None:
         if not self._settings.enabled:
             raise KthuluError("Checkpoints are off. Remove checkpoints.enabled from the settings.")
 
-    def _idle(self, context: Context) -> "tuple[Keeper, Undo]":
-        from kthulu.features.checkpoints.undo import Undo
-
+    def _idle(self, context: Context) -> "tuple[Tracker, Undo]":
         if self._prompt:
             raise UsageError("A turn is running. Stop it or wait for it, then try again.")
-        keeper = self._opened(context)
-        return keeper, Undo(keeper.store, context.id)
+        tracker = self._opened(context)
+        return tracker, tracker.undo()
 
-    def _opened(self, context: Context) -> "Keeper":
-        if self._keeper is None:
-            from kthulu.features.checkpoints.keeper import Keeper
+    def _opened(self, context: Context) -> "Tracker":
+        if self._tracker is None:
+            from kthulu.features.checkpoints.tracker import Tracker
 
-            self._keeper = Keeper(self._settings, self.guard, context, self._workspace.writing)
-        return self._keeper
+            self._tracker = Tracker(self._settings, self.guard, context, self._workspace.writing)
+        return self._tracker
 
 
 def _flag(command: str, arguments: str, word: str) -> bool:

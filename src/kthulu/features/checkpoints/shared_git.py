@@ -17,8 +17,8 @@ from kthulu.protocol.tool import Action, Output
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
-    from kthulu.features.checkpoints.recorder import Recorder
     from kthulu.workspace.changes.journal import Turn
+    from kthulu.workspace.changes.recorder import Recorder
     from kthulu.workspace.changes.store import Store
 
 
@@ -62,11 +62,9 @@ class SharedGit(Extension):
         await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     def _before(self) -> None:
-        from kthulu.features.checkpoints.moved import follow_move
-        from kthulu.features.checkpoints.recorder import Recorder
+        from kthulu.workspace.changes.recorder import Recorder
         from kthulu.workspace.changes.store import Store
 
-        follow_move(self._project)
         self._store = self._store or Store(self._project, self._settings)
         self._recorder = self._recorder or Recorder(self._store, ())
         if self._turn is None or self._turn.is_stale():

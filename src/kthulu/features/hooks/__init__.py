@@ -183,7 +183,7 @@ class Hooks(Extension):
                 from kthulu.features.hooks.calls import Calls
                 from kthulu.features.hooks.runner import Runner
                 from kthulu.features.hooks.table import Table
-                from kthulu.workspace.secrets.names import without_secrets
+                from kthulu.workspace.secrets.variables import without_secrets
 
                 table = Table([at_hand(source, workspace.origin) for source in found])
                 runner = Runner(table, workspace, context)

@@ -21,7 +21,7 @@ from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line
 from kthulu.store.sessions import log_path
-from kthulu.workspace.secrets.names import harmless_variables, without_secrets
+from kthulu.workspace.secrets.variables import harmless_variables, without_secrets
 from kthulu.workspace.workspace import Workspace
 
 SHOWN_AFTER_SECONDS = 0.5

@@ -17,7 +17,7 @@ from kthulu.tools.web.gate import Gate
 from kthulu.tools.web.hosts import site_of
 from kthulu.tools.web.proxy import Proxy
 from kthulu.workspace.files import read_bytes
-from kthulu.workspace.secrets.names import harmless_variables
+from kthulu.workspace.secrets.variables import harmless_variables
 from kthulu.workspace.workspace import Workspace
 
 MOST_REPORTS = 20

@@ -1,1 +1,4 @@
-"""Snapshots of folders, kept in a git directory of their own. `store.Store` is the way in."""
+"""Snapshots of a project, the journal of what each turn changed, and undo.
+
+`history` reads and undoes what was recorded, and `recorder` records it. `store` holds the copies.
+"""

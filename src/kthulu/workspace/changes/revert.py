@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kthulu.protocol.errors import ToolError
-from kthulu.workspace.changes.lines import LARGEST_TEXT, merged
 from kthulu.workspace.changes.objects import UNSAVED, Change, DamagedError, Entry, Objects
+from kthulu.workspace.changes.text_diff import LARGEST_TEXT, merged
 from kthulu.workspace.files import write_bytes
 
 CHANGED_SINCE = "it was changed afterwards"

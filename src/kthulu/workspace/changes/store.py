@@ -5,14 +5,12 @@ Every method blocks, and one thread at a time may use a Store. Processes share i
 
 import os
 import re
-import shutil
 import stat
 import sys
 import time
 from array import array
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -20,10 +18,11 @@ from msgspec.structs import replace
 
 from kthulu.config import locks
 from kthulu.config.checkpoints import CheckpointSettings
-from kthulu.config.home import folder_key, home, private_folder, write_private
+from kthulu.config.home import private_folder, write_private
 from kthulu.config.project import upwards
 from kthulu.protocol.errors import KthuluError
-from kthulu.workspace.changes import disk, lines, live, revert
+from kthulu.workspace.changes import disk, open_files, revert, text_diff
+from kthulu.workspace.changes.location import follow_move, identity, location
 from kthulu.workspace.changes.objects import Change, DamagedError, Entry, Objects
 from kthulu.workspace.changes.revert import Reversal
 from kthulu.workspace.changes.scan import Depth, Findings, Scan, Seen, Watch
@@ -46,24 +45,10 @@ Snapshot = dict[str, Entry | None]
 _Cache = tuple[list[int], dict[bytes, dict[bytes, Seen]]]
 
 
-def location(project: Path) -> Path:
-    return home() / "checkpoints" / f"{folder_key(project)}.git"
-
-
-def identity(project: Path) -> list[str]:
-    """What a folder keeps when renamed: its inode, then the inodes and times of it and its files.
-
-    The inode alone would not do, since a new folder often gets that of a deleted one.
-    """
-    statuses = [project.stat()]
-    with os.scandir(project) as entries:
-        statuses += (entry.stat(follow_symlinks=False) for entry in islice(entries, 50))
-    return [str(statuses[0].st_ino), *(f"{s.st_ino}:{s.st_mtime_ns}" for s in statuses)]
-
-
 class Store:
     def __init__(self, project: Path, settings: CheckpointSettings) -> None:
         self.project, self.settings = project, settings
+        follow_move(project)
         self.path = location(project)
         self.git_folders = [str(each) for each in git_folders(upwards(project)[-1])]
         """The project's own, and for a linked worktree then the one that it shares."""
@@ -157,16 +142,18 @@ class Store:
 
     def apply(self, reversal: Reversal) -> Reversal:
         """Files that a running program has open for writing move to `left`."""
-        live.hold_back(reversal)
+        open_files.hold_back(reversal)
         revert.apply(self.objects, reversal)
         return reversal
 
     def diff(self, changes: Iterable[Change]) -> str:
         """In git's form of a unified diff."""
-        return "".join(lines.diff(self.objects, c, self.show(c.path).lstrip("/")) for c in changes)
+        return "".join(
+            text_diff.diff(self.objects, c, self.show(c.path).lstrip("/")) for c in changes
+        )
 
     def show(self, path: str) -> str:
-        return lines.shown(path.removeprefix(os.path.join(self.project, "")))
+        return text_diff.shown(path.removeprefix(os.path.join(self.project, "")))
 
     def keep(self, name: str, snapshot: Snapshot) -> None:
         """Until `forget`, as a commit for each folder: refs/checkpoints/NAME, NAME.1 and so on."""
@@ -250,18 +237,3 @@ class Store:
                 write_private(
                     self.path / "seen", msgspec.msgpack.encode((self._cache_key(), known))
                 )
-
-
-def remove_expired() -> None:
-    """The stores of projects that have not been worked on for their number of days."""
-    for expires in (home() / "checkpoints").glob("*.git/expires"):
-        with suppress(OSError, ValueError):
-            if (lock := locks.take(expires.parent.with_suffix(".lock"))) is None:
-                continue
-            try:
-                if int(expires.read_bytes()) < time.time():
-                    # Renamed first, so that a kill never leaves half a store in use.
-                    doomed = expires.parent.with_name(f"expired-{os.urandom(4).hex()}.git")
-                    shutil.rmtree(expires.parent.rename(doomed))
-            finally:
-                os.close(lock)

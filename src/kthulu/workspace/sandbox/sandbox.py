@@ -20,7 +20,7 @@ from kthulu.workspace.sandbox.caches import Caches
 from kthulu.workspace.sandbox.layout import Layout, covered
 from kthulu.workspace.sandbox.ports import Ports
 from kthulu.workspace.sandbox.watch import PutBack, Watch, reinstate
-from kthulu.workspace.secrets.names import harmless_variables
+from kthulu.workspace.secrets.variables import harmless_variables
 
 Launch = tuple[list[str], dict[str, str]]
 """A command line and its environment."""

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 
-from kthulu.workspace.secrets.names import URL_PASSWORD, is_harmless, is_secret, random_words
+from kthulu.workspace.secrets.variables import URL_PASSWORD, is_harmless, is_secret, random_words
 
 MOST_FOLDERS = 20_000
 LARGEST_FILE = 1 << 20

@@ -27,7 +27,7 @@ from kthulu.config.project import upwards
 from kthulu.config.settings import Settings
 from kthulu.protocol import events as ev
 from kthulu.protocol.messages import Image, Message, ToolDefinition, Usage
-from kthulu.workspace.secrets import dotenv, names
+from kthulu.workspace.secrets import dotenv, variables
 from kthulu.workspace.secrets.values import Values
 from kthulu.workspace.text import Text, is_binary
 
@@ -79,7 +79,7 @@ class Masker:
             self._variables = {
                 name: value
                 for name, value in os.environ.items()
-                if len(value) >= 8 and not names.is_listed(name, settings.sandbox.variables)
+                if len(value) >= 8 and not variables.is_listed(name, settings.sandbox.variables)
             }
             self._variables |= secret.given(msgspec.to_builtins(settings))
 
@@ -168,7 +168,7 @@ class Masker:
         for name, value in list(self._variables.items()):
             if seen_in is None or (value in seen_in and not os.path.exists(value)):
                 del self._variables[name]
-                if names.is_secret(name, value):
+                if variables.is_secret(name, value):
                     self._add(name, value)
 
     def _read(self, path: Path) -> None:
@@ -180,7 +180,7 @@ class Masker:
             self._values.add_encoded(path.name.strip("."), data)
 
     def _add(self, name: str, value: str, *, is_public: bool = False) -> bool:
-        if names.is_listed(name, self._unmasked) or (name, value) in self._values:
+        if variables.is_listed(name, self._unmasked) or (name, value) in self._values:
             return False
         if any(value in text and (len(value) >= 12 or name in text) for text in self._written):
             return False
@@ -213,7 +213,7 @@ class Masker:
             name = before[len(before.rstrip("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")) :]
             if (name, value) in self._values or re.search(r"[$(\[{<]", value):
                 continue
-            if names.random_words(value) and names.is_secret(name, value):
+            if variables.random_words(value) and variables.is_secret(name, value):
                 from kthulu.workspace.secrets.patterns import is_made_up
 
                 if not (is_made_up(value) or self._values.masked(value)[1]):

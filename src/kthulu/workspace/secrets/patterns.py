@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from kthulu.workspace.secrets.names import SECRET_NAME, URL_PASSWORD
+from kthulu.workspace.secrets.variables import SECRET_NAME, URL_PASSWORD
 
 _TOKENS = (
     # What it is, how it starts, and the exact shape of the rest.

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kthulu.workspace.secrets.names import (
+from kthulu.workspace.secrets.variables import (
     URL_PASSWORD,
     WORD,
     is_harmless,

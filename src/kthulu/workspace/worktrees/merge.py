@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kthulu.protocol.errors import KthuluError, ToolError
 from kthulu.protocol.text import size
-from kthulu.workspace.changes import lines, revert
+from kthulu.workspace.changes import revert, text_diff
 from kthulu.workspace.changes.objects import Change, Entry
 from kthulu.workspace.worktrees.contents import LARGEST_FILE
 from kthulu.workspace.worktrees.worktree import Worktree
@@ -42,10 +42,12 @@ class Merge:
         return sorted({*names, *self.conflicts})
 
     def name(self, path: str) -> str:
-        return lines.shown(os.path.relpath(path, self._top))
+        return text_diff.shown(os.path.relpath(path, self._top))
 
     def diff(self, changes: list[Change]) -> str:
-        return "".join(lines.diff(self._contents, each, self.name(each.path)) for each in changes)
+        return "".join(
+            text_diff.diff(self._contents, each, self.name(each.path)) for each in changes
+        )
 
     def apply(self) -> None:
         contents = self._contents
@@ -96,7 +98,7 @@ def unmerged(worktree: Worktree, top: Path) -> str:
 
 def ignored_outputs(worktree: Worktree, top: Path) -> str:
     """Words for the ignored files that only it has. Empty for none."""
-    names = ", ".join(map(lines.shown, worktree.outputs(top)))
+    names = ", ".join(map(text_diff.shown, worktree.outputs(top)))
     return names and f"ignored files to copy by hand (such as {names})"
 
 

@@ -25,8 +25,8 @@ from kthulu.config.remembered import project_state
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import one_line
 from kthulu.workspace import git, strays
+from kthulu.workspace.changes.location import location
 from kthulu.workspace.changes.objects import Entry
-from kthulu.workspace.changes.store import location
 from kthulu.workspace.worktrees import packages
 from kthulu.workspace.worktrees.contents import Contents, ignored_files_in, names_in
 

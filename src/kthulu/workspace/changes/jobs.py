@@ -9,16 +9,16 @@ from collections.abc import Callable, Collection, Sequence
 
 from msgspec.structs import replace
 
-from kthulu.features.checkpoints.named import named_in, written_by
-from kthulu.features.checkpoints.recorder import Recorder, catch_up
+from kthulu.workspace.changes.command_paths import named_in, written_by
 from kthulu.workspace.changes.journal import Journal, Step, Turn, Watching
 from kthulu.workspace.changes.objects import Change
+from kthulu.workspace.changes.recorder import Recorder, catch_up
 from kthulu.workspace.changes.store import Store
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.job import Job
 
 
-class Background:
+class JobWatcher:
     """Blocks, like the recorder, and runs on its thread."""
 
     def __init__(

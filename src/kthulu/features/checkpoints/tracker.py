@@ -11,20 +11,21 @@ from typing import TypeVar
 
 from kthulu.config.checkpoints import CheckpointSettings
 from kthulu.core.prompts import read_prompt
-from kthulu.features.checkpoints.background import Background
-from kthulu.features.checkpoints.moved import follow_move
-from kthulu.features.checkpoints.named import named_in, only_unlinks, written_by
-from kthulu.features.checkpoints.recorder import Recorder
-from kthulu.features.checkpoints.undo import Undo, folded, visible
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import Context
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action
+from kthulu.store.flight.marks import set_undone
+from kthulu.workspace.changes.command_paths import named_in, only_unlinks, written_by
 from kthulu.workspace.changes.disk import status_of
+from kthulu.workspace.changes.jobs import JobWatcher
 from kthulu.workspace.changes.journal import Journal, Turn
+from kthulu.workspace.changes.location import remove_expired
 from kthulu.workspace.changes.objects import Change, link_id, net
-from kthulu.workspace.changes.store import Store, remove_expired
+from kthulu.workspace.changes.recorder import Recorder
+from kthulu.workspace.changes.store import Store
+from kthulu.workspace.changes.undo import Undo, folded, visible
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.job import Job
 from kthulu.workspace.protected import protected_in_git
@@ -40,7 +41,7 @@ class _CancelledError(Exception):
     pass
 
 
-class Keeper:
+class Tracker:
     def __init__(
         self,
         settings: CheckpointSettings,
@@ -48,11 +49,10 @@ class Keeper:
         context: Context,
         jobs: Callable[[], Sequence[Job]] = tuple,
     ) -> None:
-        follow_move(guard.root)
         self.store = Store(guard.root, settings)
         self._guard, self._context = guard, context
         self._recorder = Recorder(self.store, guard.roots, self._watch)
-        self._jobs, self._background = jobs, Background(self.store, self._recorder, guard, jobs)
+        self._jobs, self._background = jobs, JobWatcher(self.store, self._recorder, guard, jobs)
         self._following: asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1)
@@ -66,6 +66,10 @@ class Keeper:
         self._cancelled = False
         self._reported = 0.0
         self.in_call = False
+
+    def undo(self) -> Undo:
+        """Returns the undo of this session's turns. Call its methods through `run`."""
+        return Undo(self.store, self._context.id, set_undone)
 
     async def run(self, work: Callable[[], T]) -> T:
         """After all the work that was asked for earlier."""
@@ -189,7 +193,7 @@ class Keeper:
     async def bring_back(self) -> None:
         """After a kill. Not while a turn runs, whose check may have its changes aside."""
         if any(turn.undone and turn.undone.aside for turn in await self._turns()):
-            report = await self.run(Undo(self.store, self._context.id).bring_back)
+            report = await self.run(self.undo().bring_back)
             text = "Kthulu was ended while these changes were set aside for a check. They are back."
             self._context.emit(ev.Notice(f"{text}\n{report}"))
 

@@ -2,20 +2,23 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kthulu.config import locks
-from kthulu.features.checkpoints.recorder import catch_up, recover
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
 from kthulu.workspace.changes import revert
 from kthulu.workspace.changes.journal import Doubt, Journal, Redone, Turn, Undoing, Undone
-from kthulu.workspace.changes.live import IN_USE
 from kthulu.workspace.changes.objects import Change, net
+from kthulu.workspace.changes.open_files import IN_USE
+from kthulu.workspace.changes.recorder import catch_up, recover
 from kthulu.workspace.changes.revert import CHANGED_SINCE, Reversal
 from kthulu.workspace.changes.store import Store
+
+OnUndo = Callable[[str, int, bool], None]
+"""Called after an undo or redo with the session, the prompt's `seq` and whether it is undone."""
 
 MOST_SHOWN = 40
 _DOUBTS: dict[Doubt, str] = {
@@ -28,9 +31,12 @@ _DOUBTS: dict[Doubt, str] = {
 
 
 class Undo:
-    def __init__(self, store: Store, session: str | None = None) -> None:
-        """Over one session's turns, or else over all of the project's."""
-        self._store, self._session = store, session
+    """Undoes and redoes one session's turns, or without `session` all of the project's."""
+
+    def __init__(
+        self, store: Store, session: str | None = None, on_undo: OnUndo | None = None
+    ) -> None:
+        self._store, self._session, self._on_undo = store, session, on_undo
         self._harmed: dict[tuple[Change, ...], list[str]] = {}
 
     def turns(self) -> list[Turn]:
@@ -51,10 +57,10 @@ class Undo:
 
     def harmed(self, changes: list[Change]) -> list[str]:
         """What an undo would bring back in version control folders. A new commit is no harm."""
-        from kthulu.workspace.changes import history
+        from kthulu.workspace.changes import git_data
 
         if (key := tuple(changes)) not in self._harmed:
-            plans = history.plans(self._store, changes)
+            plans = git_data.plans(self._store, changes)
             self._harmed[key] = [p for r in plans for p in (*(c.path for c in r.changes), *r.left)]
         return self._harmed[key]
 
@@ -149,7 +155,7 @@ class Undo:
             reversal.left = named | reversal.left
             left += (change.path for change in unsure)
         turn.add(Undone(now, left))
-        _mark(turn)
+        self._notify(turn)
         self._harmed.clear()
         report = self._report("Undid", turn, reversal)
         if slow:
@@ -171,10 +177,10 @@ class Undo:
         self, turn: Turn, changes: list[Change], total: Reversal, force: bool
     ) -> list[str]:
         """Adds what it does to `total`. Returns the folders in which `force` would do more."""
-        from kthulu.workspace.changes import history
+        from kthulu.workspace.changes import git_data
 
         conflicts = False
-        for reversal in history.plans(self._store, changes, force=force):
+        for reversal in git_data.plans(self._store, changes, force=force):
             # A redo must not delete from a repository: later commits may rest on what came back.
             if replaced := [c for c in reversal.changes if c.before and "/objects/" not in c.path]:
                 turn.add(Undoing(replaced, time.time()))
@@ -187,8 +193,12 @@ class Undo:
     def _redo(self, turn: Turn) -> str:
         reversal = self._store.apply(self._store.plan(turn.undoing))
         turn.add(Redone(reversal.changes, time.time()))
-        _mark(turn)
+        self._notify(turn)
         return self._report("Redid", turn, reversal)
+
+    def _notify(self, turn: Turn) -> None:
+        if self._on_undo:
+            self._on_undo(turn.started.session, turn.started.seq, bool(turn.undone))
 
     def _report(self, verb: str, turn: Turn, reversal: Reversal) -> str:
         show = self._store.show
@@ -251,12 +261,6 @@ def _head_moved(store: Store, since: float) -> bool:
         with suppress(OSError):
             return Path(git, "logs/HEAD").stat().st_mtime > since
     return False
-
-
-def _mark(turn: Turn) -> None:
-    from kthulu.store.flight.marks import set_undone
-
-    set_undone(turn.started.session, turn.started.seq, bool(turn.undone))
 
 
 def _last_undone(turns: list[Turn]) -> list[Turn]:

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from kthulu.workspace.secrets.names import SECRET_NAME, URL_PASSWORD
+from kthulu.workspace.secrets.variables import SECRET_NAME, URL_PASSWORD
 
 _IN_HOME = """
     .ssh .gnupg .aws .azure .kube .docker .oci .netrc .git-credentials .pgpass .my.cnf .pypirc

@@ -1,14 +1,31 @@
-"""Checkpoints are filed under a project's path. This takes them along when it is renamed."""
+"""Where a project's checkpoints are stored. They follow a renamed project, and expire."""
 
 import json
 import os
 import re
+import shutil
+import time
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from kthulu.config import locks
-from kthulu.config.home import write_private
-from kthulu.workspace.changes.store import identity, location
+from kthulu.config.home import folder_key, home, write_private
+
+
+def location(project: Path) -> Path:
+    return home() / "checkpoints" / f"{folder_key(project)}.git"
+
+
+def identity(project: Path) -> list[str]:
+    """What a folder keeps when renamed: its inode, then the inodes and times of it and its files.
+
+    The inode alone would not do, since a new folder often gets that of a deleted one.
+    """
+    statuses = [project.stat()]
+    with os.scandir(project) as entries:
+        statuses += (entry.stat(follow_symlinks=False) for entry in islice(entries, 50))
+    return [str(statuses[0].st_ino), *(f"{s.st_ino}:{s.st_mtime_ns}" for s in statuses)]
 
 
 def follow_move(project: Path) -> None:
@@ -41,3 +58,18 @@ def _move(store: Path, old: Path, new: Path) -> None:
         write_private(store.rename(location(new)) / "description", os.fsencode(new) + b"\n")
     finally:
         os.close(lock)
+
+
+def remove_expired() -> None:
+    """The stores of projects that have not been worked on for their number of days."""
+    for expires in (home() / "checkpoints").glob("*.git/expires"):
+        with suppress(OSError, ValueError):
+            if (lock := locks.take(expires.parent.with_suffix(".lock"))) is None:
+                continue
+            try:
+                if int(expires.read_bytes()) < time.time():
+                    # Renamed first, so that a kill never leaves half a store in use.
+                    expired = expires.parent.with_name(f"expired-{os.urandom(4).hex()}.git")
+                    shutil.rmtree(expires.parent.rename(expired))
+            finally:
+                os.close(lock)

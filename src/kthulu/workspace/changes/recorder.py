@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kthulu.features.checkpoints.pulse import Pulse, ended
 from kthulu.workspace.changes.disk import status_of
+from kthulu.workspace.changes.heartbeat import Heartbeat, ended
 from kthulu.workspace.changes.journal import (
     Changed,
     Doubt,
@@ -40,7 +40,7 @@ class Recorder:
         shared = (Path(git) for git in store.git_folders[-1:])
         outside = (git for git in shared if not any(map(git.is_relative_to, roots)))
         self._roots = [str(root) for root in (*roots, *outside)]
-        self._pulse: Pulse | None = None
+        self._heartbeat: Heartbeat | None = None
         self._open: Turn | None = None
         self._began = 0.0
         self._ended_ns = 0
@@ -56,7 +56,7 @@ class Recorder:
         """Take the turn's checkpoint. `before` comes next."""
         recover(self._store)
         self._store.live.clear()
-        first = self._pulse is None
+        first = self._heartbeat is None
         self._fresh = self._take(
             self._roots, Depth.EVERYTHING if first else Depth.SOURCE_AND_IGNORED
         )
@@ -79,7 +79,7 @@ class Recorder:
         self._scanned = self._scanned if is_edit else turn
 
     def step(self, paths: Sequence[Path], *, is_edit: bool = False) -> Step:
-        self._pulse = self._pulse or Pulse(self._store.path / "pulses")
+        self._heartbeat = self._heartbeat or Heartbeat(self._store.path / "pulses")
         began, fresh, self._fresh = time.time(), self._fresh, None
         names = [name for path in paths for name in _with_missing_parents(str(path))]
         folders: Snapshot = {}
@@ -91,7 +91,7 @@ class Recorder:
             loose = (n for n in names if not os.path.join(n, "").startswith(whole))
             folders |= self._take([n for n in loose if os.path.isdir(n) or not os.path.lexists(n)])
         named = {name: self._store.look(name, any_size=is_edit) for name in names}
-        return Step(self._pulse.path.name, began, folders, named, is_edit)
+        return Step(self._heartbeat.path.name, began, folders, named, is_edit)
 
     def after(self) -> list[Change]:
         """What the call changed. After a failure it can be asked again."""
@@ -121,8 +121,8 @@ class Recorder:
         return changes
 
     def close(self) -> None:
-        if self._pulse:
-            self._pulse.close(unfinished_ns=self._ended_ns)
+        if self._heartbeat:
+            self._heartbeat.close(unfinished_ns=self._ended_ns)
 
     def _take(self, folders: Sequence[str], depth: Depth = Depth.SOURCE) -> Snapshot:
         snapshot: Snapshot = {}

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kthulu.features.checkpoints.undo import count
 from kthulu.protocol import events as ev
 from kthulu.protocol.text import one_line
 from kthulu.workspace.changes.journal import Turn
+from kthulu.workspace.changes.undo import count
 
 
 class Point(NamedTuple):

@@ -17,7 +17,7 @@ from kthulu.config.home import private_folder
 _BEAT_SECONDS = 1
 
 
-class Pulse:
+class Heartbeat:
     def __init__(self, folder: Path) -> None:
         self.path = private_folder(folder) / os.urandom(6).hex()
         unlocked = self.path.with_name(f".{self.path.name}")
