@@ -7,7 +7,7 @@ import codecs
 import re
 from pathlib import Path
 
-from kthulu.acp.diffs import changes
+from kthulu.acp.diffs import parse_diff
 from kthulu.protocol.errors import ToolError
 from kthulu.tools.files.change import refuse_elision
 from kthulu.tools.files.matching import replaced
@@ -152,7 +152,7 @@ def _shows_the_change(before, after):
     if len(diff) > LONGEST_DIFF:
         assert diff.endswith("cut short)\n")
         return
-    for change in changes(diff, Path()):
+    for change in parse_diff(diff, Path()):
         for old, new in reversed(change.hunks):
             assert lines[old.at : old.at + len(old.lines)] == old.lines
             lines[old.at : old.at + len(old.lines)] = new.lines

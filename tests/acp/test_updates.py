@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kthulu.acp import diffs
-from kthulu.acp.markdown import escaped, fenced
-from kthulu.acp.updates import Updates
+from kthulu.acp.markdown import escape, fence_code
+from kthulu.acp.updates import UpdateSender
 from kthulu.protocol import events as ev
 from kthulu.workspace.diff import unified_diff
 from kthulu.workspace.files import digest
@@ -17,7 +17,7 @@ TEXTS = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)
 def shown(project):
     def show(*events, replay=False):
         sent = []
-        updates = Updates(project, sent.append)
+        updates = UpdateSender(project, sent.append)
         updates.replay(events) if replay else [updates(each) for each in events]
         return sent
 
@@ -30,7 +30,7 @@ def test_a_diff_gives_back_both_whole_texts(project, old, new):
     file.write_text(old)
     before = diffs.proposed(diff, project)
     file.write_text(new)
-    after = diffs.made(diff, project, {str(file): digest(new.encode())})
+    after = diffs.applied(diff, project, {str(file): digest(new.encode())})
     whole = [(str(file), old or None, new)] * (old != new)
     assert [(d.path, d.old_text, d.new_text) for d in before + after] == whole * 2
 
@@ -38,15 +38,15 @@ def test_a_diff_gives_back_both_whole_texts(project, old, new):
 def test_hunks_stand_in_for_a_file_that_moved_on_and_text_for_an_odd_diff(project):
     (project / "a").write_text("something else\n")
     diff = unified_diff("a", "one\ntwo\n", "one\n2\n")
-    for found in (diffs.proposed(diff, project), diffs.made(diff, project, {})):
+    for found in (diffs.proposed(diff, project), diffs.applied(diff, project, {})):
         assert [(d.old_text, d.new_text) for d in found] == [("one\ntwo\n", "one\n2\n")]
     for odd in (f"{diff}old mode 100644\n", diff[:-3] + "… (diff cut short)\n", "@@ -1 +1 @@\n"):
-        assert diffs.proposed(odd, project)[0].content.text == fenced(odd, "diff")
+        assert diffs.proposed(odd, project)[0].content.text == fence_code(odd, "diff")
 
 
 def test_text_stays_text():
-    assert fenced("```\n\x1b[2J") == "````\n```\n\\x1b[2J\n````"
-    assert escaped("![x](y) <b> my_name `a*b`") == r"!\[x](y) \<b> my_name `a*b`"
+    assert fence_code("```\n\x1b[2J") == "````\n```\n\\x1b[2J\n````"
+    assert escape("![x](y) <b> my_name `a*b`") == r"!\[x](y) \<b> my_name `a*b`"
 
 
 def test_slow_work_is_one_card_that_ends(shown):

@@ -9,7 +9,7 @@ from kthulu.protocol.messages import Message
 from kthulu.protocol.model import Request
 from kthulu.store import sessions
 from kthulu.store.flight import disk
-from kthulu.terminal.history import Prompts
+from kthulu.terminal.history import PromptHistory
 from tests.support.agents import Cast, git, of, repository
 from tests.support.server import call
 
@@ -166,8 +166,8 @@ async def test_a_deleted_session_leaves_no_prompt(project, opened, server, home,
     for word in ("quinces", 'wal"ruses'):
         server.will(call("Write", file_path=f"{len(word)}.txt", content="x"))
         async with opened() as session:
-            Prompts(project).store_string(f"About {word}")
-            Prompts(project, lambda: session.id).store_string(f"!echo {word}")
+            PromptHistory(project).store_string(f"About {word}")
+            PromptHistory(project, lambda: session.id).store_string(f"!echo {word}")
             await session.submit(f"About {word}")
     saved = home / "engines/saved"
     saved.mkdir(parents=True)
@@ -178,5 +178,5 @@ async def test_a_deleted_session_leaves_no_prompt(project, opened, server, home,
     disk.erase(sessions.log_path(session.id))
     assert not holding(home, "ruses") and len(holding(home, "quinces")) == 3
     assert sorted(path.stem for path in saved.iterdir()) == ["prefix", "prefix"]
-    assert list(Prompts(project).load_history_strings()) == ["!echo quinces", "About quinces"]
+    assert list(PromptHistory(project).load_history_strings()) == ["!echo quinces", "About quinces"]
     assert "(deleted)" in kthulu("undo").stdout and not (project / "9.txt").exists()

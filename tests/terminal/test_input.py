@@ -4,10 +4,10 @@ from prompt_toolkit.history import InMemoryHistory
 from kthulu.app.conveniences import project_files
 from kthulu.protocol.answers import choice, takes_reason
 from kthulu.protocol.events import ApprovalRequest
-from kthulu.terminal.commands import parsed
+from kthulu.terminal.commands import parse
 from kthulu.terminal.draft import Draft
-from kthulu.terminal.files import ranked
-from kthulu.terminal.history import Prompts
+from kthulu.terminal.history import PromptHistory
+from kthulu.terminal.path_completion import rank_paths
 
 
 @pytest.mark.parametrize(
@@ -39,24 +39,24 @@ def test_a_message_set_aside_returns_after_the_last_question():
 
 def test_history_is_private_per_folder_and_survives_damage(home, project):
     for text in ("one\ntwo", " secret", "three", "one\ntwo"):
-        Prompts(project).store_string(text)
-    Prompts(project / "other").store_string("elsewhere")
+        PromptHistory(project).store_string(text)
+    PromptHistory(project / "other").store_string("elsewhere")
     with (home / "history.jsonl").open("ab") as file:
         file.write(b'\xff{"v": 1, "cw')
-    assert list(Prompts(project).load_history_strings()) == ["one\ntwo", "three"]
+    assert list(PromptHistory(project).load_history_strings()) == ["one\ntwo", "three"]
     assert (home / "history.jsonl").stat().st_mode & 0o077 == 0
 
 
 def test_files_are_ranked_by_their_own_name_first():
     names = ["docs/main/x.md", "src/domain.py", "src/Main.py", "m/a/i/n.c", "other.py", "[id]^.ts"]
-    assert ranked(names, "main", 9) == ["src/Main.py", "src/domain.py", names[0], "m/a/i/n.c"]
-    assert ranked(names, "[]^", 9) == ["[id]^.ts"]
+    assert rank_paths(names, "main", 9) == ["src/Main.py", "src/domain.py", names[0], "m/a/i/n.c"]
+    assert rank_paths(names, "[]^", 9) == ["[id]^.ts"]
 
 
 def test_a_path_is_no_command():
-    assert parsed("/usr/bin/env is missing") == ("", "")
-    assert parsed("/EXIT") == ("quit", "")
-    assert parsed("/compact keep\nthis") == ("compact", "keep\nthis")
+    assert parse("/usr/bin/env is missing") == ("", "")
+    assert parse("/EXIT") == ("quit", "")
+    assert parse("/compact keep\nthis") == ("compact", "keep\nthis")
 
 
 def test_files_that_a_rule_hides_are_not_offered(project, configure):
@@ -87,4 +87,4 @@ def test_a_paste_is_deleted_whole(back, deleted, left):
         draft.paste(text)
     draft.buffer.cursor_position -= back
     draft.buffer.delete_before_cursor(deleted)
-    assert draft.whole() == left.format(pasted)
+    assert draft.expanded_text() == left.format(pasted)

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from kthulu.terminal.markdown import Markdown
-from kthulu.terminal.rows import fragments
+from kthulu.terminal.markdown import MarkdownStream
+from kthulu.terminal.rows import to_fragments
 
 PIECES = [
     *("\n", "\n\n", "\r\n", " ", "    ", "\t", "word", "漢字", "# ", "- ", "1. ", "> ", "---"),
@@ -15,7 +15,7 @@ PIECES = [
 
 
 def streamed(text, size, width=40):
-    markdown, rows = Markdown(lambda: width), []
+    markdown, rows = MarkdownStream(lambda: width), []
     for at in range(0, len(text), size):
         rows += markdown.feed(text[at : at + size])
         markdown.tail()
@@ -25,7 +25,7 @@ def streamed(text, size, width=40):
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join), st.integers(1, 9))
 def test_the_result_is_the_same_however_the_text_is_cut(text, size):
     rows = streamed(text, size)
-    assert list(map(fragments, rows)) == list(map(fragments, streamed(text, 10_000)))
+    assert list(map(to_fragments, rows)) == list(map(to_fragments, streamed(text, 10_000)))
     assert "".join(row.plain for row in rows).count("word") == text.count("word")
 
 
@@ -34,7 +34,7 @@ def test_the_result_is_the_same_however_the_text_is_cut(text, size):
     [("", "some **bold words** "), ("", "漢"), ("```\n", "x\n"), ("a|b\n-|-\n", "1|2\n")],
 )
 def test_what_is_held_back_stays_small(opening, unit):
-    markdown = Markdown(lambda: 80)
+    markdown = MarkdownStream(lambda: 80)
     markdown.feed(opening)
     for _ in range(1500):
         markdown.feed(unit)
@@ -51,15 +51,15 @@ def test_a_long_paragraph_wraps_like_a_short_one():
 
 
 def test_open_markup_is_styled_before_it_closes():
-    markdown = Markdown(lambda: 40)
+    markdown = MarkdownStream(lambda: 40)
     markdown.feed("so **very imp")
-    assert fragments(markdown.tail()[0]) == [("", "so "), ("bold", "very imp")]
+    assert to_fragments(markdown.tail()[0]) == [("", "so "), ("bold", "very imp")]
 
 
 def test_a_comment_keeps_its_colour_over_lines():
     rows = streamed("```js\n/* one\nif two\n*/ if\n```", 3)
-    assert fragments(rows[1])[1:] == [("dim", "if two")]
-    assert fragments(rows[2])[-1] == ("ansimagenta", "if")
+    assert to_fragments(rows[1])[1:] == [("dim", "if two")]
+    assert to_fragments(rows[2])[-1] == ("ansimagenta", "if")
 
 
 def test_a_fence_holds_a_shorter_one():

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from kthulu.protocol.events import Approval
-from kthulu.terminal.plain import Plain
+from kthulu.terminal.plain import PlainView
 from tests.support.machine import eventually
 from tests.support.server import MODEL, Answer, call, frame, refuse
 
@@ -282,7 +282,7 @@ def test_a_dumb_terminal_steers(terminal, server, gate):
 
 def test_yes_is_suggested_only_where_it_would_help(project, monkeypatch, capsys):
     monkeypatch.chdir(project)
-    plain = Plain({}, verbose=False)
+    plain = PlainView({}, verbose=False)
     for reason in ("Only a person can allow this.", "", ""):
         plain.changed(Approval("1", False, reason=reason, by="nobody"))
     cures = [line.partition(". ")[2] for line in capsys.readouterr().out.splitlines()]

@@ -15,7 +15,7 @@ from kthulu.protocol.model import Profile
 from kthulu.protocol.printed import Printed
 from kthulu.terminal import blocks
 from kthulu.terminal.diff import diff_rows
-from kthulu.terminal.rows import ansi, fragments
+from kthulu.terminal.rows import to_ansi, to_fragments
 from kthulu.terminal.status import Status
 from kthulu.terminal.transcript import Transcript
 
@@ -110,7 +110,7 @@ def plain(rows):
 @pytest.mark.parametrize("kind", cases())
 def test_snapshot(kind):
     rows = rendered(cases()[kind])
-    lines = ("".join(f"‹{s}|{t}›" if s else t for s, t in fragments(row)) for row in rows)
+    lines = ("".join(f"‹{s}|{t}›" if s else t for s, t in to_fragments(row)) for row in rows)
     found = "\n".join(lines).strip("\n") + "\n"
     path = Path(__file__).with_name("snapshots") / f"{kind}.txt"
     if os.environ.get("UPDATE_SNAPSHOTS"):
@@ -124,7 +124,7 @@ def test_snapshot(kind):
 )
 def test_escapes_and_markup_stay_text(kind):
     rows = rendered(cases(" \x1b[2J\x9b\x07\u202e\ud800&#x202e;[/red]")[kind])
-    unstyled = re.sub(r"\x1b\[[\d;]+m", "", ansi(rows, color=True))
+    unstyled = re.sub(r"\x1b\[[\d;]+m", "", to_ansi(rows, color=True))
     assert unstyled.replace("\n", "").isprintable()
     assert "\\x1b[2J" in unstyled and "[/red]" in unstyled
 
@@ -192,7 +192,7 @@ def test_advice_names_the_slash_command():
 
 
 def test_a_narrow_rule_drops_whole_figures_and_keeps_the_time():
-    rule = blocks.rule(ev.TurnComplete("done", 1, USAGE, 71), 36, cache_known=True)
+    rule = blocks.turn_summary(ev.TurnComplete("done", 1, USAGE, 71), 36, cache_known=True)
     assert rule.plain == "── 12.0k in · 450 out · 1m 11s ─────"
 
 

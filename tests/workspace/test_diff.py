@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kthulu.acp.diffs import changes
+from kthulu.acp.diffs import parse_diff
 from kthulu.workspace import diff, spans
 from kthulu.workspace.changes.text_diff import merged
 from kthulu.workspace.text import Text, lines_of
@@ -19,7 +19,7 @@ TEXTS = st.lists(st.sampled_from("abcdefghijklmnop"), max_size=30).map("\n".join
 def test_a_diff_leads_from_the_old_text_to_the_new(old, shared, new, most_pairs):
     old, new = old + shared + old[:3], new + shared + new[:3]
     with patch.object(spans, "MOST_PAIRS", most_pairs):
-        found = changes(diff.unified_diff("a", old, new), Path())
+        found = parse_diff(diff.unified_diff("a", old, new), Path())
     lines = lines_of(old)
     for was, now in [hunk for change in found for hunk in change.hunks]:
         assert lines[now.at : now.at + len(was.lines)] == was.lines

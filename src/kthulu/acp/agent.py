@@ -14,7 +14,7 @@ from acp.connection import Connection
 from pydantic import ValidationError
 
 from kthulu.acp.conversation import Conversation
-from kthulu.acp.wire import Wire
+from kthulu.acp.transport import StdioTransport
 from kthulu.config import extras
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, UsageError
@@ -24,19 +24,19 @@ from kthulu.protocol.text import one_line, printable
 from kthulu.protocol.version import VERSION
 from kthulu.store import sessions
 
-PROTOCOL = 1
-PAGE = 100
-INVALID, FAILED, NOT_FOUND = -32602, -32603, -32002
-Reopening = schema.LoadSessionRequest | schema.ResumeSessionRequest
+PROTOCOL_VERSION = 1
+PAGE_SIZE = 100
+INVALID_PARAMS, INTERNAL_ERROR, NOT_FOUND = -32602, -32603, -32002
+ReopenRequest = schema.LoadSessionRequest | schema.ResumeSessionRequest
 
 
-class Agent:
-    def __init__(self, wire: Wire, options: Mapping[str, Any]) -> None:
+class AcpAgent:
+    def __init__(self, transport: StdioTransport, options: Mapping[str, Any]) -> None:
         """`options` go to `open_session`."""
-        self._wire, self._options = wire, dict(options)
-        self._connection = Connection(self._handle, wire, listening=False)
-        self._open: dict[str, Conversation] = {}
-        self._opening_or_closing = asyncio.Lock()
+        self._transport, self._options = transport, dict(options)
+        self._connection = Connection(self._handle, transport, listening=False)
+        self._conversations: dict[str, Conversation] = {}
+        self._lock = asyncio.Lock()
         # The SDK's router takes resume and close for unstable, and lets `_meta` replace arguments.
         self._methods: dict[str, tuple[type[schema.BaseModel], Callable[[Any], Awaitable[Any]]]] = {
             "initialize": (schema.InitializeRequest, self._initialize),
@@ -53,13 +53,13 @@ class Agent:
     async def serve(self) -> None:
         """Until the editor goes or a signal comes. Every session's processes end with it."""
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, self._wire.hang_up)
+            asyncio.get_running_loop().add_signal_handler(number, self._transport.disconnect)
         try:
             await self._connection.main_loop()
             await asyncio.sleep(0)  # the requests that came with the last read get their turn
         finally:
-            async with self._opening_or_closing:
-                closing = [each.close() for each in self._open.values()]
+            async with self._lock:
+                closing = [each.close() for each in self._conversations.values()]
                 await asyncio.gather(*closing, return_exceptions=True)
             await self._connection.close()
 
@@ -70,11 +70,11 @@ class Agent:
             if method not in self._methods:
                 raise RequestError.method_not_found(method)
             kind, run = self._methods[method]
-            return await run(kind.model_validate(_completed(params)))
+            return await run(kind.model_validate(_with_defaults(params)))
         except Exception as error:
             if is_notification:  # it gets no answer, so not a refusal either
                 return None
-            raise _refusal(error) from None
+            raise _request_error(error) from None
 
     async def _initialize(self, _: schema.InitializeRequest) -> schema.InitializeResponse:
         """Whatever version was asked for, the answer is the one that we speak."""
@@ -91,45 +91,52 @@ class Agent:
             ),
         )
         return schema.InitializeResponse(
-            protocol_version=PROTOCOL,
+            protocol_version=PROTOCOL_VERSION,
             agent_capabilities=capabilities,
             auth_methods=[],
             agent_info=schema.Implementation(name="kthulu", title="Kthulu", version=VERSION),
         )
 
     async def _new(self, request: schema.NewSessionRequest) -> schema.NewSessionResponse:
-        async with self._opening_or_closing:
-            opened = await self._opened(request, self._options)
+        async with self._lock:
+            opened = await self._open_conversation(request, self._options)
         asyncio.get_running_loop().call_soon(opened.begin)
         return schema.NewSessionResponse(session_id=opened.session.id, modes=opened.modes())
 
-    async def _reopen(self, request: Reopening) -> schema.LoadSessionResponse:
+    async def _reopen(self, request: ReopenRequest) -> schema.LoadSessionResponse:
         id = request.session_id
-        async with self._opening_or_closing:
+        async with self._lock:
             if not (id.replace("-", "").isalnum() and os.path.exists(sessions.log_path(id))):
                 # One that has had no prompt has no log, and nothing to restore.
                 return schema.LoadSessionResponse(modes=self._find(id).modes())
-            if id in self._open and self._open[id].folder == _absolute(request.cwd).resolve():
-                await self._open.pop(id).close()  # its servers and folders may be others now
-            opened = await self._opened(request, self._options | {"resume": id, "mode": None})
+            if (
+                id in self._conversations
+                and self._conversations[id].folder == _absolute(request.cwd).resolve()
+            ):
+                await self._conversations.pop(
+                    id
+                ).close()  # its servers and folders may be others now
+            opened = await self._open_conversation(
+                request, self._options | {"resume": id, "mode": None}
+            )
         if isinstance(request, schema.LoadSessionRequest):
             opened.updates.replay(opened.session.state.standing())
         asyncio.get_running_loop().call_soon(opened.begin)
         return schema.LoadSessionResponse(modes=opened.modes())
 
-    async def _opened(
-        self, request: schema.NewSessionRequest | Reopening, options: Mapping[str, Any]
+    async def _open_conversation(
+        self, request: schema.NewSessionRequest | ReopenRequest, options: Mapping[str, Any]
     ) -> Conversation:
         named = [_absolute(each) for each in (request.cwd, *(request.additional_directories or ()))]
-        conversation = Conversation(named, self._wire, self._connection)
+        conversation = Conversation(named, self._transport, self._connection)
         await conversation.open(options)
         session = conversation.session
-        self._open[session.id] = conversation
-        if (servers := _entries(request.mcp_servers or ())) and extras.has("mcp"):
+        self._conversations[session.id] = conversation
+        if (servers := _mcp_server_entries(request.mcp_servers or ())) and extras.has("mcp"):
             session.emit(McpOffer(servers))
         elif servers:
-            cure = extras.command("mcp")
-            session.emit(ev.Notice(f"The editor's MCP servers need: `{cure}`", "warning"))
+            command = extras.command("mcp")
+            session.emit(ev.Notice(f"The editor's MCP servers need: `{command}`", "warning"))
         return conversation
 
     async def _list(self, request: schema.ListSessionsRequest) -> schema.ListSessionsResponse:
@@ -137,7 +144,7 @@ class Agent:
         if not (cursor.isdecimal() and len(cursor) < 10):
             raise UsageError("That cursor is not one that session/list gave. Leave it out.")
         listings = sessions.listings(_absolute(request.cwd).resolve() if request.cwd else None)
-        end = int(cursor) + PAGE
+        end = int(cursor) + PAGE_SIZE
         found = list(islice(listings, int(cursor), end + 1))
         page = [
             schema.SessionInfo(
@@ -146,14 +153,14 @@ class Agent:
                 title=one_line(printable(each.prompt)),
                 updated_at=datetime.fromtimestamp(each.updated, UTC).isoformat(timespec="seconds"),
             )
-            for each in found[:PAGE]
+            for each in found[:PAGE_SIZE]
         ]
-        following = str(end) if len(found) > PAGE else None
-        return schema.ListSessionsResponse(sessions=page, next_cursor=following)
+        next_cursor = str(end) if len(found) > PAGE_SIZE else None
+        return schema.ListSessionsResponse(sessions=page, next_cursor=next_cursor)
 
     async def _close(self, request: schema.CloseSessionRequest) -> Json:
-        async with self._opening_or_closing:
-            await self._open.pop(self._find(request.session_id).session.id).close()
+        async with self._lock:
+            await self._conversations.pop(self._find(request.session_id).session.id).close()
         return {}
 
     async def _set_mode(self, request: schema.SetSessionModeRequest) -> Json:
@@ -167,10 +174,10 @@ class Agent:
         self._find(request.session_id).cancel()
 
     def _find(self, id: str) -> Conversation:
-        if id not in self._open:
+        if id not in self._conversations:
             problem = f"There is no session {one_line(id, 60)} here. Start a new one, or load one."
             raise RequestError(NOT_FOUND, problem)
-        return self._open[id]
+        return self._conversations[id]
 
 
 def _absolute(written: str) -> Path:
@@ -179,7 +186,7 @@ def _absolute(written: str) -> Path:
     return Path(written)
 
 
-def _completed(params: Any) -> Any:
+def _with_defaults(params: Any) -> Any:
     """The protocol lets a stdio server leave out `env`, and the SDK would drop it unannounced."""
     servers = params.get("mcpServers") if isinstance(params, dict) else None
     for each in servers if isinstance(servers, list) else ():
@@ -188,7 +195,7 @@ def _completed(params: Any) -> Any:
     return {} if params is None else params
 
 
-def _entries(servers: Sequence[object]) -> dict[str, Json]:
+def _mcp_server_entries(servers: Sequence[object]) -> dict[str, Json]:
     """As a `.mcp.json` has them."""
     found: dict[str, Json] = {}
     for each in servers:
@@ -201,7 +208,7 @@ def _entries(servers: Sequence[object]) -> dict[str, Json]:
     return found
 
 
-def _refusal(error: Exception) -> RequestError:
+def _request_error(error: Exception) -> RequestError:
     """Editors show the message and little else, so it holds the cause and the cure."""
     match error:
         case RequestError():
@@ -209,11 +216,11 @@ def _refusal(error: Exception) -> RequestError:
         case ValidationError():
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"])) or "params"
-            return RequestError(INVALID, one_line(f"Invalid {place}: {first['msg']}.", 300))
+            return RequestError(INVALID_PARAMS, one_line(f"Invalid {place}: {first['msg']}.", 300))
         case KthuluError():
-            code = INVALID if isinstance(error, UsageError) else FAILED
+            code = INVALID_PARAMS if isinstance(error, UsageError) else INTERNAL_ERROR
             return RequestError(code, printable(str(error)))
         case OSError(strerror=str(cause), filename=name):
-            return RequestError(FAILED, printable(f"{cause}: {name}" if name else cause))
+            return RequestError(INTERNAL_ERROR, printable(f"{cause}: {name}" if name else cause))
     problem = f"Kthulu itself failed ({type(error).__name__}: {error}). The conversation is kept."
-    return RequestError(FAILED, printable(problem))
+    return RequestError(INTERNAL_ERROR, printable(problem))

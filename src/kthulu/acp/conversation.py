@@ -12,11 +12,11 @@ from typing import Any
 from acp import helpers, schema
 from acp.connection import Connection
 
-from kthulu.acp.markdown import escaped, fenced, quoted
-from kthulu.acp.permissions import Question
-from kthulu.acp.prompt import Enclosures, Prompt
-from kthulu.acp.updates import Updates
-from kthulu.acp.wire import Wire
+from kthulu.acp.markdown import escape, fence_code, quote
+from kthulu.acp.permissions import PermissionPrompt
+from kthulu.acp.prompt import AttachmentSender, Prompt
+from kthulu.acp.transport import StdioTransport
+from kthulu.acp.updates import UpdateSender
 from kthulu.app.session import open_session, project_folder
 from kthulu.core.session import Session
 from kthulu.protocol import events as ev
@@ -32,19 +32,21 @@ _COMMAND = re.compile(r"/([\w:-]+)(?:\s+(.*))?", re.DOTALL)
 class Conversation:
     session: Session
 
-    def __init__(self, named: Sequence[Path], wire: Wire, connection: Connection) -> None:
+    def __init__(
+        self, named: Sequence[Path], transport: StdioTransport, connection: Connection
+    ) -> None:
         """`named` has the project's folder and any others, as the editor wrote them."""
         self.folder, *self._other_folders = map(project_folder, named)
-        self._wire, self._connection = wire, connection
-        self.updates = Updates(self.folder, self._send, named)
+        self._transport, self._connection = transport, connection
+        self.updates = UpdateSender(self.folder, self._send, named)
         self._stack = AsyncExitStack()
-        self._enclosures = Enclosures()
-        self._early: list[ev.Event] | None = []
+        self._attachments = AttachmentSender()
+        self._early_events: list[ev.Event] | None = []
         """What happened before the editor knew of the session."""
         self._commands: list[schema.AvailableCommand] = []
         self._jobs: list[asyncio.Task[schema.StopReason]] = []
-        self._one_at_a_time = asyncio.Lock()
-        self._questions: dict[str, tuple[Question, asyncio.Task[None]]] = {}
+        self._prompt_lock = asyncio.Lock()
+        self._questions: dict[str, tuple[PermissionPrompt, asyncio.Task[None]]] = {}
         self._follow_ups: deque[str] = deque()
 
     async def open(self, options: Mapping[str, Any]) -> None:
@@ -53,11 +55,11 @@ class Conversation:
             self.folder,
             **{**options, "add_dirs": (*options["add_dirs"], *self._other_folders)},
             interactive=True,
-            extensions=[self._enclosures],
-            on_event=self._on,
+            extensions=[self._attachments],
+            on_event=self._on_event,
         )
         self.session = await self._stack.enter_async_context(opening)
-        self._enclosures.owner = self.session.id
+        self._attachments.owner = self.session.id
         self.updates.window = next(
             (e.profile.window for e in self.session.state.events[::-1] if isinstance(e, ev.Setup)),
             0,
@@ -65,10 +67,10 @@ class Conversation:
 
     def begin(self) -> None:
         """Once the editor has the answer that names the session."""
-        early, self._early = self._early or [], None
+        early, self._early_events = self._early_events or [], None
         self._offer_commands()
         for event in early:
-            self._on(event)
+            self._on_event(event)
 
     async def close(self) -> None:
         self.cancel()
@@ -94,8 +96,8 @@ class Conversation:
 
     async def prompt(self, blocks: Sequence[helpers.ContentBlock]) -> schema.PromptResponse:
         """One that arrives during another waits for it."""
-        spent: list[Usage] = []
-        job = asyncio.create_task(self._do(Prompt(blocks, self.folder), spent))
+        usages: list[Usage] = []
+        job = asyncio.create_task(self._run_prompt(Prompt(blocks, self.folder), usages))
         self._jobs.append(job)
         try:
             await asyncio.wait([job])
@@ -104,23 +106,23 @@ class Conversation:
         reason: schema.StopReason = "cancelled"
         if not (job.cancelled() or (job.exception() and job.cancelling())):
             reason = job.result()
-        return schema.PromptResponse(stop_reason=reason, usage=_usage(spent))
+        return schema.PromptResponse(stop_reason=reason, usage=_usage(usages))
 
     def cancel(self) -> None:
         for job in self._jobs:
-            _stop(job)
+            _cancel_once(job)
 
-    async def _do(self, prompt: Prompt, spent: list[Usage]) -> schema.StopReason:
-        async with self._one_at_a_time:
+    async def _run_prompt(self, prompt: Prompt, usages: list[Usage]) -> schema.StopReason:
+        async with self._prompt_lock:
             self.updates.new_turn()
-            self._enclosures.waiting = prompt.enclosed
+            self._attachments.waiting = prompt.attachments
             reason: schema.StopReason = "end_turn"
             finished = False
-            leave = self.session.subscribe(
-                lambda e: spent.append(e.usage) if isinstance(e, ev.Result) else None
+            unsubscribe = self.session.subscribe(
+                lambda e: usages.append(e.usage) if isinstance(e, ev.Result) else None
             )
             try:
-                await self._hear(prompt.text)
+                await self._dispatch(prompt.text)
                 while self._follow_ups and reason == "end_turn":
                     reason = await self._turn(self._follow_ups.popleft())
                 finished = reason == "end_turn"
@@ -128,15 +130,15 @@ class Conversation:
                 reason = "cancelled"
                 raise
             finally:
-                leave()
+                unsubscribe()
                 self._follow_ups.clear()
-                self._enclosures.waiting = []
+                self._attachments.waiting = []
                 self.updates.end_activity(failed=not finished)
                 if reason != "end_turn":
                     self._drop_questions()
             return reason
 
-    async def _hear(self, text: str) -> None:
+    async def _dispatch(self, text: str) -> None:
         """Run a command. What the model is to be asked ends up among the follow-ups."""
         found = _COMMAND.fullmatch(text)
         if found is None:
@@ -144,19 +146,21 @@ class Conversation:
             return
         name, arguments = found[1].lower(), found[2] or ""
         if name in self.session.commands:
-            said = await self.session.command(f"/{name} {arguments}")
+            output = await self.session.command(f"/{name} {arguments}")
             if name in MODES and arguments:
                 self._follow_ups.append(arguments)
             elif name in MODES:
-                said = f"In {name} mode."
+                output = f"In {name} mode."
         elif name == "help":
-            said = "\n".join(f"/{each.name:<13} {each.description}" for each in self._commands)
+            output = "\n".join(f"/{each.name:<13} {each.description}" for each in self._commands)
         else:
             near = get_close_matches(name, self.session.commands, n=1)
             hint = f"Did you mean /{near[0]}?" if near else "/help lists them."
             raise UsageError(f"There is no command /{one_line(name, 40)}. {hint}")
-        language = "diff" if "\n+++ " in said else ""
-        self.updates.say(fenced(said, language) if "\n" in said.strip() else escaped(said.strip()))
+        language = "diff" if "\n+++ " in output else ""
+        self.updates.say(
+            fence_code(output, language) if "\n" in output.strip() else escape(output.strip())
+        )
 
     async def _turn(self, text: str) -> schema.StopReason:
         """A failure is raised, since the protocol has no stop reason for one."""
@@ -166,7 +170,7 @@ class Conversation:
             raise KthuluError(result.result)
         if result.outcome != "stopped":
             return "end_turn" if result.outcome == "done" else "cancelled"
-        self.updates.say(quoted(result.result))
+        self.updates.say(quote(result.result))
         events = self.session.state.events[before:]
         if not any(isinstance(e, ev.UserMessage) for e in events):
             return "refusal"  # which tells the editor that the prompt is no part of the history
@@ -174,14 +178,14 @@ class Conversation:
             return "max_tokens"
         return "max_turn_requests"
 
-    def _on(self, event: ev.Event) -> None:
-        if self._early is not None:
-            self._early.append(event)
+    def _on_event(self, event: ev.Event) -> None:
+        if self._early_events is not None:
+            self._early_events.append(event)
             return
         self.updates(event)
         match event:
             case ev.ApprovalRequest():
-                question = Question(event, self.updates)
+                question = PermissionPrompt(event, self.updates)
                 running = (each for each in self._jobs if not (each.done() or event.agent))
                 job = next(running, None)
                 self._questions[event.id] = question, asyncio.create_task(self._ask(question, job))
@@ -190,14 +194,14 @@ class Conversation:
                 asking.cancel()
                 question.close(allowed=event.allowed)
             case ev.UserMessage():
-                self._name(event)
+                self._set_title(event)
             case FollowUp():
                 self._follow_ups.append(event.prompt)
 
-    async def _ask(self, question: Question, job: "asyncio.Task[Any] | None") -> None:
-        answer = await question.put(self._connection, self.session.id)
+    async def _ask(self, question: PermissionPrompt, job: "asyncio.Task[Any] | None") -> None:
+        answer = await question.ask(self._connection, self.session.id)
         if answer is None and job is not None and not job.done():
-            _stop(job)  # and no refusal, which for trust or a download would be remembered
+            _cancel_once(job)  # and no refusal, which for trust or a download would be remembered
             return
         self._answer(answer or ev.Approval(question.request.id, allowed=False))
 
@@ -215,7 +219,7 @@ class Conversation:
                 asking.cancel()
                 self._answer(ev.Approval(id, allowed=False))
 
-    def _name(self, prompt: ev.UserMessage) -> None:
+    def _set_title(self, prompt: ev.UserMessage) -> None:
         first = next((e for e in self.session.state.events if isinstance(e, ev.UserMessage)), None)
         if prompt is first:
             kind, title = schema.SessionInfoUpdate, one_line(printable(prompt.text))
@@ -238,17 +242,17 @@ class Conversation:
     def _send(self, update: schema.BaseModel) -> None:
         values = update.model_dump(by_alias=True, exclude_none=True)
         params = {"sessionId": self.session.id, "update": values}
-        self._wire.post({"method": "session/update", "params": params})
+        self._transport.post({"method": "session/update", "params": params})
 
 
-def _stop(job: "asyncio.Task[Any]") -> None:
+def _cancel_once(job: "asyncio.Task[Any]") -> None:
     """Once only: a second time would cut short its cleaning up."""
     if not job.cancelling():
         job.cancel()
 
 
-def _usage(spent: Sequence[Usage]) -> schema.Usage:
-    usage = sum(spent, Usage())
+def _usage(usages: Sequence[Usage]) -> schema.Usage:
+    usage = sum(usages, Usage())
     return schema.Usage(
         total_tokens=usage.prompt_tokens + usage.completion_tokens,
         input_tokens=usage.prompt_tokens,

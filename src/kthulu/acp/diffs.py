@@ -7,56 +7,58 @@ from pathlib import Path
 from acp import helpers
 from msgspec import Struct
 
-from kthulu.acp.markdown import verbatim
+from kthulu.acp.markdown import code_content
 from kthulu.protocol.errors import ToolError
 from kthulu.workspace.files import digest, read_bytes
 from kthulu.workspace.text import Text, lines_of
 
-LARGEST_WHOLE = 4 << 20
+MAX_FILE_CHARACTERS = 4 << 20
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 
 
-class Side(Struct):
+class HunkSide(Struct):
     at: int
     """How many lines come before these."""
     lines: list[str]
 
 
-class Change(Struct):
+class FileDiff(Struct):
     path: Path
-    hunks: list[tuple[Side, Side]]
+    hunks: list[tuple[HunkSide, HunkSide]]
 
 
 def proposed(diff: str, folder: Path) -> list[helpers.ToolCallContentVariant]:
     """For a change that is yet to be made."""
     shown: list[helpers.ToolCallContentVariant] = []
-    for change in changes(diff, folder):
+    for change in parse_diff(diff, folder):
         old = Text(_on_disk(change.path) or b"").content
-        shown += _shown(change, old, _patched(old, change.hunks))
-    return shown or [*verbatim(diff, "diff")]
+        shown += _diff_content(change, old, _apply_hunks(old, change.hunks))
+    return shown or [*code_content(diff, "diff")]
 
 
-def made(diff: str, folder: Path, seen: Mapping[str, str]) -> list[helpers.ToolCallContentVariant]:
+def applied(
+    diff: str, folder: Path, seen: Mapping[str, str]
+) -> list[helpers.ToolCallContentVariant]:
     """`seen` tells whether a file is still as the change left it. If not, its hunks must do."""
     shown: list[helpers.ToolCallContentVariant] = []
-    for change in changes(diff, folder):
+    for change in parse_diff(diff, folder):
         data, old = _on_disk(change.path), None
         new = Text(data or b"").content
         if data is not None and seen.get(str(change.path)) == digest(data):
-            old = _patched(new, [(after, before) for before, after in change.hunks])
-        shown += _shown(change, old, new)
-    return shown or [*verbatim(diff, "diff")]
+            old = _apply_hunks(new, [(after, before) for before, after in change.hunks])
+        shown += _diff_content(change, old, new)
+    return shown or [*code_content(diff, "diff")]
 
 
-def changes(diff: str, folder: Path) -> list[Change]:
+def parse_diff(diff: str, folder: Path) -> list[FileDiff]:
     """None at all unless every line is understood, so that nothing is left out unseen."""
-    found: list[Change] = []
+    found: list[FileDiff] = []
     lines = lines_of(diff)[::-1]
     try:
         while lines:
             line = lines.pop()
             if line.startswith("--- a/") and lines.pop() == f"+++ b/{line[6:]}":
-                found.append(Change(folder / line[6:-1], []))
+                found.append(FileDiff(folder / line[6:-1], []))
             elif header := _HUNK.match(line):
                 found[-1].hunks.append(_hunk(header, lines))
             else:
@@ -66,7 +68,7 @@ def changes(diff: str, folder: Path) -> list[Change]:
     return found
 
 
-def first_line(change: Change) -> int | None:
+def first_line(change: FileDiff) -> int | None:
     """The first that differs, counted from 1."""
     if not change.hunks:
         return None
@@ -76,9 +78,9 @@ def first_line(change: Change) -> int | None:
     return new.at + same + 1
 
 
-def _hunk(header: re.Match[str], lines: list[str]) -> tuple[Side, Side]:
+def _hunk(header: re.Match[str], lines: list[str]) -> tuple[HunkSide, HunkSide]:
     old_at, old_count, new_at, new_count = (int(each or 1) for each in header.groups())
-    old, new = Side(old_at - bool(old_count), []), Side(new_at - bool(new_count), [])
+    old, new = HunkSide(old_at - bool(old_count), []), HunkSide(new_at - bool(new_count), [])
     while len(old.lines) < old_count or len(new.lines) < new_count:
         line = lines.pop()
         if lines and lines[-1].startswith("\\"):  # "No newline at end of file"
@@ -89,8 +91,8 @@ def _hunk(header: re.Match[str], lines: list[str]) -> tuple[Side, Side]:
     return old, new
 
 
-def _patched(text: str, hunks: list[tuple[Side, Side]]) -> str | None:
-    if len(text) > LARGEST_WHOLE:
+def _apply_hunks(text: str, hunks: list[tuple[HunkSide, HunkSide]]) -> str | None:
+    if len(text) > MAX_FILE_CHARACTERS:
         return None
     lines = lines_of(text)
     for old, new in reversed(hunks):
@@ -101,8 +103,8 @@ def _patched(text: str, hunks: list[tuple[Side, Side]]) -> str | None:
     return "".join(lines)
 
 
-def _shown(
-    change: Change, old: str | None, new: str | None
+def _diff_content(
+    change: FileDiff, old: str | None, new: str | None
 ) -> list[helpers.ToolCallContentVariant]:
     """The whole texts or, where one of them is not known, each hunk's."""
     pieces = (("".join(was.lines), "".join(now.lines)) for was, now in change.hunks)

@@ -7,23 +7,23 @@ from acp.connection import Connection
 from pydantic import ValidationError
 
 from kthulu.acp import diffs
-from kthulu.acp.markdown import verbatim
-from kthulu.acp.updates import KINDS, Updates, locations_of, title_of
+from kthulu.acp.markdown import code_content
+from kthulu.acp.updates import KINDS, UpdateSender, locations_of, title_of
 from kthulu.protocol import events as ev
 from kthulu.protocol.text import printable
 
 
-class Question:
-    def __init__(self, request: ev.ApprovalRequest, updates: Updates) -> None:
+class PermissionPrompt:
+    def __init__(self, request: ev.ApprovalRequest, updates: UpdateSender) -> None:
         """The protocol asks only about tool calls, so any other question is shown as one."""
         self.request, self._updates = request, updates
         calls = updates.calls.values()
         call = next((c for c in calls if request.question == f"Allow {c.name} {c.summary}?"), None)
-        self._own = call is None
+        self._standalone = call is None
         content = diffs.proposed(request.diff, updates.folder)
-        content += verbatim(request.detail)
+        content += code_content(request.detail)
         if call is not None:
-            self._shown = schema.ToolCallUpdate(
+            self._tool_call = schema.ToolCallUpdate(
                 tool_call_id=call.call_id,
                 title=title_of(call),
                 kind=KINDS.get(call.name, "other"),
@@ -33,21 +33,23 @@ class Question:
         else:
             if request.question.endswith("this plan?"):
                 steps = enumerate(updates.plan.steps, 1)
-                content += verbatim("\n".join(f"{n}. {step.text}" for n, step in steps))
+                content += code_content("\n".join(f"{n}. {step.text}" for n, step in steps))
             kind: schema.ToolKind = "edit" if request.diff else "other"
             kind = "switch_mode" if request.question.startswith("Leave plan mode") else kind
             id = updates.card(request.question, kind, "pending")
-            self._shown = schema.ToolCallUpdate(tool_call_id=id, title=printable(request.question))
-        self._shown.status, self._shown.content = "pending", content
-        updates.rename_paths(self._shown)
-        id = self._shown.tool_call_id
+            self._tool_call = schema.ToolCallUpdate(
+                tool_call_id=id, title=printable(request.question)
+            )
+        self._tool_call.status, self._tool_call.content = "pending", content
+        updates.rename_paths(self._tool_call)
+        id = self._tool_call.tool_call_id
         updates.send(helpers.update_tool_call(id, status="pending", content=content))
 
-    async def put(self, connection: Connection, session_id: str) -> ev.Approval | None:
+    async def ask(self, connection: Connection, session_id: str) -> ev.Approval | None:
         """None when it was cancelled, or the editor gave no answer that was on offer."""
         options = _options(self.request)
         asked = schema.RequestPermissionRequest(
-            session_id=session_id, tool_call=self._shown, options=options
+            session_id=session_id, tool_call=self._tool_call, options=options
         )
         with suppress(RequestError, ValidationError, ConnectionError):
             answer = await connection.send_request(
@@ -62,8 +64,8 @@ class Question:
 
     def close(self, *, allowed: bool) -> None:
         """A real call ends with its result."""
-        id = self._shown.tool_call_id
-        if self._own:
+        id = self._tool_call.tool_call_id
+        if self._standalone:
             status: schema.ToolCallStatus = "completed" if allowed else "failed"
             self._updates.send(helpers.update_tool_call(id, status=status))
         elif allowed and id in self._updates.calls:

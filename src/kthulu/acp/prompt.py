@@ -20,61 +20,61 @@ from kthulu.tools.files.image import is_image, read_image
 from kthulu.workspace.files import read_bytes
 from kthulu.workspace.text import Text, is_binary
 
-UNSAVED = ", as the editor has it. The file on disk differs, and your tools see only that"
+UNSAVED_NOTE = ", as the editor has it. The file on disk differs, and your tools see only that"
 _LINES = re.compile(r"L?(\d{1,9})(?:[-:]L?(\d{1,9}))?")
 
 
-class Enclosure(Struct, frozen=True):
+class Attachment(Struct, frozen=True):
     name: str
     content: str | bytes
-    remark: str = ""
+    note: str = ""
 
 
 class Prompt:
     def __init__(self, blocks: Sequence[helpers.ContentBlock], folder: Path) -> None:
-        self.enclosed: list[Enclosure] = []
+        self.attachments: list[Attachment] = []
         self._folder, text = folder, ""
-        for words in filter(None, map(self._words, blocks)):
+        for words in filter(None, map(self._block_text, blocks)):
             joined = not text or text[-1].isspace() or words[0].isspace()
             text += words if joined else f" {words}"
         self.text = text.strip()
         if not self.text:
             raise UsageError("The prompt is empty. Say what you want done.")
 
-    def _words(self, block: helpers.ContentBlock) -> str:
+    def _block_text(self, block: helpers.ContentBlock) -> str:
         match block:
             case schema.TextContentBlock():
                 return block.text
             case schema.ImageContentBlock():
-                name = f"[image {len(self.enclosed) + 1}]"
-                return self._enclose(name, _decoded(block.data, name))
+                name = f"[image {len(self.attachments) + 1}]"
+                return self._add_attachment(name, _decode_base64(block.data, name))
             case schema.ResourceContentBlock():
-                path, name = self._located(block.uri)
+                path, name = self._locate(block.uri)
                 return _mention(name) if path and os.path.exists(path) else name
             case schema.EmbeddedResourceContentBlock():
                 return self._embedded(block.resource)
         raise UsageError("Kthulu takes no audio here. Send text, files or images.")
 
     def _embedded(self, resource: schema.TextResourceContents | schema.BlobResourceContents) -> str:
-        path, name = self._located(resource.uri)
+        path, name = self._locate(resource.uri)
         if isinstance(resource, schema.BlobResourceContents):
-            data = _decoded(resource.blob, name)
+            data = _decode_base64(resource.blob, name)
             plain = not (is_image(data) or is_binary(data))
-            return self._enclose(name, Text(data).content if plain else data)
-        text, saved = resource.text.replace("\r\n", "\n"), _saved(path)
+            return self._add_attachment(name, Text(data).content if plain else data)
+        text, saved = resource.text.replace("\r\n", "\n"), _text_on_disk(path)
         if saved is None:
-            return self._enclose(name, text)
+            return self._add_attachment(name, text)
         assert path is not None
         if text.rstrip("\n") == saved.rstrip("\n") and path.is_relative_to(self._folder):
             return _mention(name)  # read as the model would read it, so it may be edited at once
         part = urlsplit(resource.uri).fragment and text in saved
-        return self._enclose(name, text, "" if part or text == saved else UNSAVED)
+        return self._add_attachment(name, text, "" if part or text == saved else UNSAVED_NOTE)
 
-    def _enclose(self, name: str, content: str | bytes, remark: str = "") -> str:
-        self.enclosed.append(Enclosure(name, content, remark))
+    def _add_attachment(self, name: str, content: str | bytes, note: str = "") -> str:
+        self.attachments.append(Attachment(name, content, note))
         return name
 
-    def _located(self, uri: str) -> tuple[Path | None, str]:
+    def _locate(self, uri: str) -> tuple[Path | None, str]:
         """The file, if it names one on this machine, and what to call it."""
         try:
             parts = urlsplit(uri)
@@ -90,36 +90,36 @@ class Prompt:
         return path, name
 
 
-class Enclosures(Extension):
+class AttachmentSender(Extension):
     """Sends them once their prompt is recorded, so a prompt that is refused leaves none behind."""
 
     def __init__(self) -> None:
         self.owner = ""
         """The session that they are for: its sub-agents run this extension too."""
-        self.waiting: list[Enclosure] = []
+        self.waiting: list[Attachment] = []
 
     async def before_model(self, context: Context) -> None:
         if context.id != self.owner or not self.waiting:
             return
-        enclosed, self.waiting = self.waiting, []
+        attachments, self.waiting = self.waiting, []
         room = 2 * context.state.output_limit  # about a third of the window, as for `@path`
-        for each in enclosed:
+        for each in attachments:
             try:
                 room -= await _attach(each, room, context)
             except ToolError as error:
                 context.emit(ev.Notice(f"Not attached: {error}", "warning"))
 
 
-async def _attach(enclosure: Enclosure, room: int, context: Context) -> int:
+async def _attach(attachment: Attachment, room: int, context: Context) -> int:
     """Returns how much of the room it took."""
-    name, content = one_line(enclosure.name, 300), enclosure.content
+    name, content = one_line(attachment.name, 300), attachment.content
     if room < (1 if isinstance(content, str) else IMAGE_CHARACTERS):
         raise ToolError(f"the window has no room for {name}.")
     if isinstance(content, str):
         if len(content) > room:
             content = content[:room] + "\n[Cut short.]"
             context.emit(ev.Notice(f"Only the start of {name} fits the window.", "warning"))
-        text = f"The user attached {name}{enclosure.remark}:\n{content}"
+        text = f"The user attached {name}{attachment.note}:\n{content}"
         context.emit(ev.Note(text, "attachment"))
         return len(content)
     if not is_image(content):
@@ -136,7 +136,7 @@ def _mention(name: str) -> str:
     return f'@"{name}"' if re.search(r"\s", name) else f"@{name}"
 
 
-def _saved(path: Path | None) -> str | None:
+def _text_on_disk(path: Path | None) -> str | None:
     try:
         data = read_bytes(path) if path else None
     except (ToolError, OSError):
@@ -144,7 +144,7 @@ def _saved(path: Path | None) -> str | None:
     return None if data is None else Text(data).content
 
 
-def _decoded(data: str, name: str) -> bytes:
+def _decode_base64(data: str, name: str) -> bytes:
     try:
         return base64.b64decode("".join(data.split()), validate=True)
     except ValueError:

@@ -8,8 +8,8 @@ from pathlib import Path
 from acp import helpers, schema
 
 from kthulu.acp import diffs
-from kthulu.acp.children import Children
-from kthulu.acp.markdown import quoted, title, verbatim
+from kthulu.acp.markdown import code_content, quote, title
+from kthulu.acp.sub_agents import SubAgentCards
 from kthulu.core.history import UNFINISHED
 from kthulu.protocol import events as ev
 from kthulu.protocol.text import size
@@ -30,12 +30,15 @@ KINDS: dict[str, schema.ToolKind] = {
     "Browser": "fetch",
     "Plan": "think",
 }
-_STEPS: dict[str, schema.PlanEntryStatus] = {"in_progress": "in_progress", "done": "completed"}
-_PASSING = ev.Notice | ev.Retry | ev.BudgetWarning | ev.ModeChange
+_STEP_STATUS: dict[str, schema.PlanEntryStatus] = {
+    "in_progress": "in_progress",
+    "done": "completed",
+}
+_TRANSIENT = ev.Notice | ev.Retry | ev.BudgetWarning | ev.ModeChange
 """They mean nothing once their moment is over."""
 
 
-class Updates:
+class UpdateSender:
     def __init__(
         self, folder: Path, send: Callable[[schema.BaseModel], None], named: Sequence[Path] = ()
     ) -> None:
@@ -46,7 +49,7 @@ class Updates:
         self.plan = ev.Plan(())
         self.folder, self._send = folder, send
         self.window = 0
-        self._children = Children(self.send)
+        self._sub_agents = SubAgentCards(self.send)
         self._message = ""
         """The id of the reply that is streaming."""
         self._text, self._thought = list[str](), False
@@ -59,7 +62,7 @@ class Updates:
         if isinstance(event, ev.Progress):
             self._progress(event)
             return
-        self.end_activity(failed=_is_bad_news(event))
+        self.end_activity(failed=_is_failure(event))
         match event:
             case ev.Token():
                 self._stream(event.text)
@@ -81,12 +84,12 @@ class Updates:
             case ev.Setup():
                 self.window = event.profile.window
             case ev.Notice():
-                self.say(quoted(event.text))
+                self.say(quote(event.text))
             case ev.BudgetWarning():
                 share = event.used / event.limit
-                self.say(quoted(f"{share:.0%} of the {event.budget} budget is used."))
+                self.say(quote(f"{share:.0%} of the {event.budget} budget is used."))
             case ev.Summary():
-                self.say(quoted("The conversation was compressed to fit the window."))
+                self.say(quote("The conversation was compressed to fit the window."))
                 self._usage(event.tokens_after)
             case ev.Verification():
                 for check in event.checks:
@@ -100,7 +103,7 @@ class Updates:
             case ev.InWorktree():
                 self.folder = Path(event.path)
             case _:
-                self._children(event)
+                self._sub_agents(event)
 
     def replay(self, events: Sequence[ev.Event]) -> None:
         made: set[str] = set()
@@ -113,11 +116,11 @@ class Updates:
                 chunk = helpers.update_user_message_text(event.text)
                 self.send(chunk.model_copy(update={"message_id": _new_id()}))
             elif isinstance(event, ev.Error):
-                self.say(quoted(event.message))
-            elif not isinstance(event, _PASSING):
+                self.say(quote(event.message))
+            elif not isinstance(event, _TRANSIENT):
                 self(event)
         self._end_turn()  # its process may have been killed
-        self._children.abandon()
+        self._sub_agents.abandon()
 
     def send(self, update: schema.BaseModel) -> None:
         if isinstance(update, schema.ContentChunk | schema.ToolCallStart):
@@ -144,7 +147,7 @@ class Updates:
         self, name: str, kind: schema.ToolKind, status: schema.ToolCallStatus, detail: str = ""
     ) -> str:
         """Work that is no call of the model's, shown as one. Returns its id."""
-        id, content = _new_id(), verbatim(detail)
+        id, content = _new_id(), code_content(detail)
         self.send(
             helpers.start_tool_call(id, title(name), kind=kind, status=status, content=content)
         )
@@ -200,7 +203,7 @@ class Updates:
         if void or event.reason != self._retry_reason:
             self._retry_reason = event.reason
             cause = (event.reason.rpartition(". ")[0] or event.reason).rstrip(".")
-            self.say(quoted(f"{cause}. Trying again.{void}"))
+            self.say(quote(f"{cause}. Trying again.{void}"))
 
     def _usage(self, tokens: int) -> None:
         if tokens and self.window:
@@ -228,14 +231,14 @@ class Updates:
         images = (helpers.image_block(each.base64, each.media_type) for each in result.images)
         changed = [
             schema.ToolCallLocation(path=str(change.path), line=diffs.first_line(change))
-            for change in diffs.changes(result.diff, self.folder)
+            for change in diffs.parse_diff(result.diff, self.folder)
         ]
-        content = diffs.made(result.diff, self.folder, result.seen)
+        content = diffs.applied(result.diff, self.folder, result.seen)
         self.send(
             helpers.update_tool_call(
                 result.call_id,
                 status="failed" if result.is_error else "completed",
-                content=[*content, *verbatim(text), *map(helpers.tool_content, images)],
+                content=[*content, *code_content(text), *map(helpers.tool_content, images)],
                 locations=changed or None,
             )
         )
@@ -278,10 +281,10 @@ def locations_of(call: ev.ToolStarted, folder: Path) -> list[schema.ToolCallLoca
 def _entry(step: ev.PlanStep) -> schema.PlanEntry:
     """The protocol has no failed step."""
     text = f"Failed: {step.text}" if step.status == "failed" else step.text
-    return helpers.plan_entry(text, status=_STEPS.get(step.status, "pending"))
+    return helpers.plan_entry(text, status=_STEP_STATUS.get(step.status, "pending"))
 
 
-def _is_bad_news(event: ev.Event) -> bool:
+def _is_failure(event: ev.Event) -> bool:
     if isinstance(event, ev.TurnComplete):
         return event.outcome != "done"
     return isinstance(event, ev.Error) or (isinstance(event, ev.ToolResult) and event.is_error)

@@ -30,9 +30,9 @@ def command(**options: Any) -> None:
 
 
 async def _serve(options: Mapping[str, Any]) -> None:
-    from kthulu.acp.wire import Wire
+    from kthulu.acp.transport import StdioTransport
 
-    wire = Wire()  # before any library is imported that might print
-    from kthulu.acp.agent import Agent
+    transport = StdioTransport()  # before any library is imported that might print
+    from kthulu.acp.agent import AcpAgent
 
-    await Agent(wire, options).serve()
+    await AcpAgent(transport, options).serve()

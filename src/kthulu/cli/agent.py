@@ -103,9 +103,9 @@ def command(
     if output_format and not headless:
         raise UsageError("--output-format goes with -p. Add -p.")
     if headless or prompt:  # otherwise a pipe's lines are the REPL's input
-        from kthulu.headless.stdin import piped
+        from kthulu.headless.stdin import read_piped
 
-        text = "\n\n".join(part for part in (text, piped(needed=not prompt)) if part.strip())
+        text = "\n\n".join(part for part in (text, read_piped(needed=not prompt)) if part.strip())
     if not headless:
         with importing():
             from kthulu.terminal.run import run, take_keyboard
@@ -115,11 +115,11 @@ def command(
         return asyncio.run(run(text or None, options, verbose=verbose))
 
     with importing():
-        from kthulu.headless.run import Run
+        from kthulu.headless.run import HeadlessRun
 
     if not text:
         raise UsageError('There is no prompt. Give one, as in kthulu -p "Fix the failing test".')
-    return asyncio.run(Run(output_format or "text", verbose=verbose)(text, options))
+    return asyncio.run(HeadlessRun(output_format or "text", verbose=verbose)(text, options))
 
 
 def _refuse_misplaced_command(prompt: tuple[str, ...]) -> None:

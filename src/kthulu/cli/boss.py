@@ -14,7 +14,7 @@ from kthulu.boss.listening import LOOPBACK, listen
 from kthulu.boss.wire import Status
 from kthulu.config import token
 from kthulu.config.boss import PRIORITIES, Priority, mebibytes
-from kthulu.headless.commentary import Commentary, say
+from kthulu.headless.reporter import Reporter, print_status
 from kthulu.models.http import Endpoint
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Progress
@@ -104,9 +104,9 @@ def run(
 
     memory_mib = mebibytes(memory, "--memory")
     if not (shutil.which(words[0]) or os.path.exists(words[0])):  # before a long wait
-        say(f"kthulu: There is no command {words[0]}. Check its name.")
+        print_status(f"kthulu: There is no command {words[0]}. Check its name.")
         return 127
-    commentary, job = Commentary(), Job(words, lambda text: say(f"kthulu: {text}"))
+    reporter, job = Reporter(), Job(words, lambda text: print_status(f"kthulu: {text}"))
 
     async def running() -> int:
         async with client.lease(
@@ -115,17 +115,17 @@ def run(
             priority=priority,
             devices=devices,
             wait_seconds=client.FOREVER if wait is None else min(client.FOREVER, wait),
-            on_wait=lambda text: commentary(Progress(text)),
+            on_wait=lambda text: reporter(Progress(text)),
             base_url=base_url,
             pids=job.pids,
         ) as held:
-            commentary.clear()
+            reporter.clear()
             return await job.run(held)
 
     try:
         return asyncio.run(running())
     finally:
-        commentary.clear()
+        reporter.clear()
 
 
 @command.command()

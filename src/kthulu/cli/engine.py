@@ -12,7 +12,7 @@ from kthulu.boss.engines import advice, installed, locate, program
 from kthulu.boss.hardware import machine
 from kthulu.config.engine import EngineSettings
 from kthulu.config.load import load
-from kthulu.headless.commentary import Commentary
+from kthulu.headless.reporter import Reporter
 from kthulu.protocol.events import ApprovalRequest
 from kthulu.protocol.text import printable, size
 
@@ -51,15 +51,15 @@ def install(yes: bool, backend: str | None, compile: bool) -> None:
     from kthulu.boss.install import builds, installer
 
     async def agree(question: str) -> bool:
-        return (await commentary.agree(ApprovalRequest(question, "download"))).allowed
+        return (await reporter.agree(ApprovalRequest(question, "download"))).allowed
 
-    settings, here, commentary = _settings(), machine(), Commentary(yes=yes)
+    settings, here, reporter = _settings(), machine(), Reporter(yes=yes)
     has_metal = any(gpu.maker == "apple" for gpu in program.usable(locate.BUNDLED, here))
     if has_metal and not (backend or compile or installed.record()):
         click.echo("The bundled engine already uses Metal, so there is nothing to install.")
         return
     wanted = builds.candidates(here, backend, compile=compile)
-    record = _run(installer.install(wanted, here, commentary, agree), commentary)
+    record = _run(installer.install(wanted, here, reporter, agree), reporter)
     lines = [f"Installed and tested: {record}."]
     if advice.is_installed(runs := locate.find(settings)):
         lines.append("New sessions use it.")
@@ -74,8 +74,8 @@ def remove() -> None:
     """Delete the installed engine, and go back to the bundled one."""
     from kthulu.boss.install import installer
 
-    commentary = Commentary()
-    freed = _run(installer.remove(commentary), commentary)
+    reporter = Reporter()
+    freed = _run(installer.remove(reporter), reporter)
     click.echo(f"Removed; {size(freed)} freed." if freed else "No engine is installed.")
 
 
@@ -83,7 +83,7 @@ def _settings() -> EngineSettings:
     return load(project_folder(), {}).settings.engine
 
 
-def _run(work: Awaitable[T], commentary: Commentary) -> T:
+def _run(work: Awaitable[T], reporter: Reporter) -> T:
     """SIGTERM cancels it as Ctrl-C does, so that no compiler is left running."""
 
     async def guarded() -> T:
@@ -96,4 +96,4 @@ def _run(work: Awaitable[T], commentary: Commentary) -> T:
     except asyncio.CancelledError:
         raise click.Abort from None
     finally:
-        commentary.clear()
+        reporter.clear()

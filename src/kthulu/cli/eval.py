@@ -20,7 +20,7 @@ from kthulu.evaluation.confined import require_sandbox
 from kthulu.evaluation.loading import load_model
 from kthulu.evaluation.results import Run, Setup
 from kthulu.evaluation.task import Task
-from kthulu.headless.commentary import Commentary
+from kthulu.headless.reporter import Reporter
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import printable
 from kthulu.workspace import strays
@@ -190,10 +190,10 @@ def _finish(run: Run, tasks: Sequence[Task], yes: bool, as_json: bool) -> int:
 
         async def work() -> None:
             await require_sandbox()
-            commentary, setup = Commentary(yes=yes), run.setup
+            reporter, setup = Reporter(yes=yes), run.setup
             warm = not (setup.agent or setup.plain)
-            await load_model(setup.settings, commentary, commentary.agree, warm=warm)
-            commentary.clear()
+            await load_model(setup.settings, reporter, reporter.agree, warm=warm)
+            reporter.clear()
             run.save()
             await runner.finish(run, tasks, on_start, on_result)
 

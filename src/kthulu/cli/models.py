@@ -9,7 +9,7 @@ from kthulu.boss import calls, catalogue, local
 from kthulu.boss.hardware import machine
 from kthulu.boss.library import names, shelf
 from kthulu.boss.library.obtain import Library
-from kthulu.headless.commentary import Commentary
+from kthulu.headless.reporter import Reporter
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Approval, ApprovalRequest
 from kthulu.protocol.text import printable, size
@@ -50,19 +50,19 @@ def pull(name: str | None, yes: bool) -> None:
     """Download NAME (owner/name[:quant]), or the best model that fits this machine."""
 
     async def agree(request: ApprovalRequest) -> Approval:
-        if not (answer := await commentary.agree(request)).allowed:
+        if not (answer := await reporter.agree(request)).allowed:
             raise KthuluError(f"{request.question} Nothing was downloaded. Add --yes to agree.")
         return answer
 
-    commentary = Commentary(yes=yes)
-    library = Library(commentary, agree)
+    reporter = Reporter(yes=yes)
+    library = Library(reporter, agree)
     try:
         if name is None:
             wanted, path = asyncio.run(library.best_for(machine()))
         else:
             path = asyncio.run(library.obtain(wanted := names.parse(name)))
     finally:
-        commentary.clear()
+        reporter.clear()
     click.echo(printable(f"{wanted} is ready: {path}"))
 
 

@@ -11,7 +11,7 @@ from kthulu.boss.library.cache import offline
 from kthulu.codeintel.project import LONGEST_QUERY, Project
 from kthulu.config import extras
 from kthulu.config.load import load
-from kthulu.headless.commentary import ask, can_ask
+from kthulu.headless.reporter import ask, can_ask
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Approval, ApprovalRequest
 from kthulu.protocol.text import printable, well_formed

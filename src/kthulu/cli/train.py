@@ -13,7 +13,7 @@ from kthulu.cli.train_data import COMMANDS
 from kthulu.config import extras, locks
 from kthulu.config.home import home, private_folder
 from kthulu.config.load import Sources
-from kthulu.headless.commentary import Commentary
+from kthulu.headless.reporter import Reporter
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Approval, ApprovalRequest
 from kthulu.protocol.text import printable
@@ -47,7 +47,7 @@ class _Work:
         tasks: Sequence[str] = (),
         yes: bool = False,
     ) -> None:
-        self.given, self.emit = settings_from(assigned), Commentary(yes=yes)
+        self.given, self.emit = settings_from(assigned), Reporter(yes=yes)
         own = {key: value for key, value in (("weights", weights), ("tasks", tasks)) if value}
         flags = {"model": model, "training": own}
         self.settings = Sources(Path.cwd(), flags, self.given).loaded().settings

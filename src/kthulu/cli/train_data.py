@@ -89,19 +89,19 @@ def practice(
 
     It works in sandboxed copies. The same command again goes on with further tasks.
     """
-    from kthulu.headless.commentary import Commentary, say
+    from kthulu.headless.reporter import Reporter, print_status
     from kthulu.training.practice.run import Options, practise
 
     named = {key: value for key, value in (("model", model), ("base_url", base_url)) if value}
-    commentary = Commentary(yes=yes)
+    reporter = Reporter(yes=yes)
 
     def tell(text: str) -> None:
-        commentary.clear()
-        say(text)
+        reporter.clear()
+        print_status(text)
 
-    wishes = Options(**options, agree=commentary.agree)
+    wishes = Options(**options, agree=reporter.agree)
     try:
-        tally = interruptibly(practise(folder, named, wishes, tell, commentary))
+        tally = interruptibly(practise(folder, named, wishes, tell, reporter))
     except KeyboardInterrupt:
         tell("Stopped. What was done is kept, and the same command goes on from there.")
         return 130

@@ -14,7 +14,7 @@ import click
 from kthulu.boss.listening import LOOPBACK, listen
 from kthulu.cli.voice_daemon import COMMANDS
 from kthulu.config import extras
-from kthulu.headless.commentary import Commentary
+from kthulu.headless.reporter import Reporter
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import printable, well_formed
 from kthulu.voice import wire
@@ -146,10 +146,10 @@ def transcribe(file: Path, hints: tuple[str, ...], yes: bool) -> None:
 
 def _run(work: Callable[[local.Emit, local.Ask], Awaitable[T]], yes: bool) -> T:
     async def working() -> T:
-        return await work(commentary, commentary.agree)
+        return await work(reporter, reporter.agree)
 
-    commentary = Commentary(yes=yes)
+    reporter = Reporter(yes=yes)
     try:
         return asyncio.run(working())
     finally:
-        commentary.clear()
+        reporter.clear()

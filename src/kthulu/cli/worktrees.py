@@ -14,9 +14,9 @@ from kthulu.protocol.errors import UsageError
 @click.option("-y", "--yes", is_flag=True, help="Apply or discard without asking.")
 def command(action: str, name: str, force: bool, yes: bool) -> int:
     """List the worktrees that hold work for this repository; show, apply or discard one."""
-    from kthulu.headless.run import Run
+    from kthulu.headless.run import HeadlessRun
 
     if (action == "list") == bool(name) or (force and action != "apply"):
         raise UsageError("Give list, diff NAME, apply NAME [--force] or discard NAME.")
     line = f"/worktrees {action} {name}{' force' * force}"
-    return asyncio.run(Run("text", verbose=False)(line, {"yes": yes}))
+    return asyncio.run(HeadlessRun("text", verbose=False)(line, {"yes": yes}))

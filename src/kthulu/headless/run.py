@@ -13,7 +13,7 @@ import msgspec
 from kthulu.app.session import open_session
 from kthulu.config.settings import ServerSettings
 from kthulu.core.session import Session
-from kthulu.headless.commentary import Commentary, ask, can_ask, say
+from kthulu.headless.reporter import Reporter, ask, can_ask, print_status
 from kthulu.models.http import endpoint
 from kthulu.protocol import events as ev
 from kthulu.protocol.commands import ALIASES, OWN
@@ -24,10 +24,10 @@ from kthulu.protocol.messages import Usage
 from kthulu.protocol.text import one_line, printable
 
 
-class Run:
+class HeadlessRun:
     def __init__(self, output_format: str, *, verbose: bool) -> None:
         self._format = output_format
-        self._commentary = Commentary(verbose=verbose)
+        self._reporter = Reporter(verbose=verbose)
         self._session: Session | None = None
         self._question: asyncio.Task[None] | None = None
         self._command: asyncio.Task[str] | None = None
@@ -38,23 +38,23 @@ class Run:
             if options.get("base_url"):
                 endpoint(options["base_url"], None, ServerSettings())  # a wrong flag exits with 2
             # There is no later turn for a background agent's report.
-            own = {"interactive": can_ask(), "settings": {"agents": {"wait": True}}}
-            async with open_session(**{**options, **own}, on_event=self._on) as session:
+            overrides = {"interactive": can_ask(), "settings": {"agents": {"wait": True}}}
+            async with open_session(**{**options, **overrides}, on_event=self._on_event) as session:
                 self._session = session
                 for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                     if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:
                         asyncio.get_running_loop().add_signal_handler(number, self._interrupt)
-                result = await self._do(session, prompt)
+                result = await self._run_prompt(session, prompt)
         except KthuluError as error:
-            self._end(ev.Result(True, str(error), "", 0, Usage(), "failed"))
+            self._print_result(ev.Result(True, str(error), "", 0, Usage(), "failed"))
             return error.exit_status
-        self._end(result)
+        self._print_result(result)
         return ev.EXIT_STATUS[result.outcome]
 
-    async def _do(self, session: Session, prompt: str) -> ev.Result:
+    async def _run_prompt(self, session: Session, prompt: str) -> ev.Result:
         name = prompt.split(maxsplit=1)[0]
         if not (name.startswith("/") and name[1:].lower() in session.commands):
-            _refuse_command(prompt, session.commands)
+            _reject_unknown_command(prompt, session.commands)
             return await session.submit(prompt)
         prompts: list[str] = []
         session.subscribe(lambda e: prompts.append(e.prompt) if isinstance(e, FollowUp) else None)
@@ -62,12 +62,12 @@ class Run:
         await asyncio.wait([self._command])
         if self._command.cancelled():
             return ev.Result(True, "Interrupted.", session.id, 0, Usage(), "interrupted")
-        said = self._command.result()
+        output = self._command.result()
         if [each.lower().split() for each in prompts] == [prompt.lower().split()]:
             return await session.submit(prompt)  # its blank line parts piped text from arguments
         if prompts:
             return await session.submit("\n\n".join(prompts))
-        return ev.Result(False, said, session.id, 0, Usage(), "done")
+        return ev.Result(False, output, session.id, 0, Usage(), "done")
 
     def _interrupt(self) -> None:
         if self._command and not self._command.cancelling():
@@ -75,8 +75,8 @@ class Run:
         if self._session:
             self._session.cancel()
 
-    def _on(self, event: ev.Event) -> None:
-        self._commentary(event)
+    def _on_event(self, event: ev.Event) -> None:
+        self._reporter(event)
         if self._format == "stream-json" and not isinstance(event, ev.Result):
             self._write(encoded(event) + b"\n")
         if isinstance(event, ev.ApprovalRequest):
@@ -89,17 +89,17 @@ class Run:
         if self._session is not None:
             self._session.answer(request.id, allowed, always=always, reason=reason)
 
-    def _end(self, result: ev.Result) -> None:
-        refused = self._commentary.refused
+    def _print_result(self, result: ev.Result) -> None:
+        refused = self._reporter.refused
         if result.is_error:
-            say(f"kthulu: {result.result}")
+            print_status(f"kthulu: {result.result}")
         if self._format != "text":
             self._write(encoded(msgspec.to_builtins(result) | {"refused": refused}) + b"\n")
         elif not result.is_error:
             self._write(printable(result.result).encode() + b"\n")
         if refused and not result.is_error:
             steps = f"{len(refused)} steps were" if refused[1:] else "1 step was"
-            say(f"kthulu: {steps} not run, whatever the answer says.")
+            print_status(f"kthulu: {steps} not run, whatever the answer says.")
 
     def _write(self, data: bytes) -> None:
         if sys.stdout is None:  # it was closed
@@ -113,7 +113,7 @@ class Run:
                 self._session.cancel()
 
 
-def _refuse_command(prompt: str, known: Collection[str]) -> None:
+def _reject_unknown_command(prompt: str, known: Collection[str]) -> None:
     """A model would make up an answer to it. `/tmp is full` is a prompt all the same."""
     found = re.match(r"/([\w:?-]+)(\s+\S)?(?(2)|\s*$)", prompt.lstrip())
     if found is None:

@@ -7,17 +7,17 @@ import sys
 from kthulu.protocol.errors import UsageError
 
 FIRST_BYTE_SECONDS = 3
-GAP_SECONDS = 10
-LARGEST = 16 << 20
+IDLE_SECONDS = 10
+MAX_BYTES = 16 << 20
 
 
-def piped(*, needed: bool) -> str:
+def read_piped(*, needed: bool) -> str:
     """When it is `needed`, being the whole prompt, it is waited for as long as it takes."""
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     data = bytearray()
     while True:
-        seconds = GAP_SECONDS if data else FIRST_BYTE_SECONDS
+        seconds = IDLE_SECONDS if data else FIRST_BYTE_SECONDS
         try:
             if not select.select([0], [], [], None if needed else seconds)[0]:
                 print(
@@ -31,7 +31,7 @@ def piped(*, needed: bool) -> str:
         except OSError:
             break
         data += chunk
-        if len(data) > LARGEST:
+        if len(data) > MAX_BYTES:
             raise UsageError("Over 16 MiB was piped in. Save it to a file and name that instead.")
     wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
     text = data.decode("utf-16" if wide else "utf-8-sig", "replace")

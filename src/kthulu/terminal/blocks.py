@@ -9,31 +9,31 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.messages import Mode, Usage
 from kthulu.protocol.text import one_line
 from kthulu.protocol.version import VERSION
-from kthulu.terminal.rows import clipped, literal, wrapped
+from kthulu.terminal.rows import clip, literal, wrap
 
 MODE_COLORS: dict[Mode, str] = {"plan": "magenta", "act": "green"}
 CALL_ROWS = 3
-LONGEST_PROMPT = 30
-LONGEST_RULE = 79
+MAX_PROMPT_LINES = 30
+MAX_RULE_WIDTH = 79
 """A longer one breaks up when the window is narrowed."""
-_STEPS = {
+_STEP_STYLES = {
     "pending": ("○", "", ""),
     "in_progress": ("◉", "cyan", "bold"),
     "done": ("●", "green", "dim"),
     "failed": ("✗", "red", "red"),
 }
-_OUTCOMES = {"failed": "red", "stopped": "red", "interrupted": "yellow"}
+_OUTCOME_COLORS = {"failed": "red", "stopped": "red", "interrupted": "yellow"}
 
 
-def block(event: ev.Event, width: int, preview_lines: int | None) -> list[Text]:
+def event_rows(event: ev.Event, width: int, preview_lines: int | None) -> list[Text]:
     """Nothing for a kind that has no look."""
     match event:
         case ev.Error():
-            return error(_from_here(event.message), width)
+            return error(_with_slash_commands(event.message), width)
         case ev.Notice(level="warning"):
-            return noted("!", _from_here(event.text), "yellow", width)
+            return notice("!", _with_slash_commands(event.text), "yellow", width)
         case ev.Notice():
-            return wrapped(literal(_from_here(event.text), "dim"), width)
+            return wrap(literal(_with_slash_commands(event.text), "dim"), width)
         case ev.Plan():
             return [Text("Plan", "bold"), *(r for each in event.steps for r in _step(each, width))]
         case ev.Verification():
@@ -43,71 +43,75 @@ def block(event: ev.Event, width: int, preview_lines: int | None) -> list[Text]:
             return _reflection(event, width)
         case ev.ModeChange():
             effect = "looks and plans; changes nothing" if event.mode == "plan" else "makes changes"
-            return wrapped(Text(f"The agent {effect}.", "dim"), width, badge(event.mode) + " ")
+            return wrap(Text(f"The agent {effect}.", "dim"), width, badge(event.mode) + " ")
         case ev.Summary():
             sizes = f" from {event.tokens_before:,} to {event.tokens_after:,} tokens"
             text = f"The context was compressed{sizes if event.tokens_before else ''}."
-            return noted("≡", text, "dim", width)
+            return notice("≡", text, "dim", width)
         case ev.CheckpointCreated():
             return [literal(f"  checkpoint {one_line(event.id)}", "dim")]
         case ev.BudgetWarning():
             share = event.used / event.limit if event.limit else 1
-            return noted("!", f"{share:.0%} of the {event.budget} budget is used.", "yellow", width)
+            return notice(
+                "!", f"{share:.0%} of the {event.budget} budget is used.", "yellow", width
+            )
         case ev.BudgetExceeded():
             amounts = f"{event.used:,.0f} of {event.limit:,.0f}"
             text = f"Stopped: the {event.budget} budget is spent ({amounts})."
-            return noted("■", text, "bold red", width)
+            return notice("■", text, "bold red", width)
     return []
 
 
 def greeting(folder: Path, width: int) -> list[Text]:
     where = str(folder).replace(os.path.expanduser("~/"), "~/", 1)
     title = Text.assemble(("Kthulu", "bold cyan"), literal(f" {VERSION} · {where}", "dim"))
-    return [clipped(title, width)]
+    return [clip(title, width)]
 
 
 def prompt(text: str, width: int) -> list[Text]:
     lines = text.strip("\n").split("\n")
-    shown = "\n".join(lines[:LONGEST_PROMPT])
-    rows = wrapped(literal(shown[:4000], "bold"), width, Text("› ", "bold cyan"))
+    shown = "\n".join(lines[:MAX_PROMPT_LINES])
+    rows = wrap(literal(shown[:4000], "bold"), width, Text("› ", "bold cyan"))
     if left_out := len("\n".join(lines)) - len(shown[:4000]):
         rows.append(Text(f"  … {left_out:,} more characters", "dim"))
     return rows
 
 
-def call(event: ev.ToolStarted, width: int) -> list[Text]:
+def tool_call(event: ev.ToolStarted, width: int) -> list[Text]:
     name = literal(f"▸ {one_line(event.name)}", "bold cyan")
     summary = literal(one_line(event.summary, CALL_ROWS * width), "dim")
-    return wrapped(Text.assemble(name, " ", summary), width, "", "  ")
+    return wrap(Text.assemble(name, " ", summary), width, "", "  ")
 
 
-def outcome(result: ev.ToolResult, text: str, width: int, most: int | None) -> list[Text]:
+def tool_result(result: ev.ToolResult, text: str, width: int, max_lines: int | None) -> list[Text]:
     """An icon, then at most `most` lines. A failure or a command has its verdict at the end."""
     passed = not result.is_error
-    ending = result.is_error or result.name in ("Bash", "Job")
-    first, *rest = preview(text, "dim" if passed else "red", width - 4, most, ending) or [Text()]
+    keep_end = result.is_error or result.name in ("Bash", "Job")
+    first, *rest = preview(text, "dim" if passed else "red", width - 4, max_lines, keep_end) or [
+        Text()
+    ]
     return [Text.assemble("  ", _icon(passed), first), *(Text.assemble("    ", r) for r in rest)]
 
 
-def printing(text: str, width: int, most: int) -> list[Text]:
+def live_output(text: str, width: int, max_lines: int) -> list[Text]:
     """The last lines of a command that still runs."""
-    lines = text.rstrip().splitlines()[-most:] if most else []
-    return [clipped(literal(f"    {line[: 2 * width]}", "dim"), width) for line in lines]
+    lines = text.rstrip().splitlines()[-max_lines:] if max_lines else []
+    return [clip(literal(f"    {line[: 2 * width]}", "dim"), width) for line in lines]
 
 
 def preview(
-    text: str, style: str, width: int, most: int | None, ending: bool = False
+    text: str, style: str, width: int, max_lines: int | None, keep_end: bool = False
 ) -> list[Text]:
     """With `ending`, half of the lines shown are the last ones."""
     lines = text.strip("\n").rstrip().split("\n") if text.strip() else []
-    if most is None:
-        return [row for line in lines for row in wrapped(literal(line, style), width)]
+    if max_lines is None:
+        return [row for line in lines for row in wrap(literal(line, style), width)]
     if len(lines) == 1:  # a sentence, whose end may be the cure
-        rows = wrapped(literal(lines[0][: width * (most + 1)], style), width)
-        return rows if len(rows) <= most else [*rows[:most], more(0)]
-    left_out, head = max(len(lines) - most, 0), most // 2 if ending else most
+        rows = wrap(literal(lines[0][: width * (max_lines + 1)], style), width)
+        return rows if len(rows) <= max_lines else [*rows[:max_lines], more(0)]
+    left_out, head = max(len(lines) - max_lines, 0), max_lines // 2 if keep_end else max_lines
     del lines[head : head + left_out]
-    rows = [clipped(literal(line[: 2 * width], style), width) for line in lines]
+    rows = [clip(literal(line[: 2 * width], style), width) for line in lines]
     return [*rows[:head], more(left_out), *rows[head:]] if left_out else rows
 
 
@@ -115,26 +119,26 @@ def more(lines: int) -> Text:
     return Text(f"… {lines:,} more line{'s' * (lines != 1)}" if lines else "…", "dim")
 
 
-def rule(event: ev.TurnComplete, width: int, *, cache_known: bool) -> Text:
+def turn_summary(event: ev.TurnComplete, width: int, *, cache_known: bool) -> Text:
     usage, parts = event.usage, list[str]()
     if usage.prompt_tokens or usage.completion_tokens:
         parts += [f"{count(usage.prompt_tokens)} in", f"{count(usage.completion_tokens)} out"]
     parts += filter(None, (cached(usage) * cache_known, speed(usage), duration(event.seconds)))
     row = Text.assemble(("── ", "dim"))
     if event.outcome != "done":
-        row.append(event.outcome, _OUTCOMES[event.outcome]).append(" · ", "dim")
+        row.append(event.outcome, _OUTCOME_COLORS[event.outcome]).append(" · ", "dim")
     while len(parts) > 1 and row.cell_len + len(" · ".join(parts)) >= width:
         del parts[-2]  # the time stays
     row.append(" · ".join(parts) + " ", "dim")
-    return clipped(row.append("─" * (min(width, LONGEST_RULE) - row.cell_len), "dim"), width)
+    return clip(row.append("─" * (min(width, MAX_RULE_WIDTH) - row.cell_len), "dim"), width)
 
 
 def error(message: str, width: int) -> list[Text]:
-    return noted("✗", message, "red", width)
+    return notice("✗", message, "red", width)
 
 
-def noted(icon: str, text: str, style: str, width: int) -> list[Text]:
-    return wrapped(literal(text, style), width, Text(f"{icon} ", style))
+def notice(icon: str, text: str, style: str, width: int) -> list[Text]:
+    return wrap(literal(text, style), width, Text(f"{icon} ", style))
 
 
 def badge(mode: Mode) -> Text:
@@ -164,9 +168,9 @@ def cached(usage: Usage) -> str:
     return "" if share is None else f"{share}% cached"
 
 
-def _from_here(advice: str) -> str:
+def _with_slash_commands(message: str) -> str:
     """Features name the command that works in every front end; here there is a nearer one."""
-    return advice.replace("`kthulu undo`", "/undo")
+    return message.replace("`kthulu undo`", "/undo")
 
 
 def _icon(passed: bool) -> Text:
@@ -174,20 +178,20 @@ def _icon(passed: bool) -> Text:
 
 
 def _step(step: ev.PlanStep, width: int) -> list[Text]:
-    icon, color, style = _STEPS[step.status]
-    return wrapped(literal(step.text, style), width, Text(f"  {icon} ", color))
+    icon, color, style = _STEP_STYLES[step.status]
+    return wrap(literal(step.text, style), width, Text(f"  {icon} ", color))
 
 
-def _check(check: ev.Check, width: int, most: int | None) -> list[Text]:
-    rows = wrapped(literal(check.name), width, Text.assemble("  ", _icon(check.passed)))
-    detail = preview(check.detail, "dim", width - 4, most, ending=not check.passed)
+def _check(check: ev.Check, width: int, max_lines: int | None) -> list[Text]:
+    rows = wrap(literal(check.name), width, Text.assemble("  ", _icon(check.passed)))
+    detail = preview(check.detail, "dim", width - 4, max_lines, keep_end=not check.passed)
     return rows + [Text.assemble("    ", row) for row in detail]
 
 
 def _reflection(event: ev.Reflection, width: int) -> list[Text]:
-    rows = [Text("Reflection", "bold"), *wrapped(literal(event.assessment), width, "  ")]
+    rows = [Text("Reflection", "bold"), *wrap(literal(event.assessment), width, "  ")]
     for issue in event.issues:
-        rows += wrapped(literal(issue), width, Text("  ! ", "yellow"))
+        rows += wrap(literal(issue), width, Text("  ! ", "yellow"))
     for correction in event.corrections:
-        rows += wrapped(literal(correction), width, Text("  → ", "cyan"))
+        rows += wrap(literal(correction), width, Text("  → ", "cyan"))
     return rows

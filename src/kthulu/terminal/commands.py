@@ -11,9 +11,9 @@ from kthulu.protocol.commands import ALIASES
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import one_line
 from kthulu.store.sessions import Listing
-from kthulu.terminal.rows import clipped, literal, wrapped
+from kthulu.terminal.rows import clip, literal, wrap
 
-AT_ONCE = ("act", "help", "plan", "quit", "sessions")
+IMMEDIATE = ("act", "help", "plan", "quit", "sessions")
 """They do not wait for a running turn to end."""
 MODES = ("act", "plan")
 """Words after these are a prompt."""
@@ -32,7 +32,7 @@ _KEYS = {
 }
 
 
-def parsed(line: str) -> tuple[str, str]:
+def parse(line: str) -> tuple[str, str]:
     """The name and the arguments. The name is empty for a prompt, even one like `/usr/bin …`."""
     found = _COMMAND.fullmatch("/?" if line.strip() == "?" else line.strip())
     if found is None:
@@ -41,15 +41,15 @@ def parsed(line: str) -> tuple[str, str]:
     return ALIASES.get(name, name), found[2] or ""
 
 
-def is_at_once(name: str, arguments: str) -> bool:
-    return name in AT_ONCE or (name == "voice" and arguments.lower() in ("off", "status"))
+def is_immediate(name: str, arguments: str) -> bool:
+    return name in IMMEDIATE or (name == "voice" and arguments.lower() in ("off", "status"))
 
 
 def is_prompt(line: str) -> bool:
-    return not line.startswith("!") and not parsed(line)[0]
+    return not line.startswith("!") and not parse(line)[0]
 
 
-def unknown(name: str, known: Mapping[str, str]) -> UsageError:
+def unknown_command(name: str, known: Mapping[str, str]) -> UsageError:
     near = get_close_matches(name, known, n=1)
     hint = f"Did you mean /{near[0]}?" if near else "/help lists them."
     return UsageError(f"There is no command /{one_line(name, 40)}. {hint}")
@@ -62,23 +62,23 @@ def help_rows(known: Mapping[str, str], width: int, *, keys: bool) -> list[Text]
     for section in (entries, _KEYS) if keys else (entries,):
         rows.append(Text())
         for name, text in section.items():
-            rows += wrapped(literal(text), width, literal(f"  {name:<{column}}", "cyan"))
+            rows += wrap(literal(text), width, literal(f"  {name:<{column}}", "cyan"))
     return rows[1:]
 
 
 def session_rows(found: Sequence[Listing], width: int) -> list[Text]:
     rows = []
     for each in found:
-        lead = literal(f"  {each.id[-6:]}  ", "cyan") + Text(f"{ago(each.updated):<11}")
-        rows.append(clipped(Text.assemble(lead, literal(one_line(each.prompt, width))), width))
+        lead = literal(f"  {each.id[-6:]}  ", "cyan") + Text(f"{time_ago(each.updated):<11}")
+        rows.append(clip(Text.assemble(lead, literal(one_line(each.prompt, width))), width))
     hint = "/resume ID opens one." if found else "No conversation in this folder matches."
     return [*rows, Text(f"  {hint}", "dim")]
 
 
-def ago(moment: float) -> str:
-    seconds = time.time() - moment
+def time_ago(timestamp: float) -> str:
+    seconds = time.time() - timestamp
     if seconds >= 30 * 86400:
-        return time.strftime("%Y-%m-%d", time.localtime(moment))
+        return time.strftime("%Y-%m-%d", time.localtime(timestamp))
     for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= length:
             return f"{seconds // length:.0f} {unit} ago"

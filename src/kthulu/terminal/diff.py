@@ -6,7 +6,7 @@ from itertools import takewhile
 from rich.cells import chop_cells
 from rich.text import Text
 
-from kthulu.terminal.rows import NARROWEST, literal
+from kthulu.terminal.rows import MIN_WIDTH, literal
 
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 _COLORS = {"+": "green", "-": "red"}
@@ -28,8 +28,8 @@ def diff_rows(diff: str, width: int, *, names: bool = True) -> list[Text]:
         # By count, not by look: a removed line may itself begin with "--".
         if (old_left > 0 or new_left > 0) and sign in ("", " ", "+", "-"):
             body = literal(line[1:].removesuffix("\r"), _COLORS.get(sign, ""))
-            _mark(body, lines, at)
-            rows += _numbered(old if sign == "-" else new, sign, body, width)
+            _highlight_change(body, lines, at)
+            rows += _numbered_rows(old if sign == "-" else new, sign, body, width)
             old, old_left = (old, old_left) if sign == "+" else (old + 1, old_left - 1)
             new, new_left = (new, new_left) if sign == "-" else (new + 1, new_left - 1)
         elif hunk := _HUNK.match(line):
@@ -44,30 +44,30 @@ def diff_rows(diff: str, width: int, *, names: bool = True) -> list[Text]:
                 title = literal("  " + re.sub("^[ab]/", "", name), "bold")
                 rows.insert(len(rows) if heading is None else heading, title)
             heading = None
-        elif _named_below(lines, at):
+        elif _has_file_header(lines, at):
             heading = len(rows)
         elif not line.startswith("index "):
             rows.append(literal(f"  {line}", _COLORS.get(sign, "dim")))
     return rows
 
 
-def _named_below(lines: list[str], at: int) -> bool:
+def _has_file_header(lines: list[str], at: int) -> bool:
     """Git's own heading says nothing new, unless the file has no lines to show."""
     below = next((n for n in lines[at + 1 : at + 8] if n.startswith(("--- ", "diff "))), "")
     return lines[at].startswith("diff --git ") and below.startswith("--- ")
 
 
-def _numbered(number: int, sign: str, body: Text, width: int) -> list[Text]:
+def _numbered_rows(number: int, sign: str, body: Text, width: int) -> list[Text]:
     gutter = f"{number:>6} "
     rows, start = [], 0
-    for piece in chop_cells(body.plain, max(width - len(gutter) - 2, NARROWEST)) or [""]:
+    for piece in chop_cells(body.plain, max(width - len(gutter) - 2, MIN_WIDTH)) or [""]:
         margin = " " * len(gutter) if start else gutter
         part, start = body[start : start + len(piece)], start + len(piece)
         rows.append(Text.assemble((margin, "dim"), (f"{sign:1} ", body.style), part))
     return rows
 
 
-def _mark(body: Text, lines: list[str], at: int) -> None:
+def _highlight_change(body: Text, lines: list[str], at: int) -> None:
     """Where one line replaces one other, what differs is easy to miss."""
     first = at - lines[at].startswith("+")
     signs = "".join(line[:1] or " " for line in lines[first - 1 : first + 3]).ljust(4)

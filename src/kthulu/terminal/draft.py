@@ -21,51 +21,53 @@ _FOLDED = re.compile(r"\[Pasted #\d+: [\d,]+ \w+\]")
 
 class Draft:
     def __init__(self, history: History, clock: Callable[[], float] = time.monotonic) -> None:
-        self.buffer = Buffer(history=history, tempfile_suffix=".md", on_text_changed=self._changed)
+        self.buffer = Buffer(
+            history=history, tempfile_suffix=".md", on_text_changed=self._on_text_changed
+        )
         self._clock = clock
         self._pastes: dict[str, str] = {}
-        self._aside = self._offered = self._before = ""
-        self._question, self._asked = "", 0.0
-        self._begun: float | None = None
+        self._stash = self._offered = self._previous_text = ""
+        self._question_id, self._asked_at = "", 0.0
+        self._started_at: float | None = None
 
     @property
     def asking(self) -> bool:
-        return bool(self._question) and self._asked < math.inf
+        return bool(self._question_id) and self._asked_at < math.inf
 
     @property
     def answering(self) -> bool:
         """Text that was there before the question, or came right on its heels, is no answer."""
-        if not self._question or self._begun is None:
-            return bool(self._question)
-        if self._begun < self._asked:
+        if not self._question_id or self._started_at is None:
+            return bool(self._question_id)
+        if self._started_at < self._asked_at:
             return False
-        at_once = self._clock() < self._asked + REACTION_SECONDS  # whole, so from a program
+        instant = self._clock() < self._asked_at + REACTION_SECONDS  # whole, so from a program
         chosen = choice(self.buffer.text) is not None
-        return at_once or chosen or self._begun >= self._asked + REACTION_SECONDS
+        return instant or chosen or self._started_at >= self._asked_at + REACTION_SECONDS
 
     def ask(self, id: str) -> None:
         """The question that is open now; empty for none."""
-        if id != self._question:
-            self._question, self._asked = id, math.inf
+        if id != self._question_id:
+            self._question_id, self._asked_at = id, math.inf
             if id and self.buffer.text == self._offered:  # nobody is typing that
                 self.set_aside()
-        if not id and self._aside:
-            aside, self._aside = self._aside, ""
-            self.offer(aside)
+        if not id and self._stash:
+            stash, self._stash = self._stash, ""
+            self.offer(stash)
 
     def shown(self) -> None:
         """The question is on the screen, and every key pressed before that has been read."""
-        self._asked = self._clock()
+        self._asked_at = self._clock()
 
     def set_aside(self) -> None:
         """Until the question is answered."""
-        self._aside = "\n".join(filter(None, (self._aside, self.buffer.text)))
+        self._stash = "\n".join(filter(None, (self._stash, self.buffer.text)))
         if self.buffer.text:
             self.clear()
 
     def offer(self, text: str) -> None:
         self.buffer.document = Document("\n".join(filter(None, (text, self.buffer.text))))
-        self._offered, self._begun = text, 0.0
+        self._offered, self._started_at = text, 0.0
 
     def paste(self, text: str) -> None:
         text = well_formed(text).replace("\r\n", "\n").replace("\r", "\n")
@@ -78,20 +80,20 @@ class Draft:
 
     def dictate(self, text: str) -> bool:
         """Spoken words, at the cursor. False when they wait for a question to be answered."""
-        if self._question:
-            self._aside = " ".join(filter(None, (self._aside, text)))
+        if self._question_id:
+            self._stash = " ".join(filter(None, (self._stash, text)))
             return False
         document = self.buffer.document
         before = " " * bool(document.text_before_cursor[-1:].strip())
         self.buffer.insert_text(before + text + " " * bool(document.current_char.strip()))
         return True
 
-    def whole(self) -> str:
+    def expanded_text(self) -> str:
         return well_formed(_FOLDED.sub(lambda m: self._pastes.get(m[0], m[0]), self.buffer.text))
 
     def take(self) -> str:
         """Empty the input, and remember what it held."""
-        text, history = self.whole(), self.buffer.history
+        text, history = self.expanded_text(), self.buffer.history
         if text.strip() and not choice(text) and history.get_strings()[-1:] != [text]:
             history.append_string(text)
         self.clear()
@@ -99,9 +101,9 @@ class Draft:
 
     def clear(self) -> None:
         self.buffer.reset()
-        self._begun, self._before = None, ""
+        self._started_at, self._previous_text = None, ""
 
-    def _drop_cut_pastes(self, before: str) -> None:
+    def _delete_partial_pastes(self, before: str) -> None:
         """A paste is deleted whole: part of its label would be sent in place of its text."""
         start = self.buffer.cursor_position
         end = start + len(before) - len(self.buffer.text)
@@ -112,11 +114,11 @@ class Draft:
                 start, end = min(start, label.start()), max(end, label.end())
         self.buffer.document = Document(before[:start] + before[end:], start)
 
-    def _changed(self, buffer: Buffer) -> None:
-        before, self._before = self._before, buffer.text
+    def _on_text_changed(self, buffer: Buffer) -> None:
+        before, self._previous_text = self._previous_text, buffer.text
         if self._pastes:
-            self._drop_cut_pastes(before)
+            self._delete_partial_pastes(before)
         if not buffer.text:
-            self._begun = None
-        elif self._begun is None:
-            self._begun = self._clock()
+            self._started_at = None
+        elif self._started_at is None:
+            self._started_at = self._clock()

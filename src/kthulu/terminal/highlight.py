@@ -26,8 +26,8 @@ _STYLES = {
     "Token.Generic.Subheading": "cyan",
     "Token.Generic.Heading": "bold",
 }
-_MANY_LINED = ("Token.Literal.String", "Token.Comment.Multiline")
-LONGEST_LINE = 1000
+_MULTILINE_TOKENS = ("Token.Literal.String", "Token.Comment.Multiline")
+MAX_LINE_LENGTH = 1000
 """Some lexers take seconds over a minified line."""
 
 
@@ -39,7 +39,7 @@ class Highlighter:
 
     def line(self, code: str, *, finished: bool = True) -> Text:
         text = Text(code)
-        if self._lexer is None or len(code) > LONGEST_LINE:
+        if self._lexer is None or len(code) > MAX_LINE_LENGTH:
             return text
         skipped, inside = len(self._opener), False
         # Most lexers know a block comment only once it is closed.
@@ -48,7 +48,7 @@ class Highlighter:
             if end > 0 and start < len(code) and (style := _style(kind)):
                 text.stylize(style, max(start, 0), end)
             if end > len(code):
-                inside = str(kind).startswith(_MANY_LINED)
+                inside = str(kind).startswith(_MULTILINE_TOKENS)
                 break
         if finished:
             self._opener = (self._opener or f"{code}\n") if inside else ""

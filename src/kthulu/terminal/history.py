@@ -13,7 +13,7 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import well_formed
 
 READ_BYTES = 4 << 20
-LONGEST_ENTRY = 100_000
+MAX_ENTRY_LENGTH = 100_000
 
 
 class _Entry(msgspec.Struct):
@@ -23,7 +23,7 @@ class _Entry(msgspec.Struct):
     session: str = ""
 
 
-class Prompts(History):
+class PromptHistory(History):
     """One JSON line each, only ever appended, so several terminals can share the file."""
 
     def __init__(self, folder: Path, session: Callable[[], str] = str) -> None:
@@ -47,7 +47,7 @@ class Prompts(History):
                     yield entry.text
 
     def store_string(self, string: str) -> None:
-        if string.startswith(" ") or len(string) > LONGEST_ENTRY:  # a space hides it, as in bash
+        if string.startswith(" ") or len(string) > MAX_ENTRY_LENGTH:  # a space hides it, as in bash
             return
         entry = _Entry(1, self._cwd, well_formed(string), self._session())
         line = msgspec.json.encode(entry) + b"\n"

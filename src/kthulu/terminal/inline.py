@@ -33,7 +33,7 @@ def inline(source: str) -> Text:
     return text
 
 
-def closing(source: str) -> str:
+def closing_marks(source: str) -> str:
     """The marks that would end the code or bold text that `source` stops in."""
     outside = source.split("`")[::2]
     bold = sum(part.count("**") for part in outside) % 2

@@ -7,12 +7,12 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, is_searching
 from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
-from prompt_toolkit.keys import Keys as Key
+from prompt_toolkit.keys import Keys
 
 from kthulu.terminal.draft import Draft
-from kthulu.terminal.menu import Menu
+from kthulu.terminal.menu import CompletionMenu
 from kthulu.terminal.repl import Repl
-from kthulu.terminal.wrapping import Wrapping
+from kthulu.terminal.word_wrap import WordWrap
 
 ESCAPE_SECONDS = 0.05
 """How long an Esc may still turn out to be the start of another key."""
@@ -20,9 +20,9 @@ HINT_SECONDS = 2
 _SHIFT_ENTER = ("\x1b[13;2u", "\x1b[27;2;13~")
 
 
-class Keys:
-    def __init__(self, repl: Repl, draft: Draft, menu: Menu, wrapping: Wrapping) -> None:
-        self._repl, self._draft, self._menu, self._wrapping = repl, draft, menu, wrapping
+class KeyHandler:
+    def __init__(self, repl: Repl, draft: Draft, menu: CompletionMenu, word_wrap: WordWrap) -> None:
+        self._repl, self._draft, self._menu, self._word_wrap = repl, draft, menu, word_wrap
         self._hint, self._hint_until = "", 0.0
         self.bindings = KeyBindings()
         for keys, handler in {
@@ -33,15 +33,15 @@ class Keys:
             ("<sigint>",): self._control_c,
             ("tab",): self._tab,
             ("s-tab",): lambda _: repl.switch_mode(),
-            ("up",): lambda _: self._step(-1),
-            ("c-p",): lambda _: self._step(-1),
-            ("down",): lambda _: self._step(1),
-            ("c-n",): lambda _: self._step(1),
+            ("up",): lambda _: self._move(-1),
+            ("c-p",): lambda _: self._move(-1),
+            ("down",): lambda _: self._move(1),
+            ("c-n",): lambda _: self._move(1),
             ("c-g",): self._edit,
             ("c-x", "c-e"): self._edit,
             ("c-o",): lambda _: repl.transcript.expand(),
             ("c-z",): lambda event: event.app.suspend_to_background(),
-            (Key.BracketedPaste,): lambda event: draft.paste(event.data),
+            (Keys.BracketedPaste,): lambda event: draft.paste(event.data),
         }.items():
             self.bindings.add(*keys, filter=~is_searching)(handler)
         empty = Condition(lambda: not draft.buffer.text)
@@ -52,15 +52,15 @@ class Keys:
         return self._hint if time.monotonic() < self._hint_until else ""
 
     def attach(self, app: Application[None]) -> None:
-        ANSI_SEQUENCES.update(dict.fromkeys(_SHIFT_ENTER, (Key.Escape, Key.ControlM)))
+        ANSI_SEQUENCES.update(dict.fromkeys(_SHIFT_ENTER, (Keys.Escape, Keys.ControlM)))
         app.ttimeoutlen = ESCAPE_SECONDS
 
-        def pace(_: object) -> None:
+        def set_timeout(_: object) -> None:
             # Esc must act at once, while Ctrl-X may wait for its second key.
             waiting = [press.key for press in app.key_processor.key_buffer]
-            app.timeoutlen = ESCAPE_SECONDS if waiting == [Key.Escape] else 3
+            app.timeoutlen = ESCAPE_SECONDS if waiting == [Keys.Escape] else 3
 
-        app.key_processor.after_key_press += pace
+        app.key_processor.after_key_press += set_timeout
 
     def _enter(self, _: KeyPressEvent) -> None:
         buffer = self._draft.buffer
@@ -76,7 +76,7 @@ class Keys:
         if line and not answering:
             self._repl.enter(line)
         elif line and not self._repl.answer(line):
-            self._say("This one cannot be allowed for always. Answer y or n.")
+            self._show_hint("This one cannot be allowed for always. Answer y or n.")
 
     def _escape(self, _: KeyPressEvent) -> None:
         if self._menu.choices:
@@ -92,7 +92,7 @@ class Keys:
         elif self.hint == again:
             self._repl.quit()
         elif not self._repl.interrupt():
-            self._say(again)
+            self._show_hint(again)
 
     def _tab(self, _: KeyPressEvent) -> None:
         if self._menu.choices:
@@ -102,18 +102,18 @@ class Keys:
         else:
             self._menu.update()
 
-    def _step(self, steps: int) -> None:
+    def _move(self, steps: int) -> None:
         if self._menu.choices:
             self._menu.move(steps)
             return
         buffer = self._draft.buffer
-        if not self._wrapping.step(buffer, steps):
+        if not self._word_wrap.step(buffer, steps):
             buffer.auto_up() if steps < 0 else buffer.auto_down()
         self._menu.close()  # or a recalled command would capture the next Up
 
     def _edit(self, _: KeyPressEvent) -> None:
-        self._draft.buffer.document = Document(self._draft.whole())
+        self._draft.buffer.document = Document(self._draft.expanded_text())
         self._draft.buffer.open_in_editor()
 
-    def _say(self, hint: str) -> None:
+    def _show_hint(self, hint: str) -> None:
         self._hint, self._hint_until = hint, time.monotonic() + HINT_SECONDS

@@ -7,31 +7,31 @@ from rich.text import Text
 
 from kthulu.protocol.text import printable
 from kthulu.terminal.highlight import Highlighter
-from kthulu.terminal.inline import closing, inline
-from kthulu.terminal.rows import wrapped
-from kthulu.terminal.table import Table
+from kthulu.terminal.inline import closing_marks, inline
+from kthulu.terminal.rows import wrap
+from kthulu.terminal.table import MarkdownTable
 
-HELD_PROSE = 500
+MAX_PENDING_PROSE = 500
 """Characters of an unfinished paragraph that may still be restyled."""
-HELD_LINE = 4000
-HELD_TABLE_ROWS = 24
+MAX_PENDING_LINE = 4000
+MAX_PENDING_TABLE_ROWS = 24
 
 _FENCE = re.compile(r"( *)((?:[-*+]|\d+[.)]) +)?(`{3,}(?=[^`]*$)|~{3,}) *([\w+#-]*)")
 _RULE = re.compile(r" *([-*_=])(?: *\1){2,} *")
 _HEADING = re.compile(r" {0,3}(#{1,6}) +(.*?)(?: #+)?")
-_LEAD = re.compile(r"( *)((?:> ?){0,8})( *)(?:([-*+]|\d{1,9}[.)]) +)?")
+_PREFIX = re.compile(r"( *)((?:> ?){0,8})( *)(?:([-*+]|\d{1,9}[.)]) +)?")
 
 
-class Markdown:
+class MarkdownStream:
     def __init__(self, width: Callable[[], int]) -> None:
         self._width = width
         self._line = ""
         self._code: Highlighter | None = None
         self._fence, self._fence_indent = "", 0
-        self._table: Table | None = None
+        self._table: MarkdownTable | None = None
         self._header: str | None = None
         """A line with a bar in it: the next one says whether it heads a table."""
-        self._begun: tuple[Text, Text, Text] | None = None
+        self._paragraph: tuple[Text, Text, Text] | None = None
         """Of a long paragraph: its last row so far, that row's margin, and the next ones'."""
         self._in_list = self._started = self._gap = False
 
@@ -39,11 +39,11 @@ class Markdown:
         """The rows that no later text can change."""
         *lines, self._line = (self._line + text).split("\n")
         rows = [row for line in lines for row in self._finish(line)]
-        while len(self._line) > HELD_PROSE:
+        while len(self._line) > MAX_PENDING_PROSE:
             if self._code is None and not self._line.lstrip().startswith("|"):
-                rows += self._shed()
-            elif len(self._line) > HELD_LINE:
-                head, self._line = self._line[:HELD_LINE], self._line[HELD_LINE:]
+                rows += self._flush_long_paragraph()
+            elif len(self._line) > MAX_PENDING_LINE:
+                head, self._line = self._line[:MAX_PENDING_LINE], self._line[MAX_PENDING_LINE:]
                 rows += self._finish(head)
             else:
                 break
@@ -56,34 +56,34 @@ class Markdown:
             rows = self._table.rows(self._width())
         elif self._code is not None:
             if line.strip(" `~"):
-                rows = [self._coded(self._code, line, finished=False)]
+                rows = [self._code_row(self._code, line, finished=False)]
         else:
             rows = [] if self._header is None else self._prose(self._header)
-            if self._begun or (line.strip(" #*-`|:") and not _FENCE.match(line)):
+            if self._paragraph or (line.strip(" #*-`|:") and not _FENCE.match(line)):
                 line = line.rstrip("*` ")
-                rows += self._prose(line + closing(line))
+                rows += self._prose(line + closing_marks(line))
         return [Text(), *rows] if rows and self._gap else rows
 
     def close(self) -> list[Text]:
         line, self._line = self._line, ""
-        rows = self._finish(line) if line or self._begun else []
-        return rows + self._spaced(self._release())
+        rows = self._finish(line) if line or self._paragraph else []
+        return rows + self._with_gap(self._flush_table())
 
     def _finish(self, line: str) -> list[Text]:
         line = self._clean(line)
-        if self._begun:
-            rows, self._begun = self._prose(line), None
-            return self._spaced(rows)
+        if self._paragraph:
+            rows, self._paragraph = self._prose(line), None
+            return self._with_gap(rows)
         if self._code is not None:
-            return self._spaced(self._in_fence(self._code, line))
+            return self._with_gap(self._in_fence(self._code, line))
         if self._table is not None and "|" in line:
             self._table.add(line)
-            full = self._table.held >= HELD_TABLE_ROWS
-            return self._spaced(self._table.take(self._width())) if full else []
-        if self._header is not None and Table.begins(self._header, line):
-            self._table, self._header = Table(self._header, line), None
+            full = self._table.pending_rows >= MAX_PENDING_TABLE_ROWS
+            return self._with_gap(self._table.take(self._width())) if full else []
+        if self._header is not None and MarkdownTable.is_start(self._header, line):
+            self._table, self._header = MarkdownTable(self._header, line), None
             return []
-        return self._spaced(self._release()) + self._spaced(self._block(line))
+        return self._with_gap(self._flush_table()) + self._with_gap(self._block(line))
 
     def _block(self, line: str) -> list[Text]:
         if not line:
@@ -95,8 +95,8 @@ class Markdown:
         elif "|" in line:
             self._header = line
         else:
-            lead = _lead(line)
-            self._in_list = bool(lead[4]) or (self._in_list and line.startswith(" "))
+            prefix = _prefix(line)
+            self._in_list = bool(prefix[4]) or (self._in_list and line.startswith(" "))
             return self._prose(line)
         return []
 
@@ -106,15 +106,15 @@ class Markdown:
         if near and marks.startswith(self._fence) and not marks.strip(self._fence[0]):
             self._code = None
             return []
-        return [self._coded(code, line, finished=True)]
+        return [self._code_row(code, line, finished=True)]
 
-    def _coded(self, code: Highlighter, line: str, *, finished: bool) -> Text:
+    def _code_row(self, code: Highlighter, line: str, *, finished: bool) -> Text:
         """Left for the terminal to wrap, so that a long line is copied as one."""
         indent = min(self._fence_indent, len(line) - len(line.lstrip()))
         row = code.line(line[indent:], finished=finished)
         return Text.assemble(" " * (self._fence_indent + 2), row) if line else row
 
-    def _release(self) -> list[Text]:
+    def _flush_table(self) -> list[Text]:
         table, header, self._table, self._header = self._table, self._header, None, None
         if table is not None:
             return table.take(self._width())
@@ -122,12 +122,12 @@ class Markdown:
 
     def _prose(self, line: str) -> list[Text]:
         body, first, rest = self._parts(line)
-        return wrapped(body, self._width(), first, rest)
+        return wrap(body, self._width(), first, rest)
 
     def _parts(self, line: str) -> tuple[Text, Text, Text]:
         """A line's text, the margin of its first row, and that of the others."""
-        if self._begun:
-            body, first, rest = self._begun
+        if self._paragraph:
+            body, first, rest = self._paragraph
             return Text.assemble(body, inline(line)), first, rest
         if _RULE.fullmatch(line):
             return Text("─" * min(self._width(), 40), "dim"), Text(), Text()
@@ -135,28 +135,30 @@ class Markdown:
             body = inline(heading[2])
             body.stylize("bold underline" if len(heading[1]) == 1 else "bold")
             return body, Text(), Text()
-        lead = _lead(line)
-        if len(lead[1]) >= 4 and not (self._in_list or lead[4]):  # code, marked by its indent
+        prefix = _prefix(line)
+        if len(prefix[1]) >= 4 and not (self._in_list or prefix[4]):  # code, marked by its indent
             return Text(line), Text(), Text()
-        most = self._width() // 4
-        margin = Text.assemble(lead[1][:most], ("▎ " * lead[2].count(">"), "dim"), lead[3][:most])
-        bullet = f"{'•' if len(lead[4]) == 1 else lead[4]} " if lead[4] else ""
-        return inline(line[lead.end() :]), margin + bullet, margin + " " * len(bullet)
+        limit = self._width() // 4
+        margin = Text.assemble(
+            prefix[1][:limit], ("▎ " * prefix[2].count(">"), "dim"), prefix[3][:limit]
+        )
+        bullet = f"{'•' if len(prefix[4]) == 1 else prefix[4]} " if prefix[4] else ""
+        return inline(line[prefix.end() :]), margin + bullet, margin + " " * len(bullet)
 
-    def _shed(self) -> list[Text]:
+    def _flush_long_paragraph(self) -> list[Text]:
         """Finish the early rows of a long paragraph, cutting where no markup is open."""
-        spaces = [found.end() for found in re.finditer(" ", self._line[:HELD_PROSE])]
-        late = (at for at in reversed(spaces) if at > HELD_PROSE // 4)
-        cut = next((at for at in late if _settled(self._line[:at])), HELD_PROSE)
+        spaces = [found.end() for found in re.finditer(" ", self._line[:MAX_PENDING_PROSE])]
+        late = (at for at in reversed(spaces) if at > MAX_PENDING_PROSE // 4)
+        cut = next((at for at in late if _is_balanced(self._line[:at])), MAX_PENDING_PROSE)
         head, self._line = self._line[:cut], self._line[cut:]
-        released = self._spaced(self._release())
+        released = self._with_gap(self._flush_table())
         body, first, rest = self._parts(printable(head).expandtabs(4))
-        *rows, last = wrapped(body, self._width(), first, rest)
+        *rows, last = wrap(body, self._width(), first, rest)
         margin = rest if rows else first
         last = last[len(margin) :]
         last.rstrip()
-        self._begun = (last + " " * head.endswith(" "), margin, rest)
-        return released + self._spaced(rows)
+        self._paragraph = (last + " " * head.endswith(" "), margin, rest)
+        return released + self._with_gap(rows)
 
     def _clean(self, line: str) -> str:
         """In an indented fence, tab stops count from the code's own margin."""
@@ -164,7 +166,7 @@ class Markdown:
         margin = min(self._fence_indent, len(line) - len(line.lstrip(" "))) if self._code else 0
         return line[:margin] + line[margin:].expandtabs(4)
 
-    def _spaced(self, rows: list[Text]) -> list[Text]:
+    def _with_gap(self, rows: list[Text]) -> list[Text]:
         """Blank lines count only between rows, and several count as one."""
         if not rows:
             return rows
@@ -172,12 +174,12 @@ class Markdown:
         return [Text(), *rows] if gap else rows
 
 
-def _lead(line: str) -> re.Match[str]:
-    found = _LEAD.match(line)
+def _prefix(line: str) -> re.Match[str]:
+    found = _PREFIX.match(line)
     assert found  # every part of it is optional
     return found
 
 
-def _settled(text: str) -> bool:
+def _is_balanced(text: str) -> bool:
     emphases = len(re.findall(r"(?<![\w*])\*(?=\w)|(?<=\S)(?<!\*)\*(?![\w*])", text))
-    return not closing(text) and emphases % 2 == 0 and text.rfind("[") <= text.rfind("]")
+    return not closing_marks(text) and emphases % 2 == 0 and text.rfind("[") <= text.rfind("]")

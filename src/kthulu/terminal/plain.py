@@ -22,20 +22,20 @@ from kthulu.protocol.text import printable
 from kthulu.terminal.repl import Repl
 
 
-class Plain:
+class PlainView:
     has_keys = False
 
     def __init__(self, options: Mapping[str, Any], *, verbose: bool) -> None:
-        self._person = os.isatty(0)
+        self._interactive = os.isatty(0)
         """Lines from a pipe were written before any question, so they never answer one."""
-        self.echoes = self._person and os.isatty(1)
-        self._repl = Repl(self, {**options, "interactive": self._person}, verbose=verbose)
+        self.echoes = self._interactive and os.isatty(1)
+        self._repl = Repl(self, {**options, "interactive": self._interactive}, verbose=verbose)
         self._lines: asyncio.Queue[tuple[str | None, float]] = asyncio.Queue()
         """Each with the time that it was read; None is the end."""
-        self._asked = 0.0
+        self._asked_at = 0.0
         self._change = asyncio.Event()
         self._progress = ("", 0)
-        self._said_cures: set[str] = set()
+        self._shown_hints: set[str] = set()
 
     async def run(self, prompt: str | None) -> int:
         """From a pipe, the exit status is that of the last line."""
@@ -49,7 +49,7 @@ class Plain:
             await repl.run()
         finally:
             feeding.cancel()
-        return 0 if self._person else repl.exit_status
+        return 0 if self._interactive else repl.exit_status
 
     def width(self) -> int:
         return max(shutil.get_terminal_size((100, 24)).columns - 1, 16)
@@ -68,15 +68,15 @@ class Plain:
         elif isinstance(event, ev.ApprovalRequest):
             with suppress(termios.error):  # half a line from before is no answer
                 termios.tcflush(0, termios.TCIFLUSH)
-            self._asked = time.monotonic()
+            self._asked_at = time.monotonic()
             always = f", a for always ({always_allows(event)})" if event.always else ""
             reason = ", or what to do instead" * takes_reason(event)
             self._write(printable(f"    Answer y, n{always}{reason}: "))
         elif isinstance(event, ev.Approval) and event.by == "nobody":
-            cure = event.reason or "--yes gives it."
-            if cure not in self._said_cures:
-                self._said_cures.add(cure)
-                self._write(printable(f"! Refused a step that needs your approval. {cure}\n"))
+            hint = event.reason or "--yes gives it."
+            if hint not in self._shown_hints:
+                self._shown_hints.add(hint)
+                self._write(printable(f"! Refused a step that needs your approval. {hint}\n"))
 
     def ring(self) -> None:
         pass
@@ -87,7 +87,7 @@ class Plain:
     async def start_voice(self, words: str) -> None:
         raise UsageError("Voice needs a full terminal, since transcripts land in its input.")
 
-    def tell_voice(self, words: str) -> None:
+    def voice_command(self, words: str) -> None:
         self._write("Voice is off.\n")
 
     async def _feed(self, line: str | None) -> None:
@@ -99,18 +99,18 @@ class Plain:
             while repl.working and not repl.questions:
                 self._change.clear()
                 await self._change.wait()
-            if self._person and not repl.questions:
+            if self._interactive and not repl.questions:
                 self._write("\n> ")
             line, typed = await self._lines.get()
             if line is None:
                 return repl.quit()
-            if repl.questions and typed > self._asked:
+            if repl.questions and typed > self._asked_at:
                 if not (line.strip() and repl.answer(line)):
                     self._write("    Answer y or n: ")
                 line = None
 
     def _interrupt(self) -> None:
-        if not self._person:
+        if not self._interactive:
             self._repl.exit_status = ev.EXIT_STATUS["interrupted"]
             self._repl.quit()
         elif not self._repl.interrupt():
@@ -120,13 +120,13 @@ class Plain:
         """In a thread, since the loop cannot watch a plain file."""
         with suppress(RuntimeError):  # the loop has ended
             for line in chain(_stdin(), [None]):
-                loop.call_soon_threadsafe(self._arrived, line, time.monotonic())
+                loop.call_soon_threadsafe(self._on_line, line, time.monotonic())
 
-    def _arrived(self, line: str | None, typed: float) -> None:
+    def _on_line(self, line: str | None, typed: float) -> None:
         """A person steers a running turn; a pipe's lines each wait for their own."""
         repl = self._repl
         running = repl.opened.is_set() and repl.session.busy and not repl.questions
-        if line is None or not (self._person and running and self._lines.empty()):
+        if line is None or not (self._interactive and running and self._lines.empty()):
             self._lines.put_nowait((line, typed))
         elif line.strip():
             repl.enter(line)

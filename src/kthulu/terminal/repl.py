@@ -19,15 +19,15 @@ from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.follow_up import FollowUp
 from kthulu.store import index
 from kthulu.terminal import blocks, commands, shell
-from kthulu.terminal.conversations import Conversations
-from kthulu.terminal.rows import literal, wrapped
+from kthulu.terminal.rows import literal, wrap
 from kthulu.terminal.status import Status
+from kthulu.terminal.switcher import SessionSwitcher
 from kthulu.terminal.transcript import Transcript
 
 LONG_TURN_SECONDS = 30
 
 
-class Front(Protocol):
+class View(Protocol):
     """Where the rows go and the lines come from."""
 
     has_keys: bool
@@ -43,14 +43,14 @@ class Front(Protocol):
         """Put text in the input, for the user to change or send."""
 
     async def start_voice(self, words: str) -> None: ...
-    def tell_voice(self, words: str) -> None: ...
+    def voice_command(self, words: str) -> None: ...
 
 
 class Repl:
-    def __init__(self, front: Front, options: Mapping[str, Any], *, verbose: bool) -> None:
+    def __init__(self, view: View, options: Mapping[str, Any], *, verbose: bool) -> None:
         self.folder, self.trust = project_folder(), bool(options.get("trust"))
         self.settings = load(self.folder, trust=self.trust).settings.terminal
-        self.transcript = Transcript(front.show, front.width, self.settings, verbose=verbose)
+        self.transcript = Transcript(view.show, view.width, self.settings, verbose=verbose)
         self.status = Status()
         self.opened = asyncio.Event()
         self.questions: list[ev.ApprovalRequest] = []
@@ -59,61 +59,61 @@ class Repl:
         """Said to the running turn, and not yet heard by the model."""
         self.exit_status = 0
         """Of the last line."""
-        self._front, self._conversations = front, Conversations(options)
-        self._echoed = self._unheard = False
-        self._greeted = ""
+        self._view, self._switcher = view, SessionSwitcher(options)
+        self._echoed = self._steering_unanswered = False
+        self._greeted_id = ""
         self._wake = asyncio.Event()
-        self._job: asyncio.Task[None] | None = None
-        self._warming: asyncio.Task[bool] | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._warm_up: asyncio.Task[bool] | None = None
         self._follow_ups: deque[str] = deque()
-        self._remarks: list[str] = []
+        self._deferred_notices: list[str] = []
         """For when the job has ended, since sooner they would land inside its answer."""
 
     @property
     def session(self) -> Session:
-        return self._conversations.session
+        return self._switcher.session
 
     @property
     def session_id(self) -> str:
         """Empty until the first session is open."""
-        return self.session.id if hasattr(self._conversations, "session") else ""
+        return self.session.id if hasattr(self._switcher, "session") else ""
 
     @property
     def working(self) -> bool:
-        return self._job is not None or bool(self.queue) or not self.opened.is_set()
+        return self._task is not None or bool(self.queue) or not self.opened.is_set()
 
     @property
     def loading(self) -> bool:
-        return self._warming is not None and not self._warming.done()
+        return self._warm_up is not None and not self._warm_up.done()
 
     def commands(self) -> dict[str, str]:
-        theirs = {name: each.help for name, each in self.session.commands.items()}
-        return dict(sorted((theirs | OWN).items()))
+        session_commands = {name: each.help for name, each in self.session.commands.items()}
+        return dict(sorted((session_commands | OWN).items()))
 
     async def run(self) -> None:
         """Until the user quits. Raises only if the first session cannot be opened."""
-        await self._conversations.run(self._serve, self._on, self._failed)
-        if id := self._conversations.resumable:
+        await self._switcher.run(self._serve, self._on_event, self._show_error)
+        if id := self._switcher.resumable:
             self.transcript.add([Text(f"kthulu --resume {id} goes on from here.", "dim")])
 
     def enter(self, line: str) -> None:
-        name, arguments = commands.parsed(line)
-        if self._job is not None and commands.is_at_once(name, arguments):
+        name, arguments = commands.parse(line)
+        if self._task is not None and commands.is_immediate(name, arguments):
             self._echo(line)
-            self._at_once(name, arguments)
-            if name in commands.MODES and arguments and not self._steered(arguments):
+            self._run_immediate(name, arguments)
+            if name in commands.MODES and arguments and not self._try_steer(arguments):
                 self.queue.append(line)
-        elif not (commands.is_prompt(line) and self._steered(line)):
+        elif not (commands.is_prompt(line) and self._try_steer(line)):
             self.queue.append(line)
             self._wake.set()
-        self._front.changed()
+        self._view.changed()
 
     def answer(self, typed: str) -> bool:
         """Other words than a choice refuse a call, and are the reason. False when not on offer."""
         request, choice = self.questions[0], answers.choice(typed)
         if choice == "always" and not request.always:
             return False
-        if choice is None and (not answers.takes_reason(request) or commands.parsed(typed)[0]):
+        if choice is None and (not answers.takes_reason(request) or commands.parse(typed)[0]):
             self.enter(typed)  # a prompt or a command; the question stays
             return True
         del self.questions[0]
@@ -124,15 +124,15 @@ class Repl:
 
     def interrupt(self) -> bool:
         """Stop the turn or command, or else the loading. False when there was nothing to stop."""
-        if self._job is not None:
-            self._give_back()
+        if self._task is not None:
+            self._return_queued()
             self._follow_ups.clear()
             if self.session.busy:
                 self.session.cancel()
-            elif not self._job.cancelling():
-                self._job.cancel()
-        elif self._warming is not None and self.loading:
-            self._warming.cancel()
+            elif not self._task.cancelling():
+                self._task.cancel()
+        elif self._warm_up is not None and self.loading:
+            self._warm_up.cancel()
             self.transcript.add([Text("Stopped loading. The next prompt starts it again.", "dim")])
         else:
             return False
@@ -142,44 +142,44 @@ class Repl:
         self.session.emit(ev.ModeChange("act" if self.session.state.mode == "plan" else "plan"))
 
     def quit(self) -> None:
-        self._conversations.quit()
+        self._switcher.quit()
         self.queue.clear()
-        if self._job is not None:
+        if self._task is not None:
             self.interrupt()
         self._wake.set()
 
-    def _give_back(self) -> None:
+    def _return_queued(self) -> None:
         """Only prompts return to the input: joined to a command, they would run with it."""
         if prompts := [line for line in self.queue if commands.is_prompt(line)]:
-            self._front.offer("\n".join(prompts))
-        self._remarks += (f"Not run: {line}" for line in self.queue if line not in prompts)
+            self._view.offer("\n".join(prompts))
+        self._deferred_notices += (f"Not run: {line}" for line in self.queue if line not in prompts)
         self.queue.clear()
 
     async def _serve(self) -> None:
-        if self._greeted != self.session.id:  # else a recap would bury why no other was opened
-            self._greeted = self.session.id
+        if self._greeted_id != self.session.id:  # else a recap would bury why no other was opened
+            self._greeted_id = self.session.id
             self._greet()
-        self._warming = asyncio.create_task(self._warm())
-        self._warming.add_done_callback(lambda _: self._settle())
+        self._warm_up = asyncio.create_task(self._warm())
+        self._warm_up.add_done_callback(lambda _: self._on_idle())
         self.opened.set()
         try:
-            while not self._conversations.leaving:
+            while not self._switcher.leaving:
                 if not self.queue:
                     self._wake.clear()
                     await self._wake.wait()
                     continue
-                self._job = asyncio.create_task(self._guarded(self.queue.popleft()))
-                await asyncio.wait([self._job])
-                self._job = None
-                self._settle()
+                self._task = asyncio.create_task(self._handle_safely(self.queue.popleft()))
+                await asyncio.wait([self._task])
+                self._task = None
+                self._on_idle()
         finally:
             self.opened.clear()
-            tasks = [task for task in (self._job, self._warming) if task and task.cancel()]
+            tasks = [task for task in (self._task, self._warm_up) if task and task.cancel()]
             await asyncio.gather(*tasks, return_exceptions=True)
 
     def _greet(self) -> None:
         state = self.session.state
-        self.transcript.add(blocks.greeting(self.folder, self._front.width()))
+        self.transcript.add(blocks.greeting(self.folder, self._view.width()))
         self.transcript.recap(state.standing())
         self.status.restore(state.mode, state.standing())
 
@@ -187,18 +187,18 @@ class Repl:
         """False when there is no model to be had."""
         self.status.begin("Getting the model ready")
         try:
-            for line in self._conversations.switches:
+            for line in self._switcher.model_commands:
                 await self.session.command(line)
             await self.session.connect()
         except Exception as error:
-            self._conversations.switches.clear()
-            self._failed(error)
+            self._switcher.model_commands.clear()
+            self._show_error(error)
             return False
         with suppress(KthuluError):  # only a head start: the first prompt reports what is wrong
             await self.session.warm()
         return True
 
-    async def _guarded(self, line: str) -> None:
+    async def _handle_safely(self, line: str) -> None:
         """Whatever goes wrong with one line, the conversation stays open."""
         self.exit_status = 0
         try:
@@ -206,57 +206,57 @@ class Repl:
             while self._follow_ups:
                 await self._turn(self._follow_ups.popleft(), line)
         except Exception as error:
-            self._failed(error)
+            self._show_error(error)
 
     async def _handle(self, line: str) -> None:
-        name, arguments = commands.parsed(line)
+        name, arguments = commands.parse(line)
         self._echo(line)
         if line.startswith("!"):
             await self._shell(line[1:].strip())
         elif not name:
             await self._turn(line, line)
         elif name == "clear":
-            self._conversations.clear()
+            self._switcher.clear()
         elif name == "resume":
             self._resume(arguments)
-        elif name == "voice" and not commands.is_at_once(name, arguments):
+        elif name == "voice" and not commands.is_immediate(name, arguments):
             self.status.begin("Starting voice")
-            await self._front.start_voice(arguments.lower())
+            await self._view.start_voice(arguments.lower())
         elif name in OWN:
-            self._at_once(name, arguments)
+            self._run_immediate(name, arguments)
         elif name in self.session.commands:
             await self._command(name, arguments)
         else:
-            raise commands.unknown(name, self.commands())
+            raise commands.unknown_command(name, self.commands())
 
     async def _shell(self, command: str) -> None:
         self.status.begin("Running your command")
-        worktree = self._conversations.worktree
+        worktree = self._switcher.worktree
         folder = Path(worktree.path) if worktree else self.folder
-        await shell.run(command, folder, self.session, self._front.show)
+        await shell.run(command, folder, self.session, self._view.show)
 
     async def _command(self, name: str, arguments: str) -> None:
         """One of the session's."""
-        line, switches = f"/{name} {arguments}", name == "model" and arguments
-        if switches and self._warming is not None:
-            self._warming.cancel()  # nobody wants that model any more
+        line, model_commands = f"/{name} {arguments}", name == "model" and arguments
+        if model_commands and self._warm_up is not None:
+            self._warm_up.cancel()  # nobody wants that model any more
             self.questions.clear()
         self.status.begin(f"Running /{name}")
         self.transcript.reply(await self.session.command(line))
-        if switches:
-            self._conversations.switches.append(line)
+        if model_commands:
+            self._switcher.model_commands.append(line)
         elif name in commands.MODES and arguments:
             self._follow_ups.append(arguments)
 
-    def _at_once(self, name: str, arguments: str) -> None:
-        width = self._front.width()
+    def _run_immediate(self, name: str, arguments: str) -> None:
+        width = self._view.width()
         if name == "quit":
             self.quit()
         elif name == "help":
-            rows = commands.help_rows(self.commands(), width, keys=self._front.has_keys)
+            rows = commands.help_rows(self.commands(), width, keys=self._view.has_keys)
             self.transcript.add(rows)
         elif name == "voice":
-            self._front.tell_voice(arguments.lower())
+            self._view.voice_command(arguments.lower())
         elif name == "sessions":
             found = index.search(arguments, self.folder)
             self.transcript.add(commands.session_rows(found, width), gap=False)
@@ -264,13 +264,13 @@ class Repl:
             self.switch_mode()
 
     async def _turn(self, prompt: str, typed: str) -> None:
-        if self._warming is not None and self.loading:
+        if self._warm_up is not None and self.loading:
             ready = False
             try:  # shielded, since an interrupt takes back the prompt and lets the load go on
-                ready = await asyncio.shield(self._warming)
+                ready = await asyncio.shield(self._warm_up)
             finally:
                 if not ready:
-                    self._front.offer(typed)
+                    self._view.offer(typed)
             if not ready:
                 return
         self.status.begin("Waiting for the model")
@@ -279,7 +279,7 @@ class Repl:
         self.exit_status = ev.EXIT_STATUS[result.outcome]
         if self._echoed:  # it failed before the prompt was recorded
             self._echoed = False
-            self._front.offer(typed)
+            self._view.offer(typed)
         if result.outcome != "interrupted" and self.status.seconds > LONG_TURN_SECONDS:
             self._ring()
 
@@ -291,13 +291,13 @@ class Repl:
         if by_id or (words and found and not others):
             self.transcript.reply("That is this conversation.")
         elif words and len(named) == 1:
-            self._conversations.resume(named[0].id)
-        elif others and self._front.has_keys:
-            self._front.offer(f"/resume {words}")
+            self._switcher.resume(named[0].id)
+        elif others and self._view.has_keys:
+            self._view.offer(f"/resume {words}")
         else:
-            self.transcript.add(commands.session_rows(others, self._front.width()), gap=False)
+            self.transcript.add(commands.session_rows(others, self._view.width()), gap=False)
 
-    def _steered(self, text: str) -> bool:
+    def _try_steer(self, text: str) -> bool:
         try:
             self.session.steer(text)
         except UsageError:
@@ -305,25 +305,27 @@ class Repl:
         self.steering.append(text)
         return True
 
-    def _on(self, event: ev.Event) -> None:
+    def _on_event(self, event: ev.Event) -> None:
         self.status(event)
         if isinstance(event, ev.UserMessage) and self._echoed:
             self._echoed = False
         else:
             self.transcript(event)
-            self._follow(event)
-        self._front.changed(event)
+            self._track(event)
+        self._view.changed(event)
 
-    def _follow(self, event: ev.Event) -> None:
+    def _track(self, event: ev.Event) -> None:
         match event:
             case ev.UserMessage():
-                self._unheard = bool(self.steering)
+                self._steering_unanswered = bool(self.steering)
                 del self.steering[:1]
             case ev.AssistantMessage():
-                self._unheard = False
-            case ev.TurnComplete() if self._unheard:
-                self._unheard = False
-                self._remarks.append("The model hears your last message with the next prompt.")
+                self._steering_unanswered = False
+            case ev.TurnComplete() if self._steering_unanswered:
+                self._steering_unanswered = False
+                self._deferred_notices.append(
+                    "The model hears your last message with the next prompt."
+                )
             case ev.ApprovalRequest():
                 self.questions.append(event)
                 self._ring()
@@ -332,32 +334,35 @@ class Repl:
             case ev.Rewind():
                 self.status.restore(self.session.state.mode, self.session.state.standing())
             case ev.InWorktree():
-                self._conversations.worktree = event
+                self._switcher.worktree = event
             case FollowUp():
                 self._follow_ups.append(event.prompt)
 
-    def _settle(self) -> None:
+    def _on_idle(self) -> None:
         """Once nothing runs, no question or progress that it left behind is still open."""
-        if self._job is None:
+        if self._task is None:
             self.steering.clear()
-            remarks, self._remarks = (literal(each, "dim") for each in self._remarks), []
-            self.transcript.add([r for each in remarks for r in wrapped(each, self._front.width())])
+            notices, self._deferred_notices = (
+                (literal(each, "dim") for each in self._deferred_notices),
+                [],
+            )
+            self.transcript.add([r for each in notices for r in wrap(each, self._view.width())])
             if not self.loading:
                 self.questions = [each for each in self.questions if each.agent]
                 self.status.end()
-        self._front.changed()
+        self._view.changed()
 
     def _echo(self, line: str) -> None:
-        if not self._front.echoes:
-            self.transcript.add(blocks.prompt(line, self._front.width()))
+        if not self._view.echoes:
+            self.transcript.add(blocks.prompt(line, self._view.width()))
 
-    def _failed(self, error: Exception) -> None:
+    def _show_error(self, error: Exception) -> None:
         self.exit_status = 1
-        self.transcript.add(blocks.error(_explained(error), self._front.width()))
+        self.transcript.add(blocks.error(_explained(error), self._view.width()))
 
     def _ring(self) -> None:
         if self.settings.bell:
-            self._front.ring()
+            self._view.ring()
 
 
 def _explained(error: Exception) -> str:

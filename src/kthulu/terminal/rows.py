@@ -15,7 +15,7 @@ from rich.text import Text
 
 from kthulu.protocol.text import printable
 
-NARROWEST = 8
+MIN_WIDTH = 8
 _CONSOLE = Console(file=io.StringIO(), width=80)  # rich wants one to resolve styles with
 
 
@@ -24,11 +24,11 @@ def literal(text: str, style: str = "") -> Text:
     return Text(printable(text).expandtabs(4), style)
 
 
-def wrapped(text: Text, width: int, first: Text | str = "", rest: Text | str = "") -> list[Text]:
+def wrap(text: Text, width: int, first: Text | str = "", rest: Text | str = "") -> list[Text]:
     """Broken between words. Without `rest`, later rows are indented as far as `first` reaches."""
     first = Text(first) if isinstance(first, str) else first
     rest = rest or " " * first.cell_len
-    room = max(width - first.cell_len, NARROWEST)
+    room = max(width - first.cell_len, MIN_WIDTH)
     if "\n" not in text.plain and text.cell_len <= room:
         return [Text.assemble(first, text)]
     lines = text.wrap(_CONSOLE, room, overflow="fold")
@@ -37,13 +37,13 @@ def wrapped(text: Text, width: int, first: Text | str = "", rest: Text | str = "
     return [Text.assemble(rest if n else first, line) for n, line in enumerate(lines)]
 
 
-def clipped(row: Text, width: int) -> Text:
+def clip(row: Text, width: int) -> Text:
     row = row.copy()
     row.truncate(max(width, 1), overflow="ellipsis")
     return row
 
 
-def ansi(rows: Iterable[Text], *, color: bool) -> str:
+def to_ansi(rows: Iterable[Text], *, color: bool) -> str:
     parts = []
     for row in rows:
         for text, style in _runs(row):
@@ -53,7 +53,7 @@ def ansi(rows: Iterable[Text], *, color: bool) -> str:
     return "".join(parts)
 
 
-def fragments(row: Text) -> list[tuple[str, str]]:
+def to_fragments(row: Text) -> list[tuple[str, str]]:
     """As prompt_toolkit takes it."""
     return [(_toolkit_style(style), text) for text, style in _runs(row)]
 

@@ -14,13 +14,13 @@ async def run(prompt: str | None, options: Mapping[str, Any], *, verbose: bool) 
     options = {**options, "offers": os.isatty(0) and os.isatty(1)}
     dumb = os.environ.get("TERM", "").lower() in ("dumb", "unknown")
     if dumb or not (os.isatty(0) and os.isatty(1)):
-        from kthulu.terminal.plain import Plain
+        from kthulu.terminal.plain import PlainView
 
-        return await Plain(options, verbose=verbose).run(prompt)
+        return await PlainView(options, verbose=verbose).run(prompt)
 
-    from kthulu.terminal.screen import Screen
+    from kthulu.terminal.screen import ScreenView
 
-    return await Screen(options, verbose=verbose).run(prompt)
+    return await ScreenView(options, verbose=verbose).run(prompt)
 
 
 def take_keyboard() -> None:

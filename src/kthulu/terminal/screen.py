@@ -20,44 +20,44 @@ from kthulu.config import extras
 from kthulu.protocol import events as ev
 from kthulu.protocol.answers import always_allows, takes_reason
 from kthulu.protocol.text import one_line
-from kthulu.terminal.canvas import Canvas
 from kthulu.terminal.draft import Draft
-from kthulu.terminal.history import Prompts
-from kthulu.terminal.keys import Keys
-from kthulu.terminal.menu import Menu
+from kthulu.terminal.history import PromptHistory
+from kthulu.terminal.keys import KeyHandler
+from kthulu.terminal.menu import CompletionMenu
+from kthulu.terminal.output import TerminalOutput
 from kthulu.terminal.repl import Repl
-from kthulu.terminal.rows import clipped, fragments, literal, wrapped
-from kthulu.terminal.wrapping import Wrapping
+from kthulu.terminal.rows import clip, literal, to_fragments, wrap
+from kthulu.terminal.word_wrap import WordWrap
 
 if TYPE_CHECKING:
-    from kthulu.terminal.voice import Voice
+    from kthulu.terminal.voice import VoiceController
 
 FRAME_SECONDS = 0.05
 SPINNER_SECONDS = 0.1
 
 
-class Screen:
+class ScreenView:
     has_keys = True
     echoes = False
 
     def __init__(self, options: Mapping[str, Any], *, verbose: bool) -> None:
-        self._canvas = Canvas()
+        self._output = TerminalOutput()
         self._repl = repl = Repl(self, {**options, "interactive": True}, verbose=verbose)
-        prompts = Prompts(repl.folder, lambda: repl.session_id)
+        prompts = PromptHistory(repl.folder, lambda: repl.session_id)
         self._draft = Draft(prompts if repl.settings.history else InMemoryHistory())
-        self._menu = Menu(repl, self._draft.buffer, self.changed)
-        self._wrapping = Wrapping(lambda: self._canvas.get_size().columns - 2)  # less the sign
-        self._keys = Keys(repl, self._draft, self._menu, self._wrapping)
-        self._voice: Voice | None = None
+        self._menu = CompletionMenu(repl, self._draft.buffer, self.changed)
+        self._word_wrap = WordWrap(lambda: self._output.get_size().columns - 2)  # less the sign
+        self._keys = KeyHandler(repl, self._draft, self._menu, self._word_wrap)
+        self._voice: VoiceController | None = None
         self._frame: asyncio.TimerHandle | None = None
-        self._above, self._below = _Rows(), _Rows()
+        self._above, self._below = _RowsControl(), _RowsControl()
         self._app: Application[None] = Application(
             self._layout(),
             key_bindings=self._keys.bindings,
             erase_when_done=True,
-            output=self._canvas,
+            output=self._output,
         )
-        self._canvas.attach(self._app)
+        self._output.attach(self._app)
         self._keys.attach(self._app)
         self._app.before_render += self._compose
 
@@ -65,35 +65,35 @@ class Screen:
         repl, loop = self._repl, asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGHUP):
             loop.add_signal_handler(number, repl.quit)
-        serving = asyncio.create_task(repl.run())
+        running = asyncio.create_task(repl.run())
         opening = asyncio.create_task(repl.opened.wait())
-        await asyncio.wait([serving, opening], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([running, opening], return_when=asyncio.FIRST_COMPLETED)
         opening.cancel()
         try:
-            if not serving.done():
+            if not running.done():
                 if prompt:
                     repl.enter(prompt)
                 await self._app.run_async(
-                    lambda: serving.add_done_callback(self._leave), set_exception_handler=False
+                    lambda: running.add_done_callback(self._exit), set_exception_handler=False
                 )
         except EOFError:  # the terminal has gone
             pass
         finally:
             repl.quit()
-            await asyncio.wait([serving])
+            await asyncio.wait([running])
             if self._voice is not None:
                 await self._voice.close()
-            self._canvas.print_waiting()
-        serving.result()
+            self._output.print_pending()
+        running.result()
         return 0
 
     def width(self) -> int:
         # The last column stays free: terminals differ on where the cursor is once it is filled.
-        return max(self._canvas.get_size().columns - 1, 16)
+        return max(self._output.get_size().columns - 1, 16)
 
     def show(self, rows: list[Text]) -> None:
-        self._canvas.waiting += rows
-        self._draw_in(SPINNER_SECONDS)
+        self._output.pending += rows
+        self._schedule_draw(SPINNER_SECONDS)
 
     def changed(self, event: ev.Event | None = None) -> None:
         questions = self._repl.questions
@@ -102,10 +102,10 @@ class Screen:
             self._voice.follow(event)
         # Frames are most of what a stream costs, so its tokens wait for the spinner's next one.
         streams = isinstance(event, ev.Token | ev.Thinking)
-        self._draw_in(SPINNER_SECONDS if streams else FRAME_SECONDS)
+        self._schedule_draw(SPINNER_SECONDS if streams else FRAME_SECONDS)
 
     def ring(self) -> None:
-        self._canvas.bell()
+        self._output.bell()
 
     def offer(self, text: str) -> None:
         self._draft.offer(text)
@@ -114,23 +114,23 @@ class Screen:
     async def start_voice(self, words: str) -> None:
         if self._voice is None:
             extras.require("voice")
-            from kthulu.terminal.voice import Voice
+            from kthulu.terminal.voice import VoiceController
 
             keys = self._keys.bindings
-            self._voice = Voice(self._repl, self._draft, keys, self.width, self.changed)
+            self._voice = VoiceController(self._repl, self._draft, keys, self.width, self.changed)
         await self._voice.start(words)
 
-    def tell_voice(self, words: str) -> None:
+    def voice_command(self, words: str) -> None:
         if self._voice is None:
             self._repl.transcript.reply("Voice is off. /voice turns it on.")
         else:
-            self._voice.at_once(words)
+            self._voice.command(words)
 
-    def _leave(self, _: object) -> None:
+    def _exit(self, _: object) -> None:
         if self._app.is_running and not self._app.is_done:
             self._app.exit()
 
-    def _draw_in(self, seconds: float) -> None:
+    def _schedule_draw(self, seconds: float) -> None:
         """Whatever changes until then shares the frame."""
         loop = asyncio.get_running_loop()
         if self._frame is not None:
@@ -153,7 +153,7 @@ class Screen:
             self._draft.buffer,
             input_processors=[
                 TabsProcessor(4, " ", " ", ""),
-                self._wrapping,
+                self._word_wrap,
                 AfterInput(self._placeholder),
             ],
             include_default_input_processors=False,
@@ -161,7 +161,7 @@ class Screen:
             preview_search=True,
         )
         field = Window(
-            control, wrap_lines=True, dont_extend_height=True, get_line_prefix=self._sign
+            control, wrap_lines=True, dont_extend_height=True, get_line_prefix=self._prompt_prefix
         )
         parts: list[AnyContainer] = [
             Window(self._above, dont_extend_height=True),
@@ -171,7 +171,7 @@ class Screen:
         ]
         return Layout(HSplit(parts), field)
 
-    def _sign(self, line: int, wraps: int) -> StyleAndTextTuples:
+    def _prompt_prefix(self, line: int, wraps: int) -> StyleAndTextTuples:
         if line or wraps:
             return [("", "  ")]
         return [("bold ansiyellow", "? ") if self._draft.answering else ("bold ansicyan", "› ")]
@@ -204,35 +204,35 @@ class Screen:
         above += self._voice.rows(width) if self._voice else []
         for typed in (*repl.steering, *repl.queue):
             above.append(literal(f"  ↳ {one_line(typed, width)}", "dim"))
-        above += self._choices(width) if self._draft.asking else [Text()] * active
+        above += self._answer_hint(width) if self._draft.asking else [Text()] * active
         hint = self._keys.hint
         line = Text(hint, "yellow") if hint else repl.status.line(width - 2)
         below = self._menu.rows(width) or [Text.assemble("  ", line)]
-        room = max(self._canvas.get_size().rows // 2, 3)
-        self._above.set([clipped(row, width) for row in above[-room:]])
-        self._below.set([clipped(row, width) for row in below])
+        room = max(self._output.get_size().rows // 2, 3)
+        self._above.set([clip(row, width) for row in above[-room:]])
+        self._below.set([clip(row, width) for row in below])
         if active or hint:
-            self._draw_in(SPINNER_SECONDS)
+            self._schedule_draw(SPINNER_SECONDS)
 
-    def _choices(self, width: int) -> list[Text]:
+    def _answer_hint(self, width: int) -> list[Text]:
         if not self._draft.answering:
             words = (
                 "A question is waiting. Tab sets your message aside to answer it; Enter sends it."
             )
-            return wrapped(Text(words, "yellow"), width, "  ")
+            return wrap(Text(words, "yellow"), width, "  ")
         request, key = self._repl.questions[0], "bold yellow"
         row = Text.assemble(("y", key), " yes · ", ("n", key), " no")
         if always := always_allows(request):
             row = Text.assemble(row, " · ", ("a", key), " always: ", literal(always))
-        return wrapped(row.append(" · or say what to do" * takes_reason(request)), width, "  ")
+        return wrap(row.append(" · or say what to do" * takes_reason(request)), width, "  ")
 
 
-class _Rows(UIControl):
+class _RowsControl(UIControl):
     def __init__(self) -> None:
         self._lines: list[StyleAndTextTuples] = []
 
     def set(self, rows: list[Text]) -> None:
-        self._lines = [list(fragments(row)) for row in rows]
+        self._lines = [list(to_fragments(row)) for row in rows]
 
     def preferred_height(self, *_: object, **__: object) -> int:
         return len(self._lines)

@@ -17,11 +17,11 @@ from kthulu.protocol.events import Note
 from kthulu.terminal.rows import literal
 from kthulu.workspace.capture import cleaned
 
-SHOWN_LINES = 2000
-LONGEST_LINE = 4000
-KEPT = 20_000
+MAX_SHOWN_LINES = 2000
+MAX_LINE_LENGTH = 4000
+KEPT_CHARACTERS = 20_000
 """Characters from each end of the output."""
-_NO_MODEL_YET = 4000
+_DEFAULT_OUTPUT_LIMIT = 4000
 
 
 class _Output(asyncio.SubprocessProtocol):
@@ -35,7 +35,7 @@ class _Output(asyncio.SubprocessProtocol):
         whole, newline, self._line = (self._line + data).rpartition(b"\n")
         if newline:
             self._add(whole)
-        if len(self._line) > KEPT:
+        if len(self._line) > KEPT_CHARACTERS:
             self.flush()
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
@@ -50,20 +50,23 @@ class _Output(asyncio.SubprocessProtocol):
             self._add(line)
 
     def text(self, limit: int) -> str:
-        if self._length <= min(limit, KEPT):
+        if self._length <= min(limit, KEPT_CHARACTERS):
             return self._head.rstrip() or "(It printed nothing.)"
-        half = min(limit, KEPT) // 2
+        half = min(limit, KEPT_CHARACTERS) // 2
         gap = f"\n[{self._length - 2 * half} characters left out]\n"
         return self._head[:half] + gap + self._tail[-half:].rstrip()
 
     def _add(self, data: bytes) -> None:
         text = cleaned(data) + "\n"
-        self._head, self._tail = (self._head + text)[:KEPT], (self._tail + text)[-KEPT:]
+        self._head, self._tail = (
+            (self._head + text)[:KEPT_CHARACTERS],
+            (self._tail + text)[-KEPT_CHARACTERS:],
+        )
         self._length += len(text)
-        if (room := SHOWN_LINES - self._lines) >= 0:
+        if (room := MAX_SHOWN_LINES - self._lines) >= 0:
             lines = text[:-1].split("\n")
             self._lines += len(lines)
-            rows = [literal(f"  {line[:LONGEST_LINE]}") for line in lines[:room]]
+            rows = [literal(f"  {line[:MAX_LINE_LENGTH]}") for line in lines[:room]]
             self._show(rows + [Text("  … the rest is not shown", "dim")] * (len(lines) > room))
 
 
@@ -83,27 +86,27 @@ async def run(
         stderr=subprocess.STDOUT,
         start_new_session=True,  # it must not read the keys that are meant for the prompt
     )
-    ending = "interrupted"
+    status = "interrupted"
     try:
         await output.exited.wait()
-        ending = f"exit status {process.get_returncode()}"
-        await _briefly(output.drained)  # something started with & may hold the pipe for ever
+        status = f"exit status {process.get_returncode()}"
+        await _wait_briefly(output.drained)  # something started with & may hold the pipe for ever
     except asyncio.CancelledError:
         for number in (signal.SIGINT, signal.SIGKILL):
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.get_pid(), number)
-            await _briefly(output.exited)
+            await _wait_briefly(output.exited)
         raise
     finally:
         process.close()
         output.flush()
-        if ending != "exit status 0":
-            show([Text(f"  ✗ {ending}", "red")])
-        said = output.text(_limit(session))
-        session.emit(Note(f"The user ran `{command}` ({ending}):\n{said}", "user_command"))
+        if status != "exit status 0":
+            show([Text(f"  ✗ {status}", "red")])
+        text = output.text(_limit(session))
+        session.emit(Note(f"The user ran `{command}` ({status}):\n{text}", "user_command"))
 
 
-async def _briefly(event: asyncio.Event) -> None:
+async def _wait_briefly(event: asyncio.Event) -> None:
     with suppress(TimeoutError):
         await asyncio.wait_for(event.wait(), 0.5)
 
@@ -112,4 +115,4 @@ def _limit(session: Session) -> int:
     try:
         return session.state.output_limit
     except KthuluError:
-        return _NO_MODEL_YET
+        return _DEFAULT_OUTPUT_LIMIT

@@ -10,62 +10,62 @@ from kthulu.protocol.messages import Mode, Usage
 from kthulu.protocol.model import Profile
 from kthulu.protocol.text import one_line, size
 from kthulu.terminal import blocks
-from kthulu.terminal.agents import Running
-from kthulu.terminal.rows import clipped, literal
+from kthulu.terminal.agents import RunningAgents
+from kthulu.terminal.rows import clip, literal
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_BAR = 12
+_BAR_WIDTH = 12
 _WAITING = "Waiting for the model"
 
 
 class Status:
     def __init__(self) -> None:
         self.mode: Mode = "act"
-        self.agents = Running()
+        self.agents = RunningAgents()
         self._profile: Profile | None = None
         self._usage = Usage()
         self._context = 0
         self._cache_known = False
-        self._doing, self._since, self._step_since = "", 0.0, 0.0
+        self._activity, self._since, self._step_since = "", 0.0, 0.0
         self._progress: ev.Progress | None = None
-        self._progress_from = (0.0, 0)
+        self._progress_start = (0.0, 0)
         """When the present progress was first reported, and how far it was."""
 
     def restore(self, mode: Mode, events: Iterable[ev.Event]) -> None:
         """Take the figures from the events that stand."""
         self._usage, self._context = Usage(), 0
         for event in events:
-            self._count(event)
+            self._track_usage(event)
         self.mode = mode
 
-    def begin(self, doing: str) -> None:
-        self._doing = doing
+    def begin(self, activity: str) -> None:
+        self._activity = activity
         self._since = self._step_since = time.monotonic()
 
     def __call__(self, event: ev.Event) -> None:
         self.agents(event)
         if isinstance(event, ev.Progress) and not event.finished:
             if self._progress is None or self._progress.activity != event.activity:
-                self._progress_from = (time.monotonic(), event.done)
+                self._progress_start = (time.monotonic(), event.done)
             self._progress = event
             return
         self._progress = None
-        self._count(event)
-        before = self._doing
+        self._track_usage(event)
+        before = self._activity
         match event:
             case ev.Token():
-                self._doing = "Writing"
+                self._activity = "Writing"
             case ev.Thinking():
-                self._doing = "Thinking"
+                self._activity = "Thinking"
             case ev.ToolStarted():
-                self._doing = f"Running {event.name}"
+                self._activity = f"Running {event.name}"
             case ev.Retry():
-                self._doing = f"Trying again (attempt {event.attempt + 1})"
+                self._activity = f"Trying again (attempt {event.attempt + 1})"
             case ev.UserMessage() | ev.ToolResult():
-                self._doing = _WAITING
+                self._activity = _WAITING
             case ev.AssistantMessage():
-                self._doing = "Working"
-        if self._doing != before or isinstance(event, ev.Approval):  # the user's time is not its
+                self._activity = "Working"
+        if self._activity != before or isinstance(event, ev.Approval):  # the user's time is not its
             self._step_since = time.monotonic()
 
     def end(self) -> None:
@@ -77,16 +77,16 @@ class Status:
 
     def activity(self, width: int) -> Text:
         progress, seconds = self._progress, self.seconds
-        meter = self._meter(progress, width) if progress else Text()
-        step = time.monotonic() - (self._progress_from[0] if progress else self._step_since)
+        meter = self._progress_bar(progress, width) if progress else Text()
+        step = time.monotonic() - (self._progress_start[0] if progress else self._step_since)
         clock = f" {_clock(step)}"
-        doing = literal(one_line(progress.activity if progress else self._doing, 200))
-        doing = clipped(doing, max(width - 2 - meter.cell_len - len(clock), 12))
+        activity = literal(one_line(progress.activity if progress else self._activity, 200))
+        activity = clip(activity, max(width - 2 - meter.cell_len - len(clock), 12))
         spinner = _SPINNER[int(seconds * 10) % len(_SPINNER)]
-        row = Text.assemble((f"{spinner} ", "cyan"), doing, meter, (clock, "dim"))
+        row = Text.assemble((f"{spinner} ", "cyan"), activity, meter, (clock, "dim"))
         for more in (f" · {_clock(seconds)} in all" * (seconds - step >= 2), " · Esc stops it"):
             row.append(more * (row.cell_len + len(more) <= width), "dim")
-        return clipped(row, width)
+        return clip(row, width)
 
     def line(self, width: int) -> Text:
         """On a narrow screen the model's name gives way, so that every figure stays."""
@@ -97,14 +97,14 @@ class Status:
         used = f"{share:.0%} ctx"
         if width >= 80:
             used = f"{share:.0%} of {blocks.count(profile.window)} context"
-        figures = Text.assemble((" · ", "dim"), (used, "yellow" if share >= 0.8 else "dim"))
-        for figure in (blocks.speed(self._usage), blocks.cached(self._usage) * self._cache_known):
-            figures.append(f" · {figure}" if figure else "", "dim")
+        stats = Text.assemble((" · ", "dim"), (used, "yellow" if share >= 0.8 else "dim"))
+        for stat in (blocks.speed(self._usage), blocks.cached(self._usage) * self._cache_known):
+            stats.append(f" · {stat}" if stat else "", "dim")
         name = literal(one_line(profile.name.rstrip("/").rpartition("/")[2]), "dim")
-        name = clipped(name, max(width - row.cell_len - 1 - figures.cell_len, 8))
-        return clipped(Text.assemble(row, " ", name, figures), width)
+        name = clip(name, max(width - row.cell_len - 1 - stats.cell_len, 8))
+        return clip(Text.assemble(row, " ", name, stats), width)
 
-    def _count(self, event: ev.Event) -> None:
+    def _track_usage(self, event: ev.Event) -> None:
         match event:
             case ev.Setup():
                 self._profile, self._cache_known = (
@@ -119,22 +119,22 @@ class Status:
             case ev.Summary():
                 self._context = event.tokens_after
 
-    def _meter(self, progress: ev.Progress, width: int) -> Text:
+    def _progress_bar(self, progress: ev.Progress, width: int) -> Text:
         if not progress.total:
             amount = f"{progress.done:,} {progress.unit}".strip()
             amount = amount.removesuffix("s" * (progress.done == 1))
             amount = size(progress.done) if progress.unit == "bytes" else amount
             return Text(f" {amount} ·" if progress.done else "", "dim")
         share = min(progress.done / progress.total, 1)
-        filled, words = round(share * _BAR), f" {share:.0%}"
+        filled, words = round(share * _BAR_WIDTH), f" {share:.0%}"
         if progress.unit and width >= 80:
             whole = f"{progress.total:,} tokens"
             words += f" of {size(progress.total) if progress.unit == 'bytes' else whole}"
-        started, start = self._progress_from
+        started, start = self._progress_start
         if share < 1 and progress.done > start and (spent := time.monotonic() - started) > 2:
             left = (progress.total - progress.done) * spent / (progress.done - start)
             words += f", {_clock(left)} left"
-        bar = Text.assemble(("━" * filled, "cyan"), ("─" * (_BAR - filled), "dim"))
+        bar = Text.assemble(("━" * filled, "cyan"), ("─" * (_BAR_WIDTH - filled), "dim"))
         return Text.assemble(" ", bar, (f"{words} ·", "dim"))
 
 

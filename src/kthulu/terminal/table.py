@@ -7,30 +7,30 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from kthulu.terminal.inline import inline
-from kthulu.terminal.rows import NARROWEST, wrapped
+from kthulu.terminal.rows import MIN_WIDTH, wrap
 
 _DIVIDER = re.compile(r":?-+:?")
 _BREAK = re.compile(r"(`[^`]*`)|\s*<br ?/?>\s*", re.IGNORECASE)
 _GAP = "  "
 
 
-class Table:
+class MarkdownTable:
     def __init__(self, header: str, divider: str) -> None:
         self._header = [_cell(cell) for cell in _cells(header)]
         self._dividers = _cells(divider)
         self._natural = [max(_widest(cell), 1) for cell in self._header]
         self._body: list[list[Text]] = []
-        self._headed = False
+        self._header_shown = False
         for cell in self._header:
             cell.stylize("bold")
 
     @staticmethod
-    def begins(header: str, divider: str) -> bool:
+    def is_start(header: str, divider: str) -> bool:
         cells = _cells(divider)
         return len(cells) == len(_cells(header)) and all(map(_DIVIDER.fullmatch, cells))
 
     @property
-    def held(self) -> int:
+    def pending_rows(self) -> int:
         return len(self._body)
 
     def add(self, line: str) -> None:
@@ -46,7 +46,7 @@ class Table:
         if widths is None:
             return self._records(width)
         rows = []
-        if not self._headed:
+        if not self._header_shown:
             rows += self._row(self._header, widths)
             rows.append(Text(_GAP.join("─" * each for each in widths), "dim"))
         return rows + [line for cells in self._body for line in self._row(cells, widths)]
@@ -54,20 +54,20 @@ class Table:
     def take(self, width: int) -> list[Text]:
         """The rows so far, for good. Later ones go on beneath them."""
         rows = self.rows(width)
-        self._body, self._headed = [], True
+        self._body, self._header_shown = [], True
         return rows
 
     def _widths(self, width: int) -> list[int] | None:
         """The widest columns give way first."""
         room = width - len(_GAP) * (len(self._natural) - 1)
-        for most in range(width, NARROWEST - 1, -1):
-            widths = [min(each, most) for each in self._natural]
+        for limit in range(width, MIN_WIDTH - 1, -1):
+            widths = [min(each, limit) for each in self._natural]
             if sum(widths) <= room:
                 return widths
         return None
 
     def _row(self, cells: list[Text], widths: list[int]) -> list[Text]:
-        columns = [wrapped(cell, width) for cell, width in zip(cells, widths, strict=True)]
+        columns = [wrap(cell, width) for cell, width in zip(cells, widths, strict=True)]
         rows = []
         for parts in zip_longest(*columns, fillvalue=Text()):
             row = Text()
@@ -84,9 +84,9 @@ class Table:
         rows = []
         for cells in self._body:
             for name, cell in zip(self._header, cells, strict=True):
-                rows += wrapped(Text.assemble(name, ": ", cell), width, "", "  ")
-            rows.append(Text("─" * NARROWEST, "dim"))
-        return rows or ([] if self._headed else wrapped(Text(", ").join(self._header), width))
+                rows += wrap(Text.assemble(name, ": ", cell), width, "", "  ")
+            rows.append(Text("─" * MIN_WIDTH, "dim"))
+        return rows or ([] if self._header_shown else wrap(Text(", ").join(self._header), width))
 
 
 def _cell(source: str) -> Text:
@@ -98,11 +98,11 @@ def _widest(cell: Text) -> int:
     return max(map(cell_len, cell.plain.split("\n")))
 
 
-def _cells(line: str, most: int | None = None) -> list[str]:
+def _cells(line: str, limit: int | None = None) -> list[str]:
     inner = re.sub(r"^\||(?<!\\)\|$", "", line.strip())
     cells = re.split(r"(?<!\\)\|", inner)
-    while most is not None and len(cells) > most:
-        in_code = (at for at, cell in enumerate(cells[: most - 1]) if cell.count("`") % 2)
-        at = next(in_code, most - 1)
+    while limit is not None and len(cells) > limit:
+        in_code = (at for at, cell in enumerate(cells[: limit - 1]) if cell.count("`") % 2)
+        at = next(in_code, limit - 1)
         cells[at : at + 2] = ["|".join(cells[at : at + 2])]
     return [cell.strip().replace("\\|", "|") for cell in cells]

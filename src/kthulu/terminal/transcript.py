@@ -11,8 +11,8 @@ from kthulu.protocol.printed import Printed
 from kthulu.protocol.text import one_line
 from kthulu.terminal import agents, blocks
 from kthulu.terminal.diff import diff_rows, is_diff
-from kthulu.terminal.markdown import Markdown
-from kthulu.terminal.rows import literal, wrapped
+from kthulu.terminal.markdown import MarkdownStream
+from kthulu.terminal.rows import literal, wrap
 
 DIFF_ROWS = 60
 RECAP_PROMPTS = 3
@@ -29,16 +29,16 @@ class Transcript:
         verbose: bool = False,
     ) -> None:
         self._show, self._width, self._settings = show, width, settings
-        self._most = None if verbose else settings.preview_lines
-        self._stream: Markdown | None = None
-        self._thinking = self._stream_shown = self._answered = self._cache_known = False
+        self._max_lines = None if verbose else settings.preview_lines
+        self._stream: MarkdownStream | None = None
+        self._thinking = self._stream_shown = self._text_streamed = self._cache_known = False
         self._calls: dict[str, ev.ToolStarted] = {}
-        self._made: set[str] = set()
+        self._model_call_ids: set[str] = set()
         """The calls of the model's latest reply. The user's commands make others."""
-        self._headed = ""
+        self._last_header = ""
         """The call whose name was shown last."""
-        self._approved_diff = self._retry_reason = self._printed = self._said = ""
-        self._planned = False
+        self._approved_diff = self._retry_reason = self._live_output = self._reply_text = ""
+        self._after_plan = False
         """A plan's steps were shown last."""
         self._last_result: ev.ToolResult | None = None
 
@@ -51,24 +51,31 @@ class Transcript:
                 if self._settings.show_thinking:
                     self._feed(event.text, thinking=True)
             case ev.AssistantMessage():
-                if not self._answered:  # it comes from a log, or from a model that does not stream
+                if (
+                    not self._text_streamed
+                ):  # it comes from a log, or from a model that does not stream
                     self._feed(event.text, thinking=False)
                 self._end_reply()
-                self._said, self._made = event.text, {call.id for call in event.calls}
+                self._reply_text, self._model_call_ids = (
+                    event.text,
+                    {call.id for call in event.calls},
+                )
                 self._cache_known |= event.usage.cached_tokens > 0
-            case ev.Error() if event.message == self._said:  # a stopped sub-agent's whole report
+            case ev.Error() if (
+                event.message == self._reply_text
+            ):  # a stopped sub-agent's whole report
                 self.add(blocks.error(event.message.partition("\n")[0], width))
             case ev.Retry():
                 self._retry(event)
             case ev.UserMessage():
                 self.add(blocks.prompt(event.text, width))
             case Printed():
-                self._printed = event.text
+                self._live_output = event.text
             case ev.ToolStarted():
                 # Calls that overlap are each named above their own result.
                 self._calls[event.call_id] = event
                 if len(self._calls) == 1:
-                    self._head(event)
+                    self._show_header(event)
             case ev.ToolResult():
                 self._result(event)
             case ev.ApprovalRequest():
@@ -76,27 +83,27 @@ class Transcript:
             case ev.Approval(by="user"):
                 word = ("always" if event.always else "yes") if event.allowed else "no"
                 answer = f"{word}: {event.reason}" if event.reason else word
-                self.add(wrapped(literal(answer, "dim"), width, Text("  › ", "dim")), gap=False)
+                self.add(wrap(literal(answer, "dim"), width, Text("  › ", "dim")), gap=False)
             case ev.ChildEnded(background=False):
-                self.add(agents.ended(event, width), gap=False)
+                self.add(agents.ended_rows(event, width), gap=False)
             case ev.BackgroundAgent() if event.outcome:
-                self.add(agents.reported(event, event.outcome, width))
+                self.add(agents.report_rows(event, event.outcome, width))
             case ev.Setup():
                 self._cache_known = event.profile.server == "llama.cpp"
             case ev.TurnComplete():
                 self._end_reply()
-                self._calls, self._printed = {}, ""
-                self.add([blocks.rule(event, width, cache_known=self._cache_known)])
+                self._calls, self._live_output = {}, ""
+                self.add([blocks.turn_summary(event, width, cache_known=self._cache_known)])
             case _:
-                rows = blocks.block(event, width, self._most)
+                rows = blocks.event_rows(event, width, self._max_lines)
                 if self._calls and isinstance(event, ev.Notice):  # it belongs to the call above
-                    rows = [Text("    ") + row for row in blocks.block(event, width - 4, None)]
+                    rows = [Text("    ") + row for row in blocks.event_rows(event, width - 4, None)]
                 self.add(rows, gap=not self._calls)
-                self._planned |= isinstance(event, ev.Plan)
+                self._after_plan |= isinstance(event, ev.Plan)
 
     def add(self, rows: list[Text], *, gap: bool = True) -> None:
         if rows:
-            self._planned = False
+            self._after_plan = False
             self._show([Text(), *rows] if gap else rows)
 
     def reply(self, text: str) -> None:
@@ -107,18 +114,20 @@ class Transcript:
             for line in text.rstrip("\n").split("\n"):
                 words = line.lstrip(" ")
                 margin = " " * min(2 + len(line) - len(words), self._width() // 2)
-                self.add(wrapped(literal(words), self._width(), margin), gap=False)
+                self.add(wrap(literal(words), self._width(), margin), gap=False)
 
     def tail(self) -> list[Text]:
-        if self._printed:
-            return blocks.printing(self._printed, self._width(), self._settings.preview_lines)
+        if self._live_output:
+            return blocks.live_output(
+                self._live_output, self._width(), self._settings.preview_lines
+            )
         rows = self._styled(self._stream.tail()) if self._stream else []
         return [Text(), *rows] if rows and not self._stream_shown else rows
 
     def expand(self) -> None:
         """Show all of the last tool result."""
         if result := self._last_result:
-            self.add([literal(f"▸ {result.name}", "bold cyan"), *self._outcome(result, None)])
+            self.add([literal(f"▸ {result.name}", "bold cyan"), *self._result_rows(result, None)])
 
     def recap(self, events: Sequence[ev.Event]) -> None:
         """The last exchanges of a resumed session."""
@@ -143,11 +152,11 @@ class Transcript:
     def _feed(self, text: str, *, thinking: bool) -> None:
         if self._stream is None or thinking != self._thinking:
             self._close_stream()
-            self._stream, self._thinking = Markdown(self._width), thinking
-        self._answered |= not thinking
-        self._streamed(self._stream.feed(text))
+            self._stream, self._thinking = MarkdownStream(self._width), thinking
+        self._text_streamed |= not thinking
+        self._add_stream_rows(self._stream.feed(text))
 
-    def _streamed(self, rows: list[Text]) -> None:
+    def _add_stream_rows(self, rows: list[Text]) -> None:
         if rows:
             self.add(self._styled(rows), gap=not self._stream_shown)
             self._stream_shown = True
@@ -157,67 +166,71 @@ class Transcript:
 
     def _close_stream(self) -> None:
         if self._stream is not None:
-            self._streamed(self._stream.close())
+            self._add_stream_rows(self._stream.close())
         self._stream, self._stream_shown = None, False
 
     def _end_reply(self) -> None:
         self._close_stream()
-        self._answered, self._retry_reason = False, ""
+        self._text_streamed, self._retry_reason = False, ""
 
     def _retry(self, event: ev.Retry) -> None:
         """What is in the scrollback cannot be taken back, so it is called void."""
         void = " The unfinished reply above is void." * self._stream_shown
-        self._stream, self._stream_shown, self._answered = None, False, False
+        self._stream, self._stream_shown, self._text_streamed = None, False, False
         if void or event.reason != self._retry_reason:
             self._retry_reason = event.reason
             cause = (event.reason.rpartition(". ")[0] or event.reason).rstrip(".")
-            self.add(blocks.noted("↻", f"{cause}. Trying again.{void}", "yellow", self._width()))
+            self.add(blocks.notice("↻", f"{cause}. Trying again.{void}", "yellow", self._width()))
 
-    def _head(self, call: ev.ToolStarted) -> None:
-        if self._headed != call.call_id:
-            self._headed = call.call_id
-            self.add(blocks.call(call, self._width()))
+    def _show_header(self, call: ev.ToolStarted) -> None:
+        if self._last_header != call.call_id:
+            self._last_header = call.call_id
+            self.add(blocks.tool_call(call, self._width()))
 
     def _result(self, result: ev.ToolResult) -> None:
-        self._printed = ""
+        self._live_output = ""
         if result.content == UNFINISHED and result.call_id not in self._calls:
             return  # its turn never came
         started = ev.ToolStarted(result.call_id, result.name, {})
-        self._head(self._calls.pop(result.call_id, started))
+        self._show_header(self._calls.pop(result.call_id, started))
         # Its words follow whole, in the answer of the command or the call that made it.
-        repeated = result.name in ("Agent", "Team", "Merge") and result.call_id not in self._made
-        self.add(self._outcome(result, self._most, words=not repeated), gap=False)
+        repeated = (
+            result.name in ("Agent", "Team", "Merge") and result.call_id not in self._model_call_ids
+        )
+        self.add(self._result_rows(result, self._max_lines, words=not repeated), gap=False)
         self._last_result, self._approved_diff = result, ""
 
-    def _outcome(self, result: ev.ToolResult, most: int | None, words: bool = True) -> list[Text]:
+    def _result_rows(
+        self, result: ev.ToolResult, max_lines: int | None, words: bool = True
+    ) -> list[Text]:
         content = "Interrupted." if result.content == UNFINISHED else result.content
         if result.refused == "user":  # worded for the model
             content = content.replace("The user refused", "You refused", 1)
-        rows = blocks.outcome(result, content, self._width(), most) if words else []
+        rows = blocks.tool_result(result, content, self._width(), max_lines) if words else []
         if not result.diff or result.diff == self._approved_diff:
             return rows
         diff = diff_rows(result.diff, self._width(), names=result.diff.count("\n+++ ") > 1)
-        if most is None or len(diff) <= DIFF_ROWS:
+        if max_lines is None or len(diff) <= DIFF_ROWS:
             return rows + diff
         return [*rows, *diff[:DIFF_ROWS], Text("    ") + blocks.more(len(diff) - DIFF_ROWS)]
 
     def _question(self, request: ev.ApprovalRequest) -> None:
         """Whole, whatever its length: the user must see all that they allow."""
-        width, rows, self._printed = self._width(), list[Text](), ""
+        width, rows, self._live_output = self._width(), list[Text](), ""
         if request.diff:
             several = request.diff.count("\n+++ ") > 1
             rows += diff_rows(request.diff, width, names=several or not self._calls)
             self._approved_diff = request.diff
         if request.detail not in request.question:
-            rows += [Text()] * self._planned  # or it would read as part of the last step
-            rows += wrapped(literal(request.detail), width, "  " if self._planned else "    ")
-        question = literal(self._worded(request), "bold")
-        rows += wrapped(question, width, Text("  ? ", "bold yellow"))
+            rows += [Text()] * self._after_plan  # or it would read as part of the last step
+            rows += wrap(literal(request.detail), width, "  " if self._after_plan else "    ")
+        question = literal(self._question_text(request), "bold")
+        rows += wrap(question, width, Text("  ? ", "bold yellow"))
         self.add(rows, gap=not self._calls)
 
-    def _worded(self, request: ev.ApprovalRequest) -> str:
+    def _question_text(self, request: ev.ApprovalRequest) -> str:
         """A long command that stands just above is not said again."""
-        call, width = self._calls.get(self._headed), self._width()
+        call, width = self._calls.get(self._last_header), self._width()
         if call is None or len(self._calls) > 1 or request.diff:
             return request.question
         repeats = request.question == f"Allow {call.name} {call.summary}?"

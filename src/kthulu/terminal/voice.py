@@ -26,11 +26,11 @@ from kthulu.voice.daemon import control
 from kthulu.voice.link import Link
 from kthulu.voice.service import local
 
-HELD_SECONDS = 0.7
+KEY_REPEAT_SECONDS = 0.7
 """A terminal repeats a key that is held, and never says when it is let go."""
 
 
-class Voice:
+class VoiceController:
     def __init__(
         self,
         repl: Repl,
@@ -45,41 +45,41 @@ class Voice:
         self._settings = load(repl.folder, trust=repl.trust).settings
         self._service = companions.Service()
         self._link: Link | None = None
-        self._chores: dict[str, asyncio.Task[None]] = {}
-        self._ending: asyncio.Task[None] | None = None
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._shutdown: asyncio.Task[None] | None = None
         self._remote, self._pressed = companions.over_ssh(), -math.inf
         self._key = self._settings.voice.talk_key.strip().title()
-        keys.add(*_sequence(self._key, keys), filter=Condition(lambda: self._link is not None))(
+        keys.add(*_key_sequence(self._key, keys), filter=Condition(lambda: self._link is not None))(
             lambda _: self.press()
         )
-        keys.add("escape", filter=Condition(self._is_heard_or_speaks))(lambda _: self.escape())
+        keys.add("escape", filter=Condition(self._is_active))(lambda _: self.escape())
         draft.buffer.on_text_changed += lambda _: self._link.claim() if self._link else None
 
     async def start(self, words: str) -> None:
         """Afresh, if it is on: the service may have moved, or the user."""
         if words not in ("", "on", "local", "remote"):
             raise UsageError("/voice takes on, off, status, local or remote.")
-        if self._ending is not None:
-            await asyncio.wait([self._ending])
+        if self._shutdown is not None:
+            await asyncio.wait([self._shutdown])
         self._remote = {"local": False, "remote": True}.get(words, self._remote)
         service = await self._service.join(self._repl.session.emit, self._repl.session.ask)
-        await _cancelled(self._detach())
+        await _cancel_all(self._detach())
         if not (self._remote or control.is_running()):
-            self._begin("daemon", partial(companions.daemon, service, self._note))
+            self._start_task("daemon", partial(companions.daemon, service, self._note))
         title = one_line(printable(self._repl.folder.name or "/"))
         self._link = Link(title, self, speak=self._settings.voice.speak)
-        self._begin("link", self._link.run)
-        self._begin("hints", partial(self._hint, self._link))
+        self._start_task("link", self._link.run)
+        self._start_task("hints", partial(self._send_vocabulary, self._link))
 
-    def at_once(self, words: str) -> None:
+    def command(self, words: str) -> None:
         if words == "off":
             self._turn_off()
-        self._note(self._described())
+        self._note(self._status_text())
 
     async def close(self) -> None:
         self._turn_off()
-        if self._ending is not None:
-            await self._ending
+        if self._shutdown is not None:
+            await self._shutdown
 
     def follow(self, event: ev.Event) -> None:
         if self._link is not None:
@@ -102,7 +102,7 @@ class Voice:
     def press(self) -> None:
         now, before = self._clock(), self._pressed
         self._pressed = now
-        if self._link is None or now < before + HELD_SECONDS:
+        if self._link is None or now < before + KEY_REPEAT_SECONDS:
             return
         if self._link.presence and self._link.presence.daemon:
             self._link.toggle()
@@ -135,23 +135,23 @@ class Voice:
             self._note(f"Voice is on, through {daemon}. {self._key} starts and ends talking.")
         elif before is not None and self._remote:
             self.warn(f"The link to {before} is lost. It returns by itself once the tunnel does.")
-        elif before is not None and "daemon" not in self._chores:
+        elif before is not None and "daemon" not in self._tasks:
             self.warn(f"The daemon on {before} has gone. /voice starts another.")
         elif self._remote and (service := local.running()):
             self._note("On the machine that you sit at, run these (`/voice local` if it is this):")
             # Not wrapped, so that each is copied as one line.
             lines = [literal(f"  {each}", "cyan") for each in companions.laptop_commands(service)]
             self._repl.transcript.add(lines, gap=False)
-        elif "daemon" not in self._chores and control.is_running():
+        elif "daemon" not in self._tasks and control.is_running():
             self._note("Waiting for the daemon that runs here. If it dials elsewhere, end it.")
 
     def warn(self, line: str) -> None:
-        self._repl.transcript.add(blocks.noted("!", line, "yellow", self._width()))
+        self._repl.transcript.add(blocks.notice("!", line, "yellow", self._width()))
 
     def _note(self, line: str) -> None:
-        self._repl.transcript.add(blocks.noted("♪", line, "dim", self._width()))
+        self._repl.transcript.add(blocks.notice("♪", line, "dim", self._width()))
 
-    def _is_heard_or_speaks(self) -> bool:
+    def _is_active(self) -> bool:
         return self._link is not None and (self._link.hearing or self._link.speaking)
 
     def _state(self, link: Link) -> str:
@@ -165,7 +165,7 @@ class Voice:
             return "Another session has the microphone; typing here takes it back"
         return f"{self._key} to talk"
 
-    def _described(self) -> str:
+    def _status_text(self) -> str:
         link, voice = self._link, self._settings.voice
         if link is None:
             return "Voice is off. /voice turns it on."
@@ -178,35 +178,35 @@ class Voice:
             f"and answers are {'spoken' if voice.speak else 'not spoken'}."
         )
 
-    def _begin(self, name: str, chore: Callable[[], Awaitable[None]]) -> None:
+    def _start_task(self, name: str, job: Callable[[], Awaitable[None]]) -> None:
         async def watched() -> None:
             try:
-                await chore()
+                await job()
             except (KthuluError, OSError) as error:
                 self.warn(str(error))
                 self._turn_off()
-            self._chores.pop(name, None)
+            self._tasks.pop(name, None)
 
-        self._chores[name] = asyncio.create_task(watched())
+        self._tasks[name] = asyncio.create_task(watched())
 
     def _detach(self) -> list[asyncio.Task[None]]:
-        chores, self._link, self._chores = list(self._chores.values()), None, {}
-        return chores
+        tasks, self._link, self._tasks = list(self._tasks.values()), None, {}
+        return tasks
 
     def _turn_off(self) -> None:
-        chores, earlier = self._detach(), self._ending
+        tasks, earlier = self._detach(), self._shutdown
 
         async def end() -> None:
-            await _cancelled(chores)
+            await _cancel_all(tasks)
             if earlier is not None:
                 await earlier
             with suppress(KthuluError, OSError):  # left alone, it ends once it is idle
                 await self._service.leave()
 
-        self._ending = asyncio.create_task(end())
+        self._shutdown = asyncio.create_task(end())
         self.changed()
 
-    async def _hint(self, link: Link) -> None:
+    async def _send_vocabulary(self, link: Link) -> None:
         with (
             suppress(KthuluError, OSError),
             closing(Project.at(self._repl.folder, self._settings)) as project,
@@ -214,14 +214,14 @@ class Voice:
             link.hint(await asyncio.to_thread(project.vocabulary, wire.MOST_HINTS))
 
 
-async def _cancelled(tasks: list[asyncio.Task[None]]) -> None:
+async def _cancel_all(tasks: list[asyncio.Task[None]]) -> None:
     for task in tasks:
         task.cancel()
     if tasks:
         await asyncio.wait(tasks)
 
 
-def _sequence(key: str, keys: KeyBindings) -> tuple[str, ...]:
+def _key_sequence(key: str, keys: KeyBindings) -> tuple[str, ...]:
     found = re.fullmatch(r"(ctrl|alt)[-+]([a-z]|space)|(f(?:[1-9]|1[0-2]))", key.lower())
     if found is None:
         raise UsageError(

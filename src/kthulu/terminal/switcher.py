@@ -10,13 +10,13 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.store import sessions
 
 
-class Conversations:
+class SessionSwitcher:
     session: Session
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         """`options` go to `open_session`."""
         self.worktree: ev.InWorktree | None = None
-        self.switches: list[str] = []
+        self.model_commands: list[str] = []
         """The `/model` lines so far, which a cleared conversation goes on with."""
         self._options = dict(options)
         self._next: dict[str, Any] | None = None
@@ -35,36 +35,36 @@ class Conversations:
         self,
         serve: Callable[[], Awaitable[None]],
         on_event: Callable[[ev.Event], None],
-        failed: Callable[[KthuluError], None],
+        on_error: Callable[[KthuluError], None],
     ) -> None:
         """Serves each until it is left. If the next cannot be opened, the last one returns."""
-        wanted, fallback = self._options, None
+        options, fallback = self._options, None
         while not self._quitting:
             try:
                 self.worktree = None
-                async with open_session(**wanted, on_event=on_event) as self.session:
+                async with open_session(**options, on_event=on_event) as self.session:
                     fallback = None
                     await serve()
             except KthuluError as error:
                 if fallback is None:
                     raise
-                failed(error)
-                wanted, fallback = fallback, None
+                on_error(error)
+                options, fallback = fallback, None
             else:
-                fallback = self._opening(self.resumable, self.session.state.mode)
-                wanted, self._next = self._next or fallback, None
+                fallback = self._open_options(self.resumable, self.session.state.mode)
+                options, self._next = self._next or fallback, None
 
     def clear(self) -> None:
-        self._next = self._opening(None, self.session.state.mode)
+        self._next = self._open_options(None, self.session.state.mode)
 
     def resume(self, id: str) -> None:
-        self.switches.clear()  # its log names its model
-        self._next = self._opening(id, None)
+        self.model_commands.clear()  # its log names its model
+        self._next = self._open_options(id, None)
 
     def quit(self) -> None:
         self._quitting = True
 
-    def _opening(self, id: str | None, mode: str | None) -> dict[str, Any]:
+    def _open_options(self, id: str | None, mode: str | None) -> dict[str, Any]:
         """A cleared conversation keeps its files; another one has its own worktree, or none."""
         same = self.worktree if id in (None, self.session.id) else None
         place = {"worktree": same.name if same else False}

@@ -18,11 +18,11 @@ from kthulu.protocol.encoding import encoded
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import size
 
-LONGEST_LINE = 64 << 20
+MAX_MESSAGE_BYTES = 64 << 20
 FLUSH_SECONDS = 3
 
 
-class Wire:
+class StdioTransport:
     def __init__(self) -> None:
         """Takes both streams, so that no library or child can print to them or read from them."""
         self._loop = asyncio.get_running_loop()
@@ -47,59 +47,63 @@ class Wire:
     async def receive(self) -> Json | None:
         """None once the editor has gone."""
         while line := await self._received.get():
-            if line.strip() and (message := self._checked(line)):
+            if line.strip() and (message := self._parse(line)):
                 return message
         return None
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         self._deliver(b"")
 
     async def close(self) -> None:
         self._unsent.put(b"")
         await asyncio.to_thread(self._writer.join, FLUSH_SECONDS)
 
-    def _checked(self, line: bytes) -> Json | None:
-        if len(line) > LONGEST_LINE:
-            self._refuse(None, -32600, f"A message is over {size(LONGEST_LINE)}. Attach less.")
+    def _parse(self, line: bytes) -> Json | None:
+        if len(line) > MAX_MESSAGE_BYTES:
+            self._send_error(
+                None, -32600, f"A message is over {size(MAX_MESSAGE_BYTES)}. Attach less."
+            )
             return None
         try:
-            message = _decoded(line)
+            message = _decode(line)
         except (ValueError, RecursionError, msgspec.DecodeError):
-            self._refuse(None, -32700, "That line is not JSON. Send one message a line.")
+            self._send_error(None, -32700, "That line is not JSON. Send one message a line.")
             return None
         id = message.get("id") if isinstance(message, dict) else None
         if not isinstance(id, int | str | None):
-            self._refuse(None, -32600, "An id is a whole number or a string.")
+            self._send_error(None, -32600, "An id is a whole number or a string.")
         elif isinstance(message, dict) and _is_message(message):
             return message
         else:
-            self._refuse(id, -32600, "A message is an object with a method, a result or an error.")
+            self._send_error(
+                id, -32600, "A message is an object with a method, a result or an error."
+            )
         return None
 
-    def _refuse(self, id: int | str | None, code: int, problem: str) -> None:
+    def _send_error(self, id: int | str | None, code: int, problem: str) -> None:
         self.post({"id": id, "error": {"code": code, "message": problem}})
 
     def _read(self) -> None:
         with suppress(OSError), open(self._in, "rb") as file:
-            while line := file.readline(LONGEST_LINE + 1):
+            while line := file.readline(MAX_MESSAGE_BYTES + 1):
                 self._deliver(line)
-                while len(line) > LONGEST_LINE and not line.endswith(b"\n"):
-                    line = file.readline(LONGEST_LINE + 1)
-        self.hang_up()
+                while len(line) > MAX_MESSAGE_BYTES and not line.endswith(b"\n"):
+                    line = file.readline(MAX_MESSAGE_BYTES + 1)
+        self.disconnect()
 
     def _write(self) -> None:
         with suppress(OSError), open(self._out, "wb") as file:
             while line := self._unsent.get():
                 file.write(line)
                 file.flush()
-        self.hang_up()
+        self.disconnect()
 
     def _deliver(self, line: bytes) -> None:
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._received.put_nowait, line)
 
 
-def _decoded(line: bytes) -> object:
+def _decode(line: bytes) -> object:
     try:
         return msgspec.json.decode(line)
     except (ValueError, msgspec.DecodeError):  # an editor's text may hold half a surrogate pair

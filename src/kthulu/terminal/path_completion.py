@@ -13,50 +13,56 @@ from pathlib import Path
 from kthulu.app.conveniences import project_files
 from kthulu.protocol.errors import KthuluError
 
-FRESH_SECONDS = 10
-MOST_RANKED = 5000
+CACHE_SECONDS = 10
+MAX_RANKED = 5000
 """In a huge project one letter fits nearly every name; the shallowest ones stand for them."""
 
 
-class Files:
-    def __init__(self, folder: Path, arrived: Callable[[], None], *, trust: bool) -> None:
-        self._folder, self._arrived, self._trust = folder, arrived, trust
+class PathCompleter:
+    def __init__(self, folder: Path, on_listed: Callable[[], None], *, trust: bool) -> None:
+        self._folder, self._on_listed, self._trust = folder, on_listed, trust
         self._names: list[str] = []
         self._stale_at = 0.0
 
-    def matching(self, typed: str, most: int) -> list[str]:
+    def matching(self, typed: str, limit: int) -> list[str]:
         """From the last listing; a newer one is fetched meanwhile, so no key waits for it."""
         if time.monotonic() >= self._stale_at:
             self._stale_at = float("inf")
             # A daemon, since leaving must not wait for the walk of a huge folder.
             loop = asyncio.get_running_loop()
             threading.Thread(target=self._list, args=(loop,), daemon=True).start()
-        return ranked(self._names, typed, most)
+        return rank_paths(self._names, typed, limit)
 
     def _list(self, loop: asyncio.AbstractEventLoop) -> None:
         with suppress(KthuluError, OSError):
             names = project_files(self._folder, trust=self._trust)
             folders = {name[: at.end()] for name in names for at in re.finditer("/", name)}
             self._names = sorted([*folders, *names], key=lambda n: n.rstrip("/").count("/"))
-        self._stale_at = time.monotonic() + FRESH_SECONDS
+        self._stale_at = time.monotonic() + CACHE_SECONDS
         with suppress(RuntimeError):  # the user has left
-            loop.call_soon_threadsafe(self._arrived)
+            loop.call_soon_threadsafe(self._on_listed)
 
 
-def ranked(names: Sequence[str], typed: str, most: int) -> list[str]:
+def rank_paths(names: Sequence[str], typed: str, limit: int) -> list[str]:
     """Those that hold the typed letters in order. A match in the file's own name comes first."""
     typed = typed.lower().removeprefix("./")
-    found = list(islice((name for name in names if typed in name.lower()), MOST_RANKED))
+    found = list(islice((name for name in names if typed in name.lower()), MAX_RANKED))
     letters = "".join(f"[^{re.escape(each)}]*+{re.escape(each)}" for each in typed)
-    scattered = re.compile(letters).match
-    if len(found) < most:
-        loose = (name for name in names if scattered(name.lower()) and typed not in name.lower())
-        found += islice(loose, MOST_RANKED)
+    fuzzy_match = re.compile(letters).match
+    if len(found) < limit:
+        fuzzy = (name for name in names if fuzzy_match(name.lower()) and typed not in name.lower())
+        found += islice(fuzzy, MAX_RANKED)
 
     def rank(name: str) -> tuple[object, ...]:
         path = name.lower()
-        own = path.rstrip("/").rpartition("/")[2]
-        tests = (path == typed, own.startswith(typed), typed in own, typed in path, scattered(own))
+        basename = path.rstrip("/").rpartition("/")[2]
+        tests = (
+            path == typed,
+            basename.startswith(typed),
+            typed in basename,
+            typed in path,
+            fuzzy_match(basename),
+        )
         best = next((n for n, passed in enumerate(tests) if passed), len(tests))
         return (
             best,
@@ -66,4 +72,4 @@ def ranked(names: Sequence[str], typed: str, most: int) -> list[str]:
             path,
         )
 
-    return heapq.nsmallest(most, found, key=rank)
+    return heapq.nsmallest(limit, found, key=rank)

@@ -11,52 +11,54 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.renderer import Renderer
 from rich.text import Text
 
-from kthulu.terminal.rows import ansi
+from kthulu.terminal.rows import to_ansi
 
 # A terminal that knows these paints what lies between them in one go.
-_BEGIN, _END = "\x1b[?2026h", "\x1b[?2026l"
+_BEGIN_SYNC, _END_SYNC = "\x1b[?2026h", "\x1b[?2026l"
 
 
-class Canvas(Vt100_Output):
+class TerminalOutput(Vt100_Output):
     """Erasing the live part, printing and drawing it again reach the terminal as one write."""
 
     def __init__(self) -> None:
         self._color = not os.environ.get("NO_COLOR")
         depth = ColorDepth.DEPTH_4_BIT if self._color else ColorDepth.DEPTH_1_BIT
         # Without cursor reports the live part is only as tall as its content.
-        super().__init__(sys.stdout, _size, os.environ.get("TERM"), depth, enable_cpr=False)
-        self.waiting: list[Text] = []
-        self._holding = False
+        super().__init__(
+            sys.stdout, _terminal_size, os.environ.get("TERM"), depth, enable_cpr=False
+        )
+        self.pending: list[Text] = []
+        self._buffering = False
 
     def attach(self, app: Application[None]) -> None:
-        app.renderer = _Reflowing(app.renderer.style, self)
+        app.renderer = _ReflowingRenderer(app.renderer.style, self)
         app.before_render += self._begin
         app.after_render += self._end
 
     def flush(self) -> None:
-        if not self._holding:
+        if not self._buffering:
             with suppress(OSError):  # the terminal has gone, and a hang-up is on its way
                 super().flush()
 
-    def print_waiting(self) -> None:
-        self.write_raw(ansi(self.waiting, color=self._color))
-        self.waiting.clear()
+    def print_pending(self) -> None:
+        self.write_raw(to_ansi(self.pending, color=self._color))
+        self.pending.clear()
         self.flush()
 
     def _begin(self, app: Application[None]) -> None:
-        self._holding = True
-        self.write_raw(_BEGIN)
-        if self.waiting:
+        self._buffering = True
+        self.write_raw(_BEGIN_SYNC)
+        if self.pending:
             app.renderer.erase()
-            self.print_waiting()
+            self.print_pending()
 
     def _end(self, _: Application[None]) -> None:
-        self._holding = False
-        self.write_raw(_END)
+        self._buffering = False
+        self.write_raw(_END_SYNC)
         self.flush()
 
 
-class _Reflowing(Renderer):
+class _ReflowingRenderer(Renderer):
     def erase(self, leave_alternate_screen: bool = True) -> None:
         """A terminal that was narrowed has wrapped the live rows, so there are more to erase."""
         screen, size, columns = self._last_screen, self._last_size, self.output.get_size().columns
@@ -70,7 +72,7 @@ class _Reflowing(Renderer):
         super().erase(leave_alternate_screen)
 
 
-def _size() -> Size:
+def _terminal_size() -> Size:
     try:
         columns, rows = os.get_terminal_size(sys.stdout.fileno())
     except OSError:

@@ -11,7 +11,7 @@ from prompt_toolkit.layout.utils import explode_text_fragments
 from prompt_toolkit.utils import get_cwidth
 
 
-def starts(line: str, width: int) -> list[int]:
+def row_starts(line: str, width: int) -> list[int]:
     """Where each row begins. The cursor needs a cell after the last character."""
     found, used, word = [0], 0, 0
     for at, character in enumerate(f"{line} "):
@@ -25,7 +25,7 @@ def starts(line: str, width: int) -> list[int]:
     return found
 
 
-class Wrapping(Processor):
+class WordWrap(Processor):
     """Fills each row up to the edge with spaces that are only shown."""
 
     def __init__(self, width: Callable[[], int]) -> None:
@@ -33,7 +33,7 @@ class Wrapping(Processor):
 
     def apply_transformation(self, given: TransformationInput) -> Transformation:
         line, width = fragment_list_to_text(given.fragments), self._width()
-        rows = starts(line, width)
+        rows = row_starts(line, width)
         cells = explode_text_fragments(given.fragments)
         shown, added = cells[:0], [0]
         for start, end in pairwise(rows):
@@ -51,7 +51,7 @@ class Wrapping(Processor):
         """Moves the cursor a row up or down. False when there is no such row."""
         rows, at = list[int](), 0
         for line in buffer.document.lines:
-            rows += [at + start for start in starts(line, self._width())]
+            rows += [at + start for start in row_starts(line, self._width())]
             at += len(line) + 1
         row = bisect_right(rows, buffer.cursor_position) - 1
         if not 0 <= row + steps < len(rows):

@@ -12,14 +12,14 @@ from kthulu.protocol.children import ENDINGS
 from kthulu.protocol.text import one_line, printable, size
 
 
-class Commentary:
+class Reporter:
     """A terminal, or `verbose`, sees each call. A pipe sees only warnings and slow work."""
 
     def __init__(self, *, verbose: bool = False, yes: bool = False) -> None:
         self._verbose, self._yes = verbose, yes
         self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._activity, self._drawn_at = "", 0.0
-        self._said_retry = ""
+        self._last_retry_reason = ""
         self.refused: list[str] = []
         """The steps that were not run, but for those that the user said no to."""
         self._calls: dict[str, str] = {}
@@ -31,39 +31,45 @@ class Commentary:
             self._progress(event)
             return
         self.clear()
-        watched = self._verbose or self._live
+        detailed = self._verbose or self._live
         match event:
             case ev.Notice():
-                say(f"kthulu: {event.text}")
-            case ev.Retry() if event.reason != self._said_retry:
-                self._said_retry = event.reason
+                print_status(f"kthulu: {event.text}")
+            case ev.Retry() if event.reason != self._last_retry_reason:
+                self._last_retry_reason = event.reason
                 cause = event.reason.rpartition(". ")[0] or event.reason.rstrip(".")
-                say(f"kthulu: trying again. {cause}.")
+                print_status(f"kthulu: trying again. {cause}.")
             case ev.BudgetWarning():
-                say(f"kthulu: {event.used / event.limit:.0%} of the {event.budget} budget is used.")
+                print_status(
+                    f"kthulu: {event.used / event.limit:.0%} of the {event.budget} budget is used."
+                )
             case ev.Approval(by="nobody", reason=""):
                 # Not before the prompt: a download that is refused ends in an error that says so.
                 step = ", ".join(self._calls.values()) or "a step" * self._prompted
                 self._refused(step, "it needs your approval. --yes gives it.")
             case ev.ToolResult(refused="feature" | "rule" | "hook"):
-                self._refused(self._calls.get(event.call_id, event.name), _cause(event.content))
+                self._refused(
+                    self._calls.get(event.call_id, event.name), _refusal_reason(event.content)
+                )
             case ev.ChildActivity() if event.refusal:
                 step = one_line(f"{event.name}: {event.activity}", 200)
-                self._refused(step, _cause(event.refusal))
-            case ev.ToolStarted() if watched:
-                say(f"{event.name} {event.summary}")
-            case ev.ChildActivity() if watched:
-                say(f"  {event.name}: {event.activity}")
-            case ev.ChildEnded(background=False) if watched or event.outcome == "failed":
+                self._refused(step, _refusal_reason(event.refusal))
+            case ev.ToolStarted() if detailed:
+                print_status(f"{event.name} {event.summary}")
+            case ev.ChildActivity() if detailed:
+                print_status(f"  {event.name}: {event.activity}")
+            case ev.ChildEnded(background=False) if detailed or event.outcome == "failed":
                 why = f": {one_line(event.result, 200)}" * (event.outcome == "failed")
-                say(f"{'  ' if watched else 'kthulu: '}{event.name} {ENDINGS[event.outcome]}{why}")
+                print_status(
+                    f"{'  ' if detailed else 'kthulu: '}{event.name} {ENDINGS[event.outcome]}{why}"
+                )
             case ev.BackgroundAgent() if event.outcome:
-                say(f"kthulu: the background agent {event.name} {ENDINGS[event.outcome]}.")
+                print_status(f"kthulu: the background agent {event.name} {ENDINGS[event.outcome]}.")
             case ev.ToolResult() if self._verbose:
-                say(event.diff or event.content)
-            case ev.ToolResult(is_error=True) if watched:
-                say(f"  {one_line(event.content)}")
-        self._follow(event)
+                print_status(event.diff or event.content)
+            case ev.ToolResult(is_error=True) if detailed:
+                print_status(f"  {one_line(event.content)}")
+        self._track(event)
 
     async def agree(self, request: ev.ApprovalRequest) -> ev.Approval:
         """For a command that has no session to ask through: `yes`, or else whoever is there."""
@@ -77,7 +83,7 @@ class Commentary:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
         self._activity = ""
 
-    def _follow(self, event: ev.Event) -> None:
+    def _track(self, event: ev.Event) -> None:
         match event:
             case ev.UserMessage():
                 self._prompted = True
@@ -89,22 +95,22 @@ class Commentary:
     def _refused(self, step: str, why: str) -> None:
         if step and step not in self.refused:
             self.refused.append(step)
-            say(f"kthulu: refused {step}: {why}")
+            print_status(f"kthulu: refused {step}: {why}")
 
     def _progress(self, event: ev.Progress) -> None:
         fresh, self._activity = event.activity != self._activity, event.activity
         if not self._live:
             if fresh and event.unit != "tokens":
-                say(f"kthulu: {event.activity}")
+                print_status(f"kthulu: {event.activity}")
         elif fresh or time.monotonic() - self._drawn_at > 0.1:
             self._drawn_at = time.monotonic()
             width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-            meter = _meter(event)
+            meter = _progress_bar(event)
             activity = one_line(printable(event.activity), max(width - len(meter) - 1, 8))
             print(f"\r{activity}{meter}\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def say(text: str) -> None:
+def print_status(text: str) -> None:
     print(printable(text).rstrip(), file=sys.stderr, flush=True)
 
 
@@ -121,9 +127,9 @@ async def ask(request: ev.ApprovalRequest) -> tuple[bool, bool, str]:
     import termios
 
     if request.diff:
-        say(request.diff)
+        print_status(request.diff)
     if request.detail not in request.question:
-        say(request.detail)
+        print_status(request.detail)
     termios.tcflush(0, termios.TCIFLUSH)  # what was typed earlier is not an answer to this
     offer = answers.always_allows(request)
     choices = f"y, n, a for always ({offer})" if offer else "y or n"
@@ -140,13 +146,13 @@ async def ask(request: ev.ApprovalRequest) -> tuple[bool, bool, str]:
     return always or choice == "yes", always, "" if choice else typed
 
 
-def _cause(refusal: str) -> str:
+def _refusal_reason(refusal: str) -> str:
     """Its first sentence. The rest is advice to the model."""
     why = re.sub(r"^Not run[.:] ", "", refusal).partition(". ")[0].rstrip(".")
     return f"{one_line(why, 200)}."
 
 
-def _meter(event: ev.Progress) -> str:
+def _progress_bar(event: ev.Progress) -> str:
     if not event.total:
         return f" ({event.done} {event.unit})" if event.done else ""
     share = min(event.done / event.total, 1)
