@@ -23,7 +23,7 @@ from kthulu.boss.engines.launch import HOST, Room, Wishes
 from kthulu.boss.engines.yard import Yard
 from kthulu.config.engine import EngineSettings
 from kthulu.models.frames import Stream
-from kthulu.models.http import Endpoint
+from kthulu.runtime.http import Endpoint
 
 PAIRS = 9
 RATES = (100, 1000)

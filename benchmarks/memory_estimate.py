@@ -13,7 +13,7 @@ from pathlib import Path
 from kthulu.boss.engines.launch import HOST, Room, Wishes
 from kthulu.boss.engines.yard import Yard
 from kthulu.config.engine import EngineSettings
-from kthulu.models import http
+from kthulu.runtime import http
 
 WINDOWS = (2048, 4096, 8192)
 BODY = {"messages": [{"role": "user", "content": "Count: " + "one two " * 70}], "max_tokens": 4}

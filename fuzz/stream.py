@@ -7,13 +7,13 @@ from unittest import mock
 
 import msgspec
 
-from kthulu.models import http
 from kthulu.models.client import Client
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.events import Thinking, Token
 from kthulu.protocol.messages import Message, Usage
 from kthulu.protocol.model import Profile, Reply, Request
+from kthulu.runtime import http
 
 
 def _events(*deltas, finish):

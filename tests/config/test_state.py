@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from kthulu.config import locks
 from kthulu.config.home import write_private
 from kthulu.config.trust import Claims
+from kthulu.runtime import locks
 
 
 def test_a_durable_file_reaches_the_disk_before_it_replaces_the_old(tmp_path, monkeypatch):
@@ -32,7 +32,7 @@ def test_a_lock_is_held_only_for_its_block(tmp_path):
     path = tmp_path / "lock"
     assert not locks.is_held(path)
     assert not path.exists()
-    with locks.alone(path):
+    with locks.exclusive(path):
         assert locks.is_held(path)
         assert locks.take(path, shared=True) is None
     assert not locks.is_held(path)

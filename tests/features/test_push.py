@@ -11,13 +11,13 @@ from click.testing import CliRunner
 
 from kthulu.app import flight
 from kthulu.cli.sessions import command
-from kthulu.config import locks
 from kthulu.config.load import load
 from kthulu.features import push
 from kthulu.features.push.courier import Courier
 from kthulu.features.push.server import TeamServer
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Notice
+from kthulu.runtime import locks
 from kthulu.store.flight import disk, marks, outbox, wire
 from kthulu.store.flight.interface import ConflictError
 from kthulu.store.flight.logs import LogStore

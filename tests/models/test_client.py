@@ -11,8 +11,8 @@ from kthulu.config.settings import ServerSettings
 from kthulu.models.calls import Fragments
 from kthulu.models.failures import failure
 from kthulu.models.frames import Framer
-from kthulu.models.http import endpoint
 from kthulu.protocol.errors import ContextOverflowError, UsageError
+from kthulu.runtime.http import endpoint
 from tests.support.server import Answer, call, frame, refuse
 
 STREAM = (

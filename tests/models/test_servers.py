@@ -8,11 +8,11 @@ from kthulu import KthuluError, events
 from kthulu.config.settings import ModelSettings, ServerSettings
 from kthulu.models import discovery, openai
 from kthulu.models.failures import failure
-from kthulu.models.http import endpoint
 from kthulu.models.profiles import profile_for
 from kthulu.protocol.errors import ContextOverflowError
 from kthulu.protocol.messages import Image, Message, ToolCall
 from kthulu.protocol.model import Profile, Request
+from kthulu.runtime.http import endpoint
 from tests.support.server import Answer, call, frame, refuse
 
 DONE = {"message": {"content": "Done."}, "done": True, "done_reason": "stop"}

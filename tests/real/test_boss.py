@@ -9,8 +9,8 @@ import pytest
 from kthulu.boss import local
 from kthulu.boss.library.names import parse
 from kthulu.boss.library.obtain import Library
-from kthulu.config.token import api_token
 from kthulu.protocol.events import Retry, Token
+from kthulu.runtime.tokens import api_token
 from tests.support import boss
 from tests.support.machine import CACHE, need
 from tests.support.serving import llama_server, serving

@@ -9,9 +9,9 @@ from kthulu import events
 from kthulu.config.settings import ServerSettings
 from kthulu.models.client import Client
 from kthulu.models.dialects.model import Dialects
-from kthulu.models.http import endpoint
 from kthulu.protocol.messages import Message, ToolDefinition
 from kthulu.protocol.model import Profile, Request
+from kthulu.runtime.http import endpoint
 from tests.support.machine import CACHE, need
 from tests.support.serving import llama_server, serving
 

@@ -11,9 +11,9 @@ from urllib.parse import unquote
 
 import httpx2
 
-from kthulu.boss.listening import listen
 from kthulu.config.load import load
-from kthulu.config.token import api_token
+from kthulu.runtime.sockets import listen
+from kthulu.runtime.tokens import api_token
 from tests.support.machine import KTHULU
 
 
@@ -53,7 +53,7 @@ def served(folder, *arguments):
 async def worker(folder, base_url=None):
     """Two of them are to each other what two processes are: they share only files and servers."""
     from kthulu.api.options import Options
-    from kthulu.api.server import Server
+    from kthulu.api.server import ApiServer
     from kthulu.api.service import open_service
 
     settings = load(folder, {"base_url": base_url}).settings
@@ -61,7 +61,7 @@ async def worker(folder, base_url=None):
     with listen("127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         async with open_service(options, settings) as service:
-            server = Server(service)
+            server = ApiServer(service)
             serving = asyncio.create_task(server.serve([listener]))
             try:
                 async with _client(httpx2.AsyncClient, url, api_token()) as http:

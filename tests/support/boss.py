@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from kthulu.boss import local
-from kthulu.config.token import api_token
+from kthulu.runtime.tokens import api_token
 
 HELLO = [{"role": "user", "content": "Hello"}]
 

@@ -11,9 +11,9 @@ import numpy as np
 from websockets.asyncio.client import connect
 
 from kthulu.boss.client import Held
-from kthulu.boss.listening import listen
-from kthulu.config import locks
 from kthulu.config.home import private_folder
+from kthulu.runtime import locks
+from kthulu.runtime.sockets import listen
 from kthulu.voice import wire
 from kthulu.voice.service import audio, backends, local, models, server
 from kthulu.voice.service.engines import Engines

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from kthulu.protocol.errors import ToolError, UsageError
-from kthulu.workspace import strays
+from kthulu.runtime import processes
 from kthulu.workspace.guard import Guard
 from tests.support import confined
 from tests.support.machine import eventually
@@ -59,11 +59,13 @@ def test_added_folders(project, user, tmp_path):
 def test_only_marked_strays_are_ended():
     mark = os.urandom(8).hex()
     marked, other = (
-        subprocess.Popen(["sleep", "60"], env=os.environ | {strays.VARIABLE: f"{mark}-{n}."})
+        subprocess.Popen(
+            ["sleep", "60"], env=os.environ | {processes.MARK_VARIABLE: f"{mark}-{n}."}
+        )
         for n in (1, 12)
     )
     try:
-        strays.end(f"{mark}-1.", [])
+        processes.end(f"{mark}-1.", [])
         eventually(lambda: marked.poll() is not None)
         assert other.poll() is None
     finally:

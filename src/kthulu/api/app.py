@@ -13,11 +13,11 @@ from kthulu.api.pages import Pages
 from kthulu.api.routes import figures, machine, proxy, sessions
 from kthulu.api.service import Service
 from kthulu.api.shapes import Refusal
-from kthulu.boss.service.guards import own_names
-from kthulu.config.token import api_token
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.version import VERSION
+from kthulu.runtime.guards import own_names
+from kthulu.runtime.tokens import api_token
 
 
 def application(service: Service) -> ASGIApp:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 
-from kthulu.boss.service.refusal import RefusalError
+from kthulu.runtime.http_errors import HttpError
 
 MOST_STREAMS = 256
 MOST_WAITING, LARGEST_NEWS = 2000, 1 << 20
@@ -82,7 +82,7 @@ class Bus:
     @contextmanager
     def inbox(self, session: str) -> Iterator[Inbox]:
         if len(self._inboxes) >= MOST_STREAMS:
-            raise RefusalError(429, f"{MOST_STREAMS} streams are open already. Close some.")
+            raise HttpError(429, f"{MOST_STREAMS} streams are open already. Close some.")
         self._inboxes.add(inbox := Inbox(session))
         try:
             yield inbox

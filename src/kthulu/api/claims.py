@@ -15,14 +15,14 @@ from msgspec import Struct
 
 from kthulu.api.door import LARGEST_OTHER, as_refusal
 from kthulu.api.shapes import Live
-from kthulu.boss.service.guards import is_same
-from kthulu.boss.service.refusal import RefusalError
-from kthulu.config import locks
 from kthulu.config.home import home, write_private
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Approval
 from kthulu.protocol.messages import Mode
+from kthulu.runtime import locks
+from kthulu.runtime.guards import is_same_secret
+from kthulu.runtime.http_errors import HttpError
 
 ANSWER_SECONDS = 30
 
@@ -74,7 +74,7 @@ class Claims:
             with closing(writer), suppress(OSError, ValueError, msgspec.DecodeError):
                 line = await asyncio.wait_for(reader.readline(), ANSWER_SECONDS)
                 key, id, order = msgspec.json.decode(line, type=tuple[str, str, Order])
-                if is_same(key, self._key):
+                if is_same_secret(key, self._key):
                     writer.write(encoded(await _obeyed(obey(id, order))) + b"\n")
 
         server = await asyncio.start_server(hear, "127.0.0.1", 0, limit=2 * LARGEST_OTHER)
@@ -132,9 +132,9 @@ async def forward(claim: Claim, id: str, order: Order) -> bool:
                 outcome = msgspec.json.decode(await reader.readline(), type=_Outcome)
     except (OSError, msgspec.DecodeError):
         text = "The worker that runs this session does not answer. Try again."
-        raise RefusalError(503, text) from None
+        raise HttpError(503, text) from None
     if outcome.status != 200:
-        raise RefusalError(outcome.status, outcome.message)
+        raise HttpError(outcome.status, outcome.message)
     return outcome.steered
 
 

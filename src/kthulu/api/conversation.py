@@ -12,12 +12,12 @@ from kthulu.api.claims import Claims
 from kthulu.api.options import Options
 from kthulu.api.shapes import Live
 from kthulu.app.session import open_session
-from kthulu.boss.service.refusal import RefusalError
 from kthulu.core.session import Session
 from kthulu.protocol import events as ev
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.messages import Mode
+from kthulu.runtime.http_errors import HttpError
 
 NOT_BY_REQUEST = ("trust", "sandbox", "hook")
 """Kinds of question whose yes would let something run outside the sandbox."""
@@ -95,14 +95,14 @@ class Conversation:
 
     def answer(self, approval: ev.Approval) -> None:
         if self._question is None or self._question.id != approval.id:
-            raise RefusalError(409, NO_QUESTION)
+            raise HttpError(409, NO_QUESTION)
         always = approval.always and bool(self._question.always)
         try:
             self._session.answer(
                 approval.id, approval.allowed, always=always, reason=approval.reason
             )
         except UsageError:
-            raise RefusalError(409, NO_QUESTION) from None
+            raise HttpError(409, NO_QUESTION) from None
         finally:
             self._question = None
             self._changed()

@@ -11,10 +11,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kthulu.api.options import push_token
 from kthulu.api.schema import json
-from kthulu.boss.service import guards
-from kthulu.boss.service.refusal import RefusalError, refusal
 from kthulu.protocol.errors import KthuluError, ModelError, UsageError
 from kthulu.protocol.text import one_line
+from kthulu.runtime import guards
+from kthulu.runtime.http_errors import HttpError, as_http_error
 from kthulu.store.flight import wire
 from kthulu.store.flight.interface import ConflictError, UnavailableError, UnknownSessionError
 
@@ -66,19 +66,19 @@ class Door:
                 self._check_token(guards.bearer(headers), path)
             most = 0 if is_open else LARGEST.get(path, LARGEST_OTHER)
             unread = [await guards.read_body(headers, receive, most)]
-        except RefusalError as error:
+        except HttpError as error:
             await _answer(error)(scope, receive, sending)
             return
         if unread != [None]:
             await self._app(scope, receiving, sending)
 
     def _check_token(self, given: str, path: str) -> None:
-        if guards.is_same(given, self._push_token):
+        if guards.is_same_secret(given, self._push_token):
             if path != wire.ROUTE:
                 text = "That token is good only for pushing. Use the one in the server's link."
-                raise RefusalError(401, text, "invalid_token")
-        elif not guards.is_same(given, self._token):
-            raise RefusalError(401, _NO_TOKEN, "invalid_token")
+                raise HttpError(401, text, "invalid_token")
+        elif not guards.is_same_secret(given, self._token):
+            raise HttpError(401, _NO_TOKEN, "invalid_token")
 
 
 async def left(receive: Receive) -> None:
@@ -95,32 +95,32 @@ async def refuse(request: Request, error: Exception) -> Response:
     return response
 
 
-def as_refusal(error: Exception) -> RefusalError:
+def as_refusal(error: Exception) -> HttpError:
     for kind, status in _STATUSES:
         if isinstance(error, kind):
-            return RefusalError(status, str(error))
+            return HttpError(status, str(error))
     match error:
-        case RefusalError() | UsageError() | ModelError():
-            return refusal(error)
+        case HttpError() | UsageError() | ModelError():
+            return as_http_error(error)
         case KthuluError():
-            return RefusalError(503, str(error))
+            return HttpError(503, str(error))
         case OSError():
             text = f"{error.strerror or error}. `kthulu doctor` on the server may say why."
-            return RefusalError(503, text)
+            return HttpError(503, text)
         case RequestValidationError(body=bytes()):
-            return RefusalError(415, "Send the body as JSON, with Content-Type: application/json.")
+            return HttpError(415, "Send the body as JSON, with Content-Type: application/json.")
         case RequestValidationError():
             first = error.errors()[0]
             where = one_line(".".join(map(str, first["loc"])))
             text = f"{where}: {first['msg']}. Correct it; /api/openapi.json describes each field."
-            return RefusalError(422, text)
+            return HttpError(422, text)
         case HTTPException():
             text = f"{error.detail}. /api/openapi.json describes the routes."
-            return RefusalError(error.status_code, text)
-    return RefusalError(500, "Kthulu failed. The output of `kthulu serve` says where.")
+            return HttpError(error.status_code, text)
+    return HttpError(500, "Kthulu failed. The output of `kthulu serve` says where.")
 
 
-def _answer(error: RefusalError) -> Response:
+def _answer(error: HttpError) -> Response:
     response = json(error.body(), error.status)
     if error.status == 401:
         response.headers["www-authenticate"] = "Bearer"

@@ -11,11 +11,11 @@ from kthulu.api.claims import Answer, Cancel, Claims, Close, Order, Say, forward
 from kthulu.api.conversation import NO_QUESTION, Conversation
 from kthulu.api.options import HOW_TO_ALLOW, Options
 from kthulu.api.shapes import Live
-from kthulu.boss.service.refusal import RefusalError
-from kthulu.config import locks
 from kthulu.config.home import write_private
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import ApprovalRequest, SessionStart
+from kthulu.runtime import locks
+from kthulu.runtime.http_errors import HttpError
 from kthulu.store import log, sessions
 from kthulu.store.flight.records import Summary
 
@@ -104,13 +104,13 @@ class Hosting:
         async with self._claims.opening():
             claim = self._claims.of_another(id)
             if not claim and id not in self._open and _is_locked(id):
-                raise RefusalError(409, IN_TERMINAL)
+                raise HttpError(409, IN_TERMINAL)
         if claim:
             return await forward(claim, id, order)
         if isinstance(order, Say) or id in self._open:  # it changed hands just now
             return await self.obey(id, order)
         if isinstance(order, Answer):
-            raise RefusalError(409, NO_QUESTION)
+            raise HttpError(409, NO_QUESTION)
         return False
 
     async def _hold(self, id: str, folder: Path | None = None) -> None:
@@ -126,17 +126,17 @@ class Hosting:
             try:
                 await conversation.open(folder, self._options)
             except KthuluError as error:  # the project's settings, say: not the request's fault
-                raise RefusalError(409, str(error)) from None
+                raise HttpError(409, str(error)) from None
             self._open[id] = conversation
 
     def _make_room(self) -> None:
         if self._ending:
-            raise RefusalError(503, "This worker is stopping. Try again.")
+            raise HttpError(503, "This worker is stopping. Try again.")
         staying = [each for each in self._open.values() if not each.closing]
         if len(staying) >= MOST_OPEN:
             if not (idle := [each for each in staying if each.is_idle]):
                 text = f"{MOST_OPEN} sessions are at work already. Wait for one, or cancel it."
-                raise RefusalError(429, text)
+                raise HttpError(429, text)
             idle[0].close()
 
     def _folder_of(self, id: str) -> Path:
@@ -148,8 +148,8 @@ class Hosting:
                         return self._options.folder(event.cwd)
                     except UsageError:
                         text = f"{event.cwd} is gone. `kthulu -r {id}` goes on in another folder."
-                        raise RefusalError(409, text) from None
-        raise RefusalError(409, NO_FOLDER)
+                        raise HttpError(409, text) from None
+        raise HttpError(409, NO_FOLDER)
 
 
 def is_local(id: str) -> bool:

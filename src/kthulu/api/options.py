@@ -8,10 +8,10 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from kthulu.boss.service.refusal import RefusalError
 from kthulu.config.home import home
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import one_line
+from kthulu.runtime.http_errors import HttpError
 
 HOW_TO_ALLOW = "Start `kthulu serve` with --folder, or add to folders under [service]."
 _BROAD = ("/home", "/Users", "/etc", "/usr", "/var", "/opt", "/srv", "/mnt", "/media", "/tmp")
@@ -32,14 +32,14 @@ class Options(Struct, frozen=True, kw_only=True):
     def folder(self, written: str) -> Path:
         """Where a session may work. A relative path starts at the first folder."""
         if not self.folders:
-            raise RefusalError(403, f"Sessions may not start in any folder. {HOW_TO_ALLOW}")
+            raise HttpError(403, f"Sessions may not start in any folder. {HOW_TO_ALLOW}")
         try:
             path = Path(os.path.realpath(Path(self.folders[0], os.path.expanduser(written))))
         except ValueError:
             raise UsageError("That is not a folder's name. Correct it.") from None
         if not self.allows(path):
             text = f"Sessions may not work in {one_line(written, 200)}."
-            raise RefusalError(403, f"{text} {HOW_TO_ALLOW}")
+            raise HttpError(403, f"{text} {HOW_TO_ALLOW}")
         if not os.path.isdir(path):
             raise UsageError(f"{one_line(str(path), 200)} is not a folder. Name a project's.")
         return path

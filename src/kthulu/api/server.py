@@ -13,9 +13,9 @@ import msgspec
 from kthulu.api.app import application
 from kthulu.api.options import Options
 from kthulu.api.service import Service, open_service
-from kthulu.boss.service import hosting
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import KthuluError
+from kthulu.runtime.server import Server, handle_log_and_signals
 
 GRACE_SECONDS = 2
 """For requests under way, and clients that have stopped reading, at shutdown."""
@@ -23,7 +23,7 @@ RESTART_SECONDS = 2
 log = logging.getLogger("kthulu.api")
 
 
-class Server(hosting.Server):
+class ApiServer(Server):
     def __init__(self, service: Service) -> None:
         super().__init__(
             application(service),
@@ -68,11 +68,11 @@ async def serve(
 
 
 @asynccontextmanager
-async def _worker(options: Options, settings: Settings) -> AsyncIterator[Server]:
+async def _worker(options: Options, settings: Settings) -> AsyncIterator[ApiServer]:
     logging.basicConfig(format="kthulu: %(message)s")
     async with open_service(options, settings) as service:
-        server = Server(service)
-        hosting.take_over(log, server.stop)
+        server = ApiServer(service)
+        handle_log_and_signals(log, server.stop)
         gc.freeze()  # else each full collection walks every library, in the midst of a request
         yield server
 

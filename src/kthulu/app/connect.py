@@ -13,8 +13,7 @@ from kthulu.app.session_lease import SessionLease
 from kthulu.config.load import ENVIRONMENT, Loaded
 from kthulu.config.settings import Settings
 from kthulu.config.solving import Tier
-from kthulu.config.token import VARIABLE
-from kthulu.models import discovery, http
+from kthulu.models import discovery
 from kthulu.models.client import Client
 from kthulu.models.dialects.model import Dialects
 from kthulu.models.failures import NeedsTokenError
@@ -25,6 +24,8 @@ from kthulu.protocol.events import Notice, Setup
 from kthulu.protocol.extension import Context
 from kthulu.protocol.model import MCP_CLIENT, Model
 from kthulu.protocol.trial import Trials
+from kthulu.runtime import http
+from kthulu.runtime.tokens import VARIABLE
 from kthulu.workspace.workspace import Workspace
 
 TrialsFor = Callable[[Context], AbstractAsyncContextManager[Trials | None]]

@@ -16,9 +16,9 @@ from kthulu.boss.model import BossModel
 from kthulu.boss.wire import Join
 from kthulu.config.boss import mebibytes
 from kthulu.config.settings import Settings
-from kthulu.models import http
 from kthulu.protocol.events import Notice
 from kthulu.protocol.extension import Context
+from kthulu.runtime import http
 
 
 async def embedded(settings: Settings, context: Context, parent: str, may_ask: bool) -> BossModel:

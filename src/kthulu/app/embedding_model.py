@@ -5,11 +5,12 @@ from contextlib import aclosing
 from pathlib import Path
 
 from kthulu.boss.library import cache
-from kthulu.config import extras, locks
+from kthulu.config import extras
 from kthulu.config.code_search import SearchSettings
 from kthulu.config.home import home, private_folder, write_private
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Approval, ApprovalRequest
+from kthulu.runtime import locks
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")

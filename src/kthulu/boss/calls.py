@@ -8,12 +8,12 @@ import msgspec
 
 from kthulu.boss import local
 from kthulu.config.settings import ServerSettings
-from kthulu.models import http
 from kthulu.models.failures import refused
 from kthulu.models.frames import Framer
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError, UsageError
 from kthulu.protocol.messages import Json
+from kthulu.runtime import http
 
 SILENT_SECONDS = 120
 """While a client waits, the boss says so every few seconds."""

@@ -18,11 +18,11 @@ from kthulu.boss import calls, local
 from kthulu.boss.calls import RefusedError
 from kthulu.boss.wire import Granted, LeaseRequest, Renewal
 from kthulu.config.boss import Priority
-from kthulu.config.token import VARIABLE
-from kthulu.models import http
 from kthulu.models.client import WAITING
 from kthulu.models.retry import Patience
 from kthulu.protocol.errors import KthuluError, ModelError
+from kthulu.runtime import http
+from kthulu.runtime.tokens import VARIABLE
 
 TTL_SECONDS = 30
 BEAT_SECONDS = 3

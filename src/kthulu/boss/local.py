@@ -6,17 +6,17 @@ import socket
 from functools import partial
 from pathlib import Path
 
-from kthulu.boss.listening import LOOPBACK, address_of, listen
-from kthulu.boss.resident import Published, Resident
 from kthulu.config.home import home
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.version import VERSION
+from kthulu.runtime.daemon import Daemon, DaemonState
+from kthulu.runtime.sockets import LOOPBACK, address_of, listen
 
 ENDING_SECONDS = 120
 FAILED = "The boss cannot run: "
 
 
-class Running(Published, frozen=True):
+class Running(DaemonState, frozen=True):
     """Its key may also name files and processes."""
 
     version: str = VERSION
@@ -31,9 +31,9 @@ def folder() -> Path:
     return home() / "boss"
 
 
-BOSS = Resident("The boss", folder, Running, ENDING_SECONDS)
+BOSS = Daemon("The boss", folder, Running, ENDING_SECONDS)
 is_alive, running, withdraw = BOSS.is_alive, BOSS.running, BOSS.withdraw
-publish, starting, vacate, stop = BOSS.publish, BOSS.starting, BOSS.vacate, BOSS.stop
+publish, starting, take_over, stop = BOSS.publish, BOSS.starting, BOSS.take_over, BOSS.stop
 
 
 def has_leases() -> bool:

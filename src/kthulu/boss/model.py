@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from kthulu.boss import calls, local
 from kthulu.boss.wire import SESSION_TTL, TURN_HEADER, Heartbeat, Join, Joined
 from kthulu.config.settings import Settings
-from kthulu.models import http
 from kthulu.models.client import WAITING, Client
 from kthulu.models.failures import LapsedError
 from kthulu.models.profiles import profile_for
@@ -18,6 +17,7 @@ from kthulu.models.retry import Patience
 from kthulu.protocol.errors import KthuluError, ModelBusyError, ModelError
 from kthulu.protocol.events import Event, Notice, Progress
 from kthulu.protocol.model import Chunk, Profile, Request
+from kthulu.runtime import http
 
 
 class BossModel:

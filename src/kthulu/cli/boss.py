@@ -10,15 +10,15 @@ import click
 import msgspec
 
 from kthulu.boss import calls, client, local, report
-from kthulu.boss.listening import LOOPBACK, listen
 from kthulu.boss.wire import Status
-from kthulu.config import token
 from kthulu.config.boss import PRIORITIES, Priority, mebibytes
 from kthulu.headless.reporter import Reporter, print_status
-from kthulu.models.http import Endpoint
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Progress
 from kthulu.protocol.text import printable
+from kthulu.runtime import tokens
+from kthulu.runtime.http import Endpoint
+from kthulu.runtime.sockets import LOOPBACK, listen
 
 PORT = 3782
 STATUS_SECONDS = 30
@@ -39,7 +39,7 @@ def serve(host: str, port: int, memory: str | None) -> None:
     from kthulu.boss.service import boss, server
 
     memory_mib = None if memory is None else mebibytes(memory, "--memory")
-    token.api_token()
+    tokens.api_token()
     boss.users_settings()
 
     async def serving() -> None:
@@ -47,13 +47,13 @@ def serve(host: str, port: int, memory: str | None) -> None:
             if (other := local.running()) and not other.automatic:
                 raise KthuluError(f"A boss is at {other.url} already. `kthulu boss stop` ends it.")
             listener = listen(host, port)
-            await local.vacate()  # the lock is this process's until it ends
+            await local.take_over()  # the lock is this process's until it ends
             me = local.publish(local.described(listener, os.getpid(), automatic=False))
         is_public = listener.getsockname()[0] in ("0.0.0.0", "::")
         url = (
             f"http://{socket.gethostname()}:{listener.getsockname()[1]}/v1" if is_public else me.url
         )
-        where = token.VARIABLE if os.environ.get(token.VARIABLE) else token.token_file()
+        where = tokens.VARIABLE if os.environ.get(tokens.VARIABLE) else tokens.token_file()
         greeting = f"The boss is at {url}\nIts token is in {where}"
         await server.serve(
             listener, me, memory_mib=memory_mib, host=host, on_ready=lambda: click.echo(greeting)

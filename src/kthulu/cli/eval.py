@@ -12,7 +12,6 @@ import click
 import msgspec
 
 from kthulu.cli.batch import interruptibly, print_lines, set_option, settings_from
-from kthulu.config import locks
 from kthulu.config.home import private_folder
 from kthulu.config.load import ENVIRONMENT
 from kthulu.evaluation import report, results, runner, suites
@@ -23,7 +22,8 @@ from kthulu.evaluation.task import Task
 from kthulu.headless.reporter import Reporter
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import printable
-from kthulu.workspace import strays
+from kthulu.runtime import locks
+from kthulu.runtime.folders import remove_tree
 
 _suites = click.argument("names", nargs=-1, metavar="[SUITE]...")
 _only = click.option("--only", multiple=True, metavar="TEXT", help="Tasks of this name or kind.")
@@ -89,7 +89,7 @@ def run_tasks(
     run = runner.new_run(name or time.strftime("%Y%m%d-%H%M%S"), setup, tasks)
     with _holding(run.name):
         if fresh:
-            strays.remove(str(run.folder / "tasks"))
+            remove_tree(run.folder / "tasks")
             (run.folder / "run.json").unlink(missing_ok=True)
         if results.exists(run.name):
             run = results.load(run.name)

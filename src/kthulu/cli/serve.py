@@ -44,10 +44,10 @@ def command(
     from kthulu.api.options import HOW_TO_ALLOW, Options, allowed_folders, push_token
     from kthulu.app.connect import address
     from kthulu.app.session import project_folder
-    from kthulu.boss.listening import listen
     from kthulu.config.load import load
-    from kthulu.config.token import api_token
     from kthulu.protocol.text import printable
+    from kthulu.runtime.sockets import listen
+    from kthulu.runtime.tokens import api_token
 
     here, token = project_folder(), api_token()
     if show_push_token:

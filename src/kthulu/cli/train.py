@@ -10,13 +10,14 @@ import msgspec
 
 from kthulu.cli.batch import interruptibly, print_lines, set_option, settings_from
 from kthulu.cli.train_data import COMMANDS
-from kthulu.config import extras, locks
+from kthulu.config import extras
 from kthulu.config.home import home, private_folder
 from kthulu.config.load import Sources
 from kthulu.headless.reporter import Reporter
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Approval, ApprovalRequest
 from kthulu.protocol.text import printable
+from kthulu.runtime import locks
 
 if TYPE_CHECKING:
     from kthulu.training.registry import Adapter

@@ -11,12 +11,12 @@ from typing import TypeVar
 
 import click
 
-from kthulu.boss.listening import LOOPBACK, listen
 from kthulu.cli.voice_daemon import COMMANDS
 from kthulu.config import extras
 from kthulu.headless.reporter import Reporter
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import printable, well_formed
+from kthulu.runtime.sockets import LOOPBACK, listen
 from kthulu.voice import wire
 from kthulu.voice.service import local
 
@@ -47,7 +47,7 @@ def serve(host: str, port: int | None, yes: bool) -> None:
         async with local.starting():
             if (other := local.running()) and not other.automatic:
                 raise KthuluError(f"Speech is served at {other.url}. `kthulu voice stop` ends it.")
-            await local.vacate()  # the lock is this process's until it ends
+            await local.take_over()  # the lock is this process's until it ends
             listening = listen(host, settings.port if port is None else port)
             me = local.publish(local.described(listening, os.getpid(), automatic=False))
         click.echo(f"Speech is served at {me.url}\n`kthulu voice token` shows the pairing token.")

@@ -25,15 +25,15 @@ from kthulu.evaluation.copy import Copy
 from kthulu.evaluation.results import SERVER_ERROR
 from kthulu.evaluation.task import as_bytes
 from kthulu.guided.code import opening_fence, unfenced
-from kthulu.models import http
 from kthulu.models.client import Client
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ModelError, UsageError
 from kthulu.protocol.extension import Connect, Halt
 from kthulu.protocol.messages import Message, Usage
 from kthulu.protocol.model import Profile, Reply, Request
+from kthulu.runtime import http
+from kthulu.runtime.folders import remove_tree
 from kthulu.store import sessions
-from kthulu.workspace import strays
 from kthulu.workspace.workspace import Workspace
 
 TIME_LIMIT = "time limit"
@@ -168,7 +168,7 @@ async def _session(job: Job, connector: Connect | None = None) -> AsyncIterator[
         if log is not None:
             with suppress(FileNotFoundError):
                 shutil.move(log, job.records / "log.jsonl")
-            strays.remove(str(log.with_suffix("")))
+            remove_tree(log.with_suffix(""))
 
 
 @asynccontextmanager

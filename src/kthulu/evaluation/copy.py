@@ -14,7 +14,8 @@ from pathlib import Path
 from kthulu.config.remembered import project_state
 from kthulu.evaluation.task import Edit, Task, as_bytes, as_text
 from kthulu.protocol.errors import UsageError
-from kthulu.workspace import programs, strays
+from kthulu.runtime import programs
+from kthulu.runtime.folders import remove_tree
 from kthulu.workspace.worktrees import packages
 
 Tree = dict[str, str]
@@ -97,10 +98,10 @@ def copy_of(task: Task) -> Iterator[Copy]:
         try:
             yield copy
         finally:
-            strays.remove(str(project_state(copy.root)))
+            remove_tree(project_state(copy.root))
     finally:
         os.environ["PATH"] = path
-        strays.remove(str(scratch))
+        remove_tree(scratch)
 
 
 def edited(tree: Tree, edits: Sequence[Edit], task: str) -> Tree:
@@ -138,7 +139,7 @@ def diff(before: Tree, after: Tree) -> str:
 
 def _remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
-        strays.remove(str(path))
+        remove_tree(path)
     else:
         path.unlink(missing_ok=True)
 

@@ -12,7 +12,7 @@ from kthulu.evaluation.judge import Verdict, judge
 from kthulu.evaluation.results import SERVER_ERROR, SKIPPED, Result, Run, Setup
 from kthulu.evaluation.task import Task, as_bytes
 from kthulu.protocol.version import VERSION
-from kthulu.workspace import strays
+from kthulu.runtime.folders import remove_tree
 
 Agent = Callable[[agents.Job], Awaitable[agents.Attempt]]
 _ENDINGS = (agents.TIME_LIMIT, agents.CRASH, SERVER_ERROR, "stopped")
@@ -63,7 +63,7 @@ async def _attempt(task: Task, run: Run, agent: Agent) -> Result:
         outcome = f"needs {', '.join(absent)}"
         return Result(task=task.name, kind=task.kind, failure=SKIPPED, outcome=outcome)
     setup, records = run.setup, run.folder / "tasks" / task.name
-    strays.remove(str(records))
+    remove_tree(records)
     with copy_of(task) as copy:
         seconds, settings = setup.seconds or task.seconds, task.over(setup.settings)
         job = agents.Job(copy, seconds, _hiding(task, settings), private_folder(records))

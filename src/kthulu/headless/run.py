@@ -14,7 +14,6 @@ from kthulu.app.session import open_session
 from kthulu.config.settings import ServerSettings
 from kthulu.core.session import Session
 from kthulu.headless.reporter import Reporter, ask, can_ask, print_status
-from kthulu.models.http import endpoint
 from kthulu.protocol import events as ev
 from kthulu.protocol.commands import ALIASES, OWN
 from kthulu.protocol.encoding import encoded
@@ -22,6 +21,7 @@ from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.follow_up import FollowUp
 from kthulu.protocol.messages import Usage
 from kthulu.protocol.text import one_line, printable
+from kthulu.runtime.http import endpoint
 
 
 class HeadlessRun:

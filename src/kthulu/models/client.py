@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from kthulu.models.calls import Fragments
 from kthulu.models.frames import Stream
-from kthulu.models.http import Endpoint
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.events import Progress, Thinking, Token
 from kthulu.protocol.messages import Json, Message, Usage
 from kthulu.protocol.model import Chunk, Profile, Reply, Request
+from kthulu.runtime.http import Endpoint
 
 WAITING = "kthulu_waiting"
 """In a frame from the boss: what the request is waiting for."""

@@ -10,13 +10,13 @@ from urllib.parse import quote
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kthulu.models import http
 from kthulu.models.client import count
 from kthulu.models.failures import refused
-from kthulu.models.http import Endpoint
 from kthulu.protocol.errors import ModelError, UsageError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.model import ServerKind
+from kthulu.runtime import http
+from kthulu.runtime.http import Endpoint
 
 ANSWER_SECONDS = 10
 OLLAMA_WINDOW = 32_768

@@ -4,9 +4,9 @@ import json
 import re
 from typing import Any
 
-from kthulu.models.http import Response
 from kthulu.protocol.errors import ContextOverflowError, ModelBusyError, ModelError
 from kthulu.protocol.text import one_line
+from kthulu.runtime.http import Response
 
 _OVERFLOW = (
     r"(?i)exceed_context_size|context_length_exceeded|maximum (?:context|model) length"

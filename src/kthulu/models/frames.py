@@ -6,11 +6,11 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-from kthulu.models import http
 from kthulu.models.failures import failure, refused
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.messages import Json
+from kthulu.runtime import http
 
 _NOT_DATA = (b":", b"event:", b"id:", b"retry:")
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from kthulu.models import forms
 from kthulu.models.client import Delta, count
-from kthulu.models.http import Endpoint
 from kthulu.models.openai import arranged, listed, reasoning_level
 from kthulu.protocol.messages import Json, Message, Usage
 from kthulu.protocol.model import Profile, Request
+from kthulu.runtime.http import Endpoint
 
 
 def url(to: Endpoint) -> str:

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from kthulu.models import forms
 from kthulu.models.client import Delta, count
 from kthulu.models.dialects.scanner import END_OF_THOUGHT
-from kthulu.models.http import Endpoint
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.messages import Json, Message, ToolDefinition, Usage
 from kthulu.protocol.model import Profile, Reasoning, Request
+from kthulu.runtime.http import Endpoint
 
 ENOUGH = "\n\nI have thought about this for long enough, so I will now act on what I have.\n"
 """Ends reasoning that has used its budget. Models do far worse after a bare cut."""

@@ -13,6 +13,10 @@ class UsageError(KthuluError):
     exit_status = 2
 
 
+class DoesNotFitError(UsageError):
+    """A model or a job needs more memory than the devices can ever give it."""
+
+
 class ToolError(KthuluError):
     """A call that cannot be carried out. The message goes to the model as the call's result."""
 

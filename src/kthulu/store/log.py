@@ -10,11 +10,11 @@ from typing import Any, Union
 
 import msgspec
 
-from kthulu.config import locks
 from kthulu.config.home import private_folder
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import BackgroundAgent, ChildStarted, Event, SessionStart, UserMessage
+from kthulu.runtime import locks
 
 FORMAT = 1
 

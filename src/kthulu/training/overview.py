@@ -7,9 +7,9 @@ from typing import Literal
 import msgspec
 
 from kthulu.boss.library import deployed
-from kthulu.config import locks
 from kthulu.evaluation.odds import interval
 from kthulu.protocol.errors import KthuluError
+from kthulu.runtime import locks
 from kthulu.training import registry, runs
 from kthulu.training.registry import Action, Registry
 from kthulu.training.verdict import Verdict

@@ -12,10 +12,10 @@ from msgspec import Struct, field
 
 from kthulu.boss.library import deployed
 from kthulu.boss.library.deployed import Deployed, Deployments
-from kthulu.config import locks
 from kthulu.config.home import private_folder, write_private
 from kthulu.evaluation.versioned import read_versioned
 from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.runtime import locks
 from kthulu.training.runs import FORMAT, Base, Data, Recipe
 from kthulu.training.verdict import Verdict
 
@@ -92,7 +92,7 @@ def load() -> Registry:
 def changing() -> Iterator[Registry]:
     """It is written when the block ends well: in one step, and through to the disk."""
     path = deployed.registry_file()
-    with locks.alone(private_folder(path.parent) / "registry.lock"):
+    with locks.exclusive(private_folder(path.parent) / "registry.lock"):
         registry = load()
         before = msgspec.json.encode(registry)
         yield registry

@@ -13,18 +13,18 @@ from kthulu.boss import calls, local
 from kthulu.boss.library import deployed
 from kthulu.boss.library.obtain import Library
 from kthulu.boss.wire import Status, amount
-from kthulu.config import locks
 from kthulu.config.home import home, private_folder, write_private
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Event, Notice, Progress
+from kthulu.runtime import locks
+from kthulu.runtime.folders import remove_tree
 from kthulu.training import architectures, base, dataset, gate, lora, memory, registry, runs
 from kthulu.training.collect.redaction import own_keys
 from kthulu.training.dataset import Encoded, Examples
 from kthulu.training.runs import Base, Data, Recipe, Run
 from kthulu.training.supervise import Supervisor, launch_arguments
 from kthulu.training.tokens import Tokens
-from kthulu.workspace import strays
 
 
 class TooLittleError(KthuluError):
@@ -223,4 +223,4 @@ def _forget(name: str) -> None:
         for folder in (home() / "evals").glob(f"gate-{name}-{suite}-{'?' * 10}")
     )
     for folder in (runs.folder_of(name), deployed.file_of(name).parent, *judged):
-        strays.remove(str(folder))
+        remove_tree(folder)

@@ -10,10 +10,10 @@ from asyncio.subprocess import PIPE
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from kthulu.config import locks
 from kthulu.config.home import home, private_folder
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Approval, ApprovalRequest, Event
+from kthulu.runtime import locks
 from kthulu.voice import wire
 from kthulu.voice.service import local
 

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kthulu.protocol.errors import KthuluError
+from kthulu.runtime.programs import program
 from kthulu.workspace import pipes
-from kthulu.workspace.programs import program
 
 _SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "submodule.recurse=false")
 _ELSEWHERE = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kthulu.workspace import programs
+from kthulu.runtime import programs
 from kthulu.workspace.text import SNIFFED_BYTES, is_binary
 
 WIDEST_LINE = 300

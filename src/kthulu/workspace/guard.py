@@ -10,7 +10,7 @@ from kthulu.config.project import upwards
 from kthulu.config.rules import PathRules
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import OffLimitsError, ToolError, UsageError
-from kthulu.workspace import programs
+from kthulu.runtime import programs
 from kthulu.workspace.secrets.masking import Masker
 
 # Whoever writes these decides what runs later, outside any sandbox and without a question.

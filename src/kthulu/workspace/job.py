@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from kthulu.workspace import strays
+from kthulu.runtime import processes
 from kthulu.workspace.capture import Capture
 
 
@@ -53,11 +53,11 @@ class Job:
         """It is active, or a daemon that it started lives on outside its process group."""
         if self.read_only or (earlier := self._earlier) is None:
             return False
-        if self.active or strays.marked(self.mark, self._daemons):
+        if self.active or processes.marked(self.mark, self._daemons):
             return True
         import psutil
 
-        self._daemons = strays.marked(self.mark, set(psutil.pids()).difference(earlier))
+        self._daemons = processes.marked(self.mark, set(psutil.pids()).difference(earlier))
         self._quiet_since = 0 if self._daemons else self._quiet_since or time.monotonic()
         # One look is not enough: a process shows no environment while it starts a program.
         if self._quiet_since and time.monotonic() - self._quiet_since > 0.05:
@@ -84,7 +84,7 @@ class Job:
         return self._capture.latest()
 
     async def stop(self) -> None:
-        await asyncio.to_thread(strays.end, self.mark, [self.process.pid] if self.active else [])
+        await asyncio.to_thread(processes.end, self.mark, [self.process.pid] if self.active else [])
         await self.wait(2)
 
     def close(self) -> None:

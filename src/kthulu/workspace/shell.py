@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from kthulu.config import secret
 from kthulu.protocol.errors import ToolError
-from kthulu.workspace import programs, strays
+from kthulu.runtime import processes, programs
+from kthulu.runtime.folders import remove_tree
 from kthulu.workspace.capture import Capture
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.job import Job
@@ -82,8 +83,8 @@ class Shell:
             from kthulu.workspace.sandbox.sandbox import Sandbox
 
             self._watch()
-            strays.remove(str(self._scratch))  # of an attempt that failed
-            own_ports = partial(strays.ports, self._mark)
+            remove_tree(str(self._scratch))  # of an attempt that failed
+            own_ports = partial(processes.listening_ports, self._mark)
             make = asyncio.to_thread(Sandbox, self._guard, self._scratch, own_ports)
             self._making = asyncio.ensure_future(make)
         return await asyncio.shield(self._making)
@@ -144,7 +145,7 @@ class Shell:
     async def end(self, process: asyncio.subprocess.Process) -> None:
         """One that `spawn` gave. Its own `kill` would reach only the sandbox's wrapper."""
         if process.returncode is None:
-            await asyncio.to_thread(strays.end, f"{self._mark}:none", [process.pid])
+            await asyncio.to_thread(processes.end, f"{self._mark}:none", [process.pid])
         with suppress(TimeoutError):
             await asyncio.wait_for(process.wait(), 2)
         self.refresh()
@@ -198,7 +199,7 @@ class Shell:
         if self._watchdog is None:
             return
         self.refresh()
-        await asyncio.to_thread(strays.end, self._mark, self._sessions())
+        await asyncio.to_thread(processes.end, self._mark, self._sessions())
         for job in self.jobs.values():
             await job.wait(1)
             job.close()
@@ -210,7 +211,7 @@ class Shell:
             self.restore(last=True)
             await self.made.close()
         self._making = None
-        await asyncio.to_thread(strays.remove, str(self._scratch))
+        await asyncio.to_thread(remove_tree, self._scratch)
         self._watchdog.kill()
         self._watchdog.communicate()
         self._watchdog = None
@@ -237,7 +238,7 @@ class Shell:
     ) -> asyncio.subprocess.Process:
         """In a session of its own, so it has no terminal to ask for a password on."""
         self._watch()
-        variables = {**variables, strays.VARIABLE: mark, "PWD": str(self._guard.root)}
+        variables = {**variables, processes.MARK_VARIABLE: mark, "PWD": str(self._guard.root)}
         if outside or not self.confined:
             self.restore(last=True)  # what this one changes is allowed
             environment = secret.inherited() | variables
@@ -258,7 +259,7 @@ class Shell:
 
     def _watch(self) -> None:
         if self._watchdog is None:
-            arguments = (sys.executable, strays.__file__, self._mark, self._scratch)
+            arguments = (sys.executable, processes.__file__, self._mark, self._scratch)
             self._watchdog = subprocess.Popen(
                 ["/bin/sh", "-c", _WATCHDOG, *arguments],
                 bufsize=0,

@@ -8,7 +8,7 @@ import pytest
 from kthulu.boss.engines.launch import HOST, Room, Wishes
 from kthulu.boss.engines.yard import Yard
 from kthulu.config.engine import EngineSettings
-from kthulu.models import http
+from kthulu.runtime import http
 from tests.support import toy_gguf
 from tests.support.machine import CACHE, need
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from kthulu.boss.engines import estimate, files
 from kthulu.boss.engines.fit import fit
 from kthulu.boss.engines.header import Header
-from kthulu.boss.engines.launch import HOST, MIB, DoesNotFitError, Launch, Room
+from kthulu.boss.engines.launch import HOST, MIB, Launch, Room
 from kthulu.boss.engines.shape import shape_of, shaped
 from kthulu.config.engine import EngineSettings
-from kthulu.protocol.errors import UsageError
+from kthulu.protocol.errors import DoesNotFitError, UsageError
 from tests.support import toy_gguf
 
 

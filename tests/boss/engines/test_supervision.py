@@ -14,8 +14,8 @@ from kthulu.boss.engines.launch import HOST, Launch, Room, Wishes
 from kthulu.boss.engines.yard import Yard
 from kthulu.boss.hardware import GIB, Gpu, Machine
 from kthulu.config.engine import EngineSettings
-from kthulu.models import http
 from kthulu.protocol.errors import ModelError
+from kthulu.runtime import http
 from tests.support import toy_gguf
 from tests.support.boss import gone
 from tests.support.machine import eventually

@@ -2,7 +2,7 @@ import pytest
 
 from kthulu.boss.hardware import GIB, Machine
 from kthulu.boss.install import builds, installer
-from kthulu.workspace import programs
+from kthulu.runtime import programs
 from tests.support import boss
 from tests.support.engine_builds import mirror, processor  # noqa: F401
 

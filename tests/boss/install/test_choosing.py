@@ -7,9 +7,9 @@ import pytest
 from kthulu.boss.engines import advice, cpu, installed, locate, program
 from kthulu.boss.hardware import GIB, Machine
 from kthulu.boss.install import builds
-from kthulu.config import locks
 from kthulu.config.engine import EngineSettings
 from kthulu.protocol.events import ApprovalRequest, Notice
+from kthulu.runtime import locks
 from tests.support import boss, toy_gguf
 from tests.support.engine_builds import REAL, script
 

@@ -14,7 +14,7 @@ from kthulu.boss.install import builds, installer, unpack
 from kthulu.config.engine import EngineSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Notice, Progress
-from kthulu.workspace import programs
+from kthulu.runtime import programs
 from tests.support import boss, toy_gguf
 from tests.support.engine_builds import REAL, on_gpu, script
 from tests.support.machine import ROOT

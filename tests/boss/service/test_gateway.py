@@ -12,7 +12,7 @@ import pytest
 from kthulu import KthuluError
 from kthulu.boss import local
 from kthulu.boss.client import lease
-from kthulu.config.token import api_token
+from kthulu.runtime.tokens import api_token
 from tests.support import boss
 from tests.support.boss import HELLO
 from tests.support.machine import KTHULU

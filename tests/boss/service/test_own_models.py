@@ -16,10 +16,10 @@ from kthulu.boss import local
 from kthulu.boss.client import lease
 from kthulu.boss.library import shelf
 from kthulu.config.load import load
-from kthulu.config.token import api_token
 from kthulu.protocol.events import Progress
 from kthulu.protocol.messages import Message
 from kthulu.protocol.model import Request
+from kthulu.runtime.tokens import api_token
 from kthulu.workspace.workspace import Workspace
 from tests.support import boss, toy_gguf
 from tests.support.machine import eventually

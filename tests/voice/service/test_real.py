@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from kthulu.boss import local as boss
-from kthulu.boss.listening import LOOPBACK, listen
+from kthulu.runtime.sockets import LOOPBACK, listen
 from kthulu.voice import wire
 from kthulu.voice.service import audio, local
 from tests.support.boss import gone, status

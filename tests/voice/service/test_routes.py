@@ -5,9 +5,9 @@ import asyncio
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from kthulu.config.token import api_token
-from kthulu.models import http
 from kthulu.protocol.errors import KthuluError
+from kthulu.runtime import http
+from kthulu.runtime.tokens import api_token
 from kthulu.voice import wire
 from kthulu.voice.service import hearing, local
 from tests.support.speech import Ears, dial, silence, speech_service, tone

@@ -9,11 +9,11 @@ from kthulu.analytics.analyzer import Report, analyze
 from kthulu.api.routes.sessions import Text
 from kthulu.api.schema import JSON, gives, json
 from kthulu.api.service import Served
-from kthulu.boss.service.refusal import RefusalError
 from kthulu.evaluation import odds, report, results
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.version import VERSION
+from kthulu.runtime.http_errors import HttpError
 from kthulu.store.flight.records import Filter
 from kthulu.training.overview import Overview, overview
 
@@ -77,7 +77,7 @@ def get_evaluation(name: str) -> Response:
         run = results.load(name)
     except (UsageError, OSError) as error:
         said = error if isinstance(error, UsageError) else "There is no such run. Check its name."
-        raise RefusalError(404, str(said)) from None
+        raise HttpError(404, str(said)) from None
     return json(EvaluationDetail(**vars(_summary(run)), results=list(run.results.values())))
 
 

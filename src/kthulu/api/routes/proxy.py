@@ -13,12 +13,12 @@ from kthulu.api.schema import EVENTS, JSON, json
 from kthulu.api.service import Served, Service
 from kthulu.app.connect import address, discovered, probe, wants_own_boss
 from kthulu.boss import calls, local
-from kthulu.boss.service import guards
-from kthulu.boss.service.refusal import RefusalError, refusal
-from kthulu.models import discovery, http
+from kthulu.models import discovery
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError, ModelError, UsageError
 from kthulu.protocol.messages import Json
+from kthulu.runtime import guards, http
+from kthulu.runtime.http_errors import HttpError, as_http_error
 
 router = APIRouter(prefix="/v1", tags=["models"])
 VIA = "Kthulu-Via"
@@ -39,7 +39,7 @@ async def list_models(service: Served, request: Request) -> Response:
     from kthulu.boss.service import offers
 
     if request.headers.get(VIA) == service.options.name:
-        raise RefusalError(400, "base_url names `kthulu serve` itself. Name the model's server.")
+        raise HttpError(400, "base_url names `kthulu serve` itself. Name the model's server.")
     if server := await _server(service):
         windows = {each.name: each.window for each in server.models}
     else:
@@ -83,12 +83,12 @@ class _Chat(Response):
                 await pass_on(answer, call, streaming=bool(body.get("stream")))
 
         try:
-            await guards.unless(left(receive), relay(), lambda: call.finished)
+            await guards.cancel_on(left(receive), relay(), lambda: call.finished)
         except TroubleError as error:
             await call.answer({"error": error.said}, error.said["status"])
         except (KthuluError, TimeoutError) as error:
             silent = ModelError("The model's server has gone silent. Check its log.")
-            refused = refusal(error if isinstance(error, KthuluError) else silent)
+            refused = as_http_error(error if isinstance(error, KthuluError) else silent)
             await call.answer(refused.body(), refused.status)
 
     async def _destination(self, body: Json) -> http.Endpoint:

@@ -24,8 +24,8 @@ from kthulu.api.shapes import (
 )
 from kthulu.api.stream import Stream
 from kthulu.app.flight import deliver
-from kthulu.boss.service.refusal import RefusalError
 from kthulu.protocol.events import Approval
+from kthulu.runtime.http_errors import HttpError
 from kthulu.store.flight import records, wire
 from kthulu.store.flight.interface import as_json
 
@@ -175,7 +175,7 @@ async def _order(service: Service, id: str, order: Order) -> bool:
     """It needs no database, so a turn can be stopped during an outage."""
     if not is_local(id):
         await service.index(id)
-        raise RefusalError(409, not_here(await service.archive.session(id)))
+        raise HttpError(409, not_here(await service.archive.session(id)))
     return await service.hosting.obey(id, order)
 
 

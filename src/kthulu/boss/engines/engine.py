@@ -22,9 +22,9 @@ from kthulu.boss.engines.trail import trail_of
 from kthulu.boss.hardware import machine
 from kthulu.boss.library.names import parts_of
 from kthulu.config.engine import EngineSettings
-from kthulu.models.http import Endpoint
 from kthulu.protocol.errors import KthuluError, ModelError, UsageError
 from kthulu.protocol.messages import Json
+from kthulu.runtime.http import Endpoint
 
 BACKOFF_SECONDS: tuple[float, ...] = (0.25, 1, 4, 16)
 """Before each restart in a row. After the last it gives up."""

@@ -6,9 +6,10 @@ from enum import IntEnum
 from msgspec.structs import replace
 
 from kthulu.boss.engines import estimate
-from kthulu.boss.engines.launch import HOST, MIB, DoesNotFitError, Launch, Room
+from kthulu.boss.engines.launch import HOST, MIB, Launch, Room
 from kthulu.boss.engines.shape import Shape
 from kthulu.boss.hardware import MIG
+from kthulu.protocol.errors import DoesNotFitError
 from kthulu.protocol.text import size
 
 WINDOWS = (131_072, 65_536, 32_768, 16_384, 8_192, 4_096)

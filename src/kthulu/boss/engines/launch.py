@@ -5,7 +5,6 @@ from typing import Literal
 from msgspec import Struct, field
 
 from kthulu.config.engine import EngineSettings
-from kthulu.protocol.errors import UsageError
 
 HOST = "cpu"
 """The device that stands for main memory."""
@@ -73,7 +72,3 @@ class Launch(Struct, frozen=True):
     def batch(self) -> int:
         """Tokens of the prompt between two reports of progress, and two chances to stop."""
         return 2048 if self.gpus else 128
-
-
-class DoesNotFitError(UsageError):
-    """Not even with everything that was left open at its smallest. The message gives the sizes."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from kthulu.boss.engines import installed
 from kthulu.config.engine import EngineSettings
 from kthulu.protocol.errors import UsageError
-from kthulu.workspace import programs
+from kthulu.runtime import programs
 
 BUNDLED, INSTALLED = "xllamacpp", "installed"
 

@@ -18,12 +18,12 @@ from kthulu.boss import hardware
 from kthulu.boss.engines import program
 from kthulu.boss.engines.launch import HOST, MIB
 from kthulu.config.home import private_folder, write_private
-from kthulu.models import http
 from kthulu.models.frames import Stream
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line
+from kthulu.runtime import http
 
 LOADING_SECONDS = 1800
 LONGEST_LOG = 16 * MIB

@@ -14,13 +14,13 @@ from kthulu.boss.engines import files, locate, process
 from kthulu.boss.engines.engine import Engine, stamp_of
 from kthulu.boss.engines.estimate import estimate
 from kthulu.boss.engines.fit import fit
-from kthulu.boss.engines.launch import MIB, DoesNotFitError, Launch, Room, Wishes
+from kthulu.boss.engines.launch import MIB, Launch, Room, Wishes
 from kthulu.boss.engines.saved import Saved
 from kthulu.boss.engines.shape import Shape, shape_of
 from kthulu.boss.library.names import parts_of
 from kthulu.config.engine import EngineSettings
 from kthulu.config.home import home, write_private
-from kthulu.protocol.errors import KthuluError
+from kthulu.protocol.errors import DoesNotFitError, KthuluError
 
 PROJECTOR_SPACE = 512 * MIB
 _MOST_MEASURED = 200

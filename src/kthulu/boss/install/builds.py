@@ -8,7 +8,7 @@ from msgspec import Struct
 from kthulu.boss.engines import cpu, installed
 from kthulu.boss.engines.installed import RELEASE, SOURCE_RELEASE, Record
 from kthulu.boss.hardware import Machine
-from kthulu.workspace import programs
+from kthulu.runtime import programs
 
 SOURCE_VERSION = f"2026.10.{SOURCE_RELEASE}"
 

@@ -17,11 +17,11 @@ from kthulu.boss.hardware import GIB, Machine
 from kthulu.boss.install import download, smoke_test
 from kthulu.boss.install.builds import Build
 from kthulu.boss.install.unpack import Unpacker
-from kthulu.config import locks
 from kthulu.config.home import home, private_folder, write_private
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Event, Notice, Progress
 from kthulu.protocol.text import size
+from kthulu.runtime import locks
 
 COMPILE_SPACE = GIB
 Emit = Callable[[Event], object]

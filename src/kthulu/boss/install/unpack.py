@@ -16,7 +16,7 @@ from kthulu.boss.install import builds
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Event, Progress
 from kthulu.protocol.text import one_line
-from kthulu.workspace import programs
+from kthulu.runtime import programs
 
 MEMORY_PER_JOB = 3 * hardware.GIB // 2
 _SWITCHES = {"cuda": "GGML_CUDA", "rocm": "GGML_HIP", "vulkan": "GGML_VULKAN"}

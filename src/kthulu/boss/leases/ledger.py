@@ -22,17 +22,18 @@ from kthulu.boss.leases.lease import Lease, Memory, Rules, fits
 from kthulu.boss.leases.processes import Processes
 from kthulu.boss.wire import amount
 from kthulu.config.home import write_private
-from kthulu.protocol.errors import KthuluError, ModelBusyError, ModelError, UsageError
+from kthulu.protocol.errors import (
+    DoesNotFitError,
+    KthuluError,
+    ModelBusyError,
+    ModelError,
+)
 from kthulu.protocol.text import one_line
 
 MOST_LEASES = 256
 Tell = Callable[[str], Awaitable[None]]
 """Passes on what a client is waiting for."""
 log = logging.getLogger("kthulu.boss")
-
-
-class NeverFitsError(UsageError):
-    pass
 
 
 class _Kept(Struct):
@@ -63,7 +64,7 @@ class Ledger:
         if not any(fits(choice, totals) for choice in lease.choices):
             choice = max(lease.choices, key=lambda each: min(totals[device] for device in each))
             device = next(each for each in choice if choice[each] > totals[each])
-            raise NeverFitsError(
+            raise DoesNotFitError(
                 f"{lease.holder} needs {choice[device]} MiB, and {device} has {totals[device]} MiB "
                 "in all, so it can never fit. Ask for less."
             )

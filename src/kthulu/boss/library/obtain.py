@@ -13,10 +13,10 @@ from kthulu.boss.hardware import Machine
 from kthulu.boss.library import cache, shelf
 from kthulu.boss.library.names import Name, gguf_files, parse, parts_of, quant_of
 from kthulu.boss.library.shelf import Stored
-from kthulu.config import locks
 from kthulu.config.home import private_folder
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Approval, ApprovalRequest, Event, Notice, Progress
+from kthulu.runtime import locks
 
 if TYPE_CHECKING:
     from kthulu.boss.library.hub import Hub

@@ -11,7 +11,7 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
 
 if __name__ == "__main__":
-    me = local.BOSS.own_state()
+    me = local.BOSS.wait_for_own_state()
     with socket.socket(fileno=int(sys.argv[1])) as listener:
         try:
             asyncio.run(serve(listener, me))

@@ -9,12 +9,12 @@ from msgspec import Struct
 from kthulu.boss.engines.process import Reading
 from kthulu.boss.leases.lease import Memory
 from kthulu.boss.wire import ModelStatus
-from kthulu.models import http
 from kthulu.models.discovery import Served
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.model import ServerKind
+from kthulu.runtime import http
 
 
 class Answer(Struct, frozen=True):

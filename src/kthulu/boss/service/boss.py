@@ -29,9 +29,9 @@ from kthulu.config.boss import Upstream, mebibytes
 from kthulu.config.home import home
 from kthulu.config.load import read_file
 from kthulu.config.settings import Settings
-from kthulu.models import http
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.version import VERSION
+from kthulu.runtime import http
 
 log = logging.getLogger("kthulu.boss")
 

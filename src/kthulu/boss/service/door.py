@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from kthulu.boss.service import guards
 from kthulu.boss.service.boss import Boss
 from kthulu.boss.service.call import LARGEST_CHAT, Call
-from kthulu.boss.service.refusal import RefusalError, refusal
 from kthulu.protocol.errors import KthuluError
+from kthulu.runtime import guards
+from kthulu.runtime.http_errors import HttpError, as_http_error
 
 CHAT = "/v1/chat/completions"
 LARGEST_OTHER = 256 << 10
@@ -39,20 +39,22 @@ class Door:
             if (body := await guards.read_body(call.headers, receive, most)) is None:
                 return
             call.body = body
-            await guards.unless(receive(), self._app(scope, receive, send), lambda: call.finished)
+            await guards.cancel_on(
+                receive(), self._app(scope, receive, send), lambda: call.finished
+            )
         except KthuluError as error:
-            refused = refusal(error)
+            refused = as_http_error(error)
             await call.answer(refused.body(), refused.status)
 
     def _check_key(self, call: Call, path: str) -> None:
         key = guards.bearer(call.headers)
-        call.is_owner = guards.is_same(key, self._owner)
-        if call.is_owner or guards.is_same(key, self._token):
+        call.is_owner = guards.is_same_secret(key, self._owner)
+        if call.is_owner or guards.is_same_secret(key, self._token):
             return
         if not key.startswith(SEAT_PREFIX):
-            raise RefusalError(401, "The boss's token is missing or wrong.", "invalid_boss_token")
+            raise HttpError(401, "The boss's token is missing or wrong.", "invalid_boss_token")
         if (seat := self._boss.seats.get(key)) is None:
-            raise RefusalError(410, "The session's lease has ended.", "session_lapsed")
+            raise HttpError(410, "The session's lease has ended.", "session_lapsed")
         if path not in (CHAT, "/v1/models"):
-            raise RefusalError(403, "A session's key is good only for chat. Use the boss's token.")
+            raise HttpError(403, "A session's key is good only for chat. Use the boss's token.")
         call.seat = seat

@@ -15,7 +15,6 @@ from kthulu.boss.service.door import SEAT_PREFIX
 from kthulu.boss.service.metrics import Metrics
 from kthulu.boss.service.offers import Offer
 from kthulu.boss.service.own import Order, OwnModel
-from kthulu.boss.service.refusal import RefusalError
 from kthulu.boss.service.relay import BrokenOffError, TroubleError, checked_messages, pass_on
 from kthulu.boss.service.residents import Client
 from kthulu.boss.wire import TURN_HEADER, Heartbeat, Join, Joined
@@ -26,6 +25,7 @@ from kthulu.protocol.errors import ModelBusyError, ModelError, UsageError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.model import ServerKind
 from kthulu.protocol.version import VERSION
+from kthulu.runtime.http_errors import HttpError
 
 MOST_SESSIONS = 1024
 T = TypeVar("T")
@@ -101,7 +101,7 @@ class Gateway:
             text = (
                 "Only the boss's owner may name files or engine settings. Name one of its models."
             )
-            raise RefusalError(403, text)
+            raise HttpError(403, text)
         if len(boss.seats) >= MOST_SESSIONS:
             raise ModelBusyError(f"There are {MOST_SESSIONS} sessions already. Try again later.")
         offer = offers.offer(boss.settings, join)
@@ -141,7 +141,7 @@ class Gateway:
         for key, seat in self._boss.seats.items():
             if seat.id == id:
                 return key
-        raise RefusalError(404, "There is no such session. Its lease may have run out.")
+        raise HttpError(404, "There is no such session. Its lease may have run out.")
 
     async def _somewhere(
         self, offer: Offer, who: str, client: Client, work: Callable[[Backend], Awaitable[T]]

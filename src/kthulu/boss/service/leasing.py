@@ -3,9 +3,9 @@
 from kthulu.boss.leases.lease import Lease
 from kthulu.boss.service.boss import Boss
 from kthulu.boss.service.call import Call
-from kthulu.boss.service.refusal import RefusalError
 from kthulu.boss.wire import Granted, LeaseRequest, Renewal
 from kthulu.protocol.text import one_line
+from kthulu.runtime.http_errors import HttpError
 
 
 class Leasing:
@@ -31,7 +31,7 @@ class Leasing:
                 words = ledger.waiting_words(id)
                 if (left := deadline - ledger.clock()) <= 0:
                     text = f"No memory came free in time. {words}."
-                    raise RefusalError(409, text, "wait_ran_out")
+                    raise HttpError(409, text, "wait_ran_out")
                 if asked.stream:
                     await call.tell(words)
                 await ledger.changed(min(left, 1))
@@ -57,7 +57,7 @@ class Leasing:
     def _job(self, id: str) -> Lease:
         lease = self._ledger.leases.get(id)
         if lease is None or lease.memory is None or lease.is_model:
-            raise RefusalError(404, "There is no such lease. It may have run out; ask for another.")
+            raise HttpError(404, "There is no such lease. It may have run out; ask for another.")
         return lease
 
     def _granted(self, id: str) -> Granted:

@@ -9,8 +9,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from kthulu.boss.service.boss import Boss
 from kthulu.boss.service.call import Call
-from kthulu.boss.service.refusal import refusal
 from kthulu.protocol.errors import KthuluError
+from kthulu.runtime.http_errors import as_http_error
 
 _SECONDS = (0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600)
 
@@ -37,7 +37,7 @@ class Metrics:
             yield
             status = str(call.status)
         except KthuluError as error:
-            status = str(refusal(error).status)
+            status = str(as_http_error(error).status)
             raise
         finally:
             self._requests.labels(model, status).inc()

@@ -10,13 +10,13 @@ from kthulu.boss.engines import locate
 from kthulu.boss.engines.launch import Wishes
 from kthulu.boss.library import deployed, names, shelf
 from kthulu.boss.service.own import Order
-from kthulu.boss.service.refusal import RefusalError
 from kthulu.boss.wire import Join
 from kthulu.config.boss import Upstream
 from kthulu.config.home import home
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import one_line
+from kthulu.runtime.http_errors import HttpError
 
 Offer = Order | tuple[Upstream, ...]
 
@@ -56,10 +56,10 @@ def offer(settings: Settings, join: Join) -> Offer:
     return Order(name, path, Wishes(window, adapters, engine), adapter, join.memory_mib, warning)
 
 
-def unknown(settings: Settings, name: str) -> RefusalError:
+def unknown(settings: Settings, name: str) -> HttpError:
     there = ", ".join(listed(settings)[:12]) or "none; `kthulu models pull` gets one"
     text = f"The boss has no model {one_line(name)!r}. It has: {there}."
-    return RefusalError(404, text, "model_not_found")
+    return HttpError(404, text, "model_not_found")
 
 
 def loaded_as(settings: Settings, name: str) -> str:

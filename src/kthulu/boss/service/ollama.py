@@ -7,12 +7,12 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 
 from kthulu.boss.service.backend import Answer
-from kthulu.models import http
 from kthulu.models.discovery import Served
 from kthulu.models.frames import Framer
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError, UsageError
 from kthulu.protocol.messages import Json
+from kthulu.runtime import http
 
 _OPTIONS = {
     **{name: name for name in ("temperature", "top_p", "top_k", "min_p", "seed", "stop")},

@@ -6,13 +6,14 @@ from contextlib import suppress
 from kthulu.boss.devices import Device
 from kthulu.boss.engines import advice, program
 from kthulu.boss.engines.fit import AMPLE
-from kthulu.boss.engines.launch import HOST, DoesNotFitError, Launch, Room
+from kthulu.boss.engines.launch import HOST, Launch, Room
 from kthulu.boss.engines.yard import Yard
 from kthulu.boss.leases.lease import Memory, fits, minus, total
 from kthulu.boss.leases.ledger import Ledger
 from kthulu.boss.service.own import Order, OwnModel
 from kthulu.boss.wire import amount
 from kthulu.config.boss import PRIORITIES, Priority
+from kthulu.protocol.errors import DoesNotFitError
 
 GPU_MARGIN = 256
 """MiB by which a desktop may grow before a plan stops fitting."""

@@ -7,9 +7,9 @@ import msgspec
 
 from kthulu.boss.service.backend import Answer
 from kthulu.boss.service.call import EVENTS, LARGEST_CHAT, Call
-from kthulu.boss.service.refusal import RefusalError
 from kthulu.protocol.errors import ModelError, UsageError
 from kthulu.protocol.messages import Json
+from kthulu.runtime.http_errors import HttpError
 
 _NOTHING = "The model's server answered with nothing. Check its log."
 
@@ -66,7 +66,7 @@ def _error(body: bytes, status: int) -> Json:
     said: object = body[:2000].decode("utf-8", "replace")
     with suppress(msgspec.DecodeError):
         said = (whole := msgspec.json.decode(body, type=Json)).get("error") or whole
-    shape: Json = RefusalError(status, str(said)).body()["error"]
+    shape: Json = HttpError(status, str(said)).body()["error"]
     return shape | said if isinstance(said, dict) else shape
 
 

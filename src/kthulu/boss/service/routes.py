@@ -9,7 +9,7 @@ from kthulu.boss.service.door import CHAT, Handler
 from kthulu.boss.service.gateway import Gateway
 from kthulu.boss.service.leasing import Leasing
 from kthulu.boss.service.metrics import Metrics
-from kthulu.boss.service.refusal import RefusalError
+from kthulu.runtime.http_errors import HttpError
 
 
 class _Unload(Struct):
@@ -34,7 +34,7 @@ def routes(boss: Boss) -> Router:
         await call.answer({})
 
     async def unknown(call: Call) -> None:
-        raise RefusalError(404, "The boss has no such route, or not for this method.")
+        raise HttpError(404, "The boss has no such route, or not for this method.")
 
     table = (
         ("GET", "/health", health),

@@ -9,9 +9,9 @@ from kthulu.boss import local
 from kthulu.boss.hardware import machine
 from kthulu.boss.service.boss import Boss
 from kthulu.boss.service.door import Door
-from kthulu.boss.service.hosting import Server, take_over
 from kthulu.boss.service.routes import routes
-from kthulu.config.token import api_token
+from kthulu.runtime.server import Server, handle_log_and_signals
+from kthulu.runtime.tokens import api_token
 
 TICK_SECONDS = 0.25
 log = logging.getLogger("kthulu.boss")
@@ -50,7 +50,7 @@ async def serve(
             if me.automatic and unneeded and not server.should_exit:
                 stop()
 
-    take_over(log, stop)
+    handle_log_and_signals(log, stop)
     await boss.start()
     ticking = asyncio.create_task(keep_time())
     on_ready()

@@ -15,13 +15,14 @@ from kthulu.boss.service import ollama
 from kthulu.boss.service.backend import Answer, chat_at
 from kthulu.boss.wire import ModelStatus
 from kthulu.config.boss import Upstream
-from kthulu.models import discovery, http
+from kthulu.models import discovery
 from kthulu.models.discovery import Served
 from kthulu.models.failures import refused
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError, UsageError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.model import ServerKind
+from kthulu.runtime import http
 
 UNLOADING_SECONDS = 120
 log = logging.getLogger("kthulu.boss")

@@ -15,7 +15,7 @@ from kthulu.config import extras
 from kthulu.config.lsp import LspSettings
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.messages import Json
-from kthulu.workspace import programs
+from kthulu.runtime import programs
 
 LANGUAGES = {
     **dict.fromkeys((".py", ".pyi"), "python"),

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from kthulu.config.secret import inherited
-from kthulu.workspace import programs, strays
+from kthulu.runtime import processes, programs
 from kthulu.workspace.capture import cleaned
 
 KEPT_BYTES = 4 << 20
@@ -43,7 +43,7 @@ async def run(
         _Streams,
         *(programs.program("bash") or "/bin/sh", "-c", command),
         cwd=folder,
-        env={**inherited(), **variables, "PWD": str(folder), strays.VARIABLE: mark},
+        env={**inherited(), **variables, "PWD": str(folder), processes.MARK_VARIABLE: mark},
         start_new_session=True,
     )
     stdin = transport.get_pipe_transport(0)
@@ -56,7 +56,7 @@ async def run(
     finally:
         try:
             if not streams.exited.is_set():
-                await asyncio.to_thread(strays.end, mark, [transport.get_pid()])
+                await asyncio.to_thread(processes.end, mark, [transport.get_pid()])
                 await _wait(streams.exited, 2)
         finally:
             if stdin.get_write_buffer_size():

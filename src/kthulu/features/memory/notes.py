@@ -67,7 +67,7 @@ class Notes:
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
         """Around a look and the change that rests on it."""
-        from kthulu.config.locks import holding
+        from kthulu.runtime.locks import holding
 
         try:
             async with holding(self._top / ".lock", lambda: None):

@@ -6,12 +6,12 @@ import sys
 import threading
 from contextlib import suppress
 
-from kthulu.config import locks
 from kthulu.config.home import home
 from kthulu.features.push.server import TeamServer
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Event, Notice, TurnComplete
 from kthulu.protocol.extension import Context, Extension
+from kthulu.runtime import locks
 from kthulu.store.flight import outbox
 
 

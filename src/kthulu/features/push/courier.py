@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from kthulu.config import locks
 from kthulu.features.push.server import OutageError, RefusedError, TeamServer
 from kthulu.protocol.errors import KthuluError
+from kthulu.runtime import locks
 from kthulu.store.flight import beside, disk, outbox
 from kthulu.store.flight.interface import ConflictError
 from kthulu.store.flight.outbox import Errand

@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from kthulu.config import locks
 from kthulu.config.home import home, private_folder
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import well_formed
+from kthulu.runtime import locks
 from kthulu.store import index, prompts
 from kthulu.store.flight import beside, marks, outbox, wire
 from kthulu.store.flight.interface import SessionOpenError
@@ -25,7 +25,7 @@ def machine() -> str:
     path = private_folder(home()) / "machine.json"
     if (name := beside.read(path, str)) and wire.is_name(name):
         return name
-    with locks.alone(path.with_suffix(".lock")):  # of two that start together, the first wins
+    with locks.exclusive(path.with_suffix(".lock")):  # of two that start together, the first wins
         if not ((name := beside.read(path, str)) and wire.is_name(name)):
             beside.write(path, name := os.urandom(8).hex())
         return name

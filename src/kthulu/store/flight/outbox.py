@@ -10,8 +10,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kthulu.config import locks
 from kthulu.config.home import home
+from kthulu.runtime import locks
 from kthulu.store.flight import beside
 
 

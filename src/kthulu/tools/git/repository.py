@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import one_line, size
-from kthulu.workspace import programs
+from kthulu.runtime import programs
 from kthulu.workspace.pipes import unblocking
 from kthulu.workspace.shell import UNATTENDED
 from kthulu.workspace.workspace import Workspace

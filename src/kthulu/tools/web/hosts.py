@@ -13,8 +13,8 @@ from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output
+from kthulu.runtime import processes
 from kthulu.tools.web import Judge
-from kthulu.workspace import strays
 from kthulu.workspace.workspace import Workspace
 
 LONGEST_URL = 8000
@@ -89,7 +89,7 @@ class Hosts:
                     return Site("127.0.0.1", inside.get(site.port, site.port))
             else:
                 for job in jobs:
-                    if site.port in await asyncio.to_thread(strays.ports, job.mark):
+                    if site.port in await asyncio.to_thread(processes.listening_ports, job.mark):
                         return Site("localhost", site.port)
             await asyncio.sleep(0.25 if patient else 0)
         return None

@@ -2,7 +2,7 @@
 
 import os
 
-from kthulu.workspace import programs
+from kthulu.runtime import programs
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "microsoft-edge")
 _ON_MACOS = ("Chromium", "Google Chrome", "Microsoft Edge")

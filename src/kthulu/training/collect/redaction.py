@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from kthulu.config.settings import Settings
-from kthulu.config.token import token_file
 from kthulu.protocol import events as ev
+from kthulu.runtime.tokens import token_file
 from kthulu.workspace.secrets.masking import Masker
 from kthulu.workspace.secrets.patterns import SHORTEST, is_rare, suspected
 

@@ -15,7 +15,6 @@ from msgspec.structs import replace
 
 from kthulu.app.connect import for_tier
 from kthulu.app.session import project_folder
-from kthulu.config import locks
 from kthulu.config.home import private_folder
 from kthulu.config.load import Sources
 from kthulu.config.settings import Settings
@@ -29,6 +28,7 @@ from kthulu.evaluation.results import Result, Run, Setup
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Event
 from kthulu.protocol.model import Profile
+from kthulu.runtime import locks
 from kthulu.training.practice import original, snapshot, store
 from kthulu.training.practice.covering import Covering
 from kthulu.training.practice.maker import Maker

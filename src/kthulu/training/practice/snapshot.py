@@ -14,8 +14,8 @@ from kthulu.evaluation.confined import confined
 from kthulu.evaluation.copy import Copy
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import size
+from kthulu.runtime.folders import remove_tree
 from kthulu.training.practice.store import Practice
-from kthulu.workspace import strays
 from kthulu.workspace.checks.finding import interpreter
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.listing import files_under
@@ -64,7 +64,7 @@ def refresh(practice: Practice, settings: Settings) -> None:
     practice.save()
     needed = {name, *(each.snapshot for each in practice.held_out)}
     for old in (each for each in snapshots.iterdir() if each.name not in needed):
-        strays.remove(str(old))
+        remove_tree(old)
 
 
 async def installed_twins(copy: Copy, checkout: Path) -> list[str]:
@@ -102,7 +102,7 @@ def _packages(checkout: Path) -> tuple[str, ...]:
 def _copied(checkout: Path, names: list[str], snapshots: Path) -> str:
     """It is named after what was copied, since the user may be editing meanwhile."""
     partial, sha = snapshots / "partial", hashlib.sha256()
-    strays.remove(str(partial))
+    remove_tree(partial)
     partial.mkdir()
     for name in names:
         source, target = checkout / name, partial / name

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kthulu.config import locks
 from kthulu.config.home import home, private_folder
 from kthulu.protocol.errors import KthuluError
+from kthulu.runtime import locks
 
 
 def is_running() -> bool:

@@ -9,7 +9,7 @@ from kthulu.voice.service import local
 from kthulu.voice.service.server import serve
 
 if __name__ == "__main__":
-    me = local.SERVICE.own_state()
+    me = local.SERVICE.wait_for_own_state()
     with socket.socket(fileno=int(sys.argv[1])) as listening:
         try:
             asyncio.run(serve(listening, me))

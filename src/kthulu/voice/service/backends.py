@@ -12,10 +12,10 @@ from kthulu.config import extras
 from kthulu.config.boss import mebibytes
 from kthulu.config.settings import ServerSettings
 from kthulu.config.voice import VoiceSettings
-from kthulu.models import http
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError, ModelError
 from kthulu.protocol.text import one_line, well_formed
+from kthulu.runtime import http
 from kthulu.voice.service import audio, models
 from kthulu.voice.service.engines import Ears, Engines, Span, Voice
 from kthulu.voice.service.worker import Worker

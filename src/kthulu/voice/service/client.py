@@ -7,10 +7,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import WebSocketException
 
-from kthulu.boss.listening import LOOPBACK, listen
 from kthulu.config import extras
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Progress
+from kthulu.runtime.sockets import LOOPBACK, listen
 from kthulu.voice import wire
 from kthulu.voice.service import local
 from kthulu.voice.service.engines import PAUSED

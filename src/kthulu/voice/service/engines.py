@@ -7,8 +7,8 @@ from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from typing import Protocol
 
 from kthulu.boss.client import Held
-from kthulu.boss.service.guards import unless
 from kthulu.protocol.errors import KthuluError
+from kthulu.runtime.guards import cancel_on
 from kthulu.voice.wire import Status
 
 LOADING = Status(False, "Loading the speech models.")
@@ -87,7 +87,7 @@ class Engines:
     async def _hold(self, held: Held | None) -> None:
         preempted = held.preempted if held else asyncio.Event()
         self._become(LOADING)
-        await unless(preempted.wait(), self._load(held.environment if held else {}))
+        await cancel_on(preempted.wait(), self._load(held.environment if held else {}))
         await preempted.wait()
         assert held
         self._become(Status(False, f"{PAUSED}: {held.reason}."))

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import msgspec
 
-from kthulu.boss.listening import LOOPBACK, address_of, listen
-from kthulu.boss.resident import Published, Resident
 from kthulu.config import extras
 from kthulu.config.home import home
 from kthulu.config.load import read_file
-from kthulu.config.token import token_from
 from kthulu.config.voice import VoiceSettings
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.events import Approval, ApprovalRequest, Event, Notice
+from kthulu.runtime.daemon import Daemon, DaemonState
+from kthulu.runtime.sockets import LOOPBACK, address_of, listen
+from kthulu.runtime.tokens import token_from
 
 TOKEN_VARIABLE = "KTHULU_VOICE_TOKEN"
 ENDING_SECONDS = 30
@@ -25,7 +25,7 @@ Emit = Callable[[Event], object]
 Ask = Callable[[ApprovalRequest], Awaitable[Approval]]
 
 
-class Running(Published, frozen=True):
+class Running(DaemonState, frozen=True):
     """Its key also opens the route for sessions."""
 
     @property
@@ -37,9 +37,9 @@ def folder() -> Path:
     return home() / "voice"
 
 
-SERVICE = Resident("The speech service", folder, Running, ENDING_SECONDS)
+SERVICE = Daemon("The speech service", folder, Running, ENDING_SECONDS)
 running, publish, withdraw = SERVICE.running, SERVICE.publish, SERVICE.withdraw
-starting, vacate, stop = SERVICE.starting, SERVICE.vacate, SERVICE.stop
+starting, take_over, stop = SERVICE.starting, SERVICE.take_over, SERVICE.stop
 
 
 def pairing_token() -> str:

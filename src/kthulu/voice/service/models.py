@@ -17,12 +17,13 @@ from msgspec import Struct
 from kthulu.boss import hardware
 from kthulu.boss.library import cache
 from kthulu.boss.library.names import HUB_ID
-from kthulu.config import extras, locks
+from kthulu.config import extras
 from kthulu.config.home import home
 from kthulu.config.voice import VoiceSettings
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import ApprovalRequest, Progress
 from kthulu.protocol.text import one_line
+from kthulu.runtime import locks
 from kthulu.voice.service.local import Ask, Emit, folder
 
 FOR_GPU = "openai/whisper-large-v3-turbo"

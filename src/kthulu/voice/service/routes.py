@@ -13,10 +13,10 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
-from kthulu.boss.service.guards import bearer, check_origin, is_same, unless
-from kthulu.boss.service.refusal import RefusalError
-from kthulu.config.token import api_token
 from kthulu.protocol.errors import KthuluError
+from kthulu.runtime.guards import bearer, cancel_on, check_origin, is_same_secret
+from kthulu.runtime.http_errors import HttpError
+from kthulu.runtime.tokens import api_token
 from kthulu.voice import wire
 from kthulu.voice.service import local
 from kthulu.voice.service.direct import Dictation, Reading
@@ -57,30 +57,30 @@ class Routes:
 
     def _admit(self, path: str, headers: Headers) -> None:
         if "origin" in headers:
-            raise RefusalError(403, "Web pages may not use the speech service.")
+            raise HttpError(403, "Web pages may not use the speech service.")
         check_origin(headers, self._names, "voice")
         key = bearer(headers)
-        if not (is_same(key, self._key) or is_same(key, api_token())):
-            if not is_same(key, local.pairing_token()):
+        if not (is_same_secret(key, self._key) or is_same_secret(key, api_token())):
+            if not is_same_secret(key, local.pairing_token()):
                 text = "The token is missing or wrong. `kthulu voice token` on the server shows it."
-                raise RefusalError(401, text)
+                raise HttpError(401, text)
             if path == wire.SESSION:
-                raise RefusalError(403, "The pairing token is for daemons, not for sessions.")
+                raise HttpError(403, "The pairing token is for daemons, not for sessions.")
         if self._open.count(path) >= MOST_CONNECTIONS:
-            raise RefusalError(429, f"{path} has {MOST_CONNECTIONS} clients already. Close some.")
+            raise HttpError(429, f"{path} has {MOST_CONNECTIONS} clients already. Close some.")
 
     async def _connection(self, socket: WebSocket) -> None:
         path = socket.scope["path"]
         try:
             self._admit(path, socket.headers)
         except KthuluError as error:
-            status = error.status if isinstance(error, RefusalError) else 500
+            status = error.status if isinstance(error, HttpError) else 500
             return await socket.send_denial_response(PlainTextResponse(str(error), status))
         self._open.append(path)
         try:
             await socket.accept()
             peer = Peer(socket)
-            await unless(peer.stuck.wait(), unless(peer.write(), self._converse(path, peer)))
+            await cancel_on(peer.stuck.wait(), cancel_on(peer.write(), self._converse(path, peer)))
         finally:
             self._open.remove(path)
             self._last_used = self._last_used if path == wire.DAEMON else time.monotonic()

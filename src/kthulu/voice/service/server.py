@@ -6,10 +6,10 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from kthulu.boss.service.guards import own_names
-from kthulu.boss.service.hosting import Server, take_over
 from kthulu.config.voice import VoiceSettings
 from kthulu.protocol.errors import KthuluError
+from kthulu.runtime.guards import own_names
+from kthulu.runtime.server import Server, handle_log_and_signals
 from kthulu.voice import wire
 from kthulu.voice.service import backends, local, models
 from kthulu.voice.service.engines import Engines
@@ -49,7 +49,7 @@ async def serving(
 async def serve(listening: socket.socket, me: local.Running, host: str = "") -> None:
     """Until it is told to stop or, if a session started it, is idle. The caller holds the lock."""
     stopped = asyncio.Event()
-    take_over(log, stopped.set)
+    handle_log_and_signals(log, stopped.set)
     settings = local.users_settings()
     engines = backends.engines(settings, models.chosen(settings))
 

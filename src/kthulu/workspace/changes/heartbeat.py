@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from kthulu.config import locks
 from kthulu.config.home import private_folder
+from kthulu.runtime import locks
 
 _BEAT_SECONDS = 1
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from kthulu.config import locks
 from kthulu.config.home import folder_key, home, write_private
+from kthulu.runtime import locks
 
 
 def location(project: Path) -> Path:

@@ -16,11 +16,11 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from kthulu.config import locks
 from kthulu.config.checkpoints import CheckpointSettings
 from kthulu.config.home import private_folder, write_private
 from kthulu.config.project import upwards
 from kthulu.protocol.errors import KthuluError
+from kthulu.runtime import locks
 from kthulu.workspace.changes import disk, open_files, revert, text_diff
 from kthulu.workspace.changes.location import follow_move, identity, location
 from kthulu.workspace.changes.objects import Change, DamagedError, Entry, Objects

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from kthulu.config import locks
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
+from kthulu.runtime import locks
 from kthulu.workspace.changes import revert
 from kthulu.workspace.changes.journal import Doubt, Journal, Redone, Turn, Undoing, Undone
 from kthulu.workspace.changes.objects import Change, net
@@ -214,7 +214,7 @@ class Undo:
     @contextmanager
     def _alone(self) -> Iterator[None]:
         try:
-            with locks.alone(self._store.path / "description"):
+            with locks.exclusive(self._store.path / "description"):
                 yield
         except OSError as error:
             raise KthuluError(

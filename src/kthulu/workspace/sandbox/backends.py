@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Protocol
 
-from kthulu.workspace import programs
+from kthulu.runtime import programs
 from kthulu.workspace.sandbox import bubblewrap
 from kthulu.workspace.sandbox.caches import Caches
 from kthulu.workspace.sandbox.layout import Layout

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kthulu.config import locks
 from kthulu.config.home import private_folder
+from kthulu.runtime import locks
 
 
 class Cache(Struct, frozen=True):

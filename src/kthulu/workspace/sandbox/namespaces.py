@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from kthulu.workspace import programs
+from kthulu.runtime import programs
 
 PATIENCE_SECONDS = 20
 _KINDS = {"user": "--user", "mnt": "--mount", "pid": "--pid", "net": "--net"}

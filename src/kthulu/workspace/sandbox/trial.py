@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from kthulu.config.remembered import project_state
 from kthulu.config.safety import SandboxSettings
 from kthulu.config.settings import Settings
-from kthulu.workspace import strays
+from kthulu.runtime.folders import remove_tree
 from kthulu.workspace.workspace import Workspace
 
 _CONNECT = "import socket; socket.socket(socket.{}).connect({!r})"
@@ -34,7 +34,7 @@ async def trial(settings: SandboxSettings) -> list[tuple[bool, str]]:
             return await _findings(workspace, outside)
         finally:
             await workspace.close()
-            strays.remove(str(project_state(project)))
+            remove_tree(project_state(project))
 
 
 async def _findings(workspace: Workspace, outside: Path) -> list[tuple[bool, str]]:

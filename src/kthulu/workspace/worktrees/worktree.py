@@ -18,13 +18,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kthulu.config import locks
 from kthulu.config.home import home, private_folder, write_private
 from kthulu.config.project import upwards
 from kthulu.config.remembered import project_state
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import one_line
-from kthulu.workspace import git, strays
+from kthulu.runtime import locks
+from kthulu.runtime.folders import remove_tree
+from kthulu.workspace import git
 from kthulu.workspace.changes.location import location
 from kthulu.workspace.changes.objects import Entry
 from kthulu.workspace.worktrees import packages
@@ -130,11 +131,11 @@ class Worktree:
         with _REGISTERING:
             if os.path.isdir(self.record.git_dir):
                 kept = self._keep_commits(repository, branch)
-                strays.remove(self.record.git_dir)
+                remove_tree(self.record.git_dir)
                 with suppress(OSError):
                     os.rmdir(os.path.dirname(self.record.git_dir))
         for folder in (self.top, project_state(self.root), location(self.root), self._state):
-            strays.remove(str(folder))
+            remove_tree(folder)
         with suppress(OSError):
             location(self.root).with_suffix(".lock").unlink()
         self.release()

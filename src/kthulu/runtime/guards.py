@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import Receive
 
-from kthulu.boss.service.refusal import RefusalError
 from kthulu.protocol.text import size
+from kthulu.runtime.http_errors import HttpError
 
 
 def own_names(host: str) -> tuple[str, ...]:
@@ -33,9 +33,9 @@ def check_origin(headers: Headers, names: Iterable[str], table: str) -> None:
         known.add(name)
     if not name or name not in known:
         text = f"The {table} does not go by the name {name[:100]!r}."
-        raise RefusalError(403, f"{text} Add it to hosts under [{table}].")
+        raise HttpError(403, f"{text} Add it to hosts under [{table}].")
     if headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
-        raise RefusalError(403, f"Pages of other origins may not use the {table}.")
+        raise HttpError(403, f"Pages of other origins may not use the {table}.")
 
 
 def bearer(headers: Headers) -> str:
@@ -43,7 +43,7 @@ def bearer(headers: Headers) -> str:
     return key.strip() if scheme.lower() == "bearer" else ""
 
 
-def is_same(key: str, secret: str) -> bool:
+def is_same_secret(key: str, secret: str) -> bool:
     return hmac.compare_digest(key.encode(), secret.encode())
 
 
@@ -52,7 +52,7 @@ async def read_body(headers: Headers, receive: Receive, most: int) -> bytes | No
     body, more = bytearray(), True
     while more:
         if max(len(body), int(headers.get("content-length", 0))) > most:
-            raise RefusalError(413, f"The body is larger than {size(most)}. Send less.")
+            raise HttpError(413, f"The body is larger than {size(most)}. Send less.")
         message = await receive()
         if message["type"] == "http.disconnect":
             return None
@@ -61,7 +61,7 @@ async def read_body(headers: Headers, receive: Receive, most: int) -> bytes | No
     return bytes(body)
 
 
-async def unless(
+async def cancel_on(
     leaving: Awaitable[object], work: Awaitable[None], finished: Callable[[], bool] = bool
 ) -> None:
     """Cancels `work` once the client leaves. One whose answer is `finished` may still clean up."""

@@ -10,7 +10,7 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
-from kthulu.boss.listening import BACKLOG
+from kthulu.runtime.sockets import BACKLOG
 
 
 class Server(uvicorn.Server):
@@ -24,7 +24,7 @@ class Server(uvicorn.Server):
         yield
 
 
-def take_over(log: logging.Logger, stop: Callable[[], object]) -> None:
+def handle_log_and_signals(log: logging.Logger, stop: Callable[[], object]) -> None:
     """The process's log and signals. Under nohup, a hang-up stays ignored."""
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%F %T")
     log.setLevel(logging.INFO)

@@ -9,7 +9,9 @@ import time
 from collections.abc import Collection
 from contextlib import suppress
 
-VARIABLE = "KTHULU_JOB"
+from kthulu.runtime.folders import remove_tree
+
+MARK_VARIABLE = "KTHULU_JOB"
 GRACE_SECONDS = 0.5
 
 
@@ -25,7 +27,7 @@ def end(mark: str, sessions: Collection[int]) -> None:
     def ours(process: psutil.Process) -> bool:
         with suppress(psutil.Error, OSError):
             marked = os.getsid(process.pid) in sessions
-            return marked or process.environ().get(VARIABLE, "").startswith(mark)
+            return marked or process.environ().get(MARK_VARIABLE, "").startswith(mark)
         return False
 
     # Again and again, since a process may start another while it is being ended.
@@ -48,35 +50,23 @@ def marked(mark: str, pids: Collection[int]) -> list[int]:
     found = []
     for pid in pids:
         with suppress(psutil.Error, OSError):
-            if psutil.Process(pid).environ().get(VARIABLE, "").startswith(mark):
+            if psutil.Process(pid).environ().get(MARK_VARIABLE, "").startswith(mark):
                 found.append(pid)
     return found
 
 
-def ports(mark: str) -> set[int]:
+def listening_ports(mark: str) -> set[int]:
     """The TCP ports that marked processes listen on."""
     import psutil
 
     found: set[int] = set()
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if process.environ().get(VARIABLE, "").startswith(mark):
+            if process.environ().get(MARK_VARIABLE, "").startswith(mark):
                 found |= {c.laddr.port for c in process.net_connections() if c.status == "LISTEN"}
     return found
 
 
-def remove(folder: str) -> None:
-    """Also where a command left folders that cannot be written, as Go's module cache is."""
-    import shutil
-
-    for parent, names, _ in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in names):
-            with suppress(OSError):
-                if not os.path.islink(path):
-                    os.chmod(path, 0o700)
-    shutil.rmtree(folder, ignore_errors=True)
-
-
 if __name__ == "__main__":
     end(sys.argv[1], [int(session) for session in sys.argv[3:]])
-    remove(sys.argv[2])
+    remove_tree(sys.argv[2])

@@ -17,12 +17,13 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from kthulu.config import locks
 from kthulu.config.home import home, write_private
 from kthulu.protocol.errors import KthuluError
+from kthulu.runtime import locks
+from kthulu.runtime.programs import program
 
 
-class Published(msgspec.Struct, frozen=True):
+class DaemonState(msgspec.Struct, frozen=True):
     """Its `state.json`."""
 
     url: str
@@ -33,10 +34,10 @@ class Published(msgspec.Struct, frozen=True):
     format: int = 1
 
 
-State = TypeVar("State", bound=Published)
+State = TypeVar("State", bound=DaemonState)
 
 
-class Resident(Generic[State]):
+class Daemon(Generic[State]):
     def __init__(
         self, title: str, folder: Callable[[], Path], kind: type[State], ending_seconds: int
     ) -> None:
@@ -58,7 +59,7 @@ class Resident(Generic[State]):
                 return msgspec.json.decode(state, type=self._kind)
         return None
 
-    def own_state(self) -> State:
+    def wait_for_own_state(self) -> State:
         """For the service itself. Whoever started it publishes that once they know its number."""
         for _ in range(1000):
             if (me := self.running()) and me.pid == os.getpid():
@@ -89,7 +90,7 @@ class Resident(Generic[State]):
         async with self.starting():
             if (state := self.running()) and suits(state):
                 return state
-            lock = await self.vacate()
+            lock = await self.take_over()
             try:
                 with suppress(FileNotFoundError):
                     self.log.replace(self.log.with_suffix(".old.log"))
@@ -99,7 +100,7 @@ class Resident(Generic[State]):
             finally:
                 os.close(lock)
 
-    async def vacate(self) -> int:
+    async def take_over(self) -> int:
         """Ends the service, if there is one, and takes its lock. Call it inside `starting`."""
         if state := self.running():
             with suppress(ProcessLookupError):
@@ -120,15 +121,13 @@ class Resident(Generic[State]):
         if not self.is_alive():
             return False
         async with self.starting():
-            os.close(await self.vacate())
+            os.close(await self.take_over())
         return True
 
 
 def _detached(module: str, log: Path, listener: socket.socket, lock: int) -> int:
     """Starts a service that outlives this process, with its socket and its lock. Gives its pid."""
     import subprocess
-
-    from kthulu.workspace.programs import program
 
     # The rest of PATH may lie where a model can write, and only this process knows where that is.
     engine = program("llama-server")

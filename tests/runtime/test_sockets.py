@@ -1,6 +1,6 @@
 import socket
 
-from kthulu.boss.listening import LOOPBACK, listen
+from kthulu.runtime.sockets import LOOPBACK, listen
 
 
 def test_a_client_that_comes_before_the_service_is_answered_without_delay():

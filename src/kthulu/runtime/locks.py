@@ -48,7 +48,7 @@ def is_held(path: Path) -> bool:
 
 
 @contextmanager
-def alone(path: Path) -> Iterator[None]:
+def exclusive(path: Path) -> Iterator[None]:
     """Blocks; `holding` does not."""
     descriptor = wait_for(path)
     try:

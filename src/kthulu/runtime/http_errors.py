@@ -1,12 +1,16 @@
 """Errors as the boss answers them: a status, and a body in OpenAI's shape."""
 
-from kthulu.boss.engines.launch import DoesNotFitError
-from kthulu.boss.leases.ledger import NeverFitsError
-from kthulu.protocol.errors import KthuluError, ModelBusyError, ModelError, UsageError
+from kthulu.protocol.errors import (
+    DoesNotFitError,
+    KthuluError,
+    ModelBusyError,
+    ModelError,
+    UsageError,
+)
 from kthulu.protocol.messages import Json
 
 
-class RefusalError(KthuluError):
+class HttpError(KthuluError):
     def __init__(self, status: int, message: str, code: str | None = None) -> None:
         super().__init__(message)
         self.status, self.code = status, code
@@ -17,15 +21,15 @@ class RefusalError(KthuluError):
         return {"error": error | {"status": self.status}}
 
 
-def refusal(error: KthuluError) -> RefusalError:
+def as_http_error(error: KthuluError) -> HttpError:
     match error:
-        case RefusalError():
+        case HttpError():
             return error
-        case NeverFitsError() | DoesNotFitError():
-            return RefusalError(422, str(error), "never_fits")
+        case DoesNotFitError():
+            return HttpError(422, str(error), "never_fits")
         case UsageError():
-            return RefusalError(400, str(error))
+            return HttpError(400, str(error))
         case ModelBusyError():
-            return RefusalError(429, str(error))
+            return HttpError(429, str(error))
     passing = isinstance(error, ModelError) and error.transient
-    return RefusalError(503 if passing else 502, str(error))
+    return HttpError(503 if passing else 502, str(error))

@@ -1,0 +1,1 @@
+"""Plumbing that any program needs: HTTP, daemons, child processes, file locks and tokens."""
