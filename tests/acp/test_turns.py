@@ -158,7 +158,7 @@ async def test_retries_failures_and_budgets(editor, server, project, configure):
     server.will(Answer([frame(content="Here:\n```py\nhal")]), "Whole.")
     await e.prompt(id, "Go")
     void, notice, again = e.text().split("\n\n")
-    assert void.endswith("\n```") and "above is void" in notice and again == "Whole."
+    assert void.endswith("\n```") and "above is discarded" in notice and again == "Whole."
     assert len({each["messageId"] for each in e.of("agent_message_chunk")}) == 3
 
     server.will(refuse(400, "The quince is <b>off</b>."))

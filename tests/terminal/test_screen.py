@@ -174,7 +174,7 @@ def test_the_input_breaks_between_words_and_up_moves_through_its_rows(terminal, 
 def test_words_that_an_interrupt_left_unanswered_are_pointed_out(terminal, server, gate):
     server.will(Answer([frame(content="Half"), gate.wait]))
     shown = terminal("go").sees("Half").send("and more").send("/context").sees("↳ /context")
-    text = shown.press(ESC).sees("hears your last message").text
+    text = shown.press(ESC).sees("will see your last message").text
     assert text.index("Half") < text.index("── interrupted") < text.index("Not run: /context")
 
 

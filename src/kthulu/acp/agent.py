@@ -1,4 +1,4 @@
-"""The protocol's methods, and the sessions that one editor has open."""
+"""Implements the protocol's methods, and tracks the sessions that one editor has open."""
 
 import asyncio
 import os
@@ -17,7 +17,8 @@ from kthulu.acp.conversation import Conversation
 from kthulu.acp.transport import StdioTransport
 from kthulu.config import extras
 from kthulu.protocol import events as ev
-from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.protocol.display import describe_error
+from kthulu.protocol.errors import UsageError
 from kthulu.protocol.mcp_offer import McpOffer
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line, printable
@@ -32,7 +33,6 @@ ReopenRequest = schema.LoadSessionRequest | schema.ResumeSessionRequest
 
 class AcpAgent:
     def __init__(self, transport: StdioTransport, options: Mapping[str, Any]) -> None:
-        """`options` go to `open_session`."""
         self._transport, self._options = transport, dict(options)
         self._connection = Connection(self._handle, transport, listening=False)
         self._conversations: dict[str, Conversation] = {}
@@ -51,7 +51,7 @@ class AcpAgent:
         }
 
     async def serve(self) -> None:
-        """Until the editor goes or a signal comes. Every session's processes end with it."""
+        """Serve until the editor disconnects or a signal arrives, then close every session."""
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, self._transport.disconnect)
         try:
@@ -77,7 +77,7 @@ class AcpAgent:
             raise _request_error(error) from None
 
     async def _initialize(self, _: schema.InitializeRequest) -> schema.InitializeResponse:
-        """Whatever version was asked for, the answer is the one that we speak."""
+        """Answer with the one protocol version that Kthulu speaks, whichever was requested."""
         mcp = extras.has("mcp")
         capabilities = schema.AgentCapabilities(
             load_session=True,
@@ -187,7 +187,7 @@ def _absolute(written: str) -> Path:
 
 
 def _with_defaults(params: Any) -> Any:
-    """The protocol lets a stdio server leave out `env`, and the SDK would drop it unannounced."""
+    """Fill in a stdio server's optional `env`, without which the SDK silently drops the server."""
     servers = params.get("mcpServers") if isinstance(params, dict) else None
     for each in servers if isinstance(servers, list) else ():
         if isinstance(each, dict) and "command" in each:
@@ -196,7 +196,7 @@ def _with_defaults(params: Any) -> Any:
 
 
 def _mcp_server_entries(servers: Sequence[object]) -> dict[str, Json]:
-    """As a `.mcp.json` has them."""
+    """Convert the editor's MCP servers to `.mcp.json` entries."""
     found: dict[str, Json] = {}
     for each in servers:
         if isinstance(each, schema.McpServerStdio):
@@ -209,7 +209,7 @@ def _mcp_server_entries(servers: Sequence[object]) -> dict[str, Json]:
 
 
 def _request_error(error: Exception) -> RequestError:
-    """Editors show the message and little else, so it holds the cause and the cure."""
+    """Convert an exception to a JSON-RPC error whose message an editor can show as it is."""
     match error:
         case RequestError():
             return error
@@ -217,10 +217,5 @@ def _request_error(error: Exception) -> RequestError:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"])) or "params"
             return RequestError(INVALID_PARAMS, one_line(f"Invalid {place}: {first['msg']}.", 300))
-        case KthuluError():
-            code = INVALID_PARAMS if isinstance(error, UsageError) else INTERNAL_ERROR
-            return RequestError(code, printable(str(error)))
-        case OSError(strerror=str(cause), filename=name):
-            return RequestError(INTERNAL_ERROR, printable(f"{cause}: {name}" if name else cause))
-    problem = f"Kthulu itself failed ({type(error).__name__}: {error}). The conversation is kept."
-    return RequestError(INTERNAL_ERROR, printable(problem))
+    code = INVALID_PARAMS if isinstance(error, UsageError) else INTERNAL_ERROR
+    return RequestError(code, printable(describe_error(error)))

@@ -1,11 +1,10 @@
-"""One session as an editor holds it: its prompts, one at a time, and its questions."""
+"""Runs one editor session's prompts, one at a time, and forwards its permission requests."""
 
 import asyncio
 import re
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from kthulu.acp.updates import UpdateSender
 from kthulu.app.session import open_session, project_folder
 from kthulu.core.session import Session
 from kthulu.protocol import events as ev
+from kthulu.protocol.display import unknown_command
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.follow_up import FollowUp
 from kthulu.protocol.messages import Mode, Usage
@@ -35,14 +35,14 @@ class Conversation:
     def __init__(
         self, named: Sequence[Path], transport: StdioTransport, connection: Connection
     ) -> None:
-        """`named` has the project's folder and any others, as the editor wrote them."""
+        """Take the project folder, then any additional folders, as the editor spelled them."""
         self.folder, *self._other_folders = map(project_folder, named)
         self._transport, self._connection = transport, connection
         self.updates = UpdateSender(self.folder, self._send, named)
         self._stack = AsyncExitStack()
         self._attachments = AttachmentSender()
         self._early_events: list[ev.Event] | None = []
-        """What happened before the editor knew of the session."""
+        """Events wait here until the editor has been told the session's id."""
         self._commands: list[schema.AvailableCommand] = []
         self._jobs: list[asyncio.Task[schema.StopReason]] = []
         self._prompt_lock = asyncio.Lock()
@@ -50,7 +50,7 @@ class Conversation:
         self._follow_ups: deque[str] = deque()
 
     async def open(self, options: Mapping[str, Any]) -> None:
-        """`options` go to `open_session`."""
+        """Open the session with these `open_session` options."""
         opening = open_session(
             self.folder,
             **{**options, "add_dirs": (*options["add_dirs"], *self._other_folders)},
@@ -66,7 +66,7 @@ class Conversation:
         )
 
     def begin(self) -> None:
-        """Once the editor has the answer that names the session."""
+        """Start sending updates, once the editor has received the session's id."""
         early, self._early_events = self._early_events or [], None
         self._offer_commands()
         for event in early:
@@ -95,7 +95,7 @@ class Conversation:
             self.session.emit(ev.ModeChange(mode))
 
     async def prompt(self, blocks: Sequence[helpers.ContentBlock]) -> schema.PromptResponse:
-        """One that arrives during another waits for it."""
+        """Run a prompt, after any earlier prompt has finished."""
         usages: list[Usage] = []
         job = asyncio.create_task(self._run_prompt(Prompt(blocks, self.folder), usages))
         self._jobs.append(job)
@@ -139,7 +139,7 @@ class Conversation:
             return reason
 
     async def _dispatch(self, text: str) -> None:
-        """Run a command. What the model is to be asked ends up among the follow-ups."""
+        """Run a slash command, and queue any text for the model as a follow-up."""
         found = _COMMAND.fullmatch(text)
         if found is None:
             self._follow_ups.append(text)
@@ -154,16 +154,14 @@ class Conversation:
         elif name == "help":
             output = "\n".join(f"/{each.name:<13} {each.description}" for each in self._commands)
         else:
-            near = get_close_matches(name, self.session.commands, n=1)
-            hint = f"Did you mean /{near[0]}?" if near else "/help lists them."
-            raise UsageError(f"There is no command /{one_line(name, 40)}. {hint}")
+            raise unknown_command(name, self.session.commands)
         language = "diff" if "\n+++ " in output else ""
         self.updates.say(
             fence_code(output, language) if "\n" in output.strip() else escape(output.strip())
         )
 
     async def _turn(self, text: str) -> schema.StopReason:
-        """A failure is raised, since the protocol has no stop reason for one."""
+        """Run one turn, raising on failure since the protocol has no stop reason for that."""
         before = len(self.session.state.events)
         result = await self.session.submit(text)
         if result.outcome == "failed":
@@ -208,12 +206,12 @@ class Conversation:
     def _answer(self, answer: ev.Approval) -> None:
         try:
             self.session.answer(answer.id, answer.allowed, always=answer.always)
-        except UsageError:  # it has lapsed
+        except UsageError:  # it has expired
             with suppress(KeyError):
                 self._questions.pop(answer.id)[0].close(allowed=False)
 
     def _drop_questions(self) -> None:
-        """A sub-agent's may outlast the turn, and an `approval` ends it."""
+        """Refuse the open questions, except those of sub-agents, which may outlive the turn."""
         for id, (question, asking) in list(self._questions.items()):
             if not question.request.agent:
                 asking.cancel()
@@ -246,7 +244,7 @@ class Conversation:
 
 
 def _cancel_once(job: "asyncio.Task[Any]") -> None:
-    """Once only: a second time would cut short its cleaning up."""
+    """Cancel a task at most once, since a second cancellation would interrupt its cleanup."""
     if not job.cancelling():
         job.cancel()
 

@@ -1,4 +1,4 @@
-"""Events carry unified diffs, and editors want a file's whole text before and after."""
+"""Converts the unified diffs in events to the whole before and after texts that editors want."""
 
 import re
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 
 class HunkSide(Struct):
     at: int
-    """How many lines come before these."""
+    """This many lines of the file come before the hunk."""
     lines: list[str]
 
 
@@ -28,7 +28,7 @@ class FileDiff(Struct):
 
 
 def proposed(diff: str, folder: Path) -> list[helpers.ToolCallContentVariant]:
-    """For a change that is yet to be made."""
+    """Convert the diff of a change that has not been made yet."""
     shown: list[helpers.ToolCallContentVariant] = []
     for change in parse_diff(diff, folder):
         old = Text(_on_disk(change.path) or b"").content
@@ -39,7 +39,7 @@ def proposed(diff: str, folder: Path) -> list[helpers.ToolCallContentVariant]:
 def applied(
     diff: str, folder: Path, seen: Mapping[str, str]
 ) -> list[helpers.ToolCallContentVariant]:
-    """`seen` tells whether a file is still as the change left it. If not, its hunks must do."""
+    """Convert an applied diff, using only its hunks if `seen` shows that the file changed since."""
     shown: list[helpers.ToolCallContentVariant] = []
     for change in parse_diff(diff, folder):
         data, old = _on_disk(change.path), None
@@ -51,7 +51,7 @@ def applied(
 
 
 def parse_diff(diff: str, folder: Path) -> list[FileDiff]:
-    """None at all unless every line is understood, so that nothing is left out unseen."""
+    """Parse a diff, or return nothing if any line is not understood, so that none is hidden."""
     found: list[FileDiff] = []
     lines = lines_of(diff)[::-1]
     try:
@@ -69,7 +69,7 @@ def parse_diff(diff: str, folder: Path) -> list[FileDiff]:
 
 
 def first_line(change: FileDiff) -> int | None:
-    """The first that differs, counted from 1."""
+    """Return the 1-based number of the first changed line."""
     if not change.hunks:
         return None
     old, new = change.hunks[0]
@@ -106,7 +106,7 @@ def _apply_hunks(text: str, hunks: list[tuple[HunkSide, HunkSide]]) -> str | Non
 def _diff_content(
     change: FileDiff, old: str | None, new: str | None
 ) -> list[helpers.ToolCallContentVariant]:
-    """The whole texts or, where one of them is not known, each hunk's."""
+    """Send the whole texts if both are known, and otherwise each hunk's."""
     pieces = (("".join(was.lines), "".join(now.lines)) for was, now in change.hunks)
     pairs = pieces if old is None or new is None else [(old, new)]
     return [helpers.tool_diff_content(str(change.path), now, was or None) for was, now in pairs]

@@ -1,4 +1,4 @@
-"""Editors render text as Markdown. These keep a tool's or a server's words plain text there."""
+"""Escapes text from tools and servers, which editors would otherwise render as Markdown."""
 
 import re
 
@@ -13,13 +13,13 @@ def fence_code(text: str, language: str = "") -> str:
 
 
 def escape(text: str) -> str:
-    """Code spans stay, since our own messages put commands in them."""
+    """Escape Markdown except for code spans, which Kthulu's own messages use for commands."""
     marks = r"(?<!`)(`[^`\n]+`)(?!`)|([\\`*<\[]|(?<![^\W_])_)"
     return re.sub(marks, lambda found: found[1] or f"\\{found[2]}", printable(text))
 
 
 def quote(text: str) -> str:
-    """Kthulu's own words, set apart from the model's."""
+    """Format one of Kthulu's own messages as a block quote, to set it apart from the model's."""
     return "\n".join(f"> {line}" for line in escape(text).splitlines())
 
 
@@ -28,6 +28,6 @@ def title(text: str) -> str:
 
 
 def code_content(text: str, language: str = "") -> list[schema.ContentToolCallContent]:
-    """As the content of a tool call."""
+    """Wrap text in a code block, as the content of a tool call."""
     block = helpers.text_block(fence_code(text, language))
     return [helpers.tool_content(block)] if text.strip() else []

@@ -1,4 +1,4 @@
-"""A session's questions, put to the editor's user. Only a chosen option allows anything."""
+"""Sends a session's approval requests to the editor, where only a chosen option allows anything."""
 
 from contextlib import suppress
 
@@ -15,7 +15,7 @@ from kthulu.protocol.text import printable
 
 class PermissionPrompt:
     def __init__(self, request: ev.ApprovalRequest, updates: UpdateSender) -> None:
-        """The protocol asks only about tool calls, so any other question is shown as one."""
+        """Attach the request to its tool call, or to a new one since the protocol needs a call."""
         self.request, self._updates = request, updates
         calls = updates.calls.values()
         call = next((c for c in calls if request.question == f"Allow {c.name} {c.summary}?"), None)
@@ -46,7 +46,7 @@ class PermissionPrompt:
         updates.send(helpers.update_tool_call(id, status="pending", content=content))
 
     async def ask(self, connection: Connection, session_id: str) -> ev.Approval | None:
-        """None when it was cancelled, or the editor gave no answer that was on offer."""
+        """Ask the editor, and return None if it cancels or picks an option that was not offered."""
         options = _options(self.request)
         asked = schema.RequestPermissionRequest(
             session_id=session_id, tool_call=self._tool_call, options=options
@@ -63,7 +63,7 @@ class PermissionPrompt:
         return None
 
     def close(self, *, allowed: bool) -> None:
-        """A real call ends with its result."""
+        """Update the call's status, leaving a real tool call to be finished by its result."""
         id = self._tool_call.tool_call_id
         if self._standalone:
             status: schema.ToolCallStatus = "completed" if allowed else "failed"

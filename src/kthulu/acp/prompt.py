@@ -1,4 +1,4 @@
-"""A prompt's blocks, as the user's words and what is enclosed with them."""
+"""Splits a prompt's content blocks into the user's text and its attachments."""
 
 import asyncio
 import base64
@@ -75,7 +75,7 @@ class Prompt:
         return name
 
     def _locate(self, uri: str) -> tuple[Path | None, str]:
-        """The file, if it names one on this machine, and what to call it."""
+        """Return the local path that a URI names, if any, and a display name for it."""
         try:
             parts = urlsplit(uri)
             written = unquote(parts.path, errors="surrogateescape") if parts.scheme else uri
@@ -91,11 +91,11 @@ class Prompt:
 
 
 class AttachmentSender(Extension):
-    """Sends them once their prompt is recorded, so a prompt that is refused leaves none behind."""
+    """Emits attachments after their prompt is logged, so that a refused prompt leaves none."""
 
     def __init__(self) -> None:
         self.owner = ""
-        """The session that they are for: its sub-agents run this extension too."""
+        """Only this session gets the attachments, although its sub-agents run the extension too."""
         self.waiting: list[Attachment] = []
 
     async def before_model(self, context: Context) -> None:
@@ -111,7 +111,7 @@ class AttachmentSender(Extension):
 
 
 async def _attach(attachment: Attachment, room: int, context: Context) -> int:
-    """Returns how much of the room it took."""
+    """Emit one attachment, and return how many characters of `room` it used."""
     name, content = one_line(attachment.name, 300), attachment.content
     if room < (1 if isinstance(content, str) else IMAGE_CHARACTERS):
         raise ToolError(f"the window has no room for {name}.")

@@ -1,4 +1,4 @@
-"""Each sub-agent as a tool call of its own, which lists what it is doing."""
+"""Shows each sub-agent as a tool call that lists its latest steps."""
 
 import os
 from collections import deque
@@ -17,7 +17,7 @@ class SubAgentCards:
     def __init__(self, send: Callable[[schema.BaseModel], None]) -> None:
         self._send = send
         self._running: dict[str, tuple[str, deque[str]]] = {}
-        """By the child's id: its card, and its latest steps."""
+        """This maps each sub-agent's id to its card's id and its latest steps."""
 
     def __call__(self, event: ev.Event) -> None:
         match event:

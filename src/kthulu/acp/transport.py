@@ -24,7 +24,7 @@ FLUSH_SECONDS = 3
 
 class StdioTransport:
     def __init__(self) -> None:
-        """Takes both streams, so that no library or child can print to them or read from them."""
+        """Take over stdin and stdout, so that no library or child process can use them."""
         self._loop = asyncio.get_running_loop()
         self._in, self._out = os.dup(0), os.dup(1)
         with open(os.devnull) as nothing:
@@ -45,7 +45,7 @@ class StdioTransport:
         self.post(message)
 
     async def receive(self) -> Json | None:
-        """None once the editor has gone."""
+        """Return the next valid message, or None once the editor has disconnected."""
         while line := await self._received.get():
             if line.strip() and (message := self._parse(line)):
                 return message

@@ -1,4 +1,4 @@
-"""Turns a session's events into `session/update`s. A kind that it does not know shows nothing."""
+"""Translates a session's events to `session/update` notifications, ignoring unknown kinds."""
 
 import os
 import re
@@ -12,6 +12,7 @@ from kthulu.acp.markdown import code_content, quote, title
 from kthulu.acp.sub_agents import SubAgentCards
 from kthulu.core.history import UNFINISHED
 from kthulu.protocol import events as ev
+from kthulu.protocol.display import retry_cause, without_attachments
 from kthulu.protocol.text import size
 
 KINDS: dict[str, schema.ToolKind] = {
@@ -35,28 +36,28 @@ _STEP_STATUS: dict[str, schema.PlanEntryStatus] = {
     "done": "completed",
 }
 _TRANSIENT = ev.Notice | ev.Retry | ev.BudgetWarning | ev.ModeChange
-"""They mean nothing once their moment is over."""
+"""These events are not replayed when a session is loaded."""
 
 
 class UpdateSender:
     def __init__(
         self, folder: Path, send: Callable[[schema.BaseModel], None], named: Sequence[Path] = ()
     ) -> None:
-        """`named` has the session's folders as the editor wrote them, perhaps through a link."""
+        """Take in `named` the session's folders as the editor spelled them, even via symlinks."""
         self._named = {each.resolve(): each for each in named}
         self.calls: dict[str, ev.ToolStarted] = {}
-        """Those that have no result yet."""
+        """These calls have started and have no result yet."""
         self.plan = ev.Plan(())
         self.folder, self._send = folder, send
         self.window = 0
         self._sub_agents = SubAgentCards(self.send)
         self._message = ""
-        """The id of the reply that is streaming."""
+        """This is the id of the reply being streamed."""
         self._text, self._thought = list[str](), False
         self._follows_text = False
         self._retry_reason = ""
         self._activity: tuple[str, str, str] | None = None
-        """The slow work on show: what it is, its card's id and its title."""
+        """The progress being shown is kept as (activity, card id, title)."""
 
     def __call__(self, event: ev.Event) -> None:
         if isinstance(event, ev.Progress):
@@ -106,12 +107,7 @@ class UpdateSender:
                 self._sub_agents(event)
 
     def replay(self, events: Sequence[ev.Event]) -> None:
-        made: set[str] = set()
-        for event in events:
-            if isinstance(event, ev.AssistantMessage):
-                made |= {call.id for call in event.calls}
-            if isinstance(event, ev.ToolStarted | ev.ToolResult) and event.call_id not in made:
-                continue  # an attachment, which is logged before its prompt
+        for event in without_attachments(events):
             if isinstance(event, ev.UserMessage):
                 chunk = helpers.update_user_message_text(event.text)
                 self.send(chunk.model_copy(update={"message_id": _new_id()}))
@@ -130,7 +126,7 @@ class UpdateSender:
         self._send(update)
 
     def rename_paths(self, call: schema.ToolCall | schema.ToolCallUpdate) -> None:
-        """Under any other name than its own, an editor takes a file to be outside the project."""
+        """Spell paths as the editor does, or it would take them to be outside the project."""
         for each in (*(call.locations or ()), *(call.content or ())):
             if isinstance(each, schema.ToolCallLocation | schema.FileEditToolCallContent):
                 path = Path(each.path)
@@ -138,7 +134,7 @@ class UpdateSender:
                     each.path = str(self._named[real] / path.relative_to(real))
 
     def say(self, markdown: str) -> None:
-        """A whole message that is not the model's."""
+        """Send a complete message from Kthulu rather than from the model."""
         if markdown:
             self._chunk(_new_id(), markdown, opens=True)
             self._message = ""
@@ -146,7 +142,7 @@ class UpdateSender:
     def card(
         self, name: str, kind: schema.ToolKind, status: schema.ToolCallStatus, detail: str = ""
     ) -> str:
-        """Work that is no call of the model's, shown as one. Returns its id."""
+        """Show Kthulu's own work as a tool call, and return that call's id."""
         id, content = _new_id(), code_content(detail)
         self.send(
             helpers.start_tool_call(id, title(name), kind=kind, status=status, content=content)
@@ -154,7 +150,7 @@ class UpdateSender:
         return id
 
     def new_turn(self) -> None:
-        """The editor shows the prompt itself."""
+        """Note that the editor has shown a prompt, so the next text needs no gap before it."""
         self._follows_text = False
 
     def end_activity(self, *, failed: bool) -> None:
@@ -170,7 +166,7 @@ class UpdateSender:
         self._chunk(self._message, text, opens=opens)
 
     def _chunk(self, id: str, text: str, *, opens: bool) -> None:
-        """The gap is for editors that take no notice of a message's id."""
+        """Send a chunk, with a gap before a new message for editors that ignore message ids."""
         block = helpers.text_block("\n\n" * (opens and self._follows_text) + text)
         kind = schema.AgentMessageChunk
         self.send(kind(session_update="agent_message_chunk", content=block, message_id=id))
@@ -181,7 +177,7 @@ class UpdateSender:
         self.send(chunk.model_copy(update={"message_id": self._message}))
 
     def _reply(self, reply: ev.AssistantMessage) -> None:
-        """It was not streamed if it comes from a log, or from a guided model."""
+        """Send whatever was not streamed, as with a reply from a log or from a guided model."""
         if reply.reasoning and not (self._thought or self._text):
             self._think(reply.reasoning)
         if reply.text.strip() and not self._text:
@@ -191,19 +187,18 @@ class UpdateSender:
         self._usage(reply.usage.prompt_tokens + reply.usage.completion_tokens)
 
     def _end_reply(self) -> None:
-        """A code block that is left open would swallow whatever comes next."""
+        """Close any code block left open, which would otherwise swallow the next message."""
         if len(fences := re.findall(r"^```+", "".join(self._text), re.MULTILINE)) % 2:
             self._stream(f"\n{fences[-1]}")
         self._message, self._text, self._thought = "", [], False
 
     def _retry(self, event: ev.Retry) -> None:
-        """The protocol cannot take text back, so it is called void."""
-        void = " The unfinished reply above is void." * bool(self._text)
+        """Report a retry, and call any partial reply discarded since it cannot be removed."""
+        discarded = " The unfinished reply above is discarded." * bool(self._text)
         self._end_reply()
-        if void or event.reason != self._retry_reason:
+        if discarded or event.reason != self._retry_reason:
             self._retry_reason = event.reason
-            cause = (event.reason.rpartition(". ")[0] or event.reason).rstrip(".")
-            self.say(quote(f"{cause}. Trying again.{void}"))
+            self.say(quote(f"{retry_cause(event)}. Trying again.{discarded}"))
 
     def _usage(self, tokens: int) -> None:
         if tokens and self.window:
@@ -279,7 +274,7 @@ def locations_of(call: ev.ToolStarted, folder: Path) -> list[schema.ToolCallLoca
 
 
 def _entry(step: ev.PlanStep) -> schema.PlanEntry:
-    """The protocol has no failed step."""
+    """Convert a plan step, marking failure in its text since the protocol has no such status."""
     text = f"Failed: {step.text}" if step.status == "failed" else step.text
     return helpers.plan_entry(text, status=_STEP_STATUS.get(step.status, "pending"))
 

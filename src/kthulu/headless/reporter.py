@@ -1,4 +1,4 @@
-"""What a run without a REPL says on stderr while it works, and how it asks a question."""
+"""Reports progress on stderr, and asks questions there, for commands without a REPL."""
 
 import asyncio
 import os
@@ -9,11 +9,12 @@ import time
 from kthulu.protocol import answers
 from kthulu.protocol import events as ev
 from kthulu.protocol.children import ENDINGS
+from kthulu.protocol.display import retry_cause
 from kthulu.protocol.text import one_line, printable, size
 
 
 class Reporter:
-    """A terminal, or `verbose`, sees each call. A pipe sees only warnings and slow work."""
+    """Shows each call on a terminal or with `verbose`, and elsewhere only warnings and progress."""
 
     def __init__(self, *, verbose: bool = False, yes: bool = False) -> None:
         self._verbose, self._yes = verbose, yes
@@ -21,9 +22,9 @@ class Reporter:
         self._activity, self._drawn_at = "", 0.0
         self._last_retry_reason = ""
         self.refused: list[str] = []
-        """The steps that were not run, but for those that the user said no to."""
+        """These steps were refused by something other than the user."""
         self._calls: dict[str, str] = {}
-        """Those that have begun and not ended, in words."""
+        """This maps the id of each running call to its description."""
         self._prompted = False
 
     def __call__(self, event: ev.Event) -> None:
@@ -37,8 +38,7 @@ class Reporter:
                 print_status(f"kthulu: {event.text}")
             case ev.Retry() if event.reason != self._last_retry_reason:
                 self._last_retry_reason = event.reason
-                cause = event.reason.rpartition(". ")[0] or event.reason.rstrip(".")
-                print_status(f"kthulu: trying again. {cause}.")
+                print_status(f"kthulu: trying again. {retry_cause(event)}.")
             case ev.BudgetWarning():
                 print_status(
                     f"kthulu: {event.used / event.limit:.0%} of the {event.budget} budget is used."
@@ -72,7 +72,7 @@ class Reporter:
         self._track(event)
 
     async def agree(self, request: ev.ApprovalRequest) -> ev.Approval:
-        """For a command that has no session to ask through: `yes`, or else whoever is there."""
+        """Answer a request made outside a session, from `--yes` or by asking the user."""
         if self._yes or not can_ask():
             return ev.Approval("", self._yes, by="flag" if self._yes else "nobody")
         self.clear()
@@ -115,7 +115,7 @@ def print_status(text: str) -> None:
 
 
 def can_ask() -> bool:
-    """Somebody is at a terminal, and this process is in its foreground."""
+    """Tell whether this process is in the foreground of an interactive terminal."""
     try:
         return os.isatty(0) and os.isatty(2) and os.tcgetpgrp(0) == os.getpgrp()
     except OSError:
@@ -123,7 +123,7 @@ def can_ask() -> bool:
 
 
 async def ask(request: ev.ApprovalRequest) -> tuple[bool, bool, str]:
-    """Allowed, always, and the reason for a refusal."""
+    """Ask on the terminal, and return (allowed, always, reason for refusing)."""
     import termios
 
     if request.diff:
@@ -147,7 +147,7 @@ async def ask(request: ev.ApprovalRequest) -> tuple[bool, bool, str]:
 
 
 def _refusal_reason(refusal: str) -> str:
-    """Its first sentence. The rest is advice to the model."""
+    """Return a refusal's first sentence, without the advice to the model that follows."""
     why = re.sub(r"^Not run[.:] ", "", refusal).partition(". ")[0].rstrip(".")
     return f"{one_line(why, 200)}."
 

@@ -1,4 +1,4 @@
-"""`kthulu -p`: one turn, with the answer alone on stdout."""
+"""Implements `kthulu -p`, which runs one turn and prints only the answer on stdout."""
 
 import asyncio
 import os
@@ -33,7 +33,7 @@ class HeadlessRun:
         self._command: asyncio.Task[str] | None = None
 
     async def __call__(self, prompt: str, options: Mapping[str, Any]) -> int:
-        """The exit status. `options` go to `open_session`."""
+        """Run the prompt with these `open_session` options, and return the exit status."""
         try:
             if options.get("base_url"):
                 endpoint(options["base_url"], None, ServerSettings())  # a wrong flag exits with 2
@@ -64,7 +64,7 @@ class HeadlessRun:
             return ev.Result(True, "Interrupted.", session.id, 0, Usage(), "interrupted")
         output = self._command.result()
         if [each.lower().split() for each in prompts] == [prompt.lower().split()]:
-            return await session.submit(prompt)  # its blank line parts piped text from arguments
+            return await session.submit(prompt)  # keeps the blank line before piped text
         if prompts:
             return await session.submit("\n\n".join(prompts))
         return ev.Result(False, output, session.id, 0, Usage(), "done")
@@ -82,7 +82,7 @@ class HeadlessRun:
         if isinstance(event, ev.ApprovalRequest):
             self._question = asyncio.create_task(self._answer(event))
         elif isinstance(event, ev.Approval) and self._question is not None:
-            self._question.cancel()  # it may have lapsed
+            self._question.cancel()  # it may have expired
 
     async def _answer(self, request: ev.ApprovalRequest) -> None:
         allowed, always, reason = await ask(request)
@@ -114,7 +114,7 @@ class HeadlessRun:
 
 
 def _reject_unknown_command(prompt: str, known: Collection[str]) -> None:
-    """A model would make up an answer to it. `/tmp is full` is a prompt all the same."""
+    """Reject a slash command that -p cannot run, while letting `/tmp is full` through."""
     found = re.match(r"/([\w:?-]+)(\s+\S)?(?(2)|\s*$)", prompt.lstrip())
     if found is None:
         return

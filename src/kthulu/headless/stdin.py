@@ -1,4 +1,4 @@
-"""What is piped in, without hanging on a pipe that was left open and says nothing."""
+"""Reads piped input without hanging on a pipe that stays open and silent."""
 
 import os
 import select
@@ -12,7 +12,7 @@ MAX_BYTES = 16 << 20
 
 
 def read_piped(*, needed: bool) -> str:
-    """When it is `needed`, being the whole prompt, it is waited for as long as it takes."""
+    """Read stdin, with no timeout if it is `needed` as the whole prompt."""
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     data = bytearray()

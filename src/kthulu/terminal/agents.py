@@ -1,4 +1,4 @@
-"""Sub-agents on the screen: a live row for each that runs, and one that stays when it ends."""
+"""Renders sub-agents: a live row for each running one, and a permanent row when it ends."""
 
 from rich.text import Text
 

@@ -1,4 +1,4 @@
-"""How each event looks, for those that need no memory of the others."""
+"""Renders the events that can be shown without knowing the events before them."""
 
 import os
 from pathlib import Path
@@ -15,7 +15,7 @@ MODE_COLORS: dict[Mode, str] = {"plan": "magenta", "act": "green"}
 CALL_ROWS = 3
 MAX_PROMPT_LINES = 30
 MAX_RULE_WIDTH = 79
-"""A longer one breaks up when the window is narrowed."""
+"""A wider rule would break across rows when the window is narrowed."""
 _STEP_STYLES = {
     "pending": ("○", "", ""),
     "in_progress": ("◉", "cyan", "bold"),
@@ -26,7 +26,7 @@ _OUTCOME_COLORS = {"failed": "red", "stopped": "red", "interrupted": "yellow"}
 
 
 def event_rows(event: ev.Event, width: int, preview_lines: int | None) -> list[Text]:
-    """Nothing for a kind that has no look."""
+    """Render an event, or return no rows for a kind that is not shown."""
     match event:
         case ev.Error():
             return error(_with_slash_commands(event.message), width)
@@ -84,7 +84,7 @@ def tool_call(event: ev.ToolStarted, width: int) -> list[Text]:
 
 
 def tool_result(result: ev.ToolResult, text: str, width: int, max_lines: int | None) -> list[Text]:
-    """An icon, then at most `most` lines. A failure or a command has its verdict at the end."""
+    """Render an icon and at most `max_lines` lines, keeping the end of commands and failures."""
     passed = not result.is_error
     keep_end = result.is_error or result.name in ("Bash", "Job")
     first, *rest = preview(text, "dim" if passed else "red", width - 4, max_lines, keep_end) or [
@@ -94,7 +94,7 @@ def tool_result(result: ev.ToolResult, text: str, width: int, max_lines: int | N
 
 
 def live_output(text: str, width: int, max_lines: int) -> list[Text]:
-    """The last lines of a command that still runs."""
+    """Render the last lines of a running command's output."""
     lines = text.rstrip().splitlines()[-max_lines:] if max_lines else []
     return [clip(literal(f"    {line[: 2 * width]}", "dim"), width) for line in lines]
 
@@ -102,11 +102,11 @@ def live_output(text: str, width: int, max_lines: int) -> list[Text]:
 def preview(
     text: str, style: str, width: int, max_lines: int | None, keep_end: bool = False
 ) -> list[Text]:
-    """With `ending`, half of the lines shown are the last ones."""
+    """Shorten text to `max_lines`; with `keep_end`, half of them come from its end."""
     lines = text.strip("\n").rstrip().split("\n") if text.strip() else []
     if max_lines is None:
         return [row for line in lines for row in wrap(literal(line, style), width)]
-    if len(lines) == 1:  # a sentence, whose end may be the cure
+    if len(lines) == 1:  # a sentence, whose end may say what to do
         rows = wrap(literal(lines[0][: width * (max_lines + 1)], style), width)
         return rows if len(rows) <= max_lines else [*rows[:max_lines], more(0)]
     left_out, head = max(len(lines) - max_lines, 0), max_lines // 2 if keep_end else max_lines
@@ -169,7 +169,7 @@ def cached(usage: Usage) -> str:
 
 
 def _with_slash_commands(message: str) -> str:
-    """Features name the command that works in every front end; here there is a nearer one."""
+    """Replace a shell command in a message with the equivalent slash command."""
     return message.replace("`kthulu undo`", "/undo")
 
 

@@ -1,22 +1,20 @@
-"""Reads a slash command, and shows what those that act on the terminal itself have to say."""
+"""Parses slash commands, and renders the output of the terminal's built-in ones."""
 
 import re
 import time
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 
 from rich.text import Text
 
 from kthulu.protocol.commands import ALIASES
-from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import one_line
 from kthulu.store.sessions import Listing
 from kthulu.terminal.rows import clip, literal, wrap
 
 IMMEDIATE = ("act", "help", "plan", "quit", "sessions")
-"""They do not wait for a running turn to end."""
+"""These commands run without waiting for the current turn to end."""
 MODES = ("act", "plan")
-"""Words after these are a prompt."""
+"""Text after one of these commands is sent as a prompt."""
 _COMMAND = re.compile(r"/([\w:?-]*)(?:\s+(.*))?", re.DOTALL)
 _KEYS = {
     "Enter": "Send; during a turn, steer it",
@@ -33,7 +31,7 @@ _KEYS = {
 
 
 def parse(line: str) -> tuple[str, str]:
-    """The name and the arguments. The name is empty for a prompt, even one like `/usr/bin …`."""
+    """Split a line into command name and arguments; a prompt, even `/usr/bin …`, has no name."""
     found = _COMMAND.fullmatch("/?" if line.strip() == "?" else line.strip())
     if found is None:
         return "", ""
@@ -47,12 +45,6 @@ def is_immediate(name: str, arguments: str) -> bool:
 
 def is_prompt(line: str) -> bool:
     return not line.startswith("!") and not parse(line)[0]
-
-
-def unknown_command(name: str, known: Mapping[str, str]) -> UsageError:
-    near = get_close_matches(name, known, n=1)
-    hint = f"Did you mean /{near[0]}?" if near else "/help lists them."
-    return UsageError(f"There is no command /{one_line(name, 40)}. {hint}")
 
 
 def help_rows(known: Mapping[str, str], width: int, *, keys: bool) -> list[Text]:

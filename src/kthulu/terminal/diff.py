@@ -1,4 +1,4 @@
-"""A unified diff with line numbers, colours, and the changed part of a line marked."""
+"""Renders a unified diff with line numbers, colours and the changed part of a line highlighted."""
 
 import re
 from itertools import takewhile
@@ -17,7 +17,7 @@ def is_diff(text: str) -> bool:
 
 
 def diff_rows(diff: str, width: int, *, names: bool = True) -> list[Text]:
-    """Nothing is clipped, since this is what the user approves. `names` heads each file."""
+    """Render the diff without clipping, since the user approves it; `names` adds file headings."""
     lines = diff.removesuffix("\n").split("\n")
     rows: list[Text] = []
     old = new = old_left = new_left = 0
@@ -25,7 +25,7 @@ def diff_rows(diff: str, width: int, *, names: bool = True) -> list[Text]:
     heading: int | None = None  # the name goes above a mode or a renaming, which git prints first
     for at, line in enumerate(lines):
         sign = line[:1]
-        # By count, not by look: a removed line may itself begin with "--".
+        # By count, not by prefix: a removed line may itself begin with "--".
         if (old_left > 0 or new_left > 0) and sign in ("", " ", "+", "-"):
             body = literal(line[1:].removesuffix("\r"), _COLORS.get(sign, ""))
             _highlight_change(body, lines, at)
@@ -52,7 +52,7 @@ def diff_rows(diff: str, width: int, *, names: bool = True) -> list[Text]:
 
 
 def _has_file_header(lines: list[str], at: int) -> bool:
-    """Git's own heading says nothing new, unless the file has no lines to show."""
+    """Tell whether a `diff --git` line is followed by a `---` header that repeats the name."""
     below = next((n for n in lines[at + 1 : at + 8] if n.startswith(("--- ", "diff "))), "")
     return lines[at].startswith("diff --git ") and below.startswith("--- ")
 
@@ -68,17 +68,17 @@ def _numbered_rows(number: int, sign: str, body: Text, width: int) -> list[Text]
 
 
 def _highlight_change(body: Text, lines: list[str], at: int) -> None:
-    """Where one line replaces one other, what differs is easy to miss."""
+    """Highlight the part that differs where exactly one line replaces one other."""
     first = at - lines[at].startswith("+")
     signs = "".join(line[:1] or " " for line in lines[first - 1 : first + 3]).ljust(4)
     if signs[1:3] != "-+" or signs[0] == "-" or signs[3] == "+":
         return
     own, other = body.plain, literal(lines[first + (first == at)][1:]).plain
-    head = _shared(own, other)
-    tail = _shared(own[head:][::-1], other[head:][::-1])
+    head = _common_prefix_length(own, other)
+    tail = _common_prefix_length(own[head:][::-1], other[head:][::-1])
     if head + tail >= max(len(own), len(other)) // 2:
         body.stylize("reverse", head, len(own) - tail)
 
 
-def _shared(one: str, other: str) -> int:
+def _common_prefix_length(one: str, other: str) -> int:
     return sum(takewhile(bool, map(str.__eq__, one, other)))

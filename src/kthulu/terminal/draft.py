@@ -1,4 +1,4 @@
-"""The text being typed, and whether it is a message or the answer to a question."""
+"""Holds the text being typed, and decides whether it is a message or an answer to a question."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from kthulu.protocol.answers import choice
 from kthulu.protocol.text import well_formed
 
 REACTION_SECONDS = 0.7
-"""Words begun sooner than this after a question were on their way before it was read."""
+"""Text started sooner than this after a question appeared is not an answer to it."""
 FOLDED_LINES = 10
 FOLDED_CHARACTERS = 2000
 _FOLDED = re.compile(r"\[Pasted #\d+: [\d,]+ \w+\]")
@@ -36,17 +36,19 @@ class Draft:
 
     @property
     def answering(self) -> bool:
-        """Text that was there before the question, or came right on its heels, is no answer."""
+        """Tell whether the text answers the open question, rather than predating it."""
         if not self._question_id or self._started_at is None:
             return bool(self._question_id)
         if self._started_at < self._asked_at:
             return False
-        instant = self._clock() < self._asked_at + REACTION_SECONDS  # whole, so from a program
+        instant = (
+            self._clock() < self._asked_at + REACTION_SECONDS
+        )  # a whole line this fast comes from a program
         chosen = choice(self.buffer.text) is not None
         return instant or chosen or self._started_at >= self._asked_at + REACTION_SECONDS
 
     def ask(self, id: str) -> None:
-        """The question that is open now; empty for none."""
+        """Set the id of the open question, or an empty string when there is none."""
         if id != self._question_id:
             self._question_id, self._asked_at = id, math.inf
             if id and self.buffer.text == self._offered:  # nobody is typing that
@@ -56,11 +58,11 @@ class Draft:
             self.offer(stash)
 
     def shown(self) -> None:
-        """The question is on the screen, and every key pressed before that has been read."""
+        """Record that the question is on screen and that all earlier keys have been read."""
         self._asked_at = self._clock()
 
     def set_aside(self) -> None:
-        """Until the question is answered."""
+        """Stash the text until the question is answered."""
         self._stash = "\n".join(filter(None, (self._stash, self.buffer.text)))
         if self.buffer.text:
             self.clear()
@@ -79,7 +81,7 @@ class Draft:
         self.buffer.insert_text(text)
 
     def dictate(self, text: str) -> bool:
-        """Spoken words, at the cursor. False when they wait for a question to be answered."""
+        """Insert a transcript at the cursor, or during a question stash it and return False."""
         if self._question_id:
             self._stash = " ".join(filter(None, (self._stash, text)))
             return False
@@ -92,7 +94,7 @@ class Draft:
         return well_formed(_FOLDED.sub(lambda m: self._pastes.get(m[0], m[0]), self.buffer.text))
 
     def take(self) -> str:
-        """Empty the input, and remember what it held."""
+        """Clear the input, add its text to the history, and return the text."""
         text, history = self.expanded_text(), self.buffer.history
         if text.strip() and not choice(text) and history.get_strings()[-1:] != [text]:
             history.append_string(text)
@@ -104,7 +106,7 @@ class Draft:
         self._started_at, self._previous_text = None, ""
 
     def _delete_partial_pastes(self, before: str) -> None:
-        """A paste is deleted whole: part of its label would be sent in place of its text."""
+        """Delete a paste's label whole, or part of it would be sent instead of the text."""
         start = self.buffer.cursor_position
         end = start + len(before) - len(self.buffer.text)
         if end <= start or before[:start] + before[end:] != self.buffer.text:

@@ -35,7 +35,7 @@ class Highlighter:
     def __init__(self, language: str) -> None:
         self._lexer = _lexer(language.lower())
         self._opener = ""
-        """The line that began the string or comment that the code is now in."""
+        """This is the line that opened the multi-line string or comment that is still open."""
 
     def line(self, code: str, *, finished: bool = True) -> Text:
         text = Text(code)

@@ -1,4 +1,4 @@
-"""What the user typed before in this folder, for Up and Ctrl-R."""
+"""Stores the prompts typed in each folder, for Up and Ctrl-R."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -24,7 +24,7 @@ class _Entry(msgspec.Struct):
 
 
 class PromptHistory(History):
-    """One JSON line each, only ever appended, so several terminals can share the file."""
+    """Appends one JSON line per prompt, so that several terminals can share the file."""
 
     def __init__(self, folder: Path, session: Callable[[], str] = str) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The Markdown within one line: emphasis, code and links."""
+"""Renders inline Markdown: emphasis, code and links."""
 
 import re
 from functools import cache
@@ -14,7 +14,7 @@ _MARKED = re.compile(r"[*_`\[\\~]")
 
 
 def inline(source: str) -> Text:
-    """`source` is printable already."""
+    """Render one line, whose control characters the caller has already escaped."""
     if not _MARKED.search(source):
         return Text(source)
     text, opened = Text(), list[tuple[int, str]]()
@@ -34,7 +34,7 @@ def inline(source: str) -> Text:
 
 
 def closing_marks(source: str) -> str:
-    """The marks that would end the code or bold text that `source` stops in."""
+    """Return the marks that would close the code or bold span left open in `source`."""
     outside = source.split("`")[::2]
     bold = sum(part.count("**") for part in outside) % 2
     return "`" * (source.count("`") % 2) + "**" * bold

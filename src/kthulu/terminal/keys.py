@@ -1,4 +1,4 @@
-"""What each key does, beyond the Emacs-style editing that prompt_toolkit brings."""
+"""Defines the key bindings, on top of prompt_toolkit's Emacs-style editing."""
 
 import time
 
@@ -15,7 +15,7 @@ from kthulu.terminal.repl import Repl
 from kthulu.terminal.word_wrap import WordWrap
 
 ESCAPE_SECONDS = 0.05
-"""How long an Esc may still turn out to be the start of another key."""
+"""An Esc counts as a key of its own if no other byte follows within this time."""
 HINT_SECONDS = 2
 _SHIFT_ENTER = ("\x1b[13;2u", "\x1b[27;2;13~")
 

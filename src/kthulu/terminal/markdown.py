@@ -1,4 +1,4 @@
-"""Markdown as it streams. A finished line is drawn once, so cost does not grow with length."""
+"""Renders streaming Markdown, drawing each finished line once so that cost stays linear."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from kthulu.terminal.rows import wrap
 from kthulu.terminal.table import MarkdownTable
 
 MAX_PENDING_PROSE = 500
-"""Characters of an unfinished paragraph that may still be restyled."""
+"""At most this many characters of an unfinished paragraph can still be restyled."""
 MAX_PENDING_LINE = 4000
 MAX_PENDING_TABLE_ROWS = 24
 
@@ -30,13 +30,13 @@ class MarkdownStream:
         self._fence, self._fence_indent = "", 0
         self._table: MarkdownTable | None = None
         self._header: str | None = None
-        """A line with a bar in it: the next one says whether it heads a table."""
+        """A line containing `|` waits here until the next line shows whether it heads a table."""
         self._paragraph: tuple[Text, Text, Text] | None = None
-        """Of a long paragraph: its last row so far, that row's margin, and the next ones'."""
+        """A long paragraph keeps its last row, that row's margin and later rows' margin here."""
         self._in_list = self._started = self._gap = False
 
     def feed(self, text: str) -> list[Text]:
-        """The rows that no later text can change."""
+        """Add text, and return the rows that no later text can change."""
         *lines, self._line = (self._line + text).split("\n")
         rows = [row for line in lines for row in self._finish(line)]
         while len(self._line) > MAX_PENDING_PROSE:
@@ -50,7 +50,7 @@ class MarkdownStream:
         return rows
 
     def tail(self) -> list[Text]:
-        """The rest, as it looks so far."""
+        """Render the text that is not final yet."""
         line, rows = self._clean(self._line), list[Text]()
         if self._table is not None:
             rows = self._table.rows(self._width())
@@ -109,7 +109,7 @@ class MarkdownStream:
         return [self._code_row(code, line, finished=True)]
 
     def _code_row(self, code: Highlighter, line: str, *, finished: bool) -> Text:
-        """Left for the terminal to wrap, so that a long line is copied as one."""
+        """Highlight a line without wrapping it, so that a long line is copied as one."""
         indent = min(self._fence_indent, len(line) - len(line.lstrip()))
         row = code.line(line[indent:], finished=finished)
         return Text.assemble(" " * (self._fence_indent + 2), row) if line else row
@@ -125,7 +125,7 @@ class MarkdownStream:
         return wrap(body, self._width(), first, rest)
 
     def _parts(self, line: str) -> tuple[Text, Text, Text]:
-        """A line's text, the margin of its first row, and that of the others."""
+        """Split a line into its text, its first row's margin and its other rows' margin."""
         if self._paragraph:
             body, first, rest = self._paragraph
             return Text.assemble(body, inline(line)), first, rest
@@ -161,13 +161,13 @@ class MarkdownStream:
         return released + self._with_gap(rows)
 
     def _clean(self, line: str) -> str:
-        """In an indented fence, tab stops count from the code's own margin."""
+        """Escape control characters and expand tabs, counting from the code's margin in a fence."""
         line = printable(line.rstrip(" \t\r"))
         margin = min(self._fence_indent, len(line) - len(line.lstrip(" "))) if self._code else 0
         return line[:margin] + line[margin:].expandtabs(4)
 
     def _with_gap(self, rows: list[Text]) -> list[Text]:
-        """Blank lines count only between rows, and several count as one."""
+        """Put one blank row before `rows` if blank lines separate them from earlier rows."""
         if not rows:
             return rows
         gap, self._gap, self._started = self._gap, False, True

@@ -1,4 +1,4 @@
-"""The choices under the input: commands, their arguments, past conversations and files."""
+"""Shows the completion menu for commands, their arguments, past conversations and files."""
 
 import re
 from collections.abc import Callable
@@ -24,9 +24,9 @@ class Completion(Struct, frozen=True):
     label: str
     detail: str
     text: str
-    """What stands before the cursor once it is chosen."""
+    """This replaces everything before the cursor when the completion is accepted."""
     sends: bool
-    """Enter goes on to send the line."""
+    """If true, Enter also sends the line after accepting the completion."""
 
 
 class CompletionMenu:
@@ -120,7 +120,7 @@ class CompletionMenu:
 
 
 def _mention(name: str) -> str:
-    """A folder stays open, for the names inside it."""
+    """Format a path as `@path`, leaving a folder open for further completion."""
     if '"' in name:  # quotes cannot hold it
         name, quote = name.replace(" ", "\\ "), ""
     else:

@@ -13,17 +13,17 @@ from rich.text import Text
 
 from kthulu.terminal.rows import to_ansi
 
-# A terminal that knows these paints what lies between them in one go.
+# Synchronized output: a terminal that supports it paints everything between these at once.
 _BEGIN_SYNC, _END_SYNC = "\x1b[?2026h", "\x1b[?2026l"
 
 
 class TerminalOutput(Vt100_Output):
-    """Erasing the live part, printing and drawing it again reach the terminal as one write."""
+    """Buffers a frame, so that erasing, printing and redrawing reach the terminal as one write."""
 
     def __init__(self) -> None:
         self._color = not os.environ.get("NO_COLOR")
         depth = ColorDepth.DEPTH_4_BIT if self._color else ColorDepth.DEPTH_1_BIT
-        # Without cursor reports the live part is only as tall as its content.
+        # Without cursor reports the live area is only as tall as its content.
         super().__init__(
             sys.stdout, _terminal_size, os.environ.get("TERM"), depth, enable_cpr=False
         )
@@ -60,7 +60,7 @@ class TerminalOutput(Vt100_Output):
 
 class _ReflowingRenderer(Renderer):
     def erase(self, leave_alternate_screen: bool = True) -> None:
-        """A terminal that was narrowed has wrapped the live rows, so there are more to erase."""
+        """Also erase the extra rows that appear when a narrowed terminal rewraps the live area."""
         screen, size, columns = self._last_screen, self._last_size, self.output.get_size().columns
         if screen is not None and size is not None and columns < size.columns:
             x, y = self._cursor_pos

@@ -1,4 +1,4 @@
-"""The project's file names, for completing `@path`."""
+"""Completes `@path` from the project's file names."""
 
 import asyncio
 import heapq
@@ -15,7 +15,7 @@ from kthulu.protocol.errors import KthuluError
 
 CACHE_SECONDS = 10
 MAX_RANKED = 5000
-"""In a huge project one letter fits nearly every name; the shallowest ones stand for them."""
+"""In a huge project one letter matches nearly every name, so only the shallowest are ranked."""
 
 
 class PathCompleter:
@@ -25,7 +25,7 @@ class PathCompleter:
         self._stale_at = 0.0
 
     def matching(self, typed: str, limit: int) -> list[str]:
-        """From the last listing; a newer one is fetched meanwhile, so no key waits for it."""
+        """Match against the cached listing, refreshing it in the background when stale."""
         if time.monotonic() >= self._stale_at:
             self._stale_at = float("inf")
             # A daemon, since leaving must not wait for the walk of a huge folder.
@@ -44,7 +44,7 @@ class PathCompleter:
 
 
 def rank_paths(names: Sequence[str], typed: str, limit: int) -> list[str]:
-    """Those that hold the typed letters in order. A match in the file's own name comes first."""
+    """Return the best fuzzy matches, with matches in the base name first."""
     typed = typed.lower().removeprefix("./")
     found = list(islice((name for name in names if typed in name.lower()), MAX_RANKED))
     letters = "".join(f"[^{re.escape(each)}]*+{re.escape(each)}" for each in typed)

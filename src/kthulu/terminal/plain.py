@@ -1,4 +1,4 @@
-"""The REPL for a pipe or a dumb terminal: lines in, lines out, and no escape sequences."""
+"""Runs the REPL on a pipe or a dumb terminal, line by line and without escape sequences."""
 
 import asyncio
 import os
@@ -31,14 +31,14 @@ class PlainView:
         self.echoes = self._interactive and os.isatty(1)
         self._repl = Repl(self, {**options, "interactive": self._interactive}, verbose=verbose)
         self._lines: asyncio.Queue[tuple[str | None, float]] = asyncio.Queue()
-        """Each with the time that it was read; None is the end."""
+        """Each line is queued with the time that it was read, and None marks the end of input."""
         self._asked_at = 0.0
         self._change = asyncio.Event()
         self._progress = ("", 0)
         self._shown_hints: set[str] = set()
 
     async def run(self, prompt: str | None) -> int:
-        """From a pipe, the exit status is that of the last line."""
+        """Run the REPL and return its exit status, which for a pipe is that of the last line."""
         repl, loop = self._repl, asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, self._interrupt)
         for number in (signal.SIGTERM, signal.SIGHUP):
@@ -117,13 +117,13 @@ class PlainView:
             self._write("\n/quit or Ctrl-D leaves.\n> ")
 
     def _read(self, loop: asyncio.AbstractEventLoop) -> None:
-        """In a thread, since the loop cannot watch a plain file."""
+        """Read stdin in a thread, since the event loop cannot watch a regular file."""
         with suppress(RuntimeError):  # the loop has ended
             for line in chain(_stdin(), [None]):
                 loop.call_soon_threadsafe(self._on_line, line, time.monotonic())
 
     def _on_line(self, line: str | None, typed: float) -> None:
-        """A person steers a running turn; a pipe's lines each wait for their own."""
+        """Let a typed line steer the running turn, and queue any other line."""
         repl = self._repl
         running = repl.opened.is_set() and repl.session.busy and not repl.questions
         if line is None or not (self._interactive and running and self._lines.empty()):

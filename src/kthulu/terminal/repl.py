@@ -1,4 +1,4 @@
-"""The REPL without its screen: takes lines, and runs them one at a time."""
+"""Runs the user's input lines one at a time, independently of how they are displayed."""
 
 import asyncio
 from collections import deque
@@ -15,6 +15,7 @@ from kthulu.core.session import Session
 from kthulu.protocol import answers
 from kthulu.protocol import events as ev
 from kthulu.protocol.commands import OWN
+from kthulu.protocol.display import describe_error, unknown_command
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.follow_up import FollowUp
 from kthulu.store import index
@@ -28,12 +29,12 @@ LONG_TURN_SECONDS = 30
 
 
 class View(Protocol):
-    """Where the rows go and the lines come from."""
+    """A view displays the REPL's rows and supplies its input."""
 
     has_keys: bool
-    """It has an input of its own, with keys and menus."""
+    """The view has its own input field, with key bindings and menus."""
     echoes: bool
-    """What was typed stays on the screen, so it need not be shown again."""
+    """Typed text stays on the screen, so the REPL need not show it again."""
 
     def width(self) -> int: ...
     def show(self, rows: list[Text]) -> None: ...
@@ -56,9 +57,8 @@ class Repl:
         self.questions: list[ev.ApprovalRequest] = []
         self.queue: deque[str] = deque()
         self.steering: list[str] = []
-        """Said to the running turn, and not yet heard by the model."""
+        """These messages were sent to the running turn and have not reached the model yet."""
         self.exit_status = 0
-        """Of the last line."""
         self._view, self._switcher = view, SessionSwitcher(options)
         self._echoed = self._steering_unanswered = False
         self._greeted_id = ""
@@ -67,7 +67,7 @@ class Repl:
         self._warm_up: asyncio.Task[bool] | None = None
         self._follow_ups: deque[str] = deque()
         self._deferred_notices: list[str] = []
-        """For when the job has ended, since sooner they would land inside its answer."""
+        """These are shown when the task ends, so that they do not land inside its answer."""
 
     @property
     def session(self) -> Session:
@@ -75,7 +75,7 @@ class Repl:
 
     @property
     def session_id(self) -> str:
-        """Empty until the first session is open."""
+        """Return the session's id, or an empty string until the first session is open."""
         return self.session.id if hasattr(self._switcher, "session") else ""
 
     @property
@@ -91,10 +91,10 @@ class Repl:
         return dict(sorted((session_commands | OWN).items()))
 
     async def run(self) -> None:
-        """Until the user quits. Raises only if the first session cannot be opened."""
+        """Run until the user quits, raising only if the first session cannot be opened."""
         await self._switcher.run(self._serve, self._on_event, self._show_error)
         if id := self._switcher.resumable:
-            self.transcript.add([Text(f"kthulu --resume {id} goes on from here.", "dim")])
+            self.transcript.add([Text(f"kthulu --resume {id} continues from here.", "dim")])
 
     def enter(self, line: str) -> None:
         name, arguments = commands.parse(line)
@@ -109,7 +109,7 @@ class Repl:
         self._view.changed()
 
     def answer(self, typed: str) -> bool:
-        """Other words than a choice refuse a call, and are the reason. False when not on offer."""
+        """Answer the open question with a choice or a reason; False means not on offer."""
         request, choice = self.questions[0], answers.choice(typed)
         if choice == "always" and not request.always:
             return False
@@ -123,7 +123,7 @@ class Repl:
         return True
 
     def interrupt(self) -> bool:
-        """Stop the turn or command, or else the loading. False when there was nothing to stop."""
+        """Stop the turn, command or model load, and return whether there was one to stop."""
         if self._task is not None:
             self._return_queued()
             self._follow_ups.clear()
@@ -149,14 +149,14 @@ class Repl:
         self._wake.set()
 
     def _return_queued(self) -> None:
-        """Only prompts return to the input: joined to a command, they would run with it."""
+        """Put queued prompts back in the input, and report queued commands as not run."""
         if prompts := [line for line in self.queue if commands.is_prompt(line)]:
             self._view.offer("\n".join(prompts))
         self._deferred_notices += (f"Not run: {line}" for line in self.queue if line not in prompts)
         self.queue.clear()
 
     async def _serve(self) -> None:
-        if self._greeted_id != self.session.id:  # else a recap would bury why no other was opened
+        if self._greeted_id != self.session.id:  # a second recap would bury a failed /resume
             self._greeted_id = self.session.id
             self._greet()
         self._warm_up = asyncio.create_task(self._warm())
@@ -184,7 +184,7 @@ class Repl:
         self.status.restore(state.mode, state.standing())
 
     async def _warm(self) -> bool:
-        """False when there is no model to be had."""
+        """Connect to the model and warm its cache, returning False if no model is available."""
         self.status.begin("Getting the model ready")
         try:
             for line in self._switcher.model_commands:
@@ -199,7 +199,7 @@ class Repl:
         return True
 
     async def _handle_safely(self, line: str) -> None:
-        """Whatever goes wrong with one line, the conversation stays open."""
+        """Handle one line, showing any error so that the conversation stays open."""
         self.exit_status = 0
         try:
             await self._handle(line)
@@ -227,7 +227,7 @@ class Repl:
         elif name in self.session.commands:
             await self._command(name, arguments)
         else:
-            raise commands.unknown_command(name, self.commands())
+            raise unknown_command(name, self.commands())
 
     async def _shell(self, command: str) -> None:
         self.status.begin("Running your command")
@@ -236,7 +236,7 @@ class Repl:
         await shell.run(command, folder, self.session, self._view.show)
 
     async def _command(self, name: str, arguments: str) -> None:
-        """One of the session's."""
+        """Run a slash command that the session provides."""
         line, model_commands = f"/{name} {arguments}", name == "model" and arguments
         if model_commands and self._warm_up is not None:
             self._warm_up.cancel()  # nobody wants that model any more
@@ -324,7 +324,7 @@ class Repl:
             case ev.TurnComplete() if self._steering_unanswered:
                 self._steering_unanswered = False
                 self._deferred_notices.append(
-                    "The model hears your last message with the next prompt."
+                    "The model will see your last message with the next prompt."
                 )
             case ev.ApprovalRequest():
                 self.questions.append(event)
@@ -339,7 +339,7 @@ class Repl:
                 self._follow_ups.append(event.prompt)
 
     def _on_idle(self) -> None:
-        """Once nothing runs, no question or progress that it left behind is still open."""
+        """Clear the questions and progress left behind once nothing is running."""
         if self._task is None:
             self.steering.clear()
             notices, self._deferred_notices = (
@@ -358,16 +358,8 @@ class Repl:
 
     def _show_error(self, error: Exception) -> None:
         self.exit_status = 1
-        self.transcript.add(blocks.error(_explained(error), self._view.width()))
+        self.transcript.add(blocks.error(describe_error(error), self._view.width()))
 
     def _ring(self) -> None:
         if self.settings.bell:
             self._view.ring()
-
-
-def _explained(error: Exception) -> str:
-    if isinstance(error, KthuluError):
-        return str(error)
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-    return f"Kthulu itself failed ({type(error).__name__}: {error}). The conversation is kept."

@@ -20,12 +20,12 @@ _CONSOLE = Console(file=io.StringIO(), width=80)  # rich wants one to resolve st
 
 
 def literal(text: str, style: str = "") -> Text:
-    """With escape sequences spelled out and markup left as it is."""
+    """Make text safe to show, with escape sequences spelled out and markup not interpreted."""
     return Text(printable(text).expandtabs(4), style)
 
 
 def wrap(text: Text, width: int, first: Text | str = "", rest: Text | str = "") -> list[Text]:
-    """Broken between words. Without `rest`, later rows are indented as far as `first` reaches."""
+    """Wrap at words, prefixing the first row with `first` and the others with `rest`."""
     first = Text(first) if isinstance(first, str) else first
     rest = rest or " " * first.cell_len
     room = max(width - first.cell_len, MIN_WIDTH)
@@ -54,7 +54,7 @@ def to_ansi(rows: Iterable[Text], *, color: bool) -> str:
 
 
 def to_fragments(row: Text) -> list[tuple[str, str]]:
-    """As prompt_toolkit takes it."""
+    """Convert a row to prompt_toolkit's formatted text."""
     return [(_toolkit_style(style), text) for text, style in _runs(row)]
 
 

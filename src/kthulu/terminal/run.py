@@ -1,4 +1,4 @@
-"""`kthulu` without `-p`: picks the front that this terminal, or pipe, can show."""
+"""Starts the interactive REPL with the view that the terminal or pipe supports."""
 
 import io
 import os
@@ -8,7 +8,7 @@ from typing import Any
 
 
 async def run(prompt: str | None, options: Mapping[str, Any], *, verbose: bool) -> int:
-    """The exit status. `options` go to `open_session`."""
+    """Run the REPL with these `open_session` options, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # for a locale without our symbols
     options = {**options, "offers": os.isatty(0) and os.isatty(1)}
@@ -24,6 +24,6 @@ async def run(prompt: str | None, options: Mapping[str, Any], *, verbose: bool) 
 
 
 def take_keyboard() -> None:
-    """Once a pipe on stdin has been read, go on with the terminal that the output goes to."""
+    """Switch stdin to the terminal after piped input has been read."""
     if os.isatty(1) and not os.isatty(0):
         os.dup2(1, 0)

@@ -1,4 +1,4 @@
-"""The REPL on a real terminal: a live part with the input, beneath a scrollback that only grows."""
+"""Runs the REPL on a full terminal, with a live area and the input below the scrollback."""
 
 import asyncio
 import select
@@ -46,7 +46,7 @@ class ScreenView:
         prompts = PromptHistory(repl.folder, lambda: repl.session_id)
         self._draft = Draft(prompts if repl.settings.history else InMemoryHistory())
         self._menu = CompletionMenu(repl, self._draft.buffer, self.changed)
-        self._word_wrap = WordWrap(lambda: self._output.get_size().columns - 2)  # less the sign
+        self._word_wrap = WordWrap(lambda: self._output.get_size().columns - 2)  # less the prompt
         self._keys = KeyHandler(repl, self._draft, self._menu, self._word_wrap)
         self._voice: VoiceController | None = None
         self._frame: asyncio.TimerHandle | None = None
@@ -131,7 +131,7 @@ class ScreenView:
             self._app.exit()
 
     def _schedule_draw(self, seconds: float) -> None:
-        """Whatever changes until then shares the frame."""
+        """Redraw within `seconds`, so that all changes until then share one frame."""
         loop = asyncio.get_running_loop()
         if self._frame is not None:
             if self._frame.when() <= loop.time() + seconds:

@@ -1,4 +1,4 @@
-"""`!command`: the user's own, so it runs outside the sandbox. The model is told what it printed."""
+"""Runs the user's `!command` outside the sandbox, and tells the model what it printed."""
 
 import asyncio
 import os
@@ -20,7 +20,7 @@ from kthulu.workspace.capture import cleaned
 MAX_SHOWN_LINES = 2000
 MAX_LINE_LENGTH = 4000
 KEPT_CHARACTERS = 20_000
-"""Characters from each end of the output."""
+"""This many characters are kept from each end of the output."""
 _DEFAULT_OUTPUT_LIMIT = 4000
 
 

@@ -1,4 +1,4 @@
-"""What the agent is doing now, and the line of figures under the input."""
+"""Renders the agent's current activity and the status line under the input."""
 
 import time
 from collections.abc import Iterable
@@ -29,10 +29,10 @@ class Status:
         self._activity, self._since, self._step_since = "", 0.0, 0.0
         self._progress: ev.Progress | None = None
         self._progress_start = (0.0, 0)
-        """When the present progress was first reported, and how far it was."""
+        """This holds the time and the amount done when the current progress was first reported."""
 
     def restore(self, mode: Mode, events: Iterable[ev.Event]) -> None:
-        """Take the figures from the events that stand."""
+        """Recompute the usage from a session's events, after a resume or a rewind."""
         self._usage, self._context = Usage(), 0
         for event in events:
             self._track_usage(event)
@@ -65,7 +65,9 @@ class Status:
                 self._activity = _WAITING
             case ev.AssistantMessage():
                 self._activity = "Working"
-        if self._activity != before or isinstance(event, ev.Approval):  # the user's time is not its
+        if self._activity != before or isinstance(
+            event, ev.Approval
+        ):  # do not count the user's time
             self._step_since = time.monotonic()
 
     def end(self) -> None:
@@ -89,7 +91,7 @@ class Status:
         return clip(row, width)
 
     def line(self, width: int) -> Text:
-        """On a narrow screen the model's name gives way, so that every figure stays."""
+        """Render the status line, shortening the model's name first on a narrow screen."""
         row, profile = blocks.badge(self.mode), self._profile
         if profile is None:
             return Text.assemble(row, (" no model yet", "dim"))

@@ -1,4 +1,4 @@
-"""Which conversation the REPL has open, and which is to follow it."""
+"""Opens the REPL's session, and switches to another on /clear or /resume."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -14,10 +14,9 @@ class SessionSwitcher:
     session: Session
 
     def __init__(self, options: Mapping[str, Any]) -> None:
-        """`options` go to `open_session`."""
         self.worktree: ev.InWorktree | None = None
         self.model_commands: list[str] = []
-        """The `/model` lines so far, which a cleared conversation goes on with."""
+        """These `/model` commands are replayed in the session that /clear opens."""
         self._options = dict(options)
         self._next: dict[str, Any] | None = None
         self._quitting = False
@@ -28,7 +27,7 @@ class SessionSwitcher:
 
     @property
     def resumable(self) -> str | None:
-        """The session's id, once it has a log."""
+        """Return the session's id, or None if it has no log to resume from yet."""
         return self.session.id if sessions.log_path(self.session.id).exists() else None
 
     async def run(
@@ -37,7 +36,7 @@ class SessionSwitcher:
         on_event: Callable[[ev.Event], None],
         on_error: Callable[[KthuluError], None],
     ) -> None:
-        """Serves each until it is left. If the next cannot be opened, the last one returns."""
+        """Serve one session after another, reopening the last one if the next cannot be opened."""
         options, fallback = self._options, None
         while not self._quitting:
             try:
@@ -65,7 +64,7 @@ class SessionSwitcher:
         self._quitting = True
 
     def _open_options(self, id: str | None, mode: str | None) -> dict[str, Any]:
-        """A cleared conversation keeps its files; another one has its own worktree, or none."""
+        """Build `open_session` options, keeping the worktree unless another session is resumed."""
         same = self.worktree if id in (None, self.session.id) else None
         place = {"worktree": same.name if same else False}
         return self._options | place | {"resume": id, "continue_latest": False, "mode": mode}

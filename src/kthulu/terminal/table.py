@@ -1,4 +1,4 @@
-"""A Markdown table, laid out to fit the screen while its rows still arrive."""
+"""Lays out a Markdown table to fit the screen while its rows are still arriving."""
 
 import re
 from itertools import zip_longest
@@ -52,13 +52,13 @@ class MarkdownTable:
         return rows + [line for cells in self._body for line in self._row(cells, widths)]
 
     def take(self, width: int) -> list[Text]:
-        """The rows so far, for good. Later ones go on beneath them."""
+        """Render the rows so far and forget them, so that later rows continue below."""
         rows = self.rows(width)
         self._body, self._header_shown = [], True
         return rows
 
     def _widths(self, width: int) -> list[int] | None:
-        """The widest columns give way first."""
+        """Fit the columns by narrowing the widest first, or return None if they cannot fit."""
         room = width - len(_GAP) * (len(self._natural) - 1)
         for limit in range(width, MIN_WIDTH - 1, -1):
             widths = [min(each, limit) for each in self._natural]
@@ -80,7 +80,7 @@ class MarkdownTable:
         return rows
 
     def _records(self, width: int) -> list[Text]:
-        """Too many columns for the screen: each cell gets a line, under its column's name."""
+        """Render each cell as `column: value`, for a table with too many columns for the screen."""
         rows = []
         for cells in self._body:
             for name, cell in zip(self._header, cells, strict=True):

@@ -7,6 +7,7 @@ from rich.text import Text
 from kthulu.config.terminal import TerminalSettings
 from kthulu.core.history import UNFINISHED
 from kthulu.protocol import events as ev
+from kthulu.protocol.display import retry_cause, without_attachments
 from kthulu.protocol.printed import Printed
 from kthulu.protocol.text import one_line
 from kthulu.terminal import agents, blocks
@@ -34,12 +35,12 @@ class Transcript:
         self._thinking = self._stream_shown = self._text_streamed = self._cache_known = False
         self._calls: dict[str, ev.ToolStarted] = {}
         self._model_call_ids: set[str] = set()
-        """The calls of the model's latest reply. The user's commands make others."""
+        """These calls come from the model's latest reply, rather than from a slash command."""
         self._last_header = ""
-        """The call whose name was shown last."""
+        """This is the id of the call whose header was shown last."""
         self._approved_diff = self._retry_reason = self._live_output = self._reply_text = ""
         self._after_plan = False
-        """A plan's steps were shown last."""
+        """The rows shown last were a plan's steps."""
         self._last_result: ev.ToolResult | None = None
 
     def __call__(self, event: ev.Event) -> None:
@@ -107,7 +108,7 @@ class Transcript:
             self._show([Text(), *rows] if gap else rows)
 
     def reply(self, text: str) -> None:
-        """What a slash command returned."""
+        """Show the output of a slash command."""
         if is_diff(text):
             self.add(diff_rows(text, self._width()), gap=False)
         elif text:
@@ -130,18 +131,13 @@ class Transcript:
             self.add([literal(f"▸ {result.name}", "bold cyan"), *self._result_rows(result, None)])
 
     def recap(self, events: Sequence[ev.Event]) -> None:
-        """The last exchanges of a resumed session."""
+        """Show the last exchanges of a resumed session."""
         prompts = [at for at, event in enumerate(events) if isinstance(event, ev.UserMessage)]
         if not prompts:
             return
         rows: list[Text] = []
         past = Transcript(rows.extend, self._width, self._settings)
-        made: set[str] = set()
-        for event in events[prompts[-RECAP_PROMPTS:][0] :]:
-            if isinstance(event, ev.AssistantMessage):
-                made |= {call.id for call in event.calls}
-            if isinstance(event, ev.ToolStarted | ev.ToolResult) and event.call_id not in made:
-                continue  # an attachment, which is logged before its prompt
+        for event in without_attachments(events[prompts[-RECAP_PROMPTS:][0] :]):
             if not isinstance(event, ev.Notice | ev.ApprovalRequest | ev.Approval | ev.Retry):
                 past(event)
         if len(prompts) > RECAP_PROMPTS or len(rows) > RECAP_ROWS:
@@ -174,13 +170,16 @@ class Transcript:
         self._text_streamed, self._retry_reason = False, ""
 
     def _retry(self, event: ev.Retry) -> None:
-        """What is in the scrollback cannot be taken back, so it is called void."""
-        void = " The unfinished reply above is void." * self._stream_shown
+        """Report a retry, and call any partial reply discarded since it cannot be erased."""
+        discarded = " The unfinished reply above is discarded." * self._stream_shown
         self._stream, self._stream_shown, self._text_streamed = None, False, False
-        if void or event.reason != self._retry_reason:
+        if discarded or event.reason != self._retry_reason:
             self._retry_reason = event.reason
-            cause = (event.reason.rpartition(". ")[0] or event.reason).rstrip(".")
-            self.add(blocks.notice("↻", f"{cause}. Trying again.{void}", "yellow", self._width()))
+            self.add(
+                blocks.notice(
+                    "↻", f"{retry_cause(event)}. Trying again.{discarded}", "yellow", self._width()
+                )
+            )
 
     def _show_header(self, call: ev.ToolStarted) -> None:
         if self._last_header != call.call_id:
@@ -215,7 +214,7 @@ class Transcript:
         return [*rows, *diff[:DIFF_ROWS], Text("    ") + blocks.more(len(diff) - DIFF_ROWS)]
 
     def _question(self, request: ev.ApprovalRequest) -> None:
-        """Whole, whatever its length: the user must see all that they allow."""
+        """Show an approval request in full, since the user must see everything that they allow."""
         width, rows, self._live_output = self._width(), list[Text](), ""
         if request.diff:
             several = request.diff.count("\n+++ ") > 1
@@ -229,7 +228,7 @@ class Transcript:
         self.add(rows, gap=not self._calls)
 
     def _question_text(self, request: ev.ApprovalRequest) -> str:
-        """A long command that stands just above is not said again."""
+        """Word the question without repeating a long command that is shown just above it."""
         call, width = self._calls.get(self._last_header), self._width()
         if call is None or len(self._calls) > 1 or request.diff:
             return request.question

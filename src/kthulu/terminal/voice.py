@@ -1,4 +1,4 @@
-"""`/voice`: its keys, its row above the input, and what becomes of a transcript."""
+"""Implements `/voice`: its keys, its status row and the handling of transcripts."""
 
 import asyncio
 import math
@@ -27,7 +27,7 @@ from kthulu.voice.link import Link
 from kthulu.voice.service import local
 
 KEY_REPEAT_SECONDS = 0.7
-"""A terminal repeats a key that is held, and never says when it is let go."""
+"""Presses closer than this are key repeats, since a terminal does not report key releases."""
 
 
 class VoiceController:
@@ -56,7 +56,7 @@ class VoiceController:
         draft.buffer.on_text_changed += lambda _: self._link.claim() if self._link else None
 
     async def start(self, words: str) -> None:
-        """Afresh, if it is on: the service may have moved, or the user."""
+        """Turn voice on, or restart it in case the service or the user has moved."""
         if words not in ("", "on", "local", "remote"):
             raise UsageError("/voice takes on, off, status, local or remote.")
         if self._shutdown is not None:
@@ -118,7 +118,7 @@ class VoiceController:
         self.changed()
 
     def heard(self, text: str) -> None:
-        """Whatever was said, by whom or what, it is a message: no answer and no command."""
+        """Insert a transcript as a plain message, never as an answer or a command."""
         text = printable(text)
         while not commands.is_prompt(text):
             text = text[1:].lstrip()
@@ -143,7 +143,7 @@ class VoiceController:
             lines = [literal(f"  {each}", "cyan") for each in companions.laptop_commands(service)]
             self._repl.transcript.add(lines, gap=False)
         elif "daemon" not in self._tasks and control.is_running():
-            self._note("Waiting for the daemon that runs here. If it dials elsewhere, end it.")
+            self._note("Waiting for the daemon that runs here. If it connects elsewhere, stop it.")
 
     def warn(self, line: str) -> None:
         self._repl.transcript.add(blocks.notice("!", line, "yellow", self._width()))
@@ -225,11 +225,11 @@ def _key_sequence(key: str, keys: KeyBindings) -> tuple[str, ...]:
     found = re.fullmatch(r"(ctrl|alt)[-+]([a-z]|space)|(f(?:[1-9]|1[0-2]))", key.lower())
     if found is None:
         raise UsageError(
-            f'voice.talk_key "{one_line(key, 30)}" is no key. Try ctrl-t, alt-v or f5.'
+            f'voice.talk_key "{one_line(key, 30)}" is not a key. Try ctrl-t, alt-v or f5.'
         )
     if found[1] == "alt":
         return "escape", found[2]
     name = found[3] or f"c-{found[2]}"
     if name in ("c-h", "c-j") or any(each.keys == (name,) for each in keys.bindings):
-        raise UsageError(f"voice.talk_key: {key} has a job already. Try ctrl-t, alt-v or f5.")
+        raise UsageError(f"voice.talk_key: {key} is already bound. Try ctrl-t, alt-v or f5.")
     return (name,)

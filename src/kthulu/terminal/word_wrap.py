@@ -1,4 +1,4 @@
-"""Breaks the input between words. prompt_toolkit would break it at the edge, mid-word."""
+"""Wraps the input between words, where prompt_toolkit would break it mid-word at the edge."""
 
 from bisect import bisect_right
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from prompt_toolkit.utils import get_cwidth
 
 
 def row_starts(line: str, width: int) -> list[int]:
-    """Where each row begins. The cursor needs a cell after the last character."""
+    """Return the offset of each wrapped row, leaving a cell for the cursor at the end."""
     found, used, word = [0], 0, 0
     for at, character in enumerate(f"{line} "):
         cells = get_cwidth(character)
@@ -26,7 +26,7 @@ def row_starts(line: str, width: int) -> list[int]:
 
 
 class WordWrap(Processor):
-    """Fills each row up to the edge with spaces that are only shown."""
+    """Pads each row to the edge with display-only spaces, so that it wraps between words."""
 
     def __init__(self, width: Callable[[], int]) -> None:
         self._width = width
@@ -48,7 +48,7 @@ class WordWrap(Processor):
         )
 
     def step(self, buffer: Buffer, steps: int) -> bool:
-        """Moves the cursor a row up or down. False when there is no such row."""
+        """Move the cursor one row up or down, and return False if there is no such row."""
         rows, at = list[int](), 0
         for line in buffer.document.lines:
             rows += [at + start for start in row_starts(line, self._width())]
