@@ -25,8 +25,8 @@ import msgspec
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from kthulu.protocol.messages import Usage
-from kthulu.store.flight import wire
-from kthulu.store.flight.archive import open_archive
+from kthulu.store import wire
+from kthulu.store.database.archive import open_archive
 from kthulu.store.sessions import log_path
 from tests.support import logs
 from tests.support.api import served

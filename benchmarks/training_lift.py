@@ -16,7 +16,7 @@ import sys
 import time
 from pathlib import Path
 
-from kthulu.evaluation import odds, results
+from kthulu.evaluation import results, statistics
 from kthulu.protocol.events import Exchange
 from kthulu.store import log
 from kthulu.training import registry
@@ -136,7 +136,10 @@ def difference(pairs: list[tuple[bool, bool]]) -> tuple[float, float, float]:
     before, after = sum(a for a, _ in pairs), sum(b for _, b in pairs)
     spread = math.sqrt(before * (n - before) * after * (n - after))
     phi = (both * n - before * after) / spread if spread else 0
-    (low_a, high_a), (low_b, high_b) = odds.interval(before, n), odds.interval(after, n)
+    (low_a, high_a), (low_b, high_b) = (
+        statistics.wilson_interval(before, n),
+        statistics.wilson_interval(after, n),
+    )
 
     def reach(x: float, y: float) -> float:
         return math.sqrt(max(x * x - 2 * phi * x * y + y * y, 0))
@@ -157,14 +160,15 @@ def summarize(work: Path, teacher: str) -> None:
     print(f"\n{adapter.base.name}, taught by {teacher}: {adapter.data.training} examples")
     for at, (title, side) in enumerate(sides.items()):
         solved, total = sum(pair[at] for pair in pairs), len(pairs)
-        low, high = odds.interval(solved, total)
+        low, high = statistics.wilson_interval(solved, total)
         rate = f"{solved / total:.0%} (95% interval {low:.0%} to {high:.0%})"
         general = f"{sum(side.general.values())} of {len(side.general)} general tasks"
         print(f"{title:<7} {solved} of {total} at the first attempt: {rate}; {general}")
     lift, low, high = (100 * each for each in difference(pairs))
     wins, losses = sum(b > a for a, b in pairs), sum(a > b for a, b in pairs)
     print(f"Lift    {lift:+.0f} points (95% interval {low:+.0f} to {high:+.0f}); target +{TARGET}")
-    print(f"Paired  {wins} won, {losses} lost; sign test, p = {odds.both_ways(wins, losses):.2g}")
+    p = statistics.two_sided_sign_test(wins, losses)
+    print(f"Paired  {wins} won, {losses} lost; sign test, p = {p:.2g}")
     print(f"Gate    {'passed' if verdict.passed else 'refused'}. {verdict.reason}")
     spent: dict[str, int] = {}
     for step, seconds in map(str.split, (work / "seconds.txt").read_text().splitlines()):

@@ -16,9 +16,9 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.messages import Message
 from kthulu.protocol.model import Request
 from kthulu.store import log
-from kthulu.store.flight.interface import as_json
-from kthulu.store.flight.records import Line, Marks
-from kthulu.store.flight.tally import Tally
+from kthulu.store.interface import as_json
+from kthulu.store.metrics import LogMetrics
+from kthulu.store.records import Line, Marks
 from tests.support import logs
 
 _RARER = [
@@ -108,9 +108,9 @@ def _suits_strict_templates(messages):
 
 def _figures(pushes):
     """The tally is stored between one push and the next."""
-    tally = Tally()
+    tally = LogMetrics()
     for lines in pushes:
         tally.add(lines)
-        tally = msgspec.json.decode(msgspec.json.encode(tally), type=Tally)
+        tally = msgspec.json.decode(msgspec.json.encode(tally), type=LogMetrics)
     packed = [each.packed() for each in tally.slices.values()]
     return encoded(tally.summary("id", 0, "host", Marks(), local=True)), packed

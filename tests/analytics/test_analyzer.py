@@ -11,8 +11,8 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Usage
-from kthulu.store.flight.logs import LogStore
-from kthulu.store.flight.tally import Tally
+from kthulu.store.logs import LogStore
+from kthulu.store.metrics import LogMetrics
 from tests.support.logs import lines, log, opening, step, turn, whole
 
 
@@ -53,7 +53,7 @@ async def test_failures_of_a_kind_fall_together():
 
 
 def test_a_calls_time_leaves_out_the_wait_for_approval():
-    tally = Tally()
+    tally = LogMetrics()
     events = [
         ev.ApprovalRequest("Allow?", time=100),
         ev.Approval("", True, time=160),

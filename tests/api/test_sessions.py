@@ -1,6 +1,6 @@
 import asyncio
 
-from kthulu.api import hosting
+from kthulu.api import session_manager
 from kthulu.config.load import Sources
 from kthulu.protocol.encoding import encoded
 from kthulu.store import sessions
@@ -89,7 +89,7 @@ async def test_an_idle_session_is_let_go_so_that_a_terminal_can_take_it(
     configure("service.idle_seconds = 0.05")
     async with worker(project, server.url) as api:
         id = await api.start(mode="plan")
-        await soon(lambda: api.service.hosting.held(id) is None)
+        await soon(lambda: api.service.sessions.hosted_state(id) is None)
         async with opened(resume=id) as session:
             assert session.state.mode == "plan"
             await session.submit("Again.")
@@ -137,11 +137,11 @@ async def test_a_request_grants_no_trust_and_sets_nothing(api, project, home):
 
 
 async def test_only_so_many_sessions_are_open(api, server, paced, monkeypatch):
-    monkeypatch.setattr(hosting, "MOST_OPEN", 1)
+    monkeypatch.setattr(session_manager, "MAX_OPEN", 1)
     server.will("Done.", paced())
     await api.when(first := await api.start(), "idle")
     await api.start()
-    await soon(lambda: api.service.hosting.held(first) is None)
+    await soon(lambda: api.service.sessions.hosted_state(first) is None)
     assert "at work already" in await api.post("sessions", 429, prompt="Go.")
     assert (await api.get("sessions"))["total"] == 2
 

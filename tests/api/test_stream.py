@@ -2,7 +2,7 @@ import asyncio
 
 from kthulu.api import bus
 from kthulu.api import server as serving
-from kthulu.api.bus import Inbox, News
+from kthulu.api.bus import Subscription, Update
 from kthulu.store import sessions
 from tests.support.api import soon, worker
 from tests.support.logs import log
@@ -62,21 +62,21 @@ async def test_a_terminals_question_shows_as_waiting(api, server, opened):
 
 
 def test_a_reader_that_falls_behind_loses_old_tokens_and_no_memory():
-    inbox = Inbox("s")
-    for number in range(3 * bus.MOST_WAITING):
-        inbox.put(News("s", b"%d" % number, after=1))
-    kept = list(inbox.due(1))
-    assert (len(kept), kept[-1]) == (bus.MOST_WAITING, b"%d" % number)
+    subscription = Subscription("s")
+    for number in range(3 * bus.MAX_QUEUED):
+        subscription.put(Update("s", b"%d" % number, after=1))
+    kept = list(subscription.ready(1))
+    assert (len(kept), kept[-1]) == (bus.MAX_QUEUED, b"%d" % number)
     for _ in range(10):
-        inbox.put(News("s", bytes(bus.LARGEST_NEWS // 2), after=1))
-    assert len(list(inbox.due(1))) == 2
+        subscription.put(Update("s", bytes(bus.MAX_QUEUED_BYTES // 2), after=1))
+    assert len(list(subscription.ready(1))) == 2
 
 
 def test_a_token_is_sent_only_in_its_place():
-    inbox = Inbox("s")
+    subscription = Subscription("s")
     for after in (1, 2, 3):
-        inbox.put(News("s", b"%d" % after, after))
-    assert (list(inbox.due(2)), list(inbox.due(3))) == ([b"2"], [b"3"])
+        subscription.put(Update("s", b"%d" % after, after))
+    assert (list(subscription.ready(2)), list(subscription.ready(3))) == ([b"2"], [b"3"])
 
 
 async def test_stopping_ends_streams_and_turns_and_waits_for_no_reader(

@@ -80,7 +80,7 @@ async def test_analytics_are_kept_for_all_workers_until_the_store_changes(worker
     one, other = workers
     assert (await one.get("analytics"))["total"]["sessions"] == 0
     with monkeypatch.context() as patch:
-        patch.setattr("kthulu.api.routes.figures.analyze", None)
+        patch.setattr("kthulu.api.routes.reports.analyze", None)
         assert (await other.get("analytics"))["total"]["sessions"] == 0
     await one.ask("POST", "push", content=encoded(whole("far", log("far"))))
     assert (await other.get("analytics"))["total"]["sessions"] == 1

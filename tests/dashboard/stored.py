@@ -16,8 +16,8 @@ def evaluation(name, failures):
         f"shop/task-{n}": results.Result(task=f"shop/task-{n}", kind="bug", failure=failure)
         for n, failure in enumerate(failures)
     }
-    setup = results.Setup(suites=("quick",))
-    results.Run(
+    setup = results.RunConfig(suites=("quick",))
+    results.EvalRun(
         name=name, kthulu_version="0", started=1e9, setup=setup, tasks=[*found], results=found
     ).save()
 
@@ -51,12 +51,12 @@ def training(name, solved, steps=60):
     common = {"name": name, "base": base, "recipe": recipe, "data": data}
     run = runs.Run(started=time.time(), weights="", modules=(), state="trained", **common)
     run.save()
-    curve = [runs.Entry(0, steps=steps, held_back=1.5)]
+    curve = [runs.CurveEntry(0, steps=steps, held_back=1.5)]
     for step in range(1, steps + 1):
         loss = 0.3 + 1.2 * math.exp(-step / 14)
-        curve.append(runs.Entry(step, loss=loss + math.sin(step * step) / 20))
+        curve.append(runs.CurveEntry(step, loss=loss + math.sin(step * step) / 20))
         if step % 15 == 0:
-            curve.append(runs.Entry(step, held_back=loss + 0.12, saved=True))
+            curve.append(runs.CurveEntry(step, held_back=loss + 0.12, saved=True))
     write_private(run.folder / "curve.jsonl", msgspec.json.Encoder().encode_lines(curve))
 
     sides = {

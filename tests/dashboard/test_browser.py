@@ -8,8 +8,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from kthulu.store import sessions
-from kthulu.store.flight import marks
+from kthulu.store import annotations, sessions
 from tests.dashboard import stored
 from tests.support.machine import KTHULU
 from tests.support.server import Answer, call, frame
@@ -81,7 +80,7 @@ def test_from_the_command_to_its_timeline_to_a_stored_rating(
     page.get_by_label("Comment").fill("Tidy")
     button(page, "Save rating").click()
     expect(page.get_by_text("Saved just now")).to_be_visible()
-    rating = marks.read(sessions.log_path(id)).rating
+    rating = annotations.read(sessions.log_path(id)).rating
     assert list(vars(rating).values())[:5] == [5, 4, 3, 2, "Tidy"]
     page.reload()
     expect(page.get_by_role("radiogroup", name="Efficiency").get_by_label("2")).to_be_checked()

@@ -19,7 +19,7 @@ def quickly(monkeypatch):
         done = subprocess.run(command, shell=True, cwd=made.root, capture_output=True, text=True)
         return done.returncode, done.stdout + done.stderr
 
-    monkeypatch.setattr(judge, "confined", unconfined)
+    monkeypatch.setattr(judge, "run_sandboxed", unconfined)
     monkeypatch.setattr(copy, "_commit", lambda root: None)
 
 
@@ -27,7 +27,7 @@ def quickly(monkeypatch):
 async def test_a_check_fails_at_first_and_passes_on_the_solution(task):
     need(all(map(shutil.which, task.needs)), ", ".join(task.needs))
     assert task.solution or task.setup or task.answer
-    assert await runner.flaw(task) == ""
+    assert await runner.validate(task) == ""
     with copy_of(task) as made:
         assert made.sources and task.test
         if task.kind == "failing-test":
@@ -46,7 +46,7 @@ def test_the_subsets_hold_every_kind():
         subset = suites.select([name])
         assert len(subset) == count and all(task in part for task in subset)
         assert {task.kind for task in subset} == {task.kind for task in part}
-        assert suites.drawn(part[::-1], count) == subset[::-1]
+        assert suites.stratified_sample(part[::-1], count) == subset[::-1]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kthulu.evaluation import odds, report, results, runner, suites
+from kthulu.evaluation import report, results, runner, statistics, suites
 from kthulu.evaluation.copy import copy_of
 from kthulu.evaluation.judge import judge
 from kthulu.protocol.errors import UsageError
@@ -47,9 +47,9 @@ def test_a_faulty_file_is_explained(tasks, text, words):
 
 async def test_a_check_that_measures_nothing_is_found_out(tasks):
     (always,) = select(tasks.add(text='prompt = "x"\ncheck = "true"'))
-    assert "nothing done" in await runner.flaw(always)
+    assert "nothing done" in await runner.validate(always)
     (never,) = select(tasks.add(text='prompt = "x"\ncheck = "false"\nsolution = [["a", "b"]]'))
-    assert "with the solution" in await runner.flaw(never)
+    assert "with the solution" in await runner.validate(never)
 
 
 async def test_hidden_files_are_not_written_through_a_link(tasks, tmp_path):
@@ -80,7 +80,7 @@ async def test_humaneval_is_found_in_its_package(tmp_path, monkeypatch):
         select("humaneval")
     (data / "HumanEval.jsonl.gz").write_bytes(gzip.compress(json.dumps(problem).encode() + b"\n"))
     (task,) = select("humaneval")
-    assert task.name == "humaneval/7" and await runner.flaw(task) == ""
+    assert task.name == "humaneval/7" and await runner.validate(task) == ""
 
 
 async def test_a_polyglot_exercise_hides_its_tests_and_its_example(tmp_path, monkeypatch):
@@ -112,16 +112,20 @@ async def test_a_polyglot_exercise_hides_its_tests_and_its_example(tmp_path, mon
 
 
 def test_the_statistics_match_published_tables():
-    assert odds.interval(8, 20) == pytest.approx((0.2188, 0.6134), abs=1e-4)
-    assert odds.interval(0, 10) == pytest.approx((0, 0.2775), abs=1e-4)
-    assert odds.both_ways(9, 1) == odds.both_ways(1, 9) == pytest.approx(0.0215, abs=1e-4)
-    assert odds.both_ways(0, 0) == odds.both_ways(3, 3) == 1
+    assert statistics.wilson_interval(8, 20) == pytest.approx((0.2188, 0.6134), abs=1e-4)
+    assert statistics.wilson_interval(0, 10) == pytest.approx((0, 0.2775), abs=1e-4)
+    assert (
+        statistics.two_sided_sign_test(9, 1)
+        == statistics.two_sided_sign_test(1, 9)
+        == pytest.approx(0.0215, abs=1e-4)
+    )
+    assert statistics.two_sided_sign_test(0, 0) == statistics.two_sided_sign_test(3, 3) == 1
 
 
 def test_the_result_of_a_task_that_is_gone_leaves_nothing_to_run():
     done = {name: results.Result(task=name, kind="other") for name in ("kept", "gone")}
-    setup = results.Setup(suites=())
-    run = results.Run(
+    setup = results.RunConfig(suites=())
+    run = results.EvalRun(
         name="a", kthulu_version="1", started=0, setup=setup, tasks=["kept"], results=done
     )
     assert not any(line.startswith("Left") for line in report.summary(run))

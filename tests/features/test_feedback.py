@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from kthulu.cli.feedback import command
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.store.flight import marks
+from kthulu.store import annotations
 from kthulu.store.sessions import log_path
 from tests.support.logs import log
 
@@ -17,7 +17,7 @@ def feedback(*arguments):
 
 
 def rating(id):
-    found = marks.read(log_path(id)).rating
+    found = annotations.read(log_path(id)).rating
     return found and tuple(vars(found).values())[:-1]
 
 

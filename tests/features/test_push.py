@@ -18,10 +18,10 @@ from kthulu.features.push.server import TeamServer
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Notice
 from kthulu.runtime import locks
-from kthulu.store.flight import disk, marks, outbox, wire
-from kthulu.store.flight.interface import ConflictError
-from kthulu.store.flight.logs import LogStore
-from kthulu.store.flight.records import Rating
+from kthulu.store import annotations, outbox, session_files, wire
+from kthulu.store.interface import ConflictError
+from kthulu.store.logs import LogStore
+from kthulu.store.records import Rating
 from kthulu.store.sessions import log_path
 from tests.support.logs import log, whole
 from tests.support.machine import eventually
@@ -90,10 +90,10 @@ def written(id, data):
 def test_a_server_that_hangs_holds_up_nothing_and_gets_it_all_later(team, kthulu, server):
     team.awake.clear()
     assert kthulu("-p", "Go", "--base-url", server.url).stdout == "Done.\n"
-    assert outbox.errands(team.url) and not team.logs()
+    assert outbox.entries(team.url) and not team.logs()
     team.awake.set()
     eventually(
-        lambda: not outbox.errands(team.url) and not locks.is_held(outbox.lock(team.url)), 60
+        lambda: not outbox.entries(team.url) and not locks.is_held(outbox.lock_path(team.url)), 60
     )
     [(id, data)] = team.logs().items()
     assert data == log_path(id).read_bytes()
@@ -108,7 +108,7 @@ async def test_it_catches_up_on_sessions_sub_agents_and_ratings(team, by_hand, o
         assert len((await team.store.session(session.id)).agents) == 1
         team.status = 503
         await session.submit("Two")
-    rating = marks.rate(log_path(session.id), Rating(5, 4, 3, 2))
+    rating = annotations.rate(log_path(session.id), Rating(5, 4, 3, 2))
     pauses = []
     assert not team.courier().work(pauses.append)
     assert pauses[0] < pauses[-1] == 10
@@ -118,7 +118,7 @@ async def test_it_catches_up_on_sessions_sub_agents_and_ratings(team, by_hand, o
     assert team.courier().work(pauses.append)
     assert team.logs() == {session.id: log_path(session.id).read_bytes()}
     assert (await team.store.session(session.id)).rating == rating
-    assert (team.losses, outbox.errands(team.url), outbox.trouble(team.url)) == ([], [], None)
+    assert (team.losses, outbox.entries(team.url), outbox.last_failure(team.url)) == ([], [], None)
 
 
 async def test_a_refused_token_is_said_once(team, by_hand, opened, monkeypatch):
@@ -140,7 +140,7 @@ def test_two_machines_have_one_id(team, theirs):
     mine = written("s1", log("s1")).read_bytes()
     assert "1 sent, 0 already" in sessions("--push", "--all")
     assert "0 sent, 1 already" in sessions("--push", "s1")
-    assert team.logs() == {"s1": theirs, disk.alias("s1"): mine}
+    assert team.logs() == {"s1": theirs, session_files.alias("s1"): mine}
     sessions("--delete", "s1")
     assert team.logs() == {"s1": theirs}
 
@@ -162,7 +162,7 @@ def test_deleting_reaches_the_team_even_after_an_outage(team, by_hand):
 
 
 def test_a_server_that_lost_its_data_is_sent_it_again(team, monkeypatch):
-    monkeypatch.setattr(disk, "BATCH_BYTES", 300)
+    monkeypatch.setattr(session_files, "BATCH_BYTES", 300)
     data = written("s1", log("s1", turns=2)).read_bytes()
     for _ in range(2):
         team.courier().push("s1")
@@ -185,7 +185,9 @@ async def test_an_untrusted_repository_cannot_have_sessions_pushed(
 def test_nothing_of_it_is_imported_when_it_is_off():
     script = "import sys, kthulu.app.session; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert {"kthulu.features.push", "kthulu.store.flight"}.isdisjoint(loaded)
+    assert {"kthulu.features.push", "kthulu.store.outbox", "kthulu.store.metrics"}.isdisjoint(
+        loaded
+    )
 
 
 def test_addresses_as_people_write_them():

@@ -7,8 +7,7 @@ import pytest
 from kthulu import events
 from kthulu.protocol.messages import Message
 from kthulu.protocol.model import Request
-from kthulu.store import sessions
-from kthulu.store.flight import disk
+from kthulu.store import session_files, sessions
 from kthulu.terminal.history import PromptHistory
 from tests.support.agents import Cast, git, of, repository
 from tests.support.server import call
@@ -175,7 +174,7 @@ async def test_a_deleted_session_leaves_no_prompt(project, opened, server, home,
         (saved / f"{name}.json").write_text(json.dumps({"rendered": rendered}))
         (saved / f"{name}.cache").touch()
     assert len(holding(home, "ruses")) == 3
-    disk.erase(sessions.log_path(session.id))
+    session_files.erase(sessions.log_path(session.id))
     assert not holding(home, "ruses") and len(holding(home, "quinces")) == 3
     assert sorted(path.stem for path in saved.iterdir()) == ["prefix", "prefix"]
     assert list(PromptHistory(project).load_history_strings()) == ["!echo quinces", "About quinces"]

@@ -52,12 +52,12 @@ def served(folder, *arguments):
 @asynccontextmanager
 async def worker(folder, base_url=None):
     """Two of them are to each other what two processes are: they share only files and servers."""
-    from kthulu.api.options import Options
+    from kthulu.api.options import ServeOptions
     from kthulu.api.server import ApiServer
     from kthulu.api.service import open_service
 
     settings = load(folder, {"base_url": base_url}).settings
-    options = Options(folders=(str(folder),), base_url=base_url)
+    options = ServeOptions(folders=(str(folder),), base_url=base_url)
     with listen("127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         async with open_service(options, settings) as service:

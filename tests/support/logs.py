@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from kthulu.protocol import events as ev
 from kthulu.protocol.messages import ToolCall, Usage
 from kthulu.protocol.model import Profile
-from kthulu.store.flight.wire import Chunk, Push, digest
+from kthulu.store.wire import Chunk, Push, digest
 
 USAGE = Usage(1000, 50, 800, 0.5, 2.0)
 PASSED = ev.Verification((ev.Check("tests", True),))

@@ -14,13 +14,12 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Image, Message, ToolCall, ToolDefinition
 from kthulu.protocol.model import Profile, Request
-from kthulu.store import sessions
-from kthulu.store.flight import marks
-from kthulu.store.flight.records import Rating
+from kthulu.store import annotations, sessions
 from kthulu.store.log import Log
+from kthulu.store.records import Rating
+from kthulu.training.collect.collector import collect
 from kthulu.training.collect.example import is_held_out, write
-from kthulu.training.collect.gather import collect
-from kthulu.training.collect.redaction import own_keys
+from kthulu.training.collect.redaction import user_secrets
 from tests.support.agents import Cast, define, repository
 from tests.support.server import call, say
 
@@ -116,7 +115,7 @@ def test_a_real_session_is_exported_as_the_server_saw_it(kthulu, server, project
 def test_a_rating_or_passed_checks_decide(ending, rating, why):
     path = logged(*turn("Fix it", *step(), **ending))
     if rating:
-        marks.rate(path, rating)
+        annotations.rate(path, rating)
     result = found()
     assert len(result.examples) == (not why)
     assert all(why in each for each in result.dropped) and len(result.dropped) == bool(why)
@@ -133,7 +132,7 @@ def test_thresholds_are_settings_and_apply_to_the_automatic_score():
 
 def test_a_rating_does_not_vouch_for_later_turns():
     later = (msgspec.structs.replace(e, time=9e9) for e in turn("More", checks=None, answer="b"))
-    marks.rate(logged(*turn("Ask", checks=None, answer="a"), *later), GOOD)
+    annotations.rate(logged(*turn("Ask", checks=None, answer="a"), *later), GOOD)
     assert [each.messages[-1]["content"] for each in found().examples] == ["a"]
 
 
@@ -212,7 +211,7 @@ def test_known_secrets_go_even_where_nothing_marks_them(monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", "fromenv77")
     read, used = step(result="DB_PASSWORD=s3cr3tpw"), step(command="./connect s3cr3tpw")
     logged(*turn("Try open-sesame or fromenv77", *read, *used))
-    (example,) = collect(TrainingSettings(), own_keys(Settings(api_key="open-sesame"))).examples
+    (example,) = collect(TrainingSettings(), user_secrets(Settings(api_key="open-sesame"))).examples
     assert example.messages[1]["content"] == "Try [REDACTED] or [REDACTED]"
     assert "s3cr3tpw" not in str(example) and weights(example) == [1, 0, 1]
 

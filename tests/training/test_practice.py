@@ -11,9 +11,9 @@ from kthulu.config.training import TrainingSettings
 from kthulu.evaluation import runner
 from kthulu.evaluation.task import read_tasks
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.training.collect.gather import collect
+from kthulu.training.collect.collector import collect
 from kthulu.training.practice import store
-from kthulu.training.practice.run import Options, practise
+from kthulu.training.practice.run import PracticeOptions, practise
 from tests.support.boss import no_gpu_and_no_boss_left  # noqa: F401
 from tests.support.machine import KTHULU, need
 from tests.support.server import Server, call
@@ -37,7 +37,9 @@ def run(project, server):
 
     async def go(**options):
         usual = {"count": 1, "kinds": ("break",), "test": TEST}
-        return await practise(project, {"base_url": server.url}, Options(**usual | options), print)
+        return await practise(
+            project, {"base_url": server.url}, PracticeOptions(**usual | options), print
+        )
 
     return go
 
@@ -89,7 +91,7 @@ async def test_a_held_out_task_is_sound_and_outlasts_changes(run, project):
     write(project, {"calc.py": TWICE.replace("a * 2", "a + a")})
     await run(count=0)
     assert store.held_out_tasks() == [task]
-    assert await runner.flaw(task) == ""
+    assert await runner.validate(task) == ""
     settings = task.over({"solve": {"attempts": 5}})
     assert settings["solve"]["attempts"] == 1 and not settings["verify"]["trials"]
 
@@ -168,7 +170,7 @@ async def test_tests_that_are_missing_or_fail_are_named(run, project):
 
 
 async def test_the_time_limit_ends_it_between_tasks(run, project, server):
-    options = Options(count=9, minutes=1.5, teacher="original", test=TEST)
+    options = PracticeOptions(count=9, minutes=1.5, teacher="original", test=TEST)
     said = []
     student = {"base_url": server.url}
     tally = await practise(project, student, options, said.append, clock=lambda: 100 * len(said))

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kthulu.store.flight.interface import EVERYTHING, Cells, Reader
-from kthulu.store.flight.records import Failure, Filter, ToolUse
-from kthulu.store.flight.tally import COUNTS
+from kthulu.store.interface import EVERYTHING, MetricColumns, Reader
+from kthulu.store.metrics import COUNTS
+from kthulu.store.records import Failure, Filter, ToolUse
 
-MOST_GROUPS = 200
+MAX_GROUPS = 200
 """Of models, and of projects."""
 Rows = NDArray[np.intp]
 
@@ -67,7 +67,7 @@ class Report:
 
 async def analyze(reader: Reader, where: Filter = EVERYTHING) -> Report:
     async def summed() -> tuple[Figures, list[Figures], list[Figures], list[Figures]]:
-        return await asyncio.to_thread(_summed, await reader.cells(where))
+        return await asyncio.to_thread(_aggregate, await reader.cells(where))
 
     sums, tools, failures = await asyncio.gather(
         summed(), reader.tools(where), reader.failures(where)
@@ -75,13 +75,13 @@ async def analyze(reader: Reader, where: Filter = EVERYTHING) -> Report:
     return Report(*sums, tools, failures)
 
 
-def _summed(cells: Cells) -> tuple[Figures, list[Figures], list[Figures], list[Figures]]:
+def _aggregate(cells: MetricColumns) -> tuple[Figures, list[Figures], list[Figures], list[Figures]]:
     if not cells.day:
         return _figures("", 0, [0.0] * len(COUNTS), None, None, None), [], [], []
     table = _Table(cells)
     [total] = table.by([""] * len(cells.day))
     by_model, by_project = (
-        sorted(table.by(keys), key=lambda group: -group.sessions)[:MOST_GROUPS]
+        sorted(table.by(keys), key=lambda group: -group.sessions)[:MAX_GROUPS]
         for keys in (cells.model, cells.project)
     )
     return total, table.by(cells.day), by_model, by_project
@@ -90,14 +90,14 @@ def _summed(cells: Cells) -> tuple[Figures, list[Figures], list[Figures], list[F
 class _Table:
     """The cells as arrays. Put in the order of their groups, they are summed a run at a time."""
 
-    def __init__(self, cells: Cells) -> None:
-        self._sessions = _numbered(cells.session)[1]
+    def __init__(self, cells: MetricColumns) -> None:
+        self._sessions = _factorize(cells.session)[1]
         self._counts = np.frombuffer(b"".join(cells.counts), "<f8").reshape(-1, len(COUNTS))
         self._times = [_Times(each) for each in (cells.first_token, cells.reply, cells.turn)]
 
     def by(self, keys: Sequence[str]) -> list[Figures]:
         """In the order of the keys."""
-        names, groups = _numbered(keys)
+        names, groups = _factorize(keys)
         order = np.lexsort((self._sessions, groups))
         begins = np.diff(groups[order], prepend=-1) != 0
         starts = np.flatnonzero(begins)
@@ -124,7 +124,7 @@ class _Times:
         return [Latency(*next(found)) if size else None for size in sizes.tolist()]
 
 
-def _numbered(keys: Sequence[Any]) -> tuple[list[Any], Rows]:
+def _factorize(keys: Sequence[Any]) -> tuple[list[Any], Rows]:
     """The different keys in order, and each key's place among them."""
     names = sorted(set(keys))
     places = {name: place for place, name in enumerate(names)}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kthulu.analytics.analyzer import Figures, Latency, Report
 from kthulu.protocol.text import one_line, printable
 
-MOST_ROWS, MOST_FAILURES = 14, 8
+MAX_ROWS, MAX_FAILURES = 14, 8
 _COLUMNS = ("Sessions", "Turns", "Done", "In", "Out", "Cached", "First token")
 
 
@@ -32,7 +32,7 @@ def text(report: Report) -> str:
     ]
     failures = [
         f"{each.count:>7,}  {printable(one_line(f'{each.source}: {each.message}', 70))}"
-        for each in report.failures[:MOST_FAILURES]
+        for each in report.failures[:MAX_FAILURES]
     ]
     parts = [
         head,
@@ -56,10 +56,10 @@ def _row(figures: Figures) -> tuple[str, ...]:
 def _table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     if not rows:
         return []
-    shown = [titles, *((_name(row[0]), *row[1:]) for row in rows[:MOST_ROWS])]
+    shown = [titles, *((_name(row[0]), *row[1:]) for row in rows[:MAX_ROWS])]
     first, *widths = (max(map(len, column)) for column in zip(*shown, strict=True))
     lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in shown]
-    more = len(rows) - MOST_ROWS
+    more = len(rows) - MAX_ROWS
     return [*lines, f"and {more:,} more, which --json gives"] if more > 0 else lines
 
 

@@ -7,12 +7,12 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
-from kthulu.api import schema
-from kthulu.api.door import Door, refuse
-from kthulu.api.pages import Pages
-from kthulu.api.routes import figures, machine, proxy, sessions
+from kthulu.api import responses
+from kthulu.api.middleware import AccessMiddleware, handle_error
+from kthulu.api.pages import DashboardMiddleware
+from kthulu.api.routes import health, proxy, reports, sessions
+from kthulu.api.schemas import Refusal
 from kthulu.api.service import Service
-from kthulu.api.shapes import Refusal
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.version import VERSION
@@ -24,13 +24,13 @@ def application(service: Service) -> ASGIApp:
     api = _api()
     api.state.service = service
     names = (*own_names(service.options.host), *service.settings.service.hosts)
-    return Door(Pages(api), api_token(), names)
+    return AccessMiddleware(DashboardMiddleware(api), api_token(), names)
 
 
 @cache
 def document() -> Json:
     found = _api().openapi()
-    found["components"]["schemas"] |= schema.components()
+    found["components"]["schemas"] |= responses.components()
     found["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     return found | {"security": [{"token": []}]}
 
@@ -42,8 +42,8 @@ def _api() -> FastAPI:
         version=VERSION,
         openapi_url=None,  # and so no pages of docs, whose scripts would come from a CDN
         redirect_slashes=False,
-        exception_handlers=dict.fromkeys(errors, refuse),
-        responses={"default": {"description": "A refusal"} | schema.content(Refusal)},
+        exception_handlers=dict.fromkeys(errors, handle_error),
+        responses={"default": {"description": "A refusal"} | responses.content(Refusal)},
         generate_unique_id_function=lambda route: route.name,
         # Variables such as OTEL_EXPORTER_OTLP_ENDPOINT could otherwise send requests elsewhere.
         telemetry={
@@ -54,11 +54,11 @@ def _api() -> FastAPI:
             "operation_spans": False,
         },
     )
-    for module in (machine, sessions, figures, proxy):
+    for module in (health, sessions, reports, proxy):
         api.include_router(module.router)
 
     @api.get("/api/openapi.json", include_in_schema=False)
     async def openapi() -> Response:
-        return schema.json(document())
+        return responses.json(document())
 
     return api

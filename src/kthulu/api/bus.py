@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from kthulu.runtime.http_errors import HttpError
 
-MOST_STREAMS = 256
-MOST_WAITING, LARGEST_NEWS = 2000, 1 << 20
+MAX_STREAMS = 256
+MAX_QUEUED, MAX_QUEUED_BYTES = 2000, 1 << 20
 
 
-class News(Struct, frozen=True, array_like=True):
+class Update(Struct, frozen=True, array_like=True):
     session: str
     event: bytes = b""
     """One that is not stored. Without it, the news is that the session has changed."""
@@ -21,74 +21,74 @@ class News(Struct, frozen=True, array_like=True):
     """The `seq` of the stored event that `event` follows."""
 
 
-class Inbox:
+class Subscription:
     """One stream's. Of a reader that falls behind, the oldest unstored events are dropped."""
 
     def __init__(self, session: str) -> None:
         self.session = session
         self.changed = self.closed = False
-        self.waiting: deque[News] = deque()
+        self.waiting: deque[Update] = deque()
         self._bytes = 0
-        self._bell = asyncio.Event()
+        self._wakeup = asyncio.Event()
 
-    def put(self, news: News) -> None:
-        if news.event:
-            self.waiting.append(news)
-            self._bytes += len(news.event)
-            while len(self.waiting) > MOST_WAITING or self._bytes > LARGEST_NEWS:
+    def put(self, update: Update) -> None:
+        if update.event:
+            self.waiting.append(update)
+            self._bytes += len(update.event)
+            while len(self.waiting) > MAX_QUEUED or self._bytes > MAX_QUEUED_BYTES:
                 self._take()
         else:
             self.changed = True
-        self._bell.set()
+        self._wakeup.set()
 
-    def due(self, sent: int) -> Iterator[bytes]:
+    def ready(self, sent: int) -> Iterator[bytes]:
         """The events that follow stored event `sent`. Earlier ones are out of date."""
         while self.waiting and self.waiting[0].after <= sent:
-            if (news := self._take()).after == sent:
-                yield news.event
+            if (update := self._take()).after == sent:
+                yield update.event
 
     def close(self) -> None:
         self.closed = True
-        self._bell.set()
+        self._wakeup.set()
 
     async def wait(self, seconds: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await self._bell.wait()
-        self._bell.clear()
+                await self._wakeup.wait()
+        self._wakeup.clear()
 
-    def _take(self) -> News:
-        news = self.waiting.popleft()
-        self._bytes -= len(news.event)
-        return news
+    def _take(self) -> Update:
+        update = self.waiting.popleft()
+        self._bytes -= len(update.event)
+        return update
 
 
 class Bus:
     def __init__(self) -> None:
-        self.abroad: Callable[[News], None] = lambda news: None
+        self.broadcast: Callable[[Update], None] = lambda update: None
         """Passes news on to the other workers."""
-        self._inboxes: set[Inbox] = set()
+        self._subscriptions: set[Subscription] = set()
 
-    def publish(self, news: News) -> None:
-        self.deliver(news)
-        if len(news.event) <= LARGEST_NEWS:
-            self.abroad(news)
+    def publish(self, update: Update) -> None:
+        self.deliver(update)
+        if len(update.event) <= MAX_QUEUED_BYTES:
+            self.broadcast(update)
 
-    def deliver(self, news: News) -> None:
-        for inbox in self._inboxes:
-            if inbox.session == news.session:
-                inbox.put(news)
+    def deliver(self, update: Update) -> None:
+        for subscription in self._subscriptions:
+            if subscription.session == update.session:
+                subscription.put(update)
 
     @contextmanager
-    def inbox(self, session: str) -> Iterator[Inbox]:
-        if len(self._inboxes) >= MOST_STREAMS:
-            raise HttpError(429, f"{MOST_STREAMS} streams are open already. Close some.")
-        self._inboxes.add(inbox := Inbox(session))
+    def subscription(self, session: str) -> Iterator[Subscription]:
+        if len(self._subscriptions) >= MAX_STREAMS:
+            raise HttpError(429, f"{MAX_STREAMS} streams are open already. Close some.")
+        self._subscriptions.add(subscription := Subscription(session))
         try:
-            yield inbox
+            yield subscription
         finally:
-            self._inboxes.remove(inbox)
+            self._subscriptions.remove(subscription)
 
     def close(self) -> None:
-        for inbox in self._inboxes:
-            inbox.close()
+        for subscription in self._subscriptions:
+            subscription.close()

@@ -13,8 +13,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from kthulu.api.door import LARGEST_OTHER, as_refusal
-from kthulu.api.shapes import Live
+from kthulu.api.middleware import MAX_BODY_BYTES, as_refusal
+from kthulu.api.schemas import Live
 from kthulu.config.home import home, write_private
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError
@@ -24,15 +24,15 @@ from kthulu.runtime import locks
 from kthulu.runtime.guards import is_same_secret
 from kthulu.runtime.http_errors import HttpError
 
-ANSWER_SECONDS = 30
+TIMEOUT_SECONDS = 30
 
 
-class Say(Struct, tag=True):
+class SendPrompt(Struct, tag="Say"):
     text: str
     mode: Mode | None = None
 
 
-class Answer(Struct, tag=True):
+class AnswerApproval(Struct, tag="Answer"):
     approval: Approval
 
 
@@ -44,8 +44,8 @@ class Close(Struct, tag=True):
     pass
 
 
-Order = Say | Answer | Cancel | Close
-Obey = Callable[[str, Order], Awaitable[bool]]
+Action = SendPrompt | AnswerApproval | Cancel | Close
+Handler = Callable[[str, Action], Awaitable[bool]]
 """True when the words steered a running turn."""
 
 
@@ -66,27 +66,27 @@ class _Outcome(Struct):
 class Claims:
     def __init__(self) -> None:
         self._folder = home() / "service"
-        self._me, self._key, self._port = os.urandom(8).hex(), os.urandom(24).hex(), 0
+        self._worker_id, self._key, self._port = os.urandom(8).hex(), os.urandom(24).hex(), 0
 
     @asynccontextmanager
-    async def listening(self, obey: Obey) -> AsyncIterator[None]:
-        async def hear(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def listening(self, dispatch: Handler) -> AsyncIterator[None]:
+        async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             with closing(writer), suppress(OSError, ValueError, msgspec.DecodeError):
-                line = await asyncio.wait_for(reader.readline(), ANSWER_SECONDS)
-                key, id, order = msgspec.json.decode(line, type=tuple[str, str, Order])
+                line = await asyncio.wait_for(reader.readline(), TIMEOUT_SECONDS)
+                key, id, action = msgspec.json.decode(line, type=tuple[str, str, Action])
                 if is_same_secret(key, self._key):
-                    writer.write(encoded(await _obeyed(obey(id, order))) + b"\n")
+                    writer.write(encoded(await _outcome_of(dispatch(id, action))) + b"\n")
 
-        server = await asyncio.start_server(hear, "127.0.0.1", 0, limit=2 * LARGEST_OTHER)
+        server = await asyncio.start_server(handle, "127.0.0.1", 0, limit=2 * MAX_BODY_BYTES)
         self._port = server.sockets[0].getsockname()[1]
         with closing(server):
             async with self.opening():
-                self._sweep()
-                lock = locks.take(self._lock(self._me))
+                self._remove_stale()
+                lock = locks.take(self._lock(self._worker_id))
             try:
                 yield
             finally:
-                self._lock(self._me).unlink(missing_ok=True)
+                self._lock(self._worker_id).unlink(missing_ok=True)
                 if lock is not None:
                     os.close(lock)
 
@@ -95,22 +95,22 @@ class Claims:
         return locks.holding(self._folder / "opening", lambda: None)
 
     def make(self, id: str, live: Live) -> None:
-        write_private(self._path(id), encoded(Claim(self._me, self._port, self._key, live)))
+        write_private(self._path(id), encoded(Claim(self._worker_id, self._port, self._key, live)))
 
     def drop(self, id: str) -> None:
         self._path(id).unlink(missing_ok=True)
 
-    def of_another(self, id: str) -> Claim | None:
+    def foreign_claim(self, id: str) -> Claim | None:
         with suppress(OSError, ValueError, msgspec.DecodeError):
             claim = msgspec.json.decode(self._path(id).read_bytes(), type=Claim)
-            if claim.worker != self._me and locks.is_held(self._lock(claim.worker)):
+            if claim.worker != self._worker_id and locks.is_held(self._lock(claim.worker)):
                 return claim
         return None
 
-    def _sweep(self) -> None:
+    def _remove_stale(self) -> None:
         """What killed workers left."""
         for path in self._folder.glob("*.json"):
-            if self.of_another(path.stem) is None:
+            if self.foreign_claim(path.stem) is None:
                 path.unlink(missing_ok=True)
         for path in self._folder.glob("*.lock"):
             if not locks.is_held(path):
@@ -123,12 +123,12 @@ class Claims:
         return self._folder / f"{worker}.lock"
 
 
-async def forward(claim: Claim, id: str, order: Order) -> bool:
+async def forward(claim: Claim, id: str, action: Action) -> bool:
     try:
-        async with asyncio.timeout(ANSWER_SECONDS):
+        async with asyncio.timeout(TIMEOUT_SECONDS):
             reader, writer = await asyncio.open_connection("127.0.0.1", claim.port)
             with closing(writer):
-                writer.write(encoded((claim.key, id, order)) + b"\n")
+                writer.write(encoded((claim.key, id, action)) + b"\n")
                 outcome = msgspec.json.decode(await reader.readline(), type=_Outcome)
     except (OSError, msgspec.DecodeError):
         text = "The worker that runs this session does not answer. Try again."
@@ -138,7 +138,7 @@ async def forward(claim: Claim, id: str, order: Order) -> bool:
     return outcome.steered
 
 
-async def _obeyed(work: Awaitable[bool]) -> _Outcome:
+async def _outcome_of(work: Awaitable[bool]) -> _Outcome:
     try:
         return _Outcome(await work)
     except KthuluError as error:

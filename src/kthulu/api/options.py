@@ -17,7 +17,7 @@ HOW_TO_ALLOW = "Start `kthulu serve` with --folder, or add to folders under [ser
 _BROAD = ("/home", "/Users", "/etc", "/usr", "/var", "/opt", "/srv", "/mnt", "/media", "/tmp")
 
 
-class Options(Struct, frozen=True, kw_only=True):
+class ServeOptions(Struct, frozen=True, kw_only=True):
     host: str = "127.0.0.1"
     folders: tuple[str, ...] = ()
     """With links resolved."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from kthulu.api.door import is_api
+from kthulu.api.middleware import is_api
 
 FOLDER = Path(__file__).with_name("dashboard")
 MISSING = (
@@ -21,7 +21,7 @@ def is_built() -> bool:
     return (FOLDER / "index.html").is_file()
 
 
-class Pages:
+class DashboardMiddleware:
     def __init__(self, api: ASGIApp) -> None:
         self._api = api
 

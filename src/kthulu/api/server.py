@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 import msgspec
 
 from kthulu.api.app import application
-from kthulu.api.options import Options
+from kthulu.api.options import ServeOptions
 from kthulu.api.service import Service, open_service
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import KthuluError
@@ -50,14 +50,17 @@ class ApiServer(Server):
 
 async def serve(
     listener: socket.socket,
-    options: Options,
+    options: ServeOptions,
     settings: Settings,
     workers: int,
     on_ready: Callable[[], object],
 ) -> None:
     async with _worker(options, settings) as server:
-        orders = msgspec.json.encode((options, settings)) + b"\n"
-        others = [asyncio.create_task(_keep(listener, orders)) for _ in range(workers - 1)]
+        configuration = msgspec.json.encode((options, settings)) + b"\n"
+        others = [
+            asyncio.create_task(_supervise_worker(listener, configuration))
+            for _ in range(workers - 1)
+        ]
         on_ready()
         try:
             await server.serve([listener])
@@ -68,7 +71,7 @@ async def serve(
 
 
 @asynccontextmanager
-async def _worker(options: Options, settings: Settings) -> AsyncIterator[ApiServer]:
+async def _worker(options: ServeOptions, settings: Settings) -> AsyncIterator[ApiServer]:
     logging.basicConfig(format="kthulu: %(message)s")
     async with open_service(options, settings) as service:
         server = ApiServer(service)
@@ -77,7 +80,7 @@ async def _worker(options: Options, settings: Settings) -> AsyncIterator[ApiServ
         yield server
 
 
-async def _keep(listener: socket.socket, orders: bytes) -> None:
+async def _supervise_worker(listener: socket.socket, configuration: bytes) -> None:
     """Keeps another worker running. Its input ends when this process does, however that ends."""
     while listener.fileno() >= 0:
         worker = await asyncio.create_subprocess_exec(
@@ -88,7 +91,7 @@ async def _keep(listener: socket.socket, orders: bytes) -> None:
         )
         assert worker.stdin
         try:
-            worker.stdin.write(orders)
+            worker.stdin.write(configuration)
             await worker.wait()
         finally:
             worker.stdin.close()
@@ -97,10 +100,10 @@ async def _keep(listener: socket.socket, orders: bytes) -> None:
         log.warning("A worker ended with status %s. Starting another.", worker.returncode)
 
 
-async def _follow(listener: socket.socket) -> None:
+async def _run_child_worker(listener: socket.socket) -> None:
     listener.set_inheritable(False)
     line = sys.stdin.buffer.readline()
-    async with _worker(*msgspec.json.decode(line, type=tuple[Options, Settings])) as server:
+    async with _worker(*msgspec.json.decode(line, type=tuple[ServeOptions, Settings])) as server:
         loop = asyncio.get_running_loop()
 
         def orphaned() -> None:
@@ -114,6 +117,6 @@ async def _follow(listener: socket.socket) -> None:
 if __name__ == "__main__":
     try:
         with suppress(msgspec.DecodeError):  # the first one ended before it gave its orders
-            asyncio.run(_follow(socket.socket(fileno=int(sys.argv[1]))))
+            asyncio.run(_run_child_worker(socket.socket(fileno=int(sys.argv[1]))))
     except KthuluError as error:
         sys.exit(f"kthulu: {error}")

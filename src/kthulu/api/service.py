@@ -10,26 +10,26 @@ from typing import TYPE_CHECKING, Annotated
 
 from fastapi import Depends, Request
 
-from kthulu.api.bus import Bus, News
-from kthulu.api.hosting import Hosting
-from kthulu.api.options import Options
+from kthulu.api.bus import Bus, Update
+from kthulu.api.options import ServeOptions
+from kthulu.api.session_manager import SessionManager
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import KthuluError
-from kthulu.store.flight.archive import SWEEP, Archive, open_archive
+from kthulu.store.database.archive import SCAN_SECONDS, Archive, open_archive
 
 if TYPE_CHECKING:
-    from kthulu.api.relay import Relay
+    from kthulu.api.redis_client import RedisClient
 
-UNASKED_SECONDS = 15
+SCAN_INTERVAL_SECONDS = 15
 log = logging.getLogger("kthulu.api")
 
 
 class Service:
-    def __init__(self, options: Options, settings: Settings, archive: Archive) -> None:
+    def __init__(self, options: ServeOptions, settings: Settings, archive: Archive) -> None:
         self.options, self.settings, self.archive = options, settings, archive
         self.bus = Bus()
-        self.hosting = Hosting(options, self.bus, settings.service.idle_seconds)
-        self.relay: Relay | None = None
+        self.sessions = SessionManager(options, self.bus, settings.service.idle_seconds)
+        self.redis_client: RedisClient | None = None
         self.model_state: tuple[float, asyncio.Task[bool]] | None = None
         """When the model server was last asked whether it is there, and its answer."""
         self._scanning = asyncio.Lock()
@@ -39,13 +39,13 @@ class Service:
 
     def changed(self, ids: Sequence[str]) -> None:
         for id in ids:
-            self.bus.publish(News(id))
+            self.bus.publish(Update(id))
 
     async def cached(self, key: str, make: Callable[[], Awaitable[bytes]]) -> bytes:
         """Until the store changes."""
-        if self.relay is None:
+        if self.redis_client is None:
             return await make()
-        return await self.relay.cached(f"{await self.archive.version()} {key}", make)
+        return await self.redis_client.cached(f"{await self.archive.version()} {key}", make)
 
     async def index(self, id: str) -> None:
         """Brings the store up to date with that session's log, if it is on this machine."""
@@ -70,7 +70,9 @@ class Service:
                 with suppress(KthuluError):
                     await self.index_all(thorough=True)
                 # A scan that took long was cut short: thousands of new logs take several.
-                await asyncio.sleep(0.1 if time.monotonic() > started + SWEEP else UNASKED_SECONDS)
+                await asyncio.sleep(
+                    0.1 if time.monotonic() > started + SCAN_SECONDS else SCAN_INTERVAL_SECONDS
+                )
 
         repeating = asyncio.create_task(repeat())
         try:
@@ -92,21 +94,23 @@ class Service:
 
 
 @asynccontextmanager
-async def open_service(options: Options, settings: Settings) -> AsyncIterator[Service]:
+async def open_service(options: ServeOptions, settings: Settings) -> AsyncIterator[Service]:
     async with AsyncExitStack() as stack:
         service = Service(options, settings, await stack.enter_async_context(open_archive()))
         if url := os.environ.get("KTHULU_REDIS_URL", "").strip():
-            from kthulu.api.relay import Relay
+            from kthulu.api.redis_client import RedisClient
 
-            service.relay = await stack.enter_async_context(Relay(url, service.bus).running())
+            service.redis_client = await stack.enter_async_context(
+                RedisClient(url, service.bus).running()
+            )
         await stack.enter_async_context(service.indexing())
-        await stack.enter_async_context(service.hosting.running())
+        await stack.enter_async_context(service.sessions.running())
         yield service
 
 
-async def _of(request: Request) -> Service:
+async def _current_service(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
 
 
-Served = Annotated[Service, Depends(_of)]
+CurrentService = Annotated[Service, Depends(_current_service)]

@@ -13,17 +13,17 @@ from dataclasses import asdict
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from kthulu.api.bus import Inbox
-from kthulu.api.door import left
-from kthulu.api.schema import EVENTS
+from kthulu.api.bus import Subscription
+from kthulu.api.middleware import wait_for_disconnect
+from kthulu.api.responses import EVENTS
+from kthulu.api.schemas import Live
 from kthulu.api.service import Service
-from kthulu.api.shapes import Live
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError
 from kthulu.store import sessions
-from kthulu.store.flight.interface import UnknownSessionError, as_json
+from kthulu.store.interface import UnknownSessionError, as_json
 
-GLANCE_SECONDS, LOOK_SECONDS, QUIET_SECONDS = 0.1, 1, 10
+STAT_SECONDS, POLL_SECONDS, HEARTBEAT_SECONDS = 0.1, 1, 10
 """Between glances at the log's size, looks at the store, and signs of life."""
 BATCH = 200
 
@@ -38,59 +38,65 @@ class Stream(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
-        with self._service.bus.inbox(self._id) as inbox:
-            for news in self._service.hosting.draft(self._id):
-                inbox.put(news)
+        with self._service.bus.subscription(self._id) as subscription:
+            for update in self._service.sessions.draft(self._id):
+                subscription.put(update)
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             # It ends by itself: cancelling a query would cost its connection.
-            leaving = asyncio.create_task(left(receive))
-            leaving.add_done_callback(lambda _: inbox.close())
+            disconnect = asyncio.create_task(wait_for_disconnect(receive))
+            disconnect.add_done_callback(lambda _: subscription.close())
             try:
-                await self._follow(inbox)
+                await self._follow(subscription)
             except UnknownSessionError:
                 await self._write(_frame(b'{"type":"deleted"}'))
             except KthuluError:
                 pass  # the client comes back, and the status tells it why
             finally:
-                leaving.cancel()
+                disconnect.cancel()
         await send({"type": "http.response.body"})
 
-    async def _follow(self, inbox: Inbox) -> None:
-        looked, size = -float("inf"), 0
-        while not inbox.closed:
-            await self._write(self._passing(inbox))
+    async def _follow(self, subscription: Subscription) -> None:
+        polled, size = -float("inf"), 0
+        while not subscription.closed:
+            await self._write(self._transient(subscription))
             before, size = size, self._size()
-            if inbox.changed or size != before or time.monotonic() > looked + LOOK_SECONDS:
-                inbox.changed = False
-                await self._look(inbox)
-                looked = time.monotonic()
-            if time.monotonic() > self._written + QUIET_SECONDS:
+            if subscription.changed or size != before or time.monotonic() > polled + POLL_SECONDS:
+                subscription.changed = False
+                await self._poll(subscription)
+                polled = time.monotonic()
+            if time.monotonic() > self._written + HEARTBEAT_SECONDS:
                 await self._write(b":\n\n")
-            await inbox.wait(GLANCE_SECONDS)
+            await subscription.wait(STAT_SECONDS)
 
-    async def _look(self, inbox: Inbox) -> None:
+    async def _poll(self, subscription: Subscription) -> None:
         service, id = self._service, self._id
-        live = service.hosting.held(id)  # first, so that all that led to it is sent before it
+        live = service.sessions.hosted_state(
+            id
+        )  # first, so that all that led to it is sent before it
         await service.index(id)
-        live = live or service.hosting.live(await service.archive.session(id))
-        while not inbox.closed and (
+        live = live or service.sessions.live(await service.archive.session(id))
+        while not subscription.closed and (
             lines := await service.archive.lines(
                 id, agent=self._agent, after=self._sent, limit=BATCH
             )
         ):
             frames = []
             for line in lines:
-                frames += [self._passing(inbox), b"id: %d\n" % line.seq, _frame(as_json(line))]
+                frames += [
+                    self._transient(subscription),
+                    b"id: %d\n" % line.seq,
+                    _frame(as_json(line)),
+                ]
                 self._sent = line.seq
             await self._write(b"".join(frames))
-        await self._write(self._passing(inbox))
-        if live != self._live and not inbox.closed:
+        await self._write(self._transient(subscription))
+        if live != self._live and not subscription.closed:
             self._live = live
             await self._write(_frame(encoded({"type": "live"} | asdict(live))))
 
-    def _passing(self, inbox: Inbox) -> bytes:
+    def _transient(self, subscription: Subscription) -> bytes:
         """A sub-agent's stream has none: these are its parent's."""
-        return b"" if self._agent else b"".join(map(_frame, inbox.due(self._sent)))
+        return b"" if self._agent else b"".join(map(_frame, subscription.ready(self._sent)))
 
     def _size(self) -> int:
         path, agent = sessions.log_path(self._id), self._agent

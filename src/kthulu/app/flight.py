@@ -45,8 +45,8 @@ def deliver(settings: Settings) -> None:
 def findings(settings: Settings, folder: Path) -> list[tuple[bool, str]]:
     if (server := team_server(settings)) is None:
         return []
-    from kthulu.store.flight import outbox
+    from kthulu.store import outbox
 
-    if trouble := outbox.trouble(server.url):
+    if trouble := outbox.last_failure(server.url):
         return [(False, f"{trouble.text} `kthulu sessions --push` tries again.")]
     return [(True, f"Sessions are pushed to {server.url}.")]

@@ -15,9 +15,9 @@ from kthulu.cli.batch import interruptibly, print_lines, set_option, settings_fr
 from kthulu.config.home import private_folder
 from kthulu.config.load import ENVIRONMENT
 from kthulu.evaluation import report, results, runner, suites
-from kthulu.evaluation.confined import require_sandbox
 from kthulu.evaluation.loading import load_model
-from kthulu.evaluation.results import Run, Setup
+from kthulu.evaluation.results import EvalRun, RunConfig
+from kthulu.evaluation.sandbox import require_sandbox
 from kthulu.evaluation.task import Task
 from kthulu.headless.reporter import Reporter
 from kthulu.protocol.errors import UsageError
@@ -84,7 +84,7 @@ def run_tasks(
     given = {"model": model, "base_url": base_url}
     named = {key: given[key] or os.environ.get(v) for v, key in ENVIRONMENT.items() if key in given}
     settings = {key: value for key, value in named.items() if value} | settings_from(assigned)
-    setup = Setup(suites=_canonical(names), settings=settings, **options)
+    setup = RunConfig(suites=_canonical(names), settings=settings, **options)
     tasks = suites.select(setup.suites, setup.only, setup.limit)
     run = runner.new_run(name or time.strftime("%Y%m%d-%H%M%S"), setup, tasks)
     with _holding(run.name):
@@ -129,7 +129,7 @@ def show(name: str | None, task: str | None, as_json: bool) -> None:
     found = [task] if task in run.results else [each for each in run.results if task in each]
     if len(found) != 1:
         raise UsageError(f"{len(found)} tasks match {task!r}. See `kthulu eval show {run.name}`.")
-    print_lines(report.story(run, found[0]))
+    print_lines(report.task_details(run, found[0]))
 
 
 @command.command()
@@ -163,16 +163,16 @@ def list_tasks(names: tuple[str, ...], only: tuple[str, ...], verify: bool) -> i
     width = max(len(task.name) for task in tasks)
     for task in tasks:
         note = ""
-        if absent := runner.missing(task):
+        if absent := runner.missing_programs(task):
             note = f"  - needs {', '.join(absent)}"
         elif verify:
-            flaw = asyncio.run(runner.flaw(task))
+            flaw = asyncio.run(runner.validate(task))
             note, flaws = f"  ✗ {flaw}" if flaw else "  ✓", flaws + bool(flaw)
         print_lines([f"{task.name:<{width}}  {task.kind}{note}"])
     return 1 if flaws else 0
 
 
-def _finish(run: Run, tasks: Sequence[Task], yes: bool, as_json: bool) -> int:
+def _finish(run: EvalRun, tasks: Sequence[Task], yes: bool, as_json: bool) -> int:
     run.tasks = [task.name for task in tasks]
     width = max(map(len, run.tasks))
 
@@ -233,14 +233,14 @@ def _canonical(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(map(suites.canonical, names or ["quick"]))
 
 
-def _stored(name: str | None) -> Run:
+def _stored(name: str | None) -> EvalRun:
     run = results.load(name) if name else next(results.stored(), None)
     if run is None:
         raise UsageError("There is no run yet. `kthulu eval` makes one.")
     return run
 
 
-def _summarize(run: Run, as_json: bool) -> None:
+def _summarize(run: EvalRun, as_json: bool) -> None:
     if as_json:
         click.echo(msgspec.json.encode(run))
         return

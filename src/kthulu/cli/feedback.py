@@ -10,9 +10,8 @@ from kthulu.config.load import load
 from kthulu.features.feedback import in_words, standing
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import printable
-from kthulu.store import log, sessions
-from kthulu.store.flight import marks, outbox
-from kthulu.store.flight.records import Rating
+from kthulu.store import annotations, log, outbox, sessions
+from kthulu.store.records import Rating
 
 _GRADE = click.IntRange(1, 5)
 _EXAMPLE = "kthulu feedback --correctness 5 --completeness 4 --code-quality 4 --efficiency 3"
@@ -38,10 +37,10 @@ def command(session: str | None, comment: str, **grades: int | None) -> None:
     id = _latest() if session is None else sessions.find(session)
     path = sessions.log_path(id)
     if missing:
-        click.echo(f"Session {printable(id)}\n{standing(log.read(path), marks.read(path))}")
+        click.echo(f"Session {printable(id)}\n{standing(log.read(path), annotations.read(path))}")
         click.echo(f"To rate it, add {' N '.join(missing)} N, each from 1 to 5.")
         return
-    rating = marks.rate(path, Rating(**given, comment=comment))
+    rating = annotations.rate(path, Rating(**given, comment=comment))
     click.echo(f"Rated session {printable(id)}: {in_words(rating)}.")
     if outbox.servers(path):
         deliver(load(Path.cwd()).settings)

@@ -14,8 +14,7 @@ from kthulu.features.push.courier import Courier
 from kthulu.features.push.server import OutageError, RefusedError
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import printable
-from kthulu.store import sessions
-from kthulu.store.flight import disk, wire
+from kthulu.store import session_files, sessions, wire
 
 
 def delete(wanted: Sequence[str]) -> None:
@@ -23,11 +22,11 @@ def delete(wanted: Sequence[str]) -> None:
     server = team_server(settings)
     logs = [sessions.log_path(id) for id in dict.fromkeys(map(sessions.find, wanted))]
     for log in logs:  # none is deleted if one cannot be
-        with disk.closed(log):
+        with session_files.locked(log):
             pass
     urls = set[str]()
     for log in logs:
-        urls.update(disk.erase(log))
+        urls.update(session_files.erase(log))
         click.echo(f"Deleted session {printable(log.stem)}.")
     problems = [_unindex([log.stem for log in logs])]
     if server and server.url in urls:
@@ -52,7 +51,7 @@ def push(wanted: Sequence[str], *, everywhere: bool) -> None:
     ids = ids or [each.id for each in sessions.listings(None if everywhere else Path.cwd())]
     courier, sent, deleted, failed = Courier(server), 0, 0, []
     try:
-        for id in dict.fromkeys(filter(wire.is_name, ids)):
+        for id in dict.fromkeys(filter(wire.is_valid_id, ids)):
             try:
                 receipt = courier.push(id)
                 sent, deleted = sent + receipt.changed, deleted + receipt.deleted
@@ -77,7 +76,7 @@ def _unindex(ids: Sequence[str]) -> str:
     later = "The database's copy is deleted when `kthulu serve` next runs here."
     if not extras.has("server"):
         return later
-    from kthulu.store.flight.archive import open_archive
+    from kthulu.store.database.archive import open_archive
 
     async def sync() -> None:
         async with open_archive() as archive:

@@ -41,7 +41,7 @@ def command(
     It needs no setup. A team names PostgreSQL in KTHULU_DATABASE_URL and Redis in KTHULU_REDIS_URL.
     """
     extras.require("server")
-    from kthulu.api.options import HOW_TO_ALLOW, Options, allowed_folders, push_token
+    from kthulu.api.options import HOW_TO_ALLOW, ServeOptions, allowed_folders, push_token
     from kthulu.app.connect import address
     from kthulu.app.session import project_folder
     from kthulu.config.load import load
@@ -57,7 +57,7 @@ def command(
     if settings.base_url:
         address(settings, settings.base_url)
     allowed = allowed_folders((*folders, *settings.service.folders), here)
-    options = Options(host=host, folders=allowed, model=model, base_url=base_url)
+    options = ServeOptions(host=host, folders=allowed, model=model, base_url=base_url)
     listener = listen(host, port)
     from kthulu.api import pages, server
 

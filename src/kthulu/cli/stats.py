@@ -11,8 +11,8 @@ from kthulu.analytics.analyzer import analyze
 from kthulu.analytics.text import text
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import printable
-from kthulu.store.flight.logs import LogStore
-from kthulu.store.flight.records import Filter
+from kthulu.store.logs import LogStore
+from kthulu.store.records import Filter
 
 _DAY = click.DateTime(["%Y-%m-%d"])
 

@@ -21,7 +21,7 @@ from kthulu.runtime import locks
 
 if TYPE_CHECKING:
     from kthulu.training.registry import Adapter
-    from kthulu.training.train import Trainer
+    from kthulu.training.trainer import Trainer
 
 REFUSED = 3
 T = TypeVar("T")
@@ -56,7 +56,7 @@ class _Work:
     def trainer(self) -> "Trainer":
         extras.require("train")
         from kthulu.boss.library.obtain import Library
-        from kthulu.training.train import Trainer
+        from kthulu.training.trainer import Trainer
 
         return Trainer(self.settings, Library(self.emit, self._agree), self.emit)
 
@@ -214,9 +214,9 @@ def cycle(practice: tuple[Path, ...], count: int, **options: Any) -> int:
     work = _Work(**options)
     trainer = work.trainer()
     from kthulu.training import cycle as whole
-    from kthulu.training.practice.run import Options
+    from kthulu.training.practice.run import PracticeOptions
 
-    wishes = Options(count=count, agree=work.emit.agree)
+    wishes = PracticeOptions(count=count, agree=work.emit.agree)
     found = work.do(
         lambda: whole.cycle(trainer, work.settings, work.given, practice, wishes, work.emit)
     )

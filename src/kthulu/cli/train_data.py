@@ -28,14 +28,14 @@ _STDOUT = Path("-")
 def export(out: Path, pairs: Path | None) -> None:
     """Write what is worth learning from sessions and practice, as JSONL for TRL."""
     from kthulu.app.session import project_folder
-    from kthulu.training.collect.gather import collect, counted
-    from kthulu.training.collect.redaction import own_keys
+    from kthulu.training.collect.collector import collect, counted
+    from kthulu.training.collect.redaction import user_secrets
 
     out, pairs = out.expanduser(), pairs and pairs.expanduser()
     if pairs and os.path.realpath(pairs) == os.path.realpath(out):
         raise UsageError("--out and --pairs name the same file. Give each its own.")
     settings = load(project_folder()).settings
-    found = collect(settings.training, own_keys(settings))
+    found = collect(settings.training, user_secrets(settings))
     lines = [*found.report(), _write(out, found.examples, "example")]
     if pairs:
         lines.append(_write(pairs, found.pairs, "preference pair"))
@@ -49,8 +49,8 @@ def export(out: Path, pairs: Path | None) -> None:
 
 
 def _write(path: Path, lines: "Sequence[Example | Pair]", noun: str) -> str:
+    from kthulu.training.collect.collector import counted
     from kthulu.training.collect.example import write
-    from kthulu.training.collect.gather import counted
 
     if path == _STDOUT:
         for line in lines:
@@ -90,7 +90,7 @@ def practice(
     It works in sandboxed copies. The same command again goes on with further tasks.
     """
     from kthulu.headless.reporter import Reporter, print_status
-    from kthulu.training.practice.run import Options, practise
+    from kthulu.training.practice.run import PracticeOptions, practise
 
     named = {key: value for key, value in (("model", model), ("base_url", base_url)) if value}
     reporter = Reporter(yes=yes)
@@ -99,9 +99,9 @@ def practice(
         reporter.clear()
         print_status(text)
 
-    wishes = Options(**options, agree=reporter.agree)
+    practice_options = PracticeOptions(**options, agree=reporter.agree)
     try:
-        tally = interruptibly(practise(folder, named, wishes, tell, reporter))
+        tally = interruptibly(practise(folder, named, practice_options, tell, reporter))
     except KeyboardInterrupt:
         tell("Stopped. What was done is kept, and the same command goes on from there.")
         return 130

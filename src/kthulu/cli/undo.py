@@ -9,7 +9,7 @@ from kthulu.config.load import load
 from kthulu.config.project import upwards
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import printable
-from kthulu.store.flight.marks import set_undone
+from kthulu.store.annotations import set_undone
 from kthulu.workspace.changes.history import has_turns, open_undo
 from kthulu.workspace.worktrees.worktree import every
 

@@ -20,9 +20,9 @@ from kthulu.app.session import open_session
 from kthulu.config.load import Sources
 from kthulu.config.settings import Settings
 from kthulu.core.session import Session
-from kthulu.evaluation.confined import confined
 from kthulu.evaluation.copy import Copy
 from kthulu.evaluation.results import SERVER_ERROR
+from kthulu.evaluation.sandbox import run_sandboxed
 from kthulu.evaluation.task import as_bytes
 from kthulu.guided.code import opening_fence, unfenced
 from kthulu.models.client import Client
@@ -44,7 +44,7 @@ _AFTER_THE_BODY = ("\n```", "\ndef ", "\nclass ", "\n#", "\nif ", "\nprint", "\n
 _FENCE = re.compile(r"^```[^\n]*\n(.*?)(?:^```|\Z)", re.MULTILINE | re.DOTALL)
 
 
-class Job(Struct, frozen=True):
+class AgentInput(Struct, frozen=True):
     copy: Copy
     seconds: float
     settings: Mapping[str, Any]
@@ -52,7 +52,7 @@ class Job(Struct, frozen=True):
     """The folder for the log."""
 
 
-class Attempt(Struct, frozen=True):
+class AgentResult(Struct, frozen=True):
     model: str
     outcome: str
     answer: str
@@ -60,7 +60,7 @@ class Attempt(Struct, frozen=True):
     usage: Usage | None = None
 
 
-async def kthulu(job: Job, connect: Connect | None = None) -> Attempt:
+async def kthulu(job: AgentInput, connect: Connect | None = None) -> AgentResult:
     async with _session(job, connect) as session:
         model, started = session.model.profile.name, time.monotonic()
         timer = asyncio.get_running_loop().call_later(job.seconds, session.halt, Halt(TIME_LIMIT))
@@ -71,18 +71,18 @@ async def kthulu(job: Job, connect: Connect | None = None) -> Attempt:
             answer, outcome = traceback.format_exc(), CRASH
         finally:
             timer.cancel()
-        return Attempt(model, outcome, answer, time.monotonic() - started, session.state.usage)
+        return AgentResult(model, outcome, answer, time.monotonic() - started, session.state.usage)
 
 
-async def command(line: str, job: Job) -> Attempt:
+async def command(line: str, job: AgentInput) -> AgentResult:
     """It reaches the model server and nothing else, since many agents phone home."""
     async with _server(job) as (profile, url, key, settings):
         return await _command(line, job, profile, url, key, settings)
 
 
 async def _command(
-    line: str, job: Job, profile: Profile, url: str, key: str | None, settings: Settings
-) -> Attempt:
+    line: str, job: AgentInput, profile: Profile, url: str, key: str | None, settings: Settings
+) -> AgentResult:
     variables = {
         "TASK_PROMPT": job.copy.task.prompt,
         "TASK_FILES": "\n".join(job.copy.sources),
@@ -99,22 +99,22 @@ async def _command(
     ports = [] if settings.sandbox.network else [_loopback_port(url)]
     opened = {"sandbox": {"ports": ports, "readable": [str(secret)]}}
     started = time.monotonic()
-    status, output = await confined(script, job.copy, job.seconds, job.settings, opened)
+    status, output = await run_sandboxed(script, job.copy, job.seconds, job.settings, opened)
     seconds = min(time.monotonic() - started, job.seconds)
     (job.records / "output.txt").write_text(output)
     if status in (126, 127) and job.copy.read() == job.copy.before:
         raise UsageError(f"The agent's command did not start: {output[-300:].strip()}")
     outcome = TIME_LIMIT if status is None else "failed" if status else "done"
-    return Attempt(profile.name, outcome, output, seconds)
+    return AgentResult(profile.name, outcome, output, seconds)
 
 
-async def plain(job: Job) -> Attempt:
+async def plain(job: AgentInput) -> AgentResult:
     """The baseline: one request that shows the file, with no tools, checks or second try."""
     async with _server(job) as (profile, url, key, settings):
         return await _plain(job, Client(http.endpoint(url, key, settings.server), profile))
 
 
-async def _plain(job: Job, client: Client) -> Attempt:
+async def _plain(job: AgentInput, client: Client) -> AgentResult:
     task, name = job.copy.task, next(iter(job.copy.sources), "")
     code, fence = job.copy.before.get(name, ""), opening_fence(name)
     # A small model would talk around the code, so it is made to go on from the stub.
@@ -136,7 +136,7 @@ async def _plain(job: Job, client: Client) -> Attempt:
         job.copy.write({name: f"{code}\n{written}" if task.stub else written})
     (job.records / "output.txt").write_bytes(as_bytes(reply.text))
     seconds = time.monotonic() - started
-    return Attempt(client.profile.name, outcome, reply.text, seconds, reply.usage)
+    return AgentResult(client.profile.name, outcome, reply.text, seconds, reply.usage)
 
 
 async def _completion(client: Client, request: Request, seconds: float) -> tuple[Reply, str]:
@@ -154,7 +154,7 @@ async def _completion(client: Client, request: Request, seconds: float) -> tuple
 
 
 @asynccontextmanager
-async def _session(job: Job, connector: Connect | None = None) -> AsyncIterator[Session]:
+async def _session(job: AgentInput, connector: Connect | None = None) -> AsyncIterator[Session]:
     """With its model loaded. Its log leaves the user's sessions, so nothing trains on it."""
     log = None
     try:
@@ -172,7 +172,7 @@ async def _session(job: Job, connector: Connect | None = None) -> AsyncIterator[
 
 
 @asynccontextmanager
-async def _server(job: Job) -> AsyncIterator[tuple[Profile, str, str | None, Settings]]:
+async def _server(job: AgentInput) -> AsyncIterator[tuple[Profile, str, str | None, Settings]]:
     """The one that Kthulu would use, with its address and key. A boss's key is only for chat."""
     loaded = Sources(job.copy.root, job.settings).loaded()
     connector = Connector(loaded, Workspace(job.copy.root, job.copy.scratch), lambda name: False)

@@ -11,8 +11,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from kthulu.evaluation.confined import confined
 from kthulu.evaluation.copy import Copy, Tree, changed
+from kthulu.evaluation.sandbox import run_sandboxed
 from kthulu.evaluation.task import as_bytes
 
 _DEFINITION = re.compile(r"^[ \t]*(?:export |async )*(?:def|class|function) (\w+)", re.MULTILINE)
@@ -27,72 +27,76 @@ _RUNNERS = {
 """With a last line for the script, since code under test can exit with 0 before any assert."""
 
 
-class Verdict(Struct, frozen=True):
+class Judgement(Struct, frozen=True):
     failure: str = ""
     """Its kind; empty when the task is solved."""
     detail: str = ""
 
 
-async def judge(copy: Copy, answer: str, settings: Mapping[str, Any]) -> Verdict:
+async def judge(copy: Copy, answer: str, settings: Mapping[str, Any]) -> Judgement:
     """It changes the copy."""
     task, after = copy.task, copy.read()
     touched = changed(copy.before, after)
     if task.answer_matches:
         said = _LISTING.sub("", answer)  # a file shown whole holds every answer
         if not all(re.search(each, said, re.IGNORECASE) for each in task.answer_matches):
-            return Verdict("wrong answer", answer)
+            return Judgement("wrong answer", answer)
         if copy.solved == copy.before:
             edited = ", ".join(name for name in touched if name in copy.before)
-            return Verdict("collateral damage", f"Changed: {edited}") if edited else Verdict()
-    verdict = next(_damage(copy, after), None) or await _checked(copy, touched, settings)
-    return Verdict("no change", verdict.detail) if verdict.failure and not touched else verdict
+            return Judgement("collateral damage", f"Changed: {edited}") if edited else Judgement()
+    verdict = next(_collateral_damage(copy, after), None) or await _run_checks(
+        copy, touched, settings
+    )
+    return Judgement("no change", verdict.detail) if verdict.failure and not touched else verdict
 
 
-async def _checked(copy: Copy, touched: list[str], settings: Mapping[str, Any]) -> Verdict:
+async def _run_checks(copy: Copy, touched: list[str], settings: Mapping[str, Any]) -> Judgement:
     task = copy.task
     # As they were, since an added line can switch a test off.
-    kept = _kept(copy)
+    kept = _protected_files(copy)
     copy.write({n: kept[n] for n in touched if n in kept and copy.solved.get(n) == kept[n]})
     copy.write(task.hidden)
     seconds = task.check_seconds
     if task.test:
-        status, output = await confined(task.test, copy, seconds, settings)
+        status, output = await run_sandboxed(task.test, copy, seconds, settings)
         if status != 0:
-            return Verdict("tests hang" if status is None else "tests fail", output)
+            return Judgement("tests hang" if status is None else "tests fail", output)
     if not task.check:
-        return Verdict()
+        return Judgement()
     program, suffix, last_line = _RUNNERS[task.check_with]
     script, mark = task.check, os.urandom(8).hex() if last_line else ""
     for name, *texts in task.solution:
         if name == "*" and len(texts) == 2:  # a rename reaches the check that tasks share
             script = script.replace(texts[0], texts[1])
     copy.write({f".check{suffix}": f"{script}\n{last_line.format(mark)}\n"})
-    status, output = await confined(f"{program} .check{suffix}", copy, seconds, settings)
-    return Verdict() if status == 0 and mark in output else Verdict("hidden check fails", output)
+    status, output = await run_sandboxed(f"{program} .check{suffix}", copy, seconds, settings)
+    return (
+        Judgement() if status == 0 and mark in output else Judgement("hidden check fails", output)
+    )
 
 
-def _kept(copy: Copy) -> Tree:
+def _protected_files(copy: Copy) -> Tree:
     patterns = copy.task.keep
     return {n: t for n, t in copy.before.items() if any(fnmatchcase(n, p) for p in patterns)}
 
 
-def _damage(copy: Copy, after: Tree) -> Iterator[Verdict]:
+def _collateral_damage(copy: Copy, after: Tree) -> Iterator[Judgement]:
     """What both the start and the reference solution have, the agent must leave."""
-    kept, has_reference = _kept(copy), copy.solved != copy.before
+    kept, has_reference = _protected_files(copy), copy.solved != copy.before
     for name in changed(copy.before, after):
         old, solved, new = (tree.get(name, "") for tree in (copy.before, copy.solved, after))
         if name.endswith(".py") and _parses(solved) and not _parses(new):
-            yield Verdict("does not parse", name)
+            yield Judgement("does not parse", name)
         if name in kept and (lost := (_lines(old) & _lines(solved)) - _lines(new)):
             kind = "test weakened" if "test" in name.lower() else "collateral damage"
-            yield Verdict(kind, f"{name} lost:\n" + "\n".join(lost))
+            yield Judgement(kind, f"{name} lost:\n" + "\n".join(lost))
         if has_reference and name in copy.before and name in copy.solved:
             before, reference, left = ({*_DEFINITION.findall(t)} for t in (old, solved, new))
             left |= {*_ASSIGNED.findall(new)}  # a function may become an arrow or a lambda
             if name not in after:
-                yield Verdict("collateral damage", f"{name} was deleted.")
+                yield Judgement("collateral damage", f"{name} was deleted.")
             elif gone := sorted((before & reference) - left):
-                yield Verdict("collateral damage", f"{name} lost {', '.join(gone)}.")
+                yield Judgement("collateral damage", f"{name} lost {', '.join(gone)}.")
 
 
 def _lines(text: str) -> Counter[str]:

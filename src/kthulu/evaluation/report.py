@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from kthulu.evaluation import odds
-from kthulu.evaluation.results import Result, Run
+from kthulu.evaluation import statistics
+from kthulu.evaluation.results import EvalRun, Result
 from kthulu.protocol import events as ev
 from kthulu.protocol.text import one_line
 from kthulu.store import log
@@ -25,7 +25,7 @@ def line(result: Result, width: int) -> str:
     )
 
 
-def title(run: Run) -> str:
+def title(run: EvalRun) -> str:
     setup = run.setup
     other = one_line(setup.agent.strip().partition("\n")[0].lstrip("# "), 60)
     who = other or ("one plain completion" if setup.plain else f"Kthulu {run.kthulu_version}")
@@ -35,7 +35,7 @@ def title(run: Run) -> str:
     return f"{run.name}: {', '.join(filter(None, parts))}"
 
 
-def summary(run: Run) -> Iterator[str]:
+def summary(run: EvalRun) -> Iterator[str]:
     yield title(run)
     yield from figures(run.counted)
     kinds = Counter(each.kind for each in run.counted)
@@ -50,7 +50,7 @@ def figures(results: Sequence[Result]) -> Iterator[str]:
     if not results:
         return
     total, solved = len(results), sum(each.solved for each in results)
-    yield f"Solved    {solved} of {total}: {odds.rate(solved, total)}"
+    yield f"Solved    {solved} of {total}: {statistics.format_rate(solved, total)}"
     seconds = sum(each.seconds for each in results)
     per_solved = f", {seconds / solved:.1f} s per solved task" if solved else ""
     yield f"Time      {seconds:,.0f} s, {seconds / total:.1f} s a task{per_solved}"
@@ -65,7 +65,7 @@ def figures(results: Sequence[Result]) -> Iterator[str]:
         yield f"Failures  {kinds} ({claimed} ended as if done)"
 
 
-def story(run: Run, task: str) -> Iterator[str]:
+def task_details(run: EvalRun, task: str) -> Iterator[str]:
     """One task: its steps, its verdict and its changes."""
     folder = run.folder / "tasks" / task
     yield line(run.results[task], 0)
@@ -81,12 +81,12 @@ def story(run: Run, task: str) -> Iterator[str]:
     yield f"\nThe records are in {folder}"
 
 
-def pairs(first: Run, second: Run) -> list[tuple[Result, Result]]:
+def pairs(first: EvalRun, second: EvalRun) -> list[tuple[Result, Result]]:
     others = {each.task: each for each in second.counted}
     return [(each, others[each.task]) for each in first.counted if each.task in others]
 
 
-def comparison(first: Run, second: Run) -> Iterator[str]:
+def comparison(first: EvalRun, second: EvalRun) -> Iterator[str]:
     """Over the tasks that both have a result for."""
     both = pairs(first, second)
     width = max(len(a.task) for a, _ in both)
@@ -97,7 +97,7 @@ def comparison(first: Run, second: Run) -> Iterator[str]:
         yield from ("", title(run), *figures([pair[side] for pair in both]))
     wins = sum(a.solved and not b.solved for a, b in both)
     losses = sum(b.solved and not a.solved for a, b in both)
-    p = odds.both_ways(wins, losses)
+    p = statistics.two_sided_sign_test(wins, losses)
     better = f"{(first if wins > losses else second).name} is better"
     yield f"\nOnly {first.name} solved {wins}, and only {second.name} solved {losses}."
     yield f"Sign test, p = {p:.3f}: {better if p < 0.05 else 'that may be chance'}."

@@ -18,7 +18,7 @@ SERVER_ERROR = "server error"
 SKIPPED = "skipped"
 
 
-class Setup(Struct, frozen=True, kw_only=True):
+class RunConfig(Struct, frozen=True, kw_only=True):
     """All that a run needs to go on."""
 
     suites: tuple[str, ...]
@@ -54,12 +54,12 @@ class Result(Struct, frozen=True, kw_only=True):
         return self.failure not in (SERVER_ERROR, SKIPPED)
 
 
-class Run(Struct, kw_only=True):
+class EvalRun(Struct, kw_only=True):
     version: int = FORMAT
     name: str
     kthulu_version: str
     started: float
-    setup: Setup
+    setup: RunConfig
     tasks: list[str]
     results: dict[str, Result] = field(default_factory=dict)
 
@@ -85,17 +85,17 @@ def exists(name: str) -> bool:
     return (folder_of(name) / "run.json").exists()
 
 
-def load(name: str) -> Run:
+def load(name: str) -> EvalRun:
     if not exists(name):
         raise UsageError(f"There is no run {name!r}. `kthulu eval list` names them.")
     try:
-        run = read_versioned(folder_of(name) / "run.json", Run, FORMAT, "Fix or remove it.")
+        run = read_versioned(folder_of(name) / "run.json", EvalRun, FORMAT, "Fix or remove it.")
     except KthuluError as error:
         raise UsageError(str(error)) from None
     return msgspec.structs.replace(run, name=name)
 
 
-def stored() -> Iterator[Run]:
+def stored() -> Iterator[EvalRun]:
     """The latest first."""
     paths = (home() / "evals").glob("*/run.json")
     for path in sorted(paths, key=lambda each: each.stat().st_mtime, reverse=True):

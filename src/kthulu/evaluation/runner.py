@@ -8,24 +8,24 @@ from typing import Any
 from kthulu.config.home import private_folder
 from kthulu.evaluation import agents
 from kthulu.evaluation.copy import copy_of, diff
-from kthulu.evaluation.judge import Verdict, judge
-from kthulu.evaluation.results import SERVER_ERROR, SKIPPED, Result, Run, Setup
+from kthulu.evaluation.judge import Judgement, judge
+from kthulu.evaluation.results import SERVER_ERROR, SKIPPED, EvalRun, Result, RunConfig
 from kthulu.evaluation.task import Task, as_bytes
 from kthulu.protocol.version import VERSION
 from kthulu.runtime.folders import remove_tree
 
-Agent = Callable[[agents.Job], Awaitable[agents.Attempt]]
-_ENDINGS = (agents.TIME_LIMIT, agents.CRASH, SERVER_ERROR, "stopped")
+Agent = Callable[[agents.AgentInput], Awaitable[agents.AgentResult]]
+_ABORTED = (agents.TIME_LIMIT, agents.CRASH, SERVER_ERROR, "stopped")
 """These say more of a failure than the state that they left the files in."""
 
 
-def new_run(name: str, setup: Setup, tasks: Sequence[Task]) -> Run:
+def new_run(name: str, setup: RunConfig, tasks: Sequence[Task]) -> EvalRun:
     names = [task.name for task in tasks]
-    return Run(name=name, kthulu_version=VERSION, started=time.time(), setup=setup, tasks=names)
+    return EvalRun(name=name, kthulu_version=VERSION, started=time.time(), setup=setup, tasks=names)
 
 
 async def finish(
-    run: Run,
+    run: EvalRun,
     tasks: Sequence[Task],
     on_start: Callable[[Task], object] = lambda task: None,
     on_result: Callable[[Result], object] = lambda result: None,
@@ -41,7 +41,7 @@ async def finish(
         on_result(result)
 
 
-async def flaw(task: Task) -> str:
+async def validate(task: Task) -> str:
     """Why a task measures nothing: its check passes at the start, or fails on the solution."""
     with copy_of(task) as copy:
         if not (await judge(copy, task.prompt, task.over({}))).failure:
@@ -54,36 +54,38 @@ async def flaw(task: Task) -> str:
     return verdict.failure and f"with the solution, {verdict.failure}: {verdict.detail[-2000:]}"
 
 
-def missing(task: Task) -> list[str]:
+def missing_programs(task: Task) -> list[str]:
     return [program for program in task.needs if not shutil.which(program)]
 
 
-async def _attempt(task: Task, run: Run, agent: Agent) -> Result:
-    if absent := missing(task):
+async def _attempt(task: Task, run: EvalRun, agent: Agent) -> Result:
+    if absent := missing_programs(task):
         outcome = f"needs {', '.join(absent)}"
         return Result(task=task.name, kind=task.kind, failure=SKIPPED, outcome=outcome)
     setup, records = run.setup, run.folder / "tasks" / task.name
     remove_tree(records)
     with copy_of(task) as copy:
         seconds, settings = setup.seconds or task.seconds, task.over(setup.settings)
-        job = agents.Job(copy, seconds, _hiding(task, settings), private_folder(records))
+        job = agents.AgentInput(
+            copy, seconds, _with_secrets_hidden(task, settings), private_folder(records)
+        )
         if setup.agent:
             attempt = await agents.command(setup.agent, job)
         else:
             attempt = await (agents.plain if setup.plain else agent)(job)
         (records / "changes.diff").write_bytes(as_bytes(diff(copy.before, copy.read())))
         if attempt.outcome == agents.CRASH:
-            verdict = Verdict(agents.CRASH)
+            verdict = Judgement(agents.CRASH)
         else:
             verdict = await judge(copy, attempt.answer, settings)
     report = {
         "Prompt": task.prompt,
         "Answer": attempt.answer,
-        "Verdict": verdict.failure or "solved",
+        "Judgement": verdict.failure or "solved",
     }
     text = "".join(f"{title}: {words.strip()}\n" for title, words in report.items())
     (records / "verdict.txt").write_text(text + verdict.detail, "utf-8", "replace")
-    usage, ended = attempt.usage, attempt.outcome in _ENDINGS
+    usage, ended = attempt.usage, attempt.outcome in _ABORTED
     return Result(
         task=task.name,
         kind=task.kind,
@@ -97,7 +99,7 @@ async def _attempt(task: Task, run: Run, agent: Agent) -> Result:
     )
 
 
-def _hiding(task: Task, settings: Mapping[str, Any]) -> dict[str, Any]:
+def _with_secrets_hidden(task: Task, settings: Mapping[str, Any]) -> dict[str, Any]:
     sandbox = settings.get("sandbox", {})
     hidden = [*sandbox.get("hidden", ()), *task.secrets]
     return {**settings, "sandbox": sandbox | {"hidden": hidden}}

@@ -34,13 +34,13 @@ def select(suites: Sequence[str], only: Sequence[str] = (), limit: int | None = 
     for task in (task for suite in suites for task in _tasks(suite)):
         if tasks.setdefault(task.name, task) != task:
             raise UsageError(f"Two tasks are named {task.name}. Rename the folder of one.")
-    chosen = [task for task in tasks.values() if not only or any(_is(task, o) for o in only)]
+    chosen = [task for task in tasks.values() if not only or any(_matches(task, o) for o in only)]
     if not chosen:
         raise UsageError(f"No task matches {', '.join(only)}. `kthulu eval tasks` names them.")
-    return drawn(chosen, limit) if limit else chosen
+    return stratified_sample(chosen, limit) if limit else chosen
 
 
-def drawn(tasks: Sequence[Task], count: int) -> list[Task]:
+def stratified_sample(tasks: Sequence[Task], count: int) -> list[Task]:
     """By the digests of their names, each kind in turn: fixed, and picked by nobody."""
     seen: Counter[str] = Counter()
     turns: dict[str, int] = {}
@@ -51,7 +51,7 @@ def drawn(tasks: Sequence[Task], count: int) -> list[Task]:
     return [task for task in tasks if task.name in names]
 
 
-def _is(task: Task, pattern: str) -> bool:
+def _matches(task: Task, pattern: str) -> bool:
     pattern = pattern.lower()
     return pattern == task.kind.lower() or fnmatchcase(task.name.lower(), f"*{pattern}*")
 
@@ -63,7 +63,7 @@ def _tasks(suite: str) -> list[Task]:
             task for path in sorted((SHIPPED / part).glob("*.toml")) for task in read_tasks(path)
         )
         tasks = [replace(task, secrets=(str(SHIPPED),), bare_python=True) for task in found]
-        return drawn(tasks, count) if count else tasks
+        return stratified_sample(tasks, count) if count else tasks
     path = Path(suite)
     if suite == "humaneval" or path.name.endswith((".jsonl", ".jsonl.gz")):
         return benchmarks.humaneval(None if suite == "humaneval" else path)

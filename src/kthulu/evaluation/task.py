@@ -73,12 +73,12 @@ class Task(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 def read_tasks(path: Path) -> list[Task]:
     """Keys above `[tasks.NAME]` are shared; without such tables they are the one task."""
     try:
-        shared = _spelled(tomllib.loads(text_of(path)))
+        shared = _normalize_keys(tomllib.loads(text_of(path)))
         if shared.pop("version", FORMAT) != FORMAT:
             raise ValueError(f"this Kthulu reads version {FORMAT}. Upgrade")
         stem = path.parent.name if path.name.lower() == "task.toml" else path.stem
         tables = _table(shared.pop("tasks", {}), "tasks")
-        named = {f"{stem}/{k}": _spelled(_table(v, f"tasks.{k}")) for k, v in tables.items()}
+        named = {f"{stem}/{k}": _normalize_keys(_table(v, f"tasks.{k}")) for k, v in tables.items()}
         return [_task(name, shared, own, path) for name, own in (named or {stem: {}}).items()]
     except (ValueError, RecursionError, re.error, msgspec.ValidationError) as error:
         raise UsageError(
@@ -141,5 +141,5 @@ def _table(value: Any, key: str) -> dict[str, Any]:
     return value
 
 
-def _spelled(table: dict[str, Any]) -> dict[str, Any]:
+def _normalize_keys(table: dict[str, Any]) -> dict[str, Any]:
     return {key.strip().lower().replace("-", "_"): value for key, value in table.items()}

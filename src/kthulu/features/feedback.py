@@ -10,7 +10,7 @@ from kthulu.protocol.text import one_line, printable
 from kthulu.store.sessions import log_path
 
 if TYPE_CHECKING:
-    from kthulu.store.flight.records import Marks, Rating, Score
+    from kthulu.store.records import Marks, Rating, Score
 
 USAGE = (
     "Give correctness, completeness, code quality and efficiency from 1 to 5, then any comment: "
@@ -26,22 +26,22 @@ class Feedback(Extension):
         return (Command("feedback", "Rate this session from 1 to 5: N N N N [comment]", self._run),)
 
     async def _run(self, context: Context, arguments: str) -> str:
-        from kthulu.store.flight import marks
+        from kthulu.store import annotations
 
         log = log_path(context.id)
         if not log.exists():
             raise UsageError("There is nothing to rate yet. Send a prompt first.")
         if not arguments:
-            return f"{standing(context.state.events, marks.read(log))}\n{USAGE}"
-        rating = marks.rate(log, _parsed(arguments))
+            return f"{standing(context.state.events, annotations.read(log))}\n{USAGE}"
+        rating = annotations.rate(log, _parsed(arguments))
         self._rated()
         return f"Rated: {in_words(rating)}."
 
 
 def standing(events: Iterable[Event], marks: "Marks") -> str:
-    from kthulu.store.flight.score import assess
+    from kthulu.store.score import score_events
 
-    evidence, score = assess(events, marks.undone)
+    evidence, score = score_events(events, marks.undone)
     lines = [f"Your rating: {in_words(marks.rating) if marks.rating else 'none yet'}."]
     if marks.rating and marks.rating.comment:
         lines.append(f"  {printable(one_line(marks.rating.comment, 200))}")
@@ -56,7 +56,7 @@ def standing(events: Iterable[Event], marks: "Marks") -> str:
 
 
 def in_words(score: "Score") -> str:
-    from kthulu.store.flight.records import DIMENSIONS
+    from kthulu.store.records import DIMENSIONS
 
     return ", ".join(f"{name.replace('_', ' ')} {getattr(score, name)}" for name in DIMENSIONS)
 
@@ -64,7 +64,7 @@ def in_words(score: "Score") -> str:
 def _parsed(arguments: str) -> "Rating":
     import re
 
-    from kthulu.store.flight.records import Rating
+    from kthulu.store.records import Rating
 
     found = re.fullmatch(r"((?:[0-9]{1,3}(?:[\s,]+|$)){1,4})(.*)", arguments, re.DOTALL)
     numbers = [int(each) for each in re.findall("[0-9]+", found[1])] if found else []

@@ -16,7 +16,7 @@ from kthulu.store.sessions import Listing
 
 VERSION = 1
 """It is in the file's name, so two releases side by side each keep their own."""
-LONGEST_MESSAGE = 20_000
+MAX_MESSAGE_CHARS = 20_000
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS sessions (
     id TEXT PRIMARY KEY, cwd TEXT, model TEXT, prompt TEXT, updated REAL,
@@ -70,8 +70,8 @@ def forget(id: str) -> None:
 
 def _search(database: str, query: str, folder: Path | None, limit: int) -> list[Listing]:
     words = well_formed(query).casefold().split()[:50]
-    tests = ["cwd != ''" if folder is None else "cwd = ?"]
-    tests += ["(instr(id, ?) OR instr(words, ?))"] * len(words)
+    conditions = ["cwd != ''" if folder is None else "cwd = ?"]
+    conditions += ["(instr(id, ?) OR instr(words, ?))"] * len(words)
     values = [] if folder is None else [well_formed(str(folder))]
     values += [word for word in words for _ in range(2)]
     with closing(sqlite3.connect(database, timeout=2)) as connection:
@@ -80,8 +80,8 @@ def _search(database: str, query: str, folder: Path | None, limit: int) -> list[
             connection.execute(_SCHEMA)
             _refresh(connection)
         rows = connection.execute(
-            f"SELECT id, cwd, model, prompt, updated FROM sessions WHERE {' AND '.join(tests)} "
-            "ORDER BY updated DESC LIMIT ?",
+            "SELECT id, cwd, model, prompt, updated FROM sessions "
+            f"WHERE {' AND '.join(conditions)} ORDER BY updated DESC LIMIT ?",
             (*values, min(limit, 1 << 31)),
         )
         return [Listing(*row) for row in rows]
@@ -111,19 +111,19 @@ def _update(connection: sqlite3.Connection, id: str, log: Path, status: os.stat_
     with log.open("rb") as file:
         file.seek(row.indexed)
         data = file.read()
-    said = [row.words]
+    texts = [row.words]
     for event in parse(data.split(b"\n"), log):
         if isinstance(event, ev.SessionStart):
             row.cwd = event.cwd
         elif isinstance(event, ev.Setup):
             row.model = event.profile.name
         elif isinstance(event, ev.UserMessage | ev.AssistantMessage):
-            text = event.text[:LONGEST_MESSAGE].replace("\0", " ")
-            said.append(text.casefold())
+            text = event.text[:MAX_MESSAGE_CHARS].replace("\0", " ")
+            texts.append(text.casefold())
             row.prompt = row.prompt or text * isinstance(event, ev.UserMessage)
     indexed = row.indexed + data.rfind(b"\n") + 1
-    figures = (status.st_mtime, status.st_size, indexed)
+    progress = (status.st_mtime, status.st_size, indexed)
     connection.execute(
         "REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        (id, row.cwd, row.model, row.prompt, *figures, "\n".join(said)),
+        (id, row.cwd, row.model, row.prompt, *progress, "\n".join(texts)),
     )

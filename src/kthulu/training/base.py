@@ -18,8 +18,8 @@ from kthulu.training import architectures
 from kthulu.training.runs import Base
 from kthulu.training.tokens import Encoder
 
-_WHICH = "Give --model with a hub id, a GGUF file or a folder."
-_CURE = "Name the safetensors that it was made from with --weights or training.weights."
+_NAME_A_MODEL = "Give --model with a hub id, a GGUF file or a folder."
+_NAME_THE_WEIGHTS = "Name the safetensors that it was made from with --weights or training.weights."
 
 
 async def served(settings: Settings, library: Library) -> Base:
@@ -31,11 +31,11 @@ async def served(settings: Settings, library: Library) -> Base:
             written = str(beside) if beside.is_file() else named.model
     if settings.base_url and "/" not in written and not os.path.exists(written):
         raise UsageError(
-            f"A model cannot be trained through its server. {_WHICH} "
+            f"A model cannot be trained through its server. {_NAME_A_MODEL} "
             "`kthulu train adapter` then writes the result for the server."
         )
     if not (written or downloaded_choice()):
-        raise UsageError(f"No model is downloaded. {_WHICH}")
+        raise UsageError(f"No model is downloaded. {_NAME_A_MODEL}")
     name = names.parse(written or str(downloaded_choice()))
     file = await library.obtain(name)
     header.read(file)
@@ -43,16 +43,16 @@ async def served(settings: Settings, library: Library) -> Base:
 
 
 async def weights(
-    base: Base, written: str, library: Library, suits: Callable[[Path], Awaitable[object]]
+    base: Base, written: str, library: Library, validate: Callable[[Path], Awaitable[object]]
 ) -> Path:
-    """`suits` is given the folder once it has the small files, before any gigabytes come."""
+    """`validate` is given the folder once it has the small files, before any gigabytes come."""
     name = names.parse(written) if written else _source(base)
     if name.is_local:
-        await suits(folder := Path(name.source))
+        await validate(folder := Path(name.source))
     else:
-        folder = await library.safetensors(name.source, suits)
+        folder = await library.safetensors(name.source, validate)
     if not any(folder.glob("*.safetensors")):
-        raise UsageError(f"{name.source} holds no safetensors. {_CURE}")
+        raise UsageError(f"{name.source} holds no safetensors. {_NAME_THE_WEIGHTS}")
     _check_match(base, folder)
     return folder
 
@@ -72,12 +72,14 @@ def encoder(model: Path, weights: Path) -> Encoder:
 
 def architecture(base: Base, weights: Path) -> architectures.Architecture:
     if not weights.is_dir():
-        raise UsageError(f"{weights} is not a folder. {_CURE}")
+        raise UsageError(f"{weights} is not a folder. {_NAME_THE_WEIGHTS}")
     found, facts = architectures.read(weights), header.facts(Path(base.file))
     own = architectures.GGUF_NAMES[found.model_type], found.hidden_size, found.num_hidden_layers
     blocks = facts.get("block_count", 0) - facts.get("nextn_predict_layers", 0)
     if own != (facts.get("general.architecture"), facts.get("embedding_length"), blocks):
-        raise UsageError(f"{weights} is of another kind or size than {base.name}. {_CURE}")
+        raise UsageError(
+            f"{weights} is of another kind or size than {base.name}. {_NAME_THE_WEIGHTS}"
+        )
     return found
 
 
@@ -99,7 +101,7 @@ def _source(base: Base) -> names.Name:
         if found and found[2].lower() == own.lower():
             return names.Name(found[1])
     if name.is_local:
-        raise UsageError(f"{base.name} cannot be trained as it is. {_CURE}")
+        raise UsageError(f"{base.name} cannot be trained as it is. {_NAME_THE_WEIGHTS}")
     return names.Name(f"{path.parent}/{own}")
 
 
@@ -120,4 +122,4 @@ def _check_match(base: Base, folder: Path) -> None:
             if name == "output_norm.weight" and size >= original.nbytes:
                 made = np.fromfile(part, "<f4", original.size, offset=start)
                 if not any(np.allclose(made, original + add, 0.005, 1e-5) for add in (0, 1)):
-                    raise UsageError(f"{base.name} was not made from {folder}. {_CURE}")
+                    raise UsageError(f"{base.name} was not made from {folder}. {_NAME_THE_WEIGHTS}")

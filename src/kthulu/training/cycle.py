@@ -9,10 +9,10 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Event, Notice
 from kthulu.training import gate, registry, verdict
 from kthulu.training.dataset import SESSIONS
-from kthulu.training.practice.run import Options, practise
+from kthulu.training.practice.run import PracticeOptions, practise
 from kthulu.training.registry import Adapter
 from kthulu.training.runs import Run
-from kthulu.training.train import TooLittleError, Trainer
+from kthulu.training.trainer import TooFewExamplesError, Trainer
 
 
 async def cycle(
@@ -20,12 +20,12 @@ async def cycle(
     settings: Settings,
     given: Mapping[str, Any],
     repositories: Sequence[Path],
-    practice: Options,
+    practice: PracticeOptions,
     emit: Callable[[Event], object],
 ) -> Adapter | str:
     """The adapter that was judged, and deployed if it passed; or why there was nothing to do."""
     judge, base = gate.Gate(settings, given, emit), await trainer.base()
-    run = next((each for each in trainer.alike(base) if each.data.source == SESSIONS), None)
+    run = next((each for each in trainer.matching_runs(base) if each.data.source == SESSIONS), None)
     judged = run and (own := registry.load().adapters.get(run.name)) and own.verdict
     if run is None or run.state == "failed" or judged:
         student = {**given, "model": base.name, "base_url": ""}
@@ -39,7 +39,7 @@ async def cycle(
             return few
         try:
             run = await trainer.run_for((), None, fresh=False)
-        except TooLittleError as error:
+        except TooFewExamplesError as error:
             return str(error)
         if _is_settled(run):
             return f"There are no new examples since {run.name}."

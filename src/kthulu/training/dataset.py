@@ -12,14 +12,14 @@ from msgspec import Meta, Struct
 from kthulu.config.training import TrainingSettings
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
+from kthulu.training.collect.collector import collect
 from kthulu.training.collect.example import FORMAT, Example, digest, is_held_out
-from kthulu.training.collect.gather import collect
 from kthulu.training.tokens import Encoder, Tokens, UnusableError
 
 SESSIONS = "sessions"
-MOST_HELD_BACK = 32
+MAX_HELD_BACK = 32
 """Sequences. They are read five times in a run, so more would only slow it."""
-_SPARED_ONE_IN = 16
+_HOLD_BACK_ONE_IN = 16
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
@@ -81,11 +81,11 @@ def encode(examples: Sequence[Example], encoder: Encoder, most: int) -> Encoded:
     """No task is on both sides."""
     tasks = sorted({each.task for each in examples}, key=digest)
     # Held-out practice is never attempted, so with practice alone there would be no curve.
-    apart = set(filter(is_held_out, tasks)) or set(tasks[: len(tasks) // _SPARED_ONE_IN][:8])
+    apart = set(filter(is_held_out, tasks)) or set(tasks[: len(tasks) // _HOLD_BACK_ONE_IN][:8])
     found = Encoded([], [], [task for task in tasks if task not in apart], Counter())
     for each in sorted(examples, key=lambda each: digest(each.messages)):
         side = found.held_back if each.task in apart else found.training
-        if side is found.held_back and len(side) >= MOST_HELD_BACK:
+        if side is found.held_back and len(side) >= MAX_HELD_BACK:
             continue
         try:
             sequences, too_long = encoder.sequences(each.messages, each.tools, most)
@@ -95,7 +95,7 @@ def encode(examples: Sequence[Example], encoder: Encoder, most: int) -> Encoded:
         side += sequences
         if too_long:
             found.dropped[f"answers that end beyond {most:,} tokens"] += too_long
-    del found.held_back[MOST_HELD_BACK:]
+    del found.held_back[MAX_HELD_BACK:]
     return found
 
 

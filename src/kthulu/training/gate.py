@@ -18,9 +18,9 @@ from kthulu.config.load import Sources
 from kthulu.config.settings import Settings
 from kthulu.evaluation import results, runner, suites
 from kthulu.evaluation.agents import CRASH
-from kthulu.evaluation.confined import require_sandbox
 from kthulu.evaluation.copy import NOTHING, copy_of
 from kthulu.evaluation.loading import load_model, refuse
+from kthulu.evaluation.sandbox import require_sandbox
 from kthulu.evaluation.task import Task
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Event, Notice, Progress
@@ -30,7 +30,7 @@ from kthulu.training.practice.store import held_out_tasks
 from kthulu.training.registry import Adapter
 from kthulu.training.verdict import Side, Verdict
 
-_NO_BEARING = ("training", "service", "voice", "terminal", "hooks", "memory", "api_key")
+_IRRELEVANT_SETTINGS = ("training", "service", "voice", "terminal", "hooks", "memory", "api_key")
 """Settings that change no task's result."""
 
 
@@ -102,17 +102,19 @@ class Gate:
 
     async def _run(
         self, adapter: Adapter, side: str, own: Adapter | None, suite: str, tasks: Sequence[Task]
-    ) -> results.Run:
+    ) -> results.EvalRun:
         """Its name follows from all that bears on it, so what is unchanged is found again."""
         training, overrides = self._settings.training, self._overrides(adapter, own)
         with copy_of(NOTHING) as empty:
-            bearing = msgspec.to_builtins(Sources(empty.root, overrides).loaded().settings)
-        bearing = {key: value for key, value in bearing.items() if key not in _NO_BEARING}
-        whose = adapter.base.fingerprint, own and own.sha256
-        key = _digest([VERSION, whose, bearing, training.task_seconds])[:10]
+            relevant = msgspec.to_builtins(Sources(empty.root, overrides).loaded().settings)
+        relevant = {
+            key: value for key, value in relevant.items() if key not in _IRRELEVANT_SETTINGS
+        }
+        model_key = adapter.base.fingerprint, own and own.sha256
+        key = _digest([VERSION, model_key, relevant, training.task_seconds])[:10]
         name = f"gate-{own.name if own else 'base'}-{suite}-{key}"
         named = training.general if suite == "general" else training.tasks
-        setup = results.Setup(
+        setup = results.RunConfig(
             suites=tuple(map(suites.canonical, named)),
             limit=training.general_limit if suite == "general" else None,
             seconds=training.task_seconds,
@@ -168,7 +170,7 @@ def _counts(result: results.Result) -> bool:
     return result.counts and result.failure != CRASH
 
 
-def _solved(run: results.Run, tasks: Sequence[Task]) -> dict[str, bool]:
+def _solved(run: results.EvalRun, tasks: Sequence[Task]) -> dict[str, bool]:
     found = (run.results[task.name] for task in tasks if task.name in run.results)
     return {each.task: each.solved for each in found if _counts(each)}
 

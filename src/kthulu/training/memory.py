@@ -17,11 +17,11 @@ _NF4 = 0.5 + 4 / 64
 _LIBRARIES = 900 * MIB
 _VOCABULARY_TILE, _ANSWER_TILE = 32_768, 4096
 """TRL scores so many tokens of the vocabulary, for so many of the answer, at once."""
-_ON_PROCESSOR, _ON_GPU = 1024, 4096
+_PACK_TOKENS_CPU, _PACK_TOKENS_GPU = 1024, 4096
 """Tokens in one pass beyond which sharing it among examples gains nothing."""
 
 
-class Arrangement(Struct, frozen=True, kw_only=True):
+class MemoryPlan(Struct, frozen=True, kw_only=True):
     devices: tuple[str, ...]
     """Empty for any one GPU."""
     mib: int
@@ -48,7 +48,7 @@ def estimate(
     trained = settings.rank * sum(
         (each.rows + each.columns) * count for each, count in matrices if each.module in adapted
     )
-    layers = [_kept(model, layer) for layer in range(model.num_hidden_layers)]
+    layers = [_activations_per_token(model, layer) for layer in range(model.num_hidden_layers)]
     kept = len(layers) * model.hidden_size + 2 * max(layers) if recompute else sum(layers)
     scores = 4 * 4 * min(answer, _ANSWER_TILE) * min(model.vocab_size, _VOCABULARY_TILE)
     kind = "4-bit weights" if settings.quantize else "weights"
@@ -63,7 +63,7 @@ def estimate(
     return {what: count for what, count in parts.items() if count}
 
 
-def _kept(model: Architecture, layer: int) -> int:
+def _activations_per_token(model: Architecture, layer: int) -> int:
     """The numbers that a layer keeps of each token for the backward pass, as measured."""
     sides = sum(each.rows + each.columns for each in model.layer(layer))
     routed = model.num_experts_per_tok * (4 * model.moe_intermediate_size + 2 * model.hidden_size)
@@ -74,14 +74,14 @@ def _kept(model: Architecture, layer: int) -> int:
     return 2 * sides + routed + states
 
 
-def arrange(
+def plan(
     model: Architecture,
     settings: TrainingSettings,
     devices: Sequence[DeviceStatus],
     *,
     lengths: Sequence[tuple[int, int]],
     can_use_gpu: bool,
-) -> Arrangement:
+) -> MemoryPlan:
     """The fastest way that fits. `lengths` are each sequence's tokens, and those with loss."""
     named, there = _devices(settings, devices, can_use_gpu)
     on_gpu = HOST not in named
@@ -92,7 +92,7 @@ def arrange(
     share = settings.processes / max(len(named), 1)
     longest = max(tokens for tokens, _ in lengths)
     step = sum(sorted(tokens for tokens, _ in lengths)[-settings.batch :])
-    shared = min(step, _ON_GPU if on_gpu else _ON_PROCESSOR) if model.packs else 0
+    shared = min(step, _PACK_TOKENS_GPU if on_gpu else _PACK_TOKENS_CPU) if model.packs else 0
     given = settings.memory and mebibytes(settings.memory, "training.memory")
     for row, recompute in ((shared, False), (0, False), (0, True)):
         tokens = max(row, longest)
@@ -108,9 +108,9 @@ def arrange(
         where = f"on each of {', '.join(named)}" if len(named) > 1 else f"in {there[0].name}"
         raise KthuluError(
             f"Training needs {size(mib * MIB)} {where}, which has {size(whole * MIB)}. "
-            f"A process holds: {listed}. {_cure(settings, parts, (mib - whole) * MIB / share)}"
+            f"A process holds: {listed}. {_advice(settings, parts, (mib - whole) * MIB / share)}"
         )
-    return Arrangement(devices=named, mib=given or mib, row=row, recompute=recompute)
+    return MemoryPlan(devices=named, mib=given or mib, row=row, recompute=recompute)
 
 
 def _devices(
@@ -134,7 +134,7 @@ def _devices(
     return named, sorted((known[name] for name in named or gpus), key=lambda each: -each.total_mib)
 
 
-def _cure(settings: TrainingSettings, parts: dict[str, int], lacking: float) -> str:
+def _advice(settings: TrainingSettings, parts: dict[str, int], lacking: float) -> str:
     activations = next(count for what, count in parts.items() if what.startswith("activations"))
     if not settings.quantize:
         return "Turn training.quantize on."

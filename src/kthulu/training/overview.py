@@ -7,14 +7,14 @@ from typing import Literal
 import msgspec
 
 from kthulu.boss.library import deployed
-from kthulu.evaluation.odds import interval
+from kthulu.evaluation.statistics import wilson_interval
 from kthulu.protocol.errors import KthuluError
 from kthulu.runtime import locks
 from kthulu.training import registry, runs
 from kthulu.training.registry import Action, Registry
 from kthulu.training.verdict import Verdict
 
-MOST_POINTS = 500
+MAX_POINTS = 500
 State = Literal[
     "waiting", "training", "interrupted", "failed", "trained", "passed", "refused", "deployed"
 ]
@@ -173,7 +173,9 @@ def comparison(verdict: Verdict) -> Comparison:
         for side in _SIDES:
             if own := solved.get(side):
                 count = sum(own.values())
-                scores.append(Score(side, suite, count, len(own), *interval(count, len(own))))
+                scores.append(
+                    Score(side, suite, count, len(own), *wilson_interval(count, len(own)))
+                )
         for task in dict.fromkeys(task for own in solved.values() for task in own):
             rows.append(TaskRow(task, suite, *(solved.get(side, {}).get(task) for side in _SIDES)))
     return Comparison(
@@ -216,8 +218,8 @@ def _run(run: runs.Run, known: Registry) -> TrainingRun:
             for key, value in msgspec.structs.asdict(run.recipe).items()
             if value is not None
         ),
-        loss=tuple(_thinned(curve.loss)),
-        held_back_loss=tuple(_thinned(curve.held_back)),
+        loss=tuple(_downsample(curve.loss)),
+        held_back_loss=tuple(_downsample(curve.held_back)),
         checkpoints=tuple(
             Checkpoint(
                 step,
@@ -231,9 +233,9 @@ def _run(run: runs.Run, known: Registry) -> TrainingRun:
     )
 
 
-def _thinned(losses: dict[int, float]) -> Iterator[Point]:
+def _downsample(losses: dict[int, float]) -> Iterator[Point]:
     """Each point is the mean of the steps up to it."""
-    steps, stride = sorted(losses), -(-len(losses) // MOST_POINTS) or 1
+    steps, stride = sorted(losses), -(-len(losses) // MAX_POINTS) or 1
     for start in range(0, len(steps), stride):
         some = steps[start : start + stride]
         yield Point(some[-1], sum(losses[step] for step in some) / len(some))

@@ -20,7 +20,7 @@ from kthulu.training.runs import FORMAT, Base, Data, Recipe
 from kthulu.training.verdict import Verdict
 
 Action = Literal["trained", "passed", "refused", "deployed", "rolled back"]
-_LONGEST_HISTORY = 2000
+_MAX_HISTORY = 2000
 
 
 class Adapter(Struct, kw_only=True):
@@ -78,7 +78,7 @@ class Registry(Deployments, kw_only=True):
 
     def note(self, action: Action, adapter: str, note: str = "") -> None:
         self.history.append(Change(time.time(), action, adapter, self.base_of(adapter), note))
-        del self.history[:-_LONGEST_HISTORY]
+        del self.history[:-_MAX_HISTORY]
 
 
 def load() -> Registry:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 
-from kthulu.evaluation import odds
+from kthulu.evaluation import statistics
 from kthulu.training.overview import Comparison, Overview, Point, TrainingRun
 
 _BARS, _WIDTH = "▁▂▃▄▅▆▇█", 40
@@ -64,7 +64,7 @@ def comparison(found: Comparison) -> Iterator[str]:
             yield f"{row.suite:<8}  {row.task:<{width}}{marks}"
         yield ""
     for each in found.scores:
-        rate = odds.rate(each.solved, each.total)
+        rate = statistics.format_rate(each.solved, each.total)
         yield f"{each.suite:<8}  {each.side:<9} {each.solved:>4} of {each.total}: {rate}"
     yield f"{'Passed' if found.passed else 'Refused'}. {found.reason}"
 

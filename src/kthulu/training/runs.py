@@ -14,7 +14,7 @@ from kthulu.evaluation.versioned import read_versioned
 from kthulu.protocol.errors import KthuluError, UsageError
 
 FORMAT = 1
-WHOLE = "whole"
+COMPLETE = "whole"
 """In a checkpoint's folder once all of it is on the disk."""
 STOP, FINISHED, FAILURE = "stop", "finished", "failure.txt"
 """Files by which the worker and the command that watches it speak."""
@@ -79,7 +79,7 @@ class Run(Struct, kw_only=True):
         write_private(self.folder / "run.json", msgspec.json.format(msgspec.json.encode(self)))
 
 
-class Order(Struct, frozen=True, kw_only=True):
+class WorkerConfig(Struct, frozen=True, kw_only=True):
     """For one start of the worker."""
 
     run: str
@@ -94,7 +94,7 @@ class Order(Struct, frozen=True, kw_only=True):
     """Arguments for `accelerate launch`."""
 
 
-class Entry(Struct, frozen=True, omit_defaults=True):
+class CurveEntry(Struct, frozen=True, omit_defaults=True):
     """A line of `curve.jsonl`."""
 
     step: int
@@ -114,7 +114,7 @@ class Curve(Struct):
     held_back: dict[int, float] = field(default_factory=dict)
     saved: set[int] = field(default_factory=set)
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: CurveEntry) -> None:
         self.step = entry.step
         if entry.steps:
             self.steps = entry.steps
@@ -166,10 +166,10 @@ def stored(problems: list[str] | None = None) -> list[Run]:
     return sorted(found, key=lambda run: run.started, reverse=True)
 
 
-def entries(data: bytes) -> Iterator[Entry]:
+def entries(data: bytes) -> Iterator[CurveEntry]:
     for line in data.splitlines():
         with suppress(msgspec.DecodeError, UnicodeDecodeError):  # torn by a kill
-            yield msgspec.json.decode(line, type=Entry)
+            yield msgspec.json.decode(line, type=CurveEntry)
 
 
 def curve(folder: Path) -> Curve:
@@ -186,5 +186,5 @@ def checkpoint(folder: Path, step: int) -> Path:
 
 def checkpoints(folder: Path) -> list[int]:
     """The steps of the whole ones, in order."""
-    steps = (path.parent.name[11:] for path in folder.glob(f"checkpoints/checkpoint-*/{WHOLE}"))
+    steps = (path.parent.name[11:] for path in folder.glob(f"checkpoints/checkpoint-*/{COMPLETE}"))
     return sorted(int(step) for step in steps if step.isdecimal())

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct, field
 
-from kthulu.evaluation.odds import one_way
+from kthulu.evaluation.statistics import sign_test
 
 Solved = Mapping[str, bool]
 """By task. One that was skipped, or met a fault that is not the model's, is absent."""
@@ -58,7 +58,7 @@ def too_few(count: int, significance: float) -> str:
 def decide(sides: dict[str, Side], against: str, significance: float, at: float) -> Verdict:
     candidate, rival = sides["candidate"], sides.get("current", sides["base"])
     wins, losses = paired(rival.held_out, candidate.held_out)
-    p, named = one_way(wins, losses), against or "the base model"
+    p, named = sign_test(wins, losses), against or "the base model"
     score = (
         f"Against {named} it wins {wins} and loses {losses} of {len(rival.held_out)} held-out tasks"
     )

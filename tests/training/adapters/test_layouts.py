@@ -9,7 +9,7 @@ import pytest
 from kthulu.boss.library import names
 from kthulu.config.training import TrainingSettings
 from kthulu.training import architectures, lora, memory, runs
-from kthulu.training.supervise import OFFLINE
+from kthulu.training.supervisor import OFFLINE
 from kthulu.training.tokens import IGNORED
 from tests.boss.test_library import library
 from tests.support import adapters, tiny_model, toy_gguf
@@ -84,7 +84,7 @@ def trained(folder, modules, quantize, **order):
     for name in ("training", "held_back"):
         (run.folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, lines)))
     usual = {"parent": 0, "devices": 0, "checkpoint_seconds": 1e6, "keep_checkpoints": 1}
-    fit(runs.Order(run=run.name, **usual | order))
+    fit(runs.WorkerConfig(run=run.name, **usual | order))
     return runs.checkpoint(run.folder, 3), runs.curve(run.folder)
 
 
@@ -157,7 +157,7 @@ def loss_by_transformers(model):
 def check_what_stays_unquantised(folder):
     from kthulu.training.worker.model import load
 
-    order = runs.Order(
+    order = runs.WorkerConfig(
         run="",
         parent=0,
         devices=0,

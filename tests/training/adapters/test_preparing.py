@@ -53,7 +53,7 @@ def arranged(model, gib, tokens=200, **settings):
         for id, size in gib.items()
     ]
     lengths, own = [(tokens, 20)] * 20, TrainingSettings(**settings)
-    return memory.arrange(model, own, devices, lengths=lengths, can_use_gpu=True)
+    return memory.plan(model, own, devices, lengths=lengths, can_use_gpu=True)
 
 
 def test_unquantised_experts_are_counted_and_need_several_cards():

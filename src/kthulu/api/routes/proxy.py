@@ -8,9 +8,9 @@ from fastapi import APIRouter, Request, Response
 from msgspec.structs import replace
 from starlette.types import Receive, Scope, Send
 
-from kthulu.api.door import left
-from kthulu.api.schema import EVENTS, JSON, json
-from kthulu.api.service import Served, Service
+from kthulu.api.middleware import wait_for_disconnect
+from kthulu.api.responses import EVENTS, JSON, json
+from kthulu.api.service import CurrentService, Service
 from kthulu.app.connect import address, discovered, probe, wants_own_boss
 from kthulu.boss import calls, local
 from kthulu.models import discovery
@@ -35,7 +35,7 @@ _CHAT = {
 
 
 @router.get("/models", responses={200: {"content": {JSON: _OBJECT}}})
-async def list_models(service: Served, request: Request) -> Response:
+async def list_models(service: CurrentService, request: Request) -> Response:
     from kthulu.boss.service import offers
 
     if request.headers.get(VIA) == service.options.name:
@@ -54,7 +54,7 @@ async def list_models(service: Served, request: Request) -> Response:
     responses={200: {"content": {JSON: _OBJECT, EVENTS: {"schema": {"type": "string"}}}}},
     openapi_extra={"requestBody": {"required": True, "content": {JSON: {"schema": _CHAT}}}},
 )
-async def chat(service: Served, request: Request) -> Response:
+async def chat(service: CurrentService, request: Request) -> Response:
     """Other fields pass through, both ways. A disconnect stops the generation."""
     return _Chat(service, await request.body())
 
@@ -83,7 +83,7 @@ class _Chat(Response):
                 await pass_on(answer, call, streaming=bool(body.get("stream")))
 
         try:
-            await guards.cancel_on(left(receive), relay(), lambda: call.finished)
+            await guards.cancel_on(wait_for_disconnect(receive), relay(), lambda: call.finished)
         except TroubleError as error:
             await call.answer({"error": error.said}, error.said["status"])
         except (KthuluError, TimeoutError) as error:

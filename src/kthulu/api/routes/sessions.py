@@ -7,11 +7,9 @@ from typing import Annotated
 import msgspec
 from fastapi import APIRouter, Header, Query, Request, Response
 
-from kthulu.api.claims import Answer, Cancel, Close, Order, Say
-from kthulu.api.hosting import is_local, not_here
-from kthulu.api.schema import EVENTS, content, gives, json
-from kthulu.api.service import Served, Service
-from kthulu.api.shapes import (
+from kthulu.api.claims import Action, AnswerApproval, Cancel, Close, SendPrompt
+from kthulu.api.responses import EVENTS, content, json, returns
+from kthulu.api.schemas import (
     Accepted,
     EventPage,
     NewApproval,
@@ -22,23 +20,25 @@ from kthulu.api.shapes import (
     SessionPage,
     SessionRow,
 )
+from kthulu.api.service import CurrentService, Service
+from kthulu.api.session_manager import is_local, remote_message
 from kthulu.api.stream import Stream
 from kthulu.app.flight import deliver
 from kthulu.protocol.events import Approval
 from kthulu.runtime.http_errors import HttpError
-from kthulu.store.flight import records, wire
-from kthulu.store.flight.interface import as_json
+from kthulu.store import records, wire
+from kthulu.store.interface import as_json
 
 router = APIRouter(prefix="/api", tags=["sessions"])
-MOST = 1 << 53
-Position = Annotated[int, Query(ge=0, le=MOST)]
+MAX_POSITION = 1 << 53
+Position = Annotated[int, Query(ge=0, le=MAX_POSITION)]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Text = Annotated[str, Query(max_length=4096)]
 
 
-@router.get("/sessions", **gives(SessionPage))
+@router.get("/sessions", **returns(SessionPage))
 async def list_sessions(
-    service: Served,
+    service: CurrentService,
     q: Text = "",
     status: records.Status | None = None,
     rated: bool | None = None,
@@ -62,51 +62,53 @@ async def list_sessions(
         limit=limit,
         offset=offset,
     )
-    page, live = await service.archive.sessions(query), service.hosting.live
+    page, live = await service.archive.sessions(query), service.sessions.live
     rows = [SessionRow(**vars(each), state=live(each).state) for each in page.sessions]
     return json(SessionPage(rows, page.total))
 
 
-@router.post("/sessions", **gives(Accepted, 201))
-async def create_session(service: Served, body: NewSession) -> Response:
+@router.post("/sessions", **returns(Accepted, 201))
+async def create_session(service: CurrentService, body: NewSession) -> Response:
     """Starts the first turn. How it goes, a failure included, is told by the session's events."""
     folder = service.options.folder(body.folder or "")
-    id = await service.hosting.start(folder, Say(body.prompt, body.mode))
+    id = await service.sessions.start(folder, SendPrompt(body.prompt, body.mode))
     return json(Accepted(id, steered=False), 201)
 
 
-@router.get("/sessions/{id}", **gives(SessionDetail))
+@router.get("/sessions/{id}", **returns(SessionDetail))
 async def get_session(
-    service: Served,
+    service: CurrentService,
     id: str,
     after: Position = 0,
     limit: Annotated[int, Query(ge=0, le=1000)] = 200,
 ) -> Response:
-    held = service.hosting.held(id) if is_local(id) else None  # never newer than the events
+    hosted_state = (
+        service.sessions.hosted_state(id) if is_local(id) else None
+    )  # never newer than the events
     await service.index(id)
     detail = await service.archive.session(id)
     live, timeline = (
-        held or service.hosting.live(detail),
+        hosted_state or service.sessions.live(detail),
         await _page(service, id, "", after, limit),
     )
     return json(SessionDetail(**vars(detail), live=live, timeline=timeline))
 
 
 @router.delete("/sessions/{id}", status_code=204)
-async def delete_session(service: Served, id: str) -> None:
+async def delete_session(service: CurrentService, id: str) -> None:
     """From the database, this machine's disk and the server that it pushes to."""
     await service.index(id)
     if local := is_local(id):
-        await service.hosting.obey(id, Close())
+        await service.sessions.dispatch(id, Close())
     await service.archive.delete(id)
     service.changed([id])
     if local:
         deliver(service.settings)
 
 
-@router.get("/sessions/{id}/events", **gives(EventPage))
+@router.get("/sessions/{id}/events", **returns(EventPage))
 async def list_events(
-    service: Served, id: str, agent: Text = "", after: Position = 0, limit: Limit = 200
+    service: CurrentService, id: str, agent: Text = "", after: Position = 0, limit: Limit = 200
 ) -> Response:
     """The session's, or those of the sub-agent `agent`. A page of large events may be shorter."""
     await service.index(id)
@@ -119,36 +121,40 @@ async def list_events(
     responses={200: {"content": {EVENTS: {"schema": {"type": "string"}}}}},
 )
 async def stream_events(
-    service: Served,
+    service: CurrentService,
     id: str,
     agent: Text = "",
     after: Position = 0,
-    last_event_id: Annotated[int | None, Header(ge=0, le=MOST)] = None,
+    last_event_id: Annotated[int | None, Header(ge=0, le=MAX_POSITION)] = None,
 ) -> Response:
     """Stored events have an `id`. `live` messages hold a Live; `deleted` ends the stream."""
     await service.index(id)
-    await service.archive.lines(id, agent=agent, after=MOST)
+    await service.archive.lines(id, agent=agent, after=MAX_POSITION)
     return Stream(service, id, agent, after if last_event_id is None else last_event_id)
 
 
-@router.post("/sessions/{id}/messages", **gives(Accepted, 202))
-async def send_message(service: Served, id: str, body: NewMessage) -> Response:
+@router.post("/sessions/{id}/messages", **returns(Accepted, 202))
+async def send_message(service: CurrentService, id: str, body: NewMessage) -> Response:
     """Steers the turn that is running, or starts one."""
-    return json(Accepted(id, await _order(service, id, Say(body.text, body.mode))), 202)
+    return json(Accepted(id, await _dispatch(service, id, SendPrompt(body.text, body.mode))), 202)
 
 
 @router.post("/sessions/{id}/approvals/{question}", status_code=204)
-async def answer_question(service: Served, id: str, question: str, body: NewApproval) -> None:
-    await _order(service, id, Answer(Approval(question, body.allowed, body.always, body.reason)))
+async def answer_question(
+    service: CurrentService, id: str, question: str, body: NewApproval
+) -> None:
+    await _dispatch(
+        service, id, AnswerApproval(Approval(question, body.allowed, body.always, body.reason))
+    )
 
 
 @router.post("/sessions/{id}/cancel", status_code=204)
-async def cancel_turn(service: Served, id: str) -> None:
-    await _order(service, id, Cancel())
+async def cancel_turn(service: CurrentService, id: str) -> None:
+    await _dispatch(service, id, Cancel())
 
 
-@router.post("/sessions/{id}/feedback", **gives(records.Rating))
-async def rate_session(service: Served, id: str, body: NewRating) -> Response:
+@router.post("/sessions/{id}/feedback", **returns(records.Rating))
+async def rate_session(service: CurrentService, id: str, body: NewRating) -> Response:
     """Replaces any earlier rating."""
     await service.index(id)
     rating = await service.archive.rate(id, records.Rating(**body.model_dump()))
@@ -160,10 +166,10 @@ async def rate_session(service: Served, id: str, body: NewRating) -> Response:
 
 @router.post(
     "/push",
-    **gives(wire.Receipt),
+    **returns(wire.Receipt),
     openapi_extra={"requestBody": {"required": True} | content(wire.Push)},
 )
-async def push(service: Served, request: Request) -> Response:
+async def push(service: CurrentService, request: Request) -> Response:
     """Lines of a log on another machine. Sending them again changes nothing."""
     pushed = await asyncio.to_thread(wire.decode, await request.body())
     receipt = await service.archive.ingest(pushed)
@@ -171,12 +177,12 @@ async def push(service: Served, request: Request) -> Response:
     return json(receipt)
 
 
-async def _order(service: Service, id: str, order: Order) -> bool:
+async def _dispatch(service: Service, id: str, action: Action) -> bool:
     """It needs no database, so a turn can be stopped during an outage."""
     if not is_local(id):
         await service.index(id)
-        raise HttpError(409, not_here(await service.archive.session(id)))
-    return await service.hosting.obey(id, order)
+        raise HttpError(409, remote_message(await service.archive.session(id)))
+    return await service.sessions.dispatch(id, action)
 
 
 async def _page(service: Service, id: str, agent: str, after: int, limit: int) -> EventPage:

@@ -16,7 +16,7 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import Context
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action
-from kthulu.store.flight.marks import set_undone
+from kthulu.store.annotations import set_undone
 from kthulu.workspace.changes.command_paths import named_in, only_unlinks, written_by
 from kthulu.workspace.changes.disk import status_of
 from kthulu.workspace.changes.jobs import JobWatcher

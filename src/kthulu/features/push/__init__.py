@@ -12,7 +12,7 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Event, Notice, TurnComplete
 from kthulu.protocol.extension import Context, Extension
 from kthulu.runtime import locks
-from kthulu.store.flight import outbox
+from kthulu.store import outbox
 
 
 class Pushing(Extension):
@@ -26,8 +26,8 @@ class Pushing(Extension):
         try:
             self._server = server = self._server or TeamServer.at(*self._written)
             if self._errand is None:
-                self._errand = outbox.hold(server.url, outbox.Errand(context.id))
-            trouble = outbox.trouble(server.url)
+                self._errand = outbox.hold(server.url, outbox.Entry(context.id))
+            trouble = outbox.last_failure(server.url)
             problem = trouble.text if trouble and trouble.is_refusal_of(server.token) else ""
             start(server)
         except (OSError, KthuluError) as error:
@@ -50,7 +50,7 @@ class Pushing(Extension):
 def start(server: TeamServer) -> None:
     """A courier, unless there is one or it would have nothing to do. It outlives this process."""
     with suppress(OSError):  # the errands wait for the next one
-        if not outbox.errands(server.url) or locks.is_held(outbox.lock(server.url)):
+        if not outbox.entries(server.url) or locks.is_held(outbox.lock_path(server.url)):
             return
         told = {"KTHULU_HOME": str(home()), "KTHULU_PUSH_TOKEN": server.token}
         process = subprocess.Popen(

@@ -10,11 +10,11 @@ from pathlib import Path
 from kthulu.features.push.server import OutageError, RefusedError, TeamServer
 from kthulu.protocol.errors import KthuluError
 from kthulu.runtime import locks
-from kthulu.store.flight import beside, disk, outbox
-from kthulu.store.flight.interface import ConflictError
-from kthulu.store.flight.outbox import Errand
-from kthulu.store.flight.wire import Push, Receipt
+from kthulu.store import outbox, session_files, sidecar
+from kthulu.store.interface import ConflictError
+from kthulu.store.outbox import Entry
 from kthulu.store.sessions import log_path
+from kthulu.store.wire import Push, Receipt
 
 PAUSE, LONGEST_PAUSE = 0.3, 10
 PATIENCE = 600
@@ -37,7 +37,7 @@ class Courier:
         except ConflictError:
             if name != id:
                 raise
-            return self._push(log, disk.alias(id))
+            return self._push(log, session_files.alias(id))
 
     def round(self) -> None:
         """Each errand once. Raises OutageError and RefusedError."""
@@ -73,7 +73,7 @@ class Courier:
         """One courier works at a time. Whoever adds an errand starts one if none holds the lock."""
         tries = 0
         while self._waiting() and tries < 10:
-            if (lock := locks.take(outbox.lock(self._server.url))) is None:
+            if (lock := locks.take(outbox.lock_path(self._server.url))) is None:
                 tries += 1  # it may only have been someone looking
                 time.sleep(0.02)
                 continue
@@ -84,20 +84,22 @@ class Courier:
                 os.close(lock)
 
     def _waiting(self) -> list[Path]:
-        return [path for path in outbox.errands(self._server.url) if path not in self.rejected]
+        return [path for path in outbox.entries(self._server.url) if path not in self.rejected]
 
     def _run(self, path: Path) -> None:
         is_last = not locks.is_held(path)  # asked first: after that, nothing more is written
-        errand = beside.read(path, Errand)
+        errand = sidecar.read(path, Entry)
         if errand is None and path.exists():
             raise KthuluError(f"Cannot read {path}. Upgrade Kthulu, or remove the file.")
         if errand and errand.deleted_head:
             with suppress(ConflictError):  # what has that id there was never ours
                 self._server.send(
-                    Push(errand.session, errand.deleted_head, disk.machine(), delete=True)
+                    Push(
+                        errand.session, errand.deleted_head, session_files.machine_id(), delete=True
+                    )
                 )
         elif errand and (log := log_path(errand.session)).exists():
-            stamp = disk.stamp(log)
+            stamp = session_files.fingerprint(log)
             if self._sent.get(errand.session) != stamp:
                 self.push(errand.session)
                 self._sent[errand.session] = stamp
@@ -105,12 +107,12 @@ class Courier:
             path.unlink(missing_ok=True)
 
     def _push(self, log: Path, name: str) -> Receipt:
-        outbox.remember(log, self._server.url, name)  # first, so that a deletion knows of it
-        return disk.feed(log, name, self._server.send)
+        outbox.record_server(log, self._server.url, name)  # first, so that a deletion knows of it
+        return session_files.push_session(log, name, self._server.send)
 
     def _note(self, text: str, *, refused: bool = False) -> None:
         with suppress(OSError, KthuluError):
-            outbox.report(self._server.url, text, self._server.token if refused else None)
+            outbox.set_failure(self._server.url, text, self._server.token if refused else None)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import one_line, printable, size
 
 if TYPE_CHECKING:
-    from kthulu.store.flight.wire import Push, Receipt
+    from kthulu.store.wire import Push, Receipt
 
 CONNECT_SECONDS, ANSWER_SECONDS = 5, 30
 _TOKEN = "what `kthulu serve --show-push-token` prints on the server"
@@ -48,17 +48,17 @@ class TeamServer(Struct, frozen=True):
         return cls(f"{parts.scheme}://{host}{quote(path, '/%', errors='replace')}", token)
 
     def send(self, push: "Push") -> "Receipt":
-        from kthulu.store.flight import wire
+        from kthulu.store import wire
 
         body = msgspec.json.encode(push)
-        if len(body) > wire.LARGEST_BODY:
-            raise KthuluError(f"A line of its log is over {size(wire.LARGEST_BODY * 3 // 4)}.")
+        if len(body) > wire.MAX_BODY_BYTES:
+            raise KthuluError(f"A line of its log is over {size(wire.MAX_BODY_BYTES * 3 // 4)}.")
         status, answer = self._post(wire.ROUTE, body)
         if status == 200:
             with suppress(ValueError, msgspec.DecodeError):
                 return msgspec.json.decode(answer, type=wire.Receipt)
         if status == 409:
-            raise wire.taken()
+            raise wire.conflict()
         said = f"{self.url} answered {status}{_reason(answer)}."
         if status in (408, 429) or status > 500:
             raise OutageError(said)

@@ -10,7 +10,7 @@ from kthulu.protocol.messages import Json, Message
 from kthulu.protocol.model import Profile
 from kthulu.training.collect.example import as_json
 from kthulu.training.collect.redaction import without_secrets
-from kthulu.training.collect.turns import Sent, Step
+from kthulu.training.collect.turns import SentRequest, Step
 
 
 class Conversation(NamedTuple):
@@ -26,25 +26,25 @@ def windows(steps: Sequence[Step]) -> Iterator[Conversation]:
         sent = _sent(step)
         good.add(sent.length + 1)
         if following is None or not _continues(following, step):
-            messages = _wired(step.profile, (*sent.messages(), step.message), good)
+            messages = _as_sent(step.profile, (*sent.messages(), step.message), good)
             yield Conversation(step.profile, messages, _tools(step))
             good = set()
 
 
 def opening(step: Step) -> tuple[list[Json], list[Json]]:
     """The messages and tools that it was sent."""
-    return _wired(step.profile, _sent(step).messages()), _tools(step)
+    return _as_sent(step.profile, _sent(step).messages()), _tools(step)
 
 
-def course(attempt: Sequence[Step]) -> list[Json]:
+def trajectory(attempt: Sequence[Step]) -> list[Json]:
     """All that followed an attempt's opening; nothing when no one window holds that."""
     first, last = attempt[0], attempt[-1]
     if first is not last and not _continues(last, first):
         return []
-    return _wired(last.profile, (*_sent(last).messages(_sent(first).length + 1), last.message))
+    return _as_sent(last.profile, (*_sent(last).messages(_sent(first).length + 1), last.message))
 
 
-def _sent(step: Step) -> Sent:
+def _sent(step: Step) -> SentRequest:
     assert step.sent is not None
     return step.sent
 
@@ -65,7 +65,9 @@ def _continues(later: Step, earlier: Step) -> bool:
     return same and new.window[old.length] == earlier.message
 
 
-def _wired(profile: Profile, messages: Sequence[Message], good: Collection[int] = ()) -> list[Json]:
+def _as_sent(
+    profile: Profile, messages: Sequence[Message], good: Collection[int] = ()
+) -> list[Json]:
     """In the order that the server got, which may give each call a message of its own."""
     starts = [n for n, each in enumerate(messages) if each.role == "assistant" or not n]
     lines: list[Json] = []

@@ -10,7 +10,7 @@ from kthulu.training.collect.example import Pair, digest
 DAY = 86_400
 
 
-class Attempt(NamedTuple):
+class Trajectory(NamedTuple):
     task: str
     opening: Callable[[], tuple[list[Json], list[Json]]]
     """Its prompt and tools. They hold the whole session so far, and few attempts become a pair."""
@@ -21,38 +21,38 @@ class Attempt(NamedTuple):
 
 class Pairs:
     def __init__(self) -> None:
-        self._passed: dict[str, list[Attempt]] = defaultdict(list)
-        self._failed: dict[str, list[Attempt]] = defaultdict(list)
+        self._passed: dict[str, list[Trajectory]] = defaultdict(list)
+        self._failed: dict[str, list[Trajectory]] = defaultdict(list)
 
-    def add(self, key: str, attempt: Attempt, *, passed: bool) -> None:
+    def add(self, key: str, attempt: Trajectory, *, passed: bool) -> None:
         (self._passed if passed else self._failed)[key].append(attempt)
 
     def __iter__(self) -> Iterator[Pair]:
         """With the failure's prompt, since a later attempt's tells of the failure."""
         for key, failures in self._failed.items():
             passed = self._passed.get(key, [])
-            seen = {essence(each.messages) for each in passed}
+            seen = {content_digest(each.messages) for each in passed}
             for failed in failures:
                 chosen = next((p for p in passed if abs(p.time - failed.time) < DAY), None)
-                if chosen and (rejected := essence(failed.messages)) not in seen:
+                if chosen and (rejected := content_digest(failed.messages)) not in seen:
                     seen.add(rejected)
                     prompt, tools = failed.opening()
                     yield Pair(
                         task=chosen.task,
-                        prompt=_plain(prompt),
-                        chosen=_plain(chosen.messages),
-                        rejected=_plain(failed.messages),
+                        prompt=_without_weights(prompt),
+                        chosen=_without_weights(chosen.messages),
+                        rejected=_without_weights(failed.messages),
                         tools=tools,
                     )
 
 
-def essence(messages: list[Json]) -> str:
+def content_digest(messages: list[Json]) -> str:
     """What the model wrote, without the ids of its calls."""
     own = (each for each in messages if each["role"] == "assistant")
     return digest([(m["content"], [c["function"] for c in m.get("tool_calls", ())]) for m in own])
 
 
-def _plain(messages: list[Json]) -> list[Json]:
+def _without_weights(messages: list[Json]) -> list[Json]:
     return [
         {k: v for k, v in each.items() if k not in ("weight", "prefilled")} for each in messages
     ]

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kthulu.config.training import TrainingSettings
-from kthulu.store.flight.records import DIMENSIONS, Rating, Score
-from kthulu.store.flight.score import assess
+from kthulu.store.records import DIMENSIONS, Rating, Score
+from kthulu.store.score import score_events
 from kthulu.training.collect.turns import Turn
 
 
-class Verdict(NamedTuple):
+class Decision(NamedTuple):
     dropped: str = ""
     """Why; empty when it is kept."""
     wrong: bool = False
@@ -17,7 +17,7 @@ class Verdict(NamedTuple):
 
 
 @dataclass
-class Known:
+class Feedback:
     """Of a session, beside its log."""
 
     rating: Rating | None = None
@@ -27,29 +27,29 @@ class Known:
     """Of practice: what the tests said."""
 
 
-def verdict(turn: Turn, known: Known, settings: TrainingSettings, *, is_last: bool) -> Verdict:
+def decide(turn: Turn, known: Feedback, settings: TrainingSettings, *, is_last: bool) -> Decision:
     if known.solved is not None:
         solved = known.solved and turn.outcome == "done"
-        return Verdict() if solved else Verdict("practice attempts that failed", not known.solved)
+        return Decision() if solved else Decision("practice attempts that failed", not known.solved)
     if any(prompt.seq in known.undone for prompt in turn.prompts) or not turn.stands:
-        return Verdict("turns that were undone", wrong=True)
+        return Decision("turns that were undone", wrong=True)
     # A rating says nothing of what was done after it.
     rating = known.rating if known.rating and known.rating.time >= turn.events[-1].time else None
     if rating and not _meets(rating, settings):
-        return Verdict("turns that were rated below a threshold", turn.checks is False)
+        return Decision("turns that were rated below a threshold", turn.checks is False)
     # A person who rates a session has seen how it ended, and may know better than the checks.
     if rating and (turn.outcome == "done" or (is_last and turn.checks is False)):
-        return Verdict()
+        return Decision()
     if turn.checks is False:
-        return Verdict("turns whose checks failed", wrong=True)
+        return Decision("turns whose checks failed", wrong=True)
     if turn.outcome != "done":
-        return Verdict("turns that failed or were stopped")
+        return Decision("turns that failed or were stopped")
     if not turn.checks:
-        return Verdict("turns with neither passed checks nor a rating")
-    score = assess(turn.events)[1]
+        return Decision("turns with neither passed checks nor a rating")
+    score = score_events(turn.events)[1]
     if score and not _meets(score, settings):
-        return Verdict("turns whose automatic score is below a threshold")
-    return Verdict()
+        return Decision("turns whose automatic score is below a threshold")
+    return Decision()
 
 
 def _meets(score: Score, settings: TrainingSettings) -> bool:

@@ -18,10 +18,17 @@ from kthulu.workspace.secrets.masking import Masker
 from kthulu.workspace.secrets.patterns import SHORTEST, is_rare, suspected
 
 REDACTED = "[REDACTED]"
-_SAID = (ev.UserMessage, ev.Note, ev.AssistantMessage, ev.ToolResult, ev.Exchange, ev.Summary)
+_TEXT_EVENTS = (
+    ev.UserMessage,
+    ev.Note,
+    ev.AssistantMessage,
+    ev.ToolResult,
+    ev.Exchange,
+    ev.Summary,
+)
 
 
-def own_keys(settings: Settings) -> set[str]:
+def user_secrets(settings: Settings) -> set[str]:
     """The user's: in the settings, in the environment, and the API's token."""
     masker = Masker()
     masker.configure((), settings)
@@ -31,7 +38,7 @@ def own_keys(settings: Settings) -> set[str]:
     return {each for each in found if len(each) >= SHORTEST}
 
 
-def project_keys(folder: str) -> set[str]:
+def project_secrets(folder: str) -> set[str]:
     """What its `.env` files hold today. A log may be older than masking, or have had it off."""
     masker = Masker()
     masker.configure([Path(folder)], Settings())
@@ -39,9 +46,9 @@ def project_keys(folder: str) -> set[str]:
     return masker.values()
 
 
-def known_in(events: Iterable[ev.Event], keys: Collection[str]) -> set[str]:
+def find_secrets(events: Iterable[ev.Event], keys: Collection[str]) -> set[str]:
     """What shows as a secret in one place is one in all, such as a bare argument."""
-    said = [msgspec.to_builtins(event) for event in events if isinstance(event, _SAID)]
+    said = [msgspec.to_builtins(event) for event in events if isinstance(event, _TEXT_EVENTS)]
     texts = {text for _, text in _strings(said)}
     shown = {text[start:end] for text in texts for start, end in suspected(text)}
     return {*filter(is_rare, shown), *(key for key in keys if any(key in t for t in texts))}
@@ -53,7 +60,7 @@ def without_known(events: Sequence[ev.Event], known: Collection[str]) -> list[ev
     pattern = re.compile("|".join(map(re.escape, sorted(known, key=len, reverse=True))))
     return [
         msgspec.convert(_replaced(msgspec.to_builtins(event), pattern), type(event))
-        if isinstance(event, _SAID)
+        if isinstance(event, _TEXT_EVENTS)
         else event
         for event in events
     ]

@@ -16,7 +16,7 @@ from kthulu.protocol.messages import Message
 from kthulu.protocol.model import Profile
 
 
-class Sent(NamedTuple):
+class SentRequest(NamedTuple):
     """A native model's request. The steps of one window share a list: copies are quadratic."""
 
     setup: ev.Setup
@@ -40,11 +40,11 @@ class Step:
     """No rewind has taken it back."""
     reply: ev.AssistantMessage | None = None
     """None where a guided model wrote nothing that could be used."""
-    sent: Sent | None = None
+    sent: SentRequest | None = None
     exchanges: list[ev.Exchange] = field(default_factory=list)
     """Of a guided model, with their requests whole."""
     results: list[ev.ToolResult] = field(default_factory=list)
-    sent_back: bool = False
+    stopped_early: bool = False
     """It said that it was done, and Kthulu had it go on."""
 
     @property
@@ -69,7 +69,7 @@ class Step:
         worked = {result.call_id for result in self.results if not result.is_error}
         if any(call.fault or call.id not in worked for call in reply.calls):
             return "steps whose call failed"
-        return "steps that stopped too early" if self.sent_back else ""
+        return "steps that stopped too early" if self.stopped_early else ""
 
 
 @dataclass
@@ -91,7 +91,7 @@ class _Line(msgspec.Struct):
     seq: int
 
 
-def first_lost(events: Sequence[ev.Event], path: Path) -> int:
+def first_missing_seq(events: Sequence[ev.Event], path: Path) -> int:
     """The `seq` from which on nobody can say what the model saw.
 
     The reader also skips whole lines of kinds that it does not know, and those are no damage.
@@ -109,7 +109,7 @@ def turns(events: Sequence[ev.Event]) -> Iterator[Turn]:
     standing = {event.seq for event in History(events).standing()}
     history, turn, attempt = History(), Turn(), 0
     waiting: list[ev.Exchange] = []
-    sent: Sent | None = None
+    sent: SentRequest | None = None
     for event in events:
         profile = history.setup and history.setup.profile
         last, stands = turn.steps[-1] if turn.steps else None, event.seq in standing
@@ -120,7 +120,7 @@ def turns(events: Sequence[ev.Event]) -> Iterator[Turn]:
                 waiting.append(replace(event, request=replace(event.request, messages=messages)))
             case ev.AssistantMessage(relayed=False) if profile:
                 if last and last.reply and not last.reply.calls and last.attempt == attempt:
-                    last.sent_back = not any(p.seq > last.reply.seq for p in turn.prompts)
+                    last.stopped_early = not any(p.seq > last.reply.seq for p in turn.prompts)
                 turn.steps.append(Step(profile, attempt, stands, event, exchanges=waiting))
                 turn.checks, waiting = None if stands else turn.checks, []
             case ev.ToolResult() if last:
@@ -148,7 +148,7 @@ def turns(events: Sequence[ev.Event]) -> Iterator[Turn]:
         yield turn
 
 
-def _sent(history: History, before: Sent | None) -> Sent:
+def _sent(history: History, before: SentRequest | None) -> SentRequest:
     """The request for the reply that the history ends with."""
     assert history.setup is not None
     window, length = history.messages, len(history.messages) - 1
@@ -156,4 +156,4 @@ def _sent(history: History, before: Sent | None) -> Sent:
         (before.length, before.has_image) if before and before.window is window else (0, False)
     )
     has_image = has_image or any(message.images for message in window[seen:length])
-    return Sent(history.setup, window, length, has_image)
+    return SentRequest(history.setup, window, length, has_image)

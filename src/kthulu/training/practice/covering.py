@@ -10,17 +10,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kthulu.config.solving import VerifySettings
-from kthulu.evaluation.confined import Confined
 from kthulu.evaluation.copy import Copy
+from kthulu.evaluation.sandbox import RunCommand
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
-from kthulu.training.practice.faults import Function
+from kthulu.training.practice.mutations import Function
 from kthulu.workspace.checks.failures import read
 from kthulu.workspace.checks.finding import Check
 from kthulu.workspace.checks.selection import checks_of, command_for, relevant
 from kthulu.workspace.checks.testfiles import is_test
 
-MOST_FILES, MOST_SECONDS = 2, 120
+MAX_FILES, MAX_SECONDS = 2, 120
 FILES = "{files}"
 _SUFFIXES = {"pytest": ".py", "unittest": ".py", "node": "js", "go": ".go", "cargo": ".rs"}
 _NOT_BUILT = re.compile(
@@ -30,15 +30,15 @@ _NOT_BUILT = re.compile(
 )
 
 
-class Tests(NamedTuple):
+class TestCommand(NamedTuple):
     command: str
     files: tuple[str, ...]
     seconds: float
 
 
-class Covering:
+class CoveringTests:
     def __init__(
-        self, copy: Copy, run: Confined, verify: VerifySettings, say: Callable[[str], object]
+        self, copy: Copy, run: RunCommand, verify: VerifySettings, say: Callable[[str], object]
     ) -> None:
         self._copy, self._run, self._say = copy, run, say
         self._checks = [each for each in checks_of(verify, copy.root) if each.kind == "tests"]
@@ -50,30 +50,30 @@ class Covering:
         named = (name for name in copy.before if is_test(name) and not _is_helper(name))
         self._words = {name: set(re.findall(r"\w+", copy.before[name])) for name in named}
         self._passing: dict[str, float | None] = {}
-        self.troubles: list[str] = []
+        self.problems: list[str] = []
         """Of the tests that fail with nothing broken."""
 
     @property
     def any_pass(self) -> bool:
         return any(seconds is not None for seconds in self._passing.values())
 
-    async def of(self, function: Function) -> Tests | None:
+    async def of(self, function: Function) -> TestCommand | None:
         """None unless they pass as the project is."""
         fitting = (c for c in self._checks if function.path.endswith(_SUFFIXES.get(c.runner, "")))
         check: Check | None = min(fitting, key=lambda each: each.runner == "other", default=None)
         while check:
-            files = self._nearest(function, check)
+            files = self._relevant_files(function, check)
             if not files and (FILES in check.command or check.runner not in ("other", "cargo")):
                 return None
             command = self._command(check, files)
             if command not in self._passing:
                 self._passing[command] = await self._baseline(command, check)
             if (seconds := self._passing[command]) is not None:
-                return Tests(command, files, seconds)
+                return TestCommand(command, files, seconds)
             check = check.fallback
         return None
 
-    async def catch(self, tests: Tests, function: Function, faulty: str) -> bool:
+    async def detect(self, tests: TestCommand, function: Function, faulty: str) -> bool:
         """They run and fail. A hang or a failed build says nothing of what they check."""
         sound = self._copy.before[function.path]
         self._copy.write({function.path: sound.replace(function.text, faulty)})
@@ -85,30 +85,32 @@ class Covering:
 
     async def _baseline(self, command: str, check: Check) -> float | None:
         started = time.monotonic()
-        status, output = await self._run(command, MOST_SECONDS)
+        status, output = await self._run(command, MAX_SECONDS)
         if status == 0:
             return round(time.monotonic() - started, 2)
         if not check.fallback:
-            why = f"takes over {MOST_SECONDS} s"
+            why = f"takes over {MAX_SECONDS} s"
             if status is not None:
                 failure = read(output, self._copy.root)[0]
                 named = () if failure.id == "It failed." else (failure.id,)
                 said = ": ".join(dict.fromkeys((*named, *failure.lines[-1:])))
                 why = f"fails with nothing broken ({one_line(said or f'status {status}', 200)})"
-            self.troubles.append(f"`{command}` {why}")
-            self._say(f"Leaving out what these tests cover: {self.troubles[-1]}.")
+            self.problems.append(f"`{command}` {why}")
+            self._say(f"Leaving out what these tests cover: {self.problems[-1]}.")
         return None
 
-    def _nearest(self, function: Function, check: Check) -> tuple[str, ...]:
+    def _relevant_files(self, function: Function, check: Check) -> tuple[str, ...]:
         path = PurePath(function.path)
-        kin = [name for name in self._words if name.endswith(_SUFFIXES.get(check.runner, ""))]
+        candidates = [
+            name for name in self._words if name.endswith(_SUFFIXES.get(check.runner, ""))
+        ]
         if check.runner == "go":
-            return tuple(name for name in kin if PurePath(name).parent == path.parent)
+            return tuple(name for name in candidates if PurePath(name).parent == path.parent)
         naming = check if check.runner != "other" else replace(check, runner="node")
-        named_after = relevant(naming, [function.path], kin)
+        named_after = relevant(naming, [function.path], candidates)
         module = path.parent.name if path.stem in ("__init__", "index") else path.stem
 
-        def nearness(name: str) -> int:
+        def relevance(name: str) -> int:
             words = self._words[name]
             return (
                 2 * (name in named_after)
@@ -116,9 +118,9 @@ class Covering:
                 + (module in words)
             )
 
-        best = max(map(nearness, kin), default=0)
-        near = [name for name in kin if nearness(name) == best]
-        return tuple(sorted(near)[:MOST_FILES]) if best or len(kin) <= MOST_FILES else ()
+        best = max(map(relevance, candidates), default=0)
+        near = [name for name in candidates if relevance(name) == best]
+        return tuple(sorted(near)[:MAX_FILES]) if best or len(candidates) <= MAX_FILES else ()
 
     def _command(self, check: Check, files: tuple[str, ...]) -> str:
         command = command_for(check, files).strip().replace(FILES, shlex.join(files))

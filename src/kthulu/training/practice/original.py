@@ -19,10 +19,12 @@ WHOLE_FILE, AROUND = 150, 20
 """Lines."""
 
 
-async def attempt(exercise: Exercise, profile: Profile, job: agents.Job) -> agents.Attempt:
+async def attempt(
+    exercise: Exercise, profile: Profile, job: agents.AgentInput
+) -> agents.AgentResult:
     """In a real session, so that its requests are those that the student would get."""
     texts = (tree[exercise.path] for tree in (job.copy.before, job.copy.solved))
-    teacher = Original(profile, exercise, *map(_as_shown, texts))
+    teacher = OriginalCodeModel(profile, exercise, *map(_as_shown, texts))
 
     async def connect(context: Context) -> Model:
         if profile.driver == "native":
@@ -32,7 +34,7 @@ async def attempt(exercise: Exercise, profile: Profile, job: agents.Job) -> agen
     return await agents.kthulu(job, connect)
 
 
-class Original:
+class OriginalCodeModel:
     def __init__(self, profile: Profile, exercise: Exercise, faulty: str, sound: str) -> None:
         """`faulty` and `sound` are the whole file."""
         self.profile, self._exercise = profile, exercise

@@ -21,25 +21,25 @@ from kthulu.config.settings import Settings
 from kthulu.config.solving import Tier
 from kthulu.core.toolbox import LARGE_WINDOW
 from kthulu.evaluation import agents, runner
-from kthulu.evaluation.confined import require_sandbox, sandboxed
 from kthulu.evaluation.copy import copy_of
 from kthulu.evaluation.loading import Agree, load_model, refuse
-from kthulu.evaluation.results import Result, Run, Setup
+from kthulu.evaluation.results import EvalRun, Result, RunConfig
+from kthulu.evaluation.sandbox import require_sandbox, sandboxed
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Event
 from kthulu.protocol.model import Profile
 from kthulu.runtime import locks
 from kthulu.training.practice import original, snapshot, store
-from kthulu.training.practice.covering import Covering
-from kthulu.training.practice.maker import Maker
-from kthulu.training.practice.store import Exercise, Kind, Practice, Tried
+from kthulu.training.practice.covering import CoveringTests
+from kthulu.training.practice.generator import ExerciseGenerator
+from kthulu.training.practice.store import Exercise, Kind, Practice, PracticeAttempt
 from kthulu.workspace.checks.testfiles import holds_tests
 
-MOST_SERVER_ERRORS = 3
+MAX_SERVER_ERRORS = 3
 Say = Callable[[str], object]
 
 
-class Options(Struct, frozen=True, kw_only=True):
+class PracticeOptions(Struct, frozen=True, kw_only=True):
     count: int = 50
     """Of attempts in this round."""
     minutes: float | None = None
@@ -56,7 +56,7 @@ class Options(Struct, frozen=True, kw_only=True):
 
 
 @dataclass
-class Tally:
+class RoundResult:
     attempted: int = 0
     solved: int = 0
     held_out: int = 0
@@ -69,7 +69,7 @@ class _Teacher(Struct, frozen=True):
     settings: dict[str, Any]
 
 
-class _Attempting(Run, kw_only=True):
+class _Attempting(EvalRun, kw_only=True):
     """The runner's records go among practice's own, and its settings, with their key, nowhere."""
 
     place: Path
@@ -85,11 +85,11 @@ class _Attempting(Run, kw_only=True):
 async def practise(
     folder: Path,
     settings: Mapping[str, Any],
-    options: Options,
+    options: PracticeOptions,
     say: Say,
     on_event: Callable[[Event], object] = lambda event: None,
     clock: Callable[[], float] = time.monotonic,
-) -> Tally:
+) -> RoundResult:
     """`settings` name the student, and `on_event` hears of its download and loading."""
     deadline = clock() + 60 * (options.minutes or float("inf"))
 
@@ -112,13 +112,15 @@ async def practise(
             practice.sandbox["hidden"] += await snapshot.installed_twins(copy, folder)
         copy = stack.enter_context(copy_of(practice.whole()))
         run = await stack.enter_async_context(sandboxed(copy, copy.task.over({})))
-        covering = Covering(copy, run, verify, say)
-        maker = Maker(practice, copy.before, covering, options.kinds, options.seed, has_time)
+        covering = CoveringTests(copy, run, verify, say)
+        generator = ExerciseGenerator(
+            practice, copy.before, covering, options.kinds, options.seed, has_time
+        )
         teacher = partial(_teacher, dict(settings), own, options, on_event)
-        tally = await _Round(practice, options, say, has_time).go(maker, teacher)
-    if covering.troubles and not covering.any_pass:
+        totals = await _Round(practice, options, say, has_time).go(generator, teacher)
+    if covering.problems and not covering.any_pass:
         raise KthuluError(
-            f"In a sandboxed copy, {covering.troubles[0]}. "
+            f"In a sandboxed copy, {covering.problems[0]}. "
             "Make the tests pass, or name another command with --test."
         )
     if (
@@ -130,34 +132,36 @@ async def practise(
             "No function was found whose tests fail when it is broken. "
             "Check that the tests run this folder's code, or name their command with --test."
         )
-    return tally
+    return totals
 
 
 class _Round:
     def __init__(
-        self, practice: Practice, options: Options, say: Say, has_time: Callable[[], bool]
+        self, practice: Practice, options: PracticeOptions, say: Say, has_time: Callable[[], bool]
     ) -> None:
         self._practice, self._options, self._say, self._has_time = practice, options, say, has_time
-        self._tally, self._errors = Tally(), 0
+        self._totals, self._errors = RoundResult(), 0
 
-    async def go(self, maker: Maker, connect: Callable[[], Awaitable[_Teacher]]) -> Tally:
+    async def go(
+        self, generator: ExerciseGenerator, connect: Callable[[], Awaitable[_Teacher]]
+    ) -> RoundResult:
         """The two kinds in turn, so that a time limit leaves some of each."""
-        tally, options = self._tally, self._options
-        async with aclosing(maker.held_out()) as held_out:
+        totals, options = self._totals, self._options
+        async with aclosing(generator.held_out()) as held_out:
             if options.count:
                 teacher = await connect()
-                async with aclosing(maker.training(self._done(teacher.profile))) as exercises:
-                    while tally.attempted < options.count and self._has_time():
+                async with aclosing(generator.training(self._done(teacher.profile))) as exercises:
+                    while totals.attempted < options.count and self._has_time():
                         await self._hold_out(held_out)
                         if (exercise := await anext(exercises, None)) is None:
-                            tally.ended = "There are no more tasks for this teacher."
+                            totals.ended = "There are no more tasks for this teacher."
                             break
                         await self._attempt(exercise, teacher)
             while self._has_time() and await self._hold_out(held_out):
                 pass
-        tally.held_out = len(self._practice.held_out)
-        tally.ended = tally.ended if self._has_time() else "The time is up."
-        return tally
+        totals.held_out = len(self._practice.held_out)
+        totals.ended = totals.ended if self._has_time() else "The time is up."
+        return totals
 
     def _done(self, teacher: Profile) -> set[str]:
         """What another teacher failed at is set again, which also makes a preference pair."""
@@ -174,12 +178,12 @@ class _Round:
         return True
 
     async def _attempt(self, exercise: Exercise, teacher: _Teacher) -> None:
-        practice, tally, profile = self._practice, self._tally, teacher.profile
+        practice, totals, profile = self._practice, self._totals, teacher.profile
         run = _Attempting(
             name=practice.title,
             kthulu_version="",
             started=0,
-            setup=Setup(suites=(), settings=teacher.settings),
+            setup=RunConfig(suites=(), settings=teacher.settings),
             tasks=[exercise.name],
             place=practice.records(profile.name, profile.driver),
         )
@@ -189,7 +193,7 @@ class _Round:
         await runner.finish(run, [practice.as_task(exercise)], agent=agent)
         result = run.results[exercise.name]
         self._errors = 0 if result.counts else self._errors + 1
-        if self._errors == MOST_SERVER_ERRORS:
+        if self._errors == MAX_SERVER_ERRORS:
             raise KthuluError(
                 f"The server of {profile.name} keeps failing. Check it, then run this again."
             )
@@ -199,13 +203,13 @@ class _Round:
         failure = _failure(result, exercise, run.folder / "tasks" / exercise.name)
         practice.exercises[exercise.name] = exercise
         practice.attempts.append(
-            Tried(
+            PracticeAttempt(
                 exercise=exercise.name, teacher=profile.name, driver=profile.driver, failure=failure
             )
         )
         practice.save()
-        tally.attempted, tally.solved = tally.attempted + 1, tally.solved + (not failure)
-        mark, place = "✗" if failure else "✓", f"{tally.attempted}/{self._options.count}"
+        totals.attempted, totals.solved = totals.attempted + 1, totals.solved + (not failure)
+        mark, place = "✗" if failure else "✓", f"{totals.attempted}/{self._options.count}"
         what = f"{exercise.kind} {exercise.function}, {result.seconds:.0f} s"
         self._say(f"{place} {mark} {what}{f': {failure}' if failure else ''}")
 
@@ -222,7 +226,7 @@ def _failure(result: Result, exercise: Exercise, records: Path) -> str:
 async def _teacher(
     given: dict[str, Any],
     own: Settings,
-    options: Options,
+    options: PracticeOptions,
     on_event: Callable[[Event], object],
 ) -> _Teacher:
     """It is driven as the student is, or its examples would answer requests that never come."""

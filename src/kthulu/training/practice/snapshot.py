@@ -10,8 +10,8 @@ from pathlib import Path
 from kthulu.config.home import private_folder
 from kthulu.config.project import upwards
 from kthulu.config.settings import Settings
-from kthulu.evaluation.confined import confined
 from kthulu.evaluation.copy import Copy
+from kthulu.evaluation.sandbox import run_sandboxed
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import size
 from kthulu.runtime.folders import remove_tree
@@ -77,7 +77,7 @@ async def installed_twins(copy: Copy, checkout: Path) -> list[str]:
     if not own:
         return []
     command = f"{interpreter(copy.root)} -c 'import sys; print(*sys.path, sep=chr(10))'"
-    output = (await confined(command, copy, 60, copy.task.over({})))[1]
+    output = (await run_sandboxed(command, copy, 60, copy.task.over({})))[1]
     sites = [Path(line) for line in output.splitlines() if line.endswith("-packages")]
     sites = [checkout / s.relative_to(copy.root) if copy.root in s.parents else s for s in sites]
     return [str(path) for site in sites for name in sorted(own) for path in _twins(site, name)]

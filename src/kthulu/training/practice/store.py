@@ -48,7 +48,7 @@ class Exercise(Struct, frozen=True, kw_only=True):
         return task_of(self.function)
 
 
-class Tried(Struct, frozen=True, kw_only=True):
+class PracticeAttempt(Struct, frozen=True, kw_only=True):
     exercise: str
     teacher: str
     driver: str
@@ -71,7 +71,7 @@ class Practice(Struct, kw_only=True):
     held_out: list[Exercise] = field(default_factory=list)
     exercises: dict[str, Exercise] = field(default_factory=dict)
     """Those that were attempted."""
-    attempts: list[Tried] = field(default_factory=list)
+    attempts: list[PracticeAttempt] = field(default_factory=list)
 
     @property
     def title(self) -> str:
@@ -84,7 +84,7 @@ class Practice(Struct, kw_only=True):
     def records(self, teacher: str, driver: str) -> Path:
         return self.folder / "attempts" / digest(teacher, driver)[:8]
 
-    def log_of(self, tried: Tried) -> Path:
+    def log_of(self, tried: PracticeAttempt) -> Path:
         return self.records(tried.teacher, tried.driver) / "tasks" / tried.exercise / "log.jsonl"
 
     def whole(self) -> Task:

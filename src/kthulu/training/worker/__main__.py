@@ -16,24 +16,24 @@ from msgspec.structs import replace
 
 from kthulu.protocol.errors import KthuluError
 from kthulu.training import runs
-from kthulu.training.runs import Order
+from kthulu.training.runs import WorkerConfig
 
 
-def main(order: Order) -> NoReturn:
+def main(config: WorkerConfig) -> NoReturn:
     os.umask(0o077)
     gc.disable()  # importing makes many objects and no garbage
-    threading.Thread(target=_end_with, args=(order.parent,), daemon=True).start()
-    folder, status = runs.folder_of(order.run), 0
+    threading.Thread(target=_end_with, args=(config.parent,), daemon=True).start()
+    folder, status = runs.folder_of(config.run), 0
     try:
-        if order.launch:
-            _launch(order)
+        if config.launch:
+            _launch(config)
         else:
             signal.signal(signal.SIGTERM, lambda *_: (folder / runs.STOP).touch())
             from kthulu.training.worker.fit import fit
 
             gc.freeze()
             gc.enable()
-            fit(order)
+            fit(config)
     except Exception as error:
         traceback.print_exc()
         said = str(error) if isinstance(error, KthuluError) else f"{type(error).__name__}: {error}"
@@ -44,11 +44,11 @@ def main(order: Order) -> NoReturn:
     os._exit(status)  # unloading torch takes seconds, for which others wait
 
 
-def _launch(order: Order) -> None:
+def _launch(config: WorkerConfig) -> None:
     from accelerate.commands.launch import launch_command, launch_command_parser
 
-    each = msgspec.json.encode(replace(order, launch=())).decode()
-    launch_command(launch_command_parser().parse_args([*order.launch, "-m", __package__, each]))
+    each = msgspec.json.encode(replace(config, launch=())).decode()
+    launch_command(launch_command_parser().parse_args([*config.launch, "-m", __package__, each]))
 
 
 def _end_with(pid: int) -> None:
@@ -61,4 +61,4 @@ def _end_with(pid: int) -> None:
 
 
 if __name__ == "__main__":
-    main(msgspec.json.decode(sys.argv[1], type=Order))
+    main(msgspec.json.decode(sys.argv[1], type=WorkerConfig))

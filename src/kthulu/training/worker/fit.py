@@ -21,7 +21,7 @@ from trl import SFTConfig, SFTTrainer
 
 from kthulu.protocol.errors import KthuluError
 from kthulu.training import runs
-from kthulu.training.runs import Entry, Order, Run
+from kthulu.training.runs import CurveEntry, Run, WorkerConfig
 from kthulu.training.worker import model as models
 
 EVALUATIONS = 4
@@ -35,27 +35,27 @@ class _StoppedError(Exception):
 class _Trainer(SFTTrainer):  # type: ignore[misc]
     """A batch is a whole step's sequences, which are taken in as many passes as they need."""
 
-    def __init__(self, run: Run, order: Order, **options: Any) -> None:
+    def __init__(self, run: Run, config: WorkerConfig, **options: Any) -> None:
         super().__init__(data_collator=lambda batch: {"rows": self._rows(batch)}, **options)
         self.remove_callback(PrinterCallback)
         self.processing_class = None  # else each checkpoint gets a copy of the tokenizer
-        self._order, self._folder = order, run.folder
+        self._config, self._folder = config, run.folder
         self._held_back = _sequences(run.folder / "held_back.jsonl")
         self._saved_at, self._loss = time.monotonic(), 0.0
         hooks = TrainerCallback()
-        hooks.on_train_begin, hooks.on_step_end = self._begun, self._stepped
+        hooks.on_train_begin, hooks.on_step_end = self._on_train_begin, self._on_step_end
         self.add_callback(hooks)
 
     def fit(self) -> None:
         # Machines that were killed apart may differ in what they have.
         steps, step = [0, *runs.checkpoints(self._folder)], math.inf
-        while step != (step := self._least(max(each for each in steps if each <= step))):
+        while step != (step := self._min(max(each for each in steps if each <= step))):
             pass
         try:
             if step < self.args.max_steps:
                 self.train(str(runs.checkpoint(self._folder, int(step))) if step else None)
         except _StoppedError:
-            self._save_whole()
+            self._save_complete()
         else:
             if self._writes:
                 (self._folder / runs.FINISHED).touch()
@@ -77,21 +77,21 @@ class _Trainer(SFTTrainer):  # type: ignore[misc]
     def compute_loss(self, model: Any, inputs: Any, num_items_in_batch: Any = 1) -> Any:
         return -model(**inputs, fused_lm_head=True).log_probs.sum() / num_items_in_batch
 
-    def _begun(self, *_: Any, **__: Any) -> None:
-        self._record(Entry(self.state.global_step, steps=self.state.max_steps))
-        self._tidy()
+    def _on_train_begin(self, *_: Any, **__: Any) -> None:
+        self._record(CurveEntry(self.state.global_step, steps=self.state.max_steps))
+        self._prune_checkpoints()
         if not self.state.global_step:
-            self._judge()
+            self._evaluate()
 
-    def _stepped(self, *_: Any, **__: Any) -> None:
+    def _on_step_end(self, *_: Any, **__: Any) -> None:
         step, steps = self.state.global_step, self.state.max_steps
-        self._record(Entry(step, loss=self._loss))
-        judged = step * EVALUATIONS // steps > (step - 1) * EVALUATIONS // steps
-        overdue = time.monotonic() - self._saved_at > self._order.checkpoint_seconds
-        if judged:
-            self._judge()
-        if self._sum(judged or overdue):
-            self._save_whole()
+        self._record(CurveEntry(step, loss=self._loss))
+        evaluate = step * EVALUATIONS // steps > (step - 1) * EVALUATIONS // steps
+        overdue = time.monotonic() - self._saved_at > self._config.checkpoint_seconds
+        if evaluate:
+            self._evaluate()
+        if self._sum(evaluate or overdue):
+            self._save_complete()
         if step < steps and self._sum((self._folder / runs.STOP).exists()):
             raise _StoppedError
 
@@ -100,7 +100,7 @@ class _Trainer(SFTTrainer):  # type: ignore[misc]
         if self._is_alone and (self._folder / runs.STOP).exists():
             raise _StoppedError
 
-    def _judge(self) -> None:
+    def _evaluate(self) -> None:
         if not self._held_back:
             return
         self.model.eval()
@@ -112,11 +112,13 @@ class _Trainer(SFTTrainer):  # type: ignore[misc]
                     self._stop_if_asked()
                 loss += float(self.compute_loss(self.model, self._prepare_inputs(row)))
                 count += row["answers"].numel()
-        self._record(Entry(self.state.global_step, held_back=self._sum(loss) / self._sum(count)))
+        self._record(
+            CurveEntry(self.state.global_step, held_back=self._sum(loss) / self._sum(count))
+        )
 
-    def _save_whole(self) -> None:
+    def _save_complete(self) -> None:
         step = self.state.global_step
-        if not step or self._least(step in runs.checkpoints(self._folder)):
+        if not step or self._min(step in runs.checkpoints(self._folder)):
             return
         self._save_checkpoint(self.model, None)
         self.accelerator.wait_for_everyone()
@@ -125,35 +127,35 @@ class _Trainer(SFTTrainer):  # type: ignore[misc]
             for path in folder.iterdir():
                 with path.open("rb") as file:
                     os.fsync(file.fileno())
-            self._record(Entry(step, saved=True))
-            (folder / runs.WHOLE).touch()
-            self._tidy()
+            self._record(CurveEntry(step, saved=True))
+            (folder / runs.COMPLETE).touch()
+            self._prune_checkpoints()
         self.accelerator.wait_for_everyone()
         self._saved_at = time.monotonic()
 
-    def _tidy(self) -> None:
+    def _prune_checkpoints(self) -> None:
         if not self._writes:
             return
         whole = [at for at in runs.checkpoints(self._folder) if at <= self.state.global_step]
-        steps = (*whole[-self._order.keep_checkpoints :], runs.curve(self._folder).best)
+        steps = (*whole[-self._config.keep_checkpoints :], runs.curve(self._folder).best)
         kept = {runs.checkpoint(self._folder, step) for step in steps}
         for folder in set(self._folder.glob("checkpoints/checkpoint-*")) - kept:
-            (folder / runs.WHOLE).unlink(missing_ok=True)
+            (folder / runs.COMPLETE).unlink(missing_ok=True)
             shutil.rmtree(folder)
 
-    def _record(self, entry: Entry) -> None:
+    def _record(self, entry: CurveEntry) -> None:
         if self._writes:
             with (self._folder / "curve.jsonl").open("ab") as file:
                 # A kill may have left half a line.
                 file.write(b"\n" * bool(entry.steps) + msgspec.json.encode(entry) + b"\n")
 
     def _rows(self, sequences: Sequence[dict[str, list[int]]]) -> list[dict[str, Any]]:
-        return models.rows(sequences, self._order.row)
+        return models.rows(sequences, self._config.row)
 
     def _sum(self, own: float) -> float:
         return float(self._gathered(own).sum())
 
-    def _least(self, own: float) -> float:
+    def _min(self, own: float) -> float:
         return float(self._gathered(own).min())
 
     def _gathered(self, own: float) -> Any:
@@ -169,8 +171,8 @@ class _Trainer(SFTTrainer):  # type: ignore[misc]
         return bool(self.args.local_process_index == 0)
 
 
-def fit(order: Order) -> None:
-    run, kind = runs.load(order.run), models.number_type(order)
+def fit(config: WorkerConfig) -> None:
+    run, kind = runs.load(config.run), models.dtype_for(config)
     recipe, sequences = run.recipe, _sequences(run.folder / "training.jsonl")
     processes = int(os.environ.get("WORLD_SIZE", 1))
     batch = math.ceil(recipe.batch / processes)
@@ -184,10 +186,10 @@ def fit(order: Order) -> None:
         warmup_steps=steps // 20,
         seed=recipe.seed,
         data_seed=recipe.seed,
-        use_cpu=not order.devices,
+        use_cpu=not config.devices,
         bf16=kind == torch.bfloat16,
         fp16=kind == torch.float16,
-        activation_checkpointing=order.recompute,
+        activation_checkpointing=config.recompute,
         router_aux_loss_coef=0,
         dataset_kwargs={"skip_prepare_dataset": True},
         remove_unused_columns=False,
@@ -208,8 +210,8 @@ def fit(order: Order) -> None:
     )
     _Trainer(
         run,
-        order,
-        model=models.load(run, order, arguments.device),
+        config,
+        model=models.load(run, config, arguments.device),
         args=arguments,
         train_dataset=Dataset.from_list(sequences),
         processing_class=PreTrainedTokenizerFast(tokenizer_file=f"{run.weights}/tokenizer.json"),

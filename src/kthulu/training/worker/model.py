@@ -9,14 +9,14 @@ from transformers import AttentionInterface, AutoModelForCausalLM, BitsAndBytesC
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from kthulu.protocol.errors import KthuluError
-from kthulu.training.runs import Order, Run
+from kthulu.training.runs import Run, WorkerConfig
 from kthulu.training.tokens import IGNORED
 
 _SIDE_BY_SIDE = "side_by_side"
 
 
-def number_type(order: Order) -> Any:
-    if not order.devices:
+def dtype_for(config: WorkerConfig) -> Any:
+    if not config.devices:
         return torch.float32
     if not torch.cuda.is_available():
         raise KthuluError(
@@ -25,8 +25,8 @@ def number_type(order: Order) -> Any:
     return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
 
 
-def load(run: Run, order: Order, device: Any) -> Any:
-    kind, options = number_type(order), {}
+def load(run: Run, config: WorkerConfig, device: Any) -> Any:
+    kind, options = dtype_for(config), {}
     if run.recipe.quantize:
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=kind
@@ -35,8 +35,8 @@ def load(run: Run, order: Order, device: Any) -> Any:
     model, report = AutoModelForCausalLM.from_pretrained(
         run.weights,
         dtype=kind,
-        device_map="balanced" if order.devices > 1 else {"": str(device)},
-        attn_implementation=_SIDE_BY_SIDE if order.row else "sdpa",
+        device_map="balanced" if config.devices > 1 else {"": str(device)},
+        attn_implementation=_SIDE_BY_SIDE if config.row else "sdpa",
         local_files_only=True,
         use_safetensors=True,
         output_loading_info=True,
@@ -52,11 +52,11 @@ def load(run: Run, order: Order, device: Any) -> Any:
     return model
 
 
-def rows(sequences: Sequence[dict[str, list[int]]], most: int) -> list[dict[str, Any]]:
+def rows(sequences: Sequence[dict[str, list[int]]], max_tokens: int) -> list[dict[str, Any]]:
     """The arguments for as few passes as hold the sequences, with no padding."""
     groups: list[list[dict[str, list[int]]]] = []
     for each in sorted(sequences, key=lambda each: -len(each["labels"])):
-        fitting = (g for g in groups if sum(len(s["labels"]) for s in (*g, each)) <= most)
+        fitting = (g for g in groups if sum(len(s["labels"]) for s in (*g, each)) <= max_tokens)
         if (group := next(fitting, None)) is None:
             groups.append(group := [])
         group.append(each)

@@ -1,0 +1,112 @@
+"""How the service and what it depends on are doing."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+from fastapi import APIRouter, Response
+
+from kthulu.api.responses import content, json, returns
+from kthulu.api.routes.proxy import configured_server
+from kthulu.api.service import CurrentService, Service
+from kthulu.boss import calls, local
+from kthulu.boss.wire import Status
+from kthulu.protocol.errors import KthuluError
+from kthulu.protocol.version import VERSION
+
+router = APIRouter(prefix="/api", tags=["service"])
+TIMEOUT_SECONDS = 5
+MODEL_CHECK_SECONDS = 5
+"""Health is open, so it troubles the model server no more often than this."""
+
+
+@dataclass(frozen=True)
+class Health:
+    status: Literal["ok", "degraded", "down"]
+    database: Literal["ok", "down"]
+    redis: Literal["ok", "down", "off"]
+    model: Literal["ok", "down", "unknown"]
+    """`unknown` when no server is named."""
+    boss: Literal["ok", "off"]
+
+
+@dataclass(frozen=True)
+class About:
+    version: str
+    folders: list[str]
+    """Sessions may start in these, or below."""
+    model: str
+    """Empty when it is chosen automatically."""
+    database: str
+
+
+@dataclass(frozen=True)
+class Devices:
+    running: bool
+    """The boss is."""
+    problem: str
+    status: Status | None
+
+
+@router.head("/health", include_in_schema=False)  # as monitors ask
+@router.get(
+    "/health",
+    responses={200: content(Health), 503: content(Health)},
+    openapi_extra={"security": []},
+)
+async def get_health(service: CurrentService) -> Response:
+    """Needs no token. 503 while the database is down."""
+    database, model = await asyncio.gather(_succeeds(service.archive.ping()), _model(service))
+    redis = service.redis_client.up if service.redis_client else None
+    health = Health(
+        status="down" if not database else "degraded" if False in (redis, model) else "ok",
+        database="ok" if database else "down",
+        redis="off" if redis is None else "ok" if redis else "down",
+        model="unknown" if model is None else "ok" if model else "down",
+        boss="ok" if local.running() else "off",
+    )
+    return json(health, 200 if database else 503)
+
+
+@router.get("/service", **returns(About))
+async def get_service(service: CurrentService) -> Response:
+    folders, model = list(service.options.folders), service.settings.model or ""
+    return json(About(VERSION, folders, model, service.archive.kind))
+
+
+@router.get("/devices", **returns(Devices))
+async def get_devices() -> Response:
+    """Devices, leases and models, as this machine's boss sees them. None is started for this."""
+    if (boss := local.running()) is None:
+        return json(Devices(False, "", None))
+    try:
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            status = await calls.call(calls.endpoint(boss), "GET", "status")
+        return json(Devices(True, "", msgspec.convert(status, Status)))
+    except (KthuluError, TimeoutError, msgspec.ValidationError):
+        problem = "The boss does not answer. `kthulu boss status` may say why."
+        return json(Devices(True, problem, None))
+
+
+async def _model(service: Service) -> bool | None:
+    if not service.settings.base_url:
+        return None
+    if (
+        service.model_state is None
+        or time.monotonic() > service.model_state[0] + MODEL_CHECK_SECONDS
+    ):
+        asking = asyncio.create_task(_succeeds(configured_server(service)))
+        service.model_state = time.monotonic(), asking
+    return await asyncio.shield(service.model_state[1])
+
+
+async def _succeeds(check: Awaitable[object]) -> bool:
+    try:
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            await check
+    except (KthuluError, TimeoutError):
+        return False
+    return True

@@ -1,0 +1,105 @@
+"""Analytics, evaluation runs and training."""
+
+from dataclasses import dataclass
+from datetime import date
+
+from fastapi import APIRouter, Response
+
+from kthulu.analytics.analyzer import Report, analyze
+from kthulu.api.responses import JSON, json, returns
+from kthulu.api.routes.sessions import Text
+from kthulu.api.service import CurrentService
+from kthulu.evaluation import report, results, statistics
+from kthulu.protocol.encoding import encoded
+from kthulu.protocol.errors import UsageError
+from kthulu.protocol.version import VERSION
+from kthulu.runtime.http_errors import HttpError
+from kthulu.store.records import Filter
+from kthulu.training.overview import Overview, overview
+
+router = APIRouter(prefix="/api", tags=["figures"])
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    name: str
+    title: str
+    started: float
+    suites: list[str]
+    models: list[str]
+    tasks: int
+    counted: int
+    """Tasks with a result that says something of the agent."""
+    solved: int
+    low: float
+    high: float
+    """The 95% interval of the solve rate, from 0 to 1."""
+    seconds: float
+
+
+@dataclass(frozen=True)
+class EvaluationDetail(Evaluation):
+    results: list[results.Result]
+
+
+@dataclass(frozen=True)
+class Evaluations:
+    runs: list[Evaluation]
+
+
+@router.get("/analytics", **returns(Report))
+async def get_analytics(
+    service: CurrentService,
+    since: date | None = None,
+    until: date | None = None,
+    model: Text = "",
+    project: Text = "",
+) -> Response:
+    """Days are UTC, and both ends count."""
+    where = Filter(since, until, model, project)
+
+    async def afresh() -> bytes:
+        return encoded(await analyze(service.archive, where))
+
+    await service.index_all()
+    return Response(await service.cached(f"{VERSION} {where}", afresh), media_type=JSON)
+
+
+@router.get("/evaluations", **returns(Evaluations))
+def list_evaluations() -> Response:
+    """The runs of `kthulu eval` on this machine, the latest first."""
+    return json(Evaluations([_summary(each) for each in results.stored()]))
+
+
+@router.get("/evaluations/{name}", **returns(EvaluationDetail))
+def get_evaluation(name: str) -> Response:
+    try:
+        run = results.load(name)
+    except (UsageError, OSError) as error:
+        said = error if isinstance(error, UsageError) else "There is no such run. Check its name."
+        raise HttpError(404, str(said)) from None
+    return json(EvaluationDetail(**vars(_summary(run)), results=list(run.results.values())))
+
+
+@router.get("/training", **returns(Overview, prefix="Training"))
+def get_training() -> Response:
+    return json(overview())
+
+
+def _summary(run: results.EvalRun) -> Evaluation:
+    counted = run.counted
+    solved = sum(each.solved for each in counted)
+    low, high = statistics.wilson_interval(solved, len(counted)) if counted else (0.0, 1.0)
+    return Evaluation(
+        name=run.name,
+        title=report.title(run),
+        started=run.started,
+        suites=list(run.setup.suites),
+        models=list(dict.fromkeys(each.model for each in counted if each.model)),
+        tasks=len(run.tasks),
+        counted=len(counted),
+        solved=solved,
+        low=low,
+        high=high,
+        seconds=sum(each.seconds for each in counted),
+    )

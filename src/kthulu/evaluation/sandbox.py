@@ -1,0 +1,54 @@
+"""One command in a task's copy, in the sandbox."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+from kthulu.config.load import Sources
+from kthulu.evaluation.copy import NOTHING, Copy, copy_of
+from kthulu.protocol.errors import KthuluError
+from kthulu.workspace.workspace import Workspace
+
+OUTPUT_LIMIT = 200_000
+RunCommand = Callable[[str, float], Awaitable[tuple[int | None, str]]]
+
+
+async def require_sandbox() -> None:
+    """Before the first task, since it runs a model's code with nobody watching."""
+    with copy_of(NOTHING) as empty:
+        workspace = Workspace(empty.root, empty.scratch)
+        try:
+            sandbox = await workspace.shell.sandbox()
+        finally:
+            await workspace.close()
+    if sandbox.backend is None:
+        why = "; ".join(sandbox.passed_over)
+        raise KthuluError(f"Tasks run only in a sandbox ({why}). Install bubblewrap.")
+
+
+async def run_sandboxed(
+    command: str, copy: Copy, seconds: float, *settings: Mapping[str, Any]
+) -> tuple[int | None, str]:
+    """Its status, None when time ran out, and its output. Nothing that it starts outlives it."""
+    async with sandboxed(copy, *settings) as run:
+        return await run(command, seconds)
+
+
+@asynccontextmanager
+async def sandboxed(copy: Copy, *settings: Mapping[str, Any]) -> AsyncIterator[RunCommand]:
+    """One sandbox for many commands, since setting it up takes longer than a quick test."""
+    workspace = Workspace(copy.root, copy.scratch / ".output")
+    workspace.guard.configure(Sources(copy.root, *settings).loaded().settings)
+
+    async def run(command: str, seconds: float) -> tuple[int | None, str]:
+        _, job = await workspace.shell.start(command)
+        await job.wait(seconds)
+        ended = job.status, job.output(OUTPUT_LIMIT)
+        if job.active:
+            await job.stop()
+        return ended
+
+    try:
+        yield run
+    finally:
+        await workspace.close()

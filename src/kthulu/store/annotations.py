@@ -1,0 +1,70 @@
+"""A session's rating and which of its turns were undone, each in a file beside its log."""
+
+import json
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from kthulu.config.home import home
+from kthulu.protocol.errors import KthuluError
+from kthulu.protocol.text import well_formed
+from kthulu.store import outbox, sessions, sidecar
+from kthulu.store.records import Marks, Rating
+
+
+def read(log: Path) -> Marks:
+    adopt_undos()
+    return Marks(sidecar.read(sidecar.path_for(log, "rating"), Rating), _undone(log))
+
+
+def rate(log: Path, rating: Rating) -> Rating:
+    rating = timestamped(rating, read(log).rating)
+    sidecar.write(sidecar.path_for(log, "rating"), rating)
+    outbox.enqueue_update(log)
+    return rating
+
+
+def timestamped(rating: Rating, before: Rating | None) -> Rating:
+    """As given now, and so later than the one before, even if another clock timed that."""
+    now = max(time.time(), before.time + 0.001 if before else 0)
+    return replace(rating, comment=well_formed(rating.comment), time=now)
+
+
+def merge(stored: Marks, pushed: Marks | None) -> Marks:
+    """Ratings come from anywhere. Only the machine that has the files can undo."""
+    if pushed is None:
+        return stored
+    ratings = filter(None, (stored.rating, pushed.rating))
+    return Marks(max(ratings, key=lambda each: each.time, default=None), pushed.undone)
+
+
+def set_undone(session: str, prompt: int, undone: bool) -> None:
+    """Checkpoints are pruned, so what became of a turn is also kept with its session."""
+    log = sessions.log_path(session)
+    with suppress(OSError, KthuluError):  # the files are back all the same
+        if log.exists():
+            others = set(_undone(log)) - {prompt}
+            sidecar.write(
+                sidecar.path_for(log, "undone"), sorted(others | {prompt} if undone else others)
+            )
+            outbox.enqueue_update(log)
+
+
+def adopt_undos() -> None:
+    """Once: releases without these files noted an undo in the checkpoints' journal alone."""
+    stamp = home() / "undos-adopted"
+    if stamp.exists() or not (home() / "checkpoints").is_dir():
+        return
+    for journal in home().glob("checkpoints/*/turns/*.jsonl"):
+        with suppress(OSError, ValueError, LookupError):
+            data = journal.read_bytes()
+            if data.rfind(b'\n{"type":"undone"') > data.rfind(b'\n{"type":"redone"'):
+                started = json.loads(data.split(b"\n")[1])
+                set_undone(started["session"], started["seq"], True)
+    with suppress(OSError):
+        stamp.touch(0o600)
+
+
+def _undone(log: Path) -> list[int]:
+    return sidecar.read(sidecar.path_for(log, "undone"), list[int]) or []

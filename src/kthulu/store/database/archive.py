@@ -1,0 +1,153 @@
+"""The database together with this machine's logs, of which it is the index."""
+
+import logging
+import threading
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from kthulu.protocol.errors import KthuluError
+from kthulu.store import annotations, session_files, wire
+from kthulu.store.database import writes
+from kthulu.store.database.connection import Database
+from kthulu.store.database.queries import SqlStore
+from kthulu.store.database.scanner import LogScanner
+from kthulu.store.database.schema import sessions
+from kthulu.store.interface import ConflictError, UnavailableError, UnknownSessionError
+from kthulu.store.records import Rating
+from kthulu.store.sessions import database_url, log_path
+
+SCAN_SECONDS = 2
+"""A sweep returns after about so many seconds. The next goes on from there."""
+
+
+@asynccontextmanager
+async def open_archive(url: str | None = None) -> AsyncIterator["Archive"]:
+    database = Database(url or database_url())
+    try:
+        await database.run(database.migrate)
+        yield Archive(database, session_files.machine_id())
+    finally:
+        await database.close()
+
+
+class Archive(SqlStore):
+    def __init__(self, database: Database, machine: str) -> None:
+        super().__init__(database, machine)
+        self._folder = log_path("any").parent
+        self._suffix = session_files.alias("")
+        self._scan_lock = threading.Lock()
+        self._stamps: dict[str, str] = {}
+        """Of the local sessions, as the database has them."""
+        self._scanner, self._loaded = LogScanner(self._folder), False
+
+    async def sync(self, id: str | None = None, *, thorough: bool = True) -> list[str]:
+        """Index what has changed on disk, of one session or of all. Returns the ids that did.
+
+        Unless it is `thorough`, it may miss a change to an old log among thousands.
+        """
+        if id is None:
+            return await self._database.run(lambda: self._scan(thorough))
+        if not wire.is_valid_id(id):
+            return []
+        return await self._database.run(lambda: self._index(id.removesuffix(self._suffix)))
+
+    def _rate(self, id: str, rating: Rating, *, stamp: bool = True) -> Rating:
+        if (log := self._own_log(id)) is None:
+            return super()._rate(id, rating)
+        return super()._rate(id, annotations.rate(log, rating), stamp=False)
+
+    def _delete(self, id: str) -> None:
+        if (log := self._own_log(id)) is None:
+            super()._delete(id)
+            return
+        session_files.erase(log)
+        with suppress(UnknownSessionError):  # a sweep has missed the log already
+            super()._delete(id)
+
+    def _log(self, id: str) -> Path:
+        return self._folder / f"{id}.jsonl"
+
+    def _own_log(self, id: str) -> Path | None:
+        if not wire.is_valid_id(id):
+            raise UnknownSessionError(id)
+        log = self._log(id.removesuffix(self._suffix))
+        self._index(log.stem)
+        with self._database.reading() as connection:
+            row = writes.get(connection, id)
+        return (
+            log
+            if row.machine == self._machine and row.head == session_files.head_digest(log)
+            else None
+        )
+
+    def _scan(self, thorough: bool) -> list[str]:
+        with self._scan_lock:
+            if not self._loaded:
+                annotations.adopt_undos()
+                own = sa.select(*sessions.c["id", "stamp"]).where(
+                    sessions.c.machine == self._machine
+                )
+                with self._database.reading() as connection:
+                    rows = connection.execute(own).all()
+                self._stamps |= {row.id.removesuffix(self._suffix): row.stamp for row in rows}
+                self._loaded = True
+            changed, deadline = list[str](), time.monotonic() + SCAN_SECONDS
+            for id, is_modified in self._scanner.pending(
+                self._stamps.copy().keys(), thorough=thorough
+            ):
+                if changed and time.monotonic() > deadline:
+                    break
+                try:
+                    changed += self._index(id)
+                except UnavailableError:
+                    raise
+                except (OSError, KthuluError) as error:  # one log must not hide the others
+                    if is_modified:
+                        logging.getLogger("kthulu").warning("Session %s is left out: %s", id, error)
+            return changed
+
+    def _index(self, id: str) -> list[str]:
+        log = self._log(id)
+        if not log.is_file():
+            names = [name for name in self._names(id) if self._drop(name, unless=log)]
+            self._stamps.pop(id, None)
+            return names
+        stamp = session_files.fingerprint(log)
+        if self._stamps.get(id) == stamp:
+            return []
+        own = self._names(id)
+        name = own[0] if own else id
+        try:
+            receipt = session_files.push_session(log, name, self._ingest)
+            if own and receipt.logs.get("", wire.Position()).size > log.stat().st_size:
+                raise wire.conflict()
+        except ConflictError:
+            if own:  # the file was replaced, and the file is the truth
+                self._drop(name)
+            name = name if own else id + self._suffix
+            receipt = session_files.push_session(log, name, self._ingest)
+        with self._database.writing(name) as connection:
+            row = (sessions.c.id == name, sessions.c.machine == self._machine)
+            connection.execute(sa.update(sessions).where(*row).values(stamp=stamp))
+        self._stamps[id] = stamp
+        return [name] if receipt.changed else []
+
+    def _names(self, id: str) -> list[str]:
+        """What this machine's session is called in the database, if it is there."""
+        own = (sessions.c.id.in_([id, id + self._suffix]), sessions.c.machine == self._machine)
+        with self._database.reading() as connection:
+            return list(connection.scalars(sa.select(sessions.c.id).where(*own)))
+
+    def _drop(self, name: str, unless: Path | None = None) -> bool:
+        """With no tombstone, so that a log that is put back shows again."""
+        with self._database.writing(name) as connection:
+            row = writes.find(connection, name)
+            if row is None or row.machine != self._machine or (unless and unless.is_file()):
+                return False
+            writes.remove(connection, row)
+        self._database.truncate_wal()
+        return True

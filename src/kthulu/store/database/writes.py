@@ -1,0 +1,217 @@
+"""Changes to the tables. Each is one transaction, which keeps the figures true to the events."""
+
+import os
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy import Connection, Row, bindparam
+
+from kthulu.store import annotations, metrics, wire
+from kthulu.store.database.schema import (
+    cells,
+    changes,
+    deleted,
+    events,
+    failures,
+    logs,
+    sessions,
+    tools,
+    words,
+)
+from kthulu.store.interface import UnknownSessionError
+from kthulu.store.metrics import LogMetrics
+from kthulu.store.records import Marks, Rating, Summary
+from kthulu.store.wire import Position, Push, Receipt
+
+Record: TypeAlias = "Row[*tuple[Any, ...]]"
+
+# Built once: building a statement costs more than running it.
+_SESSION = sa.select(sessions).where(sessions.c.id == bindparam("of"))
+_TOMBSTONE = sa.select(deleted).where(deleted.c.digest == bindparam("of"))
+_POSITIONS = sa.select(*logs.c["key", "agent", "lines", "size", "last"]).where(
+    logs.c.session == bindparam("of")
+)
+_METRICS = sa.select(logs.c.tally).where(logs.c.key == bindparam("of"))
+_WORDS = sa.select(words.c.text).where(words.c.session == bindparam("of"))
+_LINES = (
+    sa.select(events.c.data)
+    .where(events.c.log == bindparam("of"), events.c.seq.between(bindparam("a"), bindparam("z")))
+    .order_by(events.c.seq)
+)
+_SET_SESSION = sa.update(sessions).where(sessions.c.key == bindparam("of"))
+_SET_LOG = sa.update(logs).where(logs.c.key == bindparam("of"))
+_SET_WORDS = sa.update(words).where(words.c.session == bindparam("of"))
+_SET_TOKEN = sa.update(changes)
+_ADD = {table: sa.insert(table) for table in (events, words, cells, tools, failures, deleted)}
+_ADD |= {table: sa.insert(table).returning(table.c.key) for table in (sessions, logs)}
+_CLEAR = {
+    t: sa.delete(t).where(t.c.log == bindparam("of")) for t in (cells, tools, failures, events)
+}
+
+
+def find(connection: Connection, id: str) -> "Record | None":
+    return connection.execute(_SESSION, {"of": id}).first() if wire.is_valid_id(id) else None
+
+
+def get(connection: Connection, id: str) -> Record:
+    if (row := find(connection, id)) is None:
+        raise UnknownSessionError(id)
+    return row
+
+
+def ingest(connection: Connection, push: Push) -> Receipt:
+    if connection.execute(_TOMBSTONE, {"of": _tombstone_key(push.session, push.head)}).first():
+        return Receipt(deleted=True)
+    row = find(connection, push.session)
+    if row and row.head != push.head:
+        raise wire.conflict()
+    if push.delete:
+        add_tombstone(connection, push.session, push.head, row)
+        return Receipt(deleted=True, changed=row is not None)
+    if not row and not push.has_first_line:
+        return Receipt()
+    return _Ingest(connection, push, row).run()
+
+
+def rate(connection: Connection, id: str, rating: Rating, *, stamp: bool) -> Rating:
+    row = get(connection, id)
+    before = msgspec.json.decode(row.marks, type=Marks)
+    rating = annotations.timestamped(rating, before.rating) if stamp else rating
+    summary = replace(msgspec.json.decode(row.summary, type=Summary), rating=rating)
+    values = _columns(summary, replace(before, rating=rating))
+    connection.execute(_SET_SESSION, {"of": row.key, **values})
+    _bump_version(connection)
+    return rating
+
+
+def add_tombstone(connection: Connection, id: str, head: str, row: "Record | None") -> None:
+    connection.execute(_ADD[deleted], {"digest": _tombstone_key(id, head)})
+    if row:
+        remove(connection, row)
+
+
+def remove(connection: Connection, row: Record) -> None:
+    keys = [{"of": log.key} for log in connection.execute(_POSITIONS, {"of": row.key})]
+    for statement in _CLEAR.values():
+        connection.execute(statement, keys)
+    connection.execute(sa.delete(logs).where(logs.c.session == row.key))
+    connection.execute(sa.delete(words).where(words.c.session == row.key))
+    connection.execute(sa.delete(sessions).where(sessions.c.key == row.key))
+    _bump_version(connection)
+
+
+class _Ingest:
+    def __init__(self, connection: Connection, push: Push, row: "Record | None") -> None:
+        self._run, self._push, self._row = connection.execute, push, row
+        self._connection = connection
+        found = list(self._run(_POSITIONS, {"of": row.key})) if row else []
+        self._keys: dict[str, int] = {each.agent: each.key for each in found}
+        self._at = {each.agent: Position(each.lines, each.size, each.last) for each in found}
+
+    def run(self) -> Receipt:
+        push, row = self._push, self._row
+        added = {}
+        for chunk in push.chunks:
+            stored = self._at.get(chunk.agent, Position()).lines
+            if lines := wire.new_lines(chunk, stored, partial(self._lines, chunk.agent)):
+                added[chunk.agent] = lines
+        before = msgspec.json.decode(row.marks, type=Marks) if row else Marks()
+        now = annotations.merge(before, push.marks)
+        if not added and now == before:
+            return Receipt(self._at)
+        own, lines = self._metrics(""), added.pop("", [])
+        texts = own.add(lines)
+        key = self._session(own, self._at.get("", Position()).lines + len(lines), now, bool(lines))
+        if lines:
+            self._append(key, "", lines, own, own.project)
+            self._index_words(key, texts)
+        for agent, lines in added.items():
+            child = self._metrics(agent)
+            child.add(lines)
+            self._append(key, agent, lines, child, own.project)
+        _bump_version(self._connection)
+        return Receipt(self._at, changed=True)
+
+    def _lines(self, agent: str, after: int, count: int) -> list[bytes]:
+        span = {"of": self._keys[agent], "a": after + 1, "z": after + count}
+        return list(self._run(_LINES, span).scalars())
+
+    def _metrics(self, agent: str) -> LogMetrics:
+        if agent not in self._keys:
+            return LogMetrics(is_agent=bool(agent))
+        stored = self._run(_METRICS, {"of": self._keys[agent]}).scalar_one()
+        return msgspec.json.decode(stored, type=LogMetrics)
+
+    def _session(self, own: LogMetrics, lines: int, now: Marks, grew: bool) -> int:
+        """A session belongs to the machine that last added to its log."""
+        push, row = self._push, self._row
+        machine, host = push.machine, push.host
+        if row and not grew:
+            machine, host = row.machine, msgspec.json.decode(row.summary, type=Summary).host
+        summary = own.summary(push.session, lines, host, now, local=False)
+        values = {"machine": machine, "stamp": "", **_columns(summary, now)}
+        if row:
+            self._run(_SET_SESSION, {"of": row.key, **values})
+            return int(row.key)
+        values |= {"id": push.session, "head": push.head}
+        return int(self._run(_ADD[sessions], values).scalar_one())
+
+    def _index_words(self, session: int, texts: list[str]) -> None:
+        if not self._row:
+            text = metrics.add_words(self._push.session.casefold(), texts)
+            self._run(_ADD[words], {"session": session, "text": text})
+        elif any(texts):
+            known = self._run(_WORDS, {"of": session}).scalar_one()
+            self._run(_SET_WORDS, {"of": session, "text": metrics.add_words(known, texts)})
+
+    def _append(
+        self, session: int, agent: str, lines: list[bytes], folded: LogMetrics, project: str
+    ) -> None:
+        before = self._at.get(agent, Position())
+        self._at[agent] = before.advanced(lines)
+        values = {**vars(self._at[agent]), "tally": msgspec.json.encode(folded)}
+        if (log := self._keys.get(agent)) is None:
+            log = self._run(_ADD[logs], {"session": session, "agent": agent, **values}).scalar_one()
+        else:
+            self._run(_SET_LOG, {"of": log, **values})
+            for table in (cells, tools, failures):
+                self._run(_CLEAR[table], {"of": log})
+        rows: dict[sa.Table, list[dict[str, Any]]] = {cells: [], tools: [], failures: []}
+        numbered = enumerate(lines, before.lines + 1)
+        rows[events] = [{"log": log, "seq": seq, "data": data} for seq, data in numbered]
+        for each in folded.slices.values():
+            where = {"log": log, "day": each.day, "model": each.model, "project": project}
+            packed = zip(("counts", "first_token", "reply", "turn"), each.packed(), strict=True)
+            rows[cells].append({**where, "session": session, **dict(packed)})
+            rows[tools] += ({**where, "name": name, **sums} for name, sums in each.tools.items())
+            rows[failures] += (
+                {**where, "id": self._push.session, "source": source, "message": text, "times": n}
+                for source, messages in each.failures.items()
+                for text, n in messages.items()
+            )
+        for table, some in rows.items():
+            if some:
+                self._run(_ADD[table], some)
+
+
+def _columns(summary: Summary, now: Marks) -> dict[str, object]:
+    return {
+        "project": summary.project,
+        "status": summary.status,
+        "updated": summary.updated,
+        "rated": now.rating is not None,
+        "marks": msgspec.json.encode(now),
+        "summary": msgspec.json.encode(summary),
+    }
+
+
+def _tombstone_key(id: str, head: str) -> str:
+    return wire.digest(f"{id} {head}".encode())
+
+
+def _bump_version(connection: Connection) -> None:
+    """Last in a transaction, since all writers wait for this one row."""
+    connection.execute(_SET_TOKEN, {"token": os.urandom(8).hex()})

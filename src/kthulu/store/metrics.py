@@ -1,0 +1,294 @@
+"""The one fold from a log to its figures. It can be stored, and taken up with the next lines.
+
+Everything counts for the day and the model that it happened with. A sub-agent's requests count
+in its own log's cells, under its own model; its parent's `child_spend` only adds to the summary.
+"""
+
+import re
+import struct
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from msgspec import Struct, field
+
+from kthulu.protocol import events as ev
+from kthulu.protocol.errors import KthuluError
+from kthulu.protocol.messages import Usage
+from kthulu.protocol.text import one_line, well_formed
+from kthulu.store import score
+from kthulu.store.log import parse
+from kthulu.store.records import Agent, Marks, Status, Summary, ToolUse
+
+COUNTS = (
+    *("done", "failed", "stopped", "interrupted", "requests"),
+    *("prompt_tokens", "completion_tokens", "cached_tokens", "timed_tokens", "write_seconds"),
+    *("calls", "failed_calls", "repaired_calls"),
+)
+"""A cell's `counts` are these, as little-endian doubles. Its times are little-endian floats."""
+TOOL_COUNTS = ("calls", "failures", "refused", "repaired", "seconds")
+MAX_MESSAGE_CHARS, MAX_SEARCH_CHARS, MAX_QUERY_WORDS = 20_000, 500_000, 50
+"""What search sees of a message, of a session's different words, and of a query."""
+_DAY, _MAX_TIME = 86_400, 1e11
+_VARYING = re.compile(
+    r"\bhttps?://\S*[\w/]|"
+    r"""(?<!\w)(?:"[^"]*"|'[^']*'|`[^`]*`)|[\w.~-]*(?:/[\w.@~-]+)+/?|\b[\w-]+\.[a-z]\w{0,4}\b"""
+    r"|\b\d(?:[\w.,]*\w)?"
+)
+
+
+class Bucket(Struct, array_like=True):
+    """One day with one model."""
+
+    day: str
+    model: str
+    counts: dict[str, float] = field(default_factory=lambda: dict.fromkeys(COUNTS, 0.0))
+    first_token: list[float] = []
+    reply: list[float] = []
+    turn: list[float] = []
+    tools: dict[str, dict[str, float]] = {}
+    failures: dict[str, dict[str, int]] = {}
+    """By source, then by message."""
+
+    def packed(self) -> tuple[bytes, bytes, bytes, bytes]:
+        counts = struct.pack(f"<{len(COUNTS)}d", *(self.counts[name] for name in COUNTS))
+        return (
+            counts,
+            _pack_floats(self.first_token),
+            _pack_floats(self.reply),
+            _pack_floats(self.turn),
+        )
+
+    def tool(self, name: str) -> dict[str, float]:
+        return self.tools.setdefault(sanitize(name, 80), dict.fromkeys(TOOL_COUNTS, 0.0))
+
+    def add_failure(self, source: str, message: str) -> None:
+        messages = self.failures.setdefault(sanitize(source, 80), {})
+        kind = one_line(_VARYING.sub("…", sanitize(message, 400)), 120)
+        messages[kind] = messages.get(kind, 0) + 1
+
+
+class LogMetrics(Struct):
+    is_agent: bool = False
+    project: str = ""
+    parent: str = ""
+    call_id: str = ""
+    model: str = ""
+    prompt: str = ""
+    started: float = 0.0
+    updated: float = 0.0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+    seconds: float = 0.0
+    error: str = ""
+    """The one that is about to end the turn."""
+    asked: float = 0.0
+    waited: float = 0.0
+    """For a person's answers, since the last call began."""
+    turns: list[score.TurnStats] = []
+    slices: dict[str, Bucket] = {}
+
+    def add(self, lines: Iterable[bytes]) -> list[str]:
+        """Returns the prompts and answers among them, for search."""
+        texts = []
+        for event in _events(iter(lines)):
+            if 0 < event.time < _MAX_TIME:
+                self.started, self.updated = self.started or event.time, event.time
+            score.apply_event(self.turns, event)
+            self._count(event)
+            if isinstance(event, ev.UserMessage | ev.AssistantMessage):
+                texts.append(event.text)
+        return texts
+
+    @property
+    def status(self) -> Status:
+        return self.turns[-1].status if self.turns else "unfinished"
+
+    def summary(self, id: str, events: int, host: str, marks: Marks, *, local: bool) -> Summary:
+        evidence, automatic = score.score_turns(self.turns, marks.undone)
+        return Summary(
+            id=id,
+            project=self.project,
+            model=self.model,
+            prompt=self.prompt,
+            started=self.started,
+            updated=self.updated,
+            status=self.status,
+            events=events,
+            prompt_tokens=self.prompt_tokens,
+            completion_tokens=self.completion_tokens,
+            cached_tokens=self.cached_tokens,
+            seconds=round(self.seconds, 3),
+            host=sanitize(host, 255),
+            local=local,
+            evidence=evidence,
+            score=automatic,
+            rating=marks.rating,
+        )
+
+    def agent(self, id: str, events: int) -> Agent:
+        return Agent(id, self.parent, self.call_id, self.model, self.prompt, self.status, events)
+
+    def _count(self, event: ev.Event) -> None:
+        match event:
+            case ev.AssistantMessage(relayed=False):
+                self._request(event.usage)
+                for call in event.calls:
+                    if call.repaired:
+                        inner = call.arguments.get("tool") if call.name == "Use" else None
+                        self._bucket.tool(str(inner or call.name))["repaired"] += 1
+                        self._bucket.counts["repaired_calls"] += 1
+            case ev.ToolResult():
+                self._result(event)
+            case ev.ToolStarted():
+                self.waited = 0.0
+            case ev.ApprovalRequest():
+                self.asked = self.updated
+            case ev.Approval():
+                self.waited += _valid_seconds(self.updated - self.asked)
+            case ev.UserMessage():
+                self.prompt = self.prompt or sanitize(one_line(event.text.lstrip(), 300), 300)
+                _ = self._bucket  # the day has seen the session, even if no reply comes
+            case ev.Exchange() if event.usage != Usage():
+                self._request(event.usage)
+            case ev.ChildSpend():
+                self._add_tokens(event.usage)
+            case ev.TurnComplete():
+                self._end(event)
+            case ev.Error():
+                self.error = event.message[:400]
+            case ev.Retry():
+                self._bucket.add_failure("model", event.reason)
+            case ev.Verification() if self.status == "unfinished" and self._has_stepped:
+                for check in event.checks:
+                    if not check.passed:
+                        self._bucket.add_failure("check", check.name)
+            case ev.Setup():
+                self.model = sanitize(event.profile.name, 200)
+            case ev.SessionStart() if not self.project:
+                self.project = sanitize(event.cwd, 4096)
+                self.parent, self.call_id = (
+                    sanitize(event.parent, 100),
+                    sanitize(event.call_id, 100),
+                )
+
+    @property
+    def _has_stepped(self) -> bool:
+        return bool(self.turns and self.turns[-1].steps)
+
+    @property
+    def _bucket(self) -> Bucket:
+        day = _day(int(self.updated // _DAY))
+        key = day + self.model
+        return self.slices.get(key) or self.slices.setdefault(key, Bucket(day, self.model))
+
+    def _add_tokens(self, usage: Usage) -> tuple[int, int, int]:
+        prompt, written = _valid_count(usage.prompt_tokens), _valid_count(usage.completion_tokens)
+        cached = min(_valid_count(usage.cached_tokens), prompt)
+        self.prompt_tokens += prompt
+        self.completion_tokens += written
+        self.cached_tokens += cached
+        return prompt, written, cached
+
+    def _request(self, usage: Usage) -> None:
+        bucket, (prompt, written, cached) = self._bucket, self._add_tokens(usage)
+        wait, write, counts = (
+            _valid_seconds(usage.wait_seconds),
+            _valid_seconds(usage.write_seconds),
+            bucket.counts,
+        )
+        counts["requests"] += 1
+        counts["prompt_tokens"] += prompt
+        counts["completion_tokens"] += written
+        counts["cached_tokens"] += cached
+        if write:
+            counts["timed_tokens"] += written
+            counts["write_seconds"] += write
+        if wait or write:  # a reply that was broken off was not timed
+            bucket.first_token.append(wait)
+            bucket.reply.append(round(wait + write, 4))
+
+    def _result(self, event: ev.ToolResult) -> None:
+        bucket = self._bucket
+        tool = bucket.tool(event.name)
+        bucket.counts["calls"] += 1
+        tool["calls"] += 1
+        tool["seconds"] += _valid_seconds(event.seconds - self.waited)
+        if event.refused:
+            tool["refused"] += 1
+        elif score.has_failed(event):
+            bucket.counts["failed_calls"] += 1
+            tool["failures"] += 1
+            bucket.add_failure(event.name, _failure_message(event))
+
+    def _end(self, event: ev.TurnComplete) -> None:
+        bucket, error, self.error = self._bucket, self.error, ""
+        self.seconds += _valid_seconds(event.seconds)
+        if error:
+            bucket.add_failure("turn", _first_sentence(error))
+        if not self.is_agent:  # its turns are steps within its parent's
+            bucket.counts[event.outcome] += 1
+            bucket.turn.append(_valid_seconds(event.seconds))
+
+
+def tool_use(name: str, counts: Sequence[float]) -> ToolUse:
+    """From the sums of `TOOL_COUNTS`."""
+    calls, failures, refused, repaired = map(int, counts[:4])
+    rates = (round(min(part / max(calls, 1), 1), 4) for part in (failures, repaired))
+    return ToolUse(name, calls, failures, refused, repaired, round(counts[4], 3), *rates)
+
+
+def sanitize(text: str, max_chars: int) -> str:
+    """As every database takes it."""
+    return well_formed(text[:max_chars]).replace("\0", "\ufffd")
+
+
+def query_words(query: str) -> list[str]:
+    return list(dict.fromkeys(sanitize(query, 4000).casefold().split()))[:MAX_QUERY_WORDS]
+
+
+def add_words(known: str, texts: Iterable[str]) -> str:
+    """What search looks through. A query has no spaces, so each word is needed only once."""
+    text = " ".join([known, *(sanitize(each, MAX_MESSAGE_CHARS).casefold() for each in texts)])
+    return " ".join(dict.fromkeys(text.split()))[:MAX_SEARCH_CHARS]
+
+
+def _events(lines: Iterator[bytes]) -> Iterator[ev.Event]:
+    while True:
+        try:
+            yield from parse(lines, Path())
+            return
+        except KthuluError:  # the log of a later release is counted as far as it can be read
+            continue
+
+
+def _failure_message(result: ev.ToolResult) -> str:
+    if result.name not in ("Bash", "Job"):
+        return _first_sentence(result.content)
+    # A command's own last words say more than the exit status that follows them.
+    lines = [line for line in result.content[-2000:].splitlines() if line.strip()]
+    own = [line for line in lines if not line.startswith(("[", "Exit code "))]
+    return (own or lines or [""])[-1]
+
+
+def _first_sentence(text: str) -> str:
+    return text[:1000].strip().partition("\n")[0].partition(". ")[0].removesuffix(".")
+
+
+@lru_cache(maxsize=64)
+def _day(number: int) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(number * _DAY))
+
+
+def _valid_count(count: int) -> int:
+    return count if 0 <= count < 1 << 31 else 0
+
+
+def _valid_seconds(seconds: float) -> float:
+    return round(seconds, 4) if 0 < seconds < 1e9 else 0.0
+
+
+def _pack_floats(values: list[float]) -> bytes:
+    return struct.pack(f"<{len(values)}f", *values)

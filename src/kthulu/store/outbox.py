@@ -1,0 +1,92 @@
+"""What has yet to reach a team's server: a folder for each server, and a file for each errand.
+
+An errand is made after the change that it is for, and removed after a push that began later. A
+running session holds the lock of its errand, which therefore stays until the session has ended.
+"""
+
+import hashlib
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from kthulu.config.home import home
+from kthulu.runtime import locks
+from kthulu.store import sidecar
+
+
+class Entry(Struct, frozen=True):
+    session: str
+    deleted_head: str = ""
+    """To delete the session that has this id and this first line."""
+
+
+class PushFailure(Struct, frozen=True):
+    """Why the last push failed."""
+
+    text: str
+    token: str = ""
+    """If the server refused all pushes: the digest of the token that they had."""
+
+    def is_refusal_of(self, token: str) -> bool:
+        return self.token == _digest(token)
+
+
+def folder(url: str) -> Path:
+    return home() / "outbox" / _digest(url)
+
+
+def lock_path(url: str) -> Path:
+    """The courier's."""
+    return folder(url) / "lock"
+
+
+def entries(url: str) -> list[Path]:
+    return sorted(folder(url).glob("[!.]*.errand"))
+
+
+def add(url: str, entry: Entry) -> None:
+    os.close(hold(url, entry))
+
+
+def hold(url: str, entry: Entry) -> int:
+    """Add one that stays until the descriptor is closed."""
+    name = f"{entry.session}.{os.urandom(4).hex()}.errand"
+    hidden = folder(url) / f".{name}"
+    sidecar.write(hidden, entry)
+    descriptor = locks.take(hidden)
+    assert descriptor is not None
+    hidden.rename(hidden.with_name(name))
+    return descriptor
+
+
+def last_failure(url: str) -> PushFailure | None:
+    return sidecar.read(folder(url) / "trouble.json", PushFailure)
+
+
+def set_failure(url: str, text: str, refused_token: str | None = None) -> None:
+    """With no text, that all is well."""
+    path = folder(url) / "trouble.json"
+    if not text:
+        path.unlink(missing_ok=True)
+    elif path.parent.is_dir():
+        sidecar.write(path, PushFailure(text, _digest(refused_token) if refused_token else ""))
+
+
+def servers(log: Path) -> dict[str, str]:
+    """Where a session was pushed, and under which id."""
+    return sidecar.read(sidecar.path_for(log, "pushed"), dict[str, str]) or {}
+
+
+def record_server(log: Path, url: str, name: str) -> None:
+    if (known := servers(log)).get(url) != name:
+        sidecar.write(sidecar.path_for(log, "pushed"), known | {url: name})
+
+
+def enqueue_update(log: Path) -> None:
+    for url in servers(log):
+        add(url, Entry(log.stem))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

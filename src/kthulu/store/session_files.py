@@ -1,0 +1,134 @@
+"""A session's files: sending what a store lacks of them, and erasing them."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from kthulu.config.home import home, private_folder
+from kthulu.protocol.errors import KthuluError
+from kthulu.protocol.text import well_formed
+from kthulu.runtime import locks
+from kthulu.store import annotations, index, outbox, prompts, sidecar, wire
+from kthulu.store.interface import SessionOpenError
+from kthulu.store.wire import Chunk, Position, Push, Receipt
+
+BATCH_BYTES, BATCH_LINES = 1 << 20, 5000
+
+
+def machine_id() -> str:
+    """A random name for this KTHULU_HOME: host names repeat, and change."""
+    path = private_folder(home()) / "machine.json"
+    if (name := sidecar.read(path, str)) and wire.is_valid_id(name):
+        return name
+    with locks.exclusive(path.with_suffix(".lock")):  # of two that start together, the first wins
+        if not ((name := sidecar.read(path, str)) and wire.is_valid_id(name)):
+            sidecar.write(path, name := os.urandom(8).hex())
+        return name
+
+
+def alias(id: str) -> str:
+    """For a store that has another session of this id."""
+    return f"{id[:90]}~{machine_id()[:8]}"
+
+
+def log_paths(log: Path) -> dict[str, Path]:
+    """The session's, under the empty name, then its sub-agents' at any depth."""
+    found, waiting = {"": log}, [log]
+    while waiting:
+        folder = waiting.pop().with_suffix("") / "agents"
+        for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+            if (id := name.removesuffix(".jsonl")) != name and wire.is_valid_id(id):
+                waiting.append(found.setdefault(id, folder / name))
+    return found
+
+
+def head_digest(log: Path) -> str:
+    """Empty until the first line is whole."""
+    with suppress(FileNotFoundError), log.open("rb") as file:
+        if (line := file.readline()).endswith(b"\n"):
+            return wire.digest(line)
+    return ""
+
+
+def fingerprint(log: Path) -> str:
+    """It changes whenever one of the session's files does."""
+    signatures = []
+    for path in (
+        *log_paths(log).values(),
+        sidecar.path_for(log, "rating"),
+        sidecar.path_for(log, "undone"),
+    ):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = path.stat()
+            signatures.append((path.name, status.st_ino, status.st_size, status.st_mtime_ns))
+    return hashlib.sha256(ascii(signatures).encode()).hexdigest()[:16]
+
+
+def read_batch(path: Path, start: int, min_lines: int = 1) -> list[bytes]:
+    """Whole lines from a byte on, with their line feeds: at least so many, if there are."""
+    lines, size = list[bytes](), 0
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(start)
+        for line in file:
+            full = size + len(line) > BATCH_BYTES or len(lines) >= BATCH_LINES
+            if not line.endswith(b"\n") or (full and len(lines) >= min_lines):
+                break
+            lines.append(line)
+            size += len(line)
+    return lines
+
+
+def push_session(log: Path, name: str, send: Callable[[Push], Receipt]) -> Receipt:
+    """Bring a store up to date with a session, as `name`. Raises ConflictError."""
+    if not (first := head_digest(log)):
+        return Receipt()
+    request = Push(name, first, machine_id(), well_formed(os.uname().nodename))
+    receipt, known, sent, changed = send(request), annotations.read(log), False, False
+    for agent, path in log_paths(log).items():
+        while not receipt.deleted and (chunk := _next_chunk(path, agent, receipt)):
+            before, sent = receipt.logs, True
+            receipt = send(replace(request, chunks=[chunk], marks=known))
+            changed |= receipt.changed
+            if receipt.logs == before:
+                raise KthuluError(f"The server does not keep what is pushed of session {name}.")
+    if not sent and not receipt.deleted:
+        return send(replace(request, marks=known))
+    return replace(receipt, changed=changed)
+
+
+def _next_chunk(path: Path, agent: str, receipt: Receipt) -> Chunk | None:
+    at = receipt.logs.get(agent, Position())
+    again = min(at.lines, 1)
+    lines = read_batch(path, at.size - at.last, min_lines=again + 1)
+    if len(lines) > again or (lines and len(lines[0]) != at.last):
+        return Chunk(b"".join(lines), at.lines - again, agent)
+    return None
+
+
+@contextmanager
+def locked(log: Path) -> Iterator[None]:
+    """No session has the log open, and none can open it meanwhile."""
+    # NFS gives an exclusive lock only to a writer.
+    with log.open("r+b" if os.access(log, os.W_OK) else "rb") as file:
+        if not locks.lock(file.fileno()):
+            raise SessionOpenError(log.stem)
+        yield
+
+
+def erase(log: Path) -> list[str]:
+    """All that this machine has of a session. Returns the servers that have yet to be told."""
+    with locked(log):
+        first, servers = head_digest(log), outbox.servers(log)
+        for url, name in servers.items() if first else ():
+            outbox.add(url, outbox.Entry(name, first))
+        prompts.erase(list(log_paths(log).values()))
+        # The log goes last, so that a deletion that failed can be run again.
+        with suppress(FileNotFoundError):
+            shutil.rmtree(log.with_suffix(""))
+        log.unlink()
+    index.forget(log.stem)
+    return list(servers)

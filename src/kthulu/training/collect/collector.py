@@ -1,0 +1,224 @@
+"""Goes through every log, and keeps what is worth learning."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from itertools import chain, groupby
+from pathlib import Path
+
+from kthulu.config.home import home
+from kthulu.config.training import TrainingSettings
+from kthulu.protocol import events as ev
+from kthulu.protocol.errors import KthuluError
+from kthulu.protocol.model import MCP_CLIENT
+from kthulu.store import annotations, log, session_files
+from kthulu.training.collect import guided, native, subagents
+from kthulu.training.collect.example import Example, Pair, digest, has_secret, is_held_out
+from kthulu.training.collect.pairs import Pairs, Trajectory, content_digest
+from kthulu.training.collect.quality import Decision, Feedback, decide
+from kthulu.training.collect.redaction import find_secrets, project_secrets, without_known
+from kthulu.training.collect.turns import Step, Turn, first_missing_seq, turns
+from kthulu.training.practice import store
+
+_SECRET = "steps that wrote a secret"
+"""With loss on them, a model would learn to write the redaction mark."""
+
+
+@dataclass
+class Collected:
+    examples: list[Example] = field(default_factory=list)
+    pairs: list[Pair] = field(default_factory=list)
+    logs: int = 0
+    dropped: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def training(self) -> list[Example]:
+        return [each for each in self.examples if not is_held_out(each.task)]
+
+    @property
+    def held_out(self) -> list[Example]:
+        return [each for each in self.examples if is_held_out(each.task)]
+
+    def report(self) -> list[str]:
+        tasks = len({each.task for each in self.examples})
+        kept = f"{counted(len(self.examples), 'example')} of {counted(tasks, 'task')}"
+        rows = [f"  {why}: {count:,}" for why, count in self.dropped.most_common()]
+        return [
+            f"Kept {kept}, from {counted(self.logs, 'log')}.",
+            *["Dropped, or there only as context:"][: len(rows)],
+            *rows,
+        ]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def collect(settings: TrainingSettings, keys: Collection[str] = ()) -> Collected:
+    """`keys` are redacted whatever their shape."""
+    collector = _Collector(settings, keys)
+    for path in sorted((home() / "sessions").glob("*.jsonl")):
+        collector.read(path)
+    for practice in store.stored(lambda _: collector.drop("practice records that cannot be read")):
+        for tried in practice.attempts:
+            collector.read(practice.log_of(tried), practice.exercises[tried.exercise], tried.solved)
+    collector.found.pairs = list(collector.pairs)
+    return collector.found
+
+
+class _Collector:
+    def __init__(self, settings: TrainingSettings, keys: Collection[str]) -> None:
+        self.found, self.pairs = Collected(), Pairs()
+        self._settings = settings
+        self._keys_of = cache(lambda folder: {*keys, *project_secrets(folder)})
+        self._seen: set[str] = set()
+        self._task = self._session = self._place = ""
+        """Of the log that is being read. Attempts are at one task only if they share a place."""
+        self._dated = True
+
+    def drop(self, why: str, count: int = 1) -> None:
+        if count:
+            self.found.dropped[why] += count
+
+    def read(
+        self, path: Path, exercise: store.Exercise | None = None, solved: bool | None = None
+    ) -> None:
+        self.found.logs += 1
+        try:
+            events = log.read(path) if path.is_file() else []
+            lost, known = first_missing_seq(events, path), Feedback(solved=solved)
+            if exercise is None:
+                marked = annotations.read(path)
+                known = Feedback(marked.rating, set(marked.undone))
+        except (OSError, KthuluError):
+            return self.drop("logs that cannot be read")
+        if any(isinstance(e, ev.Setup) and e.profile.name == MCP_CLIENT for e in events):
+            return self.drop("logs of MCP clients, whose model is not ours")
+        start = events[0] if events else None
+        if not isinstance(start, ev.SessionStart):
+            return self.drop("logs that cannot be read")
+        self.drop("damaged logs, from the damage on", lost < events[-1].seq)
+        found = list(turns(events))
+        first = next((prompt.text for turn in found for prompt in turn.prompts), "")
+        self._session, self._dated = start.session_id, exercise is None
+        self._task = exercise.task if exercise else f"session:{digest(first.lower().split())}"
+        self._place = exercise.name if exercise else start.cwd
+        decisions = {
+            number: decide(turn, known, self._settings, is_last=turn is found[-1])
+            for number, turn in enumerate(found)
+            if turn.steps and turn.prompts and turn.events[-1].seq < lost
+        }
+        # The search for secrets is the slow part, and most logs give nothing.
+        rewound = any(isinstance(event, ev.Rewind) for event in events)
+        if rewound or any(each.wrong or not each.dropped for each in decisions.values()):
+            subagent_logs = self._subagent_logs(path)
+            secrets = find_secrets(chain(events, *subagent_logs.values()), self._keys_of(start.cwd))
+            found = list(turns(without_known(events, secrets)))
+            subagent_logs = {id: without_known(own, secrets) for id, own in subagent_logs.items()}
+            kept = [found[number] for number, decision in decisions.items() if not decision.dropped]
+            place = next((e.path for e in events if isinstance(e, ev.InWorktree)), start.cwd)
+            for own in subagents.verified_turns(kept, subagent_logs, place):
+                self._add_turns([(turn, Decision()) for turn in own])
+        self._add_turns([(found[number], decision) for number, decision in decisions.items()])
+        return None
+
+    def _subagent_logs(self, path: Path) -> dict[str, list[ev.Event]]:
+        """The logs of its sub-agents, by their ids, each as far as it is whole."""
+        found = {}
+        for id, own in list(session_files.log_paths(path).items())[1:]:
+            try:
+                events = log.read(own)
+                lost = first_missing_seq(events, own)
+                found[id] = [event for event in events if event.seq < lost]
+            except (OSError, KthuluError):
+                self.drop("logs that cannot be read")
+        return found
+
+    def _add_turns(self, decision: Sequence[tuple[Turn, Decision]]) -> None:
+        """From the turns of one log."""
+        good = [step for turn, found in decision for step in self._good_steps(turn, found)]
+        for window in native.windows(good):
+            own = content_digest([each for each in window.messages if each.get("weight")])
+            self._keep(digest(self._task, own), window)
+
+    def _good_steps(self, turn: Turn, decision: Decision) -> Iterator[Step]:
+        """Those of a native model. A guided one's samples are kept on the way."""
+        self.drop(decision.dropped, bool(decision.dropped))
+        for _, group in groupby(turn.steps, lambda step: step.attempt):
+            steps = list(group)
+            taken_back = turn.stands and not any(step.stands for step in steps)
+            if decision.dropped or taken_back:
+                self.drop("attempts that failed and were taken back", not decision.dropped)
+                if decision.wrong or taken_back:
+                    self._failed(turn, steps)
+                continue
+            self._add_trajectory(turn, steps, passed=True)
+            for step in steps:
+                if step.sent is None:
+                    self._samples(step)
+                elif why := step.flaw or _drop_reason(step):
+                    self.drop(why)
+                else:
+                    yield step
+
+    def _samples(self, step: Step) -> None:
+        if not step.exchanges:
+            return
+        if step.flaw:
+            self.drop(step.flaw)
+            return
+        taken, rejected = guided.accepted(step)
+        self.drop("samples that were not used as they were written", len(rejected))
+        for sample in rejected:
+            self._sample(sample, passed=False)
+        for sample in taken:
+            if has_secret(sample.answer):
+                self.drop(_SECRET)
+                continue
+            self._sample(sample, passed=True)
+            messages = sample.messages
+            self._keep(digest(messages), native.Conversation(step.profile, messages, []))
+
+    def _failed(self, turn: Turn, steps: Sequence[Step]) -> None:
+        self._add_trajectory(turn, steps, passed=False)
+        for step in steps:
+            for sample in guided.written(step):
+                self._sample(sample, passed=False)
+
+    def _add_trajectory(self, turn: Turn, steps: Sequence[Step], *, passed: bool) -> None:
+        if any(step.sent is None or step.shows_image for step in steps):
+            return
+        if (messages := native.trajectory(steps)) and not any(has_secret(s.message) for s in steps):
+            asked, opening = turn.prompts[0], partial(native.opening, steps[0])
+            attempt = Trajectory(self._task, opening, messages, asked.time * self._dated)
+            key = digest(self._task, self._place, asked.text.lower().split())
+            self.pairs.add(key, attempt, passed=passed)
+
+    def _sample(self, sample: guided.Sample, *, passed: bool) -> None:
+        *prompt, answer = sample.messages
+        attempt = Trajectory(self._task, lambda: (prompt, []), [answer])
+        self.pairs.add(digest(prompt, sample.prefill), attempt, passed=passed)
+
+    def _keep(self, key: str, conversation: native.Conversation) -> None:
+        if key in self._seen:
+            self.drop("duplicate examples")
+            return
+        self._seen.add(key)
+        profile, messages, tools = conversation
+        self.found.examples.append(
+            Example(
+                task=self._task,
+                session=self._session,
+                model=profile.name,
+                driver=profile.driver,
+                messages=messages,
+                tools=tools,
+            )
+        )
+
+
+def _drop_reason(step: Step) -> str:
+    if step.shows_image:
+        return "steps that were shown an image"
+    return _SECRET if has_secret(step.message) else ""

@@ -1,0 +1,148 @@
+import asyncio
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from dataclasses import replace
+
+import msgspec
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from kthulu.analytics.analyzer import analyze
+from kthulu.protocol.errors import UsageError
+from kthulu.store import wire
+from kthulu.store.database import schema, writes
+from kthulu.store.database.archive import open_archive
+from kthulu.store.database.connection import Database
+from kthulu.store.interface import UnavailableError
+from kthulu.store.wire import Chunk
+from tests.support.logs import log, whole
+
+WORKER = """
+import asyncio, sys
+from alembic import command
+from kthulu.store.database.archive import open_archive
+from kthulu.store.wire import Chunk, Push, digest
+data = open(sys.argv[2], "rb").read()
+async def main():
+    async with open_archive(sys.argv[1]) as archive:
+        for n in range(10):
+            await archive.ingest(Push(f"s{n}", digest(data), "m", "", [Chunk(data)]))
+print(flush=True), input()
+asyncio.run(main())
+"""
+
+
+async def test_the_migrations_give_the_tables_that_the_code_expects(url):
+    database = Database(url)
+    database.migrate()
+    with database.reading() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": "flight_version"})
+        assert compare_metadata(context, schema.metadata) == []
+        assert context.get_current_revision() == schema.REVISION
+        for table in schema.metadata.sorted_tables:  # which Alembic does not compare
+            key = sa.inspect(connection).get_pk_constraint(table.name)["constrained_columns"]
+            assert key == table.primary_key.columns.keys()
+    with database.writing("test") as connection:
+        connection.exec_driver_sql("UPDATE flight_version SET version_num = '99'")
+    with pytest.raises(UsageError, match="newer Kthulu"):
+        database.migrate()
+    await database.close()
+
+
+async def test_workers_migrate_and_ingest_at_once(url, tmp_path):
+    (tmp_path / "log").write_bytes(log("s"))
+    command = [sys.executable, "-c", WORKER, url, tmp_path / "log"]
+    workers = [subprocess.Popen(command, stdin=-1, stdout=-1) for _ in range(2)]
+    for worker in workers:
+        worker.stdout.readline()
+    for worker in workers:
+        worker.stdin.write(b"\n")
+        worker.stdin.flush()
+    assert [(worker.communicate(), worker.returncode)[1] for worker in workers] == [0, 0]
+    async with open_archive(url) as archive:
+        total = (await analyze(archive)).total
+    assert (total.sessions, total.turns, total.requests) == (10, 10, 20)
+
+
+async def test_postgresql_crashes_mid_ingest(postgres, monkeypatch):
+    """With the lines of one push written and not committed, and other pushes under way."""
+    data, last_step, calls, refused = log("s", turns=4), writes._bump_version, iter(range(999)), []
+    lines = data.splitlines(keepends=True)
+
+    def crashing(connection):
+        if next(calls) == 9:
+            postgres.restart()
+        last_step(connection)
+
+    async def push(archive, id):
+        count = 0
+        while count < len(lines):
+            chunk = Chunk(b"".join(lines[count : count + 5]), count)
+            try:
+                receipt = await archive.ingest(replace(whole(id, data), chunks=[chunk]))
+                assert receipt.logs[""].lines == count + 5
+                count += 5
+            except UnavailableError:
+                refused.append(id)
+                await asyncio.sleep(0.05)
+
+    monkeypatch.setattr(writes, "_bump_version", crashing)
+    async with open_archive(postgres.new_database()) as archive:
+        await asyncio.gather(*(push(archive, id) for id in "abcd"))
+        for id in "abcd":
+            assert [line.data + b"\n" for line in await archive.lines(id)] == lines
+        report = await analyze(archive)
+    assert refused
+    assert (report.total.turns, report.total.requests, report.tools[0].calls) == (16, 32, 16)
+
+
+async def test_a_database_that_cannot_be_used_is_named_without_its_password(tmp_path):
+    (tmp_path / "text").write_text("Not a database. " * 100)
+    for url, kind, words in [
+        (f"postgres://me:hunter2@/x?host={tmp_path}", UnavailableError, "Check that it runs"),
+        (f"postgres://me:p@hunter2@/x?host={tmp_path}", UnavailableError, "No such file"),
+        (f"sqlite:///{tmp_path}/text", UnavailableError, "not a database"),
+        ("mysql://me:hunter2@/x", UsageError, "Write it as"),
+        ("hunter2", UsageError, "Write it as"),
+        ("sqlite://", UsageError, "Write it as"),
+    ]:
+        with pytest.raises(kind, match=words) as caught:
+            async with open_archive(url):
+                pass
+        assert "hunter2" not in str(caught.value)
+
+
+async def test_lists_and_figures_never_read_the_events(home):
+    async with open_archive() as archive:
+        before = await archive.version()
+        await archive.ingest(whole("s1", log("s1")))
+        assert await archive.version() != before
+        with closing(sqlite3.connect(home / "flight.sqlite")) as connection:
+            connection.execute("DROP TABLE flight_events")
+        assert (await archive.sessions()).total == (await analyze(archive)).total.sessions == 1
+    assert (home / "flight.sqlite").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"session": "../up"},
+        {"format": 2},
+        {"head": "other"},
+        {"chunks": [{"data": "bm8gZW5k"}]},
+        {"chunks": [{"data": "Cg==", "after": -1}]},
+        {"chunks": [{"data": "Cg==", "agent": "a/b"}]},
+        {"chunks": [{"data": "Cg==", "after": 1}] * 2},
+        {"chunks": 5},
+        {"marks": {"rating": vars(wire.Position())}},
+    ],
+)
+def test_a_bad_push_is_refused(change):
+    push = whole("s1", log("s1"))
+    assert wire.decode(msgspec.json.encode(push)) == push
+    with pytest.raises(UsageError):
+        wire.decode(msgspec.json.encode(msgspec.to_builtins(push) | change))
