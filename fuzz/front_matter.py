@@ -49,10 +49,9 @@ def _all_of(data):
     found = [document.body, document.unread()]
     ways = (document.text, document.word, document.flag, document.count, document.items)
     for key in _KEYS:
-        for way in (*ways, document.rules, document.table):
+        for way in (*ways, document.rules):
             try:
-                value = way(key)
-                found.append(value.unread() if isinstance(value, front_matter.Document) else value)
+                found.append(way(key))
             except UsageError as error:
                 found.append(_refusal(error))
     json.dumps(found, ensure_ascii=False).encode()  # no half of a surrogate pair

@@ -60,6 +60,11 @@ def test_lists(read, written):
     assert rules == ("Read", "Bash(git diff:*)", "Bash(echo a, #b)")
 
 
+def test_a_lone_quote_in_a_rule_does_not_join_it_to_the_next(read):
+    rules = ("Bash(git commit -m ':*)", "Bash(git tag -m ':*)")
+    assert read(f"---\ntools: {', '.join(rules)}\n---\n").rules("tools") == rules
+
+
 def test_an_empty_list_is_not_an_absent_one(read):
     document = read("---\na: []\nb:\nhint: [x] [y]\ntext: |\n  one\n  ---\n  two\n---\n")
     assert (document.items("a"), document.items("b"), document.items("c")) == ((), None, None)
@@ -107,7 +112,6 @@ def test_aliases_are_never_expanded(read):
     levels = "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n}, ' * 9}]\n" for n in range(30))
     document = read(f"---\nk0: &k0 [x]\n{levels}hooks:\n  Stop: x\n---\n")
     assert len(document.text("k30")) < 100
-    assert document.table("hooks").word("stop") == "x"
     assert document.unread()[0] == "k0 (line 2)"
 
 
@@ -115,7 +119,7 @@ def test_aliases_are_never_expanded(read):
 def test_no_text_crashes_it(read, front):
     with suppress(UsageError):
         document = read(f"---\na: {front}\n---\nBody")
-        for accessor in (document.text, document.rules, document.table, document.count):
+        for accessor in (document.text, document.rules, document.count):
             with suppress(UsageError):
                 accessor("a")
         assert document.body.endswith("Body")
