@@ -88,7 +88,7 @@ def test_the_extras_and_variables_are_listed():
     assert listed("## Extras") == set(project["optional-dependencies"])
     source = "".join(path.read_text() for path in (ROOT / "src/kthulu").rglob("*.py"))
     used = set(re.findall(r"\bKTHULU_[A-Z_]+", source))
-    set_by_kthulu = {"KTHULU_ENGINE", "KTHULU_ENV_FILE", "KTHULU_JOB", "KTHULU_PROJECT_DIR"}
+    set_by_kthulu = {"KTHULU_ENV_FILE", "KTHULU_JOB", "KTHULU_PROJECT_DIR"}
     set_by_kthulu.add("KTHULU_LEASE_")
     assert listed("## Environment") == used - set_by_kthulu
 

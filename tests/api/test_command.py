@@ -13,6 +13,7 @@ from kthulu.config import extras
 from kthulu.protocol.errors import KthuluError
 from kthulu.store import sessions
 from tests.support.api import served
+from tests.support.boss import gone
 from tests.support.logs import log
 from tests.support.machine import eventually
 
@@ -51,16 +52,20 @@ def test_workers_share_the_port_are_replaced_and_end_with_the_first(project, mon
     with served(project, "--workers", "2") as api:
         assert api.link.startswith("http://127.0.0.1:") and api.link.endswith("#token=a%2Bb%26c")
         first = psutil.Process(api.process.pid)
-        (second,) = eventually(first.children)
+
+        def workers():
+            return [each for each in first.children() if not gone(each) and each.name() != "sh"]
+
+        (second,) = eventually(workers)
         second.kill()
-        (third,) = eventually(lambda: [each for each in first.children() if each != second])
+        (third,) = eventually(lambda: [each for each in workers() if each != second])
         eventually(lambda: any(each.path.endswith(".lock") for each in third.open_files()), 60)
         first.suspend()
         try:
             assert api.http.get("/api/service").json()["folders"] == [str(project)]
         finally:
             first.kill()
-    eventually(lambda: not third.is_running() or third.status() == psutil.STATUS_ZOMBIE)
+    eventually(lambda: gone(third))
     assert "Starting another" in api.output
 
 

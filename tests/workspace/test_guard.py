@@ -1,13 +1,10 @@
-import os
 import subprocess
 
 import pytest
 
 from kthulu.protocol.errors import ToolError, UsageError
-from kthulu.runtime import processes
 from kthulu.workspace.guard import Guard
 from tests.support import confined
-from tests.support.machine import eventually
 
 user = confined.user
 
@@ -54,20 +51,3 @@ def test_added_folders(project, user, tmp_path):
     assert Guard(project, ["~"], tmp_path / "output").writable("~/a") == user / "a"
     with pytest.raises(UsageError, match="--add-dir"):
         Guard(project, ["missing"], tmp_path / "output")
-
-
-def test_only_marked_strays_are_ended():
-    mark = os.urandom(8).hex()
-    marked, other = (
-        subprocess.Popen(
-            ["sleep", "60"], env=os.environ | {processes.MARK_VARIABLE: f"{mark}-{n}."}
-        )
-        for n in (1, 12)
-    )
-    try:
-        processes.end(f"{mark}-1.", [])
-        eventually(lambda: marked.poll() is not None)
-        assert other.poll() is None
-    finally:
-        other.kill()
-        other.wait()

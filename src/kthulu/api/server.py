@@ -15,11 +15,14 @@ from kthulu.api.options import ServeOptions
 from kthulu.api.service import Service, open_service
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import KthuluError
+from kthulu.runtime.children import python_module, spawn
 from kthulu.runtime.server import Server, handle_log_and_signals
 
 GRACE_SECONDS = 2
 """For requests under way, and clients that have stopped reading, at shutdown."""
 RESTART_SECONDS = 2
+ORPHAN_SECONDS = 30
+"""How long a worker may take to close its sessions after the first worker was killed."""
 log = logging.getLogger("kthulu.api")
 
 
@@ -81,20 +84,23 @@ async def _worker(options: ServeOptions, settings: Settings) -> AsyncIterator[Ap
 
 
 async def _supervise_worker(listener: socket.socket, configuration: bytes) -> None:
-    """Keeps another worker running. Its input ends when this process does, however that ends."""
+    """Keep one more worker running, and restart it whenever it ends."""
     while listener.fileno() >= 0:
-        worker = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", __name__, str(listener.fileno())),
+        worker = await spawn(
+            *python_module(__name__),
+            str(listener.fileno()),
+            mark="",  # a boss that it starts may outlive it
+            grace_seconds=ORPHAN_SECONDS,
             stdin=asyncio.subprocess.PIPE,
             pass_fds=[listener.fileno()],
-            start_new_session=True,  # Ctrl-C is for the first
         )
         assert worker.stdin
         try:
             worker.stdin.write(configuration)
             await worker.wait()
         finally:
-            worker.stdin.close()
+            with suppress(ProcessLookupError):
+                worker.terminate()
             await worker.wait()
         await asyncio.sleep(RESTART_SECONDS)
         log.warning("A worker ended with status %s. Starting another.", worker.returncode)
@@ -104,13 +110,6 @@ async def _run_child_worker(listener: socket.socket) -> None:
     listener.set_inheritable(False)
     line = sys.stdin.buffer.readline()
     async with _worker(*msgspec.json.decode(line, type=tuple[ServeOptions, Settings])) as server:
-        loop = asyncio.get_running_loop()
-
-        def orphaned() -> None:
-            loop.remove_reader(sys.stdin)
-            server.stop()
-
-        loop.add_reader(sys.stdin, orphaned)
         await server.serve([listener])
 
 

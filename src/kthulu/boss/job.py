@@ -13,7 +13,8 @@ from typing import NoReturn
 import psutil
 
 from kthulu.boss.client import Held
-from kthulu.boss.leases.processes import Processes, marker
+from kthulu.boss.leases.lease import lease_variable
+from kthulu.runtime.process_set import ProcessSet
 
 _FROM_KEYS = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
@@ -23,7 +24,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 class Job:
     def __init__(self, command: Sequence[str], say: Callable[[str], object]) -> None:
         self._command, self._say = command, say
-        self._started = Processes()
+        self._started = ProcessSet()
         self._wake = asyncio.Event()
         self._is_running = False
         self._status: int | None = None
@@ -49,7 +50,7 @@ class Job:
                 loop.add_signal_handler(number, self._pass_on, number)
         loop.add_signal_handler(signal.SIGCHLD, self._wake.set)
         with suppress(BrokenPipeError), open(self._go, "w") as go:
-            json.dump(held.environment | {marker(held.id): "1"}, go)
+            json.dump(held.environment | {lease_variable(held.id): "1"}, go)
         self._is_running = True
         giving_way = asyncio.create_task(self._give_way(held, name))
         try:

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import threading
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from msgspec import Struct
 
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import one_line
+from kthulu.runtime.children import Watchdog, python_module
 
 
 class Job(Struct, frozen=True):
@@ -28,15 +28,16 @@ class Worker:
     def __init__(self, job: Job) -> None:
         # Not msgspec's encoder, which refuses a path that is not UTF-8.
         self._job = json.dumps(msgspec.structs.asdict(job)).encode() + b"\n"
-        # Not in the project and with -P, so that no file of the project is imported.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            python_module(__name__),
             cwd=os.path.dirname(job.index),
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             start_new_session=True,
         )
+        self._watchdog = Watchdog("", grace_seconds=0)
+        self._watchdog.watch([self._process.pid])
 
     def wait(self) -> None:
         process = self._process
@@ -49,6 +50,7 @@ class Worker:
             status = process.wait()
         finally:
             self.end()
+            self._watchdog.close()
             process.stderr.close()
             with suppress(BrokenPipeError):
                 process.stdin.close()
@@ -65,7 +67,6 @@ def _main() -> None:
     from kthulu.codeintel.index import Index
 
     job = Job(**json.loads(sys.stdin.buffer.readline()))
-    threading.Thread(target=_end_with_parent, daemon=True).start()
     with closing(Index(Path(job.index), Path(job.root))) as index:
         index.update(job.names, chunked=job.chunked)
         if job.model:
@@ -73,11 +74,6 @@ def _main() -> None:
 
             os.nice(10)
             Embedder(*map(Path, job.model)).fill(index.db)
-
-
-def _end_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(1)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ import msgspec
 from kthulu.config.home import home, write_private
 from kthulu.protocol.errors import KthuluError
 from kthulu.runtime import locks
+from kthulu.runtime.children import python_module
 from kthulu.runtime.programs import program
 
 
@@ -132,7 +133,7 @@ def _detached(module: str, log: Path, listener: socket.socket, lock: int) -> int
     # The rest of PATH may lie where a model can write, and only this process knows where that is.
     engine = program("llama-server")
     path = os.pathsep.join([os.defpath, *([os.path.dirname(engine)] if engine else [])])
-    service = [sys.executable, "-P", "-m", module, str(listener.fileno())]
+    service = [*python_module(module), str(listener.fileno())]
     with log.open("ab") as output:
         # Through a shell that leaves at once, so that it is not this process's child.
         shell = subprocess.run(

@@ -83,7 +83,6 @@ class WorkerConfig(Struct, frozen=True, kw_only=True):
     """For one start of the worker."""
 
     run: str
-    parent: int
     devices: int
     """The GPUs of each process; 0 on the processor."""
     row: int

@@ -15,11 +15,12 @@ import msgspec
 from kthulu.boss import hardware
 from kthulu.boss.client import Held, lease
 from kthulu.boss.engines.launch import HOST
-from kthulu.boss.leases.processes import Processes
 from kthulu.config.training import TrainingSettings
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Event, Notice, Progress
 from kthulu.protocol.text import one_line
+from kthulu.runtime.children import python_module, spawn
+from kthulu.runtime.process_set import ProcessSet
 from kthulu.training import runs
 from kthulu.training.memory import MemoryPlan
 from kthulu.training.runs import Run, WorkerConfig
@@ -46,7 +47,7 @@ class Supervisor:
         emit: Callable[[Event], object],
     ) -> None:
         self._run, self._settings, self._plan, self._emit = run, settings, plan, emit
-        self._processes = Processes()
+        self._processes = ProcessSet()
         self._curve, self._read = runs.Curve(), 0
         self._first: tuple[int, float] | None = None
         self._shown_stage = -1
@@ -78,12 +79,12 @@ class Supervisor:
         self._read_curve()
         self._starts, self._first = len(self._curve.starts), None
         self._emit(Progress("Loading the weights"))
-        worker = self._start(held)
+        worker = await self._start(held)
         try:
-            while worker.poll() is None and not held.preempted.is_set():
+            while worker.returncode is None and not held.preempted.is_set():
                 await asyncio.sleep(0.1)
                 self._show_progress()
-            if worker.poll() is None:
+            if worker.returncode is None:
                 self._emit(Notice(f"Training gives way, since {held.reason}. It will go on."))
                 await self._stop(worker, held.grace_seconds * 0.9)
                 return
@@ -94,25 +95,24 @@ class Supervisor:
             while self._pids():
                 self._processes.send(signal.SIGKILL)
                 time.sleep(0.02)
-            worker.wait()
+            await worker.wait()
         self._show_progress()
         if worker.returncode and not held.preempted.is_set():
             raise self._failure(worker.returncode)
 
-    async def _stop(self, worker: subprocess.Popen[bytes], seconds: float) -> None:
+    async def _stop(self, worker: asyncio.subprocess.Process, seconds: float) -> None:
         """One that is still loading has nothing to save."""
         (self._run.folder / runs.STOP).touch()
         self._read_curve()
         deadline = time.monotonic() + seconds * (len(self._curve.starts) > self._starts)
         self._emit(Progress("Saving a checkpoint"))
-        while worker.poll() is None and time.monotonic() < deadline:
+        while worker.returncode is None and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
 
-    def _start(self, held: Held) -> subprocess.Popen[bytes]:
+    async def _start(self, held: Held) -> asyncio.subprocess.Process:
         settings, plan = self._settings, self._plan
         config = WorkerConfig(
             run=self._run.name,
-            parent=os.getpid(),
             devices=0 if HOST in held.devices else len(held.devices) // settings.processes,
             row=plan.row,
             recompute=plan.recompute,
@@ -124,16 +124,15 @@ class Supervisor:
         usual = _QUIET | {"OMP_NUM_THREADS": str(threads), "OMP_WAIT_POLICY": "PASSIVE"}
         if not settings.launch and sys.platform == "linux":
             usual["GLOO_SOCKET_IFNAME"] = "lo"
-        command = [sys.executable, "-P", "-m", "kthulu.training.worker"]
         with (self._run.folder / "worker.log").open("ab") as log:
-            worker = subprocess.Popen(
-                [*command, msgspec.json.encode(config).decode()],
+            worker = await spawn(
+                *python_module("kthulu.training.worker"),
+                msgspec.json.encode(config).decode(),
                 cwd=self._run.folder,
                 env={**usual, **os.environ, **held.environment, **OFFLINE},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,  # Ctrl-C is this process's to act on
             )
         self._processes.add([worker.pid])
         if settings.priority in ("low", "batch"):

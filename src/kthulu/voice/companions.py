@@ -5,8 +5,7 @@ import getpass
 import os
 import shlex
 import socket
-import sys
-from asyncio.subprocess import PIPE
+from asyncio.subprocess import DEVNULL, PIPE
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -14,6 +13,7 @@ from kthulu.config.home import home, private_folder
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Approval, ApprovalRequest, Event
 from kthulu.runtime import locks
+from kthulu.runtime.children import python_module, spawn
 from kthulu.voice import wire
 from kthulu.voice.service import local
 
@@ -53,24 +53,24 @@ class Service:
 
 async def daemon(service: local.Running, say: Callable[[str], None]) -> None:
     """Runs one on this machine until cancelled. Raises the reason if it ends by itself."""
-    child = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "kthulu", "voice", "daemon", "--for-session"),
-        *("--allow-session", "--url", service.url),
+    child = await spawn(
+        *python_module("kthulu"),
+        *("voice", "daemon", "--for-session", "--allow-session", "--url", service.url),
         env=os.environ | {"KTHULU_VOICE_TOKEN": local.pairing_token()},
-        stdin=PIPE,
+        grace_seconds=ENDING_SECONDS,
+        stdin=DEVNULL,
         stdout=PIPE,
         stderr=PIPE,
-        start_new_session=True,
     )
-    assert child.stdin and child.stdout and child.stderr
+    assert child.stdout and child.stderr
     complaints = asyncio.create_task(child.stderr.read())
     try:
         async for line in child.stdout:
             say(line.decode(errors="replace").strip())
         last = (await complaints).decode(errors="replace").strip().rpartition("\n")[2]
     finally:
-        child.stdin.close()
-        with suppress(TimeoutError):
+        with suppress(ProcessLookupError, TimeoutError):
+            child.terminate()
             await asyncio.wait_for(child.wait(), ENDING_SECONDS)
         with suppress(ProcessLookupError):
             child.kill()

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import subprocess
-import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from kthulu.config import secret
 from kthulu.protocol.errors import ToolError
 from kthulu.runtime import processes, programs
+from kthulu.runtime.children import Watchdog
 from kthulu.runtime.folders import remove_tree
 from kthulu.workspace.capture import Capture
 from kthulu.workspace.guard import Guard
@@ -40,8 +40,6 @@ UNATTENDED = {
     "PYTHONDONTWRITEBYTECODE": "1",
     "DEBIAN_FRONTEND": "noninteractive",
 }
-# It holds the latest list of sessions, and acts when its input closes: also after SIGKILL.
-_WATCHDOG = 'while read -r line; do last=$line; done; exec "$0" -I "$1" "$2" "$3" $last'
 
 
 async def _never(command: str, reason: str) -> bool:
@@ -74,7 +72,7 @@ class Shell:
         self._mark = os.urandom(8).hex()
         self._live: list[Job] = []
         self._piped: list[asyncio.subprocess.Process] = []
-        self._watchdog: subprocess.Popen[bytes] | None = None
+        self._watchdog: Watchdog | None = None
         self._making: asyncio.Future[Sandbox] | None = None
 
     async def sandbox(self) -> "Sandbox":
@@ -145,7 +143,7 @@ class Shell:
     async def end(self, process: asyncio.subprocess.Process) -> None:
         """One that `spawn` gave. Its own `kill` would reach only the sandbox's wrapper."""
         if process.returncode is None:
-            await asyncio.to_thread(processes.end, f"{self._mark}:none", [process.pid])
+            await asyncio.to_thread(processes.end, "", [process.pid])
         with suppress(TimeoutError):
             await asyncio.wait_for(process.wait(), 2)
         self.refresh()
@@ -191,9 +189,8 @@ class Shell:
         """Forget the sessions that are over, since their numbers may be given to strangers."""
         self._live = [job for job in self._live if job.active]
         self._piped = [process for process in self._piped if process.returncode is None]
-        if self._watchdog and self._watchdog.stdin:
-            with suppress(OSError):
-                self._watchdog.stdin.write(f"{' '.join(map(str, self._sessions()))}\n".encode())
+        if self._watchdog:
+            self._watchdog.watch(self._sessions())
 
     async def close(self) -> None:
         if self._watchdog is None:
@@ -212,8 +209,7 @@ class Shell:
             await self.made.close()
         self._making = None
         await asyncio.to_thread(remove_tree, self._scratch)
-        self._watchdog.kill()
-        self._watchdog.communicate()
+        self._watchdog.close()
         self._watchdog = None
 
     @cached_property
@@ -259,13 +255,4 @@ class Shell:
 
     def _watch(self) -> None:
         if self._watchdog is None:
-            arguments = (sys.executable, processes.__file__, self._mark, self._scratch)
-            self._watchdog = subprocess.Popen(
-                ["/bin/sh", "-c", _WATCHDOG, *arguments],
-                bufsize=0,
-                cwd="/",
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
+            self._watchdog = Watchdog(self._mark, processes.GRACE_SECONDS, self._scratch)

@@ -185,7 +185,7 @@ async def test_nothing_outlives_a_killed_boss(toy, fake, watched):
     with subprocess.Popen([sys.executable, "-c", BOSS, fake, toy], stdout=subprocess.PIPE) as boss:
         try:
             server = psutil.Process(int(boss.stdout.readline()))
-            (watcher,) = server.children()
+            (watcher,) = set(psutil.Process(boss.pid).children()) - {server}
             if not watched:
                 watcher.kill()
         finally:

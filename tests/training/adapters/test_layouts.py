@@ -159,7 +159,6 @@ def check_what_stays_unquantised(folder):
 
     order = runs.WorkerConfig(
         run="",
-        parent=0,
         devices=0,
         row=0,
         recompute=False,

@@ -39,7 +39,7 @@ async def test_it_hears_what_it_says_under_a_lease_and_outlives_its_voice(config
             workers = psutil.Process(service.pid).children()
         assert await local.stop()
         assert (await status())["leases"] == []
-        assert len(workers) == 2 and all(map(gone, workers))
+        assert len(workers) == 4 and all(map(gone, workers))  # two, and their watchdogs
         assert "settings" not in (home / "voice/voice.log").read_text()
     finally:
         await local.stop()

@@ -23,7 +23,7 @@ from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line
-from kthulu.runtime import http
+from kthulu.runtime import children, http, processes
 
 LOADING_SECONDS = 1800
 LONGEST_LOG = 16 * MIB
@@ -31,9 +31,6 @@ CHECK_SECONDS, CHECKS = 5.0, 6
 """A check waits so long, and as long again for an answer. So many in a row fail if it hangs."""
 Reading = Callable[[Json], Awaitable[None]]
 """Is given llama.cpp's `prompt_progress`."""
-_MARK = "KTHULU_ENGINE"
-_WATCHED = 'umask 077; exec 3<&0 </dev/null; (read -r _ <&3; kill -s KILL 0) & exec "$@" 3<&-'
-"""Becomes the server, beside a watcher that ends their group when the boss's pipe closes."""
 _FAILURE = re.compile(r"\berror\b|out of memory|failed|couldn't bind|GGML_ASSERT|\.cpp:\d+: ", re.I)
 _HARMLESS = re.compile(r"no \w+-capable device|of pinned memory")
 """What a GPU build says, and goes on, when it was given no GPU or cannot pin its buffers."""
@@ -46,7 +43,6 @@ class Process:
         self._start, self._log = start, log
         self._record = records / os.urandom(12).hex()
         self._child: asyncio.subprocess.Process | None = None
-        self._lifeline: int | None = None
         self._logged = 0
         self._hung = False
 
@@ -95,12 +91,8 @@ class Process:
 
     async def end(self) -> None:
         """At once: it has nothing to put away. Its memory is free when this returns."""
-        if self._lifeline is not None:
-            os.close(self._lifeline)
-            self._lifeline = None
-        if (pid := self.pid) is not None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(pid, signal.SIGKILL)
+        sessions = [self.pid] if self.pid else []
+        await asyncio.to_thread(processes.end, self._record.name, sessions, 0)
         await self.ends_within(None)
         with suppress(OSError):
             self._record.unlink()
@@ -187,16 +179,16 @@ class Process:
         command = await asyncio.to_thread(program.command, start)
         private_folder(Path(start.saved))
         write_private(self._log, b"")
-        watched, self._lifeline = os.pipe()
-        with open(watched, "rb") as pipe, self._log.open("ab") as log:
-            self._child = await asyncio.create_subprocess_exec(
-                *("/bin/sh", "-c", _WATCHED, "kthulu-engine", *command),
+        with self._log.open("ab") as log:
+            self._child = await children.spawn(
+                *command,
+                env=program.environment(start) | {"LLAMA_API_KEY": key},
+                mark=self._record.name,
                 cwd=self._log.parent,
-                env=program.environment(start) | {"LLAMA_API_KEY": key, _MARK: self._record.name},
-                stdin=pipe,
+                umask=0o077,
+                stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
-                start_new_session=True,
             )
         write_private(self._record, str(self._child.pid).encode())
 
@@ -222,14 +214,10 @@ async def sweep(records: Path) -> int:
     """Ends the recorded engines that still run. The mark proves that a number is still theirs."""
     ended = 0
     for record in records.glob("*"):
-        with suppress(OSError, ValueError, psutil.Error):
-            found = psutil.Process(int(record.read_text()))
-            if found.environ().get(_MARK) == record.name:
-                os.killpg(found.pid, signal.SIGKILL)
+        with suppress(OSError, ValueError):
+            if pids := processes.marked(record.name, [int(record.read_text())]):
+                await asyncio.to_thread(processes.end, record.name, pids, 0)
                 ended += 1
-                async with asyncio.timeout(30):
-                    while found.is_running() and found.status() != psutil.STATUS_ZOMBIE:
-                        await asyncio.sleep(0.02)
         with suppress(OSError):
             record.unlink()
     return ended

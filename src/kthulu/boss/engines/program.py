@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 from contextlib import suppress
@@ -20,10 +19,11 @@ from kthulu.boss.engines.launch import Launch
 from kthulu.boss.engines.locate import BUNDLED, is_unified
 from kthulu.boss.engines.shape import EXPERTS
 from kthulu.boss.hardware import Gpu, Machine, showing
+from kthulu.runtime.children import python_module
 
 NGRAM_MATCH = 4
 PROBE_SECONDS = 20
-_RUNNER = [sys.executable, "-P", "-m", "kthulu.boss.engines.runner"]
+_RUNNER = python_module("kthulu.boss.engines.runner")
 _DEVICES = {
     "nvidia": r"CUDA\d*:|Vulkan\d*:.*(NVIDIA|GeForce|Quadro|Tesla)",
     "amd": r"(ROCm|HIP)\d*:|Vulkan\d*:.*(AMD|Radeon|RADV)",

@@ -56,6 +56,11 @@ class Lease(Struct, frozen=True, kw_only=True):
         return self.granted >= waiter.asked and self.due(rules) > waiter.due(rules)
 
 
+def lease_variable(lease_id: str) -> str:
+    """Return the name of the variable that every process of a job inherits."""
+    return f"KTHULU_LEASE_{lease_id}"
+
+
 def total(leases: Iterable[Lease]) -> Memory:
     result: Memory = {}
     for lease in leases:

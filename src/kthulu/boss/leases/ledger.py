@@ -18,8 +18,7 @@ from msgspec.structs import replace
 
 from kthulu.boss.devices import Devices, Holder
 from kthulu.boss.leases import scheduler
-from kthulu.boss.leases.lease import Lease, Memory, Rules, fits
-from kthulu.boss.leases.processes import Processes
+from kthulu.boss.leases.lease import Lease, Memory, Rules, fits, lease_variable
 from kthulu.boss.wire import amount
 from kthulu.config.home import write_private
 from kthulu.protocol.errors import (
@@ -29,6 +28,7 @@ from kthulu.protocol.errors import (
     ModelError,
 )
 from kthulu.protocol.text import one_line
+from kthulu.runtime.process_set import ProcessSet
 
 MOST_LEASES = 256
 Tell = Callable[[str], Awaitable[None]]
@@ -52,7 +52,7 @@ class Ledger:
         """For the leases of models."""
         self.notices = 0
         self._file, self._saved = file, list[tuple[Lease, dict[int, float]]]()
-        self._processes: dict[str, Processes] = {}
+        self._processes: dict[str, ProcessSet] = {}
         self._warned: set[str] = set()
         self._change = asyncio.Event()
         self._closed = False
@@ -170,7 +170,7 @@ class Ledger:
 
     def _follow(self, id: str, pids: Collection[int]) -> None:
         if pids:
-            self._processes.setdefault(id, Processes()).add(set(pids) - {os.getpid()})
+            self._processes.setdefault(id, ProcessSet()).add(set(pids) - {os.getpid()})
 
     def _watch_processes(self, now: float) -> None:
         """A job whose keeper died is followed from here, and ended from here if it must go."""
@@ -178,7 +178,7 @@ class Ledger:
             if (lease := self.leases.get(id)) is None or lease.memory is None:
                 continue
             if not processes.alive():
-                processes.add_marked(id)
+                processes.add_with_variable(lease_variable(id))
             if not processes.alive():
                 del self.leases[id]
                 self.wake()
@@ -188,14 +188,14 @@ class Ledger:
                 processes.add_descendants()
                 if lease.noticed is not None and id not in self._warned:
                     self._warned.add(id)
-                    processes.add_marked(id)
+                    processes.add_with_variable(lease_variable(id))
                     processes.send(signal.SIGTERM)
             if scheduler.overdue(lease, now, self.rules):
                 processes.send(signal.SIGKILL)
 
     def _save(self) -> None:
         jobs = [
-            (replace(each, renewed=0), self._processes.get(id, Processes()).alive())
+            (replace(each, renewed=0), self._processes.get(id, ProcessSet()).alive())
             for id, each in self.leases.items()
             if each.memory and not each.is_model
         ]
@@ -224,7 +224,7 @@ class Ledger:
                 lease, asked=now, granted=now, renewed=now, noticed=noticed
             )
             if started:
-                self._processes[lease.id] = Processes(started)
+                self._processes[lease.id] = ProcessSet(started)
 
 
 def _short(holder: str) -> str:

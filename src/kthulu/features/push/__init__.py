@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import threading
 from contextlib import suppress
 
@@ -12,6 +11,7 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Event, Notice, TurnComplete
 from kthulu.protocol.extension import Context, Extension
 from kthulu.runtime import locks
+from kthulu.runtime.children import python_module
 from kthulu.store import outbox
 
 
@@ -54,7 +54,7 @@ def start(server: TeamServer) -> None:
             return
         told = {"KTHULU_HOME": str(home()), "KTHULU_PUSH_TOKEN": server.token}
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "kthulu.features.push.courier", server.url],
+            [*python_module("kthulu.features.push.courier"), server.url],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

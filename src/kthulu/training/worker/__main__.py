@@ -4,14 +4,11 @@ import gc
 import os
 import signal
 import sys
-import threading
-import time
 import traceback
 from contextlib import suppress
 from typing import NoReturn
 
 import msgspec
-import psutil
 from msgspec.structs import replace
 
 from kthulu.protocol.errors import KthuluError
@@ -22,7 +19,6 @@ from kthulu.training.runs import WorkerConfig
 def main(config: WorkerConfig) -> NoReturn:
     os.umask(0o077)
     gc.disable()  # importing makes many objects and no garbage
-    threading.Thread(target=_end_with, args=(config.parent,), daemon=True).start()
     folder, status = runs.folder_of(config.run), 0
     try:
         if config.launch:
@@ -49,15 +45,6 @@ def _launch(config: WorkerConfig) -> None:
 
     each = msgspec.json.encode(replace(config, launch=())).decode()
     launch_command(launch_command_parser().parse_args([*config.launch, "-m", __package__, each]))
-
-
-def _end_with(pid: int) -> None:
-    """Each process looks for itself, since the launcher gives each a session of its own."""
-    with suppress(psutil.Error):
-        parent = psutil.Process(pid)
-        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.2)
-    os._exit(1)
 
 
 if __name__ == "__main__":

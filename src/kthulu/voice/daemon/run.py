@@ -21,7 +21,7 @@ _GONE = "The display has gone, or does not let keys be watched."
 
 
 async def run(flags: dict[str, Any], say: Callable[[str], None], *, for_session: bool) -> None:
-    """`for_session`: a REPL started it. It then saves nothing, and ends with its stdin."""
+    """`for_session`: a REPL started it. It then saves nothing."""
     wanted = preferences.load(flags)
     if not wanted.token:
         raise UsageError(f"The daemon is not paired with {wanted.url} yet. {_HOW}")
@@ -42,14 +42,11 @@ async def run(flags: dict[str, Any], say: Callable[[str], None], *, for_session:
         running, loop = asyncio.create_task(daemon.run(paired)), asyncio.get_running_loop()
 
         def end() -> None:
-            loop.remove_reader(0)
             if not running.cancelling():
                 running.cancel()
 
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             loop.add_signal_handler(number, end)
-        if for_session:
-            loop.add_reader(0, lambda: None if os.read(0, 4096) else end())
         try:
             with suppress(asyncio.CancelledError):
                 await running

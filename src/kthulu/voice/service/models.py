@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import site
-import sys
 from collections.abc import Collection, Sequence
 from contextlib import aclosing, suppress
 from ctypes import CDLL
@@ -24,6 +23,7 @@ from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import ApprovalRequest, Progress
 from kthulu.protocol.text import one_line
 from kthulu.runtime import locks
+from kthulu.runtime.children import python_module, spawn
 from kthulu.voice.service.local import Ask, Emit, folder
 
 FOR_GPU = "openai/whisper-large-v3-turbo"
@@ -116,8 +116,10 @@ class WhisperModel(Model):
         if self.path.exists():
             return
         emit(Progress(f"Converting {self.name}"))
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", f"{__package__}.convert", self.source, self.path),
+        process = await spawn(
+            *python_module(f"{__package__}.convert"),
+            str(self.source),
+            str(self.path),
             stdin=asyncio.subprocess.DEVNULL,
             stderr=asyncio.subprocess.PIPE,
         )

@@ -1,7 +1,7 @@
 """A model's own process, from the inside.
 
 Each request and reply is a line of JSON with an `id`, then `size` bytes. A request with `cancel`
-ends the one with its id. The process ends with its input, so it cannot outlive the service.
+ends the one with its id.
 """
 
 import json

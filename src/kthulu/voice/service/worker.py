@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import sys
 from asyncio.subprocess import PIPE, Process
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,6 +11,7 @@ from typing import Any
 
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
+from kthulu.runtime.children import python_module, spawn
 from kthulu.voice.service.pipe import Json, packed
 
 ENVIRONMENT = {
@@ -70,7 +70,7 @@ class Worker:
 
     def __init__(self, name: str, module: str, options: Json, cure: str) -> None:
         self._name, self._cure = name, cure
-        self._command = [sys.executable, "-P", "-m", f"{__package__}.{module}", json.dumps(options)]
+        self._command = [*python_module(f"{__package__}.{module}"), json.dumps(options)]
         self._environment: dict[str, str] | None = None
         """None while it may not run."""
         self._life: _Life | None = None
@@ -115,13 +115,8 @@ class Worker:
             if self._environment is None:
                 raise KthuluError(f"{self._name} was stopped before it had finished. Try again.")
             if self._life is None or self._life.over.done():
-                process = await asyncio.create_subprocess_exec(
-                    *self._command,
-                    stdin=PIPE,
-                    stdout=PIPE,
-                    stderr=PIPE,
-                    env=self._environment,
-                    start_new_session=True,  # Ctrl-C is for the service
+                process = await spawn(
+                    *self._command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=self._environment
                 )
                 self._life = _Life(process)
             return self._life

@@ -1,6 +1,6 @@
 """One project's snapshots: take, compare, revert. It knows nothing of sessions or turns.
 
-Every method blocks, and one thread at a time may use a Store. Processes share its folder freely.
+Every method blocks, and one thread at a time may use a Store. ProcessSet share its folder freely.
 """
 
 import os
