@@ -4,9 +4,10 @@ import re
 
 from kthulu.guided import additions, calls, code, mentions, refactor
 from kthulu.guided.plan import MOST_TARGETS, Plan, plan
-from kthulu.guided.project import Piece, is_settings, is_test, whole_word
+from kthulu.guided.project import Piece, is_settings, whole_word
 from kthulu.guided.steps import Step
 from kthulu.guided.writer import Writer
+from kthulu.workspace.checks.testfiles import is_test
 
 SHOWN_RIVALS = 1400
 """Characters."""

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from kthulu.guided import code, locate
 from kthulu.guided.plan import CLOSE, plan
-from kthulu.guided.project import Piece, Project, is_prose, is_test, whole_word
+from kthulu.guided.project import Piece, Project, is_prose, whole_word
 from kthulu.guided.suspects import failing_tests
 from kthulu.guided.task import Task
+from kthulu.workspace.checks.testfiles import is_test
 
 ROOM, MOST_ROOM = 1500, 4000
 """Characters in all, and for the likeliest place alone."""

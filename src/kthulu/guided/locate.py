@@ -5,8 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from kthulu.guided.project import Piece, Project, is_prose, is_test
+from kthulu.guided.project import Piece, Project, is_prose
 from kthulu.guided.task import FAULT, Task
+from kthulu.workspace.checks.testfiles import is_test
 
 MOST_FILES = 30
 LONGEST_CLASS = 14

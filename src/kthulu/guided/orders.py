@@ -3,8 +3,9 @@
 import re
 from pathlib import PurePath
 
-from kthulu.guided.project import Piece, Project, is_test, whole_word
+from kthulu.guided.project import Piece, Project, whole_word
 from kthulu.guided.task import Task
+from kthulu.workspace.checks.testfiles import is_test
 
 REMOVING = r"remove|delete|drop|get rid of"
 _NAME = r"[`'\"]?(?:\w+\.)?([\w$]+)(?:\(\))?[`'\"]?"

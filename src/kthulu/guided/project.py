@@ -10,6 +10,7 @@ from pathlib import PurePath
 from msgspec import Struct
 
 from kthulu.codeintel.symbols import CLASSES, FUNCTIONS, symbols
+from kthulu.workspace.checks.testfiles import is_test
 
 LONGEST_PARAGRAPH = 25
 _SETTINGS = {".toml", ".ini", ".cfg", ".conf", ".yml", ".yaml", ".json", ".properties", ".env"}
@@ -117,10 +118,6 @@ class Project:
 
 def whole_word(name: str) -> re.Pattern[str]:
     return re.compile(rf"(?<!\w){re.escape(name)}(?!\w)")
-
-
-def is_test(path: str) -> bool:
-    return bool(re.search(r"(?:^|/)(?:tests?|spec|__tests__)[/_.]|[_.](?:test|spec)\.", path))
 
 
 def is_prose(path: str) -> bool:

@@ -5,8 +5,9 @@ from collections import Counter
 
 from kthulu.guided import code
 from kthulu.guided.locate import CONSTRUCTORS, rewritable, stems
-from kthulu.guided.project import Piece, Project, is_test, whole_word
+from kthulu.guided.project import Piece, Project, whole_word
 from kthulu.guided.task import Task
+from kthulu.workspace.checks.testfiles import is_test
 
 _MANIFEST = re.compile(r"(?:package\.json|pyproject\.toml|setup\.cfg|tox\.ini)$")
 

@@ -8,12 +8,12 @@ from contextlib import aclosing
 from kthulu.codeintel.languages import language_of
 from kthulu.evaluation.copy import Tree
 from kthulu.guided.code import essence
-from kthulu.guided.project import is_test
 from kthulu.protocol.text import well_formed
 from kthulu.training.collect.example import digest, is_held_out
 from kthulu.training.practice.covering import CoveringTests, TestCommand
 from kthulu.training.practice.mutations import Function, functions, mutants
 from kthulu.training.practice.store import Exercise, Kind, Practice, task_of
+from kthulu.workspace.checks.testfiles import is_test
 
 MAX_MUTANTS = 6
 """For one function."""

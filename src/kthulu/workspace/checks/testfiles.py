@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 _TEST_FILE = re.compile(
     r"(?:^|/)(?:(?:tests?|__tests__|specs?)/.*|test[_-][^/]*|[^/]*[._-](?:test|spec)|tests?)"
-    r"\.(?:py|[cm]?[jt]sx?|go|rs|rb|java|sh|c|cc|cpp)$"
+    r"\.(?:py|[cm]?[jt]sx?|go|rs|rb|java|kt|cs|swift|php|sh|c|cc|cpp|h|hpp)$"
 )
 _SETTINGS = ("conftest.py", "pytest.ini", "pyproject.toml", "setup.cfg", "tox.ini", "package.json")
 _TEST = re.compile(r"\bdef test|\b(?:it|test)(?:\.\w+)?\(\s*['\"`]|\bfunc Test|#\[(?:\w+::)?test\b")
