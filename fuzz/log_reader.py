@@ -16,9 +16,9 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.messages import Message
 from kthulu.protocol.model import Request
 from kthulu.store import log
-from kthulu.store.interface import as_json
 from kthulu.store.metrics import LogMetrics
 from kthulu.store.records import Line, Marks
+from kthulu.store.wire import as_json
 from tests.support import logs
 
 _RARER = [

@@ -1,23 +1,37 @@
 import json
 import subprocess
 import sys
+from datetime import date
 
 import pytest
 from click.testing import CliRunner
 
 from kthulu.analytics.analyzer import Latency, analyze
+from kthulu.analytics.local import analyze_rows, read_rows
 from kthulu.cli.stats import command
 from kthulu.protocol import events as ev
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Usage
-from kthulu.store.logs import LogStore
+from kthulu.store.database.archive import open_archive
 from kthulu.store.metrics import LogMetrics
-from tests.support.logs import lines, log, opening, step, turn, whole
+from kthulu.store.records import Filter
+from kthulu.store.sessions import child_log_path, log_path
+from tests.support.logs import FAILED, lines, log, opening, step, turn
 
 
 def stats(*arguments):
     return CliRunner().invoke(command, arguments, catch_exceptions=False).output
+
+
+def write(path, data):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
+    return path
+
+
+def report(where=None):
+    return analyze_rows(list(read_rows()), where or Filter())
 
 
 @pytest.fixture
@@ -27,15 +41,14 @@ def recorded(home):
     (home / "sessions/b.jsonl").write_bytes(log("b", "Go", "qwen-\x1b[2J", "/blog", "2026-03-05"))
 
 
-async def test_percentiles_span_sessions():
-    store = LogStore()
+def test_percentiles_span_sessions():
     for id, waits in (("a", range(1, 100, 2)), ("b", range(100, 0, -2))):
         turns = [e for n in waits for e in turn(usage=Usage(wait_seconds=n))]
-        await store.ingest(whole(id, lines([*opening(id), *turns, *turn(usage=Usage())])))
-    assert (await analyze(store)).total.first_token == Latency(50, 90, 95, 99)
+        write(log_path(id), lines([*opening(id), *turns, *turn(usage=Usage())]))
+    assert report().total.first_token == Latency(50, 90, 95, 99)
 
 
-async def test_failures_of_a_kind_fall_together():
+def test_failures_of_a_kind_fall_together():
     said = [
         ("Bash", "Traceback\nNameError: name 'a' is not defined\nExit code 1"),
         ("Bash", "NameError: name 'total' is not defined\nExit code 1"),
@@ -44,12 +57,31 @@ async def test_failures_of_a_kind_fall_together():
         ("Edit", "old_string was not found in setup.cfg. Read it again."),
     ]
     steps = [e for name, text in said for e in step(name, text, is_error=True)]
-    await LogStore().ingest(whole("a", lines([*opening("a"), *turn("Go", *steps)])))
-    assert [(f.message, f.count) for f in (await analyze(LogStore())).failures] == [
+    write(log_path("a"), lines([*opening("a"), *turn("Go", *steps)]))
+    assert [(f.message, f.count) for f in report().failures] == [
         ("NameError: name … is not defined", 2),
         ("old_string was not found in …", 2),
         ("… does not answer", 1),
     ]
+
+
+async def test_the_logs_and_the_database_give_the_same_report(recorded):
+    missing = step("Read", "No such file: a.py.", is_error=True)
+    failing = lines([*opening("c"), *turn("Go", *missing * 2, FAILED, outcome="failed")])
+    parent = write(log_path("c"), failing + b'{"type":"turn_complete","outcome":"do')
+    child = [*opening("d", "tiny", "/worktree", "c"), *turn("Look", *missing)]
+    write(child_log_path(parent, "d"), lines(child, "2026-03-02"))
+    log_path("folder").mkdir()
+    async with open_archive() as archive:
+        await archive.sync()
+        for where, sessions in [
+            (Filter(), 3),
+            (Filter(model="tiny"), 1),
+            (Filter(project="/code/shop"), 2),
+            (Filter(date(2026, 3, 2), date(2026, 3, 4)), 1),
+        ]:
+            assert report(where) == await analyze(archive, where)
+            assert report(where).total.sessions == sessions
 
 
 def test_a_calls_time_leaves_out_the_wait_for_approval():

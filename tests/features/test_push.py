@@ -2,6 +2,7 @@ import asyncio
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -19,8 +20,9 @@ from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Notice
 from kthulu.runtime import locks
 from kthulu.store import annotations, outbox, session_files, wire
-from kthulu.store.interface import ConflictError
-from kthulu.store.logs import LogStore
+from kthulu.store.database.connection import Database
+from kthulu.store.database.queries import SqlStore
+from kthulu.store.errors import ConflictError
 from kthulu.store.records import Rating
 from kthulu.store.sessions import log_path
 from tests.support.logs import log, whole
@@ -52,14 +54,29 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+def new_store(folder):
+    database = Database(f"sqlite:///{folder}/flight.sqlite")
+    database.migrate()
+    return SqlStore(database)
+
+
+def stored_logs(store):
+    async def read():
+        ids = [each.id for each in (await store.sessions()).sessions]
+        return {id: b"".join([line.data + b"\n" for line in await store.lines(id)]) for id in ids}
+
+    with ThreadPoolExecutor() as threads:  # the test may be running a loop of its own
+        return threads.submit(asyncio.run, read()).result()
+
+
 @pytest.fixture
 def team(tmp_path, project, monkeypatch):
     served = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     served.folder, served.url = tmp_path / "team", f"http://127.0.0.1:{served.server_port}"
-    served.store, served.status, served.losses = LogStore(served.folder), 200, []
+    served.store, served.status, served.losses = new_store(served.folder), 200, []
     served.awake = threading.Event()
     served.awake.set()
-    served.logs = lambda: {path.stem: path.read_bytes() for path in served.folder.glob("*.jsonl")}
+    served.logs = lambda: stored_logs(served.store)
     served.courier = lambda token="secret": Courier(TeamServer(served.url, token))
     threading.Thread(target=served.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setenv("KTHULU_PUSH_URL", served.url)
@@ -164,10 +181,10 @@ def test_deleting_reaches_the_team_even_after_an_outage(team, by_hand):
 def test_a_server_that_lost_its_data_is_sent_it_again(team, monkeypatch):
     monkeypatch.setattr(session_files, "BATCH_BYTES", 300)
     data = written("s1", log("s1", turns=2)).read_bytes()
-    for _ in range(2):
+    for number in range(2):
         team.courier().push("s1")
         assert team.logs() == {"s1": data}
-        (team.folder / "s1.jsonl").unlink()
+        team.store = new_store(team.folder / str(number))
 
 
 async def test_an_untrusted_repository_cannot_have_sessions_pushed(

@@ -4,7 +4,6 @@ import pytest
 
 from kthulu.store import annotations
 from kthulu.store import log as logs
-from kthulu.store.logs import LogStore
 from kthulu.store.records import Score
 from kthulu.store.score import score_events
 from kthulu.store.sessions import log_path
@@ -41,21 +40,17 @@ def test_the_score_follows_the_evidence(events, undone, expected):
 
 
 async def test_every_kind_of_undo_is_known(opened, server, kthulu, home):
-    async def undone():
-        return (await LogStore().session(session.id)).evidence.undone
+    def undone():
+        path = log_path(session.id)
+        return score_events(logs.read(path), annotations.read(path).undone)[0].undone
 
     server.will(call("Write", file_path="a.txt", content="a"), "Done.")
     async with opened() as session:
         await session.submit("Write it")
         for command, expected in [("undo", 1), ("redo", 0), ("rewind 1 files", 1), ("redo", 0)]:
             await session.command(command)
-            assert await undone() == expected
+            assert undone() == expected
     assert kthulu("undo").returncode == 0
-    assert await undone() == 1
-
-    # As a release left it that noted an undo in the checkpoints alone.
-    (log_path(session.id).with_suffix("") / "undone.json").unlink()
-    (home / "undos-adopted").unlink()
-    assert annotations.read(log_path(session.id)).undone
+    assert undone() == 1
     shutil.rmtree(home / "checkpoints")
-    assert await undone() == 1
+    assert undone() == 1

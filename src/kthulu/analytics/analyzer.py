@@ -4,14 +4,16 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kthulu.store.interface import EVERYTHING, MetricColumns, Reader
-from kthulu.store.metrics import COUNTS
-from kthulu.store.records import Failure, Filter, ToolUse
+from kthulu.store.metrics import COUNTS, MetricColumns
+from kthulu.store.records import EVERYTHING, Failure, Filter, ToolUse
+
+if TYPE_CHECKING:
+    from kthulu.store.database.queries import SqlStore
 
 MAX_GROUPS = 200
 """Of models, and of projects."""
@@ -55,6 +57,10 @@ class Figures:
     turn: Latency | None
 
 
+Groups = tuple[Figures, list[Figures], list[Figures], list[Figures]]
+"""A report begins with the total, then the figures by day, by model and by project."""
+
+
 @dataclass(frozen=True)
 class Report:
     total: Figures
@@ -65,17 +71,19 @@ class Report:
     failures: list[Failure]
 
 
-async def analyze(reader: Reader, where: Filter = EVERYTHING) -> Report:
-    async def summed() -> tuple[Figures, list[Figures], list[Figures], list[Figures]]:
-        return await asyncio.to_thread(_aggregate, await reader.cells(where))
+async def analyze(store: "SqlStore", where: Filter = EVERYTHING) -> Report:
+    """Builds the report from the database, running its three queries side by side."""
 
-    sums, tools, failures = await asyncio.gather(
-        summed(), reader.tools(where), reader.failures(where)
+    async def aggregated() -> Groups:
+        return await asyncio.to_thread(aggregate, await store.cells(where))
+
+    groups, tools, failures = await asyncio.gather(
+        aggregated(), store.tools(where), store.failures(where)
     )
-    return Report(*sums, tools, failures)
+    return Report(*groups, tools, failures)
 
 
-def _aggregate(cells: MetricColumns) -> tuple[Figures, list[Figures], list[Figures], list[Figures]]:
+def aggregate(cells: MetricColumns) -> Groups:
     if not cells.day:
         return _figures("", 0, [0.0] * len(COUNTS), None, None, None), [], [], []
     table = _Table(cells)

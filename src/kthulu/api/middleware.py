@@ -16,7 +16,7 @@ from kthulu.protocol.text import one_line
 from kthulu.runtime import guards
 from kthulu.runtime.http_errors import HttpError, as_http_error
 from kthulu.store import wire
-from kthulu.store.interface import ConflictError, UnavailableError, UnknownSessionError
+from kthulu.store.errors import ConflictError, UnavailableError, UnknownSessionError
 
 MAX_BODY_BY_ROUTE = {wire.ROUTE: wire.MAX_BODY_BYTES, "/v1/chat/completions": 64 << 20}
 MAX_BODY_BYTES = 4 << 20

@@ -21,7 +21,8 @@ from kthulu.api.service import Service
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError
 from kthulu.store import sessions
-from kthulu.store.interface import UnknownSessionError, as_json
+from kthulu.store.errors import UnknownSessionError
+from kthulu.store.wire import as_json
 
 STAT_SECONDS, POLL_SECONDS, HEARTBEAT_SECONDS = 0.1, 1, 10
 """Between glances at the log's size, looks at the store, and signs of life."""

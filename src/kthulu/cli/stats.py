@@ -1,17 +1,15 @@
 """`kthulu stats`."""
 
-import asyncio
 import os
 from datetime import UTC, datetime, timedelta
 
 import click
 import msgspec
 
-from kthulu.analytics.analyzer import analyze
+from kthulu.analytics.local import analyze_rows, read_rows
 from kthulu.analytics.text import text
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import printable
-from kthulu.store.logs import LogStore
 from kthulu.store.records import Filter
 
 _DAY = click.DateTime(["%Y-%m-%d"])
@@ -40,9 +38,9 @@ def command(
     first, last = (day.date() if day else None for day in (since, until))
     if first and last and first > last:
         raise UsageError(f"{last} is before {first}. Give a later day to --until.")
-    store, folder = LogStore(), project and os.path.realpath(os.path.expanduser(project))
-    where = Filter(first, last, model and asyncio.run(_model(store, model)), folder)
-    report = asyncio.run(analyze(store, where))
+    rows, folder = list(read_rows()), project and os.path.realpath(os.path.expanduser(project))
+    where = Filter(first, last, model and _model({row.bucket.model for row in rows}, model), folder)
+    report = analyze_rows(rows, where)
     if as_json:
         click.echo(msgspec.json.encode(report))
     elif report.total.sessions:
@@ -51,8 +49,7 @@ def command(
         click.echo("There are no sessions yet." if where == Filter() else "No session matches.")
 
 
-async def _model(store: LogStore, wanted: str) -> str:
-    known = set((await store.cells(Filter())).model)
+def _model(known: set[str], wanted: str) -> str:
     found = sorted(name for name in known if wanted.strip().lower() in name.lower())
     if wanted in known or not found:
         return wanted

@@ -1,12 +1,10 @@
 """A session's rating and which of its turns were undone, each in a file beside its log."""
 
-import json
 import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from kthulu.config.home import home
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import well_formed
 from kthulu.store import outbox, sessions, sidecar
@@ -14,7 +12,6 @@ from kthulu.store.records import Marks, Rating
 
 
 def read(log: Path) -> Marks:
-    adopt_undos()
     return Marks(sidecar.read(sidecar.path_for(log, "rating"), Rating), _undone(log))
 
 
@@ -49,21 +46,6 @@ def set_undone(session: str, prompt: int, undone: bool) -> None:
                 sidecar.path_for(log, "undone"), sorted(others | {prompt} if undone else others)
             )
             outbox.enqueue_update(log)
-
-
-def adopt_undos() -> None:
-    """Once: releases without these files noted an undo in the checkpoints' journal alone."""
-    stamp = home() / "undos-adopted"
-    if stamp.exists() or not (home() / "checkpoints").is_dir():
-        return
-    for journal in home().glob("checkpoints/*/turns/*.jsonl"):
-        with suppress(OSError, ValueError, LookupError):
-            data = journal.read_bytes()
-            if data.rfind(b'\n{"type":"undone"') > data.rfind(b'\n{"type":"redone"'):
-                started = json.loads(data.split(b"\n")[1])
-                set_undone(started["session"], started["seq"], True)
-    with suppress(OSError):
-        stamp.touch(0o600)
 
 
 def _undone(log: Path) -> list[int]:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct, field
 
@@ -67,6 +68,19 @@ class Bucket(Struct, array_like=True):
         messages = self.failures.setdefault(sanitize(source, 80), {})
         kind = one_line(_VARYING.sub("…", sanitize(message, 400)), 120)
         messages[kind] = messages.get(kind, 0) + 1
+
+
+class MetricColumns(NamedTuple):
+    """Many buckets, as one sequence for each field; the bytes are those of `Bucket.packed`."""
+
+    session: Sequence[int | str] = ()
+    day: Sequence[str] = ()
+    model: Sequence[str] = ()
+    project: Sequence[str] = ()
+    counts: Sequence[bytes] = ()
+    first_token: Sequence[bytes] = ()
+    reply: Sequence[bytes] = ()
+    turn: Sequence[bytes] = ()
 
 
 class LogMetrics(Struct):

@@ -8,6 +8,8 @@ from kthulu.protocol.errors import UsageError
 
 DIMENSIONS = ("correctness", "completeness", "code_quality", "efficiency")
 MAX_COMMENT_CHARS = 4000
+MAX_TOOLS, MAX_FAILURES = 100, 20
+"""A report lists at most this many tools and kinds of failure."""
 Status = Literal["done", "failed", "stopped", "interrupted", "unfinished"]
 """How the last turn ended. `unfinished`: it is running, or its process was killed."""
 
@@ -153,6 +155,9 @@ class Query(Filter):
     rated: bool | None = None
     limit: int = 50
     offset: int = 0
+
+
+EVERYTHING = Query()
 
 
 @dataclass(frozen=True)

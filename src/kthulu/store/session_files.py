@@ -13,7 +13,7 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import well_formed
 from kthulu.runtime import locks
 from kthulu.store import annotations, index, outbox, prompts, sidecar, wire
-from kthulu.store.interface import SessionOpenError
+from kthulu.store.errors import SessionOpenError
 from kthulu.store.wire import Chunk, Position, Push, Receipt
 
 BATCH_BYTES, BATCH_LINES = 1 << 20, 5000

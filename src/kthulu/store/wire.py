@@ -5,16 +5,19 @@ begins with the last line of that, so that the store can tell that both mean the
 """
 
 import hashlib
+import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
 
+from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import one_line
-from kthulu.store.interface import ConflictError
-from kthulu.store.records import Marks
+from kthulu.store.errors import ConflictError
+from kthulu.store.records import Line, Marks
 
 FORMAT = 1
 ROUTE = "/api/push"
@@ -123,3 +126,26 @@ def new_lines(chunk: Chunk, stored: int, read: Callable[[int, int], list[bytes]]
 
 def conflict() -> ConflictError:
     return ConflictError("Another session is stored under this id. Push this one under another.")
+
+
+class _Envelope(msgspec.Struct):
+    type: str
+    seq: int
+
+
+_envelope = msgspec.json.Decoder(_Envelope)
+
+
+def as_json(line: Line) -> bytes:
+    """A line as any reader can take it: one JSON object with `type` and `seq`, in UTF-8."""
+    data = line.data.removeprefix(b"\xef\xbb\xbf").strip()
+    with suppress(ValueError, RecursionError, msgspec.DecodeError):
+        data.decode()  # the decoder does not check the fields that it skips
+        if _envelope.decode(data).seq == line.seq and b"\r" not in data:
+            return data
+    text = data.decode(errors="replace")
+    with suppress(ValueError, RecursionError):
+        event = json.loads(text)
+        if isinstance(event, dict) and isinstance(event.get("type"), str):
+            return encoded(event | {"seq": line.seq})
+    return encoded({"type": "unreadable", "seq": line.seq, "text": text})

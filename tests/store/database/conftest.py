@@ -1,7 +1,6 @@
 import pytest
 
 from kthulu.store.database.archive import open_archive
-from kthulu.store.logs import LogStore
 from tests.support.services import Postgres
 
 
@@ -11,21 +10,14 @@ def postgres():
         yield started
 
 
-def url_of(request, tmp_path):
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/flight.sqlite"
     return request.getfixturevalue("postgres").new_database()
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def url(request, tmp_path):
-    return url_of(request, tmp_path)
-
-
-@pytest.fixture(params=["jsonl", "sqlite", "postgresql"])
-async def store(request, tmp_path):
-    if request.param == "jsonl":
-        yield LogStore(tmp_path / "logs")
-        return
-    async with open_archive(url_of(request, tmp_path)) as archive:
+@pytest.fixture
+async def store(url):
+    async with open_archive(url) as archive:
         yield archive

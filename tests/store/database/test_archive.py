@@ -7,8 +7,7 @@ import pytest
 from kthulu.store import annotations, index, session_files
 from kthulu.store.database import scanner
 from kthulu.store.database.archive import open_archive
-from kthulu.store.interface import SessionOpenError
-from kthulu.store.logs import LogStore
+from kthulu.store.errors import SessionOpenError
 from kthulu.store.records import Rating
 from kthulu.store.sessions import child_log_path, log_path
 from tests.support.logs import log, whole
@@ -41,12 +40,13 @@ async def test_the_index_follows_the_disk(url, monkeypatch):
         annotations.rate(path, Rating(5, 4, 3, 2))
         assert await archive.sync("s1") == ["s1"]
         found = await archive.session("s1")
-        assert found == await LogStore().session("s1")
+        assert found.rating == annotations.read(path).rating
         assert (found.local, found.events, len(found.agents)) == (True, 16, 2)
         for other in (log("s1", turns=1), log("s1", "New", turns=3), log("s1", cwd="/new")):
             write(path, other)
             assert await archive.sync() == ["s1"]
-            assert await archive.session("s1") == await LogStore().session("s1")
+            assert b"".join(line.data + b"\n" for line in await archive.lines("s1")) == other
+            assert (await archive.session("s1")).events == other.count(b"\n")
     path.unlink()
     async with open_archive(url) as archive:
         assert await archive.sync() == ["s1"]

@@ -1,4 +1,4 @@
-"""What every store does alike."""
+"""The store behaves alike on SQLite and PostgreSQL."""
 
 import asyncio
 import json
@@ -10,10 +10,10 @@ import pytest
 from kthulu.analytics.analyzer import Latency, analyze
 from kthulu.protocol import events as ev
 from kthulu.protocol.messages import Usage
-from kthulu.store import interface
-from kthulu.store.interface import ConflictError, UnknownSessionError, as_json
+from kthulu.store.database import queries
+from kthulu.store.errors import ConflictError, UnknownSessionError
 from kthulu.store.records import Failure, Filter, Marks, Query, Rating, Score, ToolUse
-from kthulu.store.wire import Chunk, Position, Receipt
+from kthulu.store.wire import Chunk, Position, Receipt, as_json
 from tests.support.logs import FAILED, PASSED, USAGE, lines, log, opening, setup, step, turn, whole
 
 
@@ -51,7 +51,7 @@ async def test_a_session_comes_back_with_its_summary(store):
 
 
 async def test_any_bytes_are_stored_whole(store, monkeypatch):
-    monkeypatch.setattr(interface, "MAX_BYTES", 1 << 20)
+    monkeypatch.setattr(queries, "MAX_BYTES", 1 << 20)
     odd = "a\0b 検索"
     events = [*opening("s1", odd, f"/{odd}"), *turn(odd, *step(odd, odd, is_error=True))]
     events += turn("Big", *step("Bash", "x" * 3_000_000), usage=Usage(10**30, -5, 9, -1, 1e300))

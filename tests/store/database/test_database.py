@@ -17,7 +17,7 @@ from kthulu.store import wire
 from kthulu.store.database import schema, writes
 from kthulu.store.database.archive import open_archive
 from kthulu.store.database.connection import Database
-from kthulu.store.interface import UnavailableError
+from kthulu.store.errors import UnavailableError
 from kthulu.store.wire import Chunk
 from tests.support.logs import log, whole
 

@@ -59,7 +59,7 @@ class Devices:
 )
 async def get_health(service: CurrentService) -> Response:
     """Needs no token. 503 while the database is down."""
-    database, model = await asyncio.gather(_succeeds(service.archive.ping()), _model(service))
+    database, model = await asyncio.gather(_succeeds(service.archive.version()), _model(service))
     redis = service.redis_client.up if service.redis_client else None
     health = Health(
         status="down" if not database else "degraded" if False in (redis, model) else "ok",

@@ -27,7 +27,7 @@ from kthulu.app.flight import deliver
 from kthulu.protocol.events import Approval
 from kthulu.runtime.http_errors import HttpError
 from kthulu.store import records, wire
-from kthulu.store.interface import as_json
+from kthulu.store.wire import as_json
 
 router = APIRouter(prefix="/api", tags=["sessions"])
 MAX_POSITION = 1 << 53

@@ -11,7 +11,7 @@ from kthulu.features.push.server import OutageError, RefusedError, TeamServer
 from kthulu.protocol.errors import KthuluError
 from kthulu.runtime import locks
 from kthulu.store import outbox, session_files, sidecar
-from kthulu.store.interface import ConflictError
+from kthulu.store.errors import ConflictError
 from kthulu.store.outbox import Entry
 from kthulu.store.sessions import log_path
 from kthulu.store.wire import Push, Receipt

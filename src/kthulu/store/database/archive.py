@@ -16,7 +16,7 @@ from kthulu.store.database.connection import Database
 from kthulu.store.database.queries import SqlStore
 from kthulu.store.database.scanner import LogScanner
 from kthulu.store.database.schema import sessions
-from kthulu.store.interface import ConflictError, UnavailableError, UnknownSessionError
+from kthulu.store.errors import ConflictError, UnavailableError, UnknownSessionError
 from kthulu.store.records import Rating
 from kthulu.store.sessions import database_url, log_path
 
@@ -87,7 +87,6 @@ class Archive(SqlStore):
     def _scan(self, thorough: bool) -> list[str]:
         with self._scan_lock:
             if not self._loaded:
-                annotations.adopt_undos()
                 own = sa.select(*sessions.c["id", "stamp"]).where(
                     sessions.c.machine == self._machine
                 )

@@ -20,7 +20,7 @@ from kthulu.config.home import private_folder
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import one_line
 from kthulu.store.database import schema
-from kthulu.store.interface import UnavailableError
+from kthulu.store.errors import UnavailableError
 
 T = TypeVar("T")
 THREADS, BUSY_TIMEOUT_SECONDS = 8, 30

@@ -9,13 +9,17 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from kthulu.store import interface, metrics
+from kthulu.store import metrics
 from kthulu.store.database import schema, writes
 from kthulu.store.database.connection import Database
 from kthulu.store.database.schema import events, logs, sessions, words
 from kthulu.store.database.writes import Record
-from kthulu.store.interface import EVERYTHING, MetricColumns, UnknownSessionError
+from kthulu.store.errors import UnknownSessionError
+from kthulu.store.metrics import MetricColumns
 from kthulu.store.records import (
+    EVERYTHING,
+    MAX_FAILURES,
+    MAX_TOOLS,
     Detail,
     Failure,
     Filter,
@@ -30,6 +34,8 @@ from kthulu.store.records import (
 from kthulu.store.wire import Push, Receipt
 
 T = TypeVar("T")
+MAX_SESSIONS, MAX_LINES, MAX_BYTES = 1000, 10_000, 8 << 20
+"""One answer holds at most this much, except that a longer line is returned alone."""
 _MAX_INT = (1 << 31) - 1
 _LATEST_FIRST = (sessions.c.updated.desc(), sessions.c.id.desc())
 
@@ -41,6 +47,7 @@ class SqlStore:
         self.kind = database.kind
 
     async def sessions(self, query: Query = EVERYTHING) -> Page:
+        """Returns the matching sessions, the latest first."""
         return await self._read(lambda connection: self._sessions(connection, query))
 
     async def session(self, id: str) -> Detail:
@@ -49,7 +56,8 @@ class SqlStore:
     async def lines(
         self, id: str, *, agent: str = "", after: int = 0, limit: int = 1000
     ) -> list[Line]:
-        after, limit = _clamp(after, _MAX_INT), _clamp(limit, interface.MAX_LINES)
+        """Returns up to `limit` lines of a log; only an empty list means the end."""
+        after, limit = _clamp(after, _MAX_INT), _clamp(limit, MAX_LINES)
         return await self._read(lambda connection: _lines(connection, id, agent, after, limit))
 
     async def cells(self, where: Filter) -> MetricColumns:
@@ -64,7 +72,7 @@ class SqlStore:
         found = (
             sa.select(table.c.name, *sums).where(*_conditions(table, where)).group_by(table.c.name)
         )
-        found = found.order_by(sums[0].desc(), table.c.name).limit(interface.MAX_TOOLS)
+        found = found.order_by(sums[0].desc(), table.c.name).limit(MAX_TOOLS)
         return [metrics.tool_use(name, counts) for name, *counts in await self._rows(found)]
 
     async def failures(self, where: Filter) -> list[Failure]:
@@ -73,7 +81,7 @@ class SqlStore:
         conditions, order = _conditions(table, where), (times.desc(), *kind)
         # Counting sessions is the dear part, so it is left until the few kinds are known.
         top = sa.select(*kind).where(*conditions).group_by(*kind).order_by(*order)
-        top = top.limit(interface.MAX_FAILURES).correlate(None)
+        top = top.limit(MAX_FAILURES).correlate(None)
         ids = sa.func.count(table.c.id.distinct()), sa.func.max(table.c.id)
         found = sa.select(*kind, times, *ids).where(sa.tuple_(*kind).in_(top), *conditions)
         return [Failure(*row) for row in await self._rows(found.group_by(*kind).order_by(*order))]
@@ -82,16 +90,16 @@ class SqlStore:
         """It changes with every write, so it can key a cache."""
         return str((await self._rows(sa.select(schema.changes.c.token)))[0].token)
 
-    async def ping(self) -> None:
-        await self.version()
-
     async def ingest(self, push: Push) -> Receipt:
+        """Stores the new lines of a push in one transaction, and skips those already stored."""
         return await self._database.run(lambda: self._ingest(push))
 
     async def rate(self, id: str, rating: Rating) -> Rating:
+        """Replaces a session's rating, and returns the new one with its timestamp."""
         return await self._database.run(lambda: self._rate(id, rating))
 
     async def delete(self, id: str) -> None:
+        """Deletes a session for good: pushing it again stores nothing."""
         await self._database.run(lambda: self._delete(id))
 
     def _ingest(self, push: Push) -> Receipt:
@@ -134,7 +142,7 @@ class SqlStore:
         if query.rated is not None:
             conditions.append(sessions.c.rated == query.rated)
         limit, offset = (
-            _clamp(query.limit, interface.MAX_SESSIONS),
+            _clamp(query.limit, MAX_SESSIONS),
             _clamp(query.offset, _MAX_INT),
         )
         page = sa.select(sessions.c.summary, sessions.c.machine).order_by(*_LATEST_FIRST)
@@ -177,7 +185,7 @@ def _lines(connection: Connection, id: str, agent: str, after: int, limit: int) 
         return connection.scalars(found).all()
 
     sizes = first(limit, sa.func.length(events.c.data))
-    fitting = max(sum(size <= interface.MAX_BYTES for size in accumulate(sizes)), 1)
+    fitting = max(sum(size <= MAX_BYTES for size in accumulate(sizes)), 1)
     found = first(fitting, events.c.data) if sizes else ()
     return [Line(seq, data) for seq, data in enumerate(found, after + 1)]
 

@@ -21,7 +21,7 @@ from kthulu.store.database.schema import (
     tools,
     words,
 )
-from kthulu.store.interface import UnknownSessionError
+from kthulu.store.errors import UnknownSessionError
 from kthulu.store.metrics import LogMetrics
 from kthulu.store.records import Marks, Rating, Summary
 from kthulu.store.wire import Position, Push, Receipt
