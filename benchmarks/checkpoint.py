@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from kthulu.config.checkpoints import CheckpointSettings
+from kthulu.config.settings import CheckpointSettings
 from kthulu.workspace.changes.store import Store
 
 TARGET = 3

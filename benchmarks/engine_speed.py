@@ -29,7 +29,7 @@ from kthulu.boss.engines.launch import HOST, Room, Wishes
 from kthulu.boss.engines.locate import BUNDLED
 from kthulu.boss.engines.yard import Yard
 from kthulu.boss.hardware import machine
-from kthulu.config.engine import EngineSettings
+from kthulu.config.settings import EngineSettings
 from tests.support.serving import serving
 
 HAND = "built by hand"

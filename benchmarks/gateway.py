@@ -21,7 +21,7 @@ from pathlib import Path
 from kthulu.boss import calls, local
 from kthulu.boss.engines.launch import HOST, Room, Wishes
 from kthulu.boss.engines.yard import Yard
-from kthulu.config.engine import EngineSettings
+from kthulu.config.settings import EngineSettings
 from kthulu.models.frames import Stream
 from kthulu.runtime.http import Endpoint
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kthulu.boss.engines.launch import HOST, Room, Wishes
 from kthulu.boss.engines.yard import Yard
-from kthulu.config.engine import EngineSettings
+from kthulu.config.settings import EngineSettings
 from kthulu.runtime import http
 
 WINDOWS = (2048, 4096, 8192)

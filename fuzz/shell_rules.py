@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from kthulu.config.rules import parse_rule, wildcard
-from kthulu.config.safety import PermissionSettings
+from kthulu.config.settings import PermissionSettings
 from kthulu.features.permissions.policy import Policy
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action

@@ -1,7 +1,7 @@
 import asyncio
 
 from kthulu.api import session_manager
-from kthulu.config.load import Sources
+from kthulu.config.load import SettingsSources
 from kthulu.protocol.encoding import encoded
 from kthulu.store import sessions
 from tests.support.api import soon, worker
@@ -132,7 +132,7 @@ async def test_a_request_grants_no_trust_and_sets_nothing(api, project, home):
     found = await api.when(await api.start(), "idle")
     assert found["status"] == "done"
     assert any("only a terminal may allow" in each for each in texts(found, "notice"))
-    trust = Sources(project).trust
+    trust = SettingsSources(project).trust
     assert trust.undecided and not trust.granted
 
 

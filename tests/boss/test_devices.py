@@ -14,8 +14,8 @@ from kthulu.boss.leases.lease import Lease
 from kthulu.boss.leases.ledger import Ledger
 from kthulu.boss.service.own import Order
 from kthulu.boss.service.planner import Planner
-from kthulu.config.boss import mebibytes
-from kthulu.config.engine import EngineSettings
+from kthulu.config.settings import EngineSettings
+from kthulu.config.sizes import mebibytes
 from kthulu.protocol.errors import UsageError
 from tests.support import toy_gguf
 

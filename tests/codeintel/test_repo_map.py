@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from kthulu.codeintel import facts, index
-from kthulu.config.remembered import project_state
+from kthulu.config.project_state import project_state
 from tests.support.machine import CACHE, ROOT, need
 from tests.support.shop import write_bulk
 

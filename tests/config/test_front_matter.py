@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kthulu.config import front_matter
-from kthulu.config.places import places
+from kthulu.config.search_path import search_folders
 from kthulu.protocol.errors import UsageError
 from tests.support.trees import put
 
@@ -132,6 +132,6 @@ def test_places_are_nearest_first_and_each_once(project, home):
         (folder / "skills").mkdir(parents=True)
     (project / ".git").mkdir()
     (project / ".agents").symlink_to(".claude")
-    found = places(project / "sub", "skills")
+    found = search_folders(project / "sub", "skills")
     assert [each.path.parent for each in found] == wanted
     assert [each.repository for each in found] == [project] * 3 + [None] * 2

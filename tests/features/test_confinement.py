@@ -3,7 +3,7 @@ import json
 import pytest
 
 from kthulu import KthuluError, events
-from kthulu.config.load import Sources, load
+from kthulu.config.load import SettingsSources, load
 from tests.support import confined
 from tests.support.confined import answering, only
 from tests.support.server import Server, call
@@ -114,20 +114,20 @@ async def test_trust_is_asked_once_and_again_on_change(opened, server, project, 
     assert "changed" in asked.question
     assert not await run() and len(theirs.requests) == 3
     assert not await run(trust=True) and len(theirs.requests) == 4
-    assert not Sources(project).trust.granted
+    assert not SettingsSources(project).trust.granted
     theirs.close()
 
 
 async def test_trust_can_be_given_and_taken_by_command(opened, project):
     put(project, ".claude/settings.json", {"hooks": {"Stop": []}, "permissions": {"allow": "Edit"}})
-    assert Sources(project).trust.honoured(".claude/settings.json") == {}
+    assert SettingsSources(project).trust.honoured(".claude/settings.json") == {}
     async with opened(interactive=True) as session:
         answering(session, False, True)
         await session.submit("go")
         assert "Allow: Edit" in await session.command("/permissions trust")
-        assert "hooks" in Sources(project).trust.honoured(".claude/settings.json")
+        assert "hooks" in SettingsSources(project).trust.honoured(".claude/settings.json")
         await session.command("/permissions distrust")
-    assert not Sources(project).trust.granted
+    assert not SettingsSources(project).trust.granted
 
 
 def test_rules_add_up_and_an_untrusted_repository_only_tightens(project, configure):

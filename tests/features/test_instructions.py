@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from kthulu import events, open_session
-from kthulu.config.places import claude_home
+from kthulu.config.search_path import claude_home
 from tests.support.knowledge import only_grew, sent, warnings
 from tests.support.server import call, say
 from tests.support.trees import put

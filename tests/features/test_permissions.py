@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from kthulu import KthuluError, events
 from kthulu.config.rules import parse_rule
-from kthulu.config.safety import PermissionSettings
-from kthulu.config.settings import Settings
+from kthulu.config.settings import PermissionSettings, Settings
 from kthulu.features.permissions.policy import Policy
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from kthulu.boss.client import lease
 from kthulu.boss.engines.launch import HOST, Room, Wishes
 from kthulu.boss.engines.yard import Yard
-from kthulu.config.engine import EngineSettings
+from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import ContextOverflowError
 from kthulu.protocol.messages import Message
 from kthulu.protocol.model import Request

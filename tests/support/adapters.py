@@ -4,7 +4,7 @@ import json
 import time
 
 from kthulu.boss.library import deployed
-from kthulu.config.training import TrainingSettings
+from kthulu.config.settings import TrainingSettings
 from kthulu.training import registry
 from kthulu.training.runs import Base, Data, Recipe, Run
 from kthulu.training.verdict import Verdict

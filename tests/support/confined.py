@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from kthulu import events
-from kthulu.config.safety import PermissionSettings, SandboxSettings
-from kthulu.config.settings import Settings
+from kthulu.config.settings import PermissionSettings, SandboxSettings, Settings
 from kthulu.workspace.sandbox import backends
 from kthulu.workspace.sandbox.namespaces import Namespaces, UnavailableError
 from kthulu.workspace.workspace import Workspace

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from rich.cells import cell_len
 
-from kthulu.config.terminal import TerminalSettings
+from kthulu.config.settings import TerminalSettings
 from kthulu.core.history import UNFINISHED
 from kthulu.protocol import events as ev
 from kthulu.protocol.messages import Usage

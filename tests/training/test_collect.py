@@ -8,8 +8,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from kthulu.config.settings import Settings
-from kthulu.config.training import TrainingSettings
+from kthulu.config.settings import Settings, TrainingSettings
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Image, Message, ToolCall, ToolDefinition

@@ -7,7 +7,7 @@ import venv
 import pexpect
 import pytest
 
-from kthulu.config.training import TrainingSettings
+from kthulu.config.settings import TrainingSettings
 from kthulu.evaluation import runner
 from kthulu.evaluation.task import read_tasks
 from kthulu.protocol.errors import KthuluError, UsageError

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kthulu.config.safety import SandboxSettings
-from kthulu.config.settings import Settings
+from kthulu.config.settings import SandboxSettings, Settings
 from kthulu.workspace.capture import KEPT_BYTES, Capture
 from kthulu.workspace.secrets.masking import Masker
 from kthulu.workspace.secrets.variables import harmless_variables

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from kthulu import KthuluError
-from kthulu.config.checkpoints import CheckpointSettings
+from kthulu.config.settings import CheckpointSettings
 from kthulu.workspace.changes import scan
 from kthulu.workspace.changes.location import location, remove_expired
 from kthulu.workspace.changes.objects import Objects

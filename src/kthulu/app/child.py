@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from kthulu.app import child_parts
 from kthulu.app.children import CALL, Children
-from kthulu.config.project import upwards
+from kthulu.config.project import repo_root
 from kthulu.core.session import Session
 from kthulu.features.agents import report
 from kthulu.features.budgets import Budgets, Spending
@@ -172,7 +172,7 @@ class Child:
         if self._worktree:
             from kthulu.workspace.worktrees.merge import leave
 
-            top = upwards(self._above.workspace.root)[-1]
+            top = repo_root(self._above.workspace.root)
             self._held = await asyncio.to_thread(leave, self._worktree, top)
 
     def _ended(self, result: ev.Result | None, seconds: float) -> None:

@@ -9,9 +9,8 @@ from msgspec.structs import replace
 from kthulu.app import parts, solving
 from kthulu.app.children import Children
 from kthulu.app.connect import Connector, TrialsFor, for_tier
-from kthulu.config.load import Loaded
-from kthulu.config.settings import Settings
-from kthulu.config.solving import TIERS
+from kthulu.config.load import LoadedSettings
+from kthulu.config.settings import TIERS, Settings
 from kthulu.core.questions import PassedOn
 from kthulu.core.session import Session
 from kthulu.core.toolbox import Toolbox
@@ -62,7 +61,7 @@ def opened(
     settings = _narrowed(above.settings, above, role)
     workspace = _workspace(above, settings, worktree)
     stack.push_async_callback(workspace.close)
-    loaded = Loaded(_narrowed(above.connector.settings, above, role), {}, ())
+    loaded = LoadedSettings(_narrowed(above.connector.settings, above, role), {}, ())
     trials = solving.trials(lambda: own)
     connector = _Connector(loaded, workspace, lambda name: toolbox.knows(name), trials, above, role)
     children = Children(
@@ -220,7 +219,7 @@ class _Connector(Connector):
 
     def __init__(
         self,
-        loaded: Loaded,
+        loaded: LoadedSettings,
         workspace: Workspace,
         knows: Callable[[str], bool],
         trials: TrialsFor,

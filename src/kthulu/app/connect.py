@@ -10,9 +10,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from kthulu.app.session_lease import SessionLease
-from kthulu.config.load import ENVIRONMENT, Loaded
-from kthulu.config.settings import Settings
-from kthulu.config.solving import Tier
+from kthulu.config.load import ENVIRONMENT, LoadedSettings
+from kthulu.config.settings import Settings, Tier
 from kthulu.models import discovery
 from kthulu.models.client import Client
 from kthulu.models.dialects.model import Dialects
@@ -34,7 +33,7 @@ TrialsFor = Callable[[Context], AbstractAsyncContextManager[Trials | None]]
 class Connector:
     def __init__(
         self,
-        loaded: Loaded,
+        loaded: LoadedSettings,
         workspace: Workspace,
         knows: Callable[[str], bool],
         trials: TrialsFor = lambda context: nullcontext(),

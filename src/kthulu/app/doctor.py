@@ -32,7 +32,7 @@ from kthulu.boss.hardware import GIB, Machine, machine
 from kthulu.boss.library import names, shelf
 from kthulu.config import extras
 from kthulu.config.home import home
-from kthulu.config.load import Loaded, load
+from kthulu.config.load import LoadedSettings, load
 from kthulu.config.settings import Settings
 from kthulu.models import discovery
 from kthulu.models.profiles import profile_for
@@ -98,7 +98,7 @@ def _state_folder() -> Finding:
     return Finding("State", f"{folder}, {size(free)} free", "ok" if free > GIB else "warning")
 
 
-def _settings(loaded: Loaded) -> Iterator[Finding]:
+def _settings(loaded: LoadedSettings) -> Iterator[Finding]:
     sources = ", ".join(dict.fromkeys(loaded.origins.values()))
     yield Finding("Settings", f"from {sources}" if sources else "the defaults")
     yield from (Finding("Settings", text, "warning") for text in loaded.warnings)

@@ -14,8 +14,8 @@ from kthulu.boss.library import names, shelf
 from kthulu.boss.library.obtain import Library
 from kthulu.boss.model import BossModel
 from kthulu.boss.wire import Join
-from kthulu.config.boss import mebibytes
 from kthulu.config.settings import Settings
+from kthulu.config.sizes import mebibytes
 from kthulu.protocol.events import Notice
 from kthulu.protocol.extension import Context
 from kthulu.runtime import http

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from kthulu.boss.library import cache
 from kthulu.config import extras
-from kthulu.config.code_search import SearchSettings
 from kthulu.config.home import home, private_folder, write_private
+from kthulu.config.settings import SearchSettings
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Approval, ApprovalRequest
 from kthulu.runtime import locks

@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from kthulu.boss.engines import cpu, installed, locate
 from kthulu.boss.hardware import Machine, machine
-from kthulu.config.engine import EngineSettings
 from kthulu.config.home import home, write_private
+from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import ApprovalRequest, Notice
 from kthulu.protocol.extension import Context

@@ -5,8 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from kthulu.app.connect import Connector
-from kthulu.config.safety import PermissionSettings
-from kthulu.config.settings import Settings
+from kthulu.config.settings import PermissionSettings, Settings
 from kthulu.features.hooks import Hooks
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
@@ -26,12 +25,12 @@ def _covering(workspace: Workspace, rules: Sequence[str], call: ToolCall, action
 
 def findings(settings: Settings, folder: Path) -> list[tuple[bool, str]]:
     """It runs no hook, so it reads those of a repository that is not trusted too."""
-    from kthulu.config.load import Sources
+    from kthulu.config.load import SettingsSources
     from kthulu.features.hooks.listing import built_in
     from kthulu.features.hooks.sources import sources
     from kthulu.features.hooks.table import Table
 
-    trust = Sources(folder).trust
+    trust = SettingsSources(folder).trust
     table = Table(sources(settings.hooks, folder, lambda name: trust.claims.files.get(name, {})))
     found = [(True, f"Built in: {each}") for each in built_in(settings.hooks)]
     for source in table.sources:

@@ -11,11 +11,10 @@ from msgspec.structs import replace
 from kthulu.app import agents
 from kthulu.app.children import Children
 from kthulu.config.home import home
-from kthulu.config.load import Sources
-from kthulu.config.places import claude_home
-from kthulu.config.project import upwards
-from kthulu.config.settings import Settings
-from kthulu.config.solving import TIERS, Tier
+from kthulu.config.load import SettingsSources
+from kthulu.config.project import repo_root
+from kthulu.config.search_path import claude_home
+from kthulu.config.settings import TIERS, Settings, Tier
 from kthulu.config.spelling import unknown_tools
 from kthulu.features.instructions import Instructions
 from kthulu.features.instructions.files import Files
@@ -69,7 +68,7 @@ def skills(
 def findings(settings: Settings, folder: Path, taken: Collection[str]) -> list[tuple[bool, str]]:
     workspace = Workspace(folder, home() / "sessions")
     workspace.guard.configure(settings)
-    workspace.trust = Sources(folder).trust
+    workspace.trust = SettingsSources(folder).trust
     supplied = Supplied(workspace, settings.instructions.outside)
     found = [
         *(_instructions(supplied) if settings.instructions.enabled else ()),
@@ -93,7 +92,7 @@ def _instructions(supplied: Supplied) -> Iterator[tuple[bool, str]]:
 
 
 def _notes_left_behind(folder: Path, notes: Notes) -> Iterator[tuple[bool, str]]:
-    name = re.sub(r"[^A-Za-z0-9]", "-", str(upwards(folder)[-1]))
+    name = re.sub(r"[^A-Za-z0-9]", "-", str(repo_root(folder)))
     theirs, ours = claude_home() / "projects" / name / "memory", notes.folder("project")
     files = glob("*.md", root_dir=theirs)
     if files and not any((ours / each).exists() for each in files):

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from kthulu.config import project
-from kthulu.config.lsp import LspSettings
-from kthulu.config.settings import Settings
+from kthulu.config.settings import LspSettings, Settings
 from kthulu.features.diagnostics import Diagnostics
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.extension import Extension

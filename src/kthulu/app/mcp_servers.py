@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kthulu.config import project
 from kthulu.config.home import home, write_private
-from kthulu.config.load import Sources
+from kthulu.config.load import SettingsSources
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 from kthulu.tools.mcp import USER_FILE
@@ -18,7 +18,7 @@ from kthulu.workspace.workspace import Workspace
 
 def configured(folder: Path, *, trust: bool = False) -> Servers:
     """As a session there would find them. Close its workspace after starting any."""
-    sources = Sources(folder, trust=trust)
+    sources = SettingsSources(folder, trust=trust)
     settings = sources.loaded().settings
     workspace = Workspace(folder, home() / "output")
     workspace.guard.configure(settings)
@@ -33,7 +33,7 @@ def user_file() -> Path:
 
 
 def project_file(folder: Path) -> Path:
-    return project.nearest(folder, project.MCP) or project.upwards(folder)[-1] / project.MCP
+    return project.nearest(folder, project.MCP) or project.repo_root(folder) / project.MCP
 
 
 def add(path: Path, name: str, entry: Json) -> None:
@@ -57,7 +57,7 @@ def remove(path: Path, name: str) -> bool:
 
 
 def _read(path: Path) -> tuple[Json, Json]:
-    values = project.json_of(path) if os.path.exists(path) else {}
+    values = project.read_json(path) if os.path.exists(path) else {}
     servers = values.setdefault(servers_key(values), {})
     if not isinstance(servers, dict):
         raise UsageError(f"In {path}, mcpServers must be an object. Correct it.")

@@ -25,7 +25,7 @@ from kthulu.app.children import Children
 from kthulu.app.connect import Connector
 from kthulu.app.model_command import ModelCommand
 from kthulu.config.home import home
-from kthulu.config.load import Loaded
+from kthulu.config.load import LoadedSettings
 from kthulu.config.settings import Settings
 from kthulu.features.form_fallback import FormFallback
 from kthulu.features.nudge import Nudge
@@ -62,7 +62,7 @@ def features(
 def commands(settings: Settings, folder: Path, *, with_plugins: bool = False) -> set[str]:
     """The names that a session in `folder` would keep from skills. It starts nothing."""
     workspace = Workspace(folder, home() / "sessions")
-    connector = Connector(Loaded(settings, {}, ()), workspace, lambda name: False)
+    connector = Connector(LoadedSettings(settings, {}, ()), workspace, lambda name: False)
     children = Children(settings, workspace, connector, home() / "sessions")
     taken = _commands(chain(*_built_in(settings, workspace, connector, children)))
     return taken | _commands(plugins.features(settings, workspace, taken) if with_plugins else ())

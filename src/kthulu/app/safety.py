@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kthulu.app.connect import Connector, TrialsFor
-from kthulu.config.load import Sources
+from kthulu.config.load import SettingsSources
 from kthulu.config.settings import Settings
 from kthulu.features.confinement import Confinement
 from kthulu.features.permissions import Permissions
@@ -31,7 +31,7 @@ class TrustingConnector(Connector):
 
     def __init__(
         self,
-        sources: Sources,
+        sources: SettingsSources,
         workspace: Workspace,
         knows: Callable[[str], bool],
         trials: TrialsFor,
@@ -79,7 +79,7 @@ def findings(settings: Settings, folder: Path) -> list[tuple[bool, str]]:
 
     with ThreadPoolExecutor(1) as pool:  # the caller may be inside an event loop
         found = pool.submit(asyncio.run, trial(settings.sandbox)).result()
-    trust = Sources(folder).trust
+    trust = SettingsSources(folder).trust
     if files := ", ".join(trust.claims.files):
         state = "trusted" if trust.granted else "ignored until you trust them"
         found.append((True, f"This repository's settings ({files}) are {state}"))

@@ -9,8 +9,8 @@ from typing import Any
 from kthulu.app import parts, solving
 from kthulu.app.children import Children
 from kthulu.app.safety import TrustingConnector
-from kthulu.config.boss import Priority
-from kthulu.config.load import Sources
+from kthulu.config.load import SettingsSources
+from kthulu.config.settings import Priority
 from kthulu.core.questions import Questions
 from kthulu.core.session import Session
 from kthulu.core.toolbox import Toolbox
@@ -69,7 +69,7 @@ async def open_session(
         "solve": {} if attempts is None else {"attempts": attempts},
         "boss": {} if priority is None else {"priority": priority},
     }
-    sources = Sources(folder, flags, settings, trust=trust)
+    sources = SettingsSources(folder, flags, settings, trust=trust)
     chosen = sources.loaded().settings
     if resume is not None:
         id = sessions.find(resume)

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kthulu.app.connect import Connector, TrialsFor, for_tier
-from kthulu.config.settings import Settings
-from kthulu.config.solving import Tier
+from kthulu.config.settings import Settings, Tier
 from kthulu.features.complexity import complexity
 from kthulu.features.hooks import Hooks
 from kthulu.features.permissions import Permissions

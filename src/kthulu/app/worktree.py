@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from kthulu.config.project import upwards
+from kthulu.config.project import repo_root
 from kthulu.config.settings import Settings
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError
@@ -66,7 +66,7 @@ class Stay:
 
     def _leave(self) -> str:
         """Why the worktree stays; empty if it is removed."""
-        tree, top = self._worktree, upwards(self._folder)[-1]
+        tree, top = self._worktree, repo_root(self._folder)
         if not self._harmed_repository():
             held = merge.leave(tree, top)
             return held and merge.whereabouts(tree, held)

@@ -17,7 +17,7 @@ import msgspec
 from kthulu.boss import calls, local
 from kthulu.boss.calls import RefusedError
 from kthulu.boss.wire import Granted, LeaseRequest, Renewal
-from kthulu.config.boss import Priority
+from kthulu.config.settings import Priority
 from kthulu.models.client import WAITING
 from kthulu.models.retry import Patience
 from kthulu.protocol.errors import KthuluError, ModelError

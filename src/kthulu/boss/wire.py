@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from kthulu.config.boss import MOST_MIB, Priority
-from kthulu.config.engine import EngineSettings
-from kthulu.config.kinds import Window
+from kthulu.config.settings import EngineSettings, Priority, Window
+from kthulu.config.sizes import MAX_MIB
 from kthulu.models.discovery import Served
 from kthulu.protocol.model import ServerKind
 from kthulu.protocol.text import size
@@ -14,7 +13,7 @@ from kthulu.protocol.text import size
 SESSION_TTL = 30
 TURN_HEADER = "Kthulu-Turn"
 """`working` or `idle`. A client that sends it is told, in frames, what its request waits for."""
-Mib = Annotated[int, Meta(ge=1, le=MOST_MIB)]
+Mib = Annotated[int, Meta(ge=1, le=MAX_MIB)]
 Wait = Annotated[float, Meta(ge=0, le=1e9)]
 Words = Annotated[str, Meta(max_length=4096)]
 Pids = Annotated[list[Annotated[int, Meta(ge=2, lt=1 << 31)]], Meta(max_length=4096)]

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from kthulu.cli.main import COMMANDS, importing
-from kthulu.config.boss import PRIORITIES
+from kthulu.config.settings import PRIORITIES
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import well_formed
 from kthulu.protocol.version import VERSION

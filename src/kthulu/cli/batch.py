@@ -10,7 +10,7 @@ import click
 import msgspec
 
 from kthulu.config import secret
-from kthulu.config.check import checked
+from kthulu.config.validation import validate
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import printable
 
@@ -46,7 +46,7 @@ def settings_from(assigned: Sequence[str]) -> dict[str, Any]:
             value = msgspec.json.encode(value).decode()
         lines.append(f"{key} = {value}")
     try:
-        found = checked(tomllib.loads("\n".join(lines)), "--set")
+        found = validate(tomllib.loads("\n".join(lines)), "--set")
     except ValueError as error:
         raise UsageError(f"In --set: {error}. Give each key once, as in config.toml.") from None
     if _holds_key(found):

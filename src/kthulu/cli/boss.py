@@ -11,7 +11,8 @@ import msgspec
 
 from kthulu.boss import calls, client, local, report
 from kthulu.boss.wire import Status
-from kthulu.config.boss import PRIORITIES, Priority, mebibytes
+from kthulu.config.settings import PRIORITIES, Priority
+from kthulu.config.sizes import mebibytes
 from kthulu.headless.reporter import Reporter, print_status
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Progress

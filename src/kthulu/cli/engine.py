@@ -10,8 +10,8 @@ import click
 from kthulu.app.session import project_folder
 from kthulu.boss.engines import advice, installed, locate, program
 from kthulu.boss.hardware import machine
-from kthulu.config.engine import EngineSettings
 from kthulu.config.load import load
+from kthulu.config.settings import EngineSettings
 from kthulu.headless.reporter import Reporter
 from kthulu.protocol.events import ApprovalRequest
 from kthulu.protocol.text import printable, size

@@ -12,7 +12,7 @@ from kthulu.cli.batch import interruptibly, print_lines, set_option, settings_fr
 from kthulu.cli.train_data import COMMANDS
 from kthulu.config import extras
 from kthulu.config.home import home, private_folder
-from kthulu.config.load import Sources
+from kthulu.config.load import SettingsSources
 from kthulu.headless.reporter import Reporter
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Approval, ApprovalRequest
@@ -51,7 +51,7 @@ class _Work:
         self.given, self.emit = settings_from(assigned), Reporter(yes=yes)
         own = {key: value for key, value in (("weights", weights), ("tasks", tasks)) if value}
         flags = {"model": model, "training": own}
-        self.settings = Sources(Path.cwd(), flags, self.given).loaded().settings
+        self.settings = SettingsSources(Path.cwd(), flags, self.given).loaded().settings
 
     def trainer(self) -> "Trainer":
         extras.require("train")

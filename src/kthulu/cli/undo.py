@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from kthulu.config.load import load
-from kthulu.config.project import upwards
+from kthulu.config.project import folders_to_repo_root
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import printable
 from kthulu.store.annotations import set_undone
@@ -47,7 +47,7 @@ def _places(here: Path) -> list[tuple[str, Path, Path]]:
 
     They are the nearest such folder, and the worktrees that sessions started here have left.
     """
-    chain = upwards(here)
+    chain = folders_to_repo_root(here)
     found = [
         ("" if each == here else f"In {each}:\n", each, each) for each in chain if has_turns(each)
     ][:1]

@@ -12,7 +12,7 @@ from kthulu.codeintel import sources
 from kthulu.codeintel.index import FILE_NAME, Index
 from kthulu.codeintel.repo_map import repo_map
 from kthulu.config.home import private_folder
-from kthulu.config.remembered import project_state
+from kthulu.config.project_state import project_state
 from kthulu.config.rules import PathRules
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import ToolError

@@ -1,4 +1,4 @@
-"""Optional parts of the install, and the command that adds one."""
+"""Checks for optional dependencies, and gives the command that installs a missing one."""
 
 import shlex
 import shutil
@@ -32,7 +32,7 @@ def require(extra: str) -> None:
 
 
 def command(extra: str) -> str:
-    """It names the packages, since Kthulu may have come from a folder that is gone."""
+    """Return an install command that names the packages, as Kthulu's source may be gone."""
     from importlib.metadata import requires
 
     wanted = (each.partition(";") for each in requires("kthulu") or ())
@@ -41,7 +41,7 @@ def command(extra: str) -> str:
 
 
 def installer() -> str:
-    """The start of a command that installs into the environment that Kthulu runs in."""
+    """Return the start of a command that installs into Kthulu's own environment."""
     python = shlex.quote(sys.executable)
     has_uv = shutil.which("uv")
     if not has_uv and Path(sys.prefix, "pipx_metadata.json").exists():

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kthulu.config.project import text_of
+from kthulu.config.project import read_text
 from kthulu.config.rules import parse_rule
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import one_line, well_formed
@@ -121,7 +121,7 @@ class Document:
 
 def read(path: Path) -> Document:
     """Read a file, which is all body if it has no front matter."""
-    text = text_of(path).lstrip("\ufeff")
+    text = read_text(path).lstrip("\ufeff")
     if "\0" in text:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     opening = _OPENING.match(text)

@@ -1,4 +1,4 @@
-"""KTHULU_HOME: all of Kthulu's state, private to the user."""
+"""Locates KTHULU_HOME, which holds all of Kthulu's state, and writes private files there."""
 
 import os
 from collections.abc import Iterable
@@ -12,14 +12,14 @@ def home() -> Path:
 
 
 def folder_key(folder: Path) -> str:
-    """What a project's state is filed under."""
+    """Return the name under which a project's state is stored."""
     import hashlib
 
     return hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
 
 
 def private_folder(path: Path) -> Path:
-    """Create a folder, and those above it, for the user's eyes only."""
+    """Create a folder and its missing parents, readable only by the user."""
     try:
         for folder in reversed([p for p in (path, *path.parents) if not p.is_dir()]):
             folder.mkdir(mode=0o700, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The project's files that hooks run as code. A model can write those, and hooks are unconfined."""
+"""Finds the project files that hooks run, which a model could edit to escape the sandbox."""
 
 import hashlib
 import os
@@ -9,7 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 PROJECT_DIR = r"\$(?:\{(?:CLAUDE|KTHULU)_PROJECT_DIR\}|(?:CLAUDE|KTHULU)_PROJECT_DIR\b)"
-MOST_NEIGHBOURS = 500
+MAX_HOOK_FILES = 500
 _SCRIPT = re.compile(r".+\.(?:sh|bash|zsh|fish|py|[cm]?[jt]s|rb|pl|php|lua|jq|awk)")
 _INTERPRETER = re.compile(
     r"(?:.*/)?(?:(?:ba|z|da|fi)?sh|source|\.|python[\d.]*|node|bun|deno|tsx|ts-node|ruby|perl|php"
@@ -21,7 +21,7 @@ _BEFORE_A_PROGRAM = re.compile(
 
 
 def scripts(command: str, folder: Path) -> list[Path]:
-    """Those that it runs, there yet or not, and their neighbours. Not files that it checks."""
+    """List the scripts that a command runs, existing or not, but not files that it only reads."""
     try:
         lexer = shlex.shlex(command.replace("\n", " ; "), posix=True, punctuation_chars=True)
         lexer.whitespace_split, lexer.commenters = True, ""
@@ -29,25 +29,25 @@ def scripts(command: str, folder: Path) -> list[Path]:
     except ValueError:
         words = command.split()
     found: list[Path] = []
-    before = ""  # the last word that is no option
+    previous = ""  # the last word that is no option
     for word in (each for each in words if not each.startswith("-")):
         written = re.sub(PROJECT_DIR + r"|^\$PWD\b", ".", word)
         path = Path(os.path.normpath(folder / os.path.expanduser(written)))
-        runs = _INTERPRETER.fullmatch(before) or (
-            "/" in word and _BEFORE_A_PROGRAM.fullmatch(before)
+        runs = _INTERPRETER.fullmatch(previous) or (
+            "/" in word and _BEFORE_A_PROGRAM.fullmatch(previous)
         )
-        fits = "\0" not in word and path.is_relative_to(folder)
-        if runs and fits and (os.path.isfile(path) or _SCRIPT.fullmatch(path.name)):
+        in_project = "\0" not in word and path.is_relative_to(folder)
+        if runs and in_project and (os.path.isfile(path) or _SCRIPT.fullmatch(path.name)):
             found.append(path)
-        before = word
+        previous = word
     if re.search(r"(?<!~/)(?<!HOME/)\.claude/hooks", command):
-        near = chain(*(folder.glob(f".claude/hooks/{depth}") for depth in ("*", "*/*")))
-        found += sorted(p for p in islice(near, MOST_NEIGHBOURS) if _SCRIPT.fullmatch(p.name))
+        hook_files = chain(*(folder.glob(f".claude/hooks/{depth}") for depth in ("*", "*/*")))
+        found += sorted(p for p in islice(hook_files, MAX_HOOK_FILES) if _SCRIPT.fullmatch(p.name))
     return list(dict.fromkeys(found))
 
 
 def fingerprint(path: Path) -> str:
-    """Empty when there is no such file."""
+    """Hash a file, or return an empty string if it cannot be read."""
     try:
         if not path.is_file():
             return ""
@@ -58,10 +58,10 @@ def fingerprint(path: Path) -> str:
 
 
 def pinned(hooks: object, folder: Path) -> dict[str, str]:
-    """By name in the folder. These are trusted along with the hooks, and only as they are."""
+    """Map each script that the hooks run to its hash, so that trust covers its content."""
     paths = (path for command in _commands(hooks) for path in scripts(command, folder))
     found = {str(path.relative_to(folder)): fingerprint(path) for path in dict.fromkeys(paths)}
-    return {name: mark for name, mark in found.items() if mark}
+    return {name: digest for name, digest in found.items() if digest}
 
 
 def _commands(value: object, depth: int = 0) -> Iterator[str]:

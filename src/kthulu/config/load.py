@@ -1,4 +1,4 @@
-"""Settings from their sources. Flags beat the environment, then the project, then the user."""
+"""Loads settings, where flags override the environment, then the project, then the user."""
 
 import os
 from collections.abc import Mapping
@@ -9,12 +9,12 @@ import msgspec
 from msgspec import Struct
 
 from kthulu.config import project, skill_files
-from kthulu.config.check import checked
 from kthulu.config.home import home
 from kthulu.config.rules import parse_rule
 from kthulu.config.settings import SAFE_WHEN_UNTRUSTED, Settings
 from kthulu.config.spelling import unknown_tools
 from kthulu.config.trust import Claims, Trust
+from kthulu.config.validation import validate
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 
@@ -25,19 +25,19 @@ ENVIRONMENT = {
     "KTHULU_PUSH_URL": "service.push_url",
     "KTHULU_PUSH_TOKEN": "service.push_token",
 }
-_ADDING_UP = ("permissions.", "sandbox.", "add_dirs", "hooks.protect", "plugins.")
+_MERGED_LISTS = ("permissions.", "sandbox.", "add_dirs", "hooks.protect", "plugins.")
 _ONLY_TIGHTEN = {"permissions": ("deny", "ask"), "sandbox": ("hidden",)}
 
 
-class Loaded(Struct, frozen=True):
+class LoadedSettings(Struct, frozen=True):
     settings: Settings
     origins: dict[str, str]
-    """Where each setting that is not a default came from, by dotted key."""
+    """This maps the dotted key of each non-default setting to where it was set."""
     warnings: tuple[str, ...]
 
 
-class Sources:
-    """Each source is read once, so what the user trusts is what takes effect."""
+class SettingsSources:
+    """Reads each source once, so that what the user trusts is what takes effect."""
 
     def __init__(
         self,
@@ -49,33 +49,33 @@ class Sources:
     ) -> None:
         self.warnings: list[str] = []
         self._layers: list[tuple[str, Json]] = []
-        self._of_project: set[str] = set()
+        self._project_origins: set[str] = set()
         user = home() / "config.toml"
         if user.exists():
             self._layers.append((str(user), read_file(user)))
         self.trust = Trust(folder, self._read_project(folder), flag=trust)
         for origin, values in self._layers:
-            mistakes = unknown_tools(values.get("permissions", {}))
-            self.warnings += (f"In {origin}: {each}" for each in mistakes)
+            typos = unknown_tools(values.get("permissions", {}))
+            self.warnings += (f"In {origin}: {each}" for each in typos)
         for variable, key in ENVIRONMENT.items():
             if value := os.environ.get(variable, "").strip():
                 table, _, name = key.rpartition(".")
                 values = {table: {name: value}} if table else {name: value}
-                self._layers.append((variable, checked(values, variable)))
+                self._layers.append((variable, validate(values, variable)))
         for origin, each in (("settings", settings or {}), ("flag", flags or {})):
             given = {key: value for key, value in each.items() if value not in (None, (), {})}
-            self._layers.append((origin, checked(given, "the arguments")))
+            self._layers.append((origin, validate(given, "the arguments")))
 
-    def loaded(self) -> Loaded:
-        """As things stand with trust."""
+    def loaded(self) -> LoadedSettings:
+        """Merge the sources, leaving out project settings that still need trust."""
         merged: Json = {}
         origins: dict[str, str] = {}
         for origin, values in self._layers:
-            if origin in self._of_project and not self.trust.granted:
+            if origin in self._project_origins and not self.trust.granted:
                 values = _split(values)[0]
             _merge(merged, values, origin, origins)
         warnings = (*self.warnings, *self.withheld())
-        return Loaded(msgspec.convert(merged, Settings), origins, warnings)
+        return LoadedSettings(msgspec.convert(merged, Settings), origins, warnings)
 
     def withheld(self) -> list[str]:
         files = {} if self.trust.granted else self.trust.claims.files
@@ -93,25 +93,27 @@ class Sources:
                     values, claims[name] = project.claude_settings(path, self.warnings)
                     _check_rules(values, path)
                 self._layers.append((str(path), values))
-                self._of_project.add(str(path))
+                self._project_origins.add(str(path))
         if path := project.nearest(folder, project.MCP):
             try:
-                claims[project.MCP] = {k: v for k, v in project.json_of(path).items() if v}
+                claims[project.MCP] = {k: v for k, v in project.read_json(path).items() if v}
             except UsageError as error:  # it holds no deny rule, so work can go on without it
                 self.warnings.append(str(error))
         claims |= skill_files.claims(folder)
         return Claims({name: values for name, values in claims.items() if values})
 
 
-def load(folder: Path, flags: Mapping[str, Any] | None = None, *, trust: bool = False) -> Loaded:
-    return Sources(folder, flags, trust=trust).loaded()
+def load(
+    folder: Path, flags: Mapping[str, Any] | None = None, *, trust: bool = False
+) -> LoadedSettings:
+    return SettingsSources(folder, flags, trust=trust).loaded()
 
 
 def read_file(path: Path) -> Json:
     import tomllib
 
     try:
-        values = checked(tomllib.loads(project.text_of(path)), str(path))
+        values = validate(tomllib.loads(project.read_text(path)), str(path))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}. Correct that line.") from None
     _check_rules(values, path)
@@ -128,7 +130,7 @@ def _check_rules(values: Json, path: Path) -> None:
 
 
 def _split(values: Json) -> tuple[Json, Json]:
-    """What any repository may set, and what needs trust."""
+    """Split a project's settings into those that are safe and those that need trust."""
     safe: Json = {}
     rest: Json = {}
     for key, value in values.items():
@@ -147,7 +149,7 @@ def _merge(into: Json, values: Json, origin: str, origins: dict[str, str], path:
         if isinstance(value, dict):
             _merge(into.setdefault(key, {}), value, origin, origins, f"{path}{key}.")
             continue
-        if isinstance(value, list) and (path + key).startswith(_ADDING_UP):
+        if isinstance(value, list) and (path + key).startswith(_MERGED_LISTS):
             if not value:
                 continue
             value = list(dict.fromkeys([*into.get(key, ()), *value]))

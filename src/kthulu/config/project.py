@@ -1,4 +1,4 @@
-"""The settings files that a repository holds, ours and other agents'."""
+"""Reads a repository's settings files, both Kthulu's and other agents'."""
 
 import os
 import re
@@ -14,30 +14,35 @@ from kthulu.config.spelling import unknown_keys
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 
-LARGEST_FILE = 1 << 20
+MAX_FILE_BYTES = 1 << 20
 OWN = ".kthulu/config.toml"
 CLAUDE = (".claude/settings.json", ".claude/settings.local.json")
 MCP = ".mcp.json"
 
 
-def upwards(folder: Path) -> list[Path]:
-    """From a folder to its repository's root."""
+def folders_to_repo_root(folder: Path) -> list[Path]:
+    """List a folder and its parents up to the repository's root, if it is in one."""
     chain = [folder, *folder.parents]
     top = next((n for n, each in enumerate(chain) if os.path.exists(each / ".git")), 0)
     return chain[: top + 1]
 
 
+def repo_root(folder: Path) -> Path:
+    """Return the root of the folder's repository, or the folder itself if it is in none."""
+    return folders_to_repo_root(folder)[-1]
+
+
 def nearest(folder: Path, name: str) -> Path | None:
-    for each in upwards(folder):
+    for each in folders_to_repo_root(folder):
         path = each / name
         if os.path.exists(path) and path.parent.resolve() != home().resolve():
             return path
     return None
 
 
-def text_of(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
-        if not path.is_file() or path.stat().st_size > LARGEST_FILE:
+        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
             raise UsageError(f"{path} must be a plain file of at most 1 MiB. Fix or remove it.")
         data = path.read_bytes()
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
@@ -49,11 +54,11 @@ def text_of(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def json_of(path: Path) -> Json:
-    text = text_of(path)
+def read_json(path: Path) -> Json:
+    text = read_text(path)
     for ignored in (r"//[^\n]*|/\*.*?(?:\*/|\Z)", r",(?=\s*[}\]])"):  # as editors allow them
-        beside_strings = re.compile(rf'("(?>(?:[^"\\\n]++|\\.)*)"?)|{ignored}', re.DOTALL)
-        text = beside_strings.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
+        outside_strings = re.compile(rf'("(?>(?:[^"\\\n]++|\\.)*)"?)|{ignored}', re.DOTALL)
+        text = outside_strings.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
     text = text.strip(" ").rstrip() or "{}"
     try:
         return msgspec.json.decode(text, type=Json)
@@ -63,13 +68,13 @@ def json_of(path: Path) -> Json:
         before = text.encode()[: int(found[1]) if found[1] else None]
         line = before.count(b"\n") + 1
         problem = f"{problem[: found.start()] if found[1] else 'it ends too soon'}, on line {line}"
-    cure = "Write each backslash twice, or use /." if "escape" in problem else "Correct its JSON."
-    raise UsageError(f"Cannot read {path}: {problem}. {cure}")
+    hint = "Write each backslash twice, or use /." if "escape" in problem else "Correct its JSON."
+    raise UsageError(f"Cannot read {path}: {problem}. {hint}")
 
 
 def claude_settings(path: Path, warnings: list[str]) -> tuple[Json, Json]:
-    """Its permissions as our settings, and all in it that needs trust."""
-    values = {key.strip().lower(): value for key, value in json_of(path).items()}
+    """Return a `.claude` file's permissions as settings, and the part that needs trust."""
+    values = {key.strip().lower(): value for key, value in read_json(path).items()}
     written = values.get("permissions") or {}
     if not isinstance(written, dict):
         raise UsageError(f'In {path}: permissions must be an object, like {{"deny": […]}}.')
@@ -80,7 +85,7 @@ def claude_settings(path: Path, warnings: list[str]) -> tuple[Json, Json]:
         for key in ("deny", "ask", "allow", "additionaldirectories")
     }
     folders = [path.parents[1] / os.path.expanduser(d) for d in lists.pop("additionaldirectories")]
-    lists["allow"] = list(_readable(lists["allow"], path, warnings))
+    lists["allow"] = list(_valid_allow_rules(lists["allow"], path, warnings))
     claims = {key: values.get(key) for key in ("hooks", "env", "disableallhooks")}
     claims |= {"allow": lists["allow"], "additionalDirectories": [str(each) for each in folders]}
     # These files are shared between machines, so a folder that is not on this one is no error.
@@ -89,7 +94,7 @@ def claude_settings(path: Path, warnings: list[str]) -> tuple[Json, Json]:
 
 
 def with_scripts(claims: Json, path: Path) -> Json:
-    """To trust a file's hooks is to trust the scripts that they run, as those are now."""
+    """Add the hashes of the hooks' scripts, so that editing one withdraws trust."""
     if "hooks" not in claims:
         return claims
     from kthulu.config.hook_scripts import pinned
@@ -102,19 +107,19 @@ def _strings(value: object, where: str) -> list[str]:
     items: list[Any] = [] if value is None else value if isinstance(value, list) else [value]
     if not all(isinstance(item, str) for item in items):
         raise UsageError(f"{where} must be a list of strings.")
-    return [_as_typed(item) for item in items if item.strip()]
+    return [_restore_backslashes(item) for item in items if item.strip()]
 
 
-def _as_typed(rule: str) -> str:
-    """JSON has read the `\\t` of `Edit(src\\tests)` as a tab."""
+def _restore_backslashes(rule: str) -> str:
+    """Restore backslashes that JSON read as escapes, as with the `\\t` in `Edit(src\\tests)`."""
     if not re.match(r"\s*(read|\w*edit|write)\s*\(", rule, re.IGNORECASE):
         return rule
     letters = dict(zip("\b\f\n\r\t", "bfnrt", strict=True))
     return re.sub(r"(?<=[^\s(])[\b\f\n\r\t](?=[\w.*])", lambda m: f"\\{letters[m[0]]}", rule)
 
 
-def _readable(rules: list[str], path: Path, warnings: list[str]) -> Iterator[str]:
-    """Skipping an allow rule costs only a question. A bad deny rule is an error."""
+def _valid_allow_rules(rules: list[str], path: Path, warnings: list[str]) -> Iterator[str]:
+    """Drop invalid allow rules with a warning, since that only costs a question."""
     for rule in rules:
         try:
             yield parse_rule(rule).text

@@ -1,4 +1,4 @@
-"""One permission rule: `Tool` or `Tool(what)`, as other agents' settings write it."""
+"""Parses and matches permission rules, which are written `Tool` or `Tool(what)`."""
 
 import re
 import sys
@@ -14,8 +14,8 @@ from kthulu.protocol.text import one_line
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-LONGEST_RULE = 10_000
-_SAME_AS = {
+MAX_RULE_LENGTH = 10_000
+_TOOL_ALIASES = {
     **dict.fromkeys(("write", "multiedit", "notebookedit"), "edit"),
     **dict.fromkeys(("glob", "grep", "ls"), "read"),
     "webfetch": "fetch",
@@ -27,34 +27,34 @@ _SAME_AS = {
 class Rule(Struct, frozen=True):
     text: str
     tool: str
-    """In lower case. A rule with a path is about `read` or `edit`, whichever tool it names."""
+    """The name is in lower case, and is `read` or `edit` for any rule that has a path."""
     what: str
-    """Empty when it covers every call."""
+    """An empty pattern covers every call."""
 
 
 def parse_rule(text: str) -> Rule:
     found = re.fullmatch(r"([\w*.:-]+)\s*(?:\((.*)\))?", text.strip(), re.DOTALL)
-    if not found or len(text) > LONGEST_RULE:
+    if not found or len(text) > MAX_RULE_LENGTH:
         raise ValueError(
             f"{one_line(text, 60)!r} is not a rule. Write it like Bash(npm test *), "
             "Read(.env) or Edit, one rule to a string."
         )
     tool, what = found[1].lower(), (found[2] or "").strip()
     what = "" if what == "*" else what
-    if what or _SAME_AS.get(tool) not in ("read", "edit"):
-        tool = _SAME_AS.get(tool, tool)
+    if what or _TOOL_ALIASES.get(tool) not in ("read", "edit"):
+        tool = _TOOL_ALIASES.get(tool, tool)
     if tool in ("read", "edit"):
         what = _with_slashes(what)
     return Rule(text.strip(), tool, what)
 
 
 def _with_slashes(path: str) -> str:
-    """A backslash parts folders, as on Windows. Before a space or one of `[]!#` it escapes."""
+    """Read a backslash as a Windows separator, unless it escapes a space or one of `[]!#`."""
     return re.sub(r"\\+(?![\\ \[\]!#])", "/", path)
 
 
 def wildcard(pattern: str, text: str) -> bool:
-    """`*` is any text and `\\*` a star. Not a regular expression, which many stars would stall."""
+    """Match `*` to any text and `\\*` to a star, without a regex that could backtrack."""
     first, *rest = (each.replace("\\*", "*") for each in re.split(r"(?<!\\)\*", pattern))
     if not rest or not text.startswith(first):
         return text == first
@@ -67,12 +67,12 @@ def wildcard(pattern: str, text: str) -> bool:
 
 
 class PathRules:
-    """The rules about one of `read` and `edit` that name paths, gitignore-style."""
+    """Matches paths against the gitignore-style patterns of the `read` or `edit` rules."""
 
     def __init__(
         self, rules: Iterable[str] = (), tool: str = "", bases: Sequence[Path] = ()
     ) -> None:
-        """`bases` are the folders that a relative pattern starts from."""
+        """Resolve relative patterns against each folder in `bases`."""
         self._patterns = [
             (rule, f"{base}".rstrip("/") + "/", pattern)
             for rule in map(parse_rule, rules)
@@ -86,12 +86,12 @@ class PathRules:
     def covering(self, path: Path | str, *, folder: bool = False) -> Rule | None:
         name = f"{path}/" if folder else str(path)
         for rule, base, pattern in self._patterns:
-            if name.startswith(base) and _spec(pattern).match_file(_cased(name[len(base) :])):
+            if name.startswith(base) and _spec(pattern).match_file(_fold_case(name[len(base) :])):
                 return rule
         return None
 
     def globs(self) -> list[str]:
-        """The anchored patterns as absolute globs, for places too large to walk."""
+        """Return the anchored patterns as absolute globs, for trees too large to walk."""
         anchored = (base[:-1] + pattern for _, base, pattern in self._patterns if pattern[0] == "/")
         return [each.removesuffix("/**").rstrip("/") or "/" for each in anchored]
 
@@ -117,10 +117,10 @@ def _spec(pattern: str) -> "GitIgnoreSpec":
     from pathspec import GitIgnoreSpec
 
     try:
-        return GitIgnoreSpec.from_lines([_cased(pattern)])
+        return GitIgnoreSpec.from_lines([_fold_case(pattern)])
     except (ValueError, re.error):  # not a pattern, so it means itself
-        return GitIgnoreSpec.from_lines([re.sub(r"[\\\[\]*?]", r"\\\g<0>", _cased(pattern))])
+        return GitIgnoreSpec.from_lines([re.sub(r"[\\\[\]*?]", r"\\\g<0>", _fold_case(pattern))])
 
 
-def _cased(text: str) -> str:
+def _fold_case(text: str) -> str:
     return text.lower() if sys.platform == "darwin" else text

@@ -1,4 +1,4 @@
-"""Where skills and commands are, and what in a repository's needs trust."""
+"""Finds skill and command files, and what a repository's own ones need trust for."""
 
 import os
 import re
@@ -11,39 +11,45 @@ from msgspec import Struct
 
 from kthulu.config import front_matter
 from kthulu.config.front_matter import Document
-from kthulu.config.places import MOST_FILES, MOST_FOLDERS, Place, markdown_in, places
 from kthulu.config.rules import parse_rule
+from kthulu.config.search_path import (
+    MAX_FILES,
+    MAX_FOLDERS,
+    SearchFolder,
+    markdown_files,
+    search_folders,
+)
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 
 CLAIMS = "skills"
-"""Their name among a repository's claims."""
-DEEPEST = 3
+"""Skills are listed under this name among a repository's claims."""
+MAX_DEPTH = 3
 COMMAND = r"^[ \t]*```![ \t]*\n(?P<script>.*?)\n[ \t]*```|(?<![^\s(\[:=*])!`(?P<line>[^`\n]+)`"
-"""For `(?ms)`."""
+"""This pattern matches a shell command in a skill's body, and needs the flags `(?ms)`."""
 
 
 class SkillFile(Struct, frozen=True):
-    place: Place
+    place: SearchFolder
     path: Path
     name: str
-    """As its path gives it."""
+    """The name comes from the file's path."""
 
     @property
     def has_folder(self) -> bool:
         return self.path.name.lower() == "skill.md"
 
 
-def found(folder: Path) -> list[SkillFile]:
-    """Of two with one name the earlier counts: the nearer, and there a skill before a command."""
-    both = [*places(folder, "skills"), *places(folder, "commands")]
+def find_all(folder: Path) -> list[SkillFile]:
+    """List the files by precedence: the nearest first, and a skill before a command."""
+    both = [*search_folders(folder, "skills"), *search_folders(folder, "commands")]
     both.sort(key=lambda place: -len(place.path.parts) if place.repository else 0)
     files: dict[str, SkillFile] = {}
     for place in both:
         if place.path.name == "skills":
-            paths = list(islice(_skills(place.path, DEEPEST), MOST_FILES))
+            paths = list(islice(_skills(place.path, MAX_DEPTH), MAX_FILES))
         else:
-            paths = markdown_in(place)
+            paths = markdown_files(place)
         for path in (each for each in paths if each.name.lower() != "readme.md"):
             parts = path.relative_to(place.path).with_suffix("").parts
             name = path.parent.name if path.name.lower() == "skill.md" else ":".join(parts)
@@ -52,9 +58,9 @@ def found(folder: Path) -> list[SkillFile]:
 
 
 def claims(folder: Path) -> dict[str, Json]:
-    """For `Claims.files`: by the kind of claim, then by the file."""
+    """Collect what the repository's skills need trust for, by kind and then by file."""
     kinds: dict[str, Json] = {}
-    for file in found(folder):
+    for file in find_all(folder):
         if file.place.repository:
             with suppress(UsageError):  # it is skipped, and reported then
                 for kind, value in claim(file, front_matter.read(file.path)).items():
@@ -63,7 +69,7 @@ def claims(folder: Path) -> dict[str, Json]:
 
 
 def claim(file: SkillFile, document: Document) -> Json:
-    """Reading is free anyway, and a tier is a model that the user chose."""
+    """Return what one skill needs trust for, which excludes read-only tools and model tiers."""
     rules = [each for each in document.rules("allowed-tools") or () if not _only_reads(each)]
     model = document.word("model")
     claimed = {
@@ -82,7 +88,7 @@ def key(file: SkillFile) -> str:
 
 
 def tier(model: str) -> str:
-    """`haiku`, `sonnet`, `opus` or `inherit` for those names and for Claude's, else nothing."""
+    """Return the tier that a Claude model name stands for, `inherit`, or an empty string."""
     found = re.fullmatch(r"(?:claude-[\d.-]*)?(haiku|sonnet|opus|inherit)(?:\W.*)?", model.lower())
     return found[1] if found else ""
 
@@ -100,16 +106,16 @@ def _text(name: str) -> str:
 
 
 def _skills(folder: Path, depth: int) -> Iterator[Path]:
-    """People sort skills into folders of folders, and keep short ones as single files."""
+    """Find skills in nested folders, and single-file skills at the top level."""
     try:
         names = sorted(name for name in os.listdir(folder) if name[0] != ".")
     except OSError:
         return
-    if depth < DEEPEST and (own := [name for name in names if name.lower() == "skill.md"]):
+    if depth < MAX_DEPTH and (own := [name for name in names if name.lower() == "skill.md"]):
         yield folder / own[0]
         return
-    for path in (folder / name for name in names[:MOST_FOLDERS]):
-        if depth == DEEPEST and path.suffix.lower() == ".md":
+    for path in (folder / name for name in names[:MAX_FOLDERS]):
+        if depth == MAX_DEPTH and path.suffix.lower() == ".md":
             yield path
-        elif depth and (depth == DEEPEST or not os.path.islink(path)):
+        elif depth and (depth == MAX_DEPTH or not os.path.islink(path)):
             yield from _skills(path, depth - 1)

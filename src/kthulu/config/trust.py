@@ -1,4 +1,4 @@
-"""Whether a repository's own settings count. Whatever would obey one asks `Trust.honoured`."""
+"""Decides whether a repository's own settings are trusted; read them through `Trust.honoured`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from kthulu.config import project, secret
-from kthulu.config.remembered import remember, remembered
+from kthulu.config.project_state import load_decisions, save_decisions
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import ApprovalRequest, Notice
 from kthulu.protocol.extension import Context
@@ -16,10 +16,10 @@ from kthulu.protocol.text import one_line
 
 
 class Claims(Struct, frozen=True):
-    """What a repository's files ask for that could run, reach or send something."""
+    """Lists what a repository's files ask for that could run code or send data."""
 
     files: dict[str, Json] = {}
-    """By the file's name in the repository, such as `.mcp.json`."""
+    """The keys are file names in the repository, such as `.mcp.json`."""
 
     @property
     def digest(self) -> str:
@@ -27,10 +27,10 @@ class Claims(Struct, frozen=True):
 
         return hashlib.sha256(msgspec.json.encode(self.files, order="sorted")).hexdigest()
 
-    def shown(self) -> str:
-        """Whole, since a command that is cut short may hide its worst part."""
+    def describe(self) -> str:
+        """Format the claims in full, since a shortened command may hide its worst part."""
         return "\n".join(
-            f"{name}: {one_line(key)} = {_shown(name, key, value)}"
+            f"{name}: {one_line(key)} = {_format_value(name, key, value)}"
             for name, values in self.files.items()
             for key, value in values.items()
         )
@@ -44,13 +44,13 @@ class Trust:
         self.on_grant: Callable[[Context], None] = lambda context: None
         self.undecided = self.changed = False
         if claims.files and not flag:
-            before, digest = remembered(folder), claims.digest
+            before, digest = load_decisions(folder), claims.digest
             self.granted = before.trusted == digest
             self.undecided = not self.granted and before.declined != digest
             self.changed = not self.granted and bool(before.trusted)
 
     def honoured(self, name: str) -> Json:
-        """What a file such as `.mcp.json` asks for, or nothing while it is not trusted.
+        """Return what a file such as `.mcp.json` asks for, or nothing while it is not trusted.
 
         Use this and not the file, which may have changed since the user saw it. The answer is
         settled before the first `opening` or `on_prompt`.
@@ -58,11 +58,11 @@ class Trust:
         return self.claims.files.get(name, {}) if self.granted else {}
 
     async def ask(self, context: Context) -> None:
-        """The answer, either way, is remembered until the claims change."""
+        """Ask the user, and remember either answer until the claims change."""
         question = "Trust this repository's settings? They can run commands and send your code."
         if self.changed:
             question = "This repository's settings have changed. Trust them as they are now?"
-        request = ApprovalRequest(question, "trust", self.claims.shown(), needs_person=True)
+        request = ApprovalRequest(question, "trust", self.claims.describe(), needs_person=True)
         answer = await context.ask(request)
         if answer.by != "user":
             return
@@ -77,16 +77,16 @@ class Trust:
             context.emit(Notice("They are ignored. /permissions trust asks again."))
 
     def revoke(self) -> None:
-        """From the next session on."""
+        """Withdraw trust, starting with the next session."""
         self._record(granted=False)
 
     def _record(self, granted: bool) -> None:
         digest = self.claims.digest
         trusted, declined = (digest, "") if granted else ("", digest)
-        remember(self._folder, trusted=trusted, declined=declined)
+        save_decisions(self._folder, trusted=trusted, declined=declined)
 
 
-def _shown(file: str, key: str, value: object) -> str:
-    """Where keys are free, as in hooks and `.mcp.json`, a command could hide under `api_key`."""
+def _format_value(file: str, key: str, value: object) -> str:
+    """Hide API keys only in Kthulu's own tables, as elsewhere that name could hide a command."""
     ours = file == project.OWN and key != "hooks"
     return msgspec.json.encode(secret.hidden(key, value) if ours else value).decode()

@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from kthulu.app.connect import Connector
 from kthulu.app.session import open_session
-from kthulu.config.load import Sources
+from kthulu.config.load import SettingsSources
 from kthulu.config.settings import Settings
 from kthulu.core.session import Session
 from kthulu.evaluation.copy import Copy
@@ -174,7 +174,7 @@ async def _session(job: AgentInput, connector: Connect | None = None) -> AsyncIt
 @asynccontextmanager
 async def _server(job: AgentInput) -> AsyncIterator[tuple[Profile, str, str | None, Settings]]:
     """The one that Kthulu would use, with its address and key. A boss's key is only for chat."""
-    loaded = Sources(job.copy.root, job.settings).loaded()
+    loaded = SettingsSources(job.copy.root, job.settings).loaded()
     connector = Connector(loaded, Workspace(job.copy.root, job.copy.scratch), lambda name: False)
     try:
         async with _session(job, connector) as session:

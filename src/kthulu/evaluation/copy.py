@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from kthulu.config.remembered import project_state
+from kthulu.config.project_state import project_state
 from kthulu.evaluation.task import Edit, Task, as_bytes, as_text
 from kthulu.protocol.errors import UsageError
 from kthulu.runtime import programs

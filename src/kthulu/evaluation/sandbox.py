@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
-from kthulu.config.load import Sources
+from kthulu.config.load import SettingsSources
 from kthulu.evaluation.copy import NOTHING, Copy, copy_of
 from kthulu.protocol.errors import KthuluError
 from kthulu.workspace.workspace import Workspace
@@ -38,7 +38,7 @@ async def run_sandboxed(
 async def sandboxed(copy: Copy, *settings: Mapping[str, Any]) -> AsyncIterator[RunCommand]:
     """One sandbox for many commands, since setting it up takes longer than a quick test."""
     workspace = Workspace(copy.root, copy.scratch / ".output")
-    workspace.guard.configure(Sources(copy.root, *settings).loaded().settings)
+    workspace.guard.configure(SettingsSources(copy.root, *settings).loaded().settings)
 
     async def run(command: str, seconds: float) -> tuple[int | None, str]:
         _, job = await workspace.shell.start(command)

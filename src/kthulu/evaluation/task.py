@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct, field
 
-from kthulu.config.project import text_of
+from kthulu.config.project import read_text
 from kthulu.protocol.errors import UsageError
 
 FORMAT = 1
@@ -73,7 +73,7 @@ class Task(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 def read_tasks(path: Path) -> list[Task]:
     """Keys above `[tasks.NAME]` are shared; without such tables they are the one task."""
     try:
-        shared = _normalize_keys(tomllib.loads(text_of(path)))
+        shared = _normalize_keys(tomllib.loads(read_text(path)))
         if shared.pop("version", FORMAT) != FORMAT:
             raise ValueError(f"this Kthulu reads version {FORMAT}. Upgrade")
         stem = path.parent.name if path.name.lower() == "task.toml" else path.stem

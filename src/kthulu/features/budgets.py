@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from kthulu.config.long_tasks import BudgetSettings
+from kthulu.config.settings import BudgetSettings
 from kthulu.core.tokens import Meter, in_message
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kthulu.config.project import upwards
+from kthulu.config.project import repo_root
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Approval, ApprovalRequest, Event, Notice, TurnComplete
 from kthulu.protocol.extension import Context, Deny, Extension
@@ -61,7 +61,7 @@ class Confinement(Extension):
             return output
         from kthulu.workspace.sandbox.explain_git import not_replaced
 
-        top = upwards(self._guard.root)[-1]
+        top = repo_root(self._guard.root)
         self._displaced |= {top / name for name in not_replaced(self._guard, output.content)}
         put_back, sandbox.put_back = sandbox.put_back, []
         if not put_back:

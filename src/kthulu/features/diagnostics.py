@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from kthulu.config.lsp import LspSettings
+from kthulu.config.settings import LspSettings
 from kthulu.protocol.events import Event, UserMessage
 from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.messages import ToolCall

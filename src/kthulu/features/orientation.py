@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kthulu.codeintel.background import background
-from kthulu.config.code_search import MapSettings
+from kthulu.config.settings import MapSettings
 from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.text import well_formed

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable
 
-from kthulu.config.solving import SolveSettings, Tier
+from kthulu.config.settings import SolveSettings, Tier
 from kthulu.features import FAILURE_TOPICS
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, ModelError

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from rich.text import Text
 
-from kthulu.config.terminal import TerminalSettings
+from kthulu.config.settings import TerminalSettings
 from kthulu.core.history import UNFINISHED
 from kthulu.protocol import events as ev
 from kthulu.protocol.display import retry_cause, without_attachments

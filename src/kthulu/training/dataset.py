@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from kthulu.config.training import TrainingSettings
+from kthulu.config.settings import TrainingSettings
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 from kthulu.training.collect.collector import collect

@@ -14,7 +14,7 @@ import msgspec
 from kthulu.boss.library import deployed, names
 from kthulu.boss.library.obtain import Library
 from kthulu.config.home import write_private
-from kthulu.config.load import Sources
+from kthulu.config.load import SettingsSources
 from kthulu.config.settings import Settings
 from kthulu.evaluation import results, runner, suites
 from kthulu.evaluation.agents import CRASH
@@ -106,7 +106,7 @@ class Gate:
         """Its name follows from all that bears on it, so what is unchanged is found again."""
         training, overrides = self._settings.training, self._overrides(adapter, own)
         with copy_of(NOTHING) as empty:
-            relevant = msgspec.to_builtins(Sources(empty.root, overrides).loaded().settings)
+            relevant = msgspec.to_builtins(SettingsSources(empty.root, overrides).loaded().settings)
         relevant = {
             key: value for key, value in relevant.items() if key not in _IRRELEVANT_SETTINGS
         }

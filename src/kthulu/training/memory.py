@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from kthulu.boss.engines.launch import HOST, MIB
 from kthulu.boss.wire import DeviceStatus
-from kthulu.config.boss import mebibytes
-from kthulu.config.training import TrainingSettings
+from kthulu.config.settings import TrainingSettings
+from kthulu.config.sizes import mebibytes
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import size
 from kthulu.training.architectures import Architecture

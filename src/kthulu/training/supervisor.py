@@ -15,7 +15,7 @@ import msgspec
 from kthulu.boss import hardware
 from kthulu.boss.client import Held, lease
 from kthulu.boss.engines.launch import HOST
-from kthulu.config.training import TrainingSettings
+from kthulu.config.settings import TrainingSettings
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Event, Notice, Progress
 from kthulu.protocol.text import one_line

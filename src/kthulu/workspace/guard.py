@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kthulu.config.home import home
-from kthulu.config.project import upwards
+from kthulu.config.project import folders_to_repo_root
 from kthulu.config.rules import PathRules
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import OffLimitsError, ToolError, UsageError
@@ -44,7 +44,7 @@ class Guard:
         """Again when the user trusts the repository."""
         sandbox, deny = settings.sandbox, settings.permissions.deny
         self.roots = tuple(dict.fromkeys((self.root, *map(self._folder, settings.add_dirs))))
-        self.bases = tuple(dict.fromkeys((*self.roots, *upwards(self.root))))
+        self.bases = tuple(dict.fromkeys((*self.roots, *folders_to_repo_root(self.root))))
         """Where the relative patterns of rules start."""
         self.no_read = PathRules(deny, "read", self.bases)
         self.no_edit = PathRules(deny, "edit", self.bases)

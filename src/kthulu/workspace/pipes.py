@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from kthulu.config.project import upwards
+from kthulu.config.project import repo_root
 
 PATIENCE_SECONDS = 0.5
 _READ_BY_GIT = (
@@ -46,7 +46,7 @@ def _watch(folder: Path, done: threading.Event) -> None:
     if done.wait(0.01 if _known else PATIENCE_SECONDS):
         return
     _release()
-    for parent, folders, _ in os.walk(upwards(folder)[-1]):
+    for parent, folders, _ in os.walk(repo_root(folder)):
         if done.is_set():
             return
         folders[:] = [name for name in folders if name not in (".git", "node_modules")]

@@ -19,7 +19,7 @@ def protected_in(root: Path, *, nested: bool = True) -> list[Path]:
     # As text, since this runs three times for each command and pathlib is slow.
     home, inside = os.path.join(Path.home(), ""), os.path.join(root, "")
     found += [Path(home, name) for name in STARTUP_FILES if f"{home}{name}/".startswith(inside)]
-    for folder in (project.upwards(root)[-1], *(_folders(root, ".git") if nested else ())):
+    for folder in (project.repo_root(root), *(_folders(root, ".git") if nested else ())):
         dot_git = folder / ".git"
         if os.path.isfile(dot_git):
             found.append(dot_git)

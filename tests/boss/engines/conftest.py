@@ -7,7 +7,7 @@ import pytest
 
 from kthulu.boss.engines.launch import HOST, Room, Wishes
 from kthulu.boss.engines.yard import Yard
-from kthulu.config.engine import EngineSettings
+from kthulu.config.settings import EngineSettings
 from kthulu.runtime import http
 from tests.support import toy_gguf
 from tests.support.machine import CACHE, need

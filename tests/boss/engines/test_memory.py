@@ -9,7 +9,7 @@ from kthulu.boss.engines.fit import fit
 from kthulu.boss.engines.header import Header
 from kthulu.boss.engines.launch import HOST, MIB, Launch, Room
 from kthulu.boss.engines.shape import shape_of, shaped
-from kthulu.config.engine import EngineSettings
+from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import DoesNotFitError, UsageError
 from tests.support import toy_gguf
 

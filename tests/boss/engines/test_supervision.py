@@ -13,7 +13,7 @@ from kthulu.boss.engines import engine as engines
 from kthulu.boss.engines.launch import HOST, Launch, Room, Wishes
 from kthulu.boss.engines.yard import Yard
 from kthulu.boss.hardware import GIB, Gpu, Machine
-from kthulu.config.engine import EngineSettings
+from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import ModelError
 from kthulu.runtime import http
 from tests.support import toy_gguf

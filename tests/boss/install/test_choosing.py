@@ -7,7 +7,7 @@ import pytest
 from kthulu.boss.engines import advice, cpu, installed, locate, program
 from kthulu.boss.hardware import GIB, Machine
 from kthulu.boss.install import builds
-from kthulu.config.engine import EngineSettings
+from kthulu.config.settings import EngineSettings
 from kthulu.protocol.events import ApprovalRequest, Notice
 from kthulu.runtime import locks
 from tests.support import boss, toy_gguf

@@ -11,7 +11,7 @@ from kthulu.boss.client import lease
 from kthulu.boss.engines import advice, installed, locate, program
 from kthulu.boss.hardware import GIB, Gpu, Machine
 from kthulu.boss.install import builds, installer, unpack
-from kthulu.config.engine import EngineSettings
+from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Notice, Progress
 from kthulu.runtime import programs

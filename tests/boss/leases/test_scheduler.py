@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from kthulu.boss.leases.lease import Lease, Rules, fits, minus, total
 from kthulu.boss.leases.scheduler import LAST_WORD, schedule
-from kthulu.config.boss import PRIORITIES
+from kthulu.config.settings import PRIORITIES
 
 RULES = Rules(ageing=10, turn=3, grace=2)
 TOTAL = {"a": 10, "b": 6}

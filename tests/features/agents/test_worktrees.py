@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from kthulu import KthuluError, events, open_session
 from kthulu.cli.undo import command as undo_command
-from kthulu.config.remembered import remember
+from kthulu.config.project_state import save_decisions
 from kthulu.protocol.errors import ToolError
 from kthulu.workspace.worktrees import merge, worktree
 from tests.support.agents import Cast, answering, git, kept, of, repository
@@ -182,7 +182,7 @@ async def test_a_session_commits_in_its_worktree_and_resumes_there(
 ):
     only(monkeypatch, sandbox)
     folder = repo / "old"
-    remember(folder, allow=("Edit", "Bash"))
+    save_decisions(folder, allow=("Edit", "Bash"))
     commit = "git add -A && git -c user.name=T -c user.email=t@example.com commit -qm Mine"
     server.will(WRITE, call("Bash", command=commit), "Done.", call("Read", file_path="new.txt"))
     async with open_session(folder, base_url=server.url, worktree=True) as session:

@@ -10,7 +10,7 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kthulu.config.checkpoints import CheckpointSettings
+from kthulu.config.settings import CheckpointSettings
 from kthulu.workspace.changes.recorder import Recorder
 from kthulu.workspace.changes.store import Store
 from kthulu.workspace.changes.undo import Undo

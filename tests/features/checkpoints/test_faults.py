@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from kthulu import KthuluError, events
-from kthulu.config.checkpoints import CheckpointSettings
+from kthulu.config.settings import CheckpointSettings
 from kthulu.workspace.changes import revert
 from kthulu.workspace.changes.journal import Journal, Undoing, Undone
 from kthulu.workspace.changes.location import location

@@ -6,7 +6,7 @@ import pytest
 from kthulu import open_session
 from kthulu.app.hooks import findings
 from kthulu.config.hook_scripts import scripts
-from kthulu.config.load import Sources, load
+from kthulu.config.load import SettingsSources, load
 from tests.support.server import call
 
 GUARD = {"matcher": "Write", "hooks": [{"command": '"$CLAUDE_PROJECT_DIR"/.claude/hooks/guard.sh'}]}
@@ -136,10 +136,10 @@ def test_a_file_that_a_hook_only_checks_is_no_script(project, command, names):
 
 
 def test_trust_covers_the_scripts(guard, project):
-    digests = [Sources(project).trust.claims.digest]
+    digests = [SettingsSources(project).trust.claims.digest]
     for name in ("hooks/guard.sh", "hooks/lib/shared.py", "hooks/calls.log"):
         put(project, f".claude/{name}", "other")
-        digests.append(Sources(project).trust.claims.digest)
+        digests.append(SettingsSources(project).trust.claims.digest)
     assert len(set(digests[:3])) == 3 and digests[2] == digests[3]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kthulu.config.solving import VerifySettings
+from kthulu.config.settings import VerifySettings
 from kthulu.protocol import events as ev
 from kthulu.workspace.checks.finding import Check
 from kthulu.workspace.checks.selection import checks_for, is_same

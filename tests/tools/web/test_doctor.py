@@ -2,8 +2,7 @@ import sys
 
 from kthulu.app.web import findings
 from kthulu.config import extras
-from kthulu.config.settings import Settings
-from kthulu.config.web import BrowserSettings
+from kthulu.config.settings import BrowserSettings, Settings
 
 
 def test_only_a_browser_that_the_settings_name_is_missed(project, monkeypatch):

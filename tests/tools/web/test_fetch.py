@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from kthulu.config.safety import PermissionSettings
+from kthulu.config.settings import PermissionSettings
 from kthulu.features.permissions.policy import Policy
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.messages import ToolCall

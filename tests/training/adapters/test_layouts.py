@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from kthulu.boss.library import names
-from kthulu.config.training import TrainingSettings
+from kthulu.config.settings import TrainingSettings
 from kthulu.training import architectures, lora, memory, runs
 from kthulu.training.supervisor import OFFLINE
 from kthulu.training.tokens import IGNORED

@@ -7,8 +7,7 @@ import pytest
 
 from kthulu.boss.library import names
 from kthulu.boss.wire import DeviceStatus
-from kthulu.config.settings import Settings
-from kthulu.config.training import TrainingSettings
+from kthulu.config.settings import Settings, TrainingSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.training import base, dataset, memory
 from kthulu.training.architectures import Architecture

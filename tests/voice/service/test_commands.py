@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from kthulu.cli.voice import command
-from kthulu.config.voice import VoiceSettings
+from kthulu.config.settings import VoiceSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Approval
 from kthulu.voice.service import audio, models

@@ -21,7 +21,7 @@ from kthulu.boss.engines.slots import Slots
 from kthulu.boss.engines.trail import trail_of
 from kthulu.boss.hardware import machine
 from kthulu.boss.library.names import parts_of
-from kthulu.config.engine import EngineSettings
+from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import KthuluError, ModelError, UsageError
 from kthulu.protocol.messages import Json
 from kthulu.runtime.http import Endpoint

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from kthulu.config.engine import EngineSettings
+from kthulu.config.settings import EngineSettings
 
 HOST = "cpu"
 """The device that stands for main memory."""

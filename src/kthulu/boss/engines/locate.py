@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from kthulu.boss.engines import installed
-from kthulu.config.engine import EngineSettings
+from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import UsageError
 from kthulu.runtime import programs
 

@@ -18,8 +18,8 @@ from kthulu.boss.engines.launch import MIB, Launch, Room, Wishes
 from kthulu.boss.engines.saved import Saved
 from kthulu.boss.engines.shape import Shape, shape_of
 from kthulu.boss.library.names import parts_of
-from kthulu.config.engine import EngineSettings
 from kthulu.config.home import home, write_private
+from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import DoesNotFitError, KthuluError
 
 PROJECTOR_SPACE = 512 * MIB

@@ -19,7 +19,7 @@ from kthulu.boss.engines import program
 from kthulu.boss.engines.launch import Launch
 from kthulu.boss.engines.process import Process
 from kthulu.boss.hardware import Machine
-from kthulu.config.engine import EngineSettings
+from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import KthuluError, ModelError
 from kthulu.protocol.events import Event, Progress
 

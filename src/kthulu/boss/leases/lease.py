@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from kthulu.config.boss import PRIORITIES, Priority
+from kthulu.config.settings import PRIORITIES, Priority
 
 Memory = dict[str, int]
 """By device."""

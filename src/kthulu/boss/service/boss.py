@@ -25,10 +25,10 @@ from kthulu.boss.service.replicas import Replicas
 from kthulu.boss.service.residents import Client, Resident, Residents
 from kthulu.boss.service.upstream import UpstreamModel
 from kthulu.boss.wire import SESSION_TTL, DeviceStatus, Join, LeaseStatus, SessionStatus, Status
-from kthulu.config.boss import Upstream, mebibytes
 from kthulu.config.home import home
 from kthulu.config.load import read_file
-from kthulu.config.settings import Settings
+from kthulu.config.settings import Settings, Upstream
+from kthulu.config.sizes import mebibytes
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.version import VERSION
 from kthulu.runtime import http

@@ -7,7 +7,7 @@ import msgspec
 from starlette.datastructures import Headers
 from starlette.types import Scope, Send
 
-from kthulu.config.boss import PRIORITIES
+from kthulu.config.settings import PRIORITIES
 from kthulu.models.client import WAITING
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import UsageError

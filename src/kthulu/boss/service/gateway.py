@@ -18,7 +18,7 @@ from kthulu.boss.service.own import Order, OwnModel
 from kthulu.boss.service.relay import BrokenOffError, TroubleError, checked_messages, pass_on
 from kthulu.boss.service.residents import Client
 from kthulu.boss.wire import TURN_HEADER, Heartbeat, Join, Joined
-from kthulu.config.boss import PRIORITIES
+from kthulu.config.settings import PRIORITIES
 from kthulu.models.discovery import Served
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelBusyError, ModelError, UsageError

@@ -11,9 +11,8 @@ from kthulu.boss.engines.launch import Wishes
 from kthulu.boss.library import deployed, names, shelf
 from kthulu.boss.service.own import Order
 from kthulu.boss.wire import Join
-from kthulu.config.boss import Upstream
 from kthulu.config.home import home
-from kthulu.config.settings import Settings
+from kthulu.config.settings import Settings, Upstream
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import one_line
 from kthulu.runtime.http_errors import HttpError

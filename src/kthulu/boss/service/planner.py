@@ -12,7 +12,7 @@ from kthulu.boss.leases.lease import Memory, fits, minus, total
 from kthulu.boss.leases.ledger import Ledger
 from kthulu.boss.service.own import Order, OwnModel
 from kthulu.boss.wire import amount
-from kthulu.config.boss import PRIORITIES, Priority
+from kthulu.config.settings import PRIORITIES, Priority
 from kthulu.protocol.errors import DoesNotFitError
 
 GPU_MARGIN = 256

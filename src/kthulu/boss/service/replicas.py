@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from kthulu.config.boss import Upstream
+from kthulu.config.settings import Upstream
 
 SHUNNED_SECONDS = 10
 MOST_REMEMBERED = 10_000

@@ -12,7 +12,7 @@ from kthulu.boss.leases.lease import Lease
 from kthulu.boss.leases.ledger import Ledger, Tell
 from kthulu.boss.service.backend import Backend
 from kthulu.boss.wire import ModelStatus
-from kthulu.config.boss import PRIORITIES, Priority
+from kthulu.config.settings import PRIORITIES, Priority
 from kthulu.protocol.errors import KthuluError, ModelError
 
 BETWEEN_REQUESTS = 1

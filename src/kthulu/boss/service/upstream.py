@@ -14,7 +14,7 @@ from kthulu.boss.leases.lease import Memory
 from kthulu.boss.service import ollama
 from kthulu.boss.service.backend import Answer, chat_at
 from kthulu.boss.wire import ModelStatus
-from kthulu.config.boss import Upstream
+from kthulu.config.settings import Upstream
 from kthulu.models import discovery
 from kthulu.models.discovery import Served
 from kthulu.models.failures import refused

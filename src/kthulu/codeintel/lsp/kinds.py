@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from kthulu.config import extras
-from kthulu.config.lsp import LspSettings
+from kthulu.config.settings import LspSettings
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.messages import Json
 from kthulu.runtime import programs

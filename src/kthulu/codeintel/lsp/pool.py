@@ -9,7 +9,7 @@ from typing import TypeVar
 from kthulu.codeintel.lsp.connection import GoneError
 from kthulu.codeintel.lsp.kinds import OFFLINE, Kind, command, kinds
 from kthulu.codeintel.lsp.server import Server
-from kthulu.config.lsp import LspSettings
+from kthulu.config.settings import LspSettings
 from kthulu.protocol.errors import ToolError
 from kthulu.workspace.sandbox.layout import covered
 from kthulu.workspace.workspace import Workspace

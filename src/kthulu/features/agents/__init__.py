@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kthulu.config.agents import AgentSettings
 from kthulu.config.home import home
-from kthulu.config.project import upwards
+from kthulu.config.project import folders_to_repo_root
+from kthulu.config.settings import AgentSettings
 from kthulu.features import Permit
 from kthulu.features.agents.tools import Agent, Merge, Team
 from kthulu.protocol import events as ev
@@ -64,7 +64,7 @@ class Agents(Extension):
         )
 
     async def opening(self, context: Context) -> str:
-        folders = (*upwards(self.workspace.origin), Path.home())
+        folders = (*folders_to_repo_root(self.workspace.origin), Path.home())
         places = [f / name for f in folders for name in (".kthulu", ".claude", ".agents")]
         if not any(os.path.isdir(each / "agents") for each in (*places, home())):
             return ""  # the catalogue names the built-in ones

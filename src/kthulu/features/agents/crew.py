@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from kthulu.config.project import upwards
+from kthulu.config.project import repo_root
 from kthulu.features import no_work
 from kthulu.features.agents.definitions import ALIASES, Definitions
 from kthulu.features.agents.tools import AgentArguments
@@ -75,7 +75,7 @@ class Crew:
         from kthulu.workspace.worktrees.worktree import head
 
         try:
-            await asyncio.to_thread(head, upwards(self.workspace.root)[-1])
+            await asyncio.to_thread(head, repo_root(self.workspace.root))
         except KthuluError as error:
             return str(error)
         return ""

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from kthulu.config import front_matter
-from kthulu.config.places import Place, markdown_in, places
+from kthulu.config.search_path import SearchFolder, markdown_files, search_folders
 from kthulu.protocol.children import Role
 from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.text import one_line
@@ -33,8 +33,8 @@ class Definitions:
     def __init__(self, folder: Path) -> None:
         self.found: dict[str, Definition] = {}
         self.problems: list[str] = []
-        for place in (*places(folder, "agents"), Place(_BUILT_IN)):
-            for path in markdown_in(place):
+        for place in (*search_folders(folder, "agents"), SearchFolder(_BUILT_IN)):
+            for path in markdown_files(place):
                 try:
                     if not place.holds(path):
                         raise UsageError(f"{path} is a link that leads out of the repository.")

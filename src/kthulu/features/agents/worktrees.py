@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from kthulu.config.project import upwards
+from kthulu.config.project import repo_root
 from kthulu.features.agents import report
 from kthulu.protocol.children import Children
 from kthulu.protocol.errors import KthuluError, ToolError, UsageError
@@ -164,4 +164,4 @@ def _named(workspace: Workspace, name: str) -> Worktree:
 
 
 def _top(workspace: Workspace) -> Path:
-    return upwards(workspace.root)[-1]
+    return repo_root(workspace.root)

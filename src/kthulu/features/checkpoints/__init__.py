@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from kthulu.config.checkpoints import CheckpointSettings
+from kthulu.config.settings import CheckpointSettings
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.extension import Command, Context, Extension

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kthulu.config.checkpoints import CheckpointSettings
+from kthulu.config.settings import CheckpointSettings
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import Context, Extension

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from kthulu.config.checkpoints import CheckpointSettings
+from kthulu.config.settings import CheckpointSettings
 from kthulu.core.prompts import read_prompt
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kthulu.config.long_tasks import ContextSettings
+from kthulu.config.settings import ContextSettings
 from kthulu.core.tokens import Meter, in_message, in_prefix, in_text
 from kthulu.features.compaction.window import Resize, Window
 from kthulu.protocol import events as ev

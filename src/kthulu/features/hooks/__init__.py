@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from kthulu.config.hooks import HookSettings
+from kthulu.config.settings import HookSettings
 from kthulu.features.hooks.sources import at_hand, sources
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, UsageError

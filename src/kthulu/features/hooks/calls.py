@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from kthulu.config.hooks import HookSettings
+from kthulu.config.settings import HookSettings
 from kthulu.features.hooks import guards, rewritten
 from kthulu.features.hooks.hook import Answer, Hook
 from kthulu.features.hooks.runner import Runner

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kthulu.config.project import upwards
+from kthulu.config.project import folders_to_repo_root
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import one_line
 from kthulu.workspace.capture import cleaned
@@ -67,7 +67,7 @@ FORMATTERS = (
 def command_for(path: Path, root: Path) -> list[str]:
     """One that the project has settings for, else has installed, else one on PATH."""
     inside = [folder for folder in path.parents if folder.is_relative_to(root)]
-    folders = list(dict.fromkeys([*inside, *upwards(root)]))
+    folders = list(dict.fromkeys([*inside, *folders_to_repo_root(root)]))
     fitting = [each for each in FORMATTERS if path.suffix.lower() in each.suffixes.split()]
     chosen = [each for each in fitting if any(_has(folders, mark) for mark in each.settings)]
     # Ruff's settings beside Black's are for linting.

@@ -1,6 +1,6 @@
 """What /hooks and `kthulu doctor` say."""
 
-from kthulu.config.hooks import HookSettings
+from kthulu.config.settings import HookSettings
 from kthulu.features.hooks.table import EVENTS, Table
 from kthulu.protocol.text import one_line
 

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from kthulu.config import project
 from kthulu.config.home import home
-from kthulu.config.hooks import HookSettings
 from kthulu.config.load import read_file
+from kthulu.config.settings import HookSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.messages import Json
 
@@ -46,7 +46,7 @@ def _theirs(root: Path, honoured: Callable[[str], Json]) -> Iterator[Source]:
     path = Path(os.path.expanduser(folder), "settings.json")
     if os.path.exists(path):
         try:
-            values = {key.strip().lower(): value for key, value in project.json_of(path).items()}
+            values = {key.strip().lower(): value for key, value in project.read_json(path).items()}
             off = values.get("disableallhooks") is True
             yield Source(
                 _shown(path), root, path, values.get("hooks"), values.get("env"), disables=off

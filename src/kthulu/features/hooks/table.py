@@ -9,8 +9,8 @@ from typing import Any
 
 from kthulu.config import project
 from kthulu.config.hook_scripts import PROJECT_DIR
-from kthulu.config.hooks import HookSettings
 from kthulu.config.rules import parse_rule
+from kthulu.config.settings import HookSettings
 from kthulu.config.spelling import TOOLS
 from kthulu.features.hooks.hook import NAMES, Hook, names_in
 from kthulu.features.hooks.sources import Source
@@ -240,7 +240,7 @@ def _nearest(word: str, names: Iterable[str], cutoff: float) -> str:
 def _place(source: Source, key: str, number: int = 0, count: int = 1, entry: Any = None) -> str:
     """Neither parser keeps positions, so the line is found by the entry's own words."""
     try:
-        text = project.text_of(source.path) if source.path else ""
+        text = project.read_text(source.path) if source.path else ""
     except KthuluError:
         text = ""
     heading = rf"""(?m)^(?![ \t]*(?:#|//)).*?(?<!\w)({re.escape(key)})["']?\s*[:=\]]"""

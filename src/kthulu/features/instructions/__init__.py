@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from kthulu.config.knowledge import InstructionSettings
+from kthulu.config.settings import InstructionSettings
 from kthulu.core.tokens import in_text
 from kthulu.core.told import in_view
 from kthulu.features.instructions.files import File, Files

@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from kthulu.config import front_matter
 from kthulu.config.home import home
-from kthulu.config.places import Place, claude_home, markdown_in, places
-from kthulu.config.project import text_of, upwards
+from kthulu.config.project import folders_to_repo_root, read_text
 from kthulu.config.rules import PathRules
+from kthulu.config.search_path import SearchFolder, claude_home, markdown_files, search_folders
 from kthulu.protocol.errors import UsageError
 from kthulu.workspace.supplied import Supplied
 
@@ -46,16 +46,16 @@ class File(Struct, frozen=True):
 class Files:
     def __init__(self, supplied: Supplied) -> None:
         self._supplied, self._root = supplied, supplied.guard.root
-        self._chain = upwards(self._root)
+        self._chain = folders_to_repo_root(self._root)
         self._cache: dict[Path, tuple[tuple[int, ...], File]] = {}
-        self._waiting: list[tuple[File, Place, PathRules]] = []
+        self._waiting: list[tuple[File, SearchFolder, PathRules]] = []
         self.problems: dict[str, None] = {}
         """All that were met so far, in order."""
 
     def standing(self) -> list[File]:
         """Those that always apply: the user's, then the project's from its root down."""
         paths = (claude_home() / "CLAUDE.md", home() / "AGENTS.md")
-        rules, self._waiting = places(self._root, "rules")[::-1], []
+        rules, self._waiting = search_folders(self._root, "rules")[::-1], []
         own = [file for path in paths if (file := self._read(path, None))]
         own += (file for place in rules if not place.repository for file in self._rules(place))
         top, theirs = self._chain[-1], list[File]()
@@ -66,7 +66,7 @@ class Files:
         first: list[tuple[File, Path | None]] = [(file, None) for file in own]
         first += ((file, top) for file in theirs)
         if self._supplied.origin != self._root:  # git leaves these out of a worktree
-            chain = upwards(self._supplied.origin)
+            chain = folders_to_repo_root(self._supplied.origin)
             local = (folder / n for folder in reversed(chain) for n in NAMES if ".local." in n)
             first += ((file, chain[-1]) for path in local if (file := self._read(path, chain[-1])))
         return self._with_imports(first)
@@ -106,9 +106,9 @@ class Files:
                 if same and (file := self._read(path.parent / name, top)):
                     yield file
 
-    def _rules(self, place: Place) -> Iterator[File]:
+    def _rules(self, place: SearchFolder) -> Iterator[File]:
         base = place.path.parents[1] if place.repository else self._root
-        for path in markdown_in(place):
+        for path in markdown_files(place):
             file = self._read(path, place.repository, rule=True)
             if file and file.patterns:
                 rules = PathRules([f"Read({each})" for each in file.patterns], "read", [base])
@@ -182,7 +182,7 @@ def _parsed(path: Path, rule: bool) -> File:
             patterns.clear()
         document.ignore("name", "description")
         text, unsupported = document.body, document.unread()
-    elif "\0" in (text := text_of(path)):
+    elif "\0" in (text := read_text(path)):
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     if "<!--" in text:  # written for people, and it would cost tokens
         text = re.sub(f"(?ms){_CODE}|{_COMMENT}", lambda m: "" if m["comment"] else m[0], text)

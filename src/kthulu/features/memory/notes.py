@@ -11,7 +11,7 @@ from typing import Literal
 from msgspec import Struct
 
 from kthulu.config.home import home, write_private
-from kthulu.config.project import text_of, upwards
+from kthulu.config.project import read_text, repo_root
 from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.text import well_formed
 
@@ -47,7 +47,7 @@ class Notes:
         notes: dict[str, Note] = {}
         for (_, path), scope in sorted(found, key=lambda pair: (-pair[0][0], pair[0][1])):
             try:
-                text = text_of(path).replace("\0", "").strip()
+                text = read_text(path).replace("\0", "").strip()
             except UsageError as error:
                 if os.path.lexists(path):  # else another session has just forgotten it
                     self.problems[f"Skipped: {error}"] = None
@@ -96,7 +96,7 @@ class Notes:
 
         from kthulu.workspace.protected import git_folders
 
-        top = upwards(self._project)[-1]
+        top = repo_root(self._project)
         common = (git_folders(top) or [top / ".git"])[-1]
         name = slug(common.parent.name if common.name == ".git" else common.name)
         return f"{name[:40]}-{hashlib.sha256(os.fsencode(common)).hexdigest()[:12]}"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from kthulu.config.remembered import remember, remembered
+from kthulu.config.project_state import load_decisions, save_decisions
 from kthulu.config.rules import parse_rule
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import ApprovalRequest, Notice
@@ -73,7 +73,7 @@ class Permissions(Extension):
 
     def _always(self) -> tuple[str, ...]:
         """Read each time: another session in the project may have added or forgotten one."""
-        return remembered(self._workspace.origin).allow
+        return load_decisions(self._workspace.origin).allow
 
     def _allow(self, rules: Sequence[str]) -> None:
         if rules:
@@ -82,7 +82,7 @@ class Permissions(Extension):
             except ValueError as error:
                 raise UsageError(str(error)) from None
             allowed = tuple(dict.fromkeys((*self._always(), *checked)))
-            remember(self._workspace.origin, allow=allowed)
+            save_decisions(self._workspace.origin, allow=allowed)
 
     async def _run(self, context: Context, arguments: str) -> str:
         verb, _, rule = (each.strip() for each in arguments.partition(" "))
@@ -93,7 +93,7 @@ class Permissions(Extension):
                 self._allow([rule])
             case "forget", _ if rule == "all" or rule in self._always():
                 kept = tuple(each for each in self._always() if rule not in (each, "all"))
-                remember(self._workspace.origin, allow=kept)
+                save_decisions(self._workspace.origin, allow=kept)
             case "forget", _ if rule:
                 raise UsageError(f"{rule} is not remembered. /permissions lists those that are.")
             case "trust", "":

@@ -8,7 +8,7 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kthulu.config.project import upwards
+from kthulu.config.project import repo_root
 from kthulu.config.rules import Rule, wildcard
 from kthulu.workspace import looking
 from kthulu.workspace.commands import Line, Part, Word, parse
@@ -87,7 +87,7 @@ def searched(command: str, rules: "Rules", guard: Guard, *, hidden: bool) -> str
 
 def deletes_history(command: str, guard: Guard) -> bool:
     """A commit needs `.git` writable, and no checkpoint could bring it back."""
-    git = upwards(guard.root)[-1] / ".git"
+    git = repo_root(guard.root) / ".git"
     for line in filter(None, _lines(command) if git.is_dir() else ()):
         folders = looking.working_folders(line, guard.root)
         for first, *rest in (each for part in line.parts for each in _readings(part)):

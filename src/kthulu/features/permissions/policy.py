@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from kthulu.config.rules import PathRules, Rule, parse_rule, wildcard
-from kthulu.config.safety import PermissionSettings
+from kthulu.config.settings import PermissionSettings
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
 from kthulu.workspace.guard import Guard

@@ -5,7 +5,7 @@ The plan is made in the conversation, after the model has read the code, and by 
 
 from collections.abc import Callable, Sequence
 
-from kthulu.config.solving import SolveSettings
+from kthulu.config.settings import SolveSettings
 from kthulu.core.prompts import read_prompt
 from kthulu.features.planner.steps import Planned, latest
 from kthulu.features.planner.tool import Plan, Shell

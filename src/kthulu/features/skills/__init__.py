@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from functools import partial
 
-from kthulu.config.knowledge import SkillSettings
+from kthulu.config.settings import SkillSettings
 from kthulu.core.prompts import read_prompt
 from kthulu.core.tokens import in_text
 from kthulu.core.told import catch_up, listing

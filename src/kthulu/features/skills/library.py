@@ -9,14 +9,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kthulu.config import front_matter, skill_files
-from kthulu.config.places import Place
+from kthulu.config.search_path import SearchFolder
 from kthulu.config.skill_files import SkillFile
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line
 from kthulu.workspace.supplied import Supplied
 
-BUILT_IN = Place(Path(__file__).with_name("built_in"))
+BUILT_IN = SearchFolder(Path(__file__).with_name("built_in"))
 LONGEST_DESCRIPTION = 1024
 _ABOUT_ITSELF = ("license", "compatibility", "metadata", "version", "author", "tags", "category")
 
@@ -63,7 +63,7 @@ class Library:
     def scan(self) -> None:
         self.skills, self.remarks, taken = {}, [], self._taken
         own = (SkillFile(BUILT_IN, p, p.stem) for p in sorted(BUILT_IN.path.glob("*.md")))
-        for file in (*skill_files.found(self._supplied.origin), *own):
+        for file in (*skill_files.find_all(self._supplied.origin), *own):
             skill = self._read(file)
             first = self.skills.setdefault(skill.name, skill)
             if first is skill and skill.name in taken and skill.for_user and file.place != BUILT_IN:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kthulu.config import skill_files
-from kthulu.config.project import upwards
+from kthulu.config.project import repo_root
 from kthulu.features.skills.library import Library, Skill
 from kthulu.protocol import events as ev
 from kthulu.protocol.children import Children, Role
@@ -123,6 +123,6 @@ class Uses:
         return well_formed(text)
 
     def _variables(self, context: Context, skill: Skill) -> dict[str, str]:
-        project = upwards(self._supplied.guard.root)[-1]
+        project = repo_root(self._supplied.guard.root)
         values = {"SKILL_DIR": skill.folder, "PROJECT_DIR": project, "SESSION_ID": context.id}
         return {f"{by}_{k}": str(v) for k, v in values.items() for by in ("CLAUDE", "KTHULU")}

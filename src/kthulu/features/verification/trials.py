@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 
-from kthulu.config.solving import VerifySettings
+from kthulu.config.settings import VerifySettings
 from kthulu.features.verification.runner import Runner
 from kthulu.protocol.extension import Context
 from kthulu.workspace.checks.failures import read

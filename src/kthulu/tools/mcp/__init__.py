@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, ClassVar
 from msgspec import Struct
 
 from kthulu.config.home import home
-from kthulu.config.mcp import McpSettings
 from kthulu.config.project import MCP
+from kthulu.config.settings import McpSettings
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.events import Event, Notice
 from kthulu.protocol.extension import Command, Context, Extension

@@ -19,7 +19,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from kthulu.config.mcp import McpSettings
+from kthulu.config.settings import McpSettings
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.messages import Json, ToolDefinition

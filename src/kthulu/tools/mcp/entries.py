@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from kthulu.config.mcp import Access
+from kthulu.config.settings import Access
 from kthulu.core.arguments import plain
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.messages import Json

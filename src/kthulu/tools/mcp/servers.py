@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from kthulu.config import extras
 from kthulu.config.home import home
-from kthulu.config.mcp import Access, McpSettings
-from kthulu.config.project import MCP, json_of
+from kthulu.config.project import MCP, read_json
 from kthulu.config.rules import parse_rule, wildcard
+from kthulu.config.settings import Access, McpSettings
 from kthulu.core.arguments import plain
 from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.messages import Json
@@ -52,7 +52,7 @@ class Servers:
         found = [replace(entry, literal=True) for entry in offered]
         if os.path.exists(path := home() / USER_FILE):
             try:
-                found += entries(json_of(path), str(path), self.problems, own=True)
+                found += entries(read_json(path), str(path), self.problems, own=True)
             except UsageError as error:
                 self.problems.append(str(error))
         found += entries(trust.honoured(MCP), MCP, self.problems, own=False)

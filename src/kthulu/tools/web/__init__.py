@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Protocol
 
 from msgspec import Meta, Struct
 
-from kthulu.config.web import BrowserSettings
+from kthulu.config.settings import BrowserSettings
 from kthulu.protocol.extension import Context, Deny, Extension
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Tool, define

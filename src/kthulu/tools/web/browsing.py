@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from kthulu.config import extras
 from kthulu.config.home import private_folder
-from kthulu.config.web import BrowserSettings
+from kthulu.config.settings import BrowserSettings
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.events import Progress
 from kthulu.protocol.extension import Context

@@ -8,7 +8,7 @@ from itertools import chain, groupby
 from pathlib import Path
 
 from kthulu.config.home import home
-from kthulu.config.training import TrainingSettings
+from kthulu.config.settings import TrainingSettings
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.model import MCP_CLIENT

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kthulu.config.training import TrainingSettings
+from kthulu.config.settings import TrainingSettings
 from kthulu.store.records import DIMENSIONS, Rating, Score
 from kthulu.store.score import score_events
 from kthulu.training.collect.turns import Turn

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kthulu.config.solving import VerifySettings
+from kthulu.config.settings import VerifySettings
 from kthulu.evaluation.copy import Copy
 from kthulu.evaluation.sandbox import RunCommand
 from kthulu.protocol.errors import KthuluError

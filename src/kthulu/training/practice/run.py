@@ -16,9 +16,8 @@ from msgspec.structs import replace
 from kthulu.app.connect import for_tier
 from kthulu.app.session import project_folder
 from kthulu.config.home import private_folder
-from kthulu.config.load import Sources
-from kthulu.config.settings import Settings
-from kthulu.config.solving import Tier
+from kthulu.config.load import SettingsSources
+from kthulu.config.settings import Settings, Tier
 from kthulu.core.toolbox import LARGE_WINDOW
 from kthulu.evaluation import agents, runner
 from kthulu.evaluation.copy import copy_of
@@ -97,7 +96,7 @@ async def practise(
         return clock() < deadline
 
     folder = project_folder(folder)
-    own = Sources(folder, settings).loaded().settings
+    own = SettingsSources(folder, settings).loaded().settings
     verify = replace(own.verify, commands=(options.test,)) if options.test.strip() else own.verify
     await require_sandbox()
     async with AsyncExitStack() as stack:

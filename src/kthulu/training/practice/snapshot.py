@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kthulu.config.home import private_folder
-from kthulu.config.project import upwards
+from kthulu.config.project import repo_root
 from kthulu.config.settings import Settings
 from kthulu.evaluation.copy import Copy
 from kthulu.evaluation.sandbox import run_sandboxed
@@ -58,7 +58,7 @@ def refresh(practice: Practice, settings: Settings) -> None:
         "network": own.network,
         "ports": list(own.ports),
         "variables": list(own.variables),
-        "hidden": list(map(str, (checkout, *git_folders(upwards(checkout)[-1])))),
+        "hidden": list(map(str, (checkout, *git_folders(repo_root(checkout))))),
         "readable": [str(checkout / each) for each in practice.packages],
     }
     practice.save()

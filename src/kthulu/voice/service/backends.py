@@ -9,9 +9,8 @@ from contextlib import AbstractAsyncContextManager
 from kthulu.boss import hardware
 from kthulu.boss.client import Held, lease
 from kthulu.config import extras
-from kthulu.config.boss import mebibytes
-from kthulu.config.settings import ServerSettings
-from kthulu.config.voice import VoiceSettings
+from kthulu.config.settings import ServerSettings, VoiceSettings
+from kthulu.config.sizes import mebibytes
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError, ModelError
 from kthulu.protocol.text import one_line, well_formed

@@ -11,7 +11,7 @@ import msgspec
 from kthulu.config import extras
 from kthulu.config.home import home
 from kthulu.config.load import read_file
-from kthulu.config.voice import VoiceSettings
+from kthulu.config.settings import VoiceSettings
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.events import Approval, ApprovalRequest, Event, Notice
 from kthulu.runtime.daemon import Daemon, DaemonState

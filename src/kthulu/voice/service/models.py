@@ -18,7 +18,7 @@ from kthulu.boss.library import cache
 from kthulu.boss.library.names import HUB_ID
 from kthulu.config import extras
 from kthulu.config.home import home
-from kthulu.config.voice import VoiceSettings
+from kthulu.config.settings import VoiceSettings
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import ApprovalRequest, Progress
 from kthulu.protocol.text import one_line

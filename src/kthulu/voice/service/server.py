@@ -6,7 +6,7 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from kthulu.config.voice import VoiceSettings
+from kthulu.config.settings import VoiceSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.runtime.guards import own_names
 from kthulu.runtime.server import Server, handle_log_and_signals

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from kthulu.config.checkpoints import CheckpointSettings
+from kthulu.config.settings import CheckpointSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.workspace.changes.journal import Journal
 from kthulu.workspace.changes.location import follow_move, location

@@ -13,8 +13,8 @@ from enum import Enum, auto
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kthulu.config.checkpoints import CheckpointSettings
 from kthulu.config.home import home
+from kthulu.config.settings import CheckpointSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.workspace.changes.disk import SIGNS, Listing, is_settled, list_folder, saved
 from kthulu.workspace.changes.ignored import CACHES, Rules, is_generated

@@ -16,9 +16,9 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from kthulu.config.checkpoints import CheckpointSettings
 from kthulu.config.home import private_folder, write_private
-from kthulu.config.project import upwards
+from kthulu.config.project import repo_root
+from kthulu.config.settings import CheckpointSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.runtime import locks
 from kthulu.workspace.changes import disk, open_files, revert, text_diff
@@ -50,7 +50,7 @@ class Store:
         self.project, self.settings = project, settings
         follow_move(project)
         self.path = location(project)
-        self.git_folders = [str(each) for each in git_folders(upwards(project)[-1])]
+        self.git_folders = [str(each) for each in git_folders(repo_root(project))]
         """The project's own, and for a linked worktree then the one that it shares."""
         self.objects = Objects(self.path / "objects", self.git_folders)
         self.findings: dict[str, Findings] = {}

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from kthulu.config.checkpoints import CheckpointSettings
+from kthulu.config.settings import CheckpointSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.workspace.changes.ignored import Rules
 from kthulu.workspace.changes.journal import Changed, Journal, Redone, Turn, Undoing, Undone

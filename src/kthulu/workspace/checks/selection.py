@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path, PurePath
 
-from kthulu.config.solving import VerifySettings
+from kthulu.config.settings import VerifySettings
 from kthulu.protocol.text import one_line
 from kthulu.workspace.checks.finding import Check, find_checks, interpreter
 from kthulu.workspace.checks.testfiles import is_test

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kthulu.config.project import upwards
+from kthulu.config.project import repo_root
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.protected import git_folders, protected_in
 
@@ -30,7 +30,7 @@ class Blocked(Struct, frozen=True):
 
 
 def half_done(guard: Guard, command: str, output: str, *, failed: bool) -> Blocked | None:
-    top = upwards(guard.root)[-1]
+    top = repo_root(guard.root)
     if names := not_replaced(guard, output):
         reason = (
             f"git could not change {', '.join(names)}, which commands may not write, because it "
@@ -71,7 +71,7 @@ def half_done(guard: Guard, command: str, output: str, *, failed: bool) -> Block
 def not_replaced(guard: Guard, output: str) -> list[str]:
     """The protected files that git says it could not write, from the repository's root."""
     names = re.findall(rf"unable to unlink (?:old )?'([^'\n]+)'{_STOPPED}", output)
-    top, protected = upwards(guard.root)[-1], protected_in(guard.root) if names else []
+    top, protected = repo_root(guard.root), protected_in(guard.root) if names else []
     return [n for n in dict.fromkeys(names) if any(map((top / n).is_relative_to, protected))]
 
 

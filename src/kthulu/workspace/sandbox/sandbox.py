@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from kthulu.config.home import home, private_folder
-from kthulu.config.project import upwards
-from kthulu.config.remembered import project_state
-from kthulu.config.safety import SandboxSettings
+from kthulu.config.project import repo_root
+from kthulu.config.project_state import project_state
+from kthulu.config.settings import SandboxSettings
 from kthulu.protocol.errors import ToolError
 from kthulu.workspace import git_copies
 from kthulu.workspace.guard import Guard
@@ -37,7 +37,7 @@ class Sandbox:
         self._scratch = scratch.resolve()
         self._temporary = guard.temporary = private_folder(self._scratch / "tmp")
         # Resolved once: later a command could have swapped one of them for a link.
-        gits = git_folders(upwards(guard.root)[-1])
+        gits = git_folders(repo_root(guard.root))
         self._gits = [git for git in gits if not git.is_relative_to(guard.root)]
         self._writable = (*guard.roots, *guard.paths(self.settings.writable), *self._gits)
         self._readable = (*guard.paths(self.settings.readable), *self._tools_in_temporary())
@@ -189,7 +189,7 @@ class Sandbox:
         folders = [Path(each) for each in os.get_exec_path() if os.path.isabs(each)]
         folders = [each.parent if each.name == "bin" else each for each in folders]
         folders += [Path.home(), Path(sys.prefix), Path(sys.base_prefix)]
-        folders.append(upwards(self._guard.root)[-1])
+        folders.append(repo_root(self._guard.root))
         return [
             path
             for path in dict.fromkeys(each.resolve() for each in folders)

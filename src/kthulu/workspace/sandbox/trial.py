@@ -9,9 +9,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kthulu.config.remembered import project_state
-from kthulu.config.safety import SandboxSettings
-from kthulu.config.settings import Settings
+from kthulu.config.project_state import project_state
+from kthulu.config.settings import SandboxSettings, Settings
 from kthulu.runtime.folders import remove_tree
 from kthulu.workspace.workspace import Workspace
 

@@ -23,7 +23,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kthulu.config import secret
-from kthulu.config.project import upwards
+from kthulu.config.project import folders_to_repo_root
 from kthulu.config.settings import Settings
 from kthulu.protocol import events as ev
 from kthulu.protocol.messages import Image, Message, ToolDefinition, Usage
@@ -72,7 +72,7 @@ class Masker:
         """Folders add up, since sub-agents share their parent's masker."""
         roots = list(roots)
         self._roots = list(dict.fromkeys([*self._roots, *map(str, roots)]))
-        above = (str(folder) for root in roots for folder in (root, *upwards(root)))
+        above = (str(folder) for root in roots for folder in (root, *folders_to_repo_root(root)))
         self._watched = list(dict.fromkeys([*self._watched, *above]))
         self._unmasked, self._next_search = settings.sandbox.unmasked, 0
         with self._lock:

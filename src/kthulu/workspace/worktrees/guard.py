@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kthulu.config.project import upwards
+from kthulu.config.project import repo_root
 from kthulu.config.settings import Settings
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.sandbox.layout import covered
@@ -37,7 +37,7 @@ class WorktreeGuard(Guard):
     def configure(self, settings: Settings) -> None:
         there, sandbox = self._there, settings.sandbox
         there.configure(settings)
-        source = upwards(there.root)[-1]
+        source = repo_root(there.root)
         self._lend_packages()
 
         def mirrored(path: Path) -> Path:

@@ -19,8 +19,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kthulu.config.home import home, private_folder, write_private
-from kthulu.config.project import upwards
-from kthulu.config.remembered import project_state
+from kthulu.config.project import repo_root
+from kthulu.config.project_state import project_state
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import one_line
 from kthulu.runtime import locks
@@ -196,7 +196,7 @@ def create(
     `origin` is the user's own project folder: not `source`, where that is itself in a worktree.
     `starting` is told how many files are about to be copied.
     """
-    there = upwards(source)[-1]
+    there = repo_root(source)
     commit, (top, state) = head(there), _places(name)
     if top.is_relative_to(there) and not git.answer(there, "check-ignore", str(top.parent)):
         raise UsageError(f"KTHULU_HOME is inside {there}. For a worktree, move it or ignore it.")
@@ -208,7 +208,7 @@ def create(
     with _REGISTERING:  # -f, since one of this name may have been deleted by hand
         git.run(there, "worktree", "add", "-f", "--no-checkout", "-b", branch, str(top), commit)
     git_dir = git.line(top, "rev-parse", "--absolute-git-dir")
-    repository, folder = upwards(origin)[-1], source.relative_to(there)
+    repository, folder = repo_root(origin), source.relative_to(there)
     record = Record(str(repository), str(folder), commit, branch, git_dir, time.time())
     made = Worktree(name, replace(record, lent=lent, session=session))
     try:
@@ -240,7 +240,7 @@ def create(
 
 def find(name: str, origin: Path) -> Worktree | None:
     found = _opened(name)
-    return found if found and found.record.repository == str(upwards(origin)[-1]) else None
+    return found if found and found.record.repository == str(repo_root(origin)) else None
 
 
 def _opened(name: str) -> Worktree | None:
@@ -257,7 +257,7 @@ def _opened(name: str) -> Worktree | None:
 
 def every(origin: Path) -> list[Worktree]:
     """Those of the repository that holds this folder, the oldest first."""
-    repository = str(upwards(origin)[-1])
+    repository = str(repo_root(origin))
     return [each for each in _all() if each.record.repository == repository]
 
 

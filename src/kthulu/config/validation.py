@@ -1,4 +1,4 @@
-"""Checks one source of settings against their types, and forgives how people spell them."""
+"""Validates one source of settings, accepting keys in any case and with `-` or `_`."""
 
 from functools import cache
 from typing import Any
@@ -7,13 +7,12 @@ import msgspec
 from msgspec import inspect as types
 
 from kthulu.config import secret
-from kthulu.config.hooks import gathered
-from kthulu.config.settings import Settings
+from kthulu.config.settings import HookSettings, Settings
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line
 
-_KINDS: dict[type, tuple[Any, str]] = {
+_SCALARS: dict[type, tuple[Any, str]] = {
     types.BoolType: (bool, "true or false"),
     types.IntType: (int, "a whole number"),
     types.FloatType: (float, "a number"),
@@ -21,16 +20,16 @@ _KINDS: dict[type, tuple[Any, str]] = {
 }
 
 
-def checked(values: Json, source: str) -> Json:
-    """The same values under their canonical keys. Raises UsageError for what is not a setting."""
+def validate(values: Json, source: str) -> Json:
+    """Return the values under their canonical keys, or raise UsageError."""
     try:
-        return dict(_value(values, _settings(), ""))
+        return dict(_value(values, _schema(), ""))
     except ValueError as error:
         raise UsageError(f"In {source}: {error}") from None
 
 
 @cache
-def _settings() -> types.Type:
+def _schema() -> types.Type:
     return types.type_info(Settings)
 
 
@@ -42,9 +41,9 @@ def _value(value: Any, kind: types.Type, key: str) -> Any:
         kind = types.StrType() if len(kinds) > 1 and isinstance(value, str) else kinds[0]
     if isinstance(kind, types.StructType | types.DictType):
         if not isinstance(value, dict):
-            raise _wrong(key, value, f"a table, [{key}]")
+            raise _type_error(key, value, f"a table, [{key}]")
         if isinstance(kind, types.StructType):
-            value = gathered(value) if key == "hooks" else value
+            value = _nest_hook_events(value) if key == "hooks" else value
             return _table(value, kind, f"{key}." if key else "")
         return {name: _value(value[name], kind.value_type, f'{key}."{name}"') for name in value}
     if isinstance(kind, types.VarTupleType):
@@ -57,7 +56,7 @@ def _value(value: Any, kind: types.Type, key: str) -> Any:
             return choices[word]
         if key == "version":
             raise ValueError(f"version {value} is from a newer Kthulu. Upgrade to read it.")
-        raise _wrong(key, value, "one of " + ", ".join(choices))
+        raise _type_error(key, value, "one of " + ", ".join(choices))
     return _scalar(value, kind, key)
 
 
@@ -74,21 +73,34 @@ def _table(values: Json, kind: types.StructType, prefix: str) -> Json:
     return result
 
 
+def _nest_hook_events(table: Json) -> Json:
+    """Move the keys of `[hooks]` that name events into its `events` table."""
+    events = {
+        key: value
+        for key, value in table.items()
+        if isinstance(value, list | tuple | dict | str)
+        and key.strip().lower().replace("-", "_") not in HookSettings.__struct_fields__
+    }
+    rest = {key: value for key, value in table.items() if key not in events}
+    given = rest.get("events", {})
+    return rest | {"events": given | events} if events and isinstance(given, dict) else rest
+
+
 def _scalar(value: Any, kind: types.Type, key: str) -> Any:
-    python_type, wanted = _KINDS[type(kind)]
+    python_type, expected = _SCALARS[type(kind)]
     try:
         result = msgspec.convert(
             value.strip() if isinstance(value, str) else value, python_type, strict=False
         )
     except msgspec.ValidationError:
-        raise _wrong(key, value, wanted) from None
+        raise _type_error(key, value, expected) from None
     if isinstance(kind, types.IntType | types.FloatType):
         if kind.gt is not None and not result > kind.gt:
-            raise _wrong(key, value, f"{wanted} above {kind.gt}")
+            raise _type_error(key, value, f"{expected} above {kind.gt}")
         if kind.ge is not None and not result >= kind.ge:
-            raise _wrong(key, value, f"{wanted} of at least {kind.ge}")
+            raise _type_error(key, value, f"{expected} of at least {kind.ge}")
         if kind.le is not None and not result <= kind.le:
-            raise _wrong(key, value, f"{wanted} of at most {kind.le}")
+            raise _type_error(key, value, f"{expected} of at most {kind.le}")
     return result
 
 
@@ -96,7 +108,7 @@ def _hint(name: str, siblings: dict[str, types.Type]) -> str:
     from difflib import get_close_matches
 
     places: dict[str, str] = {}
-    top = _settings()
+    top = _schema()
     assert isinstance(top, types.StructType)
     for field in top.fields:
         table, kind = field.name, field.type
@@ -111,6 +123,6 @@ def _hint(name: str, siblings: dict[str, types.Type]) -> str:
     return f"The settings here are {', '.join(siblings)}."
 
 
-def _wrong(key: str, value: Any, wanted: str) -> ValueError:
+def _type_error(key: str, value: Any, expected: str) -> ValueError:
     shown = "that" if key.endswith(secret.KEYS) else one_line(repr(value), 60)
-    return ValueError(f"{key} must be {wanted}, not {shown}.")
+    return ValueError(f"{key} must be {expected}, not {shown}.")

@@ -1,4 +1,4 @@
-"""What the user decided about one project. It is kept in KTHULU_HOME, out of the model's reach."""
+"""Stores the user's decisions about a project in KTHULU_HOME, out of the model's reach."""
 
 from pathlib import Path
 
@@ -10,12 +10,12 @@ from kthulu.config.rules import parse_rule
 from kthulu.protocol.errors import KthuluError, UsageError
 
 
-class Remembered(Struct, frozen=True):
+class Decisions(Struct, frozen=True):
     version: int = 1
     folder: str = ""
-    """For a person who looks at the file."""
+    """The path is stored only for a person who reads the file."""
     trusted: str = ""
-    """The digest of what the user trusted."""
+    """This is the digest of the settings that the user trusted."""
     declined: str = ""
     allow: tuple[str, ...] = ()
 
@@ -24,14 +24,14 @@ def project_state(folder: Path) -> Path:
     return home() / "projects" / folder_key(folder)
 
 
-def remembered(folder: Path) -> Remembered:
+def load_decisions(folder: Path) -> Decisions:
     path = project_state(folder) / "permissions.json"
     try:
-        found = msgspec.json.decode(path.read_bytes(), type=Remembered)
+        found = msgspec.json.decode(path.read_bytes(), type=Decisions)
         for rule in found.allow:
             parse_rule(rule)
     except (FileNotFoundError, NotADirectoryError):
-        return Remembered()
+        return Decisions()
     except (OSError, ValueError, msgspec.DecodeError) as error:
         raise UsageError(f"Cannot read {path}: {error}. Fix or remove it.") from None
     if found.version > 1:
@@ -39,10 +39,10 @@ def remembered(folder: Path) -> Remembered:
     return found
 
 
-def remember(folder: Path, **changes: object) -> None:
+def save_decisions(folder: Path, **changes: object) -> None:
     path = project_state(folder) / "permissions.json"
     name = str(folder).encode(errors="replace").decode()
-    record = msgspec.structs.replace(remembered(folder), folder=name, **changes)
+    record = msgspec.structs.replace(load_decisions(folder), folder=name, **changes)
     try:
         write_private(path, msgspec.json.format(msgspec.json.encode(record)) + b"\n")
     except OSError as error:
