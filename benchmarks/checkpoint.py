@@ -76,7 +76,7 @@ def measure(project: Path, files: list[Path], rounds: int) -> dict[str, list[flo
         store.keep(f"round{number}", snapshot)
         times["new run" if fresh else "same run"].append(time.perf_counter() - between)
         times["git status"].append(between - started)
-        assert sum(not change.is_history for change in store.changes(previous, snapshot)) == 6
+        assert sum(not change.is_vcs for change in store.changes(previous, snapshot)) == 6
         previous = snapshot
     store.close()
     return times

@@ -1,6 +1,6 @@
 import pytest
 
-from kthulu.workspace.secrets.patterns import certain
+from kthulu.workspace.secrets.patterns import find_secrets
 
 BODY = "q7Zr2Lm9Xv4Kb8Tn1Wc6Yd3Hf5Js0Gp7Ru2Ea9Vi"
 KEY = "PRIVATE KEY-----"
@@ -22,7 +22,7 @@ KEY = "PRIVATE KEY-----"
 )
 def test_a_secret_is_found_whole(around, secret):
     text = around.format(secret)
-    assert [text[leak.start : leak.end] for leak in certain(text)] == [secret]
+    assert [text[leak.start : leak.end] for leak in find_secrets(text)] == [secret]
 
 
 @pytest.mark.parametrize(
@@ -43,4 +43,4 @@ def test_a_secret_is_found_whole(around, secret):
     ids=lambda text: text[:30],
 )
 def test_no_false_alarm(text):
-    assert certain(text) == []
+    assert find_secrets(text) == []

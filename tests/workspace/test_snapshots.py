@@ -80,8 +80,8 @@ def test_a_new_process_reads_only_what_changed(project, monkeypatch):
     with closing(Store(project, CheckpointSettings())) as store:
         before = store.take()
     put(project, {"a/2": "two", "b/4": "4"})
-    read, saved = [], scan.saved
-    monkeypatch.setattr(scan, "saved", lambda *given: read.append(given[1]) or saved(*given))
+    read, saved = [], scan.save
+    monkeypatch.setattr(scan, "save", lambda *given: read.append(given[1]) or saved(*given))
     with closing(Store(project, CheckpointSettings())) as store:
         assert changed(store, before) == {"a/2": True, "b/4": True}
     assert sorted(map(os.path.basename, read)) == [b"2", b"4"]
@@ -104,7 +104,7 @@ def test_small_files_come_first_when_not_all_fits(store, project):
 
 
 def test_installed_packages_are_saved_while_they_are_small(store, project, monkeypatch):
-    monkeypatch.setattr(scan, "GENERATED_FILES", 3)
+    monkeypatch.setattr(scan, "MAX_GENERATED_FILES", 3)
     many = {f"{top}/in/{n}": "" for top in ("src", "out", "env", "node_modules") for n in range(4)}
     put(project, many | {"local/key": "", "env/pyvenv.cfg": "", "__pycache__/a": ""})
     put(project, {".gitignore": b"\xef\xbb\xbf/out\r\n!\r\nlocal/\r\n"})
@@ -118,7 +118,7 @@ def test_pipes_and_endless_depth_do_not_stop_a_snapshot(store, project):
     before = store.take()
     os.mkfifo(project / ".gitignore")
     project.joinpath(*"d" * 120).mkdir(parents=True)
-    assert len(changed(store, before)) == scan.DEEPEST + 1
+    assert len(changed(store, before)) == scan.MAX_DEPTH + 1
 
 
 def test_a_link_in_a_folders_place_is_not_written_through(store, project, tmp_path):

@@ -19,8 +19,8 @@ from kthulu.workspace.listing import files_under
 from kthulu.workspace.secrets.values import MASK
 from kthulu.workspace.workspace import Workspace
 
-SEARCH_SECONDS = 2
-MOST_NAMES = 8
+SEARCH_TIMEOUT_SECONDS = 2
+MAX_NAMES = 8
 _EXPLANATION = (
     "[Each [secret:…] hides a value from you. Programs get the real one. "
     "In Edit and Write, leave the mask as it is to keep the value.]"
@@ -36,7 +36,7 @@ class Secrets(Extension):
     async def on_prompt(self, context: Context, prompt: str) -> str:
         masker = self._guard.masker
         if "@" in prompt:  # an attachment may quote any of them
-            await masker.keep_up()
+            await masker.search_if_due()
         if (masked := masker(UserMessage(prompt)).text) != prompt:
             masks = ", ".join(dict.fromkeys(re.findall(MASK, masked)))
             text = f"The prompt holds a secret, so the model gets {masks}. See sandbox.unmasked."
@@ -45,7 +45,7 @@ class Secrets(Extension):
 
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> Deny | None:
         masker = self._guard.masker
-        await masker.keep_up()
+        await masker.search_if_due()
         if action.effect == "read" or call.name in ("Edit", "Write"):  # those put the value back
             return None
         mask = next(filter(masker.is_mask, re.findall(MASK, str(call.arguments))), "")
@@ -64,8 +64,8 @@ class Secrets(Extension):
         if not self._explained and any(map(self._guard.masker.is_mask, masks)):
             self._explained = True
             notes.append(_EXPLANATION)
-        if names := await self._missed(call, action, output):
-            listed = ", ".join(names[:MOST_NAMES])
+        if names := await self._withheld_causes(call, action, output):
+            listed = ", ".join(names[:MAX_NAMES])
             notes.append(
                 f"[Sandbox: commands do not get the user's {listed}. If this one needs that, "
                 "the user can list it in sandbox.variables.]"
@@ -79,7 +79,7 @@ class Secrets(Extension):
                 context.emit(Notice(text, "warning"))
         return replace(output, content="\n".join([output.content, *notes])) if notes else output
 
-    async def _missed(self, call: ToolCall, action: Action, output: Output) -> list[str]:
+    async def _withheld_causes(self, call: ToolCall, action: Action, output: Output) -> list[str]:
         """The withheld variables that may be why a command went wrong."""
         is_command = action.command or call.name == "Job"
         if not is_command or not (withheld := self._shell.withheld()):
@@ -102,7 +102,7 @@ class Secrets(Extension):
         root, found = self._guard.root, set[str]()
         pattern = rf"\b(?:{'|'.join(name for name in names if name.isidentifier()) or '0^'})\b"
         with suppress(TimeoutError, ToolError):
-            async with asyncio.timeout(SEARCH_SECONDS):
+            async with asyncio.timeout(SEARCH_TIMEOUT_SECONDS):
                 files = await asyncio.to_thread(files_under, root, self._guard)
                 async with aclosing(grep(pattern, root, files)) as hits:
                     async for hit in hits:

@@ -26,8 +26,8 @@ def stored(project):
 async def test_an_ignored_folder_is_saved_whatever_it_holds(
     opened, turn, project, monkeypatch, command
 ):
-    monkeypatch.setattr(scan, "GENERATED_BYTES", MIB)
-    monkeypatch.setattr(scan, "GENERATED_FILES", 1)
+    monkeypatch.setattr(scan, "MAX_GENERATED_BYTES", MIB)
+    monkeypatch.setattr(scan, "MAX_GENERATED_FILES", 1)
     put(project, {".gitignore": "data/\n", "data/dump": os.urandom(2 * MIB), "data/in/a": "mine"})
     before = state(project)
     async with opened() as session:
@@ -39,7 +39,7 @@ async def test_an_ignored_folder_is_saved_whatever_it_holds(
 async def test_past_the_listed_files_a_deletion_is_undone_and_a_write_named(
     opened, turn, project, monkeypatch
 ):
-    monkeypatch.setattr(scan, "LISTED_IGNORED_FILES", 0)
+    monkeypatch.setattr(scan, "MAX_LISTED_IGNORED_FILES", 0)
     put(project, {".gitignore": "data/\n", "data/x/gone": "old", "data/y/written": "old"})
     before = state(project)
     time.sleep(0.05)
@@ -105,7 +105,7 @@ async def test_a_growing_log_is_stored_once(opened, turn, project):
 
 
 async def test_a_large_live_file_is_not_read_at_every_command(opened, turn, project, monkeypatch):
-    monkeypatch.setattr(scan, "LARGE_LIVE_FILE", MIB)
+    monkeypatch.setattr(scan, "LARGE_FILE_BYTES", MIB)
     reads, put_chunks = [], Objects.put_chunks
     monkeypatch.setattr(Objects, "put_chunks", lambda *given: reads.append(1) or put_chunks(*given))
     put(project, {"dev.log": bytes(2 * MIB)})

@@ -138,7 +138,7 @@ async def test_the_same_change_can_be_made_again_at_once(opened, turn, project):
 
 
 async def test_ignored_files_are_covered(opened, turn, project, monkeypatch):
-    monkeypatch.setattr(scan, "GENERATED_FILES", 2)
+    monkeypatch.setattr(scan, "MAX_GENERATED_FILES", 2)
     put(project, {".gitignore": ".env\nbig/\n", ".env": "KEY=1", "big/CACHEDIR.TAG": ""})
     put(project, {f"big/{name}": "old" for name in ("edited", "a b", "x.cfg", "inner/moved")})
     before = state(project)

@@ -32,7 +32,7 @@ class Checkpoints(Extension):
         self._call = ""
         """The id of the one being recorded. Others, which only read, may end meanwhile."""
         self._asked: ev.ApprovalRequest | None = None
-        self._unprotected = False
+        self._is_skipped = False
         self._rewound: tuple[int, bool] | None = None
         """The `seq` of a /rewind that /redo can still take back, and whether files went with it."""
         workspace.recording_check = self._recording_check
@@ -59,13 +59,13 @@ class Checkpoints(Extension):
         # A background command goes on changing files while the model waits for it.
         waits = call.name == "Job" and bool(self._workspace.writing())
         changes = waits or (action.effect in ("write", "execute") and not action.apart)
-        if not changes or not self._settings.enabled or self._unprotected or not self._prompt:
+        if not changes or not self._settings.enabled or self._is_skipped or not self._prompt:
             return
         self._call = call.id
         try:
             await self._opened(context).before(self._prompt, action)
         except (OSError, KthuluError) as error:
-            await self._go_on_without(context, error)
+            await self._ask_to_go_on_without_undo(context, error)
 
     async def after_tool(
         self, context: Context, call: ToolCall, action: Action, output: Output
@@ -112,14 +112,14 @@ class Checkpoints(Extension):
     @asynccontextmanager
     async def _recording_check(self, context: Context) -> AsyncIterator[None]:
         in_call = self._tracker and self._tracker.in_call
-        if not self._settings.enabled or self._unprotected or in_call:
+        if not self._settings.enabled or self._is_skipped or in_call:
             yield
             return
         try:
             try:
                 await self._opened(context).before(self._prompt, None)
             except (OSError, KthuluError) as error:
-                await self._go_on_without(context, error)
+                await self._ask_to_go_on_without_undo(context, error)
             yield
         finally:
             if self._tracker:
@@ -141,11 +141,11 @@ class Checkpoints(Extension):
 
     def _end_turn(self) -> None:
         self._end_call()
-        self._prompt, self._unprotected = None, False
+        self._prompt, self._is_skipped = None, False
         if self._tracker:
             self._tracker.look(idle=True)
 
-    async def _go_on_without(self, context: Context, error: Exception) -> None:
+    async def _ask_to_go_on_without_undo(self, context: Context, error: Exception) -> None:
         why = f"{error.strerror or error}." if isinstance(error, OSError) else str(error)
         problem = f"A checkpoint could not be saved: {why}"
         question = ev.ApprovalRequest("Go on without undo for this turn?", "checkpoint", problem)
@@ -154,11 +154,11 @@ class Checkpoints(Extension):
                 f"{problem} The call was not run. Free some space for KTHULU_HOME or fix its "
                 "permissions, or set checkpoints.enabled = false to work without undo."
             )
-        self._unprotected = True
+        self._is_skipped = True
 
     async def _undo(self, context: Context, arguments: str) -> str:
         force = _flag("undo", arguments, "force")
-        self._need_enabled()
+        self._require_enabled()
         tracker, undo = self._idle(context)
         self._rewound = None
         return await tracker.command(lambda: undo.undo(force=force))
@@ -198,12 +198,12 @@ class Checkpoints(Extension):
         return f'{report}\nThe conversation is back to before "{said}".'.lstrip()
 
     async def _diff(self, context: Context, arguments: str) -> str:
-        self._need_enabled()
+        self._require_enabled()
         last, tracker = _flag("diff", arguments, "last"), self._opened(context)
         diff = await tracker.run(lambda: tracker.undo().diff(last=last))
         return diff or "The agent has changed no files in this session."
 
-    def _need_enabled(self) -> None:
+    def _require_enabled(self) -> None:
         if not self._settings.enabled:
             raise KthuluError("Checkpoints are off. Remove checkpoints.enabled from the settings.")
 

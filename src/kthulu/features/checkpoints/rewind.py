@@ -9,15 +9,15 @@ from kthulu.workspace.changes.journal import Turn
 from kthulu.workspace.changes.undo import count
 
 
-class Point(NamedTuple):
+class RewindPoint(NamedTuple):
     prompt: ev.UserMessage
     before: int
     """The `seq` to rewind the conversation to."""
     changed: str
 
 
-def points(standing: Sequence[ev.Event], turns: Sequence[Turn]) -> list[Point]:
-    found: list[Point] = []
+def points(standing: Sequence[ev.Event], turns: Sequence[Turn]) -> list[RewindPoint]:
+    found: list[RewindPoint] = []
     between_turns, opening = True, 0
     for event in standing:
         if isinstance(event, ev.Note) and event.topic == "opening" and not found:
@@ -30,12 +30,12 @@ def points(standing: Sequence[ev.Event], turns: Sequence[Turn]) -> list[Point]:
                 changes = [change for turn in own if not turn.undone for change in turn.changes]
                 undone = any(turn.undone for turn in own)
                 changed = count(changes) if changes else "undone" if undone else ""
-                found.append(Point(event, (opening or event.seq) - 1, changed))
+                found.append(RewindPoint(event, (opening or event.seq) - 1, changed))
             between_turns, opening = False, 0
     return found
 
 
-def listing(found: Sequence[Point]) -> str:
+def listing(found: Sequence[RewindPoint]) -> str:
     if not found:
         return "There is nothing to rewind: this conversation has no prompts."
     rows = [

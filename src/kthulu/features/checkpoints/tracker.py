@@ -17,22 +17,22 @@ from kthulu.protocol.extension import Context
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action
 from kthulu.store.annotations import set_undone
-from kthulu.workspace.changes.command_paths import named_in, only_unlinks, written_by
-from kthulu.workspace.changes.disk import status_of
+from kthulu.workspace.changes.command_paths import named_paths, only_unlinks, written_paths
+from kthulu.workspace.changes.disk import lstat_in_place
 from kthulu.workspace.changes.jobs import JobWatcher
 from kthulu.workspace.changes.journal import Journal, Turn
 from kthulu.workspace.changes.location import remove_expired
 from kthulu.workspace.changes.objects import Change, link_id, net
 from kthulu.workspace.changes.recorder import Recorder
 from kthulu.workspace.changes.store import Store
-from kthulu.workspace.changes.undo import Undo, folded, visible
+from kthulu.workspace.changes.undo import Undo, fold_names, visible
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.job import Job
 from kthulu.workspace.protected import protected_in_git
 
 T = TypeVar("T")
-MOST_NAMED = 20
-MOST_READ_ONLY = 200
+MAX_NAMES = 20
+MAX_READ_ONLY = 200
 _QUIET_SECONDS = 0.5
 _POLL_SECONDS = 0.05
 
@@ -52,8 +52,8 @@ class Tracker:
         self.store = Store(guard.root, settings)
         self._guard, self._context = guard, context
         self._recorder = Recorder(self.store, guard.roots, self._watch)
-        self._jobs, self._background = jobs, JobWatcher(self.store, self._recorder, guard, jobs)
-        self._following: asyncio.Task[None] | None = None
+        self._jobs, self._job_watcher = jobs, JobWatcher(self.store, self._recorder, guard, jobs)
+        self._poller: asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1)
         self._turn: Turn | None = None
@@ -89,11 +89,13 @@ class Tracker:
 
         def work() -> Turn:
             self._cancelled, self._reported = False, time.monotonic()
-            self._background.end_call()
+            self._job_watcher.end_call()
             turn = self._turn_for(prompt)
-            self._recorded(self._background.look(then=turn))
-            paths = [p for p in (*edited, *named_in(command, self._guard)) if self._is_covered(p)]
-            writes = written_by(command, self._guard) if command else ()
+            self._note_changes(self._job_watcher.look(then=turn))
+            paths = [
+                p for p in (*edited, *named_paths(command, self._guard)) if self._is_covered(p)
+            ]
+            writes = written_paths(command, self._guard) if command else ()
             recorder.before(turn, paths, is_edit=is_edit, writes=writes, is_check=not action)
             if not is_edit:
                 self._protect(command)
@@ -116,7 +118,7 @@ class Tracker:
                     f"Undo covers only the files that the agent edits or names in a command in "
                     f"{root}: {why}. Start in a smaller folder, or raise checkpoints.most_files.",
                 )
-            elif (found := self.store.findings.get(root)) and found.too_many:
+            elif (found := self.store.reports.get(root)) and found.too_many:
                 self._warn(
                     root,
                     f"Undo does not cover {self._names([*map(os.fsdecode, found.too_many)])}: the "
@@ -141,18 +143,18 @@ class Tracker:
         The scan also knows where nested repositories are, whose hooks and config it must protect.
         """
         found = [
-            self.store.findings[r] for r in map(str, self._guard.roots) if r in self.store.findings
+            self.store.reports[r] for r in map(str, self._guard.roots) if r in self.store.reports
         ]
         if self._git_settings is None:  # a repository that a command makes, a command may remove
             gits = [Path(os.fsdecode(git)) for each in found for git in each.repositories]
             gits = [git for git in gits if git.parent not in self._guard.roots]
-            self._git_settings = [p for git in gits[:MOST_READ_ONLY] for p in protected_in_git(git)]
+            self._git_settings = [p for git in gits[:MAX_READ_ONLY] for p in protected_in_git(git)]
         large = [os.fsdecode(path) for each in found for path in each.large]
         large = [path for path in large if path not in self._created]
         if large and only_unlinks(command):
             link = self.store.objects.link
-            large = [p for p in large if (now := status_of(p)) and not link(link_id(now))]
-        self._guard.uncopied = [*map(Path, large[:MOST_READ_ONLY])]
+            large = [p for p in large if (now := lstat_in_place(p)) and not link(link_id(now))]
+        self._guard.uncopied = [*map(Path, large[:MAX_READ_ONLY])]
         self._guard.git_settings = self._git_settings
 
     def after(self) -> "asyncio.Future[None]":
@@ -160,12 +162,12 @@ class Tracker:
 
         def work() -> None:
             with suppress(OSError, KthuluError):
-                self._recorded(self._background.end_call())
+                self._note_changes(self._job_watcher.end_call())
 
         self.in_call = False
         self._ending = self._loop.run_in_executor(self._thread, work)
-        if self._jobs() and (self._following is None or self._following.done()):
-            self._following = self._loop.create_task(self._follow())
+        if self._jobs() and (self._poller is None or self._poller.done()):
+            self._poller = self._loop.create_task(self._poll_jobs())
         return asyncio.shield(self._ending)
 
     def look(self, *, idle: bool | None = None) -> "asyncio.Future[None]":
@@ -173,12 +175,12 @@ class Tracker:
 
         def work() -> None:
             if idle is not None:
-                self._background.idle = idle
+                self._job_watcher.idle = idle
             self._cancelled, self._reported = False, time.monotonic()
             with suppress(OSError, KthuluError):
-                self._recorded(self._background.look())
+                self._note_changes(self._job_watcher.look())
                 if idle:
-                    self._recorded(self._recorder.end_turn())
+                    self._note_changes(self._recorder.end_turn())
 
         return asyncio.shield(self._loop.run_in_executor(self._thread, work))
 
@@ -219,16 +221,16 @@ class Tracker:
         return notes
 
     async def close(self) -> None:
-        if self._following:
-            self._following.cancel()
+        if self._poller:
+            self._poller.cancel()
         stopped = self._jobs()  # the session would end them next, with nobody left to look
         await asyncio.gather(*(job.stop() for job in stopped))
 
         def work() -> None:
             self._cancelled = False
             with suppress(OSError, KthuluError):
-                self._background.end_call()
-                self._recorded(self._background.look(stopped=stopped))
+                self._job_watcher.end_call()
+                self._note_changes(self._job_watcher.look(stopped=stopped))
             self._recorder.close()
             with suppress(OSError, KthuluError):
                 Journal(self.store).prune()
@@ -243,17 +245,17 @@ class Tracker:
         ids = [e.id for e in self._context.state.events if isinstance(e, ev.CheckpointCreated)]
         return await self.run(lambda: list(filter(None, map(Journal(self.store).get, ids))))
 
-    async def _follow(self) -> None:
+    async def _poll_jobs(self) -> None:
         """The sooner a job's end is seen, the fewer of the user's changes are in doubt."""
         await self.settled()
-        while self._background.turn or self._jobs():
+        while self._job_watcher.turn or self._jobs():
             await asyncio.sleep(_POLL_SECONDS)
-            if self._background.has_ended() and not self.in_call:
+            if self._job_watcher.has_ended() and not self.in_call:
                 await self.look()
-                if self._background.has_ended():  # a full disk, most likely
+                if self._job_watcher.has_ended():  # a full disk, most likely
                     await asyncio.sleep(_QUIET_SECONDS)
 
-    def _recorded(self, changes: list[Change]) -> None:
+    def _note_changes(self, changes: list[Change]) -> None:
         self._created.update(change.path for change in changes if change.before is None)
         has = self.store.objects.has
         lost = (c for c in changes if c.before and not (c.before.is_folder or has(c.before.id)))
@@ -266,9 +268,9 @@ class Tracker:
         return any(path.is_relative_to(root) for root in self._guard.roots)
 
     def _names(self, paths: list[str]) -> str:
-        names = folded([self.store.show(path) for path in dict.fromkeys(paths)], MOST_NAMED)
-        more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
-        return ", ".join(names[:MOST_NAMED]) + more
+        names = fold_names([self.store.show(path) for path in dict.fromkeys(paths)], MAX_NAMES)
+        more = f" and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else ""
+        return ", ".join(names[:MAX_NAMES]) + more
 
     def _warn(self, about: str, text: str) -> None:
         if about not in self._warned:

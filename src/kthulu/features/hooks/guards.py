@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
 from kthulu.workspace.files import read_bytes
-from kthulu.workspace.secrets.patterns import certain
+from kthulu.workspace.secrets.patterns import find_secrets
 
 Covering = Callable[[Sequence[str], ToolCall, Action], str]
 """The first of these permission rules that a call comes under, or may; else nothing."""
@@ -24,7 +24,9 @@ def secret_in_call(call: ToolCall, action: Action) -> str:
     if action.effect == "read" and not action.command:
         return ""
     texts = _strings({key: value for key, value in call.arguments.items() if key != "old_string"})
-    found = {text[leak.start : leak.end]: leak.kind for text in texts for leak in certain(text)}
+    found = {
+        text[leak.start : leak.end]: leak.kind for text in texts for leak in find_secrets(text)
+    }
     if found and action.effect == "write":
         for path in filter(lambda path: path.is_file(), action.paths):
             held = (read_bytes(path) or b"").decode("utf-8", "replace").replace("\r\n", "\n")
@@ -34,7 +36,7 @@ def secret_in_call(call: ToolCall, action: Action) -> str:
 
 
 def secret_in_prompt(prompt: str) -> str:
-    found = certain(prompt)
+    found = find_secrets(prompt)
     if not found:
         return ""
     line = prompt.count("\n", 0, found[0].start) + 1

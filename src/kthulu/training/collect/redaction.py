@@ -15,7 +15,7 @@ from kthulu.config.settings import Settings
 from kthulu.protocol import events as ev
 from kthulu.runtime.tokens import token_file
 from kthulu.workspace.secrets.masking import Masker
-from kthulu.workspace.secrets.patterns import SHORTEST, is_rare, suspected
+from kthulu.workspace.secrets.patterns import MIN_SECRET_LENGTH, find_possible_secrets, is_rare
 
 REDACTED = "[REDACTED]"
 _TEXT_EVENTS = (
@@ -35,7 +35,7 @@ def user_secrets(settings: Settings) -> set[str]:
     found = masker.values()
     with suppress(OSError):
         found.add(token_file().read_text("utf-8-sig", "replace").strip())
-    return {each for each in found if len(each) >= SHORTEST}
+    return {each for each in found if len(each) >= MIN_SECRET_LENGTH}
 
 
 def project_secrets(folder: str) -> set[str]:
@@ -50,7 +50,7 @@ def find_secrets(events: Iterable[ev.Event], keys: Collection[str]) -> set[str]:
     """What shows as a secret in one place is one in all, such as a bare argument."""
     said = [msgspec.to_builtins(event) for event in events if isinstance(event, _TEXT_EVENTS)]
     texts = {text for _, text in _strings(said)}
-    shown = {text[start:end] for text in texts for start, end in suspected(text)}
+    shown = {text[start:end] for text in texts for start, end in find_possible_secrets(text)}
     return {*filter(is_rare, shown), *(key for key in keys if any(key in t for t in texts))}
 
 
@@ -75,7 +75,7 @@ def without_secrets(value: Any, key: str = "") -> Any:
         return value
     lead = f"{key}: " if key.isidentifier() else ""  # some secrets are known only by their name
     text, pieces, at = lead + value, list[str](), len(lead)
-    for start, end in suspected(text):
+    for start, end in find_possible_secrets(text):
         if start >= at:
             pieces += (text[at:start], REDACTED)
         at = max(at, end)

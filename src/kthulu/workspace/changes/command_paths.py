@@ -8,21 +8,21 @@ from pathlib import Path
 
 from kthulu.workspace import looking
 from kthulu.workspace.changes.ignored import CACHES
-from kthulu.workspace.changes.objects import HISTORIES
+from kthulu.workspace.changes.objects import VCS_FOLDERS
 from kthulu.workspace.commands import parse
 from kthulu.workspace.guard import Guard
 
-MOST_WORDS = 100
-MOST_MATCHES = 200
+MAX_WORDS = 100
+MAX_MATCHES = 200
 _PIECE = r"""'([^']*)'|"([^"]*)"|\\(.)|([^\s'"\\;&|<>()=`,]+)"""
 _CHANGING = {"rm", "rmdir", "unlink", "mv", "mkdir", "touch", "tee", "truncate", "chmod"}
-_NEVER = {os.fsdecode(name) for name in HISTORIES | CACHES}
+_NEVER = {os.fsdecode(name) for name in VCS_FOLDERS | CACHES}
 
 
-def named_in(command: str, guard: Guard) -> list[Path]:
+def named_paths(command: str, guard: Guard) -> list[Path]:
     found: dict[str, None] = {}
     folder, previous = str(guard.root), ""
-    for match in islice(re.finditer(f"(?:{_PIECE})+", command), MOST_WORDS):
+    for match in islice(re.finditer(f"(?:{_PIECE})+", command), MAX_WORDS):
         word = "".join(map("".join, re.findall(_PIECE, match[0])))
         if not word or word.startswith("-") or len(word) > 1024 or "\n" in word:
             continue
@@ -31,7 +31,7 @@ def named_in(command: str, guard: Guard) -> list[Path]:
         if previous == "cd":
             folder = path
         elif glob.has_magic(word) and not os.path.lexists(path) and not os.path.isabs(word):
-            matches = looking.matches(word, Path(folder))[:MOST_MATCHES]
+            matches = looking.matches(word, Path(folder))[:MAX_MATCHES]
             found |= dict.fromkeys(os.path.join(folder, each) for each in matches)
         else:
             found[path] = None
@@ -45,7 +45,7 @@ def named_in(command: str, guard: Guard) -> list[Path]:
     return [p for p in dict.fromkeys(real) if guard.may_read(p) and _NEVER.isdisjoint(p.parts)]
 
 
-def written_by(command: str, guard: Guard) -> set[str]:
+def written_paths(command: str, guard: Guard) -> set[str]:
     """The paths that its text says it changes. Here a wrong guess could revert the user's edit."""
     line = parse(command)
     words = list(line.writes)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from kthulu.workspace.changes.objects import Entry, Objects, unsaved
 
-LARGEST_UNCHUNKED = 1 << 20
-SIGNS = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino", "st_mode")
+MAX_UNCHUNKED_BYTES = 1 << 20
+STAMP_FIELDS = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino", "st_mode")
 """The hash of these is a file's stamp. A program can set a file's mtime back, but not its ctime."""
 
 
@@ -19,7 +19,7 @@ def is_settled(status: os.stat_result, now_ns: int) -> bool:
     return status.st_ctime_ns < now_ns - tick
 
 
-def status_of(path: str) -> os.stat_result | None:
+def lstat_in_place(path: str) -> os.stat_result | None:
     """None as well when a link has taken the place of a folder above it."""
     try:
         status = os.lstat(path)
@@ -29,7 +29,7 @@ def status_of(path: str) -> os.stat_result | None:
     return status if os.path.realpath(parent) == parent else None
 
 
-def saved(objects: Objects, path: str | bytes, status: os.stat_result, largest: int) -> Entry:
+def save(objects: Objects, path: str | bytes, status: os.stat_result, largest: int) -> Entry:
     """Saves a file or link in the store. Only a failure of the store is raised.
 
     A file of over `largest` bytes gets a hard link, which outlasts its deletion but not a write.
@@ -46,7 +46,7 @@ def saved(objects: Objects, path: str | bytes, status: os.stat_result, largest: 
     elif stat.S_ISREG(status.st_mode):
         too_large = status.st_size > largest
         id = objects.put_link(path, status) if too_large else _copied(objects, path)
-    return Entry(status.st_mode, id) if id else unsaved(hash(SIGNS(status)))
+    return Entry(status.st_mode, id) if id else unsaved(hash(STAMP_FIELDS(status)))
 
 
 def _copied(objects: Objects, path: str | bytes) -> str | None:
@@ -59,7 +59,7 @@ def _copied(objects: Objects, path: str | bytes) -> str | None:
             if not stat.S_ISREG(now.st_mode):
                 return None
             file = stack.enter_context(open(descriptor, "rb", 0, closefd=False))
-            data = file.readall() if now.st_size <= LARGEST_UNCHUNKED else None
+            data = file.readall() if now.st_size <= MAX_UNCHUNKED_BYTES else None
         except OSError:
             return None
         return objects.put_chunks(file, now.st_size) if data is None else objects.put(data)

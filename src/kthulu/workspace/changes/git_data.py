@@ -63,7 +63,7 @@ def _git_folders(objects: Objects, change: Change) -> Iterator[Change]:
         yield from _git_folders(objects, Change(path, old[name], new.get(name)))
 
 
-class _Saved:
+class _SavedGitFolder:
     """A git folder as a snapshot holds it."""
 
     def __init__(self, objects: Objects, entry: Entry | None) -> None:
@@ -93,7 +93,7 @@ class _Repository:
     def __init__(self, store: Store, changes: list[Change], force: bool) -> None:
         self._store, self._objects, self._force = store, store.objects, force
         self._path = changes[0].path
-        self._sides = [[_Saved(store.objects, side) for side in c[1:3]] for c in changes]
+        self._sides = [[_SavedGitFolder(store.objects, side) for side in c[1:3]] for c in changes]
         self._first = self._sides[0][0]
         self._files: dict[str, list[Change]] = {}
         for change in net([c for each in changes for c in store.objects.changes_inside(*each[:3])]):

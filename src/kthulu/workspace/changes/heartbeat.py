@@ -24,7 +24,7 @@ class Heartbeat:
         self._descriptor = locks.wait_for(unlocked)
         unlocked.rename(self.path)
         # Its input closes the moment that this process dies.
-        self._witness = subprocess.Popen(
+        self._watchdog = subprocess.Popen(
             ["/bin/sh", "-c", 'read -r line; echo >> "$0"', self.path],
             cwd="/",
             stdin=subprocess.PIPE,
@@ -38,7 +38,7 @@ class Heartbeat:
     def close(self, *, unfinished_ns: int) -> None:
         """With the end of a call that could not be recorded, the next run takes it for a kill."""
         self._closed.set()
-        self._witness.communicate()
+        self._watchdog.communicate()
         with suppress(OSError):
             if unfinished_ns:
                 os.utime(self.path, ns=(unfinished_ns, unfinished_ns))

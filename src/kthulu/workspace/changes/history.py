@@ -51,5 +51,5 @@ def destroyed_git_data(project: Path, settings: CheckpointSettings) -> list[str]
     if has_turns(project):
         with suppress(OSError, KthuluError), open_undo(project, settings) as undo:
             standing = (turn for turn in undo.turns() if not turn.undone)
-            return [path for turn in standing for path in undo.harmed(turn.possible_history)]
+            return [path for turn in standing for path in undo.destroyed(turn.all_vcs_changes)]
     return []

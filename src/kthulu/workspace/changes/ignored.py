@@ -14,7 +14,7 @@ CACHES = frozenset((b"__pycache__", b".pytest_cache", b".mypy_cache", b".ruff_ca
 """Not even noticed: running the tests is no change to undo."""
 _USUAL = frozenset((b"node_modules", b".venv", b".tox"))
 _MARKERS = (b"pyvenv.cfg", b"CACHEDIR.TAG", b"conda-meta")
-_LONGEST_RULES = 1 << 20
+_MAX_RULES_BYTES = 1 << 20
 
 
 class Rules(NamedTuple):
@@ -48,7 +48,7 @@ def _read(path: bytes) -> bytes:
     with suppress(OSError):
         if os.path.isfile(path):
             with open(path, "rb") as file:
-                return file.read(_LONGEST_RULES)
+                return file.read(_MAX_RULES_BYTES)
     return b""
 
 

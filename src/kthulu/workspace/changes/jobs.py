@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from msgspec.structs import replace
 
-from kthulu.workspace.changes.command_paths import named_in, written_by
+from kthulu.workspace.changes.command_paths import named_paths, written_paths
 from kthulu.workspace.changes.journal import Journal, Step, Turn, Watching
 from kthulu.workspace.changes.objects import Change
 from kthulu.workspace.changes.recorder import Recorder, catch_up
@@ -29,11 +29,11 @@ class JobWatcher:
         self.turn: Turn | None = None
         """The one that the changes go to, while there is a watch."""
         self._store, self._recorder, self._guard, self._running = store, recorder, guard, running
-        self._due: dict[Job, set[str]] = {}
+        self._pending_writes: dict[Job, set[str]] = {}
         """What each job's command says that it writes, and has not yet been seen to change."""
 
     def has_ended(self) -> bool:
-        return any(not job.may_write for job in tuple(self._due))
+        return any(not job.may_write for job in tuple(self._pending_writes))
 
     def end_call(self) -> list[Change]:
         """Jobs are counted before the look at the disk, so that none can end unseen after it."""
@@ -41,9 +41,9 @@ class JobWatcher:
         step = turn.step if turn else None
         if turn is None or step is None or step.is_edit:
             return self._seen(self._recorder.after())
-        new = [job for job in self._running() if job not in self._due]
+        new = [job for job in self._running() if job not in self._pending_writes]
         changes = self._recorder.after()
-        self._due |= {job: written_by(job.command, self._guard) for job in new}
+        self._pending_writes |= {job: written_paths(job.command, self._guard) for job in new}
         self._seen(changes)
         if new and self.turn:
             return changes + self.look()
@@ -57,17 +57,21 @@ class JobWatcher:
             return []
         turn = Journal(self._store).get(self.turn.id) if self.turn.is_stale() else self.turn
         assert turn is not None  # nothing is pruned while a store is open
-        alive = {job: paths for job, paths in self._due.items() if job.may_write}
-        over = (paths for job, paths in self._due.items() if not (job in alive or job in stopped))
+        alive = {job: paths for job, paths in self._pending_writes.items() if job.may_write}
+        over = (
+            paths
+            for job, paths in self._pending_writes.items()
+            if not (job in alive or job in stopped)
+        )
         written = {path for paths in over for path in paths}
-        named = [path for job in alive for path in named_in(job.command, self._guard)]
+        named = [path for job in alive for path in named_paths(job.command, self._guard)]
         roots = self._guard.roots
         step = self._recorder.step([p for p in named if any(map(p.is_relative_to, roots))])
         target, changes = catch_up(self._store, turn, now=step.folders, written=written)
         target = then or target
         if not alive or target.id != turn.id:
             turn.add(Watching(None))
-        self.turn, self._due = None, alive
+        self.turn, self._pending_writes = None, alive
         if alive:
             self._watch(target, replace(step, time=time.time()))
         return self._seen(changes)
@@ -77,6 +81,6 @@ class JobWatcher:
         self.turn = turn
 
     def _seen(self, changes: list[Change]) -> list[Change]:
-        for paths in self._due.values():
+        for paths in self._pending_writes.values():
             paths.difference_update(change.path for change in changes)
         return changes

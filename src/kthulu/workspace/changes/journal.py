@@ -108,13 +108,13 @@ class Turn:
     size: int = 0
     writes: list[Changed | Noticed | Undoing | Redone] = field(default_factory=list)
     watching: Watching | None = None
-    possible: list[Change] = field(default_factory=list)
+    all_changes: list[Change] = field(default_factory=list)
     """`changes`, and in order among them those that may be someone else's."""
     doubts: dict[str, Doubt] = field(default_factory=dict)
     slow: set[str] = field(default_factory=set)
     """The paths in `changes` that changed during a slow command which does not name them."""
-    history: list[Change] = field(default_factory=list)
-    possible_history: list[Change] = field(default_factory=list)
+    vcs_changes: list[Change] = field(default_factory=list)
+    all_vcs_changes: list[Change] = field(default_factory=list)
     """Like `changes` and `possible`, for version control folders."""
 
     @property
@@ -164,15 +164,15 @@ class Turn:
     def _add(self, changes: list[Change], doubts: dict[str, Doubt]) -> list[Change]:
         """Returns those that are the agent's."""
         sure = [change for change in changes if change.path not in doubts]
-        self.changes += (change for change in sure if not change.is_history)
-        self.history += (change for change in sure if change.is_history)
-        self.possible += (change for change in changes if not change.is_history)
-        self.possible_history += (change for change in changes if change.is_history)
+        self.changes += (change for change in sure if not change.is_vcs)
+        self.vcs_changes += (change for change in sure if change.is_vcs)
+        self.all_changes += (change for change in changes if not change.is_vcs)
+        self.all_vcs_changes += (change for change in changes if change.is_vcs)
         self.doubts |= doubts
         return sure
 
     def entries(self) -> Iterator[Entry]:
-        changes = self.possible + self.possible_history + self.undoing
+        changes = self.all_changes + self.all_vcs_changes + self.undoing
         sides = [side for change in changes for side in (change.before, change.after)]
         for step in (self.step, self.watching.step if self.watching else None):
             sides += [*step.folders.values(), *step.paths.values()] if step else []
@@ -211,12 +211,12 @@ class Journal:
             stamp.touch(0o600)
         due = stamp.stat().st_mtime < now - DAY or len(paths) > settings.turns * 1.25
         links = self._store.objects.links()
-        if not (due or links) or not self._store.is_alone():
+        if not (due or links) or not self._store.lock_exclusively():
             return
         if due:
             recent = self.turns(written_after=now - settings.days * DAY)
             # A run of turns that only ran the tests must not push out those that can be undone.
-            recent.sort(key=lambda t: bool(t.possible or t.step or t.history))
+            recent.sort(key=lambda t: bool(t.all_changes or t.step or t.vcs_changes))
             kept = recent[-settings.turns :]
             for path in set(paths) - {turn.path for turn in kept}:
                 self._store.forget(path.stem)

@@ -20,10 +20,10 @@ from kthulu.protocol.errors import KthuluError
 
 UNSAVED = 0o160000
 """The mode of what was there and was not copied. To git it is a submodule: an id with no object."""
-HISTORIES = frozenset((b".git", b".hg", b".svn", b".jj"))
+VCS_FOLDERS = frozenset((b".git", b".hg", b".svn", b".jj"))
 """The folders of version control. They are saved, and compared as a whole."""
 CHUNK = 256 << 10
-_NOT_WORTH_PACKING = 8 << 20  # mostly media and archives, which take long and do not shrink
+_MAX_COMPRESSED_BYTES = 8 << 20  # mostly media and archives, which take long and do not shrink
 
 
 class Entry(NamedTuple):
@@ -62,7 +62,7 @@ class Change(NamedTuple):
         return all(side is None or side.is_folder for side in (self.before, self.after))
 
     @property
-    def is_history(self) -> bool:
+    def is_vcs(self) -> bool:
         return any(side and side.is_folder and side.id for side in (self.before, self.after))
 
 
@@ -101,7 +101,7 @@ class Objects:
         self._folder, self._git_folders = str(folder), git_folders
 
     def put(self, data: bytes, kind: bytes = b"blob") -> str:
-        return self._put(data, kind, compress=len(data) < _NOT_WORTH_PACKING)
+        return self._put(data, kind, compress=len(data) < _MAX_COMPRESSED_BYTES)
 
     def put_chunks(self, file: BinaryIO, size: int) -> str | None:
         """Saves the first `size` bytes under their blob id. None if the file has become shorter."""
@@ -111,7 +111,7 @@ class Objects:
             if len(data := file.read(wanted)) < wanted:
                 return None
             whole.update(data)
-            rows.append(self._put(data, b"blob", compress=size < _NOT_WORTH_PACKING))
+            rows.append(self._put(data, b"blob", compress=size < _MAX_COMPRESSED_BYTES))
         _write(f"{self._folder}/chunked/{whole.hexdigest()}", "\n".join(rows).encode())
         return whole.hexdigest()
 
@@ -186,8 +186,8 @@ class Objects:
         whole = Change(path, before, after)
         if before == after:
             return
-        named = os.fsencode(os.path.basename(path)) in HISTORIES or path in self._git_folders
-        if named and whole.is_history and whole.is_saved:
+        named = os.fsencode(os.path.basename(path)) in VCS_FOLDERS or path in self._git_folders
+        if named and whole.is_vcs and whole.is_saved:
             yield whole
         else:
             yield from self.changes_inside(path, before, after)

@@ -10,7 +10,7 @@ IN_USE = "it is in use by"
 _DATABASE_PART = re.compile(r"-(wal|shm|journal)$")
 
 
-def hold_back(reversal: Reversal) -> None:
+def skip_open_files(reversal: Reversal) -> None:
     """Moves those files to `left`. An SQLite database and its journals stay or go together."""
     files = [change for change in reversal.changes if not change.is_folder]
     groups = {change.path: _DATABASE_PART.sub("", change.path) for change in files}

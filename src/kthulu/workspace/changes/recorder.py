@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kthulu.workspace.changes.disk import status_of
+from kthulu.workspace.changes.disk import lstat_in_place
 from kthulu.workspace.changes.heartbeat import Heartbeat, ended
 from kthulu.workspace.changes.journal import (
     Changed,
@@ -20,17 +20,19 @@ from kthulu.workspace.changes.journal import (
     Watching,
 )
 from kthulu.workspace.changes.objects import Change, Entry
-from kthulu.workspace.changes.scan import Depth, TooManyFilesError, Watch
+from kthulu.workspace.changes.scan import OnProgress, ScanDepth, TooManyFilesError
 from kthulu.workspace.changes.store import Snapshot, Store
 
 SLOW_SECONDS = 2
-_LONGEST_CALL_SECONDS = 4000
-_DYING_NS = 10_000_000_000
+_MAX_CALL_SECONDS = 4000
+_KILL_GRACE_NS = 10_000_000_000
 """How long a command may go on creating files after Kthulu itself was killed."""
 
 
 class Recorder:
-    def __init__(self, store: Store, roots: Sequence[Path], watch: Watch | None = None) -> None:
+    def __init__(
+        self, store: Store, roots: Sequence[Path], watch: OnProgress | None = None
+    ) -> None:
         self.too_large: dict[str, str] = {}
         """Why each of these folders is covered only where a call names a path in it."""
         self.waits: list[range] = []
@@ -58,7 +60,7 @@ class Recorder:
         self._store.live.clear()
         first = self._heartbeat is None
         self._fresh = self._take(
-            self._roots, Depth.EVERYTHING if first else Depth.SOURCE_AND_IGNORED
+            self._roots, ScanDepth.EVERYTHING if first else ScanDepth.SOURCE_AND_IGNORED
         )
         return self._journal.start(Started(session, seq, prompt, time.time(), self._fresh))
 
@@ -86,7 +88,7 @@ class Recorder:
         if not is_edit:
             folders = self._take(self._roots) if fresh is None else dict(fresh)
             for folder in folders if fresh is None else ():  # no call was running
-                self._store.live |= self._store.findings[folder].rewritten
+                self._store.live |= self._store.reports[folder].rewritten
             whole = tuple(os.path.join(folder, "") for folder in folders)
             loose = (n for n in names if not os.path.join(n, "").startswith(whole))
             folders |= self._take([n for n in loose if os.path.isdir(n) or not os.path.lexists(n)])
@@ -100,7 +102,9 @@ class Recorder:
             return []
         slow = time.monotonic() - self._began > SLOW_SECONDS and not step.is_edit
         late, self._ended_ns = self._ended_ns, self._ended_ns or time.time_ns()
-        changes = _since(self._store, step, Depth.SOURCE_AND_IGNORED if late else Depth.SOURCE)
+        changes = _since(
+            self._store, step, ScanDepth.SOURCE_AND_IGNORED if late else ScanDepth.SOURCE
+        )
         for wait in self.waits:
             changes = [c for c in changes if _changed_ns(self._store, c) not in wait]
         record = _attributed(self._store, turn, step, changes, late)
@@ -114,7 +118,7 @@ class Recorder:
         if turn is None or self._open or not self._store.may_have_missed():
             return []
         before = self._take(self._roots)
-        changes = self._store.changes(before, self._take(self._roots, Depth.EVERYTHING))
+        changes = self._store.changes(before, self._take(self._roots, ScanDepth.EVERYTHING))
         self._store.live.clear()
         if changes:
             turn.add(Noticed(changes, time.time(), [c.path for c in changes], "unwatched"))
@@ -124,7 +128,7 @@ class Recorder:
         if self._heartbeat:
             self._heartbeat.close(unfinished_ns=self._ended_ns)
 
-    def _take(self, folders: Sequence[str], depth: Depth = Depth.SOURCE) -> Snapshot:
+    def _take(self, folders: Sequence[str], depth: ScanDepth = ScanDepth.SOURCE) -> Snapshot:
         snapshot: Snapshot = {}
         for folder in folders:
             try:
@@ -143,7 +147,7 @@ def recover(store: Store) -> None:
     for pulse, death in ended(store.path / "pulses"):
         for turn in Journal(store).turns():
             if turn.step and turn.step.pulse == pulse.name:
-                changes = _since(store, turn.step, Depth.EVERYTHING)
+                changes = _since(store, turn.step, ScanDepth.EVERYTHING)
                 turn.add(_attributed(store, turn, turn.step, changes, death))
             if turn.watching and turn.watching.step and turn.watching.step.pulse == pulse.name:
                 catch_up(store, turn, until_ns=death)
@@ -171,7 +175,7 @@ def catch_up(
         (w for t in turns for w in t.writes if w.time > step.time), key=lambda w: w.time
     )
     known = {change.path: change.after for write in writes for change in write.changes}
-    found = _since(store, step, Depth.SOURCE_AND_IGNORED, now)
+    found = _since(store, step, ScanDepth.SOURCE_AND_IGNORED, now)
     found = _without_later_files(store, found, until_ns)
     found = [c for c in found if c.is_saved or c.path not in known]
     found = [c._replace(before=known.get(c.path, c.before)) for c in found]
@@ -193,7 +197,7 @@ def _with_missing_parents(path: str) -> list[str]:
     return names
 
 
-def _since(store: Store, step: Step, depth: Depth, now: Snapshot | None = None) -> list[Change]:
+def _since(store: Store, step: Step, depth: ScanDepth, now: Snapshot | None = None) -> list[Change]:
     now = now or {}
     if missing := [folder for folder in step.folders if folder not in now]:
         now = now | store.take(missing, any_number=True, depth=depth)
@@ -219,12 +223,12 @@ def _attributed(
         doubts |= {c.path: "kill" for c in changes if _changed_ns(store, c) >= ended_ns}
     if step.is_check:  # the user is free to work meanwhile, and a new file destroys nothing
         changes = [change for change in changes if change.before]
-        doubts = {c.path: "check" for c in changes if not c.is_history or _changed_ns(store, c)}
+        doubts = {c.path: "check" for c in changes if not c.is_vcs or _changed_ns(store, c)}
     return Changed(changes, ended_ns / 1e9 or time.time(), doubts)
 
 
 def _without_later_files(store: Store, changes: list[Change], ended_ns: int) -> list[Change]:
-    latest = ended_ns + _DYING_NS
+    latest = ended_ns + _KILL_GRACE_NS
     return [c for c in changes if not ended_ns or c.before or _changed_ns(store, c) < latest]
 
 
@@ -233,7 +237,7 @@ def _without_other_sessions(
 ) -> tuple[list[Change], list[str]]:
     """Drops what others recorded during the step. Also returns the paths that may be theirs."""
     alone = len(os.listdir(store.path / "pulses")) < 2
-    since = step.time - (2 if alone else _LONGEST_CALL_SECONDS)
+    since = step.time - (2 if alone else _MAX_CALL_SECONDS)
     others = Journal(store).turns(written_after=since, but=turn)
     writes = (w for other in others for w in other.writes if not isinstance(w, Noticed))
     theirs: dict[str, Entry | None] = {}
@@ -256,6 +260,6 @@ def _without_other_sessions(
 
 def _changed_ns(store: Store, change: Change) -> int:
     """0 for a deletion, which leaves no time behind. Bringing a file back loses nothing."""
-    inner = store.objects.changes_inside(*change[:3]) if change.is_history else [change]
-    statuses = (status_of(each.path) for each in inner if each.after)
+    inner = store.objects.changes_inside(*change[:3]) if change.is_vcs else [change]
+    statuses = (lstat_in_place(each.path) for each in inner if each.after)
     return max((status.st_ctime_ns for status in statuses if status), default=0)

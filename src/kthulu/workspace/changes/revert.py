@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kthulu.protocol.errors import ToolError
 from kthulu.workspace.changes.objects import UNSAVED, Change, DamagedError, Entry, Objects
-from kthulu.workspace.changes.text_diff import LARGEST_TEXT, merged
+from kthulu.workspace.changes.text_diff import MAX_TEXT_BYTES, merged
 from kthulu.workspace.files import write_bytes
 
 CHANGED_SINCE = "it was changed afterwards"
@@ -112,7 +112,7 @@ def _merge(objects: Objects, base: str, ours: str, theirs: str, is_edit: bool) -
         return theirs
     if theirs == base:
         return ours
-    if any(objects.is_large(id, LARGEST_TEXT) for id in (base, ours, theirs)):
+    if any(objects.is_large(id, MAX_TEXT_BYTES) for id in (base, ours, theirs)):
         raise _LeftError(CHANGED_SINCE)
     after, now, before = map(objects.get, (base, ours, theirs))
     # A file that only ever grows is a log, and its writer may be anyone.
@@ -147,7 +147,7 @@ def _create(objects: Objects, change: Change) -> None:
         os.makedirs(parent, exist_ok=True)
         if wanted.is_folder:
             os.mkdir(path, 0o700)
-            _give(path, os.stat(parent))
+            _set_owner(path, os.stat(parent))
         elif now and now.is_file and wanted.is_file and (in_place or now.id == wanted.id):
             if now.id != wanted.id:
                 try:
@@ -171,7 +171,7 @@ def _replace(path: str, wanted: Entry, objects: Objects) -> None:
                 file.writelines(objects.read(wanted.id))
         else:
             os.symlink(objects.get(wanted.id), partial)
-        _give(partial, os.lstat(path if os.path.lexists(path) else parent))
+        _set_owner(partial, os.lstat(path if os.path.lexists(path) else parent))
         if wanted.is_file:
             os.chmod(partial, stat.S_IMODE(wanted.mode))
         os.replace(partial, path)
@@ -186,7 +186,7 @@ def _chmod(objects: Objects, change: Change) -> None:
         os.chmod(change.path, stat.S_IMODE(change.after.mode))
 
 
-def _give(path: str, owner: os.stat_result) -> None:
+def _set_owner(path: str, owner: os.stat_result) -> None:
     """Root in a container should not come to own the user's files."""
     with suppress(OSError):
         os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)

@@ -16,20 +16,20 @@ from msgspec.structs import replace
 from kthulu.config.home import home
 from kthulu.config.settings import CheckpointSettings
 from kthulu.protocol.errors import KthuluError
-from kthulu.workspace.changes.disk import SIGNS, Listing, is_settled, list_folder, saved
+from kthulu.workspace.changes.disk import STAMP_FIELDS, Listing, is_settled, list_folder, save
 from kthulu.workspace.changes.ignored import CACHES, Rules, is_generated
-from kthulu.workspace.changes.objects import HISTORIES, Entry, Objects, link_id, unsaved
+from kthulu.workspace.changes.objects import VCS_FOLDERS, Entry, Objects, link_id, unsaved
 
-DEEPEST = 100
-GENERATED_FILES, GENERATED_BYTES = 2_000, 50 << 20
+MAX_DEPTH = 100
+MAX_GENERATED_FILES, MAX_GENERATED_BYTES = 2_000, 50 << 20
 """The most that a folder of packages or a cache may hold and still be saved."""
-ALL_GENERATED_FILES = 10_000
-LISTED_IGNORED_FILES = 5_000
+MAX_ALL_GENERATED_FILES = 10_000
+MAX_LISTED_IGNORED_FILES = 5_000
 """Past this many, a quick scan lists an ignored folder only if the folder's own time changed."""
-LARGE_LIVE_FILE = 100 << 20
+LARGE_FILE_BYTES = 100 << 20
 _UNSAVED = unsaved()
 
-Watch = Callable[[int, int], None]
+OnProgress = Callable[[int, int], None]
 """Told how many bytes of how many are copied. It may raise to give the snapshot up."""
 
 
@@ -37,11 +37,11 @@ class TooManyFilesError(KthuluError):
     pass
 
 
-class _LargeError(Exception):
+class _TooLargeError(Exception):
     """A generated folder is too large to save."""
 
 
-class Depth(Enum):
+class ScanDepth(Enum):
     """In which folders a scan checks every file. It sees files come and go in all of them."""
 
     SOURCE = auto()
@@ -59,7 +59,7 @@ class _Zone(Enum):
     GENERATED = auto()
 
 
-class Seen(Struct, array_like=True, gc=False):
+class CachedFolder(Struct, array_like=True, gc=False):
     """A folder as the last snapshot found it. Packed, so that a new process loads it at once."""
 
     names: bytes = b""
@@ -76,13 +76,13 @@ class Seen(Struct, array_like=True, gc=False):
 
 
 @dataclass
-class Findings:
+class ScanReport:
     """What a scan learns besides the snapshot."""
 
     skipped: list[bytes] = field(default_factory=list)
     """The folders that were not listed, so that a write to a file in one went unseen."""
     rewritten: dict[bytes, int] = field(default_factory=dict)
-    """The size of each file over LARGE_LIVE_FILE that has changed since the last scan."""
+    """The size of each file over LARGE_FILE_BYTES that has changed since the last scan."""
     large: list[bytes] = field(default_factory=list)
     """The files that are too large to copy."""
     too_many: list[bytes] = field(default_factory=list)
@@ -95,7 +95,7 @@ class Findings:
 class _Folder:
     path: bytes
     mode: int
-    seen: Seen
+    seen: CachedFolder
     inner: "dict[bytes, _Folder | Entry | None]"
     """None for a folder that is not saved, and an entry for one that is known to be unchanged."""
     files: dict[bytes, Entry] | None = None
@@ -107,16 +107,16 @@ class Scan:
         self,
         objects: Objects,
         limits: CheckpointSettings,
-        known: dict[bytes, Seen],
-        watch: Watch,
-        depth: Depth = Depth.SOURCE_AND_IGNORED,
+        known: dict[bytes, CachedFolder],
+        watch: OnProgress,
+        depth: ScanDepth = ScanDepth.SOURCE_AND_IGNORED,
         live: Mapping[bytes, int] | None = None,
     ) -> None:
         """A file in `live` keeps its earlier copy unless it has shrunk below the size given."""
-        self.seen: dict[bytes, Seen] = {}
+        self.seen: dict[bytes, CachedFolder] = {}
         """What the next scan should be given as `known`."""
         self.copied = 0
-        self.findings = Findings()
+        self.report = ScanReport()
         self._objects, self._limits, self._known, self._watch = objects, limits, known, watch
         self._depth, self._live = depth, live or {}
         self._new: list[tuple[os.stat_result, bytes, _Folder, Entry | None]] = []
@@ -135,15 +135,15 @@ class Scan:
         return self._write(top)
 
     def _look(self, path: bytes, zone: Rules | _Zone, level: int) -> _Folder | Entry | None:
-        known = self._known.get(path) or Seen()
+        known = self._known.get(path) or CachedFolder()
         if mode := self._mode_if_skipped(path, zone, known):
-            self.findings.skipped.append(path)
+            self.report.skipped.append(path)
             self._ignored_files += len(known.stamps) // 8 * (zone is _Zone.IGNORED)
             if not (known.folders or known.large):
                 self.seen[path] = known
                 return Entry(mode, known.tree)
             folder, inner = _Folder(path, mode, known, {}), [each[0] for each in known.folders]
-        elif level <= DEEPEST and (listing := list_folder(path)):
+        elif level <= MAX_DEPTH and (listing := list_folder(path)):
             self._watch(0, 0)
             if isinstance(zone, Rules):
                 zone = zone.within(path, listing.names)
@@ -152,7 +152,7 @@ class Scan:
         else:
             return None
         if folder.seen.large:
-            self.findings.large += (os.path.join(path, name) for name in folder.seen.large)
+            self.report.large += (os.path.join(path, name) for name in folder.seen.large)
         if zone is _Zone.GIT_OBJECTS:
             folder.inner = {name: self._look(path + b"/" + name, zone, level + 1) for name in inner}
         else:
@@ -170,41 +170,41 @@ class Scan:
         if zone is _Zone.GENERATED:
             return self._look(path, zone, level)
         if name == b".git":
-            self.findings.repositories += [path] * isinstance(zone, Rules)
+            self.report.repositories += [path] * isinstance(zone, Rules)
             return self._look(path, _Zone.GIT, level)
         if name in folder.seen.generated:
             return self._look_if_small(path, level)
-        if zone is _Zone.IGNORED or name in folder.seen.ignored or name in HISTORIES:
+        if zone is _Zone.IGNORED or name in folder.seen.ignored or name in VCS_FOLDERS:
             if self._ignored_files <= self._limits.most_files:
                 return self._look(path, _Zone.IGNORED, level)
-            self.findings.too_many.append(path)
+            self.report.too_many.append(path)
             return None
         return self._look(path, zone, level)
 
-    def _mode_if_skipped(self, path: bytes, zone: Rules | _Zone, known: Seen) -> int:
+    def _mode_if_skipped(self, path: bytes, zone: Rules | _Zone, known: CachedFolder) -> int:
         """0 unless the folder's own stamp is enough: it shows all but a write to a file in it."""
         if zone is _Zone.IGNORED:
-            many = self._listed_files + len(known.stamps) // 8 > LISTED_IGNORED_FILES
-            may_skip = many and self._depth is Depth.SOURCE
+            many = self._listed_files + len(known.stamps) // 8 > MAX_LISTED_IGNORED_FILES
+            may_skip = many and self._depth is ScanDepth.SOURCE
         else:
-            may_skip = zone is _Zone.GIT_OBJECTS and self._depth is not Depth.EVERYTHING
+            may_skip = zone is _Zone.GIT_OBJECTS and self._depth is not ScanDepth.EVERYTHING
         if not (may_skip and known.tree):
             return 0
         try:
             status = os.lstat(path)
         except OSError:
             return 0
-        return status.st_mode if hash(SIGNS(status)) == known.stamp else 0
+        return status.st_mode if hash(STAMP_FIELDS(status)) == known.stamp else 0
 
     def _listed(
-        self, path: bytes, zone: Rules | _Zone, known: Seen, listing: Listing
+        self, path: bytes, zone: Rules | _Zone, known: CachedFolder, listing: Listing
     ) -> tuple[_Folder, list[bytes]]:
         """Also returns the names of the folders in it."""
         own, names, statuses = listing
-        stamps = array("q", map(hash, map(SIGNS, statuses)))
+        stamps = array("q", map(hash, map(STAMP_FIELDS, statuses)))
         rules = zone.stamp if isinstance(zone, Rules) else -zone.value
-        seen = Seen(b"/".join(names), stamps.tobytes(), rules)
-        seen.stamp = hash(SIGNS(own)) if is_settled(own, self._started) else 0
+        seen = CachedFolder(b"/".join(names), stamps.tobytes(), rules)
+        seen.stamp = hash(STAMP_FIELDS(own)) if is_settled(own, self._started) else 0
         folder = _Folder(path, own.st_mode, seen, {})
         if known.tree and (known.names, known.stamps) == (seen.names, seen.stamps):
             inner = [name for name, _, _ in known.folders]
@@ -227,7 +227,7 @@ class Scan:
     def _compare(
         self,
         folder: _Folder,
-        known: Seen,
+        known: CachedFolder,
         names: list[bytes],
         statuses: list[os.stat_result],
         stamps: "array[int]",
@@ -259,18 +259,18 @@ class Scan:
 
     def _look_if_small(self, path: bytes, level: int) -> _Folder | Entry | None:
         try:
-            stamp = hash(SIGNS(os.lstat(path)))
+            stamp = hash(STAMP_FIELDS(os.lstat(path)))
         except OSError:
             return None
         if (known := self._known.get(path)) is None or known.tree or known.stamp != stamp:
-            room = min(GENERATED_FILES, ALL_GENERATED_FILES - self._generated_files)
-            self._room_files, self._room_bytes, new = room, GENERATED_BYTES, len(self._new)
-            with suppress(_LargeError):
+            room = min(MAX_GENERATED_FILES, MAX_ALL_GENERATED_FILES - self._generated_files)
+            self._room_files, self._room_bytes, new = room, MAX_GENERATED_BYTES, len(self._new)
+            with suppress(_TooLargeError):
                 folder = self._look(path, _Zone.GENERATED, level)
                 self._generated_files += room - self._room_files
                 return folder
             del self._new[new:]
-        self.seen[path] = Seen(stamp=stamp)
+        self.seen[path] = CachedFolder(stamp=stamp)
         return None
 
     def _count(self, statuses: list[os.stat_result], zone: Rules | _Zone) -> None:
@@ -278,10 +278,10 @@ class Scan:
             self._room_files -= len(statuses)
             self._room_bytes -= sum(status.st_size for status in statuses)
             if self._room_files < 0 or self._room_bytes < 0:
-                raise _LargeError
+                raise _TooLargeError
         elif zone is _Zone.IGNORED:
             self._ignored_files += len(statuses)
-            if self._listed_files + len(statuses) <= LISTED_IGNORED_FILES:
+            if self._listed_files + len(statuses) <= MAX_LISTED_IGNORED_FILES:
                 self._listed_files += len(statuses)
         elif isinstance(zone, Rules):
             self._files += len(statuses)
@@ -293,7 +293,7 @@ class Scan:
         largest, room = self._limits.largest_file_mib << 20, self._limits.most_new_mib << 20
         new = sorted(self._new, key=lambda each: each[0].st_size)
         total, done = sum(each[0].st_size for each in new if each[0].st_size <= largest), 0
-        if total > LARGE_LIVE_FILE:
+        if total > LARGE_FILE_BYTES:
             room = min(room, shutil.disk_usage(self._state).free // 4)
         for status, name, folder, old in new:
             self._watch(done, min(room, total))
@@ -301,10 +301,10 @@ class Scan:
             assert folder.files is not None
             was_linked = old and old.id == link_id(status)  # a copy now would look like a change
             limit = 0 if was_linked else min(largest, room - done)
-            entry = folder.files[name] = saved(self._objects, path, status, limit)
+            entry = folder.files[name] = save(self._objects, path, status, limit)
             done += status.st_size if status.st_size <= limit else 0
-            if old and old != entry and status.st_size > LARGE_LIVE_FILE:
-                self.findings.rewritten[path] = status.st_size
+            if old and old != entry and status.st_size > LARGE_FILE_BYTES:
+                self.report.rewritten[path] = status.st_size
         self.copied = len(new)
 
     def _write(self, folder: _Folder | Entry | None) -> Entry:

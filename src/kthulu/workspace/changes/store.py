@@ -25,7 +25,7 @@ from kthulu.workspace.changes import disk, open_files, revert, text_diff
 from kthulu.workspace.changes.location import follow_move, identity, location
 from kthulu.workspace.changes.objects import Change, DamagedError, Entry, Objects
 from kthulu.workspace.changes.revert import Reversal
-from kthulu.workspace.changes.scan import Depth, Findings, Scan, Seen, Watch
+from kthulu.workspace.changes.scan import CachedFolder, OnProgress, Scan, ScanDepth, ScanReport
 from kthulu.workspace.protected import git_folders
 
 FORMAT = 2
@@ -42,7 +42,7 @@ _CONFIG = f"""[core]
 
 Snapshot = dict[str, Entry | None]
 """Folders by their real paths; None for one that did not exist."""
-_Cache = tuple[list[int], dict[bytes, dict[bytes, Seen]]]
+_Cache = tuple[list[int], dict[bytes, dict[bytes, CachedFolder]]]
 
 
 class Store:
@@ -53,11 +53,11 @@ class Store:
         self.git_folders = [str(each) for each in git_folders(repo_root(project))]
         """The project's own, and for a linked worktree then the one that it shares."""
         self.objects = Objects(self.path / "objects", self.git_folders)
-        self.findings: dict[str, Findings] = {}
+        self.reports: dict[str, ScanReport] = {}
         """Of each folder's latest scan."""
         self.live: dict[bytes, int] = {}
         """Large files that another program keeps writing, by size. Quick scans do not read them."""
-        self._known: dict[bytes, dict[bytes, Seen]] | None = None
+        self._known: dict[bytes, dict[bytes, CachedFolder]] | None = None
         self._taken: set[bytes] = set()
         self._looked: dict[tuple[int, int], Entry] = {}
         private_folder(self.path.parent)
@@ -72,10 +72,10 @@ class Store:
     def take(
         self,
         folders: Iterable[str | Path] = (),
-        watch: Watch | None = None,
+        watch: OnProgress | None = None,
         *,
         any_number: bool = False,
-        depth: Depth = Depth.SOURCE_AND_IGNORED,
+        depth: ScanDepth = ScanDepth.SOURCE_AND_IGNORED,
     ) -> Snapshot:
         """Of the project, unless folders are given. It lasts until `close`; see `keep`."""
         if self._known is None:
@@ -85,12 +85,12 @@ class Store:
         for folder in map(str, folders or [self.project]):
             key = os.fsencode(folder)
             for known in (self._known.get(key, {}), {}):
-                unread = self.live if depth is Depth.SOURCE else None
+                unread = self.live if depth is ScanDepth.SOURCE else None
                 scan = Scan(self.objects, limits, known, watch or (lambda *_: None), depth, unread)
                 with suppress(DamagedError):  # only what was known can lead to a damaged tree
                     snapshot[folder] = scan.take(folder, is_git=folder in self.git_folders)
                     break
-            self._known[key], self.findings[folder] = scan.seen, scan.findings
+            self._known[key], self.reports[folder] = scan.seen, scan.report
             self._taken.add(key)
             if scan.copied > 1000:  # too much work to lose to a kill
                 self._save_cache()
@@ -98,12 +98,16 @@ class Store:
 
     def may_have_missed(self) -> bool:
         """Whether a file that the latest scans did not check has changed."""
-        for folder, findings in self.findings.items():
+        for folder, report in self.reports.items():
             known = (self._known or {})[os.fsencode(folder)]
-            for path in findings.skipped:
+            for path in report.skipped:
                 statuses = listing.statuses if (listing := disk.list_folder(path)) else ()
                 stamps = zip(statuses, array("q", known[path].stamps), strict=False)
-                if any(hash(disk.SIGNS(s)) != old for s, old in stamps if stat.S_ISREG(s.st_mode)):
+                if any(
+                    hash(disk.STAMP_FIELDS(s)) != old
+                    for s, old in stamps
+                    if stat.S_ISREG(s.st_mode)
+                ):
                     return True
         return bool(self.live)
 
@@ -112,13 +116,13 @@ class Store:
 
         With `linked` a file is not copied, so that it compares with an earlier link to it.
         """
-        now, status = time.time_ns(), disk.status_of(path)
+        now, status = time.time_ns(), disk.lstat_in_place(path)
         if status is None:
             return None
         largest = sys.maxsize if any_size else self.settings.largest_file_mib << 20
         largest = 0 if linked else largest
-        key = (hash((path, disk.SIGNS(status))), largest)
-        entry = self._looked.get(key) or disk.saved(self.objects, path, status, largest)
+        key = (hash((path, disk.STAMP_FIELDS(status))), largest)
+        entry = self._looked.get(key) or disk.save(self.objects, path, status, largest)
         if disk.is_settled(status, now):
             self._looked[key] = entry
         return entry
@@ -142,7 +146,7 @@ class Store:
 
     def apply(self, reversal: Reversal) -> Reversal:
         """Files that a running program has open for writing move to `left`."""
-        open_files.hold_back(reversal)
+        open_files.skip_open_files(reversal)
         revert.apply(self.objects, reversal)
         return reversal
 
@@ -168,12 +172,12 @@ class Store:
         for ref in (self._refs / name, *self._refs.glob(f"{name}.*")):
             ref.unlink(missing_ok=True)
 
-    def is_alone(self) -> bool:
+    def lock_exclusively(self) -> bool:
         """Whether no other Store is open here. Ask last: after a no, only `close` is safe."""
         return locks.lock(self._lock)
 
     def sweep(self, needed: Iterable[Entry]) -> None:
-        """Delete the objects that neither these nor a kept snapshot need. Only when `is_alone`."""
+        """Deletes the objects that no given entry or kept snapshot needs. Lock the store first."""
         roots = list(needed)
         for ref in self._refs.glob("[!.]*"):
             with suppress(DamagedError):
@@ -220,7 +224,7 @@ class Store:
     def _cache_key(self) -> list[int]:
         return [FORMAT, self.settings.largest_file_mib, self.settings.most_new_mib]
 
-    def _cached(self) -> dict[bytes, dict[bytes, Seen]]:
+    def _cached(self) -> dict[bytes, dict[bytes, CachedFolder]]:
         with suppress(OSError, msgspec.DecodeError, DamagedError):
             key, known = msgspec.msgpack.decode((self.path / "seen").read_bytes(), type=_Cache)
             for top in (seen[folder] for folder, seen in known.items() if folder in seen):

@@ -7,13 +7,13 @@ from kthulu.workspace.changes.objects import Change, Objects
 from kthulu.workspace.diff import unified
 from kthulu.workspace.spans import changed
 
-LARGEST_TEXT = 4 << 20
+MAX_TEXT_BYTES = 4 << 20
 
 _Hunk = tuple[int, int, list[bytes]]
 
 
 def is_text(data: bytes) -> bool:
-    return len(data) <= LARGEST_TEXT and b"\0" not in data
+    return len(data) <= MAX_TEXT_BYTES and b"\0" not in data
 
 
 def merged(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
@@ -56,7 +56,7 @@ def diff(objects: Objects, change: Change, name: str) -> str:
     names = (f"a/{name}" if old else "/dev/null", f"b/{name}" if new else "/dev/null")
     binary = f"{text}Binary files {names[0]} and {names[1]} differ\n"
     if any(
-        e and (objects.is_large(e.id, LARGEST_TEXT) or not objects.has(e.id)) for e in (old, new)
+        e and (objects.is_large(e.id, MAX_TEXT_BYTES) or not objects.has(e.id)) for e in (old, new)
     ):
         return binary
     before, after = (objects.get(entry.id) if entry else b"" for entry in (old, new))

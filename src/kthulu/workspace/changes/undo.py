@@ -20,7 +20,7 @@ from kthulu.workspace.changes.store import Store
 OnUndo = Callable[[str, int, bool], None]
 """Called after an undo or redo with the session, the prompt's `seq` and whether it is undone."""
 
-MOST_SHOWN = 40
+MAX_SHOWN = 40
 _DOUBTS: dict[Doubt, str] = {
     "job": "a background job or you changed it",
     "check": "a check or you changed it",
@@ -37,7 +37,7 @@ class Undo:
         self, store: Store, session: str | None = None, on_undo: OnUndo | None = None
     ) -> None:
         self._store, self._session, self._on_undo = store, session, on_undo
-        self._harmed: dict[tuple[Change, ...], list[str]] = {}
+        self._destroyed: dict[tuple[Change, ...], list[str]] = {}
 
     def turns(self) -> list[Turn]:
         """Those that changed something or are doing so, the oldest first."""
@@ -52,26 +52,31 @@ class Undo:
         return [
             turn
             for turn in own
-            if turn.step or turn.undone or net(turn.possible) or self.harmed(turn.possible_history)
+            if turn.step
+            or turn.undone
+            or net(turn.all_changes)
+            or self.destroyed(turn.all_vcs_changes)
         ]
 
-    def harmed(self, changes: list[Change]) -> list[str]:
+    def destroyed(self, changes: list[Change]) -> list[str]:
         """What an undo would bring back in version control folders. A new commit is no harm."""
         from kthulu.workspace.changes import git_data
 
-        if (key := tuple(changes)) not in self._harmed:
+        if (key := tuple(changes)) not in self._destroyed:
             plans = git_data.plans(self._store, changes)
-            self._harmed[key] = [p for r in plans for p in (*(c.path for c in r.changes), *r.left)]
-        return self._harmed[key]
+            self._destroyed[key] = [
+                p for r in plans for p in (*(c.path for c in r.changes), *r.left)
+            ]
+        return self._destroyed[key]
 
     def undo(self, *, force: bool = False) -> str:
         """The latest turn. `force` first finishes an undo that had to leave files."""
-        with self._alone():
+        with self._locked():
             turns = self.turns()
             for turn in _last_undone(turns) if force else ():
                 assert turn.undone
                 paths = set(turn.undone.left)
-                left = [c for c in turn.possible + turn.possible_history if c.path in paths]
+                left = [c for c in turn.all_changes + turn.all_vcs_changes if c.path in paths]
                 if left and not any(not t.undone and t.time > turn.undone.time for t in turns):
                     return self._undo(turn, left, turn.undone.time, force=True)
             if not (standing := [turn for turn in turns if not turn.undone]):
@@ -80,12 +85,12 @@ class Undo:
 
     def rewind(self, seq: int) -> str:
         """Every turn from the prompt with this `seq` on, as one step for `redo`."""
-        with self._alone():
+        with self._locked():
             turns, now = [t for t in self.turns() if t.started.seq >= seq], time.time()
             return "\n".join(self._undo(t, _undoable(t), now) for t in turns[::-1] if not t.undone)
 
     def redo(self, *, if_any: bool = False) -> str:
-        with self._alone():
+        with self._locked():
             reports = list(map(self._redo, _last_undone(self.turns())))
             if not reports and not if_any:
                 raise KthuluError(f"There is nothing to redo in {self._where}.")
@@ -93,7 +98,7 @@ class Undo:
 
     def bring_back(self) -> str:
         """What a check had set aside when its process was killed."""
-        with self._alone():
+        with self._locked():
             return "\n".join(self._redo(t) for t in self.turns() if t.undone and t.undone.aside)
 
     def due(self, *, redo: bool, force: bool) -> float:
@@ -108,7 +113,7 @@ class Undo:
         rows = []
         for turn in self.turns():
             when = time.strftime("%Y-%m-%d %H:%M", time.localtime(turn.started.time))
-            state = "running" if turn.step else "undone" if turn.undone else count(turn.possible)
+            state = "running" if turn.step else "undone" if turn.undone else count(turn.all_changes)
             state = "git only" if state == count([]) else state
             rows.append(f"{turn.id}  {when}  {state:>10}  {one_line(turn.started.prompt, 50)}")
         return "\n".join(rows[::-1]) or f"The agent has changed nothing in {self._where}."
@@ -128,8 +133,8 @@ class Undo:
 
     def _unsure(self, turn: Turn) -> list[Change]:
         """What stands of the changes that are taken back only once the user has seen them."""
-        paths = {change.path for change in set(turn.possible) - set(_undoable(turn))}
-        first = {c.path: c for c in reversed(turn.possible) if c.path in paths}
+        paths = {change.path for change in set(turn.all_changes) - set(_undoable(turn))}
+        first = {c.path: c for c in reversed(turn.all_changes) if c.path in paths}
         return [c for path, c in sorted(first.items()) if self._store.look(path) != c.before]
 
     def _undo(self, turn: Turn, changes: list[Change], now: float, *, force: bool = False) -> str:
@@ -139,27 +144,27 @@ class Undo:
                 "Stop it or wait for it, then undo."
             )
         committed = _head_moved(self._store, turn.started.time)
-        reversal = self._store.plan(net([c for c in changes if not c.is_history]), force=force)
+        reversal = self._store.plan(net([c for c in changes if not c.is_vcs]), force=force)
         turn.add(Undoing(reversal.changes, time.time()))
         self._store.apply(reversal)
         slow = [c.path for c in visible(reversal.changes) if c.before and c.path in turn.slow]
         left = [p for p, why in reversal.left.items() if why.startswith((CHANGED_SINCE, IN_USE))]
-        left += self._undo_history(turn, [c for c in changes if c.is_history], reversal, force)
+        left += self._undo_vcs(turn, [c for c in changes if c.is_vcs], reversal, force)
         if not turn.undone:
             unsure = self._unsure(turn)
             named = {c.path: _DOUBTS[turn.doubts[c.path]] for c in visible(unsure)}
-            for change in turn.possible_history:
-                if change not in turn.history and (harmed := self.harmed([change])):
-                    named |= dict.fromkeys(harmed, _DOUBTS[turn.doubts[change.path]])
+            for change in turn.all_vcs_changes:
+                if change not in turn.vcs_changes and (destroyed := self.destroyed([change])):
+                    named |= dict.fromkeys(destroyed, _DOUBTS[turn.doubts[change.path]])
                     unsure.append(change)
             reversal.left = named | reversal.left
             left += (change.path for change in unsure)
         turn.add(Undone(now, left))
         self._notify(turn)
-        self._harmed.clear()
+        self._destroyed.clear()
         report = self._report("Undid", turn, reversal)
         if slow:
-            names = ", ".join(folded([self._store.show(path) for path in slow], MOST_SHOWN))
+            names = ", ".join(fold_names([self._store.show(path) for path in slow], MAX_SHOWN))
             report += (
                 f"\nChanged while a command ran, so possibly by you: {names}. "
                 "Redo brings those versions back."
@@ -173,7 +178,7 @@ class Undo:
             report += f"{', once it is no longer in use' * busy}; redo brings it back."
         return report
 
-    def _undo_history(
+    def _undo_vcs(
         self, turn: Turn, changes: list[Change], total: Reversal, force: bool
     ) -> list[str]:
         """Adds what it does to `total`. Returns the folders in which `force` would do more."""
@@ -206,13 +211,13 @@ class Undo:
         for word, present in (("restored", True), ("removed ", False)):
             changes = (c for c in visible(reversal.changes) if bool(c.after) == present)
             names = [show(change.path) + "/" * change.is_folder for change in changes]
-            done += _shortened([f"  {word} {name}" for name in folded(names, MOST_SHOWN)])
+            done += _truncated([f"  {word} {name}" for name in fold_names(names, MAX_SHOWN)])
         left = [f"  left     {show(path)}: {why}" for path, why in reversal.left.items()]
-        rows = done + _shortened(left) or ["  The files were already so."]
+        rows = done + _truncated(left) or ["  The files were already so."]
         return "\n".join([f'{verb} "{one_line(turn.started.prompt, 60)}"', *rows])
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         try:
             with locks.exclusive(self._store.path / "description"):
                 yield
@@ -227,9 +232,9 @@ def _undoable(turn: Turn) -> list[Change]:
     """The agent's changes, and what went missing during a check."""
     sure = set(turn.changes)
     files = [
-        c for c in turn.possible if c in sure or (not c.after and turn.doubts[c.path] == "check")
+        c for c in turn.all_changes if c in sure or (not c.after and turn.doubts[c.path] == "check")
     ]
-    return files + turn.history
+    return files + turn.vcs_changes
 
 
 def visible(changes: Sequence[Change]) -> list[Change]:
@@ -238,7 +243,7 @@ def visible(changes: Sequence[Change]) -> list[Change]:
     return [change for change in changes if not (change.is_folder and change.path in parents)]
 
 
-def folded(names: Sequence[str], most: int) -> list[str]:
+def fold_names(names: Sequence[str], most: int) -> list[str]:
     """The fullest folders become a line each, so that a build's output hides no source file."""
     groups: dict[str, list[str]] = {}
     for name in names:
@@ -268,6 +273,6 @@ def _last_undone(turns: list[Turn]) -> list[Turn]:
     return [turn for turn in turns if turn.undone and turn.undone.time == last]
 
 
-def _shortened(rows: list[str]) -> list[str]:
-    more = len(rows) - MOST_SHOWN
-    return [*rows[:MOST_SHOWN], f"  and {more:,} more"] if more > 1 else rows
+def _truncated(rows: list[str]) -> list[str]:
+    more = len(rows) - MAX_SHOWN
+    return [*rows[:MAX_SHOWN], f"  and {more:,} more"] if more > 1 else rows

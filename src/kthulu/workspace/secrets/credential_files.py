@@ -24,12 +24,12 @@ _IN_CONFIG = """
     google-chrome Google/Chrome chromium BraveSoftware microsoft-edge Firefox
 """.split()  # noqa: SIM905
 # These mostly name a mirror or set up a shell, which work needs: hidden only with a secret inside.
-_SOMETIMES = """
+_IF_HOLDING_SECRET = """
     .npmrc .yarnrc .yarnrc.yml .bunfig.toml .condarc .pip/pip.conf .config/pip/pip.conf
     .config/uv/uv.toml .m2/settings.xml .gradle/gradle.properties .bundle/config
     .bashrc .bash_profile .profile .zshrc .zshenv .zprofile .config/fish/config.fish
 """.split()  # noqa: SIM905
-_NAMING_FILES = (
+_PATH_VARIABLES = (
     "GOOGLE_APPLICATION_CREDENTIALS",
     "AWS_SHARED_CREDENTIALS_FILE",
     "KUBECONFIG",
@@ -50,8 +50,8 @@ def credential_files() -> list[Path]:
     configs += [Path(each) for each in [os.environ.get("XDG_CONFIG_HOME")] if each]
     paths = [home / name for name in _IN_HOME]
     paths += [folder / name for folder in configs if os.path.isdir(folder) for name in _IN_CONFIG]
-    paths += [home / name for name in _SOMETIMES if _holds_secret(home / name)]
-    paths += [Path(p) for name in _NAMING_FILES for p in os.environ.get(name, "").split(":") if p]
+    paths += [home / name for name in _IF_HOLDING_SECRET if _holds_secret(home / name)]
+    paths += [Path(p) for name in _PATH_VARIABLES for p in os.environ.get(name, "").split(":") if p]
     for variable, name in (("CARGO_HOME", "credentials.toml"), ("HF_HOME", "token")):
         paths += [Path(each, name) for each in [os.environ.get(variable)] if each]
     paths += [Path("/etc/shadow"), Path("/etc/gshadow")]  # root can read them

@@ -14,9 +14,9 @@ from functools import lru_cache
 
 from kthulu.workspace.secrets.variables import URL_PASSWORD, is_harmless, is_secret, random_words
 
-MOST_FOLDERS = 20_000
-LARGEST_FILE = 1 << 20
-MENTIONS = (
+MAX_FOLDERS = 20_000
+MAX_FILE_BYTES = 1 << 20
+NAME_FRAGMENTS = (
     *(".env", "flaskenv", ".vars", ".tfvars", ".key", ".pem", "secret", "credential", "account"),
     *(".npmrc", ".pypirc", ".netrc", ".pgpass", "id_rsa", "id_ed", "settings", ".mcp"),
 )
@@ -47,7 +47,7 @@ _REFERENCE = r"\$\{\{?[\w .]+\}\}?|\$[A-Z_][A-Z0-9_]*|\$\([^()]*\)"
 
 @lru_cache(4096)
 def is_secret_file(name: str) -> bool:
-    if not any(each in name for each in MENTIONS):
+    if not any(each in name for each in NAME_FRAGMENTS):
         return False
     return bool(re.fullmatch(f"{_ENV_FILE}|{_OTHER_FILE}", name)) and not re.search(_TEMPLATE, name)
 
@@ -86,7 +86,7 @@ def _unnamed(file_name: str, text: str) -> Iterator[str]:
         yield from (word for word in words if random_words(word) and "=" not in word.rstrip("="))
 
 
-class Finder:
+class SecretFileFinder:
     """Lists a folder again only when it has changed."""
 
     def __init__(self) -> None:
@@ -95,7 +95,7 @@ class Finder:
     def under(self, roots: Iterable[str]) -> list[str]:
         """The nearest first, in ignored folders too."""
         found, waiting = list[str](), deque(roots)
-        for _ in range(MOST_FOLDERS):
+        for _ in range(MAX_FOLDERS):
             if not waiting:
                 break
             files, folders = self.within(waiting.popleft())

@@ -28,11 +28,11 @@ from kthulu.config.settings import Settings
 from kthulu.protocol import events as ev
 from kthulu.protocol.messages import Image, Message, ToolDefinition, Usage
 from kthulu.workspace.secrets import dotenv, variables
-from kthulu.workspace.secrets.values import Values
+from kthulu.workspace.secrets.values import SecretValues
 from kthulu.workspace.text import Text, is_binary
 
 T = TypeVar("T")
-_LEFT_ALONE = (
+_NEVER_MASKED = (
     ev.Token,
     ev.Thinking,
     ev.Setup,
@@ -42,20 +42,20 @@ _LEFT_ALONE = (
     Usage,
     ToolDefinition,
 )
-_IDENTIFIERS = {
+_UNMASKED_FIELDS = {
     *("id", "call_id", "name", "topic", "kind", "role", "outcome", "level", "by", "seen"),
     *("v", "seq", "time", "seconds"),
 }
 _ASSIGNED = r"=(?<=[A-Z][A-Z0-9_]=)[\"']?([^\s\"'`\\]{12,4000})"
-MOST_SCANNED = 100_000
+MAX_SCANNED = 100_000
 """Characters of one text in which the names of secret files are looked for."""
-MOST_ASSIGNMENTS = 500
+MAX_ASSIGNMENTS = 500
 
 
 class Masker:
     def __init__(self) -> None:
-        self._values = Values()
-        self._finder = dotenv.Finder()
+        self._values = SecretValues()
+        self._finder = dotenv.SecretFileFinder()
         self._roots: list[str] = []
         self._watched: list[str] = []
         """The folders that are looked at before every masking: the roots and those above them."""
@@ -63,7 +63,7 @@ class Masker:
         self._variables: dict[str, str] = {}
         """Those of the environment that have yet to be judged."""
         self._unmasked: tuple[str, ...] = ()
-        self._written: list[str] = []
+        self._model_text: list[str] = []
         """By the model. A value that it made up or was given is no secret from it."""
         self._next_search, self._search_seconds = 0.0, 1.0
         self._lock = threading.RLock()
@@ -85,17 +85,17 @@ class Masker:
 
     def __call__(self, value: T) -> T:
         """Text, an event or a request, masked. The model's own words are left as they are."""
-        if isinstance(value, _LEFT_ALONE):
+        if isinstance(value, _NEVER_MASKED):
             return value
         if isinstance(value, ev.AssistantMessage):
-            self._written += _strings([call.arguments for call in value.calls])
+            self._model_text += _strings([call.arguments for call in value.calls])
             return value
         if not (texts := _strings(value)):
             return value
         with self._lock:
             for text in texts:
                 self._note_paths(text)
-                self._take_variables(seen_in=text)
+                self._judge_variables(seen_in=text)
             self._refresh()
             # What the user types is meant for the model, unless a file holds it too.
             if not isinstance(value, ev.UserMessage):
@@ -107,7 +107,7 @@ class Masker:
     def file(self, path: Path, text: str) -> tuple[str, dict[str, str]]:
         """A file's text as the model sees it, and what each mask in it stands for."""
         with self._lock:
-            self._take_variables()
+            self._judge_variables()
             if dotenv.is_secret_file(path.name):
                 self._files.setdefault(str(path), None)
             self._refresh()
@@ -121,14 +121,14 @@ class Masker:
         """Those that are masked wherever they stand."""
         with self._lock:
             self._refresh()
-            self._take_variables()
+            self._judge_variables()
             return self._values.everywhere()
 
     @property
     def search_is_due(self) -> bool:
         return time.monotonic() >= self._next_search
 
-    async def keep_up(self) -> None:
+    async def search_if_due(self) -> None:
         """Search if it is time to, in a thread unless the project has proved small."""
         if not self.search_is_due:
             return
@@ -144,7 +144,7 @@ class Masker:
         found += (path for each in self._watched for path in self._finder.within(each)[0])
         with self._lock:
             self._files |= {path: None for path in found if path not in self._files}
-            self._take_variables()
+            self._judge_variables()
         spent = self._search_seconds = time.thread_time() - started
         self._next_search = time.monotonic() + spent * (10 if is_first else 100)
 
@@ -158,12 +158,12 @@ class Masker:
                 status = os.stat(path)
                 stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
                 # A password manager may serve one as a pipe, which reading would empty.
-                is_plain = stat.S_ISREG(status.st_mode) and status.st_size <= dotenv.LARGEST_FILE
+                is_plain = stat.S_ISREG(status.st_mode) and status.st_size <= dotenv.MAX_FILE_BYTES
                 if is_plain and stamp != known:
                     self._read(Path(path))
                     self._files[path] = stamp if dotenv.settled(status.st_mtime_ns) else None
 
-    def _take_variables(self, seen_in: str | None = None) -> None:
+    def _judge_variables(self, seen_in: str | None = None) -> None:
         """Judge the environment's values. Until a tool runs only those seen, to start faster."""
         for name, value in list(self._variables.items()):
             if seen_in is None or (value in seen_in and not os.path.exists(value)):
@@ -182,7 +182,7 @@ class Masker:
     def _add(self, name: str, value: str, *, is_public: bool = False) -> bool:
         if variables.is_listed(name, self._unmasked) or (name, value) in self._values:
             return False
-        if any(value in text and (len(value) >= 12 or name in text) for text in self._written):
+        if any(value in text and (len(value) >= 12 or name in text) for text in self._model_text):
             return False
         is_public = is_public or any(value in root.split("/") for root in self._roots)
         self._values.add(name, value, is_public=is_public)
@@ -190,8 +190,8 @@ class Masker:
 
     def _note_paths(self, text: str) -> None:
         """A file that a call or its output names counts at once, wherever it is."""
-        text = text[:MOST_SCANNED]
-        if not (mentions := [each for each in dotenv.MENTIONS if each in text]):
+        text = text[:MAX_SCANNED]
+        if not (mentions := [each for each in dotenv.NAME_FRAGMENTS if each in text]):
             return
         lines = [line for line in text.split("\n") if any(each in line for each in mentions)]
         words = {*lines[:1], *re.findall(r"[\w.~/+-][\w.~/@+-]*", " ".join(lines))}
@@ -205,7 +205,7 @@ class Masker:
 
     def _note_assignments(self, text: str) -> None:
         """`API_KEY=` and a random value, as git shows a `.env` that is no longer on disk."""
-        for found in islice(re.finditer(_ASSIGNED, text), MOST_ASSIGNMENTS):
+        for found in islice(re.finditer(_ASSIGNED, text), MAX_ASSIGNMENTS):
             before, value = (
                 text[max(found.start() - 100, 0) : found.start()],
                 found[1].rstrip(",;)]}"),
@@ -239,9 +239,9 @@ def _fields(value: object) -> tuple[str, ...]:
 
 @cache
 def _fields_of(kind: type) -> tuple[str, ...]:
-    if not issubclass(kind, Struct) or issubclass(kind, _LEFT_ALONE):
+    if not issubclass(kind, Struct) or issubclass(kind, _NEVER_MASKED):
         return ()
-    return tuple(name for name in kind.__struct_fields__ if name not in _IDENTIFIERS)
+    return tuple(name for name in kind.__struct_fields__ if name not in _UNMASKED_FIELDS)
 
 
 def _strings(value: object) -> list[str]:

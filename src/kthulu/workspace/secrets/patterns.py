@@ -1,7 +1,7 @@
 """Secrets in text, known by the shapes that their issuers give them and by the names before them.
 
-`certain` is for where a false alarm stops someone's work. `suspected` is for where a miss costs
-more, as in a data set. Both read the one table.
+`find_secrets` is for where a false alarm stops someone's work, and `find_possible_secrets` for
+where a miss costs more, as in a data set. Both read the same table.
 """
 
 import re
@@ -74,25 +74,25 @@ _NAMED = (
     r"(?:[bf]?(?P<quote>[\"'`])(?P<quoted>[^\n]{0,500}?)(?P=quote)|(?P<bare>[^\s\"'`]{1,500})))"
 )
 _MADE_UP = r"(?i)example|placeholder|your|dummy|fake|changeme|redacted|123456|abcdef|(\w)\1{7}"
-_STANDS_IN = (
+_PLACEHOLDER = (
     r"(?i)^(?:[$%<{\[(/~]|\.\.?[./]|\*+$|(?:true|false|none|null|nil|undefined)$)|\{\w*\}|redacted"
 )
 _CODE = (
     r"[(\[]|^[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+$|^[A-Z]\w*(?:Key|Token|Array|Str)$|(?i:^.*passw\D*$)"
 )
-SHORTEST = 8
+MIN_SECRET_LENGTH = 8
 """Of a value that is replaced wherever it stands. Keys such as `ollama` are no secret."""
 
 
-class Found(NamedTuple):
+class SecretMatch(NamedTuple):
     kind: str
     start: int
     end: int
 
 
-def certain(text: str) -> list[Found]:
+def find_secrets(text: str) -> list[SecretMatch]:
     """In order, and not overlapping. A password in plain words has no shape and is not found."""
-    found: list[Found] = []
+    found: list[SecretMatch] = []
     for each in sorted(_shaped(text), key=lambda each: each.start):
         if not found or each.start >= found[-1].end:
             found.append(each)
@@ -102,13 +102,13 @@ def certain(text: str) -> list[Found]:
 
 
 @lru_cache(4096)  # in a data set a text comes again in each window and pair
-def suspected(text: str) -> list[tuple[int, int]]:
+def find_possible_secrets(text: str) -> list[tuple[int, int]]:
     """The spans of all that may be a secret, in order. They may overlap."""
-    spans = [(each.start, each.end) for each in certain(text)]
+    spans = [(each.start, each.end) for each in find_secrets(text)]
     for shape in _SUSPECTED:
         for match in re.finditer(shape, text):
             group = "it" if "it" in match.re.groupindex else 0
-            if not re.search(_STANDS_IN, match[group]):
+            if not re.search(_PLACEHOLDER, match[group]):
                 spans.append(match.span(group))
     for match in re.finditer(_NAMED, text):
         if value := _secret_of(match):
@@ -121,7 +121,7 @@ def is_made_up(value: str) -> bool:
     return bool(re.search(_MADE_UP, value[:200]))
 
 
-def _shaped(text: str) -> Iterator[Found]:
+def _shaped(text: str) -> Iterator[SecretMatch]:
     shapes = [(kind, rf"(?<![A-Za-z0-9])(?:{shape})", False) for kind, shape in _SHAPES]
     for kind, shape, loose in (*shapes, *((kind, shape, True) for kind, shape in _IF_RANDOM)):
         for match in re.finditer(shape, text):
@@ -130,7 +130,7 @@ def _shaped(text: str) -> Iterator[Found]:
             if kind == "a private key" or not (
                 is_made_up(sample) or (loose and not _random(sample))
             ):
-                yield Found(kind, start, end)
+                yield SecretMatch(kind, start, end)
 
 
 def _random(value: str) -> bool:
@@ -149,16 +149,20 @@ def _secret_of(match: re.Match[str]) -> str:
         value = value.rstrip(",;.)}]")
         if re.search(_CODE, value) and not (in_env and not re.search(r"[(\[]", value)):
             return ""
-    if len(value) < 4 or re.search(_STANDS_IN, value):
+    if len(value) < 4 or re.search(_PLACEHOLDER, value):
         return ""
     if sign.strip() in ("", "is", ">") and not (is_password and sign == " is " and match["quote"]):
         is_flag = re.search(r"--[\w-]*$", match.string[max(0, match.start() - 30) : match.start()])
         meant = is_password or is_flag or sign != " "
         return value if meant and is_rare(value, 6) else ""
-    if is_rare(value, 6 if is_password else SHORTEST):
+    if is_rare(value, 6 if is_password else MIN_SECRET_LENGTH):
         return value
     if in_env:
-        return value if is_password or (len(value) >= SHORTEST and not value.isdigit()) else ""
+        return (
+            value
+            if is_password or (len(value) >= MIN_SECRET_LENGTH and not value.isdigit())
+            else ""
+        )
     if match["quote"]:
         is_label = re.search(r"(?i)\s|^(?:\w*[_-])?password$", value)
         return value if (is_password or "secret" in name.lower()) and not is_label else ""
@@ -168,7 +172,7 @@ def _secret_of(match: re.Match[str]) -> str:
     return value if is_password and sign == ": " and alone and not is_type else ""
 
 
-def is_rare(value: str, shortest: int = SHORTEST) -> bool:
+def is_rare(value: str, shortest: int = MIN_SECRET_LENGTH) -> bool:
     """One word with both letters and digits, as few names and no prose are."""
     mixed = re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
     return bool(mixed) and len(value) >= shortest and not re.search(r"\s|^[/~]", value)

@@ -20,7 +20,7 @@ from kthulu.workspace.secrets.variables import (
 )
 
 MASK = r"\[secret:[\w.#:-]{1,250}\]"
-SHORTEST_PART = 8
+MIN_PART_LENGTH = 8
 _USUAL_PASSWORDS = (
     r"(?i)password|postgres(?:ql)?|change[_-]?(?:me|it|this)|secret|(?:minio)?admin(?:istrator)?"
     r"|develop(?:ment)?|production|localhost|database|example|testing|required|optional|rabbitmq"
@@ -37,7 +37,7 @@ class _Needle(NamedTuple):
     """A pattern for what must precede it."""
 
 
-class Values:
+class SecretValues:
     def __init__(self) -> None:
         self._known: set[tuple[str, str]] = set()
         self._labels: dict[str, str] = {}
@@ -99,7 +99,7 @@ class Values:
         """The text, and what each mask that was put into it stands for."""
         if not self._known:
             return text, {}
-        long = set(re.findall(f"[A-Za-z0-9]{{{SHORTEST_PART},}}", text))
+        long = set(re.findall(f"[A-Za-z0-9]{{{MIN_PART_LENGTH},}}", text))
         random = [word for word in long if not re.fullmatch(WORD, word)]
         anchors = " ".join(random)
         present = [n for n in self._needles if n.anchor in anchors and n.text in text]
@@ -151,7 +151,7 @@ def _is_distinctive(value: str, *, is_secret: bool) -> bool:
 
 def _anchor(text: str) -> str:
     """A word at either end may be joined to its neighbour, and has to look random even then."""
-    inner = re.findall(f"(?<=[^A-Za-z0-9])[A-Za-z0-9]{{{SHORTEST_PART},}}+(?=.)", text)
+    inner = re.findall(f"(?<=[^A-Za-z0-9])[A-Za-z0-9]{{{MIN_PART_LENGTH},}}+(?=.)", text)
     long = re.findall("[A-Za-z0-9]{16,}", text)
     long = [word for word in long if len(re.findall(r"\d+", word)) > 2]
     return next(iter(random_words(" ".join([*inner, *long]))), "")
@@ -179,7 +179,7 @@ def _forms(value: str) -> list[str]:
     for skipped in range(3):
         whole = data[skipped : skipped + (len(data) - skipped) // 3 * 3]
         forms.append(binascii.b2a_base64(whole, newline=False).decode())
-    rare = (form for form in forms if len(form) >= SHORTEST_PART and "\n" not in form)
+    rare = (form for form in forms if len(form) >= MIN_PART_LENGTH and "\n" not in form)
     return [form for form in dict.fromkeys(rare) if form != value]
 
 
