@@ -47,6 +47,6 @@ def test_the_trust_question_hides_every_key_and_no_command():
         "hooks": {"events": {"api_key": "first"}},
     }
     theirs = {"mcpServers": {"s": {"env": {"api_key": "second"}}}}
-    shown = Claims({".kthulu/config.toml": ours, ".mcp.json": theirs}).shown()
+    shown = Claims({".kthulu/config.toml": ours, ".mcp.json": theirs}).describe()
     assert not any(key in shown for key in ("k1", "k2", "k3", "k4"))
     assert all(text in shown for text in ("http://gpu", "first", "second"))
