@@ -9,9 +9,9 @@ from pathlib import Path
 
 from kthulu.config.rules import parse_rule, wildcard
 from kthulu.config.settings import PermissionSettings
-from kthulu.features.permissions.policy import Policy
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
+from kthulu.services.permissions.policy import Policy
 from kthulu.workspace.commands import parse
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.looking import only_looks

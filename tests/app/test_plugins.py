@@ -4,9 +4,8 @@ import tomllib
 
 import pytest
 
-from kthulu.app import parts
-from kthulu.app.plugins import findings
-from kthulu.config.load import load
+from kthulu.features import plugins
+from tests.support.doctor import findings
 from tests.support.knowledge import sent, slash
 from tests.support.machine import ROOT
 from tests.support.server import call
@@ -53,8 +52,7 @@ def example(install):
 
 
 def doctor(project):
-    settings = load(project).settings
-    found = findings(settings, project, parts.commands(settings, project))
+    found = findings(plugins, project)
     return "\n".join(text for _, text in found)
 
 
@@ -159,4 +157,3 @@ class Made(plugin.Extension):
         assert await session.command("/hello") == ""
         await slash(session, "/skill:hello")
     assert sent(server).endswith("From the skill.")
-    assert "hello" in parts.commands(load(project).settings, project, with_plugins=True)

@@ -6,10 +6,10 @@ import subprocess
 import pytest
 
 from kthulu import open_session
-from kthulu.app import knowledge
-from kthulu.config.load import load
+from kthulu.features import memory as memory_feature
 from kthulu.features.memory.notes import Notes
 from kthulu.protocol.errors import KthuluError
+from tests.support.doctor import findings
 from tests.support.knowledge import only_grew, sent, warnings
 from tests.support.server import call
 from tests.support.trees import put
@@ -114,7 +114,7 @@ async def test_a_note_takes_no_checkpoint(opened, server, project):
 
 def test_doctor_points_at_notes_from_claude_code_until_they_are_copied(project, tmp_path):
     def said():
-        return str(knowledge.findings(load(project).settings, project, ()))
+        return str(findings(memory_feature, project))
 
     theirs = tmp_path / "claude/projects" / re.sub(r"[\W_]", "-", str(project)) / "memory"
     put(theirs, {"ports.md": "Staging is on 5433."})

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from kthulu import KthuluError, events
 from kthulu.config.rules import parse_rule
 from kthulu.config.settings import PermissionSettings, Settings
-from kthulu.features.permissions.policy import Policy
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
+from kthulu.services.permissions.policy import Policy
 from kthulu.workspace.commands import parse
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.looking import matches, only_looks

@@ -10,21 +10,20 @@ import msgspec
 import pytest
 from click.testing import CliRunner
 
-from kthulu.app import flight
 from kthulu.cli.sessions import command
-from kthulu.config.load import load
-from kthulu.features import push
-from kthulu.features.push.courier import Courier
-from kthulu.features.push.server import TeamServer
+from kthulu.features import push as push_feature
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Notice
 from kthulu.runtime import locks
-from kthulu.store import annotations, outbox, session_files, wire
+from kthulu.store import annotations, outbox, push, session_files, wire
 from kthulu.store.database.connection import Database
 from kthulu.store.database.queries import SqlStore
 from kthulu.store.errors import ConflictError
+from kthulu.store.push.courier import Courier
+from kthulu.store.push.server import TeamServer
 from kthulu.store.records import Rating
 from kthulu.store.sessions import log_path
+from tests.support.doctor import findings
 from tests.support.logs import log, whole
 from tests.support.machine import eventually
 from tests.support.server import call
@@ -129,7 +128,7 @@ async def test_it_catches_up_on_sessions_sub_agents_and_ratings(team, by_hand, o
     pauses = []
     assert not team.courier().work(pauses.append)
     assert pauses[0] < pauses[-1] == 10
-    assert flight.findings(load(team.folder).settings, team.folder)[0][0] is False
+    assert findings(push_feature, team.folder)[0][0] is False
 
     team.status, team.losses = 200, [None]
     assert team.courier().work(pauses.append)
@@ -202,9 +201,7 @@ async def test_an_untrusted_repository_cannot_have_sessions_pushed(
 def test_nothing_of_it_is_imported_when_it_is_off():
     script = "import sys, kthulu.app.session; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert {"kthulu.features.push", "kthulu.store.outbox", "kthulu.store.metrics"}.isdisjoint(
-        loaded
-    )
+    assert {"kthulu.store.push", "kthulu.store.outbox", "kthulu.store.metrics"}.isdisjoint(loaded)
 
 
 def test_addresses_as_people_write_them():

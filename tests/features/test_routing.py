@@ -1,7 +1,7 @@
 import pytest
 
-from kthulu.features.complexity import complexity
 from kthulu.protocol import events as ev
+from kthulu.services.complexity import complexity
 from tests.support.server import Server, call, refuse
 
 HARD = "Refactor the storage layer to use async transactions across all modules, then add tests"

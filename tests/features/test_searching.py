@@ -4,11 +4,11 @@ from contextlib import closing
 
 import pytest
 
-from kthulu.app.embedding_model import REPOSITORY, TOKENIZER, WEIGHTS
 from kthulu.codeintel.index import FILE_NAME
 from kthulu.codeintel.search import coverage
 from kthulu.config import extras
 from kthulu.config.project_state import project_state
+from kthulu.features.code_search.embedding_model import REPOSITORY, TOKENIZER, WEIGHTS
 from kthulu.protocol import events as ev
 from tests.support.machine import CACHE, need
 from tests.support.server import Answer, call

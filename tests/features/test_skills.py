@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from kthulu import events
-from kthulu.app import knowledge, parts
-from kthulu.config.load import load
 from kthulu.core import replay
+from kthulu.features import instructions, skills
 from kthulu.features.skills.template import Template
 from kthulu.protocol.commands import OWN
 from kthulu.protocol.errors import UsageError
 from tests.support.confined import answering, only
+from tests.support.doctor import findings
 from tests.support.knowledge import only_grew, sent, slash, warnings
 from tests.support.server import Answer, call
 from tests.support.trees import put
@@ -119,10 +119,13 @@ async def test_a_skill_named_like_a_command_keeps_its_name_for_the_model_and_the
     assert server.results()[0].startswith("Not run")
 
 
-async def test_every_command_of_our_own_is_kept_from_skills(opened, project):
+async def test_every_command_of_our_own_is_kept_from_skills(opened, project, theirs):
     async with opened() as session:
-        taken = parts.commands(load(project).settings, project)
-        assert {*session.commands, *OWN} - taken == {"commit", "init", "review"}
+        ours = {*session.commands, *OWN} - {"commit", "init", "review"}
+    for name in ours:
+        skill(theirs, name)
+    async with opened() as session:
+        assert {f"skill:{name}" for name in ours} <= session.commands.keys()
 
 
 async def test_edits_and_new_skills_count_within_a_session(opened, server, theirs):
@@ -269,7 +272,7 @@ def test_doctor(project, theirs):
     skill(theirs, "a", hooks="\n  Stop: x", license="MIT")
     skill(theirs, "b", maxTurns="many")
     put(project, {"AGENTS.md": "Rule."})
-    found = knowledge.findings(load(project).settings, project, OWN)
+    found = findings(instructions, project) + findings(skills, project)
     wrong = "\n".join(text for ok, text in found if not ok)
     assert "hooks (line 3)" in wrong and "b/SKILL.md, line 3" in wrong and "license" not in wrong
     assert any(ok and "AGENTS.md" in text for ok, text in found)

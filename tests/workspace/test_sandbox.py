@@ -7,13 +7,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from kthulu.app.safety import findings
-from kthulu.config.settings import Settings
+from kthulu.features import confinement
 from kthulu.workspace.listing import files_under
 from kthulu.workspace.sandbox import seatbelt
 from kthulu.workspace.sandbox.layout import Layout
 from tests.support import confined
 from tests.support.confined import KINDS, installed, only
+from tests.support.doctor import findings
 
 boxed = confined.boxed
 user = confined.user
@@ -371,7 +371,7 @@ async def test_it_starts_again_after_its_holder_ends(boxed):
 def test_doctor_s_findings(kind, failing, project, home, monkeypatch):
     installed("bwrap")
     only(monkeypatch, kind)
-    found = [line for ok, line in findings(Settings(), project) if not ok]
+    found = [line for ok, line in findings(confinement, project) if not ok]
     assert len(found) == len(failing), found
     assert all(part in line for part, line in zip(failing, found, strict=True))
     assert not list(home.glob("projects/*"))

@@ -1,1 +1,1 @@
-"""The one place that wires things together."""
+"""Opens sessions: connects a model, starts sub-agents, and lists the features."""

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from kthulu.app import child_parts
+from kthulu.app import child_session
 from kthulu.app.children import CALL, Children
+from kthulu.app.features import new_session
 from kthulu.config.project import repo_root
+from kthulu.core.questions import PassedOn
 from kthulu.core.session import Session
 from kthulu.features.agents import report
 from kthulu.features.budgets import Budgets, Spending
@@ -20,7 +22,10 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.messages import ToolCall, Usage
 from kthulu.protocol.text import one_line
 from kthulu.protocol.version import VERSION
+from kthulu.services import Services
 from kthulu.store import sessions
+from kthulu.store.log import Log
+from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from kthulu.workspace.worktrees.worktree import Worktree
@@ -28,17 +33,20 @@ if TYPE_CHECKING:
 _SHARED_NOTES = ("project", "map")
 
 
-class Child:
-    def __init__(self, above: Children, role: Role) -> None:
+class SubAgent:
+    """Implements `services.children.Child`."""
+
+    def __init__(self, above: Children, role: Role, copy: Workspace | None = None) -> None:
         """What it may do is settled here: leaving plan mode later gives it nothing more."""
-        writes, plans = above.writes(role), role.plans or above.planning()
+        writes, plans = above.writes(role), role.plans or above.services.in_plan_mode()
         # Nothing may change the user's files behind the back of the turn that they are watching.
-        isolated = writes and (role.isolated or role.background)
+        isolated = copy is not None or (writes and (role.isolated or role.background))
+        self._copy = copy
         self.id = sessions.new_id()
         self.role = replace(role, isolated=isolated, plans=plans, read_only=role.read_only or plans)
         self._above, self._parent, self._call = above, above.session, CALL.get()
         self._in_place = writes and not isolated
-        self._spending = above.find(Budgets).spending or Spending()
+        self._spending = above.services.find(Budgets).spending or Spending()
         self._stack = AsyncExitStack()
         self._session: Session | None = None
         self._worktree: Worktree | None = None
@@ -50,7 +58,6 @@ class Child:
         self._changed: dict[str, None] = {}
         self._steps: dict[str, str] = {}
         self._usage = Usage()
-        above.live.add(self)
 
     async def turn(self, task: str) -> ev.Result:
         await self._parent.connect()
@@ -78,7 +85,9 @@ class Child:
         await self._shut()
         worktree, held = self._worktree, self._held
         if worktree is None or not held:
-            names = [self._above.workspace.guard.show(Path(path)) for path in self._changed]
+            names = [
+                self._above.services.workspace.guard.show(Path(path)) for path in self._changed
+            ]
             return report.edited(names) if self._in_place else ""
         if not merge:
             await self.close()
@@ -99,6 +108,7 @@ class Child:
             text, self._held = whereabouts(self._worktree, self._held), ""
             self._tell(ev.Notice(text, "warning"))
         self._above.live.discard(self)
+        self._above.uncounted.discard(self)
 
     async def _answer(self, task: str) -> ev.Result:
         session = None if self._closing else self._session or await self._open(task)
@@ -118,22 +128,14 @@ class Child:
 
     async def _open(self, task: str) -> Session:
         parent, role = self._parent, self.role
-        if role.isolated:
+        if role.isolated and not self._copy:
             self._tell(ev.ChildActivity(self.id, role.name, "Making a worktree"))
             await self._make_worktree()
             self._tell(ev.ChildActivity(self.id, role.name, task))
-        session = child_parts.opened(
-            self.id,
-            self._above,
-            role,
-            self._worktree,
-            self._spending,
-            self._stack,
-            writes_here=self._in_place,
-        )
-        self._session = session
+        services = self._assemble()
+        self._session = session = services.session
         session.subscribe(self._on)
-        root = self._worktree.root if self._worktree else self._above.workspace.root
+        root = services.workspace.root
         session.emit(ev.SessionStart(self.id, str(root), VERSION, 1, parent.id, self._call))
         if role.plans:
             session.emit(ev.ModeChange("plan"))
@@ -142,14 +144,35 @@ class Child:
         told = {e.topic: e for e in parent.state.standing() if isinstance(e, ev.Note)}
         for note in sorted(filter(None, map(told.get, _SHARED_NOTES)), key=lambda e: e.seq):
             session.emit(ev.Note(note.text, note.topic))
-        turns = child_parts.turns(self._above, role)
+        turns = child_session.max_turns(self._above.services, role)
         session.emit(ev.Note(report.briefing(role, turns), "role"))
         return session
+
+    def _assemble(self) -> Services:
+        """The tools are the parent's, in its order, so the server's cached prefix serves both."""
+        parent, role, stack = self._above.services, self.role, self._stack
+        log = Log(sessions.child_log_path(self._above.log, self.id))
+        stack.callback(log.close)
+        workspace = self._copy or child_session.new_workspace(parent, role, self._worktree)
+        if not self._copy:
+            stack.push_async_callback(workspace.close)
+        child_session.adopt(workspace, parent)
+        if self._in_place:
+            parent.owner.workspace.guests.append(workspace)
+            stack.callback(parent.owner.workspace.guests.remove, workspace)
+        services, lease = child_session.child_services(
+            parent, role, workspace, writes_in_place=self._in_place, in_copy=bool(self._copy)
+        )
+        services.children = children = Children(services, log.path, SubAgent, self._above)
+        questions = PassedOn(role.name, self._parent if role.asks else None)
+        new_session(self.id, services, log, questions, stack, [lease, children])
+        services.find(Budgets).shared = self._spending
+        return services
 
     async def _make_worktree(self) -> None:
         from kthulu.workspace.worktrees import worktree
 
-        workspace, name = self._above.workspace, worktree.new_name(self.role.name)
+        workspace, name = self._above.services.workspace, worktree.new_name(self.role.name)
         where = (workspace.root, workspace.origin, workspace.guard.withholds, self._parent.id)
         making = asyncio.ensure_future(asyncio.to_thread(worktree.create, name, *where))
         try:
@@ -172,7 +195,7 @@ class Child:
         if self._worktree:
             from kthulu.workspace.worktrees.merge import leave
 
-            top = repo_root(self._above.workspace.root)
+            top = repo_root(self._above.services.workspace.root)
             self._held = await asyncio.to_thread(leave, self._worktree, top)
 
     def _ended(self, result: ev.Result | None, seconds: float) -> None:

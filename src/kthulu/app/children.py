@@ -1,16 +1,13 @@
 """One session's sub-agents: how many there may be, and when each may run."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
-from kthulu.app.connect import Connector
-from kthulu.config.settings import Settings
 from kthulu.core.session import Session
 from kthulu.features import no_work
 from kthulu.features.checkpoints import Checkpoints
@@ -21,37 +18,30 @@ from kthulu.protocol.errors import KthuluError, ToolError
 from kthulu.protocol.extension import Context, Deny, Extension, Halt
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
+from kthulu.services import Services
+from kthulu.services.children import Child
 from kthulu.workspace.workspace import Workspace
 
-if TYPE_CHECKING:
-    from kthulu.app.child import Child
-
-E = TypeVar("E", bound=Extension)
 CALL: ContextVar[str] = ContextVar("call", default="")
 """The id of the call that this task is running."""
 
 
 class Children(Extension):
-    session: Session
-    extensions: Sequence[Extension]
+    """Implements the protocol of the same name, whose docstrings say what each method does."""
 
     def __init__(
         self,
-        settings: Settings,
-        workspace: Workspace,
-        connector: Connector,
+        services: Services,
         log: Path,
-        *,
-        given: Sequence[Extension] = (),
-        above: "tuple[Children, Role] | None" = None,
+        new_child: "Callable[[Children, Role, Workspace | None], Child]",
+        parent: "Children | None" = None,
     ) -> None:
-        """`given` are the library user's extensions; `above` is this session's parent and role."""
-        self.settings, self.workspace, self.connector = settings, workspace, connector
-        self.log, self.given = log, given
-        self.line: list[Children] = [self, *(above[0].line if above else ())]
-        """This session's, then each ancestor's."""
-        self.roles: list[Role] = [above[1], *above[0].roles] if above else []
+        """`new_child` is passed in because a child's session has a `Children` of its own."""
+        self.services, self.log, self._new_child = services, log, new_child
+        self._top: Children = parent._top if parent else self
         self.live: set[Child] = set()
+        self.uncounted: set[Child] = set()
+        """Those in a throwaway copy, to which `agents.most` does not apply."""
         self._started = 0
         self._unfinished = False
         """None of the agents behind the latest relayed reply came to its end."""
@@ -61,15 +51,8 @@ class Children(Extension):
         self._slots: dict[tuple[bool, int], asyncio.Semaphore] = {}
 
     @property
-    def owner(self) -> "Children":
-        """The first session in the line to work in this folder."""
-        return [each for each in self.line if each.workspace.root == self.workspace.root][-1]
-
-    def find(self, kind: type[E]) -> E:
-        return next(each for each in self.extensions if isinstance(each, kind))
-
-    def planning(self) -> bool:
-        return any(each.session.state.mode == "plan" for each in self.line)
+    def session(self) -> Session:
+        return self.services.session
 
     async def __call__(self, parent: Context, role: Role, task: str) -> ev.Result:
         child = self.new(replace(role, background=False))
@@ -80,35 +63,41 @@ class Children(Extension):
         finally:
             await child.close()
 
-    def new(self, role: Role) -> "Child":
-        from kthulu.app.child import Child
+    def new(self, role: Role, *, workspace: Workspace | None = None) -> Child:
+        if workspace is None:
+            self.room_for(1)
+            self._top._started += self._top.session.busy or self is not self._top
+        child = self._new_child(self, role, workspace)
+        (self.live if workspace is None else self.uncounted).add(child)
+        return child
 
-        self.room_for(1)
-        self.line[-1]._started += self.line[-1].session.busy or bool(self.roles)
-        return Child(self, role)
+    def role_named(self, name: str) -> Role:
+        from kthulu.features.agents.definitions import Definitions
+
+        return Definitions(self.services.workspace.origin).need(name)
 
     def room_for(self, count: int) -> None:
-        limits = self.connector.settings.agents
-        if len(self.roles) >= limits.depth:
+        limits = self.services.current_settings().agents
+        if sum(not each.in_copy for each in self.services.lineage[:-1]) >= limits.depth:
             raise ToolError(
                 f"Sub-agents may nest only {limits.depth} deep (agents.depth). Do this yourself."
             )
-        top = self.line[-1]
-        if max(top._started, len(top.live)) + count > limits.most:
+        if max(self._top._started, len(self._top.live)) + count > limits.most:
             raise ToolError(
                 f"A turn may have only {limits.most} sub-agents (agents.most). Do this yourself."
             )
 
     def writes(self, role: Role) -> bool:
-        from kthulu.features.permissions.limits import can_write
+        from kthulu.services.permissions.roles import can_write
 
-        return not (role.plans or self.planning()) and all(map(can_write, (role, *self.roles)))
+        planning = role.plans or self.services.in_plan_mode()
+        return not planning and all(map(can_write, (role, *self.services.roles)))
 
     async def may_detach(self) -> bool:
         """A skill's `tools` end with the turn, and a sub-agent has no later turn for a report."""
         any_call = ToolCall("Anything", {}), Action("read", "", no_work)
-        verdict = await self.find(Skills).before_tool(self.session, *any_call)
-        return not (self.roles or isinstance(verdict, Deny))
+        verdict = await self.services.find(Skills).before_tool(self.session, *any_call)
+        return not (self.services.parent or isinstance(verdict, Deny))
 
     def detach(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -139,7 +128,11 @@ class Children(Extension):
             mine.set()
 
     def covering(self, what: str) -> AbstractContextManager[None]:
-        return self.owner.find(Checkpoints).covering(self.owner.session, what)
+        """Gives changes to the user's folder a checkpoint, also between turns."""
+        top = self.services.top
+        if self.services.owner is not top:
+            return nullcontext()
+        return top.find(Checkpoints).covering(top.session, what)
 
     async def perform(self, call: ToolCall, why: str = "") -> ev.ToolResult:
         session, results = self.session, dict[str, ev.ToolResult]()
@@ -193,10 +186,11 @@ class Children(Extension):
             if not task.cancelling():
                 task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        await asyncio.gather(*(child.close() for child in tuple(self.live)))
+        await asyncio.gather(*(child.close() for child in (*self.live, *self.uncounted)))
 
     def _slot(self, *, background: bool) -> asyncio.Semaphore:
         """A child's children use the slot that it holds. In the background one is left free."""
-        slots = self.connector.settings.agents.parallel or self.session.state.profile.slots
-        width = 1 if self.roles else max(slots - background, 1)
+        parallel = self.services.current_settings().agents.parallel
+        slots = parallel or self.session.state.profile.slots
+        width = 1 if self.services.parent else max(slots - background, 1)
         return self._slots.setdefault((background, width), asyncio.Semaphore(width))

@@ -3,15 +3,14 @@
 import asyncio
 import os
 import re
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 
 from msgspec.structs import replace
 
 from kthulu.app.session_lease import SessionLease
 from kthulu.config.load import ENVIRONMENT, LoadedSettings
-from kthulu.config.settings import Settings, Tier
+from kthulu.config.settings import Settings
 from kthulu.models import discovery
 from kthulu.models.client import Client
 from kthulu.models.dialects.model import Dialects
@@ -22,24 +21,17 @@ from kthulu.protocol.errors import ModelBusyError, ModelError, UsageError
 from kthulu.protocol.events import Notice, Setup
 from kthulu.protocol.extension import Context
 from kthulu.protocol.model import MCP_CLIENT, Model
-from kthulu.protocol.trial import Trials
 from kthulu.runtime import http
 from kthulu.runtime.tokens import VARIABLE
+from kthulu.services import Services
 from kthulu.workspace.workspace import Workspace
-
-TrialsFor = Callable[[Context], AbstractAsyncContextManager[Trials | None]]
 
 
 class Connector:
-    def __init__(
-        self,
-        loaded: LoadedSettings,
-        workspace: Workspace,
-        knows: Callable[[str], bool],
-        trials: TrialsFor = lambda context: nullcontext(),
-    ) -> None:
-        """`trials` is where a guided model can try changes."""
-        self._loaded, self._workspace, self._knows, self._trials = loaded, workspace, knows, trials
+    def __init__(self, loaded: LoadedSettings, workspace: Workspace) -> None:
+        self._loaded, self._workspace = loaded, workspace
+        self.services: Services | None = None
+        """Unset when the model is wanted for something other than a session's turns."""
         self.settings = loaded.settings
         """Those that the present model was chosen by."""
         self.named = {k for k, origin in loaded.origins.items() if origin in ("flag", *ENVIRONMENT)}
@@ -69,11 +61,14 @@ class Connector:
         if model.profile.base_url:
             self.settings = replace(self.settings, base_url=model.profile.base_url)
         if model.profile.driver == "guided":
-            from kthulu.app.guided import guided
+            from kthulu.guided.driver import guided
 
-            trials = partial(self._trials, context)
+            trials = partial(self.services.open_trials, context) if self.services else nullcontext
             return guided(Retrying(model, settings.server), self._workspace.guard, trials)
         return Retrying(Dialects(model, self._knows), settings.server)
+
+    def _knows(self, tool: str) -> bool:
+        return self.services is not None and self.services.session.pipeline.toolbox.knows(tool)
 
     def _as_before(self, context: Context) -> Settings:
         """A resumed session keeps its model, unless a flag or variable names another."""
@@ -137,19 +132,6 @@ async def probe(to: http.Endpoint) -> discovery.Server:
         if to.authorization or not os.environ.get(VARIABLE):
             raise
     return await discovery.probe(http.endpoint(to.url, os.environ[VARIABLE], to.limits))
-
-
-def for_tier(settings: Settings, tier: Tier) -> dict[str, object]:
-    """What has to change in the settings to reach that tier's model."""
-    url = settings.base_url if tier.base_url is None else tier.base_url or None
-    # A key, a window or a model's name that was meant for one server says nothing of another.
-    there = settings if url == settings.base_url else Settings()
-    return {
-        "model": tier.model or there.model,
-        "base_url": url,
-        "api_key": there.api_key,
-        "context_window": there.context_window,
-    }
 
 
 def wants_own_boss(settings: Settings) -> bool:

@@ -4,35 +4,23 @@ import asyncio
 import os
 import platform
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
-from kthulu.app import (
-    agents,
-    code_search,
-    flight,
-    hooks,
-    knowledge,
-    lsp,
-    mcp,
-    parts,
-    plugins,
-    safety,
-    solving,
-    web,
-)
 from kthulu.app.connect import address, discovered, probe, wants_own_boss
 from kthulu.app.embedded import downloaded_choice
+from kthulu.app.features import MODULES
+from kthulu.app.session import idle_services
 from kthulu.boss import catalogue, local
 from kthulu.boss.engines import advice, locate
 from kthulu.boss.hardware import GIB, Machine, machine
 from kthulu.boss.library import names, shelf
 from kthulu.config import extras
 from kthulu.config.home import home
-from kthulu.config.load import LoadedSettings, load
+from kthulu.config.load import LoadedSettings, SettingsSources
 from kthulu.config.settings import Settings
 from kthulu.models import discovery
 from kthulu.models.profiles import profile_for
@@ -40,22 +28,9 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import size
 from kthulu.protocol.version import VERSION
+from kthulu.services import Services
 
 SMALL_WINDOW = 16_384
-_FEATURES: dict[str, Callable[[Settings, Path], Sequence[tuple[bool | None, str]]]] = {
-    "Safety": safety.findings,
-    "Checks": solving.findings,
-    "Search": code_search.findings,
-    "LSP": lsp.findings,
-    "Browser": web.findings,
-    "MCP": mcp.findings,
-    "Context": lambda s, at: knowledge.findings(s, at, parts.commands(s, at, with_plugins=True)),
-    "Agents": agents.findings,
-    "Hooks": hooks.findings,
-    "Push": flight.findings,
-    "Plugins": lambda s, at: plugins.findings(s, at, parts.commands(s, at)),
-}
-"""Each finding is True if it works, False if it should and does not, and None if it is absent."""
 Level = Literal["ok", "off", "warning", "error"]
 _LEVELS: dict[bool | None, Level] = {True: "ok", None: "off", False: "warning"}
 
@@ -69,22 +44,29 @@ class Finding(Struct, frozen=True):
 async def examine(folder: Path, flags: Json, *, trust: bool) -> list[Finding]:
     found = [Finding("Kthulu", f"{VERSION}, Python {platform.python_version()}"), _state_folder()]
     try:
-        loaded = load(folder, flags, trust=trust)
+        sources = SettingsSources(folder, flags, trust=trust)
+        loaded = sources.loaded()
+        services = idle_services(folder, sources)
     except KthuluError as error:
         return [*found, Finding("Settings", str(error), "error")]
     here = machine()
     found += [*_settings(loaded), *_programs(), *_extras(), *_engine(loaded.settings, here)]
-    for topic, findings in _FEATURES.items():
-        try:
-            for ok, text in await asyncio.to_thread(findings, loaded.settings, folder):
-                found.append(Finding(topic, text, _LEVELS[ok]))
-        except KthuluError as error:
-            found.append(Finding(topic, str(error), "error"))
+    found += await asyncio.to_thread(list, _features(services))
     try:
         found += await _model(loaded.settings, here)
     except KthuluError as error:
         found.append(Finding("Model", str(error), "error"))
     return found
+
+
+def _features(services: Services) -> Iterator[Finding]:
+    inside = f"{services.workspace.root}/"
+    for module in (each for each in MODULES.values() if hasattr(each, "findings")):
+        try:
+            for ok, text in module.findings(services):
+                yield Finding(module.DOCTOR_TOPIC, text.replace(inside, ""), _LEVELS[ok])
+        except KthuluError as error:
+            yield Finding(module.DOCTOR_TOPIC, str(error), "error")
 
 
 def _state_folder() -> Finding:

@@ -6,19 +6,23 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from kthulu.app import parts, solving
 from kthulu.app.children import Children
-from kthulu.app.safety import TrustingConnector
+from kthulu.app.connect import Connector
+from kthulu.app.features import create_features, new_session
+from kthulu.app.trust import TrustingConnector
+from kthulu.config.home import home
 from kthulu.config.load import SettingsSources
 from kthulu.config.settings import Priority
 from kthulu.core.questions import Questions
 from kthulu.core.session import Session
-from kthulu.core.toolbox import Toolbox
 from kthulu.protocol import events as ev
+from kthulu.protocol.children import Role
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.extension import Extension
 from kthulu.protocol.messages import Mode
 from kthulu.protocol.version import VERSION
+from kthulu.services import Services
+from kthulu.services.children import Child
 from kthulu.store import sessions
 from kthulu.store.log import Log
 from kthulu.workspace.workspace import User, Workspace
@@ -93,28 +97,13 @@ async def open_session(
         workspace.trust, workspace.user = sources.trust, User(interactive, yes, offers and not yes)
         workspace.shell.confined = not no_sandbox
         stack.push_async_callback(workspace.close)
-        trials = solving.trials(lambda: attached)
-        connector = TrustingConnector(sources, workspace, lambda name: toolbox.knows(name), trials)
-        children = Children(chosen, workspace, connector, log.path, given=extensions)
-        attached: list[Extension] = [
-            *extensions,
-            *parts.features(chosen, workspace, connector, children),
-        ]
-        for extension in attached:
-            stack.push_async_callback(extension.close)
-        tools = [*parts.tools(workspace), *(t for each in attached for t in each.tools())]
-        toolbox: Toolbox = Toolbox(tools, chosen.tool_listing)
-        session = Session(
-            id,
-            log=log,
-            connect=connector,
-            toolbox=toolbox,
-            extensions=attached,
-            questions=Questions(yes=yes, interactive=interactive),
-            spill=workspace.spill,
-            mask=workspace.guard.masker,
-        )
-        children.session, children.extensions = session, attached
+        connector = TrustingConnector(sources, workspace)
+        services = Services(chosen, workspace, connector, caller_extensions=extensions)
+        connector.services = services
+        services.children = children = Children(services, log.path, _new_child)
+        questions = Questions(yes=yes, interactive=interactive)
+        # The children close first, while what sub-agents borrow is still open.
+        session = new_session(id, services, log, questions, stack, [connector.lease, children])
         if on_event is not None:
             session.subscribe(on_event)
         will_ask = interactive and sources.trust.undecided
@@ -127,6 +116,17 @@ async def open_session(
         yield session
 
 
+def idle_services(folder: Path, sources: SettingsSources) -> Services:
+    """Creates the features that a session in `folder` would have, with no session or log."""
+    loaded, workspace = sources.loaded(), Workspace(folder, home() / "sessions")
+    workspace.guard.configure(loaded.settings)
+    workspace.trust = sources.trust
+    services = Services(loaded.settings, workspace, Connector(loaded, workspace))
+    services.children = Children(services, home() / "sessions", _new_child)
+    create_features(services)
+    return services
+
+
 def project_folder(written: str | os.PathLike[str] = ".") -> Path:
     try:
         folder = Path(written).expanduser().resolve()
@@ -135,6 +135,12 @@ def project_folder(written: str | os.PathLike[str] = ".") -> Path:
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder. Name the project's folder.")
     return folder
+
+
+def _new_child(parent: Children, role: Role, workspace: Workspace | None) -> Child:
+    from kthulu.app.child import SubAgent
+
+    return SubAgent(parent, role, workspace)
 
 
 def _begin(session: Session, folder: Path, warnings: Sequence[str]) -> None:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
-from kthulu.app.flight import deliver
 from kthulu.config.load import load
 from kthulu.features.feedback import in_words, standing
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import printable
 from kthulu.store import annotations, log, outbox, sessions
+from kthulu.store.push import deliver
 from kthulu.store.records import Rating
 
 _GRADE = click.IntRange(1, 5)

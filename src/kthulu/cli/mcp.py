@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
-from kthulu.app import mcp_servers
 from kthulu.app.session import project_folder
 from kthulu.config import extras
 from kthulu.config.project import MCP
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import printable
+from kthulu.tools.mcp import config_files
 from kthulu.tools.mcp.servers import Servers
 
 _TRUST = click.option("--trust", is_flag=True, help="Honour this repository's settings.")
@@ -59,8 +59,8 @@ def add(name: str, target: tuple[str, ...], **given: Any) -> None:
         raise UsageError("A command takes arguments and --env; a URL takes only --header.")
     entry["description"] = given["description"]
     folder = project_folder()
-    path = mcp_servers.project_file(folder) if given["project"] else mcp_servers.user_file()
-    mcp_servers.add(path, name, {key: value for key, value in entry.items() if value})
+    path = config_files.project_file(folder) if given["project"] else config_files.user_file()
+    config_files.add(path, name, {key: value for key, value in entry.items() if value})
     check = "kthulu mcp list --check" + " --trust" * given["project"]
     click.echo(printable(f"Added {name} to {path}. `{check}` tries it."))
 
@@ -70,7 +70,7 @@ def add(name: str, target: tuple[str, ...], **given: Any) -> None:
 @_TRUST
 def listing(check: bool, trust: bool) -> int:
     """List the servers that a session here would have."""
-    servers = mcp_servers.configured(project_folder(), trust=trust)
+    servers = config_files.configured(project_folder(), trust=trust)
     lines = [(False, problem) for problem in servers.problems]
     if check or not servers.entries:
         lines = asyncio.run(_checked(servers))
@@ -90,9 +90,9 @@ def listing(check: bool, trust: bool) -> int:
 @click.option("--project", is_flag=True, help=f"From {MCP}, even if you have one of that name.")
 def remove(name: str, project: bool) -> None:
     """Remove a server from your own list, or else from the repository's."""
-    own = [] if project else [mcp_servers.user_file()]
-    for path in (*own, mcp_servers.project_file(project_folder())):
-        if mcp_servers.remove(path, name):
+    own = [] if project else [config_files.user_file()]
+    for path in (*own, config_files.project_file(project_folder())):
+        if config_files.remove(path, name):
             click.echo(printable(f"Removed {name} from {path}."))
             return
     raise UsageError(f"There is no server {name}. `kthulu mcp list` names them.")

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import click
 
-from kthulu.app.flight import deliver, team_server
 from kthulu.config import extras
 from kthulu.config.load import load
-from kthulu.features.push.courier import Courier
-from kthulu.features.push.server import OutageError, RefusedError
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import printable
 from kthulu.store import session_files, sessions, wire
+from kthulu.store.push import deliver, team_server
+from kthulu.store.push.courier import Courier
+from kthulu.store.push.server import OutageError, RefusedError
 
 
 def delete(wanted: Sequence[str]) -> None:

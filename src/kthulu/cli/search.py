@@ -6,11 +6,11 @@ from pathlib import Path
 
 import click
 
-from kthulu.app.embedding_model import REPOSITORY, EmbeddingModel
 from kthulu.boss.library.cache import offline
 from kthulu.codeintel.project import LONGEST_QUERY, Project
 from kthulu.config import extras
 from kthulu.config.load import load
+from kthulu.features.code_search.embedding_model import REPOSITORY, EmbeddingModel
 from kthulu.headless.reporter import ask, can_ask
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Approval, ApprovalRequest

@@ -175,7 +175,7 @@ async def _session(job: AgentInput, connector: Connect | None = None) -> AsyncIt
 async def _server(job: AgentInput) -> AsyncIterator[tuple[Profile, str, str | None, Settings]]:
     """The one that Kthulu would use, with its address and key. A boss's key is only for chat."""
     loaded = SettingsSources(job.copy.root, job.settings).loaded()
-    connector = Connector(loaded, Workspace(job.copy.root, job.copy.scratch), lambda name: False)
+    connector = Connector(loaded, Workspace(job.copy.root, job.copy.scratch))
     try:
         async with _session(job, connector) as session:
             profile = session.model.profile

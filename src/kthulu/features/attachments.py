@@ -4,13 +4,11 @@ import os
 import re
 from collections.abc import Iterator
 
-import msgspec
-
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.extension import Context, Extension
-from kthulu.protocol.tool import Action, Output, Tool
-from kthulu.workspace.guard import Guard
+from kthulu.protocol.tool import Action, Output
+from kthulu.services import Services
 
 MOST_FILES = 20
 MOST_MENTIONS = 200
@@ -23,10 +21,14 @@ _NUMBERED = re.compile(r"^\d+\t", re.MULTILINE)
 _PUNCTUATION = ".,;:!?)]}'\""
 
 
+def create(services: Services) -> list[Extension]:
+    """A sub-agent's prompt is a model's text, so its `@` attaches nothing."""
+    return [] if services.parent else [Attachments(services)]
+
+
 class Attachments(Extension):
-    def __init__(self, read: Tool, guard: Guard) -> None:
-        """`read` is the Read tool, so a file looks the same however the model comes by it."""
-        self._read, self._guard = read, guard
+    def __init__(self, services: Services) -> None:
+        self._services, self._guard = services, services.workspace.guard
 
     async def on_prompt(self, context: Context, prompt: str) -> str:
         if "@" not in prompt:
@@ -40,9 +42,7 @@ class Attachments(Extension):
                 continue
             asked = {"file_path": name, "offset": offset, "limit": limit}
             try:
-                action = await self._read.prepare(
-                    msgspec.convert(asked, self._read.arguments), context
-                )
+                action = await self._services.prepare(context, "Read", asked)
                 output = await action.run()
             except (ToolError, OSError) as error:
                 context.emit(ev.Notice(f"@{name} is not attached: {error}", "warning"))

@@ -11,8 +11,13 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import Context, Extension, Halt
 from kthulu.protocol.messages import Message
+from kthulu.services import Services
 
 _SETTINGS = {"turns": "--max-turns", "tokens": "budget.tokens", "time": "budget.seconds"}
+
+
+def create(services: Services) -> list[Extension]:
+    return [Budgets(services.settings.max_turns, services.settings.budget)]
 
 
 @dataclass

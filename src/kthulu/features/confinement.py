@@ -2,6 +2,7 @@
 
 import asyncio
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,9 +14,22 @@ from kthulu.protocol.events import Approval, ApprovalRequest, Event, Notice, Tur
 from kthulu.protocol.extension import Context, Deny, Extension
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Output
+from kthulu.services import Finding, Services
 from kthulu.workspace.workspace import Workspace
 
 AWAY_SECONDS = 60.0
+DOCTOR_TOPIC = "Safety"
+
+
+def create(services: Services) -> list[Extension]:
+    return [Confinement(services.workspace)]
+
+
+def findings(services: Services) -> Iterator[Finding]:
+    """Reports what the sandbox enforces on this machine, found by trying it."""
+    from kthulu.workspace.sandbox.trial import trial
+
+    yield from asyncio.run(trial(services.settings.sandbox))
 
 
 class Confinement(Extension):

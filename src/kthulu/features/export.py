@@ -9,6 +9,11 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.extension import Command, Context, Extension
 from kthulu.protocol.text import one_line, printable
+from kthulu.services import Services
+
+
+def create(services: Services) -> list[Extension]:
+    return [Export(services.workspace.root)]
 
 
 class Export(Extension):

@@ -1,12 +1,14 @@
 """`/feedback`: a person's rating of the session. `kthulu feedback` shares the words."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from kthulu.config.settings import Settings
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.events import Event
 from kthulu.protocol.extension import Command, Context, Extension
 from kthulu.protocol.text import one_line, printable
+from kthulu.services import Services
 from kthulu.store.sessions import log_path
 
 if TYPE_CHECKING:
@@ -18,15 +20,20 @@ USAGE = (
 )
 
 
+def create(services: Services) -> list[Extension]:
+    return [] if services.parent else [Feedback(services.settings)]
+
+
 class Feedback(Extension):
-    def __init__(self, rated: Callable[[], object]) -> None:
-        self._rated = rated
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
 
     def commands(self) -> Sequence[Command]:
         return (Command("feedback", "Rate this session from 1 to 5: N N N N [comment]", self._run),)
 
     async def _run(self, context: Context, arguments: str) -> str:
         from kthulu.store import annotations
+        from kthulu.store.push import deliver
 
         log = log_path(context.id)
         if not log.exists():
@@ -34,7 +41,7 @@ class Feedback(Extension):
         if not arguments:
             return f"{standing(context.state.events, annotations.read(log))}\n{USAGE}"
         rating = annotations.rate(log, _parsed(arguments))
-        self._rated()
+        deliver(self._settings)
         return f"Rated: {in_words(rating)}."
 
 

@@ -3,6 +3,11 @@
 from kthulu.protocol.errors import ContextOverflowError, ModelError
 from kthulu.protocol.events import Event, Notice, ReplyForm, TurnComplete
 from kthulu.protocol.extension import Context, Extension
+from kthulu.services import Services
+
+
+def create(services: Services) -> list[Extension]:
+    return [FormFallback()]
 
 
 class FormFallback(Extension):

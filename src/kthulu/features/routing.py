@@ -3,14 +3,30 @@
 import re
 from collections.abc import Awaitable, Callable
 
-from kthulu.config.settings import SolveSettings, Tier
+from kthulu.config.settings import Settings, SolveSettings, Tier
 from kthulu.features import FAILURE_TOPICS
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, ModelError
 from kthulu.protocol.extension import Context, Extension
+from kthulu.services import Services
+from kthulu.services.complexity import complexity
+from kthulu.services.models import for_tier
 
 LEVELS = ("simple", "moderate", "complex")
 _GOES_ON = r"(?i)\s*(?:y|yes|ok|okay|sure|go on|go ahead|continue|proceed|do it|try again|retry)\b"
+
+
+def create(services: Services) -> list[Extension]:
+    """There is no routing for a sub-agent, or where the user named a model for this run."""
+    models, began = services.models, list[Settings]()
+
+    async def switch(context: Context, tier: Tier) -> None:
+        began.append(models.settings)
+        await models.switch(context, **for_tier(began[0], tier))
+
+    if services.parent or "model" in models.named:
+        return []
+    return [Router(lambda: services.current_settings().solve, complexity, switch)]
 
 
 class Router(Extension):

@@ -14,6 +14,7 @@ from kthulu.protocol.events import Notice, UserMessage
 from kthulu.protocol.extension import Context, Deny, Extension
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Output
+from kthulu.services import Services
 from kthulu.workspace.grep import grep
 from kthulu.workspace.listing import files_under
 from kthulu.workspace.secrets.values import MASK
@@ -25,6 +26,10 @@ _EXPLANATION = (
     "[Each [secret:…] hides a value from you. Programs get the real one. "
     "In Edit and Write, leave the mask as it is to keep the value.]"
 )
+
+
+def create(services: Services) -> list[Extension]:
+    return [Secrets(services.workspace)]
 
 
 class Secrets(Extension):

@@ -7,8 +7,13 @@ from pathlib import Path
 
 from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.text import one_line, well_formed
+from kthulu.services import Services
 
 LONGEST_LISTING = 400
+
+
+def create(services: Services) -> list[Extension]:
+    return [Surroundings(services.workspace.guard.roots)]
 
 
 class Surroundings(Extension):

@@ -167,6 +167,14 @@ class Extension:
         """No `on_stop` wants another reply. If one gave a `halt`, that stands."""
         return None
 
+    async def before_check(self, context: Context, call: ToolCall, action: Action) -> Deny | Action:
+        """Runs before a command that Kthulu starts by itself, which cannot be revised."""
+        return action
+
+    async def before_compaction(self, context: Context, manual: bool, focus: str) -> str:
+        """Returns what the summary should keep. Raising KthuluError refuses the compaction."""
+        return focus
+
     def on_event(self, event: Event) -> None:
         """Every new event. Those of a resumed log are in `context.state.events`."""
 

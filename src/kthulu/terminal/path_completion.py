@@ -10,8 +10,11 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from kthulu.app.conveniences import project_files
+from kthulu.config.home import home
+from kthulu.config.load import load
 from kthulu.protocol.errors import KthuluError
+from kthulu.workspace.guard import Guard
+from kthulu.workspace.listing import files_under
 
 CACHE_SECONDS = 10
 MAX_RANKED = 5000
@@ -73,3 +76,10 @@ def rank_paths(names: Sequence[str], typed: str, limit: int) -> list[str]:
         )
 
     return heapq.nsmallest(limit, found, key=rank)
+
+
+def project_files(folder: Path, *, trust: bool = False) -> list[str]:
+    """Returns the names that may be offered after an `@`."""
+    guard = Guard(folder, (), home() / "sessions")
+    guard.configure(load(folder, trust=trust).settings)
+    return files_under(folder, guard)

@@ -13,6 +13,7 @@ from kthulu.protocol.errors import ToolError
 from kthulu.protocol.extension import Context
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output, Tool, define
+from kthulu.services import Services
 from kthulu.workspace.grep import PatternError, grep
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.listing import files_under, matching
@@ -22,6 +23,10 @@ MOST_NAMES = 300
 MOST_HITS = 200
 SEARCH_SECONDS = 30
 _FOLDER_ALIASES = dict.fromkeys(("directory", "dir", "dir_path", "folder", "file_path"), "path")
+
+
+def create(services: Services) -> list[Tool]:
+    return [Glob(services.workspace), Grep(services.workspace)]
 
 
 class GlobArguments(Struct):

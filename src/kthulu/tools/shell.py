@@ -14,6 +14,7 @@ from kthulu.protocol.extension import Context
 from kthulu.protocol.printed import Printed
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output, Tool, define
+from kthulu.services import Services
 from kthulu.workspace.job import Job as Running
 from kthulu.workspace.shell import Shell
 from kthulu.workspace.workspace import Workspace
@@ -25,6 +26,10 @@ SETTLE_SECONDS = 0.5
 GLANCE_SECONDS = 0.5
 LAST_LINES = 5
 _LET_OUT = "[The user let this one command run outside the sandbox.]"
+
+
+def create(services: Services) -> list[Tool]:
+    return [Bash(services.workspace), Job(services.workspace)]
 
 
 class BashArguments(Struct):

@@ -121,7 +121,7 @@ async def test_adapters_by_name_and_a_key_that_only_chats(embedded, configure, t
     toy_gguf.adapter(adapter := toy.with_name("tuned.gguf"))
     configure(f'boss.models.plain.model = "{toy}"')
     configure(f'boss.models.tuned = {{model = "{toy}", adapter = "{adapter}"}}')
-    connector = Connector(load(project, {"model": "tuned"}), Workspace(project, project), bool)
+    connector = Connector(load(project, {"model": "tuned"}), Workspace(project, project))
     async with await boss.client() as http, embedded() as session:
 
         async def reply(model, **options):

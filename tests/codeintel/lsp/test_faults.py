@@ -4,10 +4,10 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from kthulu.app.lsp import findings
-from kthulu.config.load import load
-from kthulu.features.diagnostics import Diagnostics
+from kthulu.features import lsp as lsp_feature
+from kthulu.features.lsp.diagnostics import Diagnostics
 from tests.support.confined import answering, only
+from tests.support.doctor import findings
 from tests.support.lsp import edit, errors, lsp, running, write
 from tests.support.server import call
 
@@ -107,7 +107,7 @@ async def test_a_missing_package_counts_where_the_project_has_an_environment(tur
 
 def test_doctor_names_each_server(project, configure):
     configure('[lsp.servers.go]\ncommand = "no-such-server"\nextensions = [".go"]')
-    found = findings(load(project).settings, project)
+    found = findings(lsp_feature, project)
     assert (True, f"python: {TY}") in found
     assert [text for ok, text in found if ok is False] == [
         "no-such-server is not installed. Correct lsp.servers.go.command."
@@ -118,6 +118,6 @@ def test_doctor_raises_no_alarm_over_a_server_that_nobody_asked_for(
     project, configure, monkeypatch
 ):
     monkeypatch.setenv("PATH", "")
-    assert [ok for ok, _ in findings(load(project).settings, project)] == [True, None, None]
+    assert [ok for ok, _ in findings(lsp_feature, project)] == [True, None, None]
     configure('[lsp.servers.C]\ncommand = "no-such-server"')
-    assert [ok for ok, _ in findings(load(project).settings, project)] == [False, True, None]
+    assert [ok for ok, _ in findings(lsp_feature, project)] == [False, True, None]

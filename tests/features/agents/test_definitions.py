@@ -1,9 +1,9 @@
 import pytest
 
-from kthulu.app.agents import findings
-from kthulu.config.settings import Settings
+from kthulu.features import agents
 from kthulu.features.agents.definitions import Definitions
 from tests.support.agents import define
+from tests.support.doctor import findings
 
 
 def test_every_field_is_read(project):
@@ -48,7 +48,7 @@ def test_the_project_beats_the_user_who_beats_the_built_in(project, home):
 
 def test_doctor_names_what_has_no_effect(project):
     define(project, "scout", "memory: user\npermissionMode: acceptEdits\ntools: Raed")
-    warnings = "\n".join(text for ok, text in findings(Settings(), project) if not ok)
+    warnings = "\n".join(text for ok, text in findings(agents, project) if not ok)
     for wanted in ("memory (line 4)", "permissionMode: acceptEdits", "Did you mean Read?"):
         assert wanted in warnings
 

@@ -4,9 +4,10 @@ import subprocess
 import pytest
 
 from kthulu import open_session
-from kthulu.app.hooks import findings
 from kthulu.config.hook_scripts import scripts
-from kthulu.config.load import SettingsSources, load
+from kthulu.config.load import SettingsSources
+from kthulu.features import hooks as hooks_feature
+from tests.support.doctor import findings
 from tests.support.server import call
 
 GUARD = {"matcher": "Write", "hooks": [{"command": '"$CLAUDE_PROJECT_DIR"/.claude/hooks/guard.sh'}]}
@@ -25,7 +26,7 @@ def write(name="a"):
 
 
 def said(project):
-    return "\n".join(text for _, text in findings(load(project).settings, project))
+    return "\n".join(text for _, text in findings(hooks_feature, project))
 
 
 @pytest.mark.parametrize("trust", [False, True])

@@ -1,13 +1,13 @@
 import sys
 
-from kthulu.app.web import findings
 from kthulu.config import extras
-from kthulu.config.settings import BrowserSettings, Settings
+from kthulu.tools import web
+from tests.support.doctor import findings
 
 
 def test_only_a_browser_that_the_settings_name_is_missed(project, monkeypatch):
     def found(program="auto"):
-        [finding] = findings(Settings(browser=BrowserSettings(program=program)), project)
+        [finding] = findings(web, project, browser={"program": program})
         return finding
 
     monkeypatch.setattr("kthulu.tools.web.program._NAMES", ())

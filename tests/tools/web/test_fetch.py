@@ -4,10 +4,10 @@ import socket
 import pytest
 
 from kthulu.config.settings import PermissionSettings
-from kthulu.features.permissions.policy import Policy
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
+from kthulu.services.permissions.policy import Policy
 from kthulu.tools.web.hosts import address
 from kthulu.tools.web.markdown import markdown
 from kthulu.workspace.guard import Guard

@@ -23,10 +23,10 @@ from kthulu.api.schemas import (
 from kthulu.api.service import CurrentService, Service
 from kthulu.api.session_manager import is_local, remote_message
 from kthulu.api.stream import Stream
-from kthulu.app.flight import deliver
 from kthulu.protocol.events import Approval
 from kthulu.runtime.http_errors import HttpError
 from kthulu.store import records, wire
+from kthulu.store.push import deliver
 from kthulu.store.wire import as_json
 
 router = APIRouter(prefix="/api", tags=["sessions"])

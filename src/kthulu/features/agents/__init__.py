@@ -1,7 +1,7 @@
 """Sub-agents, teams and their worktrees. Only the tools' definitions load at start."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -9,32 +9,47 @@ from typing import TYPE_CHECKING
 
 from kthulu.config.home import home
 from kthulu.config.project import folders_to_repo_root
-from kthulu.config.settings import AgentSettings
-from kthulu.features import Permit
+from kthulu.config.spelling import unknown_tools
 from kthulu.features.agents.tools import Agent, Merge, Team
 from kthulu.protocol import events as ev
-from kthulu.protocol.children import Children
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import Command, Context, Continue, Extension
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Tool
-from kthulu.workspace.workspace import Workspace
+from kthulu.services import Finding, Services
 
 if TYPE_CHECKING:
     from kthulu.features.agents.background import Background
     from kthulu.features.agents.crew import Crew
 
+DOCTOR_TOPIC = "Agents"
+
+
+def create(services: Services) -> list[Extension]:
+    return [Agents(services)]
+
+
+def findings(services: Services) -> Iterator[Finding]:
+    from kthulu.features.agents.definitions import Definitions
+    from kthulu.workspace.worktrees.worktree import every
+
+    definitions = Definitions(services.workspace.root)
+    yield True, ", ".join(definitions.found)
+    yield from ((False, problem) for problem in definitions.problems)
+    for each in definitions.found.values():
+        if each.ignored:
+            yield False, f"In {each.path}, not supported: {'; '.join(each.ignored)}"
+        named = {"allow": each.role.tools or (), "deny": each.role.disallowed}
+        yield from ((False, f"In {each.path}: {mistake}") for mistake in unknown_tools(named))
+    if names := ", ".join(each.name for each in every(services.workspace.root)):
+        yield True, f"Worktrees: {names}. `kthulu worktrees` says what they hold"
+
 
 class Agents(Extension):
-    def __init__(
-        self,
-        settings: Callable[[], AgentSettings],
-        workspace: Workspace,
-        children: Children,
-        permit: Permit,
-    ) -> None:
-        self.settings, self.workspace, self.children = settings, workspace, children
-        self.permit = permit
+    def __init__(self, services: Services) -> None:
+        self.workspace, self.children = services.workspace, services.children
+        self.current_settings = services.current_settings
+        self.permit = services.permissions.check
         self.asked: tuple[str, ToolCall] | None = None
         """A command's line, which comes back as the next prompt, and the call that it means."""
         self._due: ToolCall | None = None
@@ -94,7 +109,7 @@ class Agents(Extension):
     async def on_stop(self, context: Context, reply: ev.AssistantMessage) -> Continue | None:
         if not self._has_background:
             return None
-        if self.settings().wait:
+        if self.current_settings().agents.wait:
             await self.background.wait(context)
         arrived = context.state.profile.driver == "native" and self.background.deliver(context)
         return Continue("Give your answer again, in the light of this.") if arrived else None

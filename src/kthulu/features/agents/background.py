@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from kthulu.features.agents import report
 from kthulu.protocol import events as ev
-from kthulu.protocol.children import ENDINGS, Child, Children, Role
+from kthulu.protocol.children import ENDINGS, Role
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import Context
 from kthulu.protocol.text import one_line
+from kthulu.services.children import Child, Children
 
 
 class Background:

@@ -79,7 +79,7 @@ async def _begin(feature: "Agents", context: Context, verb: str, arguments: str)
     if (role := feature.crew.definitions.get(name)) is None or not task:
         known = ", ".join(feature.crew.definitions.found)
         raise UsageError(f"Name an agent ({known}), then its task: /agents {verb} {DEFAULT} TASK.")
-    if verb == "start" and not feature.settings().wait:
+    if verb == "start" and not feature.current_settings().agents.wait:
         await context.connect()
         await feature.crew.permitted(context, role)
         return await feature.crew.launch(context, role, task)

@@ -12,12 +12,13 @@ from kthulu.features.agents import report
 from kthulu.features.agents.crew import Crew
 from kthulu.features.agents.definitions import DEFAULT
 from kthulu.features.agents.tools import Member, Team, TeamArguments
-from kthulu.protocol.children import Child, Role
+from kthulu.protocol.children import Role
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.events import Result
 from kthulu.protocol.extension import Context
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output
+from kthulu.services.children import Child
 
 MOST_MEMBERS, MOST_ROUNDS = 8, 10
 _USUAL = {

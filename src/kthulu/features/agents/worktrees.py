@@ -7,13 +7,13 @@ from pathlib import Path
 
 from kthulu.config.project import repo_root
 from kthulu.features.agents import report
-from kthulu.protocol.children import Children
 from kthulu.protocol.errors import KthuluError, ToolError, UsageError
 from kthulu.protocol.events import ApprovalRequest, BackgroundAgent, Note, Notice, ToolResult
 from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output
+from kthulu.services.children import Children
 from kthulu.workspace.workspace import Workspace
 from kthulu.workspace.worktrees.merge import Merge, ignored_outputs, leave, unmerged, whereabouts
 from kthulu.workspace.worktrees.worktree import Worktree, every, stranded

@@ -13,6 +13,7 @@ from kthulu.protocol.extension import Command, Context, Extension
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output
+from kthulu.services import Services
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -20,6 +21,20 @@ if TYPE_CHECKING:
     from kthulu.workspace.changes.undo import Undo
 
 _PARTS = ("both", "files", "conversation")
+
+
+def create(services: Services) -> list[Extension]:
+    """A sub-agent records in the user's turn: its edits or, from a worktree, its git changes."""
+    top = services.top
+    if services is top:
+        return [Checkpoints(services.settings.checkpoints, services.workspace)]
+    if services.owner is top and services.writes_in_place:
+        return [SubAgentCheckpoints(top.find(Checkpoints), top.session, services.workspace)]
+    if services.owner is top or services.owner.in_copy or not top.settings.checkpoints.enabled:
+        return []
+    from kthulu.features.checkpoints.shared_git import SharedGit
+
+    return [SharedGit(top.settings.checkpoints, top.session, top.workspace.root)]
 
 
 class Checkpoints(Extension):
@@ -219,6 +234,44 @@ class Checkpoints(Extension):
 
             self._tracker = Tracker(self._settings, self.guard, context, self._workspace.writing)
         return self._tracker
+
+
+class SubAgentCheckpoints(Extension):
+    """Records a sub-agent's calls in the turn that started it, so that /undo covers them."""
+
+    def __init__(self, checkpoints: Checkpoints, owner: Context, workspace: Workspace) -> None:
+        """`workspace` is the sub-agent's. Only one at a time may change the owner's files."""
+        self._checkpoints, self._owner, self._workspace = checkpoints, owner, workspace
+        self._told = ""
+
+    async def before_tool(self, context: Context, call: ToolCall, action: Action) -> None:
+        await self._checkpoints.before_tool(self._owner, call, action)
+        guard, owners = self._workspace.guard, self._checkpoints.guard
+        guard.uncopied, guard.git_settings = owners.uncopied, owners.git_settings
+        if action.effect in ("write", "execute") and not action.apart:
+            events = reversed(self._owner.state.events)
+            latest = next((e.id for e in events if isinstance(e, ev.CheckpointCreated)), "")
+            if latest != self._told:  # from its own log, Git and a summary learn what was changed
+                self._told = latest
+                context.emit(ev.CheckpointCreated(latest))
+
+    async def after_tool(
+        self, context: Context, call: ToolCall, action: Action, output: Output
+    ) -> Output:
+        return await self._checkpoints.after_tool(self._owner, call, action, output)
+
+    async def before_model(self, context: Context) -> None:
+        await self._checkpoints.before_model(self._owner)
+
+    def on_event(self, event: ev.Event) -> None:
+        if isinstance(event, ev.ToolResult | ev.ApprovalRequest | ev.Approval):
+            self._checkpoints.on_event(event)
+
+    async def close(self) -> None:
+        if jobs := self._workspace.shell.writing():
+            for job in jobs:
+                await job.stop()
+            await self._checkpoints.look()
 
 
 def _flag(command: str, arguments: str, word: str) -> bool:

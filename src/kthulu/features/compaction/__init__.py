@@ -1,17 +1,18 @@
 """Keeps the conversation inside the window. It rewrites rarely and in one go, for the cache."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from kthulu.config.settings import ContextSettings
 from kthulu.core.tokens import Meter, in_message, in_prefix, in_text
-from kthulu.features.compaction.window import Resize, Window
+from kthulu.features.compaction.window import Window
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ContextOverflowError, KthuluError, ModelError, UsageError
 from kthulu.protocol.extension import Command, Context, Extension, Halt, State
+from kthulu.protocol.text import well_formed
+from kthulu.services import Services
 
 MOST_OVERFLOWS = 8
 """In a row. Enough to halve the largest window down to the smallest."""
@@ -19,22 +20,14 @@ LEAST_ROOM = 300
 """Tokens beside the fixed prefix. In fewer, a summary has no place."""
 
 
-class Compaction(Extension):
-    def __init__(
-        self,
-        settings: ContextSettings,
-        resize: Resize,
-        spill: Callable[[str], Path],
-        changed: Callable[[Sequence[ev.Event]], list[str]],
-        before: Callable[[Context, bool, str], Awaitable[str]] | None = None,
-    ) -> None:
-        """`changed` names the files that were changed in those events, and may block.
+def create(services: Services) -> list[Extension]:
+    return [Compaction(services)]
 
-        `before` is told whether the user asked and what to keep, and returns what to keep.
-        """
-        self._before = before
-        self._settings, self._spill, self._changed = settings, spill, changed
-        self._meter, self._window = Meter(), Window(resize)
+
+class Compaction(Extension):
+    def __init__(self, services: Services) -> None:
+        self._services, self._settings = services, services.settings.context
+        self._meter, self._window = Meter(), Window(services.models)
         self._saved: dict[str, Path] = {}
         self._overflows = 0
         self._in_turn = False
@@ -89,8 +82,8 @@ class Compaction(Extension):
         summary = self._summary(state, changed, notes)
         if summary is None:
             return False
-        if self._before:
-            focus = await self._before(context, manual, focus)
+        for extension in self._services.extensions:
+            focus = await extension.before_compaction(context, manual, focus)
         if self._settings.summarize and state.profile.driver == "native":
             from kthulu.features.compaction.account import written
 
@@ -120,6 +113,11 @@ class Compaction(Extension):
         after = round((in_prefix(state.request()) + size) * self._meter.scale)
         return replace(summary, tokens_before=before, tokens_after=after)
 
+    def _changed(self, events: Sequence[ev.Event]) -> list[str]:
+        show = self._services.workspace.guard.show
+        names = (show(Path(path)) for path in self._services.changed_files(events))
+        return [well_formed(name).replace("\n", "\\n") for name in names]
+
     def _limit(self, state: State) -> int:
         return int(state.profile.window * self._settings.compact_at)
 
@@ -130,7 +128,7 @@ class Compaction(Extension):
     def _save(self, text: str) -> str:
         if text not in self._saved:
             try:
-                self._saved[text] = self._spill(text)
+                self._saved[text] = self._services.workspace.spill(text)
             except (OSError, KthuluError):
                 return "it could not be saved"
         return f"Read {self._saved[text]} for all of it"

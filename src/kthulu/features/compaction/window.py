@@ -1,18 +1,18 @@
 """Learns the real window from a server that refuses a request, and remembers it in the log."""
 
-from collections.abc import Awaitable, Callable
+from msgspec.structs import replace
 
 from kthulu.protocol.events import Notice, WindowLearned
 from kthulu.protocol.extension import Context
 from kthulu.protocol.model import Profile
+from kthulu.services.models import Models
 
-Resize = Callable[[Context, int], Awaitable[None]]
 SMALLEST_GUESS = 2048
 
 
 class Window:
-    def __init__(self, resize: Resize) -> None:
-        self._resize = resize
+    def __init__(self, models: Models) -> None:
+        self._models = models
         self._checked: Profile | None = None
         self._claim = ("", "", 0)
 
@@ -45,3 +45,10 @@ class Window:
         cure = "" if named else f" Trying {window:,}; --context-window sets it."
         context.emit(Notice(f"The server's window {found} {profile.window:,}.{cure}", "warning"))
         return True
+
+    async def _resize(self, context: Context, window: int) -> None:
+        models = self._models
+        chosen = models.settings.context_window
+        await models.switch(context, context_window=window)
+        # What was learned of this model must not pass to the next one that /model picks.
+        models.settings = replace(models.settings, context_window=chosen)

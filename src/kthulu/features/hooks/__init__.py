@@ -1,31 +1,52 @@
 """The user's hooks. Where there are none, nothing beyond `sources` is imported."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from kthulu.config.settings import HookSettings
 from kthulu.features.hooks.sources import at_hand, sources
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.extension import Command, Context, Continue, Deny, Extension, Halt, Revise
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Output
-from kthulu.workspace.workspace import Workspace
+from kthulu.services import Finding, Services
 
 if TYPE_CHECKING:
     from kthulu.features.hooks.calls import Answers, Calls
-    from kthulu.features.hooks.guards import Covering
     from kthulu.features.hooks.runner import Runner
 
 MOST_CONTINUES = 8
 """How often, in one turn, Stop hooks may send the model back to work."""
+DOCTOR_TOPIC = "Hooks"
+
+
+def create(services: Services) -> list[Extension]:
+    return [Hooks(services)]
+
+
+def findings(services: Services) -> Iterator[Finding]:
+    """Runs no hook, so it also lists those of a repository that is not trusted."""
+    from kthulu.features.hooks.listing import built_in
+    from kthulu.features.hooks.table import Table
+
+    settings, root, trust = (
+        services.settings.hooks,
+        services.workspace.root,
+        services.workspace.trust,
+    )
+    table = Table(sources(settings, root, lambda name: trust.claims.files.get(name, {})))
+    yield from ((True, f"Built in: {each}") for each in built_in(settings))
+    for source in table.sources:
+        if events := [hook.event for hook in table.hooks if hook.source == source.name]:
+            waits = ", once you trust it" if source.of_project and not trust.granted else ""
+            counted = (f"{events.count(event)} {event}" for event in dict.fromkeys(events))
+            yield True, f"From {source.name}{waits}: {', '.join(counted)}"
+    yield from ((False, line) for line in (*table.problems, *table.unsupported))
 
 
 class Hooks(Extension):
-    def __init__(
-        self, settings: Callable[[], HookSettings], workspace: Workspace, covering: "Covering"
-    ) -> None:
-        self._settings, self._workspace, self._covering = settings, workspace, covering
+    def __init__(self, services: Services) -> None:
+        self._services, self._workspace = services, services.workspace
         self._read_for: object = None
         self._runners: list[Runner] = []
         """The last is in force; an earlier one may still have hooks in the background."""
@@ -42,7 +63,7 @@ class Hooks(Extension):
         if not (runner := self._runner(context)) or self._workspace.parent:
             return prompt
         await self._start(context, runner)
-        if self._settings().block_secrets:
+        if self._services.current_settings().hooks.block_secrets:
             from kthulu.features.hooks.guards import secret_in_prompt
 
             if reason := secret_in_prompt(prompt):
@@ -173,7 +194,7 @@ class Hooks(Extension):
 
     def _runner(self, context: Context, *, even_idle: bool = False) -> "Runner | None":
         """None when there is nothing to run. Files are read once, and again when trust is given."""
-        settings, workspace = self._settings(), self._workspace
+        settings, workspace = self._services.current_settings().hooks, self._workspace
         key = (workspace.trust.granted, settings)
         if self._read_for != key or (even_idle and not self._runners):
             self._read_for = key
@@ -188,7 +209,8 @@ class Hooks(Extension):
                 table = Table([at_hand(source, workspace.origin) for source in found])
                 runner = Runner(table, workspace, context)
                 self._runners.append(runner)
-                self._calls = Calls(runner, settings, workspace, self._covering, self._heed)
+                matching = self._services.permissions.matching_rule
+                self._calls = Calls(runner, settings, workspace, matching, self._heed)
                 kept = workspace.guard.sandbox.variables
                 workspace.shell.variables |= without_secrets(table.project_env, kept)
                 for problem in () if even_idle or workspace.parent else table.problems:
@@ -207,4 +229,4 @@ class Hooks(Extension):
             raise UsageError("/hooks takes only `accept`. Hooks are changed in the settings files.")
         files = {} if trust.granted else trust.claims.files
         withheld = [name for name, claims in files.items() if "hooks" in claims]
-        return overview(runner.table, self._settings(), withheld)
+        return overview(runner.table, self._services.current_settings().hooks, withheld)

@@ -3,7 +3,7 @@
 import os
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from kthulu.features.instructions.files import File, Files
 from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, Extension, State
 from kthulu.protocol.text import well_formed
+from kthulu.services import Finding, Services
 from kthulu.workspace.supplied import Supplied
 
 TAG = "instructions-file"
@@ -28,6 +29,29 @@ _LATER = (
     "They replace any earlier ones from the same file."
 )
 _GONE = "(These no longer apply.)"
+DOCTOR_TOPIC = "Context"
+
+
+def create(services: Services) -> list[Extension]:
+    settings = services.settings.instructions
+    if not settings.enabled:
+        return []
+    supplied = Supplied(services.workspace, settings.outside)
+    return [Instructions(settings, supplied, quiet=bool(services.parent))]
+
+
+def findings(services: Services) -> Iterator[Finding]:
+    settings = services.settings.instructions
+    if not settings.enabled:
+        return
+    files = Files(Supplied(services.workspace, settings.outside))
+    read = [*files.standing(), *files.waiting()]
+    names = (f"{f.path} (for {' '.join(f.patterns)})" if f.patterns else str(f.path) for f in read)
+    yield True, f"Instructions: {', '.join(names) or 'none; /init writes an AGENTS.md'}"
+    yield from ((False, problem) for problem in files.problems)
+    for file in read:
+        if file.unsupported:
+            yield False, f"In {file.path}, not supported: {'; '.join(file.unsupported)}"
 
 
 class Instructions(Extension):

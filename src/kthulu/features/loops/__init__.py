@@ -15,6 +15,7 @@ from kthulu.features.loops.text import Repetition
 from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, Continue, Extension, Halt
 from kthulu.protocol.text import one_line
+from kthulu.services import Services
 
 WARN, STOP = 2, 4
 """Repeats of one call and result."""
@@ -24,6 +25,10 @@ _NOISE = (
     r"(?<![\d.])\d+(?:\.\d+)? ?(?:[mµn]?s|sec|seconds)\b|\d\d:\d\d:\d\d(?:[.,]\d+)?"
     r"|0x[0-9a-f]{6,}|/output/[0-9a-f]+\.txt|\bjob \d+|Job\(id=\d+"
 )
+
+
+def create(services: Services) -> list[Extension]:
+    return [Loops()] if services.settings.budget.stop_loops else []
 
 
 class Loops(Extension):

@@ -1,8 +1,13 @@
 """What is kept from one session to the next: an index in the opening, a tool, and `/memory`."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from glob import glob
 from pathlib import Path
 
+from kthulu.config.home import home
+from kthulu.config.project import repo_root
+from kthulu.config.search_path import claude_home
 from kthulu.core.tokens import in_text
 from kthulu.core.told import catch_up, listing
 from kthulu.features.memory.notes import SCOPES, Note, Notes, Scope, checked, name_for
@@ -12,10 +17,29 @@ from kthulu.protocol.errors import UsageError
 from kthulu.protocol.extension import Command, Context, Extension
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Tool
+from kthulu.services import Finding, Services
 
 SHARE, MOST_TOKENS = 0.04, 2000
 _HEADING = "Notes from earlier sessions; they may be out of date. Memory reads any that is cut."
 _USAGE = "/memory show NAME, add [--user] TEXT, forget NAME"
+DOCTOR_TOPIC = "Context"
+
+
+def create(services: Services) -> list[Extension]:
+    return [Memory(services.workspace.origin)] if services.settings.memory.enabled else []
+
+
+def findings(services: Services) -> Iterator[Finding]:
+    if not services.settings.memory.enabled:
+        return
+    notes = Notes(root := services.workspace.root)
+    yield True, f"Notes: {len(notes.all())}, under {home() / 'memory'}"
+    yield from ((False, problem) for problem in notes.problems)
+    name = re.sub(r"[^A-Za-z0-9]", "-", str(repo_root(root)))
+    theirs, ours = claude_home() / "projects" / name / "memory", notes.folder("project")
+    files = glob("*.md", root_dir=theirs)
+    if files and not any((ours / each).exists() for each in files):
+        yield False, f"Claude Code's notes in {theirs} are not read. Copy them into {ours}"
 
 
 class Memory(Extension):

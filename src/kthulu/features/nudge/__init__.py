@@ -5,6 +5,7 @@ import re
 from kthulu.core.prompts import read_prompt
 from kthulu.protocol.events import AssistantMessage, Event, Notice, ReplyForm, UserMessage
 from kthulu.protocol.extension import Context, Continue, Extension, Halt
+from kthulu.services import Services
 
 MOST_IN_A_ROW = 2
 _INTENT = (
@@ -15,6 +16,10 @@ _INTENT = (
     r"\b"
     r"(?!.*\b(?:if|once|when|after) you\b)[^?]*"
 )
+
+
+def create(services: Services) -> list[Extension]:
+    return [Nudge()]
 
 
 class Nudge(Extension):

@@ -8,8 +8,13 @@ from kthulu.protocol.events import Event, ModeChange, Note, Rewind, Summary
 from kthulu.protocol.extension import Command, Context, Deny, Extension
 from kthulu.protocol.messages import Mode, ToolCall
 from kthulu.protocol.tool import Action
+from kthulu.services import Services
 
 _TOPICS: dict[str, Mode] = {"plan_mode": "plan", "act_mode": "act"}
+
+
+def create(services: Services) -> list[Extension]:
+    return [PlanMode()]
 
 
 class PlanMode(Extension):

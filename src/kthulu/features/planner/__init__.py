@@ -14,7 +14,28 @@ from kthulu.protocol.extension import Context, Continue, Deny, Extension
 from kthulu.protocol.follow_up import FollowUp
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Tool
+from kthulu.services import Services
+from kthulu.services.complexity import complexity
+from kthulu.services.sharing import Vetoing
 from kthulu.workspace.workspace import User
+
+
+def create(services: Services) -> list[Extension]:
+    """A plan that the user has yet to approve also holds back sub-agents in their folder."""
+
+    async def shell(command: str, context: Context) -> Action:
+        seconds = min(services.current_settings().verify.seconds, 999)  # more means milliseconds
+        return await services.prepare(context, "Bash", {"command": command, "timeout": seconds})
+
+    planner = Planner(
+        lambda: services.current_settings().solve,
+        lambda prompt: complexity(prompt).level == "complex",
+        services.workspace.user,
+        shell,
+    )
+    if services.writes_in_place:
+        return [planner, Vetoing(services.top.find(Planner), services.top.session)]
+    return [planner]
 
 
 class Planner(Extension):

@@ -12,6 +12,7 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, Continue, Extension
 from kthulu.protocol.messages import Usage
 from kthulu.protocol.model import Reasoning as Level
+from kthulu.services import Services
 
 SECONDS = 45
 """For one reply, and as much again for each failure in the turn."""
@@ -22,6 +23,10 @@ SLOW_SECONDS = 20
 MOST_FAILURES = 3
 SAMPLE_SECONDS, SAMPLE_TOKENS = 3.0, 5
 """Enough of a reply, by either measure, to tell the speed from."""
+
+
+def create(services: Services) -> list[Extension]:
+    return [Reasoning()]
 
 
 def budget(speed: float, failures: int, level: Level) -> int:

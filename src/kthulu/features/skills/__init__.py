@@ -1,17 +1,17 @@
 """Skills and commands: names in the opening, and the text once the user or the model asks."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
-from kthulu.config.settings import SkillSettings
+from kthulu.config.spelling import unknown_tools
 from kthulu.core.prompts import read_prompt
 from kthulu.core.tokens import in_text
 from kthulu.core.told import catch_up, listing
 from kthulu.features import no_work
 from kthulu.features.skills.library import LONGEST_DESCRIPTION, Library, Skill
 from kthulu.features.skills.tool import SkillTool
-from kthulu.features.skills.use import Services, Uses
+from kthulu.features.skills.use import Uses
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.extension import Command, Context, Deny, Extension, Grant, Halt
@@ -19,30 +19,46 @@ from kthulu.protocol.follow_up import FollowUp
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output, Tool
+from kthulu.services import Finding, Services
+from kthulu.services.sharing import Vetoing
 from kthulu.workspace.supplied import Supplied
 
 TAG = "available-skills"
-LISTING = "skills"
-"""Its one command that is not a skill."""
 _HEADING = "When one of these fits the task, first load it with Skill."
 _SHORTENED = ' Skill(skill="?") gives the whole list.'
 _CHANGING = ("commit", "init")
+DOCTOR_TOPIC = "Context"
+
+
+def create(services: Services) -> list[Extension]:
+    """A sub-agent has its own skills, and is held to the `tools` of its ancestors' active ones."""
+    detached = any(role.background for role in services.roles)  # it outlives the user's turn
+    ancestors = [each for each in services.lineage[1:] if each.parent or not detached]
+    return [*(Vetoing(each.find(Skills), each.session) for each in ancestors), Skills(services)]
+
+
+def findings(services: Services) -> Iterator[Finding]:
+    library = services.find(Skills).library
+    skills = library.skills.values()
+    yield True, f"Skills: {', '.join(each.name for each in skills if not each.problem)}"
+    yield from ((False, remark) for remark in library.remarks)
+    for skill in skills:
+        if skill.problem:
+            yield False, f"Skipped: {skill.problem}"
+        if skill.unsupported:
+            yield False, f"In {skill.file.path}, not supported: {'; '.join(skill.unsupported)}"
+        named = {"allow": (*(skill.tools or ()), *skill.approved)}
+        yield from ((False, f"In {skill.file.path}: {each}") for each in unknown_tools(named))
 
 
 class Skills(Extension):
-    def __init__(
-        self,
-        settings: SkillSettings,
-        supplied: Supplied,
-        services: Services,
-        taken: Collection[str],
-        *,
-        child: bool,
-    ) -> None:
-        """`taken` has the names of all other commands."""
-        self._share, self._supplied, self._child = settings.share, supplied, child
-        self._library, self._relay = Library(supplied, taken), services.children.relay
-        self._uses = Uses(self._library, supplied, services)
+    def __init__(self, services: Services) -> None:
+        settings = services.settings
+        self._share, self._child = settings.skills.share, bool(services.parent)
+        self._supplied = Supplied(services.workspace, settings.instructions.outside)
+        self._relay = services.children.relay
+        self.library = Library(self._supplied, services.command_names())
+        self._uses = Uses(self.library, self._supplied, services)
         self._review = self._stale = self._summarized = False
         self._loaded: dict[str, None] = {}
         """Those that the model has loaded in this turn. A summary drops their text."""
@@ -55,12 +71,12 @@ class Skills(Extension):
         return (SkillTool(self._prepare),)
 
     def commands(self) -> Sequence[Command]:
-        library = self._library
+        library = self.library
         typed = {name: library.command(name) for name, s in library.skills.items() if s.for_user}
         texts = {command: _help(library.skills[name]) for name, command in typed.items()}
         texts |= {a: f"The same as /{typed[n]}" for a, n in library.aliases.items() if n in typed}
         own = (Command(name, text, partial(self._start, name)) for name, text in texts.items())
-        return (*own, Command(LISTING, "List the skills, or run one that is new", self._list))
+        return (*own, Command("skills", "List the skills, or run one that is new", self._list))
 
     async def opening(self, context: Context) -> str:
         self._refresh()
@@ -75,7 +91,7 @@ class Skills(Extension):
             return prompt
         name = re.split(r"\s", prompt[1:], maxsplit=1)[0]
         arguments = prompt[1 + len(name) :].lstrip(" \t").rstrip()
-        library = self._library
+        library = self.library
         known = name.lower() in (*map(library.command, library.skills), *library.aliases)
         skill = library.find(name) if known else None
         if skill is None or not skill.for_user:
@@ -112,9 +128,9 @@ class Skills(Extension):
 
     def _prepare(self, context: Context, name: str, arguments: str) -> Action:
         by_user, self._fork = self._fork is not None, None
-        if (found := self._library.find(name)) is None:
+        if (found := self.library.find(name)) is None:
             self._scan()  # it may have written one
-            found = self._library.find(name)
+            found = self.library.find(name)
         if found is None:
             lines = (f"- {n}: {each.description}" for n, each in self._offered().items())
             text = "The skills are:\n" + "\n".join(lines)
@@ -122,7 +138,7 @@ class Skills(Extension):
                 raise ToolError(f"There is no skill {one_line(name, 64)}. {text}")
             return Action("read", "list", partial(no_work, text))
         if not (found.for_model or found.problem or by_user):
-            command = self._library.command(found.name)
+            command = self.library.command(found.name)
             raise ToolError(f"Only the user can start this skill, with /{command}.")
         if name.lower() != found.name:  # a rule about a skill goes by its own name
             raise ToolError(f'Call it by its name: Skill(skill="{found.name}").')
@@ -140,7 +156,7 @@ class Skills(Extension):
         return Action("read", one_line(f"{skill.name} {arguments}"), run)
 
     async def _start(self, name: str, context: Context, arguments: str) -> str:
-        skill = self._library.find(name)
+        skill = self.library.find(name)
         if skill and skill.source == "built in" and skill.file.name in _CHANGING:
             if context.state.mode == "plan":
                 raise UsageError(f"/{name} makes changes, which plan mode forbids. Run /act first.")
@@ -153,16 +169,16 @@ class Skills(Extension):
         self._scan()
         if arguments:
             name, rest = (*arguments.split(maxsplit=1), "")[:2]
-            if (skill := self._library.find(name)) is None or not skill.for_user:
+            if (skill := self.library.find(name)) is None or not skill.for_user:
                 raise UsageError(f"There is no skill {one_line(name, 64)}. /skills lists them.")
-            return await self._start(self._library.command(skill.name), context, rest)
+            return await self._start(self.library.command(skill.name), context, rest)
         lines: list[str] = []
-        for name, skill in sorted(self._library.skills.items()):
+        for name, skill in sorted(self.library.skills.items()):
             where = "built in" if skill.source == "built in" else self._short(str(skill.file.path))
             said = self._short(skill.problem) or one_line(skill.description, 200)
-            shown = f"/{self._library.command(name)}" if skill.for_user else name
+            shown = f"/{self.library.command(name)}" if skill.for_user else name
             lines += (f"{shown} ({where})", f"  {said}")
-        return "\n".join([*lines, *map(self._short, self._library.remarks)])
+        return "\n".join([*lines, *map(self._short, self.library.remarks)])
 
     def _refresh(self) -> None:
         if self._stale or self._scanned_trusted != self._supplied.trust.granted:
@@ -170,13 +186,13 @@ class Skills(Extension):
 
     def _scan(self) -> None:
         self._stale, self._scanned_trusted = False, self._supplied.trust.granted
-        self._library.scan()
-        for skill in self._library.skills.values():
+        self.library.scan()
+        for skill in self.library.skills.values():
             if skill.file.has_folder and not skill.problem:
                 self._supplied.lend(skill.folder)
 
     def _offered(self) -> dict[str, Skill]:
-        return {name: skill for name, skill in self._library.skills.items() if skill.for_model}
+        return {name: skill for name, skill in self.library.skills.items() if skill.for_model}
 
     def _entries(self, context: Context) -> tuple[dict[str, str], bool]:
         """Within the budget, and whether that is all. The tool's description has the built-in."""
@@ -190,9 +206,9 @@ class Skills(Extension):
         return dict.fromkeys(names, ""), False
 
     def _warn(self, context: Context) -> None:
-        skills = self._library.skills.values()
+        skills = self.library.skills.values()
         problems = [f"Skipped: {each.problem}" for each in skills if each.problem]
-        for problem in (*problems, *self._library.remarks):
+        for problem in (*problems, *self.library.remarks):
             if problem not in self._said and not self._child:
                 self._said.add(problem)
                 context.emit(ev.Notice(self._short(problem), "warning"))

@@ -2,39 +2,25 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from kthulu.config import skill_files
 from kthulu.config.project import repo_root
+from kthulu.config.settings import TIERS, Tier
 from kthulu.features.skills.library import Library, Skill
 from kthulu.protocol import events as ev
-from kthulu.protocol.children import Children, Role
+from kthulu.protocol.children import Role
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.extension import Context, Deny, Grant, Halt
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import well_formed
 from kthulu.protocol.tool import Action
+from kthulu.services import Services
 from kthulu.workspace.supplied import Supplied
 
 FORK_TURNS = 30
-Covers = Callable[[Sequence[str], ToolCall, Action], bool]
-
-
-class Services(Struct, frozen=True):
-    """What other features do for skills."""
-
-    children: Children
-    approves: Covers
-    """Whether these rules, as allow rules, would spare the question."""
-    includes: Covers
-    """Whether the call is among these tools."""
-    role: Callable[[str], Role]
-    """The sub-agent of that name. Raises ToolError."""
-    has_tier: Callable[[str], bool]
-    """Whether the user has set a model for `haiku`, `sonnet` or `opus`."""
 
 
 class Uses:
@@ -54,7 +40,8 @@ class Uses:
                 context.emit(ev.Notice(text, "warning"))
             skill = replace(skill, approved=(), model="" if "model" in skill.claim else skill.model)
         tier = skill_files.tier(skill.model)
-        same = bool(tier) and not self._services.has_tier(tier)
+        solve = self._services.current_settings().solve
+        same = tier == "inherit" or (tier in TIERS and getattr(solve, TIERS[tier]) == Tier())
         model = "" if same or skill.model == context.state.profile.name else tier or skill.model
         variables = self._variables(context, skill)
 
@@ -70,7 +57,7 @@ class Uses:
         return text
 
     async def forked(self, context: Context, skill: Skill, arguments: str) -> ev.Result:
-        base = self._services.role(skill.agent) if skill.agent else None
+        base = self._services.children.role_named(skill.agent) if skill.agent else None
         role = base or Role(name=skill.name, description=skill.description)
         role = replace(
             role,
@@ -85,11 +72,17 @@ class Uses:
 
     def judge(self, call: ToolCall, action: Action) -> Deny | Grant | None:
         for skill, _ in self._active:
-            if skill.tools is not None and not self._services.includes(skill.tools, call, action):
+            if skill.tools is not None and not self._includes(skill.tools, call, action):
                 tools = ", ".join(skill.tools) or "no tools"
                 return Deny(f"Not run: until this turn ends, the skill {skill.name} has {tools}.")
         rules = [rule for skill, _ in self._active for rule in skill.approved]
-        return Grant() if rules and self._services.approves(rules, call, action) else None
+        allowed = rules and self._services.permissions.allows(call, action, also=rules)
+        return Grant() if allowed else None
+
+    def _includes(self, tools: Sequence[str], call: ToolCall, action: Action) -> bool:
+        from kthulu.services.permissions.roles import allows
+
+        return allows(tools, call, action, self._supplied.guard)
 
     def overrun(self, context: Context) -> Halt | None:
         for skill, began in self._active:

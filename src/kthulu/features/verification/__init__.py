@@ -3,7 +3,7 @@
 Only the trail is kept as the turn goes. The rest is imported when there is something to judge.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
@@ -17,11 +17,48 @@ from kthulu.protocol.extension import Command, Context, Continue, Extension, Hal
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Output
 from kthulu.protocol.trial import Trials
+from kthulu.services import Finding, Services
+from kthulu.services.sharing import Watching
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from kthulu.features.verification.runner import Runner
     from kthulu.features.verification.turn import Turn
+
+DOCTOR_TOPIC = "Checks"
+
+
+def create(services: Services) -> list[Extension]:
+    """Sub-agents' work is checked once, when the user's turn ends."""
+    top, workspace = services.top, services.workspace
+
+    def work(context: Context, checkpoint: str) -> Work:
+        from kthulu.workspace.changes.turn import CheckpointedWork
+
+        def warn(text: str) -> None:
+            context.emit(ev.Notice(text, "warning"))
+
+        return CheckpointedWork(workspace.root, services.settings.checkpoints, checkpoint, warn)
+
+    permit, screen = services.permissions.check, services.before_check
+    verifier = Verifier(services.current_settings, workspace, permit, work, screen)
+    services.open_trials = verifier.trials
+    if services is top:
+        return [verifier]
+    shares_folder = services.writes_in_place and services.owner is top
+    return [Watching(top.find(Verifier), top.session)] if shares_folder else []
+
+
+def findings(services: Services) -> Iterator[Finding]:
+    from kthulu.workspace.checks.finding import find_checks
+
+    verify, root = services.settings.verify, services.workspace.root
+    if not verify.enabled:
+        yield True, "Changes are not checked: verify.enabled is false"
+    elif commands := verify.commands or [check.command for check in find_checks(root)]:
+        yield True, f"Changes are checked with: {'; '.join(commands)}"
+    else:
+        yield True, "No checks were found here; verify.commands names them"
 
 
 class Verifier(Extension):

@@ -17,6 +17,7 @@ from kthulu.protocol.messages import Json, Message, ToolCall, ToolDefinition
 from kthulu.protocol.model import Form
 from kthulu.protocol.text import well_formed
 from kthulu.protocol.tool import Action, Output
+from kthulu.services import Services
 
 if TYPE_CHECKING:
     from kthulu.guided.excerpts import Excerpt
@@ -29,6 +30,15 @@ MOST_FORCED = 3
 TEMPERATURE = 0.2
 _FAILURES = ("verification", "attempt", "claim", "weakened")
 """The topics of the notes after which a change is owed again."""
+
+
+def create(services: Services) -> list[Extension]:
+    def view() -> "Project":
+        from kthulu.guided.driver import project
+
+        return project(services.workspace.guard, unasked=True)
+
+    return [Narrowing(services.workspace.root, view)]
 
 
 class Narrowing(Extension):

@@ -5,13 +5,24 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from kthulu.protocol.events import Event
+from kthulu.protocol.events import Event, ToolResult
 from kthulu.protocol.extension import Context
 from kthulu.protocol.tool import Action, Tool, define
+from kthulu.services import Services
 from kthulu.workspace.workspace import Workspace
 
 Changed = Callable[[Sequence[Event]], Mapping[str, str | None]]
 """The files that the agent changed, by absolute path, each with the blob id that it left."""
+
+
+def create(services: Services) -> list[Tool]:
+    def changed(events: Sequence[Event]) -> Mapping[str, str | None]:
+        if services.settings.checkpoints.enabled:
+            return services.changed_files(events)
+        edits = (event for event in events if isinstance(event, ToolResult) and event.diff)
+        return {path: None for edit in edits for path in edit.seen}
+
+    return [Git(services.workspace, changed)]
 
 
 class Arguments(Struct):

@@ -1,11 +1,12 @@
 """Tools from MCP servers. Until one is asked for, a server is a name in the opening message."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from msgspec import Struct
 
+from kthulu.config import extras
 from kthulu.config.home import home
 from kthulu.config.project import MCP
 from kthulu.config.settings import McpSettings
@@ -16,12 +17,32 @@ from kthulu.protocol.mcp_offer import McpOffer
 from kthulu.protocol.messages import Json, ToolDefinition
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Family, Output, Tool
+from kthulu.services import Finding, Services
+from kthulu.services.sharing import Borrowed
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from kthulu.tools.mcp.servers import Servers
 
 USER_FILE = "mcp.json"
+DOCTOR_TOPIC = "MCP"
+
+
+def create(services: Services) -> list[Extension]:
+    """Sub-agents use the servers of the user's session."""
+    if services.parent:
+        return [Borrowed(services.top.find(Mcp))]
+    return [Mcp(services.settings.mcp, services.workspace)]
+
+
+def findings(services: Services) -> Iterator[Finding]:
+    from kthulu.tools.mcp.servers import Servers
+
+    servers = Servers(services.settings.mcp, services.workspace)
+    yield from ((False, problem) for problem in servers.problems)
+    if names := ", ".join(entry.name for entry in servers.entries.values()):
+        missing = "" if extras.has("mcp") else f". They need: {extras.command('mcp')}"
+        yield not missing, f"MCP servers: {names}{missing}"
 
 
 class Lookup(Struct):

@@ -1,33 +1,46 @@
 """Browser and Fetch. Only their definitions load at start."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Protocol
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
+from kthulu.config import extras
 from kthulu.config.settings import BrowserSettings
-from kthulu.protocol.extension import Context, Deny, Extension
-from kthulu.protocol.messages import ToolCall
+from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.tool import Action, Tool, define
+from kthulu.services import Finding, Services
+from kthulu.services.permissions import PermissionChecker
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from kthulu.tools.web.browsing import Browsing
     from kthulu.tools.web.hosts import Hosts
 
+DOCTOR_TOPIC = "Browser"
 
-class Judge(Protocol):
-    """The user's rules, for the hosts that a call turns out to need while it runs."""
 
-    def allows(self, call: ToolCall, action: Action) -> bool: ...
-    async def before_tool(
-        self, context: Context, call: ToolCall, action: Action
-    ) -> Deny | None: ...
+def create(services: Services) -> list[Extension]:
+    return [Web(services.settings.browser, services.workspace, services.permissions)]
+
+
+def findings(services: Services) -> Iterator[Finding]:
+    from kthulu.tools.web.program import chromium, missing
+
+    named = services.settings.browser.program
+    if not extras.has("browser"):
+        yield None, f"Browser is not installed. To add it: {extras.command('browser')}"
+    elif program := chromium(named):
+        yield True, f"Browser uses {program}"
+    else:  # a missing browser is a fault only where the settings name one
+        yield None if named == "auto" else False, missing(named)
 
 
 class Web(Extension):
-    def __init__(self, settings: BrowserSettings, workspace: Workspace, judge: Judge) -> None:
+    def __init__(
+        self, settings: BrowserSettings, workspace: Workspace, judge: PermissionChecker
+    ) -> None:
         self.settings, self._workspace, self._judge = settings, workspace, judge
 
     @cached_property

@@ -14,7 +14,7 @@ from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output
 from kthulu.runtime import processes
-from kthulu.tools.web import Judge
+from kthulu.services.permissions import PermissionChecker
 from kthulu.workspace.workspace import Workspace
 
 LONGEST_URL = 8000
@@ -72,7 +72,7 @@ def address(written: str) -> tuple[str, Site]:
 
 
 class Hosts:
-    def __init__(self, workspace: Workspace, judge: Judge) -> None:
+    def __init__(self, workspace: Workspace, judge: PermissionChecker) -> None:
         self._shell, self._judge = workspace.shell, judge
 
     async def own(self, site: Site, *, patient: bool = False) -> Site | None:
@@ -100,7 +100,7 @@ class Hosts:
 
     async def refusal(self, context: Context, tool: str, url: str, site: Site, why: str) -> str:
         """Empty when a rule or the user allows it."""
-        denial = await self._judge.before_tool(context, *_request(tool, url, site, why))
+        denial = await self._judge.check(context, *_request(tool, url, site, why))
         return denial.reason if denial else ""
 
 

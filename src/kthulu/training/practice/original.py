@@ -5,9 +5,9 @@ import os
 from collections.abc import AsyncGenerator
 from contextlib import nullcontext
 
-from kthulu.app.guided import guided
 from kthulu.evaluation import agents
 from kthulu.guided import code
+from kthulu.guided.driver import guided
 from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import Json, ToolCall
 from kthulu.protocol.model import Chunk, Model, Profile, Reply, Request

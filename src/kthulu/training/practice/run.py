@@ -13,7 +13,6 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kthulu.app.connect import for_tier
 from kthulu.app.session import project_folder
 from kthulu.config.home import private_folder
 from kthulu.config.load import SettingsSources
@@ -28,6 +27,7 @@ from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Event
 from kthulu.protocol.model import Profile
 from kthulu.runtime import locks
+from kthulu.services.models import for_tier
 from kthulu.training.practice import original, snapshot, store
 from kthulu.training.practice.covering import CoveringTests
 from kthulu.training.practice.generator import ExerciseGenerator

@@ -2,13 +2,12 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import NoneType
 from typing import Any
 
-from kthulu.config.spelling import OWN_TOOLS
 from kthulu.core.arguments import plain
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Event, Notice
@@ -25,10 +24,12 @@ from kthulu.protocol.extension import (
 from kthulu.protocol.messages import ToolDefinition
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output, Tool
+from kthulu.services import Services
 from kthulu.workspace.workspace import Workspace
 
 GROUP = "kthulu.plugins"
-_TOOLS = (*OWN_TOOLS, "Use", "Mcp", "WebFetch", "Task", "Shell", "LS")
+_RESERVED = ("Use", "Skill", "WebFetch", "Task", "Shell", "LS")
+"""Names that a plugin's tool may not have, besides those of the tools created before it."""
 _RETURNS: dict[str, tuple[type, ...]] = {
     "opening": (str,),
     "on_prompt": (str, Halt),
@@ -37,6 +38,8 @@ _RETURNS: dict[str, tuple[type, ...]] = {
     "after_tool": (Output,),
     "on_stop": (Continue, Halt, NoneType),
     "before_end": (Continue, Halt, NoneType),
+    "before_check": (Deny, Action),
+    "before_compaction": (str,),
 }
 
 
@@ -44,13 +47,12 @@ def installed() -> dict[str, EntryPoint]:
     return {key_of(point.name): point for point in entry_points(group=GROUP)}
 
 
-def load(
-    names: Sequence[str], workspace: Workspace, commands: Collection[str]
-) -> tuple[list["Plugin"], list[str]]:
-    """The extensions, and a line for each plugin that is left out."""
+def load(names: Sequence[str], services: Services) -> tuple[list["Plugin"], list[str]]:
+    """Returns the extensions, and a line for each plugin that is left out."""
     points, loaded, problems = installed(), list[Plugin](), list[str]()
-    taken = {plain(name): "Kthulu" for name in _TOOLS}
-    taken |= {f"/{name}": "Kthulu" for name in commands}
+    tools = (*_RESERVED, *(tool.definition.name for tool in services.tools))
+    taken = {plain(name): "Kthulu" for name in tools}
+    taken |= {f"/{name}": "Kthulu" for name in services.command_names()}
     for key, name in {key_of(name): name for name in names}.items():
         if key not in points:
             others = f" Installed: {', '.join(points)}." if points else ""
@@ -60,22 +62,13 @@ def load(
             )
             continue
         try:
-            parts = [Plugin(name, each) for each in _made(points[key], _Project(workspace))]
+            made = _made(points[key], _Project(services.workspace))
+            parts = [Plugin(name, each) for each in made]
             taken |= _claimed(name, parts, taken)
             loaded += parts
         except (Exception, SystemExit) as error:
             problems.append(f"The plugin {name} is left out: {_said(error)}. {_cure(points[key])}")
     return loaded, problems
-
-
-class Problems(Extension):
-    def __init__(self, problems: list[str]) -> None:
-        self._problems = problems
-
-    async def on_prompt(self, context: Context, prompt: str) -> str:
-        while self._problems:
-            context.emit(Notice(self._problems.pop(0), "warning"))
-        return prompt
 
 
 class _Project:

@@ -2,16 +2,15 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kthulu.config.rules import parse_rule, wildcard
-from kthulu.features.permissions.commands import broken, still_needed
-from kthulu.features.permissions.policy import Rules, names_of
 from kthulu.protocol.children import Role
-from kthulu.protocol.extension import Context, Deny, Extension, Grant
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
+from kthulu.services.permissions.commands import broken, still_needed
+from kthulu.services.permissions.policy import Rules, names_of
 from kthulu.workspace.commands import parse
 from kthulu.workspace.guard import Guard
 
@@ -29,44 +28,30 @@ _READING = {"read", "glob", "grep", "search", "lsp", "fetch", "websearch", "job"
 _READING |= {"agent", "team", "skill", "askuserquestion"}
 
 
-class Limits(Extension):
-    def __init__(self, roles: Sequence[Role], guard: Guard, planning: Callable[[], bool]) -> None:
-        """`roles` are the agent's own and then its ancestors'. Each of them has to agree."""
-        self._roles, self._guard, self._planning = roles, guard, planning
+def refusal(role: Role, call: ToolCall, action: Action, guard: Guard) -> str:
+    """Returns why the role may not make this call, or "" if it may."""
+    changes = action.effect in ("write", "execute")
+    if role.tools is not None and not allows(role.tools, call, action, guard):
+        return f"may use only {', '.join(role.tools) or 'its own words'}"
+    if rule := _disallowing(role.disallowed, call, action, guard):
+        return f"may not use {rule}"
+    if (changes and not can_write(role)) or (role.read_only and action.effect != "read"):
+        return "may only read" + ", as with ls, grep and git log" * bool(action.command)
+    return ""
 
-    async def before_tool(
-        self, context: Context, call: ToolCall, action: Action
-    ) -> Deny | Grant | None:
-        if action.effect != "read" and self._planning():
-            return Deny("Not run: plan mode allows only reading. Report what you would do.")
-        for role in self._roles:
-            if why := self._refusal(role, call, action):
-                return Deny(f"Not run: {role.name} {why}. Do not work around it.")
-        approved = self._roles[0].approved
-        return Grant() if approved and allows(approved, call, action, self._guard) else None
 
-    def _refusal(self, role: Role, call: ToolCall, action: Action) -> str:
-        changes = action.effect in ("write", "execute")
-        if role.tools is not None and not allows(role.tools, call, action, self._guard):
-            return f"may use only {', '.join(role.tools) or 'its own words'}"
-        if rule := self._barring(role.disallowed, call, action):
-            return f"may not use {rule}"
-        if (changes and not can_write(role)) or (role.read_only and action.effect != "read"):
-            return "may only read" + ", as with ls, grep and git log" * bool(action.command)
-        return ""
-
-    def _barring(self, written: Sequence[str], call: ToolCall, action: Action) -> str:
-        """As with a deny rule, one part of a command or one of the paths is enough."""
-        for each in _split(written):
-            rules = Rules((each,), self._guard)
-            if rules.all[0].what:
-                on_path = any(rules.for_path(path, action) for path in action.paths)
-                in_command = action.command and broken(action.command, rules, self._guard)
-                if on_path or in_command or rules.for_tool(call, action):
-                    return each
-            elif _names(each, call) or (_tool(each) == "bash" and _runs_any(call, action)):
+def _disallowing(written: Sequence[str], call: ToolCall, action: Action, guard: Guard) -> str:
+    """Returns the first rule that matches any part of the command or any of the paths."""
+    for each in _split(written):
+        rules = Rules((each,), guard)
+        if rules.all[0].what:
+            on_path = any(rules.for_path(path, action) for path in action.paths)
+            in_command = action.command and broken(action.command, rules, guard)
+            if on_path or in_command or rules.for_tool(call, action):
                 return each
-        return ""
+        elif _names(each, call) or (_tool(each) == "bash" and _runs_any(call, action)):
+            return each
+    return ""
 
 
 def can_write(role: Role) -> bool:

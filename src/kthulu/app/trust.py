@@ -1,17 +1,11 @@
-"""The features that decide whether a call may run, and where."""
+"""Asks whether to trust a repository before connecting, since its settings may name the server."""
 
 import asyncio
-from collections.abc import Callable
-from pathlib import Path
 
-from kthulu.app.connect import Connector, TrialsFor
+from kthulu.app.connect import Connector
 from kthulu.config.load import SettingsSources
-from kthulu.config.settings import Settings
-from kthulu.features.confinement import Confinement
-from kthulu.features.permissions import Permissions
-from kthulu.features.plan_mode import PlanMode
 from kthulu.protocol.events import Notice
-from kthulu.protocol.extension import Context, Extension
+from kthulu.protocol.extension import Context
 from kthulu.protocol.model import Model
 from kthulu.workspace.workspace import Workspace
 
@@ -19,24 +13,12 @@ _AT_NEXT_START = (
     *("browser", "checkpoints", "map", "mcp", "plugins", "search", "terminal"),
     *("instructions", "memory", "skills"),
 )
-"""Their readers are made before the question can be asked."""
-
-
-def features(settings: Settings, workspace: Workspace) -> list[Extension]:
-    return [PlanMode(), Permissions(workspace), Confinement(workspace)]
+"""These settings are read by features that are created before the question can be asked."""
 
 
 class TrustingConnector(Connector):
-    """Settles trust before the first connection, since a repository may name the server."""
-
-    def __init__(
-        self,
-        sources: SettingsSources,
-        workspace: Workspace,
-        knows: Callable[[str], bool],
-        trials: TrialsFor,
-    ) -> None:
-        super().__init__(sources.loaded(), workspace, knows, trials)
+    def __init__(self, sources: SettingsSources, workspace: Workspace) -> None:
+        super().__init__(sources.loaded(), workspace)
         self._sources = sources
         self._asking = asyncio.Lock()
         self._used = False
@@ -69,18 +51,3 @@ class TrustingConnector(Connector):
             waiting += ("sandbox", "add_dirs")
         if later := [key for key in waiting if getattr(before, key) != getattr(after, key)]:
             context.emit(Notice(f"From the next session on: {', '.join(later)}."))
-
-
-def findings(settings: Settings, folder: Path) -> list[tuple[bool, str]]:
-    """What this machine enforces, a line each, found by trying it."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    from kthulu.workspace.sandbox.trial import trial
-
-    with ThreadPoolExecutor(1) as pool:  # the caller may be inside an event loop
-        found = pool.submit(asyncio.run, trial(settings.sandbox)).result()
-    trust = SettingsSources(folder).trust
-    if files := ", ".join(trust.claims.files):
-        state = "trusted" if trust.granted else "ignored until you trust them"
-        found.append((True, f"This repository's settings ({files}) are {state}"))
-    return found

@@ -58,7 +58,7 @@ class Policy:
         if reason := self._against(self.deny, call, action, confined):
             return Verdict("deny", f"The user's rule denies {reason}")
         if "rm" in action.command:
-            from kthulu.features.permissions.commands import deletes_history
+            from kthulu.services.permissions.commands import deletes_history
 
             if deletes_history(action.command, self.guard):
                 return Verdict("deny", "Only the user may delete the repository's history")
@@ -67,7 +67,7 @@ class Policy:
         if action.effect == "read" or action.granted or self.allow.for_tool(call, action):
             return Verdict("allow")
         if action.command:
-            from kthulu.features.permissions.commands import still_needed
+            from kthulu.services.permissions.commands import still_needed
 
             needed = still_needed(action.command, self.allow, self.guard)
             return Verdict("allow") if needed == () else Verdict("ask", always=needed or ())
@@ -84,7 +84,7 @@ class Policy:
         if rule := rules.for_tool(call, action) or next(filter(None, by_path), None):
             return rule.text
         if action.command and rules.all:
-            from kthulu.features.permissions.commands import broken, searched
+            from kthulu.services.permissions.commands import broken, searched
 
             found = broken(action.command, rules, self.guard)
             if not found and rules is self.deny and rules.read:

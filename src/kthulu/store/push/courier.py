@@ -7,12 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from kthulu.features.push.server import OutageError, RefusedError, TeamServer
 from kthulu.protocol.errors import KthuluError
 from kthulu.runtime import locks
 from kthulu.store import outbox, session_files, sidecar
 from kthulu.store.errors import ConflictError
 from kthulu.store.outbox import Entry
+from kthulu.store.push.server import OutageError, RefusedError, TeamServer
 from kthulu.store.sessions import log_path
 from kthulu.store.wire import Push, Receipt
 

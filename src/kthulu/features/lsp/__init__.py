@@ -1,46 +1,54 @@
 """Language servers: the Lsp tool, and errors after an edit."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from kthulu.config import project
-from kthulu.config.settings import LspSettings, Settings
-from kthulu.features.diagnostics import Diagnostics
+from kthulu.config.settings import LspSettings
+from kthulu.features.lsp.diagnostics import Diagnostics
+from kthulu.features.lsp.tool import Lsp
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.extension import Extension
 from kthulu.protocol.tool import Tool
-from kthulu.tools.lsp import Lsp
+from kthulu.services import Finding, Services
+from kthulu.services.sharing import Borrowed
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from kthulu.codeintel.lsp.pool import Pool
 
-
-def features(settings: Settings, workspace: Workspace) -> list[Extension]:
-    servers = _Servers(settings.lsp, workspace)
-    return [servers, Diagnostics(servers.settings, servers.pool)] if settings.lsp.enabled else []
+DOCTOR_TOPIC = "LSP"
 
 
-def findings(settings: Settings, folder: Path) -> list[tuple[bool | None, str]]:
-    """A built-in server that is missing is no fault: few people write all of its languages."""
+def create(services: Services) -> list[Extension]:
+    """Sessions that work in the same folder share its servers."""
+    owner = services.owner
+    if not services.settings.lsp.enabled:
+        return []
+    if owner is not services:
+        return [Borrowed(owner.find(LanguageServers)), Borrowed(owner.find(Diagnostics))]
+    servers = LanguageServers(services.settings.lsp, services.workspace)
+    return [servers, Diagnostics(servers.settings, servers.pool)]
+
+
+def findings(services: Services) -> Iterator[Finding]:
+    """A missing built-in server is no fault, since few people write all of their languages."""
     from kthulu.codeintel.lsp.kinds import command, kinds
 
-    found: list[tuple[bool | None, str]] = []
-    for kind in kinds(settings.lsp):
+    settings, root = services.settings.lsp, services.workspace.root
+    for kind in kinds(settings):
         try:
-            found.append((True, f"{kind.name}: {command(kind, folder, from_project=True)[0]}"))
+            yield True, f"{kind.name}: {command(kind, root, from_project=True)[0]}"
         except ToolError as error:
-            named = kind.name.lower() in map(str.lower, settings.lsp.servers)
-            found.append((False if named else None, str(error)))
+            named = kind.name.lower() in map(str.lower, settings.servers)
+            yield False if named else None, str(error)
         if not kind.extensions:
-            found.append((False, f"lsp.servers.{kind.name} reads no files. Set its extensions."))
-    return found
+            yield False, f"lsp.servers.{kind.name} reads no files. Set its extensions."
 
 
-class _Servers(Extension):
+class LanguageServers(Extension):
     def __init__(self, settings: LspSettings, workspace: Workspace) -> None:
         self._settings, self._workspace = settings, workspace
         self._undecided = not workspace.trust.granted

@@ -15,7 +15,7 @@ from kthulu.workspace.commands import Line, Part, Word, parse
 from kthulu.workspace.guard import Guard
 
 if TYPE_CHECKING:
-    from kthulu.features.permissions.policy import Rules
+    from kthulu.services.permissions.policy import Rules
 
 DEEPEST = 8
 _SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "su"}

@@ -1,11 +1,13 @@
 """Answers Search at once from words, and has its embeddings fill in behind."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from kthulu.codeintel.background import background
+from kthulu.config.settings import SearchSettings
+from kthulu.features.code_search.tool import Search
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, ToolError
 from kthulu.protocol.extension import Context, Extension
@@ -15,30 +17,21 @@ from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from kthulu.codeintel.project import Project
-
-Find = Callable[[Context, str, int], Awaitable[str]]
-
-
-class EmbeddingModel(Protocol):
-    def files(self) -> tuple[Path, Path] | None: ...
-    def on_offer(self) -> bool: ...
-    async def agreed(self, ask: Callable[[ev.ApprovalRequest], Awaitable[ev.Approval]]) -> bool: ...
-    async def download(self) -> None: ...
+    from kthulu.features.code_search.embedding_model import EmbeddingModel
 
 
 class Searching(Extension):
-    def __init__(
-        self,
-        workspace: Workspace,
-        tool: Callable[[Workspace, Find], Tool],
-        model: Callable[[], EmbeddingModel],
-        results: int,
-    ) -> None:
-        self._workspace, self._model, self._results = workspace, model, results
-        self._tool = tool(workspace, self._find)
+    def __init__(self, workspace: Workspace, settings: SearchSettings) -> None:
+        self._workspace, self._settings = workspace, settings
         self._project: Project | None = None
         self._filling: asyncio.Task[None] | None = None
         self._searched = self._asked = self._failed = False
+
+    @cached_property
+    def model(self) -> "EmbeddingModel":
+        from kthulu.features.code_search.embedding_model import EmbeddingModel
+
+        return EmbeddingModel(self._settings)
 
     def project(self) -> "Project":
         """Made on first use, which a greeting never gets to."""
@@ -49,7 +42,7 @@ class Searching(Extension):
         return self._project
 
     def tools(self) -> Sequence[Tool]:
-        return (self._tool,)
+        return (Search(self._workspace, self._find),)
 
     async def on_prompt(self, context: Context, prompt: str) -> str:
         if self._project:
@@ -74,9 +67,9 @@ class Searching(Extension):
             self._project.close()
 
     async def _find(self, context: Context, query: str, room: int) -> str:
-        project, count = self.project(), self._results
+        project, count = self.project(), self._settings.results
         try:
-            files = None if self._failed else self._model().files()
+            files = None if self._failed else self.model.files()
             found = await background(lambda: project.search(query, count, room, files))
         except ToolError:
             raise
@@ -93,13 +86,13 @@ class Searching(Extension):
         return found
 
     async def _offer(self, context: Context) -> None:
-        if not self._asked and not self._failed and self._model().on_offer():
+        if not self._asked and not self._failed and self.model.on_offer():
             self._asked = True
-            if await self._model().agreed(context.ask):
+            if await self.model.agreed(context.ask):
                 self._filling = asyncio.create_task(self._fill(context))
 
     async def _fill(self, context: Context) -> None:
-        project, model = self.project(), self._model()
+        project, model = self.project(), self.model
         try:
             if model.files() is None:
                 await model.download()

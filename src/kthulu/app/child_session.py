@@ -1,0 +1,120 @@
+"""A sub-agent's settings, workspace and model. Each feature decides what it gets of the rest."""
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from kthulu.app.connect import Connector
+from kthulu.config.load import LoadedSettings
+from kthulu.config.settings import TIERS, Settings
+from kthulu.protocol.children import Role
+from kthulu.protocol.errors import KthuluError
+from kthulu.protocol.events import Notice
+from kthulu.protocol.extension import Context, Extension
+from kthulu.protocol.model import Model
+from kthulu.services import Services
+from kthulu.services.models import for_tier
+from kthulu.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from kthulu.workspace.worktrees.worktree import Worktree
+
+
+def child_services(
+    parent: Services,
+    role: Role,
+    workspace: Workspace,
+    *,
+    writes_in_place: bool,
+    in_copy: bool,
+) -> tuple[Services, Extension]:
+    """Returns a sub-agent's services, and the lease on any model of its own."""
+    loaded = LoadedSettings(child_settings(parent.current_settings(), parent, role), {}, ())
+    connector = _ChildConnector(loaded, workspace, parent.session, role)
+    connector.services = Services(
+        child_settings(parent.settings, parent, role),
+        workspace,
+        connector,
+        parent=parent,
+        roles=[role, *parent.roles],
+        writes_in_place=writes_in_place,
+        in_copy=in_copy,
+    )
+    return connector.services, connector.lease
+
+
+def max_turns(parent: Services, role: Role) -> int:
+    wanted = role.max_turns or parent.current_settings().agents.max_turns
+    return min(wanted, parent.top.settings.max_turns or wanted)
+
+
+def child_settings(settings: Settings, parent: Services, role: Role) -> Settings:
+    """Takes rules and folders as they are now, since trust may have come after the start."""
+    guard = parent.workspace.guard
+    if role.isolated:
+        checkpoints = replace(settings.checkpoints, enabled=False)
+        lsp = replace(settings.lsp, diagnostics=False)
+        settings = replace(settings, checkpoints=checkpoints, lsp=lsp)
+    return replace(
+        settings,
+        permissions=guard.permissions,
+        sandbox=guard.sandbox,
+        add_dirs=tuple(map(str, guard.roots[1:])),
+        max_turns=max_turns(parent, role),
+        solve=replace(settings.solve, plan="never"),
+    )
+
+
+def new_workspace(parent: Services, role: Role, worktree: "Worktree | None") -> Workspace:
+    """Returns a workspace whose long output goes where the parent may read it."""
+    root, output, guard = parent.workspace.root, parent.workspace.guard.output, None
+    if worktree:
+        from kthulu.workspace.worktrees.guard import WorktreeGuard
+
+        root, guard = worktree.root, WorktreeGuard(worktree, root, output)
+    workspace = Workspace(root, output, guard=guard)
+    workspace.guard.masker = parent.workspace.guard.masker  # a mask means the same to both
+    workspace.guard.configure(child_settings(parent.settings, parent, role))
+    workspace.shell.confined = parent.workspace.shell.confined
+    return workspace
+
+
+def adopt(workspace: Workspace, parent: Services) -> None:
+    """Gives a sub-agent's workspace the parent's user, trust, saved rules and variables."""
+    above = parent.workspace
+    workspace.origin, workspace.parent = above.origin, parent.session.id
+    workspace.trust, workspace.user = above.trust, above.user
+    workspace.shell.variables = above.shell.variables | workspace.shell.variables
+
+
+class _ChildConnector(Connector):
+    """Gives the parent's model, unless the role names another."""
+
+    def __init__(
+        self, loaded: LoadedSettings, workspace: Workspace, parent: Context, role: Role
+    ) -> None:
+        super().__init__(loaded, workspace)
+        self._parent, self._role = parent, role
+
+    async def __call__(self, context: Context) -> Model:
+        shared = await self._parent.connect()
+        try:
+            if (wanted := self._wanted()) != self.settings:
+                return await self._to(wanted, context)
+        except KthuluError as error:
+            text = f"Using {shared.profile.name} in place of {self._role.model}. {error}"
+            context.emit(Notice(text, "warning"))
+        if shared.profile.driver == "guided" and self._role.isolated:
+            return await self._to(self.settings, context)  # its driver reads the project's files
+        return shared
+
+    def _wanted(self) -> Settings:
+        now, name = self.settings, self._role.model or "inherit"
+        level = next((tier for word, tier in TIERS.items() if word in name.lower()), None)
+        if name.lower() == "inherit" or name == now.model:
+            return now
+        if level is None:
+            if not now.base_url:  # a repository's file must not choose what is fetched or loaded
+                raise KthuluError("On the embedded engine, name a tier: haiku, sonnet or opus.")
+            return replace(now, model=name)
+        return replace(now, **for_tier(now, getattr(now.solve, level)))

@@ -1,0 +1,104 @@
+"""Which tools and features a session has, and in what order."""
+
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from importlib import import_module
+
+from kthulu.core.questions import Questions
+from kthulu.core.session import Session
+from kthulu.core.toolbox import Toolbox
+from kthulu.protocol.extension import Extension
+from kthulu.protocol.tool import Tool
+from kthulu.services import Services
+from kthulu.store.log import Log
+
+# Each module has `create(services)`, which returns its tools and extensions. Hooks run in this
+# order, and the model sees the tools in this order.
+FEATURES = (
+    "kthulu.tools.files",
+    "kthulu.tools.find",
+    "kthulu.tools.shell",
+    "kthulu.features.role_limits",
+    "kthulu.features.caller_extensions",
+    "kthulu.features.secrets",
+    "kthulu.features.surroundings",
+    "kthulu.features.budgets",
+    "kthulu.features.loops",
+    "kthulu.features.compaction",  # after those two: a turn that is stopped is not compacted
+    "kthulu.features.plugins",
+    "kthulu.features.hooks",
+    "kthulu.features.instructions",
+    "kthulu.features.memory",
+    "kthulu.features.skills",
+    "kthulu.features.agents",
+    "kthulu.features.plan_mode",
+    "kthulu.features.permissions",
+    "kthulu.features.confinement",
+    "kthulu.features.checkpoints",  # after all that may refuse a call
+    "kthulu.features.attachments",
+    "kthulu.features.export",
+    "kthulu.features.code_search",
+    "kthulu.features.lsp",
+    "kthulu.tools.git",
+    "kthulu.tools.web",
+    "kthulu.tools.mcp",
+    "kthulu.features.feedback",
+    "kthulu.features.push",
+    "kthulu.app.model_command",
+    "kthulu.features.nudge",
+    "kthulu.features.routing",  # before all that ask which model it is
+    "kthulu.features.planner",
+    "kthulu.features.verification",
+    "kthulu.guided.narrowing",  # after verification, which shows what fails
+    "kthulu.features.reasoning",
+    "kthulu.features.form_fallback",  # after all that ask for a form
+)
+_CREATED_LAST = ("kthulu.features.plugins", "kthulu.features.skills")
+"""A plugin may not take a built-in name, nor a skill any other command's."""
+MODULES = {name: import_module(name) for name in FEATURES}
+
+
+def create_features(services: Services) -> None:
+    """Fills in `services.extensions` and `services.tools`. It starts no process."""
+    created: dict[str, list[Extension | Tool]] = {}
+    for name in (*(each for each in FEATURES if each not in _CREATED_LAST), *_CREATED_LAST):
+        created[name] = MODULES[name].create(services)
+        _add(services, created[name])
+    services.extensions, services.tools = [], []
+    for name in FEATURES:
+        _add(services, created[name])
+
+
+def _add(services: Services, parts: list[Extension | Tool]) -> None:
+    for part in parts:
+        if isinstance(part, Extension):
+            services.extensions.append(part)
+            services.tools += part.tools()
+        else:
+            services.tools.append(part)
+
+
+def new_session(
+    id: str,
+    services: Services,
+    log: Log,
+    questions: Questions,
+    stack: AsyncExitStack,
+    last: Sequence[Extension],
+) -> Session:
+    """Returns the session with every feature attached. `stack` closes them in reverse order."""
+    create_features(services)
+    services.extensions += last
+    for extension in services.extensions:
+        stack.push_async_callback(extension.close)
+    services.session = Session(
+        id,
+        log=log,
+        connect=services.models,
+        toolbox=Toolbox(services.tools, services.settings.tool_listing),
+        extensions=services.extensions,
+        questions=questions,
+        spill=services.workspace.spill,
+        mask=services.workspace.guard.masker,
+    )
+    return services.session

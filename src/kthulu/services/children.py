@@ -1,0 +1,70 @@
+"""How a feature has work done by a sub-agent, which is a child session."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Protocol
+
+from kthulu.protocol.children import Role
+from kthulu.protocol.events import Result, ToolResult
+from kthulu.protocol.extension import Context
+from kthulu.protocol.messages import ToolCall
+from kthulu.workspace.workspace import Workspace
+
+
+class Child(Protocol):
+    """A session that opens at its first turn. Whoever asked for it calls `finish` or `close`."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def role(self) -> Role: ...
+
+    async def turn(self, task: str) -> Result:
+        """It waits for a free slot. A failure is reported in the result, not raised."""
+
+    def findings(self) -> str:
+        """What it has said and done so far in its latest turn."""
+
+    async def finish(self, *, merge: bool) -> str:
+        """Close it, offer its worktree's changes if `merge`, and say what became of its work."""
+
+    async def close(self) -> None:
+        """End its processes. A worktree with work in it stays, and the user is told."""
+
+
+class Children(Protocol):
+    """Starts the sub-agents of one session."""
+
+    async def __call__(self, parent: Context, role: Role, task: str) -> Result:
+        """Run one turn of a new child to its end. Cancelling this cancels the child."""
+
+    def new(self, role: Role, *, workspace: Workspace | None = None) -> Child:
+        """Raises ToolError when there would be too many, or they would nest too deep.
+
+        A child that is given a `workspace`, a throwaway copy, works there and counts against
+        neither limit. Nothing is merged from the copy, and the caller closes it.
+        """
+
+    def role_named(self, name: str) -> Role:
+        """Returns the role of the agent definition with that name. Raises ToolError."""
+
+    def room_for(self, count: int) -> None:
+        """Raises as `new` would for the last of that many."""
+
+    def writes(self, role: Role) -> bool:
+        """Whether a child in this role could change files, as things stand."""
+
+    async def may_detach(self) -> bool:
+        """Whether a child may outlive the turn. Not where that would free it of a limit."""
+
+    def detach(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        """A task that is cancelled, and waited for, when the session ends."""
+
+    async def perform(self, call: ToolCall, why: str = "") -> ToolResult:
+        """Judge and run a call like any other, outside the conversation.
+
+        Between turns it gets a checkpoint of its own, named `why`.
+        """
+
+    def relay(self, call: ToolCall) -> None:
+        """The turn's next reply is this call's result, and the model is not asked."""
