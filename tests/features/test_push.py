@@ -120,18 +120,18 @@ async def test_it_catches_up_on_sessions_sub_agents_and_ratings(team, by_hand, o
     server.will(call("Agent", prompt="Look", subagent_type="explore"), "Found.", "Done.")
     async with opened() as session:
         await session.submit("One")
-        team.courier().round()
+        await asyncio.to_thread(team.courier().round)
         assert len((await team.store.session(session.id)).agents) == 1
         team.status = 503
         await session.submit("Two")
     rating = annotations.rate(log_path(session.id), Rating(5, 4, 3, 2))
     pauses = []
-    assert not team.courier().work(pauses.append)
+    assert not await asyncio.to_thread(team.courier().work, pauses.append)
     assert pauses[0] < pauses[-1] == 10
     assert findings(push_feature, team.folder)[0][0] is False
 
     team.status, team.losses = 200, [None]
-    assert team.courier().work(pauses.append)
+    assert await asyncio.to_thread(team.courier().work, pauses.append)
     assert team.logs() == {session.id: log_path(session.id).read_bytes()}
     assert (await team.store.session(session.id)).rating == rating
     assert (team.losses, outbox.entries(team.url), outbox.last_failure(team.url)) == ([], [], None)
@@ -141,7 +141,7 @@ async def test_a_refused_token_is_said_once(team, by_hand, opened, monkeypatch):
     monkeypatch.setenv("KTHULU_PUSH_TOKEN", "wrong")
     async with opened() as session:
         await session.submit("One")
-        assert not team.courier("wrong").work()
+        assert not await asyncio.to_thread(team.courier("wrong").work)
         await session.submit("Two")
         await session.submit("Three")
     said = [e.text for e in session.state.events if isinstance(e, Notice) and "pushed" in e.text]

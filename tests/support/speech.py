@@ -131,7 +131,7 @@ async def speech_service(port=0, ears=None, voice=None):
     lock = locks.take(private_folder(local.folder()) / "alive.lock")
     try:
         with listen(local.LOOPBACK, port) as listening:
-            me = local.described(listening, NOBODY, automatic=False)
+            me = local.new_state(listening, NOBODY, automatic=False)
             async with server.serving(listening, me.key, engines, local.users_settings()) as routes:
                 await engines.loaded()
                 local.publish(me)

@@ -9,7 +9,7 @@ import msgspec
 from kthulu.boss import local
 from kthulu.config.settings import ServerSettings
 from kthulu.models.failures import refused
-from kthulu.models.frames import Framer
+from kthulu.models.frames import read_frames
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError, UsageError
 from kthulu.protocol.messages import Json
@@ -39,24 +39,18 @@ async def frames(
     to: http.Endpoint, method: str, route: str, body: object = None
 ) -> AsyncGenerator[Json, None]:
     """One answer or a stream of them. The boss's errors are raised in its own words."""
-    data, framer = None if body is None else encoded(body), Framer()
+    data = None if body is None else encoded(body)
     try:
-        async with http.send(to, f"{to.url}/{route}", data, method) as response:
+        async with http.send(to, f"{to.url}/{route}", data, method, SILENT_SECONDS) as response:
             async with asyncio.timeout(SILENT_SECONDS):
-                await response.start()
                 if response.status == 401:
                     raise await refused(response)
                 if response.status >= 300:
                     raise _error(to, await response.body(), response.status)
-            async with aclosing(response.chunks()) as chunks:
-                chunk = b"."
-                while chunk:
-                    async with asyncio.timeout(SILENT_SECONDS):
-                        chunk = await anext(chunks, b"")
-                    for frame in framer.feed(chunk):
-                        if "error" in frame:
-                            raise _error(to, encoded(frame), 500)
-                        yield frame
+            async for frame in read_frames(response.chunks(SILENT_SECONDS, SILENT_SECONDS)):
+                if "error" in frame:
+                    raise _error(to, encoded(frame), 500)
+                yield frame
     except TimeoutError:
         raise ModelError(f"The boss at {to.url} does not answer. Check its log.") from None
 

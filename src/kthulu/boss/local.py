@@ -1,8 +1,6 @@
 """The boss of this KTHULU_HOME: finding it, starting it and ending it."""
 
-import os
 import re
-import socket
 from functools import partial
 from pathlib import Path
 
@@ -10,9 +8,9 @@ from kthulu.config.home import home
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.version import VERSION
 from kthulu.runtime.daemon import Daemon, DaemonState
-from kthulu.runtime.sockets import LOOPBACK, address_of, listen
+from kthulu.runtime.sockets import LOOPBACK, listen
 
-ENDING_SECONDS = 120
+STOP_SECONDS = 120
 FAILED = "The boss cannot run: "
 
 
@@ -31,7 +29,8 @@ def folder() -> Path:
     return home() / "boss"
 
 
-BOSS = Daemon("The boss", folder, Running, ENDING_SECONDS)
+BOSS = Daemon("The boss", folder, Running, "http://{}/v1", STOP_SECONDS)
+new_state = BOSS.new_state
 is_alive, running, withdraw = BOSS.is_alive, BOSS.running, BOSS.withdraw
 publish, starting, take_over, stop = BOSS.publish, BOSS.starting, BOSS.take_over, BOSS.stop
 
@@ -41,17 +40,12 @@ def has_leases() -> bool:
     return (folder() / "leases.json").exists()
 
 
-def described(listener: socket.socket, pid: int, *, automatic: bool) -> Running:
-    return Running(f"http://{address_of(listener)}/v1", os.urandom(24).hex(), pid, automatic)
-
-
 async def started() -> Running:
     """The one that runs, else a new one."""
     return await BOSS.started(
         "kthulu.boss.service",
         partial(listen, LOOPBACK, 0),
-        partial(described, automatic=True),
-        suits=lambda boss: not boss.is_stale,
+        is_usable=lambda boss: not boss.is_stale,
     )
 
 

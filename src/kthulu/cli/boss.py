@@ -49,7 +49,7 @@ def serve(host: str, port: int, memory: str | None) -> None:
                 raise KthuluError(f"A boss is at {other.url} already. `kthulu boss stop` ends it.")
             listener = listen(host, port)
             await local.take_over()  # the lock is this process's until it ends
-            me = local.publish(local.described(listener, os.getpid(), automatic=False))
+            me = local.publish(local.new_state(listener, os.getpid(), automatic=False))
         is_public = listener.getsockname()[0] in ("0.0.0.0", "::")
         url = (
             f"http://{socket.gethostname()}:{listener.getsockname()[1]}/v1" if is_public else me.url

@@ -49,7 +49,7 @@ def serve(host: str, port: int | None, yes: bool) -> None:
                 raise KthuluError(f"Speech is served at {other.url}. `kthulu voice stop` ends it.")
             await local.take_over()  # the lock is this process's until it ends
             listening = listen(host, settings.port if port is None else port)
-            me = local.publish(local.described(listening, os.getpid(), automatic=False))
+            me = local.publish(local.new_state(listening, os.getpid(), automatic=False))
         click.echo(f"Speech is served at {me.url}\n`kthulu voice token` shows the pairing token.")
         await server.serve(listening, me, host)
 

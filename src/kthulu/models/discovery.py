@@ -241,7 +241,6 @@ async def _get(
     data = None if body is None else json.dumps(body).encode()
     try:
         async with asyncio.timeout(seconds), http.send(to, url, data) as response:
-            await response.start()
             if response.status in (404, 405, 501):
                 return {}
             if response.status != 200:

@@ -55,6 +55,16 @@ class Framer:
         return None
 
 
+async def read_frames(chunks: AsyncGenerator[bytes, None]) -> AsyncGenerator[Json, None]:
+    framer = Framer()
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            for frame in framer.feed(chunk):
+                yield frame
+    for frame in framer.feed(b""):
+        yield frame
+
+
 def _decoded(data: bytes) -> Any:
     try:
         return json.loads(data.decode("utf-8", "replace"), strict=False)
@@ -73,14 +83,14 @@ class Stream:
     async def frames(self) -> AsyncGenerator[Json, None]:
         framer, deadline = Framer(), self._deadline()
         try:
-            async with http.send(self._to, self._url, encoded(self._body)) as response:
-                async with asyncio.timeout_at(deadline):
-                    await response.start()
-                    if response.status != 200:
+            body, timeout = encoded(self._body), self._to.limits.first_token_seconds
+            async with http.send(self._to, self._url, body, timeout=timeout) as response:
+                if response.status != 200:
+                    async with asyncio.timeout_at(deadline):
                         raise await refused(response)
                 async with aclosing(response.chunks()) as chunks:
                     data = b"."
-                    while data and not framer.done and framer.waiting < http.LARGEST_BODY:
+                    while data and not framer.done and framer.waiting < http.MAX_BODY_BYTES:
                         async with asyncio.timeout_at(deadline):
                             data = await anext(chunks, b"")
                         for frame in framer.feed(data):

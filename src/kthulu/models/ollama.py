@@ -1,13 +1,24 @@
-"""Ollama's own API. Its OpenAI route cannot set the window, and cuts a long prompt in silence."""
+"""Translates OpenAI's chat format to Ollama's own API and back, for sessions and the gateway.
 
+Ollama's OpenAI route would not do: it cannot set the window, and silently cuts a long prompt.
+"""
+
+import json
+import os
 from collections.abc import Sequence
 
-from kthulu.models import forms
+from kthulu.models import openai
 from kthulu.models.client import Delta, count
-from kthulu.models.openai import arranged, listed, reasoning_level
-from kthulu.protocol.messages import Json, Message, Usage
+from kthulu.protocol.encoding import encoded
+from kthulu.protocol.messages import Json, Message
 from kthulu.protocol.model import Profile, Request
 from kthulu.runtime.http import Endpoint
+
+_OPTIONS = {
+    **{name: name for name in ("temperature", "top_p", "top_k", "min_p", "seed", "stop")},
+    **{name: name for name in ("repeat_penalty", "presence_penalty", "frequency_penalty")},
+    **dict.fromkeys(("max_tokens", "max_completion_tokens"), "num_predict"),
+}
 
 
 def url(to: Endpoint) -> str:
@@ -15,62 +26,101 @@ def url(to: Endpoint) -> str:
 
 
 def shaped(profile: Profile, messages: Sequence[Message]) -> list[Json]:
-    names = {call.id: call.name for message in messages for call in message.calls}
-    return [_message(each, profile, names) for each in arranged(profile, messages)]
+    return messages_from_openai(openai.shaped(profile, messages))
 
 
 def payload(profile: Profile, request: Request, messages: Sequence[object] = ()) -> Json:
-    options: Json = {
-        **profile.sampling,
-        "num_ctx": profile.window,
-        "num_predict": request.max_tokens or profile.max_output_tokens,
-    }
-    if request.temperature is not None:
-        options["temperature"] = request.temperature
-    if request.stop:
-        options["stop"] = list(request.stop)
-    body: Json = {
-        "model": profile.name,
-        "messages": messages or shaped(profile, request.messages),
-        "options": options,
-        "stream": True,
-        "truncate": False,
-        "shift": False,
-    }
-    if request.tools and not profile.text_calls:
-        body["tools"] = listed(request.tools)
-    if (
-        schema := forms.schema(request) if forms.means(profile, request) else request.schema
-    ) is not None:
-        body["format"] = schema
-    if (level := reasoning_level(profile, request)) != "auto":
-        body["think"] = {"on": True, "off": False}.get(level, level)
-    return body
+    messages = messages or shaped(profile, request.messages)
+    body = openai.payload(profile, request, messages)
+    body["max_tokens"] = request.max_tokens or profile.max_output_tokens
+    translated = request_from_openai(body, messages, profile.window)
+    if (level := openai.reasoning_level(profile, request)) != "auto":
+        translated["think"] = {"on": True, "off": False}.get(level, level)
+    return translated
 
 
 def delta(frame: Json) -> Delta:
-    said = frame.get("message") or {}
-    # Its calls arrive whole, so each is given a number of its own.
-    calls = [call | {"index": object()} for call in said.get("tool_calls") or []]
-    result = Delta(said.get("content") or "", said.get("thinking") or "", calls)
+    choice: Json = {"delta": message_to_openai(frame)}
+    chunk: Json = {"choices": [choice]}
     if frame.get("done"):
-        result.finish = frame.get("done_reason") or "stop"
-        counts = "prompt_eval_count", "eval_count", "prompt_eval_cached_count"
-        result.usage = Usage(*(count(frame.get(each)) for each in counts))
+        choice["finish_reason"] = frame.get("done_reason") or "stop"
+        chunk["usage"] = usage_to_openai(frame)
+    result = openai.delta(chunk)
+    # Calls arrive whole, so none may be taken for the continuation of an earlier frame's.
+    result.calls = [call | {"index": object()} for call in result.calls]
     return result
 
 
-def _message(message: Message, profile: Profile, names: dict[str, str]) -> Json:
-    wired: Json = {"role": message.role, "content": message.content}
-    if message.images and profile.vision:
-        wired["images"] = [image.base64 for image in message.images]
-    if message.reasoning:
-        wired["thinking"] = message.reasoning
-    if message.calls:
-        wired["tool_calls"] = [
-            {"id": call.id, "function": {"name": call.name, "arguments": call.arguments}}
-            for call in message.calls
-        ]
-    if message.call_id:
-        wired |= {"tool_call_id": message.call_id, "tool_name": names.get(message.call_id, "")}
-    return wired
+def request_from_openai(body: Json, messages: Sequence[object], window: int | None) -> Json:
+    """Translate a request, whose `messages` have been translated already."""
+    options = {own: body[name] for name, own in _OPTIONS.items() if body.get(name) is not None}
+    if isinstance(options.get("stop"), str):
+        options["stop"] = [options["stop"]]
+    request: Json = {
+        "model": body["model"],
+        "messages": messages,
+        "options": options | {"num_ctx": window},
+        "stream": bool(body.get("stream")),
+        "truncate": False,
+        "shift": False,
+    }
+    if body.get("tools"):
+        request["tools"] = body["tools"]
+    wanted = body.get("response_format") or {}
+    if wanted.get("type") in ("json_object", "json_schema"):
+        request["format"] = wanted.get("json_schema", {}).get("schema") or "json"
+    switch = (body.get("chat_template_kwargs") or {}).get("enable_thinking")
+    if (think := body.get("reasoning_effort") or switch) is not None:
+        request["think"] = think != "none" and think
+    return request
+
+
+def messages_from_openai(messages: Sequence[Json]) -> list[Json]:
+    calls = (call for each in messages for call in each.get("tool_calls") or ())
+    names = {call.get("id"): call["function"]["name"] for call in calls}
+    return [_message_from_openai(each, names) for each in messages]
+
+
+def _message_from_openai(message: Json, names: dict[str, str]) -> Json:
+    content = message.get("content") or ""
+    role = "system" if message["role"] == "developer" else message["role"]
+    result: Json = {"role": role, "content": content}
+    if isinstance(content, list):
+        result["content"] = "".join(part.get("text") or "" for part in content)
+        urls = (part["image_url"]["url"] for part in content if "image_url" in part)
+        result["images"] = [url.partition(",")[2] for url in urls]
+    if message.get("reasoning_content"):
+        result["thinking"] = message["reasoning_content"]
+    for call in message.get("tool_calls") or ():
+        arguments = json.loads(call["function"].get("arguments") or "{}")
+        function = {"name": call["function"]["name"], "arguments": arguments}
+        result.setdefault("tool_calls", []).append({"id": call.get("id"), "function": function})
+    if id := message.get("tool_call_id"):
+        result |= {"tool_call_id": id, "tool_name": names.get(id, "")}
+    return result
+
+
+def message_to_openai(frame: Json, calls_before: int = 0) -> Json:
+    message = frame.get("message") or {}
+    result: Json = {"role": "assistant", "content": message.get("content") or ""}
+    if message.get("thinking"):
+        result["reasoning_content"] = message["thinking"]
+    for index, call in enumerate(message.get("tool_calls") or (), calls_before):
+        arguments = encoded(call["function"].get("arguments") or {}).decode()
+        result.setdefault("tool_calls", []).append(
+            {
+                "index": index,
+                "id": call.get("id") or f"call_{os.urandom(6).hex()}",
+                "type": "function",
+                "function": {"name": call["function"].get("name", ""), "arguments": arguments},
+            }
+        )
+    return result
+
+
+def usage_to_openai(frame: Json) -> Json:
+    read, wrote = count(frame.get("prompt_eval_count")), count(frame.get("eval_count"))
+    usage: Json = {"prompt_tokens": read, "completion_tokens": wrote, "total_tokens": read + wrote}
+    if cached := count(frame.get("prompt_eval_cached_count")):
+        usage["prompt_tokens_details"] = {"cached_tokens": cached}
+    return usage

@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -22,103 +23,109 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.runtime import locks
 from kthulu.runtime.children import python_module
 from kthulu.runtime.programs import program
+from kthulu.runtime.sockets import address_of
 
 
 class DaemonState(msgspec.Struct, frozen=True):
-    """Its `state.json`."""
+    """The content of a daemon's `state.json`."""
 
     url: str
     key: str
-    """The owner's, which opens more than a token does."""
+    """The owner's key, which allows more than a token does."""
     pid: int
     automatic: bool
+    """Whether it was started on demand, and so exits when idle."""
     format: int = 1
 
 
 State = TypeVar("State", bound=DaemonState)
 
 
+@dataclass
 class Daemon(Generic[State]):
-    def __init__(
-        self, title: str, folder: Callable[[], Path], kind: type[State], ending_seconds: int
-    ) -> None:
-        self._title, self._folder, self._kind = title, folder, kind
-        self._ending_seconds = ending_seconds
+    title: str
+    folder: Callable[[], Path]
+    state_type: type[State]
+    url_format: str
+    stop_seconds: int
 
     @property
     def log(self) -> Path:
-        """Of one that started by itself."""
-        return self._folder() / f"{self._folder().name}.log"
+        """The log of a daemon that was started on demand."""
+        return self.folder() / f"{self.folder().name}.log"
 
     def is_alive(self) -> bool:
-        return locks.is_held(self._folder() / "alive.lock")
+        return locks.is_held(self.folder() / "alive.lock")
 
     def running(self) -> State | None:
         with suppress(OSError, msgspec.DecodeError):
             if self.is_alive():
-                state = (self._folder() / "state.json").read_bytes()
-                return msgspec.json.decode(state, type=self._kind)
+                state = (self.folder() / "state.json").read_bytes()
+                return msgspec.json.decode(state, type=self.state_type)
         return None
 
-    def wait_for_own_state(self) -> State:
-        """For the service itself. Whoever started it publishes that once they know its number."""
-        for _ in range(1000):
+    def new_state(self, listener: socket.socket, pid: int, *, automatic: bool) -> State:
+        url = self.url_format.format(address_of(listener))
+        return self.state_type(url, os.urandom(24).hex(), pid, automatic)
+
+    def inherit(self) -> tuple[socket.socket, State]:
+        """In the daemon's own process, return the socket and the state that its starter made."""
+        for _ in range(1000):  # the state is published once the starter knows this process's id
             if (me := self.running()) and me.pid == os.getpid():
-                return me
+                return socket.socket(fileno=int(sys.argv[1])), me
             time.sleep(0.01)
-        sys.exit("Whoever started it is gone")
+        sys.exit("The process that started it is gone")
 
     def publish(self, state: State) -> State:
-        write_private(self._folder() / "state.json", msgspec.json.encode(state))
+        write_private(self.folder() / "state.json", msgspec.json.encode(state))
         return state
 
     def withdraw(self) -> None:
-        (self._folder() / "state.json").unlink(missing_ok=True)
+        (self.folder() / "state.json").unlink(missing_ok=True)
 
     def starting(self) -> AbstractAsyncContextManager[int]:
-        return locks.holding(self._folder() / "start.lock", lambda: None)
+        return locks.holding(self.folder() / "start.lock", lambda: None)
 
     async def started(
         self,
         module: str,
         listen: Callable[[], socket.socket],
-        describe: Callable[[socket.socket, int], State],
-        suits: Callable[[State], bool] = bool,
+        is_usable: Callable[[State], bool] = bool,
     ) -> State:
-        """The one that runs, else `module`. Its socket listens at once, so clients simply wait."""
-        if (state := self.running()) and suits(state):
+        """Return the running daemon, or start `module`, whose socket listens at once."""
+        if (state := self.running()) and is_usable(state):
             return state
         async with self.starting():
-            if (state := self.running()) and suits(state):
+            if (state := self.running()) and is_usable(state):
                 return state
             lock = await self.take_over()
             try:
                 with suppress(FileNotFoundError):
                     self.log.replace(self.log.with_suffix(".old.log"))
                 with listen() as listener:
-                    pid = _detached(module, self.log, listener, lock)
-                    return self.publish(describe(listener, pid))
+                    pid = _start_detached(module, self.log, listener, lock)
+                    return self.publish(self.new_state(listener, pid, automatic=True))
             finally:
                 os.close(lock)
 
     async def take_over(self) -> int:
-        """Ends the service, if there is one, and takes its lock. Call it inside `starting`."""
+        """Stop the daemon, if there is one, and take its lock. Call this inside `starting`."""
         if state := self.running():
             with suppress(ProcessLookupError):
                 os.kill(state.pid, signal.SIGTERM)
                 os.kill(state.pid, signal.SIGCONT)  # as after Ctrl-Z
-        for _ in range(self._ending_seconds * 50):
+        for _ in range(self.stop_seconds * 50):
             if not self.is_alive():
                 self.withdraw()
-                if (lock := locks.take(self._folder() / "alive.lock")) is not None:
+                if (lock := locks.take(self.folder() / "alive.lock")) is not None:
                     return lock
             await asyncio.sleep(0.02)
         raise KthuluError(
-            f"{self._title} does not end. See its log in {self._folder()}, and kill its process."
+            f"{self.title} does not end. See its log in {self.folder()}, and kill its process."
         )
 
     async def stop(self) -> bool:
-        """False when none was running."""
+        """Stop the daemon, and return whether one was running."""
         if not self.is_alive():
             return False
         async with self.starting():
@@ -126,8 +133,8 @@ class Daemon(Generic[State]):
         return True
 
 
-def _detached(module: str, log: Path, listener: socket.socket, lock: int) -> int:
-    """Starts a service that outlives this process, with its socket and its lock. Gives its pid."""
+def _start_detached(module: str, log: Path, listener: socket.socket, lock: int) -> int:
+    """Start a daemon that outlives this process, hand it its socket and lock, and return its id."""
     import subprocess
 
     # The rest of PATH may lie where a model can write, and only this process knows where that is.

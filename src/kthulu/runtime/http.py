@@ -1,5 +1,6 @@
-"""HTTP to a model server, on h11 and asyncio: a full client would double the start-up time.
+"""The HTTP client for model servers and Kthulu's own services, on h11 and asyncio.
 
+A full client would double the start-up time; httpx2 is kept for downloads and the web.
 Proxy variables are ignored and redirects are not followed, so a prompt goes only where the user
 pointed it.
 """
@@ -9,7 +10,7 @@ import os
 import socket
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 import h11
 from msgspec import Struct
@@ -18,39 +19,51 @@ from kthulu.config.settings import ServerSettings
 from kthulu.protocol.errors import ModelError, UsageError
 from kthulu.protocol.version import VERSION
 
-LARGEST_BODY = 16 << 20
+MAX_BODY_BYTES = 16 << 20
 
 
-class UnreachableError(ModelError):
+class TransportError(ModelError):
+    """No whole answer arrived. `cause` is the message without the cure."""
+
+    def __init__(self, cause: str, cure: str, *, transient: bool = False) -> None:
+        super().__init__(f"{cause}. {cure}", transient=transient)
+        self.cause = cause
+
+
+class UnreachableError(TransportError):
     """Nothing accepted the connection."""
 
 
 class Endpoint(Struct, frozen=True):
     url: str
-    """Without credentials or a trailing slash."""
+    """The address, without credentials or a trailing slash."""
     authorization: str = ""
     limits: ServerSettings = ServerSettings()
     headers: tuple[tuple[str, str], ...] = ()
 
     @property
     def root(self) -> str:
-        """Where a server keeps the routes that are not OpenAI's."""
+        """The address under which a server keeps the routes that are not OpenAI's."""
         return self.url.removesuffix("/v1")
 
 
-def endpoint(written: str, key: str | None, limits: ServerSettings) -> Endpoint:
-    """From an address as people type it: the scheme and `/v1` may be missing."""
-    written = written.strip()
+def parse_address(written: str) -> SplitResult | None:
+    """Parse an address as people type it, perhaps with no scheme. Return None if it is unusable."""
     try:
         parts = urlsplit(written if "://" in written else f"http://{written}")
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        host = parts.netloc.rpartition("@")[2]
-        usable = usable and host.isascii() and host.isprintable() and " " not in host
     except ValueError:
-        usable = False
-    if not usable:
-        shown = written.rpartition("@")[2]
+        return None
+    host = parts.netloc.rpartition("@")[2]
+    return parts if usable and host.isascii() and host.isprintable() and " " not in host else None
+
+
+def endpoint(written: str, key: str | None, limits: ServerSettings) -> Endpoint:
+    """Return the model server at an address in which the scheme and `/v1` may be missing."""
+    if (parts := parse_address(written.strip())) is None:
+        shown = written.strip().rpartition("@")[2]
         raise UsageError(f"{shown!r} is not a server's address. Write it as http://HOST:PORT/v1.")
+    host = parts.netloc.rpartition("@")[2]
     path = parts.path.rstrip("/").removesuffix("/chat/completions").removesuffix("/api") or "/v1"
     authorization = f"Bearer {key.strip()}" if key else ""
     if parts.username is not None and not key:
@@ -70,20 +83,29 @@ class Response:
         self.location = ""
         self._reader, self._connection = reader, connection
 
-    async def start(self) -> None:
+    async def read_head(self) -> None:
         while not isinstance(event := await self._event(), h11.Response):
             if isinstance(event, h11.ConnectionClosed):
                 raise self._broken()
         self.status = event.status_code
         self.location = dict(event.headers).get(b"location", b"").decode("latin-1")
 
-    async def chunks(self) -> AsyncGenerator[bytes, None]:
-        while isinstance(event := await self._event(), h11.Data):
+    async def chunks(
+        self, first_timeout: float | None = None, timeout: float | None = None
+    ) -> AsyncGenerator[bytes, None]:
+        """Yield the body as it arrives. The timeouts are for the first chunk and each later one."""
+        seconds = first_timeout
+        while True:
+            async with asyncio.timeout(seconds):
+                event = await self._event()
+            if not isinstance(event, h11.Data):
+                return
             yield bytes(event.data)
+            seconds = timeout
 
     async def body(self) -> bytes:
         data = bytearray()
-        while len(data) < LARGEST_BODY and isinstance(event := await self._event(), h11.Data):
+        while len(data) < MAX_BODY_BYTES and isinstance(event := await self._event(), h11.Data):
             data += event.data
         return bytes(data)
 
@@ -95,9 +117,9 @@ class Response:
             raise self._broken() from None
         return event
 
-    def _broken(self) -> ModelError:
-        return ModelError(
-            f"The connection to {self.url} broke before the answer was whole. "
+    def _broken(self) -> TransportError:
+        return TransportError(
+            f"The connection to {self.url} broke before the answer was whole",
             "Check the server's log, and whether it wants https.",
             transient=True,
         )
@@ -105,9 +127,17 @@ class Response:
 
 @asynccontextmanager
 async def send(
-    to: Endpoint, url: str, body: bytes | None = None, method: str = ""
+    to: Endpoint,
+    url: str,
+    body: bytes | None = None,
+    method: str = "",
+    timeout: float | None = None,
 ) -> AsyncIterator[Response]:
-    """By default a POST if there is a body, else a GET. Leaving it stops the generation."""
+    """Send a request, and wait up to `timeout` seconds for the response's status.
+
+    It is by default a POST if there is a body, else a GET. Leaving the block closes the connection,
+    which stops a generation.
+    """
     parts = urlsplit(url)
     headers = [("Host", parts.netloc), ("User-Agent", f"kthulu/{VERSION}")]
     headers += [("Accept-Encoding", "identity"), ("Connection", "close"), *to.headers]
@@ -123,9 +153,18 @@ async def send(
     reader, writer = await _connect(to, url)
     try:
         writer.write(data + connection.send(h11.EndOfMessage()))
-        yield Response(to.url, reader, connection)
+        response = Response(to.url, reader, connection)
+        async with asyncio.timeout(timeout):
+            await response.read_head()
+        yield response
     finally:
         writer.transport.abort()
+
+
+async def fetch(to: Endpoint, url: str, body: bytes | None = None) -> tuple[int, bytes]:
+    """Send a request, and return the status and the whole body of its response."""
+    async with send(to, url, body) as response:
+        return response.status, await response.body()
 
 
 async def _connect(to: Endpoint, url: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
@@ -147,17 +186,17 @@ async def _connect(to: Endpoint, url: str) -> tuple[asyncio.StreamReader, asynci
     return reader, writer
 
 
-def _unreachable(to: Endpoint, error: Exception) -> ModelError:
+def _unreachable(to: Endpoint, error: Exception) -> UnreachableError:
     import ssl
 
     cure = "Start the server, or correct --base-url."
     if isinstance(error, ssl.SSLCertVerificationError):
         return UnreachableError(
-            f"The certificate of {to.url} is not trusted: {error.verify_message}. "
-            "Name your authority's certificate in SSL_CERT_FILE."
+            f"The certificate of {to.url} is not trusted: {error.verify_message}",
+            "Name your authority's certificate in SSL_CERT_FILE.",
         )
     if isinstance(error, ssl.SSLError):
-        return UnreachableError(f"{to.url} does not speak TLS. Try http:// instead.")
+        return UnreachableError(f"{to.url} does not speak TLS", "Try http:// instead.")
     if isinstance(error, TimeoutError):
         cause = f"no answer in {to.limits.connect_seconds:g} s"
     elif isinstance(error, socket.gaierror | UnicodeError):
@@ -165,4 +204,4 @@ def _unreachable(to: Endpoint, error: Exception) -> ModelError:
     else:
         number = getattr(error, "errno", None)
         cause = os.strerror(number).lower() if number else "connection refused"
-    return UnreachableError(f"Cannot reach {to.url}: {cause}. {cure}", transient=True)
+    return UnreachableError(f"Cannot reach {to.url}: {cause}", cure, transient=True)

@@ -70,7 +70,6 @@ def ask():
         async with engine.request(body, conversation, str(adapter)) as routed:
             url, data = f"{routed.endpoint.url}/chat/completions", json.dumps(routed.body).encode()
             async with http.send(routed.endpoint, url, data) as response:
-                await response.start()
                 reply = json.loads(await response.body())
         assert response.status == 200, reply
         choice, timings = reply["choices"][0], reply["timings"]

@@ -73,7 +73,7 @@ async def test_it_listens_on_loopback_behind_a_key(running, toy, either, monkeyp
         assert engine.endpoint.authorization.split()[1] not in " ".join(server.cmdline())
         keyless = http.Endpoint(engine.endpoint.url)
         async with http.send(keyless, f"{keyless.url}/chat/completions", b"{}") as response:
-            await response.start()
+            pass
         assert response.status == 401 and engine.measured()[HOST] > 10
     assert await engine.ended() is None and engine.measured() == {}
     eventually(lambda: all(map(gone, family)))

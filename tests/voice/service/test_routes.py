@@ -29,7 +29,6 @@ async def refusal(service, route, **options):
 async def test_only_health_is_open_and_each_token_opens_its_own_routes(service):
     to = http.Endpoint(service.url.replace("ws:", "http:"))
     async with http.send(to, to.url + wire.HEALTH) as response:
-        await response.start()
         assert b'"ready":true' in await response.body()
     for route in (wire.DAEMON, wire.SESSION, wire.STT, wire.TTS):
         assert await refusal(service, route, key="") == 401

@@ -1,8 +1,6 @@
 """OpenAI's routes, passed on to the model server that a session would use."""
 
 import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
 
 from fastapi import APIRouter, Request, Response
 from msgspec.structs import replace
@@ -14,11 +12,12 @@ from kthulu.api.service import CurrentService, Service
 from kthulu.app.connect import address, discovered, probe, wants_own_boss
 from kthulu.boss import calls, local
 from kthulu.models import discovery
-from kthulu.protocol.encoding import encoded
+from kthulu.models.proxy import UpstreamError, checked_messages, forward_chat, relay_reply
 from kthulu.protocol.errors import KthuluError, ModelError, UsageError
 from kthulu.protocol.messages import Json
 from kthulu.runtime import guards, http
-from kthulu.runtime.http_errors import HttpError, as_http_error
+from kthulu.runtime.exchange import Exchange
+from kthulu.runtime.http_errors import HttpError
 
 router = APIRouter(prefix="/v1", tags=["models"])
 VIA = "Kthulu-Via"
@@ -65,31 +64,24 @@ class _Chat(Response):
         self._service, self._body = service, body
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        from kthulu.boss.service.backend import Answer
-        from kthulu.boss.service.call import Call
-        from kthulu.boss.service.relay import TroubleError, checked_messages, pass_on
-
-        call = Call(scope, send)
-        call.body = self._body
+        exchange = Exchange(scope, send, self._body)
 
         async def relay() -> None:
-            body = call.parsed(Json)
+            body = exchange.parse_body(Json)
             checked_messages(body)
             to = await self._destination(body)
-            async with http.send(to, f"{to.url}/chat/completions", encoded(body)) as response:
-                async with asyncio.timeout(to.limits.first_token_seconds):
-                    await response.start()
-                answer = Answer(response.status, _chunks(response, to))
-                await pass_on(answer, call, streaming=bool(body.get("stream")))
+            timeouts = to.limits.first_token_seconds, to.limits.stall_seconds
+            async with forward_chat(to, body, *timeouts) as response:
+                await relay_reply(response, exchange, streaming=bool(body.get("stream")))
 
         try:
-            await guards.cancel_on(wait_for_disconnect(receive), relay(), lambda: call.finished)
-        except TroubleError as error:
-            await call.answer({"error": error.said}, error.said["status"])
-        except (KthuluError, TimeoutError) as error:
-            silent = ModelError("The model's server has gone silent. Check its log.")
-            refused = as_http_error(error if isinstance(error, KthuluError) else silent)
-            await call.answer(refused.body(), refused.status)
+            await guards.cancel_on(wait_for_disconnect(receive), relay(), lambda: exchange.finished)
+        except UpstreamError as error:
+            await exchange.respond(error.body, error.status)
+        except KthuluError as error:
+            await exchange.fail(error)
+        except TimeoutError:
+            await exchange.fail(ModelError("The model's server has gone silent. Check its log."))
 
     async def _destination(self, body: Json) -> http.Endpoint:
         """It fills in the model, if the request names none."""
@@ -114,15 +106,3 @@ async def _server(service: Service) -> discovery.Server | None:
     if service.settings.base_url:
         return await configured_server(service)
     return None if wants_own_boss(service.settings) else await discovered(service.settings)
-
-
-async def _chunks(response: http.Response, to: http.Endpoint) -> AsyncGenerator[bytes, None]:
-    patience = to.limits.first_token_seconds
-    async with aclosing(response.chunks()) as chunks:
-        while True:
-            async with asyncio.timeout(patience):
-                chunk = await anext(chunks, b"")
-            if not chunk:
-                return
-            yield chunk
-            patience = to.limits.stall_seconds

@@ -98,11 +98,9 @@ class Process:
             self._record.unlink()
 
     async def post(self, route: str, body: Json) -> Json:
-        async with http.send(self.endpoint, self.endpoint.root + route, encoded(body)) as response:
-            await response.start()
-            data = await response.body()
+        status, data = await http.fetch(self.endpoint, self.endpoint.root + route, encoded(body))
         with suppress(msgspec.DecodeError):
-            if response.status == 200:
+            if status == 200:
                 return msgspec.json.decode(data, type=dict)
         said = one_line(data.decode("utf-8", "replace"), 200)
         raise ModelError(f"The engine refused {route}: {said}. See {self._log}.")
@@ -200,7 +198,6 @@ class Process:
         to = self.endpoint
         with suppress(ModelError, TimeoutError):
             async with asyncio.timeout(seconds), http.send(to, to.root + route) as response:
-                await response.start()
                 return response.status
         return None
 

@@ -1,7 +1,6 @@
 """The boss that starts by itself. Its argument is the descriptor of its listening socket."""
 
 import asyncio
-import socket
 import sys
 import traceback
 
@@ -11,8 +10,8 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
 
 if __name__ == "__main__":
-    me = local.BOSS.wait_for_own_state()
-    with socket.socket(fileno=int(sys.argv[1])) as listener:
+    listener, me = local.BOSS.inherit()
+    with listener:
         try:
             asyncio.run(serve(listener, me))
         except Exception as error:  # said before the socket closes, which is when clients look

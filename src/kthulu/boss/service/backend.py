@@ -1,34 +1,17 @@
 """What runs a model: an engine of the boss's own, or another server."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Collection
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Collection
+from contextlib import AbstractAsyncContextManager
 from typing import Protocol
-
-from msgspec import Struct
 
 from kthulu.boss.engines.process import Reading
 from kthulu.boss.leases.lease import Memory
 from kthulu.boss.wire import ModelStatus
 from kthulu.models.discovery import Served
-from kthulu.protocol.encoding import encoded
+from kthulu.models.proxy import ChatResponse
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.model import ServerKind
-from kthulu.runtime import http
-
-
-class Answer(Struct, frozen=True):
-    """In OpenAI's format."""
-
-    status: int
-    chunks: AsyncGenerator[bytes, None]
-
-
-@asynccontextmanager
-async def chat_at(to: http.Endpoint, body: Json) -> AsyncIterator[Answer]:
-    async with http.send(to, f"{to.url}/chat/completions", encoded(body)) as response:
-        await response.start()
-        yield Answer(response.status, response.chunks())
 
 
 class Backend(Protocol):
@@ -48,7 +31,7 @@ class Backend(Protocol):
 
     def chat(
         self, body: Json, conversation: str, adapter: str, reading: Reading | None
-    ) -> AbstractAsyncContextManager[Answer]: ...
+    ) -> AbstractAsyncContextManager[ChatResponse]: ...
 
     def pids(self) -> Collection[int]: ...
 

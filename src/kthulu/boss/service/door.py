@@ -5,13 +5,14 @@ from collections.abc import Awaitable, Callable
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kthulu.boss.service.boss import Boss
-from kthulu.boss.service.call import LARGEST_CHAT, Call
+from kthulu.boss.service.call import Call
+from kthulu.models.proxy import MAX_CHAT_BYTES
 from kthulu.protocol.errors import KthuluError
 from kthulu.runtime import guards
-from kthulu.runtime.http_errors import HttpError, as_http_error
+from kthulu.runtime.http_errors import HttpError
 
 CHAT = "/v1/chat/completions"
-LARGEST_OTHER = 256 << 10
+MAX_BODY_BYTES = 256 << 10
 SEAT_PREFIX = "kthulu-session-"
 
 
@@ -35,7 +36,7 @@ class Door:
                 names = (*self._names, *self._boss.settings.boss.hosts)
                 guards.check_origin(call.headers, names, "boss")
                 self._check_key(call, scope["path"])
-            most = LARGEST_CHAT if scope["path"] == CHAT else LARGEST_OTHER
+            most = MAX_CHAT_BYTES if scope["path"] == CHAT else MAX_BODY_BYTES
             if (body := await guards.read_body(call.headers, receive, most)) is None:
                 return
             call.body = body
@@ -43,8 +44,7 @@ class Door:
                 receive(), self._app(scope, receive, send), lambda: call.finished
             )
         except KthuluError as error:
-            refused = as_http_error(error)
-            await call.answer(refused.body(), refused.status)
+            await call.fail(error)
 
     def _check_key(self, call: Call, path: str) -> None:
         key = guards.bearer(call.headers)

@@ -10,16 +10,16 @@ from msgspec.structs import replace
 from kthulu.boss.service import offers
 from kthulu.boss.service.backend import Backend
 from kthulu.boss.service.boss import Boss, Seat
-from kthulu.boss.service.call import Call, silence
+from kthulu.boss.service.call import Call, ignore_waiting
 from kthulu.boss.service.door import SEAT_PREFIX
 from kthulu.boss.service.metrics import Metrics
 from kthulu.boss.service.offers import Offer
 from kthulu.boss.service.own import Order, OwnModel
-from kthulu.boss.service.relay import BrokenOffError, TroubleError, checked_messages, pass_on
 from kthulu.boss.service.residents import Client
 from kthulu.boss.wire import TURN_HEADER, Heartbeat, Join, Joined
 from kthulu.config.settings import PRIORITIES
 from kthulu.models.discovery import Served
+from kthulu.models.proxy import InterruptedReplyError, UpstreamError, checked_messages, relay_reply
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelBusyError, ModelError, UsageError
 from kthulu.protocol.messages import Json
@@ -38,12 +38,12 @@ class Gateway:
     async def models(self, call: Call) -> None:
         # With a session's key nobody can join, so it looks like any other server.
         mark = {} if call.seat else {"kthulu_boss": VERSION}
-        await call.answer({"object": "list", "data": self._listed(call)} | mark)
+        await call.respond({"object": "list", "data": self._listed(call)} | mark)
 
     async def model(self, call: Call) -> None:
         for entry in self._listed(call):
             if entry["id"].lower() == call.id.lower():
-                return await call.answer(entry)
+                return await call.respond(entry)
         raise offers.unknown(self._boss.settings, call.id)
 
     def _listed(self, call: Call) -> list[Json]:
@@ -58,11 +58,13 @@ class Gateway:
         return data
 
     async def chat(self, call: Call) -> None:
-        body, seat = call.parsed(Json), call.seat
+        body, seat = call.parse_body(Json), call.seat
         conversation = _conversation(checked_messages(body))
         turn = call.headers.get(TURN_HEADER)
         listens = bool(turn and body.get("stream"))
-        tell, reading = (call.tell, call.tell_reading) if listens else (silence, None)
+        tell, reading = (
+            (call.send_waiting, call.send_prompt_progress) if listens else (ignore_waiting, None)
+        )
         if seat:
             seat.renewed, seat.working = self._boss.ledger.clock(), turn == "working"
             offer, name, session = seat.offer, seat.join.model, seat.join.session
@@ -83,20 +85,20 @@ class Gateway:
             # A session's sub-agents and side requests have caches of their own.
             own = session and session + conversation
             async with backend.chat(body, own, adapter, reading) as answer:
-                await pass_on(answer, call, streaming=bool(body.get("stream")))
+                await relay_reply(answer, call, streaming=bool(body.get("stream")))
 
         try:
             with self._metrics.request(name.lower(), call):
                 try:
                     await self._somewhere(offer, session or conversation, client, relay)
-                except TroubleError as error:
-                    await call.answer({"error": error.said}, error.said["status"])
+                except UpstreamError as error:
+                    await call.respond(error.body, error.status)
         finally:
             if seat and not (seat.working and seat in self._boss.seats.values()):
                 self._boss.residents.rest(seat.id)
 
     async def join(self, call: Call) -> None:
-        boss, join = self._boss, call.parsed(Join)
+        boss, join = self._boss, call.parse_body(Join)
         if not call.is_owner and (join.path or join.adapter or join.engine or join.memory_mib):
             text = (
                 "Only the boss's owner may name files or engine settings. Name one of its models."
@@ -113,7 +115,7 @@ class Gateway:
             warnings = backend.warnings if isinstance(backend, OwnModel) else []
             return *await backend.describe(), warnings
 
-        client = Client(join.priority, call.tell)
+        client = Client(join.priority, call.send_waiting)
         served, kind, warnings = await self._somewhere(offer, join.session, client, describe)
         base = served.name
         if isinstance(offer, Order):
@@ -122,20 +124,20 @@ class Gateway:
         seat = Seat(os.urandom(8).hex(), join, offer, boss.ledger.clock())
         boss.seats[key := SEAT_PREFIX + os.urandom(24).hex()] = seat
         served = replace(served, name=join.model)
-        await call.answer(
+        await call.respond(
             Joined(id=seat.id, key=key, served=served, base=base, kind=kind, warnings=warnings)
         )
 
     async def heartbeat(self, call: Call) -> None:
         seat = self._boss.seats[self._key(call.id)]
-        seat.renewed, seat.working = self._boss.ledger.clock(), call.parsed(Heartbeat).working
+        seat.renewed, seat.working = self._boss.ledger.clock(), call.parse_body(Heartbeat).working
         if not seat.working:
             self._boss.residents.rest(seat.id)
-        await call.answer({})
+        await call.respond({})
 
     async def leave(self, call: Call) -> None:
         self._boss.unseat(self._key(call.id))
-        await call.answer({})
+        await call.respond({})
 
     def _key(self, id: str) -> str:
         for key, seat in self._boss.seats.items():
@@ -153,7 +155,7 @@ class Gateway:
                 try:
                     return await work(resident.backend)
                 except ModelError as error:
-                    if not error.transient or isinstance(error, BrokenOffError):
+                    if not error.transient or isinstance(error, InterruptedReplyError):
                         raise
                 return await work(resident.backend)  # once its engine has restarted
         failures: list[ModelError] = []
@@ -171,11 +173,11 @@ class Gateway:
             except ModelError as error:
                 replicas.shun(replica)
                 failures.append(error)
-                if isinstance(error, BrokenOffError):
+                if isinstance(error, InterruptedReplyError):
                     break
             finally:
                 replicas.requests[replica] -= 1
-        if isinstance(failures[-1], TroubleError):
+        if isinstance(failures[-1], UpstreamError):
             raise failures[-1]
         text = str(failures[-1]).replace("--base-url", "its url under [[boss.upstreams]]")
         raise ModelError(text, transient=any(each.transient for each in failures))

@@ -13,7 +13,7 @@ class Leasing:
         self._boss, self._ledger = boss, boss.ledger
 
     async def acquire(self, call: Call) -> None:
-        ledger, asked = self._ledger, call.parsed(LeaseRequest)
+        ledger, asked = self._ledger, call.parse_body(LeaseRequest)
         wanted = Lease(
             id="",
             holder=one_line(asked.holder, 200) or "a client",
@@ -33,26 +33,26 @@ class Leasing:
                     text = f"No memory came free in time. {words}."
                     raise HttpError(409, text, "wait_ran_out")
                 if asked.stream:
-                    await call.tell(words)
+                    await call.send_waiting(words)
                 await ledger.changed(min(left, 1))
-            await call.answer(self._granted(id))
+            await call.respond(self._granted(id))
         except BaseException:
             ledger.release(id)
             raise
 
     async def renew(self, call: Call) -> None:
-        ledger, renewal = self._ledger, call.parsed(Renewal)
+        ledger, renewal = self._ledger, call.parse_body(Renewal)
         ledger.settle()
         deadline = ledger.clock() + min(renewal.wait_s, self._job(call.id).ttl / 2)
         ledger.renew(call.id, renewal.pids if call.is_owner else ())
         while self._job(call.id).noticed is None and (left := deadline - ledger.clock()) > 0:
             ledger.check_open()
             await ledger.changed(left)
-        await call.answer(self._granted(call.id))
+        await call.respond(self._granted(call.id))
 
     async def release(self, call: Call) -> None:
         self._ledger.release(self._job(call.id).id)
-        await call.answer({})
+        await call.respond({})
 
     def _job(self, id: str) -> Lease:
         lease = self._ledger.leases.get(id)

@@ -11,10 +11,10 @@ from kthulu.boss.engines.engine import Engine
 from kthulu.boss.engines.launch import Wishes
 from kthulu.boss.engines.process import Reading
 from kthulu.boss.leases.lease import Memory
-from kthulu.boss.service.backend import Answer, chat_at
 from kthulu.boss.wire import ModelStatus
 from kthulu.models import discovery
 from kthulu.models.discovery import Served
+from kthulu.models.proxy import ChatResponse, forward_chat
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.model import ServerKind
@@ -64,10 +64,10 @@ class OwnModel:
     @asynccontextmanager
     async def chat(
         self, body: Json, conversation: str, adapter: str, reading: Reading | None
-    ) -> AsyncIterator[Answer]:
+    ) -> AsyncIterator[ChatResponse]:
         async with (
             self.engine.request(body, conversation, adapter, reading) as routed,
-            chat_at(routed.endpoint, routed.body) as answer,
+            forward_chat(routed.endpoint, routed.body) as answer,
         ):
             yield answer
 

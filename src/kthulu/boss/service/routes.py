@@ -21,17 +21,17 @@ def routes(boss: Boss) -> Router:
     gateway = Gateway(boss, metrics)
 
     async def health(call: Call) -> None:
-        await call.answer({"status": "ok"})
+        await call.respond({"status": "ok"})
 
     async def status(call: Call) -> None:
-        await call.answer(boss.status())
+        await call.respond(boss.status())
 
     async def unload(call: Call) -> None:
-        path = call.parsed(_Unload).path
+        path = call.parse_body(_Unload).path
         for each in list(boss.residents.all):
             if path and each.backend.status().path == path:
                 boss.residents.retire(each, "its removal")
-        await call.answer({})
+        await call.respond({})
 
     async def unknown(call: Call) -> None:
         raise HttpError(404, "The boss has no such route, or not for this method.")

@@ -11,13 +11,12 @@ from msgspec.structs import replace
 from kthulu.boss.calls import LIMITS
 from kthulu.boss.engines.process import Reading
 from kthulu.boss.leases.lease import Memory
-from kthulu.boss.service import ollama
-from kthulu.boss.service.backend import Answer, chat_at
 from kthulu.boss.wire import ModelStatus
 from kthulu.config.settings import Upstream
 from kthulu.models import discovery
 from kthulu.models.discovery import Served
 from kthulu.models.failures import refused
+from kthulu.models.proxy import ChatResponse, forward_chat, forward_to_ollama
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError, UsageError
 from kthulu.protocol.messages import Json
@@ -78,9 +77,11 @@ class UpstreamModel:
 
     def chat(
         self, body: Json, conversation: str, adapter: str, reading: Reading | None
-    ) -> AbstractAsyncContextManager[Answer]:
+    ) -> AbstractAsyncContextManager[ChatResponse]:
         to, body = self._to, body | {"model": self._served.name}
-        return ollama.chat(to, body, self._served) if self._kind == "ollama" else chat_at(to, body)
+        if self._kind == "ollama":
+            return forward_to_ollama(to, body, self._served)
+        return forward_chat(to, body)
 
     def pids(self) -> Collection[int]:
         return ()
@@ -128,9 +129,7 @@ class UpstreamModel:
             await self._post("api/v1/models/unload", {"instance_id": name})
 
     async def _is_asleep(self) -> bool:
-        async with http.send(self._to, f"{self._to.root}/is_sleeping") as response:
-            await response.start()
-            body = await response.body()
+        _, body = await http.fetch(self._to, f"{self._to.root}/is_sleeping")
         try:
             return bool(msgspec.json.decode(body, type=Json)["is_sleeping"])
         except (msgspec.DecodeError, KeyError):
@@ -141,6 +140,5 @@ class UpstreamModel:
 
     async def _post(self, route: str, body: Json | None = None) -> None:
         async with http.send(self._to, f"{self._to.root}/{route}", encoded(body or {})) as response:
-            await response.start()
             if response.status != 200:
                 raise await refused(response)

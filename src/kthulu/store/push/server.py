@@ -1,14 +1,17 @@
 """The team's server. Proxy variables and redirects are ignored: a log goes nowhere else."""
 
-from contextlib import closing, suppress
+import asyncio
+from contextlib import suppress
 from typing import TYPE_CHECKING
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct
 
+from kthulu.config.settings import ServerSettings
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import one_line, printable, size
+from kthulu.runtime import http
 
 if TYPE_CHECKING:
     from kthulu.store.wire import Push, Receipt
@@ -32,20 +35,15 @@ class TeamServer(Struct, frozen=True):
     @classmethod
     def at(cls, url: str, token: str | None) -> "TeamServer":
         """From an address as people type or paste it."""
-        url, token = url.strip(), (token or "").strip()
-        try:
-            parts = urlsplit(url if "://" in url else f"http://{url}")
-            host = parts.netloc.lower()
-            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-            usable = usable and host.isascii() and host.isprintable() and not {" ", "@"} & {*host}
-        except ValueError:
-            usable = False
-        if not usable:
+        parts, token = http.parse_address(url.strip()), (token or "").strip()
+        if parts is None or "@" in parts.netloc:
             raise UsageError("Write service.push_url (KTHULU_PUSH_URL) as http://HOST:PORT.")
         if not (token and token.isascii() and token.isprintable()):
             raise UsageError(f"Set service.push_token (KTHULU_PUSH_TOKEN) to {_TOKEN}.")
         path = parts.path.rstrip("/").removesuffix("/api/push").removesuffix("/api")
-        return cls(f"{parts.scheme}://{host}{quote(path, '/%', errors='replace')}", token)
+        return cls(
+            f"{parts.scheme}://{parts.netloc.lower()}{quote(path, '/%', errors='replace')}", token
+        )
 
     def send(self, push: "Push") -> "Receipt":
         from kthulu.store import wire
@@ -53,7 +51,7 @@ class TeamServer(Struct, frozen=True):
         body = msgspec.json.encode(push)
         if len(body) > wire.MAX_BODY_BYTES:
             raise KthuluError(f"A line of its log is over {size(wire.MAX_BODY_BYTES * 3 // 4)}.")
-        status, answer = self._post(wire.ROUTE, body)
+        status, answer = asyncio.run(self._post(wire.ROUTE, body))
         if status == 200:
             with suppress(ValueError, msgspec.DecodeError):
                 return msgspec.json.decode(answer, type=wire.Receipt)
@@ -68,23 +66,16 @@ class TeamServer(Struct, frozen=True):
             raise KthuluError(said)
         raise RefusedError(f"{said} Check that service.push_url names `kthulu serve`.")
 
-    def _post(self, route: str, body: bytes) -> tuple[int, bytes]:
-        from http.client import HTTPConnection, HTTPException, HTTPSConnection
-
-        parts = urlsplit(self.url)
-        kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
-        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+    async def _post(self, route: str, body: bytes) -> tuple[int, bytes]:
+        limits = ServerSettings(connect_seconds=CONNECT_SECONDS)
+        to = http.Endpoint(self.url, f"Bearer {self.token}", limits)
         try:
-            with closing(kind(parts.netloc, timeout=CONNECT_SECONDS)) as connection:
-                connection.connect()
-                connection.sock.settimeout(ANSWER_SECONDS + len(body) / 100_000)
-                with suppress(BrokenPipeError, ConnectionResetError):  # it may have said why
-                    connection.request("POST", parts.path + route, body, headers)
-                response = connection.getresponse()
-                return response.status, response.read(4 << 20)
-        except (OSError, HTTPException, UnicodeError) as error:
-            cause = printable(one_line(str(getattr(error, "strerror", "") or error)))
-            raise OutageError(f"Cannot reach {self.url}: {cause}.") from None
+            async with asyncio.timeout(ANSWER_SECONDS + len(body) / 100_000):
+                return await http.fetch(to, self.url + route, body)
+        except TimeoutError:
+            raise OutageError(f"{self.url} did not answer in time.") from None
+        except http.TransportError as error:
+            raise OutageError(f"{error.cause}.") from None
 
 
 def _reason(answer: bytes) -> str:

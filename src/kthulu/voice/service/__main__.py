@@ -1,7 +1,6 @@
 """The service that a session starts. Its argument is the descriptor of its listening socket."""
 
 import asyncio
-import socket
 import sys
 
 from kthulu.protocol.errors import KthuluError
@@ -9,8 +8,8 @@ from kthulu.voice.service import local
 from kthulu.voice.service.server import serve
 
 if __name__ == "__main__":
-    me = local.SERVICE.wait_for_own_state()
-    with socket.socket(fileno=int(sys.argv[1])) as listening:
+    listening, me = local.SERVICE.inherit()
+    with listening:
         try:
             asyncio.run(serve(listening, me))
         except KthuluError as error:

@@ -12,7 +12,7 @@ from kthulu.config import extras
 from kthulu.config.settings import ServerSettings, VoiceSettings
 from kthulu.config.sizes import mebibytes
 from kthulu.protocol.encoding import encoded
-from kthulu.protocol.errors import KthuluError, ModelError
+from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.runtime import http
 from kthulu.voice.service import audio, models
@@ -110,16 +110,15 @@ class Server(Absent):
     async def speak(self, text: str) -> tuple[bytes, int]:
         body = encoded(self._fields | {self._text: text})
         try:
-            async with asyncio.timeout(SERVER_SECONDS), http.send(self._to, self._url, body) as got:
-                await got.start()
-                answer = await got.body()
+            async with asyncio.timeout(SERVER_SECONDS):
+                status, answer = await http.fetch(self._to, self._url, body)
         except TimeoutError:
             raise self._failed(f"gave no answer in {SERVER_SECONDS} s") from None
-        except ModelError as error:
-            raise self._failed(f"failed: {str(error).partition('. ')[0]}") from None
-        if got.status != 200:
+        except http.TransportError as error:
+            raise self._failed(f"failed: {error.cause}") from None
+        if status != 200:
             said = one_line(answer.decode(errors="replace"), 200)
-            raise self._failed(f"answered {got.status}: {said or 'no reason given'}")
+            raise self._failed(f"answered {status}: {said or 'no reason given'}")
         try:
             return await asyncio.to_thread(audio.decoded, io.BytesIO(answer), "")
         except KthuluError:

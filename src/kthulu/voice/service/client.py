@@ -86,7 +86,7 @@ async def _own(route: str, emit: Emit, ask: Ask) -> AsyncIterator[local.Running]
     choice = models.chosen(settings, hear=route == wire.STT, speak=route == wire.TTS)
     await models.obtain(choice.all, emit, ask)
     with listen(LOOPBACK, 0) as listening:
-        service = local.described(listening, os.getpid(), automatic=True)
+        service = local.new_state(listening, os.getpid(), automatic=True)
         engines = backends.engines(settings, choice)
         async with server.serving(listening, service.key, engines, settings):
             yield service

@@ -1,9 +1,7 @@
 """The speech service of this KTHULU_HOME: finding it, starting it and ending it."""
 
-import os
 import socket
 from collections.abc import Awaitable, Callable
-from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -15,7 +13,7 @@ from kthulu.config.settings import VoiceSettings
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.events import Approval, ApprovalRequest, Event, Notice
 from kthulu.runtime.daemon import Daemon, DaemonState
-from kthulu.runtime.sockets import LOOPBACK, address_of, listen
+from kthulu.runtime.sockets import LOOPBACK, listen
 from kthulu.runtime.tokens import token_from
 
 TOKEN_VARIABLE = "KTHULU_VOICE_TOKEN"
@@ -37,7 +35,8 @@ def folder() -> Path:
     return home() / "voice"
 
 
-SERVICE = Daemon("The speech service", folder, Running, ENDING_SECONDS)
+SERVICE = Daemon("The speech service", folder, Running, "ws://{}", ENDING_SECONDS)
+new_state = SERVICE.new_state
 running, publish, withdraw = SERVICE.running, SERVICE.publish, SERVICE.withdraw
 starting, take_over, stop = SERVICE.starting, SERVICE.take_over, SERVICE.stop
 
@@ -51,10 +50,6 @@ def users_settings() -> VoiceSettings:
     path = home() / "config.toml"
     values = read_file(path).get("voice", {}) if path.exists() else {}
     return msgspec.convert(values, VoiceSettings)
-
-
-def described(listening: socket.socket, pid: int, *, automatic: bool) -> Running:
-    return Running(f"ws://{address_of(listening)}", os.urandom(24).hex(), pid, automatic)
 
 
 async def started(emit: Emit, ask: Ask) -> Running:
@@ -75,6 +70,4 @@ async def started(emit: Emit, ask: Ask) -> Running:
             emit(Notice(f"Port {settings.port} is taken, so speech is served on {port}."))
             return other
 
-    return await SERVICE.started(
-        "kthulu.voice.service", listening, partial(described, automatic=True)
-    )
+    return await SERVICE.started("kthulu.voice.service", listening)
