@@ -331,3 +331,26 @@ def test_signing_in_and_out_and_a_server_that_fails(page, api, complaints):
     page.goto("/#token=an-old-one")
     expect(page.get_by_text("This browser is signed out")).to_be_visible()
     complaints[:] = [each for each in complaints if "Failed to load resource" not in each]
+
+
+def test_passed_failing_and_unchecked_turns_look_different(page, logged):
+    def verified(status, *results, summary=""):
+        checks = [{"name": name, "passed": passed} for name, passed in results]
+        return {"type": "verification", "status": status, "checks": checks, "summary": summary}
+
+    green = page.locator('main [data-tone="green"]')
+    unchecked = verified("not_checked", summary="No tests were found.")
+    failing = verified("failing", ("ruff", True), ("pytest", False), summary="test_add fails.")
+    for id, event, ending, summary in [
+        ("unchecked", unchecked, "done, not checked", "No tests were found."),
+        ("failing", failing, "done, checks failing", "test_add fails."),
+    ]:
+        page.goto(logged(id, "Go", said("Done."), event, DONE))
+        expect(page.locator(".timeline")).to_contain_text(ending)
+        expect(page.locator(".timeline")).to_contain_text(summary)
+        expect(green).to_have_count(0)
+    visit(page, "Sessions")
+    expect(page.get_by_role("table")).to_contain_text("done, checks failing")
+    expect(green).to_have_count(0)
+    page.goto(logged("passed", "Go", said("Done."), verified("passed", ("pytest", True)), DONE))
+    expect(green.filter(has_text="done, checks passed").first).to_be_visible()

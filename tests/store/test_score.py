@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from kthulu.protocol import events as ev
 from kthulu.store import annotations
 from kthulu.store import log as logs
 from kthulu.store.records import Score
@@ -10,6 +11,8 @@ from kthulu.store.sessions import log_path
 from tests.support.logs import FAILED, PASSED, lines, step, turn
 from tests.support.server import call
 
+STATUS = {each: ev.Verification((), each) for each in ("passed", "failing", "not_checked")}
+BEFORE = ev.Verification(PASSED.checks, "passed", before=True)
 GOOD = turn("Go", *step(), PASSED)
 SLIP = step("Read", "No such file.", is_error=True)
 REFUSED = step("Edit", "Not allowed.", is_error=True, refused="user")
@@ -25,6 +28,12 @@ REFUSED = step("Edit", "Not allowed.", is_error=True, refused="user")
         (turn("Go", *step()), [], (3, 4, 3, 5)),
         (turn("Go", *step(), PASSED, *step()), [], (3, 4, 3, 5)),
         (turn("Go", *step(), FAILED, outcome="failed"), [], (1, 1, 2, 2)),
+        (turn("Go", *step(), STATUS["passed"]), [], (5, 5, 5, 5)),
+        (turn("Go", *step(), STATUS["failing"]), [], (1, 2, 2, 3)),
+        (turn("Go", *step(), STATUS["failing"], PASSED), [], (1, 2, 2, 3)),
+        (turn("Go", *step(), PASSED, STATUS["not_checked"]), [], (3, 4, 3, 5)),
+        (GOOD + turn("Go", *step("Bash"), STATUS["not_checked"]), [], (3, 4, 3, 5)),
+        (turn("Go", BEFORE, *step("Bash")), [], (3, 4, 3, 5)),
         (turn("Go", outcome="interrupted"), [], (2, 1, 3, 2)),
         (turn("Go", *SLIP * 50, *step(), PASSED), [], (5, 5, 5, 1)),
         (turn("Go", *REFUSED), [], (2, 1, 3, 2)),

@@ -20,10 +20,13 @@ from kthulu.training.collect.collector import collect
 from kthulu.training.collect.example import is_held_out, write
 from kthulu.training.collect.redaction import user_secrets
 from tests.support.agents import Cast, define, repository
+from tests.support.logs import USAGE, lines
 from tests.support.server import call, say
 
 GOOD = Rating(5, 5, 5, 5)
 PASSED, FAILED = (ev.Verification((ev.Check("tests", each),)) for each in (True, False))
+FAILING = ev.Verification(FAILED.checks, "failing", "1 test fails.")
+NOT_CHECKED = ev.Verification((), "not_checked", "No tests were found.")
 TOKEN = "ghp_" + "a1B2c3D4e5F6g7H8i9J0" * 2
 NATIVE = Profile(name="big", window=32_768)
 
@@ -103,7 +106,12 @@ def test_a_real_session_is_exported_as_the_server_saw_it(kthulu, server, project
     [
         ({}, None, ""),
         ({"checks": None}, GOOD, ""),
-        ({"checks": FAILED, "outcome": "failed"}, GOOD, ""),
+        ({"checks": FAILED, "outcome": "failed"}, GOOD, "checks failed"),
+        ({"checks": ev.Verification(PASSED.checks, "passed")}, None, ""),
+        ({"checks": FAILING}, None, "checks failed"),
+        ({"checks": FAILING}, GOOD, "checks failed"),
+        ({"checks": NOT_CHECKED}, None, "neither"),
+        ({"checks": NOT_CHECKED}, GOOD, ""),
         ({"checks": None}, None, "neither"),
         ({"checks": FAILED, "outcome": "failed"}, None, "checks failed"),
         ({"checks": None, "outcome": "interrupted"}, GOOD, "stopped"),
@@ -175,6 +183,51 @@ def test_a_failed_attempt_is_left_out_and_becomes_a_pair():
     assert "right" in str(pair.chosen) and "wrong" in str(pair.rejected)
 
 
+def test_a_failing_status_outlasts_the_steps_that_follow_it():
+    path = logged(*turn("Write a failing test", *step(), FAILING, *step("Read"), checks=None))
+    annotations.rate(path, GOOD)
+    assert found().dropped == {"turns whose checks failed": 1}
+
+
+def test_a_failure_that_was_accepted_is_no_rejected_side():
+    logged(*turn("Fix it", *step(new="red"), checks=FAILING))
+    logged(*turn("Fix it", *step(new="green")), id="s2")
+    assert (len(found().examples), found().pairs) == (1, [])
+
+
+def with_attempt(*, chosen, ending):
+    """The turn's own edit fails, and a further attempt in /copy makes another."""
+    own = [*step(new="wrong"), ev.AssistantMessage("Done."), FAILING]
+    span = [ev.ChildStarted("a2", "attempt", ""), ev.ChildEnded("a2", "", "done", "", 2, USAGE, 1)]
+    applied = [ev.ToolResult("apply", "Write", "ok", diff="+right\n")] * chosen
+    end = [*filter(None, [ending]), ev.TurnComplete("done", 1, USAGE, 1)]
+    attempt = ev.Attempt(2, "a2", "", chosen)
+    parent = logged(ev.UserMessage("Fix it"), *own, *span, attempt, *applied, *end)
+    edit = step(new="right", file_path="/copy/a.py")
+    child = [ev.SessionStart("a2", "/copy", "1"), ev.Setup(NATIVE, "Be good.", ())]
+    path = sessions.child_log_path(parent, "a2")
+    path.parent.mkdir(parents=True)
+    path.write_bytes(lines([*child, *turn("Fix it. It failed once.", *edit, checks=None)]))
+    return found()
+
+
+def test_the_attempt_that_won_is_kept_in_place_of_the_turn_s_own_replies():
+    result = with_attempt(chosen=True, ending=ev.Verification(PASSED.checks, "passed"))
+    (example,), (pair,) = result.examples, result.pairs
+    assert "wrong" not in str(example) and "/project/a.py" in str(example)
+    assert result.dropped == {"turns whose files came from another attempt": 1}
+    assert [each["content"] for each in pair.prompt] == ["Be good.", "Fix it"]
+    assert "right" in str(pair.chosen) and "wrong" in str(pair.rejected)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "ending"), [(True, FAILING), (True, NOT_CHECKED), (True, None), (False, FAILING)]
+)
+def test_an_attempt_is_kept_only_if_its_files_passed_in_the_project(chosen, ending):
+    result = with_attempt(chosen=chosen, ending=ending)
+    assert (result.examples, result.pairs) == ([], [])
+
+
 def test_sessions_with_one_prompt_are_one_task_and_give_no_duplicates():
     logged(*turn("Fix it", *step(new="wrong"), checks=FAILED, outcome="failed"))
     logged(*turn("Fix it", *step(new="right")), id="s2")
@@ -242,7 +295,7 @@ def test_what_cannot_be_rebuilt_is_counted_and_harms_nothing_else(home):
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
-    def lines():
+    def rows():
         yield from found().examples
         raise OSError(28, "No space left on device")
 
@@ -250,7 +303,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     (out := tmp_path / "out").mkdir()
     (out / "set.jsonl").write_text("old")
     with pytest.raises(UsageError, match="No space left"):
-        write(out / "set.jsonl", lines())
+        write(out / "set.jsonl", rows())
     assert [(each.name, each.read_text()) for each in out.iterdir()] == [("set.jsonl", "old")]
 
 

@@ -168,6 +168,7 @@ async def _session(job: AgentInput, connector: Connect | None = None) -> AsyncIt
         if log is not None:
             with suppress(FileNotFoundError):
                 shutil.move(log, job.records / "log.jsonl")
+                shutil.move(log.with_suffix("") / "agents", job.records / "log" / "agents")
             remove_tree(log.with_suffix(""))
 
 

@@ -12,6 +12,7 @@ STEP_LIMITS = (15, 40)
 """A turn, on average. Each one that is passed costs a point, here and below."""
 FAILED_CALL_LIMITS = (0.15, 0.35)
 FAILED_CHECK_LIMITS = (0.5, 2)
+Checks = Literal["", "passed", "failed", "none"]
 _INTERRUPTED = "Interrupted before a result was recorded."
 """Logs have no other sign of a call that was cancelled."""
 
@@ -19,7 +20,7 @@ _INTERRUPTED = "Interrupted before a result was recorded."
 class TurnStats(Struct, array_like=True):
     prompts: list[int] = []
     status: Status = "unfinished"
-    checks: Literal["", "passed", "failed", "none"] = ""
+    checks: Checks = ""
     """Empty when it neither edited nor checked anything."""
     failed_checks: int = 0
     steps: int = 0
@@ -27,6 +28,8 @@ class TurnStats(Struct, array_like=True):
     failed_calls: int = 0
     refused: bool = False
     edited: bool = False
+    has_status: bool = False
+    """A verification gave the turn a status, which the check of a plan's step cannot change."""
 
     @property
     def completed(self) -> bool:
@@ -37,6 +40,15 @@ class TurnStats(Struct, array_like=True):
 def has_failed(result: ev.ToolResult) -> bool:
     """What was refused or cancelled is no fault of the model's or the tool's."""
     return result.is_error and not result.refused and not result.content.startswith(_INTERRUPTED)
+
+
+def checks_of(event: ev.Verification) -> Checks:
+    """Returns what a verification shows about the work; empty if it shows nothing."""
+    if event.status == "not_checked":
+        return "none"
+    if event.status == "failing" or not all(check.passed for check in event.checks):
+        return "failed"
+    return "passed" if (event.status or event.checks) and not event.before else ""
 
 
 def apply_event(turns: list[TurnStats], event: ev.Event) -> None:
@@ -56,11 +68,12 @@ def apply_event(turns: list[TurnStats], event: ev.Event) -> None:
             turn.checks, turn.edited = "none", True
     elif isinstance(event, ev.UserMessage):
         turn.prompts.append(event.seq)
-    elif isinstance(event, ev.Verification) and event.checks:
-        passed = all(check.passed for check in event.checks)
-        turn.checks = "passed" if passed else "failed"
+    elif isinstance(event, ev.Verification) and (checks := checks_of(event)):
+        if event.status or checks == "failed" or not turn.has_status:
+            turn.checks = checks
+        turn.has_status |= bool(event.status) and not event.before
         # What fails before the model's first step is the task, and no fault of the model's.
-        turn.failed_checks += not passed and not over and turn.steps > 0
+        turn.failed_checks += checks == "failed" and not over and turn.steps > 0
     elif isinstance(event, ev.TurnComplete):
         turn.status = event.outcome
 
@@ -95,16 +108,18 @@ def score_turns(
         return evidence, None
     if evidence.undone and not any(turn.checks for turn in kept):
         return evidence, Score(1, 1, 1, min(_efficiency(evidence), 2))
-    passed, failed = evidence.checks == "passed", evidence.checks == "failed"
-    if failed or not evidence.done or ended[-1].status in ("failed", "stopped"):
-        correctness = 1 if failed else 2
+    completeness = 1 + 4 * evidence.done // len(ended)
+    efficiency = min(_efficiency(evidence), 5 if evidence.done else 2)
+    if evidence.checks == "failed":  # even where the user asked for a failing test
+        return evidence, Score(1, min(completeness, 2), 2, min(efficiency, 3))
+    passed = evidence.checks == "passed"
+    if not evidence.done or ended[-1].status in ("failed", "stopped"):
+        correctness = 2
     else:
         correctness = 5 - bool(evidence.undone) if passed else 3
-    completeness = min(1 + 4 * evidence.done // len(ended), 5 if passed else 4)
     rounds = evidence.failed_checks / evidence.turns
-    quality = 5 - _penalty(rounds, FAILED_CHECK_LIMITS) if passed else 3 - failed
-    efficiency = min(_efficiency(evidence), 5 if evidence.done else 2)
-    return evidence, Score(correctness, completeness, quality, efficiency)
+    quality = 5 - _penalty(rounds, FAILED_CHECK_LIMITS) if passed else 3
+    return evidence, Score(correctness, min(completeness, 5 if passed else 4), quality, efficiency)
 
 
 def _efficiency(evidence: Evidence) -> int:

@@ -19,7 +19,7 @@ function Totals({ total }: { total: Figures }) {
       <Stat label="Sessions" value={whole(total.sessions)} note={plural(total.turns, "turn")} />
       <Stat
         label="Turns done"
-        tone="green"
+        tone="blue"
         value={percent(share(total.done, total.turns))}
         note={`${whole(total.failed)} failed`}
       />

@@ -11,6 +11,10 @@ type Row = Schemas["SessionRow"];
 export const standing = (status: string, state: Row["state"]) =>
   state === "running" || state === "waiting" ? state : status;
 
+/** A session's `none` also covers those that changed nothing, so it gets no label. */
+export const checksOf = ({ checks }: Schemas["Evidence"]) =>
+  (({ passed: "passed", failed: "failing", none: undefined }) as const)[checks];
+
 function Score({ rating, score }: Row) {
   const of = rating ?? score;
   if (!of) return "–";
@@ -50,7 +54,12 @@ export function SessionTable({ sessions }: { sessions: Row[] }) {
             </>
           ),
         },
-        { head: "Outcome", cell: (row) => <Outcome outcome={standing(row.status, row.state)} /> },
+        {
+          head: "Outcome",
+          cell: (row) => (
+            <Outcome outcome={standing(row.status, row.state)} checks={checksOf(row.evidence)} />
+          ),
+        },
         { head: "Score", kind: "number", cell: (row) => <Score {...row} /> },
         {
           head: "Tokens",

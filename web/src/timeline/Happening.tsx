@@ -1,7 +1,7 @@
 /** How each kind of event looks. */
 import { memo } from "react";
 import { oneLine, percent, share, whole } from "../format";
-import { Badge, type Tone } from "../ui/parts";
+import { Badge, CHECK_STYLES, type CheckStatus, type Tone } from "../ui/parts";
 import { Said } from "../ui/states";
 import type { Event, Step } from "./events";
 import { Head, Item } from "./Item";
@@ -68,17 +68,37 @@ export function Remark({
   );
 }
 
+const CHECK_TITLES = {
+  passed: "Checks passed",
+  failing: "Checks failed",
+  not_checked: "Not checked",
+};
+
+/** Logs of the first release, and the checks of a plan's steps, have no `status`. */
+function statusOf({ status, checks }: Event<"verification">): CheckStatus {
+  if (status === "not_checked") return status;
+  return status === "failing" || checks.some((check) => !check.passed) ? "failing" : "passed";
+}
+
 function Checks({ event }: { event: Event<"verification"> }) {
-  const passed = event.checks.every((check) => check.passed);
+  const status = statusOf(event);
+  const { mark, tone } = CHECK_STYLES[status];
+  // What passed before the change, or beside a failure, is no success.
+  const passing = status === "passed" && !event.before ? "green" : "muted";
   return (
-    <Item mark={passed ? "✓" : "✗"} tone={passed ? "green" : "red"} major>
-      <Head name={passed ? "Checks passed" : "Checks failed"} time={event.time}>
+    <Item mark={mark} tone={status === "passed" ? passing : tone} major>
+      <Head
+        name={CHECK_TITLES[status]}
+        about={event.before ? "before any change" : ""}
+        time={event.time}
+      >
         {event.checks.map(({ name, passed }, at) => (
-          <Badge key={at} tone={passed ? "green" : "red"}>
+          <Badge key={at} tone={passed ? passing : "red"}>
             {passed ? "✓" : "✗"} {oneLine(name, 32)}
           </Badge>
         ))}
       </Head>
+      <Output className="words" text={event.summary ?? ""} lines={8} />
       {event.checks.map(({ passed, detail = "" }, at) => (
         <Output key={at} className={passed ? "aside" : "output failed"} text={detail} lines={8} />
       ))}
@@ -94,6 +114,7 @@ interface Props {
   /** It does not begin before a question is answered. */
   waiting: boolean;
   reverted: boolean;
+  checks?: CheckStatus;
 }
 
 export const Happening = memo(function Happening({
@@ -102,6 +123,7 @@ export const Happening = memo(function Happening({
   running,
   waiting,
   reverted,
+  checks,
 }: Props) {
   switch (event.type) {
     case "user_message":
@@ -166,9 +188,16 @@ export const Happening = memo(function Happening({
         />
       );
     case "turn_complete":
-      return <TurnEnd event={event} />;
+      return <TurnEnd event={event} checks={checks} />;
     case "verification":
       return <Checks event={event} />;
+    case "attempt":
+      return (
+        <Remark
+          mark="↻"
+          text={`Attempt ${event.number}${event.chosen ? ", whose changes were applied" : ""}: ${event.summary}`}
+        />
+      );
     case "plan":
       return (
         <Item mark="≡" tone="blue" major>

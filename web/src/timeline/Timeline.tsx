@@ -56,7 +56,7 @@ function Row({ entry, runsAfter }: { entry: Entry; runsAfter: number }) {
       </Contained>
     );
   if (entry.kind === "undone") return <Undone entries={entry.entries} />;
-  const { event, end, asked, reverted } = entry;
+  const { event, end, asked, reverted, checks } = entry;
   const since =
     event.type === "child_started" && event.background && runsAfter < Infinity ? 0 : runsAfter;
   return (
@@ -73,6 +73,7 @@ function Row({ entry, runsAfter }: { entry: Entry; runsAfter: number }) {
         running={!end && event.seq > since}
         waiting={!!asked && !asked.end}
         reverted={reverted}
+        checks={checks}
       />
     </Contained>
   );

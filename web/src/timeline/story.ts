@@ -1,4 +1,5 @@
 /** The fold from a log to the entries of a timeline. */
+import type { CheckStatus } from "../ui/parts";
 import type { Event } from "./events";
 
 export interface Single {
@@ -11,6 +12,8 @@ export interface Single {
   asked?: Single;
   /** The changes that followed this prompt were undone. */
   reverted: boolean;
+  /** Of a turn's end: the result of its checks. */
+  checks?: CheckStatus;
 }
 
 /** `asides` are bookkeeping between two things that happened; `undone` is what a rewind took back. */
@@ -41,6 +44,7 @@ const SHOWN = new Set<string>([
   "retry",
   "plan",
   "verification",
+  "attempt",
   "reflection",
   "budget_warning",
   "budget_exceeded",
@@ -103,6 +107,7 @@ export function tell(events: readonly Event[], reverted: readonly number[]): Sto
   const stands = standing(events);
   const open = new Map<string, Single>();
   let undone: Entry[] | undefined;
+  let checks: CheckStatus | undefined;
 
   for (const event of events) {
     const single: Single = {
@@ -119,7 +124,12 @@ export function tell(events: readonly Event[], reverted: readonly number[]): Sto
       continue;
     }
     if (tie && !tie.ends) open.set(tie.name, single);
-    if (event.type === "turn_complete") story.settled = event.seq;
+    if (event.type === "verification" && event.status && !event.before) checks = event.status;
+    if (event.type === "turn_complete") {
+      story.settled = event.seq;
+      single.checks = checks;
+      checks = undefined;
+    }
     if (event.type === "mode_change") story.mode = event.mode;
     if (event.type === "plan" && stands.has(event)) story.plan = event;
     if (SILENT.has(event.type) || isBlank(event)) continue;

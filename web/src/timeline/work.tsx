@@ -2,7 +2,7 @@
 import { useState } from "react";
 import { Link } from "react-router";
 import { count, duration, fixed, oneLine, percent, plural, share } from "../format";
-import { Badge, Outcome, OUTCOME_TONES } from "../ui/parts";
+import { Badge, type CheckStatus, Outcome, outcomeStyle } from "../ui/parts";
 import { Diff } from "./Diff";
 import type { Event, Usage } from "./events";
 import { Head, Images, Item } from "./Item";
@@ -141,11 +141,17 @@ export function Child(props: {
   );
 }
 
-export function TurnEnd({ event }: { event: Event<"turn_complete"> }) {
+export function TurnEnd({
+  event,
+  checks,
+}: {
+  event: Event<"turn_complete">;
+  checks?: CheckStatus;
+}) {
   return (
-    <Item mark="■" tone={OUTCOME_TONES[event.outcome] ?? "muted"}>
+    <Item mark="■" tone={outcomeStyle(event.outcome, checks).tone}>
       <p className="rule">
-        <Outcome outcome={event.outcome} /> {spent(event)}
+        <Outcome outcome={event.outcome} checks={checks} /> {spent(event)}
       </p>
     </Item>
   );

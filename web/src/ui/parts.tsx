@@ -53,7 +53,7 @@ export function Badge({ tone, children }: { tone: Tone; children: ReactNode }) {
 }
 
 export const OUTCOME_TONES: Partial<Record<string, Tone>> = {
-  done: "green",
+  done: "blue", // green is for work whose checks passed
   failed: "red",
   stopped: "yellow",
   interrupted: "violet",
@@ -61,11 +61,27 @@ export const OUTCOME_TONES: Partial<Record<string, Tone>> = {
   waiting: "yellow",
 };
 
-export function Outcome({ outcome }: { outcome: string }) {
+export type CheckStatus = "passed" | "failing" | "not_checked";
+
+export const CHECK_STYLES = {
+  passed: { mark: "✓", tone: "green", label: "checks passed" },
+  failing: { mark: "✗", tone: "red", label: "checks failing" },
+  not_checked: { mark: "?", tone: "yellow", label: "not checked" },
+} as const;
+
+/** A turn can end as done while its checks fail, so `done` takes its colour from them. */
+export function outcomeStyle(outcome: string, checks?: CheckStatus): { tone: Tone; label: string } {
+  if (outcome !== "done" || !checks)
+    return { tone: OUTCOME_TONES[outcome] ?? "muted", label: outcome };
+  return { tone: CHECK_STYLES[checks].tone, label: `done, ${CHECK_STYLES[checks].label}` };
+}
+
+export function Outcome({ outcome, checks }: { outcome: string; checks?: CheckStatus }) {
+  const { tone, label } = outcomeStyle(outcome, checks);
   return (
-    <Badge tone={OUTCOME_TONES[outcome] ?? "muted"}>
+    <Badge tone={tone}>
       <span className={outcome === "running" || outcome === "waiting" ? "dot beating" : ""}>
-        {outcome}
+        {label}
       </span>
     </Badge>
   );

@@ -17,10 +17,11 @@ from kthulu.training.collect import guided, native, subagents
 from kthulu.training.collect.example import Example, Pair, digest, has_secret, is_held_out
 from kthulu.training.collect.pairs import Pairs, Trajectory, content_digest
 from kthulu.training.collect.quality import Decision, Feedback, decide
-from kthulu.training.collect.redaction import find_secrets, project_secrets, without_known
+from kthulu.training.collect.redaction import find_secrets, project_secrets, replace_all
 from kthulu.training.collect.turns import Step, Turn, first_missing_seq, turns
 from kthulu.training.practice import store
 
+_REPLACED = "turns whose files came from another attempt"
 _SECRET = "steps that wrote a secret"
 """With loss on them, a model would learn to write the redaction mark."""
 
@@ -105,7 +106,7 @@ class _Collector:
         self._task = exercise.task if exercise else f"session:{digest(first.lower().split())}"
         self._place = exercise.name if exercise else start.cwd
         decisions = {
-            number: decide(turn, known, self._settings, is_last=turn is found[-1])
+            number: decide(turn, known, self._settings)
             for number, turn in enumerate(found)
             if turn.steps and turn.prompts and turn.events[-1].seq < lost
         }
@@ -114,11 +115,13 @@ class _Collector:
         if rewound or any(each.wrong or not each.dropped for each in decisions.values()):
             subagent_logs = self._subagent_logs(path)
             secrets = find_secrets(chain(events, *subagent_logs.values()), self._keys_of(start.cwd))
-            found = list(turns(without_known(events, secrets)))
-            subagent_logs = {id: without_known(own, secrets) for id, own in subagent_logs.items()}
+            if secrets:
+                found = list(turns(replace_all(events, secrets)))
+            subagent_logs = {id: replace_all(own, secrets) for id, own in subagent_logs.items()}
             kept = [found[number] for number, decision in decisions.items() if not decision.dropped]
             place = next((e.path for e in events if isinstance(e, ev.InWorktree)), start.cwd)
-            for own in subagents.verified_turns(kept, subagent_logs, place):
+            winners = (subagents.winning_turns(turn, subagent_logs, place) for turn in kept)
+            for own in chain(subagents.verified_turns(kept, subagent_logs, place), winners):
                 self._add_turns([(turn, Decision()) for turn in own])
         self._add_turns([(found[number], decision) for number, decision in decisions.items()])
         return None
@@ -144,6 +147,8 @@ class _Collector:
 
     def _good_steps(self, turn: Turn, decision: Decision) -> Iterator[Step]:
         """Those of a native model. A guided one's samples are kept on the way."""
+        if turn.winner and not decision.dropped:
+            decision = Decision(_REPLACED, wrong=turn.own_checks is False)
         self.drop(decision.dropped, bool(decision.dropped))
         for _, group in groupby(turn.steps, lambda step: step.attempt):
             steps = list(group)
@@ -190,7 +195,10 @@ class _Collector:
         if any(step.sent is None or step.shows_image for step in steps):
             return
         if (messages := native.trajectory(steps)) and not any(has_secret(s.message) for s in steps):
-            asked, opening = turn.prompts[0], partial(native.opening, steps[0])
+            asked, opening = (
+                turn.parent_prompt or turn.prompts[0],
+                partial(native.opening, steps[0]),
+            )
             attempt = Trajectory(self._task, opening, messages, asked.time * self._dated)
             key = digest(self._task, self._place, asked.text.lower().split())
             self.pairs.add(key, attempt, passed=passed)

@@ -27,9 +27,9 @@ class Feedback:
     """Of practice: what the tests said."""
 
 
-def decide(turn: Turn, known: Feedback, settings: TrainingSettings, *, is_last: bool) -> Decision:
+def decide(turn: Turn, known: Feedback, settings: TrainingSettings) -> Decision:
     if known.solved is not None:
-        solved = known.solved and turn.outcome == "done"
+        solved = known.solved and turn.outcome == "done" and turn.checks is not False
         return Decision() if solved else Decision("practice attempts that failed", not known.solved)
     if any(prompt.seq in known.undone for prompt in turn.prompts) or not turn.stands:
         return Decision("turns that were undone", wrong=True)
@@ -37,13 +37,13 @@ def decide(turn: Turn, known: Feedback, settings: TrainingSettings, *, is_last: 
     rating = known.rating if known.rating and known.rating.time >= turn.events[-1].time else None
     if rating and not _meets(rating, settings):
         return Decision("turns that were rated below a threshold", turn.checks is False)
-    # A person who rates a session has seen how it ended, and may know better than the checks.
-    if rating and (turn.outcome == "done" or (is_last and turn.checks is False)):
-        return Decision()
     if turn.checks is False:
-        return Decision("turns whose checks failed", wrong=True)
+        # A turn that ended as done, or was rated well, may have been asked for a failing test.
+        return Decision("turns whose checks failed", wrong=turn.outcome != "done" and not rating)
     if turn.outcome != "done":
         return Decision("turns that failed or were stopped")
+    if rating:
+        return Decision()
     if not turn.checks:
         return Decision("turns with neither passed checks nor a rating")
     score = score_events(turn.events)[1]

@@ -54,12 +54,14 @@ def find_secrets(events: Iterable[ev.Event], keys: Collection[str]) -> set[str]:
     return {*filter(is_rare, shown), *(key for key in keys if any(key in t for t in texts))}
 
 
-def without_known(events: Sequence[ev.Event], known: Collection[str]) -> list[ev.Event]:
+def replace_all(
+    events: Sequence[ev.Event], known: Collection[str], new: str = REDACTED
+) -> list[ev.Event]:
     if not known:
         return list(events)
     pattern = re.compile("|".join(map(re.escape, sorted(known, key=len, reverse=True))))
     return [
-        msgspec.convert(_replaced(msgspec.to_builtins(event), pattern), type(event))
+        msgspec.convert(_replaced(msgspec.to_builtins(event), pattern, new), type(event))
         if isinstance(event, _TEXT_EVENTS)
         else event
         for event in events
@@ -93,9 +95,9 @@ def _strings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
             yield from _strings(each, key)
 
 
-def _replaced(value: Any, known: re.Pattern[str]) -> Any:
+def _replaced(value: Any, known: re.Pattern[str], new: str) -> Any:
     if isinstance(value, dict):
-        return {key: _replaced(each, known) for key, each in value.items()}
+        return {key: _replaced(each, known, new) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_replaced(each, known) for each in value]
-    return known.sub(REDACTED, value) if isinstance(value, str) else value
+        return [_replaced(each, known, new) for each in value]
+    return known.sub(lambda _: new, value) if isinstance(value, str) else value

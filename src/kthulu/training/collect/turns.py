@@ -14,6 +14,7 @@ from kthulu.core.history import History
 from kthulu.protocol import events as ev
 from kthulu.protocol.messages import Message
 from kthulu.protocol.model import Profile
+from kthulu.store.score import checks_of
 
 
 class SentRequest(NamedTuple):
@@ -81,6 +82,20 @@ class Turn:
     checks: bool | None = None
     """Whether they passed after the last step that stands; None when none were run."""
     stands: bool = True
+    has_status: bool = False
+    """A verification gave the turn a status, which the check of a plan's step cannot change."""
+    winner: str = ""
+    """This is the id of the further attempt whose files replaced those of the turn's own steps."""
+    own_checks: bool | None = None
+    """This is what `checks` was when the winner's files were applied."""
+    parent_prompt: ev.UserMessage | None = None
+    """In a winner's own log, this is the prompt that the attempt was made for."""
+
+    def verify(self, event: ev.Verification) -> None:
+        checks = checks_of(event)
+        if checks and (event.status or checks == "failed" or not self.has_status):
+            self.checks = None if checks == "none" else checks == "passed"
+        self.has_status |= bool(event.status) and not event.before
 
     @property
     def prompts(self) -> list[ev.UserMessage]:
@@ -122,11 +137,16 @@ def turns(events: Sequence[ev.Event]) -> Iterator[Turn]:
                 if last and last.reply and not last.reply.calls and last.attempt == attempt:
                     last.stopped_early = not any(p.seq > last.reply.seq for p in turn.prompts)
                 turn.steps.append(Step(profile, attempt, stands, event, exchanges=waiting))
-                turn.checks, waiting = None if stands else turn.checks, []
+                # A later step voids a pass. A failing status holds until the next one.
+                if stands and (turn.checks or not turn.has_status):
+                    turn.checks = None
+                waiting = []
             case ev.ToolResult() if last:
                 last.results.append(event)
             case ev.Verification() if stands and last:
-                turn.checks = all(check.passed for check in event.checks)
+                turn.verify(event)
+            case ev.Attempt(chosen=True):
+                turn.winner, turn.own_checks, turn.checks = event.id, turn.checks, None
             case ev.UserMessage() if not last:
                 waiting = []  # asides from before the turn
             case ev.Rewind() | ev.TurnComplete():

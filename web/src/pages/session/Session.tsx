@@ -11,7 +11,7 @@ import { tell } from "../../timeline/story";
 import { PAGE, Timeline } from "../../timeline/Timeline";
 import { Heading, Outcome, Panel } from "../../ui/parts";
 import { Empty, Loaded, Loading, Said } from "../../ui/states";
-import { standing } from "../SessionTable";
+import { checksOf, standing } from "../SessionTable";
 import { About, Agents } from "./About";
 import { Composer, Question } from "./controls";
 import { Rating } from "./Rating";
@@ -110,6 +110,7 @@ function Followed({ session, agent }: { session: Schemas["SessionDetail"]; agent
         <span role="status">
           <Outcome
             outcome={standing(child?.status ?? session.status, agent && !unended ? "idle" : state)}
+            checks={agent ? undefined : checksOf(session.evidence)}
           />
         </span>
       </Heading>
