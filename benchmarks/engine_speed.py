@@ -25,9 +25,9 @@ import httpx2
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from kthulu.boss.engines import installed, program
-from kthulu.boss.engines.launch import HOST, Room, Wishes
+from kthulu.boss.engines.launch import HOST, LaunchOptions, MemoryBudget
 from kthulu.boss.engines.locate import BUNDLED
-from kthulu.boss.engines.yard import Yard
+from kthulu.boss.engines.manager import EngineManager
 from kthulu.boss.hardware import machine
 from kthulu.config.settings import EngineSettings
 from tests.support.serving import serving
@@ -71,14 +71,16 @@ def from_ollama(url, window, prompt, count):
 @asynccontextmanager
 async def kthulu(runs, model, window):
     settings, here = EngineSettings(program=runs, speculation=False, slots=1), machine()
-    rooms = [Room(HOST, here.memory >> 20)]
+    rooms = [MemoryBudget(HOST, here.memory >> 20)]
     for n, gpu in enumerate(program.usable(runs, here)):
         device = f"gpu{n}" if gpu.memory else HOST
         rooms = [each for each in rooms if each.device != device]
-        rooms.append(Room(device, (gpu.memory or here.memory) >> 20, gpu.maker, gpu.address))
-    yard = Yard(settings)
+        rooms.append(
+            MemoryBudget(device, (gpu.memory or here.memory) >> 20, gpu.maker, gpu.address)
+        )
+    yard = EngineManager(settings)
     name = f"{Path(runs).name}-measured"
-    engine = yard.engine(await yard.plan(name, model, rooms, Wishes(window, (), settings)))
+    engine = yard.engine(await yard.plan(name, model, rooms, LaunchOptions(window, (), settings)))
     try:
         await engine.start()
         yield partial(from_llama_cpp, engine.endpoint.root, engine.endpoint.authorization)

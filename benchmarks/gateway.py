@@ -18,11 +18,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from kthulu.boss import calls, local
-from kthulu.boss.engines.launch import HOST, Room, Wishes
-from kthulu.boss.engines.yard import Yard
+from kthulu.boss import local, rpc
+from kthulu.boss.engines.launch import HOST, LaunchOptions, MemoryBudget
+from kthulu.boss.engines.manager import EngineManager
 from kthulu.config.settings import EngineSettings
-from kthulu.models.frames import Stream
+from kthulu.models.frames import FrameStream
 from kthulu.runtime.http import Endpoint
 
 PAIRS = 9
@@ -58,7 +58,7 @@ def scripted(listener):
 async def timed(to, **body):
     body |= {"stream": True, "messages": [{"role": "user", "content": "Tell a long story."}]}
     start, text = time.monotonic(), []
-    async for frame in Stream(to, f"{to.url}/chat/completions", body).frames():
+    async for frame in FrameStream(to, f"{to.url}/chat/completions", body).frames():
         text += [choice["delta"].get("content") or "" for choice in frame["choices"]]
     return time.monotonic() - start, "".join(text)
 
@@ -91,12 +91,14 @@ async def start_up(script_url, home):
 
 
 async def main(model, home, script_url):
-    gateway = calls.endpoint(await local.started())
-    await calls.call(gateway, "GET", "status")  # as it starts, it ends any engine in its home
+    gateway = rpc.endpoint(await local.started())
+    await rpc.call(gateway, "GET", "status")  # as it starts, it ends any engine in its home
     settings = EngineSettings(program="xllamacpp", speculation=False)
-    yard = Yard(settings)
+    yard = EngineManager(settings)
     engine = yard.engine(
-        await yard.plan("real", model, [Room(HOST, 8192)], Wishes(2048, (), settings))
+        await yard.plan(
+            "real", model, [MemoryBudget(HOST, 8192)], LaunchOptions(2048, (), settings)
+        )
     )
     await engine.start()
     real, key = engine.endpoint, engine.endpoint.authorization.split()[1]
@@ -104,7 +106,7 @@ async def main(model, home, script_url):
         f'boss.upstreams = [{{model = "scripted", url = "{script_url}"}}, '
         f'{{model = "real", url = "{real.url}", api_key = "{key}"}}]'
     )
-    await calls.call(gateway, "GET", "status")  # which has it read its settings again
+    await rpc.call(gateway, "GET", "status")  # which has it read its settings again
     try:
         print(f"load average  {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
         fixed = {"max_tokens": 128, "ignore_eos": True, "temperature": 0}

@@ -10,8 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from kthulu.boss.engines.launch import HOST, Room, Wishes
-from kthulu.boss.engines.yard import Yard
+from kthulu.boss.engines.launch import HOST, LaunchOptions, MemoryBudget
+from kthulu.boss.engines.manager import EngineManager
 from kthulu.config.settings import EngineSettings
 from kthulu.runtime import http
 
@@ -20,8 +20,8 @@ BODY = {"messages": [{"role": "user", "content": "Count: " + "one two " * 70}], 
 
 
 async def measure(path, window):
-    yard = Yard(EngineSettings())
-    launch = await yard.plan(path.name, path, [Room(HOST, 1 << 20)], Wishes(window))
+    yard = EngineManager(EngineSettings())
+    launch = await yard.plan(path.name, path, [MemoryBudget(HOST, 1 << 20)], LaunchOptions(window))
     engine = yard.engine(launch)
     try:
         await engine.start()

@@ -4,7 +4,7 @@ import json
 import re
 
 from kthulu.models.dialects.formats import CLOSERS, READERS, THOUGHTS, WRAPPERS
-from kthulu.models.dialects.reading import Reading
+from kthulu.models.dialects.reply_parser import ReplyParser
 from kthulu.protocol.events import Token
 from kthulu.protocol.model import Reply
 
@@ -45,7 +45,7 @@ def mutate(data, chance):
 
 
 def _read(text, size):
-    reading = Reading(lambda name: "Write" in name)
+    reading = ReplyParser(lambda name: "Write" in name)
     events = [e for at in range(0, len(text), size) for e in reading.text(text[at : at + size])]
     last, reply = reading.finish(Reply())
     return "".join(each.text for each in events + last if isinstance(each, Token)), reply

@@ -7,12 +7,12 @@ import pytest
 
 from kthulu.boss import hardware
 from kthulu.boss.devices import Devices, Holder
-from kthulu.boss.engines.launch import Wishes
-from kthulu.boss.engines.yard import Yard
+from kthulu.boss.engines.launch import LaunchOptions
+from kthulu.boss.engines.manager import EngineManager
 from kthulu.boss.hardware import GIB, Gpu, Machine
 from kthulu.boss.leases.lease import Lease
 from kthulu.boss.leases.ledger import Ledger
-from kthulu.boss.service.own import Order
+from kthulu.boss.service.engine_backend import ModelSpec
 from kthulu.boss.service.planner import Planner
 from kthulu.config.settings import EngineSettings
 from kthulu.config.sizes import mebibytes
@@ -69,7 +69,7 @@ def cards(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("used", "processes", "strangers"),
+    ("used", "processes", "other_use"),
     [
         (9_500, {7: 6_000, 99: 3_000}, 3_500),
         (10_500, {7: 10_000}, 2_500),  # beyond its lease
@@ -78,12 +78,15 @@ def cards(monkeypatch):
         (12_500, {}, 4_500),
     ],
 )
-def test_strangers_count_and_our_own_do_not_count_twice(cards, used, processes, strangers):
+def test_strangers_count_and_our_own_do_not_count_twice(cards, used, processes, other_use):
     devices = Devices(hardware.machine())
     devices.measure([])
     cards[0].used, cards[0].processes = used, processes
     devices.measure([Holder({"gpu0": 8_000}, [7])])
-    assert (devices.room()["gpu0"], devices.room()["gpu1"]) == (24_000 - strangers, 23_500)
+    assert (devices.available()["gpu0"], devices.available()["gpu1"]) == (
+        24_000 - other_use,
+        23_500,
+    )
 
 
 def test_strangers_fill_the_rest_of_a_card_before_its_budget(cards):
@@ -91,7 +94,7 @@ def test_strangers_fill_the_rest_of_a_card_before_its_budget(cards):
     devices.configure(20_000, {})
     cards[0].used = 5_000
     devices.measure([])
-    assert (devices.room()["gpu0"], devices.room()["gpu1"]) == (19_000, 20_000)
+    assert (devices.available()["gpu0"], devices.available()["gpu1"]) == (19_000, 20_000)
     assert devices.choices(9, []) == ({"gpu0": 9}, {"gpu1": 9})
     assert devices.environment({"gpu1": 9}) == {"CUDA_VISIBLE_DEVICES": "GPU-bbb"}
     assert devices.environment({"cpu": 9}) == {"CUDA_VISIBLE_DEVICES": "-1"}
@@ -111,8 +114,10 @@ def test_a_divided_card_is_its_instances(cards, monkeypatch):
     cards[0].total = cards[1].total = pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)
     devices = Devices(hardware.machine())
     devices.measure([])
-    assert [devices.room().get(f"gpu{n}") for n in range(3)] == [9_500, 4_500, None]
-    assert devices.here[-1].gpu is None  # a card that does not say is not one that shares memory
+    assert [devices.available().get(f"gpu{n}") for n in range(3)] == [9_500, 4_500, None]
+    assert (
+        devices.local_devices[-1].gpu is None
+    )  # a card that does not say is not one that shares memory
     for listed, seen in [("MIG-y", "MIG-y"), ("0", "MIG-x")]:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed)
         assert [gpu.address for gpu in hardware.machine().gpus] == [seen]
@@ -129,7 +134,7 @@ def test_what_a_holder_takes_through_a_gpu_that_shares_main_memory_is_its_own(ca
     monkeypatch.setattr(hardware, "main_memory", lambda: (120_000 * MIB, 68_000 * MIB))
     devices = Devices(hardware.machine())
     devices.measure([Holder({"cpu": 50_000}, [os.getpid()])])
-    assert devices.room() == {"cpu": 118_000}
+    assert devices.available() == {"cpu": 118_000}
 
 
 def test_pinned_memory_is_its_holders(monkeypatch):
@@ -137,12 +142,12 @@ def test_pinned_memory_is_its_holders(monkeypatch):
     devices, holders = Devices(Machine(9000 * MIB, 1)), [Holder({"cpu": 9000}, [os.getpid()])]
     monkeypatch.setattr(hardware, "main_memory", lambda: (9000 * MIB, 0))
     devices.measure(holders)
-    before = devices.room()["cpu"]
+    before = devices.available()["cpu"]
     with mmap.mmap(-1, 100 * MIB) as pinned:
         for _ in range(100):
             pinned.write(bytes(MIB))
         devices.measure(holders)
-    assert devices.room()["cpu"] - before > 80
+    assert devices.available()["cpu"] - before > 80
 
 
 @pytest.mark.parametrize(
@@ -213,45 +218,45 @@ def planning(tmp_path):
         toy_gguf.model(path := tmp_path / "toy.gguf")
         settings = EngineSettings(program=str(server), **settings)
         ledger = Ledger(Devices(machine), tmp_path / "leases.json")
-        order = Order("toy", path, Wishes(None, (), settings))
-        return ledger, Planner(Yard(settings), ledger), order
+        spec = ModelSpec("toy", path, LaunchOptions(None, (), settings))
+        return ledger, Planner(EngineManager(settings), ledger), spec
 
     return make
 
 
 async def test_a_card_that_the_build_cannot_use_is_passed_over(cards, planning):
     gpus = (Gpu("amd", "", 48 * GIB, "99"), *hardware.machine().gpus)
-    _, planner, order = planning(Machine(64 * GIB, 4, gpus))
-    assert set((await planner.plan(order, "normal")).choices[0]) == {"gpu1", "cpu"}
+    _, planner, spec = planning(Machine(64 * GIB, 4, gpus))
+    assert set((await planner.plan(spec, "normal")).choices[0]) == {"gpu1", "cpu"}
 
 
 async def test_what_a_tight_budget_costs_is_said(planning):
-    ledger, planner, order = planning(Machine(64 * GIB, 4))
+    ledger, planner, spec = planning(Machine(64 * GIB, 4))
     ledger.devices.configure(1000, {})
-    model = await planner.plan(order, "normal")
+    model = await planner.plan(spec, "normal")
     assert model.warnings == []
     launch = model.engine.launch
     ledger.devices.configure(launch.memory["cpu"] - launch.cache_mib - 1, {})
-    (warning,) = (await planner.plan(order, "normal")).warnings
+    (warning,) = (await planner.plan(spec, "normal")).warnings
     assert "a window of 4,096 tokens, not 8,192. Raise --memory" in warning
 
 
 async def test_it_is_said_when_other_programs_push_a_model_off_the_card(cards, planning):
-    _, planner, order = planning(hardware.machine())
-    assert (await planner.plan(order, "normal")).warnings == []
+    _, planner, spec = planning(hardware.machine())
+    assert (await planner.plan(spec, "normal")).warnings == []
     cards[0].used = cards[1].used = 23_990
-    (warning,) = (await planner.plan(order, "normal")).warnings
+    (warning,) = (await planner.plan(spec, "normal")).warnings
     assert "with 0 layers on a GPU, not 3. `kthulu boss status`" in warning
 
 
 async def test_a_model_is_planned_for_the_card_that_strangers_leave(cards, planning):
-    ledger, planner, order = planning(hardware.machine(), gpu_layers=99)
+    ledger, planner, spec = planning(hardware.machine(), gpu_layers=99)
     cards[0].used = 23_990
-    assert set((await planner.plan(order, "normal")).choices[0]) == {"gpu1", "cpu"}
+    assert set((await planner.plan(spec, "normal")).choices[0]) == {"gpu1", "cpu"}
     cards[1].used = 23_995
-    model = await planner.plan(order, "normal")
-    id = ledger.ask(Lease(id="", holder="toy", choices=model.choices))
-    assert ledger.waiting_words(id).endswith("held by other programs")
+    model = await planner.plan(spec, "normal")
+    id = ledger.enqueue(Lease(id="", holder="toy", choices=model.choices))
+    assert ledger.describe_wait(id).endswith("held by other programs")
     cards[0].used = 20_000
-    ledger.settle()
+    ledger.reschedule()
     assert "gpu0" in ledger.leases[id].memory

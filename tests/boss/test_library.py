@@ -10,7 +10,7 @@ import pytest
 from kthulu.boss import catalogue
 from kthulu.boss.engines.header import facts
 from kthulu.boss.hardware import GIB, Gpu, Machine
-from kthulu.boss.library import cache, names, shelf
+from kthulu.boss.library import hub_config, local_models, names
 from kthulu.boss.library.obtain import Library
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Approval
@@ -166,12 +166,12 @@ def test_the_token_and_the_cache_are_where_the_hubs_tools_keep_them(tmp_path, mo
     monkeypatch.setenv("DISK", str(tmp_path))
     monkeypatch.setenv("HF_TOKEN_PATH", "$DISK/secret")
     monkeypatch.setenv("HUGGINGFACE_HUB_CACHE", "$DISK")
-    assert cache.token() == "filed"
-    assert cache.snapshot("o/m") == tmp_path / "models--o--m/snapshots/abc"
+    assert hub_config.token() == "filed"
+    assert hub_config.snapshot("o/m") == tmp_path / "models--o--m/snapshots/abc"
     monkeypatch.setenv("HUGGING_FACE_HUB_TOKEN", "older")
-    assert cache.token() == "older"
+    assert hub_config.token() == "older"
     monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
-    assert cache.token() == ""
+    assert hub_config.token() == ""
 
 
 async def test_a_garbled_token_is_named_and_not_shown(hub, monkeypatch):
@@ -188,7 +188,7 @@ def test_a_draft_model_is_not_taken_for_the_model():
 async def test_only_what_is_still_missing_must_fit_on_the_disk(hub, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
     hub.repositories["o/m"] = {"m-Q8_0.gguf": bytes(250)}
-    (folder := shelf.folder_for(names.Name("o/m", "Q8_0"))).mkdir(parents=True)
+    (folder := local_models.folder_for(names.Name("o/m", "Q8_0"))).mkdir(parents=True)
     (folder / "renamed.gguf.part").write_bytes(bytes(200))
     with pytest.raises(KthuluError, match="Free some space"):
         await obtain("o/m")
@@ -213,7 +213,7 @@ async def test_a_damaged_download_is_never_used(hub):
     hub.spoil = lambda data: b"wrong"
     with pytest.raises(KthuluError, match="damaged"):
         await obtain("o/m")
-    assert shelf.stored() == []
+    assert local_models.list_all() == []
 
 
 async def test_the_last_resort_is_converted_when_the_hub_refuses_the_others(hub, tmp_path):

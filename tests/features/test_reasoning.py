@@ -6,7 +6,7 @@ from kthulu import events
 from kthulu.core.replay import requests
 from kthulu.features import reasoning
 from kthulu.features.reasoning import budget
-from kthulu.models.openai import ENOUGH, payload
+from kthulu.models.openai import BUDGET_SPENT, payload
 from tests.support.server import Answer, call, frame
 
 GLOB = call("Glob", pattern="*")
@@ -48,7 +48,7 @@ async def test_llama_server_is_given_the_budget_and_a_closing_sentence(
     first, second = server.requests
     assert "thinking_budget_tokens" not in first
     assert 0 < second["thinking_budget_tokens"] < 12_000
-    assert second["reasoning_budget_message"] == ENOUGH
+    assert second["reasoning_budget_message"] == BUDGET_SPENT
     assert [payload(*each) for each in requests(session.state.events)] == server.requests
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from kthulu import events
 from kthulu.config.settings import ServerSettings
-from kthulu.models.calls import Fragments
+from kthulu.models.call_assembler import CallAssembler
 from kthulu.models.failures import failure
 from kthulu.models.frames import Framer
 from kthulu.protocol.errors import ContextOverflowError, UsageError
@@ -47,7 +47,7 @@ TWO = [("Read", {"file_path": "a}{"}), ("Read", {"file_path": "b"}), ("Glob", {"
 def test_fragments_make_the_same_calls_however_they_are_labelled(
     size, index, id, names_repeat, twice
 ):
-    fragments = Fragments()
+    fragments = CallAssembler()
     for n, (name, arguments) in enumerate(TWO):
         text = json.dumps(json.dumps(arguments) if twice else arguments)
         for at in range(0, len(text), size):
@@ -164,8 +164,8 @@ async def test_a_count_that_cannot_be_is_left_out(opened, server, count):
     usage = {"usage": {"prompt_tokens": 9, "completion_tokens": count}}
     server.will(Answer([frame("stop", content="Yes."), usage, b"data: [DONE]\n\n"]))
     async with opened() as session:
-        spent = (await session.submit("go")).usage
-    assert (spent.prompt_tokens, spent.completion_tokens) == (9, 0)
+        exhausted = (await session.submit("go")).usage
+    assert (exhausted.prompt_tokens, exhausted.completion_tokens) == (9, 0)
 
 
 @pytest.mark.parametrize("key", ["reasoning_content", "reasoning", "thinking"])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from kthulu import events
 from kthulu.models import ollama, openai
-from kthulu.models.dialects.reading import Reading
+from kthulu.models.dialects.reply_parser import ReplyParser
 from kthulu.protocol.messages import Message, ToolCall, ToolDefinition
 from kthulu.protocol.model import Profile, Reply, Request
 from tests.support.server import call, refuse
@@ -97,8 +97,8 @@ def test_a_call_in_the_history_reads_back_as_it_was(lines):
     text = "\n".join(lines)
     made = ToolCall("Edit", {"file_path": "a.md", "old_string": text, "new_string": "b\nc"})
     profile = Profile(name="m", window=4096, text_calls=True)
-    (sent,) = openai.shaped(profile, [Message("assistant", "So.", calls=(made,))])
-    reading = Reading(lambda name: True)
-    reading.text(sent["content"])
-    reply = reading.finish(Reply(sent["content"]))[1]
+    (sent,) = openai.encode_messages(profile, [Message("assistant", "So.", calls=(made,))])
+    parser = ReplyParser(lambda name: True)
+    parser.text(sent["content"])
+    reply = parser.finish(Reply(sent["content"]))[1]
     assert (reply.text, [each.arguments for each in reply.calls]) == ("So.", [made.arguments])

@@ -90,8 +90,8 @@ async def test_a_call_that_a_limit_ended_never_runs_whatever_the_finish_reason(
     opened, server, configure, project, limit
 ):
     configure('[models."*"]\nmax_output_tokens = 50')
-    spent = (100, 50) if limit == "output" else (server.window - 40, 40)
-    usage = dict(zip(("prompt_tokens", "completion_tokens"), spent, strict=True))
+    exhausted = (100, 50) if limit == "output" else (server.window - 40, 40)
+    usage = dict(zip(("prompt_tokens", "completion_tokens"), exhausted, strict=True))
     closed = call("Write", file_path="a.txt", content="half")
     server.will(Answer([*closed.parts, {"choices": [], "usage": usage}, b"data: [DONE]\n\n"]))
     seen = []
@@ -179,7 +179,7 @@ async def test_a_cache_that_other_slots_filled_once_costs_no_window(opened, serv
 
 
 def sent_to(kind, name, **settings):
-    chosen = profile_for(discovery.Served(name), kind, "", ModelSettings(**settings))
+    chosen = profile_for(discovery.ServedModel(name), kind, "", ModelSettings(**settings))
     return openai.payload(chosen, Request((Message("user", "Hi"),)))
 
 

@@ -8,8 +8,8 @@ import pytest
 from tokenizers import Tokenizer
 
 from kthulu.boss.client import lease
-from kthulu.boss.engines.launch import HOST, Room, Wishes
-from kthulu.boss.engines.yard import Yard
+from kthulu.boss.engines.launch import HOST, LaunchOptions, MemoryBudget
+from kthulu.boss.engines.manager import EngineManager
 from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import ContextOverflowError
 from kthulu.protocol.messages import Message
@@ -111,8 +111,10 @@ async def test_a_converted_model_has_the_original_token_ids(small_gguf):
     original = CACHE / "SmolLM2-135M-Instruct/tokenizer.json"
     need(original.exists(), "SmolLM2-135M")
     text = "<|im_start|>def f(x):\n\n\n    return x**2 + 12345  # naïve 日本語 🙂\r\n\tI'm done"
-    yard = Yard(EngineSettings())
-    engine = yard.engine(await yard.plan("small", small_gguf, [Room(HOST, 4096)], Wishes(2048)))
+    yard = EngineManager(EngineSettings())
+    engine = yard.engine(
+        await yard.plan("small", small_gguf, [MemoryBudget(HOST, 4096)], LaunchOptions(2048))
+    )
     await engine.start()
     try:
         answer = httpx2.post(

@@ -10,7 +10,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from kthulu import events
 from kthulu.config.settings import ModelSettings
-from kthulu.models.discovery import Served
+from kthulu.models.discovery import ServedModel
 from kthulu.models.openai import payload
 from kthulu.models.profiles import profile_for
 from kthulu.protocol.messages import Message
@@ -113,7 +113,7 @@ async def test_a_new_prompt_leaves_earlier_reasoning_in_place(opened, server, te
 @pytest.mark.parametrize("level", ["off", "on", "low", "medium", "high"])
 @pytest.mark.parametrize(("template", "name"), [("qwen3_8", "qwen3.8"), ("gptoss", "gpt-oss")])
 def test_every_level_of_reasoning_renders(template, name, level):
-    profile = profile_for(Served(name), "llama.cpp", "", ModelSettings(reasoning=level))
+    profile = profile_for(ServedModel(name), "llama.cpp", "", ModelSettings(reasoning=level))
     assert "Hello" in render(template, payload(profile, Request((Message("user", "Hello"),))))
 
 

@@ -25,9 +25,9 @@ async def client():
 
 
 async def status():
-    from kthulu.boss import calls
+    from kthulu.boss import rpc
 
-    return await calls.call(calls.endpoint(await local.started()), "GET", "status")
+    return await rpc.call(rpc.endpoint(await local.started()), "GET", "status")
 
 
 async def until(condition, seconds=60):

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 from websockets.asyncio.client import connect
 
-from kthulu.boss.client import Held
+from kthulu.boss.client import HeldLease
 from kthulu.config.home import private_folder
 from kthulu.runtime import locks
 from kthulu.runtime.sockets import listen
@@ -108,7 +108,7 @@ class Lease:
         if not self._free.is_set():
             on_wait("Waiting for training")
         await self._free.wait()
-        self.held = Held(SimpleNamespace(id="1", devices={}, environment={}))
+        self.held = HeldLease(SimpleNamespace(id="1", devices={}, environment={}))
         self.held.grace_seconds = 60
         try:
             yield self.held

@@ -16,7 +16,7 @@ from kthulu.models.client import Client
 from kthulu.models.dialects.model import Dialects
 from kthulu.models.failures import NeedsTokenError
 from kthulu.models.profiles import profile_for
-from kthulu.models.retry import Patience, Retrying
+from kthulu.models.retry import Retrying, RetryPolicy
 from kthulu.protocol.errors import ModelBusyError, ModelError, UsageError
 from kthulu.protocol.events import Notice, Setup
 from kthulu.protocol.extension import Context
@@ -150,7 +150,7 @@ def runs_embedded(name: str) -> bool:
 async def discovered(settings: Settings) -> discovery.Server | None:
     """No key is sent: anything may be listening on those ports."""
     candidates = [http.endpoint(url, None, settings.server) for url in settings.server.discover]
-    servers = await discovery.running(candidates)
+    servers = await discovery.find_servers(candidates)
     if settings.model is None:
         return next(iter(servers), None)
     for server in servers:
@@ -163,11 +163,11 @@ async def discovered(settings: Settings) -> discovery.Server | None:
 
 
 async def _reach(to: http.Endpoint, context: Context) -> discovery.Server:
-    patience = Patience(to.limits)
+    retries = RetryPolicy(to.limits)
     while True:
         try:
             return await probe(to)
         except ModelBusyError as error:
-            retry = patience.after(error)
+            retry = retries.after(error)
         context.emit(retry)
         await asyncio.sleep(retry.wait_seconds)

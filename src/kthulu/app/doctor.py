@@ -17,7 +17,7 @@ from kthulu.app.session import idle_services
 from kthulu.boss import catalogue, local
 from kthulu.boss.engines import advice, locate
 from kthulu.boss.hardware import GIB, Machine, machine
-from kthulu.boss.library import names, shelf
+from kthulu.boss.library import local_models, names
 from kthulu.config import extras
 from kthulu.config.home import home
 from kthulu.config.load import LoadedSettings, SettingsSources
@@ -127,7 +127,7 @@ async def _model(settings: Settings, here: Machine) -> list[Finding]:
     if server is None:
         best = str(downloaded_choice() or catalogue.fitting(here)[0].name)
         name = names.parse(settings.model or best)
-        if name.is_local or shelf.find(name):
+        if name.is_local or local_models.find(name):
             return [Finding("Model", f"{name}, on the embedded engine")]
         return [Finding("Model", f"{name} is not downloaded yet; kthulu will ask.", "warning")]
     if server.is_boss:  # its window is settled when it is loaded

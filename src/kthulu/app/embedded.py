@@ -10,7 +10,7 @@ from kthulu.app.engine_offer import offer
 from kthulu.boss import catalogue
 from kthulu.boss.engines import locate
 from kthulu.boss.hardware import Machine, machine
-from kthulu.boss.library import names, shelf
+from kthulu.boss.library import local_models, names
 from kthulu.boss.library.obtain import Library
 from kthulu.boss.model import BossModel
 from kthulu.boss.wire import Join
@@ -92,9 +92,9 @@ def downloaded_choice() -> names.Name | None:
     """What is here beats a download: the best from the catalogue, or a larger one of the user's."""
     order = [entry.name.lower() for entry in catalogue.ENTRIES[:-1]]
 
-    def rank(model: shelf.Stored) -> tuple[int, int]:
+    def rank(model: local_models.LocalModel) -> tuple[int, int]:
         name = str(model.name).lower()
         return order.index(name) if name in order else len(order), -model.size
 
-    models = [model for model in shelf.stored() if not model.name.is_local]
+    models = [model for model in local_models.list_all() if not model.name.is_local]
     return min(models, key=rank).name if models else None

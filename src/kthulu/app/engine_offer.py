@@ -62,7 +62,7 @@ async def _install(why: str, here: Machine, context: Context, answered: Callable
     if installer.is_busy():  # another kthulu is at it, and this one should not wait
         return True
     wanted = await asyncio.to_thread(builds.candidates, here, compile=False)
-    if all(each.lacks for each in wanted):
+    if all(each.unmet_requirement for each in wanted):
         return False
     openings = iter([f"{why} "])
 

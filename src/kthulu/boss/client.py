@@ -14,22 +14,22 @@ from contextlib import aclosing, asynccontextmanager, suppress
 
 import msgspec
 
-from kthulu.boss import calls, local
-from kthulu.boss.calls import RefusedError
+from kthulu.boss import local, rpc
+from kthulu.boss.rpc import BossError
 from kthulu.boss.wire import Granted, LeaseRequest, Renewal
 from kthulu.config.settings import Priority
 from kthulu.models.client import WAITING
-from kthulu.models.retry import Patience
+from kthulu.models.retry import RetryPolicy
 from kthulu.protocol.errors import KthuluError, ModelError
 from kthulu.runtime import http
 from kthulu.runtime.tokens import VARIABLE
 
 TTL_SECONDS = 30
-BEAT_SECONDS = 3
+RENEW_SECONDS = 3
 FOREVER = 1e9
 
 
-class Held:
+class HeldLease:
     def __init__(self, granted: Granted) -> None:
         self.id, self.devices = granted.id, granted.devices
         self.environment = granted.environment
@@ -40,9 +40,9 @@ class Held:
         self.grace_seconds = 5.0
 
 
-def elsewhere(url: str) -> http.Endpoint:
+def remote_endpoint(url: str) -> http.Endpoint:
     key = os.environ.get("KTHULU_API_KEY", "").strip() or os.environ.get(VARIABLE)
-    return http.endpoint(url, key, calls.LIMITS)
+    return http.endpoint(url, key, rpc.LIMITS)
 
 
 @asynccontextmanager
@@ -53,17 +53,17 @@ async def lease(
     priority: Priority = "normal",
     devices: Sequence[str] = (),
     wait_seconds: float = FOREVER,
-    on_wait: Callable[[str], object] = lambda words: None,
+    on_wait: Callable[[str], object] = lambda text: None,
     base_url: str | None = None,
     pids: Callable[[], Collection[int]] = tuple,
-) -> AsyncIterator[Held]:
+) -> AsyncIterator[HeldLease]:
     """Waits for the memory, and renews the lease from this event loop until the block is left.
 
     `on_wait` hears the place in line. `base_url` names a boss other than this user's own. Should
     this process die, the lease lasts while any of `pids` lives, and the boss ends them if they
     outstay a notice.
     """
-    remote = elsewhere(base_url) if base_url else None
+    remote = remote_endpoint(base_url) if base_url else None
     request = LeaseRequest(
         memory_mib=memory_mib,
         priority=priority,
@@ -74,57 +74,55 @@ async def lease(
         stream=True,
         pids=list(pids()),
     )
-    held = Held(await _acquire(request, remote, on_wait))
-    beating = asyncio.create_task(_beat(held, remote, pids))
+    held = HeldLease(await _acquire(request, remote, on_wait))
+    heartbeats = asyncio.create_task(_send_heartbeats(held, remote, pids))
     try:
         yield held
     finally:
-        beating.cancel()
+        heartbeats.cancel()
         with suppress(KthuluError, TimeoutError):  # else it runs out
             async with asyncio.timeout(10):
-                if to := _running(remote):
-                    await calls.call(to, "DELETE", f"leases/{held.id}")
+                if to := _running_boss(remote):
+                    await rpc.call(to, "DELETE", f"leases/{held.id}")
 
 
-def _running(remote: http.Endpoint | None) -> http.Endpoint | None:
+def _running_boss(remote: http.Endpoint | None) -> http.Endpoint | None:
     """No boss is started for this: whichever comes next reads the leases from disk."""
     if remote is None and (boss := local.running()):
-        return calls.endpoint(boss)
+        return rpc.endpoint(boss)
     return remote
 
 
 async def _acquire(
     request: LeaseRequest, remote: http.Endpoint | None, on_wait: Callable[[str], object]
 ) -> Granted:
-    deadline, patience, said = time.monotonic() + request.wait_s, Patience(calls.LIMITS), ""
+    deadline, retries, last_text = time.monotonic() + request.wait_s, RetryPolicy(rpc.LIMITS), ""
     while True:
-        to = remote or calls.endpoint(await local.started())
+        to = remote or rpc.endpoint(await local.started())
         try:
-            async with aclosing(calls.frames(to, "POST", "leases", request)) as frames:
+            async with aclosing(rpc.frames(to, "POST", "leases", request)) as frames:
                 async for frame in frames:
                     if WAITING not in frame:
                         return msgspec.convert(frame, Granted)
-                    patience = Patience(calls.LIMITS)
-                    if frame[WAITING] != said:
-                        on_wait(said := str(frame[WAITING]))
+                    retries = RetryPolicy(rpc.LIMITS)
+                    if frame[WAITING] != last_text:
+                        on_wait(last_text := str(frame[WAITING]))
             raise ModelError(f"The boss at {to.url} ended. Check its log.", transient=True)
         except ModelError as error:
             ended = error.transient and remote is None and not local.running()
-            await asyncio.sleep(
-                patience.after(local.why_it_ended() if ended else error).wait_seconds
-            )
+            await asyncio.sleep(retries.after(local.exit_error() if ended else error).wait_seconds)
         request.wait_s = max(deadline - time.monotonic(), 0)
 
 
-async def _beat(
-    held: Held, remote: http.Endpoint | None, pids: Callable[[], Collection[int]]
+async def _send_heartbeats(
+    held: HeldLease, remote: http.Endpoint | None, pids: Callable[[], Collection[int]]
 ) -> None:
     while True:
-        wait = 0 if held.preempted.is_set() else BEAT_SECONDS
+        wait = 0 if held.preempted.is_set() else RENEW_SECONDS
         try:
-            if to := _running(remote):
+            if to := _running_boss(remote):
                 renewal = Renewal(wait_s=wait, pids=list(pids())[:4096])
-                answer = await calls.call(to, "POST", f"leases/{held.id}/renew", renewal)
+                answer = await rpc.call(to, "POST", f"leases/{held.id}/renew", renewal)
                 if answer.get("preempted_for") is None:
                     continue
                 if wait:
@@ -132,7 +130,7 @@ async def _beat(
                     held.grace_seconds = answer["grace_s"]
                     held.preempted.set()
         except KthuluError as error:
-            if isinstance(error, RefusedError) and error.status == 404:
+            if isinstance(error, BossError) and error.status == 404:
                 held.reason = held.reason or "its lease ran out"
                 held.preempted.set()
                 return

@@ -31,7 +31,7 @@ class Holder(Struct, frozen=True):
 class Devices:
     def __init__(self, machine: hardware.Machine) -> None:
         self.machine = machine
-        self.strangers: Memory = {}
+        self.other_use: Memory = {}
         self.configure(None, {})
 
     def configure(self, budget: int | None, elsewhere: Memory) -> None:
@@ -39,26 +39,26 @@ class Devices:
         cards = [gpu for gpu in self.machine.gpus if gpu.memory]
         shared = next((gpu for gpu in self.machine.gpus if not gpu.memory), None)
         self.budget = budget
-        self.taken_as_given = bool(budget and not cards)
+        self.ignores_other_use = bool(budget and not cards)
         memory = budget if budget and not cards else self.machine.memory >> 20
         self._gpus = [
             Device(f"gpu{n}", gpu.name, min(gpu.memory >> 20, budget or gpu.memory), gpu)
             for n, gpu in enumerate(cards)
         ]
-        self.here = [*self._gpus, Device(HOST, "main memory", memory, shared)]
-        names = {each.id for each in self.here}
+        self.local_devices = [*self._gpus, Device(HOST, "main memory", memory, shared)]
+        names = {each.id for each in self.local_devices}
         others = [Device(id, "elsewhere", mib) for id, mib in elsewhere.items() if id not in names]
-        self.all = [*self.here, *others]
+        self.all = [*self.local_devices, *others]
 
-    def room(self) -> Memory:
-        return {each.id: each.total - self.held_by_strangers(each) for each in self.all}
+    def available(self) -> Memory:
+        return {each.id: each.total - self.used_by_others(each) for each in self.all}
 
-    def held_by_strangers(self, device: Device) -> int:
+    def used_by_others(self, device: Device) -> int:
         """Of its budget: they fill the rest of a card first."""
-        if device.id == HOST and self.taken_as_given:
+        if device.id == HOST and self.ignores_other_use:
             return 0
         beyond = (device.gpu.memory >> 20) - device.total if device.gpu else 0
-        return min(max(self.strangers.get(device.id, 0) - max(beyond, 0), 0), device.total)
+        return min(max(self.other_use.get(device.id, 0) - max(beyond, 0), 0), device.total)
 
     def choices(self, mib: int, named: Sequence[str]) -> tuple[Memory, ...]:
         """That much on each of those named; else on any one GPU; else in main memory."""
@@ -73,10 +73,10 @@ class Devices:
         """What makes a program see only the GPUs of its lease."""
         gpus = {each.id: each.gpu for each in self._gpus if each.gpu}
         given = ((gpu.maker, gpu.address) for id, gpu in gpus.items() if id in memory)
-        return hardware.showing(given, {gpu.maker for gpu in gpus.values()})
+        return hardware.visibility_variables(given, {gpu.maker for gpu in gpus.values()})
 
     def measure(self, holders: Sequence[Holder]) -> None:
-        for device in self.here:
+        for device in self.local_devices:
             ours, gpu = [each for each in holders if device.id in each.memory], device.gpu
             by_pid = Counter(hardware.gpu_processes(gpu.maker, gpu.address) if gpu else {})
             if device.id == HOST:  # what a process takes through a GPU is not in its own size
@@ -90,11 +90,11 @@ class Devices:
                     (each.memory[device.id], sum(by_pid[pid] for pid in each.pids) >> 20)
                     for each in ours
                 ]
-                before = self.strangers.get(device.id, 0)
-                self.strangers[device.id] = strangers(used >> 20, uses, before)
+                before = self.other_use.get(device.id, 0)
+                self.other_use[device.id] = other_use(used >> 20, uses, before)
 
 
-def strangers(used: int, holders: Sequence[tuple[int, int]], before: int) -> int:
+def other_use(used: int, holders: Sequence[tuple[int, int]], before: int) -> int:
     """What no lease accounts for. Each holder comes as its lease and what it is seen to use.
 
     One that is seen to use nothing may only be out of sight: it named no process, or the driver

@@ -40,7 +40,7 @@ class Machine(Struct, frozen=True):
         return sum(gpu.memory for gpu in self.gpus)
 
     @property
-    def room(self) -> int:
+    def usable_memory(self) -> int:
         """For a model and its window, leaving the user some for their own work."""
         return self.memory - min(max(self.memory // 5, 2 * GIB), self.memory // 2) + self.gpu_memory
 
@@ -100,7 +100,7 @@ def gpu_processes(maker: str, address: str) -> dict[int, int]:
     return {}
 
 
-def showing(given: Iterable[tuple[str, str]], makers: Iterable[str]) -> dict[str, str]:
+def visibility_variables(given: Iterable[tuple[str, str]], makers: Iterable[str]) -> dict[str, str]:
     """Variables that hide all GPUs of these makers but those given, as maker and address."""
     names, given = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "HIP_VISIBLE_DEVICES"}, list(given)
     # Not an empty list, which HIP takes for no limit.
@@ -134,13 +134,13 @@ def _nvidia() -> list[Gpu]:
     found: list[tuple[int | None, Gpu]] = []
     for index in range(count):
         with suppress(pynvml.NVMLError):  # one that has failed, or is not ours to use
-            parts = map(_described, _parts(pynvml.nvmlDeviceGetHandleByIndex(index)))
+            parts = map(_nvidia_gpu, _mig_instances(pynvml.nvmlDeviceGetHandleByIndex(index)))
             found += [(None if n else index, gpu) for n, gpu in enumerate(parts)]
     names = [(index, gpu.address) for index, gpu in found]
     return [found[n][1] for n in _visible(names, os.environ.get("CUDA_VISIBLE_DEVICES"))]
 
 
-def _parts(card: Any) -> list[Any]:
+def _mig_instances(card: Any) -> list[Any]:
     """The card itself, or the instances that MIG has divided it into."""
     import pynvml
 
@@ -155,7 +155,7 @@ def _parts(card: Any) -> list[Any]:
     return parts
 
 
-def _described(handle: Any) -> Gpu:
+def _nvidia_gpu(handle: Any) -> Gpu:
     import pynvml
 
     name, memory = "an NVIDIA GPU", 0

@@ -49,7 +49,7 @@ async def started() -> Running:
     )
 
 
-def why_it_ended() -> ModelError:
+def exit_error() -> ModelError:
     path = BOSS.log
     lines = path.read_text("utf-8", "replace").splitlines() if path.exists() else []
     if lines and lines[-1].startswith(FAILED):

@@ -7,13 +7,13 @@ from contextlib import aclosing, suppress
 import msgspec
 from msgspec.structs import replace
 
-from kthulu.boss import calls, local
+from kthulu.boss import local, rpc
 from kthulu.boss.wire import SESSION_TTL, TURN_HEADER, Heartbeat, Join, Joined
 from kthulu.config.settings import Settings
 from kthulu.models.client import WAITING, Client
-from kthulu.models.failures import LapsedError
+from kthulu.models.failures import SessionExpiredError
 from kthulu.models.profiles import profile_for
-from kthulu.models.retry import Patience
+from kthulu.models.retry import RetryPolicy
 from kthulu.protocol.errors import KthuluError, ModelBusyError, ModelError
 from kthulu.protocol.events import Event, Notice, Progress
 from kthulu.protocol.model import Chunk, Profile, Request
@@ -31,18 +31,18 @@ class BossModel:
         self._local: local.Running | None = None
         self._joining = asyncio.Lock()
         self._working = False
-        self._resting = asyncio.Event()
-        self._beating: asyncio.Task[None] | None = None
+        self._became_idle = asyncio.Event()
+        self._heartbeats: asyncio.Task[None] | None = None
 
     async def load(self, emit: Callable[[Event], object]) -> "BossModel":
-        patience = Patience(self._settings.server)
+        retries = RetryPolicy(self._settings.server)
         while self._joined is None:
             try:
-                async with aclosing(self._enter()) as events:
+                async with aclosing(self._join_boss()) as events:
                     async for event in events:
                         emit(event)
             except ModelError as error:
-                await asyncio.sleep(patience.after(error).wait_seconds)
+                await asyncio.sleep(retries.after(error).wait_seconds)
         joined, name = self._joined, self._joined.served.name
         for warning in joined.warnings:
             emit(Notice(warning, "warning"))
@@ -69,7 +69,7 @@ class BossModel:
             try:
                 async with self._joining:
                     if self._joined is None or not self._is_same_boss():
-                        async with aclosing(self._enter()) as events:
+                        async with aclosing(self._join_boss()) as events:
                             async for event in events:
                                 yield event
                 joined, turn = self._joined, "working" if self._working else "idle"
@@ -78,7 +78,7 @@ class BossModel:
                     async for chunk in stream:
                         yield chunk
                 return
-            except LapsedError:
+            except SessionExpiredError:
                 self._joined = None if self._joined is joined else self._joined
                 if last:
                     raise
@@ -91,31 +91,31 @@ class BossModel:
         """In the middle of a turn, the model is not idle just because a tool is running."""
         self._working = working
         if not working:
-            self._resting.set()
+            self._became_idle.set()
 
     async def release(self) -> None:
         joined, self._joined = self._joined, None
-        if self._beating is not None:
-            self._beating.cancel()
-            self._beating = None
+        if self._heartbeats is not None:
+            self._heartbeats.cancel()
+            self._heartbeats = None
         if joined is not None and self._is_same_boss():
             with suppress(KthuluError, TimeoutError):
                 async with asyncio.timeout(2):
-                    await calls.call(self._boss, "DELETE", f"sessions/{joined.id}")
+                    await rpc.call(self._boss, "DELETE", f"sessions/{joined.id}")
 
     def _is_same_boss(self) -> bool:
         """Once a local one has ended, its port may be anyone's."""
         return self._remote is not None or local.running() == self._local
 
-    async def _enter(self) -> AsyncGenerator[Event, None]:
+    async def _join_boss(self) -> AsyncGenerator[Event, None]:
         self._joined, activity = None, ""
         if self._remote is None:
             self._local = await local.started()
-            self._boss = calls.endpoint(self._local, self._settings.server)
+            self._boss = rpc.endpoint(self._local, self._settings.server)
         else:
             self._boss = self._remote
         try:
-            async with aclosing(calls.frames(self._boss, "POST", "sessions", self._join)) as frames:
+            async with aclosing(rpc.frames(self._boss, "POST", "sessions", self._join)) as frames:
                 async for frame in frames:
                     if WAITING in frame:
                         yield Progress(activity := str(frame[WAITING]))
@@ -123,22 +123,22 @@ class BossModel:
                         self._joined = msgspec.convert(frame, Joined)
         except ModelError as error:
             if error.transient and not self._is_same_boss():
-                raise local.why_it_ended() from None
+                raise local.exit_error() from None
             raise
         if self._joined is None:
             raise ModelError("The boss ended before the model was loaded.", transient=True)
-        self._beating = self._beating or asyncio.create_task(self._beat())
+        self._heartbeats = self._heartbeats or asyncio.create_task(self._send_heartbeats())
         if activity:
             yield Progress(activity, finished=True)
 
-    async def _beat(self) -> None:
+    async def _send_heartbeats(self) -> None:
         """It starts no boss: an idle session is no reason for one to run."""
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(SESSION_TTL / 3):
-                    await self._resting.wait()
-            self._resting.clear()
+                    await self._became_idle.wait()
+            self._became_idle.clear()
             if self._joined is not None and self._is_same_boss():
                 with suppress(KthuluError):
-                    beat = Heartbeat(working=self._working)
-                    await calls.call(self._boss, "PUT", f"sessions/{self._joined.id}", beat)
+                    heartbeat = Heartbeat(working=self._working)
+                    await rpc.call(self._boss, "PUT", f"sessions/{self._joined.id}", heartbeat)

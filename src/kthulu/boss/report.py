@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from kthulu.boss.wire import LeaseStatus, ModelStatus, Status, amount
+from kthulu.boss.wire import LeaseStatus, ModelStatus, Status, format_mib
 from kthulu.protocol.text import one_line
 
 
-def described(status: Status, url: str) -> str:
+def format_status(status: Status, url: str) -> str:
     devices = [
         (
             each.id,
-            *map(amount, (each.total_mib, each.leased_mib, each.strangers_mib, each.free_mib)),
+            *map(format_mib, (each.total_mib, each.leased_mib, each.strangers_mib, each.free_mib)),
             each.name,
         )
         for each in status.devices
@@ -34,7 +34,7 @@ def described(status: Status, url: str) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def users(status: Status) -> list[str]:
+def active_users(status: Status) -> list[str]:
     """Who would notice a stop. An idle session would not."""
     jobs = (each for each in (*status.leases, *status.queue) if each.kind == "job")
     busy = (each for each in status.models if each.requests or each.state == "working")
@@ -42,7 +42,7 @@ def users(status: Status) -> list[str]:
 
 
 def _lease(lease: LeaseStatus) -> tuple[str, ...]:
-    memory = ", ".join(f"{amount(mib)} {device}" for device, mib in lease.memory_mib.items())
+    memory = ", ".join(f"{format_mib(mib)} {device}" for device, mib in lease.memory_mib.items())
     holder = lease.holder.rpartition("/")[2] if lease.kind == "model" else lease.holder
     return one_line(holder, 34), memory, lease.priority, lease.state, _duration(lease.seconds)
 
@@ -59,7 +59,7 @@ def _model(model: ModelStatus) -> str:
         "Model": model.name,
         "State": state + f"; restarts: {model.restarts}" * bool(model.restarts),
         "Window": f"{model.window:,} tokens{slots}" if model.window else "",
-        "Uses": ", ".join(f"{amount(mib)} {at}" for at, mib in model.measured_mib.items()),
+        "Uses": ", ".join(f"{format_mib(mib)} {at}" for at, mib in model.measured_mib.items()),
         "Runs on": model.where + process,
         "Log": model.log,
     }

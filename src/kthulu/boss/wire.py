@@ -6,7 +6,7 @@ from msgspec import Meta, Struct, field
 
 from kthulu.config.settings import EngineSettings, Priority, Window
 from kthulu.config.sizes import MAX_MIB
-from kthulu.models.discovery import Served
+from kthulu.models.discovery import ServedModel
 from kthulu.protocol.model import ServerKind
 from kthulu.protocol.text import size
 
@@ -15,11 +15,11 @@ TURN_HEADER = "Kthulu-Turn"
 """`working` or `idle`. A client that sends it is told, in frames, what its request waits for."""
 Mib = Annotated[int, Meta(ge=1, le=MAX_MIB)]
 Wait = Annotated[float, Meta(ge=0, le=1e9)]
-Words = Annotated[str, Meta(max_length=4096)]
+Text = Annotated[str, Meta(max_length=4096)]
 Pids = Annotated[list[Annotated[int, Meta(ge=2, lt=1 << 31)]], Meta(max_length=4096)]
 
 
-def amount(mib: int) -> str:
+def format_mib(mib: int) -> str:
     return f"{mib} MiB" if mib < 1024 else size(mib << 20)
 
 
@@ -28,8 +28,8 @@ class LeaseRequest(Struct, kw_only=True):
     priority: Priority = "normal"
     ttl_s: Annotated[float, Meta(gt=0, le=1e9)] = 60
     wait_s: Wait = 0
-    holder: Words = ""
-    devices: list[Words] = field(default_factory=list)
+    holder: Text = ""
+    devices: list[Text] = field(default_factory=list)
     stream: bool = False
     pids: Pids = field(default_factory=list)
     """Heeded only with the owner's key, as in a Renewal."""
@@ -56,14 +56,14 @@ class Granted(Struct, kw_only=True):
 class Join(Struct, frozen=True, kw_only=True):
     """A session asks for a model."""
 
-    model: Words
-    session: Words = ""
-    parent: Words = ""
+    model: Text
+    session: Text = ""
+    parent: Text = ""
     priority: Priority = "normal"
     window: Window | None = None
     # The rest needs the owner's key.
-    path: Words = ""
-    adapter: Words = ""
+    path: Text = ""
+    adapter: Text = ""
     memory_mib: Mib | None = None
     engine: EngineSettings | None = None
 
@@ -72,7 +72,7 @@ class Joined(Struct, kw_only=True):
     id: str
     key: str
     """Good for chat with this model while the session lasts, and for nothing else."""
-    served: Served
+    served: ServedModel
     base: str
     """What the model is, where it goes by another name."""
     kind: ServerKind

@@ -9,7 +9,7 @@ import socket
 import click
 import msgspec
 
-from kthulu.boss import calls, client, local, report
+from kthulu.boss import client, local, report, rpc
 from kthulu.boss.wire import Status
 from kthulu.config.settings import PRIORITIES, Priority
 from kthulu.config.sizes import mebibytes
@@ -41,7 +41,7 @@ def serve(host: str, port: int, memory: str | None) -> None:
 
     memory_mib = None if memory is None else mebibytes(memory, "--memory")
     tokens.api_token()
-    boss.users_settings()
+    boss.user_settings()
 
     async def serving() -> None:
         async with local.starting():
@@ -69,9 +69,9 @@ def serve(host: str, port: int, memory: str | None) -> None:
 def status(as_json: bool, base_url: str | None) -> None:
     """Show devices, leases, the queue and models."""
     if base_url:
-        to = client.elsewhere(base_url)
+        to = client.remote_endpoint(base_url)
     elif boss := local.running() or (local.has_leases() and asyncio.run(local.started())):
-        to = calls.endpoint(boss)
+        to = rpc.endpoint(boss)
     else:
         said = "The boss is not running. It starts when it is needed."
         click.echo('{"running":false}' if as_json else said)
@@ -82,7 +82,7 @@ def status(as_json: bool, base_url: str | None) -> None:
             msgspec.json.encode({"running": True, "url": to.url} | msgspec.to_builtins(found))
         )
     else:
-        click.echo(printable(report.described(found, to.url)))
+        click.echo(printable(report.format_status(found, to.url)))
 
 
 @command.command(context_settings={"allow_interspersed_args": False})
@@ -101,13 +101,13 @@ def run(
     words: tuple[str, ...],
 ) -> int:
     """Run a command once there is memory for it, and end it if more urgent work needs that."""
-    from kthulu.boss.job import Job
+    from kthulu.boss.leased_command import LeasedCommand
 
     memory_mib = mebibytes(memory, "--memory")
     if not (shutil.which(words[0]) or os.path.exists(words[0])):  # before a long wait
         print_status(f"kthulu: There is no command {words[0]}. Check its name.")
         return 127
-    reporter, job = Reporter(), Job(words, lambda text: print_status(f"kthulu: {text}"))
+    reporter, job = Reporter(), LeasedCommand(words, lambda text: print_status(f"kthulu: {text}"))
 
     async def running() -> int:
         async with client.lease(
@@ -134,7 +134,7 @@ def run(
 def stop(force: bool) -> None:
     """Unload every model, and end the boss."""
     boss = None if force else local.running()
-    if boss and (users := report.users(_status(calls.endpoint(boss)))):
+    if boss and (users := report.active_users(_status(rpc.endpoint(boss)))):
         raise KthuluError(
             f"The boss is in use by: {', '.join(users)}. `kthulu boss stop --force` stops it all "
             "the same; jobs then run on, and keep their leases."
@@ -144,7 +144,7 @@ def stop(force: bool) -> None:
 
 def _status(to: Endpoint) -> Status:
     try:
-        asking = asyncio.wait_for(calls.call(to, "GET", "status"), STATUS_SECONDS)
+        asking = asyncio.wait_for(rpc.call(to, "GET", "status"), STATUS_SECONDS)
         return msgspec.convert(asyncio.run(asking), Status)
     except TimeoutError:
         raise KthuluError(

@@ -5,9 +5,9 @@ import asyncio
 import click
 
 from kthulu.app.embedded import downloaded_choice
-from kthulu.boss import calls, catalogue, local
+from kthulu.boss import catalogue, local, rpc
 from kthulu.boss.hardware import machine
-from kthulu.boss.library import names, shelf
+from kthulu.boss.library import local_models, names
 from kthulu.boss.library.obtain import Library
 from kthulu.headless.reporter import Reporter
 from kthulu.protocol.errors import KthuluError
@@ -26,7 +26,7 @@ def command(context: click.Context) -> None:
 @command.command("list")
 def list_models() -> None:
     """Show the downloaded models and the catalogue."""
-    here, fitting = shelf.stored(), catalogue.fitting(found := machine())
+    here, fitting = local_models.list_all(), catalogue.fitting(found := machine())
     default = str(downloaded_choice() or fitting[0].name)
     lines = ["Downloaded:" if here else "No model is downloaded."]
     for model in here:
@@ -70,10 +70,10 @@ def pull(name: str | None, yes: bool) -> None:
 @click.argument("name")
 def remove(name: str) -> None:
     """Delete a downloaded or converted model."""
-    known = (model.name for model in shelf.stored() if str(model.name) == name)
+    known = (model.name for model in local_models.list_all() if str(model.name) == name)
     wanted = next(known, None) or names.parse(name)
-    paths = [str(model.path) for model in shelf.find(wanted)]
-    freed = shelf.remove(wanted)
+    paths = [str(model.path) for model in local_models.find(wanted)]
+    freed = local_models.remove(wanted)
     if paths and (boss := local.running()):
-        asyncio.run(calls.call(calls.endpoint(boss), "POST", "unload", {"path": paths[0]}))
+        asyncio.run(rpc.call(rpc.endpoint(boss), "POST", "unload", {"path": paths[0]}))
     click.echo(printable(f"Removed {wanted}; {size(freed)} freed."))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from kthulu.boss.library.cache import offline
+from kthulu.boss.library.hub_config import offline
 from kthulu.codeintel.project import LONGEST_QUERY, Project
 from kthulu.config import extras
 from kthulu.config.load import load

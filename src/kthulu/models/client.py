@@ -1,4 +1,4 @@
-"""The model at the end of a wire. A `Wire` says how one API spells requests and frames."""
+"""The model at the end of a wire. A `WireFormat` says how one API spells requests and frames."""
 
 import time
 from collections.abc import AsyncGenerator, Sequence
@@ -8,8 +8,8 @@ from typing import Protocol
 from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
-from kthulu.models.calls import Fragments
-from kthulu.models.frames import Stream
+from kthulu.models.call_assembler import CallAssembler
+from kthulu.models.frames import FrameStream
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.events import Progress, Thinking, Token
@@ -38,14 +38,14 @@ def count(value: object) -> int:
     return int(value) if isinstance(value, int | float) and 0 < value < 1 << 31 else 0
 
 
-class Wire(Protocol):
+class WireFormat(Protocol):
     def url(self, to: Endpoint) -> str: ...
-    def shaped(self, profile: Profile, messages: Sequence[Message]) -> list[Json]: ...
+    def encode_messages(self, profile: Profile, messages: Sequence[Message]) -> list[Json]: ...
     def payload(self, profile: Profile, request: Request, messages: Sequence[object]) -> Json: ...
     def delta(self, frame: Json) -> Delta: ...
 
 
-def wire_for(profile: Profile) -> Wire:
+def wire_for(profile: Profile) -> WireFormat:
     if profile.server == "ollama":
         from kthulu.models import ollama
 
@@ -58,14 +58,14 @@ def wire_for(profile: Profile) -> Wire:
 class Client:
     def __init__(self, to: Endpoint, profile: Profile) -> None:
         self.to, self.profile = to, profile
-        self._settled: tuple[Message, ...] = ()
+        self._cached: tuple[Message, ...] = ()
         self._encoded = b""
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         wire = wire_for(self.profile)
         body = wire.payload(self.profile, request, self._messages(wire, request.messages))
-        stream = Stream(self.to, wire.url(self.to), body)
-        text, reasoning, fragments = list[str](), list[str](), Fragments()
+        stream = FrameStream(self.to, wire.url(self.to), body)
+        text, reasoning, fragments = list[str](), list[str](), CallAssembler()
         finish, usage, written = "", Usage(), 0
         sent = first = time.monotonic()
         async with aclosing(stream.frames()) as frames:
@@ -102,29 +102,35 @@ class Client:
             cut_off = usage.completion_tokens in (body.get("max_tokens"), room or None)
         yield Reply("".join(text), "".join(reasoning), fragments.calls(), cut_off, usage)
 
-    def _messages(self, wire: Wire, messages: tuple[Message, ...]) -> list[Raw]:
+    def _messages(self, wire: WireFormat, messages: tuple[Message, ...]) -> list[Raw]:
         """Those before the latest reply are encoded once, so that long histories stay cheap."""
-        if messages[: len(self._settled)] != self._settled:
-            self._settled, self._encoded = (), b""
-        start = len(self._settled)
+        if messages[: len(self._cached)] != self._cached:
+            self._cached, self._encoded = (), b""
+        start = len(self._cached)
         replies = (n for n in range(start, len(messages)) if messages[n].role == "assistant")
         end = max(replies, default=start)
         fresh, rest = (
-            encoded(wire.shaped(self.profile, part))[1:-1]
+            encoded(wire.encode_messages(self.profile, part))[1:-1]
             for part in (messages[start:end], messages[end:])
         )
-        self._settled, self._encoded = (
+        self._cached, self._encoded = (
             messages[:end],
             b",".join(filter(None, (self._encoded, fresh))),
         )
         return [Raw(part) for part in (self._encoded, rest) if part]
 
-    def _delta(self, wire: Wire, frame: Json) -> Delta:
+    def _delta(self, wire: WireFormat, frame: Json) -> Delta:
         try:
             delta = wire.delta(frame)
-            shaped = all(isinstance(call.get("function") or call, dict) for call in delta.calls)
+            well_formed = all(
+                isinstance(call.get("function") or call, dict) for call in delta.calls
+            )
         except (AttributeError, KeyError, TypeError):
-            shaped = False
-        if not shaped or not isinstance(delta.text, str) or not isinstance(delta.reasoning, str):
+            well_formed = False
+        if (
+            not well_formed
+            or not isinstance(delta.text, str)
+            or not isinstance(delta.reasoning, str)
+        ):
             raise ModelError(f"{self.to.url} does not answer as a chat API. Check --base-url.")
         return delta

@@ -11,20 +11,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kthulu.models.client import count
-from kthulu.models.failures import refused
+from kthulu.models.failures import error_from_response
 from kthulu.protocol.errors import ModelError, UsageError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.model import ServerKind
 from kthulu.runtime import http
 from kthulu.runtime.http import Endpoint
 
-ANSWER_SECONDS = 10
+TIMEOUT_SECONDS = 10
 OLLAMA_WINDOW = 32_768
 _NOT_FOR_CHAT = re.compile(r"embed|rerank|whisper|minilm|\bbge\b|\btts\b", re.IGNORECASE)
 _FOR_CODE = re.compile(r"coder|devstral|codestral|gpt-oss|glm", re.IGNORECASE)
 
 
-class Served(Struct, frozen=True):
+class ServedModel(Struct, frozen=True):
     """A model as its server reports it. None is "not said"."""
 
     name: str
@@ -48,10 +48,10 @@ class Served(Struct, frozen=True):
 class Server(Struct, frozen=True):
     endpoint: Endpoint
     kind: ServerKind
-    models: tuple[Served, ...]
+    models: tuple[ServedModel, ...]
     is_boss: bool = False
 
-    def choose(self, wanted: str | None) -> Served:
+    def choose(self, wanted: str | None) -> ServedModel:
         """The model that `wanted` means; without it, one that is loaded, and made for code.
 
         Only its whole name means a remote one, so that no code leaves the machine by a guess.
@@ -71,7 +71,7 @@ class Server(Struct, frozen=True):
         if len(near) == 1:
             return near[0]
         if self.kind == "openai" and not self.is_boss:  # a proxy may know names it does not list
-            return Served(wanted)
+            return ServedModel(wanted)
         if self.kind == "llama.cpp" and len(chat) == 1:  # it answers to any name
             return replace(chat[0], name=wanted)
         names = ", ".join(each.name for each in (near or chat)[:12]) or "none"
@@ -81,7 +81,7 @@ class Server(Struct, frozen=True):
 
 
 async def probe(to: Endpoint) -> Server:
-    listing = await _get(to, f"{to.url}/models", needed=True)
+    listing = await _get(to, f"{to.url}/models", required=True)
     entries = [e for e in _objects(listing.get("data")) if isinstance(e.get("id"), str)]
     by_name = {entry["id"]: entry for entry in entries}
     models = tuple(_listed(e, by_name.get(str(e.get("parent")), e)) for e in entries)
@@ -94,34 +94,34 @@ async def probe(to: Endpoint) -> Server:
     routes = ("api/ps", "api/v1/models", "props")
     running, studio, props = await asyncio.gather(*(_get(to, f"{to.root}/{r}") for r in routes))
     if "models" in running:
-        tags = await _get(to, f"{to.root}/api/tags", needed=True)
+        tags = await _get(to, f"{to.root}/api/tags", required=True)
         return Server(to, "ollama", _ollama_models(models, running, tags))
     if "models" in studio:
         return Server(to, "lmstudio", _studio_models(studio) or models)
     return Server(to, "llama.cpp" if "default_generation_settings" in props else "openai", models)
 
 
-async def describe(server: Server, model: Served, *, load: bool = True) -> Served:
+async def describe(server: Server, model: ServedModel, *, load: bool = True) -> ServedModel:
     """With what it takes more requests to learn. Some servers tell only once it is loaded."""
     to = server.endpoint
     if server.kind == "llama.cpp":  # a router loads the model to answer this
         url = f"{to.root}/props?model={quote(model.name, safe='')}" + "&autoload=false" * (not load)
         model = _llama_model(model, await _get(to, url, seconds=to.limits.loading_seconds))
-        doubted = "tools" in model.template and not (model.tools and model.shows_calls)
-        return await _as_rendered(to, model) if doubted else model
+        in_doubt = "tools" in model.template and not (model.tools and model.shows_calls)
+        return await _probe_template(to, model) if in_doubt else model
     if server.kind == "ollama":
         return _ollama_model(model, await _get(to, f"{to.root}/api/show", {"model": model.name}))
     if server.kind == "lmstudio" and load and not model.loaded:
         # A first request loads it as its user set it up, often with a window of 4k or 8k.
         first = {"model": model.name, "messages": [{"role": "user", "content": "Hi"}]}
-        url, patience = f"{to.url}/chat/completions", to.limits.loading_seconds
-        await _get(to, url, first | {"max_tokens": 1}, seconds=patience)
+        url, timeout = f"{to.url}/chat/completions", to.limits.loading_seconds
+        await _get(to, url, first | {"max_tokens": 1}, seconds=timeout)
         listed = _studio_models(await _get(to, f"{to.root}/api/v1/models"))
         return next((each for each in listed if each.name == model.name), model)
     return model
 
 
-async def running(candidates: list[Endpoint]) -> list[Server]:
+async def find_servers(candidates: list[Endpoint]) -> list[Server]:
     """Those that are model servers with something to offer, in the order given."""
 
     async def one(to: Endpoint) -> Server | None:
@@ -135,7 +135,7 @@ async def running(candidates: list[Endpoint]) -> list[Server]:
     return [server for server in await asyncio.gather(*map(one, candidates)) if server]
 
 
-async def _as_rendered(to: Endpoint, model: Served) -> Served:
+async def _probe_template(to: Endpoint, model: ServedModel) -> ServedModel:
     """By what its template makes of a trial: llama-server misjudges some, such as GLM-5.3's."""
     parameters = {"type": "object", "properties": {"text": {"type": "string"}}}
     tool = {"name": "kthulu_trial", "description": "", "parameters": parameters}
@@ -158,15 +158,15 @@ async def _as_rendered(to: Endpoint, model: Served) -> Served:
     return replace(model, tools=tools, shows_calls=shows if history else model.shows_calls)
 
 
-def _listed(entry: Json, base: Json) -> Served:
+def _listed(entry: Json, base: Json) -> ServedModel:
     """`base` is another entry for one of vLLM's adapters."""
     sizes = (each.get(key) for each in (entry, base) for key in ("max_model_len", "context_length"))
     window = next(filter(None, map(count, sizes)), None)
     loaded = _object(entry.get("status")).get("value") == "loaded"
-    return Served(entry["id"], window, loaded, source=str(base.get("root") or ""))
+    return ServedModel(entry["id"], window, loaded, source=str(base.get("root") or ""))
 
 
-def _llama_model(model: Served, props: Json) -> Served:
+def _llama_model(model: ServedModel, props: Json) -> ServedModel:
     template = str(props.get("chat_template") or "")
     tools = "tools" in template
     if caps := _object(props.get("chat_template_caps")):  # a template may name them to refuse
@@ -186,16 +186,20 @@ def _llama_model(model: Served, props: Json) -> Served:
     )
 
 
-def _ollama_models(models: tuple[Served, ...], running: Json, tags: Json) -> tuple[Served, ...]:
+def _ollama_models(
+    models: tuple[ServedModel, ...], running: Json, tags: Json
+) -> tuple[ServedModel, ...]:
     loaded = {str(e.get("name")): e.get("context_length") for e in _objects(running["models"])}
     remote = [each.get("name") for each in _objects(tags.get("models")) if each.get("remote_host")]
     return tuple(
-        Served(m.name, count(loaded.get(m.name)) or None, m.name in loaded, remote=m.name in remote)
+        ServedModel(
+            m.name, count(loaded.get(m.name)) or None, m.name in loaded, remote=m.name in remote
+        )
         for m in models
     )
 
 
-def _ollama_model(model: Served, shown: Json) -> Served:
+def _ollama_model(model: ServedModel, shown: Json) -> ServedModel:
     facts = _object(shown.get("model_info"))
     most = count(facts.get(f"{facts.get('general.architecture')}.context_length"))
     own = re.search(r"^num_ctx\s+(\d+)", str(shown.get("parameters")), re.MULTILINE)
@@ -210,13 +214,13 @@ def _ollama_model(model: Served, shown: Json) -> Served:
     return replace(model, tools="tools" in can, vision="vision" in can, thinks="thinking" in can)
 
 
-def _studio_models(listing: Json) -> tuple[Served, ...]:
+def _studio_models(listing: Json) -> tuple[ServedModel, ...]:
     models = []
     for entry in _objects(listing.get("models")):
         vision = bool(_object(entry.get("capabilities")).get("vision"))
         if entry.get("type") != "embedding" and "key" in entry:
             models += [
-                Served(
+                ServedModel(
                     str(each.get("id")),
                     count(_object(each.get("config")).get("context_length")) or None,
                     loaded=True,
@@ -225,7 +229,7 @@ def _studio_models(listing: Json) -> tuple[Served, ...]:
                     source=str(entry["key"]),
                 )
                 for each in _objects(entry.get("loaded_instances"))
-            ] or [Served(str(entry["key"]), vision=vision)]
+            ] or [ServedModel(str(entry["key"]), vision=vision)]
     return tuple(models)
 
 
@@ -234,26 +238,26 @@ async def _get(
     url: str,
     body: Json | None = None,
     *,
-    needed: bool = False,
-    seconds: float = ANSWER_SECONDS,
+    required: bool = False,
+    seconds: float = TIMEOUT_SECONDS,
 ) -> Json:
-    """Empty when the server has no such route. Other failures are raised only if `needed`."""
+    """Empty when the server has no such route. Other failures are raised only if `required`."""
     data = None if body is None else json.dumps(body).encode()
     try:
         async with asyncio.timeout(seconds), http.send(to, url, data) as response:
             if response.status in (404, 405, 501):
                 return {}
             if response.status != 200:
-                raise await refused(response)
+                raise await error_from_response(response)
             return _object(json.loads(await response.body()))
     except (ValueError, RecursionError):
         pass
     except TimeoutError:
-        if needed:
+        if required:
             problem = f"{to.url} took the connection and said nothing for {seconds:g} s."
             raise ModelError(f"{problem} Check the server, or correct --base-url.") from None
     except ModelError:
-        if needed:
+        if required:
             raise
     return {}
 

@@ -28,7 +28,7 @@ _UNPARSED = (
     # vLLM, with gpt-oss
     r"|remaining in message header|while expecting start token"
 )
-_CROWDED = "Context size has been exceeded"
+_CACHE_FULL = "Context size has been exceeded"
 _CURES = {
     r"support tools|auto-tool-choice|--jinja": (
         'Turn tool calls on in the server, or set driver = "guided" under [models."NAME"].'
@@ -42,15 +42,15 @@ class NeedsTokenError(ModelError):
     """The server is a boss, and did not get its token."""
 
 
-class LapsedError(ModelError):
+class SessionExpiredError(ModelError):
     """The boss no longer knows the session, which must join again."""
 
 
-class CrowdedError(ContextOverflowError):
+class SharedCacheFullError(ContextOverflowError):
     """llama-server's slots share one cache by default. When it is full, all their requests end."""
 
 
-class UnparsedError(ModelError):
+class UnparsedCallError(ModelError):
     """The model wrote a call that the server could not read, and so did not pass on."""
 
     def __init__(self, url: str, reason: str) -> None:
@@ -59,7 +59,7 @@ class UnparsedError(ModelError):
         self.reason = reason
 
 
-async def refused(response: Response) -> ModelError:
+async def error_from_response(response: Response) -> ModelError:
     """For a status other than 200."""
     text = (await response.body()).decode("utf-8", "replace")
     try:
@@ -77,9 +77,9 @@ def failure(url: str, detail: Any, status: int = 200) -> ModelError:
     reason = one_line(_message(detail), 300).rstrip(".") or "no reason given"
     # First, since it may quote the model's words, and those may speak of a context length.
     if status in (200, 500) and re.search(_UNPARSED, reason):
-        return UnparsedError(url, reason)
-    if _CROWDED in reason:
-        return CrowdedError(
+        return UnparsedCallError(url, reason)
+    if _CACHE_FULL in reason:
+        return SharedCacheFullError(
             f"The requests to {url} do not fit its cache together: {reason}. "
             "Give the server a larger window, or one slot (--parallel 1)."
         )
@@ -91,18 +91,20 @@ def failure(url: str, detail: Any, status: int = 200) -> ModelError:
             window=int(window[1]) if window else None,
         )
     if status == 410 and "session_lapsed" in whole:
-        return LapsedError(f"{reason}.", transient=True)
-    said = f"{url} failed mid-reply" if status == 200 else f"{url} answered {status}"
+        return SessionExpiredError(f"{reason}.", transient=True)
+    prefix = f"{url} failed mid-reply" if status == 200 else f"{url} answered {status}"
     if status == 429 or (status == 503 and re.search(_BUSY, whole)):
-        return ModelBusyError(f"{said}: {reason}. Try again when it is ready.")
+        return ModelBusyError(f"{prefix}: {reason}. Try again when it is ready.")
     cure = next((_CURES[s] for s in _CURES if re.search(s, whole)), "Check the server's log.")
     if status in (401, 403):
         cure = "Put the server's key in KTHULU_API_KEY."
         if "invalid_boss_token" in whole:
-            return NeedsTokenError(f"{said}: {reason}. {cure}")
+            return NeedsTokenError(f"{prefix}: {reason}. {cure}")
     elif status in (404, 405) or 300 <= status < 400:
         cure = "Check --base-url and --model."
-    return ModelError(f"{said}: {reason}. {cure}", transient=status in (200, 408) or status >= 500)
+    return ModelError(
+        f"{prefix}: {reason}. {cure}", transient=status in (200, 408) or status >= 500
+    )
 
 
 def _message(detail: Any) -> str:

@@ -5,10 +5,10 @@ from typing import Literal
 from kthulu.protocol.messages import Json
 from kthulu.protocol.model import Profile, Request
 
-Means = Literal["grammar", "tool_choice", "schema"]
+Method = Literal["grammar", "tool_choice", "schema"]
 
 
-def means(profile: Profile, request: Request) -> Means | None:
+def method(profile: Profile, request: Request) -> Method | None:
     """None when the reply is free, or nothing is known of what the server can do."""
     if request.form == "free" or not request.tools or profile.server == "openai":
         return None

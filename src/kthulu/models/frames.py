@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-from kthulu.models.failures import failure, refused
+from kthulu.models.failures import error_from_response, failure
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.messages import Json
@@ -72,7 +72,7 @@ def _decoded(data: bytes) -> Any:
         return None
 
 
-class Stream:
+class FrameStream:
     """One request's frames. Pings do not count as signs of life: only frames do."""
 
     def __init__(self, to: http.Endpoint, url: str, body: Json) -> None:
@@ -87,7 +87,7 @@ class Stream:
             async with http.send(self._to, self._url, body, timeout=timeout) as response:
                 if response.status != 200:
                     async with asyncio.timeout_at(deadline):
-                        raise await refused(response)
+                        raise await error_from_response(response)
                 async with aclosing(response.chunks()) as chunks:
                     data = b"."
                     while data and not framer.done and framer.waiting < http.MAX_BODY_BYTES:
@@ -117,5 +117,5 @@ class Stream:
 
     def _deadline(self) -> float:
         limits = self._to.limits
-        patience = limits.stall_seconds if self.started else limits.first_token_seconds
-        return asyncio.get_running_loop().time() + patience
+        timeout = limits.stall_seconds if self.started else limits.first_token_seconds
+        return asyncio.get_running_loop().time() + timeout

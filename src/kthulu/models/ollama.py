@@ -25,12 +25,12 @@ def url(to: Endpoint) -> str:
     return f"{to.root}/api/chat"
 
 
-def shaped(profile: Profile, messages: Sequence[Message]) -> list[Json]:
-    return messages_from_openai(openai.shaped(profile, messages))
+def encode_messages(profile: Profile, messages: Sequence[Message]) -> list[Json]:
+    return messages_from_openai(openai.encode_messages(profile, messages))
 
 
 def payload(profile: Profile, request: Request, messages: Sequence[object] = ()) -> Json:
-    messages = messages or shaped(profile, request.messages)
+    messages = messages or encode_messages(profile, request.messages)
     body = openai.payload(profile, request, messages)
     body["max_tokens"] = request.max_tokens or profile.max_output_tokens
     translated = request_from_openai(body, messages, profile.window)

@@ -15,7 +15,7 @@ from kthulu.protocol.messages import Json, Message, ToolDefinition, Usage
 from kthulu.protocol.model import Profile, Reasoning, Request
 from kthulu.runtime.http import Endpoint
 
-ENOUGH = "\n\nI have thought about this for long enough, so I will now act on what I have.\n"
+BUDGET_SPENT = "\n\nI have thought about this for long enough, so I will now act on what I have.\n"
 """Ends reasoning that has used its budget. Models do far worse after a bare cut."""
 # Their templates drop earlier reasoning at each user message, and the server's cache is lost.
 _KEEP_REASONING = (
@@ -28,8 +28,8 @@ def url(to: Endpoint) -> str:
     return f"{to.url}/chat/completions"
 
 
-def shaped(profile: Profile, messages: Sequence[Message]) -> list[Json]:
-    ordered = arranged(profile, messages)
+def encode_messages(profile: Profile, messages: Sequence[Message]) -> list[Json]:
+    ordered = arrange(profile, messages)
     if profile.vision and profile.server in ("lmstudio", "openai"):
         ordered = _images_from_the_user(ordered)
     return [_message(each, profile) for each in ordered]
@@ -39,17 +39,17 @@ def payload(profile: Profile, request: Request, messages: Sequence[object] = ())
     """A pure function, so that a log is enough to say what the server received."""
     body: Json = {
         "model": profile.name,
-        "messages": messages or shaped(profile, request.messages),
+        "messages": messages or encode_messages(profile, request.messages),
         "stream": True,
         "stream_options": {"include_usage": True},
         **profile.sampling,
     }
-    means = forms.means(profile, request)
+    method = forms.method(profile, request)
     if request.tools and not profile.text_calls:
-        body["tools"] = listed(request.tools)
-        if request.tool_choice == "none" or means == "tool_choice":
-            body["tool_choice"] = "required" if means else "none"
-    if means == "grammar":
+        body["tools"] = tool_list(request.tools)
+        if request.tool_choice == "none" or method == "tool_choice":
+            body["tool_choice"] = "required" if method else "none"
+    if method == "grammar":
         from kthulu.models import text_calls
 
         grammar = {"grammar": text_calls.grammar(profile, request)}
@@ -60,7 +60,7 @@ def payload(profile: Profile, request: Request, messages: Sequence[object] = ())
         body["temperature"] = request.temperature
     if request.stop:
         body["stop"] = list(request.stop)
-    if (wanted := forms.schema(request) if means == "schema" else request.schema) is not None:
+    if (wanted := forms.schema(request) if method == "schema" else request.schema) is not None:
         schema = {"name": "reply", "schema": wanted}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
     limit = request.max_tokens or profile.max_output_tokens
@@ -69,7 +69,7 @@ def payload(profile: Profile, request: Request, messages: Sequence[object] = ())
     return body | _reasoning(profile, request) | _extensions(profile, request, body)
 
 
-def listed(tools: Sequence[ToolDefinition]) -> list[Json]:
+def tool_list(tools: Sequence[ToolDefinition]) -> list[Json]:
     return [
         {
             "type": "function",
@@ -83,7 +83,7 @@ def listed(tools: Sequence[ToolDefinition]) -> list[Json]:
     ]
 
 
-def arranged(profile: Profile, messages: Sequence[Message]) -> Iterator[Message]:
+def arrange(profile: Profile, messages: Sequence[Message]) -> Iterator[Message]:
     """As the template can take them. For one call a message, each is put before its own result."""
     if profile.text_calls:
         from kthulu.models.text_calls import as_text
@@ -117,11 +117,13 @@ def reasoning_level(profile: Profile, request: Request) -> Reasoning:
 
 def delta(frame: Json) -> Delta:
     choice = (frame.get("choices") or [{}])[0]
-    said = choice.get("delta") or choice.get("message") or {}
-    calls = said.get("tool_calls") or [said.get("function_call")]
-    reasoning = said.get("reasoning_content") or said.get("reasoning") or said.get("thinking")
+    message = choice.get("delta") or choice.get("message") or {}
+    calls = message.get("tool_calls") or [message.get("function_call")]
+    reasoning = (
+        message.get("reasoning_content") or message.get("reasoning") or message.get("thinking")
+    )
     result = Delta(
-        _text(said.get("content")),
+        _text(message.get("content")),
         _text(reasoning),
         [call for call in calls if call],
         choice.get("finish_reason") or "",
@@ -155,17 +157,17 @@ def _text(content: Any) -> Any:
 
 
 def _message(message: Message, profile: Profile) -> Json:
-    wired: Json = {"role": message.role, "content": message.content}
+    result: Json = {"role": message.role, "content": message.content}
     if message.images and profile.vision:
         urls = (f"data:{image.media_type};base64,{image.base64}" for image in message.images)
-        wired["content"] = [{"type": "text", "text": message.content}]
-        wired["content"] += ({"type": "image_url", "image_url": {"url": each}} for each in urls)
+        result["content"] = [{"type": "text", "text": message.content}]
+        result["content"] += ({"type": "image_url", "image_url": {"url": each}} for each in urls)
     if message.reasoning:
-        wired["reasoning_content"] = message.reasoning
+        result["reasoning_content"] = message.reasoning
         if profile.server == "vllm":
-            wired["reasoning"] = message.reasoning
+            result["reasoning"] = message.reasoning
     if message.calls:
-        wired["tool_calls"] = [
+        result["tool_calls"] = [
             {
                 "id": call.id,
                 "type": "function",
@@ -177,8 +179,8 @@ def _message(message: Message, profile: Profile) -> Json:
             for call in message.calls
         ]
     if message.call_id:
-        wired["tool_call_id"] = message.call_id
-    return wired
+        result["tool_call_id"] = message.call_id
+    return result
 
 
 def _surely_fits(profile: Profile, body: Json, limit: int) -> bool:
@@ -212,7 +214,7 @@ def _extensions(profile: Profile, request: Request, body: Json) -> Json:
             extra["parallel_tool_calls"] = not profile.one_call_per_message
         if (tokens := request.reasoning_tokens) is not None:
             extra["thinking_budget_tokens"] = tokens
-            extra["reasoning_budget_message"] = ENOUGH if tokens else "\n\n"
+            extra["reasoning_budget_message"] = BUDGET_SPENT if tokens else "\n\n"
     elif profile.server == "vllm":
         if "repeat_penalty" in body:
             extra["repetition_penalty"] = body["repeat_penalty"]

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import NamedTuple, get_args
 
 from kthulu.config.settings import ModelSettings
-from kthulu.models.discovery import Served
+from kthulu.models.discovery import ServedModel
 from kthulu.protocol.model import Profile, Reasoning, ServerKind
 
 ASSUMED_WINDOW = 32_768
-SMALLEST_NATIVE = 3e9
+MIN_NATIVE_PARAMETERS = 3e9
 """Parameters. Below this, models that are offered tools repeat calls and invent results."""
 
 # Neither reports it. Ollama runs one request by default; vLLM batches more than a session needs.
@@ -53,9 +53,12 @@ _FAMILIES = (
 """The first that matches counts."""
 
 
-def profile_for(served: Served, kind: ServerKind, url: str, own: ModelSettings) -> Profile:
+def profile_for(served: ServedModel, kind: ServerKind, url: str, own: ModelSettings) -> Profile:
     name = served.name.lower()
-    weak = served.tools is False or (_parameters(name) or SMALLEST_NATIVE) < SMALLEST_NATIVE
+    weak = (
+        served.tools is False
+        or (_parameters(name) or MIN_NATIVE_PARAMETERS) < MIN_NATIVE_PARAMETERS
+    )
     driver = own.driver or ("guided" if weak else "native")
     clues = (name, served.source.lower()) if driver == "native" else (name,)
     family = next(

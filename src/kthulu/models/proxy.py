@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from kthulu.models import ollama
-from kthulu.models.discovery import Served
+from kthulu.models.discovery import ServedModel
 from kthulu.models.frames import read_frames
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError, UsageError
@@ -53,7 +53,7 @@ async def forward_chat(
 
 @asynccontextmanager
 async def forward_to_ollama(
-    to: http.Endpoint, body: Json, served: Served
+    to: http.Endpoint, body: Json, served: ServedModel
 ) -> AsyncIterator[ChatResponse]:
     try:
         messages = ollama.messages_from_openai(body["messages"])

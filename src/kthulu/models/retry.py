@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from kthulu.config.settings import ServerSettings
-from kthulu.models.failures import CrowdedError, UnparsedError
+from kthulu.models.failures import SharedCacheFullError, UnparsedCallError
 from kthulu.protocol.errors import ModelBusyError, ModelError
 from kthulu.protocol.events import Retry
 from kthulu.protocol.messages import ToolCall
@@ -18,13 +18,13 @@ UNPARSED = (
 )
 
 
-class Patience:
+class RetryPolicy:
     """A few tries for a fault; as many as fit in `loading_seconds` for a server that is busy."""
 
     def __init__(self, limits: ServerSettings) -> None:
         self._limits = limits
-        self._attempts = self._faults = 0
-        self._crowded = False
+        self._attempts = self._failures = 0
+        self._cache_was_full = False
         self._busy_since: float | None = None
 
     def after(self, error: ModelError) -> Retry:
@@ -32,14 +32,14 @@ class Patience:
         self._attempts += 1
         if isinstance(error, ModelBusyError):
             self._busy_since = self._busy_since or time.monotonic()
-            spent = time.monotonic() - self._busy_since > self._limits.loading_seconds
-        elif isinstance(error, CrowdedError):
+            exhausted = time.monotonic() - self._busy_since > self._limits.loading_seconds
+        elif isinstance(error, SharedCacheFullError):
             # Once, it may be another client's doing. If it stays, a shorter request is the cure.
-            spent, self._crowded = self._crowded, True
+            exhausted, self._cache_was_full = self._cache_was_full, True
         else:
-            self._faults += 1
-            spent = not error.transient or self._faults > self._limits.retries
-        if spent:
+            self._failures += 1
+            exhausted = not error.transient or self._failures > self._limits.retries
+        if exhausted:
             raise error
         return Retry(str(error), self._attempts, min(0.25 * 2 ** min(self._attempts, 5), 5))
 
@@ -53,7 +53,7 @@ class Retrying:
         return self._inner.profile
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
-        patience, unparsed = Patience(self._limits), 0
+        retries, unparsed = RetryPolicy(self._limits), 0
         may_call = bool(request.tools) and request.tool_choice == "auto"
         while True:
             try:
@@ -63,10 +63,14 @@ class Retrying:
                 return
             except ModelError as error:
                 # The same history tends to give the same slip, so the model is told of the second.
-                if may_call and isinstance(error, UnparsedError) and (unparsed := unparsed + 1) > 1:
+                if (
+                    may_call
+                    and isinstance(error, UnparsedCallError)
+                    and (unparsed := unparsed + 1) > 1
+                ):
                     call = ToolCall("unnamed", {}, fault=UNPARSED.format(error.reason))
                     yield Reply(calls=(call,))
                     return
-                retry = patience.after(error)
+                retry = retries.after(error)
             yield retry
             await asyncio.sleep(retry.wait_seconds)

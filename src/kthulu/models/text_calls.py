@@ -26,7 +26,7 @@ from kthulu.models.dialects.scanner import END_OF_THOUGHT
 from kthulu.protocol.messages import Json, Message, ToolCall, ToolDefinition
 from kthulu.protocol.model import Profile, Request
 
-LONGEST_LINE = 300
+MAX_LINE_CHARS = 300
 """Characters before a call, or of a brief answer. Given more, a model writes the code there."""
 _FENCED = ("code", "content", "old_string", "new_string")
 _LANGUAGES = {"py": "python", "js": "javascript", "ts": "typescript", "rs": "rust", "sh": "bash"}
@@ -41,7 +41,7 @@ _REPLIES = {
     "step": r'"<tool_call>" call | [^<{\n] text0',
 }
 _RULES = rf"""
-sentence ::= [^\n<`{{] ([^\n<] | "<" [^\n/t]){{0,{LONGEST_LINE}}}
+sentence ::= [^\n<`{{] ([^\n<] | "<" [^\n/t]){{0,{MAX_LINE_CHARS}}}
 inline ::= " " [^\n]+ "\n"
 language ::= [a-z]{{0,12}} "\n"
 line ::= ("`"{{0,2}} [^\n`] [^\n]* | "`"{{0,2}}) "\n"

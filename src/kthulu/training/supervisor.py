@@ -13,7 +13,7 @@ from contextlib import suppress
 import msgspec
 
 from kthulu.boss import hardware
-from kthulu.boss.client import Held, lease
+from kthulu.boss.client import HeldLease, lease
 from kthulu.boss.engines.launch import HOST
 from kthulu.config.settings import TrainingSettings
 from kthulu.protocol.errors import KthuluError, UsageError
@@ -72,7 +72,7 @@ class Supervisor:
         self._run.save()
         self._emit(Progress(words))
 
-    async def _run_worker(self, held: Held) -> None:
+    async def _run_worker(self, held: HeldLease) -> None:
         folder = self._run.folder
         for name in (runs.STOP, runs.FAILURE):
             (folder / name).unlink(missing_ok=True)
@@ -109,7 +109,7 @@ class Supervisor:
         while worker.returncode is None and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
 
-    async def _start(self, held: Held) -> asyncio.subprocess.Process:
+    async def _start(self, held: HeldLease) -> asyncio.subprocess.Process:
         settings, plan = self._settings, self._plan
         config = WorkerConfig(
             run=self._run.name,

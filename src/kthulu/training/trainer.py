@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from kthulu.boss import calls, local
+from kthulu.boss import local, rpc
 from kthulu.boss.library import deployed
 from kthulu.boss.library.obtain import Library
-from kthulu.boss.wire import Status, amount
+from kthulu.boss.wire import Status, format_mib
 from kthulu.config.home import home, private_folder, write_private
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import KthuluError, UsageError
@@ -151,7 +151,7 @@ class Trainer:
             )
 
     async def _plan_memory(self, weights: Path, sequences: Sequence[Tokens]) -> memory.MemoryPlan:
-        answer = await calls.call(calls.endpoint(await local.started()), "GET", "status")
+        answer = await rpc.call(rpc.endpoint(await local.started()), "GET", "status")
         return memory.plan(
             architectures.read(weights),
             self._training,
@@ -200,7 +200,7 @@ def _describe(run: Run, plan: memory.MemoryPlan) -> str:
     return (
         f"Training {run.name} for {run.base.name} on {data.training:,} examples "
         f"({data.tokens:,} tokens; {data.held_back} more held back), "
-        f"with {amount(plan.mib)} on {where}."
+        f"with {format_mib(plan.mib)} on {where}."
     )
 
 

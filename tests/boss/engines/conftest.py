@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import pytest
 
-from kthulu.boss.engines.launch import HOST, Room, Wishes
-from kthulu.boss.engines.yard import Yard
+from kthulu.boss.engines.launch import HOST, LaunchOptions, MemoryBudget
+from kthulu.boss.engines.manager import EngineManager
 from kthulu.config.settings import EngineSettings
 from kthulu.runtime import http
 from tests.support import toy_gguf
@@ -45,8 +45,13 @@ def running():
     @asynccontextmanager
     async def run(path, *, window=None, adapters=(), save=True, **settings):
         settings = EngineSettings(**{"program": "xllamacpp", "threads": 1} | settings)
-        yard, wishes = Yard(settings), Wishes(window, tuple(map(str, adapters)), settings)
-        engine = yard.engine(await yard.plan("toy", path, [Room(HOST, 4000)], wishes))
+        manager, options = (
+            EngineManager(settings),
+            LaunchOptions(window, tuple(map(str, adapters)), settings),
+        )
+        engine = manager.engine(
+            await manager.plan("toy", path, [MemoryBudget(HOST, 4000)], options)
+        )
         try:
             await engine.start()
             yield engine

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from kthulu.boss.engines import saved, slots
+from kthulu.boss.engines import disk_cache, slots
 from kthulu.protocol.errors import UsageError
 from tests.support import toy_gguf
 from tests.support.machine import eventually
@@ -81,7 +81,7 @@ async def test_a_cache_that_cannot_be_trusted_is_not_used(
     running, ask, toy, home, monkeypatch, change
 ):
     if change == "full disk":
-        monkeypatch.setattr(saved, "FREE_BYTES", 1 << 60)
+        monkeypatch.setattr(disk_cache, "FREE_BYTES", 1 << 60)
     async with running(toy) as engine:
         await ask(engine, "Hi", ONE, conversation="a")
     assert len(files(home)) == (change != "full disk")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from kthulu.boss.engines import estimate, files
 from kthulu.boss.engines.fit import fit
 from kthulu.boss.engines.header import Header
-from kthulu.boss.engines.launch import HOST, MIB, Launch, Room
+from kthulu.boss.engines.launch import HOST, MIB, Launch, MemoryBudget
 from kthulu.boss.engines.shape import shape_of, shaped
 from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import DoesNotFitError, UsageError
@@ -45,10 +45,14 @@ NEXT = described(
 
 
 def planned(shape, host, *gpus, window=None, **settings):
-    rooms = [Room(HOST, host * 1024)]
-    rooms += (Room(f"gpu{n}", gib * 1024, "nvidia", f"GPU-{n}") for n, gib in enumerate(gpus))
-    start = Launch("m", "m", window or 0, wished=bool(window), settings=EngineSettings(**settings))
-    return fit(shape, start, rooms)
+    budgets = [MemoryBudget(HOST, host * 1024)]
+    budgets += (
+        MemoryBudget(f"gpu{n}", gib * 1024, "nvidia", f"GPU-{n}") for n, gib in enumerate(gpus)
+    )
+    start = Launch(
+        "m", "m", window or 0, window_requested=bool(window), settings=EngineSettings(**settings)
+    )
+    return fit(shape, start, budgets)
 
 
 @pytest.mark.real
@@ -118,23 +122,23 @@ def test_a_second_gpu_is_used_only_when_it_is_needed():
 
 
 def test_apple_holds_everything_in_main_memory():
-    launch = fit(NEXT, Launch("m", "m", 0), [Room(HOST, 96_000, "apple")])
+    launch = fit(NEXT, Launch("m", "m", 0), [MemoryBudget(HOST, 96_000, "apple")])
     assert launch.layers == (49,) and list(launch.memory) == [HOST] and launch.mapped
 
 
 def test_what_metal_cannot_reach_stays_with_the_processor():
-    launch = fit(NEXT, Launch("m", "m", 0), [Room(HOST, 56_000, "apple", reach=40_000)])
+    launch = fit(NEXT, Launch("m", "m", 0), [MemoryBudget(HOST, 56_000, "apple", reach=40_000)])
     assert launch.layers == (49,) and 6 < launch.cpu_experts < 16 and not launch.mapped
 
 
 def test_cuda_copies_weights_even_where_it_shares_main_memory():
-    launch = fit(NEXT, Launch("m", "m", 0), [Room(HOST, 96_000, "nvidia", "GPU-a")])
+    launch = fit(NEXT, Launch("m", "m", 0), [MemoryBudget(HOST, 96_000, "nvidia", "GPU-a")])
     assert launch.layers == (49,) and not launch.mapped
 
 
 def test_a_model_is_not_spread_over_mig_instances():
-    rooms = [Room(f"gpu{n}", 40_000, "nvidia", f"MIG-{n}") for n in range(2)]
-    launch = fit(NEXT, Launch("m", "m", 0), [Room(HOST, 96_000), *rooms])
+    budgets = [MemoryBudget(f"gpu{n}", 40_000, "nvidia", f"MIG-{n}") for n in range(2)]
+    launch = fit(NEXT, Launch("m", "m", 0), [MemoryBudget(HOST, 96_000), *budgets])
     assert len(launch.gpus) == 1 and launch.cpu_experts
 
 
@@ -164,8 +168,8 @@ def test_a_plan_fits_and_keeps_every_wish(shape, host, gpus, window, slots, gpu_
             or host * 1024 * MIB < 1.2 * shape.weights + 2**31
         )
         return
-    room = {HOST: host} | {f"gpu{n}": gib for n, gib in enumerate(gpus)}
-    assert all(mib <= room[device] * 1024 for device, mib in launch.memory.items())
+    budget = {HOST: host} | {f"gpu{n}": gib for n, gib in enumerate(gpus)}
+    assert all(mib <= budget[device] * 1024 for device, mib in launch.memory.items())
     assert sum(launch.memory.values()) * MIB > shape.weights
     assert window in (None, launch.window) and slots in (None, launch.slots)
     if gpus and gpu_layers is not None:

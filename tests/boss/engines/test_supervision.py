@@ -10,8 +10,8 @@ import pytest
 
 from kthulu.boss.engines import advice, process, program
 from kthulu.boss.engines import engine as engines
-from kthulu.boss.engines.launch import HOST, Launch, Room, Wishes
-from kthulu.boss.engines.yard import Yard
+from kthulu.boss.engines.launch import HOST, Launch, LaunchOptions, MemoryBudget
+from kthulu.boss.engines.manager import EngineManager
 from kthulu.boss.hardware import GIB, Gpu, Machine
 from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import ModelError
@@ -38,12 +38,13 @@ http.server.HTTPServer(("127.0.0.1", port), Handler).serve_forever()
 """
 BOSS = """\
 import asyncio, pathlib, sys
-from kthulu.boss.engines.yard import *
+from kthulu.boss.engines.manager import *
 async def main():
-    wishes = Wishes(settings=EngineSettings(program=sys.argv[1]))
-    yard = Yard(wishes.settings)
-    launch = await yard.plan("m", pathlib.Path(sys.argv[2]), [Room("cpu", 999)], wishes)
-    engine = yard.engine(launch)
+    options = LaunchOptions(settings=EngineSettings(program=sys.argv[1]))
+    manager = EngineManager(options.settings)
+    path = pathlib.Path(sys.argv[2])
+    launch = await manager.plan("m", path, [MemoryBudget("cpu", 999)], options)
+    engine = manager.engine(launch)
     await engine.start()
     print(engine.pid, flush=True)
     await engine.ended()
@@ -119,16 +120,16 @@ async def test_one_that_computes_or_answers_is_left_alone(
     checks = []
     monkeypatch.setattr(process, "CHECK_SECONDS", 0.01)
     monkeypatch.setattr(
-        process.Process, "_cpu_seconds", lambda _: checks.append(1) or len(checks) * computes
+        process.ServerProcess, "_cpu_seconds", lambda _: checks.append(1) or len(checks) * computes
     )
 
     async def status(_, route, seconds):
         return None if computes and route == "/slots" else await real(_, route, 60)
 
-    real = process.Process._status
-    monkeypatch.setattr(process.Process, "_status", status)
+    real = process.ServerProcess._status
+    monkeypatch.setattr(process.ServerProcess, "_status", status)
     async with running(toy, program=str(fake)) as engine:
-        await asyncio.to_thread(eventually, lambda: len(checks) > 3 * process.CHECKS)
+        await asyncio.to_thread(eventually, lambda: len(checks) > 3 * process.MAX_FAILED_CHECKS)
         assert engine.pid and not engine.restarts
 
 
@@ -144,10 +145,10 @@ async def test_rare_crashes_never_add_up(running, toy, fake, ask, monkeypatch):
 
 async def test_a_changed_file_is_never_loaded_under_the_old_plan(running, toy, fake):
     async with running(toy, program=str(fake)) as engine:
-        wishes = Wishes(settings=engine.launch.settings)
-        assert engine.serves(toy, wishes)
+        options = LaunchOptions(settings=engine.launch.settings)
+        assert engine.serves(toy, options)
         toy_gguf.model(toy, "gemma3")
-        assert not engine.serves(toy, wishes)
+        assert not engine.serves(toy, options)
         os.kill(engine.pid, signal.SIGKILL)
         assert "changed" in str(await engine.ended())
 
@@ -157,7 +158,7 @@ async def test_it_serves_whoever_would_get_no_better(running, toy, fake, tmp_pat
 
     def serves(window=None, adapters=(), **changes):
         settings = EngineSettings(**{"program": str(fake), "threads": 1} | changes)
-        return engine.serves(toy, Wishes(window, adapters, settings))
+        return engine.serves(toy, LaunchOptions(window, adapters, settings))
 
     async with running(toy, program=str(fake), adapters=[lora]) as engine:
         assert serves() and serves(8192) and serves(99_999) and serves(idle_minutes=1)
@@ -170,9 +171,9 @@ async def test_it_serves_whoever_would_get_no_better(running, toy, fake, tmp_pat
 
 async def test_cancelling_a_start_leaves_nothing(toy, fake, home):
     fake.with_suffix(".orders").write_text("time.sleep(100)")
-    wishes = Wishes(settings=EngineSettings(program=str(fake)))
-    yard = Yard(wishes.settings)
-    engine = yard.engine(await yard.plan("toy", toy, [Room(HOST, 999)], wishes))
+    options = LaunchOptions(settings=EngineSettings(program=str(fake)))
+    manager = EngineManager(options.settings)
+    engine = manager.engine(await manager.plan("toy", toy, [MemoryBudget(HOST, 999)], options))
     starting = asyncio.create_task(engine.start())
     server = psutil.Process(await asyncio.to_thread(eventually, lambda: engine.pid))
     starting.cancel()
@@ -191,7 +192,7 @@ async def test_nothing_outlives_a_killed_boss(toy, fake, watched):
         finally:
             boss.kill()
     if not watched:
-        assert not gone(server) and await Yard(EngineSettings()).sweep() == 1
+        assert not gone(server) and await EngineManager(EngineSettings()).sweep() == 1
     eventually(lambda: gone(server) and gone(watcher))
 
 
@@ -200,7 +201,7 @@ async def test_a_number_that_went_to_another_process_is_left_alone(home):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as other:
         (records / "old").write_text(str(other.pid))
         (records / "torn").write_text("")
-        assert await Yard(EngineSettings()).sweep() == 0
+        assert await EngineManager(EngineSettings()).sweep() == 0
         assert other.poll() is None and not list(records.iterdir())
 
 
@@ -216,39 +217,44 @@ async def test_a_load_that_took_more_corrects_the_next_estimate(running, toy, fa
 
 
 def test_the_server_sees_only_the_gpus_that_it_was_given(fake):
-    gpus = (Room("gpu2", 1, "nvidia", "GPU-c"), Room("gpu0", 1, "nvidia", "GPU-a"))
+    gpus = (MemoryBudget("gpu2", 1, "nvidia", "GPU-c"), MemoryBudget("gpu0", 1, "nvidia", "GPU-a"))
     launch = Launch(
         "m", "m.gguf", 4096, gpus=gpus, layers=(3, 30), cpu_experts=2, program=str(fake)
     )
-    start = program.Start(launch, 1, 1, "saved")
+    start = program.ServerConfig(launch, 1, 1, "saved")
     assert program.environment(start)["CUDA_VISIBLE_DEVICES"] == "GPU-c,GPU-a"
     command = " ".join(program.command(start))
     assert r"--n-gpu-layers 33 --tensor-split 3,30 --override-tensor blk\.(0|1)\.ffn" in command
-    without = program.environment(program.Start(Launch("m", "m.gguf", 4096), 1, 1, "saved"))
+    without = program.environment(program.ServerConfig(Launch("m", "m.gguf", 4096), 1, 1, "saved"))
     assert without["CUDA_VISIBLE_DEVICES"] == without["HIP_VISIBLE_DEVICES"] == "-1"
 
 
 def test_a_gpu_that_kthulu_does_not_see_is_not_hidden_when_it_is_asked_for(monkeypatch):
     monkeypatch.delenv("HIP_VISIBLE_DEVICES", raising=False)
     launch = Launch("m", "m.gguf", 4096, settings=EngineSettings(gpu_layers=99))
-    assert "HIP_VISIBLE_DEVICES" not in program.environment(program.Start(launch, 1, 1, "saved"))
+    assert "HIP_VISIBLE_DEVICES" not in program.environment(
+        program.ServerConfig(launch, 1, 1, "saved")
+    )
 
 
 async def test_the_real_servers_take_what_a_plan_for_gpus_says(either, tmp_path, monkeypatch):
     for name in ("LLAMA_ARG_LOG_VERBOSITY", "LLAMA_LOG_VERBOSITY"):
         monkeypatch.setenv(name, "5")
     path = toy_gguf.model(tmp_path / "toy.gguf", "qwen3next")
-    wishes = Wishes(settings=EngineSettings(program=either, threads=1, cpu_moe=True))
-    yard, rooms = Yard(wishes.settings), [Room(HOST, 4000), Room("gpu0", 8000, "nvidia", "GPU-0")]
-    engine = yard.engine(await yard.plan("toy", path, rooms, wishes))
+    options = LaunchOptions(settings=EngineSettings(program=either, threads=1, cpu_moe=True))
+    manager, budgets = (
+        EngineManager(options.settings),
+        [MemoryBudget(HOST, 4000), MemoryBudget("gpu0", 8000, "nvidia", "GPU-0")],
+    )
+    engine = manager.engine(await manager.plan("toy", path, budgets, options))
     await engine.start()
     await engine.stop(save=False)
     assert engine.log.read_text().count("_exps.weight (0 MiB f32) buffer type overridden") >= 12
 
 
 async def test_a_gpu_builds_remarks_do_not_hide_why_a_load_failed(running, toy, fake):
-    said = "failed to initialize CUDA: no CUDA-capable device is detected\\nerror: unknown model"
-    fake.with_suffix(".orders").write_text(f'print("{said}"); sys.exit(1)')
+    text = "failed to initialize CUDA: no CUDA-capable device is detected\\nerror: unknown model"
+    fake.with_suffix(".orders").write_text(f'print("{text}"); sys.exit(1)')
     with pytest.raises(ModelError, match="unknown model"):
         async with running(toy, program=str(fake)):
             pass
@@ -257,5 +263,5 @@ async def test_a_gpu_builds_remarks_do_not_hide_why_a_load_failed(running, toy, 
 @pytest.mark.parametrize(("device", "warned"), [("CUDA0: RTX", False), ("BLAS: MKL", True)])
 def test_a_gpu_that_the_engine_cannot_use_comes_with_the_cure(fake, device, warned):
     fake.write_text(f"#!/bin/sh\necho 'Available devices:'; echo '  {device}'")
-    said = advice.gpu_advice(str(fake), Machine(GIB, 1, (Gpu("nvidia", "RTX", GIB),)))
-    assert ("cannot use RTX" in said and "kthulu engine install" in said) == warned
+    text = advice.gpu_advice(str(fake), Machine(GIB, 1, (Gpu("nvidia", "RTX", GIB),)))
+    assert ("cannot use RTX" in text and "kthulu engine install" in text) == warned

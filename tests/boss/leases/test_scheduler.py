@@ -3,11 +3,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from msgspec.structs import replace
 
-from kthulu.boss.leases.lease import Lease, Rules, fits, minus, total
-from kthulu.boss.leases.scheduler import LAST_WORD, schedule
+from kthulu.boss.leases.lease import Lease, SchedulerRules, fits, minus, total
+from kthulu.boss.leases.scheduler import KILL_SECONDS, schedule
 from kthulu.config.settings import PRIORITIES
 
-RULES = Rules(ageing=10, turn=3, grace=2)
+RULES = SchedulerRules(ageing=10, turn=3, grace=2)
 TOTAL = {"a": 10, "b": 6}
 TTL = 5
 ACTS = ["renew", "release", "crash", "cancel", "rest"]
@@ -82,8 +82,8 @@ class Card(RuleBasedStateMachine):
         self.dead, self.heard = set(), {}
 
     def settle(self):
-        before, room = self.leases, minus(TOTAL, self.strangers)
-        self.leases = schedule(before.values(), room, self.now, RULES)
+        before, available = self.leases, minus(TOTAL, self.strangers)
+        self.leases = schedule(before.values(), available, self.now, RULES)
         for id, old in before.items():
             if (new := self.leases.get(id)) is None:
                 late = old.noticed is not None and self.now >= old.noticed + RULES.grace
@@ -161,7 +161,7 @@ class Card(RuleBasedStateMachine):
         for each in self.leases.values():
             if each.memory and not each.pinned:
                 assert self.now < self.heard[each.id] + TTL
-                assert each.noticed is None or self.now < each.noticed + RULES.grace + LAST_WORD
+                assert each.noticed is None or self.now < each.noticed + RULES.grace + KILL_SECONDS
 
     def teardown(self):
         """No starvation: under an endless stream of small urgent work, every waiter is served.

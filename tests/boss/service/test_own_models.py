@@ -14,7 +14,7 @@ from kthulu import KthuluError
 from kthulu.app.connect import Connector
 from kthulu.boss import local
 from kthulu.boss.client import lease
-from kthulu.boss.library import shelf
+from kthulu.boss.library import local_models
 from kthulu.config.load import load
 from kthulu.protocol.events import Progress
 from kthulu.protocol.messages import Message
@@ -108,7 +108,7 @@ async def test_what_cannot_load_is_named(embedded, configure, toy, tmp_path):
 
 
 async def test_a_model_is_listed_as_loaded_under_each_of_its_names(embedded, configure, toy):
-    shelf.put(shelf.Stored("owner/toy", "Q8_0", str(toy)))
+    local_models.put(local_models.LocalModel("owner/toy", "Q8_0", str(toy)))
     configure(f'boss.models.coder.model = "{toy}"')
     async with await boss.client() as http, embedded(model="owner/toy") as session:
         await session.connect()

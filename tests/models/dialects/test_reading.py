@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from kthulu.models.dialects.formats import CLOSERS, READERS, THOUGHTS, WRAPPERS
 from kthulu.models.dialects.lenient import sole_value
-from kthulu.models.dialects.reading import Reading
+from kthulu.models.dialects.reply_parser import ReplyParser
 from kthulu.protocol.events import Token
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.model import Reply
@@ -86,9 +86,9 @@ PROSE = [
 
 
 def read(*chunks, cut_off=False, native=()):
-    reading = Reading(lambda name: name.removeprefix("functions.").startswith("Write"))
-    events = [event for chunk in chunks for event in reading.text(chunk)]
-    last, reply = reading.finish(Reply(cut_off=cut_off, calls=native))
+    parser = ReplyParser(lambda name: name.removeprefix("functions.").startswith("Write"))
+    events = [event for chunk in chunks for event in parser.text(chunk)]
+    last, reply = parser.finish(Reply(cut_off=cut_off, calls=native))
     return "".join(event.text for event in events + last if isinstance(event, Token)), reply
 
 
@@ -127,9 +127,9 @@ def test_talk_about_calls_is_prose(text):
 
 
 def test_prose_and_ordinary_code_stream_before_the_end():
-    reading = Reading(lambda name: True)
+    parser = ReplyParser(lambda name: True)
     text = "Use this:\n```python\nx = {'a': [1]}\n```\nThen run it."
-    assert "".join(e.text for letter in text for e in reading.text(letter)) == text
+    assert "".join(e.text for letter in text for e in parser.text(letter)) == text
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from fastapi import APIRouter, Response
 from kthulu.api.responses import content, json, returns
 from kthulu.api.routes.proxy import configured_server
 from kthulu.api.service import CurrentService, Service
-from kthulu.boss import calls, local
+from kthulu.boss import local, rpc
 from kthulu.boss.wire import Status
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.version import VERSION
@@ -84,7 +84,7 @@ async def get_devices() -> Response:
         return json(Devices(False, "", None))
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS):
-            status = await calls.call(calls.endpoint(boss), "GET", "status")
+            status = await rpc.call(rpc.endpoint(boss), "GET", "status")
         return json(Devices(True, "", msgspec.convert(status, Status)))
     except (KthuluError, TimeoutError, msgspec.ValidationError):
         problem = "The boss does not answer. `kthulu boss status` may say why."

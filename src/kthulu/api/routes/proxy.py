@@ -10,7 +10,7 @@ from kthulu.api.middleware import wait_for_disconnect
 from kthulu.api.responses import EVENTS, JSON, json
 from kthulu.api.service import CurrentService, Service
 from kthulu.app.connect import address, discovered, probe, wants_own_boss
-from kthulu.boss import calls, local
+from kthulu.boss import local, rpc
 from kthulu.models import discovery
 from kthulu.models.proxy import UpstreamError, checked_messages, forward_chat, relay_reply
 from kthulu.protocol.errors import KthuluError, ModelError, UsageError
@@ -35,14 +35,14 @@ _CHAT = {
 
 @router.get("/models", responses={200: {"content": {JSON: _OBJECT}}})
 async def list_models(service: CurrentService, request: Request) -> Response:
-    from kthulu.boss.service import offers
+    from kthulu.boss.service import targets
 
     if request.headers.get(VIA) == service.options.name:
         raise HttpError(400, "base_url names `kthulu serve` itself. Name the model's server.")
     if server := await _server(service):
         windows = {each.name: each.window for each in server.models}
     else:
-        windows = dict.fromkeys(await asyncio.to_thread(offers.listed, service.settings))
+        windows = dict.fromkeys(await asyncio.to_thread(targets.model_names, service.settings))
     common = {"object": "model", "created": 0, "owned_by": "kthulu"}
     data = [{"id": name, "context_length": window} | common for name, window in windows.items()]
     return json({"object": "list", "data": data})
@@ -91,7 +91,7 @@ class _Chat(Response):
         if not isinstance(body["model"], str):
             raise UsageError("The body names no model. GET /v1/models lists them.")
         if server is None:
-            return calls.endpoint(await local.started(), settings.server)
+            return rpc.endpoint(await local.started(), settings.server)
         key = settings.for_model(body["model"]).api_key
         return http.endpoint(server.endpoint.url, key, settings.server) if key else server.endpoint
 

@@ -8,70 +8,74 @@ INSTALL = "`kthulu engine install`"
 _RECOMPILE = "With a newer compiler, run `kthulu engine remove` and install with --compile."
 
 
-def describe(runs: str) -> str:
-    if runs == BUNDLED:
+def describe(executable: str) -> str:
+    if executable == BUNDLED:
         return f"{BUNDLED} {program.version(BUNDLED)}, the bundled engine"
-    return f"{runs} ({installed.record()})" if is_installed(runs) else f"{runs}, your own"
+    return (
+        f"{executable} ({installed.record()})"
+        if is_installed(executable)
+        else f"{executable}, your own"
+    )
 
 
-def is_installed(runs: str) -> bool:
-    return runs == str(installed.path())
+def is_installed(executable: str) -> bool:
+    return executable == str(installed.path())
 
 
-def is_users_own(runs: str) -> bool:
-    return runs != BUNDLED and not is_installed(runs)
+def is_users_own(executable: str) -> bool:
+    return executable != BUNDLED and not is_installed(executable)
 
 
-def report(runs: str, setting: str, machine: Machine) -> list[str]:
+def report(executable: str, setting: str, machine: Machine) -> list[str]:
     """What it leaves unused, and then the cure. Empty if it suits the machine."""
-    if found := problems(runs, machine):
-        return [*found, cure(runs, setting)]
-    unused = unused_instructions(runs) if is_installed(runs) else []
-    return [f"{_leaves(unused)} {_RECOMPILE}"] if unused else []
+    if found := problems(executable, machine):
+        return [*found, cure(executable, setting)]
+    unused = unused_instructions(executable) if is_installed(executable) else []
+    return [f"{_unused_message(unused)} {_RECOMPILE}"] if unused else []
 
 
-def problems(runs: str, machine: Machine) -> list[str]:
+def problems(executable: str, machine: Machine) -> list[str]:
     """Each is a sentence on something that installing an engine would improve."""
-    found = [gpu_problem(runs, machine)]
-    record = None if is_users_own(runs) else installed.record()
+    found = [gpu_problem(executable, machine)]
+    record = None if is_users_own(executable) else installed.record()
     if record and (why := record.mismatch()):
         found.append(f"The installed engine {why}, so the bundled one runs.")
-    elif record and record.is_outdated and is_installed(runs):
+    elif record and record.is_outdated and is_installed(executable):
         found.append(f"The installed engine, b{record.release}, is older than this Kthulu's.")
     # A fresh compile that lacks some has met the compiler's limit; another would do no better.
-    if not is_installed(runs) and (unused := unused_instructions(runs)):
-        found.append(_leaves(unused))
+    if not is_installed(executable) and (unused := unused_instructions(executable)):
+        found.append(_unused_message(unused))
     return [*filter(None, found)]
 
 
-def unused_instructions(runs: str) -> list[str]:
+def unused_instructions(executable: str) -> list[str]:
     """Empty also where the program does not say what it was built for."""
     here = cpu.flags() & cpu.FAST.keys()
-    if here <= ({"avx2"} if runs == BUNDLED else set()):  # saves starting it
+    if here <= ({"avx2"} if executable == BUNDLED else set()):  # saves starting it
         return []
-    return cpu.unused(info) if (info := program.system_info(runs)) else []
+    return cpu.unused(info) if (info := program.system_info(executable)) else []
 
 
-def gpu_problem(runs: str, machine: Machine) -> str:
+def gpu_problem(executable: str, machine: Machine) -> str:
     """Empty unless the machine has GPUs, and this program can use none."""
-    if not machine.gpus or program.usable(runs, machine):
+    if not machine.gpus or program.usable(executable, machine):
         return ""
-    engine = runs if is_users_own(runs) else "The engine"
+    engine = executable if is_users_own(executable) else "The engine"
     return f"{engine} cannot use {machine.gpus[0].name}, so models run slowly, on the processor."
 
 
-def cure(runs: str, setting: str) -> str:
+def cure(executable: str, setting: str) -> str:
     """`setting` is `program` under [engine]."""
-    if is_users_own(runs) or setting == BUNDLED:
+    if is_users_own(executable) or setting == BUNDLED:
         return f'Run {INSTALL}, and set program = "{INSTALLED}" under [engine].'
     return f"Run {INSTALL} for a build that suits this machine."
 
 
-def gpu_advice(runs: str, machine: Machine) -> str:
+def gpu_advice(executable: str, machine: Machine) -> str:
     """The warning at each load of a model that could have been on a GPU; or empty."""
-    problem = gpu_problem(runs, machine)
-    return problem and f"{problem} {cure(runs, 'auto')}"
+    problem = gpu_problem(executable, machine)
+    return problem and f"{problem} {cure(executable, 'auto')}"
 
 
-def _leaves(unused: list[str]) -> str:
+def _unused_message(unused: list[str]) -> str:
     return f"The engine does not use this processor's {', '.join(unused)}, so it is slower."

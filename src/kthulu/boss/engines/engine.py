@@ -11,14 +11,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kthulu.boss.engines import estimate, files, program
-from kthulu.boss.engines.caches import Caches, Prompt
-from kthulu.boss.engines.fit import AMPLE
-from kthulu.boss.engines.launch import Launch, Wishes
-from kthulu.boss.engines.process import Process, Reading
-from kthulu.boss.engines.saved import Saved
+from kthulu.boss.engines.caches import Prompt, PromptCaches
+from kthulu.boss.engines.disk_cache import DiskCache
+from kthulu.boss.engines.fit import AMPLE_WINDOW
+from kthulu.boss.engines.launch import Launch, LaunchOptions
+from kthulu.boss.engines.prefix_hashes import hash_request
+from kthulu.boss.engines.process import ProgressCallback, ServerProcess
 from kthulu.boss.engines.shape import Shape
 from kthulu.boss.engines.slots import Slots
-from kthulu.boss.engines.trail import trail_of
 from kthulu.boss.hardware import machine
 from kthulu.boss.library.names import parts_of
 from kthulu.config.settings import EngineSettings
@@ -28,7 +28,7 @@ from kthulu.runtime.http import Endpoint
 
 BACKOFF_SECONDS: tuple[float, ...] = (0.25, 1, 4, 16)
 """Before each restart in a row. After the last it gives up."""
-STEADY_SECONDS = 120
+STABLE_SECONDS = 120
 """A crash after so long is the first of a new row."""
 
 
@@ -40,36 +40,36 @@ class Routed(Struct, frozen=True):
 
 
 class _Running(Struct, frozen=True):
-    process: Process
-    caches: Caches
+    process: ServerProcess
+    caches: PromptCaches
     slots: Slots
 
 
-def stamp_of(launch: Launch) -> str:
+def launch_stamp(launch: Launch) -> str:
     return files.stamp([launch.program, launch.path, launch.projector, *launch.adapters])
 
 
 class Engine:
-    """Comes from `Yard.engine`, and is started once."""
+    """Comes from `EngineManager.engine`, and is started once."""
 
     endpoint: Endpoint
     """Its port and key change at each restart."""
 
     def __init__(
-        self, launch: Launch, shape: Shape, saved: Saved, loaded: Callable[["Engine"], None]
+        self, launch: Launch, shape: Shape, disk: DiskCache, loaded: Callable[["Engine"], None]
     ) -> None:
-        self.launch, self._shape, self._saved, self._loaded = launch, shape, saved, loaded
+        self.launch, self._shape, self._disk, self._loaded = launch, shape, disk, loaded
         self.restarts = self.busy = 0
         name = re.sub(r"[^\w.-]", "-", Path(launch.name).name, flags=re.ASCII)[:80]
         own = files.digest(launch.path, launch.window, launch.adapters)[:8]
-        self.log = saved.folder.parent / "logs" / f"{name}-{own}.log"
-        self._process: Process | None = None
+        self.log = disk.folder.parent / "logs" / f"{name}-{own}.log"
+        self._process: ServerProcess | None = None
         self._running: _Running | None = None
         self._identities: dict[str, str] = {}
-        self._life: asyncio.Task[None] | None = None
+        self._supervisor: asyncio.Task[None] | None = None
         self._failure: ModelError | None = None
         self._stopping = False
-        self._settled, self._over = asyncio.Event(), asyncio.Event()
+        self._state_changed, self._ended = asyncio.Event(), asyncio.Event()
 
     @property
     def pid(self) -> int | None:
@@ -79,28 +79,30 @@ class Engine:
         """MiB on each device, now."""
         return self._process.measured() if self._process else {}
 
-    def serves(self, path: Path, wishes: Wishes) -> bool:
+    def serves(self, path: Path, options: LaunchOptions) -> bool:
         """Whether a new launch would be no better."""
         launch = self.launch
-        if wishes.window is None:
-            suits = not launch.wished or launch.window >= min(launch.longest, AMPLE)
+        if options.window is None:
+            suits = not launch.window_requested or launch.window >= min(
+                launch.max_window, AMPLE_WINDOW
+            )
         else:
-            suits = launch.window == min(wishes.window, launch.longest)
+            suits = launch.window == min(options.window, launch.max_window)
         return (
             suits
-            and not (self._stopping or self._over.is_set())
+            and not (self._stopping or self._ended.is_set())
             and parts_of(path.absolute())[0] == Path(launch.path)
-            and {str(Path(each).absolute()) for each in wishes.adapters} <= set(launch.adapters)
-            and _of_process(wishes.settings) == _of_process(launch.settings)
-            and stamp_of(launch) == launch.stamp
+            and {str(Path(each).absolute()) for each in options.adapters} <= set(launch.adapters)
+            and _process_settings(options.settings) == _process_settings(launch.settings)
+            and launch_stamp(launch) == launch.stamp
         )
 
     async def start(self) -> None:
         """Returns once it answers. If the first call fails or is cancelled, nothing is left."""
-        if self._life or self._stopping:
+        if self._supervisor or self._stopping:
             await self._ready()
             return
-        self._life = asyncio.create_task(self._live())
+        self._supervisor = asyncio.create_task(self._supervise())
         try:
             await self._ready()
         except BaseException:
@@ -114,16 +116,16 @@ class Engine:
             if save:
                 await self.save()
         finally:
-            if self._life:
-                if not self._life.cancelling():
-                    self._life.cancel()
-                await asyncio.wait([self._life])
-            self._over.set()
-            self._settled.set()
+            if self._supervisor:
+                if not self._supervisor.cancelling():
+                    self._supervisor.cancel()
+                await asyncio.wait([self._supervisor])
+            self._ended.set()
+            self._state_changed.set()
 
     async def ended(self) -> ModelError | None:
         """Waits until it was stopped, or gave up: then it returns why."""
-        await self._over.wait()
+        await self._ended.wait()
         return self._failure
 
     async def save(self) -> None:
@@ -133,7 +135,11 @@ class Engine:
 
     @asynccontextmanager
     async def request(
-        self, body: Json, conversation: str = "", adapter: str = "", reading: Reading | None = None
+        self,
+        body: Json,
+        conversation: str = "",
+        adapter: str = "",
+        on_progress: ProgressCallback | None = None,
     ) -> AsyncIterator[Routed]:
         """Holds a slot with the best cache there is for a chat request, until this is left."""
         adapter = adapter and str(Path(adapter).absolute())
@@ -145,48 +151,48 @@ class Engine:
             async with AsyncExitStack() as stack:
                 while True:  # the process may die while this waits its turn
                     running = await self._ready()
-                    trail = trail_of(body, self._identities[adapter])
-                    prompt = Prompt(trail, body, conversation, adapter, reading)
-                    await stack.enter_async_context(_explained(running.process))
+                    hashes = hash_request(body, self._identities[adapter])
+                    prompt = Prompt(hashes, body, conversation, adapter, on_progress)
+                    await stack.enter_async_context(_reporting_crashes(running.process))
                     slot = await stack.enter_async_context(running.slots.use(prompt))
                     if running.process.pid is not None:
                         break
                     await stack.aclose()
-                steering = running.caches.steering(slot, adapter)
-                yield Routed(running.process.endpoint, body | steering)
+                request_fields = running.caches.request_fields(slot, adapter)
+                yield Routed(running.process.endpoint, body | request_fields)
         finally:
             self.busy -= 1
 
     async def _ready(self) -> _Running:
-        while not (self._stopping or self._over.is_set()):
+        while not (self._stopping or self._ended.is_set()):
             if self._running and self._running.process.pid is not None:
                 return self._running
-            self._settled.clear()
-            await self._settled.wait()
-        said = f"The engine of {self.launch.name} was stopped. Try again."
-        raise ModelError(str(self._failure or said), transient=self._failure is None)
+            self._state_changed.clear()
+            await self._state_changed.wait()
+        text = f"The engine of {self.launch.name} was stopped. Try again."
+        raise ModelError(str(self._failure or text), transient=self._failure is None)
 
-    async def _live(self) -> None:
+    async def _supervise(self) -> None:
         try:
-            start = await asyncio.to_thread(self._prepared)
-            failure, lived = await self._run(start)
+            config = await asyncio.to_thread(self._server_config)
+            failure, uptime = await self._run(config)
             delays = iter(BACKOFF_SECONDS)
-            while self.restarts or lived:  # what never loaded is not tried again
-                delays = iter(BACKOFF_SECONDS) if lived > STEADY_SECONDS else delays
+            while self.restarts or uptime:  # what never loaded is not tried again
+                delays = iter(BACKOFF_SECONDS) if uptime > STABLE_SECONDS else delays
                 if (delay := next(delays, None)) is None:
                     failure = ModelError(f"{failure} It failed again at each restart.")
                     break
                 await asyncio.sleep(delay)
                 self.restarts += 1
-                failure, lived = await self._run(start)
+                failure, uptime = await self._run(config)
             self._failure = failure
         except KthuluError as error:
             self._failure = ModelError(str(error))
         finally:
-            self._over.set()
-            self._settled.set()
+            self._ended.set()
+            self._state_changed.set()
 
-    def _prepared(self) -> program.Start:
+    def _server_config(self) -> program.ServerConfig:
         launch = self.launch
         made_by = program.version(launch.program), launch.settings.cache_type
         # The server refuses a file written with other slots, or with its values laid out otherwise.
@@ -196,24 +202,26 @@ class Engine:
             self._identities[adapter] = files.digest(common, stamp)
         threads = launch.settings.threads or machine().cores
         checkpoints = estimate.checkpoints(self._shape, launch)
-        return program.Start(launch, threads, checkpoints, str(self._saved.folder))
+        return program.ServerConfig(launch, threads, checkpoints, str(self._disk.folder))
 
-    async def _run(self, start: program.Start) -> tuple[ModelError, float]:
+    async def _run(self, config: program.ServerConfig) -> tuple[ModelError, float]:
         """One process: why it ended, and after how many seconds of service."""
         name = self.launch.name
-        if stamp_of(self.launch) != self.launch.stamp:
+        if launch_stamp(self.launch) != self.launch.stamp:
             raise ModelError(f"The files of {name} changed while it was in use. Try again.")
-        process = self._process = Process(start, self._saved.folder.parent / "running", self.log)
+        process = self._process = ServerProcess(
+            config, self._disk.folder.parent / "running", self.log
+        )
         try:
             await process.start()
         except ModelError as error:
             return error, 0
-        caches = Caches(self.launch, self._shape, process, self._saved)
+        caches = PromptCaches(self.launch, self._shape, process, self._disk)
         running = self._running = _Running(process, caches, Slots(self.launch.slots, caches))
         try:
             self.endpoint, since = process.endpoint, time.monotonic()
             self._loaded(self)
-            self._settled.set()
+            self._state_changed.set()
             await process.watch()
             return process.failure(f"of {name} crashed"), time.monotonic() - since
         finally:
@@ -223,7 +231,7 @@ class Engine:
 
 
 @asynccontextmanager
-async def _explained(process: Process) -> AsyncIterator[None]:
+async def _reporting_crashes(process: ServerProcess) -> AsyncIterator[None]:
     """A connection breaks a moment before the process is known to be dead."""
     try:
         yield
@@ -233,5 +241,5 @@ async def _explained(process: Process) -> AsyncIterator[None]:
         raise
 
 
-def _of_process(settings: EngineSettings) -> EngineSettings:
+def _process_settings(settings: EngineSettings) -> EngineSettings:
     return replace(settings, idle_minutes=1, saved_cache_mib=0)

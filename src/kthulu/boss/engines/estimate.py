@@ -36,7 +36,7 @@ def cache(layer: Layer, launch: Launch) -> int:
     tokens = launch.window
     if layer.reach:
         tokens = min(tokens, layer.reach + min(launch.batch, _STEP))
-    return launch.slots * (_held(layer, launch, tokens + -tokens % 256) + layer.state)
+    return launch.slots * (_kv_bytes(layer, launch, tokens + -tokens % 256) + layer.state)
 
 
 def gpu_overhead(shape: Shape, launch: Launch) -> int:
@@ -59,7 +59,7 @@ def compute(shape: Shape, launch: Launch, *, on_host: bool) -> int:
 def checkpoint(shape: Shape, launch: Launch) -> int:
     """A copy of what cannot be cut back. The server keeps some, to go back to."""
     return sum(
-        layer.state + _held(layer, launch, min(layer.reach, launch.window))
+        layer.state + _kv_bytes(layer, launch, min(layer.reach, launch.window))
         for layer in shape.layers
     )
 
@@ -70,9 +70,9 @@ def checkpoints(shape: Shape, launch: Launch) -> int:
 
 def prompt(shape: Shape, launch: Launch, tokens: int) -> int:
     """One prompt's cache, out of its slot, with the checkpoints that a short one has."""
-    growing = sum(_held(layer, launch, tokens) for layer in shape.layers if not layer.reach)
+    growing = sum(_kv_bytes(layer, launch, tokens) for layer in shape.layers if not layer.reach)
     return growing + 4 * checkpoint(shape, launch)
 
 
-def _held(layer: Layer, launch: Launch, tokens: int) -> int:
+def _kv_bytes(layer: Layer, launch: Launch, tokens: int) -> int:
     return int(tokens * layer.values * _BYTES_PER_VALUE[launch.settings.cache_type])

@@ -6,19 +6,19 @@ from enum import IntEnum
 from msgspec.structs import replace
 
 from kthulu.boss.engines import estimate
-from kthulu.boss.engines.launch import HOST, MIB, Launch, Room
+from kthulu.boss.engines.launch import HOST, MIB, Launch, MemoryBudget
 from kthulu.boss.engines.shape import Shape
 from kthulu.boss.hardware import MIG
 from kthulu.protocol.errors import DoesNotFitError
 from kthulu.protocol.text import size
 
 WINDOWS = (131_072, 65_536, 32_768, 16_384, 8_192, 4_096)
-AMPLE, ENOUGH = 32_768, 16_384
-MOST_SLOTS = 4
-MOST_CACHE_MIB = 8192
+AMPLE_WINDOW, ADEQUATE_WINDOW = 32_768, 16_384
+MAX_SLOTS = 4
+MAX_CACHE_MIB = 8192
 
 
-class Pace(IntEnum):
+class CpuWork(IntEnum):
     """What the processor has to compute."""
 
     NOTHING = 0
@@ -27,40 +27,45 @@ class Pace(IntEnum):
 
 
 def fit(
-    shape: Shape, start: Launch, rooms: Sequence[Room], excess: Mapping[str, int] = {}
+    shape: Shape, start: Launch, budgets: Sequence[MemoryBudget], excess: Mapping[str, int] = {}
 ) -> Launch:
-    """Fills in `start`, whose window counts only if it is `wished`.
+    """Fills in `start`, whose window counts only if it is `window_requested`.
 
     `excess` is by how many MiB each device was last found fuller than estimated.
     """
-    fitting = _Fitting(shape, rooms, excess)
-    start = replace(start, slots=start.settings.slots or 1, longest=shape.longest)
+    fitter = _Fitter(shape, budgets, excess)
+    start = replace(start, slots=start.settings.slots or 1, max_window=shape.max_window)
     windows = dict.fromkeys(
-        min(each, shape.longest) for each in ((start.window,) if start.wished else WINDOWS)
+        min(each, shape.max_window)
+        for each in ((start.window,) if start.window_requested else WINDOWS)
     )
-    placed = [fitting.placed(replace(start, window=window)) for window in windows]
-    if not (fits := [each for each in placed if fitting.fits(each)]):
-        raise fitting.refusal(placed[-1])
-    return fitting.filled(fitting.best(fits))
+    placed = [fitter.place(replace(start, window=window)) for window in windows]
+    if not (fits := [each for each in placed if fitter.fits(each)]):
+        raise fitter.does_not_fit(placed[-1])
+    return fitter.with_extras(fitter.best(fits))
 
 
-def _joins(one: Room, other: Room) -> bool:
+def _can_combine(one: MemoryBudget, other: MemoryBudget) -> bool:
     """Whether one process can use both. It sees one MIG instance at most."""
     return one.gpu == other.gpu and not any(each.address.startswith(MIG) for each in (one, other))
 
 
-class _Fitting:
-    def __init__(self, shape: Shape, rooms: Sequence[Room], excess: Mapping[str, int]) -> None:
+class _Fitter:
+    def __init__(
+        self, shape: Shape, budgets: Sequence[MemoryBudget], excess: Mapping[str, int]
+    ) -> None:
         self._shape, self._excess = shape, excess
-        self._room = {HOST: 0} | {room.device: room.mib for room in rooms}
-        gpus = sorted((room for room in rooms if room.gpu), key=lambda r: (-r.mib, r.device))
-        gpus = [replace(room, mib=min(room.mib, room.reach or room.mib)) for room in gpus]
-        self._gpus = gpus[:1] + [room for room in gpus[1:] if _joins(room, gpus[0])]
+        self._budget = {HOST: 0} | {budget.device: budget.mib for budget in budgets}
+        gpus = sorted(
+            (budget for budget in budgets if budget.gpu), key=lambda r: (-r.mib, r.device)
+        )
+        gpus = [replace(budget, mib=min(budget.mib, budget.reach or budget.mib)) for budget in gpus]
+        self._gpus = gpus[:1] + [budget for budget in gpus[1:] if _can_combine(budget, gpus[0])]
 
     def fits(self, launch: Launch) -> bool:
-        return all(mib <= self._room[device] for device, mib in launch.memory.items())
+        return all(mib <= self._budget[device] for device, mib in launch.memory.items())
 
-    def placed(self, launch: Launch) -> Launch:
+    def place(self, launch: Launch) -> Launch:
         """The quickest placement that fits, on the fewest GPUs; failing that, the nearest."""
         layers, settings = self._shape.layers, launch.settings
         wanted = len(layers) if settings.gpu_layers is None else settings.gpu_layers
@@ -85,39 +90,41 @@ class _Fitting:
 
     def best(self, fits: list[Launch]) -> Launch:
         """The largest window that is neither slower than a fair one nor greedy."""
-        ample = next((each for each in fits if each.window <= AMPLE), fits[-1])
-        enough = next((each for each in fits if each.window <= ENOUGH), fits[-1])
-        pace = self._pace(ample if self._pace(ample) < Pace.LAYERS else enough)
+        ample = next((each for each in fits if each.window <= AMPLE_WINDOW), fits[-1])
+        enough = next((each for each in fits if each.window <= ADEQUATE_WINDOW), fits[-1])
+        cpu_work = self._cpu_work(ample if self._cpu_work(ample) < CpuWork.LAYERS else enough)
         for each in fits:
-            too_long = pace == Pace.LAYERS and each.window > AMPLE
-            if not too_long and self._pace(each) <= pace and self._modest(each):
+            too_long = cpu_work == CpuWork.LAYERS and each.window > AMPLE_WINDOW
+            if not too_long and self._cpu_work(each) <= cpu_work and self._is_modest(each):
                 return each
         return enough
 
-    def filled(self, launch: Launch) -> Launch:
+    def with_extras(self, launch: Launch) -> Launch:
         """With more slots where they cost no speed, and a prompt cache."""
-        if launch.settings.slots is None and self._pace(launch) == Pace.NOTHING:
-            for slots in range(MOST_SLOTS, 1, -1):
-                more = self.placed(replace(launch, slots=slots))
-                same = len(more.gpus) == len(launch.gpus) and self._pace(more) == Pace.NOTHING
+        if launch.settings.slots is None and self._cpu_work(launch) == CpuWork.NOTHING:
+            for slots in range(MAX_SLOTS, 1, -1):
+                more = self.place(replace(launch, slots=slots))
+                same = (
+                    len(more.gpus) == len(launch.gpus) and self._cpu_work(more) == CpuWork.NOTHING
+                )
                 if same and self.fits(more) and self._cache(more) <= self._spare(more) // 2:
                     launch = more
                     break
         if launch.adapters:  # the server's prompt cache would mix up their prompts
             return launch
         useful = 2 * estimate.prompt(self._shape, launch, launch.window) // MIB + 1
-        spare = (self._room[HOST] - launch.memory[HOST]) // 4
-        return self._sized(replace(launch, cache_mib=min(useful, spare, MOST_CACHE_MIB)))
+        spare = (self._budget[HOST] - launch.memory[HOST]) // 4
+        return self._sized(replace(launch, cache_mib=min(useful, spare, MAX_CACHE_MIB)))
 
-    def refusal(self, launch: Launch) -> DoesNotFitError:
+    def does_not_fit(self, launch: Launch) -> DoesNotFitError:
         short = " and ".join(
             f"{size(mib * MIB)} {'of main memory' if device == HOST else f'on {device}'}, "
-            f"where {size(max(self._room[device], 0) * MIB)} can be had"
+            f"where {size(max(self._budget[device], 0) * MIB)} can be had"
             for device, mib in launch.memory.items()
-            if mib > self._room[device]
+            if mib > self._budget[device]
         )
         cures = ["a smaller model or quant"]
-        cures += ["a smaller --context-window"] if launch.wished else []
+        cures += ["a smaller --context-window"] if launch.window_requested else []
         for key in ("slots", "gpu_layers"):
             cures += [f"fewer {key} under [engine]"] if getattr(launch.settings, key) else []
         return DoesNotFitError(
@@ -125,7 +132,7 @@ class _Fitting:
             f"{short}. Use {', or '.join(cures)}."
         )
 
-    def _spread(self, launch: Launch, gpus: Sequence[Room], wanted: int) -> list[int]:
+    def _spread(self, launch: Launch, gpus: Sequence[MemoryBudget], wanted: int) -> list[int]:
         """How many of the last layers each GPU takes, one after the other."""
         left = list(enumerate(self._shape.layers))[-wanted:]
         counts, overhead = [], estimate.gpu_overhead(self._shape, launch)
@@ -148,14 +155,14 @@ class _Fitting:
         # Weights that llama.cpp repacks or copies would be resident twice. Metal uses them as they
         # are, but takes in the whole file, with what should stay off the GPU.
         on_apple = any(gpu.gpu == "apple" for gpu in launch.gpus)
-        launch = replace(launch, mapped=on_apple and self._pace(launch) == Pace.NOTHING)
+        launch = replace(launch, mapped=on_apple and self._cpu_work(launch) == CpuWork.NOTHING)
         need = estimate.estimate(self._shape, launch).items()
         return replace(launch, memory={at: mib + self._excess.get(at, 0) for at, mib in need})
 
-    def _pace(self, launch: Launch) -> Pace:
+    def _cpu_work(self, launch: Launch) -> CpuWork:
         if sum(launch.layers) < len(self._shape.layers):
-            return Pace.LAYERS
-        return Pace.EXPERTS if launch.cpu_experts else Pace.NOTHING
+            return CpuWork.LAYERS
+        return CpuWork.EXPERTS if launch.cpu_experts else CpuWork.NOTHING
 
     def _cache(self, launch: Launch) -> int:
         return sum(estimate.cache(layer, launch) for layer in self._shape.layers)
@@ -163,13 +170,13 @@ class _Fitting:
     def _spare(self, launch: Launch) -> int:
         """Beside the weights, on the devices that hold them."""
         devices = {gpu.device for gpu in launch.gpus}
-        devices |= {HOST} if self._pace(launch) > Pace.NOTHING else set()
-        return sum(self._room[device] for device in devices) * MIB - self._shape.weights
+        devices |= {HOST} if self._cpu_work(launch) > CpuWork.NOTHING else set()
+        return sum(self._budget[device] for device in devices) * MIB - self._shape.weights
 
-    def _modest(self, launch: Launch) -> bool:
+    def _is_modest(self, launch: Launch) -> bool:
         """Only a model that is large for its devices may fill them."""
-        if launch.window <= ENOUGH:
+        if launch.window <= ADEQUATE_WINDOW:
             return True
-        if self._pace(launch) == Pace.EXPERTS:  # the cache pushes experts off the GPU
+        if self._cpu_work(launch) == CpuWork.EXPERTS:  # the cache pushes experts off the GPU
             return self._cache(launch) <= sum(gpu.mib for gpu in launch.gpus) * MIB // 3
         return self._cache(launch) <= max(self._spare(launch), self._shape.weights) // 2

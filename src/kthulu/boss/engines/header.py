@@ -12,7 +12,7 @@ from kthulu.protocol.messages import Json
 
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _U32, _STRING, _ARRAY, _U64 = 4, 8, 9, 10
-_LONGEST_KEPT = 4096
+_MAX_LIST_ITEMS = 4096
 
 
 class Header(Struct, frozen=True):
@@ -65,7 +65,7 @@ def _value(data: mmap.mmap, kind: int) -> Any:
         return data.read(_value(data, _U64)).decode("utf-8", "replace")
     if kind == _ARRAY:
         inner, count = _value(data, _U32), _value(data, _U64)
-        if count <= _LONGEST_KEPT:
+        if count <= _MAX_LIST_ITEMS:
             return [_value(data, inner) for _ in range(count)]
         if count > 1 << 24:
             raise ValueError

@@ -11,7 +11,7 @@ HOST = "cpu"
 MIB = 1 << 20
 
 
-class Room(Struct, frozen=True):
+class MemoryBudget(Struct, frozen=True):
     """The most that one engine may take of one device."""
 
     device: str
@@ -24,7 +24,7 @@ class Room(Struct, frozen=True):
     """The most MiB that a GPU may use of the main memory it shares; 0 for all."""
 
 
-class Wishes(Struct, frozen=True):
+class LaunchOptions(Struct, frozen=True):
     """Whatever is set here is kept, or refused with the sizes. The rest is chosen to fit."""
 
     window: int | None = None
@@ -45,7 +45,7 @@ class Launch(Struct, frozen=True):
     """How many requests run at once."""
     memory: dict[str, int] = field(default_factory=dict)
     """MiB on each device: the size of its lease."""
-    gpus: tuple[Room, ...] = ()
+    gpus: tuple[MemoryBudget, ...] = ()
     """The only ones that it sees."""
     layers: tuple[int, ...] = ()
     """How many each of those holds, the output layer included."""
@@ -59,9 +59,9 @@ class Launch(Struct, frozen=True):
     """Whether the weights are used where they lie in the file cache, not read."""
     adapters: tuple[str, ...] = ()
     projector: str = ""
-    longest: int = 0
+    max_window: int = 0
     """The window that the model was trained for."""
-    wished: bool = False
+    window_requested: bool = False
     """Whether the window was asked for."""
     program: str = ""
     stamp: str = ""

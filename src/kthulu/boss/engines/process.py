@@ -18,7 +18,7 @@ from kthulu.boss import hardware
 from kthulu.boss.engines import program
 from kthulu.boss.engines.launch import HOST, MIB
 from kthulu.config.home import private_folder, write_private
-from kthulu.models.frames import Stream
+from kthulu.models.frames import FrameStream
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.messages import Json
@@ -26,21 +26,21 @@ from kthulu.protocol.text import one_line
 from kthulu.runtime import children, http, processes
 
 LOADING_SECONDS = 1800
-LONGEST_LOG = 16 * MIB
-CHECK_SECONDS, CHECKS = 5.0, 6
+MAX_LOG_BYTES = 16 * MIB
+CHECK_SECONDS, MAX_FAILED_CHECKS = 5.0, 6
 """A check waits so long, and as long again for an answer. So many in a row fail if it hangs."""
-Reading = Callable[[Json], Awaitable[None]]
+ProgressCallback = Callable[[Json], Awaitable[None]]
 """Is given llama.cpp's `prompt_progress`."""
 _FAILURE = re.compile(r"\berror\b|out of memory|failed|couldn't bind|GGML_ASSERT|\.cpp:\d+: ", re.I)
 _HARMLESS = re.compile(r"no \w+-capable device|of pinned memory")
 """What a GPU build says, and goes on, when it was given no GPU or cannot pin its buffers."""
 
 
-class Process:
+class ServerProcess:
     endpoint: http.Endpoint
 
-    def __init__(self, start: program.Start, records: Path, log: Path) -> None:
-        self._start, self._log = start, log
+    def __init__(self, config: program.ServerConfig, records: Path, log: Path) -> None:
+        self._config, self._log = config, log
         self._record = records / os.urandom(12).hex()
         self._child: asyncio.subprocess.Process | None = None
         self._logged = 0
@@ -52,7 +52,7 @@ class Process:
 
     async def start(self) -> None:
         """Returns once it answers. Otherwise nothing is left of it."""
-        loading = f"could not load {self._start.launch.name}"
+        loading = f"could not load {self._config.launch.name}"
         try:
             async with asyncio.timeout(LOADING_SECONDS):
                 await self._spawn()
@@ -85,7 +85,7 @@ class Process:
             before, used = used, self._cpu_seconds()
             computes = abs(used - before) > CHECK_SECONDS / 100
             failed = 0 if computes or await self._status("/slots", CHECK_SECONDS) else failed + 1
-            if failed >= CHECKS:
+            if failed >= MAX_FAILED_CHECKS:
                 self._hung = True
                 await self.end()
 
@@ -102,16 +102,16 @@ class Process:
         with suppress(msgspec.DecodeError):
             if status == 200:
                 return msgspec.json.decode(data, type=dict)
-        said = one_line(data.decode("utf-8", "replace"), 200)
-        raise ModelError(f"The engine refused {route}: {said}. See {self._log}.")
+        text = one_line(data.decode("utf-8", "replace"), 200)
+        raise ModelError(f"The engine refused {route}: {text}. See {self._log}.")
 
-    async def complete(self, body: Json, reading: Reading) -> None:
+    async def complete(self, body: Json, on_progress: ProgressCallback) -> None:
         body = body | {"stream": True, "return_progress": True}
-        stream = Stream(self.endpoint, f"{self.endpoint.root}/completion", body)
+        stream = FrameStream(self.endpoint, f"{self.endpoint.root}/completion", body)
         async with aclosing(stream.frames()) as frames:
             async for frame in frames:
                 if progress := frame.get("prompt_progress"):
-                    await reading(progress)
+                    await on_progress(progress)
 
     def failure(self, what: str, *, transient: bool = False) -> ModelError:
         lines = []
@@ -133,7 +133,7 @@ class Process:
         cure = ""
         if re.search("memory|alloc", cause):
             cure = "; a smaller model or --context-window may help"
-        elif self._start.launch.projector:
+        elif self._config.launch.projector:
             cure = "; projector = false under [engine] may help"
         return ModelError(
             f"The engine {what}: {cause.rstrip('.')}. See {self._log}{cure}.", transient=transient
@@ -141,10 +141,10 @@ class Process:
 
     def measured(self) -> dict[str, int]:
         """MiB on each device that can say."""
-        found, family = {}, self._family()
+        found, family = {}, self._process_tree()
         with suppress(psutil.Error):
             found[HOST] = sum(each.memory_info().rss for each in family)
-        for gpu in self._start.launch.gpus:
+        for gpu in self._config.launch.gpus:
             by_pid = hardware.gpu_processes(gpu.gpu, gpu.address)
             used = sum(by_pid.get(each.pid, 0) for each in family)
             found[gpu.device] = max(used, found.get(gpu.device, 0))
@@ -152,10 +152,10 @@ class Process:
 
     def _cpu_seconds(self) -> float:
         with suppress(psutil.Error):
-            return sum(sum(each.cpu_times()[:2]) for each in self._family())
+            return sum(sum(each.cpu_times()[:2]) for each in self._process_tree())
         return 0
 
-    def _family(self) -> list[psutil.Process]:
+    def _process_tree(self) -> list[psutil.Process]:
         """A llama-server may be a script with children."""
         with suppress(psutil.Error):
             if (pid := self.pid) is not None:
@@ -164,23 +164,23 @@ class Process:
         return []
 
     def _trim_log(self) -> None:
-        if self._log_size() > LONGEST_LOG:
+        if self._log_size() > MAX_LOG_BYTES:
             with suppress(OSError):
                 os.truncate(self._log, 0)
                 self._logged = 1
 
     async def _spawn(self) -> None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
-            start = replace(self._start, port=probe.getsockname()[1])
+            config = replace(self._config, port=probe.getsockname()[1])
         key = os.urandom(24).hex()
-        self.endpoint = http.Endpoint(f"http://127.0.0.1:{start.port}/v1", f"Bearer {key}")
-        command = await asyncio.to_thread(program.command, start)
-        private_folder(Path(start.saved))
+        self.endpoint = http.Endpoint(f"http://127.0.0.1:{config.port}/v1", f"Bearer {key}")
+        command = await asyncio.to_thread(program.command, config)
+        private_folder(Path(config.saved))
         write_private(self._log, b"")
         with self._log.open("ab") as log:
             self._child = await children.spawn(
                 *command,
-                env=program.environment(start) | {"LLAMA_API_KEY": key},
+                env=program.environment(config) | {"LLAMA_API_KEY": key},
                 mark=self._record.name,
                 cwd=self._log.parent,
                 umask=0o077,

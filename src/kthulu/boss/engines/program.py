@@ -18,7 +18,7 @@ from kthulu.boss.engines import files, installed
 from kthulu.boss.engines.launch import Launch
 from kthulu.boss.engines.locate import BUNDLED, is_unified
 from kthulu.boss.engines.shape import EXPERTS
-from kthulu.boss.hardware import Gpu, Machine, showing
+from kthulu.boss.hardware import Gpu, Machine, visibility_variables
 from kthulu.runtime.children import python_module
 
 NGRAM_MATCH = 4
@@ -37,7 +37,7 @@ _FOR_ANOTHER_SERVER = re.compile(
 """Variables that would move its routes, open it to others, or make it serve something else."""
 
 
-class Start(Struct, frozen=True):
+class ServerConfig(Struct, frozen=True):
     """One start of the server. Its key travels in the environment, where `ps` does not show it."""
 
     launch: Launch
@@ -71,36 +71,36 @@ def version(program: str) -> str:
         from importlib import metadata
 
         return metadata.version(BUNDLED)
-    said = re.findall(r"^version:.*", _asked(program, "--version"), re.M)
-    return files.digest(said, sorted(each for each in os.environ.items() if "LLAMA_ARG" in each[0]))
+    text = re.findall(r"^version:.*", _run_with(program, "--version"), re.M)
+    return files.digest(text, sorted(each for each in os.environ.items() if "LLAMA_ARG" in each[0]))
 
 
-def command(start: Start) -> list[str]:
-    launch, settings = start.launch, start.launch.settings
+def command(config: ServerConfig) -> list[str]:
+    launch, settings = config.launch, config.launch.settings
     if launch.program == BUNDLED:
-        return [*_RUNNER, msgspec.json.encode(start).decode()]
-    known = _asked(launch.program, "--help")
+        return [*_RUNNER, msgspec.json.encode(config).decode()]
+    known = _run_with(launch.program, "--help")
     flags: dict[str, object] = {
         "--model": launch.path,
         "--alias": launch.name,
         "--host": "127.0.0.1",
-        "--port": start.port,
+        "--port": config.port,
         "--parallel": launch.slots,
         "--ctx-size": launch.window * launch.slots,
-        "--threads": start.threads,
+        "--threads": config.threads,
         "--batch-size": launch.batch,
         "--cache-type-k": settings.cache_type,
         "--cache-type-v": settings.cache_type,
-        "--n-gpu-layers": start.gpu_layers,
+        "--n-gpu-layers": config.gpu_layers,
         "--tensor-split": ",".join(map(str, launch.layers)),
-        "--override-tensor": start.overrides,
-        "--slot-save-path": start.saved,
+        "--override-tensor": config.overrides,
+        "--slot-save-path": config.saved,
         "--mmproj": launch.projector,
         "--jinja": None,
     }
     optional: dict[str, object] = {"--offline": None, "--fit": "off"}
     optional |= {"--no-ui" if "--no-ui " in known else "--no-webui": None}
-    optional |= {"--cache-ram": launch.cache_mib, "--ctx-checkpoints": start.checkpoints}
+    optional |= {"--cache-ram": launch.cache_mib, "--ctx-checkpoints": config.checkpoints}
     optional |= {"--no-kv-unified": None, "--no-cache-idle-slots": None}
     if not launch.flash and "--flash-attn [on|off" in known:
         optional |= {"--flash-attn": "off"}
@@ -108,7 +108,7 @@ def command(start: Start) -> list[str]:
         optional |= {"--load-mode": "none"} if "--load-mode" in known else {"--no-mmap": None}
     if settings.speculation and "ngram-simple" in known:
         optional |= {"--spec-type": "ngram-simple", "--spec-ngram-simple-size-n": NGRAM_MATCH}
-        optional |= {"--spec-ngram-simple-size-m": start.draft}
+        optional |= {"--spec-ngram-simple-size-m": config.draft}
     flags |= {flag: value for flag, value in optional.items() if flag in known}
     arguments = _invocation(launch.program)
     adapters = launch.adapters
@@ -120,21 +120,23 @@ def command(start: Start) -> list[str]:
     return arguments
 
 
-def environment(start: Start) -> dict[str, str]:
-    variables = _inherited() | start.variables
+def environment(config: ServerConfig) -> dict[str, str]:
+    variables = _inherited() | config.variables
     # Threads that spin while they wait make it several times slower on a busy machine.
     variables.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    gpus = start.launch.gpus
-    if gpus or not start.gpu_layers:  # else it was asked to use one that Kthulu cannot see
-        variables |= showing(((gpu.gpu, gpu.address) for gpu in gpus), ("nvidia", "amd"))
-    if not start.gpu_layers:
+    gpus = config.launch.gpus
+    if gpus or not config.gpu_layers:  # else it was asked to use one that Kthulu cannot see
+        variables |= visibility_variables(
+            ((gpu.gpu, gpu.address) for gpu in gpus), ("nvidia", "amd")
+        )
+    if not config.gpu_layers:
         variables["GGML_VK_VISIBLE_DEVICES"] = ""
     return variables
 
 
 def usable(program: str, machine: Machine) -> list[Gpu]:
     """The GPUs for whose maker it was built, and for whose model if it was compiled here."""
-    listed = _asked(program, "--list-devices") if machine.gpus else ""
+    listed = _run_with(program, "--list-devices") if machine.gpus else ""
     record = installed.record() if program == str(installed.path()) else None
     gpus = (g for g in machine.gpus if not (record and record.gpus) or g.name in record.gpus)
     return [gpu for gpu in gpus if re.search(rf"^\s*({_DEVICES[gpu.maker]})", listed, re.M)]
@@ -143,10 +145,10 @@ def usable(program: str, machine: Machine) -> list[Gpu]:
 def system_info(program: str) -> str:
     """llama.cpp's list of the instruction sets that it uses; empty if it gives none."""
     if program == BUNDLED:
-        said = _asked(program, "--system-info")
+        text = _run_with(program, "--system-info")
     else:
-        said = _logged_system_info(program, files.stamp([program]))
-    return "".join(re.findall(r"system_info:.*", said)[:1])
+        text = _logged_system_info(program, files.stamp([program]))
+    return "".join(re.findall(r"system_info:.*", text)[:1])
 
 
 @lru_cache(maxsize=16)
@@ -191,7 +193,7 @@ def _invocation(program: str) -> list[str]:
     return [program, "serve"] if is_unified(program) else [program]
 
 
-def _asked(program: str, *flags: str) -> str:
+def _run_with(program: str, *flags: str) -> str:
     return _output(program, flags, files.stamp([program]))
 
 

@@ -12,7 +12,7 @@ from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 
 EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
-MOST_LAYERS = 4096
+MAX_LAYERS = 4096
 _LATENT = "attention.key_length_mla"
 """Such a model reads its values from the cached keys."""
 _SLIDING_PERIODS = {"gemma2": 2, "gemma3": 6, "gemma3n": 5, "gpt-oss": 2}
@@ -37,7 +37,7 @@ class Shape(Struct, frozen=True):
     """The last one is the output layer."""
     embeddings: int
     """Bytes. They stay in main memory."""
-    longest: int
+    max_window: int
     vocabulary: int
     width: int
     widest: int
@@ -69,7 +69,7 @@ def shape_of(path: Path) -> Shape:
 
 def shaped(header: Header) -> Shape:
     facts, count = header.facts, int(header.facts["block_count"])
-    if not 0 < count <= MOST_LAYERS:
+    if not 0 < count <= MAX_LAYERS:
         raise ValueError
     weights, experts, embeddings = Counter[int](), Counter[int](), 0
     recurrent, attending = set[int](), set[int]()
@@ -99,7 +99,7 @@ def shaped(header: Header) -> Shape:
     return Shape(
         (*layers, Layer(weights[count])),
         embeddings,
-        longest=max(int(facts.get("context_length") or 1 << 26), 1),
+        max_window=max(int(facts.get("context_length") or 1 << 26), 1),
         vocabulary=len(facts.get("tokenizer.ggml.tokens", ())),
         width=int(facts["embedding_length"]),
         widest=max(_widest(facts, number) for number in range(count)),

@@ -6,20 +6,20 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
-from kthulu.boss.engines.caches import Caches, Prompt, Slot
+from kthulu.boss.engines.caches import Prompt, PromptCaches, Slot
 
 IDLE_SECONDS = 30
 SAVING_SECONDS = 60
 
 
 class Slots:
-    def __init__(self, count: int, caches: Caches) -> None:
+    def __init__(self, count: int, caches: PromptCaches) -> None:
         self._caches = caches
         self._all = [Slot(number) for number in range(count)]
         self._free = list(self._all)
         """The one unused for longest comes first."""
-        self._turns = asyncio.Semaphore(count)
-        self._behind: set[asyncio.Task[None]] = set()
+        self._semaphore = asyncio.Semaphore(count)
+        self._background: set[asyncio.Task[None]] = set()
         self._timer: asyncio.TimerHandle | None = None
 
     @asynccontextmanager
@@ -27,7 +27,7 @@ class Slots:
         """In the order of arrival."""
         self._stop_timer()
         try:
-            async with self._taken(lambda slot: self._caches.liking(slot, prompt)) as slot:
+            async with self._take(lambda slot: self._caches.affinity(slot, prompt)) as slot:
                 await self._caches.prepare(slot, prompt)
                 yield slot
         finally:
@@ -41,23 +41,23 @@ class Slots:
             async with asyncio.timeout(SAVING_SECONDS):
                 for each in self._all:
                     if each in self._free and each.holds and wanted(each.holds):
-                        async with self._taken(partial(operator.is_, each)) as slot:
+                        async with self._take(partial(operator.is_, each)) as slot:
                             if slot.holds and wanted(slot.holds):
                                 await self._caches.save(slot)
-                for prompt in [] if grown_by else self._caches.parked[::-1]:
+                for prompt in [] if grown_by else self._caches.in_memory[::-1]:
                     if self._free and prompt.conversation and wanted(prompt):
-                        async with self._taken(lambda slot: 0) as slot:
-                            await self._caches.save_parked(slot, prompt)
+                        async with self._take(lambda slot: 0) as slot:
+                            await self._caches.save_from_memory(slot, prompt)
 
     def close(self) -> None:
         self._stop_timer()
-        for task in self._behind:
+        for task in self._background:
             task.cancel()
 
     @asynccontextmanager
-    async def _taken(self, liking: Callable[[Slot], int]) -> AsyncIterator[Slot]:
-        async with self._turns:
-            slot = max(self._free, key=liking)
+    async def _take(self, affinity: Callable[[Slot], int]) -> AsyncIterator[Slot]:
+        async with self._semaphore:
+            slot = max(self._free, key=affinity)
             self._free.remove(slot)
             try:
                 yield slot
@@ -68,8 +68,8 @@ class Slots:
         """So a crash loses little. Waiting for growth keeps all writes within 5 times the last."""
         if len(self._free) == len(self._all):
             task = asyncio.create_task(self.save(grown_by=0.25))
-            self._behind.add(task)
-            task.add_done_callback(self._behind.discard)
+            self._background.add(task)
+            task.add_done_callback(self._background.discard)
 
     def _stop_timer(self) -> None:
         if self._timer:

@@ -22,7 +22,7 @@ class Archive(Struct, frozen=True):
 class Build(Struct, frozen=True):
     record: Record
     archives: tuple[Archive, ...]
-    lacks: str = ""
+    unmet_requirement: str = ""
     """What the machine would need for it, with the cure. Empty if it can be tried."""
 
 
@@ -104,12 +104,14 @@ def toolkit(backend: str) -> str | None:
 def _prebuilt(backend: str) -> Build:
     glibc, archives = PREBUILT[installed.system(), backend]
     record = Record(backend, RELEASE, False, installed.system(), glibc)
-    lacks = record.mismatch() and f"It {record.mismatch()}."
+    unmet_requirement = record.mismatch() and f"It {record.mismatch()}."
     if backend == "cuda":
         needed = 13 if record.system.endswith("aarch64") else 12
         if _driver_cuda_version() < needed:
-            lacks = f"It needs an NVIDIA driver for CUDA {needed} or later. Install one."
-    return Build(record, archives, lacks)
+            unmet_requirement = (
+                f"It needs an NVIDIA driver for CUDA {needed} or later. Install one."
+            )
+    return Build(record, archives, unmet_requirement)
 
 
 def _from_source(backend: str, machine: Machine) -> Build:

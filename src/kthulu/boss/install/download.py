@@ -14,7 +14,7 @@ import msgspec
 from kthulu.boss.engines.installed import RELEASE
 from kthulu.boss.install import builds
 from kthulu.boss.install.builds import Archive
-from kthulu.boss.library import cache
+from kthulu.boss.library import hub_config
 from kthulu.boss.library.hub import File, Hub
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Event
@@ -38,7 +38,7 @@ async def fetch(archive: Archive, folder: Path, emit: Callable[[Event], object])
             # Unpacked beside itself, an archive takes up to three times its size.
             await downloader.fetch(archive.name, [msgspec.convert(listed, File)], folder, emit, 4)
         except KthuluError as error:
-            raise KthuluError(str(error).replace(cache.endpoint(), origin(archive))) from None
+            raise KthuluError(str(error).replace(hub_config.endpoint(), origin(archive))) from None
         except httpx2.InvalidURL:
             raise KthuluError(f"The address is not valid. {_cure(archive)}") from None
     return folder / archive.name

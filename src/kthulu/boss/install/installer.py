@@ -32,39 +32,39 @@ class DeclinedError(KthuluError):
 
 
 def question(build: Build) -> str:
-    amount = size(sum(each.size for each in build.archives))
+    download_size = size(sum(each.size for each in build.archives))
     origin, record = download.origin(build.archives[0]), build.record
     what = f"llama.cpp b{record.release} for {installed.BACKENDS[record.backend]}"
     if not record.compiled:
-        return f"Download {what} ({amount}) from {origin}?"
+        return f"Download {what} ({download_size}) from {origin}?"
     cost = "about 10 CPU minutes" if record.backend in ("cpu", "metal") else "up to an hour"
-    return f"Compile {what}? That downloads {amount} from {origin} and takes {cost}."
+    return f"Compile {what}? That downloads {download_size} from {origin} and takes {cost}."
 
 
 async def install(
     builds: Sequence[Build],
     machine: Machine,
     emit: Emit,
-    agree: Callable[[str], Awaitable[bool]],
+    confirm: Callable[[str], Awaitable[bool]],
 ) -> Record:
     """The engine that is installed afterwards. One of `builds` that is there and works is kept."""
-    async with _alone(emit):
-        present = installed.record()
-        if present and any(present == each.record for each in builds):
+    async with _install_lock(emit):
+        existing = installed.record()
+        if existing and any(existing == each.record for each in builds):
             with suppress(KthuluError), _work_folder() as work:
                 await smoke_test.check(
-                    installed.path(), present.backend, machine, work, _log(present, "test"), emit
+                    installed.path(), existing.backend, machine, work, _log(existing, "test"), emit
                 )
-                return present
+                return existing
         failures = []
-        for build in _no_worse(builds, present):
-            if build.lacks:
-                failures.append(f"{build.record}: {build.lacks}")
+        for build in _without_downgrades(builds, existing):
+            if build.unmet_requirement:
+                failures.append(f"{build.record}: {build.unmet_requirement}")
                 continue
             for failure in failures:
                 emit(Notice(f"Skipped {failure}", "warning"))
             failures.clear()
-            if not await agree(asked := question(build)):
+            if not await confirm(asked := question(build)):
                 raise DeclinedError(f"{asked} Nothing was installed. Add --yes to agree.")
             try:
                 await _install(build, machine, emit)
@@ -84,7 +84,7 @@ def is_busy() -> bool:
 
 async def remove(emit: Emit) -> int:
     """The bytes freed, those of unfinished downloads included."""
-    async with _alone(emit):
+    async with _install_lock(emit):
         files = (each for each in installed.folder().rglob("*") if not each.is_symlink())
         freed = sum(each.stat().st_size for each in files if each.is_file())
         _delete(installed.path().parent)  # first, so that nobody starts half an engine
@@ -92,12 +92,12 @@ async def remove(emit: Emit) -> int:
     return freed
 
 
-def _no_worse(builds: Sequence[Build], present: Record | None) -> Sequence[Build]:
+def _without_downgrades(builds: Sequence[Build], existing: Record | None) -> Sequence[Build]:
     """An update that fails does not trade a CUDA engine for a Vulkan one."""
     backends = [each.record.backend for each in builds]
-    if present is None or present.mismatch() or present.backend not in backends:
+    if existing is None or existing.mismatch() or existing.backend not in backends:
         return builds
-    return builds[: len(backends) - backends[::-1].index(present.backend)]
+    return builds[: len(backends) - backends[::-1].index(existing.backend)]
 
 
 async def _install(build: Build, machine: Machine, emit: Emit) -> None:
@@ -138,7 +138,7 @@ def _work_folder() -> Iterator[Path]:
         _delete(work)
 
 
-def _alone(emit: Emit) -> AbstractAsyncContextManager[int]:
+def _install_lock(emit: Emit) -> AbstractAsyncContextManager[int]:
     waiting = Progress("Waiting for another kthulu that is installing an engine")
     return locks.holding(installed.folder() / "lock", lambda: emit(waiting))
 

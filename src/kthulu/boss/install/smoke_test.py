@@ -17,7 +17,7 @@ from kthulu.boss import local
 from kthulu.boss.client import lease
 from kthulu.boss.engines import program
 from kthulu.boss.engines.launch import Launch
-from kthulu.boss.engines.process import Process
+from kthulu.boss.engines.process import ServerProcess
 from kthulu.boss.hardware import Machine
 from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import KthuluError, ModelError
@@ -60,8 +60,10 @@ async def check(
             wanted = lease(LEASE_MIB, holder="engine test", on_wait=lambda s: emit(Progress(s)))
             variables |= (await stack.enter_async_context(wanted)).environment
             emit(testing)
-        start = program.Start(launch, min(machine.cores, 2), 0, str(work), variables=variables)
-        answer = await _generate(Process(start, work, log), log)
+        config = program.ServerConfig(
+            launch, min(machine.cores, 2), 0, str(work), variables=variables
+        )
+        answer = await _generate(ServerProcess(config, work, log), log)
     if answer != ANSWER:
         raise KthuluError(f"It computes wrongly: {answer!r} in place of {ANSWER!r}. See {log}.")
     if on_gpu:
@@ -75,7 +77,7 @@ async def check(
             raise KthuluError(f"It runs, but not on {gpu}. {_DRIVER_CURES[backend]} See {log}.")
 
 
-async def _generate(process: Process, log: Path) -> object:
+async def _generate(process: ServerProcess, log: Path) -> object:
     body = {"prompt": PROMPT, "n_predict": len(ANSWER), "temperature": 0}
     try:
         async with asyncio.timeout(SECONDS):

@@ -2,15 +2,22 @@
 
 from collections.abc import Iterable
 
-from kthulu.boss.leases.lease import Lease, Memory, Rules, fits, plus, total
+from kthulu.boss.leases.lease import Lease, Memory, SchedulerRules, fits, plus, total
 
 
 def victims(
-    waiter: Lease, wanted: Memory, free: Memory, holders: Iterable[Lease], now: float, rules: Rules
+    waiter: Lease,
+    wanted: Memory,
+    free: Memory,
+    holders: Iterable[Lease],
+    now: float,
+    rules: SchedulerRules,
 ) -> list[Lease] | None:
     """The cheapest that make room, with none to spare. None when all that may go are too few."""
-    willing = (each for each in holders if each.noticed is None)
-    chosen = sorted((each for each in willing if gives_way(each, waiter, now, rules)), key=cost)
+    candidates = (each for each in holders if each.noticed is None)
+    chosen = sorted(
+        (each for each in candidates if can_preempt(each, waiter, now, rules)), key=cost
+    )
     if not fits(wanted, plus(free, total(chosen))):
         return None
     for spared in chosen[::-1]:
@@ -27,7 +34,7 @@ def cost(holder: Lease) -> tuple[float, ...]:
     return 1, -holder.rank, not holder.is_model, -holder.granted
 
 
-def gives_way(holder: Lease, waiter: Lease, now: float, rules: Rules) -> bool:
+def can_preempt(holder: Lease, waiter: Lease, now: float, rules: SchedulerRules) -> bool:
     above = waiter.rank < holder.rank
     if not holder.is_model:
         # A job that aged past this waiter would otherwise be ended the moment it was served.
@@ -36,6 +43,6 @@ def gives_way(holder: Lease, waiter: Lease, now: float, rules: Rules) -> bool:
     if above or holder.idle_since is not None or holder.passed(waiter, rules):
         return True
     # A job does not hand the memory back after a turn, so it waits longer for a busy model.
-    patience = rules.turn if waiter.is_model else rules.ageing
-    patience += (waiter.rank - holder.rank) * rules.ageing
-    return now >= max(waiter.asked, holder.granted) + patience
+    wait = rules.turn if waiter.is_model else rules.ageing
+    wait += (waiter.rank - holder.rank) * rules.ageing
+    return now >= max(waiter.asked, holder.granted) + wait

@@ -10,7 +10,7 @@ Memory = dict[str, int]
 """By device."""
 
 
-class Rules(Struct, frozen=True):
+class SchedulerRules(Struct, frozen=True):
     ageing: float = 120
     """A wait this long is worth one step of priority."""
     turn: float = 20
@@ -47,11 +47,11 @@ class Lease(Struct, frozen=True, kw_only=True):
         """The lower, the more urgent."""
         return PRIORITIES.index(self.priority)
 
-    def due(self, rules: Rules) -> float:
+    def due(self, rules: SchedulerRules) -> float:
         """Its place in line. Whoever asks late enough comes after it, whatever their priority."""
         return self.asked + self.rank * rules.ageing
 
-    def passed(self, waiter: "Lease", rules: Rules) -> bool:
+    def passed(self, waiter: "Lease", rules: SchedulerRules) -> bool:
         """This holder was behind the waiter in line, and was served all the same."""
         return self.granted >= waiter.asked and self.due(rules) > waiter.due(rules)
 
@@ -76,5 +76,5 @@ def minus(one: Mapping[str, int], other: Mapping[str, int]) -> Memory:
     return plus(one, {device: -mib for device, mib in other.items()})
 
 
-def fits(wanted: Mapping[str, int], room: Mapping[str, int]) -> bool:
-    return all(mib <= room.get(device, 0) for device, mib in wanted.items() if mib)
+def fits(wanted: Mapping[str, int], available: Mapping[str, int]) -> bool:
+    return all(mib <= available.get(device, 0) for device, mib in wanted.items() if mib)

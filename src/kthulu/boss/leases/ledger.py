@@ -13,13 +13,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from kthulu.boss.devices import Devices, Holder
 from kthulu.boss.leases import scheduler
-from kthulu.boss.leases.lease import Lease, Memory, Rules, fits, lease_variable
-from kthulu.boss.wire import amount
+from kthulu.boss.leases.lease import Lease, Memory, SchedulerRules, fits, lease_variable
+from kthulu.boss.wire import format_mib
 from kthulu.config.home import write_private
 from kthulu.protocol.errors import (
     DoesNotFitError,
@@ -30,15 +30,15 @@ from kthulu.protocol.errors import (
 from kthulu.protocol.text import one_line
 from kthulu.runtime.process_set import ProcessSet
 
-MOST_LEASES = 256
-Tell = Callable[[str], Awaitable[None]]
+MAX_LEASES = 256
+WaitCallback = Callable[[str], Awaitable[None]]
 """Passes on what a client is waiting for."""
 log = logging.getLogger("kthulu.boss")
 
 
-class _Kept(Struct):
+class _SavedLeases(Struct):
     jobs: list[tuple[Lease, dict[int, float]]]
-    strangers: Memory
+    other_use: Memory = field(name="strangers")
     format: int = 1
 
 
@@ -46,7 +46,7 @@ class Ledger:
     def __init__(
         self, devices: Devices, file: Path, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self.devices, self.clock, self.rules = devices, clock, Rules()
+        self.devices, self.clock, self.rules = devices, clock, SchedulerRules()
         self.leases: dict[str, Lease] = {}
         self.pids: dict[str, Callable[[], Collection[int]]] = {}
         """For the leases of models."""
@@ -54,11 +54,11 @@ class Ledger:
         self._file, self._saved = file, list[tuple[Lease, dict[int, float]]]()
         self._processes: dict[str, ProcessSet] = {}
         self._warned: set[str] = set()
-        self._change = asyncio.Event()
+        self._changed = asyncio.Event()
         self._closed = False
         self._restore()
 
-    def ask(self, lease: Lease, pids: Collection[int] = ()) -> str:
+    def enqueue(self, lease: Lease, pids: Collection[int] = ()) -> str:
         """Puts it in the queue, under an id of its own."""
         totals = {device.id: device.total for device in self.devices.all}
         if not any(fits(choice, totals) for choice in lease.choices):
@@ -68,43 +68,43 @@ class Ledger:
                 f"{lease.holder} needs {choice[device]} MiB, and {device} has {totals[device]} MiB "
                 "in all, so it can never fit. Ask for less."
             )
-        if len(self.leases) >= MOST_LEASES:
-            raise ModelBusyError(f"There are {MOST_LEASES} leases already. Try again later.")
+        if len(self.leases) >= MAX_LEASES:
+            raise ModelBusyError(f"There are {MAX_LEASES} leases already. Try again later.")
         id = os.urandom(8).hex()
         self.leases[id] = replace(lease, id=id, asked=self.clock())
-        self._follow(id, pids)
-        self.settle()
+        self._track(id, pids)
+        self.reschedule()
         return id
 
     def change(self, id: str, **changes: object) -> None:
-        """It counts from the next `settle`."""
+        """It counts from the next `reschedule`."""
         if id in self.leases:
             self.leases[id] = replace(self.leases[id], **changes)
 
     def renew(self, id: str, pids: Collection[int] = ()) -> None:
         self.change(id, renewed=self.clock())
         if pids:
-            self._follow(id, pids)
-            self.settle()
+            self._track(id, pids)
+            self.reschedule()
 
     def release(self, id: str) -> None:
         self.leases.pop(id, None)
-        self.settle()
+        self.reschedule()
         self.wake()
 
-    def settle(self) -> None:
+    def reschedule(self) -> None:
         now, before = self.clock(), self.leases
         self._watch_processes(now)
         if any(each.memory is None for each in before.values()):
             self.measure()
-        self.leases = scheduler.schedule(before.values(), self.devices.room(), now, self.rules)
+        self.leases = scheduler.schedule(before.values(), self.devices.available(), now, self.rules)
         for id, old in before.items():
             new = self.leases.get(id)
             if new is None:
                 log.info("The lease of %s ran out", old.holder)
                 self.wake()
             elif (new.memory, new.noticed) != (old.memory, old.noticed):
-                self._note(new)
+                self._log_change(new)
                 self.wake()
         self._processes = {id: each for id, each in self._processes.items() if id in self.leases}
         self._warned &= self.leases.keys()
@@ -123,21 +123,21 @@ class Ledger:
         self._closed = True
         self.wake()
 
-    def check_open(self) -> None:
+    def raise_if_closed(self) -> None:
         """Those who wait are sent away at once, to ask the next boss."""
         if self._closed:
             raise ModelError("The boss is stopping. Try again.", transient=True)
 
     def wake(self) -> None:
-        self._change.set()
-        self._change = asyncio.Event()
+        self._changed.set()
+        self._changed = asyncio.Event()
 
     async def changed(self, seconds: float = 1) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await self._change.wait()
+                await self._changed.wait()
 
-    def waiting_words(self, id: str) -> str:
+    def describe_wait(self, id: str) -> str:
         """A waiter's place, and who holds what it wants."""
         line = scheduler.queue(self.leases.values(), self.rules)
         place = next(n for n, each in enumerate(line, 1) if each.id == id)
@@ -150,25 +150,27 @@ class Ledger:
         ]
         holders.sort(key=lambda pair: -pair[0])
         names = [
-            f"{_short(each.holder)} ({amount(mib)}, "
+            f"{_short(each.holder)} ({format_mib(mib)}, "
             f"{each.priority if each.noticed is None else 'leaving'})"
             for mib, each in holders[:3]
         ]
         names += [f"{len(holders) - 3} more"] if len(holders) > 3 else []
-        if not names or not any(fits(choice, self.devices.room()) for choice in choices):
+        if not names or not any(fits(choice, self.devices.available()) for choice in choices):
             names.append("other programs")
-        size = amount(max(choices[0].values(), default=0))
+        size = format_mib(max(choices[0].values(), default=0))
         return f"Waiting for {size}, {place} of {len(line)} in line; held by {', '.join(names)}"
 
-    def _note(self, lease: Lease) -> None:
+    def _log_change(self, lease: Lease) -> None:
         if lease.noticed is not None:
             self.notices += 1
             log.info("%s must give way to %s", lease.holder, lease.noticed_for)
         elif lease.memory:
-            where = ", ".join(f"{amount(mib)} of {device}" for device, mib in lease.memory.items())
+            where = ", ".join(
+                f"{format_mib(mib)} of {device}" for device, mib in lease.memory.items()
+            )
             log.info("%s holds %s", lease.holder, where)
 
-    def _follow(self, id: str, pids: Collection[int]) -> None:
+    def _track(self, id: str, pids: Collection[int]) -> None:
         if pids:
             self._processes.setdefault(id, ProcessSet()).add(set(pids) - {os.getpid()})
 
@@ -184,13 +186,13 @@ class Ledger:
                 self.wake()
                 continue
             self.change(id, pinned=True)
-            if scheduler.lapsed(lease, now):
+            if scheduler.is_expired(lease, now):
                 processes.add_descendants()
                 if lease.noticed is not None and id not in self._warned:
                     self._warned.add(id)
                     processes.add_with_variable(lease_variable(id))
                     processes.send(signal.SIGTERM)
-            if scheduler.overdue(lease, now, self.rules):
+            if scheduler.is_overdue(lease, now, self.rules):
                 processes.send(signal.SIGKILL)
 
     def _save(self) -> None:
@@ -203,8 +205,8 @@ class Ledger:
             self._saved = jobs
             try:
                 if jobs:
-                    kept = _Kept(jobs, self.devices.strangers)
-                    write_private(self._file, msgspec.json.encode(kept))
+                    saved = _SavedLeases(jobs, self.devices.other_use)
+                    write_private(self._file, msgspec.json.encode(saved))
                 else:
                     self._file.unlink(missing_ok=True)
             except (OSError, KthuluError) as error:
@@ -213,12 +215,12 @@ class Ledger:
     def _restore(self) -> None:
         """Each starts its time afresh, since it could not renew meanwhile."""
         try:
-            kept = msgspec.json.decode(self._file.read_bytes(), type=_Kept)
+            saved = msgspec.json.decode(self._file.read_bytes(), type=_SavedLeases)
         except (OSError, msgspec.DecodeError):
             return
-        now, self._saved = self.clock(), kept.jobs
-        self.devices.strangers |= kept.strangers
-        for lease, started in kept.jobs:
+        now, self._saved = self.clock(), saved.jobs
+        self.devices.other_use |= saved.other_use
+        for lease, started in saved.jobs:
             noticed = None if lease.noticed is None else now
             self.leases[lease.id] = replace(
                 lease, asked=now, granted=now, renewed=now, noticed=noticed

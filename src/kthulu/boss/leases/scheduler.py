@@ -5,38 +5,42 @@ from collections.abc import Collection, Iterable
 from msgspec.structs import replace
 
 from kthulu.boss.leases import eviction
-from kthulu.boss.leases.lease import Lease, Memory, Rules, fits, minus, plus, total
+from kthulu.boss.leases.lease import Lease, Memory, SchedulerRules, fits, minus, plus, total
 
-LAST_WORD = 5
+KILL_SECONDS = 5
 """Seconds after the grace period, in which a holder ends its own work by force."""
 
 
-def schedule(leases: Collection[Lease], room: Memory, now: float, rules: Rules) -> dict[str, Lease]:
-    """The leases as they stand afterwards. `room` is each device less what strangers hold."""
+def schedule(
+    leases: Collection[Lease], available: Memory, now: float, rules: SchedulerRules
+) -> dict[str, Lease]:
+    """The leases as they stand afterwards. `available` is each device less what strangers hold."""
     held = {
         each.id: each
         for each in leases
         if each.memory is not None
-        and (each.pinned or not (lapsed(each, now) or overdue(each, now, rules)))
+        and (each.pinned or not (is_expired(each, now) or is_overdue(each, now, rules)))
     }
-    free = minus(room, total(held.values()))
+    free = minus(available, total(held.values()))
     # Once those under notice have left, and the waiters ahead have taken their part.
     soon = plus(free, total(each for each in held.values() if each.noticed is not None))
     waiting: dict[str, Lease] = {}
     blocked: list[Lease] = []
     for waiter in queue(leases, rules):
-        possible = [choice for choice in waiter.choices if fits(choice, room)]
+        possible = [choice for choice in waiter.choices if fits(choice, available)]
         allowed = [
             choice
             for choice in possible
-            if all(_may_pass(waiter, choice, each, held.values(), room, rules) for each in blocked)
+            if all(
+                _may_pass(waiter, choice, each, held.values(), available, rules) for each in blocked
+            )
         ]
         if ready := [choice for choice in allowed if fits(choice, free) and fits(choice, soon)]:
             choice = max(ready, key=lambda each: sum(free.get(device, 0) for device in each))
             held[waiter.id] = replace(waiter, memory=choice, granted=now, renewed=now)
             free, soon = minus(free, choice), minus(soon, choice)
-        elif way := _way(waiter, allowed, soon, held.values(), now, rules):
-            choice, leaving = way
+        elif option := _cheapest_eviction(waiter, allowed, soon, held.values(), now, rules):
+            choice, leaving = option
             held |= {e.id: replace(e, noticed=now, noticed_for=waiter.holder) for e in leaving}
             soon = minus(plus(soon, total(leaving)), choice)
             waiting[waiter.id] = replace(waiter, displacing=waiter.displacing or bool(leaving))
@@ -47,34 +51,34 @@ def schedule(leases: Collection[Lease], room: Memory, now: float, rules: Rules) 
     return held | waiting
 
 
-def queue(leases: Iterable[Lease], rules: Rules) -> list[Lease]:
+def queue(leases: Iterable[Lease], rules: SchedulerRules) -> list[Lease]:
     waiters = (each for each in leases if each.memory is None)
     return sorted(waiters, key=lambda each: (not each.displacing, each.due(rules)))
 
 
-def lapsed(lease: Lease, now: float) -> bool:
+def is_expired(lease: Lease, now: float) -> bool:
     return now >= lease.renewed + lease.ttl
 
 
-def overdue(lease: Lease, now: float, rules: Rules) -> bool:
-    return lease.noticed is not None and now >= lease.noticed + rules.grace + LAST_WORD
+def is_overdue(lease: Lease, now: float, rules: SchedulerRules) -> bool:
+    return lease.noticed is not None and now >= lease.noticed + rules.grace + KILL_SECONDS
 
 
-def _way(
+def _cheapest_eviction(
     waiter: Lease,
     choices: list[Memory],
     free: Memory,
     holders: Collection[Lease],
     now: float,
-    rules: Rules,
+    rules: SchedulerRules,
 ) -> tuple[Memory, list[Lease]] | None:
     """The choice that costs others least, and who must leave for it."""
-    ways = [
+    options = [
         (choice, leaving)
         for choice in (choices if waiter.patient else ())
         if (leaving := eviction.victims(waiter, choice, free, holders, now, rules)) is not None
     ]
-    return min(ways, key=lambda way: [*map(eviction.cost, way[1][::-1])], default=None)
+    return min(options, key=lambda option: [*map(eviction.cost, option[1][::-1])], default=None)
 
 
 def _may_pass(
@@ -82,19 +86,19 @@ def _may_pass(
     choice: Memory,
     ahead: Lease,
     holders: Collection[Lease],
-    room: Memory,
-    rules: Rules,
+    available: Memory,
+    rules: SchedulerRules,
 ) -> bool:
     """Past one who cannot be served yet, and in such a way that no stream of them starves it."""
     if waiter.is_model:  # it leaves as soon as that helps
         return True
 
-    def has_room(taken: Memory) -> bool:
-        return any(fits(each, minus(room, taken)) for each in ahead.choices)
+    def still_fits(taken: Memory) -> bool:
+        return any(fits(each, minus(available, taken)) for each in ahead.choices)
 
     jobs = [each for each in holders if not each.is_model]
-    if has_room(plus(choice, total(each for each in jobs if each.passed(ahead, rules)))):
+    if still_fits(plus(choice, total(each for each in jobs if each.passed(ahead, rules)))):
         return True
     # More urgent work need not wait with it for a job that it waits for in any case.
     lasting = (e for e in jobs if not e.passed(ahead, rules) or e.rank > waiter.rank)
-    return waiter.rank < ahead.rank and not has_room(total(lasting))
+    return waiter.rank < ahead.rank and not still_fits(total(lasting))

@@ -14,18 +14,18 @@ import httpx2
 import msgspec
 from msgspec import Struct
 
-from kthulu.boss.library.cache import endpoint, token
+from kthulu.boss.library.hub_config import endpoint, token
 from kthulu.config.home import private_folder
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Event, Progress
 from kthulu.protocol.text import one_line, size
 from kthulu.protocol.version import VERSION
 
-TRIES = 4
+MAX_ATTEMPTS = 4
 """In a row without a new byte."""
 
 
-class RefusedError(KthuluError):
+class HubRefusedError(KthuluError):
     """The hub does not have this model, or does not give it to this user."""
 
 
@@ -79,7 +79,7 @@ class Hub:
         copies: int = 1,
     ) -> None:
         """Shows its progress. The disk must have room for so many `copies` of the files."""
-        total, done, told = sum(file.size for file in files), 0, 0.0
+        total, done, last_report = sum(file.size for file in files), 0, 0.0
         targets = [folder / file.path for file in files]
         have = sum(p.stat().st_size for p in (*targets, *map(partial_of, targets)) if p.exists())
         needed, free = copies * total - have, shutil.disk_usage(private_folder(folder)).free
@@ -89,18 +89,20 @@ class Hub:
                 "Free some space, or set KTHULU_HOME to a larger disk."
             )
 
-        def advanced(count: int) -> None:
-            nonlocal told
-            if time.monotonic() - told > 0.1:
-                told = time.monotonic()
+        def on_progress(count: int) -> None:
+            nonlocal last_report
+            if time.monotonic() - last_report > 0.1:
+                last_report = time.monotonic()
                 emit(Progress(f"Downloading {name}", done + count, total, "bytes"))
 
         for file, target in zip(files, targets, strict=True):
-            await self.download(file, target, advanced)
+            await self.download(file, target, on_progress)
             done += file.size
 
-    async def download(self, file: File, target: Path, advanced: Callable[[int], object]) -> None:
-        """`advanced` hears how many of the file's bytes are on disk."""
+    async def download(
+        self, file: File, target: Path, on_progress: Callable[[int], object]
+    ) -> None:
+        """`on_progress` hears how many of the file's bytes are on disk."""
         if target.exists() and target.stat().st_size == file.size:
             return
         partial = partial_of(target)
@@ -110,11 +112,11 @@ class Hub:
         while (before := partial.stat().st_size) < file.size:
             problem: object = "the connection closed early"
             try:
-                await self._append(file, partial, advanced)
+                await self._append(file, partial, on_progress)
             except httpx2.HTTPError as error:
                 problem = error
             failures = 0 if partial.stat().st_size > before else failures + 1
-            if failures == TRIES:
+            if failures == MAX_ATTEMPTS:
                 raise _unreachable(problem)
             await asyncio.sleep(failures / 2)
         wanted = file.lfs.oid if file.lfs else ""
@@ -124,7 +126,9 @@ class Hub:
             raise KthuluError(f"{file.path} arrived damaged and was deleted. Run this again.")
         partial.replace(target)
 
-    async def _append(self, file: File, partial: Path, advanced: Callable[[int], object]) -> None:
+    async def _append(
+        self, file: File, partial: Path, on_progress: Callable[[int], object]
+    ) -> None:
         url = f"{endpoint()}/{self._repository}/resolve/main/{quote(file.path)}"
         have = partial.stat().st_size
         headers = {"Range": f"bytes={have}-"} if have else {}
@@ -132,7 +136,7 @@ class Hub:
             with partial.open("ab" if response.status_code == 206 else "wb") as output:
                 async for chunk in response.aiter_bytes():
                     output.write(chunk)
-                    advanced(output.tell())
+                    on_progress(output.tell())
                     if output.tell() > file.size:
                         break
 
@@ -169,7 +173,7 @@ class Hub:
                 cure = "Check its name, and that your token (HF_TOKEN, or `hf auth login`) is valid"
             elif code == "GatedRepo":
                 cure = f"It is gated: ask for access at {endpoint()}/{name}, and set HF_TOKEN"
-            raise RefusedError(f"The hub refused {name} ({status}). {cure}.")
+            raise HubRefusedError(f"The hub refused {name} ({status}). {cure}.")
         response.raise_for_status()
 
 

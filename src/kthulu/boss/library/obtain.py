@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from kthulu.boss.catalogue import entry_for, fitting
 from kthulu.boss.hardware import Machine
-from kthulu.boss.library import cache, shelf
+from kthulu.boss.library import hub_config, local_models
+from kthulu.boss.library.local_models import LocalModel
 from kthulu.boss.library.names import Name, gguf_files, parse, parts_of, quant_of
-from kthulu.boss.library.shelf import Stored
 from kthulu.config.home import private_folder
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Approval, ApprovalRequest, Event, Notice, Progress
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from kthulu.boss.library.hub import Hub
 
 DEFAULT_CONVERSION = "Q8_0"
-_BESIDE_WEIGHTS = (
+_CONFIG_FILES = (
     *("config.json", "generation_config.json", "chat_template.jinja"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
 )
@@ -40,11 +40,11 @@ class Library:
     async def obtain(self, name: Name) -> Path:
         if name.is_local:
             return await self._local(name)
-        if found := shelf.find(name):
+        if found := local_models.find(name):
             return found[0].path
         if model := await self._from_cache(name):
             return model.path
-        await self._agree(name)
+        await self._confirm_download(name)
         from kthulu.boss.library.hub import Hub
 
         async with aclosing(Hub(name.source)) as hub:
@@ -52,35 +52,35 @@ class Library:
 
     async def best_for(self, machine: Machine) -> tuple[Name, Path]:
         """The best in the catalogue that fits, and that the hub gives."""
-        from kthulu.boss.library.hub import RefusedError
+        from kthulu.boss.library.hub import HubRefusedError
 
         *better, last = (parse(entry.name) for entry in fitting(machine))
         for name in better:
             try:
                 return name, await self.obtain(name)
-            except RefusedError:
+            except HubRefusedError:
                 self._emit(Notice(f"The hub refused {name}; trying a smaller model.", "warning"))
         return last, await self.obtain(last)
 
-    async def safetensors(self, source: str, suits: Callable[[Path], Awaitable[object]]) -> Path:
-        """The folder of a hub model's own weights. `suits` sees it before the gigabytes come."""
+    async def safetensors(self, source: str, validate: Callable[[Path], Awaitable[object]]) -> Path:
+        """The folder of a hub model's own weights. `validate` sees it before the gigabytes come."""
         name = Name(source, "safetensors")
-        own = shelf.folder_for(name)
-        for folder in filter(None, (own, cache.snapshot(source))):
+        own = local_models.folder_for(name)
+        for folder in filter(None, (own, hub_config.snapshot(source))):
             if _has_all_weights(folder):
-                await suits(folder)
+                await validate(folder)
                 return folder
-        await self._agree(name)
+        await self._confirm_download(name)
         from kthulu.boss.library.hub import Hub
 
-        async with aclosing(Hub(source)) as hub, self._alone(name):
+        async with aclosing(Hub(source)) as hub, self._lock(name):
             files = await hub.files()
             weights = [path for path in files if re.fullmatch(r"model[^/]*\.safetensors", path)]
             if not weights:
                 raise UsageError(f"{source} has no safetensors. Name the model it was made from.")
-            small = [files[path] for path in (*_BESIDE_WEIGHTS, _INDEX) if path in files]
+            small = [files[path] for path in (*_CONFIG_FILES, _INDEX) if path in files]
             await hub.fetch(str(name), small, own, self._emit)
-            await suits(own)
+            await validate(own)
             await hub.fetch(
                 str(name), [*small, *(files[path] for path in weights)], own, self._emit
             )
@@ -89,37 +89,41 @@ class Library:
     async def _local(self, name: Name) -> Path:
         path = Path(name.source)
         if not path.is_dir():
-            return _whole(path)
+            return _first_part(path)
         if not any(path.glob("*.safetensors")):
             if files := gguf_files(name, (each.name for each in path.iterdir())):
-                return _whole(path / files[0])
+                return _first_part(path / files[0])
             raise UsageError(f"{path} holds no GGUF or safetensors file. Name a model's folder.")
         name = Name(name.source, name.quant or DEFAULT_CONVERSION)
         stamp = str(max(each.stat().st_mtime_ns for each in path.iterdir() if each.is_file()))
-        async with self._alone(name):
-            fresh = [each for each in shelf.find(name) if each.stamp == stamp]
+        async with self._lock(name):
+            fresh = [each for each in local_models.find(name) if each.stamp == stamp]
             return (fresh[0] if fresh else await self._convert(name, path, stamp)).path
 
-    async def _from_cache(self, name: Name) -> Stored | None:
-        if (folder := cache.snapshot(name.source)) is None:
+    async def _from_cache(self, name: Name) -> LocalModel | None:
+        if (folder := hub_config.snapshot(name.source)) is None:
             return None
         with suppress(UsageError):  # the cache holds only part of it
             listed = (str(each.relative_to(folder)) for each in folder.rglob("*.gguf"))
             if files := gguf_files(name, listed):
-                path = _whole(folder / files[0])
-                return shelf.put(Stored(name.source, name.quant or quant_of(files[0]), str(path)))
+                path = _first_part(folder / files[0])
+                return local_models.put(
+                    LocalModel(name.source, name.quant or quant_of(files[0]), str(path))
+                )
             if any(folder.glob("*.safetensors")):
                 name = Name(name.source, name.quant or DEFAULT_CONVERSION)
-                async with self._alone(name):
-                    return next(iter(shelf.find(name)), None) or await self._convert(name, folder)
+                async with self._lock(name):
+                    return next(iter(local_models.find(name)), None) or await self._convert(
+                        name, folder
+                    )
         return None
 
-    async def _agree(self, name: Name) -> None:
-        if cache.offline():
+    async def _confirm_download(self, name: Name) -> None:
+        if hub_config.offline():
             raise KthuluError(f"{name} is not downloaded, and HF_HUB_OFFLINE is set. Unset it.")
         entry = entry_for(str(name))
         about = f" (about {entry.download_gib:g} GiB; {entry.about})" if entry else ""
-        question = f"Download {name}{about} from {cache.endpoint()}?"
+        question = f"Download {name}{about} from {hub_config.endpoint()}?"
         answer = await self._ask(ApprovalRequest(question, "download"))
         if not answer.allowed:
             raise KthuluError(
@@ -127,7 +131,7 @@ class Library:
                 "model with --model or a server with --base-url."
             )
 
-    async def _download(self, name: Name, hub: "Hub") -> Stored:
+    async def _download(self, name: Name, hub: "Hub") -> LocalModel:
         files = await hub.files()
         weights = [path for path in files if path.endswith(".safetensors") and "/" not in path]
         try:
@@ -140,36 +144,36 @@ class Library:
             raise UsageError(f"{name.source} has no GGUF or safetensors model. Name one that has.")
         quant = quant_of(wanted[0]) if wanted else DEFAULT_CONVERSION
         name = Name(name.source, name.quant or quant)
-        async with self._alone(name):
-            if found := shelf.find(name):  # another process got it meanwhile
+        async with self._lock(name):
+            if found := local_models.find(name):  # another process got it meanwhile
                 return found[0]
-            folder = shelf.folder_for(name)
+            folder = local_models.folder_for(name)
             if wanted:
                 await hub.fetch(str(name), [files[path] for path in wanted], folder, self._emit)
-                return shelf.put(Stored(name.source, name.quant, wanted[0]))
+                return local_models.put(LocalModel(name.source, name.quant, wanted[0]))
             from kthulu.boss.library.convert import check
 
             source = folder / "source"
             await hub.fetch(str(name), [files["config.json"]], source, self._emit)
             check(name, source)  # before the gigabytes
-            rest = [files[path] for path in (*_BESIDE_WEIGHTS, *weights) if path in files]
+            rest = [files[path] for path in (*_CONFIG_FILES, *weights) if path in files]
             await hub.fetch(str(name), rest, source, self._emit)
             model = await self._convert(name, source)
             shutil.rmtree(source)
             return model
 
-    async def _convert(self, name: Name, source: Path, stamp: str = "") -> Stored:
+    async def _convert(self, name: Name, source: Path, stamp: str = "") -> LocalModel:
         from kthulu.boss.library.convert import convert
 
-        target = private_folder(shelf.folder_for(name)) / "model.gguf"
+        target = private_folder(local_models.folder_for(name)) / "model.gguf"
         with closing(convert(name, source, target)) as steps:
             for done, total in steps:
                 self._emit(Progress(f"Converting {name}", done, total))
                 await asyncio.sleep(0)
-        return shelf.put(Stored(name.source, name.quant, target.name, stamp))
+        return local_models.put(LocalModel(name.source, name.quant, target.name, stamp))
 
-    def _alone(self, name: Name) -> AbstractAsyncContextManager[int]:
-        lock = Path(f"{shelf.folder_for(name)}.lock")
+    def _lock(self, name: Name) -> AbstractAsyncContextManager[int]:
+        lock = Path(f"{local_models.folder_for(name)}.lock")
         waiting = Progress(f"Waiting for another kthulu that is fetching {name}")
         return locks.holding(lock.parent / "locks" / lock.name, lambda: self._emit(waiting))
 
@@ -181,7 +185,7 @@ def _has_all_weights(folder: Path) -> bool:
     return all((folder / each).exists() for each in needed)
 
 
-def _whole(file: Path) -> Path:
+def _first_part(file: Path) -> Path:
     """The first part, which is the one to load."""
     parts = parts_of(file)
     if missing := [part for part in parts if not part.is_file()]:

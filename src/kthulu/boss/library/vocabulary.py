@@ -35,7 +35,7 @@ def add_vocabulary(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
             tokens[added["id"]] = added["content"]
             kinds[added["id"]] = TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED
     writer.add_tokenizer_model("llama" if pieces else "gpt2")
-    writer.add_tokenizer_pre("default" if pieces else _splitter(tokenizer))
+    writer.add_tokenizer_pre("default" if pieces else _pre_tokenizer(tokenizer))
     writer.add_token_list(tokens)
     writer.add_token_types(kinds)
     if pieces:  # their ids are in the order of merging
@@ -45,7 +45,7 @@ def add_vocabulary(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
     special.add_to_gguf(writer, quiet=True)
 
 
-def _splitter(tokenizer: Json) -> str:
+def _pre_tokenizer(tokenizer: Json) -> str:
     """llama.cpp knows the ways of splitting text by name, and a wrong one garbles in silence."""
     given = tokenizer.get("pre_tokenizer") or {}
     steps = given.get("pretokenizers", [given])

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
-from kthulu.boss.engines.process import Reading
+from kthulu.boss.engines.process import ProgressCallback
 from kthulu.boss.leases.lease import Memory
 from kthulu.boss.wire import ModelStatus
-from kthulu.models.discovery import Served
+from kthulu.models.discovery import ServedModel
 from kthulu.models.proxy import ChatResponse
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.messages import Json
@@ -27,10 +27,10 @@ class Backend(Protocol):
     async def unload(self) -> None:
         """Its memory is free afterwards, whether or not it was loaded."""
 
-    async def describe(self) -> tuple[Served, ServerKind]: ...
+    async def describe(self) -> tuple[ServedModel, ServerKind]: ...
 
     def chat(
-        self, body: Json, conversation: str, adapter: str, reading: Reading | None
+        self, body: Json, conversation: str, adapter: str, on_progress: ProgressCallback | None
     ) -> AbstractAsyncContextManager[ChatResponse]: ...
 
     def pids(self) -> Collection[int]: ...

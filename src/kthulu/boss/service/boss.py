@@ -10,20 +10,20 @@ import msgspec
 from msgspec import Struct
 
 from kthulu.boss import local
-from kthulu.boss.calls import LIMITS
 from kthulu.boss.devices import Devices
-from kthulu.boss.engines.yard import Yard
+from kthulu.boss.engines.manager import EngineManager
 from kthulu.boss.hardware import Machine
 from kthulu.boss.leases import scheduler
-from kthulu.boss.leases.lease import Lease, Rules, total
+from kthulu.boss.leases.lease import Lease, SchedulerRules, total
 from kthulu.boss.leases.ledger import Ledger
+from kthulu.boss.rpc import LIMITS
 from kthulu.boss.service.backend import Backend
-from kthulu.boss.service.offers import Offer
-from kthulu.boss.service.own import Order, OwnModel
+from kthulu.boss.service.engine_backend import EngineBackend, ModelSpec
 from kthulu.boss.service.planner import Planner
+from kthulu.boss.service.pool import ModelPool, PooledModel, Requester
 from kthulu.boss.service.replicas import Replicas
-from kthulu.boss.service.residents import Client, Resident, Residents
-from kthulu.boss.service.upstream import UpstreamModel
+from kthulu.boss.service.targets import Target
+from kthulu.boss.service.upstream import UpstreamBackend
 from kthulu.boss.wire import SESSION_TTL, DeviceStatus, Join, LeaseStatus, SessionStatus, Status
 from kthulu.config.home import home
 from kthulu.config.load import read_file
@@ -36,7 +36,7 @@ from kthulu.runtime import http
 log = logging.getLogger("kthulu.boss")
 
 
-def users_settings() -> Settings:
+def user_settings() -> Settings:
     path = home() / "config.toml"
     settings = msgspec.convert(read_file(path) if path.exists() else {}, Settings)
     for each in settings.boss.upstreams:
@@ -46,12 +46,12 @@ def users_settings() -> Settings:
     return settings
 
 
-class Seat(Struct):
+class SessionLease(Struct):
     """A session's lease: a share in its model's memory, at the session's priority."""
 
     id: str
     join: Join
-    offer: Offer
+    target: Target
     renewed: float
     working: bool = False
 
@@ -59,22 +59,22 @@ class Seat(Struct):
 class Boss:
     def __init__(self, machine: Machine, memory_mib: int | None = None) -> None:
         self.ledger = Ledger(Devices(machine), local.folder() / "leases.json")
-        self.residents = Residents(self.ledger)
+        self.pool = ModelPool(self.ledger)
         self.replicas = Replicas(self.ledger.clock)
-        self.seats: dict[str, Seat] = {}
+        self.sessions: dict[str, SessionLease] = {}
         """By their keys."""
         self.settings = Settings()
-        self._memory_mib, self._read = memory_mib, -1
+        self._memory_mib, self._settings_mtime = memory_mib, -1
         self.read_settings()
-        self._yard = Yard(self.settings.engine)
-        self._planner = Planner(self._yard, self.ledger)
-        self._active = self.ledger.clock()
+        self._engines = EngineManager(self.settings.engine)
+        self._planner = Planner(self._engines, self.ledger)
+        self._last_active = self.ledger.clock()
         self._reclaiming: dict[Upstream, asyncio.Task[None]] = {}
 
     async def start(self) -> None:
-        if ended := await self._yard.sweep():
+        if ended := await self._engines.sweep():
             log.info("Ended %d engines that an earlier boss left", ended)
-        self.ledger.settle()
+        self.ledger.reschedule()
         for each in self.settings.boss.upstreams:
             if each.memory:
                 self._reclaiming[each] = asyncio.create_task(self._reclaim(each))
@@ -83,14 +83,14 @@ class Boss:
         """The user's own, whenever they have changed. A project's come with its sessions."""
         path = home() / "config.toml"
         changed = path.stat().st_mtime_ns if path.exists() else 0
-        if changed == self._read:
+        if changed == self._settings_mtime:
             return
-        self._read = changed
-        own = (settings := users_settings()).boss
+        self._settings_mtime = changed
+        own = (settings := user_settings()).boss
         budget = None if own.memory is None else mebibytes(own.memory, "memory under [boss]")
         others = {id: mebibytes(size, f"boss.devices.{id}") for id, size in own.devices.items()}
         self.ledger.devices.configure(self._memory_mib or budget, others)
-        self.ledger.rules = Rules(own.ageing_seconds, own.turn_seconds, own.grace_seconds)
+        self.ledger.rules = SchedulerRules(own.ageing_seconds, own.turn_seconds, own.grace_seconds)
         self.settings = settings
 
     def tick(self) -> None:
@@ -99,50 +99,54 @@ class Boss:
             self.read_settings()
         except (KthuluError, OSError) as error:
             log.warning("Keeping the settings as they were. %s", error)
-        for key, seat in list(self.seats.items()):
-            if now >= seat.renewed + SESSION_TTL:
-                self.unseat(key)
-        self.residents.review()
-        self.ledger.settle()
-        self.residents.review()
+        for key, session in list(self.sessions.items()):
+            if now >= session.renewed + SESSION_TTL:
+                self.end_session(key)
+        self.pool.update()
+        self.ledger.reschedule()
+        self.pool.update()
         for each in self.ledger.leases.values():
-            self._active = max(self._active, now if each.idle_since is None else each.idle_since)
+            self._last_active = max(
+                self._last_active, now if each.idle_since is None else each.idle_since
+            )
 
     @property
     def is_idle(self) -> bool:
         """And has been for `idle_minutes`."""
-        rested = self.ledger.clock() - self._active
-        return not self.ledger.leases and rested >= max(self.settings.engine.idle_minutes * 60, 2)
+        idle_for = self.ledger.clock() - self._last_active
+        return not self.ledger.leases and idle_for >= max(self.settings.engine.idle_minutes * 60, 2)
 
-    def unseat(self, key: str) -> None:
-        if seat := self.seats.pop(key, None):
-            self.residents.rest(seat.id)
+    def end_session(self, key: str) -> None:
+        if session := self.sessions.pop(key, None):
+            self.pool.end_turn(session.id)
 
     @asynccontextmanager
-    async def use(self, source: Order | Upstream, by: Client) -> AsyncIterator[Resident]:
-        def suits(backend: Backend) -> bool:
+    async def use(
+        self, source: ModelSpec | Upstream, requester: Requester
+    ) -> AsyncIterator[PooledModel]:
+        def matches(backend: Backend) -> bool:
             if isinstance(source, Upstream):
-                return isinstance(backend, UpstreamModel) and backend.upstream == source
-            return isinstance(backend, OwnModel) and backend.engine.serves(
-                source.path, source.wishes
+                return isinstance(backend, UpstreamBackend) and backend.upstream == source
+            return isinstance(backend, EngineBackend) and backend.engine.serves(
+                source.path, source.options
             )
 
         async def make() -> Backend:
-            if isinstance(source, Order):
-                return await self._planner.plan(source, by.priority)
+            if isinstance(source, ModelSpec):
+                return await self._planner.plan(source, requester.priority)
             return self._upstream(source)
 
-        self._active = self.ledger.clock()
+        self._last_active = self.ledger.clock()
         if isinstance(source, Upstream) and source in self._reclaiming:
             await asyncio.wait([self._reclaiming[source]])
-        async with self.residents.use(suits, make, by) as resident:
-            yield resident
+        async with self.pool.use(matches, make, requester) as model:
+            yield model
 
     def status(self) -> Status:
         ledger, devices = self.ledger, self.ledger.devices
         self.tick()
         ledger.measure()
-        leased, room = total(ledger.leases.values()), devices.room()
+        leased, available = total(ledger.leases.values()), devices.available()
         return Status(
             version=VERSION,
             pid=os.getpid(),
@@ -152,14 +156,14 @@ class Boss:
                     name=each.name,
                     total_mib=each.total,
                     leased_mib=leased.get(each.id, 0),
-                    strangers_mib=devices.held_by_strangers(each),
-                    free_mib=max(room[each.id] - leased.get(each.id, 0), 0),
+                    strangers_mib=devices.used_by_others(each),
+                    free_mib=max(available[each.id] - leased.get(each.id, 0), 0),
                 )
                 for each in devices.all
             ],
             leases=[self._row(each) for each in ledger.leases.values() if each.memory],
             queue=[*map(self._row, scheduler.queue(ledger.leases.values(), ledger.rules))],
-            models=self.residents.status(),
+            models=self.pool.status(),
             sessions=[
                 SessionStatus(
                     session=each.join.session,
@@ -167,7 +171,7 @@ class Boss:
                     priority=each.join.priority,
                     working=each.working,
                 )
-                for each in self.seats.values()
+                for each in self.sessions.values()
             ],
         )
 
@@ -185,12 +189,12 @@ class Boss:
             row.state = "waiting" if lease.memory is None else "leaving"
         return row
 
-    def _upstream(self, upstream: Upstream) -> UpstreamModel:
+    def _upstream(self, upstream: Upstream) -> UpstreamBackend:
         choices: tuple[dict[str, int], ...] = ({},)
         if upstream.memory:
             mib = mebibytes(upstream.memory, f"memory of the upstream {upstream.model}")
             choices = self.ledger.devices.choices(mib, upstream.devices)[:1]
-        return UpstreamModel(upstream, choices, self.settings.engine.idle_minutes * 60)
+        return UpstreamBackend(upstream, choices, self.settings.engine.idle_minutes * 60)
 
     async def _reclaim(self, upstream: Upstream) -> None:
         with suppress(KthuluError):  # one that is down holds nothing

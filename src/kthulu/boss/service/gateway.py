@@ -7,18 +7,18 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from kthulu.boss.service import offers
+from kthulu.boss.service import targets
 from kthulu.boss.service.backend import Backend
-from kthulu.boss.service.boss import Boss, Seat
-from kthulu.boss.service.call import Call, ignore_waiting
-from kthulu.boss.service.door import SEAT_PREFIX
+from kthulu.boss.service.boss import Boss, SessionLease
+from kthulu.boss.service.engine_backend import EngineBackend, ModelSpec
 from kthulu.boss.service.metrics import Metrics
-from kthulu.boss.service.offers import Offer
-from kthulu.boss.service.own import Order, OwnModel
-from kthulu.boss.service.residents import Client
+from kthulu.boss.service.middleware import SESSION_KEY_PREFIX
+from kthulu.boss.service.pool import Requester
+from kthulu.boss.service.request import BossRequest, ignore_waiting
+from kthulu.boss.service.targets import Target
 from kthulu.boss.wire import TURN_HEADER, Heartbeat, Join, Joined
 from kthulu.config.settings import PRIORITIES
-from kthulu.models.discovery import Served
+from kthulu.models.discovery import ServedModel
 from kthulu.models.proxy import InterruptedReplyError, UpstreamError, checked_messages, relay_reply
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelBusyError, ModelError, UsageError
@@ -27,7 +27,7 @@ from kthulu.protocol.model import ServerKind
 from kthulu.protocol.version import VERSION
 from kthulu.runtime.http_errors import HttpError
 
-MOST_SESSIONS = 1024
+MAX_SESSIONS = 1024
 T = TypeVar("T")
 
 
@@ -35,143 +35,156 @@ class Gateway:
     def __init__(self, boss: Boss, metrics: Metrics) -> None:
         self._boss, self._metrics = boss, metrics
 
-    async def models(self, call: Call) -> None:
+    async def models(self, request: BossRequest) -> None:
         # With a session's key nobody can join, so it looks like any other server.
-        mark = {} if call.seat else {"kthulu_boss": VERSION}
-        await call.respond({"object": "list", "data": self._listed(call)} | mark)
+        mark = {} if request.session else {"kthulu_boss": VERSION}
+        await request.respond({"object": "list", "data": self._listed(request)} | mark)
 
-    async def model(self, call: Call) -> None:
-        for entry in self._listed(call):
-            if entry["id"].lower() == call.id.lower():
-                return await call.respond(entry)
-        raise offers.unknown(self._boss.settings, call.id)
+    async def model(self, request: BossRequest) -> None:
+        for entry in self._listed(request):
+            if entry["id"].lower() == request.id.lower():
+                return await request.respond(entry)
+        raise targets.unknown(self._boss.settings, request.id)
 
-    def _listed(self, call: Call) -> list[Json]:
-        loaded = {each.path or each.name: each for each in self._boss.residents.status()}
+    def _listed(self, request: BossRequest) -> list[Json]:
+        loaded = {each.path or each.name: each for each in self._boss.pool.status()}
         data = []
-        for name in [call.seat.join.model] if call.seat else offers.listed(self._boss.settings):
+        for name in (
+            [request.session.join.model]
+            if request.session
+            else targets.model_names(self._boss.settings)
+        ):
             entry: Json = {"id": name, "object": "model", "created": 0, "owned_by": "kthulu"}
-            found = loaded.get(offers.loaded_as(self._boss.settings, name))
+            found = loaded.get(targets.loaded_as(self._boss.settings, name))
             entry["status"] = {"value": "loaded" if found else "unloaded"}
             entry["context_length"] = found.window if found else None
             data.append(entry)
         return data
 
-    async def chat(self, call: Call) -> None:
-        body, seat = call.parse_body(Json), call.seat
+    async def chat(self, request: BossRequest) -> None:
+        body, session = request.parse_body(Json), request.session
         conversation = _conversation(checked_messages(body))
-        turn = call.headers.get(TURN_HEADER)
-        listens = bool(turn and body.get("stream"))
-        tell, reading = (
-            (call.send_waiting, call.send_prompt_progress) if listens else (ignore_waiting, None)
+        turn = request.headers.get(TURN_HEADER)
+        wants_progress = bool(turn and body.get("stream"))
+        on_wait, on_progress = (
+            (request.send_waiting, request.send_prompt_progress)
+            if wants_progress
+            else (ignore_waiting, None)
         )
-        if seat:
-            seat.renewed, seat.working = self._boss.ledger.clock(), turn == "working"
-            offer, name, session = seat.offer, seat.join.model, seat.join.session
-            client = Client(seat.join.priority, tell, seat.id)
+        if session:
+            session.renewed, session.working = self._boss.ledger.clock(), turn == "working"
+            target, name, session_id = session.target, session.join.model, session.join.session
+            requester = Requester(session.join.priority, on_wait, session.id)
         else:
             if not isinstance(name := body.get("model", 0), str):
                 raise UsageError("The body names no model. GET /v1/models lists them.")
-            if (priority := call.headers.get("kthulu-priority", "normal")) not in PRIORITIES:
+            if (priority := request.headers.get("kthulu-priority", "normal")) not in PRIORITIES:
                 raise UsageError(f"Kthulu-Priority must be one of {', '.join(PRIORITIES)}.")
-            offer = offers.offer(self._boss.settings, Join(model=name))
-            session = call.headers.get("kthulu-conversation", "")
-            client = Client(priority, tell)
-        adapter = offer.adapter if isinstance(offer, Order) else ""
+            target = targets.resolve(self._boss.settings, Join(model=name))
+            session_id = request.headers.get("kthulu-conversation", "")
+            requester = Requester(priority, on_wait)
+        adapter = target.adapter if isinstance(target, ModelSpec) else ""
 
         async def relay(backend: Backend) -> None:
-            if isinstance(backend, OwnModel) and backend.is_full:
-                await tell("Waiting for the model, which is busy with other requests")
+            if isinstance(backend, EngineBackend) and backend.is_full:
+                await on_wait("Waiting for the model, which is busy with other requests")
             # A session's sub-agents and side requests have caches of their own.
-            own = session and session + conversation
-            async with backend.chat(body, own, adapter, reading) as answer:
-                await relay_reply(answer, call, streaming=bool(body.get("stream")))
+            own = session_id and session_id + conversation
+            async with backend.chat(body, own, adapter, on_progress) as answer:
+                await relay_reply(answer, request, streaming=bool(body.get("stream")))
 
         try:
-            with self._metrics.request(name.lower(), call):
+            with self._metrics.measure(name.lower(), request):
                 try:
-                    await self._somewhere(offer, session or conversation, client, relay)
+                    await self._dispatch(target, session_id or conversation, requester, relay)
                 except UpstreamError as error:
-                    await call.respond(error.body, error.status)
+                    await request.respond(error.body, error.status)
         finally:
-            if seat and not (seat.working and seat in self._boss.seats.values()):
-                self._boss.residents.rest(seat.id)
+            if session and not (session.working and session in self._boss.sessions.values()):
+                self._boss.pool.end_turn(session.id)
 
-    async def join(self, call: Call) -> None:
-        boss, join = self._boss, call.parse_body(Join)
-        if not call.is_owner and (join.path or join.adapter or join.engine or join.memory_mib):
+    async def join(self, request: BossRequest) -> None:
+        boss, join = self._boss, request.parse_body(Join)
+        if not request.is_owner and (join.path or join.adapter or join.engine or join.memory_mib):
             text = (
                 "Only the boss's owner may name files or engine settings. Name one of its models."
             )
             raise HttpError(403, text)
-        if len(boss.seats) >= MOST_SESSIONS:
-            raise ModelBusyError(f"There are {MOST_SESSIONS} sessions already. Try again later.")
-        offer = offers.offer(boss.settings, join)
-        for each in boss.seats.values():
+        if len(boss.sessions) >= MAX_SESSIONS:
+            raise ModelBusyError(f"There are {MAX_SESSIONS} sessions already. Try again later.")
+        target = targets.resolve(boss.settings, join)
+        for each in boss.sessions.values():
             if join.parent and each.join.session == join.parent:  # it only waits for its child
-                boss.residents.rest(each.id)
+                boss.pool.end_turn(each.id)
 
-        async def describe(backend: Backend) -> tuple[Served, ServerKind, list[str]]:
-            warnings = backend.warnings if isinstance(backend, OwnModel) else []
+        async def describe(backend: Backend) -> tuple[ServedModel, ServerKind, list[str]]:
+            warnings = backend.warnings if isinstance(backend, EngineBackend) else []
             return *await backend.describe(), warnings
 
-        client = Client(join.priority, call.send_waiting)
-        served, kind, warnings = await self._somewhere(offer, join.session, client, describe)
+        requester = Requester(join.priority, request.send_waiting)
+        served, kind, warnings = await self._dispatch(target, join.session, requester, describe)
         base = served.name
-        if isinstance(offer, Order):
-            base, warnings = offer.name, [*warnings, *filter(None, [offer.warning])]
-            offer = replace(offer, wishes=replace(offer.wishes, window=served.window))
-        seat = Seat(os.urandom(8).hex(), join, offer, boss.ledger.clock())
-        boss.seats[key := SEAT_PREFIX + os.urandom(24).hex()] = seat
+        if isinstance(target, ModelSpec):
+            base, warnings = target.name, [*warnings, *filter(None, [target.warning])]
+            target = replace(target, options=replace(target.options, window=served.window))
+        session = SessionLease(os.urandom(8).hex(), join, target, boss.ledger.clock())
+        boss.sessions[key := SESSION_KEY_PREFIX + os.urandom(24).hex()] = session
         served = replace(served, name=join.model)
-        await call.respond(
-            Joined(id=seat.id, key=key, served=served, base=base, kind=kind, warnings=warnings)
+        await request.respond(
+            Joined(id=session.id, key=key, served=served, base=base, kind=kind, warnings=warnings)
         )
 
-    async def heartbeat(self, call: Call) -> None:
-        seat = self._boss.seats[self._key(call.id)]
-        seat.renewed, seat.working = self._boss.ledger.clock(), call.parse_body(Heartbeat).working
-        if not seat.working:
-            self._boss.residents.rest(seat.id)
-        await call.respond({})
+    async def heartbeat(self, request: BossRequest) -> None:
+        session = self._boss.sessions[self._key(request.id)]
+        session.renewed, session.working = (
+            self._boss.ledger.clock(),
+            request.parse_body(Heartbeat).working,
+        )
+        if not session.working:
+            self._boss.pool.end_turn(session.id)
+        await request.respond({})
 
-    async def leave(self, call: Call) -> None:
-        self._boss.unseat(self._key(call.id))
-        await call.respond({})
+    async def leave(self, request: BossRequest) -> None:
+        self._boss.end_session(self._key(request.id))
+        await request.respond({})
 
     def _key(self, id: str) -> str:
-        for key, seat in self._boss.seats.items():
-            if seat.id == id:
+        for key, session in self._boss.sessions.items():
+            if session.id == id:
                 return key
         raise HttpError(404, "There is no such session. Its lease may have run out.")
 
-    async def _somewhere(
-        self, offer: Offer, who: str, client: Client, work: Callable[[Backend], Awaitable[T]]
+    async def _dispatch(
+        self,
+        target: Target,
+        affinity: str,
+        requester: Requester,
+        work: Callable[[Backend], Awaitable[T]],
     ) -> T:
         """On the replica that has its cache, else on the next that works."""
         boss, replicas = self._boss, self._boss.replicas
-        if isinstance(offer, Order):
-            async with boss.use(offer, client) as resident:
+        if isinstance(target, ModelSpec):
+            async with boss.use(target, requester) as model:
                 try:
-                    return await work(resident.backend)
+                    return await work(model.backend)
                 except ModelError as error:
                     if not error.transient or isinstance(error, InterruptedReplyError):
                         raise
-                return await work(resident.backend)  # once its engine has restarted
+                return await work(model.backend)  # once its engine has restarted
         failures: list[ModelError] = []
-        for replica in replicas.order(offer, who):
-            replicas.stick(replica, who)
+        for replica in replicas.ranked(target, affinity):
+            replicas.assign(replica, affinity)
             replicas.requests[replica] += 1
             try:
-                async with boss.use(replica, client) as resident:
+                async with boss.use(replica, requester) as model:
                     try:
-                        return await work(resident.backend)
+                        return await work(model.backend)
                     except ModelError:
                         if not replica.memory:  # so that it is asked anew what it is
-                            boss.residents.retire(resident, "a failure")
+                            boss.pool.retire(model, "a failure")
                         raise
             except ModelError as error:
-                replicas.shun(replica)
+                replicas.mark_failed(replica)
                 failures.append(error)
                 if isinstance(error, InterruptedReplyError):
                     break

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, gen
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from kthulu.boss.service.boss import Boss
-from kthulu.boss.service.call import Call
+from kthulu.boss.service.request import BossRequest
 from kthulu.protocol.errors import KthuluError
 from kthulu.runtime.http_errors import as_http_error
 
@@ -31,11 +31,11 @@ class Metrics:
         self._registry.register(self)
 
     @contextmanager
-    def request(self, model: str, call: Call) -> Iterator[None]:
+    def measure(self, model: str, request: BossRequest) -> Iterator[None]:
         started, status = time.monotonic(), "left"
         try:
             yield
-            status = str(call.status)
+            status = str(request.status)
         except KthuluError as error:
             status = str(as_http_error(error).status)
             raise
@@ -43,9 +43,9 @@ class Metrics:
             self._requests.labels(model, status).inc()
             self._seconds.labels(model).observe(time.monotonic() - started)
 
-    async def answer(self, call: Call) -> None:
-        await call.begin(200, "text/plain; version=0.0.4; charset=utf-8")
-        await call.write(generate_latest(self._registry), last=True)
+    async def answer(self, request: BossRequest) -> None:
+        await request.begin(200, "text/plain; version=0.0.4; charset=utf-8")
+        await request.write(generate_latest(self._registry), last=True)
 
     def collect(self) -> Iterator[Metric]:
         boss, status = self._boss, self._boss.status()
@@ -62,5 +62,5 @@ class Metrics:
             ("open_requests", "Chat requests under way.", sum(m.requests for m in status.models)),
         ):
             yield GaugeMetricFamily(f"kthulu_{name}", about, count)
-        yield CounterMetricFamily("kthulu_loads", "Models loaded.", boss.residents.loads)
+        yield CounterMetricFamily("kthulu_loads", "Models loaded.", boss.pool.loads)
         yield CounterMetricFamily("kthulu_preemptions", "Notices to leave.", boss.ledger.notices)

@@ -5,35 +5,40 @@ from collections.abc import Callable, Sequence
 
 from kthulu.config.settings import Upstream
 
-SHUNNED_SECONDS = 10
-MOST_REMEMBERED = 10_000
+COOLDOWN_SECONDS = 10
+MAX_CONVERSATIONS = 10_000
 
 
 class Replicas:
     def __init__(self, clock: Callable[[], float]) -> None:
         self.requests = Counter[Upstream]()
         self._clock = clock
-        self._homes: dict[tuple[str, str], Upstream] = {}
+        self._assigned: dict[tuple[str, str], Upstream] = {}
         self._failed: dict[Upstream, float] = {}
-        self._settled: dict[Upstream, float] = {}
+        self._last_assigned: dict[Upstream, float] = {}
 
-    def order(self, replicas: Sequence[Upstream], conversation: str) -> list[Upstream]:
+    def ranked(self, replicas: Sequence[Upstream], conversation: str) -> list[Upstream]:
         """Its own first; then the least busy, and whichever took a new one longest ago."""
-        home, now = self._homes.get((replicas[0].model, conversation)), self._clock()
+        home, now = self._assigned.get((replicas[0].model, conversation)), self._clock()
 
         def rank(each: Upstream) -> tuple[float, ...]:
-            shunned = each in self._failed and now < self._failed[each] + SHUNNED_SECONDS
-            return shunned, each != home, self.requests[each], self._settled.get(each, -1)
+            cooling_down = each in self._failed and now < self._failed[each] + COOLDOWN_SECONDS
+            return (
+                cooling_down,
+                each != home,
+                self.requests[each],
+                self._last_assigned.get(each, -1),
+            )
 
         return sorted(replicas, key=rank)
 
-    def stick(self, replica: Upstream, conversation: str) -> None:
+    def assign(self, replica: Upstream, conversation: str) -> None:
         key = replica.model, conversation
-        if self._homes.pop(key, None) != replica:
-            self._settled[replica] = self._clock()
-        self._homes[key] = replica
-        if len(self._homes) > MOST_REMEMBERED:
-            del self._homes[next(iter(self._homes))]
+        if self._assigned.pop(key, None) != replica:
+            self._last_assigned[replica] = self._clock()
+        self._assigned[key] = replica
+        if len(self._assigned) > MAX_CONVERSATIONS:
+            del self._assigned[next(iter(self._assigned))]
 
-    def shun(self, replica: Upstream) -> None:
+    def mark_failed(self, replica: Upstream) -> None:
         self._failed[replica] = self._clock()

@@ -4,11 +4,11 @@ from msgspec import Struct
 from starlette.routing import Route, Router
 
 from kthulu.boss.service.boss import Boss
-from kthulu.boss.service.call import Call
-from kthulu.boss.service.door import CHAT, Handler
 from kthulu.boss.service.gateway import Gateway
-from kthulu.boss.service.leasing import Leasing
+from kthulu.boss.service.lease_routes import LeaseRoutes
 from kthulu.boss.service.metrics import Metrics
+from kthulu.boss.service.middleware import CHAT, RouteHandler
+from kthulu.boss.service.request import BossRequest
 from kthulu.runtime.http_errors import HttpError
 
 
@@ -17,23 +17,23 @@ class _Unload(Struct):
 
 
 def routes(boss: Boss) -> Router:
-    metrics, leases = Metrics(boss), Leasing(boss)
+    metrics, leases = Metrics(boss), LeaseRoutes(boss)
     gateway = Gateway(boss, metrics)
 
-    async def health(call: Call) -> None:
-        await call.respond({"status": "ok"})
+    async def health(request: BossRequest) -> None:
+        await request.respond({"status": "ok"})
 
-    async def status(call: Call) -> None:
-        await call.respond(boss.status())
+    async def status(request: BossRequest) -> None:
+        await request.respond(boss.status())
 
-    async def unload(call: Call) -> None:
-        path = call.parse_body(_Unload).path
-        for each in list(boss.residents.all):
+    async def unload(request: BossRequest) -> None:
+        path = request.parse_body(_Unload).path
+        for each in list(boss.pool.all):
             if path and each.backend.status().path == path:
-                boss.residents.retire(each, "its removal")
-        await call.respond({})
+                boss.pool.retire(each, "its removal")
+        await request.respond({})
 
-    async def unknown(call: Call) -> None:
+    async def unknown(request: BossRequest) -> None:
         raise HttpError(404, "The boss has no such route, or not for this method.")
 
     table = (
@@ -51,5 +51,5 @@ def routes(boss: Boss) -> Router:
         ("POST", "/v1/leases/{id}/renew", leases.renew),
         ("DELETE", "/v1/leases/{id}", leases.release),
     )
-    known = [Route(path, Handler(handle), methods=[method]) for method, path, handle in table]
-    return Router([*known, Route("/{rest:path}", Handler(unknown))], redirect_slashes=False)
+    known = [Route(path, RouteHandler(handle), methods=[method]) for method, path, handle in table]
+    return Router([*known, Route("/{rest:path}", RouteHandler(unknown))], redirect_slashes=False)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from kthulu.boss import local
 from kthulu.boss.hardware import machine
 from kthulu.boss.service.boss import Boss
-from kthulu.boss.service.door import Door
+from kthulu.boss.service.middleware import Middleware
 from kthulu.boss.service.routes import routes
 from kthulu.runtime.server import Server, handle_log_and_signals
 from kthulu.runtime.tokens import api_token
@@ -28,7 +28,7 @@ async def serve(
     """The caller holds the lock that makes this the only one."""
     boss = Boss(machine(), memory_mib)
     server = Server(
-        Door(routes(boss), boss, me.key, api_token(), host),
+        Middleware(routes(boss), boss, me.key, api_token(), host),
         ws="none",
         timeout_graceful_shutdown=int(min(boss.settings.boss.grace_seconds, 60)) + 1,
     )
@@ -39,7 +39,7 @@ async def serve(
         local.withdraw()
         boss.ledger.close()
 
-    async def keep_time() -> None:
+    async def tick_forever() -> None:
         while True:
             await asyncio.sleep(TICK_SECONDS)
             try:
@@ -52,10 +52,10 @@ async def serve(
 
     handle_log_and_signals(log, stop)
     await boss.start()
-    ticking = asyncio.create_task(keep_time())
+    ticking = asyncio.create_task(tick_forever())
     on_ready()
     try:
         await server.serve([listener])
     finally:
         ticking.cancel()
-        await boss.residents.close()
+        await boss.pool.close()

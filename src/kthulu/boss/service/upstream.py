@@ -8,14 +8,14 @@ from contextlib import AbstractAsyncContextManager
 import msgspec
 from msgspec.structs import replace
 
-from kthulu.boss.calls import LIMITS
-from kthulu.boss.engines.process import Reading
+from kthulu.boss.engines.process import ProgressCallback
 from kthulu.boss.leases.lease import Memory
+from kthulu.boss.rpc import LIMITS
 from kthulu.boss.wire import ModelStatus
 from kthulu.config.settings import Upstream
 from kthulu.models import discovery
-from kthulu.models.discovery import Served
-from kthulu.models.failures import refused
+from kthulu.models.discovery import ServedModel
+from kthulu.models.failures import error_from_response
 from kthulu.models.proxy import ChatResponse, forward_chat, forward_to_ollama
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError, UsageError
@@ -27,7 +27,7 @@ UNLOADING_SECONDS = 120
 log = logging.getLogger("kthulu.boss")
 
 
-class UpstreamModel:
+class UpstreamBackend:
     """With `memory` set it holds a lease, and is put to sleep or unloaded to give way."""
 
     def __init__(
@@ -36,7 +36,7 @@ class UpstreamModel:
         self.upstream, self.name = upstream, upstream.model
         self.choices, self.idle_seconds = choices, idle_seconds
         self._to = http.endpoint(upstream.url, upstream.api_key, LIMITS)
-        self._served = Served(upstream.model)
+        self._served = ServedModel(upstream.model)
         self._kind: ServerKind | None = None
 
     async def load(self) -> None:
@@ -70,13 +70,13 @@ class UpstreamModel:
                 log.warning("%s is still loaded at %s: %r", self.name, self._to.url, error)
             await asyncio.sleep(5)
 
-    async def describe(self) -> tuple[Served, ServerKind]:
+    async def describe(self) -> tuple[ServedModel, ServerKind]:
         if self._kind == "ollama":  # the gateway speaks OpenAI's format for it
             return replace(self._served, slots=1), "openai"
         return self._served, self._kind or "openai"
 
     def chat(
-        self, body: Json, conversation: str, adapter: str, reading: Reading | None
+        self, body: Json, conversation: str, adapter: str, on_progress: ProgressCallback | None
     ) -> AbstractAsyncContextManager[ChatResponse]:
         to, body = self._to, body | {"model": self._served.name}
         if self._kind == "ollama":
@@ -141,4 +141,4 @@ class UpstreamModel:
     async def _post(self, route: str, body: Json | None = None) -> None:
         async with http.send(self._to, f"{self._to.root}/{route}", encoded(body or {})) as response:
             if response.status != 200:
-                raise await refused(response)
+                raise await error_from_response(response)

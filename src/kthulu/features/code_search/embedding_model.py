@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from pathlib import Path
 
-from kthulu.boss.library import cache
+from kthulu.boss.library import hub_config
 from kthulu.config import extras
 from kthulu.config.home import home, private_folder, write_private
 from kthulu.config.settings import SearchSettings
@@ -28,7 +28,9 @@ class EmbeddingModel:
         if not self._usable():
             return None
         own = self._settings.model and Path(self._settings.model).expanduser().absolute()
-        for folder in filter(None, (own,) if own else (self._folder, cache.snapshot(REPOSITORY))):
+        for folder in filter(
+            None, (own,) if own else (self._folder, hub_config.snapshot(REPOSITORY))
+        ):
             weights = next((folder / name for name in WEIGHTS if (folder / name).is_file()), None)
             if weights and (folder / TOKENIZER).is_file():
                 return weights, folder / TOKENIZER
@@ -37,11 +39,13 @@ class EmbeddingModel:
         return None
 
     def on_offer(self) -> bool:
-        wanted = self._usable() and not cache.offline() and not self._refusal.exists()
+        wanted = self._usable() and not hub_config.offline() and not self._refusal.exists()
         return wanted and self.files() is None
 
     async def agreed(self, ask: Callable[[ApprovalRequest], Awaitable[Approval]]) -> bool:
-        question = f"Download {REPOSITORY} (23 MiB) from {cache.endpoint()}, to search by meaning?"
+        question = (
+            f"Download {REPOSITORY} (23 MiB) from {hub_config.endpoint()}, to search by meaning?"
+        )
         answer = await ask(ApprovalRequest(question, "download"))
         if not answer.allowed and answer.by == "user":
             write_private(self._refusal, b"")

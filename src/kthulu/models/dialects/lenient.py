@@ -6,7 +6,7 @@ from typing import Any
 
 from kthulu.protocol.messages import ToolCall
 
-DEEPEST = 100
+MAX_DEPTH = 100
 UNREADABLE = "The call was not run: its arguments are not valid JSON. Send it again, complete."
 _GEMMA_QUOTE = '<|"|>'
 _SPACE = re.compile(r"\s*")
@@ -25,7 +25,7 @@ def value_at(text: str, at: int, depth: int = 0) -> tuple[Any, int]:
     escapes (kept as written), bare keys and Gemma's string delimiter.
     """
     at = skip(text, at)
-    if depth > DEEPEST:
+    if depth > MAX_DEPTH:
         raise ValueError("nested too deeply")
     if text.startswith(("{", "["), at):
         return _collection(text, at, depth)

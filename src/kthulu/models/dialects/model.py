@@ -7,37 +7,37 @@ from msgspec.structs import replace
 
 from kthulu.models import forms
 from kthulu.models.dialects.lenient import sole_value
-from kthulu.models.dialects.reading import Reading
+from kthulu.models.dialects.reply_parser import ReplyParser
 from kthulu.protocol.events import Progress, Thinking, Token
 from kthulu.protocol.model import Chunk, Model, Profile, Reply, Request
 
 
 class Dialects:
-    def __init__(self, inner: Model, knows: Callable[[str], bool]) -> None:
-        """`knows` says whether a name means one of the session's tools."""
-        self._inner, self._knows = inner, knows
+    def __init__(self, inner: Model, is_tool: Callable[[str], bool]) -> None:
+        """`is_tool` says whether a name means one of the session's tools."""
+        self._inner, self._is_tool = inner, is_tool
 
     @property
     def profile(self) -> Profile:
         return self._inner.profile
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
-        reading, held = Reading(self._knows), 0
-        in_json = forms.means(self.profile, request) == "schema"  # read only once it is whole
+        parser, held = ReplyParser(self._is_tool), 0
+        in_json = forms.method(self.profile, request) == "schema"  # read only once it is whole
         async with aclosing(self._inner.stream(request)) as stream:
             async for chunk in stream:
                 chunks: list[Chunk] = []
                 if isinstance(chunk, Token):
-                    chunks += [] if in_json else reading.text(chunk.text)
-                    held += in_json or reading.holding
+                    chunks += [] if in_json else parser.text(chunk.text)
+                    held += in_json or parser.holding
                     if held % 8 == 7:
                         chunks.append(Progress("Writing a call", held, unit="tokens"))
                 elif isinstance(chunk, Thinking):
-                    chunks += reading.reasoning(chunk.text)
+                    chunks += parser.reasoning(chunk.text)
                 elif isinstance(chunk, Reply):
                     text = _unwrapped(chunk.text) if in_json else chunk.text
-                    chunks += reading.text(text) if in_json else []
-                    events, reply = reading.finish(chunk)
+                    chunks += parser.text(text) if in_json else []
+                    events, reply = parser.finish(chunk)
                     if text != chunk.text:  # it could have made the call, and chose to answer
                         reply = replace(reply, stray_call=False)
                     if request.tool_choice == "none":  # some servers ignore it

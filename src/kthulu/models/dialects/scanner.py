@@ -35,7 +35,7 @@ _EXAMPLE = re.compile(
 
 
 class Scanner:
-    def __init__(self, knows: Callable[[str], bool]) -> None:
+    def __init__(self, is_tool: Callable[[str], bool]) -> None:
         self.calls: list[ToolCall] = []
         self.prose: list[str] = []
         self.thought: Scanner | None = None
@@ -43,7 +43,7 @@ class Scanner:
         self.holding = False
         self.stray_call = False
         """The prose holds a call that is not introduced as an example."""
-        self._knows = knows
+        self._is_tool = is_tool
         self._text, self._at = "", 0
         self._fence = self._span = ""
         self._line_is_blank = True
@@ -64,21 +64,21 @@ class Scanner:
         text, at = self._text, self._at
         notable = _NOTABLE.search(text, at)
         if notable is None or notable.start() > at:
-            return self._say(notable.start() if notable else len(text))
+            return self._emit_prose(notable.start() if notable else len(text))
         if text[at] == "\n":
             self._span = ""
-            return self._say(at + 1)
+            return self._emit_prose(at + 1)
         if text[at] in "`~":
             return self._ticks()
         if self._fence or self._span:
-            return self._say(at + 1)
+            return self._emit_prose(at + 1)
         if mark := next((each for each in _MARKS if text.startswith(each, at)), None):
             return self._mark(mark)
         if not self._final and any(each.startswith(text[at : at + 40]) for each in _MARKS):
             return False
         if text[at] in "[{":
             return self._maybe_json(at, at + 1, "")
-        return self._say(at + 1)
+        return self._emit_prose(at + 1)
 
     def _ticks(self) -> bool:
         text, at = self._text, self._at
@@ -89,13 +89,13 @@ class Scanner:
         if fence is None:
             if text[at] == "`" and self._span in ("", text[at:end]):
                 self._span = "" if self._span else text[at:end]
-            return self._say(end)
+            return self._emit_prose(end)
         if not fence[3] and not self._final:
             return False
         if self._fence:
             if fence[1].startswith(self._fence) and not fence[2].strip():
                 self._fence = ""
-            return self._say(fence.end())
+            return self._emit_prose(fence.end())
         return self._fenced(fence)
 
     def _fenced(self, fence: re.Match[str]) -> bool:
@@ -127,14 +127,14 @@ class Scanner:
             with suppress(ValueError):
                 calls, end = json_calls(self._text, start)
                 after = self._text[end:].lstrip("`~ \n").partition("\n")[0][:200].partition(". ")[0]
-                real = any(self._knows(call.name) and call.arguments for call in calls)
+                real = any(self._is_tool(call.name) and call.arguments for call in calls)
                 self.stray_call |= real and not _EXAMPLE.search(after.rstrip("."))
         self._fence = fence
-        return self._say(prose_end)
+        return self._emit_prose(prose_end)
 
     def _starts_call(self, start: int) -> re.Match[str] | None:
         head = _JSON_CALL.match(self._text[start : start + _LOOK_AHEAD])
-        return head if head and (head[1] is None or self._knows(head[1])) else None
+        return head if head and (head[1] is None or self._is_tool(head[1])) else None
 
     def _closing_calls(self) -> Found | None:
         text, at, calls = self._text, self._at, list[ToolCall]()
@@ -151,7 +151,7 @@ class Scanner:
                     return None
                 return [*calls, ToolCall(head[1], {}, fault=UNREADABLE)], len(text)
             calls += found
-        real = all(self._knows(call.name) and (call.arguments or call.fault) for call in calls)
+        real = all(self._is_tool(call.name) and (call.arguments or call.fault) for call in calls)
         return (calls, len(text)) if real else None
 
     def _mark(self, mark: str) -> bool:
@@ -159,20 +159,20 @@ class Scanner:
         if mark in READERS:
             return self._call(mark) if self._final else self._hold()
         if mark == END_OF_THOUGHT and self.thought is None:
-            self.thought = Scanner(self._knows)
+            self.thought = Scanner(self._is_tool)
             self.thought.prose, self.thought.calls = self.prose, self.calls
             self.prose, self.calls = [], []
         elif mark not in WRAPPERS and not self.calls:
-            return self._say(end)
+            return self._emit_prose(end)
         self._at = end
         return True
 
     def _call(self, mark: str) -> bool:
         with suppress(ValueError):
             found = READERS[mark](self._text, self._at)
-            return self._take(found) if found else self._say(self._at + len(mark))
+            return self._take(found) if found else self._emit_prose(self._at + len(mark))
         words = re.findall(r"[\w.]+", self._text[self._at : self._at + _LOOK_AHEAD])
-        name = next((word for word in words if self._knows(word)), "unnamed")
+        name = next((word for word in words if self._is_tool(word)), "unnamed")
         fault = "The call was not run: it is malformed or incomplete. Send it again."
         return self._take(([ToolCall(name, {}, fault=fault)], len(self._text)))
 
@@ -185,10 +185,10 @@ class Scanner:
         self.holding = True
         return False
 
-    def _say(self, end: int) -> bool:
-        said, self._at = self._text[self._at : end], end
-        _, newline, line = said.rpartition("\n")
+    def _emit_prose(self, end: int) -> bool:
+        prose, self._at = self._text[self._at : end], end
+        _, newline, line = prose.rpartition("\n")
         self._line_is_blank = not line.strip() and (bool(newline) or self._line_is_blank)
-        self.prose.append(said)
-        self._fresh.append(said)
+        self.prose.append(prose)
+        self._fresh.append(prose)
         return True

@@ -52,7 +52,7 @@ def _sent(step: Step) -> SentRequest:
 def _tools(step: Step) -> list[Json]:
     if step.profile.text_calls:  # its system message describes them
         return []
-    return list(without_secrets(openai.listed(_sent(step).setup.tools)))
+    return list(without_secrets(openai.tool_list(_sent(step).setup.tools)))
 
 
 def _continues(later: Step, earlier: Step) -> bool:
@@ -74,6 +74,6 @@ def _as_sent(
     for start, end in zip(starts, [*starts[1:], len(messages)], strict=True):
         part = messages[start:end]
         # The last message has no results yet, so only its first call has a place.
-        arranged = [*openai.arranged(profile, part)] or [replace(part[0], calls=part[0].calls[:1])]
+        arranged = [*openai.arrange(profile, part)] or [replace(part[0], calls=part[0].calls[:1])]
         lines += (as_json(message, good=start in good) for message in arranged)
     return lines

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 
 from kthulu.boss import hardware
-from kthulu.boss.client import Held, lease
+from kthulu.boss.client import HeldLease, lease
 from kthulu.config import extras
 from kthulu.config.settings import ServerSettings, VoiceSettings
 from kthulu.config.sizes import mebibytes
@@ -143,7 +143,7 @@ def engines(settings: VoiceSettings, choice: models.Choice) -> Engines:
         memory += (choice.whisper.path / "model.bin").stat().st_size >> 20
         memory += WHISPER_GPU_MIB if choice.on_gpu else WHISPER_MIB
 
-    def leasing(on_wait: Callable[[str], object]) -> AbstractAsyncContextManager[Held]:
+    def leasing(on_wait: Callable[[str], object]) -> AbstractAsyncContextManager[HeldLease]:
         return lease(
             mebibytes(settings.memory or memory, "voice.memory"),
             holder="speech",

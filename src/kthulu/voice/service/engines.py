@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from typing import Protocol
 
-from kthulu.boss.client import Held
+from kthulu.boss.client import HeldLease
 from kthulu.protocol.errors import KthuluError
 from kthulu.runtime.guards import cancel_on
 from kthulu.voice.wire import Status
@@ -40,7 +40,7 @@ class Voice(Engine, Protocol):
         """The sound, and its rate."""
 
 
-Leasing = Callable[[Callable[[str], object]], AbstractAsyncContextManager[Held]]
+Leasing = Callable[[Callable[[str], object]], AbstractAsyncContextManager[HeldLease]]
 """Its argument hears why the lease has to wait."""
 
 
@@ -84,7 +84,7 @@ class Engines:
             self.failed = True
             self._become(Status(False, str(error)))
 
-    async def _hold(self, held: Held | None) -> None:
+    async def _hold(self, held: HeldLease | None) -> None:
         preempted = held.preempted if held else asyncio.Event()
         self._become(LOADING)
         await cancel_on(preempted.wait(), self._load(held.environment if held else {}))

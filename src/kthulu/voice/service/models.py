@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from kthulu.boss import hardware
-from kthulu.boss.library import cache
+from kthulu.boss.library import hub_config
 from kthulu.boss.library.names import HUB_ID
 from kthulu.config import extras
 from kthulu.config.home import home
@@ -63,7 +63,7 @@ class Model:
     def _from_hub(self, repository: str) -> None:
         self.repository = repository
         self.source = _shelf() / repository.replace("/", "--")
-        if (cached := cache.snapshot(repository)) and self.has_files(cached):
+        if (cached := hub_config.snapshot(repository)) and self.has_files(cached):
             self.source = cached
 
 
@@ -195,9 +195,9 @@ async def obtain(models: Sequence[Model], emit: Emit, ask: Ask) -> None:
     """The hub hears nothing until the user has agreed, to all of them in one question."""
     if missing := [model.name for model in models if model.needs_download]:
         what = " and ".join(f"{n} ({_SIZES[n]})" if n in _SIZES else n for n in missing)
-        if cache.offline():
+        if hub_config.offline():
             raise KthuluError(f"Speech needs {what}, and HF_HUB_OFFLINE is set. Unset it.")
-        question = f"Download {what} from {cache.endpoint()}, for speech?"
+        question = f"Download {what} from {hub_config.endpoint()}, for speech?"
         if not (await ask(ApprovalRequest(question, "download"))).allowed:
             raise KthuluError(
                 f"Speech needs {what}. Agree to the download or add --yes, or name your own "

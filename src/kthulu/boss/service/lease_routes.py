@@ -2,18 +2,18 @@
 
 from kthulu.boss.leases.lease import Lease
 from kthulu.boss.service.boss import Boss
-from kthulu.boss.service.call import Call
+from kthulu.boss.service.request import BossRequest
 from kthulu.boss.wire import Granted, LeaseRequest, Renewal
 from kthulu.protocol.text import one_line
 from kthulu.runtime.http_errors import HttpError
 
 
-class Leasing:
+class LeaseRoutes:
     def __init__(self, boss: Boss) -> None:
         self._boss, self._ledger = boss, boss.ledger
 
-    async def acquire(self, call: Call) -> None:
-        ledger, asked = self._ledger, call.parse_body(LeaseRequest)
+    async def acquire(self, request: BossRequest) -> None:
+        ledger, asked = self._ledger, request.parse_body(LeaseRequest)
         wanted = Lease(
             id="",
             holder=one_line(asked.holder, 200) or "a client",
@@ -22,37 +22,37 @@ class Leasing:
             patient=asked.wait_s > 0,
             ttl=asked.ttl_s,
         )
-        self._boss.residents.review()
+        self._boss.pool.update()
         deadline = ledger.clock() + asked.wait_s
-        id = ledger.ask(wanted, asked.pids if call.is_owner else ())
+        id = ledger.enqueue(wanted, asked.pids if request.is_owner else ())
         try:
             while id in ledger.leases and ledger.leases[id].memory is None:
-                ledger.check_open()
-                words = ledger.waiting_words(id)
+                ledger.raise_if_closed()
+                text = ledger.describe_wait(id)
                 if (left := deadline - ledger.clock()) <= 0:
-                    text = f"No memory came free in time. {words}."
+                    text = f"No memory came free in time. {text}."
                     raise HttpError(409, text, "wait_ran_out")
                 if asked.stream:
-                    await call.send_waiting(words)
+                    await request.send_waiting(text)
                 await ledger.changed(min(left, 1))
-            await call.respond(self._granted(id))
+            await request.respond(self._granted(id))
         except BaseException:
             ledger.release(id)
             raise
 
-    async def renew(self, call: Call) -> None:
-        ledger, renewal = self._ledger, call.parse_body(Renewal)
-        ledger.settle()
-        deadline = ledger.clock() + min(renewal.wait_s, self._job(call.id).ttl / 2)
-        ledger.renew(call.id, renewal.pids if call.is_owner else ())
-        while self._job(call.id).noticed is None and (left := deadline - ledger.clock()) > 0:
-            ledger.check_open()
+    async def renew(self, request: BossRequest) -> None:
+        ledger, renewal = self._ledger, request.parse_body(Renewal)
+        ledger.reschedule()
+        deadline = ledger.clock() + min(renewal.wait_s, self._job(request.id).ttl / 2)
+        ledger.renew(request.id, renewal.pids if request.is_owner else ())
+        while self._job(request.id).noticed is None and (left := deadline - ledger.clock()) > 0:
+            ledger.raise_if_closed()
             await ledger.changed(left)
-        await call.respond(self._granted(call.id))
+        await request.respond(self._granted(request.id))
 
-    async def release(self, call: Call) -> None:
-        self._ledger.release(self._job(call.id).id)
-        await call.respond({})
+    async def release(self, request: BossRequest) -> None:
+        self._ledger.release(self._job(request.id).id)
+        await request.respond({})
 
     def _job(self, id: str) -> Lease:
         lease = self._ledger.leases.get(id)

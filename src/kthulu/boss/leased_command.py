@@ -12,28 +12,28 @@ from typing import NoReturn
 
 import psutil
 
-from kthulu.boss.client import Held
+from kthulu.boss.client import HeldLease
 from kthulu.boss.leases.lease import lease_variable
 from kthulu.runtime.process_set import ProcessSet
 
-_FROM_KEYS = (signal.SIGINT, signal.SIGQUIT)
-_PASSED_ON = (*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_KEYBOARD_SIGNALS = (signal.SIGINT, signal.SIGQUIT)
+_FORWARDED = (*_KEYBOARD_SIGNALS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-class Job:
-    def __init__(self, command: Sequence[str], say: Callable[[str], object]) -> None:
-        self._command, self._say = command, say
+class LeasedCommand:
+    def __init__(self, command: Sequence[str], report: Callable[[str], object]) -> None:
+        self._command, self._report = command, report
         self._started = ProcessSet()
         self._wake = asyncio.Event()
         self._is_running = False
         self._status: int | None = None
         # The command's process is made now and waits, so that the lease has its id from the start.
-        waiting, self._go = os.pipe()
+        waiting, self._start_pipe = os.pipe()
         self._pid = os.fork()
         if not self._pid:
-            os.close(self._go)
-            self._become_command(waiting)
+            os.close(self._start_pipe)
+            self._exec_command(waiting)
         os.close(waiting)
         self._started.add([self._pid])
 
@@ -41,45 +41,47 @@ class Job:
         """This process, and all that the command has started."""
         return [os.getpid(), *self._alive()]
 
-    async def run(self, held: Held) -> int:
+    async def run(self, held: HeldLease) -> int:
         """Its exit status, once nothing that it started is left."""
         loop, name = asyncio.get_running_loop(), os.path.basename(self._command[0])
         _adopt_orphans()
-        for number in _PASSED_ON:
+        for number in _FORWARDED:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                loop.add_signal_handler(number, self._pass_on, number)
+                loop.add_signal_handler(number, self._forward_signal, number)
         loop.add_signal_handler(signal.SIGCHLD, self._wake.set)
-        with suppress(BrokenPipeError), open(self._go, "w") as go:
-            json.dump(held.environment | {lease_variable(held.id): "1"}, go)
+        with suppress(BrokenPipeError), open(self._start_pipe, "w") as pipe:
+            json.dump(held.environment | {lease_variable(held.id): "1"}, pipe)
         self._is_running = True
-        giving_way = asyncio.create_task(self._give_way(held, name))
+        preemption = asyncio.create_task(self._end_when_preempted(held, name))
         try:
             while (status := self._reap()) is None:
                 await self._wake.wait()
                 self._wake.clear()
-            ended, said = time.monotonic(), False
+            ended, reported = time.monotonic(), False
             while left := self._alive():
-                if not (said or held.preempted.is_set()) and time.monotonic() > ended + 2:
-                    said, listed = True, ", ".join(map(str, sorted(left)[:8]))
-                    self._say(f"{name} has ended. Holding the lease for what it started: {listed}.")
-                await asyncio.sleep(0.5 if said else 0.05)
+                if not (reported or held.preempted.is_set()) and time.monotonic() > ended + 2:
+                    reported, listed = True, ", ".join(map(str, sorted(left)[:8]))
+                    self._report(
+                        f"{name} has ended. Holding the lease for what it started: {listed}."
+                    )
+                await asyncio.sleep(0.5 if reported else 0.05)
                 self._reap()
             self._reap()
         finally:
-            giving_way.cancel()
+            preemption.cancel()
         return status if status >= 0 else 128 - status
 
-    def _become_command(self, waiting: int) -> NoReturn:
+    def _exec_command(self, waiting: int) -> NoReturn:
         """If the pipe closes with nothing in it, no lease was granted."""
         status = 126
         try:
-            with open(waiting) as go:
-                environment = os.environ | json.load(go)
+            with open(waiting) as pipe:
+                environment = os.environ | json.load(pipe)
             for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
                 signal.signal(number, signal.SIG_DFL)
             os.execvpe(self._command[0], list(self._command), environment)
         except OSError as error:
-            self._say(f"Cannot run {self._command[0]}: {error.strerror}.")
+            self._report(f"Cannot run {self._command[0]}: {error.strerror}.")
             status = 127 if isinstance(error, FileNotFoundError) else 126
         except KeyboardInterrupt:
             status = 130
@@ -99,20 +101,20 @@ class Job:
                     self._status = os.waitstatus_to_exitcode(ended[1])
         return self._status
 
-    def _pass_on(self, number: signal.Signals) -> None:
+    def _forward_signal(self, number: signal.Signals) -> None:
         if self._status is not None:
             self._alive()
-            self._started.send(signal.SIGTERM if number in _FROM_KEYS else number)
-        elif not (number in _FROM_KEYS and _is_in_foreground()):
+            self._started.send(signal.SIGTERM if number in _KEYBOARD_SIGNALS else number)
+        elif not (number in _KEYBOARD_SIGNALS and _is_in_foreground()):
             os.kill(self._pid, number)
 
-    async def _give_way(self, held: Held, name: str) -> None:
+    async def _end_when_preempted(self, held: HeldLease, name: str) -> None:
         await held.preempted.wait()
-        self._say(f"Ending {name}, since {held.reason}. It has {held.grace_seconds:.0f} s.")
+        self._report(f"Ending {name}, since {held.reason}. It has {held.grace_seconds:.0f} s.")
         self._alive()
         self._started.send(signal.SIGTERM)
         await asyncio.sleep(held.grace_seconds)
-        self._say(f"Killing {name}.")
+        self._report(f"Killing {name}.")
         while self._alive():
             self._started.send(signal.SIGKILL)
             await asyncio.sleep(0.05)

@@ -8,11 +8,11 @@ from msgspec import Struct
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.messages import Json
 
-RENDERED = ("tools", "chat_template_kwargs", "reasoning_effort")
+TEMPLATE_FIELDS = ("tools", "chat_template_kwargs", "reasoning_effort")
 """What a template reads, beside the messages."""
 
 
-class Trail(Struct, frozen=True):
+class PrefixHashes(Struct, frozen=True):
     """A mark for the fixed prefix and one for each later message. Each covers all before it."""
 
     marks: tuple[str, ...]
@@ -24,15 +24,15 @@ class Trail(Struct, frozen=True):
         return self.sizes[-1]
 
     @property
-    def prefix(self) -> "Trail":
-        return Trail(self.marks[:1], self.sizes[:1])
+    def prefix(self) -> "PrefixHashes":
+        return PrefixHashes(self.marks[:1], self.sizes[:1])
 
-    def shared(self, other: "Trail") -> int:
+    def shared(self, other: "PrefixHashes") -> int:
         """How many marks."""
         pairs = zip(self.marks, other.marks, strict=False)
         return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
-    def gain(self, wanted: "Trail", *, rewinds: bool) -> int:
+    def reusable(self, wanted: "PrefixHashes", *, rewinds: bool) -> int:
         """The bytes of `wanted` that need no reading, given this one's cache.
 
         A model that cannot rewind goes back only to a checkpoint, and those lie near the end.
@@ -43,20 +43,20 @@ class Trail(Struct, frozen=True):
         return self.sizes[shared - 1] if shared and (rewinds or whole or near) else 0
 
 
-def opening(body: Json) -> list[Json]:
+def system_messages(body: Json) -> list[Json]:
     """The system messages that it starts with."""
     return list(takewhile(_is_system, _messages(body)))
 
 
-def trail_of(body: Json, identity: str) -> Trail:
+def hash_request(body: Json, identity: str) -> PrefixHashes:
     """`identity` stands for all else that a cache depends on."""
-    system, running = opening(body), hashlib.blake2b(identity.encode(), digest_size=12)
+    system, running = system_messages(body), hashlib.blake2b(identity.encode(), digest_size=12)
     marks, sizes, size = [], [], 0
-    for part in ([system, *map(body.get, RENDERED)], *_messages(body)[len(system) :]):
+    for part in ([system, *map(body.get, TEMPLATE_FIELDS)], *_messages(body)[len(system) :]):
         running.update(data := encoded(part))
         marks.append(running.hexdigest())
         sizes.append(size := size + len(data))
-    return Trail(tuple(marks), tuple(sizes))
+    return PrefixHashes(tuple(marks), tuple(sizes))
 
 
 def _messages(body: Json) -> list[Json]:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
-from kthulu.boss.engines.trail import Trail
+from kthulu.boss.engines.prefix_hashes import PrefixHashes
 from kthulu.config.home import private_folder, write_private
 
 FREE_BYTES = 1 << 30
@@ -19,9 +19,9 @@ FREE_BYTES = 1 << 30
 _SAMPLES = 64
 
 
-class Entry(Struct, frozen=True):
+class CacheEntry(Struct, frozen=True):
     name: str
-    trail: Trail
+    hashes: PrefixHashes = field(name="trail")
     tokens: int
     rendered: str = ""
     """Of a fixed prefix: a digest of its tokens, since some templates write today's date."""
@@ -33,17 +33,20 @@ class Entry(Struct, frozen=True):
         return f"{self.name}.cache"
 
 
-class Saved:
-    def __init__(self, folder: Path, most_bytes: int) -> None:
-        self.folder, self.most_bytes = folder, most_bytes
-        self.entries: dict[str, Entry] = {}
+class DiskCache:
+    def __init__(self, folder: Path, max_bytes: int) -> None:
+        self.folder, self.max_bytes = folder, max_bytes
+        self.entries: dict[str, CacheEntry] = {}
         for note in folder.glob("*.json"):
             with suppress(OSError, msgspec.DecodeError):
-                entry = msgspec.json.decode(note.read_bytes(), type=Entry)
-                if entry.name == note.stem and len(entry.trail.marks) == len(entry.trail.sizes) > 0:
+                entry = msgspec.json.decode(note.read_bytes(), type=CacheEntry)
+                if (
+                    entry.name == note.stem
+                    and len(entry.hashes.marks) == len(entry.hashes.sizes) > 0
+                ):
                     self.entries[entry.name] = entry
 
-    def tidy(self) -> None:
+    def remove_leftovers(self) -> None:
         """Removes what is unfinished or of another format. No engine may be running."""
         for path in self.folder.glob("*"):
             if path.stem not in self.entries or path.suffix == ".part":
@@ -54,7 +57,7 @@ class Saved:
     def has_room(self, size: int) -> bool:
         with suppress(OSError):
             free = shutil.disk_usage(private_folder(self.folder)).free
-            return size <= min(self.most_bytes, free - FREE_BYTES)
+            return size <= min(self.max_bytes, free - FREE_BYTES)
         return False
 
     @contextmanager
@@ -66,16 +69,16 @@ class Saved:
             with suppress(OSError):
                 path.unlink()
 
-    def keep(self, draft: Path, entry: Entry) -> None:
+    def keep(self, draft: Path, entry: CacheEntry) -> None:
         entry = msgspec.structs.replace(entry, check=_check(draft))
-        if entry.check[0] <= self.most_bytes:
+        if entry.check[0] <= self.max_bytes:
             self.drop(entry)
             write_private(self.folder / f"{entry.name}.json", msgspec.json.encode(entry))
             draft.replace(self.folder / entry.file)
             self.entries[entry.name] = entry
             self._trim()
 
-    def take(self, entry: Entry) -> bool:
+    def take(self, entry: CacheEntry) -> bool:
         """Counts as a use. A file that is not as it was written is removed."""
         with suppress(OSError):
             if _check(self.folder / entry.file) == entry.check:
@@ -84,7 +87,7 @@ class Saved:
         self.drop(entry)
         return False
 
-    def drop(self, entry: Entry) -> None:
+    def drop(self, entry: CacheEntry) -> None:
         self.entries.pop(entry.name, None)
         for name in (f"{entry.name}.json", entry.file):
             with suppress(OSError):
@@ -94,10 +97,10 @@ class Saved:
         total = 0
         for entry in sorted(self.entries.values(), key=self._used, reverse=True):
             total += entry.check[0]
-            if total > self.most_bytes:
+            if total > self.max_bytes:
                 self.drop(entry)
 
-    def _used(self, entry: Entry) -> int:
+    def _used(self, entry: CacheEntry) -> int:
         with suppress(OSError):
             return (self.folder / entry.file).stat().st_mtime_ns
         return 0

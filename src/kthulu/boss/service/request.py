@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from starlette.types import Scope, Send
 
-from kthulu.boss.service.boss import Seat
+from kthulu.boss.service.boss import SessionLease
 from kthulu.config.settings import PRIORITIES
 from kthulu.models.client import WAITING
 from kthulu.protocol.encoding import encoded
@@ -16,13 +16,13 @@ from kthulu.runtime.exchange import EVENTS, Exchange
 REPEAT_SECONDS = 10
 
 
-class Call(Exchange):
+class BossRequest(Exchange):
     CURES: ClassVar[Mapping[str, str]] = {"$.priority": f"Use one of: {', '.join(PRIORITIES)}"}
 
     def __init__(self, scope: Scope, send: Send) -> None:
         super().__init__(scope, send)
         self.is_owner = False
-        self.seat: Seat | None = None
+        self.session: SessionLease | None = None
         self._last_text, self._last_sent = "", 0.0
 
     @property

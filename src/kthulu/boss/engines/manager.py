@@ -11,11 +11,11 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from kthulu.boss.engines import files, locate, process
-from kthulu.boss.engines.engine import Engine, stamp_of
+from kthulu.boss.engines.disk_cache import DiskCache
+from kthulu.boss.engines.engine import Engine, launch_stamp
 from kthulu.boss.engines.estimate import estimate
 from kthulu.boss.engines.fit import fit
-from kthulu.boss.engines.launch import MIB, Launch, Room, Wishes
-from kthulu.boss.engines.saved import Saved
+from kthulu.boss.engines.launch import MIB, Launch, LaunchOptions, MemoryBudget
 from kthulu.boss.engines.shape import Shape, shape_of
 from kthulu.boss.library.names import parts_of
 from kthulu.config.home import home, write_private
@@ -23,7 +23,7 @@ from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import DoesNotFitError, KthuluError
 
 PROJECTOR_SPACE = 512 * MIB
-_MOST_MEASURED = 200
+_MAX_MEASUREMENTS = 200
 
 
 class _Measured(Struct):
@@ -32,10 +32,10 @@ class _Measured(Struct):
     format: int = 1
 
 
-class Yard:
+class EngineManager:
     def __init__(self, settings: EngineSettings) -> None:
         self.folder = home() / "engines"
-        self.saved = Saved(self.folder / "saved", settings.saved_cache_mib * MIB)
+        self.disk = DiskCache(self.folder / "saved", settings.saved_cache_mib * MIB)
         self._measured = _Measured()
         with suppress(OSError, msgspec.DecodeError):
             data = (self.folder / "measured.json").read_bytes()
@@ -44,50 +44,54 @@ class Yard:
     async def sweep(self) -> int:
         """Ends the engines that an earlier boss left, and counts them. Call it first."""
         ended = await process.sweep(self.folder / "running")
-        self.saved.tidy()
+        self.disk.remove_leftovers()
         return ended
 
-    async def plan(self, name: str, path: Path, rooms: Sequence[Room], wishes: Wishes) -> Launch:
+    async def plan(
+        self, name: str, path: Path, budgets: Sequence[MemoryBudget], options: LaunchOptions
+    ) -> Launch:
         """Raises DoesNotFitError, or UsageError for a file or a program that cannot be used."""
-        return await asyncio.to_thread(self._plan, name, path, rooms, wishes)
+        return await asyncio.to_thread(self._plan, name, path, budgets, options)
 
     def engine(self, launch: Launch) -> Engine:
         shape = _shape(launch)
 
         def loaded(engine: Engine) -> None:
-            self._remember(launch, shape, engine.measured())
+            self._record_measurement(launch, shape, engine.measured())
 
-        return Engine(launch, shape, self.saved, loaded)
+        return Engine(launch, shape, self.disk, loaded)
 
-    def _plan(self, name: str, path: Path, rooms: Sequence[Room], wishes: Wishes) -> Launch:
+    def _plan(
+        self, name: str, path: Path, budgets: Sequence[MemoryBudget], options: LaunchOptions
+    ) -> Launch:
         path = parts_of(path.absolute())[0]
         start = Launch(
             name,
             str(path),
-            wishes.window or 0,
-            wished=wishes.window is not None,
-            adapters=tuple(sorted({str(Path(each).absolute()) for each in wishes.adapters})),
-            program=locate.find(wishes.settings),
-            settings=wishes.settings,
+            options.window or 0,
+            window_requested=options.window is not None,
+            adapters=tuple(sorted({str(Path(each).absolute()) for each in options.adapters})),
+            program=locate.find(options.settings),
+            settings=options.settings,
         )
         for adapter in start.adapters:
             files.check_adapter(Path(adapter), path)
-        if wishes.settings.projector and (found := files.projector_for(path, _shape(start).width)):
+        if options.settings.projector and (found := files.projector_for(path, _shape(start).width)):
             with suppress(DoesNotFitError):
-                return self._fitted(replace(start, projector=str(found)), rooms)
-        return self._fitted(start, rooms)
+                return self._fitted(replace(start, projector=str(found)), budgets)
+        return self._fitted(start, budgets)
 
-    def _fitted(self, start: Launch, rooms: Sequence[Room]) -> Launch:
-        start = replace(start, stamp=stamp_of(start))
-        return fit(_shape(start), start, rooms, self._measured.excess.get(start.stamp, {}))
+    def _fitted(self, start: Launch, budgets: Sequence[MemoryBudget]) -> Launch:
+        start = replace(start, stamp=launch_stamp(start))
+        return fit(_shape(start), start, budgets, self._measured.excess.get(start.stamp, {}))
 
-    def _remember(self, launch: Launch, shape: Shape, measured: dict[str, int]) -> None:
+    def _record_measurement(self, launch: Launch, shape: Shape, measured: dict[str, int]) -> None:
         """Only a shortfall: buffers that are not used yet do not show in a measurement."""
         expected = estimate(shape, replace(launch, cache_mib=0))
         over = {at: mib - expected[at] for at, mib in measured.items() if mib > expected[at]}
         known = self._measured.excess
         if known.pop(launch.stamp, None) or over:
-            known = dict(list(known.items())[-_MOST_MEASURED:]) | {launch.stamp: over}
+            known = dict(list(known.items())[-_MAX_MEASUREMENTS:]) | {launch.stamp: over}
             self._measured = _Measured(known)
             with suppress(OSError, KthuluError):
                 write_private(self.folder / "measured.json", msgspec.json.encode(self._measured))

@@ -9,90 +9,98 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kthulu.boss.leases.lease import Lease
-from kthulu.boss.leases.ledger import Ledger, Tell
+from kthulu.boss.leases.ledger import Ledger, WaitCallback
 from kthulu.boss.service.backend import Backend
 from kthulu.boss.wire import ModelStatus
 from kthulu.config.settings import PRIORITIES, Priority
 from kthulu.protocol.errors import KthuluError, ModelError
 
-BETWEEN_REQUESTS = 1
+REQUEST_GAP_SECONDS = 1
 """Seconds for which a model is not yet idle, since a client often asks again at once."""
-BETWEEN_STEPS = 60
+STEP_GAP_SECONDS = 60
 """The same for a session in the middle of a turn, whose tools may be running."""
 CLOSING_SECONDS = 50
 log = logging.getLogger("kthulu.boss")
 
 
-class Client(Struct, frozen=True):
+class Requester(Struct, frozen=True):
     priority: Priority
-    tell: Tell
-    seat: str = ""
+    on_wait: WaitCallback
+    session_id: str = ""
     """The id of its session's lease, while that session is in a turn."""
 
 
-class Resident:
+class PooledModel:
     def __init__(self, backend: Backend, lease: str, now: float) -> None:
         self.backend, self.lease, self.used = backend, lease, now
-        self.clients: list[Client] = []
+        self.clients: list[Requester] = []
         self.turns: dict[str, tuple[Priority, float]] = {}
         """By seat: its priority, and until when it counts."""
         self.ready = self.leaving = False
         self.failure: KthuluError | None = None
-        self.dismissed = asyncio.Event()
+        self.unload_requested = asyncio.Event()
 
 
-class Residents:
+class ModelPool:
     def __init__(self, ledger: Ledger) -> None:
-        self.all: dict[Resident, asyncio.Task[None]] = {}
+        self.all: dict[PooledModel, asyncio.Task[None]] = {}
         self.loads = 0
         self._ledger = ledger
         self._planning = asyncio.Lock()
 
     @asynccontextmanager
     async def use(
-        self, suits: Callable[[Backend], bool], make: Callable[[], Awaitable[Backend]], by: Client
-    ) -> AsyncIterator[Resident]:
+        self,
+        matches: Callable[[Backend], bool],
+        make: Callable[[], Awaitable[Backend]],
+        requester: Requester,
+    ) -> AsyncIterator[PooledModel]:
         """A loaded one, which stays until this is left."""
-        if (resident := self._open(suits)) is None:
+        if (model := self._find(matches)) is None:
             async with self._planning:
-                resident = self._open(suits) or self._admit(await make(), suits, by.priority)
-        resident.clients.append(by)
+                model = self._find(matches) or self._add(await make(), matches, requester.priority)
+        model.clients.append(requester)
         try:
-            self.review()
-            while not resident.ready:
-                if resident.leaving:
-                    raise resident.failure or ModelError("It was unloaded.", transient=True)
-                self._ledger.check_open()
+            self.update()
+            while not model.ready:
+                if model.leaving:
+                    raise model.failure or ModelError("It was unloaded.", transient=True)
+                self._ledger.raise_if_closed()
                 await self._ledger.changed(0.2)
-                if not (resident.ready or resident.leaving):
-                    await by.tell(self._waiting_words(resident))
-            yield resident
+                if not (model.ready or model.leaving):
+                    await requester.on_wait(self._describe_wait(model))
+            yield model
         finally:
-            resident.clients.remove(by)
-            resident.used = self._ledger.clock()
-            if by.seat:
-                resident.turns[by.seat] = by.priority, resident.used + BETWEEN_STEPS
-            self.review()
+            model.clients.remove(requester)
+            model.used = self._ledger.clock()
+            if requester.session_id:
+                model.turns[requester.session_id] = (
+                    requester.priority,
+                    model.used + STEP_GAP_SECONDS,
+                )
+            self.update()
 
-    def rest(self, seat: str) -> None:
+    def end_turn(self, session_id: str) -> None:
         for each in self.all:
-            each.turns.pop(seat, None)
+            each.turns.pop(session_id, None)
 
-    def retire(self, resident: Resident, why: str) -> None:
+    def retire(self, model: PooledModel, why: str) -> None:
         """It takes no new request, and leaves after those that it has."""
-        self._ledger.change(resident.lease, noticed=self._ledger.clock(), noticed_for=why)
-        self.review()
+        self._ledger.change(model.lease, noticed=self._ledger.clock(), noticed_for=why)
+        self.update()
 
-    def review(self) -> None:
+    def update(self) -> None:
         """Tells the ledger how each is used, and sends away those whose time has come."""
         now = self._ledger.clock()
         for each in self.all:
             if each.leaving:
                 continue
             lease = self._ledger.leases[each.lease]
-            each.turns = {seat: turn for seat, turn in each.turns.items() if now < turn[1]}
+            each.turns = {
+                session_id: turn for session_id, turn in each.turns.items() if now < turn[1]
+            }
             wanted = {c.priority for c in each.clients} | {p for p, _ in each.turns.values()}
-            idle = not wanted and now >= each.used + BETWEEN_REQUESTS
+            idle = not wanted and now >= each.used + REQUEST_GAP_SECONDS
             self._ledger.change(
                 each.lease,
                 priority=min(wanted, key=PRIORITIES.index, default=lease.priority),
@@ -102,11 +110,11 @@ class Residents:
             unwanted = lease.memory is None or lease.noticed is not None
             if not each.clients and (unwanted or now >= each.used + each.backend.idle_seconds):
                 each.leaving = True
-                each.dismissed.set()
+                each.unload_requested.set()
 
     async def close(self) -> None:
         for each in self.all:
-            each.dismissed.set()
+            each.unload_requested.set()
         if self.all:
             await asyncio.wait(self.all.values(), timeout=CLOSING_SECONDS)
 
@@ -124,61 +132,61 @@ class Residents:
             found.append(replace(status, requests=len(each.clients), idle_seconds=idle))
         return found
 
-    def _open(self, suits: Callable[[Backend], bool]) -> Resident | None:
+    def _find(self, matches: Callable[[Backend], bool]) -> PooledModel | None:
         for each in self.all:
             staying = not each.leaving and self._ledger.leases[each.lease].noticed is None
-            if staying and suits(each.backend):
+            if staying and matches(each.backend):
                 return each
         return None
 
-    def _admit(
-        self, backend: Backend, suits: Callable[[Backend], bool], priority: Priority
-    ) -> Resident:
+    def _add(
+        self, backend: Backend, matches: Callable[[Backend], bool], priority: Priority
+    ) -> PooledModel:
         wanted = Lease(id="", holder=backend.name, choices=backend.choices, priority=priority)
-        lease = self._ledger.ask(replace(wanted, is_model=True, pinned=True))
+        lease = self._ledger.enqueue(replace(wanted, is_model=True, pinned=True))
         self._ledger.pids[lease] = backend.pids
-        earlier = [task for each, task in self.all.items() if suits(each.backend)]
-        resident = Resident(backend, lease, self._ledger.clock())
-        self.all[resident] = asyncio.create_task(self._stay(resident, earlier))
-        return resident
+        earlier = [task for each, task in self.all.items() if matches(each.backend)]
+        model = PooledModel(backend, lease, self._ledger.clock())
+        self.all[model] = asyncio.create_task(self._run_lifecycle(model, earlier))
+        return model
 
-    async def _stay(self, resident: Resident, earlier: list[asyncio.Task[None]]) -> None:
-        serving = asyncio.create_task(self._serve(resident, earlier))
-        serving.add_done_callback(lambda _: resident.dismissed.set())
-        await resident.dismissed.wait()
-        resident.leaving = True
+    async def _run_lifecycle(self, model: PooledModel, earlier: list[asyncio.Task[None]]) -> None:
+        serving = asyncio.create_task(self._serve(model, earlier))
+        serving.add_done_callback(lambda _: model.unload_requested.set())
+        await model.unload_requested.wait()
+        model.leaving = True
         self._ledger.wake()
-        if (lease := self._ledger.leases[resident.lease]).memory and lease.noticed is None:
+        if (lease := self._ledger.leases[model.lease]).memory and lease.noticed is None:
             self._ledger.change(lease.id, noticed=self._ledger.clock())
         serving.cancel()
         try:
             await asyncio.wait([serving])
-            await resident.backend.unload()
+            await model.backend.unload()
         finally:
-            del self.all[resident], self._ledger.pids[resident.lease]
-            self._ledger.release(resident.lease)
+            del self.all[model], self._ledger.pids[model.lease]
+            self._ledger.release(model.lease)
 
-    async def _serve(self, resident: Resident, earlier: list[asyncio.Task[None]]) -> None:
-        backend = resident.backend
-        while self._ledger.leases[resident.lease].memory is None:
+    async def _serve(self, model: PooledModel, earlier: list[asyncio.Task[None]]) -> None:
+        backend = model.backend
+        while self._ledger.leases[model.lease].memory is None:
             await self._ledger.changed()
         if earlier:  # the same model on its way out, which may be saving its caches
             await asyncio.wait(earlier)
         try:
             await backend.load()
             self.loads += 1
-            resident.ready = True
+            model.ready = True
             self._ledger.wake()
-            resident.failure = await backend.ended()
+            model.failure = await backend.ended()
         except KthuluError as error:
-            resident.failure = error
+            model.failure = error
         except Exception as error:
             log.exception("Loading %s went wrong", backend.name)
-            resident.failure = ModelError(f"Loading {backend.name} went wrong: {error!r}.")
-        if resident.failure:
-            log.warning("%s", resident.failure)
+            model.failure = ModelError(f"Loading {backend.name} went wrong: {error!r}.")
+        if model.failure:
+            log.warning("%s", model.failure)
 
-    def _waiting_words(self, resident: Resident) -> str:
-        if self._ledger.leases[resident.lease].memory is None:
-            return self._ledger.waiting_words(resident.lease)
-        return f"Loading {resident.backend.name}"
+    def _describe_wait(self, model: PooledModel) -> str:
+        if self._ledger.leases[model.lease].memory is None:
+            return self._ledger.describe_wait(model.lease)
+        return f"Loading {model.backend.name}"

@@ -8,19 +8,19 @@ import msgspec
 
 from kthulu.boss import local
 from kthulu.config.settings import ServerSettings
-from kthulu.models.failures import refused
+from kthulu.models.failures import error_from_response
 from kthulu.models.frames import read_frames
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError, UsageError
 from kthulu.protocol.messages import Json
 from kthulu.runtime import http
 
-SILENT_SECONDS = 120
+TIMEOUT_SECONDS = 120
 """While a client waits, the boss says so every few seconds."""
 LIMITS = ServerSettings()
 
 
-class RefusedError(ModelError):
+class BossError(ModelError):
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message, transient=status in (429, 503))
         self.status = status
@@ -41,13 +41,13 @@ async def frames(
     """One answer or a stream of them. The boss's errors are raised in its own words."""
     data = None if body is None else encoded(body)
     try:
-        async with http.send(to, f"{to.url}/{route}", data, method, SILENT_SECONDS) as response:
-            async with asyncio.timeout(SILENT_SECONDS):
+        async with http.send(to, f"{to.url}/{route}", data, method, TIMEOUT_SECONDS) as response:
+            async with asyncio.timeout(TIMEOUT_SECONDS):
                 if response.status == 401:
-                    raise await refused(response)
+                    raise await error_from_response(response)
                 if response.status >= 300:
                     raise _error(to, await response.body(), response.status)
-            async for frame in read_frames(response.chunks(SILENT_SECONDS, SILENT_SECONDS)):
+            async for frame in read_frames(response.chunks(TIMEOUT_SECONDS, TIMEOUT_SECONDS)):
                 if "error" in frame:
                     raise _error(to, encoded(frame), 500)
                 yield frame
@@ -72,4 +72,4 @@ def _error(to: http.Endpoint, body: bytes, status: int) -> Exception:
         return ModelError(text, transient=status >= 500)
     if error.status in (400, 422):
         return UsageError(error.message)
-    return RefusedError(error.message, error.status)
+    return BossError(error.message, error.status)

@@ -16,9 +16,9 @@ CUT_OFF = (
 )
 
 
-class Reading:
-    def __init__(self, knows: Callable[[str], bool]) -> None:
-        self._answer, self._thought = Scanner(knows), Scanner(knows)
+class ReplyParser:
+    def __init__(self, is_tool: Callable[[str], bool]) -> None:
+        self._answer, self._thought = Scanner(is_tool), Scanner(is_tool)
         self._undecided = ""
         self._closer: str | None = None
         """None at the start; then the tag that will end the reasoning, or "" in the answer."""

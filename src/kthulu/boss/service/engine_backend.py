@@ -8,37 +8,37 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kthulu.boss.engines.engine import Engine
-from kthulu.boss.engines.launch import Wishes
-from kthulu.boss.engines.process import Reading
+from kthulu.boss.engines.launch import LaunchOptions
+from kthulu.boss.engines.process import ProgressCallback
 from kthulu.boss.leases.lease import Memory
 from kthulu.boss.wire import ModelStatus
 from kthulu.models import discovery
-from kthulu.models.discovery import Served
+from kthulu.models.discovery import ServedModel
 from kthulu.models.proxy import ChatResponse, forward_chat
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.model import ServerKind
 
 
-class Order(Struct, frozen=True):
+class ModelSpec(Struct, frozen=True):
     """A model file, and how it is wanted."""
 
     name: str
     path: Path
-    wishes: Wishes
+    options: LaunchOptions
     adapter: str = ""
     memory_mib: int | None = None
     """In place of the estimate."""
     warning: str = ""
 
 
-class OwnModel:
+class EngineBackend:
     def __init__(self, engine: Engine, memory: Memory, warnings: list[str]) -> None:
         self.warnings = warnings
         self.engine, self.name = engine, engine.launch.name
         self.choices: tuple[Memory, ...] = (memory,)
         self.idle_seconds = engine.launch.settings.idle_minutes * 60
-        self._served: Served | None = None
+        self._served: ServedModel | None = None
 
     async def load(self) -> None:
         await self.engine.start()
@@ -49,11 +49,11 @@ class OwnModel:
     async def unload(self) -> None:
         await self.engine.stop()
 
-    async def describe(self) -> tuple[Served, ServerKind]:
+    async def describe(self) -> tuple[ServedModel, ServerKind]:
         if self._served is None:
             await self.engine.start()  # it may be between two lives
             server = discovery.Server(self.engine.endpoint, "llama.cpp", ())
-            served = await discovery.describe(server, Served(self.name))
+            served = await discovery.describe(server, ServedModel(self.name))
             if served.window is None:
                 raise ModelError(
                     f"The engine does not answer. See {self.engine.log}.", transient=True
@@ -63,10 +63,10 @@ class OwnModel:
 
     @asynccontextmanager
     async def chat(
-        self, body: Json, conversation: str, adapter: str, reading: Reading | None
+        self, body: Json, conversation: str, adapter: str, on_progress: ProgressCallback | None
     ) -> AsyncIterator[ChatResponse]:
         async with (
-            self.engine.request(body, conversation, adapter, reading) as routed,
+            self.engine.request(body, conversation, adapter, on_progress) as routed,
             forward_chat(routed.endpoint, routed.body) as answer,
         ):
             yield answer

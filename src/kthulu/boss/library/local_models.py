@@ -13,7 +13,7 @@ from kthulu.config.home import home, write_private
 from kthulu.protocol.errors import UsageError
 
 
-class Stored(Struct, frozen=True):
+class LocalModel(Struct, frozen=True):
     source: str
     quant: str
     file: str
@@ -43,11 +43,11 @@ def folder_for(name: Name) -> Path:
     return home() / "models" / re.sub(r"[^\w.-]", "--", f"{source}:{name.quant.lower()}")
 
 
-def stored() -> list[Stored]:
+def list_all() -> list[LocalModel]:
     found = []
     for path in sorted((home() / "models").glob("*/model.json")):
         try:
-            model = msgspec.json.decode(path.read_bytes(), type=Stored)
+            model = msgspec.json.decode(path.read_bytes(), type=LocalModel)
         except (OSError, msgspec.DecodeError):
             continue
         if all(part.is_file() for part in parts_of(model.path)):
@@ -55,13 +55,13 @@ def stored() -> list[Stored]:
     return found
 
 
-def find(name: Name) -> list[Stored]:
+def find(name: Name) -> list[LocalModel]:
     """A name without a quant means any."""
-    same = (each for each in stored() if each.source.lower() == name.source.lower())
+    same = (each for each in list_all() if each.source.lower() == name.source.lower())
     return [each for each in same if name.quant in ("", each.quant)]
 
 
-def put(model: Stored) -> Stored:
+def put(model: LocalModel) -> LocalModel:
     write_private(folder_for(model.name) / "model.json", msgspec.json.encode(model))
     return model
 

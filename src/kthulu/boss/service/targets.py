@@ -7,9 +7,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kthulu.boss.engines import locate
-from kthulu.boss.engines.launch import Wishes
-from kthulu.boss.library import deployed, names, shelf
-from kthulu.boss.service.own import Order
+from kthulu.boss.engines.launch import LaunchOptions
+from kthulu.boss.library import deployed, local_models, names
+from kthulu.boss.service.engine_backend import ModelSpec
 from kthulu.boss.wire import Join
 from kthulu.config.home import home
 from kthulu.config.settings import Settings, Upstream
@@ -17,16 +17,16 @@ from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import one_line
 from kthulu.runtime.http_errors import HttpError
 
-Offer = Order | tuple[Upstream, ...]
+Target = ModelSpec | tuple[Upstream, ...]
 
 
-def listed(settings: Settings) -> list[str]:
+def model_names(settings: Settings) -> list[str]:
     upstreams = (each.model for each in settings.boss.upstreams)
-    stored = (str(each.name) for each in shelf.stored())
+    stored = (str(each.name) for each in local_models.list_all())
     return list(dict.fromkeys([*settings.boss.models, *upstreams, *stored]))
 
 
-def offer(settings: Settings, join: Join) -> Offer:
+def resolve(settings: Settings, join: Join) -> Target:
     """The owner's fields of `join` are heeded, so check whose it is first."""
     wanted, boss = join.model.lower(), settings.boss
     name, path, adapter = join.model, Path(join.path), join.adapter
@@ -52,11 +52,13 @@ def offer(settings: Settings, join: Join) -> Offer:
     engine = join.engine or settings.engine
     engine = replace(engine, program=locate.find(engine))
     window = join.window or settings.for_model(join.model).context_window
-    return Order(name, path, Wishes(window, adapters, engine), adapter, join.memory_mib, warning)
+    return ModelSpec(
+        name, path, LaunchOptions(window, adapters, engine), adapter, join.memory_mib, warning
+    )
 
 
 def unknown(settings: Settings, name: str) -> HttpError:
-    there = ", ".join(listed(settings)[:12]) or "none; `kthulu models pull` gets one"
+    there = ", ".join(model_names(settings)[:12]) or "none; `kthulu models pull` gets one"
     text = f"The boss has no model {one_line(name)!r}. It has: {there}."
     return HttpError(404, text, "model_not_found")
 
@@ -71,7 +73,7 @@ def loaded_as(settings: Settings, name: str) -> str:
 
 
 def _stored(wanted: str) -> tuple[str, Path] | None:
-    for each in shelf.stored():
+    for each in local_models.list_all():
         if wanted.lower() in (str(each.name).lower(), each.source.lower()):
             return str(each.name), each.path
     return None
