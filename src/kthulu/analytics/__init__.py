@@ -1,1 +1,1 @@
-"""Figures about sessions: what `kthulu stats` and the dashboard show."""
+"""Computes the session statistics that `kthulu stats` and the dashboard show."""

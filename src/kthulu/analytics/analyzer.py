@@ -1,4 +1,4 @@
-"""Sums a store's cells by day, model and project. Percentiles are exact: every time is kept."""
+"""Sums session metrics by day, model and project, with exact latency percentiles."""
 
 import asyncio
 from collections.abc import Sequence
@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     from kthulu.store.database.queries import SqlStore
 
 MAX_GROUPS = 200
-"""Of models, and of projects."""
+"""A report lists at most this many models, and this many projects."""
 Rows = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
 class Latency:
-    """Seconds, by nearest rank."""
+    """Holds latency percentiles in seconds, by nearest rank."""
 
     p50: float
     p90: float
@@ -33,9 +33,9 @@ class Latency:
 @dataclass(frozen=True)
 class Figures:
     key: str
-    """The day, the model or the project's folder."""
+    """The key is the day, the model or the project's folder."""
     sessions: int
-    """Those that were active. One that spans two days counts in both, and once in the total."""
+    """A session that was active on two days counts in both, and once in the total."""
     turns: int
     done: int
     failed: int
@@ -96,7 +96,7 @@ def aggregate(cells: MetricColumns) -> Groups:
 
 
 class _Table:
-    """The cells as arrays. Put in the order of their groups, they are summed a run at a time."""
+    """Holds the metrics as arrays, so that each group is summed as one sorted range."""
 
     def __init__(self, cells: MetricColumns) -> None:
         self._sessions = _factorize(cells.session)[1]
@@ -104,7 +104,7 @@ class _Table:
         self._times = [_Times(each) for each in (cells.first_token, cells.reply, cells.turn)]
 
     def by(self, keys: Sequence[str]) -> list[Figures]:
-        """In the order of the keys."""
+        """Returns the figures of each distinct key, sorted by key."""
         names, groups = _factorize(keys)
         order = np.lexsort((self._sessions, groups))
         begins = np.diff(groups[order], prepend=-1) != 0
@@ -133,7 +133,7 @@ class _Times:
 
 
 def _factorize(keys: Sequence[Any]) -> tuple[list[Any], Rows]:
-    """The different keys in order, and each key's place among them."""
+    """Returns the distinct keys in order, and the index of each key among them."""
     names = sorted(set(keys))
     places = {name: place for place, name in enumerate(names)}
     return names, np.fromiter(map(places.__getitem__, keys), np.intp)

@@ -1,4 +1,4 @@
-"""A report as plain tables."""
+"""Formats a report as plain-text tables."""
 
 from collections.abc import Sequence
 
@@ -64,7 +64,7 @@ def _table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _name(key: str) -> str:
-    """The end of a path or of a model's name tells most."""
+    """Shortens a path or a model's name from the left, since its end says the most."""
     name = printable(" ".join(key.split())) or "(unknown)"
     return name if len(name) <= 24 else f"…{name[-23:]}"
 

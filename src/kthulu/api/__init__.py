@@ -1,1 +1,1 @@
-"""`kthulu serve`: the HTTP API, and the dashboard that it serves."""
+"""Implements `kthulu serve`: the HTTP API, and the dashboard that it serves."""

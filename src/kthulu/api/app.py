@@ -1,4 +1,4 @@
-"""The routes as one application, and its OpenAPI document."""
+"""Assembles the routes into one application, and builds its OpenAPI document."""
 
 from functools import cache
 

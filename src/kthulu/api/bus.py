@@ -1,4 +1,4 @@
-"""Tells the open streams what happens. Stored events only wake them: they read the store."""
+"""Notifies open streams of updates. They read stored events from the database themselves."""
 
 import asyncio
 from collections import deque
@@ -16,13 +16,13 @@ MAX_QUEUED, MAX_QUEUED_BYTES = 2000, 1 << 20
 class Update(Struct, frozen=True, array_like=True):
     session: str
     event: bytes = b""
-    """One that is not stored. Without it, the news is that the session has changed."""
+    """This holds an event that is not stored; empty means that the session has changed."""
     after: int = 0
-    """The `seq` of the stored event that `event` follows."""
+    """The event comes after the stored event with this `seq`."""
 
 
 class Subscription:
-    """One stream's. Of a reader that falls behind, the oldest unstored events are dropped."""
+    """Queues one stream's updates, and drops the oldest if its reader falls behind."""
 
     def __init__(self, session: str) -> None:
         self.session = session
@@ -42,7 +42,7 @@ class Subscription:
         self._wakeup.set()
 
     def ready(self, sent: int) -> Iterator[bytes]:
-        """The events that follow stored event `sent`. Earlier ones are out of date."""
+        """Yields the events that follow stored event `sent`, and discards earlier ones."""
         while self.waiting and self.waiting[0].after <= sent:
             if (update := self._take()).after == sent:
                 yield update.event
@@ -66,7 +66,7 @@ class Subscription:
 class Bus:
     def __init__(self) -> None:
         self.broadcast: Callable[[Update], None] = lambda update: None
-        """Passes news on to the other workers."""
+        """This passes an update on to the other workers."""
         self._subscriptions: set[Subscription] = set()
 
     def publish(self, update: Update) -> None:

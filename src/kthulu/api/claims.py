@@ -1,4 +1,4 @@
-"""Which worker has a session open, and how an order gets there.
+"""Records which worker has a session open, and forwards actions to that worker.
 
 Workers that run sessions share KTHULU_HOME, so this needs neither Redis nor the database. Each
 listens on a private loopback port, and holds a lock that proves that its claims are true.
@@ -46,7 +46,7 @@ class Close(Struct, tag=True):
 
 Action = SendPrompt | AnswerApproval | Cancel | Close
 Handler = Callable[[str, Action], Awaitable[bool]]
-"""True when the words steered a running turn."""
+"""A handler returns True when a prompt steered a running turn."""
 
 
 class Claim(Struct, frozen=True):
@@ -91,7 +91,7 @@ class Claims:
                     os.close(lock)
 
     def opening(self) -> AbstractAsyncContextManager[int]:
-        """Held from finding that nobody has a session until the claim on it is made."""
+        """Returns the lock to hold from finding a session unclaimed until it is claimed."""
         return locks.holding(self._folder / "opening", lambda: None)
 
     def make(self, id: str, live: Live) -> None:
@@ -108,7 +108,7 @@ class Claims:
         return None
 
     def _remove_stale(self) -> None:
-        """What killed workers left."""
+        """Removes the claims and locks that killed workers left."""
         for path in self._folder.glob("*.json"):
             if self.foreign_claim(path.stem) is None:
                 path.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""One session while a worker has it open: its turns, its question, and when it is let go."""
+"""Runs one session in a worker, and closes it when it has been idle for too long."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ from kthulu.protocol.messages import Mode
 from kthulu.runtime.http_errors import HttpError
 
 TERMINAL_ONLY = ("trust", "sandbox", "hook")
-"""Kinds of question whose yes would let something run outside the sandbox."""
+"""Approving a question of these kinds would let something run outside the sandbox."""
 NO_QUESTION = "That question is not waiting for an answer. It may have had one already."
 log = logging.getLogger("kthulu.api")
 
@@ -45,7 +45,7 @@ class HostedSession:
         self._task: asyncio.Task[None] | None = None
         self._question: ev.ApprovalRequest | None = None
         self._agents: set[str] = set()
-        """Those at work in the background."""
+        """These background agents are still running."""
         self._draft: dict[type[ev.Thinking | ev.Token], list[str]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._seq, self._prompt_logged = 0, False
@@ -75,7 +75,7 @@ class HostedSession:
         self._changed()
 
     def send(self, text: str, mode: Mode | None) -> bool:
-        """True when it steered the running turn."""
+        """Queues a prompt, or steers the running turn with it and returns True."""
         name = text.split(maxsplit=1)[0].lower()
         if name.startswith("/") and name[1:] in self._session.commands:
             # Commands trust repositories, name servers and write outside the project.
@@ -175,7 +175,7 @@ class HostedSession:
         return self._changed()
 
     def _decline(self, question: ev.ApprovalRequest) -> None:
-        """As nobody's answer, which is not remembered: a terminal will still ask."""
+        """Declines without remembering the answer, so that a terminal will still ask."""
         text = f"Declined, since only a terminal may allow it: {question.question}"
         self._emit_quietly(ev.Notice(text, "warning"))
         with suppress(UsageError):

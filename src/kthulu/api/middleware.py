@@ -1,4 +1,4 @@
-"""What every request passes: Host, Origin, token and size. And how a refusal is answered."""
+"""Checks each request's Host, Origin, token and size, and turns errors into responses."""
 
 from collections.abc import Sequence
 
@@ -82,13 +82,12 @@ class AccessMiddleware:
 
 
 async def wait_for_disconnect(receive: Receive) -> None:
-    """Returns when the client has."""
     while (await receive())["type"] != "http.disconnect":
         pass
 
 
 async def handle_error(request: Request, error: Exception) -> Response:
-    """Every error has the shape of OpenAI's, as the boss's have."""
+    """Answers with an error in OpenAI's format, which the boss uses too."""
     response = _error_response(as_refusal(error))
     if isinstance(error, HTTPException):
         response.headers.update(error.headers or {})

@@ -1,4 +1,4 @@
-"""What `kthulu serve` was started with. Every worker gets the same."""
+"""Defines the options of `kthulu serve`, which all workers share."""
 
 import hmac
 import os
@@ -20,17 +20,17 @@ _BROAD = ("/home", "/Users", "/etc", "/usr", "/var", "/opt", "/srv", "/mnt", "/m
 class ServeOptions(Struct, frozen=True, kw_only=True):
     host: str = "127.0.0.1"
     folders: tuple[str, ...] = ()
-    """With links resolved."""
+    """Symbolic links in these paths are resolved."""
     model: str | None = None
     base_url: str | None = None
     name: str = field(default_factory=lambda: os.urandom(8).hex())
-    """Tells this service from any other."""
+    """The name lets the service notice a request that it sent to itself."""
 
     def allows(self, resolved: Path) -> bool:
         return any(map(resolved.is_relative_to, self.folders))
 
     def folder(self, written: str) -> Path:
-        """Where a session may work. A relative path starts at the first folder."""
+        """Resolves a session's folder, relative to the first allowed one, or refuses it."""
         if not self.folders:
             raise HttpError(403, f"Sessions may not start in any folder. {HOW_TO_ALLOW}")
         try:
@@ -46,12 +46,12 @@ class ServeOptions(Struct, frozen=True, kw_only=True):
 
 
 def push_token(token: str) -> str:
-    """For teammates: it opens the push route alone, and changes with the token."""
+    """Derives the token for teammates, which opens only the push route."""
     return f"push-{hmac.new(token.encode(), b'kthulu push 1', 'sha256').hexdigest()}"
 
 
 def allowed_folders(named: Sequence[str], here: Path) -> tuple[str, ...]:
-    """Those named, else `here` if it could be a project or hold some."""
+    """Returns the named folders, or `here` if none is named and it is not too broad."""
     paths = [Path(os.path.realpath(here / os.path.expanduser(each))) for each in named]
     for path in paths:
         if not os.path.isdir(path):

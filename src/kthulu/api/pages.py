@@ -1,4 +1,4 @@
-"""The dashboard's files. Its own router takes any other path."""
+"""Serves the dashboard's static files, and `index.html` for any other page."""
 
 import os
 from pathlib import Path

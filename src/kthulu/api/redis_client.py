@@ -1,4 +1,4 @@
-"""Redis: it carries news between workers and keeps analytics. Nothing here fails for its loss."""
+"""Uses Redis to pass updates between workers and to cache analytics; it tolerates outages."""
 
 import asyncio
 import hashlib
@@ -56,7 +56,7 @@ class RedisClient:
                 await self._redis.aclose()
 
     async def cached(self, key: str, make: Callable[[], Awaitable[bytes]]) -> bytes:
-        """`key` holds all that the value depends on, so nothing ever has to be dropped."""
+        """Never invalidates: `key` names all inputs, and the expiry only frees unused keys."""
         name = f"kthulu:1:{hashlib.sha256(key.encode()).hexdigest()}"
         if self.up:
             with self._tolerating_outage():

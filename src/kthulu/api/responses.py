@@ -1,4 +1,4 @@
-"""Answers are encoded by msgspec, as logs are. This puts their types in the OpenAPI document."""
+"""Encodes responses with msgspec, and adds their types to the OpenAPI document."""
 
 from collections import defaultdict
 from typing import Annotated, Any, Union
@@ -29,13 +29,13 @@ def json(value: object, status: int = 200) -> Response:
 
 
 def content(kind: type, prefix: str = "") -> Json:
-    """`prefix` keeps a family of types apart from others of the same names."""
+    """Describes a JSON body; `prefix` separates its types from others of the same name."""
     _kinds[prefix].append(kind)
     return {"content": {JSON: {"schema": {"$ref": f"{_SCHEMA_PATH}{prefix}{kind.__name__}"}}}}
 
 
 def returns(kind: type, status: int = 200, prefix: str = "") -> Json:
-    """Arguments for a route's decorator."""
+    """Returns the arguments that declare a response in a route's decorator."""
     return {"status_code": status, "responses": {status: content(kind, prefix)}}
 
 

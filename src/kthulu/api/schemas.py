@@ -1,4 +1,4 @@
-"""What the session routes take and give."""
+"""Defines the request and response bodies of the session routes."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -11,7 +11,7 @@ from kthulu.protocol.messages import Mode
 from kthulu.store.records import MAX_COMMENT_CHARS, Detail, Summary
 
 State = Literal["idle", "running", "waiting", "unknown"]
-"""`waiting` for an answer. `unknown`: a turn on another machine has not ended."""
+"""`waiting` means for an answer, and `unknown` that a turn on another machine has not ended."""
 
 
 def _not_blank(text: str) -> str:
@@ -25,7 +25,7 @@ Grade = Annotated[int, Field(ge=1, le=5)]
 
 
 class Body(BaseModel):
-    """A field that is not known is refused, so that nobody takes it to have had an effect."""
+    """Rejects unknown fields, so that a client does not assume that they had an effect."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
 
@@ -64,12 +64,12 @@ class Accepted:
 
 @dataclass(frozen=True)
 class Live:
-    """What a session is doing now."""
+    """Describes what a session is doing now."""
 
     state: State
     question: ApprovalRequest | None
     blocked: str
-    """Why it cannot be driven from here; empty when it can."""
+    """This says why the session cannot be driven from here, and is empty when it can."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class SessionPage:
 class EventPage:
     events: list[AnyEvent]
     last: int
-    """The `after` of the next page."""
+    """Pass this as `after` to get the next page."""
     more: bool
 
 

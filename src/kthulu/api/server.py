@@ -19,10 +19,10 @@ from kthulu.runtime.children import python_module, spawn
 from kthulu.runtime.server import Server, handle_log_and_signals
 
 GRACE_SECONDS = 2
-"""For requests under way, and clients that have stopped reading, at shutdown."""
+"""At shutdown, requests in flight and stalled clients get this long."""
 RESTART_SECONDS = 2
 ORPHAN_SECONDS = 30
-"""How long a worker may take to close its sessions after the first worker was killed."""
+"""A worker gets this long to close its sessions after the first worker was killed."""
 log = logging.getLogger("kthulu.api")
 
 
@@ -84,7 +84,7 @@ async def _worker(options: ServeOptions, settings: Settings) -> AsyncIterator[Ap
 
 
 async def _supervise_worker(listener: socket.socket, configuration: bytes) -> None:
-    """Keep one more worker running, and restart it whenever it ends."""
+    """Keeps one more worker running, and restarts it whenever it ends."""
     while listener.fileno() >= 0:
         worker = await spawn(
             *python_module(__name__),
@@ -115,7 +115,7 @@ async def _run_child_worker(listener: socket.socket) -> None:
 
 if __name__ == "__main__":
     try:
-        with suppress(msgspec.DecodeError):  # the first one ended before it gave its orders
+        with suppress(msgspec.DecodeError):  # the first one ended before it sent the configuration
             asyncio.run(_run_child_worker(socket.socket(fileno=int(sys.argv[1]))))
     except KthuluError as error:
         sys.exit(f"kthulu: {error}")

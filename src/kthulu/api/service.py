@@ -1,4 +1,4 @@
-"""One worker's parts, put together."""
+"""Assembles one worker's database, bus and sessions, and keeps the database indexed."""
 
 import asyncio
 import logging
@@ -31,7 +31,7 @@ class Service:
         self.sessions = SessionManager(options, self.bus, settings.service.idle_seconds)
         self.redis_client: RedisClient | None = None
         self.model_state: tuple[float, asyncio.Task[bool]] | None = None
-        """When the model server was last asked whether it is there, and its answer."""
+        """This holds the time and the result of the last probe of the model server."""
         self._scanning = asyncio.Lock()
         self._next_scan: asyncio.Task[None] | None = None
         self._thorough = False
@@ -42,7 +42,7 @@ class Service:
             self.bus.publish(Update(id))
 
     async def cached(self, key: str, make: Callable[[], Awaitable[bytes]]) -> bytes:
-        """Until the store changes."""
+        """Caches a value until the database next changes."""
         if self.redis_client is None:
             return await make()
         return await self.redis_client.cached(f"{await self.archive.version()} {key}", make)
@@ -52,7 +52,7 @@ class Service:
         self.changed(await self.archive.sync(id))
 
     async def index_all(self, *, thorough: bool = False) -> None:
-        """With every log as it is now. Requests that come during one scan share the next."""
+        """Indexes every log as it is now. Calls that come during one scan share the next."""
         self._thorough |= thorough
         if self._next_scan is None:
             self._next_scan = asyncio.create_task(self._scan())
@@ -62,7 +62,7 @@ class Service:
 
     @asynccontextmanager
     async def indexing(self) -> AsyncIterator[None]:
-        """Unasked too, for the workers on other machines and for what a request's scan skips."""
+        """Scans in the background, for remote workers and for what quick scans skip."""
 
         async def repeat() -> None:
             while True:

@@ -1,4 +1,4 @@
-"""The sessions that this worker has open, and the way of an order to whichever worker has one."""
+"""Manages this worker's open sessions, and routes actions to the worker that has one."""
 
 import asyncio
 import os
@@ -56,7 +56,7 @@ class SessionManager:
         return id
 
     async def dispatch(self, id: str, action: Action) -> bool:
-        """For a session whose log is on this machine. True when words steered a running turn."""
+        """Acts on a local session, and returns True if a prompt steered a running turn."""
         while (hosted := self._open.get(id)) and hosted.closing:
             await asyncio.wait([hosted.closing])
         if hosted is None:
@@ -73,12 +73,12 @@ class SessionManager:
         return False
 
     def hosted_state(self, id: str) -> Live | None:
-        """Of a session that a worker has open."""
+        """Returns the state of a session that some worker has open, or else None."""
         holder = self._open.get(id) or self._claims.foreign_claim(id)
         return holder.live if holder else None
 
     def draft(self, id: str) -> list[Update]:
-        """The reply so far, if it is being written in this worker."""
+        """Returns the reply so far, if this worker is streaming it."""
         return self._open[id].draft if id in self._open else []
 
     def live(self, session: Summary) -> Live:
@@ -114,7 +114,7 @@ class SessionManager:
         return False
 
     async def _ensure_open(self, id: str, folder: Path | None = None) -> None:
-        """Opens it, unless someone has it open."""
+        """Opens the session unless a worker, a terminal or an editor has it open."""
         async with self._claims.opening():
             if self.hosted_state(id) or _is_locked(id):
                 return

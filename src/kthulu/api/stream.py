@@ -1,4 +1,4 @@
-"""A session as server-sent events.
+"""Streams a session as server-sent events.
 
 Stored events are read from the store as fast as the client takes them, so none is lost, doubled
 or piled up in memory. The bus only says when to look, and adds those that are not stored.
@@ -25,7 +25,7 @@ from kthulu.store.errors import UnknownSessionError
 from kthulu.store.wire import as_json
 
 STAT_SECONDS, POLL_SECONDS, HEARTBEAT_SECONDS = 0.1, 1, 10
-"""Between glances at the log's size, looks at the store, and signs of life."""
+"""At these intervals a stream checks the log's size, polls the store and sends a heartbeat."""
 BATCH = 200
 
 
@@ -96,7 +96,7 @@ class Stream(Response):
             await self._write(_frame(encoded({"type": "live"} | asdict(live))))
 
     def _transient(self, subscription: Subscription) -> bytes:
-        """A sub-agent's stream has none: these are its parent's."""
+        """Returns the frames of unstored events, which a sub-agent's stream does not get."""
         return b"" if self._agent else b"".join(map(_frame, subscription.ready(self._sent)))
 
     def _size(self) -> int:
@@ -106,7 +106,7 @@ class Stream(Response):
         return 0
 
     async def _write(self, data: bytes) -> None:
-        """It waits while the client is behind."""
+        """Sends data, and waits while the client is behind."""
         if data:
             await self._send({"type": "http.response.body", "body": data, "more_body": True})
             self._written = time.monotonic()

@@ -1,1 +1,1 @@
-"""`kthulu eval`: how many tasks an agent solves, and at what cost."""
+"""Implements `kthulu eval`, which measures how many tasks an agent solves and at what cost."""

@@ -1,4 +1,4 @@
-"""Who attempts a task: Kthulu, another agent's command, or one plain completion."""
+"""Defines who attempts a task: Kthulu, another agent's command, or one plain completion."""
 
 import asyncio
 import ipaddress
@@ -39,7 +39,7 @@ from kthulu.workspace.workspace import Workspace
 TIME_LIMIT = "time limit"
 CRASH = "crash"
 NO_EXTRAS = {"hooks": {"enabled": False}, "memory": {"enabled": False}, "service": {"push_url": ""}}
-"""The user's hooks and notes are no part of a task."""
+"""A task runs without the user's hooks, memory and team server."""
 _AFTER_THE_BODY = ("\n```", "\ndef ", "\nclass ", "\n#", "\nif ", "\nprint", "\nassert", "\n\n\n")
 _FENCE = re.compile(r"^```[^\n]*\n(.*?)(?:^```|\Z)", re.MULTILINE | re.DOTALL)
 
@@ -49,7 +49,7 @@ class AgentInput(Struct, frozen=True):
     seconds: float
     settings: Mapping[str, Any]
     records: Path
-    """The folder for the log."""
+    """The agent's log or output is saved in this folder."""
 
 
 class AgentResult(Struct, frozen=True):
@@ -75,7 +75,7 @@ async def kthulu(job: AgentInput, connect: Connect | None = None) -> AgentResult
 
 
 async def command(line: str, job: AgentInput) -> AgentResult:
-    """It reaches the model server and nothing else, since many agents phone home."""
+    """Runs another agent, which may reach only the model server since many phone home."""
     async with _server(job) as (profile, url, key, settings):
         return await _command(line, job, profile, url, key, settings)
 
@@ -109,7 +109,7 @@ async def _command(
 
 
 async def plain(job: AgentInput) -> AgentResult:
-    """The baseline: one request that shows the file, with no tools, checks or second try."""
+    """Runs the baseline: one request that shows the file, with no tools, checks or retry."""
     async with _server(job) as (profile, url, key, settings):
         return await _plain(job, Client(http.endpoint(url, key, settings.server), profile))
 
@@ -140,7 +140,6 @@ async def _plain(job: AgentInput, client: Client) -> AgentResult:
 
 
 async def _completion(client: Client, request: Request, seconds: float) -> tuple[Reply, str]:
-    """With its outcome."""
     reply = Reply()
     try:
         async with asyncio.timeout(seconds), aclosing(client.stream(request)) as stream:
@@ -155,7 +154,7 @@ async def _completion(client: Client, request: Request, seconds: float) -> tuple
 
 @asynccontextmanager
 async def _session(job: AgentInput, connector: Connect | None = None) -> AsyncIterator[Session]:
-    """With its model loaded. Its log leaves the user's sessions, so nothing trains on it."""
+    """Opens a connected session, and afterwards moves its logs out of the user's sessions."""
     log = None
     try:
         settings = {**NO_EXTRAS, **job.settings}
@@ -174,7 +173,7 @@ async def _session(job: AgentInput, connector: Connect | None = None) -> AsyncIt
 
 @asynccontextmanager
 async def _server(job: AgentInput) -> AsyncIterator[tuple[Profile, str, str | None, Settings]]:
-    """The one that Kthulu would use, with its address and key. A boss's key is only for chat."""
+    """Yields the server that Kthulu would use; a boss's key is valid only for chat."""
     loaded = SettingsSources(job.copy.root, job.settings).loaded()
     connector = Connector(loaded, Workspace(job.copy.root, job.copy.scratch))
     try:

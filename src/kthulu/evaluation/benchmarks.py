@@ -1,4 +1,4 @@
-"""Public benchmarks as tasks: HumanEval, and a checkout of aider's polyglot benchmark."""
+"""Loads HumanEval, or a checkout of aider's polyglot benchmark, as tasks."""
 
 import gzip
 import re
@@ -27,7 +27,7 @@ _SWITCHED_OFF = {
     "javascript": re.compile(r"\bx(?=(?:test|it|describe)\()"),
     "java": re.compile(r"@Disabled\([^\n]*\)"),
 }
-"""Exercism ships all tests but the first switched off."""
+"""Exercism ships all tests but the first disabled, by these markers."""
 
 
 class _Problem(Struct):
@@ -76,7 +76,7 @@ def humaneval(path: Path | None) -> list[Task]:
 
 
 def polyglot(top: Path) -> list[Task]:
-    """Empty when the folder is neither a checkout nor one language of it."""
+    """Returns no tasks unless the folder is a checkout or one language of it."""
     where = "exercises/practice/*/.meta/config.json"
     configs = sorted([*top.glob(f"*/{where}"), *top.glob(where)])
     return [_exercise(each.parents[1]) for each in configs if each.parents[4].name in _TESTS]
@@ -116,7 +116,7 @@ def _exercise(folder: Path) -> Task:
 
 
 def _installed() -> Path:
-    """Found without importing the package: its data file is all that is used."""
+    """Finds HumanEval's data file without importing its package."""
     spec = find_spec("human_eval")
     for folder in map(Path, (spec and spec.submodule_search_locations) or ()):
         if found := next(folder.rglob("HumanEval.jsonl.gz"), None):

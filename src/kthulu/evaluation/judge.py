@@ -1,4 +1,4 @@
-"""Whether a task is solved, from the files and the answer that an agent left."""
+"""Decides whether a task is solved, from the files and the answer that an agent left."""
 
 import ast
 import os
@@ -24,17 +24,17 @@ _RUNNERS = {
     "python": ("python", ".py", "print('{}')"),
     "node": ("node", ".mjs", "console.log('{}')"),
 }
-"""With a last line for the script, since code under test can exit with 0 before any assert."""
+"""A script prints a last line, since code under test can exit with 0 before any assert."""
 
 
 class Judgement(Struct, frozen=True):
     failure: str = ""
-    """Its kind; empty when the task is solved."""
+    """This names the kind of failure, and is empty when the task is solved."""
     detail: str = ""
 
 
 async def judge(copy: Copy, answer: str, settings: Mapping[str, Any]) -> Judgement:
-    """It changes the copy."""
+    """Judges an agent's work, changing the copy as it does so."""
     task, after = copy.task, copy.read()
     touched = changed(copy.before, after)
     if task.answer_matches:
@@ -81,7 +81,7 @@ def _protected_files(copy: Copy) -> Tree:
 
 
 def _collateral_damage(copy: Copy, after: Tree) -> Iterator[Judgement]:
-    """What both the start and the reference solution have, the agent must leave."""
+    """Yields what the agent removed that both the start and the reference solution have."""
     kept, has_reference = _protected_files(copy), copy.solved != copy.before
     for name in changed(copy.before, after):
         old, solved, new = (tree.get(name, "") for tree in (copy.before, copy.solved, after))
@@ -100,7 +100,7 @@ def _collateral_damage(copy: Copy, after: Tree) -> Iterator[Judgement]:
 
 
 def _lines(text: str) -> Counter[str]:
-    """Less imports, which grow with a new test, and what a formatter would change."""
+    """Counts lines, ignoring imports and whatever a formatter would change."""
     text = _IMPORT.sub("", text)
     lines = (re.sub(r"[\s\"']", "", line).rstrip(",;") for line in text.splitlines())
     return Counter(filter(None, lines))

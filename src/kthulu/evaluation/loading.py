@@ -1,4 +1,4 @@
-"""The model, made ready before any task: a task's session would approve its download."""
+"""Loads the model before any task, since a task's session would approve its download."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -20,7 +20,7 @@ async def refuse(request: ApprovalRequest) -> Approval:
 async def load_model(
     settings: Mapping[str, Any], emit: Callable[[Event], object], agree: Agree, *, warm: bool
 ) -> Profile:
-    """`warm` has it read the fixed prefix too, as the REPL does while the user types."""
+    """Loads the model; with `warm` it also reads the fixed prefix, as it does in the REPL."""
     questions: list[asyncio.Task[None]] = []
 
     async def answer(request: ApprovalRequest) -> None:

@@ -1,4 +1,4 @@
-"""Runs in figures and words."""
+"""Formats evaluation runs for the terminal."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -66,7 +66,7 @@ def figures(results: Sequence[Result]) -> Iterator[str]:
 
 
 def task_details(run: EvalRun, task: str) -> Iterator[str]:
-    """One task: its steps, its verdict and its changes."""
+    """Yields one task's steps, verdict and changes."""
     folder = run.folder / "tasks" / task
     yield line(run.results[task], 0)
     path = folder / "log.jsonl"
@@ -87,7 +87,7 @@ def pairs(first: EvalRun, second: EvalRun) -> list[tuple[Result, Result]]:
 
 
 def comparison(first: EvalRun, second: EvalRun) -> Iterator[str]:
-    """Over the tasks that both have a result for."""
+    """Compares two runs on the tasks that both have a result for."""
     both = pairs(first, second)
     width = max(len(a.task) for a, _ in both)
     yield f"{'':<{width}}  {first.name:<30}  {second.name}"

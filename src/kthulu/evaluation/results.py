@@ -1,4 +1,4 @@
-"""Runs as they are stored, in `KTHULU_HOME/evals/NAME`."""
+"""Stores evaluation runs in `KTHULU_HOME/evals/NAME`."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ SKIPPED = "skipped"
 
 
 class RunConfig(Struct, frozen=True, kw_only=True):
-    """All that a run needs to go on."""
+    """Holds all that is needed to resume a run."""
 
     suites: tuple[str, ...]
     only: tuple[str, ...] = ()
@@ -27,7 +27,7 @@ class RunConfig(Struct, frozen=True, kw_only=True):
     seconds: float | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     agent: str = ""
-    """Another agent's command."""
+    """This is another agent's command, or empty for Kthulu."""
     plain: bool = False
 
 
@@ -35,9 +35,9 @@ class Result(Struct, frozen=True, kw_only=True):
     task: str
     kind: str
     failure: str = ""
-    """Empty when it was solved."""
+    """The failure is empty when the task was solved."""
     outcome: str = ""
-    """How the agent itself said that it ended."""
+    """This is how the agent itself said that it ended."""
     model: str = ""
     seconds: float = 0.0
     tokens_read: int | None = None
@@ -50,7 +50,7 @@ class Result(Struct, frozen=True, kw_only=True):
 
     @property
     def counts(self) -> bool:
-        """It says something of the agent. The others are tried again when the run is resumed."""
+        """Says whether the agent really ran; other tasks are retried when a run is resumed."""
         return self.failure not in (SERVER_ERROR, SKIPPED)
 
 
@@ -96,7 +96,7 @@ def load(name: str) -> EvalRun:
 
 
 def stored() -> Iterator[EvalRun]:
-    """The latest first."""
+    """Yields the stored runs, the latest first."""
     paths = (home() / "evals").glob("*/run.json")
     for path in sorted(paths, key=lambda each: each.stat().st_mtime, reverse=True):
         with suppress(UsageError):

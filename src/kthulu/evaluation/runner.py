@@ -16,7 +16,7 @@ from kthulu.runtime.folders import remove_tree
 
 Agent = Callable[[agents.AgentInput], Awaitable[agents.AgentResult]]
 _ABORTED = (agents.TIME_LIMIT, agents.CRASH, SERVER_ERROR, "stopped")
-"""These say more of a failure than the state that they left the files in."""
+"""These outcomes explain a failure better than the state that the files were left in."""
 
 
 def new_run(name: str, setup: RunConfig, tasks: Sequence[Task]) -> EvalRun:
@@ -42,7 +42,7 @@ async def finish(
 
 
 async def validate(task: Task) -> str:
-    """Why a task measures nothing: its check passes at the start, or fails on the solution."""
+    """Says why a task is unsound: its check passes at the start, or fails on the solution."""
     with copy_of(task) as copy:
         if not (await judge(copy, task.prompt, task.over({}))).failure:
             return "the check passes with nothing done"

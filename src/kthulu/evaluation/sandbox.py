@@ -1,4 +1,4 @@
-"""One command in a task's copy, in the sandbox."""
+"""Runs commands in a task's copy, in the sandbox."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -14,7 +14,7 @@ RunCommand = Callable[[str, float], Awaitable[tuple[int | None, str]]]
 
 
 async def require_sandbox() -> None:
-    """Before the first task, since it runs a model's code with nobody watching."""
+    """Raises unless there is a sandbox, since tasks run a model's code unattended."""
     with copy_of(NOTHING) as empty:
         workspace = Workspace(empty.root, empty.scratch)
         try:
@@ -29,14 +29,14 @@ async def require_sandbox() -> None:
 async def run_sandboxed(
     command: str, copy: Copy, seconds: float, *settings: Mapping[str, Any]
 ) -> tuple[int | None, str]:
-    """Its status, None when time ran out, and its output. Nothing that it starts outlives it."""
+    """Returns a command's status (None on timeout) and output, and ends all it started."""
     async with sandboxed(copy, *settings) as run:
         return await run(command, seconds)
 
 
 @asynccontextmanager
 async def sandboxed(copy: Copy, *settings: Mapping[str, Any]) -> AsyncIterator[RunCommand]:
-    """One sandbox for many commands, since setting it up takes longer than a quick test."""
+    """Opens one sandbox for many commands, since setup takes longer than a quick test."""
     workspace = Workspace(copy.root, copy.scratch / ".output")
     workspace.guard.configure(SettingsSources(copy.root, *settings).loaded().settings)
 

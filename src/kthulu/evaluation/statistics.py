@@ -1,4 +1,4 @@
-"""How much a count of solved tasks can tell."""
+"""Computes confidence intervals and significance tests for solve rates."""
 
 import math
 
@@ -6,7 +6,7 @@ _Z = 1.959964
 
 
 def wilson_interval(solved: int, total: int) -> tuple[float, float]:
-    """Wilson's, at 95%: it holds for few tasks and for rates near 0 or 1."""
+    """Returns the 95% interval, which holds for few tasks and for rates near 0 or 1."""
     middle = solved + _Z**2 / 2
     spread = _Z * math.sqrt(solved * (total - solved) / total + _Z**2 / 4)
     return max(0, (middle - spread) / (total + _Z**2)), min(1, (middle + spread) / (total + _Z**2))
@@ -18,10 +18,9 @@ def format_rate(solved: int, total: int) -> str:
 
 
 def sign_test(wins: int, losses: int) -> float:
-    """How often an equal would win at least this much: the exact sign test."""
+    """Returns the one-sided p-value of the exact sign test."""
     return sum(math.comb(wins + losses, n) for n in range(losses + 1)) / (1 << (wins + losses))
 
 
 def two_sided_sign_test(wins: int, losses: int) -> float:
-    """How often equals would differ this much."""
     return min(1.0, 2 * sign_test(max(wins, losses), min(wins, losses)))

@@ -1,4 +1,4 @@
-"""From what the user names to tasks."""
+"""Resolves the suites that the user names to tasks."""
 
 import hashlib
 import os
@@ -24,7 +24,7 @@ NAMES = (*_PARTS, "humaneval")
 
 
 def canonical(written: str) -> str:
-    """So that a run can be resumed from another folder."""
+    """Makes a suite's path absolute, so that a run can be resumed from another folder."""
     name = written.strip().lower()
     return name if name in NAMES else str(Path(written).expanduser().resolve())
 
@@ -41,7 +41,7 @@ def select(suites: Sequence[str], only: Sequence[str] = (), limit: int | None = 
 
 
 def stratified_sample(tasks: Sequence[Task], count: int) -> list[Task]:
-    """By the digests of their names, each kind in turn: fixed, and picked by nobody."""
+    """Samples each kind in turn, ordered by the digests of the names so that it is fixed."""
     seen: Counter[str] = Counter()
     turns: dict[str, int] = {}
     for task in sorted(tasks, key=lambda task: hashlib.sha256(os.fsencode(task.name)).digest()):

@@ -1,4 +1,4 @@
-"""A task, and the file that describes one or several."""
+"""Defines a task, and reads the TOML file that describes one or several."""
 
 import re
 import tomllib
@@ -19,13 +19,13 @@ Edit = Annotated[tuple[str, ...], Meta(min_length=1, max_length=3)]
 
 
 class Origin(Struct, frozen=True):
-    """The checkout that a task was made from. No file can give one, since it holds settings."""
+    """Names the checkout that a task came from; it holds settings, so no file may give it."""
 
     folder: str
     packages: tuple[str, ...]
-    """Its virtual environments and `node_modules`, which each copy borrows."""
+    """Each copy borrows these virtual environments and `node_modules`."""
     settings: dict[str, dict[str, Any]]
-    """By section. They are laid over those of the run."""
+    """These sections override the settings of the run."""
 
 
 class Task(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -33,11 +33,11 @@ class Task(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     prompt: str
     kind: str = "other"
     repo: str = ""
-    """A folder to copy. `files` are written over it, and then `setup` is applied."""
+    """This folder is copied, `files` are written over it, and then `setup` is applied."""
     files: dict[str, str] = field(default_factory=dict)
     setup: tuple[Edit, ...] = ()
     sources: tuple[str, ...] = ()
-    """For another agent. Left out, they are the files that the solution changes."""
+    """Another agent is given these files; by default, those that the solution changes."""
     stub: bool = False
     """The first source ends where the answer goes on, so the baseline adds to it."""
     test: str = ""
@@ -45,22 +45,22 @@ class Task(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     check: str = ""
     check_with: Literal["sh", "python", "node"] = "sh"
     keep: tuple[str, ...] = ()
-    """Globs of files that may gain lines and lose none, but for those the solution changes."""
+    """Files that match may gain lines but lose none, unless the solution changes them."""
     answer_matches: tuple[str, ...] = ()
     answer: str = ""
-    """The reference for a question."""
+    """This is the reference answer to a question."""
     solution: tuple[Edit, ...] = ()
     needs: tuple[str, ...] = ()
     seconds: Seconds = 120
     check_seconds: Seconds = 60
     secrets: tuple[str, ...] = ()
-    """Where the check and the solution are stored, so that the sandbox hides them."""
+    """These paths hold the check and the solution, so the sandbox hides them."""
     bare_python: bool = False
     """`python` is Kthulu's own version with no packages, whatever the user's is."""
     origin: Origin | None = None
 
     def over(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """The run's settings with its own. Lists of the sandbox add up."""
+        """Merges the task's settings over the run's, concatenating the sandbox's lists."""
         merged = dict(settings)
         for name, own in (self.origin.settings if self.origin else {}).items():
             section = merged[name] = dict(settings.get(name, {}))
@@ -127,7 +127,7 @@ def texts_under(folder: Path) -> dict[str, str]:
 
 
 def as_text(data: bytes) -> str:
-    """Any bytes come back unchanged from `as_bytes`."""
+    """Decodes so that `as_bytes` gives any bytes back unchanged."""
     return data.decode("utf-8", "surrogateescape")
 
 

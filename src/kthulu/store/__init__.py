@@ -1,1 +1,1 @@
-"""Session logs on disk."""
+"""Stores sessions as logs on disk, and finds, scores, indexes, pushes and deletes them."""

@@ -1,4 +1,4 @@
-"""A session's rating and which of its turns were undone, each in a file beside its log."""
+"""Stores a session's rating and its undone turns, each in a file beside its log."""
 
 import time
 from contextlib import suppress
@@ -23,13 +23,13 @@ def rate(log: Path, rating: Rating) -> Rating:
 
 
 def timestamped(rating: Rating, before: Rating | None) -> Rating:
-    """As given now, and so later than the one before, even if another clock timed that."""
+    """Dates a rating now, or just after the one before if another clock was ahead."""
     now = max(time.time(), before.time + 0.001 if before else 0)
     return replace(rating, comment=well_formed(rating.comment), time=now)
 
 
 def merge(stored: Marks, pushed: Marks | None) -> Marks:
-    """Ratings come from anywhere. Only the machine that has the files can undo."""
+    """Keeps the later rating, and the pushed undos since only their machine can undo."""
     if pushed is None:
         return stored
     ratings = filter(None, (stored.rating, pushed.rating))
@@ -37,7 +37,7 @@ def merge(stored: Marks, pushed: Marks | None) -> Marks:
 
 
 def set_undone(session: str, prompt: int, undone: bool) -> None:
-    """Checkpoints are pruned, so what became of a turn is also kept with its session."""
+    """Records an undo or a redo with the session, because checkpoints are pruned."""
     log = sessions.log_path(session)
     with suppress(OSError, KthuluError):  # the files are back all the same
         if log.exists():

@@ -1,4 +1,4 @@
-"""A searchable index of the conversations. The logs are the truth: this can always be rebuilt."""
+"""Indexes prompts and answers for search without any extra. It can be rebuilt from the logs."""
 
 import os
 import sqlite3
@@ -15,7 +15,7 @@ from kthulu.store.log import parse
 from kthulu.store.sessions import Listing
 
 VERSION = 1
-"""It is in the file's name, so two releases side by side each keep their own."""
+"""The version is in the file's name, so that two releases each keep their own index."""
 MAX_MESSAGE_CHARS = 20_000
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS sessions (
@@ -32,7 +32,7 @@ class _Row(Struct):
     updated: float = 0.0
     size: int = 0
     indexed: int = 0
-    """How many bytes of the log have been read; it stops short of a torn last line."""
+    """This many bytes of the log have been read; a torn last line is not counted."""
     words: str = ""
 
 
@@ -41,7 +41,7 @@ def path() -> Path:
 
 
 def search(query: str = "", folder: Path | None = None, limit: int = 30) -> list[Listing]:
-    """The sessions whose id, prompts or answers hold every word, the latest first."""
+    """Returns the sessions whose id, prompts or answers hold every word, the latest first."""
     if not (home() / "sessions").is_dir():
         return []
     for _ in range(2):
@@ -57,7 +57,7 @@ def search(query: str = "", folder: Path | None = None, limit: int = 30) -> list
 
 
 def forget(id: str) -> None:
-    """Overwrite what the index holds of a deleted session."""
+    """Overwrites what the index holds of a deleted session."""
     if not path().exists():
         return
     try:

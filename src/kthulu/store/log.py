@@ -1,4 +1,4 @@
-"""The flight recorder: one append-only JSONL file a session, with one writer."""
+"""Writes and reads a session's log, an append-only JSONL file with one writer."""
 
 import io
 import os
@@ -20,12 +20,12 @@ FORMAT = 1
 
 
 class Log:
-    """The file appears with the first prompt or agent: a session that was only opened has none."""
+    """Creates its file at the first prompt or agent, so an unused session leaves none."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.past: list[Event] = []
-        """What the file held when it was opened."""
+        """The file held these events when it was opened."""
         self._descriptor: int | None = None
         self._unwritten = b""
         self._lines = 0
@@ -39,13 +39,13 @@ class Log:
                 raise
 
     def append(self, event: Event) -> Event:
-        """Write an event, and return it exactly as a reader will find it."""
+        """Writes an event, and returns it exactly as a reader will find it."""
         event = self.queue(event)
         self.flush()
         return event
 
     def queue(self, event: Event) -> Event:
-        """Give an event its line. It waits in memory until a `flush` succeeds."""
+        """Numbers an event, and keeps it in memory until a `flush` succeeds."""
         event = msgspec.structs.replace(event, seq=self._lines + 1)
         try:
             line = msgspec.json.encode(event)
@@ -123,7 +123,7 @@ def read(path: Path) -> list[Event]:
 
 
 def parse(lines: Iterable[bytes], path: Path) -> Iterator[Event]:
-    """Skips torn lines and the kinds that this version does not know."""
+    """Yields the events, skipping torn lines and kinds that this version does not know."""
     decoder = _decoder(tuple(Event.__subclasses__()))
     for line in lines:
         try:

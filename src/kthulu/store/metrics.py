@@ -1,7 +1,7 @@
-"""The one fold from a log to its figures. It can be stored, and taken up with the next lines.
+"""Computes a log's metrics incrementally, so that they can be stored and updated later.
 
 Everything counts for the day and the model that it happened with. A sub-agent's requests count
-in its own log's cells, under its own model; its parent's `child_spend` only adds to the summary.
+in its own log's buckets, under its own model; its parent's `child_spend` only adds to the summary.
 """
 
 import re
@@ -27,10 +27,10 @@ COUNTS = (
     *("prompt_tokens", "completion_tokens", "cached_tokens", "timed_tokens", "write_seconds"),
     *("calls", "failed_calls", "repaired_calls"),
 )
-"""A cell's `counts` are these, as little-endian doubles. Its times are little-endian floats."""
+"""A bucket packs these counts as little-endian doubles, and its times as little-endian floats."""
 TOOL_COUNTS = ("calls", "failures", "refused", "repaired", "seconds")
 MAX_MESSAGE_CHARS, MAX_SEARCH_CHARS, MAX_QUERY_WORDS = 20_000, 500_000, 50
-"""What search sees of a message, of a session's different words, and of a query."""
+"""These limit what search sees of a message, of a session's distinct words, and of a query."""
 _DAY, _MAX_TIME = 86_400, 1e11
 _VARYING = re.compile(
     r"\bhttps?://\S*[\w/]|"
@@ -40,7 +40,7 @@ _VARYING = re.compile(
 
 
 class Bucket(Struct, array_like=True):
-    """One day with one model."""
+    """Holds what one log counted on one day with one model."""
 
     day: str
     model: str
@@ -50,7 +50,7 @@ class Bucket(Struct, array_like=True):
     turn: list[float] = []
     tools: dict[str, dict[str, float]] = {}
     failures: dict[str, dict[str, int]] = {}
-    """By source, then by message."""
+    """Failures are counted by source, then by message."""
 
     def packed(self) -> tuple[bytes, bytes, bytes, bytes]:
         counts = struct.pack(f"<{len(COUNTS)}d", *(self.counts[name] for name in COUNTS))
@@ -71,7 +71,7 @@ class Bucket(Struct, array_like=True):
 
 
 class MetricColumns(NamedTuple):
-    """Many buckets, as one sequence for each field; the bytes are those of `Bucket.packed`."""
+    """Holds many buckets as one sequence for each field, packed by `Bucket.packed`."""
 
     session: Sequence[int | str] = ()
     day: Sequence[str] = ()
@@ -97,15 +97,15 @@ class LogMetrics(Struct):
     cached_tokens: int = 0
     seconds: float = 0.0
     error: str = ""
-    """The one that is about to end the turn."""
+    """This error is about to end the turn."""
     asked: float = 0.0
     waited: float = 0.0
-    """For a person's answers, since the last call began."""
+    """The current call has waited this many seconds for approval."""
     turns: list[score.TurnStats] = []
     slices: dict[str, Bucket] = {}
 
     def add(self, lines: Iterable[bytes]) -> list[str]:
-        """Returns the prompts and answers among them, for search."""
+        """Counts more lines, and returns the prompts and answers in them for search."""
         texts = []
         for event in _events(iter(lines)):
             if 0 < event.time < _MAX_TIME:
@@ -248,14 +248,14 @@ class LogMetrics(Struct):
 
 
 def tool_use(name: str, counts: Sequence[float]) -> ToolUse:
-    """From the sums of `TOOL_COUNTS`."""
+    """Builds a tool's row of a report from the sums of `TOOL_COUNTS`."""
     calls, failures, refused, repaired = map(int, counts[:4])
     rates = (round(min(part / max(calls, 1), 1), 4) for part in (failures, repaired))
     return ToolUse(name, calls, failures, refused, repaired, round(counts[4], 3), *rates)
 
 
 def sanitize(text: str, max_chars: int) -> str:
-    """As every database takes it."""
+    """Truncates text, and replaces the characters that some database would reject."""
     return well_formed(text[:max_chars]).replace("\0", "\ufffd")
 
 
@@ -264,7 +264,7 @@ def query_words(query: str) -> list[str]:
 
 
 def add_words(known: str, texts: Iterable[str]) -> str:
-    """What search looks through. A query has no spaces, so each word is needed only once."""
+    """Adds texts to a session's searchable words, keeping each word once."""
     text = " ".join([known, *(sanitize(each, MAX_MESSAGE_CHARS).casefold() for each in texts)])
     return " ".join(dict.fromkeys(text.split()))[:MAX_SEARCH_CHARS]
 

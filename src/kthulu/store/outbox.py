@@ -1,7 +1,7 @@
-"""What has yet to reach a team's server: a folder for each server, and a file for each errand.
+"""Queues what has yet to reach a team's server, in a folder for each server and a file an entry.
 
-An errand is made after the change that it is for, and removed after a push that began later. A
-running session holds the lock of its errand, which therefore stays until the session has ended.
+An entry is made after the change that it is for, and removed after a push that began later. A
+running session holds the lock of its entry, which therefore stays until the session has ended.
 """
 
 import hashlib
@@ -18,15 +18,15 @@ from kthulu.store import sidecar
 class Entry(Struct, frozen=True):
     session: str
     deleted_head: str = ""
-    """To delete the session that has this id and this first line."""
+    """If set, the entry deletes the session whose first line has this digest."""
 
 
 class PushFailure(Struct, frozen=True):
-    """Why the last push failed."""
+    """Records why the last push failed."""
 
     text: str
     token: str = ""
-    """If the server refused all pushes: the digest of the token that they had."""
+    """If the server refused all pushes, this is the digest of the token that they had."""
 
     def is_refusal_of(self, token: str) -> bool:
         return self.token == _digest(token)
@@ -37,7 +37,6 @@ def folder(url: str) -> Path:
 
 
 def lock_path(url: str) -> Path:
-    """The courier's."""
     return folder(url) / "lock"
 
 
@@ -50,7 +49,7 @@ def add(url: str, entry: Entry) -> None:
 
 
 def hold(url: str, entry: Entry) -> int:
-    """Add one that stays until the descriptor is closed."""
+    """Adds an entry that stays until the returned descriptor is closed."""
     name = f"{entry.session}.{os.urandom(4).hex()}.errand"
     hidden = folder(url) / f".{name}"
     sidecar.write(hidden, entry)
@@ -65,7 +64,7 @@ def last_failure(url: str) -> PushFailure | None:
 
 
 def set_failure(url: str, text: str, refused_token: str | None = None) -> None:
-    """With no text, that all is well."""
+    """Records why a push failed, or clears the record if `text` is empty."""
     path = folder(url) / "trouble.json"
     if not text:
         path.unlink(missing_ok=True)
@@ -74,7 +73,7 @@ def set_failure(url: str, text: str, refused_token: str | None = None) -> None:
 
 
 def servers(log: Path) -> dict[str, str]:
-    """Where a session was pushed, and under which id."""
+    """Maps each server that a session was pushed to to the session's id there."""
     return sidecar.read(sidecar.path_for(log, "pushed"), dict[str, str]) or {}
 
 

@@ -15,7 +15,7 @@ from kthulu.store import log
 
 
 def erase(logs: Sequence[Path]) -> None:
-    """`logs` are a session's and its sub-agents'."""
+    """Takes the session's log first, then those of its sub-agents."""
     ids, events = {path.stem for path in logs}, list[ev.Event]()
     with suppress(OSError, KthuluError):
         events = log.read(logs[0])
@@ -49,7 +49,7 @@ def _blank(found: re.Match[bytes]) -> bytes:
 
 
 def _overwrite(path: Path, change: Callable[[bytes], bytes], lines: int | None = None) -> None:
-    """In place and at the same length, since another process may be appending to the file."""
+    """Rewrites lines in place at the same length, since another process may be appending."""
     with suppress(FileNotFoundError), path.open("r+b") as file:
         status, offset, changed = os.fstat(file.fileno()), 0, False
         for line in islice(file, lines):

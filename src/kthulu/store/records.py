@@ -1,4 +1,4 @@
-"""What a store is asked and what it answers. Dataclasses, so that any JSON library knows them."""
+"""Defines the store's queries and results, as dataclasses that any JSON library can encode."""
 
 from dataclasses import dataclass, field
 from datetime import date
@@ -11,12 +11,12 @@ MAX_COMMENT_CHARS = 4000
 MAX_TOOLS, MAX_FAILURES = 100, 20
 """A report lists at most this many tools and kinds of failure."""
 Status = Literal["done", "failed", "stopped", "interrupted", "unfinished"]
-"""How the last turn ended. `unfinished`: it is running, or its process was killed."""
+"""A status says how the last turn ended; `unfinished` means that it runs or was killed."""
 
 
 @dataclass(frozen=True)
 class Score:
-    """Each from 1 to 5."""
+    """Each dimension runs from 1 to 5."""
 
     correctness: int
     completeness: int
@@ -32,7 +32,7 @@ class Score:
 
 @dataclass(frozen=True)
 class Rating(Score):
-    """A person's. Of two, the one with the later `time` stands."""
+    """A rating is a person's score. Of two ratings, the one with the later `time` applies."""
 
     comment: str = ""
     time: float = 0.0
@@ -47,25 +47,25 @@ class Rating(Score):
 
 @dataclass(frozen=True)
 class Marks:
-    """What people did to a session, which its log does not say."""
+    """Holds a session's rating and undos, which its log does not record."""
 
     rating: Rating | None = None
     undone: list[int] = field(default_factory=list)
-    """The `seq` of each prompt whose changes were taken back."""
+    """This lists the `seq` of each prompt whose changes were undone."""
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the automatic score rests on."""
+    """Holds the facts that the automatic score is computed from."""
 
     turns: int
     done: int
-    """Turns that ended well and were not undone."""
+    """This counts the turns that ended well and were not undone."""
     undone: int
     checks: Literal["passed", "failed", "none"]
-    """Of the work that stands. `none`: its last change was not checked."""
+    """This covers work that was not undone; `none` means that its last change is unchecked."""
     failed_checks: int
-    """Rounds of checks that failed along the way."""
+    """This counts the rounds of checks that failed along the way."""
     steps: int
     calls: int
     failed_calls: int
@@ -73,14 +73,14 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Summary:
-    """A session in a list. Its tokens include its sub-agents'."""
+    """Describes a session in a list. Its tokens include those of its sub-agents."""
 
     id: str
     project: str
     model: str
-    """The latest."""
+    """This is the latest model that the session used."""
     prompt: str
-    """The start of the first."""
+    """This is the start of the first prompt."""
     started: float
     updated: float
     status: Status
@@ -89,24 +89,23 @@ class Summary:
     completion_tokens: int
     cached_tokens: int
     seconds: float
-    """Spent in turns."""
+    """Only the time spent in turns is counted."""
     host: str
-    """The name of the machine that ran it."""
     local: bool
-    """Its log is on this machine."""
+    """The session's log is on this machine."""
     evidence: Evidence
     score: Score | None
-    """Automatic. None until a turn has ended."""
+    """The automatic score is None until a turn has ended."""
     rating: Rating | None
 
 
 @dataclass(frozen=True)
 class Agent:
-    """A sub-agent's log."""
+    """Describes a sub-agent's log."""
 
     id: str
     parent: str
-    """The session, or another sub-agent."""
+    """The parent is the session or another sub-agent."""
     call_id: str
     model: str
     prompt: str
@@ -118,7 +117,6 @@ class Agent:
 class Detail(Summary):
     agents: list[Agent]
     undone: list[int]
-    """The `seq` of each prompt whose changes were taken back."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +127,7 @@ class Page:
 
 @dataclass(frozen=True)
 class Line:
-    """One line of a log, exactly, without its line feed. It need not be JSON, or UTF-8."""
+    """Holds one line of a log without its line feed. It need not be JSON, or UTF-8."""
 
     seq: int
     data: bytes
@@ -137,7 +135,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Filter:
-    """Days are UTC, and both ends count. What is empty selects everything."""
+    """Days are in UTC, and both ends are included. An empty field selects everything."""
 
     since: date | None = None
     until: date | None = None
@@ -147,10 +145,10 @@ class Filter:
 
 @dataclass(frozen=True)
 class Query(Filter):
-    """Sessions that were active on those days, with that model."""
+    """Selects the sessions that were active on the given days with the given model."""
 
     words: str = ""
-    """Each is found, in any letter case, in the id, a prompt or an answer."""
+    """Each word must be in the id, a prompt or an answer, in any letter case."""
     status: Status | None = None
     rated: bool | None = None
     limit: int = 50
@@ -165,10 +163,10 @@ class ToolUse:
     name: str
     calls: int
     failures: int
-    """Without those that were refused."""
+    """Refused calls do not count as failures."""
     refused: int
     repaired: int
-    """The model's call was malformed, and Kthulu put it right."""
+    """This counts the malformed calls that Kthulu repaired."""
     seconds: float
     failure_rate: float
     repair_rate: float
@@ -177,10 +175,10 @@ class ToolUse:
 @dataclass(frozen=True)
 class Failure:
     source: str
-    """A tool's name, `turn`, `check` or `model`."""
+    """The source is a tool's name, `turn`, `check` or `model`."""
     message: str
-    """With paths, numbers and quoted text masked, so that failures of a kind fall together."""
+    """Paths, numbers and quoted text are masked, so that similar failures are grouped."""
     count: int
     sessions: int
     example: str
-    """The id of a session that has it."""
+    """This is the id of a session that has the failure."""

@@ -1,4 +1,4 @@
-"""The automatic score: a pure function of a session's events and of which turns were undone."""
+"""Computes the automatic score from a session's events and from which turns were undone."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
@@ -9,7 +9,7 @@ from kthulu.protocol import events as ev
 from kthulu.store.records import Evidence, Score, Status
 
 STEP_LIMITS = (15, 40)
-"""A turn, on average. Each one that is passed costs a point, here and below."""
+"""Each limit that the average turn exceeds costs a point, here and below."""
 FAILED_CALL_LIMITS = (0.15, 0.35)
 FAILED_CHECK_LIMITS = (0.5, 2)
 Checks = Literal["", "passed", "failed", "none"]
@@ -21,7 +21,7 @@ class TurnStats(Struct, array_like=True):
     prompts: list[int] = []
     status: Status = "unfinished"
     checks: Checks = ""
-    """Empty when it neither edited nor checked anything."""
+    """This is empty when the turn neither edited nor checked anything."""
     failed_checks: int = 0
     steps: int = 0
     calls: int = 0
@@ -33,12 +33,12 @@ class TurnStats(Struct, array_like=True):
 
     @property
     def completed(self) -> bool:
-        """A model that is refused, and changes nothing, ends its turn with the work undone."""
+        """A turn that was refused a call and changed nothing has not done its work."""
         return self.status == "done" and (self.edited or not self.refused)
 
 
 def has_failed(result: ev.ToolResult) -> bool:
-    """What was refused or cancelled is no fault of the model's or the tool's."""
+    """A refused or cancelled call does not count as a failure."""
     return result.is_error and not result.refused and not result.content.startswith(_INTERRUPTED)
 
 
@@ -81,7 +81,7 @@ def apply_event(turns: list[TurnStats], event: ev.Event) -> None:
 def score_events(
     events: Iterable[ev.Event], undone: Collection[int] = ()
 ) -> tuple[Evidence, Score | None]:
-    """`undone` holds the `seq` of prompts. There is no score until a turn has ended."""
+    """Scores a session once a turn has ended; `undone` holds the `seq` of undone prompts."""
     turns: list[TurnStats] = []
     for event in events:
         apply_event(turns, event)
@@ -123,7 +123,9 @@ def score_turns(
 
 
 def _efficiency(evidence: Evidence) -> int:
-    failing = max(evidence.failed_calls - 1, 0) / max(evidence.calls, 1)  # one slip is free
+    failing = max(evidence.failed_calls - 1, 0) / max(
+        evidence.calls, 1
+    )  # the first failure is free
     steps = evidence.steps / evidence.turns
     return 5 - _penalty(steps, STEP_LIMITS) - _penalty(failing, FAILED_CALL_LIMITS)
 

@@ -1,4 +1,4 @@
-"""A session's files: sending what a store lacks of them, and erasing them."""
+"""Reads a session's files, sends a store what it lacks of them, and erases them."""
 
 import hashlib
 import os
@@ -20,7 +20,7 @@ BATCH_BYTES, BATCH_LINES = 1 << 20, 5000
 
 
 def machine_id() -> str:
-    """A random name for this KTHULU_HOME: host names repeat, and change."""
+    """Returns a random id for this KTHULU_HOME, since host names repeat and change."""
     path = private_folder(home()) / "machine.json"
     if (name := sidecar.read(path, str)) and wire.is_valid_id(name):
         return name
@@ -31,12 +31,12 @@ def machine_id() -> str:
 
 
 def alias(id: str) -> str:
-    """For a store that has another session of this id."""
+    """Returns the id to use in a store that has another session under this one."""
     return f"{id[:90]}~{machine_id()[:8]}"
 
 
 def log_paths(log: Path) -> dict[str, Path]:
-    """The session's, under the empty name, then its sub-agents' at any depth."""
+    """Maps the empty name to the session's log, then each sub-agent's id to its own."""
     found, waiting = {"": log}, [log]
     while waiting:
         folder = waiting.pop().with_suffix("") / "agents"
@@ -47,7 +47,7 @@ def log_paths(log: Path) -> dict[str, Path]:
 
 
 def head_digest(log: Path) -> str:
-    """Empty until the first line is whole."""
+    """Returns the digest of the first line, or nothing until that line is complete."""
     with suppress(FileNotFoundError), log.open("rb") as file:
         if (line := file.readline()).endswith(b"\n"):
             return wire.digest(line)
@@ -55,7 +55,7 @@ def head_digest(log: Path) -> str:
 
 
 def fingerprint(log: Path) -> str:
-    """It changes whenever one of the session's files does."""
+    """Returns a value that changes whenever one of the session's files does."""
     signatures = []
     for path in (
         *log_paths(log).values(),
@@ -69,7 +69,7 @@ def fingerprint(log: Path) -> str:
 
 
 def read_batch(path: Path, start: int, min_lines: int = 1) -> list[bytes]:
-    """Whole lines from a byte on, with their line feeds: at least so many, if there are."""
+    """Reads complete lines from byte `start`, exceeding the batch size only for `min_lines`."""
     lines, size = list[bytes](), 0
     with suppress(FileNotFoundError), path.open("rb") as file:
         file.seek(start)
@@ -83,7 +83,7 @@ def read_batch(path: Path, start: int, min_lines: int = 1) -> list[bytes]:
 
 
 def push_session(log: Path, name: str, send: Callable[[Push], Receipt]) -> Receipt:
-    """Bring a store up to date with a session, as `name`. Raises ConflictError."""
+    """Brings a store up to date with a session under `name`, or raises ConflictError."""
     if not (first := head_digest(log)):
         return Receipt()
     request = Push(name, first, machine_id(), well_formed(os.uname().nodename))
@@ -111,7 +111,7 @@ def _next_chunk(path: Path, agent: str, receipt: Receipt) -> Chunk | None:
 
 @contextmanager
 def locked(log: Path) -> Iterator[None]:
-    """No session has the log open, and none can open it meanwhile."""
+    """Keeps any session from opening the log, and raises if one has it open."""
     # NFS gives an exclusive lock only to a writer.
     with log.open("r+b" if os.access(log, os.W_OK) else "rb") as file:
         if not locks.lock(file.fileno()):
@@ -120,7 +120,7 @@ def locked(log: Path) -> Iterator[None]:
 
 
 def erase(log: Path) -> list[str]:
-    """All that this machine has of a session. Returns the servers that have yet to be told."""
+    """Deletes a session from this machine, and returns the servers that still have it."""
     with locked(log):
         first, servers = head_digest(log), outbox.servers(log)
         for url, name in servers.items() if first else ():

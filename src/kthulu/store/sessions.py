@@ -1,4 +1,4 @@
-"""Finding sessions among the logs."""
+"""Names, lists and finds the session logs."""
 
 import os
 import time
@@ -19,7 +19,7 @@ class Listing(Struct, frozen=True):
     cwd: str
     model: str
     prompt: str
-    """The first one."""
+    """This is the session's first prompt."""
     updated: float
 
 
@@ -32,7 +32,7 @@ def log_path(session_id: str) -> Path:
 
 
 def child_log_path(parent: Path, child_id: str) -> Path:
-    """Beneath its parent's log, where no listing looks."""
+    """Places a sub-agent's log beneath its parent's, where no listing looks."""
     return parent.with_suffix("") / "agents" / f"{child_id}.jsonl"
 
 
@@ -41,12 +41,12 @@ def database_path() -> Path:
 
 
 def database_url() -> str:
-    """Of the database that `kthulu serve` indexes the logs in."""
+    """Returns the URL of the database in which `kthulu serve` indexes the logs."""
     return os.environ.get("KTHULU_DATABASE_URL", "").strip() or f"sqlite:///{database_path()}"
 
 
 def listings(folder: Path | None = None) -> Iterator[Listing]:
-    """The latest first. Only the opening lines of each log are read."""
+    """Yields the latest sessions first, reading only the opening lines of each log."""
     for updated, path in _logs():
         listing = _listing(path, updated)
         if listing and (folder is None or listing.cwd == str(folder)):
@@ -54,7 +54,7 @@ def listings(folder: Path | None = None) -> Iterator[Listing]:
 
 
 def latest(folder: Path) -> str:
-    """The one to continue."""
+    """Returns the id of the session that `--continue` resumes."""
     if listing := next((each for each in listings(folder) if each.model != MCP_CLIENT), None):
         return listing.id
     raise KthuluError(
@@ -63,7 +63,7 @@ def latest(folder: Path) -> str:
 
 
 def find(wanted: str) -> str:
-    """The id that is, starts with or ends with `wanted`."""
+    """Returns the one id that is, starts with or ends with `wanted`."""
     wanted = wanted.strip().lower()
     if "/" not in wanted and os.path.isfile(log_path(wanted)):
         return wanted

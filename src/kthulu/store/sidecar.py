@@ -1,4 +1,4 @@
-"""The small files beside a log. A log has one writer; these can be replaced by anyone."""
+"""Reads and writes the small JSON files beside a log, which any process may replace."""
 
 import threading
 from contextlib import suppress
@@ -22,7 +22,7 @@ class _File(msgspec.Struct, Generic[T]):
 
 
 def read(path: Path, kind: type[T]) -> T | None:
-    """None if it is missing, damaged or of a later release."""
+    """Returns None if the file is missing, damaged or from a later release."""
     with suppress(OSError, ValueError, RecursionError, msgspec.DecodeError, KthuluError):
         data = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
         found = msgspec.json.decode(data, type=_File[msgspec.Raw])

@@ -1,4 +1,4 @@
-"""A push: how a log travels to a store, from this machine or another.
+"""Defines the format in which a log travels to a store, from this machine or another.
 
 The sender keeps no count of its own. A receipt says how much the store has, and the next push
 begins with the last line of that, so that the store can tell that both mean the same log.
@@ -23,25 +23,25 @@ FORMAT = 1
 ROUTE = "/api/push"
 MAX_BODY_BYTES = 256 << 20
 MAX_LINES, MAX_CHUNKS = 100_000, 1000
-"""In one push."""
+"""One push holds at most this many lines and chunks."""
 _ID = re.compile("[A-Za-z0-9][A-Za-z0-9_.~-]{0,99}")
 
 
 @dataclass(frozen=True)
 class Chunk:
     data: bytes
-    """Whole lines, each with its line feed."""
+    """The data is complete lines, each with its line feed."""
     after: int = 0
-    """How many lines come before them."""
+    """This many lines of the log come before the chunk."""
     agent: str = ""
-    """The sub-agent whose log it is."""
+    """This names the sub-agent whose log it is, and is empty for the session's own."""
 
 
 @dataclass(frozen=True)
 class Push:
     session: str
     head: str
-    """The digest of the log's first line, which tells two sessions of one id apart."""
+    """The digest of the log's first line tells two sessions of one id apart."""
     machine: str
     host: str = ""
     chunks: list[Chunk] = field(default_factory=list)
@@ -71,18 +71,18 @@ class Push:
 
     @property
     def has_first_line(self) -> bool:
-        """It has the session's first line, without which nothing of a new session is stored."""
+        """Nothing of a new session is stored until a push has its first line."""
         return any(not chunk.agent and not chunk.after for chunk in self.chunks)
 
 
 @dataclass(frozen=True)
 class Position:
-    """How much of a log is stored."""
+    """Says how much of a log is stored."""
 
     lines: int = 0
     size: int = 0
     last: int = 0
-    """The size of the last line."""
+    """This is the size of the last line."""
 
     def advanced(self, lines: list[bytes]) -> "Position":
         size = self.size + sum(map(len, lines)) + len(lines)
@@ -92,7 +92,7 @@ class Position:
 @dataclass(frozen=True)
 class Receipt:
     logs: dict[str, Position] = field(default_factory=dict)
-    """By sub-agent; the session's own is under the empty name."""
+    """The keys are sub-agents' ids, and the empty name for the session's own log."""
     deleted: bool = False
     changed: bool = False
 
@@ -102,7 +102,7 @@ def is_valid_id(text: str) -> bool:
 
 
 def digest(data: bytes) -> str:
-    """Of the first line."""
+    """Returns the digest of the first line of `data`."""
     return hashlib.sha256(data.split(b"\n", 1)[0]).hexdigest()[:32]
 
 
@@ -114,7 +114,7 @@ def decode(body: bytes) -> Push:
 
 
 def new_lines(chunk: Chunk, stored: int, read: Callable[[int, int], list[bytes]]) -> list[bytes]:
-    """The lines to add to a log of `stored` lines, of which `read(after, count)` gives some."""
+    """Returns the lines that a log of `stored` lines lacks, checking the rest by `read`."""
     if chunk.after > stored:  # the receipt tells the sender where to go back to
         return []
     lines = chunk.data.split(b"\n")[:-1]
@@ -137,7 +137,7 @@ _envelope = msgspec.json.Decoder(_Envelope)
 
 
 def as_json(line: Line) -> bytes:
-    """A line as any reader can take it: one JSON object with `type` and `seq`, in UTF-8."""
+    """Returns any line as one JSON object with `type` and `seq`, in UTF-8."""
     data = line.data.removeprefix(b"\xef\xbb\xbf").strip()
     with suppress(ValueError, RecursionError, msgspec.DecodeError):
         data.decode()  # the decoder does not check the fields that it skips

@@ -1,1 +1,1 @@
-"""From sessions to a better model: collect, practise, train, compare and deploy."""
+"""Collects examples from sessions and practice, then trains, compares and deploys an adapter."""

@@ -1,4 +1,4 @@
-"""The kinds of model that can be trained, and their matrices, from `config.json` alone."""
+"""Describes the trainable kinds of model and their matrices, from `config.json` alone."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ class Matrix(Struct, frozen=True):
 
 
 class Architecture(Struct, frozen=True, kw_only=True):
-    """Its fields are named as in `config.json`."""
+    """The fields are named as in `config.json`."""
 
     model_type: str
     vocab_size: int
@@ -69,7 +69,7 @@ class Architecture(Struct, frozen=True, kw_only=True):
 
     @property
     def packs(self) -> bool:
-        """Whether examples can share a pass: nothing but plain attention carries over."""
+        """Examples can share a pass only in a model with plain attention throughout."""
         return not self.is_hybrid and not (self.sliding_window and self.use_sliding_window)
 
     @property
@@ -78,12 +78,12 @@ class Architecture(Struct, frozen=True, kw_only=True):
 
     @property
     def expert_weights(self) -> int:
-        """They are fused into one tensor a layer, which bitsandbytes leaves as it is."""
+        """Counts the experts' weights, whose fused tensors bitsandbytes does not quantise."""
         each = (3 * self.moe_intermediate_size + 1) * self.hidden_size
         return self.num_hidden_layers * self.experts * each
 
     def matrices(self) -> Counter[Matrix]:
-        """The linear layers, which can be quantised."""
+        """Counts the linear layers, which can be quantised."""
         layers = range(self.num_hidden_layers)
         return Counter(each for layer in layers for each in self.layer(layer))
 
@@ -112,7 +112,7 @@ class Architecture(Struct, frozen=True, kw_only=True):
         return self.is_hybrid and (layer + 1) % self.full_attention_interval != 0
 
     def modules(self, wanted: Sequence[str] = ()) -> tuple[str, ...]:
-        """Those that get an adapter. A mixture's experts get none."""
+        """Returns the modules that get an adapter; a mixture's experts get none."""
         present = {each.module for each in self.matrices()}
         offered = ATTENTION if self.experts else ATTENTION + FEED_FORWARD
         possible = tuple(name for name in offered if name in present)

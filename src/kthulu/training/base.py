@@ -1,4 +1,4 @@
-"""The model that sessions run, and the unquantised weights that it was made from."""
+"""Finds the model that sessions run, and the unquantised weights that it was made from."""
 
 import os
 import re
@@ -23,7 +23,7 @@ _NAME_THE_WEIGHTS = "Name the safetensors that it was made from with --weights o
 
 
 async def served(settings: Settings, library: Library) -> Base:
-    """What a session with these settings would run on the embedded engine."""
+    """Returns the model that a session with these settings would run on the embedded engine."""
     written = settings.model or ""
     for alias, named in settings.boss.models.items():
         if alias.lower() == written.lower():
@@ -45,7 +45,7 @@ async def served(settings: Settings, library: Library) -> Base:
 async def weights(
     base: Base, written: str, library: Library, validate: Callable[[Path], Awaitable[object]]
 ) -> Path:
-    """`validate` is given the folder once it has the small files, before any gigabytes come."""
+    """Obtains the weights, calling `validate` on their folder before the large download."""
     name = names.parse(written) if written else _source(base)
     if name.is_local:
         await validate(folder := Path(name.source))
@@ -58,7 +58,7 @@ async def weights(
 
 
 def encoder(model: Path, weights: Path) -> Encoder:
-    """With the template in the GGUF file, which its makers often change."""
+    """Builds an encoder with the GGUF file's chat template, which its makers often change."""
     facts = header.facts(model)
     template = facts.get("tokenizer.chat_template")
     if not template:
@@ -106,7 +106,7 @@ def _source(base: Base) -> names.Name:
 
 
 def _check_match(base: Base, folder: Path) -> None:
-    """Norms are never quantised, so they tell a model from its relatives."""
+    """Compares the final norm, which is never quantised, to tell a model from its relatives."""
     try:
         files = sorted(folder.glob("*.safetensors"))
         tensors = dict(pair for file in files for pair in convert.mapped(file))

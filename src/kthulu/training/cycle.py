@@ -1,4 +1,4 @@
-"""The whole loop, unattended. Each part keeps its own progress, so it goes on where it stopped."""
+"""Practises, trains, compares and deploys unattended, resuming wherever it stopped."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -23,7 +23,7 @@ async def cycle(
     practice: PracticeOptions,
     emit: Callable[[Event], object],
 ) -> Adapter | str:
-    """The adapter that was judged, and deployed if it passed; or why there was nothing to do."""
+    """Returns the adapter that was judged, deployed if it passed, or why there is none."""
     judge, base = gate.Gate(settings, given, emit), await trainer.base()
     run = next((each for each in trainer.matching_runs(base) if each.data.source == SESSIONS), None)
     judged = run and (own := registry.load().adapters.get(run.name)) and own.verdict
@@ -51,7 +51,7 @@ async def cycle(
 
 
 def _is_settled(run: Run) -> bool:
-    """It was refused after a whole comparison, or deployed. One that was rolled back stays so."""
+    """Says whether a run's adapter was ever deployed, or refused after a full comparison."""
     known = registry.load()
     if (adapter := known.adapters.get(run.name)) is None or adapter.verdict is None:
         return False

@@ -1,4 +1,4 @@
-"""The examples of a run: from sessions or from files, split by task, and as tokens."""
+"""Gathers a run's examples from sessions or files, splits them by task and tokenizes them."""
 
 import hashlib
 from collections import Counter
@@ -18,7 +18,7 @@ from kthulu.training.tokens import Encoder, Tokens, UnusableError
 
 SESSIONS = "sessions"
 MAX_HELD_BACK = 32
-"""Sequences. They are read five times in a run, so more would only slow it."""
+"""Held-back sequences are evaluated five times in a run, so more would only slow it."""
 _HOLD_BACK_ONE_IN = 16
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 
@@ -34,7 +34,7 @@ class Encoded(Struct, frozen=True):
     training: list[Tokens]
     held_back: list[Tokens]
     tasks: list[str]
-    """Those that are trained on."""
+    """These are the tasks that are trained on."""
     dropped: Counter[str]
 
 
@@ -78,7 +78,7 @@ def gather(
 
 
 def encode(examples: Sequence[Example], encoder: Encoder, most: int) -> Encoded:
-    """No task is on both sides."""
+    """Tokenizes the examples, and splits them so that no task is on both sides."""
     tasks = sorted({each.task for each in examples}, key=digest)
     # Held-out practice is never attempted, so with practice alone there would be no curve.
     apart = set(filter(is_held_out, tasks)) or set(tasks[: len(tasks) // _HOLD_BACK_ONE_IN][:8])

@@ -1,4 +1,4 @@
-"""An adapter for another server."""
+"""Exports an adapter for vLLM, llama.cpp or Ollama."""
 
 import shlex
 import shutil
@@ -13,7 +13,7 @@ _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 
 def export(adapter: Adapter, server: str, folder: Path) -> str:
-    """Gives the command that serves it."""
+    """Writes the adapter's files, and returns the command that serves them."""
     adapter.require_intact()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UsageError(f"{folder} is not an empty folder. Name a new one.")

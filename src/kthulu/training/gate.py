@@ -1,4 +1,4 @@
-"""Has base, current and candidate attempt the same tasks, through the real engine."""
+"""Compares the base model, the deployed adapter and a candidate on the same tasks."""
 
 import hashlib
 import os
@@ -31,7 +31,7 @@ from kthulu.training.registry import Adapter
 from kthulu.training.verdict import Side, Verdict
 
 _IRRELEVANT_SETTINGS = ("training", "service", "voice", "terminal", "hooks", "memory", "api_key")
-"""Settings that change no task's result."""
+"""These settings change no task's result."""
 
 
 def held_out(settings: Settings) -> list[Task]:
@@ -43,14 +43,14 @@ class Gate:
     def __init__(
         self, settings: Settings, given: Mapping[str, Any], emit: Callable[[Event], object]
     ) -> None:
-        """`given` is what the command line lays over the user's settings."""
+        """`given` holds the settings from the command line."""
         self._settings, self._emit = settings, emit
         self._given = {key: value for key, value in given.items() if key != "training"}
         self.general = _select(settings.training.general, settings.training.general_limit)
         self._repository = cache(_tree_digest)
 
     async def judge(self, adapter: Adapter) -> Verdict:
-        """The verdict goes into the registry."""
+        """Compares an adapter with what is deployed, and saves the verdict in the registry."""
         known, significance = registry.load(), self._settings.training.significance
         against = known.current(adapter.base)
         adapter.require_intact()
@@ -80,7 +80,7 @@ class Gate:
         return found
 
     async def _check_base(self, adapter: Adapter) -> None:
-        """By its name, as the tasks' sessions will find it."""
+        """Raises unless the base model's name still leads to the file that was trained for."""
         with suppress(OSError, KthuluError):
             file = await Library(self._emit, refuse).obtain(names.parse(adapter.base.name))
             if deployed.fingerprint(file) == adapter.base.fingerprint:
@@ -103,7 +103,7 @@ class Gate:
     async def _run(
         self, adapter: Adapter, side: str, own: Adapter | None, suite: str, tasks: Sequence[Task]
     ) -> results.EvalRun:
-        """Its name follows from all that bears on it, so what is unchanged is found again."""
+        """Evaluates one side, under a name that hashes its inputs so that results are reused."""
         training, overrides = self._settings.training, self._overrides(adapter, own)
         with copy_of(NOTHING) as empty:
             relevant = msgspec.to_builtins(SettingsSources(empty.root, overrides).loaded().settings)

@@ -1,4 +1,4 @@
-"""A PEFT adapter as llama.cpp wants it."""
+"""Converts a PEFT adapter to llama.cpp's GGUF format."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -30,7 +30,7 @@ _NAMES = {
 
 
 def mappable(modules: Collection[str], base: Path) -> tuple[str, ...]:
-    """Those that this file has tensors for. Some builds fuse or lay them out otherwise."""
+    """Returns the modules that a GGUF file has tensors for; some builds fuse or rename them."""
     parts = names.parts_of(base)
     present = {
         name.split(".")[-2] for part in parts for name in header.read(part).tensors if "." in name
@@ -39,7 +39,7 @@ def mappable(modules: Collection[str], base: Path) -> tuple[str, ...]:
 
 
 def to_gguf(adapter: Path, model: Architecture, target: Path) -> None:
-    """`adapter` is PEFT's folder."""
+    """Converts the PEFT folder `adapter` to the file `target`."""
     halves = {name: convert.as_floats(each) for name, each in convert.mapped(adapter / WEIGHTS)}
     if not all(np.isfinite(each).all() for each in halves.values()):
         raise KthuluError("Training diverged. Lower training.learning_rate.")
@@ -62,7 +62,7 @@ def to_gguf(adapter: Path, model: Architecture, target: Path) -> None:
 
 
 def _laid_out(module: str, up: Floats, model: Architecture) -> Iterator[tuple[str, Floats]]:
-    """Whatever llama.cpp's converter does to a matrix's rows is done to those of B."""
+    """Reorders the rows of LoRA's B matrix as llama.cpp's converter reorders the weight's."""
     heads = {"q_proj": model.num_attention_heads, "k_proj": model.key_heads}
     if module in heads and GGUF_NAMES[model.model_type] == "llama":
         yield _NAMES[module], convert.interleaved(up, heads[module])

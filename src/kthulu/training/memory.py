@@ -1,4 +1,4 @@
-"""What training will take, worked out before anything is loaded, and how to make it fit."""
+"""Estimates the memory that training needs before anything is loaded, and makes it fit."""
 
 from collections.abc import Sequence
 
@@ -13,23 +13,23 @@ from kthulu.protocol.text import size
 from kthulu.training.architectures import Architecture
 
 _NF4 = 0.5 + 4 / 64
-"""Bytes a weight: four bits, and a scale for every 64."""
+"""A weight takes this many bytes: four bits, and a scale for every 64."""
 _LIBRARIES = 900 * MIB
 _VOCABULARY_TILE, _ANSWER_TILE = 32_768, 4096
-"""TRL scores so many tokens of the vocabulary, for so many of the answer, at once."""
+"""TRL scores this many tokens of the vocabulary, for this many of the answer, at once."""
 _PACK_TOKENS_CPU, _PACK_TOKENS_GPU = 1024, 4096
-"""Tokens in one pass beyond which sharing it among examples gains nothing."""
+"""Packing examples into one pass gains nothing beyond this many tokens."""
 
 
 class MemoryPlan(Struct, frozen=True, kw_only=True):
     devices: tuple[str, ...]
-    """Empty for any one GPU."""
+    """No devices means any one GPU."""
     mib: int
-    """On each."""
+    """Each device needs this much."""
     row: int
-    """Examples share a pass up to so many tokens."""
+    """Examples are packed into one pass up to this many tokens."""
     recompute: bool
-    """Activations are worked out again in the backward pass instead of kept."""
+    """Activations are recomputed in the backward pass instead of kept."""
 
 
 def estimate(
@@ -41,7 +41,7 @@ def estimate(
     recompute: bool,
     on_gpu: bool,
 ) -> dict[str, int]:
-    """Bytes by what they hold, for one process and a pass over `tokens`, `answer` with loss."""
+    """Returns one process's bytes by purpose, for `tokens` of which `answer` bear loss."""
     number = 2 if on_gpu else 4  # a processor only emulates bfloat16
     matrices, adapted = model.matrices().items(), model.modules(settings.modules)
     linear = sum(each.rows * each.columns * count for each, count in matrices)
@@ -64,7 +64,7 @@ def estimate(
 
 
 def _activations_per_token(model: Architecture, layer: int) -> int:
-    """The numbers that a layer keeps of each token for the backward pass, as measured."""
+    """Returns how many numbers a layer keeps per token for the backward pass, as measured."""
     sides = sum(each.rows + each.columns for each in model.layer(layer))
     routed = model.num_experts_per_tok * (4 * model.moe_intermediate_size + 2 * model.hidden_size)
     states = 0
@@ -82,7 +82,7 @@ def plan(
     lengths: Sequence[tuple[int, int]],
     can_use_gpu: bool,
 ) -> MemoryPlan:
-    """The fastest way that fits. `lengths` are each sequence's tokens, and those with loss."""
+    """Returns the fastest plan that fits; `lengths` pairs all tokens with those bearing loss."""
     named, there = _devices(settings, devices, can_use_gpu)
     on_gpu = HOST not in named
     pick = min if named else max
@@ -116,7 +116,7 @@ def plan(
 def _devices(
     settings: TrainingSettings, devices: Sequence[DeviceStatus], can_use_gpu: bool
 ) -> tuple[tuple[str, ...], list[DeviceStatus]]:
-    """The names for the lease, and the devices that it may land on, the largest first."""
+    """Returns the names to lease, and the devices that the lease may get, the largest first."""
     known = {each.id: each for each in devices}
     gpus = [name for name in known if name.startswith("gpu")] if can_use_gpu else []
     named = tuple(dict.fromkeys(name.lower() for name in settings.devices))

@@ -1,4 +1,4 @@
-"""All that `kthulu train status` and the dashboard show of training. It needs no extra."""
+"""Gathers what `kthulu train status` and the dashboard show of training. It needs no extra."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -72,7 +72,7 @@ class Score:
 
 @dataclass(frozen=True)
 class TaskRow:
-    """None where a side has no result."""
+    """A side is None where it has no result for the task."""
 
     task: str
     suite: Suite
@@ -138,7 +138,7 @@ class Overview:
 
 
 def overview() -> Overview:
-    """The latest first. What cannot be read is named in `problems`."""
+    """Lists the latest runs first, and names what cannot be read in `problems`."""
     problems: list[str] = []
     try:
         known = registry.load()
@@ -234,7 +234,7 @@ def _run(run: runs.Run, known: Registry) -> TrainingRun:
 
 
 def _downsample(losses: dict[int, float]) -> Iterator[Point]:
-    """Each point is the mean of the steps up to it."""
+    """Yields at most MAX_POINTS points, each the mean loss since the one before."""
     steps, stride = sorted(losses), -(-len(losses) // MAX_POINTS) or 1
     for start in range(0, len(steps), stride):
         some = steps[start : start + stride]

@@ -1,4 +1,4 @@
-"""Every adapter with its base, data, settings and scores; what is deployed; and what happened."""
+"""Records every adapter with its base, data, settings and scores, and what is deployed."""
 
 import os
 import time
@@ -30,7 +30,7 @@ class Adapter(Struct, kw_only=True):
     recipe: Recipe
     data: Data
     step: int
-    """Of the checkpoint that it is."""
+    """The adapter is the checkpoint of this step."""
     sha256: str
     verdict: Verdict | None = None
 
@@ -53,11 +53,11 @@ class Change(Struct, frozen=True):
 
 class Registry(Deployments, kw_only=True):
     adapters: dict[str, Adapter] = field(default_factory=dict)
-    """The oldest first, as is the history."""
+    """Adapters are kept oldest first, as is the history."""
     history: list[Change] = field(default_factory=list)
 
     def find(self, name: str | None) -> Adapter:
-        """By default, the latest."""
+        """Returns the named adapter, or by default the latest."""
         if not self.adapters:
             raise UsageError("No adapter has been trained yet. `kthulu train run` makes one.")
         if (found := self.adapters.get(name or next(reversed(self.adapters)))) is None:
@@ -73,7 +73,7 @@ class Registry(Deployments, kw_only=True):
 
     @property
     def needed(self) -> set[str]:
-        """The deployed adapters, and those that a rollback can return to."""
+        """Returns the deployed adapters, and those that a rollback can return to."""
         return {each.adapter for stack in self.deployed.values() for each in stack}
 
     def note(self, action: Action, adapter: str, note: str = "") -> None:
@@ -90,7 +90,7 @@ def load() -> Registry:
 
 @contextmanager
 def changing() -> Iterator[Registry]:
-    """It is written when the block ends well: in one step, and through to the disk."""
+    """Yields the locked registry, and writes it atomically if the block succeeds."""
     path = deployed.registry_file()
     with locks.exclusive(private_folder(path.parent) / "registry.lock"):
         registry = load()
@@ -115,7 +115,7 @@ def deploy(name: str) -> None:
 
 
 def roll_back(model: str | None) -> str:
-    """Says what it did. Without a model, it takes back the latest deployment."""
+    """Takes back a model's latest deployment, or the latest of all, and describes that."""
     with changing() as registry:
         stacks = {
             key: stack

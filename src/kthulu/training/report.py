@@ -1,4 +1,4 @@
-"""Training in words, for the terminal."""
+"""Formats training runs and comparisons for the terminal."""
 
 import time
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Training runs as they are stored, in `KTHULU_HOME/training/runs/NAME`."""
+"""Stores training runs in `KTHULU_HOME/training/runs/NAME`."""
 
 import re
 from collections.abc import Iterator
@@ -15,15 +15,15 @@ from kthulu.protocol.errors import KthuluError, UsageError
 
 FORMAT = 1
 COMPLETE = "whole"
-"""In a checkpoint's folder once all of it is on the disk."""
+"""This file appears in a checkpoint's folder once all of it is on the disk."""
 STOP, FINISHED, FAILURE = "stop", "finished", "failure.txt"
-"""Files by which the worker and the command that watches it speak."""
+"""The worker and its supervisor signal each other through these files."""
 OVERFITTED = 1.1
-"""Held-back loss, over its lowest, from which an earlier checkpoint is the better one."""
+"""A checkpoint has overfitted when its held-back loss exceeds the lowest by this factor."""
 
 
 class Base(Struct, frozen=True):
-    """The model that sessions run."""
+    """Identifies the model that sessions run."""
 
     name: str
     file: str
@@ -31,7 +31,7 @@ class Base(Struct, frozen=True):
 
 
 class Recipe(Struct, frozen=True, kw_only=True):
-    """The settings that decide the adapter."""
+    """Holds the settings that determine the adapter."""
 
     weights: str
     quantize: bool
@@ -48,7 +48,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
 
 class Data(Struct, frozen=True, kw_only=True):
     source: str
-    """`sessions`, or the files' digest."""
+    """The source is `sessions`, or the digest of the given files."""
     digest: str
     examples: int
     training: int
@@ -65,7 +65,7 @@ class Run(Struct, kw_only=True):
     base: Base
     recipe: Recipe
     weights: str
-    """Their folder."""
+    """This is the folder of the unquantised weights."""
     modules: tuple[str, ...]
     data: Data
     state: Literal["waiting", "training", "failed", "trained"] = "waiting"
@@ -80,25 +80,25 @@ class Run(Struct, kw_only=True):
 
 
 class WorkerConfig(Struct, frozen=True, kw_only=True):
-    """For one start of the worker."""
+    """Holds the arguments for one start of the worker."""
 
     run: str
     devices: int
-    """The GPUs of each process; 0 on the processor."""
+    """Each process has this many GPUs; 0 means the CPU."""
     row: int
     recompute: bool
     checkpoint_seconds: float
     keep_checkpoints: int
     launch: tuple[str, ...] = ()
-    """Arguments for `accelerate launch`."""
+    """These are the arguments for `accelerate launch`."""
 
 
 class CurveEntry(Struct, frozen=True, omit_defaults=True):
-    """A line of `curve.jsonl`."""
+    """Holds one line of `curve.jsonl`."""
 
     step: int
     steps: int = 0
-    """Set when a worker begins. What an earlier one logged beyond its step was lost."""
+    """A worker sets this as it starts, voiding what an earlier one logged beyond `step`."""
     loss: float | None = None
     held_back: float | None = None
     saved: bool = False
@@ -108,7 +108,7 @@ class Curve(Struct):
     steps: int = 0
     step: int = 0
     starts: list[int] = field(default_factory=list)
-    """The step at which each worker began."""
+    """The workers began at these steps."""
     loss: dict[int, float] = field(default_factory=dict)
     held_back: dict[int, float] = field(default_factory=dict)
     saved: set[int] = field(default_factory=set)
@@ -130,7 +130,7 @@ class Curve(Struct):
 
     @property
     def best(self) -> int:
-        """The latest checkpoint that has not overfitted; 0 if there is none."""
+        """Returns the latest checkpoint that has not overfitted, or 0 if there is none."""
         judged = {at: loss for at, loss in self.held_back.items() if at in self.saved}
         limit = min(judged.values(), default=0) * OVERFITTED + 0.01
         return max([at for at, loss in judged.items() if loss <= limit] or self.saved, default=0)
@@ -154,7 +154,7 @@ def load(name: str) -> Run:
 
 
 def stored(problems: list[str] | None = None) -> list[Run]:
-    """The latest first."""
+    """Returns the stored runs, the latest first."""
     found = []
     for path in (root() / "runs").glob("*/run.json"):
         try:
@@ -184,6 +184,6 @@ def checkpoint(folder: Path, step: int) -> Path:
 
 
 def checkpoints(folder: Path) -> list[int]:
-    """The steps of the whole ones, in order."""
+    """Returns the steps of the complete checkpoints, in order."""
     steps = (path.parent.name[11:] for path in folder.glob(f"checkpoints/checkpoint-*/{COMPLETE}"))
     return sorted(int(step) for step in steps if step.isdecimal())

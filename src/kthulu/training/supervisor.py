@@ -26,7 +26,7 @@ from kthulu.training.memory import MemoryPlan
 from kthulu.training.runs import Run, WorkerConfig
 
 INTERRUPT_SECONDS = 30
-"""For saving after Ctrl-C. A second one ends the worker at once."""
+"""The worker gets this long to save after Ctrl-C. A second Ctrl-C ends it at once."""
 OFFLINE = {
     "HF_HUB_OFFLINE": "1",
     "HF_DATASETS_OFFLINE": "1",
@@ -101,7 +101,7 @@ class Supervisor:
             raise self._failure(worker.returncode)
 
     async def _stop(self, worker: asyncio.subprocess.Process, seconds: float) -> None:
-        """One that is still loading has nothing to save."""
+        """Asks the worker to save and stop, without waiting for one that is still loading."""
         (self._run.folder / runs.STOP).touch()
         self._read_curve()
         deadline = time.monotonic() + seconds * (len(self._curve.starts) > self._starts)

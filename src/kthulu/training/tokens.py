@@ -1,4 +1,4 @@
-"""Examples as the tokens that the engine reads and writes, with loss on what it writes."""
+"""Tokenizes examples as the engine would, with loss only on what the model writes."""
 
 import json
 import re
@@ -20,19 +20,19 @@ IGNORED = -100
 
 
 class Tokens(Struct):
-    """One sequence, in the columns that TRL reads."""
+    """Holds one sequence, in the columns that TRL reads."""
 
     input_ids: list[int] = field(default_factory=list)
     labels: list[int] = field(default_factory=list)
 
     @property
     def lengths(self) -> tuple[int, int]:
-        """In all, and with loss."""
+        """Returns the number of all tokens, and of those that bear loss."""
         return len(self.labels), len(self.labels) - self.labels.count(IGNORED)
 
 
 class UnusableError(Exception):
-    """Says why, as a reason for dropping an example."""
+    """The example cannot be used, and the message says why it is dropped."""
 
 
 class Encoder:
@@ -71,7 +71,7 @@ class Encoder:
     def sequences(
         self, messages: Sequence[Json], tools: Sequence[Json], most: int
     ) -> tuple[list[Tokens], int]:
-        """Also how many answers were left out, since they end beyond `most` tokens.
+        """Returns the sequences, and how many answers were left out for exceeding `most`.
 
         Answers share a sequence for as long as each prompt goes on from the answer before. A
         template that drops earlier reasoning, say, gives a sequence for each.
@@ -98,7 +98,7 @@ class Encoder:
     def _answers(
         self, messages: Sequence[Json], tools: Sequence[Json]
     ) -> Iterator[tuple[str, str]]:
-        """What the engine reads, and what it is to write up to the end of its turn."""
+        """Yields each prompt that the engine reads, with the answer that it is to write."""
         for number, message in enumerate(messages):
             if message["role"] != "assistant" or not message.get("weight", 1):
                 continue
@@ -110,7 +110,7 @@ class Encoder:
             yield asked + prefill, whole[len(asked + prefill) :]
 
     def _continuation(self, prompt: str, answer: str) -> tuple[list[int], bool]:
-        """Also whether the two would be split just so when read back as one text."""
+        """Returns the answer's tokens, and whether tokenizing both as one text agrees."""
         edges = (prompt.rfind(each.content) for each in self._added.values())
         tail = prompt[max(0, *edges, 0) :]
         read, both = self._encode(tail), self._encode(tail + answer)
@@ -119,7 +119,7 @@ class Encoder:
         return self._after_special(answer), False
 
     def _after_special(self, text: str) -> list[int]:
-        """Without the space that some tokenizers put at the start of a text."""
+        """Tokenizes without the space that some tokenizers put at the start of a text."""
         anchor = next((each.content for each in self._added.values()), "")
         return self._encode(anchor + text)[bool(anchor) :]
 

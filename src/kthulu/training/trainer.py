@@ -1,4 +1,4 @@
-"""From examples to a registered adapter: finds the run to go on with, or begins one."""
+"""Turns examples into a registered adapter, resuming a matching run if there is one."""
 
 import os
 import time
@@ -28,11 +28,11 @@ from kthulu.training.tokens import Tokens
 
 
 class TooFewExamplesError(KthuluError):
-    """There is not enough to train on yet."""
+    """There are not enough examples to train on yet."""
 
 
 class Trainer:
-    """Hold the lock of `kthulu train` while using it."""
+    """Trains adapters. The caller must hold the lock of `kthulu train`."""
 
     def __init__(
         self, settings: Settings, library: Library, emit: Callable[[Event], object]
@@ -48,12 +48,12 @@ class Trainer:
         return await base.served(self._settings, self._library)
 
     def matching_runs(self, model: Base) -> list[Run]:
-        """The runs with this base and these settings, the latest first."""
+        """Returns the runs with this base and these settings, the latest first."""
         own = model.fingerprint, self._recipe
         return [run for run in runs.stored() if (run.base.fingerprint, run.recipe) == own]
 
     async def run_for(self, files: Sequence[Path], name: str | None, fresh: bool) -> Run:
-        """One that exists, if the same command made it."""
+        """Returns the run that the same command made earlier, or else begins one."""
         known, taken = registry.load(), name is not None and _is_stored(name)
         if name and fresh and name in known.needed:
             raise UsageError(f"{name} is deployed, or a rollback needs it. Give another --name.")
@@ -216,7 +216,7 @@ def _unused_name(known: registry.Registry) -> str:
 
 
 def _delete_run(name: str) -> None:
-    """All of a run but its lines in the history."""
+    """Deletes everything of a run except its lines in the history."""
     with registry.changing() as known:
         known.adapters.pop(name, None)
     judged = (

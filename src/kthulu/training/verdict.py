@@ -1,4 +1,4 @@
-"""Whether an adapter is better, from who solved which task. Pure."""
+"""Decides whether an adapter is better, from which side solved which task."""
 
 import math
 from collections.abc import Mapping
@@ -8,14 +8,14 @@ from msgspec import Struct, field
 from kthulu.evaluation.statistics import sign_test
 
 Solved = Mapping[str, bool]
-"""By task. One that was skipped, or met a fault that is not the model's, is absent."""
+"""This maps tasks to results, leaving out those that were skipped or met a server fault."""
 
 
 class Side(Struct, frozen=True):
     held_out: dict[str, bool] = field(default_factory=dict)
     general: dict[str, bool] = field(default_factory=dict)
     runs: tuple[str, ...] = ()
-    """Their names for `kthulu eval show`."""
+    """`kthulu eval show` takes these names."""
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
@@ -23,14 +23,14 @@ class Verdict(Struct, frozen=True, kw_only=True):
     passed: bool
     reason: str
     against: str
-    """The deployed adapter; empty for the base model."""
+    """This names the deployed adapter, and is empty for the base model."""
     wins: int = 0
     losses: int = 0
     p: float = 1.0
     sides: dict[str, Side] = field(default_factory=dict)
-    """`base`, `candidate`, and `current` if there is one."""
+    """The sides are `base`, `candidate`, and `current` if an adapter is deployed."""
     is_complete: bool = False
-    """Else another try may end otherwise."""
+    """An incomplete comparison may end differently when it is run again."""
 
 
 def wins_needed(significance: float) -> int:
@@ -38,7 +38,7 @@ def wins_needed(significance: float) -> int:
 
 
 def paired(rival: Solved, candidate: Solved) -> tuple[int, int]:
-    """Wins and losses. A missing result never favours the candidate."""
+    """Counts the candidate's wins and losses; a missing result never favours it."""
     wins = sum(not solved and candidate.get(task, False) for task, solved in rival.items())
     losses = sum(solved and not candidate.get(task) for task, solved in rival.items())
     return wins, losses

@@ -1,1 +1,1 @@
-"""The routes, a module for each subject."""
+"""Holds the routes, with one module for each subject."""

@@ -1,4 +1,4 @@
-"""How the service and what it depends on are doing."""
+"""Reports the health of the service, its dependencies and this machine's devices."""
 
 import asyncio
 import time
@@ -20,7 +20,7 @@ from kthulu.protocol.version import VERSION
 router = APIRouter(prefix="/api", tags=["service"])
 TIMEOUT_SECONDS = 5
 MODEL_CHECK_SECONDS = 5
-"""Health is open, so it troubles the model server no more often than this."""
+"""The health route needs no token, so it probes the model server at most this often."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Health:
     database: Literal["ok", "down"]
     redis: Literal["ok", "down", "off"]
     model: Literal["ok", "down", "unknown"]
-    """`unknown` when no server is named."""
+    """The model is `unknown` when no server is configured."""
     boss: Literal["ok", "off"]
 
 
@@ -37,16 +37,16 @@ class Health:
 class About:
     version: str
     folders: list[str]
-    """Sessions may start in these, or below."""
+    """Sessions may start in these folders, or below them."""
     model: str
-    """Empty when it is chosen automatically."""
+    """The model is empty when it is chosen automatically."""
     database: str
 
 
 @dataclass(frozen=True)
 class Devices:
     running: bool
-    """The boss is."""
+    """This says whether the boss is running."""
     problem: str
     status: Status | None
 
@@ -58,7 +58,7 @@ class Devices:
     openapi_extra={"security": []},
 )
 async def get_health(service: CurrentService) -> Response:
-    """Needs no token. 503 while the database is down."""
+    """Needs no token, and answers 503 while the database is down."""
     database, model = await asyncio.gather(_succeeds(service.archive.version()), _model(service))
     redis = service.redis_client.up if service.redis_client else None
     health = Health(
@@ -79,7 +79,7 @@ async def get_service(service: CurrentService) -> Response:
 
 @router.get("/devices", **returns(Devices))
 async def get_devices() -> Response:
-    """Devices, leases and models, as this machine's boss sees them. None is started for this."""
+    """Lists the devices, leases and models of this machine's boss, without starting one."""
     if (boss := local.running()) is None:
         return json(Devices(False, "", None))
     try:

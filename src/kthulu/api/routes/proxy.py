@@ -1,4 +1,4 @@
-"""OpenAI's routes, passed on to the model server that a session would use."""
+"""Proxies OpenAI's routes to the model server that a session would use."""
 
 import asyncio
 
@@ -54,7 +54,7 @@ async def list_models(service: CurrentService, request: Request) -> Response:
     openapi_extra={"requestBody": {"required": True, "content": {JSON: {"schema": _CHAT}}}},
 )
 async def chat(service: CurrentService, request: Request) -> Response:
-    """Other fields pass through, both ways. A disconnect stops the generation."""
+    """Passes other fields through in both directions. A disconnect stops the generation."""
     return _Chat(service, await request.body())
 
 
@@ -84,7 +84,7 @@ class _Chat(Response):
             await exchange.fail(ModelError("The model's server has gone silent. Check its log."))
 
     async def _destination(self, body: Json) -> http.Endpoint:
-        """It fills in the model, if the request names none."""
+        """Returns where to send a request, and fills in its model if it names none."""
         settings, server = self._service.settings, await _server(self._service)
         if not body.get("model"):
             body["model"] = server.choose(settings.model).name if server else settings.model
@@ -102,7 +102,7 @@ async def configured_server(service: Service) -> discovery.Server:
 
 
 async def _server(service: Service) -> discovery.Server | None:
-    """None stands for this user's own boss."""
+    """Returns the model server, or None for this user's own boss."""
     if service.settings.base_url:
         return await configured_server(service)
     return None if wants_own_boss(service.settings) else await discovered(service.settings)

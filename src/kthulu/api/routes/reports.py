@@ -1,4 +1,4 @@
-"""Analytics, evaluation runs and training."""
+"""Serves the analytics, the evaluation runs and the training overview."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -29,11 +29,11 @@ class Evaluation:
     models: list[str]
     tasks: int
     counted: int
-    """Tasks with a result that says something of the agent."""
+    """This leaves out tasks that were skipped or met a server error."""
     solved: int
     low: float
     high: float
-    """The 95% interval of the solve rate, from 0 to 1."""
+    """`low` and `high` bound the 95% interval of the solve rate, from 0 to 1."""
     seconds: float
 
 
@@ -55,7 +55,7 @@ async def get_analytics(
     model: Text = "",
     project: Text = "",
 ) -> Response:
-    """Days are UTC, and both ends count."""
+    """Days are in UTC, and both ends of the range are included."""
     where = Filter(since, until, model, project)
 
     async def afresh() -> bytes:
@@ -67,7 +67,7 @@ async def get_analytics(
 
 @router.get("/evaluations", **returns(Evaluations))
 def list_evaluations() -> Response:
-    """The runs of `kthulu eval` on this machine, the latest first."""
+    """Lists the runs of `kthulu eval` on this machine, the latest first."""
     return json(Evaluations([_summary(each) for each in results.stored()]))
 
 

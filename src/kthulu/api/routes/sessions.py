@@ -1,4 +1,4 @@
-"""Reading sessions, driving them, rating them, and taking them in from other machines."""
+"""Defines the routes that read, drive, rate, delete and receive sessions."""
 
 import asyncio
 from datetime import date
@@ -49,7 +49,7 @@ async def list_sessions(
     limit: Limit = 50,
     offset: Position = 0,
 ) -> Response:
-    """The latest first. Each word of `q` is found in the id, a prompt or an answer."""
+    """Lists the latest first. Each word of `q` must be in the id, a prompt or an answer."""
     await service.index_all()
     query = records.Query(
         since,
@@ -69,7 +69,7 @@ async def list_sessions(
 
 @router.post("/sessions", **returns(Accepted, 201))
 async def create_session(service: CurrentService, body: NewSession) -> Response:
-    """Starts the first turn. How it goes, a failure included, is told by the session's events."""
+    """Starts the first turn. The session's events report how it goes, failures included."""
     folder = service.options.folder(body.folder or "")
     id = await service.sessions.start(folder, SendPrompt(body.prompt, body.mode))
     return json(Accepted(id, steered=False), 201)
@@ -96,7 +96,7 @@ async def get_session(
 
 @router.delete("/sessions/{id}", status_code=204)
 async def delete_session(service: CurrentService, id: str) -> None:
-    """From the database, this machine's disk and the server that it pushes to."""
+    """Deletes a session from the database, this machine's disk and the team's server."""
     await service.index(id)
     if local := is_local(id):
         await service.sessions.dispatch(id, Close())
@@ -110,7 +110,7 @@ async def delete_session(service: CurrentService, id: str) -> None:
 async def list_events(
     service: CurrentService, id: str, agent: Text = "", after: Position = 0, limit: Limit = 200
 ) -> Response:
-    """The session's, or those of the sub-agent `agent`. A page of large events may be shorter."""
+    """Lists a session's or a sub-agent's events. A page of large events may be shorter."""
     await service.index(id)
     return json(await _page(service, id, agent, after, limit))
 
@@ -155,7 +155,7 @@ async def cancel_turn(service: CurrentService, id: str) -> None:
 
 @router.post("/sessions/{id}/feedback", **returns(records.Rating))
 async def rate_session(service: CurrentService, id: str, body: NewRating) -> Response:
-    """Replaces any earlier rating."""
+    """Replaces any earlier rating of the session."""
     await service.index(id)
     rating = await service.archive.rate(id, records.Rating(**body.model_dump()))
     service.changed([id])
@@ -170,7 +170,7 @@ async def rate_session(service: CurrentService, id: str, body: NewRating) -> Res
     openapi_extra={"requestBody": {"required": True} | content(wire.Push)},
 )
 async def push(service: CurrentService, request: Request) -> Response:
-    """Lines of a log on another machine. Sending them again changes nothing."""
+    """Stores lines of a log from another machine. Sending them again changes nothing."""
     pushed = await asyncio.to_thread(wire.decode, await request.body())
     receipt = await service.archive.ingest(pushed)
     service.changed([pushed.session] if receipt.changed else [])
@@ -178,7 +178,7 @@ async def push(service: CurrentService, request: Request) -> Response:
 
 
 async def _dispatch(service: Service, id: str, action: Action) -> bool:
-    """It needs no database, so a turn can be stopped during an outage."""
+    """Needs no database for a local session, so a turn can be stopped during an outage."""
     if not is_local(id):
         await service.index(id)
         raise HttpError(409, remote_message(await service.archive.session(id)))

@@ -1,1 +1,1 @@
-"""The record of sessions, for reading and counting: in the logs themselves, or in a database."""
+"""Stores sessions in SQLite or PostgreSQL for `kthulu serve`; it needs the `server` extra."""

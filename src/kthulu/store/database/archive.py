@@ -1,4 +1,4 @@
-"""The database together with this machine's logs, of which it is the index."""
+"""Keeps the database in step with this machine's logs, of which it is an index."""
 
 import logging
 import threading
@@ -21,7 +21,7 @@ from kthulu.store.records import Rating
 from kthulu.store.sessions import database_url, log_path
 
 SCAN_SECONDS = 2
-"""A sweep returns after about so many seconds. The next goes on from there."""
+"""A scan returns after about this long, and the next one continues from there."""
 
 
 @asynccontextmanager
@@ -41,11 +41,11 @@ class Archive(SqlStore):
         self._suffix = session_files.alias("")
         self._scan_lock = threading.Lock()
         self._stamps: dict[str, str] = {}
-        """Of the local sessions, as the database has them."""
+        """The database has indexed each local session at this fingerprint."""
         self._scanner, self._loaded = LogScanner(self._folder), False
 
     async def sync(self, id: str | None = None, *, thorough: bool = True) -> list[str]:
-        """Index what has changed on disk, of one session or of all. Returns the ids that did.
+        """Indexes one session or all, and returns the ids of those that had changed on disk.
 
         Unless it is `thorough`, it may miss a change to an old log among thousands.
         """
@@ -65,7 +65,7 @@ class Archive(SqlStore):
             super()._delete(id)
             return
         session_files.erase(log)
-        with suppress(UnknownSessionError):  # a sweep has missed the log already
+        with suppress(UnknownSessionError):  # a scan has missed the log already
             super()._delete(id)
 
     def _log(self, id: str) -> Path:
@@ -136,13 +136,13 @@ class Archive(SqlStore):
         return [name] if receipt.changed else []
 
     def _names(self, id: str) -> list[str]:
-        """What this machine's session is called in the database, if it is there."""
+        """Returns a local session's id in the database, which may be an alias, if it is there."""
         own = (sessions.c.id.in_([id, id + self._suffix]), sessions.c.machine == self._machine)
         with self._database.reading() as connection:
             return list(connection.scalars(sa.select(sessions.c.id).where(*own)))
 
     def _drop(self, name: str, unless: Path | None = None) -> bool:
-        """With no tombstone, so that a log that is put back shows again."""
+        """Removes a session without a tombstone, so that a restored log shows again."""
         with self._database.writing(name) as connection:
             row = writes.find(connection, name)
             if row is None or row.machine != self._machine or (unless and unless.is_file()):

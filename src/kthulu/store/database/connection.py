@@ -1,4 +1,4 @@
-"""Connections, transactions and migrations: all in which SQLite and PostgreSQL differ."""
+"""Handles connections, transactions and migrations, in which SQLite and PostgreSQL differ."""
 
 import asyncio
 import os
@@ -38,7 +38,7 @@ _migration_lock = threading.Lock()  # Alembic keeps its context in globals
 
 
 class Database:
-    """Its work blocks, so it has threads of its own: folding events is no job for the loop."""
+    """Runs queries on threads of its own, so that they never block the event loop."""
 
     def __init__(self, url: str) -> None:
         self._url = _parse_url(url)
@@ -82,7 +82,7 @@ class Database:
 
     @contextmanager
     def writing(self, subject: str) -> Iterator[Connection]:
-        """One transaction. Those on one subject take turns, in whatever process they are."""
+        """Opens a transaction; those on one subject are serialized across processes."""
         sqlite = self.kind == "sqlite"
         # SQLite's own waiting is by polling, which is slow and unfair.
         with self._write_lock if sqlite else nullcontext(), self.reading() as connection:
@@ -94,7 +94,7 @@ class Database:
             connection.commit()
 
     def columns(self, connection: Connection, statement: sa.Executable) -> list[tuple[Any, ...]]:
-        """Straight from the driver: SQLAlchemy's rows would take twice as long."""
+        """Fetches columns straight from the driver, as SQLAlchemy's rows are twice as slow."""
         with connection.execute(statement) as result:
             return list(zip(*result.cursor.fetchall(), strict=True))
 
@@ -106,7 +106,7 @@ class Database:
         return text.bool_op("GLOB")(f"*{literal}*")
 
     def truncate_wal(self) -> None:
-        """SQLite's journal still has the pages that a deletion overwrote."""
+        """Empties SQLite's write-ahead log, which still holds deleted pages."""
         if self.kind == "sqlite":
             with self._write_lock, self.reading() as connection:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -1,4 +1,4 @@
-"""The store in SQLite or PostgreSQL. No list, search or figure reads the events."""
+"""Queries the stored sessions. Lists, searches and reports never read the events table."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -42,7 +42,7 @@ _LATEST_FIRST = (sessions.c.updated.desc(), sessions.c.id.desc())
 
 class SqlStore:
     def __init__(self, database: Database, machine: str = "") -> None:
-        """The sessions of `machine` are local."""
+        """Reports the sessions that were pushed by `machine` as local."""
         self._database, self._machine = database, machine
         self.kind = database.kind
 
@@ -79,7 +79,7 @@ class SqlStore:
         table = schema.failures
         kind, times = (table.c.source, table.c.message), sa.func.sum(table.c.times)
         conditions, order = _conditions(table, where), (times.desc(), *kind)
-        # Counting sessions is the dear part, so it is left until the few kinds are known.
+        # Counting sessions is the slow part, so it is left until the few kinds are known.
         top = sa.select(*kind).where(*conditions).group_by(*kind).order_by(*order)
         top = top.limit(MAX_FAILURES).correlate(None)
         ids = sa.func.count(table.c.id.distinct()), sa.func.max(table.c.id)
@@ -87,7 +87,7 @@ class SqlStore:
         return [Failure(*row) for row in await self._rows(found.group_by(*kind).order_by(*order))]
 
     async def version(self) -> str:
-        """It changes with every write, so it can key a cache."""
+        """Returns a token that changes with every write, so that it can key a cache."""
         return str((await self._rows(sa.select(schema.changes.c.token)))[0].token)
 
     async def ingest(self, push: Push) -> Receipt:

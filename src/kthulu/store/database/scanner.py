@@ -1,4 +1,4 @@
-"""Which of this machine's logs may have changed, told from their times and sizes."""
+"""Finds which of this machine's logs may have changed, from their times and sizes."""
 
 import os
 import time
@@ -9,11 +9,11 @@ from pathlib import Path
 from kthulu.store import wire
 
 RECENT_SECONDS, MAX_RUNNING = 600, 100
-"""For so many seconds after a log has grown, its sub-agents' logs are looked at too."""
+"""For this long after a log has grown, its sub-agents' logs are checked too."""
 FULL_SCAN_LIMIT = 1000
-"""Up to so many logs, looking at each of them takes no time worth saving."""
+"""Up to this many logs, every scan checks all of them."""
 Signature = tuple[int, ...]
-"""A log's time and size, and the time of its folder, which a new mark changes."""
+"""A signature is a log's time and size, and its folder's time, which a rating changes."""
 
 
 class LogScanner:
@@ -23,10 +23,10 @@ class LogScanner:
         self._latest: list[str] = []
 
     def pending(self, known: Set[str], *, thorough: bool) -> Iterator[tuple[str, bool]]:
-        """Those of `known` that are gone, then the latest first; and whether each is news.
+        """Yields the `known` ids that are gone, then the latest, and whether each changed.
 
-        One counts as seen when the next is asked for. Among many logs, a look that is not
-        `thorough` takes in only the new ones and the latest.
+        An id counts as seen when the next is asked for. Among many logs, a scan that is not
+        `thorough` checks only the new ones and the latest.
         """
         names: set[str] = set()
         with suppress(FileNotFoundError):

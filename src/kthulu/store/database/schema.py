@@ -1,6 +1,6 @@
-"""The tables. `events` and people's marks are the record; the rest is folded from them.
+"""Defines the tables. Events, ratings and undos are the source; the rest is derived.
 
-A change here, or to what `tally` stores, needs a migration.
+A change here, or to what `LogMetrics` stores, needs a migration.
 """
 
 import sqlalchemy as sa
@@ -10,7 +10,7 @@ REVISION = "1"
 VERSION_TABLE = "flight_version"
 metadata = sa.MetaData()
 Text = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
-"""Sorted by code point on every database, which is also the quickest way."""
+"""Text is sorted by code point on every database, which is also the quickest way."""
 
 sessions = Table(
     "flight_sessions",

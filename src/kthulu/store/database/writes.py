@@ -1,4 +1,4 @@
-"""Changes to the tables. Each is one transaction, which keeps the figures true to the events."""
+"""Writes to the tables, changing events and their metrics in one transaction."""
 
 import os
 from dataclasses import replace
@@ -146,7 +146,7 @@ class _Ingest:
         return msgspec.json.decode(stored, type=LogMetrics)
 
     def _session(self, own: LogMetrics, lines: int, now: Marks, grew: bool) -> int:
-        """A session belongs to the machine that last added to its log."""
+        """Saves the session's row, which belongs to the machine that last added to its log."""
         push, row = self._push, self._row
         machine, host = push.machine, push.host
         if row and not grew:
@@ -213,5 +213,5 @@ def _tombstone_key(id: str, head: str) -> str:
 
 
 def _bump_version(connection: Connection) -> None:
-    """Last in a transaction, since all writers wait for this one row."""
+    """Must come last in a transaction, since all writers wait for this one row."""
     connection.execute(_SET_TOKEN, {"token": os.urandom(8).hex()})

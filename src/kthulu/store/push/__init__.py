@@ -1,4 +1,4 @@
-"""Sends sessions to a team's server, by way of a process of its own: nothing here ever waits."""
+"""Sends sessions to a team's server from a background process, so that no caller waits."""
 
 import os
 import subprocess
@@ -27,8 +27,8 @@ def deliver(settings: Settings) -> None:
 
 
 def start(server: TeamServer) -> None:
-    """A courier, unless there is one or it would have nothing to do. It outlives this process."""
-    with suppress(OSError):  # the errands wait for the next one
+    """Starts a courier that outlives this process, unless one runs or nothing is queued."""
+    with suppress(OSError):  # the entries wait for the next one
         if not outbox.entries(server.url) or locks.is_held(outbox.lock_path(server.url)):
             return
         told = {"KTHULU_HOME": str(home()), "KTHULU_PUSH_TOKEN": server.token}

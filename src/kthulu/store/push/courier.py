@@ -1,4 +1,4 @@
-"""Runs the outbox's errands. As a program, `URL`, it stays while a session runs or any is left."""
+"""Sends the outbox's entries. Run with a URL, it stays until none is left and no session runs."""
 
 import os
 import sys
@@ -16,18 +16,18 @@ from kthulu.store.push.server import OutageError, RefusedError, TeamServer
 from kthulu.store.sessions import log_path
 from kthulu.store.wire import Push, Receipt
 
-PAUSE, LONGEST_PAUSE = 0.3, 10
-PATIENCE = 600
-"""Seconds of outage, with no session running, after which the errands wait for the next one."""
+RETRY_SECONDS, MAX_RETRY_SECONDS = 0.3, 10
+MAX_OUTAGE_SECONDS = 600
+"""After an outage this long with no session running, the entries wait for the next session."""
 
 
 class Courier:
     def __init__(self, server: TeamServer) -> None:
         self._server = server
         self._sent: dict[str, str] = {}
-        """The stamp that each session had when it was last pushed."""
+        """Each session had this fingerprint when it was last pushed."""
         self.rejected: dict[Path, str] = {}
-        """Errands that the server would not take, and why. The next courier tries them again."""
+        """The server rejected these entries for these reasons; the next courier retries."""
 
     def push(self, id: str) -> Receipt:
         log, url = log_path(id), self._server.url
@@ -40,7 +40,7 @@ class Courier:
             return self._push(log, session_files.alias(id))
 
     def round(self) -> None:
-        """Each errand once. Raises OutageError and RefusedError."""
+        """Tries each entry once, and raises OutageError or RefusedError."""
         for path in self._waiting():
             try:
                 self._run(path)
@@ -52,25 +52,25 @@ class Courier:
         self._note(next(iter(self.rejected.values()), ""))
 
     def work(self, sleep: Callable[[float], object] = time.sleep) -> bool:
-        """Until nothing waits. False if it gave up."""
-        pause, waited = PAUSE, 0.0
+        """Sends until nothing is queued, and returns False if it gave up."""
+        pause, waited = RETRY_SECONDS, 0.0
         while self._waiting():
             try:
                 self.round()
-                pause, waited = PAUSE, 0.0
+                pause, waited = RETRY_SECONDS, 0.0
             except RefusedError:
                 return False
             except OutageError:
                 running = any(map(locks.is_held, self._waiting()))
-                pause, waited = min(pause * 2, LONGEST_PAUSE), 0 if running else waited + pause
-                if waited > PATIENCE:
+                pause, waited = min(pause * 2, MAX_RETRY_SECONDS), 0 if running else waited + pause
+                if waited > MAX_OUTAGE_SECONDS:
                     return False
             if self._waiting():
                 sleep(pause)
         return True
 
     def serve(self) -> None:
-        """One courier works at a time. Whoever adds an errand starts one if none holds the lock."""
+        """Sends under the outbox's lock, so that one courier works at a time."""
         tries = 0
         while self._waiting() and tries < 10:
             if (lock := locks.take(outbox.lock_path(self._server.url))) is None:
@@ -88,21 +88,19 @@ class Courier:
 
     def _run(self, path: Path) -> None:
         is_last = not locks.is_held(path)  # asked first: after that, nothing more is written
-        errand = sidecar.read(path, Entry)
-        if errand is None and path.exists():
+        entry = sidecar.read(path, Entry)
+        if entry is None and path.exists():
             raise KthuluError(f"Cannot read {path}. Upgrade Kthulu, or remove the file.")
-        if errand and errand.deleted_head:
+        if entry and entry.deleted_head:
             with suppress(ConflictError):  # what has that id there was never ours
                 self._server.send(
-                    Push(
-                        errand.session, errand.deleted_head, session_files.machine_id(), delete=True
-                    )
+                    Push(entry.session, entry.deleted_head, session_files.machine_id(), delete=True)
                 )
-        elif errand and (log := log_path(errand.session)).exists():
+        elif entry and (log := log_path(entry.session)).exists():
             stamp = session_files.fingerprint(log)
-            if self._sent.get(errand.session) != stamp:
-                self.push(errand.session)
-                self._sent[errand.session] = stamp
+            if self._sent.get(entry.session) != stamp:
+                self.push(entry.session)
+                self._sent[entry.session] = stamp
         if is_last:
             path.unlink(missing_ok=True)
 

@@ -1,4 +1,4 @@
-"""The team's server. Proxy variables and redirects are ignored: a log goes nowhere else."""
+"""Talks to the team's server, ignoring proxies and redirects so that a log goes nowhere else."""
 
 import asyncio
 from contextlib import suppress
@@ -21,11 +21,11 @@ _TOKEN = "what `kthulu serve --show-push-token` prints on the server"
 
 
 class OutageError(KthuluError):
-    """Nothing gets through now."""
+    """The server cannot be reached now, and a retry may succeed."""
 
 
 class RefusedError(KthuluError):
-    """Nothing gets through until the settings or the server are changed."""
+    """No push will succeed until the settings or the server are changed."""
 
 
 class TeamServer(Struct, frozen=True):
@@ -34,7 +34,7 @@ class TeamServer(Struct, frozen=True):
 
     @classmethod
     def at(cls, url: str, token: str | None) -> "TeamServer":
-        """From an address as people type or paste it."""
+        """Accepts the server's address in the forms that people type or paste."""
         parts, token = http.parse_address(url.strip()), (token or "").strip()
         if parts is None or "@" in parts.netloc:
             raise UsageError("Write service.push_url (KTHULU_PUSH_URL) as http://HOST:PORT.")

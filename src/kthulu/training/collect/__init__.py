@@ -1,1 +1,1 @@
-"""Sessions and practice, turned into examples to train on. It needs no extra."""
+"""Turns sessions and practice into training examples. It needs no extra."""

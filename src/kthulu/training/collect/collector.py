@@ -1,4 +1,4 @@
-"""Goes through every log, and keeps what is worth learning."""
+"""Reads every log, and keeps the examples and preference pairs that are worth learning."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -23,7 +23,7 @@ from kthulu.training.practice import store
 
 _REPLACED = "turns whose files came from another attempt"
 _SECRET = "steps that wrote a secret"
-"""With loss on them, a model would learn to write the redaction mark."""
+"""Trained on such steps, a model would learn to write the redaction mark."""
 
 
 @dataclass
@@ -57,7 +57,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def collect(settings: TrainingSettings, keys: Collection[str] = ()) -> Collected:
-    """`keys` are redacted whatever their shape."""
+    """Collects from all sessions and practice, redacting `keys` whatever their shape."""
     collector = _Collector(settings, keys)
     for path in sorted((home() / "sessions").glob("*.jsonl")):
         collector.read(path)
@@ -75,7 +75,7 @@ class _Collector:
         self._keys_of = cache(lambda folder: {*keys, *project_secrets(folder)})
         self._seen: set[str] = set()
         self._task = self._session = self._place = ""
-        """Of the log that is being read. Attempts are at one task only if they share a place."""
+        """These describe the current log. Only attempts in one place can be paired."""
         self._dated = True
 
     def drop(self, why: str, count: int = 1) -> None:
@@ -127,7 +127,7 @@ class _Collector:
         return None
 
     def _subagent_logs(self, path: Path) -> dict[str, list[ev.Event]]:
-        """The logs of its sub-agents, by their ids, each as far as it is whole."""
+        """Reads the logs of a session's sub-agents, each up to its first damaged line."""
         found = {}
         for id, own in list(session_files.log_paths(path).items())[1:]:
             try:
@@ -139,14 +139,14 @@ class _Collector:
         return found
 
     def _add_turns(self, decision: Sequence[tuple[Turn, Decision]]) -> None:
-        """From the turns of one log."""
+        """Adds the examples and trajectories of turns that all come from one log."""
         good = [step for turn, found in decision for step in self._good_steps(turn, found)]
         for window in native.windows(good):
             own = content_digest([each for each in window.messages if each.get("weight")])
             self._keep(digest(self._task, own), window)
 
     def _good_steps(self, turn: Turn, decision: Decision) -> Iterator[Step]:
-        """Those of a native model. A guided one's samples are kept on the way."""
+        """Yields a native model's good steps, and keeps a guided model's samples directly."""
         if turn.winner and not decision.dropped:
             decision = Decision(_REPLACED, wrong=turn.own_checks is False)
         self.drop(decision.dropped, bool(decision.dropped))

@@ -1,4 +1,4 @@
-"""The lines of a data set, as TRL reads them, and the split by task."""
+"""Defines the lines of a data set as TRL reads them, and splits them by task."""
 
 import hashlib
 import operator
@@ -17,7 +17,7 @@ from kthulu.training.collect.redaction import REDACTED, without_secrets
 
 FORMAT = 1
 HELD_OUT_ONE_IN = 5
-"""Not a setting: a change would move tasks that were trained on to the other side."""
+"""This is no setting, since a change would hold out tasks that were already trained on."""
 
 
 class Example(Struct, frozen=True, kw_only=True):
@@ -27,7 +27,7 @@ class Example(Struct, frozen=True, kw_only=True):
     model: str
     driver: str
     messages: list[Json]
-    """An assistant's bears loss where its `weight` is 1, after `prefilled` characters."""
+    """An assistant message bears loss if its `weight` is 1, after `prefilled` characters."""
     tools: list[Json]
 
 
@@ -49,7 +49,7 @@ def is_held_out(task: str) -> bool:
 
 
 def as_json(message: Message, *, good: bool = False, prefilled: int = 0) -> Json:
-    """Without secrets. Arguments stay an object, since that is what chat templates take."""
+    """Converts and redacts a message. Arguments stay an object, as chat templates expect."""
     text = without_secrets(message.content)
     line: Json = {"role": message.role, "content": text}
     if message.reasoning:
@@ -77,7 +77,7 @@ def has_secret(message: Message) -> bool:
 
 
 def write(path: Path, lines: Iterable[Example | Pair]) -> None:
-    """For the user's eyes only, and in one step: a failure leaves the old file."""
+    """Writes a private file atomically, so that a failure leaves the old one."""
     if path.exists() and not path.is_file():
         raise UsageError(f"{path} is not a regular file. Name a file to write.")
     path = Path(os.path.realpath(path))

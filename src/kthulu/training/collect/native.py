@@ -1,4 +1,4 @@
-"""The conversations of a model that calls tools by itself: one for each context window."""
+"""Rebuilds a native model's conversations, one for each context window."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class Conversation(NamedTuple):
 
 
 def windows(steps: Sequence[Step]) -> Iterator[Conversation]:
-    """With loss on these steps alone. Each ends with the last of them that it holds."""
+    """Yields conversations with loss only on `steps`, each ending with the last it holds."""
     good: set[int] = set()
     for step, following in zip(steps, [*steps[1:], None], strict=False):
         sent = _sent(step)
@@ -32,12 +32,12 @@ def windows(steps: Sequence[Step]) -> Iterator[Conversation]:
 
 
 def opening(step: Step) -> tuple[list[Json], list[Json]]:
-    """The messages and tools that it was sent."""
+    """Returns the messages and tools that a step was sent."""
     return _as_sent(step.profile, _sent(step).messages()), _tools(step)
 
 
 def trajectory(attempt: Sequence[Step]) -> list[Json]:
-    """All that followed an attempt's opening; nothing when no one window holds that."""
+    """Returns all that followed an attempt's opening, or nothing if it spans two windows."""
     first, last = attempt[0], attempt[-1]
     if first is not last and not _continues(last, first):
         return []
@@ -68,7 +68,7 @@ def _continues(later: Step, earlier: Step) -> bool:
 def _as_sent(
     profile: Profile, messages: Sequence[Message], good: Collection[int] = ()
 ) -> list[Json]:
-    """In the order that the server got, which may give each call a message of its own."""
+    """Orders messages as the server got them, which may give each call its own message."""
     starts = [n for n, each in enumerate(messages) if each.role == "assistant" or not n]
     lines: list[Json] = []
     for start, end in zip(starts, [*starts[1:], len(messages)], strict=True):

@@ -1,4 +1,4 @@
-"""Preference pairs: an attempt that failed, beside one that passed at the same task."""
+"""Pairs an attempt that failed with one that passed at the same task."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -13,10 +13,10 @@ DAY = 86_400
 class Trajectory(NamedTuple):
     task: str
     opening: Callable[[], tuple[list[Json], list[Json]]]
-    """Its prompt and tools. They hold the whole session so far, and few attempts become a pair."""
+    """The prompt and tools are built lazily, since they are large and few become a pair."""
     messages: list[Json]
     time: float = 0.0
-    """Set where only the user's words tell tasks apart: on another day they mean another."""
+    """This is set where only the prompt identifies a task, which may differ a day later."""
 
 
 class Pairs:
@@ -28,7 +28,7 @@ class Pairs:
         (self._passed if passed else self._failed)[key].append(attempt)
 
     def __iter__(self) -> Iterator[Pair]:
-        """With the failure's prompt, since a later attempt's tells of the failure."""
+        """Yields pairs with the failure's prompt, since a later attempt's may mention it."""
         for key, failures in self._failed.items():
             passed = self._passed.get(key, [])
             seen = {content_digest(each.messages) for each in passed}
@@ -47,7 +47,7 @@ class Pairs:
 
 
 def content_digest(messages: list[Json]) -> str:
-    """What the model wrote, without the ids of its calls."""
+    """Returns a digest of what the model wrote, ignoring the ids of its calls."""
     own = (each for each in messages if each["role"] == "assistant")
     return digest([(m["content"], [c["function"] for c in m.get("tool_calls", ())]) for m in own])
 

@@ -1,4 +1,4 @@
-"""Whether a turn is worth learning from."""
+"""Decides whether a turn is worth learning from."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,20 +11,20 @@ from kthulu.training.collect.turns import Turn
 
 class Decision(NamedTuple):
     dropped: str = ""
-    """Why; empty when it is kept."""
+    """This says why the turn is dropped, and is empty when it is kept."""
     wrong: bool = False
     """The work is known to be bad, so it can be the rejected side of a pair."""
 
 
 @dataclass
 class Feedback:
-    """Of a session, beside its log."""
+    """Holds what is known about a session apart from its log."""
 
     rating: Rating | None = None
     undone: set[int] = field(default_factory=set)
-    """The `seq` of each prompt whose changes were undone."""
+    """This holds the `seq` of each prompt whose changes were undone."""
     solved: bool | None = None
-    """Of practice: what the tests said."""
+    """In practice, this says whether the tests passed afterwards."""
 
 
 def decide(turn: Turn, known: Feedback, settings: TrainingSettings) -> Decision:

@@ -29,7 +29,7 @@ _TEXT_EVENTS = (
 
 
 def user_secrets(settings: Settings) -> set[str]:
-    """The user's: in the settings, in the environment, and the API's token."""
+    """Returns the user's secrets from the settings, the environment and the API's token file."""
     masker = Masker()
     masker.configure((), settings)
     found = masker.values()
@@ -39,7 +39,7 @@ def user_secrets(settings: Settings) -> set[str]:
 
 
 def project_secrets(folder: str) -> set[str]:
-    """What its `.env` files hold today. A log may be older than masking, or have had it off."""
+    """Returns the values in a project's `.env` files, since a log may not have been masked."""
     masker = Masker()
     masker.configure([Path(folder)], Settings())
     masker.search()
@@ -47,7 +47,7 @@ def project_secrets(folder: str) -> set[str]:
 
 
 def find_secrets(events: Iterable[ev.Event], keys: Collection[str]) -> set[str]:
-    """What shows as a secret in one place is one in all, such as a bare argument."""
+    """Finds the values that look like secrets anywhere in a log, to redact them everywhere."""
     said = [msgspec.to_builtins(event) for event in events if isinstance(event, _TEXT_EVENTS)]
     texts = {text for _, text in _strings(said)}
     shown = {text[start:end] for text in texts for start, end in find_possible_secrets(text)}

@@ -1,4 +1,4 @@
-"""Sub-agents have no checks or rating of their own: the turn that they worked in is their judge."""
+"""Selects the work of sub-agents and further attempts, which their parent's turn vouches for."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from kthulu.training.collect.turns import Turn, turns
 def verified_turns(
     kept: Sequence[Turn], logs: Mapping[str, Sequence[ev.Event]], place: str
 ) -> Iterator[list[Turn]]:
-    """For each sub-agent, at any depth, its turns that went into those that are `kept`.
+    """Yields, for each sub-agent at any depth, its turns that went into the `kept` ones.
 
     Only work in the session's own folder, its `place`, is known to be what was checked.
     """
@@ -47,7 +47,7 @@ def _ended_well(turn: Turn) -> bool:
 
 
 def _spans(turn: Turn) -> Iterator[tuple[ev.ChildStarted, ev.ChildEnded]]:
-    """The sub-agents that the turn waited for, but for those of attempts that were taken back."""
+    """Yields the sub-agents that a turn waited for, except attempts and those rewound."""
     attempts = {event.id for event in turn.events if isinstance(event, ev.Attempt)}
     started: dict[str, ev.ChildStarted] = {}
     for event in History(turn.events).standing():

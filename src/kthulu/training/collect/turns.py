@@ -1,4 +1,4 @@
-"""A log, cut into turns and steps, each step with what the model was sent for it."""
+"""Splits a log into turns and steps, and rebuilds the request of each step."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -18,17 +18,17 @@ from kthulu.store.score import checks_of
 
 
 class SentRequest(NamedTuple):
-    """A native model's request. The steps of one window share a list: copies are quadratic."""
+    """Holds a native model's request; steps share one list, as copies would be quadratic."""
 
     setup: ev.Setup
     window: list[Message]
-    """The history's own, which from here on only grows."""
+    """This is the history's own list, which only grows from here on."""
     length: int
-    """How many of those messages followed the system message."""
+    """The request held this many of those messages after the system message."""
     has_image: bool
 
     def messages(self, start: int = 0) -> list[Message]:
-        """The system message is number 0."""
+        """Returns the request's messages from `start` on, the system message being 0."""
         system = [] if start else [Message("system", self.setup.system)]
         return system + self.window[max(start - 1, 0) : self.length]
 
@@ -38,15 +38,15 @@ class Step:
     profile: Profile
     attempt: int
     stands: bool
-    """No rewind has taken it back."""
+    """No rewind has taken the step back."""
     reply: ev.AssistantMessage | None = None
-    """None where a guided model wrote nothing that could be used."""
+    """The reply is None where a guided model wrote nothing usable."""
     sent: SentRequest | None = None
     exchanges: list[ev.Exchange] = field(default_factory=list)
-    """Of a guided model, with their requests whole."""
+    """These are a guided model's exchanges, with their requests in full."""
     results: list[ev.ToolResult] = field(default_factory=list)
     stopped_early: bool = False
-    """It said that it was done, and Kthulu had it go on."""
+    """The model said that it was done, and Kthulu made it continue."""
 
     @property
     def shows_image(self) -> bool:
@@ -59,7 +59,7 @@ class Step:
 
     @property
     def flaw(self) -> str:
-        """Why it is not to be imitated, even in a turn that went well."""
+        """Says why the step is not to be imitated, even in a turn that went well."""
         reply = self.reply
         if reply is None or not (reply.calls or reply.text.strip()):
             return "steps with no usable reply"
@@ -78,9 +78,9 @@ class Turn:
     events: list[ev.Event] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     outcome: ev.Outcome | None = None
-    """None while it runs, and after a crash."""
+    """The outcome is None while the turn runs, and after a crash."""
     checks: bool | None = None
-    """Whether they passed after the last step that stands; None when none were run."""
+    """This says whether the checks passed after the last step; None means not checked."""
     stands: bool = True
     has_status: bool = False
     """A verification gave the turn a status, which the check of a plan's step cannot change."""
@@ -107,7 +107,7 @@ class _Line(msgspec.Struct):
 
 
 def first_missing_seq(events: Sequence[ev.Event], path: Path) -> int:
-    """The `seq` from which on nobody can say what the model saw.
+    """Returns the `seq` of the first damaged line, after which no request can be rebuilt.
 
     The reader also skips whole lines of kinds that it does not know, and those are no damage.
     """
@@ -169,7 +169,7 @@ def turns(events: Sequence[ev.Event]) -> Iterator[Turn]:
 
 
 def _sent(history: History, before: SentRequest | None) -> SentRequest:
-    """The request for the reply that the history ends with."""
+    """Returns the request for the reply that the history ends with."""
     assert history.setup is not None
     window, length = history.messages, len(history.messages) - 1
     seen, has_image = (

@@ -1,1 +1,1 @@
-"""Tasks made from the user's own repository, and attempts at them."""
+"""Makes tasks from the user's own repository, and has a model attempt them."""

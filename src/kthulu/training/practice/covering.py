@@ -1,4 +1,4 @@
-"""The few tests that are likely to cover a function, and whether they pass."""
+"""Finds and runs the few tests that are likely to cover a function."""
 
 import re
 import shlex
@@ -51,14 +51,14 @@ class CoveringTests:
         self._words = {name: set(re.findall(r"\w+", copy.before[name])) for name in named}
         self._passing: dict[str, float | None] = {}
         self.problems: list[str] = []
-        """Of the tests that fail with nothing broken."""
+        """These describe the tests that fail with nothing broken."""
 
     @property
     def any_pass(self) -> bool:
         return any(seconds is not None for seconds in self._passing.values())
 
     async def of(self, function: Function) -> TestCommand | None:
-        """None unless they pass as the project is."""
+        """Returns the function's tests, or None unless they pass on the unchanged project."""
         fitting = (c for c in self._checks if function.path.endswith(_SUFFIXES.get(c.runner, "")))
         check: Check | None = min(fitting, key=lambda each: each.runner == "other", default=None)
         while check:
@@ -74,7 +74,7 @@ class CoveringTests:
         return None
 
     async def detect(self, tests: TestCommand, function: Function, faulty: str) -> bool:
-        """They run and fail. A hang or a failed build says nothing of what they check."""
+        """Says whether the tests fail on `faulty`; a hang or a failed build does not count."""
         sound = self._copy.before[function.path]
         self._copy.write({function.path: sound.replace(function.text, faulty)})
         try:

@@ -1,4 +1,4 @@
-"""Finds exercises: faults in a function that its tests notice."""
+"""Generates exercises, each a fault in a function that the function's tests detect."""
 
 import re
 from collections import deque
@@ -16,7 +16,7 @@ from kthulu.training.practice.store import Exercise, Kind, Practice, task_of
 from kthulu.workspace.checks.testfiles import is_test
 
 MAX_MUTANTS = 6
-"""For one function."""
+"""At most this many broken versions of one function are tried."""
 
 
 class ExerciseGenerator:
@@ -42,7 +42,7 @@ class ExerciseGenerator:
         self._functions.sort(key=lambda each: digest(seed, each.path, each.definition.qualified))
 
     async def held_out(self) -> AsyncGenerator[Exercise, None]:
-        """One for each function that has none yet, so that no two results hang together."""
+        """Yields one exercise for each held-out function, so that results are independent."""
         have = {each.function for each in self._practice.held_out}
         for function in filter(_is_held_out, self._functions):
             if function.definition.qualified not in have and self._has_time():
@@ -53,7 +53,7 @@ class ExerciseGenerator:
                     yield exercise
 
     async def training(self, done: Collection[str]) -> AsyncGenerator[Exercise, None]:
-        """One for every function, then a second, and so on. Those in `done` keep their place."""
+        """Yields one exercise for every function, then a second, and so on, skipping `done`."""
         apart = {_body(each) for each in self._functions if _is_held_out(each)}
         mine = (f for f in self._functions if not _is_held_out(f) and _body(f) not in apart)
         waiting = deque(self._of(function, done) for function in mine)
@@ -124,5 +124,5 @@ def _is_held_out(function: Function) -> bool:
 
 
 def _body(function: Function) -> str:
-    """The same for a copy of it under another name."""
+    """Returns a key that is the same for a copy of the function under another name."""
     return essence(function.path, function.text.replace(function.definition.name, ""))

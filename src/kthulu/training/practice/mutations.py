@@ -1,4 +1,4 @@
-"""Ways to break or blank a function, in any language that is parsed."""
+"""Breaks or blanks a function, in any language that is parsed."""
 
 import re
 from collections.abc import Iterator
@@ -75,17 +75,17 @@ class Function(NamedTuple):
     path: str
     definition: Definition
     text: str
-    """Its whole lines."""
+    """The text is the function's complete lines."""
 
 
 class Mutants(NamedTuple):
-    """Each is the function's whole text."""
+    """Each mutant is the complete text of the function."""
 
     broken: list[str]
-    """With a slip in one line."""
+    """Each of these has a mistake in one line."""
     blank: str = ""
     no_op: str = ""
-    """It does nothing, and does not say so: only a test that looks at results notices."""
+    """This one silently does nothing, which only a test that checks results notices."""
 
 
 def functions(path: str, text: str) -> Iterator[Function]:
@@ -98,7 +98,7 @@ def functions(path: str, text: str) -> Iterator[Function]:
 
 
 def mutants(function: Function, text: str) -> Mutants:
-    """`text` is that of its file."""
+    """Returns the mutants of a function, given the text of its file."""
     language, source, own = language_of(function.path), text.encode(), function.text.encode()
     offset = source.find(own)
     found = _body(function, text, syntax_tree(function.path, source).root_node)
@@ -126,7 +126,7 @@ def mutants(function: Function, text: str) -> Mutants:
 
 
 def _body(function: Function, text: str, root: "Node") -> "tuple[Node, Node] | None":
-    """After the node that has it."""
+    """Returns the syntax node that has the function's body, and that body."""
     own = function.definition
     point = own.line - 1, len(text.split("\n")[own.line - 1][: own.column].encode())
     node = root.descendant_for_point_range(point, (point[0], point[1] + 1))
@@ -158,7 +158,7 @@ def _mutations(body: "Node", parameters: list[str], source: bytes) -> Iterator[t
 
 
 def _walk(top: "Node") -> Iterator["Node"]:
-    """Outside of strings and comments."""
+    """Yields a node and its descendants, skipping strings and comments."""
     waiting = [top]
     while waiting:
         node = waiting.pop()

@@ -1,4 +1,4 @@
-"""A teacher that is no model: it answers with the function as the repository has it."""
+"""Implements the teacher `original`, which answers with the repository's own function."""
 
 import json
 import os
@@ -16,13 +16,13 @@ from kthulu.workspace.guard import Guard
 
 NAME = "original"
 WHOLE_FILE, AROUND = 150, 20
-"""Lines."""
+"""A file of up to WHOLE_FILE lines is read whole, a longer one AROUND the function."""
 
 
 async def attempt(
     exercise: Exercise, profile: Profile, job: agents.AgentInput
 ) -> agents.AgentResult:
-    """In a real session, so that its requests are those that the student would get."""
+    """Solves an exercise in a real session, so that the requests are the student's own."""
     texts = (tree[exercise.path] for tree in (job.copy.before, job.copy.solved))
     teacher = OriginalCodeModel(profile, exercise, *map(_as_shown, texts))
 
@@ -36,7 +36,7 @@ async def attempt(
 
 class OriginalCodeModel:
     def __init__(self, profile: Profile, exercise: Exercise, faulty: str, sound: str) -> None:
-        """`faulty` and `sound` are the whole file."""
+        """`faulty` and `sound` are the two versions of the whole file."""
         self.profile, self._exercise = profile, exercise
         self._faulty, self._sound = faulty, sound
         self._name = exercise.function.rpartition(".")[2]
@@ -62,7 +62,7 @@ class OriginalCodeModel:
         )
 
     def _text(self, request: Request) -> str:
-        """Nothing, where it is asked about code that has no fault."""
+        """Answers a guided request, with nothing if it is about code that has no fault."""
         prefill = request.messages[-1].content
         fence = request.stop[-1].strip() if request.stop else ""
         if request.schema:

@@ -1,4 +1,4 @@
-"""One round of practice: make exercises, have them attempted, and record what came of each."""
+"""Runs one round of practice: makes exercises, has them attempted, and records the results."""
 
 import os
 import re
@@ -42,18 +42,18 @@ Say = Callable[[str], object]
 
 class PracticeOptions(Struct, frozen=True, kw_only=True):
     count: int = 50
-    """Of attempts in this round."""
+    """The round attempts this many exercises."""
     minutes: float | None = None
     teacher: str | None = None
     teacher_base_url: str | None = None
     kinds: tuple[Kind, ...] = ("break", "blank")
     seed: int = 0
     held_out: int = 60
-    """How many there are to be in all."""
+    """Held-out exercises are added until there are this many in all."""
     test: str = ""
-    """In place of the command that is found."""
+    """This command replaces the tests that are found."""
     agree: Agree = refuse
-    """To the download of a model."""
+    """This is asked before a model is downloaded."""
 
 
 @dataclass
@@ -62,7 +62,7 @@ class RoundResult:
     solved: int = 0
     held_out: int = 0
     ended: str = ""
-    """Why it did fewer than were asked for."""
+    """This says why fewer exercises were attempted than were asked for."""
 
 
 class _Teacher(Struct, frozen=True):
@@ -91,7 +91,7 @@ async def practise(
     on_event: Callable[[Event], object] = lambda event: None,
     clock: Callable[[], float] = time.monotonic,
 ) -> RoundResult:
-    """`settings` name the student, and `on_event` hears of its download and loading."""
+    """Runs a round for the student that `settings` name; `on_event` follows its loading."""
     deadline = clock() + 60 * (options.minutes or float("inf"))
 
     def has_time() -> bool:
@@ -146,7 +146,7 @@ class _Round:
     async def go(
         self, generator: ExerciseGenerator, connect: Callable[[], Awaitable[_Teacher]]
     ) -> RoundResult:
-        """The two kinds in turn, so that a time limit leaves some of each."""
+        """Alternates held-out and training exercises, so a time limit leaves some of each."""
         totals, options = self._totals, self._options
         async with aclosing(generator.held_out()) as held_out:
             if options.count:
@@ -165,7 +165,7 @@ class _Round:
         return totals
 
     def _done(self, teacher: Profile) -> set[str]:
-        """What another teacher failed at is set again, which also makes a preference pair."""
+        """Returns what to skip; another teacher's failure is set again, to make a pair."""
         alike = (each for each in self._practice.attempts if each.driver == teacher.driver)
         return {each.exercise for each in alike if each.solved or each.teacher == teacher.name}
 
@@ -216,7 +216,7 @@ class _Round:
 
 
 def _failure(result: Result, exercise: Exercise, records: Path) -> str:
-    """The judge restores the tests that it runs. A new file could still switch them off."""
+    """Says why an attempt failed, counting a new file that could disable the tests."""
     if result.failure or result.outcome != "done":
         return result.failure or result.outcome
     diff = (records / "changes.diff").read_text("utf-8", "replace")
@@ -230,7 +230,7 @@ async def _teacher(
     options: PracticeOptions,
     on_event: Callable[[Event], object],
 ) -> _Teacher:
-    """It is driven as the student is, or its examples would answer requests that never come."""
+    """Connects the teacher with the student's driver, so that its examples fit the student."""
     connected = partial(load_model, emit=on_event, agree=options.agree, warm=False)
     given = {key: getattr(own, key) for key in ("model", "base_url", "api_key")} | given
     student = await connected(given)

@@ -1,4 +1,4 @@
-"""What practice keeps of one repository, in `KTHULU_HOME/training/practice`."""
+"""Stores one repository's practice in `KTHULU_HOME/training/practice`."""
 
 import glob
 import os
@@ -26,7 +26,7 @@ _TEST_SETTINGS = ("*conftest.py", "pytest.ini", "pyproject.toml", "setup.cfg", "
 
 
 def task_of(function: str) -> str:
-    """By its name alone, so that it stays on its side of the split when it moves or changes."""
+    """Uses only the function's name, so it stays on its side of the split when it moves."""
     return f"practice:{function}"
 
 
@@ -34,7 +34,7 @@ class Exercise(Struct, frozen=True, kw_only=True):
     name: str
     kind: Kind
     function: str
-    """Its dotted name."""
+    """This is the function's dotted name."""
     path: str
     sound: str
     faulty: str
@@ -63,14 +63,14 @@ class Practice(Struct, kw_only=True):
     version: int = FORMAT
     repository: str
     snapshot: str = ""
-    """The latest."""
+    """This names the latest snapshot."""
     packages: tuple[str, ...] = ()
     sandbox: dict[str, Any] = field(default_factory=dict)
     caught: dict[str, bool] = field(default_factory=dict)
-    """Whether the tests of the latest snapshot notice a fault."""
+    """This caches whether the tests of the latest snapshot detect each fault."""
     held_out: list[Exercise] = field(default_factory=list)
     exercises: dict[str, Exercise] = field(default_factory=dict)
-    """Those that were attempted."""
+    """These are the exercises that were attempted."""
     attempts: list[PracticeAttempt] = field(default_factory=list)
 
     @property
@@ -88,7 +88,7 @@ class Practice(Struct, kw_only=True):
         return self.records(tried.teacher, tried.driver) / "tasks" / tried.exercise / "log.jsonl"
 
     def whole(self) -> Task:
-        """The latest snapshot, with nothing broken."""
+        """Returns a task for the latest snapshot, with nothing broken."""
         repo, origin = self.folder / "snapshots" / self.snapshot, self._origin()
         return Task(name=self.title, prompt="", repo=str(repo), origin=origin)
 
@@ -134,7 +134,7 @@ def stored(on_damage: Callable[[KthuluError], object] = lambda error: None) -> I
 
 
 def held_out_tasks(folder: Path | None = None) -> list[Task]:
-    """They are for measuring: each is one attempt, with no trials."""
+    """Returns the tasks that adapters are measured on, each limited to one attempt."""
     wanted = folder and os.path.realpath(folder)
     return [
         practice.as_task(exercise, first_attempt=True)

@@ -1,1 +1,1 @@
-"""The process that trains. Only it imports torch."""
+"""Holds the process that trains, which alone imports torch."""

@@ -1,4 +1,4 @@
-"""A program that takes an Order: it trains, or has `accelerate launch` start several that do."""
+"""Trains as a WorkerConfig says, or has `accelerate launch` start several processes that do."""
 
 import gc
 import os

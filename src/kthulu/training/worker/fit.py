@@ -1,4 +1,4 @@
-"""The training itself: TRL's trainer, with checkpoints that are whole and a way to stop."""
+"""Runs TRL's trainer, adding complete checkpoints and a way to stop."""
 
 import json
 import math
@@ -25,7 +25,7 @@ from kthulu.training.runs import CurveEntry, Run, WorkerConfig
 from kthulu.training.worker import model as models
 
 EVALUATIONS = 4
-"""Of the held-back examples, evenly over the run, besides that of the base model."""
+"""The held-back loss is measured this often during a run, and once before it."""
 
 
 class _StoppedError(Exception):
@@ -33,7 +33,7 @@ class _StoppedError(Exception):
 
 
 class _Trainer(SFTTrainer):  # type: ignore[misc]
-    """A batch is a whole step's sequences, which are taken in as many passes as they need."""
+    """Treats a batch as one step's sequences, split into as many passes as they need."""
 
     def __init__(self, run: Run, config: WorkerConfig, **options: Any) -> None:
         super().__init__(data_collator=lambda batch: {"rows": self._rows(batch)}, **options)
@@ -96,7 +96,7 @@ class _Trainer(SFTTrainer):  # type: ignore[misc]
             raise _StoppedError
 
     def _stop_if_asked(self) -> None:
-        """Within a step nothing has changed yet. Several processes wait for its end to agree."""
+        """Stops within a step if this is the only process; several must agree at its end."""
         if self._is_alone and (self._folder / runs.STOP).exists():
             raise _StoppedError
 
@@ -167,7 +167,7 @@ class _Trainer(SFTTrainer):  # type: ignore[misc]
 
     @property
     def _writes(self) -> bool:
-        """One process on each machine does."""
+        """One process on each machine writes the files."""
         return bool(self.args.local_process_index == 0)
 
 

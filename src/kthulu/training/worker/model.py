@@ -1,4 +1,4 @@
-"""The base model, loaded so that a pass computes nothing that is not needed."""
+"""Loads the base model so that a pass computes nothing that is not needed."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -53,7 +53,7 @@ def load(run: Run, config: WorkerConfig, device: Any) -> Any:
 
 
 def rows(sequences: Sequence[dict[str, list[int]]], max_tokens: int) -> list[dict[str, Any]]:
-    """The arguments for as few passes as hold the sequences, with no padding."""
+    """Packs sequences into as few passes as hold them, with no padding."""
     groups: list[list[dict[str, list[int]]]] = []
     for each in sorted(sequences, key=lambda each: -len(each["labels"])):
         fitting = (g for g in groups if sum(len(s["labels"]) for s in (*g, each)) <= max_tokens)
@@ -79,13 +79,13 @@ def _row(group: Sequence[dict[str, list[int]]]) -> dict[str, Any]:
 def _attend(
     module: Any, query: Any, key: Any, value: Any, _mask: Any, *, ends: list[int], **options: Any
 ) -> tuple[Any, None]:
-    """Each sequence by itself, which a mask over the whole row would make far dearer."""
+    """Attends to each sequence separately, which is far cheaper than masking the whole row."""
     pieces = zip(*(each.tensor_split(ends[:-1], 2) for each in (query, key, value)), strict=True)
     outputs = [sdpa_attention_forward(module, *each, None, **options)[0] for each in pieces]
     return torch.cat(outputs, 1), None
 
 
 def _only_answers(_module: Any, _arguments: Any, options: dict[str, Any], output: Any) -> None:
-    """Without Triton, TRL would score the whole vocabulary at every token of the prompt too."""
+    """Keeps only the answers' states, or TRL without Triton would score the prompt too."""
     states = output.last_hidden_state
     output.last_hidden_state = states[:, options["answers"].to(states.device)]

@@ -1,1 +1,1 @@
-"""Alembic's scripts. `database.py` runs them when a store is opened."""
+"""Holds Alembic's scripts, which `connection.py` runs when a database is opened."""

@@ -1,1 +1,1 @@
-"""One file a revision. A released one is never changed."""
+"""Holds one file for each revision. A released revision is never changed."""
