@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from kthulu.codeintel import search
 from kthulu.codeintel.embeddings import Embedder
-from kthulu.codeintel.index import Index
+from kthulu.codeintel.index import IndexDatabase
 from tests.support.machine import CACHE
 
 PACKAGES = ("click", "jinja2", "psutil")
@@ -61,7 +61,7 @@ def found_in(db, names, cases, embedder):
     for query, name, first, last in cases:
         each = search.rankings(db, query, embedder)
         fusions = {"symbols+text": each | {"embeddings": []}, "all three": each}
-        each = each | {label: search.fused(db, query, some) for label, some in fusions.items()}
+        each = each | {label: search.fuse(db, query, some) for label, some in fusions.items()}
         for method, ranking in each.items():
             top = search.hits(db, ranking[:5], names, 5)
             found[method] += any(h.path == name and h.start <= last and first <= h.end for h in top)
@@ -81,7 +81,7 @@ def main():
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch).resolve()
             names, cases = prepared(package, folder)
-            with closing(Index(folder / "index.db", folder)) as index:
+            with closing(IndexDatabase(folder / "index.db", folder)) as index:
                 index.update(names, chunked=True)
                 embedder.fill(index.db)
                 report(package, found := found_in(index.db, names, cases, embedder))

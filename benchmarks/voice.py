@@ -21,7 +21,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from kthulu.boss import local as boss
 from kthulu.protocol.events import Approval
-from kthulu.voice import wire
+from kthulu.voice import launcher, wire
 from kthulu.voice.service import audio, backends, local, models
 from tests.support.machine import CACHE
 from tests.support.speech import dial
@@ -101,7 +101,7 @@ async def recordings(texts: list[str], ask: local.Ask) -> list[bytes]:
     await models.obtain([voice := models.PiperVoice(cached(TALKER))], lambda _: None, ask)
     await (piper := backends.Piper(voice, 1.0)).start({})
     try:
-        return [audio.resampled(*await piper.speak(spoken(text)), wire.RATE) for text in texts]
+        return [audio.resample(*await piper.speak(spoken(text)), wire.RATE) for text in texts]
     finally:
         await piper.stop()
 
@@ -136,7 +136,7 @@ async def measure(options: argparse.Namespace) -> bool:
 
     texts = REQUESTS[: options.requests]
     sounds = await recordings(texts, ask)
-    service = await local.started(lambda _: None, ask)
+    service = await launcher.ensure_service(lambda _: None, ask)
     async with (
         dial(service, wire.DAEMON, wire.Hello("benchmark", 48_000)) as daemon,
         dial(service, wire.SESSION, wire.Link()) as session,
@@ -165,8 +165,8 @@ async def measure(options: argparse.Namespace) -> bool:
 async def main(options: argparse.Namespace) -> bool:
     with tempfile.TemporaryDirectory() as home:
         os.environ["KTHULU_HOME"] = home
-        default = local.users_settings()
-        whisper = models.WhisperModel(options.whisper or models.chosen(default).whisper.name).name
+        default = local.user_settings()
+        whisper = models.WhisperModel(options.whisper or models.choose(default).whisper.name).name
         print(f"{whisper} hears {TALKER}, and {default.voice} answers.")
         whisper = whisper if os.path.isabs(whisper) else cached(whisper)
         chosen = {"whisper": whisper, "voice": cached(default.voice), "port": 0}

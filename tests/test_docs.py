@@ -10,7 +10,7 @@ import click
 import pytest
 from msgspec import NODEFAULT, inspect
 
-from kthulu.cli.main import COMMANDS
+from kthulu.cli import COMMANDS
 from kthulu.config.load import load
 from kthulu.config.settings import Settings
 from kthulu.voice.daemon.preferences import Preferences

@@ -1,6 +1,6 @@
 import pytest
 
-from kthulu.codeintel.project import Project
+from kthulu.codeintel.project_index import ProjectIndex
 from kthulu.config.load import load
 from tests.support.shop import write_shop
 
@@ -13,4 +13,4 @@ def shop(project):
 @pytest.fixture
 def code(project):
     """`code().map(…)` sees the project and its settings as a new process would."""
-    return lambda: Project.at(project, load(project).settings)
+    return lambda: ProjectIndex.at(project, load(project).settings)

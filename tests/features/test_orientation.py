@@ -4,7 +4,7 @@ import threading
 import psutil
 import pytest
 
-from kthulu.codeintel.project import Project
+from kthulu.codeintel.project_index import ProjectIndex
 from kthulu.features.code_search.orientation import HEADING
 from kthulu.protocol.events import AssistantMessage
 from tests.support.machine import eventually
@@ -59,7 +59,7 @@ async def test_who_gets_no_map(opened, server, project, why):
 
 async def test_a_slow_map_follows_the_first_request(opened, server, project, monkeypatch):
     write_bulk(write_shop(project))
-    asked, mapped, real = threading.Event(), threading.Event(), Project.map
+    asked, mapped, real = threading.Event(), threading.Event(), ProjectIndex.map
 
     def slowly(*arguments):
         asked.wait(30)
@@ -72,7 +72,7 @@ async def test_a_slow_map_follows_the_first_request(opened, server, project, mon
         mapped.wait(60)
         return call("Glob", pattern="*.md")
 
-    monkeypatch.setattr(Project, "map", slowly)
+    monkeypatch.setattr(ProjectIndex, "map", slowly)
     server.will(reply, call("Glob", pattern="*.js"))
     async with opened() as session:
         await session.submit(TASK)

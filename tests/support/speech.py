@@ -13,7 +13,7 @@ from websockets.asyncio.client import connect
 from kthulu.boss.client import HeldLease
 from kthulu.config.home import private_folder
 from kthulu.runtime import locks
-from kthulu.runtime.sockets import listen
+from kthulu.runtime.sockets import LOOPBACK, listen
 from kthulu.voice import wire
 from kthulu.voice.service import audio, backends, local, models, server
 from kthulu.voice.service.engines import Engines
@@ -56,7 +56,7 @@ class StandIn:
             raise self.error
 
 
-class Ears(StandIn):
+class Recognizer(StandIn):
     """Whatever is not next to silent is speech."""
 
     def __init__(self):
@@ -87,7 +87,7 @@ class Ears(StandIn):
         return self.script.pop(0) if self.script else "hello"
 
 
-class Voice(StandIn):
+class Synthesizer(StandIn):
     def __init__(self):
         super().__init__()
         self.said = []
@@ -125,14 +125,14 @@ class Lease:
 
 
 @asynccontextmanager
-async def speech_service(port=0, ears=None, voice=None):
-    ears, voice, lease = ears or Ears(), voice or Voice(), Lease()
-    engines = Engines(ears, voice, lease)
+async def speech_service(port=0, recognizer=None, voice=None):
+    recognizer, voice, lease = recognizer or Recognizer(), voice or Synthesizer(), Lease()
+    engines = Engines(recognizer, voice, lease)
     lock = locks.take(private_folder(local.folder()) / "alive.lock")
     try:
-        with listen(local.LOOPBACK, port) as listening:
+        with listen(LOOPBACK, port) as listening:
             me = local.new_state(listening, NOBODY, automatic=False)
-            async with server.serving(listening, me.key, engines, local.users_settings()) as routes:
+            async with server.serving(listening, me.key, engines, local.user_settings()) as routes:
                 await engines.loaded()
                 local.publish(me)
                 yield SimpleNamespace(
@@ -141,7 +141,7 @@ async def speech_service(port=0, ears=None, voice=None):
                     key=me.key,
                     routes=routes,
                     token=local.pairing_token(),
-                    ears=ears,
+                    recognizer=recognizer,
                     voice=voice,
                     lease=lease,
                 )
@@ -225,7 +225,7 @@ def real_speech(text, rate=wire.RATE):
         piper = backends.Piper(voice, 1.0)
         piper.allow({})
         try:
-            spoken.append(audio.resampled(*await piper.speak(text), rate))
+            spoken.append(audio.resample(*await piper.speak(text), rate))
         finally:
             await piper.stop()
 

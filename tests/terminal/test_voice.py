@@ -53,7 +53,7 @@ class Laptop:
             self.socket.send(each if isinstance(each, bytes) else wire.encode(each))
 
     def says(self, text):
-        self._service.ears.will(text)
+        self._service.recognizer.will(text)
         self.send(wire.Talk(), tone(1), wire.Done())
 
     def gets(self, kind):
@@ -100,7 +100,7 @@ def test_over_ssh(terminal, server, service, project):
     with closing(Laptop(service)) as laptop:
         shown.sees("Voice is on, through laptop").press(f"ab{LEFT}{CTRL_T}")
         laptop.gets(wire.Listen)
-        service.ears.will("mend [red]it[/red]")
+        service.recognizer.will("mend [red]it[/red]")
         laptop.send(wire.Talk())
         shown.until(lambda: laptop.send(tone(0.1)) or "● Listening mend" in shown.text)
         laptop.send(wire.Done())
@@ -119,9 +119,9 @@ def test_over_ssh(terminal, server, service, project):
         shown.press(ESC).sees("♪ Ctrl-T to talk")
         for times in range(1, 60):  # the names are gathered in the background
             laptop.says("")
-            if shown.sees("No words were heard", times) and service.ears.hints:
+            if shown.sees("No words were heard", times) and service.recognizer.hints:
                 break
-        assert {"running_mean", "stats.py"} <= {*service.ears.hints}
+        assert {"running_mean", "stats.py"} <= {*service.recognizer.hints}
     shown.sees("The link to laptop is lost").send("/voice off").sees("Voice is off")
     assert shown.send("typed").idle(3).press("\x04").ended() == 0
 

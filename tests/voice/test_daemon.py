@@ -108,7 +108,7 @@ async def test_what_a_session_opens_is_seen_and_heard_and_ends_at_the_limit(desk
     await desk.send(wire.Listen())
     assert "limit of 0.2 s" in (await desk.gets(wire.Problem)).text
     assert not desk.sound.opened("input")
-    await desk.says("open, at the session's wish")
+    await desk.says("open, at the session's request")
     await until(lambda: len(desk.sound.played()))
 
 
@@ -157,10 +157,10 @@ async def test_a_link_that_dies_silently_closes_the_microphone_and_returns(desk,
     await desk.linked()
     control.tell("start")
     await desk.gets(bytes)
-    monkeypatch.setattr(connection, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(connection, "TIMEOUT_SECONDS", 0.3)
     desk.sockets[0].transport.pause_reading()
     await desk.says("No link")
-    monkeypatch.setattr(connection, "PATIENCE_SECONDS", 10)
+    monkeypatch.setattr(connection, "TIMEOUT_SECONDS", 10)
     await desk.says("The microphone is closed")
     await desk.says("Serving the session", 2)
     assert not desk.sound.opened("input")

@@ -42,7 +42,7 @@ def test_preferences_are_read_as_people_type_them(home, encoding):
         ('{"microfone": 1}', "Did you mean microphone"),
         ('{"version": 2, "new": 1}', "newer Kthulu"),
         ('{"longest_seconds": 0}', "longest_seconds"),
-        ('{"url": "ftp://a"}', "no address"),
+        ('{"url": "ftp://a"}', "not an address"),
         ('{"token": "a\\nb"}', "one line of ASCII"),
         pytest.param("[" * 50_000, "Cannot read", id="deep"),
     ],

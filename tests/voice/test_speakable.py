@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from kthulu.protocol import events as ev
 from kthulu.voice.narrator import Narrator
-from kthulu.voice.speakable import LONGEST, Sentences
+from kthulu.voice.speakable import MAX_SENTENCE_LENGTH, SentenceSplitter
 
 CASES = {
     "See stats.py, e.g. Line 3.5 of it. Is it v1.2? Yes!": [
@@ -63,7 +63,7 @@ CASES = {
 
 
 def sentences(*pieces):
-    splitter = Sentences()
+    splitter = SentenceSplitter()
     return [each for piece in pieces for each in splitter.feed(piece)] + splitter.close()
 
 
@@ -83,9 +83,9 @@ def test_it_does_not_matter_where_tokens_end(text, size):
 
 
 def test_a_sentence_is_given_as_soon_as_the_next_begins():
-    assert Sentences().feed("I found the bug. It") == ["I found the bug."]
-    endless = Sentences().feed("and on " * 1000)
-    assert len(endless) > 10 and max(map(len, endless)) <= LONGEST
+    assert SentenceSplitter().feed("I found the bug. It") == ["I found the bug."]
+    endless = SentenceSplitter().feed("and on " * 1000)
+    assert len(endless) > 10 and max(map(len, endless)) <= MAX_SENTENCE_LENGTH
 
 
 def narrated(*steps):

@@ -1,4 +1,4 @@
-"""`kthulu acp`: the agent inside an editor."""
+"""Defines `kthulu acp`, which runs the agent inside an editor."""
 
 import asyncio
 import os
@@ -11,13 +11,13 @@ import click
 from kthulu.cli.agent import command as agent
 from kthulu.config import extras
 
-_SHARED = (
+_SHARED_OPTIONS = (
     *("model", "base_url", "context_window", "mode", "max_turns", "attempts"),
     *("yes", "trust", "add_dirs", "allow_network", "no_sandbox"),
 )
 
 
-@click.command(params=[each for each in agent.params if each.name in _SHARED])
+@click.command(params=[each for each in agent.params if each.name in _SHARED_OPTIONS])
 def command(**options: Any) -> None:
     """Serve an editor by the Agent Client Protocol, on stdin and stdout.
 

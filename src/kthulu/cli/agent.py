@@ -1,11 +1,11 @@
-"""`kthulu [PROMPT]`: the agent itself, in the REPL or headless."""
+"""Defines `kthulu [PROMPT]`, which runs the agent in the REPL or headless."""
 
 import asyncio
 from typing import Any
 
 import click
 
-from kthulu.cli.main import COMMANDS, importing
+from kthulu.cli import COMMANDS, importing
 from kthulu.config.settings import PRIORITIES
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import well_formed
@@ -14,7 +14,7 @@ from kthulu.protocol.version import VERSION
 _EXAMPLES = (
     "kthulu                                 talk to the agent in this folder",
     'kthulu "Explain @src/app.py"           start with a prompt and a file',
-    "kthulu -c                              go on with the last conversation",
+    "kthulu -c                              continue the last conversation",
     'kthulu -y -p "Fix the failing test"    do one task, unattended',
     'git diff | kthulu -p "Review this"     add piped text to the prompt',
     "kthulu --base-url http://gpu-box:8080  use a server of your own",
@@ -51,7 +51,7 @@ def _session_ids(_: click.Context, __: click.Parameter, typed: str) -> list[str]
     "--model", metavar="NAME", help="A server's model, a hub id, a GGUF file or a folder."
 )
 @click.option("--base-url", metavar="URL", help="The model server to use.")
-@click.option("--context-window", type=int, metavar="N", help="The window, in tokens.")
+@click.option("--context-window", type=int, metavar="N", help="The context window, in tokens.")
 @click.option(
     "--mode",
     type=click.Choice(["plan", "act"], case_sensitive=False),
@@ -83,7 +83,7 @@ def _session_ids(_: click.Context, __: click.Parameter, typed: str) -> list[str]
 @click.option(
     "--priority",
     type=click.Choice(PRIORITIES, case_sensitive=False),
-    help="Of this session's claim on the boss's memory.",
+    help="This session's priority for the boss's memory.",
 )
 @click.option("--verbose", is_flag=True, help="Show each tool's whole output.")
 @click.version_option(VERSION, message="kthulu %(version)s")
@@ -123,7 +123,7 @@ def command(
 
 
 def _refuse_misplaced_command(prompt: tuple[str, ...]) -> None:
-    """`kthulu -y undo` and `kthulu docter` are not meant for the model."""
+    """Reject `kthulu -y undo` or `kthulu docter`, which are not meant as prompts."""
     if 0 < len(prompt) <= 2 and prompt[0] in COMMANDS:
         raise UsageError(f"A command comes before its flags: kthulu {' '.join(prompt)} …")
     if len(prompt) == 1 and prompt[0].isalpha():

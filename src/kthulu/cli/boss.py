@@ -1,5 +1,3 @@
-"""`kthulu boss`."""
-
 import asyncio
 import os
 import shlex
@@ -73,8 +71,8 @@ def status(as_json: bool, base_url: str | None) -> None:
     elif boss := local.running() or (local.has_leases() and asyncio.run(local.started())):
         to = rpc.endpoint(boss)
     else:
-        said = "The boss is not running. It starts when it is needed."
-        click.echo('{"running":false}' if as_json else said)
+        message = "The boss is not running. It starts when it is needed."
+        click.echo('{"running":false}' if as_json else message)
         return
     found = _status(to)
     if as_json:
@@ -123,10 +121,8 @@ def run(
             reporter.clear()
             return await job.run(held)
 
-    try:
+    with reporter:
         return asyncio.run(running())
-    finally:
-        reporter.clear()
 
 
 @command.command()

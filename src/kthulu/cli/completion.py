@@ -1,4 +1,4 @@
-"""`kthulu completion SHELL`, and the answers that its script asks for at each Tab."""
+"""Defines `kthulu completion SHELL`, and answers its script's requests at each Tab."""
 
 import os
 from importlib import import_module
@@ -6,7 +6,7 @@ from importlib import import_module
 import click
 from click.shell_completion import get_completion_class, shell_complete, split_arg_string
 
-from kthulu.cli.main import COMMANDS, COMPLETING
+from kthulu.cli import COMMANDS, COMPLETING
 
 SHELLS = ("bash", "zsh", "fish")
 
@@ -29,7 +29,7 @@ def command(shell: str | None) -> None:
 
 
 def complete() -> int:
-    """Only the command being typed is imported; the others are mere names."""
+    """Print the completions, importing only the command that is being typed."""
     from kthulu.cli.agent import command as agent
 
     words = split_arg_string(os.environ.get("COMP_WORDS", ""))[1:]

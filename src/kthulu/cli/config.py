@@ -1,5 +1,3 @@
-"""`kthulu config`."""
-
 import json
 import re
 from collections.abc import Iterator
@@ -20,14 +18,14 @@ _SECRET = re.compile(r"(?:^|[._])(?:key|token|secret|password)$")
 _IN_URL = re.compile(r"(?<=://)[^/\s]*(?=@)|^[^/\s:]+:[^/\s]*(?=@)|(?<=\?)\S+")
 
 
-def _keys(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
-    return [name for name, _ in _flat(msgspec.to_builtins(Settings())) if name.startswith(typed)]
+def _complete_key(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+    return [name for name, _ in _flatten(msgspec.to_builtins(Settings())) if name.startswith(typed)]
 
 
 @click.command(
     epilog="\b\nExamples:\n  kthulu config\n  kthulu config terminal\n  kthulu config base_url"
 )
-@click.argument("key", required=False, shell_complete=_keys)
+@click.argument("key", required=False, shell_complete=_complete_key)
 @click.option("--trust", is_flag=True, help="Honour this repository's settings.")
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
 def command(key: str | None, trust: bool, as_json: bool) -> None:
@@ -35,10 +33,10 @@ def command(key: str | None, trust: bool, as_json: bool) -> None:
     loaded = load(project_folder(), trust=trust)
     for warning in loaded.warnings:
         click.echo(f"kthulu: {printable(warning)}", err=True)
-    values = dict(_flat(msgspec.to_builtins(loaded.settings)))
-    names = _picked(key, list(values)) if key else list(values)
-    shown = {name: _hidden(name, values[name]) for name in names}
-    lines = {name: f"{name} = {_written(value)}" for name, value in shown.items()}
+    values = dict(_flatten(msgspec.to_builtins(loaded.settings)))
+    names = _matching_keys(key, list(values)) if key else list(values)
+    shown = {name: _redact(name, values[name]) for name in names}
+    lines = {name: f"{name} = {_format_value(value)}" for name, value in shown.items()}
     column = max((len(line) for line in lines.values() if len(line) <= 44), default=0)
     for name, line in lines.items():
         origin = loaded.origins.get(name, "default")
@@ -52,15 +50,15 @@ def command(key: str | None, trust: bool, as_json: bool) -> None:
         click.echo(printable(f"\nTo change one, edit {files}."))
 
 
-def _flat(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
         if isinstance(value, dict) and value:
-            yield from _flat(value, f"{prefix}{key}.")
+            yield from _flatten(value, f"{prefix}{key}.")
         elif value is not None or not prefix.startswith("models."):
             yield prefix + key, value
 
 
-def _picked(key: str, names: list[str]) -> list[str]:
+def _matching_keys(key: str, names: list[str]) -> list[str]:
     wanted = key.strip().lower().replace("-", "_")
     spelled = {name: name.lower().replace("-", "_") for name in names}
     if found := [name for name in names if f".{wanted}." in f".{spelled[name]}."]:
@@ -72,12 +70,12 @@ def _picked(key: str, names: list[str]) -> list[str]:
     raise UsageError(f"There is no setting {one_line(key, 60)}. {hint}")
 
 
-def _hidden(name: str, value: Any) -> Any:
-    """This output gets pasted into bug reports."""
+def _redact(name: str, value: Any) -> Any:
+    """Redact keys and URL credentials, since this output gets pasted into bug reports."""
     if isinstance(value, list | tuple):
-        return [_hidden(name, each) for each in value]
+        return [_redact(name, each) for each in value]
     if isinstance(value, dict):
-        return {key: _hidden(f"{name}.{key}", each) for key, each in value.items()}
+        return {key: _redact(f"{name}.{key}", each) for key, each in value.items()}
     if not isinstance(value, str):
         return value
     if _SECRET.search(name):
@@ -85,5 +83,5 @@ def _hidden(name: str, value: Any) -> Any:
     return _IN_URL.sub("(hidden)", value) if "://" in value or name.endswith("url") else value
 
 
-def _written(value: Any) -> str:
+def _format_value(value: Any) -> str:
     return "(unset)" if value is None else json.dumps(value, ensure_ascii=False)

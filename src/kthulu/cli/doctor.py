@@ -1,5 +1,3 @@
-"""`kthulu doctor`."""
-
 import asyncio
 
 import click

@@ -1,22 +1,14 @@
-"""`kthulu engine`."""
-
-import asyncio
-import signal
-from collections.abc import Awaitable
-from typing import TypeVar
-
 import click
 
 from kthulu.app.session import project_folder
 from kthulu.boss.engines import advice, installed, locate, program
 from kthulu.boss.hardware import machine
+from kthulu.cli.common import run_interruptibly
 from kthulu.config.load import load
 from kthulu.config.settings import EngineSettings
 from kthulu.headless.reporter import Reporter
 from kthulu.protocol.events import ApprovalRequest
 from kthulu.protocol.text import printable, size
-
-T = TypeVar("T")
 
 
 @click.group(invoke_without_command=True)
@@ -59,7 +51,8 @@ def install(yes: bool, backend: str | None, compile: bool) -> None:
         click.echo("The bundled engine already uses Metal, so there is nothing to install.")
         return
     wanted = builds.candidates(here, backend, compile=compile)
-    record = _run(installer.install(wanted, here, reporter, agree), reporter)
+    with reporter:
+        record = run_interruptibly(installer.install(wanted, here, reporter, agree))
     lines = [f"Installed and tested: {record}."]
     if advice.is_installed(runs := locate.find(settings)):
         lines.append("New sessions use it.")
@@ -74,26 +67,10 @@ def remove() -> None:
     """Delete the installed engine, and go back to the bundled one."""
     from kthulu.boss.install import installer
 
-    reporter = Reporter()
-    freed = _run(installer.remove(reporter), reporter)
+    with Reporter() as reporter:
+        freed = run_interruptibly(installer.remove(reporter))
     click.echo(f"Removed; {size(freed)} freed." if freed else "No engine is installed.")
 
 
 def _settings() -> EngineSettings:
     return load(project_folder(), {}).settings.engine
-
-
-def _run(work: Awaitable[T], reporter: Reporter) -> T:
-    """SIGTERM cancels it as Ctrl-C does, so that no compiler is left running."""
-
-    async def guarded() -> T:
-        task = asyncio.ensure_future(work)
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-        return await task
-
-    try:
-        return asyncio.run(guarded())
-    except asyncio.CancelledError:
-        raise click.Abort from None
-    finally:
-        reporter.clear()

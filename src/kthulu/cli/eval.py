@@ -1,4 +1,4 @@
-"""`kthulu eval`: run tasks, and show and compare the results."""
+"""Defines `kthulu eval`, which runs tasks, and shows and compares the results."""
 
 import asyncio
 import os
@@ -11,7 +11,7 @@ from typing import Any
 import click
 import msgspec
 
-from kthulu.cli.batch import interruptibly, print_lines, set_option, settings_from
+from kthulu.cli.common import parse_overrides, print_lines, run_interruptibly, set_option
 from kthulu.config.home import private_folder
 from kthulu.config.load import ENVIRONMENT
 from kthulu.evaluation import report, results, runner, suites
@@ -51,11 +51,11 @@ def command() -> None:
 
 @command.command("run")
 @_suites
-@click.option("--name", help="Store the run under this name. The same again goes on with it.")
+@click.option("--name", help="Store the run under this name. The same name resumes it.")
 @click.option("--fresh", is_flag=True, help="Replace the run of that name.")
 @_only
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="A fixed sample of N tasks.")
-@click.option("--seconds", type=click.IntRange(1, 86_400), metavar="N", help="For a task: 120.")
+@click.option("--seconds", type=click.IntRange(1, 86_400), metavar="N", help="Task timeout: 120.")
 @click.option("--model", metavar="NAME", help="A server's model, a hub id or a GGUF file.")
 @click.option("--base-url", metavar="URL", help="The model server to use.")
 @set_option
@@ -83,11 +83,11 @@ def run_tasks(
         raise UsageError("Give --agent or --plain, not both.")
     given = {"model": model, "base_url": base_url}
     named = {key: given[key] or os.environ.get(v) for v, key in ENVIRONMENT.items() if key in given}
-    settings = {key: value for key, value in named.items() if value} | settings_from(assigned)
+    settings = {key: value for key, value in named.items() if value} | parse_overrides(assigned)
     setup = RunConfig(suites=_canonical(names), settings=settings, **options)
     tasks = suites.select(setup.suites, setup.only, setup.limit)
     run = runner.new_run(name or time.strftime("%Y%m%d-%H%M%S"), setup, tasks)
-    with _holding(run.name):
+    with _lock_run(run.name):
         if fresh:
             remove_tree(run.folder / "tasks")
             (run.folder / "run.json").unlink(missing_ok=True)
@@ -96,9 +96,9 @@ def run_tasks(
             if run.setup != setup:
                 raise UsageError(
                     f"The run {run.name} was started with other options. Give another --name, "
-                    f"replace it with --fresh, or go on with `kthulu eval resume {run.name}`."
+                    f"replace it with --fresh, or continue it with `kthulu eval resume {run.name}`."
                 )
-        return _finish(run, tasks, yes, as_json)
+        return _run_remaining(run, tasks, yes, as_json)
 
 
 @command.command()
@@ -106,12 +106,12 @@ def run_tasks(
 @_yes
 @_json
 def resume(name: str | None, yes: bool, as_json: bool) -> int:
-    """Go on with a run: the latest, unless it is named."""
-    name = _stored(name).name
-    with _holding(name):
+    """Resume a run, by default the latest."""
+    name = _load_run(name).name
+    with _lock_run(name):
         run = results.load(name)
         tasks = suites.select(run.setup.suites, run.setup.only, run.setup.limit)
-        return _finish(run, tasks, yes, as_json)
+        return _run_remaining(run, tasks, yes, as_json)
 
 
 @command.command()
@@ -119,8 +119,8 @@ def resume(name: str | None, yes: bool, as_json: bool) -> int:
 @click.argument("task", required=False)
 @_json
 def show(name: str | None, task: str | None, as_json: bool) -> None:
-    """A run's results, or what happened in one task."""
-    run = _stored(name)
+    """Show a run's results, or what happened in one task."""
+    run = _load_run(name)
     if task is None:
         width = max(map(len, run.tasks))
         print_lines(() if as_json else (*(report.line(r, width) for r in run.results.values()), ""))
@@ -136,7 +136,7 @@ def show(name: str | None, task: str | None, as_json: bool) -> None:
 @click.argument("first")
 @click.argument("second")
 def compare(first: str, second: str) -> None:
-    """Two runs, task by task."""
+    """Compare two runs, task by task."""
     runs = results.load(first), results.load(second)
     if not report.pairs(*runs):
         raise UsageError(f"{first} and {second} have no task in common. Run both on one suite.")
@@ -145,7 +145,7 @@ def compare(first: str, second: str) -> None:
 
 @command.command("list")
 def list_runs() -> None:
-    """The stored runs, the latest first."""
+    """List the stored runs, the latest first."""
     if not (runs := list(results.stored())):
         click.echo("There are no runs yet. `kthulu eval` makes one.", err=True)
     for run in runs:
@@ -158,7 +158,7 @@ def list_runs() -> None:
 @_only
 @click.option("--verify", is_flag=True, help="See that checks fail at first and pass when solved.")
 def list_tasks(names: tuple[str, ...], only: tuple[str, ...], verify: bool) -> int:
-    """The names and kinds of a suite's tasks."""
+    """List the names and kinds of a suite's tasks."""
     tasks, flaws = suites.select(_canonical(names), only), 0
     width = max(len(task.name) for task in tasks)
     for task in tasks:
@@ -172,7 +172,7 @@ def list_tasks(names: tuple[str, ...], only: tuple[str, ...], verify: bool) -> i
     return 1 if flaws else 0
 
 
-def _finish(run: EvalRun, tasks: Sequence[Task], yes: bool, as_json: bool) -> int:
+def _run_remaining(run: EvalRun, tasks: Sequence[Task], yes: bool, as_json: bool) -> int:
     run.tasks = [task.name for task in tasks]
     width = max(map(len, run.tasks))
 
@@ -198,7 +198,7 @@ def _finish(run: EvalRun, tasks: Sequence[Task], yes: bool, as_json: bool) -> in
             await runner.finish(run, tasks, on_start, on_result)
 
         try:
-            interruptibly(work())
+            run_interruptibly(work())
             status = 0 if run.counted else 1
         except KeyboardInterrupt:
             status = 130
@@ -220,10 +220,10 @@ def _spinner(text: str) -> AbstractContextManager[object]:
     return progress
 
 
-def _holding(name: str) -> ExitStack:
+def _lock_run(name: str) -> ExitStack:
     descriptor = locks.take(private_folder(results.folder_of(name)) / "run.lock")
     if descriptor is None:
-        raise UsageError(f"The run {name} is going on elsewhere. Wait, or give another --name.")
+        raise UsageError(f"The run {name} is running elsewhere. Wait, or give another --name.")
     stack = ExitStack()
     stack.callback(os.close, descriptor)
     return stack
@@ -233,7 +233,7 @@ def _canonical(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(map(suites.canonical, names or ["quick"]))
 
 
-def _stored(name: str | None) -> EvalRun:
+def _load_run(name: str | None) -> EvalRun:
     run = results.load(name) if name else next(results.stored(), None)
     if run is None:
         raise UsageError("There is no run yet. `kthulu eval` makes one.")

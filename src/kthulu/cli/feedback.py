@@ -1,5 +1,3 @@
-"""`kthulu feedback`."""
-
 from itertools import chain
 from pathlib import Path
 

@@ -1,37 +1,12 @@
-"""The `kthulu` command: picks the subcommand, and turns failures into a line and a status."""
+"""Picks the subcommand, and turns a failure into one line and an exit status."""
 
 import gc
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from typing import NoReturn
 
-COMMANDS = {
-    "acp": "Serve an editor by the Agent Client Protocol",
-    "boss": "Share the GPU between sessions and other work",
-    "completion": "Print the completion script for bash, zsh or fish",
-    "config": "Show each setting and where it came from",
-    "doctor": "Check this machine, the settings and the model",
-    "engine": "Show or install the llama.cpp that suits this machine",
-    "eval": "Measure how many tasks a model solves",
-    "feedback": "Rate a session",
-    "map": "Print the repository's map",
-    "mcp": "Add, list and remove MCP servers, or be one",
-    "models": "List, pull and remove models",
-    "search": "Search the code by words and by meaning",
-    "serve": "Run the API and the dashboard",
-    "sessions": "List, search, push or delete past sessions",
-    "stats": "Show outcomes, tokens, speed and tool use",
-    "train": "Turn verified sessions into a better model",
-    "undo": "Take back the agent's last changes to files",
-    "voice": "Talk to the agent, also over SSH",
-    "worktrees": "List, apply or discard the work kept in worktrees",
-}
-"""Each is the object `command` in the module of its name, imported only when it runs."""
-COMPLETING = "_KTHULU_COMPLETE"
-"""Set by the shell's completion script."""
+from kthulu.cli import COMMANDS, COMPLETING, importing
 
 
 def main() -> NoReturn:
@@ -41,17 +16,6 @@ def main() -> NoReturn:
         status = 130
     gc.freeze()  # or Python takes every module apart before it ends
     sys.exit(status)
-
-
-@contextmanager
-def importing() -> Iterator[None]:
-    """Imports make many objects and no garbage, so the collector never walks them."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _run(arguments: list[str]) -> int:

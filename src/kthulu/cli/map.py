@@ -1,11 +1,9 @@
-"""`kthulu map`."""
-
 from contextlib import closing
 from pathlib import Path
 
 import click
 
-from kthulu.codeintel.project import Project
+from kthulu.codeintel.project_index import ProjectIndex
 from kthulu.config.load import load
 from kthulu.protocol.text import printable, well_formed
 
@@ -18,7 +16,7 @@ from kthulu.protocol.text import printable, well_formed
 def command(prompt: tuple[str, ...], tokens: int) -> None:
     """Print the project's most used definitions, or those that matter most to PROMPT."""
     here = Path.cwd()
-    with closing(Project.at(here, load(here).settings)) as project:
+    with closing(ProjectIndex.at(here, load(here).settings)) as project:
         text = project.map(well_formed(" ".join(prompt)), tokens)
     if text:
         click.echo(printable(text))

@@ -1,5 +1,3 @@
-"""`kthulu mcp`."""
-
 import asyncio
 from typing import Any
 

@@ -1,5 +1,3 @@
-"""`kthulu models`."""
-
 import asyncio
 
 import click
@@ -54,15 +52,12 @@ def pull(name: str | None, yes: bool) -> None:
             raise KthuluError(f"{request.question} Nothing was downloaded. Add --yes to agree.")
         return answer
 
-    reporter = Reporter(yes=yes)
-    library = Library(reporter, agree)
-    try:
+    with Reporter(yes=yes) as reporter:
+        library = Library(reporter, agree)
         if name is None:
             wanted, path = asyncio.run(library.best_for(machine()))
         else:
             path = asyncio.run(library.obtain(wanted := names.parse(name)))
-    finally:
-        reporter.clear()
     click.echo(printable(f"{wanted} is ready: {path}"))
 
 

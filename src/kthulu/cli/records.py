@@ -1,4 +1,4 @@
-"""`kthulu sessions --delete` and `--push`."""
+"""Implements `kthulu sessions --delete` and `--push`."""
 
 import asyncio
 import os
@@ -70,7 +70,7 @@ def push(wanted: Sequence[str], *, everywhere: bool) -> None:
 
 
 def _unindex(ids: Sequence[str]) -> str:
-    """Returns what is left to do."""
+    """Remove sessions from the database, and return a warning if that has to wait."""
     if not (os.environ.get("KTHULU_DATABASE_URL", "").strip() or sessions.database_path().exists()):
         return ""
     later = "The database's copy is deleted when `kthulu serve` next runs here."

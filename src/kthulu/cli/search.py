@@ -1,5 +1,3 @@
-"""`kthulu search`."""
-
 import asyncio
 from contextlib import closing
 from pathlib import Path
@@ -7,16 +5,15 @@ from pathlib import Path
 import click
 
 from kthulu.boss.library.hub_config import offline
-from kthulu.codeintel.project import LONGEST_QUERY, Project
+from kthulu.codeintel.project_index import MAX_QUERY_LENGTH, ProjectIndex
 from kthulu.config import extras
 from kthulu.config.load import load
 from kthulu.features.code_search.embedding_model import REPOSITORY, EmbeddingModel
-from kthulu.headless.reporter import ask, can_ask
+from kthulu.headless.reporter import Reporter
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.events import Approval, ApprovalRequest
 from kthulu.protocol.text import printable, well_formed
 
-ROOM = 100_000
+MAX_OUTPUT = 100_000
 
 
 @click.command()
@@ -27,33 +24,30 @@ ROOM = 100_000
 def command(query: tuple[str, ...], results: int | None, embed: bool, yes: bool) -> None:
     """Find code by what it does, or by a name."""
     text, here = well_formed(" ".join(query)).strip(), Path.cwd()
-    if not (text or embed) or len(text) > LONGEST_QUERY:
-        raise UsageError(f"Say what to search for, in at most {LONGEST_QUERY:,} characters.")
+    if not (text or embed) or len(text) > MAX_QUERY_LENGTH:
+        raise UsageError(f"Say what to search for, in at most {MAX_QUERY_LENGTH:,} characters.")
     settings = load(here).settings
     model = EmbeddingModel(settings.search)
-    with closing(Project.at(here, settings)) as project:
+    with closing(ProjectIndex.at(here, settings)) as project:
         if embed:
             if not settings.search.embeddings:
                 raise UsageError("search.embeddings is off. Turn it on, or leave out --embed.")
-            files = asyncio.run(_obtained(model, yes))
-            click.echo("Embedding the code. If interrupted, it goes on from there.", err=True)
+            files = asyncio.run(_model_files(model, yes))
+            click.echo("Embedding the code. If interrupted, it resumes from there.", err=True)
             project.embed(files)
         if text:
-            found = project.search(text, results or settings.search.results, ROOM, model.files())
+            found = project.search(
+                text, results or settings.search.results, MAX_OUTPUT, model.files()
+            )
             click.echo(printable(found) or "Nothing found. Try other words.", err=not found)
 
 
-async def _obtained(model: EmbeddingModel, yes: bool) -> tuple[Path, Path]:
-    async def agree(request: ApprovalRequest) -> Approval:
-        if yes or not can_ask():
-            return Approval("", yes, by="flag" if yes else "nobody")
-        return Approval("", (await ask(request))[0])
-
+async def _model_files(model: EmbeddingModel, yes: bool) -> tuple[Path, Path]:
     extras.require("search")
     if model.files() is None:
         if offline():
             raise KthuluError(f"{REPOSITORY} is not here, and HF_HUB_OFFLINE is set. Unset it.")
-        if await model.agreed(agree):
+        if await model.agreed(Reporter(yes=yes).agree):
             await model.download()
     if (files := model.files()) is None:
         raise KthuluError(f"{REPOSITORY} is not downloaded. Add --yes to download it.")

@@ -1,5 +1,3 @@
-"""`kthulu serve`."""
-
 import asyncio
 import socket
 from urllib.parse import quote

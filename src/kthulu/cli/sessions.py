@@ -1,5 +1,3 @@
-"""`kthulu sessions`."""
-
 import time
 from pathlib import Path
 

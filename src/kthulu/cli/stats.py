@@ -1,5 +1,3 @@
-"""`kthulu stats`."""
-
 import os
 from datetime import UTC, datetime, timedelta
 

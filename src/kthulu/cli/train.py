@@ -1,4 +1,4 @@
-"""`kthulu train`: from sessions to a deployed adapter."""
+"""Defines `kthulu train`, which goes from sessions to a deployed adapter."""
 
 import os
 from collections.abc import Callable, Coroutine, Iterable, Sequence
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 import msgspec
 
-from kthulu.cli.batch import interruptibly, print_lines, set_option, settings_from
+from kthulu.cli.common import parse_overrides, print_lines, run_interruptibly, set_option
 from kthulu.cli.train_data import COMMANDS
 from kthulu.config import extras
 from kthulu.config.home import home, private_folder
@@ -37,8 +37,8 @@ class BusyError(KthuluError):
     exit_status = 4
 
 
-class _Work:
-    """What the commands that take long have in common. Only one of them runs at a time."""
+class _TrainCommand:
+    """Holds the settings and the lock of a long-running command; only one runs at a time."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class _Work:
         tasks: Sequence[str] = (),
         yes: bool = False,
     ) -> None:
-        self.given, self.emit = settings_from(assigned), Reporter(yes=yes)
+        self.given, self.emit = parse_overrides(assigned), Reporter(yes=yes)
         own = {key: value for key, value in (("weights", weights), ("tasks", tasks)) if value}
         flags = {"model": model, "training": own}
         self.settings = SettingsSources(Path.cwd(), flags, self.given).loaded().settings
@@ -60,14 +60,14 @@ class _Work:
 
         return Trainer(self.settings, Library(self.emit, self._agree), self.emit)
 
-    def do(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    def do(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
         if (lock := locks.take(private_folder(home() / "training") / "busy.lock")) is None:
-            raise BusyError("Another `kthulu train` is at work. `kthulu train status` shows it.")
+            raise BusyError("Another `kthulu train` is running. `kthulu train status` shows it.")
         try:
-            return interruptibly(work())
+            return run_interruptibly(job())
         except KeyboardInterrupt:
             self.emit.clear()
-            click.echo("kthulu: Stopped. The same command goes on from here.", err=True)
+            click.echo("kthulu: Stopped. The same command resumes from here.", err=True)
             raise click.Abort from None
         finally:
             self.emit.clear()
@@ -101,25 +101,25 @@ def command() -> None:
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="Examples in JSONL, in place of your sessions and practice.",
 )
-@click.option("--name", help="Of the run and its adapter.")
-@click.option("--fresh", is_flag=True, help="Start over instead of going on.")
+@click.option("--name", help="The name of the run and its adapter.")
+@click.option("--fresh", is_flag=True, help="Start over instead of resuming.")
 @set_option
 @_yes
 @_json
 def run_training(
     data: tuple[Path, ...], name: str | None, fresh: bool, as_json: bool, **options: Any
 ) -> None:
-    """Train an adapter. After an interruption, the same command goes on."""
+    """Train an adapter. After an interruption, the same command resumes."""
     from kthulu.training import overview, report
 
-    work = _Work(**options)
-    trainer = work.trainer()
+    job = _TrainCommand(**options)
+    trainer = job.trainer()
 
     async def train() -> tuple["Adapter", bool]:
         run = await trainer.run_for(data, name, fresh)
         return await trainer.finish(run), run.state == "trained"
 
-    adapter, already = work.do(train)
+    adapter, already = job.do(train)
     run = next(each for each in overview.overview().runs if each.name == adapter.name)
     done = "was trained on these examples already" if already else "is trained"
     ending = f"{adapter.name} {done}. `kthulu train deploy {adapter.name}` uses it if it is better."
@@ -133,7 +133,7 @@ def run_training(
 @_json
 def gate_only(name: str | None, as_json: bool, **options: Any) -> int:
     """Compare an adapter (the latest, unless named) with the model in use."""
-    return _judge(_Work(**options), name, as_json, deploys=False)
+    return _judge(_TrainCommand(**options), name, as_json, deploys=False)
 
 
 @command.command()
@@ -143,13 +143,13 @@ def gate_only(name: str | None, as_json: bool, **options: Any) -> int:
 @_json
 def deploy(name: str | None, as_json: bool, **options: Any) -> int:
     """Compare as `gate` does, and deploy the adapter if it passes."""
-    return _judge(_Work(**options), name, as_json, deploys=True)
+    return _judge(_TrainCommand(**options), name, as_json, deploys=True)
 
 
 @command.command()
-@click.option("--model", metavar="TEXT", help="That of the model with this in its name.")
+@click.option("--model", metavar="TEXT", help="Only for the model with this in its name.")
 def rollback(model: str | None) -> None:
-    """Take back the latest deployment."""
+    """Roll back the latest deployment."""
     from kthulu.training import registry
 
     print_lines([registry.roll_back(model)])
@@ -159,7 +159,7 @@ def rollback(model: str | None) -> None:
 @_name
 @_json
 def status(name: str | None, as_json: bool) -> int:
-    """What is deployed and what was trained, or one run in full."""
+    """Show what is deployed and what was trained, or one run in full."""
     from kthulu.training import overview, report, runs
 
     found = overview.overview()
@@ -211,14 +211,16 @@ def cycle(practice: tuple[Path, ...], count: int, **options: Any) -> int:
     The exit status is 0 if it deployed or had nothing to do, 3 if the adapter was refused, and 4
     if another is running.
     """
-    work = _Work(**options)
-    trainer = work.trainer()
-    from kthulu.training import cycle as whole
+    job = _TrainCommand(**options)
+    trainer = job.trainer()
+    from kthulu.training import cycle as training_cycle
     from kthulu.training.practice.run import PracticeOptions
 
-    wishes = PracticeOptions(count=count, agree=work.emit.agree)
-    found = work.do(
-        lambda: whole.cycle(trainer, work.settings, work.given, practice, wishes, work.emit)
+    practice_options = PracticeOptions(count=count, agree=job.emit.agree)
+    found = job.do(
+        lambda: training_cycle.cycle(
+            trainer, job.settings, job.given, practice, practice_options, job.emit
+        )
     )
     if isinstance(found, str):
         print_lines([f"Nothing to do. {found}"])
@@ -226,7 +228,7 @@ def cycle(practice: tuple[Path, ...], count: int, **options: Any) -> int:
     return _conclude(found, as_json=False, deploys=True)
 
 
-def _judge(work: _Work, name: str | None, as_json: bool, *, deploys: bool) -> int:
+def _judge(job: _TrainCommand, name: str | None, as_json: bool, *, deploys: bool) -> int:
     from kthulu.training import gate, registry
 
     async def judge() -> "Adapter":
@@ -238,12 +240,12 @@ def _judge(work: _Work, name: str | None, as_json: bool, *, deploys: bool) -> in
             raise UsageError(
                 f"{adapter.name} is in use. `kthulu train status NAME` has its scores."
             )
-        adapter.verdict = await gate.Gate(work.settings, work.given, work.emit).judge(adapter)
+        adapter.verdict = await gate.Gate(job.settings, job.given, job.emit).judge(adapter)
         if deploys and adapter.verdict.passed:
             registry.deploy(adapter.name)
         return adapter
 
-    return _conclude(work.do(judge), as_json, deploys)
+    return _conclude(job.do(judge), as_json, deploys)
 
 
 def _conclude(adapter: "Adapter", as_json: bool, deploys: bool) -> int:

@@ -1,4 +1,4 @@
-"""`kthulu train export` and `kthulu train practice`."""
+"""Defines `kthulu train export` and `kthulu train practice`."""
 
 import os
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kthulu.cli.batch import interruptibly
+from kthulu.cli.common import run_interruptibly
 from kthulu.config.load import load
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import UsageError
@@ -87,7 +87,7 @@ def practice(
 ) -> int:
     """Make tasks from this repository's tested functions, and keep what the tests verify.
 
-    It works in sandboxed copies. The same command again goes on with further tasks.
+    It works in sandboxed copies. The same command again continues with further tasks.
     """
     from kthulu.headless.reporter import Reporter, print_status
     from kthulu.training.practice.run import PracticeOptions, practise
@@ -101,12 +101,14 @@ def practice(
 
     practice_options = PracticeOptions(**options, agree=reporter.agree)
     try:
-        tally = interruptibly(practise(folder, named, practice_options, tell, reporter))
+        tally = run_interruptibly(practise(folder, named, practice_options, tell, reporter))
     except KeyboardInterrupt:
-        tell("Stopped. What was done is kept, and the same command goes on from there.")
+        tell("Stopped. What was done is kept, and the same command resumes from there.")
         return 130
-    said = f"Solved {tally.solved} of {tally.attempted}. Held out for the gate: {tally.held_out}."
-    click.echo(f"{said} {tally.ended}".rstrip())
+    summary = (
+        f"Solved {tally.solved} of {tally.attempted}. Held out for the gate: {tally.held_out}."
+    )
+    click.echo(f"{summary} {tally.ended}".rstrip())
     if tally.attempted and not tally.solved:
         click.echo("Try a stronger --teacher, or --teacher original.")
     return 0

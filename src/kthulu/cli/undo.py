@@ -1,5 +1,3 @@
-"""`kthulu undo`."""
-
 from contextlib import ExitStack
 from pathlib import Path
 

@@ -1,13 +1,9 @@
-"""`kthulu voice`."""
-
 import asyncio
 import os
 import re
 import sys
 import textwrap
-from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TypeVar
 
 import click
 
@@ -20,7 +16,6 @@ from kthulu.runtime.sockets import LOOPBACK, listen
 from kthulu.voice import wire
 from kthulu.voice.service import local
 
-T = TypeVar("T")
 _YES = click.option("-y", "--yes", is_flag=True, help="Download models without asking.")
 
 
@@ -38,12 +33,12 @@ def serve(host: str, port: int | None, yes: bool) -> None:
     extras.require("voice")
     from kthulu.voice.service import models, server
 
-    settings = local.users_settings()
-    choice = models.chosen(settings)
+    settings = local.user_settings()
+    choice = models.choose(settings)
     local.pairing_token()
 
-    async def serving(emit: local.Emit, agree: local.Ask) -> None:
-        await models.obtain(choice.all, emit, agree)
+    async def serving(reporter: Reporter) -> None:
+        await models.obtain(choice.all, reporter, reporter.agree)
         async with local.starting():
             if (other := local.running()) and not other.automatic:
                 raise KthuluError(f"Speech is served at {other.url}. `kthulu voice stop` ends it.")
@@ -53,7 +48,8 @@ def serve(host: str, port: int | None, yes: bool) -> None:
         click.echo(f"Speech is served at {me.url}\n`kthulu voice token` shows the pairing token.")
         await server.serve(listening, me, host)
 
-    _run(serving, yes)
+    with Reporter(yes=yes) as reporter:
+        asyncio.run(serving(reporter))
 
 
 @command.command()
@@ -77,7 +73,7 @@ def token(new: bool) -> None:
 
 
 class _TakesText(click.Command):
-    """So that "- an item", "--force is risky" and "-5" are text, and no unknown options."""
+    """Treats "- an item", "--force is risky" and "-5" as text rather than unknown options."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         is_text = re.compile(r"(?!--out=)-(\d|\S*\s)").match
@@ -106,22 +102,23 @@ def say(words: tuple[str, ...], out: Path, yes: bool) -> None:
 
     text = well_formed(" ".join(words))
     if text == "-":
-        typed = sys.stdin.buffer.read(4 * wire.LONGEST_TEXT + 4)
+        typed = sys.stdin.buffer.read(4 * wire.MAX_TEXT_LENGTH + 4)
         text = typed.decode("utf-8-sig", "replace")
-    if len(text) <= wire.LONGEST_TEXT:  # one that is all code is read as it is
+    if len(text) <= wire.MAX_TEXT_LENGTH:  # one that is all code is read as it is
         text = read_aloud(textwrap.dedent(text)) or text
-    if len(text) > wire.LONGEST_TEXT:
-        raise UsageError(f"The text is over {wire.LONGEST_TEXT:,} characters. Say it in parts.")
+    if len(text) > wire.MAX_TEXT_LENGTH:
+        raise UsageError(f"The text is over {wire.MAX_TEXT_LENGTH:,} characters. Say it in parts.")
     if not any(map(str.isalnum, text)):
         raise UsageError("There is nothing to say. Give some words.")
     kind = audio.format_of(out)
     if not out.parent.is_dir():
         raise UsageError(f"There is no folder {out.parent}. Make it, or change --out.")
-    sound, rate = _run(lambda emit, agree: client.say(text, emit, agree), yes)
+    with Reporter(yes=yes) as reporter:
+        sound, rate = asyncio.run(client.say(text, reporter, reporter.agree))
     if not sound:
         raise KthuluError("The voice cannot read that text. Set voice.voice to its language.")
     try:
-        out.write_bytes(audio.encoded(sound, rate, *kind))
+        out.write_bytes(audio.encode(sound, rate, *kind))
     except OSError as error:
         raise KthuluError(f"Cannot write {out}: {error.strerror}. Change --out.") from None
 
@@ -138,18 +135,8 @@ def transcribe(file: Path, hints: tuple[str, ...], yes: bool) -> None:
     with file.open("rb") as source:
         if not source.peek(1):
             raise KthuluError(f"{file} is empty. Record it again.")
-        sound, _ = audio.decoded(source, str(file), wire.RATE)
-    names = [well_formed(each)[: wire.LONGEST_HINT] for each in hints[: wire.MOST_HINTS]]
-    text = _run(lambda emit, agree: client.transcribe(sound, names, emit, agree), yes)
+        sound, _ = audio.decode(source, str(file), wire.RATE)
+    names = [well_formed(each)[: wire.MAX_HINT_LENGTH] for each in hints[: wire.MAX_HINTS]]
+    with Reporter(yes=yes) as reporter:
+        text = asyncio.run(client.transcribe(sound, names, reporter, reporter.agree))
     click.echo(printable(text or f"No speech was heard in {file}."), err=not text)
-
-
-def _run(work: Callable[[local.Emit, local.Ask], Awaitable[T]], yes: bool) -> T:
-    async def working() -> T:
-        return await work(reporter, reporter.agree)
-
-    reporter = Reporter(yes=yes)
-    try:
-        return asyncio.run(working())
-    finally:
-        reporter.clear()

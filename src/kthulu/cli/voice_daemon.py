@@ -1,4 +1,4 @@
-"""The commands of `kthulu voice` that run on the workstation."""
+"""Defines the `kthulu voice` commands that run on the workstation."""
 
 from contextlib import suppress
 from typing import Any
@@ -48,13 +48,13 @@ def devices() -> None:
     for kind, what in NAMES.items():
         click.echo(f"{what.title()}s")
         try:
-            chosen, trouble = found.find(kind, getattr(wanted, what)), ""
+            chosen, problem = found.find(kind, getattr(wanted, what)), ""
         except KthuluError as error:
-            chosen, trouble = -1, str(error).partition(" `kthulu")[0]
+            chosen, problem = -1, str(error).partition(" `kthulu")[0]
         for number, device in found.listing(kind).items():
             _say(f"{'*' if number == chosen else ' '} {number:>3}  {device['name']}")
-        if trouble:
-            _say(f"  {trouble}")
+        if problem:
+            _say(f"  {problem}")
     click.echo("* is in use. To choose: kthulu voice daemon --microphone NAME --speaker NAME")
 
 

@@ -1,5 +1,3 @@
-"""`kthulu worktrees`."""
-
 import asyncio
 
 import click

@@ -1,1 +1,1 @@
-"""What is where in a project's code: symbols, the map, search and language servers."""
+"""Finds things in a project's code: symbols, the repo map, search and language servers."""

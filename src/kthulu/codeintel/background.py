@@ -1,4 +1,4 @@
-"""Blocking work that nobody has to wait for."""
+"""Runs blocking work in a daemon thread."""
 
 import asyncio
 import threading
@@ -9,8 +9,8 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def background(work: Callable[[], T]) -> asyncio.Future[T]:
-    """Unlike with `asyncio.to_thread`, the program may end while it runs."""
+def run_in_background(work: Callable[[], T]) -> asyncio.Future[T]:
+    """Run `work` like `asyncio.to_thread`, but without making the program wait for it at exit."""
     future = Future[T]()
     future.set_running_or_notify_cancel()
 

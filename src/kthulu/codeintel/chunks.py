@@ -1,4 +1,4 @@
-"""A file cut where its syntax says: a function with its comment, the head of a class, a section."""
+"""Splits a file into search chunks along its definitions or Markdown sections."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,8 +7,7 @@ from msgspec import Struct
 
 from kthulu.codeintel.symbols import CLASSES, FUNCTIONS, Definition
 
-LONGEST = 60
-"""Lines."""
+MAX_LINES = 60
 _COMMENT = re.compile(r"\s*(?://|/\*|\*|#(?!include|define|if|endif))")
 _HEADING = re.compile(r"#{1,6} +(\S.*)")
 
@@ -17,11 +16,11 @@ class Chunk(Struct, frozen=True):
     start: int
     end: int
     title: str
-    """The definition or the heading that it is part of."""
+    """This names the definition or heading that the chunk belongs to."""
 
 
 def chunks(name: str, lines: Sequence[str], definitions: Sequence[Definition]) -> Iterator[Chunk]:
-    """Every line that is not blank is in exactly one."""
+    """Yield chunks such that every non-blank line is in exactly one."""
     owners = [(0, "")] * len(lines)
     for number, each in enumerate(definitions, 1):  # an inner one comes later, and takes its lines
         if not each.local and each.kind in (*CLASSES, *FUNCTIONS, "type"):
@@ -49,9 +48,9 @@ def _sections(lines: Sequence[str]) -> Iterator[tuple[int, str]]:
 
 def _pieces(lines: Sequence[str], first: int, stop: int, title: str) -> Iterator[Chunk]:
     while first < stop:
-        end = min(first + LONGEST, stop)
+        end = min(first + MAX_LINES, stop)
         if end < stop:
-            blanks = (at for at in range(end, first + LONGEST // 2, -1) if not lines[at].strip())
+            blanks = (at for at in range(end, first + MAX_LINES // 2, -1) if not lines[at].strip())
             end = next(blanks, end)
         if filled := [at for at in range(first, end) if lines[at].strip()]:
             yield Chunk(filled[0] + 1, filled[-1] + 1, title)

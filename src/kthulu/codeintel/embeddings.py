@@ -1,4 +1,4 @@
-"""Chunks as vectors, so that a search finds what is said in other words."""
+"""Embeds chunks as vectors, so that a search also finds synonyms."""
 
 import os
 from pathlib import Path
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
 
-LONGEST = 128
-"""Tokens of a chunk that are read. Its name and its first lines say the most."""
+MAX_TOKENS = 128
+"""Only this many tokens of a chunk are embedded, since its start says the most."""
 BATCH = 32
 
 
@@ -34,11 +34,11 @@ class Embedder:
                 "Delete that folder, or set search.model to another."
             ) from None
         self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(LONGEST)
+        self._tokenizer.enable_truncation(MAX_TOKENS)
         self.name = f"{weights} {weights.stat().st_size}"
 
     def embed(self, text: str) -> NDArray[np.float32]:
-        ids = np.array([self._tokenizer.encode(text[: LONGEST * 12]).ids], np.int64)
+        ids = np.array([self._tokenizer.encode(text[: MAX_TOKENS * 12]).ids], np.int64)
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids * 0}
         inputs = {each.name: known[each.name] for each in self._session.get_inputs()}
         states = self._session.run(None, inputs)[0]
@@ -70,7 +70,7 @@ class Embedder:
                 db.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", made)
 
     def nearest(self, db: Connection, query: str, count: int) -> list[tuple[int, float]]:
-        """Chunks with their cosines, the nearest first."""
+        """Return the nearest chunks with their cosine similarity, the nearest first."""
         wanted, best = self.embed(query), list[tuple[int, float]]()
         rows = db.execute(
             "SELECT id, vector FROM vectors JOIN chunks USING (digest) WHERE model = ?",

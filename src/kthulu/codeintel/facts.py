@@ -1,4 +1,4 @@
-"""A project at a glance: its languages, its layout and the state of its repository."""
+"""Summarizes a project's languages, layout and git status."""
 
 import os
 from collections import Counter
@@ -9,8 +9,8 @@ from kthulu.codeintel.languages import language_of
 from kthulu.protocol.text import one_line
 from kthulu.workspace import git
 
-MOST_FOLDERS = 12
-MOST_CHANGES = 8
+MAX_FOLDERS = 12
+MAX_CHANGES = 8
 GIT_SECONDS = 10
 
 
@@ -20,7 +20,7 @@ def languages(names: Sequence[str]) -> str:
 
 
 def layout(names: Sequence[str]) -> str:
-    """The fullest folders. One that holds most of the project is shown by its parts."""
+    """List the largest folders, expanding any that holds most of the project."""
     counts = Counter[str]()
     for folder, count in Counter(name.rpartition("/")[0] for name in names).items():
         while folder:
@@ -32,12 +32,12 @@ def layout(names: Sequence[str]) -> str:
         inside[parent] += counts[folder]
     opened = {"", *(folder for folder in counts if inside[folder] > len(names) / 2)}
     parts = (f for f, _ in counts.most_common() if parents[f] in opened and f not in opened)
-    fullest = [folder for folder in parts if not folder.startswith(".")][:MOST_FOLDERS]
+    fullest = [folder for folder in parts if not folder.startswith(".")][:MAX_FOLDERS]
     return one_line(", ".join(f"{folder}/ ({counts[folder]})" for folder in sorted(fullest)), 400)
 
 
 def git_state(root: Path, may_show: Callable[[str], bool]) -> str:
-    """Empty outside a repository."""
+    """Describe the branch and uncommitted files, or return "" outside a repository."""
     top = next((each for each in (root, *root.parents) if os.path.exists(each / ".git")), None)
     if top is None:
         return ""
@@ -48,13 +48,13 @@ def git_state(root: Path, may_show: Callable[[str], bool]) -> str:
     branch = head[3:].partition("...")[0].replace("HEAD (no branch)", "detached head")
     paths = (os.path.relpath(top / entry[3:], root) for entry in entries)
     changed = [path for path in paths if may_show(path)]
-    more = f" and {len(changed) - MOST_CHANGES} more" if len(changed) > MOST_CHANGES else ""
-    listed = f"uncommitted: {', '.join(changed[:MOST_CHANGES])}{more}" if changed else "clean"
+    more = f" and {len(changed) - MAX_CHANGES} more" if len(changed) > MAX_CHANGES else ""
+    listed = f"uncommitted: {', '.join(changed[:MAX_CHANGES])}{more}" if changed else "clean"
     return one_line(f"{branch}; {listed}", 400)
 
 
 def _status(root: Path) -> list[str]:
-    """It would run the filters that a repository's config names, so each is switched off."""
+    """Run `git status` with every filter disabled, since a repository's config names them."""
     keys = git.rows(root, "config", "-z", "--name-only", "--list", seconds=GIT_SECONDS)
     drivers = {key.rpartition(".")[0] for key in keys if key.startswith("filter.")}
     if any("=" in each for each in drivers):

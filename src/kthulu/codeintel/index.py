@@ -1,4 +1,4 @@
-"""The index on disk, kept current a file at a time. It is a cache: deleting it loses nothing."""
+"""Keeps the on-disk index current, a file at a time; it is a cache that is safe to delete."""
 
 import hashlib
 import os
@@ -19,7 +19,7 @@ from kthulu.codeintel.words import split
 FILE_NAME = "code-2.db"
 """A change to the schema or to what is stored takes a new number."""
 BATCH = 50
-"""Files in a transaction: what an interrupted run loses."""
+"""A transaction covers this many files, which is the most that an interrupted run loses."""
 
 
 class _Parsed(Struct):
@@ -30,7 +30,7 @@ class _Parsed(Struct):
     uses: set[str]
 
 
-class Index:
+class IndexDatabase:
     def __init__(self, path: Path, root: Path) -> None:
         self.root = str(root)
         self.db = sqlite3.connect(path, timeout=60, isolation_level=None)
@@ -48,7 +48,7 @@ class Index:
         self.db.close()
 
     def stale(self, names: Sequence[str], *, chunked: bool) -> dict[str, int]:
-        """Drops each file that is not named, and gives the sizes of those to be read again."""
+        """Drop files not in `names`, and return the sizes of those that need indexing again."""
         rows = self.db.execute("SELECT path, stamp, chunked FROM files")
         known = {path: (stamp, has_chunks) for path, stamp, has_chunks in rows}
         if gone := known.keys() - set(names):
@@ -64,9 +64,9 @@ class Index:
         return found
 
     def update(self, names: Sequence[str], *, chunked: bool) -> None:
-        """`chunked` adds what only a search needs."""
+        """Index these files, with `chunked` also storing the chunks that search needs."""
         for at in range(0, len(names), BATCH):
-            batch = [self._parsed(name) for name in names[at : at + BATCH]]
+            batch = [self._parse(name) for name in names[at : at + BATCH]]
             with self._writing():
                 for each in batch:
                     self._remove(each.name)
@@ -74,7 +74,7 @@ class Index:
                     if chunked:
                         self._add_chunks(file, each)
 
-    def _parsed(self, name: str) -> _Parsed:
+    def _parse(self, name: str) -> _Parsed:
         stamp, _ = sources.stamp(self.root, name)  # first, so that a change meanwhile is noticed
         text = sources.text_of(self.root, name)
         found = symbols(name, text)
@@ -86,7 +86,7 @@ class Index:
     def _add(self, file: _Parsed, chunked: bool) -> int | None:
         run, name = self.db.execute, file.name
         module = f"/{sources.module_of(name)}" if language_of(name) else "/"
-        row = (name, file.stamp, chunked, module, sources.is_aside(name), " ".join(file.uses))
+        row = (name, file.stamp, chunked, module, sources.is_secondary(name), " ".join(file.uses))
         id = run("INSERT INTO files VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid
         place = split(os.path.splitext(name)[0])
         for d in file.definitions:
@@ -143,7 +143,7 @@ class Index:
 
 
 def _weight(definition: Definition) -> float:
-    """How far a use of its name can be believed to mean it, and is worth telling."""
+    """Estimate how likely a use of this name refers to this definition and is worth showing."""
     name, kind = definition.name, definition.kind
     weight = 1.0 if name[0].isupper() or " " in split(name) else 0.3
     weight *= 0.1 if name.startswith(("_", "#", "~")) else 1

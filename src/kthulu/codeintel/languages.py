@@ -1,4 +1,4 @@
-"""The languages that are parsed. Their grammars are installed wheels: nothing is downloaded."""
+"""Lists the languages that are parsed, whose grammars are installed as wheels."""
 
 import os
 
@@ -8,7 +8,7 @@ from msgspec import Struct
 class Language(Struct, frozen=True):
     name: str
     grammar: str
-    """`module.function`, after `tree_sitter_`."""
+    """This names the grammar as `module.function`, without the prefix `tree_sitter_`."""
     queries: tuple[str, ...]
     suffixes: str
 

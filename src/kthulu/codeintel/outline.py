@@ -1,14 +1,14 @@
-"""What a file holds, for a reader who cannot take all of it at once."""
+"""Outlines a file that is too long to read at once."""
 
 from kthulu.codeintel.chunks import chunks
-from kthulu.codeintel.symbols import LARGEST, symbols
+from kthulu.codeintel.symbols import MAX_SOURCE_SIZE, symbols
 
 
 def outline(file_name: str, text: str, room: int) -> str:
-    """In at most `room` characters: detail goes first, then the inner levels, then the end."""
+    """Fit an outline into `room` characters by dropping signatures, inner levels, then the end."""
     found = [d for d in symbols(file_name, text).definitions if not d.local]
     entries = [(d.depth, f"{d.start}-{d.end}", d.signature, d.name) for d in found]
-    if not found and len(text) <= LARGEST:
+    if not found and len(text) <= MAX_SOURCE_SIZE:
         sections = [each for each in chunks(file_name, text.split("\n"), ()) if each.title]
         pairs = zip(sections, ["", *(each.title for each in sections)], strict=False)
         entries = [(0, str(s.start), s.title, s.title) for s, last in pairs if s.title != last]

@@ -1,4 +1,4 @@
-"""The map: the definitions that matter most to a prompt, under their files, within a budget."""
+"""Builds the repo map: the definitions most relevant to a prompt, within a token budget."""
 
 import json
 import math
@@ -10,18 +10,18 @@ from sqlite3 import Connection
 
 from kthulu.codeintel.words import identifiers, terms, tokens
 
-LONGEST_PROMPT = 4000
-MOST_TERMS = 16
-FOCUS = 4
-"""The files nearest to the prompt, whose references are followed."""
-CROWDING = 0.8
-"""Each further definition of a file counts this much of the last, so that no file takes it all."""
+MAX_PROMPT_LENGTH = 4000
+MAX_TERMS = 16
+FOCUS_FILES = 4
+"""References are followed from this many files, those closest to the prompt."""
+SAME_FILE_DECAY = 0.8
+"""Each further definition of a file is discounted by this, so that no file takes all."""
 _TASK_WORDS = re.compile(
     r"\b(?:fix(?:es|ed)?|bugs?|fail(?:s|ed|ing)?|wrong|broken|implement|make|code|function|method"
     r"|explain|instead|works?)\b(?![.(`]\S)",
     re.IGNORECASE,
 )
-"""They say what to do, not where."""
+"""These words say what to do rather than where, so they are not searched for."""
 
 # Names are matched without types, so a name that many use counts only as far as they also import
 # the file: a project's own `append` is not what every list means.
@@ -49,14 +49,14 @@ WHERE d.id = ? AND (o.id = d.id OR o.depth < d.depth AND d.line BETWEEN o.line A
 """
 
 Scores = defaultdict[int, Counter[int]]
-"""By file, then by definition."""
+"""Scores are keyed by file id and then by definition id."""
 
 
 def repo_map(db: Connection, allowed: Collection[str], prompt: str, budget: int) -> str:
     paths = {id: path for id, path in db.execute("SELECT id, path FROM files") if path in allowed}
-    scores = _scores(db, paths, prompt[:LONGEST_PROMPT], budget)
+    scores = _scores(db, paths, prompt[:MAX_PROMPT_LENGTH], budget)
     ranked = sorted(
-        (-score * CROWDING**place, paths[file], id)
+        (-score * SAME_FILE_DECAY**place, paths[file], id)
         for file in scores.keys() & paths.keys()
         for place, (id, score) in enumerate(scores[file].most_common())
     )
@@ -75,7 +75,7 @@ def repo_map(db: Connection, allowed: Collection[str], prompt: str, budget: int)
 
 
 def _scores(db: Connection, paths: dict[int, str], prompt: str, budget: int) -> Scores:
-    """References give up to 1, and the prompt several times that."""
+    """Score definitions up to 1 for references, and several times that for the prompt."""
     scores = Scores(Counter)
 
     def add(file: int, id: int, amount: float) -> None:
@@ -93,11 +93,11 @@ def _scores(db: Connection, paths: dict[int, str], prompt: str, budget: int) -> 
     for id, file, _, definers in db.execute(_BY_NAME, (json.dumps(identifiers(prompt)),)):
         add(file, id, 8 / definers)
         focus[file] += 2 / definers
-    for file in islice(_named_files(paths, prompt), FOCUS):
+    for file in islice(_named_files(paths, prompt), FOCUS_FILES):
         focus[file] += 3
         for id, weight in db.execute("SELECT id, weight FROM definitions WHERE file = ?", (file,)):
             add(file, id, 5 + 2 * weight)
-    for near in sorted(focus, key=lambda file: -focus[file])[:FOCUS]:
+    for near in sorted(focus, key=lambda file: -focus[file])[:FOCUS_FILES]:
         (uses,) = db.execute("SELECT uses FROM files WHERE id = ?", (near,)).fetchone()
         for id, file, weight, definers in db.execute(_BY_NAME, (json.dumps(uses.split()),)):
             add(file, id, 0.5 * min(focus[near], 1) * weight / definers)
@@ -105,9 +105,9 @@ def _scores(db: Connection, paths: dict[int, str], prompt: str, budget: int) -> 
 
 
 def _by_words(db: Connection, prompt: str) -> dict[tuple[int, int], float]:
-    """Up to 1. A word counts for more in a file that has the prompt's other words too."""
+    """Score up to 1, counting a word for more in a file that has the other words too."""
     own, files = defaultdict[tuple[int, int], float](float), defaultdict[int, float](float)
-    for term in terms(prompt)[:MOST_TERMS]:
+    for term in terms(prompt)[:MAX_TERMS]:
         best = defaultdict[int, float](float)
         for id, file, score in db.execute(_BY_WORDS, (term,)):
             own[file, id] += score

@@ -1,21 +1,21 @@
-"""Which files are worth indexing, and their text."""
+"""Decides which files are worth indexing, and reads their text."""
 
 import os
 import re
 import stat
 
 from kthulu.codeintel.languages import language_of
-from kthulu.codeintel.symbols import LARGEST
+from kthulu.codeintel.symbols import MAX_SOURCE_SIZE
 from kthulu.workspace.text import Text, is_binary
 
-LARGEST_PROSE = 200_000
-"""Bytes of a file without a grammar. A larger one is data."""
-WIDEST_AVERAGE_LINE = 400
+MAX_PROSE_BYTES = 200_000
+"""A larger file without a grammar is taken to be data."""
+MAX_AVERAGE_LINE = 400
 _GENERATED = re.compile(
     r"(?:^|/)(?:node_modules|site-packages)/|[.-]lock(?:\.json|\.yaml)?$|[\0-\x1f\ud800-\udfff]"
     r"|\.(?:min\.js|min\.css|map|sum|svg|png|jpe?g|gif|ico|pdf|woff2?|pyc|so|o|zip|gz|csv|log)$"
 )
-_ASIDE = re.compile(
+_SECONDARY = re.compile(
     r"(?:^|[/_.-])(?:tests?|specs?|testdata|fixtures|mocks?|examples?|vendor(?:ed)?|third_party"
     r"|generated|pb2?|conftest)(?:[/_.-])|[a-z]Tests?\."
 )
@@ -31,13 +31,13 @@ def worth_indexing(name: str) -> bool:
     return not _GENERATED.search(name)
 
 
-def is_aside(name: str) -> bool:
-    """Tests, examples and other people's code: seldom what a task is about."""
-    return bool(_ASIDE.search(name))
+def is_secondary(name: str) -> bool:
+    """Tell whether a file is a test, example or vendored code, which tasks seldom concern."""
+    return bool(_SECONDARY.search(name))
 
 
 def module_of(name: str) -> str:
-    """The word by which other files import this one."""
+    """Return the word by which other files import this one."""
     folder, _, file = name.rpartition("/")
     stem = file.partition(".")[0]
     by_folder = stem in _PACKAGE_FILES or file.endswith(".go")
@@ -45,12 +45,12 @@ def module_of(name: str) -> str:
 
 
 def imported(text: str) -> set[str]:
-    """Every word on a line that imports."""
+    """Collect every word on the lines that import something."""
     return set(re.findall(r"\w+", " ".join(_IMPORT.findall(text)).replace("-", "_")))
 
 
 def stamp(root: str, name: str) -> tuple[str, int]:
-    """What changes whenever the file does, and its size."""
+    """Return a value that changes whenever the file does, and the file's size."""
     try:
         found = os.lstat(f"{root}/{name}")
     except OSError:
@@ -59,8 +59,11 @@ def stamp(root: str, name: str) -> tuple[str, int]:
 
 
 def text_of(root: str, name: str) -> str:
-    """Empty for what is binary, generated or gone. No link is followed: the guard judged a name."""
-    path, largest = os.path.join(root, name), LARGEST if language_of(name) else LARGEST_PROSE
+    """Read a file without following links, or return "" if it is binary, minified or gone."""
+    path, largest = (
+        os.path.join(root, name),
+        MAX_SOURCE_SIZE if language_of(name) else MAX_PROSE_BYTES,
+    )
     try:
         if os.path.realpath(path) != path:
             return ""
@@ -70,7 +73,7 @@ def text_of(root: str, name: str) -> str:
             data = file.read(largest) if wanted else b""
     except OSError:
         return ""
-    if is_binary(data) or len(data) > WIDEST_AVERAGE_LINE * (data.count(b"\n") + 10):
+    if is_binary(data) or len(data) > MAX_AVERAGE_LINE * (data.count(b"\n") + 10):
         return ""
     text = Text(data).content
     return text if text.isascii() else text.encode("utf-8", "replace").decode()

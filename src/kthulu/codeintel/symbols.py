@@ -1,4 +1,4 @@
-"""What a source file defines and which names it uses. Importing this does not load a parser."""
+"""Extracts a source file's definitions and references, loading a parser only when used."""
 
 import re
 from collections import Counter
@@ -16,35 +16,35 @@ if TYPE_CHECKING:
     import tree_sitter
     from tree_sitter import Node
 
-LARGEST = 1_000_000
-"""Characters. A larger file is generated, and is not parsed."""
-DEEPEST = 150
-"""Levels of syntax. A query's time grows with the square of the depth."""
-WIDEST_SIGNATURE = 120
+MAX_SOURCE_SIZE = 1_000_000
+"""A larger file is taken to be generated, and is not parsed."""
+MAX_DEPTH = 150
+"""Deeper syntax is skipped, since a query's time grows with the square of the depth."""
+MAX_SIGNATURE_WIDTH = 120
 CLASSES = ("class", "struct", "interface", "enum", "impl")
 FUNCTIONS = ("function", "method")
 _WRAPPERS = ("decorated_definition", "export_statement", "template_declaration")
 
 
 class Definition(Struct, frozen=True, array_like=True):
-    """Lines count from 1."""
+    """Locates a definition, with lines counted from 1."""
 
     name: str
     kind: str
-    """One of CLASSES or FUNCTIONS, or module, type, variable, property, macro or prototype."""
+    """This is in CLASSES or FUNCTIONS, or module, type, variable, property, macro or prototype."""
     start: int
-    """Its first line, decorators included."""
+    """The first line includes any decorators."""
     end: int
     line: int
-    """Where the name stands."""
+    """This is the line of the name."""
     column: int
-    """Of the name, in characters from 0."""
+    """This is the name's offset in its line, in characters from 0."""
     parent: str
-    """The dotted names of what it belongs to; empty at the top level."""
+    """This is the dotted name of the enclosing scope, empty at the top level."""
     depth: int
-    """How many definitions enclose it."""
+    """This many definitions enclose it."""
     local: bool
-    """It is inside a function."""
+    """A local definition is one inside a function."""
     signature: str
 
     @property
@@ -54,23 +54,23 @@ class Definition(Struct, frozen=True, array_like=True):
 
 class Symbols(Struct, frozen=True, array_like=True):
     definitions: tuple[Definition, ...] = ()
-    """In the order of the file."""
+    """Definitions are in file order."""
     references: dict[str, int] = field(default_factory=dict)
-    """How often each name is called, imported or used as a type."""
+    """This counts how often each name is called, imported or used as a type."""
 
 
 def symbols(file_name: str, text: str) -> Symbols:
-    """Empty for a language without a grammar. Broken code gives what can still be read."""
+    """Extract what can be read even from broken code, or nothing for an unknown language."""
     language = language_of(file_name)
-    if language is None or len(text) > LARGEST:
+    if language is None or len(text) > MAX_SOURCE_SIZE:
         return Symbols()
     from tree_sitter import Parser, QueryCursor
 
-    grammar, query = _loaded(language)
+    grammar, query = _load_grammar(language)
     source = text.encode("utf-8", "replace")
     tree = Parser(grammar).parse(source)
     cursor = QueryCursor(query)
-    cursor.set_max_start_depth(DEEPEST)
+    cursor.set_max_start_depth(MAX_DEPTH)
     used: list[Node] = []
     found: dict[int, tuple[int, dict[str, list[Node]]]] = {}
     for pattern, captures in cursor.matches(tree.root_node):
@@ -86,12 +86,12 @@ def symbols(file_name: str, text: str) -> Symbols:
 
 
 def syntax_tree(file_name: str, source: bytes) -> "tree_sitter.Tree":
-    """Of a file whose language has a grammar."""
+    """Parse a file whose language is known to have a grammar."""
     from tree_sitter import Parser
 
     language = language_of(file_name)
     assert language is not None
-    return Parser(_loaded(language)[0]).parse(source)
+    return Parser(_load_grammar(language)[0]).parse(source)
 
 
 def _definitions(matches: "list[dict[str, list[Node]]]", source: bytes) -> tuple[Definition, ...]:
@@ -129,7 +129,8 @@ def _definitions(matches: "list[dict[str, list[Node]]]", source: bytes) -> tuple
             parent=".".join([outer.qualified, *owners] if outer else owners),
             depth=len(around),
             local=outer is not None and (outer.local or outer.kind in FUNCTIONS),
-            signature=_lead(node, head, source) + _signature(node, text(head, _body_start(node))),
+            signature=_signature_prefix(node, head, source)
+            + _signature(node, text(head, _body_start(node))),
         )
         if definition.name:
             result.append(definition)
@@ -138,7 +139,7 @@ def _definitions(matches: "list[dict[str, list[Node]]]", source: bytes) -> tuple
 
 
 def _innermost(node: "Node") -> "tuple[Node, list[Node]]":
-    """The name in `*Outer::name(int)` or `Name<T>`, and the scopes before it."""
+    """Return the name in `*Outer::name(int)` or `Name<T>`, and the scopes before it."""
     scopes = []
     while node.named_child_count and node.type not in ("destructor_name", "operator_name"):
         inner = next(filter(None, map(node.child_by_field_name, ("declarator", "name"))), None)
@@ -159,8 +160,8 @@ def _body_start(node: "Node") -> int:
     return node.end_byte
 
 
-def _lead(node: "Node", head: int, source: bytes) -> str:
-    """What belongs to a signature but stands before `head`: Go's keyword, or a C return type."""
+def _signature_prefix(node: "Node", head: int, source: bytes) -> str:
+    """Return the part of a signature before `head`: Go's keyword, or a C return type."""
     if node.type in ("type_spec", "type_alias", "const_spec", "var_spec"):
         return node.type.partition("_")[0] + " "
     if node.type == "function_definition" and node.child_by_field_name("declarator"):
@@ -172,12 +173,12 @@ def _lead(node: "Node", head: int, source: bytes) -> str:
 def _signature(node: "Node", head: str) -> str:
     if "\n" in head and _body_start(node) == node.end_byte and not head.endswith(");"):
         head = head.partition("\n")[0]
-    tight = re.sub(r"(?<=[(\[])\s+|,?\s+(?=[)\]])", "", one_line(head, 2 * WIDEST_SIGNATURE))
-    return one_line(tight.rstrip(" :;{"), WIDEST_SIGNATURE)
+    tight = re.sub(r"(?<=[(\[])\s+|,?\s+(?=[)\]])", "", one_line(head, 2 * MAX_SIGNATURE_WIDTH))
+    return one_line(tight.rstrip(" :;{"), MAX_SIGNATURE_WIDTH)
 
 
 @cache
-def _loaded(language: Language) -> "tuple[tree_sitter.Language, tree_sitter.Query]":
+def _load_grammar(language: Language) -> "tuple[tree_sitter.Language, tree_sitter.Query]":
     import tree_sitter
 
     module, _, function = language.grammar.partition(".")

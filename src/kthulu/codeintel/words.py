@@ -1,9 +1,9 @@
-"""Code and questions as plain words, so that `parseHTTPDate` meets "parse a date"."""
+"""Splits code and queries into plain words, so that `parseHTTPDate` matches "parse a date"."""
 
 import re
 import unicodedata
 
-MOST_WORDS = 40
+MAX_WORDS = 40
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_A-Za-z]+|\d+")
 _UNSPACED = "[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]+"
 _IDENTIFIER = re.compile(r"[^\W\d]\w*")
@@ -13,7 +13,7 @@ _FILLER = (
     "them then there these they this to us was we what when where which while who why will with "
     "would you your"
 )
-_UNTELLING = frozenset(_FILLER.split())
+_STOP_WORDS = frozenset(_FILLER.split())
 _TOKEN = re.compile(r"[A-Z]?[a-z]{1,6}|[A-Z]{1,2}|[ -/:-@\[-`{-~]{2}|[^ ]")
 
 
@@ -22,24 +22,24 @@ def unaccented(text: str) -> str:
     return unicodedata.normalize("NFC", bare)
 
 
-def _pairs(run: re.Match[str]) -> str:
-    """Chinese, Japanese and Korean do not set words apart, so each two characters count as one."""
+def _bigrams(run: re.Match[str]) -> str:
+    """Split Chinese, Japanese or Korean text into bigrams, since it has no word spacing."""
     return "".join(f" {run[0][at : at + 2]} " for at in range(max(len(run[0]) - 1, 1)))
 
 
 def split(text: str) -> str:
     if not text.isascii():
-        text = re.sub(_UNSPACED, _pairs, unaccented(text))
+        text = re.sub(_UNSPACED, _bigrams, unaccented(text))
     return " ".join(_WORD.findall(text)).lower()
 
 
 def keywords(text: str) -> list[str]:
     words = dict.fromkeys(split(text).split())
-    return ([word for word in words if word not in _UNTELLING] or list(words))[:MOST_WORDS]
+    return ([word for word in words if word not in _STOP_WORDS] or list(words))[:MAX_WORDS]
 
 
 def identifiers(text: str) -> list[str]:
-    """The words that are written as only code is: `a_b`, `aB`, `a()`, `a.b`, or in backticks."""
+    """List the words written like code: `a_b`, `aB`, `a()`, `a.b`, or in backticks."""
     found = [
         each[0]
         for each in _IDENTIFIER.finditer(text)
@@ -49,11 +49,11 @@ def identifiers(text: str) -> list[str]:
         or (each[0][0].isupper() and each.start() > 0)
         or each[0] == text.strip()
     ]
-    return list(dict.fromkeys(found))[:MOST_WORDS]
+    return list(dict.fromkeys(found))[:MAX_WORDS]
 
 
 def terms(text: str) -> list[str]:
-    """For FTS5: quoted words and the phrases that names make, so nothing typed is an operator."""
+    """Build quoted FTS5 terms from words and names, so that no input acts as an operator."""
     phrases = [each for each in map(split, identifiers(text)) if " " in each]
     scraps = {word for each in phrases for word in each.split() if len(word) < 3}
     words = (word for word in keywords(text) if word not in scraps)
@@ -65,5 +65,5 @@ def any_of(text: str) -> str:
 
 
 def tokens(text: str) -> int:
-    """A little over what tokenizers make of signatures and paths."""
+    """Estimate the tokens in signatures and paths, erring slightly high."""
     return len(_TOKEN.findall(text))

@@ -1,10 +1,10 @@
-"""Slow indexing, in a process of its own: it can be ended at once, and its memory goes with it."""
+"""Runs slow indexing in a child process, which can be killed at once to free its memory."""
 
 import json
 import os
 import subprocess
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -15,17 +15,17 @@ from kthulu.protocol.text import one_line
 from kthulu.runtime.children import Watchdog, python_module
 
 
-class Job(Struct, frozen=True):
+class IndexJob(Struct, frozen=True):
     index: str
     root: str
     names: tuple[str, ...] = ()
     chunked: bool = False
     model: tuple[str, str] | None = None
-    """Weights and tokenizer, to fill in vectors with."""
+    """If given, these weights and this tokenizer are used to fill in the vectors."""
 
 
-class Worker:
-    def __init__(self, job: Job) -> None:
+class IndexWorker:
+    def __init__(self, job: IndexJob) -> None:
         # Not msgspec's encoder, which refuses a path that is not UTF-8.
         self._job = json.dumps(msgspec.structs.asdict(job)).encode() + b"\n"
         self._process = subprocess.Popen(
@@ -40,22 +40,13 @@ class Worker:
         self._watchdog.watch([self._process.pid])
 
     def wait(self) -> None:
-        process = self._process
-        assert process.stdin and process.stderr
         try:
-            with suppress(BrokenPipeError):
-                process.stdin.write(self._job)
-                process.stdin.flush()
-            said = process.stderr.read().decode(errors="replace").strip()
-            status = process.wait()
+            stderr = self._process.communicate(self._job)[1].decode(errors="replace").strip()
         finally:
             self.end()
             self._watchdog.close()
-            process.stderr.close()
-            with suppress(BrokenPipeError):
-                process.stdin.close()
-        if status:
-            cause = one_line(said.rpartition("\n")[2], 300) or f"status {status}"
+        if status := self._process.returncode:
+            cause = one_line(stderr.rpartition("\n")[2], 300) or f"status {status}"
             raise ToolError(f"Indexing stopped: {cause}")
 
     def end(self) -> None:
@@ -64,10 +55,10 @@ class Worker:
 
 
 def _main() -> None:
-    from kthulu.codeintel.index import Index
+    from kthulu.codeintel.index import IndexDatabase
 
-    job = Job(**json.loads(sys.stdin.buffer.readline()))
-    with closing(Index(Path(job.index), Path(job.root))) as index:
+    job = IndexJob(**json.loads(sys.stdin.buffer.readline()))
+    with closing(IndexDatabase(Path(job.index), Path(job.root))) as index:
         index.update(job.names, chunked=job.chunked)
         if job.model:
             from kthulu.codeintel.embeddings import Embedder

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import time
+from typing import Self
 
 from kthulu.protocol import answers
 from kthulu.protocol import events as ev
@@ -26,6 +27,12 @@ class Reporter:
         self._calls: dict[str, str] = {}
         """This maps the id of each running call to its description."""
         self._prompted = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clear()
 
     def __call__(self, event: ev.Event) -> None:
         if isinstance(event, ev.Progress) and not event.finished:

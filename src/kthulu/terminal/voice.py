@@ -12,7 +12,7 @@ from prompt_toolkit.filters import Condition
 from prompt_toolkit.key_binding import KeyBindings
 from rich.text import Text
 
-from kthulu.codeintel.project import Project
+from kthulu.codeintel.project_index import ProjectIndex
 from kthulu.config.load import load
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, UsageError
@@ -21,9 +21,9 @@ from kthulu.terminal import blocks, commands
 from kthulu.terminal.draft import Draft
 from kthulu.terminal.repl import Repl
 from kthulu.terminal.rows import literal
-from kthulu.voice import companions, wire
+from kthulu.voice import launcher, wire
 from kthulu.voice.daemon import control
-from kthulu.voice.link import Link
+from kthulu.voice.link import SessionLink
 from kthulu.voice.service import local
 
 KEY_REPEAT_SECONDS = 0.7
@@ -43,11 +43,11 @@ class VoiceController:
         self._repl, self._draft, self._width, self._clock = repl, draft, width, clock
         self.changed = changed
         self._settings = load(repl.folder, trust=repl.trust).settings
-        self._service = companions.Service()
-        self._link: Link | None = None
+        self._service = launcher.SharedService()
+        self._link: SessionLink | None = None
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._shutdown: asyncio.Task[None] | None = None
-        self._remote, self._pressed = companions.over_ssh(), -math.inf
+        self._remote, self._pressed = launcher.over_ssh(), -math.inf
         self._key = self._settings.voice.talk_key.strip().title()
         keys.add(*_key_sequence(self._key, keys), filter=Condition(lambda: self._link is not None))(
             lambda _: self.press()
@@ -65,9 +65,9 @@ class VoiceController:
         service = await self._service.join(self._repl.session.emit, self._repl.session.ask)
         await _cancel_all(self._detach())
         if not (self._remote or control.is_running()):
-            self._start_task("daemon", partial(companions.daemon, service, self._note))
+            self._start_task("daemon", partial(launcher.run_daemon, service, self._note))
         title = one_line(printable(self._repl.folder.name or "/"))
-        self._link = Link(title, self, speak=self._settings.voice.speak)
+        self._link = SessionLink(title, self, speak=self._settings.voice.speak)
         self._start_task("link", self._link.run)
         self._start_task("hints", partial(self._send_vocabulary, self._link))
 
@@ -113,11 +113,11 @@ class VoiceController:
         if self._link is not None and self._link.hearing:
             self._link.cancel()
         elif self._link is not None:
-            self._link.hush()
+            self._link.stop_speaking()
             self._repl.interrupt()
         self.changed()
 
-    def heard(self, text: str) -> None:
+    def on_transcript(self, text: str) -> None:
         """Insert a transcript as a plain message, never as an answer or a command."""
         text = printable(text)
         while not commands.is_prompt(text):
@@ -130,7 +130,7 @@ class VoiceController:
         elif alone and self._settings.voice.send:
             self._repl.enter(self._draft.take())
 
-    def met(self, daemon: str | None, before: str | None) -> None:
+    def on_daemon(self, daemon: str | None, before: str | None) -> None:
         if daemon is not None:
             self._note(f"Voice is on, through {daemon}. {self._key} starts and ends talking.")
         elif before is not None and self._remote:
@@ -140,7 +140,7 @@ class VoiceController:
         elif self._remote and (service := local.running()):
             self._note("On the machine that you sit at, run these (`/voice local` if it is this):")
             # Not wrapped, so that each is copied as one line.
-            lines = [literal(f"  {each}", "cyan") for each in companions.laptop_commands(service)]
+            lines = [literal(f"  {each}", "cyan") for each in launcher.laptop_commands(service)]
             self._repl.transcript.add(lines, gap=False)
         elif "daemon" not in self._tasks and control.is_running():
             self._note("Waiting for the daemon that runs here. If it connects elsewhere, stop it.")
@@ -154,7 +154,7 @@ class VoiceController:
     def _is_active(self) -> bool:
         return self._link is not None and (self._link.hearing or self._link.speaking)
 
-    def _state(self, link: Link) -> str:
+    def _state(self, link: SessionLink) -> str:
         if link.presence is None:
             return "No link to the speech service"
         if link.presence.daemon is None:
@@ -206,12 +206,12 @@ class VoiceController:
         self._shutdown = asyncio.create_task(end())
         self.changed()
 
-    async def _send_vocabulary(self, link: Link) -> None:
+    async def _send_vocabulary(self, link: SessionLink) -> None:
         with (
             suppress(KthuluError, OSError),
-            closing(Project.at(self._repl.folder, self._settings)) as project,
+            closing(ProjectIndex.at(self._repl.folder, self._settings)) as project,
         ):
-            link.hint(await asyncio.to_thread(project.vocabulary, wire.MOST_HINTS))
+            link.hint(await asyncio.to_thread(project.vocabulary, wire.MAX_HINTS))
 
 
 async def _cancel_all(tasks: list[asyncio.Task[None]]) -> None:

@@ -1,1 +1,1 @@
-"""Talking to the agent: sound is captured and played where the user sits, and processed here."""
+"""Voice input and output: sound is captured and played where the user sits, and processed here."""

@@ -1,10 +1,9 @@
-"""A WebSocket to the speech service that never blocks a sender, and notices a silent death."""
+"""Connects to the speech service by a WebSocket that never blocks a sender and detects stalls."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, suppress
-from itertools import chain, repeat
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
@@ -14,16 +13,17 @@ from kthulu.protocol.text import one_line
 from kthulu.voice import wire
 
 PING_SECONDS = 3.0
-PATIENCE_SECONDS = 10.0
+TIMEOUT_SECONDS = 10.0
+RETRY_SECONDS = (0.1, 0.3, 1.0, 2.0)
 _QUIET = logging.Logger("kthulu.voice.connection", logging.CRITICAL)
 
 
-class LostError(KthuluError):
-    """Dialling again may help. The message is the cause, in a few words."""
+class ConnectionLostError(KthuluError):
+    """Reconnecting may help; the message gives the cause in a few words."""
 
 
 class RefusedError(KthuluError):
-    """Dialling again is no cure."""
+    """The service refused the connection, and reconnecting will not help."""
 
 
 class WrongTokenError(RefusedError):
@@ -44,9 +44,9 @@ class Connection:
                 frame = await self._socket.recv()
                 message = frame if isinstance(frame, bytes) else wire.decode(frame)
             except ConnectionClosed:
-                raise LostError("it was cut off") from None
+                raise ConnectionLostError("it was cut off") from None
             except ValueError:
-                raise LostError("what answers there is no speech service") from None
+                raise ConnectionLostError("what answers there is not a speech service") from None
             if isinstance(message, wire.Problem) and message.fatal:
                 raise RefusedError(one_line(message.text, 300))
             if message is not None:
@@ -58,25 +58,25 @@ class Connection:
                 await self._socket.send(await self._outbox.get())
 
     async def _ping(self) -> None:
-        """The library's own would wait behind sound that a dead tunnel no longer takes."""
+        """Ping by hand, since the library's pings would queue behind sound in a dead tunnel."""
         with suppress(ConnectionClosed, TimeoutError):
             while True:
                 await asyncio.sleep(PING_SECONDS)
-                async with asyncio.timeout(PATIENCE_SECONDS):
+                async with asyncio.timeout(TIMEOUT_SECONDS):
                     await (await self._socket.ping())
         self._socket.transport.abort()
 
 
 @asynccontextmanager
-async def dialled(url: str, token: str, first: wire.Message) -> AsyncIterator[Connection]:
-    """Once the service has answered `first` with its welcome."""
+async def open_connection(url: str, token: str, first: wire.Message) -> AsyncIterator[Connection]:
+    """Connect, send `first`, and yield once the service has answered with its welcome."""
     try:
         socket = await connect(
             url,
             additional_headers={"Authorization": f"Bearer {token}"},
             proxy=None,
             compression=None,
-            open_timeout=PATIENCE_SECONDS,
+            open_timeout=TIMEOUT_SECONDS,
             ping_interval=None,
             close_timeout=1,
             logger=_QUIET,
@@ -88,25 +88,41 @@ async def dialled(url: str, token: str, first: wire.Message) -> AsyncIterator[Co
         if status == 403:
             why = one_line(body.decode(errors="replace"), 300)
             raise RefusedError(f"The speech service refused the link. {why}") from None
-        raise LostError(f"what answers there says HTTP {status}") from None
+        raise ConnectionLostError(f"what answers there says HTTP {status}") from None
     except (OSError, WebSocketException) as error:
         refused = isinstance(error, ConnectionRefusedError)
-        raise LostError("nothing listens there" if refused else "there is no answer") from None
+        raise ConnectionLostError(
+            "nothing listens there" if refused else "there is no answer"
+        ) from None
     connection = Connection(socket)
-    chores = [asyncio.create_task(each) for each in (connection._write(), connection._ping())]
+    tasks = [asyncio.create_task(each) for each in (connection._write(), connection._ping())]
     try:
         connection.send(first)
         await connection.receive()
         yield connection
     finally:
-        for chore in chores:
-            chore.cancel()
+        for task in tasks:
+            task.cancel()
         with suppress(TimeoutError):
             async with asyncio.timeout(1):
                 await socket.close()
         socket.transport.abort()
 
 
-def pauses() -> Iterator[float]:
-    """Between tries to dial."""
-    return chain((0.1, 0.3, 1.0), repeat(2.0))
+async def stay_connected(
+    connect: Callable[[], AbstractAsyncContextManager[Connection]],
+    serve: Callable[[Connection], Awaitable[None]],
+    on_lost: Callable[[ConnectionLostError], None],
+) -> None:
+    """Serve a connection and reconnect with backoff, calling `on_lost` once per outage."""
+    retries = 0
+    while True:
+        try:
+            async with connect() as connection:
+                retries = 0
+                await serve(connection)
+        except ConnectionLostError as error:
+            if not retries:
+                on_lost(error)
+        await asyncio.sleep(RETRY_SECONDS[min(retries, len(RETRY_SECONDS) - 1)])
+        retries += 1

@@ -1,80 +1,74 @@
-"""A session's end of the link: transcripts come in, and the answer's sentences go out."""
+"""Connects a session to the speech service, receiving transcripts and sending text to speak."""
 
-import asyncio
+from contextlib import AbstractAsyncContextManager
 from itertools import count
 from typing import Protocol
 
 from kthulu.protocol import events as ev
 from kthulu.protocol.text import one_line
 from kthulu.voice import wire
-from kthulu.voice.connection import Connection, LostError, dialled, pauses
+from kthulu.voice.connection import Connection, ConnectionLostError, open_connection, stay_connected
 from kthulu.voice.narrator import Narrator
 from kthulu.voice.service import local
 
 
-class Display(Protocol):
-    def heard(self, text: str) -> None:
-        """A final transcript, on one line. Empty if nothing was said."""
+class Listener(Protocol):
+    def on_transcript(self, text: str) -> None:
+        """Receive a final transcript on one line, which is empty if nothing was said."""
 
-    def met(self, daemon: str | None, before: str | None) -> None:
-        """The daemon that the session has now, on linking and at each change."""
+    def on_daemon(self, daemon: str | None, before: str | None) -> None:
+        """Receive the name of the session's daemon, on connecting and whenever it changes."""
 
     def warn(self, line: str) -> None: ...
     def changed(self) -> None: ...
 
 
-class Link:
-    def __init__(self, title: str, display: Display, *, speak: bool) -> None:
+class SessionLink:
+    def __init__(self, title: str, listener: Listener, *, speak: bool) -> None:
         self.presence: wire.Presence | None = None
-        """None while there is no link."""
+        """This is None while disconnected."""
         self.status = wire.Status(False)
         self.listening, self.partial = False, ""
-        self._title, self._display, self._speak = title, display, speak
+        self._title, self._listener, self._speak = title, listener, speak
         self._connection: Connection | None = None
         self._narrator, self._ids = Narrator(self._say), count()
         self._unspoken: set[int] = set()
-        self._awaited = self._unwanted = 0
-        """Utterances without a transcript yet, and how many of them the user has dropped."""
+        self._pending = self._cancelled = 0
+        """These count the utterances without a transcript yet, and those that were cancelled."""
         self._hints = wire.Hints(())
 
     @property
     def hearing(self) -> bool:
-        """From the microphone's opening to the transcript."""
-        return self._awaited > self._unwanted
+        """Tell whether an utterance is being recorded or transcribed."""
+        return self._pending > self._cancelled
 
     @property
     def speaking(self) -> bool:
         return bool(self._unspoken)
 
     async def run(self) -> None:
-        """Until it is cancelled or refused."""
-        waits, said = pauses(), False
-        while True:
-            try:
-                if (service := local.running()) is None:
-                    raise LostError("it has ended")
-                first = wire.Link(self._title)
-                async with dialled(service.url + wire.SESSION, service.key, first) as connection:
-                    waits, said = pauses(), False
-                    await self._serve(connection)
-            except LostError as error:
-                if not said:
-                    said = True
-                    self._display.warn(
-                        f"No link to the speech service: {error}. /voice starts it again."
-                    )
-            await asyncio.sleep(next(waits))
+        """Stay connected to the speech service until cancelled or refused."""
+
+        def connect() -> AbstractAsyncContextManager[Connection]:
+            if (service := local.running()) is None:
+                raise ConnectionLostError("it has ended")
+            return open_connection(service.url + wire.SESSION, service.key, wire.Link(self._title))
+
+        def on_lost(error: ConnectionLostError) -> None:
+            self._listener.warn(f"No link to the speech service: {error}. /voice starts it again.")
+
+        await stay_connected(connect, self._serve, on_lost)
 
     def follow(self, event: ev.Event) -> None:
         match event:
             case ev.UserMessage() | ev.TurnComplete(outcome="interrupted") if self.speaking:
-                self.hush()
+                self.stop_speaking()
         if self._speak:
             self._narrator(event)
 
     def hint(self, names: list[str]) -> None:
-        words = tuple(name for name in names if len(name) <= wire.LONGEST_HINT)
-        self._hints = wire.Hints(words[: wire.MOST_HINTS])
+        words = tuple(name for name in names if len(name) <= wire.MAX_HINT_LENGTH)
+        self._hints = wire.Hints(words[: wire.MAX_HINTS])
         self._send(self._hints)
 
     def claim(self) -> None:
@@ -87,10 +81,10 @@ class Link:
 
     def cancel(self) -> None:
         """Close the microphone, and drop what it heard."""
-        self._unwanted, self.listening, self.partial = self._awaited, False, ""
+        self._cancelled, self.listening, self.partial = self._pending, False, ""
         self._send(wire.Cancel())
 
-    def hush(self) -> None:
+    def stop_speaking(self) -> None:
         self._narrator.interrupt()
         self._unspoken.clear()
         self._send(wire.Hush())
@@ -100,49 +94,49 @@ class Link:
         try:
             connection.send(self._hints)
             while True:
-                self._take(await connection.receive())
-                self._display.changed()
+                self._handle(await connection.receive())
+                self._listener.changed()
         finally:
             self._connection = self.presence = None
-            self._awaited = self._unwanted = 0
+            self._pending = self._cancelled = 0
             self.listening, self.partial = False, ""
             self._unspoken.clear()
-            self._display.changed()
+            self._listener.changed()
 
-    def _take(self, message: wire.Message | bytes) -> None:
+    def _handle(self, message: wire.Message | bytes) -> None:
         match message:
             case wire.Presence():
                 before, self.presence = self.presence, message
                 if before is None or before.daemon != message.daemon:
-                    self._display.met(message.daemon, before.daemon if before else None)
+                    self._listener.on_daemon(message.daemon, before.daemon if before else None)
             case wire.Status():
                 self.status = message
             case wire.Talk():
                 self._narrator.interrupt()
-                self._awaited += 1
+                self._pending += 1
                 self.listening, self.partial = True, ""
             case wire.Partial() if self.hearing:
                 self.partial = message.text
             case wire.Done():
                 self.listening = False
-            case wire.Final() | wire.Cancel() if self._awaited:
-                wanted = not self._unwanted
-                self._awaited, self._unwanted = self._awaited - 1, max(self._unwanted - 1, 0)
-                if not self._awaited:
+            case wire.Final() | wire.Cancel() if self._pending:
+                wanted = not self._cancelled
+                self._pending, self._cancelled = self._pending - 1, max(self._cancelled - 1, 0)
+                if not self._pending:
                     self.listening, self.partial = False, ""
                 if wanted and isinstance(message, wire.Final):
-                    self._display.heard(one_line(message.text, wire.LONGEST_TEXT))
+                    self._listener.on_transcript(one_line(message.text, wire.MAX_TEXT_LENGTH))
             case wire.Spoken():
                 self._unspoken.discard(message.id)
             case wire.Problem():
-                self._display.warn(message.text)
+                self._listener.warn(message.text)
 
     def _say(self, sentence: str) -> None:
         if self.listening:
             self._narrator.interrupt()
         elif self.presence and self.presence.active:
             self._unspoken.add(id := next(self._ids))
-            self._send(wire.Speak(id, sentence[: wire.LONGEST_TEXT]))
+            self._send(wire.Speak(id, sentence[: wire.MAX_TEXT_LENGTH]))
 
     def _send(self, message: wire.Message) -> None:
         if self._connection is not None:

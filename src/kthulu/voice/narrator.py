@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from kthulu.protocol import events as ev
-from kthulu.voice.speakable import Sentences
+from kthulu.voice.speakable import SentenceSplitter
 
 QUESTION = "A question is waiting on the screen."
 
@@ -11,11 +11,11 @@ QUESTION = "A question is waiting on the screen."
 class Narrator:
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
-        self._sentences = Sentences()
+        self._sentences = SentenceSplitter()
         self._streamed = self._muted = False
         self._said: list[str] = []
-        self._void: set[str] = set()
-        """Said by earlier tries of this reply."""
+        self._said_before_retry: set[str] = set()
+        """These sentences were spoken by earlier attempts at this reply."""
 
     def __call__(self, event: ev.Event) -> None:
         match event:
@@ -23,7 +23,11 @@ class Narrator:
                 self._streamed = True
                 self._read(self._sentences.feed(event.text))
             case ev.Retry():
-                self._sentences, self._streamed, self._void = Sentences(), False, set(self._said)
+                self._sentences, self._streamed, self._said_before_retry = (
+                    SentenceSplitter(),
+                    False,
+                    set(self._said),
+                )
             case ev.AssistantMessage():
                 if not self._streamed:
                     self._read(self._sentences.feed(event.text))
@@ -40,10 +44,10 @@ class Narrator:
 
     def _read(self, sentences: list[str]) -> None:
         for sentence in sentences:
-            if not self._muted and sentence not in self._void:
+            if not self._muted and sentence not in self._said_before_retry:
                 self._said.append(sentence)
                 self._say(sentence)
 
     def _reset(self) -> None:
-        self._sentences, self._said, self._void = Sentences(), [], set()
+        self._sentences, self._said, self._said_before_retry = SentenceSplitter(), [], set()
         self._streamed = self._muted = False

@@ -5,9 +5,9 @@ import re
 import unicodedata
 from typing import Literal
 
-LONGEST = 400
-"""A sentence without an end is cut here, so that speech does not wait for ever."""
-LONGEST_WORD = 40
+MAX_SENTENCE_LENGTH = 400
+"""A longer sentence is cut here, so that speech does not wait for its end."""
+MAX_WORD_LENGTH = 40
 
 _MARKS = re.compile(r"[\s>]*(?:(?P<item>[-*+•]|\d{1,9}[.)])\s+(?:\[[ xX]\]\s+)?)?(?P<head>#+\s+)?")
 _FENCE = re.compile(r"(`{3,})[^`]*$|(~{3,})")
@@ -33,21 +33,21 @@ _SIGNS = (
     (re.compile(r"\s*(?:!==?|≠)\s*"), " is not "),
     (re.compile(r"^\[!([A-Z]+)\]"), r"\1"),
 )
-"""Those that would change the meaning, or be noise, if they were only dropped."""
+"""These symbols are put in words, since dropping them would change the meaning."""
 _NOISE = re.compile(
     r"(?<! )\*+|\*+(?! )|\*\*+|~~|[`\\]|(?<!\w)#+$|\[\^\w+\]|\(\)|\b(?!\d+\b)[0-9a-f]{12,}\b"
 )
 
 
-class Sentences:
-    """The same sentences come out wherever the text was cut into pieces."""
+class SentenceSplitter:
+    """Yields the same sentences however the text is split into chunks."""
 
     def __init__(self) -> None:
         self._line = ""
         self._kind: Literal["prose", "row", "code"] | None = None
-        """Of the line; None until enough of it has come."""
+        """The current line's kind is None until enough of the line has arrived."""
         self._unfinished = ""
-        """Of the line before, which this one may go on with."""
+        """The current line may continue this sentence from the previous line."""
         self._fence, self._fence_in_item = "", False
         self._after_blank, self._in_list = True, False
         self._ready: list[str] = []
@@ -69,7 +69,7 @@ class Sentences:
         return self.feed("\n\n")
 
     def _is_prose(self) -> bool:
-        """Whether no more of the line could make it anything else."""
+        """Tell whether the line is prose whatever the rest of it turns out to be."""
         body = self._line[_marks(self._line).end() :]
         if body.startswith(("```", "~~~")) or (body.startswith("[") and "]" not in body[:-12]):
             return False
@@ -117,7 +117,7 @@ class Sentences:
         self._line, self._kind = "", None
 
     def _cut(self) -> None:
-        while at := _first_end(self._line[: LONGEST + 1]):
+        while at := _first_end(self._line[: MAX_SENTENCE_LENGTH + 1]):
             self._say(self._line[:at])
             self._line = self._line[at:]
 
@@ -127,13 +127,13 @@ class Sentences:
 
 
 def read_aloud(markdown: str) -> str:
-    """All of a text at once, a sentence on each line."""
-    sentences = Sentences()
+    """Convert a whole text, with one sentence on each line."""
+    sentences = SentenceSplitter()
     return "\n".join([*sentences.feed(markdown), *sentences.close()])
 
 
 def spoken(markdown: str) -> str:
-    """One line without its markup. Empty when it has no word to say."""
+    """Strip one line's markup, returning an empty string if it has no word to say."""
     text = _CODE.sub(lambda found: _code(found[2].strip()), markdown)
     text = _URL.sub(lambda found: found[1] or "", _LINK.sub(r"\1", _TAG.sub(" ", text)))
     text = _ENTITY.sub(lambda found: html.unescape(found[0]), text)
@@ -155,7 +155,7 @@ def _marks(line: str) -> re.Match[str]:
 
 
 def _closes(line: str, fence: str) -> bool:
-    """Backticks do so also right after the last line of code."""
+    """Tell whether a line closes the fence, which backticks may do right after code."""
     bare = line.strip(" \t>")
     code = bare.rstrip(fence[0])
     is_joined = fence[0] == "`" and "`" not in code and not code.endswith((" ", '"', "'"))
@@ -163,30 +163,30 @@ def _closes(line: str, fence: str) -> bool:
 
 
 def _first_end(text: str) -> int:
-    """Where the first sentence of `text` ends; 0 when that is not known yet."""
+    """Return where the first sentence ends, or 0 if that is not known yet."""
     for end in _END.finditer(text):
         before = text[: end.start()]
         closed = _CODE.sub("", before)
         inside = "`" in closed or closed.count("[") > text[: end.end()].count("]")
         if not (inside or (end[1] or "").islower() or _ABBREVIATION.search(before)):
             return end.end()
-    if len(text) <= LONGEST:
+    if len(text) <= MAX_SENTENCE_LENGTH:
         return 0
-    return text.rfind(", ") + 1 or text.rfind(" ", 1) + 1 or LONGEST
+    return text.rfind(", ") + 1 or text.rfind(" ", 1) + 1 or MAX_SENTENCE_LENGTH
 
 
 def _code(code: str) -> str:
     is_name = " " not in code
     symbols = len(re.findall(r"[^\w\s./:-]", code.replace("()", "")))
-    if symbols > 4 or (len(code) > LONGEST_WORD and not is_name):
+    if symbols > 4 or (len(code) > MAX_WORD_LENGTH and not is_name):
         return "the code shown"
     return re.sub(r"[][()]", " ", code.replace("()", ""))
 
 
 def _word(word: str) -> str:
-    if len(word) > LONGEST_WORD:  # of a path, the file's name is enough
+    if len(word) > MAX_WORD_LENGTH:  # of a path, the file's name is enough
         word = word.rstrip("/").rpartition("/")[2]
-    return "" if len(word) > LONGEST_WORD and word.isascii() else word
+    return "" if len(word) > MAX_WORD_LENGTH and word.isascii() else word
 
 
 def _is_mute(character: str) -> bool:

@@ -14,10 +14,10 @@ PORT = 31770
 HEALTH, DAEMON, SESSION, STT, TTS = "/health", "/ws/daemon", "/ws/session", "/ws/stt", "/ws/tts"
 
 RATE = 16_000
-LARGEST_FRAME = 1 << 20
-LONGEST_UTTERANCE_SECONDS = 600
-LONGEST_TEXT = 20_000
-MOST_HINTS, LONGEST_HINT = 5_000, 100
+MAX_FRAME_BYTES = 1 << 20
+MAX_UTTERANCE_SECONDS = 600
+MAX_TEXT_LENGTH = 20_000
+MAX_HINTS, MAX_HINT_LENGTH = 5_000, 100
 
 Rate = Annotated[int, Meta(ge=8_000, le=192_000)]
 Label = Annotated[str, Meta(max_length=200)]
@@ -29,7 +29,7 @@ class Message(Struct, frozen=True, tag=str.lower):
 
 
 class Hello(Message, frozen=True):
-    """A daemon's first message. Speech will come at `speaker_rate`."""
+    """A daemon sends this first, and then receives speech at `speaker_rate`."""
 
     name: Label
     speaker_rate: Rate = 22_050
@@ -37,28 +37,28 @@ class Hello(Message, frozen=True):
 
 
 class Link(Message, frozen=True):
-    """A session's first message, and its way to take the daemon back from another session."""
+    """A session sends this first, and again to take the daemon back from another session."""
 
     title: Label = ""
     daemon: Label = ""
-    """A daemon's name. Empty: whichever was last connected or talked into."""
+    """An empty name selects the daemon that was last connected or spoken into."""
     version: int = VERSION
 
 
 class Welcome(Message, frozen=True):
-    """The service's first message, on every route."""
+    """The service sends this first, on every route."""
 
     version: int = VERSION
 
 
 class Linked(Message, frozen=True):
-    """To a daemon: the title of the session that it serves, or None."""
+    """Tells a daemon the title of the session that it serves, if any."""
 
     title: str | None
 
 
 class Presence(Message, frozen=True):
-    """To a session: its daemon or None, whether that serves this session, and all that are here."""
+    """Tells a session its daemon, whether that is serving it, and all connected daemons."""
 
     daemon: str | None
     active: bool = False
@@ -66,62 +66,62 @@ class Presence(Message, frozen=True):
 
 
 class Status(Message, frozen=True):
-    """Whether the models are loaded and, if not, why not."""
+    """Says whether the models are loaded and, if not, why not."""
 
     ready: bool
     text: str = ""
 
 
 class Hints(Message, frozen=True):
-    """The project's names, the most important first. They replace those sent before."""
+    """Replaces the project's names, which are listed with the most important first."""
 
     words: Annotated[
-        tuple[Annotated[str, Meta(max_length=LONGEST_HINT)], ...], Meta(max_length=MOST_HINTS)
+        tuple[Annotated[str, Meta(max_length=MAX_HINT_LENGTH)], ...], Meta(max_length=MAX_HINTS)
     ]
 
 
 class Listen(Message, frozen=True):
-    """From a session, passed on to its daemon: the user asks for the microphone."""
+    """A session sends this, through the service, to ask its daemon to open the microphone."""
 
     until_silence: bool = True
 
 
 class Talk(Message, frozen=True):
-    """An utterance begins. Passed on to the session, whose speech it has cut off."""
+    """Begins an utterance, and is forwarded to the session, whose speech it interrupts."""
 
     rate: Rate = RATE
     until_silence: bool = False
-    """The service ends it at a pause."""
+    """If true, the service ends the utterance at a pause."""
     partials: bool = True
 
 
 class Done(Message, frozen=True):
-    """The utterance is over: transcribe it. To a daemon: close the microphone, and answer Done."""
+    """Ends an utterance for transcription; a daemon closes the microphone and echoes it."""
 
 
 class Cancel(Message, frozen=True):
-    """The utterance is over: forget it. To a daemon: close the microphone."""
+    """Discards an utterance; a daemon closes the microphone."""
 
 
 class Partial(Message, frozen=True):
-    """All of the utterance so far. The next one replaces it."""
+    """Carries the whole transcript so far, replacing the previous one."""
 
     text: str
 
 
 class Final(Message, frozen=True):
-    """Empty if nothing was said."""
+    """Carries the final transcript, which is empty if nothing was said."""
 
     text: str
 
 
 class Speak(Message, frozen=True):
     id: Id
-    text: Annotated[str, Meta(max_length=LONGEST_TEXT)]
+    text: Annotated[str, Meta(max_length=MAX_TEXT_LENGTH)]
 
 
 class Sound(Message, frozen=True):
-    """On /ws/tts: the rate of the frames that follow."""
+    """Gives the sample rate of the frames that follow, on /ws/tts."""
 
     rate: int
 
@@ -133,13 +133,13 @@ class Mark(Message, frozen=True):
 
 
 class Played(Message, frozen=True):
-    """From a daemon: all that came before this mark has left the speaker."""
+    """A daemon sends this when everything before the mark has been played."""
 
     id: Id
 
 
 class Spoken(Message, frozen=True):
-    """To a session, once for each Speak. Not `heard`: it was cut off, dropped or failed."""
+    """Answers each Speak; `heard` is false if it was cut off, dropped or failed."""
 
     id: Id
     heard: bool = True
@@ -150,7 +150,7 @@ class Hush(Message, frozen=True):
 
 
 class Problem(Message, frozen=True):
-    """A line for the user. After a fatal one the socket closes, and dialling again is no cure."""
+    """Carries an error for the user; after a fatal one, reconnecting will not help."""
 
     text: Annotated[str, Meta(max_length=2_000)]
     fatal: bool = False
@@ -168,7 +168,7 @@ def encode(message: Message) -> str:
 
 
 def decode(frame: str) -> Message | None:
-    """None for a kind from a later release. ValueError if it is no message at all."""
+    """Decode a frame, returning None for an unknown kind; raise ValueError if malformed."""
     try:
         kind = _KINDS.get(msgspec.json.decode(frame, type=_Kind).type)
         message: Message | None = kind and msgspec.json.decode(frame, type=kind)

@@ -56,7 +56,7 @@ async def test_work_that_never_ends_holds_up_no_answer(turn, monkeypatch):
 
 
 async def test_a_server_is_shut_down_before_it_is_ended(turn, files, tmp_path, monkeypatch):
-    monkeypatch.setattr("kthulu.codeintel.lsp.connection.GOODBYE_SECONDS", 30)
+    monkeypatch.setattr("kthulu.codeintel.lsp.connection.SHUTDOWN_SECONDS", 30)
     files({"a.py": "name = 1\n"})
     settings = offering(last_words=tmp_path / "last")
     await turn(lsp("hover", "a.py", "name"), lsp=settings, no_sandbox=True)

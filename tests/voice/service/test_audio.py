@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from kthulu.voice import wire
 from kthulu.voice.service import audio
-from kthulu.voice.service.speaking import Speaker
+from kthulu.voice.service.synthesis import SpeechQueue
 
 
 def test_a_file_whose_tags_are_not_utf8_is_read():
@@ -17,7 +17,7 @@ def test_a_file_whose_tags_are_not_utf8_is_read():
     head, sound = plain.getvalue()[8:36], plain.getvalue()[36:]
     body = head + b"LIST" + struct.pack("<I", len(tags)) + tags + sound
     tagged = io.BytesIO(b"RIFF" + struct.pack("<I", len(body)) + body)
-    assert audio.decoded(tagged, "a.wav") == (b"\x01\x00" * 1600, 16_000)
+    assert audio.decode(tagged, "a.wav") == (b"\x01\x00" * 1600, 16_000)
 
 
 async def test_a_fault_in_a_library_is_reported_and_the_queue_goes_on():
@@ -25,7 +25,9 @@ async def test_a_fault_in_a_library_is_reported_and_the_queue_goes_on():
         raise TypeError("no such option")
 
     failures = asyncio.Queue()
-    speaker = Speaker(SimpleNamespace(loaded=loaded), None, lambda *said: failures.put_nowait(said))
+    speaker = SpeechQueue(
+        SimpleNamespace(loaded=loaded), None, lambda *said: failures.put_nowait(said)
+    )
     for id in (1, 2):
         speaker.add(wire.Speak(id=id, text="Hello."))
     first, second = await failures.get(), await failures.get()

@@ -68,8 +68,8 @@ def test_what_say_writes_in_any_format_is_transcribed_by_the_running_service(pro
         for suffix in (".WAV", ".flac", ".mp3", ".m4a", ".ogg"):
             assert run("say", "x" * 50, "--out", file := project / f"said{suffix}") == ""
             assert run("transcribe", file, "--hint", "UserStore") == "hello\n"
-        assert service.ears.heard == pytest.approx([0.7] * 5, abs=0.08)
-        assert service.ears.hints == ["UserStore"]
+        assert service.recognizer.heard == pytest.approx([0.7] * 5, abs=0.08)
+        assert service.recognizer.hints == ["UserStore"]
         assert run("token") == f"{service.token}\n"
         assert service.token not in run("token", "--new")
 
@@ -94,7 +94,7 @@ def test_say_takes_leading_dashes_as_text_and_leaves_markup_out(project):
 def test_any_rate_and_number_of_channels_is_read(rate, channels, width):
     samples = np.frombuffer(tone(1, rate), "<i2").astype(f"<i{width}") << 8 * (width - 2)
     file = io.BytesIO(wav(samples.repeat(channels).tobytes(), rate, channels, width))
-    heard = np.frombuffer(audio.decoded(file, "it", 16_000)[0], "<i2")
+    heard = np.frombuffer(audio.decode(file, "it", 16_000)[0], "<i2")
     assert len(heard) == pytest.approx(16_000, abs=40)
     assert np.abs(np.fft.rfft(heard, 16_000)).argmax() == 440
 
@@ -161,10 +161,10 @@ async def test_the_hub_hears_nothing_until_the_user_agrees_once_to_both(remote, 
         return Approval("", answers.pop(0))
 
     with pytest.raises(KthuluError, match="--yes"):
-        await models.obtain(models.chosen(settings).all, lambda _: None, ask)
+        await models.obtain(models.choose(settings).all, lambda _: None, ask)
     assert remote.asked == []
     for _ in range(2):
-        await models.obtain((choice := models.chosen(settings)).all, lambda _: None, ask)
+        await models.obtain((choice := models.choose(settings)).all, lambda _: None, ask)
     assert len(questions) == 2 and "some/whisper and en_GB-cori-high" in questions[1]
     assert choice.voice.path.read_text() == voice
     assert {each.name for each in choice.whisper.path.iterdir()} == set(names[:3])
@@ -182,4 +182,4 @@ async def test_the_hub_hears_nothing_until_the_user_agrees_once_to_both(remote, 
 )
 def test_a_wrong_model_setting_is_named(key, value, said):
     with pytest.raises(KthuluError, match=said):
-        models.chosen(msgspec.convert({key: value, "device": "cpu"}, VoiceSettings))
+        models.choose(msgspec.convert({key: value, "device": "cpu"}, VoiceSettings))

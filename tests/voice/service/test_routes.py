@@ -9,8 +9,8 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.runtime import http
 from kthulu.runtime.tokens import api_token
 from kthulu.voice import wire
-from kthulu.voice.service import hearing, local
-from tests.support.speech import Ears, dial, silence, speech_service, tone
+from kthulu.voice.service import local, transcription
+from tests.support.speech import Recognizer, dial, silence, speech_service, tone
 
 
 async def eventually(condition):
@@ -50,7 +50,7 @@ async def test_what_is_not_the_protocol_is_named_and_the_socket_closed(service):
         assert "$.rate" in (await client.until(wire.Problem)).text
     async with dial(service, wire.STT) as client:
         with pytest.raises(ConnectionClosed):
-            await client.send(bytes(wire.LARGEST_FRAME + 2))
+            await client.send(bytes(wire.MAX_FRAME_BYTES + 2))
             await client.until(wire.Final)
     for first in (wire.Hello("laptop", version=2), wire.Link()):
         with pytest.raises(ConnectionClosed) as closed:
@@ -60,24 +60,24 @@ async def test_what_is_not_the_protocol_is_named_and_the_socket_closed(service):
 
 
 async def test_partials_then_a_final_with_the_projects_names(service):
-    service.ears.will("Rename parse config")
+    service.recognizer.will("Rename parse config")
     sound = tone(1, 44_100)
     async with dial(service, wire.STT, wire.Hints(("parse_config",)), wire.Talk(44_100)) as client:
         await client.send(sound[:1001], sound[1001:])  # cut in the middle of a sample
         assert await client.until(wire.Partial) == wire.Partial("Rename")
         await client.send(wire.Done())
         assert await client.until(wire.Final) == wire.Final("Rename parse_config")
-    assert service.ears.hints == ["parse_config"]
-    assert service.ears.heard == [pytest.approx(1, abs=0.01)]
+    assert service.recognizer.hints == ["parse_config"]
+    assert service.recognizer.heard == [pytest.approx(1, abs=0.01)]
 
 
 async def test_a_partial_in_flight_is_abandoned_for_the_final(service):
-    service.ears.stuck_partials = True
+    service.recognizer.stuck_partials = True
     async with dial(service, wire.STT, tone(1)) as client:
-        await eventually(lambda: service.ears.guessing)
+        await eventually(lambda: service.recognizer.guessing)
         await client.send(wire.Done())
         await client.until(wire.Final("hello"))
-    assert not service.ears.guessing
+    assert not service.recognizer.guessing
 
 
 async def test_silence_never_reaches_the_model_and_a_pause_can_end_an_utterance(service):
@@ -85,30 +85,30 @@ async def test_silence_never_reaches_the_model_and_a_pause_can_end_an_utterance(
         assert await client.until(wire.Final) == wire.Final("")
         await client.send(wire.Talk(until_silence=True), silence(3), tone(1), silence(1.5))
         assert await client.until(wire.Final) == wire.Final("hello")
-    assert service.ears.heard == [pytest.approx(1.6, abs=0.02)]
+    assert service.recognizer.heard == [pytest.approx(1.6, abs=0.02)]
 
 
 async def test_a_long_utterance_is_cut_at_its_pauses_and_ends_at_the_limit(service, monkeypatch):
-    monkeypatch.setattr(hearing, "LONGEST", 70 * wire.RATE)
-    service.ears.will("one", "two", "three")
+    monkeypatch.setattr(transcription, "MAX_SAMPLES", 70 * wire.RATE)
+    service.recognizer.will("one", "two", "three")
     async with dial(service, wire.STT, wire.Talk(partials=False)) as client:
         await client.send(tone(18), silence(1), tone(30), tone(22), tone(5))
         assert await client.until(wire.Final) == wire.Final("one two three")
-    assert service.ears.heard == pytest.approx([18.3, 28.8, 23.5], abs=0.02)
+    assert service.recognizer.heard == pytest.approx([18.3, 28.8, 23.5], abs=0.02)
 
 
 async def test_utterances_end_in_order_and_a_failure_spoils_only_its_own(service):
-    service.ears.gate.clear()
+    service.recognizer.gate.clear()
     async with dial(service, wire.STT, tone(0.2), wire.Done(), tone(0.2), wire.Cancel()) as client:
         await client.until(wire.Done)
-        service.ears.gate.set()
+        service.recognizer.gate.set()
         await client.until(wire.Cancel)
         assert client.all(wire.Final) == [wire.Final("hello")]
-        service.ears.error = KthuluError("Whisper failed.")
+        service.recognizer.error = KthuluError("Whisper failed.")
         await client.send(tone(0.2), wire.Done())
         await client.until(wire.Cancel)
         assert client.all(wire.Problem) == [wire.Problem("Whisper failed.")]
-        service.ears.error = None
+        service.recognizer.error = None
         await client.send(tone(0.2), wire.Done())
         await client.until(wire.Final("hello"))
 
@@ -120,7 +120,7 @@ async def test_when_preempted_it_transcribes_what_was_said_gives_way_and_comes_b
         await client.until(wire.Final("hello"))
         assert wire.Status(False, "Speech is paused: training needs the memory.") in client.seen
         await eventually(lambda: service.lease.held is None)
-        assert not (service.ears.loaded or service.voice.loaded)
+        assert not (service.recognizer.loaded or service.voice.loaded)
         await client.send(wire.Done(), tone(0.2), wire.Done())
         assert "paused" in (await client.until(wire.Problem)).text
         service.lease.give_back()
@@ -130,13 +130,13 @@ async def test_when_preempted_it_transcribes_what_was_said_gives_way_and_comes_b
 
 
 async def test_a_model_that_does_not_load_is_a_fatal_problem():
-    class Breaking(Ears):
+    class Breaking(Recognizer):
         async def start(self, environment):
             if self.error:
                 raise self.error
 
-    async with speech_service(ears=Breaking()) as service, dial(service, wire.STT) as client:
-        service.ears.error = KthuluError("Whisper failed: damaged.")
+    async with speech_service(recognizer=Breaking()) as service, dial(service, wire.STT) as client:
+        service.recognizer.error = KthuluError("Whisper failed: damaged.")
         service.lease.preempt()
         service.lease.give_back()
         assert await client.until(wire.Problem) == wire.Problem("Whisper failed: damaged.", True)

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kthulu.voice.service.speaking import phrases
-from kthulu.voice.service.spelling import Names
+from kthulu.voice.service.synthesis import phrases
+from kthulu.voice.service.vocabulary import Vocabulary
 from kthulu.voice.service.whisper_process import repeats
 
-NAMES = Names(
+NAMES = Vocabulary(
     [
         "parse_config",
         "UserStore",

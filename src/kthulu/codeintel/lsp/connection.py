@@ -1,4 +1,4 @@
-"""JSON-RPC with one process."""
+"""Speaks JSON-RPC with a language server's process."""
 
 import asyncio
 import json
@@ -12,13 +12,13 @@ from kthulu.protocol.errors import ToolError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line
 
-LARGEST_MESSAGE = 64 << 20
-GOODBYE_SECONDS = 0.25
-_TRY_AGAIN = (-32801, -32802)  # the content changed, or the server cancelled the request
+MAX_MESSAGE_BYTES = 64 << 20
+SHUTDOWN_SECONDS = 0.25
+_RETRYABLE = (-32801, -32802)  # the content changed, or the server cancelled the request
 _NO_SUCH_METHOD = {"code": -32601, "message": "Kthulu does not know that method."}
 
 
-class GoneError(ToolError):
+class ServerExitedError(ToolError):
     """The process ended, or stopped speaking the protocol."""
 
 
@@ -26,12 +26,12 @@ class Connection:
     def __init__(
         self, name: str, process: asyncio.subprocess.Process, on_message: Callable[[str, Any], Any]
     ) -> None:
-        """`on_message` gets the server's notifications, and answers its requests."""
+        """Start reading; `on_message` receives notifications and answers the server's requests."""
         self.process = process
         self._name, self._on_message = name, on_message
         self._ids = count(1)
         self._waiting: dict[int, asyncio.Future[Json]] = {}
-        self._last_words = b""
+        self._stderr_tail = b""
         self._logging = asyncio.create_task(self._log())
         self._reading = asyncio.create_task(self._read())
 
@@ -57,8 +57,8 @@ class Connection:
             if not (error := answer.result().get("error")):
                 return answer.result().get("result")
             data = error.get("data")
-            in_vain = isinstance(data, dict) and data.get("retriggerRequest") is False
-            if in_vain or error.get("code") not in _TRY_AGAIN:
+            no_retry = isinstance(data, dict) and data.get("retriggerRequest") is False
+            if no_retry or error.get("code") not in _RETRYABLE:
                 raise ToolError(f"The {self._name} server says: {one_line(error['message'], 300)}")
             await asyncio.sleep(0.05)
 
@@ -66,13 +66,13 @@ class Connection:
         await asyncio.wait([event, self._reading], return_when=asyncio.FIRST_COMPLETED)
         if not event.done():
             await asyncio.wait([self._logging], timeout=0.2)
-            said = one_line(self._last_words.decode(errors="replace"), 300) or "no message"
-            raise GoneError(f"The {self._name} server stopped ({said}).")
+            stderr = one_line(self._stderr_tail.decode(errors="replace"), 300) or "no message"
+            raise ServerExitedError(f"The {self._name} server stopped ({stderr}).")
 
-    async def take_leave(self) -> None:
-        """So that it can remove its temporary files. A busy one is not waited for."""
+    async def shut_down(self) -> None:
+        """Ask the server to exit, so that it removes its temporary files, without waiting long."""
         with suppress(ToolError, TimeoutError):
-            async with asyncio.timeout(GOODBYE_SECONDS):
+            async with asyncio.timeout(SHUTDOWN_SECONDS):
                 await self.request("shutdown")
                 self.notify("exit")
                 self.close()
@@ -97,7 +97,7 @@ class Connection:
             while True:
                 header = await output.readuntil(b"\r\n\r\n")
                 length = int(re.findall(rb"(?i)content-length: *(\d+)", header)[-1])
-                if length > LARGEST_MESSAGE:
+                if length > MAX_MESSAGE_BYTES:
                     return
                 self._receive(json.loads(await output.readexactly(length)))
 
@@ -114,7 +114,7 @@ class Connection:
     async def _log(self) -> None:
         assert self.process.stderr
         while data := await self.process.stderr.read(1 << 16):
-            self._last_words = (self._last_words + data)[-300:]
+            self._stderr_tail = (self._stderr_tail + data)[-300:]
 
 
 def _message(method: str, params: Json | None) -> Json:

@@ -1,18 +1,18 @@
-"""The other files that a question about some names may concern."""
+"""Finds the other files that mention given names."""
 
 import os
 from collections.abc import Collection
 from contextlib import aclosing
 from pathlib import Path
 
-from kthulu.codeintel.lsp.server import Server, source
+from kthulu.codeintel.lsp.server import LanguageServer, read_source
 from kthulu.workspace.grep import grep
 
 
 async def mentions(
-    server: Server, names: Collection[str], near: Path, most: int
+    server: LanguageServer, names: Collection[str], near: Path, limit: int
 ) -> dict[Path, str]:
-    """With their texts, the nearest first."""
+    """Return up to `limit` such files with their texts, the nearest to `near` first."""
 
     folders = [os.path.join(folder, "") for folder in near.parents]
 
@@ -29,8 +29,8 @@ async def mentions(
             async for hit in hits:
                 path = root / hit.file
                 allowed = path not in found and server.guard.may_read(path.resolve())
-                if allowed and (text := source(path)) is not None:
+                if allowed and (text := read_source(path)) is not None:
                     found[path] = text
-                    if len(found) == most:
+                    if len(found) == limit:
                         break
     return found

@@ -1,4 +1,4 @@
-"""Definition, references and hover, by a symbol's name."""
+"""Looks up a symbol's definition, references or hover text by its name."""
 
 import re
 from collections.abc import Sequence
@@ -7,69 +7,71 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kthulu.codeintel.lsp.mentions import mentions
-from kthulu.codeintel.lsp.server import MOST_OPEN, Server, path_of, source
+from kthulu.codeintel.lsp.server import MAX_OPEN_FILES, LanguageServer, path_of, read_source
 from kthulu.codeintel.symbols import symbols
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import one_line
 from kthulu.workspace.guard import Guard
 
-MOST_TRIED = 20
-MOST_REFERENCES = 100
-MOST_DEFINITIONS = 5
+MAX_POSITIONS = 20
+MAX_REFERENCES = 100
+MAX_DEFINITIONS = 5
 DEFINITION_LINES = 20
-LONGEST_HOVER = 2000
-MOST_OTHERS = MOST_OPEN - 1
+MAX_HOVER_LENGTH = 2000
+MAX_OTHER_FILES = MAX_OPEN_FILES - 1
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     path: Path
     line: int
-    """From 0."""
+    """Lines count from 0."""
 
 
-async def answer(action: str, path: Path, symbol: str, server: Server) -> str:
+async def answer(action: str, path: Path, symbol: str, server: LanguageServer) -> str:
     guard = server.guard
-    if (text := source(path)) is None:
+    if (text := read_source(path)) is None:
         raise ToolError(f"{guard.show(path)} is not source code of up to 2 MB.")
-    name, positions, notes = _located(symbol, path, text, guard)
-    server.show(path, text)
+    name, positions, notes = _locate(symbol, path, text, guard)
+    server.set_text(path, text)
     # ty knows the whole project. Others, without an index or a tsconfig, know what is open.
     if action != "hover" and server.program != "ty":
-        others = await mentions(server, [name], path, MOST_OTHERS)
+        others = await mentions(server, [name], path, MAX_OTHER_FILES)
         for other in others.items():
-            server.show(*other)
+            server.set_text(*other)
         if server.program == "clangd":
             for each in others:
                 await server.errors(each)  # it is in the index once it is parsed
-            if len(others) == MOST_OTHERS:
-                notes.append(f"[Only the nearest {MOST_OTHERS} files that name it were searched.]")
+            if len(others) == MAX_OTHER_FILES:
+                notes.append(
+                    f"[Only the nearest {MAX_OTHER_FILES} files that name it were searched.]"
+                )
     if busy := await server.loaded():
         notes.append(f"[This may be incomplete. The server is still busy: {one_line(busy, 100)}]")
     found = ""
-    for line, column in positions[:MOST_TRIED]:  # one in a comment or a string gives nothing
+    for line, column in positions[:MAX_POSITIONS]:  # one in a comment or a string gives nothing
         position = {"line": line, "character": column}
         if action == "references":
             context = {"includeDeclaration": True}
             reply = await server.ask(action, path, position=position, context=context)
-            found = _references(_places(reply, guard), guard)
+            found = _references(_locations(reply, guard), guard)
         elif action == "definition":
             reply = await server.ask(action, path, position=position)
             # From a definition, clangd leads back to the prototype.
-            own = [Place(path, line)] if reply and _defines(path, text, line, name) else []
-            places = own or _places(reply, guard)
-            found = "\n\n".join(_definition(p, name, guard) for p in places[:MOST_DEFINITIONS])
+            own = [Location(path, line)] if reply and _defines(path, text, line, name) else []
+            places = own or _locations(reply, guard)
+            found = "\n\n".join(_definition(p, name, guard) for p in places[:MAX_DEFINITIONS])
         else:
             reply = await server.ask(action, path, position=position)
-            found = _hover((reply or {}).get("contents") or "").strip()[:LONGEST_HOVER]
+            found = _hover((reply or {}).get("contents") or "").strip()[:MAX_HOVER_LENGTH]
         if found:
             break
     return "\n".join([found or f"The server has no {action} for {name}. Try Grep.", *notes])
 
 
-def _located(
+def _locate(
     symbol: str, path: Path, text: str, guard: Guard
 ) -> tuple[str, list[tuple[int, int]], list[str]]:
-    """The bare name, its positions with the best first, and notes for the model."""
+    """Return the bare name, its positions with the best first, and notes for the model."""
     written, number, *_ = (*re.split(r":(\d{1,9})$", symbol.strip()), "")
     # Models also write `def run(self)` and `@cache`.
     words = re.sub(r"(?s)[(<].*", "", written).split() or [""]
@@ -118,9 +120,9 @@ def _defines(path: Path, text: str, line: int, name: str) -> bool:
     return any((d.line - 1, d.name) == (line, name) and d.kind != "prototype" for d in found)
 
 
-def _places(reply: Any, guard: Guard) -> list[Place]:
+def _locations(reply: Any, guard: Guard) -> list[Location]:
     places = {
-        Place(
+        Location(
             path_of(each.get("uri") or each["targetUri"]),
             (each.get("range") or each["targetSelectionRange"])["start"]["line"],
         )
@@ -131,11 +133,11 @@ def _places(reply: Any, guard: Guard) -> list[Place]:
 
 
 def _text(path: Path, guard: Guard) -> str:
-    """Of a library outside the project, only the place is given, as Read would not show it."""
-    return (source(path) or "") if guard.may_read(path.resolve()) else ""
+    """Read a file, or return "" for one outside the project that Read would not show."""
+    return (read_source(path) or "") if guard.may_read(path.resolve()) else ""
 
 
-def _definition(place: Place, name: str, guard: Guard) -> str:
+def _definition(place: Location, name: str, guard: Guard) -> str:
     title, text = f"{guard.show(place.path)}:{place.line + 1}", _text(place.path, guard)
     if not text:
         return f"{title} (outside the project; hover gives its signature)"
@@ -143,18 +145,18 @@ def _definition(place: Place, name: str, guard: Guard) -> str:
     spans = ((d.start, d.end) for d in found if (d.line - 1, d.name) == (place.line, name))
     start, end = next(spans, (place.line + 1, place.line + 1))
     shown = text.split("\n")[start - 1 : end][:DEFINITION_LINES]
-    rest = [f"[It goes on to line {end}.]"] if end - start >= DEFINITION_LINES else []
+    rest = [f"[It continues to line {end}.]"] if end - start >= DEFINITION_LINES else []
     return "\n".join([title, *(line[:300] for line in shown), *rest])
 
 
-def _references(places: Sequence[Place], guard: Guard) -> str:
+def _references(places: Sequence[Location], guard: Guard) -> str:
     result = []
-    for path, group in groupby(places[:MOST_REFERENCES], lambda place: place.path):
+    for path, group in groupby(places[:MAX_REFERENCES], lambda place: place.path):
         lines = _text(path, guard).split("\n")
         for _, n in group:
             result.append(f"{guard.show(path)}:{n + 1}: {one_line(''.join(lines[n : n + 1]), 160)}")
-    if len(places) > MOST_REFERENCES:
-        result.append(f"[and {len(places) - MOST_REFERENCES:,} more]")
+    if len(places) > MAX_REFERENCES:
+        result.append(f"[and {len(places) - MAX_REFERENCES:,} more]")
     return "\n".join(result)
 
 

@@ -1,4 +1,4 @@
-"""One running server, and what it has been told of the files."""
+"""Tracks one running language server, and the file contents that it has been sent."""
 
 import asyncio
 import os
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from kthulu.codeintel.lsp.connection import Connection
-from kthulu.codeintel.lsp.kinds import LANGUAGES, Kind, options
+from kthulu.codeintel.lsp.server_specs import LANGUAGES, ServerSpec, options
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import well_formed
@@ -18,8 +18,8 @@ from kthulu.workspace.guard import Guard
 from kthulu.workspace.listing import files_under
 from kthulu.workspace.text import Text, is_binary
 
-LARGEST_FILE = 2_000_000
-MOST_OPEN = 24
+MAX_FILE_BYTES = 2_000_000
+MAX_OPEN_FILES = 24
 LOADING_SECONDS = 30
 _SETTLE_SECONDS = 0.3
 _CREATED, _CHANGED, _DELETED = 1, 2, 3
@@ -38,28 +38,28 @@ _CAPABILITIES = {
 }
 
 
-class Problem(NamedTuple):
+class Diagnostic(NamedTuple):
     line: int
-    """From 0."""
+    """Lines count from 0."""
     code: str
     message: str
 
 
-class Server:
+class LanguageServer:
     def __init__(
-        self, kind: Kind, program: str, process: asyncio.subprocess.Process, guard: Guard
+        self, spec: ServerSpec, program: str, process: asyncio.subprocess.Process, guard: Guard
     ) -> None:
-        self.kind, self.program, self.guard = kind, program, guard
-        self.connection = Connection(kind.name, process, self._hear)
-        self.pulls = False
-        """It gives errors when asked, and lets one open file's text count for the others."""
+        self.spec, self.program, self.guard = spec, program, guard
+        self.connection = Connection(spec.name, process, self._on_message)
+        self.pulls_diagnostics = False
+        """The server reports errors on request, using one open file's text for the others."""
         self._open: dict[Path, tuple[int, str]] = {}
         self._version = 0
         self._on_disk: dict[Path, tuple[int, int]] = {}
         self._published: dict[Path, Json] = {}
-        self._working: dict[str | int, tuple[float, str]] = {}
-        """What it says that it is busy with: since when, and the title."""
-        self._news: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._progress: dict[str | int, tuple[float, str]] = {}
+        """This maps the token of each job in progress to its start time and title."""
+        self._next_message: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def start(self) -> None:
         self._on_disk = await asyncio.to_thread(self._scan)
@@ -72,37 +72,39 @@ class Server:
         }
         offers = (await self.connection.request("initialize", params))["capabilities"]
         offered = offers.get("diagnosticProvider") not in (None, False)
-        self.pulls = offered or self.program == "typescript-language-server"
+        self.pulls_diagnostics = offered or self.program == "typescript-language-server"
         self.connection.notify("initialized", {})
 
     @property
     def sources(self) -> list[Path]:
-        return [path for path in self._on_disk if path.suffix.lower() in self.kind.extensions]
+        return [path for path in self._on_disk if path.suffix.lower() in self.spec.extensions]
 
-    async def catch_up(self, *, everywhere: bool) -> None:
-        """Tell it what changed on disk: in the open files, or in the whole project."""
+    async def sync(self, *, everywhere: bool) -> None:
+        """Tell the server what changed on disk, in the open files or the whole project."""
         before = self._on_disk
         if everywhere:
             self._on_disk = now = await asyncio.to_thread(self._scan)
             changes = dict.fromkeys(before.keys() - now.keys(), _DELETED)
             for path in (path for path, stamp in now.items() if before.get(path) != stamp):
                 changes[path] = _CHANGED if path in before else _CREATED
-            self._tell(changes)
+            self._notify_changes(changes)
             # clangd does not look again at a file whose header changed.
-            for path in list(self._open) if changes and not self.pulls else ():
+            for path in list(self._open) if changes and not self.pulls_diagnostics else ():
                 self._close(path)
         for path in list(self._open):
-            text = source(path) if self.guard.may_read(path.resolve()) else None
-            self._close(path) if text is None else self.show(path, text)
+            text = read_source(path) if self.guard.may_read(path.resolve()) else None
+            self._close(path) if text is None else self.set_text(path, text)
 
     def saved(self, path: Path) -> None:
-        self._tell({path: _CHANGED if path in self._on_disk else _CREATED})
+        self._notify_changes({path: _CHANGED if path in self._on_disk else _CREATED})
         self._on_disk[path] = _stamp(path)
-        for other in [] if self.pulls else [each for each in self._open if each != path]:
+        for other in (
+            [] if self.pulls_diagnostics else [each for each in self._open if each != path]
+        ):
             self._close(other)
 
-    def show(self, path: Path, text: str) -> None:
-        """Until further notice, this is the file's text."""
+    def set_text(self, path: Path, text: str) -> None:
+        """Open or update a document, so that the server uses this text instead of the disk's."""
         known = self._open.pop(path, None)
         if known and known[1] == text:
             self._open[path] = known  # now the most recent
@@ -118,7 +120,7 @@ class Server:
             language = LANGUAGES.get(path.suffix.lower(), path.suffix[1:].lower())
             document |= {"languageId": language, "text": text}
             self.connection.notify("textDocument/didOpen", {"textDocument": document})
-        if len(self._open) > MOST_OPEN:
+        if len(self._open) > MAX_OPEN_FILES:
             self._close(next(iter(self._open)))
 
     async def ask(self, method: str, path: Path, **params: object) -> Any:
@@ -126,28 +128,28 @@ class Server:
         return await self.connection.request(f"textDocument/{method}", document | params)
 
     async def loaded(self) -> str:
-        """Waits, since a server that is still indexing answers from what it has so far.
+        """Wait for indexing to end, since until then the server's answers are incomplete.
 
-        Gives the title of any work that outlasts the wait: the protocol lets it go on for ever.
+        Returns the title of any work that outlasts the wait: the protocol lets it go on for ever.
         """
-        if self._working:
-            newest = max(since for since, _ in self._working.values())
+        if self._progress:
+            newest = max(since for since, _ in self._progress.values())
             with suppress(TimeoutError):
                 async with asyncio.timeout(newest + LOADING_SECONDS - time.monotonic()):
-                    while self._working:
-                        await self.connection.until(self._news)
-        return ", ".join(title for _, title in self._working.values())
+                    while self._progress:
+                        await self.connection.until(self._next_message)
+        return ", ".join(title for _, title in self._progress.values())
 
-    async def errors(self, path: Path) -> list[Problem]:
-        """Of a file that was shown."""
+    async def errors(self, path: Path) -> list[Diagnostic]:
+        """Return the errors in an open document."""
         if self.program == "typescript-language-server":
             return await self._errors_from_tsserver(path)
-        if self.pulls:
+        if self.pulls_diagnostics:
             items = (await self.ask("diagnostic", path)).get("items") or []
         else:
             items = await self._pushed(path)
         return [
-            Problem(each["range"]["start"]["line"], str(each.get("code") or ""), each["message"])
+            Diagnostic(each["range"]["start"]["line"], str(each.get("code") or ""), each["message"])
             for each in items
             if each.get("severity") in (None, 1)
         ]
@@ -155,23 +157,23 @@ class Server:
     async def _pushed(self, path: Path) -> list[Json]:
         if path not in self._published:
             while path not in self._published:
-                await self.connection.until(self._news)
+                await self.connection.until(self._next_message)
             if self._published[path].get("version") is None:  # a first list may be a stale one
                 await asyncio.sleep(_SETTLE_SECONDS)
         return list(self._published[path]["diagnostics"])
 
-    async def _errors_from_tsserver(self, path: Path) -> list[Problem]:
-        """It publishes without versions, and not at all for a file that stays clean."""
+    async def _errors_from_tsserver(self, path: Path) -> list[Diagnostic]:
+        """Ask tsserver directly, since it publishes no versions, and nothing for a clean file."""
         found: list[Json] = []
         for kind in ("syntactic", "semantic"):
             arguments = [f"{kind}DiagnosticsSync", {"file": path.as_uri()}]
             command = {"command": "typescript.tsserverRequest", "arguments": arguments}
             found += (await self.connection.request("workspace/executeCommand", command))["body"]
         errors = (each for each in found if each["category"] == "error")
-        return [Problem(e["start"]["line"] - 1, str(e["code"]), e["text"]) for e in errors]
+        return [Diagnostic(e["start"]["line"] - 1, str(e["code"]), e["text"]) for e in errors]
 
-    def _hear(self, method: str, params: Any) -> Any:
-        """Any other request is answered with nothing."""
+    def _on_message(self, method: str, params: Any) -> Any:
+        """Handle a notification or request, answering unknown requests with null."""
         match method:
             case "textDocument/publishDiagnostics":
                 path = path_of(params["uri"])
@@ -181,17 +183,17 @@ class Server:
                     self._published[path] = params
             case "$/progress" if params["value"].get("kind") == "begin":
                 title = params["value"].get("title") or "loading"
-                self._working[params["token"]] = time.monotonic(), str(title)
+                self._progress[params["token"]] = time.monotonic(), str(title)
             case "$/progress" if params["value"].get("kind") == "end":
-                self._working.pop(params["token"], None)
+                self._progress.pop(params["token"], None)
             case "workspace/applyEdit":
                 return {"applied": False}
             case "workspace/configuration":
                 return [{} for _ in params["items"]]
             case "workspace/workspaceFolders":
                 return self._folders()
-        self._news.set_result(None)
-        self._news = asyncio.get_running_loop().create_future()
+        self._next_message.set_result(None)
+        self._next_message = asyncio.get_running_loop().create_future()
         return None
 
     def _folders(self) -> list[Json]:
@@ -202,7 +204,7 @@ class Server:
         self._published.pop(path, None)
         self.connection.notify("textDocument/didClose", {"textDocument": {"uri": path.as_uri()}})
 
-    def _tell(self, changes: dict[Path, int]) -> None:
+    def _notify_changes(self, changes: dict[Path, int]) -> None:
         if events := [{"uri": path.as_uri(), "type": kind} for path, kind in changes.items()]:
             self.connection.notify("workspace/didChangeWatchedFiles", {"changes": events})
 
@@ -211,10 +213,10 @@ class Server:
         return {path: _stamp(path) for path in paths}
 
 
-def source(path: Path) -> str | None:
-    """None for what is missing, binary or too large."""
+def read_source(path: Path) -> str | None:
+    """Read a source file, or return None if it is missing, binary or too large."""
     with suppress(OSError, ToolError):
-        data = read_bytes(path) if path.stat().st_size <= LARGEST_FILE else None
+        data = read_bytes(path) if path.stat().st_size <= MAX_FILE_BYTES else None
         if data is not None and not is_binary(data):
             # To the protocol a stray carriage return ends a line, and to Read it does not.
             return well_formed(Text(data).content).replace("\r", " ")

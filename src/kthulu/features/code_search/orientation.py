@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kthulu.codeintel.background import background
+from kthulu.codeintel.background import run_in_background
 from kthulu.config.settings import MapSettings
 from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, Extension
@@ -15,7 +15,7 @@ from kthulu.protocol.text import well_formed
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from kthulu.codeintel.project import Project
+    from kthulu.codeintel.project_index import ProjectIndex
 
 WAIT_SECONDS = 0.1
 WAIT_SECONDS_AT_KEYBOARD = 0.25
@@ -38,7 +38,7 @@ _SMALL_TALK = re.compile(
 
 class Orientation(Extension):
     def __init__(
-        self, settings: MapSettings, workspace: Workspace, project: "Callable[[], Project]"
+        self, settings: MapSettings, workspace: Workspace, project: "Callable[[], ProjectIndex]"
     ) -> None:
         self._settings, self._workspace, self._project = settings, workspace, project
         self._coming: dict[str, asyncio.Future[str]] = {}
@@ -51,7 +51,7 @@ class Orientation(Extension):
         native = isinstance(event, ev.Setup) and not event.profile.is_small
         if native and self._workspace.user.present and self._is_project():
             project = self._project()  # index while the user types
-            background(lambda: self._map(project, "", 1, lambda: None))
+            run_in_background(lambda: self._map(project, "", 1, lambda: None))
 
     async def on_prompt(self, context: Context, prompt: str) -> str:
         state = context.state
@@ -72,9 +72,9 @@ class Orientation(Extension):
         with suppress(TimeoutError):
             async with asyncio.timeout(self._patience()):
                 if "project" not in told:
-                    self._coming["project"] = background(lambda: self._facts(project))
+                    self._coming["project"] = run_in_background(lambda: self._facts(project))
                 if "map" not in told:
-                    mapped = background(lambda: self._map(project, prompt, budget, slow))
+                    mapped = run_in_background(lambda: self._map(project, prompt, budget, slow))
                     mapped.add_done_callback(lambda _: enough.set())
                     self._coming["map"] = mapped
                     await enough.wait()
@@ -106,7 +106,7 @@ class Orientation(Extension):
         """The home folder, and those above it, are where people start by accident."""
         return self._settings.enabled and not Path.home().is_relative_to(self._workspace.root)
 
-    def _facts(self, project: "Project") -> str:
+    def _facts(self, project: "ProjectIndex") -> str:
         from kthulu.codeintel import facts
         from kthulu.workspace.checks.finding import find_checks
 
@@ -117,13 +117,15 @@ class Orientation(Extension):
             found |= {"Languages": facts.languages(names), "Layout": facts.layout(names)}
         return "\n".join(f"{label}: {text}" for label, text in found.items() if text)
 
-    def _map(self, project: "Project", prompt: str, budget: int, slow: Callable[[], None]) -> str:
+    def _map(
+        self, project: "ProjectIndex", prompt: str, budget: int, slow: Callable[[], None]
+    ) -> str:
         if not budget or not self._listed(project):
             return ""
         text = project.map(prompt, budget, slow)
         return text and f"{HEADING}\n{text}"
 
-    def _listed(self, project: "Project") -> list[str]:
+    def _listed(self, project: "ProjectIndex") -> list[str]:
         """Nothing for a tiny project."""
         from kthulu.codeintel.languages import language_of
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from kthulu.codeintel.background import background
+from kthulu.codeintel.background import run_in_background
 from kthulu.config.settings import SearchSettings
 from kthulu.features.code_search.tool import Search
 from kthulu.protocol import events as ev
@@ -16,14 +16,14 @@ from kthulu.protocol.tool import Action, Output, Tool
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from kthulu.codeintel.project import Project
+    from kthulu.codeintel.project_index import ProjectIndex
     from kthulu.features.code_search.embedding_model import EmbeddingModel
 
 
 class Searching(Extension):
     def __init__(self, workspace: Workspace, settings: SearchSettings) -> None:
         self._workspace, self._settings = workspace, settings
-        self._project: Project | None = None
+        self._project: ProjectIndex | None = None
         self._filling: asyncio.Task[None] | None = None
         self._searched = self._asked = self._failed = False
 
@@ -33,12 +33,12 @@ class Searching(Extension):
 
         return EmbeddingModel(self._settings)
 
-    def project(self) -> "Project":
+    def project(self) -> "ProjectIndex":
         """Made on first use, which a greeting never gets to."""
         if self._project is None:
-            from kthulu.codeintel.project import Project
+            from kthulu.codeintel.project_index import ProjectIndex
 
-            self._project = Project(self._workspace.guard)
+            self._project = ProjectIndex(self._workspace.guard)
         return self._project
 
     def tools(self) -> Sequence[Tool]:
@@ -70,7 +70,7 @@ class Searching(Extension):
         project, count = self.project(), self._settings.results
         try:
             files = None if self._failed else self.model.files()
-            found = await background(lambda: project.search(query, count, room, files))
+            found = await run_in_background(lambda: project.search(query, count, room, files))
         except ToolError:
             raise
         except KthuluError as error:  # the embedding model's
@@ -97,7 +97,7 @@ class Searching(Extension):
             if model.files() is None:
                 await model.download()
             if files := model.files():
-                await background(lambda: project.embed(files))
+                await run_in_background(lambda: project.embed(files))
         except (KthuluError, OSError) as error:
             self._fail(context, error)
 

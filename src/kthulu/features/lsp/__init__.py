@@ -17,7 +17,7 @@ from kthulu.services.sharing import Borrowed
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from kthulu.codeintel.lsp.pool import Pool
+    from kthulu.codeintel.lsp.pool import ServerPool
 
 DOCTOR_TOPIC = "LSP"
 
@@ -35,10 +35,10 @@ def create(services: Services) -> list[Extension]:
 
 def findings(services: Services) -> Iterator[Finding]:
     """A missing built-in server is no fault, since few people write all of their languages."""
-    from kthulu.codeintel.lsp.kinds import command, kinds
+    from kthulu.codeintel.lsp.server_specs import command, server_specs
 
     settings, root = services.settings.lsp, services.workspace.root
-    for kind in kinds(settings):
+    for kind in server_specs(settings):
         try:
             yield True, f"{kind.name}: {command(kind, root, from_project=True)[0]}"
         except ToolError as error:
@@ -52,7 +52,7 @@ class LanguageServers(Extension):
     def __init__(self, settings: LspSettings, workspace: Workspace) -> None:
         self._settings, self._workspace = settings, workspace
         self._undecided = not workspace.trust.granted
-        self._pool: Pool | None = None
+        self._pool: ServerPool | None = None
 
     def tools(self) -> Sequence[Tool]:
         return [Lsp(self._workspace.guard, self.pool)]
@@ -66,11 +66,11 @@ class LanguageServers(Extension):
             self._undecided = False
         return self._settings
 
-    def pool(self) -> "Pool":
+    def pool(self) -> "ServerPool":
         if self._pool is None:
-            from kthulu.codeintel.lsp.pool import Pool
+            from kthulu.codeintel.lsp.pool import ServerPool
 
-            self._pool = Pool(self.settings, self._workspace)
+            self._pool = ServerPool(self.settings, self._workspace)
         return self._pool
 
     async def close(self) -> None:

@@ -17,9 +17,9 @@ from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Output
 
 if TYPE_CHECKING:
-    from kthulu.codeintel.lsp.kinds import Kind
-    from kthulu.codeintel.lsp.pool import Pool
-    from kthulu.codeintel.lsp.server import Server
+    from kthulu.codeintel.lsp.pool import ServerPool
+    from kthulu.codeintel.lsp.server import LanguageServer
+    from kthulu.codeintel.lsp.server_specs import ServerSpec
 
 MOST_FAILURES = 3
 
@@ -37,10 +37,12 @@ class _Record:
 
 
 class Diagnostics(Extension):
-    def __init__(self, settings: Callable[[], LspSettings], pool: "Callable[[], Pool]") -> None:
+    def __init__(
+        self, settings: Callable[[], LspSettings], pool: "Callable[[], ServerPool]"
+    ) -> None:
         self._settings, self._pool = settings, pool
-        self._records: defaultdict[Kind, _Record] = defaultdict(_Record)
-        self._edit: tuple[str, Kind, str | None] | None = None
+        self._records: defaultdict[ServerSpec, _Record] = defaultdict(_Record)
+        self._edit: tuple[str, ServerSpec, str | None] | None = None
         """The call, the file's server and its text before."""
 
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> None:
@@ -48,10 +50,10 @@ class Diagnostics(Extension):
         edits = edits and call.name != "Merge"  # which the user can ask for with no model
         # A tiny model does worse when it is shown errors.
         if edits and self._settings().diagnostics and context.state.profile.driver != "guided":
-            from kthulu.codeintel.lsp.server import source
+            from kthulu.codeintel.lsp.server import read_source
 
-            if kind := self._pool().kind_for(action.paths[0]):
-                self._edit = call.id, kind, source(action.paths[0])
+            if kind := self._pool().spec_for(action.paths[0]):
+                self._edit = call.id, kind, read_source(action.paths[0])
 
     async def after_tool(
         self, context: Context, call: ToolCall, action: Action, output: Output
@@ -84,14 +86,14 @@ class Diagnostics(Extension):
             check.cancel()
         await asyncio.gather(*checks, return_exceptions=True)
 
-    async def _check(self, kind: "Kind", path: Path, old: str | None) -> str:
-        from kthulu.codeintel.lsp.errors import caused
+    async def _check(self, kind: "ServerSpec", path: Path, old: str | None) -> str:
+        from kthulu.codeintel.lsp.new_errors import describe_new_errors
 
         record = self._records[kind]
 
-        async def work(server: "Server") -> str:
+        async def work(server: "LanguageServer") -> str:
             started = time.monotonic()
-            errors = await caused(path, old, server)
+            errors = await describe_new_errors(path, old, server)
             # The first answer includes loading the project, and says little about the next.
             late = time.monotonic() - started > self._settings().wait_seconds
             record.slow, record.warm = late and record.warm, True

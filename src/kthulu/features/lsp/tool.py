@@ -15,7 +15,7 @@ from kthulu.protocol.tool import Action, Output, Tool, define
 from kthulu.workspace.guard import Guard
 
 if TYPE_CHECKING:
-    from kthulu.codeintel.lsp.pool import Pool
+    from kthulu.codeintel.lsp.pool import ServerPool
 
 LONGEST_SYMBOL = 1000
 _ACTIONS = ["definition", "hover", "references"]
@@ -38,7 +38,7 @@ class Lsp(Tool):
         | dict.fromkeys(("name", "symbol_name", "query"), "symbol")
     )
 
-    def __init__(self, guard: Guard, pool: "Callable[[], Pool]") -> None:
+    def __init__(self, guard: Guard, pool: "Callable[[], ServerPool]") -> None:
         self._guard, self._pool = guard, pool
 
     async def prepare(self, arguments: Arguments, context: Context) -> Action:
@@ -55,7 +55,7 @@ class Lsp(Tool):
             raise ToolError(f"There is no file {name}. Give one that defines or uses the symbol.")
         if len(arguments.symbol) > LONGEST_SYMBOL:
             raise ToolError(f"symbol is over {LONGEST_SYMBOL:,} characters. Give just the name.")
-        if (kind := pool.kind_for(path)) is None:
+        if (kind := pool.spec_for(path)) is None:
             raise ToolError(
                 f"No language server is set for {name}; the user can add one under "
                 "[lsp.servers]. Use Grep."

@@ -1,1 +1,1 @@
-"""The workstation's end: microphone, speaker and hotkey. It imports no model library."""
+"""Runs the microphone, speaker and hotkey on the workstation, without any model library."""

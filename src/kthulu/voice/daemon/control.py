@@ -1,4 +1,4 @@
-"""How `kthulu voice talk` reaches the daemon: a named pipe that only its user can write to."""
+"""Carries `kthulu voice talk` to the daemon, over a named pipe that only its user can write."""
 
 import asyncio
 import os
@@ -25,8 +25,8 @@ def tell(word: str) -> None:
 
 
 @contextmanager
-def serving(told: Callable[[str], None]) -> Iterator[None]:
-    """As the only daemon of this KTHULU_HOME: two would both answer the hotkey."""
+def serving(on_command: Callable[[str], None]) -> Iterator[None]:
+    """Listen on the pipe as this KTHULU_HOME's only daemon, since two would share a hotkey."""
     private_folder(_path("lock").parent)
     if (lock := locks.take(_path("lock"))) is None:
         raise KthuluError("A daemon runs here already. End that one first.")
@@ -37,7 +37,7 @@ def serving(told: Callable[[str], None]) -> Iterator[None]:
 
     def read() -> None:
         for word in os.read(pipe, 4096).decode(errors="replace").split():
-            told(word)
+            on_command(word)
 
     loop.add_reader(pipe, read)
     try:

@@ -8,24 +8,25 @@ from functools import partial
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
 from kthulu.voice import wire
-from kthulu.voice.connection import Connection, LostError, dialled, pauses
+from kthulu.voice.connection import Connection, open_connection, stay_connected
 from kthulu.voice.daemon.devices import Devices
 from kthulu.voice.daemon.microphone import Utterance
 from kthulu.voice.daemon.preferences import Preferences
 from kthulu.voice.daemon.speaker import RATE, Speaker
 
-OPENED, CLOSED = 880, 587
-"""The pitches of the beeps."""
+OPEN_BEEP_HZ, CLOSE_BEEP_HZ = 880, 587
 NOT_ALLOWED = (
     "A session may not open this microphone. Use the hotkey, or start the daemon with "
     "--allow-session."
 )
 
 
-class Daemon:
-    def __init__(self, wanted: Preferences, devices: Devices, say: Callable[[str], None]) -> None:
-        self._wanted, self._devices, self._say = wanted, devices, say
-        self._speaker = Speaker(devices, wanted.speaker, self._trouble)
+class VoiceDaemon:
+    def __init__(
+        self, preferences: Preferences, devices: Devices, say: Callable[[str], None]
+    ) -> None:
+        self._preferences, self._devices, self._say = preferences, devices, say
+        self._speaker = Speaker(devices, preferences.speaker, self._report_problem)
         self._link: Connection | None = None
         self._session: str | None = None
         self._utterance: Utterance | None = None
@@ -36,9 +37,9 @@ class Daemon:
         return self._utterance is not None and self._utterance.open
 
     async def run(self, paired: Callable[[], None]) -> None:
-        """Until it is cancelled or refused. `paired` is called when the token has been taken."""
-        chores = (self._stay_linked(paired), self._speaker.run(), self._record())
-        tasks = [asyncio.create_task(each) for each in chores]
+        """Run until cancelled or refused, calling `paired` whenever the token is accepted."""
+        jobs = (self._stay_linked(paired), self._speaker.run(), self._record())
+        tasks = [asyncio.create_task(each) for each in jobs]
         try:
             ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             ended.pop().result()
@@ -52,7 +53,7 @@ class Daemon:
             missing = "link to the speech service" if self._link is None else "session with /voice"
             self._say(f"The microphone stays closed: there is no {missing}.")
         elif not self.listening:
-            self._speaker.hush()
+            self._speaker.stop_speaking()
             self._utterance = Utterance(self._link.send, until_silence)
             self._utterances.put_nowait((self._utterance, by_session))
 
@@ -60,8 +61,8 @@ class Daemon:
         if self._utterance is not None:
             self._utterance.finish()
 
-    def told(self, word: str) -> None:
-        """By `kthulu voice talk`."""
+    def handle_command(self, word: str) -> None:
+        """Carry out an action of `kthulu voice talk`."""
         if word == "cancel":
             self._cancel()
         elif word == "stop" or (word != "start" and self.listening):
@@ -70,46 +71,39 @@ class Daemon:
             self.start(until_silence=word == "once")
 
     async def _stay_linked(self, paired: Callable[[], None]) -> None:
-        wanted, waits, said = self._wanted, pauses(), False
-        hello = wire.Hello(wanted.name or socket.gethostname()[:200], RATE)
-        while True:
-            try:
-                async with dialled(wanted.url + wire.DAEMON, wanted.token, hello) as link:
-                    waits, said = pauses(), False
-                    paired()
-                    self._say(f"Linked to {wanted.url}.")
-                    await self._serve(link)
-            except LostError as error:
-                if not said:
-                    said = True
-                    self._say(
-                        f"No link to {wanted.url}: {error}. Is the SSH tunnel up, and /voice on? "
-                        "Trying until it is back."
-                    )
-            await asyncio.sleep(next(waits))
+        url, token = self._preferences.url, self._preferences.token
+        hello = wire.Hello(self._preferences.name or socket.gethostname()[:200], RATE)
+        advice = "Is the SSH tunnel up, and /voice on? Trying until it is back."
+        await stay_connected(
+            partial(open_connection, url + wire.DAEMON, token, hello),
+            partial(self._serve, paired),
+            lambda error: self._say(f"No link to {url}: {error}. {advice}"),
+        )
 
-    async def _serve(self, link: Connection) -> None:
+    async def _serve(self, paired: Callable[[], None], link: Connection) -> None:
+        paired()
+        self._say(f"Linked to {self._preferences.url}.")
         self._link = link
         try:
             while True:
-                self._obey(await link.receive(), link)
+                self._handle(await link.receive(), link)
         finally:
             self._link = self._session = None
             self._cancel()
-            self._speaker.hush()
+            self._speaker.stop_speaking()
 
-    def _obey(self, message: wire.Message | bytes, link: Connection) -> None:
+    def _handle(self, message: wire.Message | bytes, link: Connection) -> None:
         match message:
             case bytes() if not self.listening:
                 self._speaker.play(message)
             case wire.Mark():
                 self._speaker.then(partial(link.send, wire.Played(message.id)))
             case wire.Hush() if not self.listening:  # else all that is queued is the beep
-                self._speaker.hush()
-            case wire.Listen() if self._wanted.allow_session:
+                self._speaker.stop_speaking()
+            case wire.Listen() if self._preferences.allow_session:
                 self.start(until_silence=message.until_silence, by_session=True)
             case wire.Listen():
-                self._trouble(NOT_ALLOWED)
+                self._report_problem(NOT_ALLOWED)
             case wire.Done():
                 self.stop()
             case wire.Cancel():
@@ -125,33 +119,35 @@ class Daemon:
                 self._say(one_line(message.text, 300))
 
     async def _record(self) -> None:
-        wanted = self._wanted
+        preferences = self._preferences
         while True:
             utterance, by_session = await self._utterances.get()
-            live = partial(self._tell_live, by_session)
+            live = partial(self._announce_open, by_session)
             try:
                 await utterance.record(
-                    self._devices, wanted.microphone, wanted.longest_seconds, live
+                    self._devices, preferences.microphone, preferences.longest_seconds, live
                 )
             except KthuluError as error:
                 utterance.cancel()
-                self._trouble(str(error))
+                self._report_problem(str(error))
             if utterance.was_live:
                 self._say("○ The microphone is closed.")
-                if wanted.beep:
-                    self._speaker.beep(CLOSED)
+                if preferences.beep:
+                    self._speaker.beep(CLOSE_BEEP_HZ)
 
-    def _tell_live(self, by_session: bool) -> None:
-        """What another machine has opened is always heard, whatever `beep` says."""
-        self._say("● The microphone is open" + (", at the session's wish." if by_session else "."))
-        if by_session or self._wanted.beep:
-            self._speaker.beep(OPENED)
+    def _announce_open(self, by_session: bool) -> None:
+        """Say that the microphone is open, and always beep if another machine opened it."""
+        self._say(
+            "● The microphone is open" + (", at the session's request." if by_session else ".")
+        )
+        if by_session or self._preferences.beep:
+            self._speaker.beep(OPEN_BEEP_HZ)
 
     def _cancel(self) -> None:
         if self._utterance is not None:
             self._utterance.cancel()
 
-    def _trouble(self, line: str) -> None:
+    def _report_problem(self, line: str) -> None:
         self._say(line)
         if self._link is not None:
             self._link.send(wire.Problem(line))

@@ -15,16 +15,16 @@ from kthulu.protocol.text import one_line
 Kind = Literal["input", "output"]
 NAMES: dict[Kind, str] = {"input": "microphone", "output": "speaker"}
 LATENCY = {"input": 0.15, "output": 0.1}
-"""Seconds. With less, a busy machine drops sound."""
+"""With less latency than this, in seconds, a busy machine drops sound."""
 _LIST = "`kthulu voice devices` lists them."
-_TRIAL = "import resource as r; r.setrlimit(r.RLIMIT_CORE, (0, 0)); import sounddevice"
+_PROBE = "import resource as r; r.setrlimit(r.RLIMIT_CORE, (0, 0)); import sounddevice"
 
 
 def portaudio() -> Any:
     # PortAudio aborts on some configurations of ALSA, with stderr shut, so a child goes first.
     if sys.platform == "linux" and "sounddevice" not in sys.modules:
-        trial = subprocess.run([sys.executable, "-P", "-c", _TRIAL], input=b"", capture_output=True)
-        if trial.returncode < 0:
+        probe = subprocess.run([sys.executable, "-P", "-c", _PROBE], input=b"", capture_output=True)
+        if probe.returncode < 0:
             raise KthuluError(
                 "PortAudio crashes as it starts, as it does when ALSA's configuration defines no "
                 "device. Check ALSA_CONFIG_PATH and ~/.asoundrc, or reinstall ALSA's "
@@ -33,8 +33,8 @@ def portaudio() -> Any:
     try:
         import sounddevice
     except ImportError:
-        cure = extras.command("daemon")
-        raise KthuluError(f"Sound needs Kthulu's daemon extra. Install it with: {cure}") from None
+        advice = extras.command("daemon")
+        raise KthuluError(f"Sound needs Kthulu's daemon extra. Install it with: {advice}") from None
     except Exception as error:
         raise KthuluError(
             f"Sound needs PortAudio ({error}). Install your system's package of it, as in "
@@ -56,7 +56,7 @@ class Devices:
         return {number: each for number, each in found if each[f"max_{kind}_channels"]}
 
     def find(self, kind: Kind, wanted: int | str) -> int:
-        """By its number or a part of its name. No other ever stands in for one that was named."""
+        """Find a device by number or part of its name, never substituting another for it."""
         found, words, what = self.listing(kind), str(wanted).lower(), NAMES[kind]
         if not found:
             raise KthuluError(f"This machine has no {what}. Plug one in.")
@@ -65,17 +65,17 @@ class Devices:
             return int(default) if default in found else min(found)
         names = {number: each["name"].lower() for number, each in found.items()}
         if words.isdecimal():
-            fitting = [number for number in names if str(number) == words]
+            matching = [number for number in names if str(number) == words]
         else:
-            fitting = [number for number in names if names[number] == words][:1]
-            fitting = fitting or [number for number in names if words in names[number]]
-        if len(fitting) != 1:
-            how_many = f"{len(fitting)} {what}s match" if fitting else f"No {what} matches"
+            matching = [number for number in names if names[number] == words][:1]
+            matching = matching or [number for number in names if words in names[number]]
+        if len(matching) != 1:
+            how_many = f"{len(matching)} {what}s match" if matching else f"No {what} matches"
             raise KthuluError(f'{how_many} "{one_line(str(wanted), 60)}". {_LIST}')
-        return fitting[0]
+        return matching[0]
 
     async def open(self, kind: Kind, wanted: int | str, rate: int, callback: Any) -> Any:
-        """A started stream of int16: mono at `rate` if the device takes that.
+        """Start a stream of int16, which is mono at `rate` if the device takes that.
 
         `callback` gets the buffer, as frames by channels, and the rate.
         """
@@ -117,9 +117,9 @@ class Devices:
         library, reason = self._library, ""
         number = self.find(kind, wanted)
         device = library.query_devices(number)
-        most = device[f"max_{kind}_channels"]
+        max_channels = device[f"max_{kind}_channels"]
         for each in dict.fromkeys((rate, round(device["default_samplerate"]), 48_000, 44_100)):
-            for channels in dict.fromkeys((1, min(2, most), most)):
+            for channels in dict.fromkeys((1, min(2, max_channels), max_channels)):
                 stream = None
                 try:
                     stream = (library.InputStream if kind == "input" else library.OutputStream)(

@@ -1,4 +1,4 @@
-"""The daemon as a process: its keys, its signals and what it prints."""
+"""Runs the daemon as a process, with its hotkey, signal handlers and output."""
 
 import asyncio
 import os
@@ -12,22 +12,24 @@ from urllib.parse import urlsplit
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.voice.connection import WrongTokenError
 from kthulu.voice.daemon import control, preferences
-from kthulu.voice.daemon.daemon import Daemon
+from kthulu.voice.daemon.daemon import VoiceDaemon
 from kthulu.voice.daemon.devices import Devices
 from kthulu.voice.daemon.hotkey import Hotkey
 
-_HOW = "/voice in the session shows the command with the token; so does `kthulu voice token` there."
-_GONE = "The display has gone, or does not let keys be watched."
+_PAIRING_HINT = (
+    "/voice in the session shows the command with the token; so does `kthulu voice token` there."
+)
+_DISPLAY_LOST = "The display has gone, or does not let keys be watched."
 
 
 async def run(flags: dict[str, Any], say: Callable[[str], None], *, for_session: bool) -> None:
-    """`for_session`: a REPL started it. It then saves nothing."""
+    """Run the daemon; with `for_session`, a REPL started it and nothing is saved."""
     wanted = preferences.load(flags)
     if not wanted.token:
-        raise UsageError(f"The daemon is not paired with {wanted.url} yet. {_HOW}")
+        raise UsageError(f"The daemon is not paired with {wanted.url} yet. {_PAIRING_HINT}")
     devices = Devices()
-    daemon = Daemon(wanted, devices, (lambda _: None) if for_session else say)
-    with control.serving(daemon.told), _without_stderr():
+    daemon = VoiceDaemon(wanted, devices, (lambda _: None) if for_session else say)
+    with control.serving(daemon.handle_command), _without_stderr():
         for line in (*_warnings(wanted, devices), _watch(wanted.hotkey, daemon, say)):
             say(line)
 
@@ -51,11 +53,11 @@ async def run(flags: dict[str, Any], say: Callable[[str], None], *, for_session:
             with suppress(asyncio.CancelledError):
                 await running
         except WrongTokenError as error:
-            raise KthuluError(f"{error} {_HOW}") from None
+            raise KthuluError(f"{error} {_PAIRING_HINT}") from None
 
 
 def _warnings(wanted: preferences.Preferences, devices: Devices) -> list[str]:
-    """None of them ends the daemon: a device may yet be plugged in."""
+    """List problems that are not fatal, since a device may still be plugged in."""
     lines, address = [], urlsplit(wanted.url)
     if address.scheme == "ws" and address.hostname not in ("127.0.0.1", "localhost", "::1"):
         lines.append(f"Your voice and the token go to {address.hostname} unencrypted. Use ssh -L.")
@@ -72,12 +74,12 @@ def _warnings(wanted: preferences.Preferences, devices: Devices) -> list[str]:
     return lines
 
 
-def _watch(hotkey: str, daemon: Daemon, say: Callable[[str], None]) -> str:
+def _watch(hotkey: str, daemon: VoiceDaemon, say: Callable[[str], None]) -> str:
     bind = "Bind `kthulu voice talk` to a key in your desktop's settings: it starts and stops."
     if hotkey.lower() in ("", "none", "off"):
         return f"The hotkey is off. {bind}"
     try:
-        Hotkey(hotkey, daemon.start, daemon.stop).watch(lambda: say(f"{_GONE} {bind}"))
+        Hotkey(hotkey, daemon.start, daemon.stop).watch(lambda: say(f"{_DISPLAY_LOST} {bind}"))
     except KthuluError as error:
         return f"{error} {bind}"
     return f"Hold {hotkey.title()} to talk, in any window."
@@ -85,7 +87,7 @@ def _watch(hotkey: str, daemon: Daemon, say: Callable[[str], None]) -> str:
 
 @contextmanager
 def _without_stderr() -> Iterator[None]:
-    """ALSA prints a screenful for each format that it refuses, and for a device that goes."""
+    """Silence stderr, where ALSA prints a screenful for each format that it refuses."""
     kept = os.dup(2)
     try:
         with open(os.devnull, "wb") as nowhere:

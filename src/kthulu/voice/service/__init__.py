@@ -1,1 +1,1 @@
-"""The speech service: it hears, speaks, and joins daemons to sessions."""
+"""The speech service transcribes, synthesizes, and connects daemons to sessions."""

@@ -1,4 +1,4 @@
-"""The service that a session starts. Its argument is the descriptor of its listening socket."""
+"""Runs the service for a session, on the socket whose descriptor is its argument."""
 
 import asyncio
 import sys

@@ -1,4 +1,4 @@
-"""Sound between rates, and to and from files. In between it is mono, 16-bit PCM."""
+"""Resamples mono 16-bit PCM, and converts it to and from audio files."""
 
 import io
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 import av
 
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.voice.wire import LONGEST_UTTERANCE_SECONDS
+from kthulu.voice.wire import MAX_UTTERANCE_SECONDS
 
 WIDTH = 2
 # Before version 19, which has no such option, PyAV refuses a file whose tags are not UTF-8.
@@ -26,7 +26,7 @@ _READABLE = "wav,w64,aiff,au,caf,flac,mp3,aac,ac3,amr,ogg,mov,matroska,asf,avi,w
 
 
 class Resampler:
-    """For a stream, which may be cut anywhere."""
+    """Resamples a stream whose chunks may end in the middle of a sample."""
 
     def __init__(self, source: int, target: int) -> None:
         self._rate, self._odd = source, b""
@@ -44,13 +44,13 @@ class Resampler:
         return _pcm(self._inner.resample(None)) if self._inner else b""
 
 
-def resampled(sound: bytes, source: int, target: int) -> bytes:
+def resample(sound: bytes, source: int, target: int) -> bytes:
     resampler = Resampler(source, target)
     return resampler(sound) + resampler.rest()
 
 
-def decoded(file: BinaryIO, name: str, rate: int = 0) -> tuple[bytes, int]:
-    """At that rate, or else at its own."""
+def decode(file: BinaryIO, name: str, rate: int = 0) -> tuple[bytes, int]:
+    """Decode a file to PCM at `rate`, or by default its own, and return both."""
     sound, shape = bytearray(), None
     resampler: Any = None
     try:
@@ -61,8 +61,8 @@ def decoded(file: BinaryIO, name: str, rate: int = 0) -> tuple[bytes, int]:
                     sound += _pcm(resampler.resample(None)) if resampler else b""
                     resampler = av.AudioResampler("s16", "mono", rate)
                 sound += _pcm(resampler.resample(frame))
-                if len(sound) > LONGEST_UTTERANCE_SECONDS * rate * WIDTH:
-                    minutes = LONGEST_UTTERANCE_SECONDS // 60
+                if len(sound) > MAX_UTTERANCE_SECONDS * rate * WIDTH:
+                    minutes = MAX_UTTERANCE_SECONDS // 60
                     raise KthuluError(f"{name} is longer than {minutes} minutes. Cut it up.")
             sound += _pcm(resampler.resample(None)) if resampler else b""
     except (av.FFmpegError, ValueError, OSError):
@@ -81,7 +81,7 @@ def format_of(path: Path) -> tuple[str, str]:
     return found
 
 
-def encoded(sound: bytes, rate: int, container: str, codec: str) -> bytes:
+def encode(sound: bytes, rate: int, container: str, codec: str) -> bytes:
     file = io.BytesIO()
     with av.open(file, "w", container) as output:
         stream = output.add_stream(codec, 48_000 if codec == "libopus" else rate, layout="mono")

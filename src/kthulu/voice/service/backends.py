@@ -1,4 +1,4 @@
-"""Whisper, Piper and a speech server as engines, and the choice between them."""
+"""Implements the speech engines with Whisper, Piper or a remote server."""
 
 import asyncio
 import io
@@ -16,18 +16,18 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.runtime import http
 from kthulu.voice.service import audio, models
-from kthulu.voice.service.engines import Ears, Engines, Span, Voice
-from kthulu.voice.service.worker import Worker
+from kthulu.voice.service.engines import Engines, Recognizer, Span, Synthesizer
+from kthulu.voice.service.worker import ModelWorker
 from kthulu.voice.wire import RATE
 
-MOST_THREADS = 8
+MAX_THREADS = 8
 SERVER_SECONDS = 120
 WHISPER_MIB, WHISPER_GPU_MIB, PIPER_MIB = 500, 1_200, 400
-"""Beside the weights."""
+"""Each engine needs this much memory on top of its weights."""
 
 
-class Absent:
-    """An engine that this service does not have."""
+class MissingEngine:
+    """Stands in for an engine that the service lacks, and raises the reason when used."""
 
     pids = ()
 
@@ -50,13 +50,13 @@ class Absent:
         raise KthuluError(self._reason)
 
 
-class Whisper(Worker):
+class Whisper(ModelWorker):
     def __init__(self, model: models.WhisperModel, on_gpu: bool, language: str) -> None:
         language = language.strip().lower().replace("_", "-").partition("-")[0] or "auto"
         options = {"path": str(model.path), "gpu": on_gpu, "language": language}
-        cure = "Check whisper and language under [voice]"
-        cure += ', or set device = "cpu" there.' if on_gpu else "."
-        super().__init__("Whisper", "whisper_process", options | {"threads": _threads()}, cure)
+        advice = "Check whisper and language under [voice]"
+        advice += ', or set device = "cpu" there.' if on_gpu else "."
+        super().__init__("Whisper", "whisper_process", options | {"threads": _threads()}, advice)
 
     async def start(self, environment: Mapping[str, str]) -> None:
         folders = [os.environ.get("LD_LIBRARY_PATH"), models.cublas_folder()]
@@ -73,7 +73,7 @@ class Whisper(Worker):
         return str((await self.call({"hints": list(hints), "final": final}, sound))[0]["text"])
 
 
-class Piper(Worker):
+class Piper(ModelWorker):
     def __init__(self, voice: models.PiperVoice, speed: float) -> None:
         options = {"path": str(voice.path), "speed": speed, "threads": _threads()}
         super().__init__("Piper", "piper_process", options, "Check voice.voice.")
@@ -87,8 +87,8 @@ class Piper(Worker):
         return sound, reply["rate"]
 
 
-class Server(Absent):
-    """OpenAI's route for speech, or the `/tts` route of Chatterbox-TTS-Server."""
+class RemoteSynthesizer(MissingEngine):
+    """Calls OpenAI's speech route, or the `/tts` route of Chatterbox-TTS-Server."""
 
     def __init__(self, settings: VoiceSettings) -> None:
         server = settings.server
@@ -120,7 +120,7 @@ class Server(Absent):
             said = one_line(answer.decode(errors="replace"), 200)
             raise self._failed(f"answered {status}: {said or 'no reason given'}")
         try:
-            return await asyncio.to_thread(audio.decoded, io.BytesIO(answer), "")
+            return await asyncio.to_thread(audio.decode, io.BytesIO(answer), "")
         except KthuluError:
             raise self._failed("answered with something that is not sound") from None
 
@@ -128,18 +128,20 @@ class Server(Absent):
         return KthuluError(f"The speech server {how}. Check it, and [voice.server].")
 
 
-def engines(settings: VoiceSettings, choice: models.Choice) -> Engines:
-    """The chosen models must have been obtained."""
-    ears: Ears = Absent("This service only speaks.")
-    voice: Voice = Absent(f"Speaking needs the tts extra. Install it: {extras.command('tts')}")
+def build_engines(settings: VoiceSettings, choice: models.ModelChoice) -> Engines:
+    """Create the engines for models that have already been downloaded."""
+    recognizer: Recognizer = MissingEngine("This service only speaks.")
+    voice: Synthesizer = MissingEngine(
+        f"Speaking needs the tts extra. Install it: {extras.command('tts')}"
+    )
     memory = 0
     if choice.voice:
         voice = Piper(choice.voice, settings.speed)
         memory += 0 if choice.on_gpu else PIPER_MIB + (choice.voice.path.stat().st_size >> 20)
     elif settings.server.url:
-        voice = Server(settings)
+        voice = RemoteSynthesizer(settings)
     if choice.whisper:
-        ears = Whisper(choice.whisper, choice.on_gpu, settings.language)
+        recognizer = Whisper(choice.whisper, choice.on_gpu, settings.language)
         memory += (choice.whisper.path / "model.bin").stat().st_size >> 20
         memory += WHISPER_GPU_MIB if choice.on_gpu else WHISPER_MIB
 
@@ -150,11 +152,11 @@ def engines(settings: VoiceSettings, choice: models.Choice) -> Engines:
             priority=settings.priority,
             devices=() if choice.on_gpu else ("cpu",),
             on_wait=on_wait,
-            pids=lambda: [*ears.pids, *voice.pids],
+            pids=lambda: [*recognizer.pids, *voice.pids],
         )
 
-    return Engines(ears, voice, leasing if memory else None)
+    return Engines(recognizer, voice, leasing if memory else None)
 
 
 def _threads() -> int:
-    return min(hardware.machine().cores, MOST_THREADS)
+    return min(hardware.machine().cores, MAX_THREADS)

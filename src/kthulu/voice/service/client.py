@@ -1,4 +1,4 @@
-"""One text to speak or one sound to transcribe: by the running service, else by a passing one."""
+"""Speaks or transcribes once, through the running service or else a temporary one."""
 
 import os
 from collections.abc import AsyncIterator, Sequence
@@ -20,11 +20,11 @@ FRAME = 1 << 16
 
 
 async def say(text: str, emit: Emit, ask: Ask) -> tuple[bytes, int]:
-    """The sound, and its rate."""
+    """Synthesize text, and return the sound and its sample rate."""
     sound, rate = bytearray(), wire.RATE
     async with _connected(wire.TTS, emit, ask) as socket:
         await socket.send(wire.encode(wire.Speak(0, text)))
-        while not isinstance(message := await _next(socket), wire.Mark):
+        while not isinstance(message := await _receive(socket), wire.Mark):
             if isinstance(message, bytes):
                 sound += message
             elif isinstance(message, wire.Sound):
@@ -39,12 +39,12 @@ async def transcribe(sound: bytes, hints: Sequence[str], emit: Emit, ask: Ask) -
         for start in range(0, len(sound), FRAME):
             await socket.send(sound[start : start + FRAME])
         await socket.send(wire.encode(wire.Done()))
-        while not isinstance(message := await _next(socket), wire.Final):
+        while not isinstance(message := await _receive(socket), wire.Final):
             pass
     return message.text
 
 
-async def _next(socket: ClientConnection) -> wire.Message | bytes | None:
+async def _receive(socket: ClientConnection) -> wire.Message | bytes | None:
     frame = await socket.recv()
     message = frame if isinstance(frame, bytes) else wire.decode(frame)
     if isinstance(message, wire.Problem):
@@ -54,9 +54,11 @@ async def _next(socket: ClientConnection) -> wire.Message | bytes | None:
 
 @asynccontextmanager
 async def _connected(route: str, emit: Emit, ask: Ask) -> AsyncIterator[ClientConnection]:
-    """Once the models are ready."""
+    """Connect to a route, and yield once the models are ready."""
     async with AsyncExitStack() as stack:
-        service = local.running() or await stack.enter_async_context(_own(route, emit, ask))
+        service = local.running() or await stack.enter_async_context(
+            _temporary_service(route, emit, ask)
+        )
         try:
             async with connect(
                 service.url + route,
@@ -65,7 +67,7 @@ async def _connected(route: str, emit: Emit, ask: Ask) -> AsyncIterator[ClientCo
                 compression=None,
                 open_timeout=60,
             ) as socket:
-                while (message := await _next(socket)) != wire.Status(True):
+                while (message := await _receive(socket)) != wire.Status(True):
                     if isinstance(message, wire.Status) and message.text.startswith(PAUSED):
                         emit(Progress(message.text))
                 yield socket
@@ -76,17 +78,17 @@ async def _connected(route: str, emit: Emit, ask: Ask) -> AsyncIterator[ClientCo
 
 
 @asynccontextmanager
-async def _own(route: str, emit: Emit, ask: Ask) -> AsyncIterator[local.Running]:
-    """With only the model that the route needs."""
+async def _temporary_service(route: str, emit: Emit, ask: Ask) -> AsyncIterator[local.ServiceState]:
+    """Run a service in this process, with only the model that the route needs."""
     from kthulu.voice.service import backends, models, server
 
-    settings = local.users_settings()
+    settings = local.user_settings()
     if route == wire.TTS and not settings.server.url:
         extras.require("tts")
-    choice = models.chosen(settings, hear=route == wire.STT, speak=route == wire.TTS)
+    choice = models.choose(settings, hear=route == wire.STT, speak=route == wire.TTS)
     await models.obtain(choice.all, emit, ask)
     with listen(LOOPBACK, 0) as listening:
         service = local.new_state(listening, os.getpid(), automatic=True)
-        engines = backends.engines(settings, choice)
+        engines = backends.build_engines(settings, choice)
         async with server.serving(listening, service.key, engines, settings):
             yield service

@@ -1,4 +1,4 @@
-"""Whisper from safetensors to CTranslate2, with numpy alone. Its arguments are the two folders."""
+"""Converts Whisper from safetensors to CTranslate2 without torch; it takes the two folders."""
 
 import shutil
 import sys
@@ -14,7 +14,7 @@ from kthulu.protocol.errors import KthuluError
 
 
 class _Weights:
-    """In half precision, which Whisper was trained in. The engine quantizes as it loads."""
+    """Loads weights in half precision, which the engine quantizes as it loads them."""
 
     def __init__(self, source: Path) -> None:
         pairs = (pair for file in sorted(source.glob("*.safetensors")) for pair in mapped(file))
@@ -29,7 +29,7 @@ class _Weights:
         spec.gamma, spec.beta = self[f"{name}.weight"], self[f"{name}.bias"]
 
     def linear(self, spec: Any, *names: str) -> None:
-        """Several are stacked into one. Keys have no bias."""
+        """Fill a linear layer by stacking the named ones, where key projections have no bias."""
         weights = [self[f"{name}.weight"] for name in names]
         biases = [
             np.zeros(len(weight), np.float16) if name.endswith("k_proj") else self[f"{name}.bias"]
@@ -56,7 +56,7 @@ class _Weights:
 
 
 def convert(source: Path, target: Path) -> None:
-    """`target` appears only when it is whole."""
+    """Convert the model, creating `target` only once it is complete."""
     from ctranslate2.specs import WhisperSpec
 
     config = read_json(source / "config.json")

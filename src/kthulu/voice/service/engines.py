@@ -1,4 +1,4 @@
-"""The models that hear and speak, loaded for as long as a lease allows."""
+"""Keeps the speech models loaded for as long as their memory lease lasts."""
 
 import asyncio
 import time
@@ -14,7 +14,7 @@ from kthulu.voice.wire import Status
 LOADING = Status(False, "Loading the speech models.")
 PAUSED = "Speech is paused"
 Span = tuple[int, int]
-"""A stretch of speech, in samples."""
+"""A span is the first and last sample of a stretch of speech."""
 
 
 class Engine(Protocol):
@@ -22,31 +22,33 @@ class Engine(Protocol):
     def pids(self) -> Sequence[int]: ...
 
     async def start(self, environment: Mapping[str, str]) -> None:
-        """Loads it and warms it up."""
+        """Load the model and warm it up."""
 
     async def stop(self) -> None: ...
 
 
-class Ears(Engine, Protocol):
-    """Sound is at 16 kHz, and at most 30 s long."""
+class Recognizer(Engine, Protocol):
+    """Takes sound at 16 kHz that is at most 30 s long."""
 
     async def speech(self, sound: bytes) -> list[Span]: ...
 
     async def transcribe(self, sound: bytes, hints: Sequence[str], *, final: bool) -> str: ...
 
 
-class Voice(Engine, Protocol):
+class Synthesizer(Engine, Protocol):
     async def speak(self, text: str) -> tuple[bytes, int]:
-        """The sound, and its rate."""
+        """Synthesize text, and return the sound and its sample rate."""
 
 
-Leasing = Callable[[Callable[[str], object]], AbstractAsyncContextManager[HeldLease]]
-"""Its argument hears why the lease has to wait."""
+LeaseFactory = Callable[[Callable[[str], object]], AbstractAsyncContextManager[HeldLease]]
+"""A factory's argument is called with the reason whenever the lease has to wait."""
 
 
 class Engines:
-    def __init__(self, ears: Ears, voice: Voice, leasing: Leasing | None) -> None:
-        self.ears, self.voice, self._leasing = ears, voice, leasing
+    def __init__(
+        self, recognizer: Recognizer, synthesizer: Synthesizer, leasing: LeaseFactory | None
+    ) -> None:
+        self.recognizer, self.synthesizer, self._leasing = recognizer, synthesizer, leasing
         self.status = LOADING
         self.failed = False
         self.watchers: list[Callable[[], object]] = []
@@ -54,7 +56,7 @@ class Engines:
 
     @property
     def unavailable(self) -> str:
-        """Why there is no use in waiting for them, if so."""
+        """Return why the engines are paused or failed, or an empty string if they are not."""
         return "" if self.status is LOADING else self.status.text
 
     async def loaded(self) -> None:
@@ -64,7 +66,7 @@ class Engines:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Words that were spoken are transcribed before the memory is given up."""
+        """Delay giving up the memory, so that words already spoken are transcribed."""
         self._users += 1
         try:
             yield
@@ -72,40 +74,40 @@ class Engines:
             self._users -= 1
 
     async def run(self) -> None:
-        """It returns only once they have `failed`."""
+        """Load the engines whenever the lease is held, returning only once they have failed."""
         try:
             while True:
-                async with self._leasing(self._waiting) if self._leasing else nullcontext() as held:
+                async with self._leasing(self._on_wait) if self._leasing else nullcontext() as held:
                     try:
                         await self._hold(held)
                     finally:
-                        await asyncio.gather(self.ears.stop(), self.voice.stop())
+                        await asyncio.gather(self.recognizer.stop(), self.synthesizer.stop())
         except (KthuluError, OSError) as error:
             self.failed = True
-            self._become(Status(False, str(error)))
+            self._set_status(Status(False, str(error)))
 
     async def _hold(self, held: HeldLease | None) -> None:
         preempted = held.preempted if held else asyncio.Event()
-        self._become(LOADING)
+        self._set_status(LOADING)
         await cancel_on(preempted.wait(), self._load(held.environment if held else {}))
         await preempted.wait()
         assert held
-        self._become(Status(False, f"{PAUSED}: {held.reason}."))
+        self._set_status(Status(False, f"{PAUSED}: {held.reason}."))
         deadline = time.monotonic() + held.grace_seconds / 2
         while self._users and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
 
     async def _load(self, environment: Mapping[str, str]) -> None:
-        starts = (each.start(environment) for each in (self.ears, self.voice))
+        starts = (each.start(environment) for each in (self.recognizer, self.synthesizer))
         for outcome in await asyncio.gather(*starts, return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
-        self._become(Status(True))
+        self._set_status(Status(True))
 
-    def _waiting(self, words: str) -> None:
-        self._become(Status(False, f"{PAUSED}. {words.rstrip('.')}."))
+    def _on_wait(self, words: str) -> None:
+        self._set_status(Status(False, f"{PAUSED}. {words.rstrip('.')}."))
 
-    def _become(self, status: Status) -> None:
+    def _set_status(self, status: Status) -> None:
         if status != self.status:
             self.status = status
             (self._settled.clear if status is LOADING else self._settled.set)()

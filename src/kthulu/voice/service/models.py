@@ -1,4 +1,4 @@
-"""Which models hear and speak, where they lie, and getting them with the user's consent."""
+"""Chooses and locates the speech models, and downloads them with the user's consent."""
 
 import asyncio
 import hashlib
@@ -29,19 +29,19 @@ from kthulu.voice.service.local import Ask, Emit, folder
 FOR_GPU = "openai/whisper-large-v3-turbo"
 FOR_CPU, FOR_FEW_CORES = "openai/whisper-small", "openai/whisper-base"
 VOICES = "rhasspy/piper-voices"
-SMALLEST_GPU, ENOUGH_CORES = 6 * hardware.GIB, 4
+MIN_GPU_MEMORY, MIN_CORES = 6 * hardware.GIB, 4
 _SIZES = {FOR_GPU: "1.5 GiB", FOR_CPU: "930 MiB", FOR_FEW_CORES: "280 MiB"}
 _SIZES[VoiceSettings().voice] = "61 MiB"
 _WHISPER_SIZE = re.compile(r"(tiny|base|small|medium|large)[\w.-]*", re.ASCII)
 _VOICE = re.compile(r"(([a-z]{2,3})_[A-Z]{2})-(\w+)-(\w+)")
-_BESIDE_WEIGHTS = (
+_METADATA_FILES = (
     *("config.json", "generation_config.json", "tokenizer.json"),
     *("vocabulary.json", "vocabulary.txt"),
 )
 
 
-class Model:
-    """`source` is where its files lie or will be downloaded to. `repository` is empty if local."""
+class SpeechModel:
+    """A model's files are in `source`, and its `repository` is empty if it is a local one."""
 
     name: str
     repository = ""
@@ -50,7 +50,7 @@ class Model:
     def has_files(self, source: Path) -> bool:
         raise NotImplementedError
 
-    def wanted(self, listed: Collection[str]) -> list[str]:
+    def files_to_download(self, listed: Collection[str]) -> list[str]:
         raise NotImplementedError
 
     @property
@@ -58,19 +58,19 @@ class Model:
         return not self.has_files(self.source)
 
     async def prepare(self, emit: Emit) -> None:
-        """Makes it loadable, once its files are here."""
+        """Make the downloaded files loadable."""
 
     def _from_hub(self, repository: str) -> None:
         self.repository = repository
-        self.source = _shelf() / repository.replace("/", "--")
+        self.source = _models_folder() / repository.replace("/", "--")
         if (cached := hub_config.snapshot(repository)) and self.has_files(cached):
             self.source = cached
 
 
-class WhisperModel(Model):
+class WhisperModel(SpeechModel):
     def __init__(self, written: str) -> None:
         self.name = f"openai/whisper-{written}" if _WHISPER_SIZE.fullmatch(written) else written
-        if path := _local(written):
+        if path := _local_path(written):
             self.source = path.parent if path.is_file() else path
             if not self.has_files(self.source):
                 raise UsageError(
@@ -79,19 +79,20 @@ class WhisperModel(Model):
                 )
             files = [each for each in sorted(self.source.iterdir()) if each.is_file()]
             stamp = [(each, each.stat().st_size, each.stat().st_mtime_ns) for each in files]
-            own = f"{self.source.name}-{hashlib.sha256(repr(stamp).encode()).hexdigest()[:12]}"
+            cache_name = (
+                f"{self.source.name}-{hashlib.sha256(repr(stamp).encode()).hexdigest()[:12]}"
+            )
         elif HUB_ID.fullmatch(self.name):
             self._from_hub(self.name)
-            own = self.name.replace("/", "--")
+            cache_name = self.name.replace("/", "--")
         else:
             raise UsageError(
                 f"voice.whisper is {written!r}. Name a size such as small, a hub id or a folder."
             )
-        self._converted = _shelf() / f"{own}.ct2"
+        self._converted = _models_folder() / f"{cache_name}.ct2"
 
     @property
     def path(self) -> Path:
-        """The folder to load."""
         return self.source if (self.source / "model.bin").exists() else self._converted
 
     @property
@@ -99,18 +100,18 @@ class WhisperModel(Model):
         return not (self.has_files(self.source) or self._converted.exists())
 
     def has_files(self, source: Path) -> bool:
-        beside = all((source / name).is_file() for name in ("config.json", "tokenizer.json"))
+        metadata = all((source / name).is_file() for name in ("config.json", "tokenizer.json"))
         weights = (source / "model.bin").is_file() or any(source.glob("*.safetensors"))
-        return beside and weights
+        return metadata and weights
 
-    def wanted(self, listed: Collection[str]) -> list[str]:
+    def files_to_download(self, listed: Collection[str]) -> list[str]:
         whole = [name for name in ("model.bin", "model.safetensors") if name in listed][:1]
         weights = whole or [n for n in listed if re.fullmatch(r"model-\d+-of-\d+\.safetensors", n)]
         if not (weights and "tokenizer.json" in listed and "config.json" in listed):
             raise UsageError(f"{self.name} is not a Whisper model. Check voice.whisper.")
         # The tokenizer comes last, so that a download that was cut off never looks whole.
-        beside = [name for name in _BESIDE_WEIGHTS if name in listed and name != "tokenizer.json"]
-        return [*beside, *weights, "tokenizer.json"]
+        metadata = [name for name in _METADATA_FILES if name in listed and name != "tokenizer.json"]
+        return [*metadata, *weights, "tokenizer.json"]
 
     async def prepare(self, emit: Emit) -> None:
         if self.path.exists():
@@ -124,21 +125,21 @@ class WhisperModel(Model):
             stderr=asyncio.subprocess.PIPE,
         )
         try:
-            said = (await process.communicate())[1].decode(errors="replace").strip()
+            stderr = (await process.communicate())[1].decode(errors="replace").strip()
         finally:
             with suppress(ProcessLookupError):
                 process.kill()
         if process.returncode:
-            cause = one_line(said.rpartition("\n")[2], 200) or "it ran out of memory"
+            cause = one_line(stderr.rpartition("\n")[2], 200) or "it ran out of memory"
             raise KthuluError(f"Cannot convert {self.source}: {cause}. Check voice.whisper.")
-        if self.repository and self.source.parent == _shelf():
+        if self.repository and self.source.parent == _models_folder():
             shutil.rmtree(self.source)
 
 
-class PiperVoice(Model):
+class PiperVoice(SpeechModel):
     def __init__(self, written: str) -> None:
         self.name = written
-        if path := _local(written):
+        if path := _local_path(written):
             path = next(iter(sorted(path.glob("*.onnx"))), path) if path.is_dir() else path
             self.source, self._file = path.parent, path.name.removesuffix(".json")
             if not self.has_files(self.source):
@@ -162,37 +163,37 @@ class PiperVoice(Model):
     def has_files(self, source: Path) -> bool:
         return all((source / f"{self._file}{end}").is_file() for end in ("", ".json"))
 
-    def wanted(self, listed: Collection[str]) -> list[str]:
+    def files_to_download(self, listed: Collection[str]) -> list[str]:
         names = [f"{self._file}.json", self._file]
         if not all(name in listed for name in names):
             raise UsageError(f"{VOICES} has no voice {self.name}. Check voice.voice.")
         return names
 
 
-class Choice(Struct, frozen=True):
+class ModelChoice(Struct, frozen=True):
     whisper: WhisperModel | None
     on_gpu: bool
     voice: PiperVoice | None
 
     @property
-    def all(self) -> list[Model]:
+    def all(self) -> list[SpeechModel]:
         return [each for each in (self.whisper, self.voice) if each]
 
 
-def chosen(settings: VoiceSettings, *, hear: bool = True, speak: bool = True) -> Choice:
+def choose(settings: VoiceSettings, *, hear: bool = True, speak: bool = True) -> ModelChoice:
     on_gpu = hear and (settings.device == "gpu" or (settings.device == "auto" and _has_gpu()))
-    for_cpu = FOR_CPU if hardware.machine().cores >= ENOUGH_CORES else FOR_FEW_CORES
+    for_cpu = FOR_CPU if hardware.machine().cores >= MIN_CORES else FOR_FEW_CORES
     whisper = settings.whisper or (FOR_GPU if on_gpu else for_cpu)
     with_piper = speak and not settings.server.url and extras.has("tts")
-    return Choice(
+    return ModelChoice(
         WhisperModel(whisper) if hear else None,
         on_gpu,
         PiperVoice(settings.voice) if with_piper else None,
     )
 
 
-async def obtain(models: Sequence[Model], emit: Emit, ask: Ask) -> None:
-    """The hub hears nothing until the user has agreed, to all of them in one question."""
+async def obtain(models: Sequence[SpeechModel], emit: Emit, ask: Ask) -> None:
+    """Download and convert the models, contacting the hub only after the user agrees."""
     if missing := [model.name for model in models if model.needs_download]:
         what = " and ".join(f"{n} ({_SIZES[n]})" if n in _SIZES else n for n in missing)
         if hub_config.offline():
@@ -205,7 +206,7 @@ async def obtain(models: Sequence[Model], emit: Emit, ask: Ask) -> None:
             )
     waiting = Progress("Waiting for another kthulu that is fetching speech models")
     try:
-        async with locks.holding(_shelf() / "lock", lambda: emit(waiting)):
+        async with locks.holding(_models_folder() / "lock", lambda: emit(waiting)):
             for model in models:
                 if model.needs_download:
                     await _download(model, emit)
@@ -215,7 +216,7 @@ async def obtain(models: Sequence[Model], emit: Emit, ask: Ask) -> None:
 
 
 def cublas_folder() -> Path | None:
-    """Where pip put the library that Whisper needs on a GPU, out of the loader's sight."""
+    """Find the cuBLAS that pip installed, which the dynamic loader does not search."""
     pattern = "nvidia/cublas/lib/libcublas.so.12"
     found = (path for root in site.getsitepackages() for path in Path(root).glob(pattern))
     return next((path.parent for path in found), None)
@@ -223,29 +224,29 @@ def cublas_folder() -> Path | None:
 
 def _has_gpu() -> bool:
     cards = [gpu for gpu in hardware.machine().gpus if gpu.maker == "nvidia"]
-    if not any(gpu.memory >= SMALLEST_GPU for gpu in cards):
+    if not any(gpu.memory >= MIN_GPU_MEMORY for gpu in cards):
         return False
     with suppress(OSError):
         return bool(cublas_folder() or CDLL("libcublas.so.12"))
     return False
 
 
-async def _download(model: Model, emit: Emit) -> None:
+async def _download(model: SpeechModel, emit: Emit) -> None:
     from kthulu.boss.library.hub import Hub
 
     async with aclosing(Hub(model.repository)) as hub:
         listed = await hub.files()
-        files = [listed[name] for name in model.wanted(listed)]
+        files = [listed[name] for name in model.files_to_download(listed)]
         await hub.fetch(model.name, files, model.source, emit, copies=2)  # with the converted one
 
 
-def _local(written: str) -> Path | None:
-    """A relative path starts at the file that names it."""
+def _local_path(written: str) -> Path | None:
+    """Resolve a setting that names a path, relative to config.toml, or return None."""
     path = home() / os.path.expanduser(written)
     if written.startswith(("/", ".", "~")) and not path.exists():
         raise UsageError(f"There is no model at {path}. Check the path under [voice].")
     return path if written and path.exists() else None
 
 
-def _shelf() -> Path:
+def _models_folder() -> Path:
     return folder() / "models"

@@ -1,11 +1,11 @@
-"""The only place that imports Piper, which is under the GPL. It runs as a process of its own."""
+"""Runs Piper in a worker process; no other module imports it, since it is under the GPL."""
 
 import json
 import threading
 from pathlib import Path
 from types import SimpleNamespace
 
-from kthulu.voice.service.pipe import Handler, Job, Json, serve
+from kthulu.voice.service.worker_process import Handler, Json, WorkerRequest, serve
 
 
 def load(options: Json) -> Handler:
@@ -23,7 +23,7 @@ def load(options: Json) -> Handler:
     pace = SynthesisConfig(length_scale=config.length_scale / options["speed"])
     one_at_a_time = threading.Lock()
 
-    def speak(job: Job) -> tuple[Json, bytes]:
+    def speak(job: WorkerRequest) -> tuple[Json, bytes]:
         run = onnxruntime.RunOptions()
         job.on_cancel = lambda: setattr(run, "terminate", True)
         stoppable = SimpleNamespace(run=lambda outputs, inputs: session.run(outputs, inputs, run))

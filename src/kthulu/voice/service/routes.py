@@ -1,4 +1,4 @@
-"""The service's routes, and what every connection passes: Host, Origin, token and number."""
+"""Defines the service's routes, and checks each connection's host, origin, token and count."""
 
 import asyncio
 import time
@@ -19,13 +19,13 @@ from kthulu.runtime.http_errors import HttpError
 from kthulu.runtime.tokens import api_token
 from kthulu.voice import wire
 from kthulu.voice.service import local
-from kthulu.voice.service.direct import Dictation, Reading
-from kthulu.voice.service.peer import Peer
-from kthulu.voice.service.relay import Daemon, Relay, Session
+from kthulu.voice.service.broker import Broker, DaemonClient, SessionClient
+from kthulu.voice.service.client_socket import ClientSocket
+from kthulu.voice.service.direct import SttClient, TtsClient
 
-MOST_CONNECTIONS = 64
+MAX_CONNECTIONS = 64
 GREETING_SECONDS = 10
-SOCKETS = (wire.DAEMON, wire.SESSION, wire.STT, wire.TTS)
+WEBSOCKET_PATHS = (wire.DAEMON, wire.SESSION, wire.STT, wire.TTS)
 Frames = AsyncIterator[wire.Message | bytes]
 
 
@@ -33,29 +33,29 @@ class Client(Protocol):
     def receive(self, message: wire.Message | bytes) -> None: ...
 
     def paused(self) -> None:
-        """The models are about to go."""
+        """Finish any work in progress, since the models are about to be unloaded."""
 
     def leave(self) -> None: ...
 
 
 class Routes:
-    def __init__(self, relay: Relay, key: str, names: Sequence[str]) -> None:
-        self._relay, self._key, self._names = relay, key, names
+    def __init__(self, broker: Broker, key: str, names: Sequence[str]) -> None:
+        self._broker, self._key, self._names = broker, key, names
         self._open: list[str] = []
         self._last_used = time.monotonic()
-        sockets = (WebSocketRoute(path, self._connection) for path in SOCKETS)
+        sockets = (WebSocketRoute(path, self._connection) for path in WEBSOCKET_PATHS)
         self.app = Starlette(routes=[Route(wire.HEALTH, self._health), *sockets])
 
     @property
     def idle_seconds(self) -> float:
-        """A daemon alone keeps nothing loaded: it dials again by itself."""
+        """Return the time since the last use, not counting daemons, which reconnect anyway."""
         return 0 if set(self._open) - {wire.DAEMON} else time.monotonic() - self._last_used
 
     async def _health(self, request: Request) -> Response:
-        ready = self._relay.engines.status.ready
+        ready = self._broker.engines.status.ready
         return JSONResponse({"service": "kthulu-voice", "version": wire.VERSION, "ready": ready})
 
-    def _admit(self, path: str, headers: Headers) -> None:
+    def _authorize(self, path: str, headers: Headers) -> None:
         if "origin" in headers:
             raise HttpError(403, "Web pages may not use the speech service.")
         check_origin(headers, self._names, "voice")
@@ -66,26 +66,28 @@ class Routes:
                 raise HttpError(401, text)
             if path == wire.SESSION:
                 raise HttpError(403, "The pairing token is for daemons, not for sessions.")
-        if self._open.count(path) >= MOST_CONNECTIONS:
-            raise HttpError(429, f"{path} has {MOST_CONNECTIONS} clients already. Close some.")
+        if self._open.count(path) >= MAX_CONNECTIONS:
+            raise HttpError(429, f"{path} has {MAX_CONNECTIONS} clients already. Close some.")
 
     async def _connection(self, socket: WebSocket) -> None:
         path = socket.scope["path"]
         try:
-            self._admit(path, socket.headers)
+            self._authorize(path, socket.headers)
         except KthuluError as error:
             status = error.status if isinstance(error, HttpError) else 500
             return await socket.send_denial_response(PlainTextResponse(str(error), status))
         self._open.append(path)
         try:
             await socket.accept()
-            peer = Peer(socket)
-            await cancel_on(peer.stuck.wait(), cancel_on(peer.write(), self._converse(path, peer)))
+            peer = ClientSocket(socket)
+            await cancel_on(
+                peer.stuck.wait(), cancel_on(peer.write(), self._serve_or_report(path, peer))
+            )
         finally:
             self._open.remove(path)
             self._last_used = self._last_used if path == wire.DAEMON else time.monotonic()
 
-    async def _converse(self, path: str, peer: Peer) -> None:
+    async def _serve_or_report(self, path: str, peer: ClientSocket) -> None:
         try:
             with suppress(StopAsyncIteration):
                 await self._serve(path, peer, aiter(peer))
@@ -93,8 +95,8 @@ class Routes:
             peer.send(wire.Problem(str(error), fatal=True))
             await asyncio.sleep(GREETING_SECONDS)  # cut short once that has been written
 
-    async def _serve(self, path: str, peer: Peer, frames: Frames) -> None:
-        engines, client = self._relay.engines, None
+    async def _serve(self, path: str, peer: ClientSocket, frames: Frames) -> None:
+        engines, client = self._broker.engines, None
         first = await _greeting(path, frames) if path in (wire.DAEMON, wire.SESSION) else None
 
         def report() -> None:
@@ -115,23 +117,25 @@ class Routes:
             engines.watchers.remove(report)
             client.leave()
 
-    def _client(self, path: str, peer: Peer, first: wire.Hello | wire.Link | None) -> Client:
+    def _client(
+        self, path: str, peer: ClientSocket, first: wire.Hello | wire.Link | None
+    ) -> Client:
         if isinstance(first, wire.Hello):
-            return Daemon(self._relay, peer, first)
+            return DaemonClient(self._broker, peer, first)
         if isinstance(first, wire.Link):
-            return Session(self._relay, peer, first)
-        return Dictation(self._relay, peer) if path == wire.STT else Reading(self._relay, peer)
+            return SessionClient(self._broker, peer, first)
+        return SttClient(self._broker, peer) if path == wire.STT else TtsClient(self._broker, peer)
 
 
 async def _greeting(path: str, frames: Frames) -> wire.Hello | wire.Link:
-    due = wire.Hello if path == wire.DAEMON else wire.Link
+    expected = wire.Hello if path == wire.DAEMON else wire.Link
     try:
         async with asyncio.timeout(GREETING_SECONDS):
             first = await anext(frames)
-    except TimeoutError:  # a network that stalled, so it is worth dialling again
+    except TimeoutError:  # a network that stalled, so it is worth reconnecting
         raise StopAsyncIteration from None
-    if not (isinstance(first, wire.Hello | wire.Link) and isinstance(first, due)):
-        raise KthuluError(f"The first message on {path} must be {due.__name__.lower()}.")
+    if not (isinstance(first, wire.Hello | wire.Link) and isinstance(first, expected)):
+        raise KthuluError(f"The first message on {path} must be {expected.__name__.lower()}.")
     if first.version != wire.VERSION:
         raise KthuluError(
             f"The speech service speaks version {wire.VERSION}, not {first.version}. "

@@ -12,12 +12,12 @@ from kthulu.runtime.guards import own_names
 from kthulu.runtime.server import Server, handle_log_and_signals
 from kthulu.voice import wire
 from kthulu.voice.service import backends, local, models
+from kthulu.voice.service.broker import Broker
 from kthulu.voice.service.engines import Engines
-from kthulu.voice.service.relay import Relay
 from kthulu.voice.service.routes import Routes
 
 PING_SECONDS = 10
-TELLING_SECONDS = 3
+FAILURE_REPORT_SECONDS = 3
 log = logging.getLogger("kthulu.voice")
 
 
@@ -25,12 +25,12 @@ log = logging.getLogger("kthulu.voice")
 async def serving(
     listening: socket.socket, key: str, engines: Engines, settings: VoiceSettings, host: str = ""
 ) -> AsyncIterator[Routes]:
-    relay = Relay(engines, settings.pause_seconds)
-    routes = Routes(relay, key, (*own_names(host), *settings.hosts))
+    broker = Broker(engines, settings.pause_seconds)
+    routes = Routes(broker, key, (*own_names(host), *settings.hosts))
     server = Server(
         routes.app,
         ws="websockets-sansio",
-        ws_max_size=wire.LARGEST_FRAME,
+        ws_max_size=wire.MAX_FRAME_BYTES,
         ws_per_message_deflate=False,
         ws_ping_interval=PING_SECONDS,
         ws_ping_timeout=2 * PING_SECONDS,
@@ -46,12 +46,12 @@ async def serving(
         await asyncio.wait([answering, loading])
 
 
-async def serve(listening: socket.socket, me: local.Running, host: str = "") -> None:
-    """Until it is told to stop or, if a session started it, is idle. The caller holds the lock."""
+async def serve(listening: socket.socket, me: local.ServiceState, host: str = "") -> None:
+    """Serve until stopped or, if a session started it, idle; the caller holds the lock."""
     stopped = asyncio.Event()
     handle_log_and_signals(log, stopped.set)
-    settings = local.users_settings()
-    engines = backends.engines(settings, models.chosen(settings))
+    settings = local.user_settings()
+    engines = backends.build_engines(settings, models.choose(settings))
 
     def report() -> None:
         if not engines.failed:  # which is raised
@@ -66,6 +66,6 @@ async def serve(listening: socket.socket, me: local.Running, host: str = "") -> 
                 break
         local.withdraw()
         if engines.failed and me.automatic:  # the session that started it may not be here yet
-            await asyncio.sleep(TELLING_SECONDS)
+            await asyncio.sleep(FAILURE_REPORT_SECONDS)
     if engines.failed:
         raise KthuluError(engines.status.text)

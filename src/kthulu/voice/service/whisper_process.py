@@ -1,4 +1,4 @@
-"""Whisper and the detector of speech, in a process of their own."""
+"""Runs Whisper and voice activity detection in a worker process."""
 
 import re
 from typing import Any
@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kthulu.voice.service.pipe import Job, Json, serve
+from kthulu.voice.service.worker_process import Json, WorkerRequest, serve
 
 RATE, WINDOW_SECONDS = 16_000, 30
-PADDING_SECONDS, SHORTEST_SECONDS = 4, 8
+PADDING_SECONDS, MIN_WINDOW_SECONDS = 4, 8
 HINT_TOKENS = 120
-TOKENS_A_SECOND = 10
-"""Twice what fast speech needs. Past it, the model is repeating itself."""
-LEAST_LIKELY = -0.8
-"""The mean log probability of a token, below which a quick reading is doubted."""
+MAX_TOKENS_PER_SECOND = 10
+"""This is twice what fast speech needs; beyond it the model is repeating itself."""
+MIN_LOG_PROBABILITY = -0.8
+"""A quick transcript with a lower mean log probability is redone."""
 
 
-class Whisper:
+class WhisperHandler:
     def __init__(self, options: Json) -> None:
         import ctranslate2
         from faster_whisper import WhisperModel
@@ -25,11 +25,13 @@ class Whisper:
         from faster_whisper.vad import VadOptions
 
         device = "cuda" if options["gpu"] else "cpu"
-        halves = options["gpu"] and "float16" in ctranslate2.get_supported_compute_types(device)
+        use_float16 = options["gpu"] and "float16" in ctranslate2.get_supported_compute_types(
+            device
+        )
         self._model = WhisperModel(
             options["path"],
             device,
-            compute_type="float16" if halves else "auto",
+            compute_type="float16" if use_float16 else "auto",
             cpu_threads=options["threads"],
             num_workers=2,  # they share the weights; a final never queues behind a partial
             local_files_only=True,
@@ -38,51 +40,51 @@ class Whisper:
         self._on_gpu, self._language = options["gpu"], options["language"]
         if self._language not in ("auto", *self._model.supported_languages):
             raise ValueError(f"it does not know the language {self._language!r}, a code such as de")
-        self._activity = VadOptions(
+        self._vad_options = VadOptions(
             min_speech_duration_ms=100, min_silence_duration_ms=200, speech_pad_ms=0
         )
-        self._suppressed = self._unspoken()
+        self._suppressed = self._suppressed_tokens()
 
-    def __call__(self, job: Job) -> tuple[Json, bytes]:
+    def __call__(self, job: WorkerRequest) -> tuple[Json, bytes]:
         from faster_whisper.vad import get_speech_timestamps
 
         sound = (np.frombuffer(job.data, "<i2") / 32768).astype(np.float32)
         if "hints" in job.request:
-            return {"text": self._transcribed(sound, job)}, b""
-        found = get_speech_timestamps(sound, self._activity) if len(sound) else []
+            return {"text": self._transcribe(sound, job)}, b""
+        found = get_speech_timestamps(sound, self._vad_options) if len(sound) else []
         return {"spans": [(each["start"], each["end"]) for each in found]}, b""
 
-    def _transcribed(self, sound: NDArray[np.float32], job: Job) -> str:
+    def _transcribe(self, sound: NDArray[np.float32], job: WorkerRequest) -> str:
         """Whisper learned from sound padded to 30 s. With less padding it is several times as
         fast, but may repeat itself; then it gets the whole window, and at last no hints."""
         seconds, hints = len(sound) / RATE, job.request["hints"]
-        most = min(int(seconds * TOKENS_A_SECOND) + 12, 224)
-        window = max(int(seconds) + PADDING_SECONDS, SHORTEST_SECONDS)
+        max_tokens = min(int(seconds * MAX_TOKENS_PER_SECOND) + 12, 224)
+        window = max(int(seconds) + PADDING_SECONDS, MIN_WINDOW_SECONDS)
         if window < WINDOW_SECONDS and not self._on_gpu:
-            encoded = self._encoded(sound, window)
+            encoded = self._encode(sound, window)
             if job.cancelled:
                 return ""
-            text, likelihood = self._decoded(encoded, hints, most)
-            if likelihood > LEAST_LIKELY and not repeats(text, times=2):
+            text, likelihood = self._decode(encoded, hints, max_tokens)
+            if likelihood > MIN_LOG_PROBABILITY and not repeats(text, times=2):
                 return text
             if job.cancelled or not job.request["final"]:
                 return ""
-        encoded = self._encoded(sound, WINDOW_SECONDS)
+        encoded = self._encode(sound, WINDOW_SECONDS)
         if job.cancelled:
             return ""
-        text, likelihood = self._decoded(encoded, hints, most)
+        text, likelihood = self._decode(encoded, hints, max_tokens)
         if likelihood == -np.inf or repeats(text, times=4):
-            text, _ = self._decoded(encoded, [], 224, no_repeat_ngram_size=4)
+            text, _ = self._decode(encoded, [], 224, no_repeat_ngram_size=4)
         return text
 
-    def _encoded(self, sound: NDArray[np.float32], seconds: int) -> Any:
+    def _encode(self, sound: NDArray[np.float32], seconds: int) -> Any:
         padded = np.pad(sound, (0, max(seconds * RATE - len(sound), 0)))[: seconds * RATE]
         return self._model.encode(self._features(padded, padding=0))
 
-    def _decoded(
-        self, encoded: Any, hints: list[str], most: int, **options: int
+    def _decode(
+        self, encoded: Any, hints: list[str], max_tokens: int, **options: int
     ) -> tuple[str, float]:
-        """The text, and how likely it is: not at all, if it did not end within `most` tokens."""
+        """Return the text and its log probability, which is -inf if it hit `max_tokens`."""
         tokenizer = self._tokenizer(encoded)
         before: list[int] = []
         for hint in hints:
@@ -95,25 +97,29 @@ class Whisper:
             [prompt],
             beam_size=5 if self._on_gpu else 1,
             # It writes at most half of this, and at most what the prompt leaves of it.
-            max_length=min(max(2 * most, len(prompt) + most), 448),
+            max_length=min(max(2 * max_tokens, len(prompt) + max_tokens), 448),
             suppress_tokens=self._suppressed,
             return_scores=True,
             **options,
         )
         tokens = result.sequences_ids[0]
-        return tokenizer.decode(tokens).strip(), result.scores[0] if len(tokens) < most else -np.inf
+        return tokenizer.decode(tokens).strip(), result.scores[0] if len(
+            tokens
+        ) < max_tokens else -np.inf
 
     def _tokenizer(self, encoded: Any = None) -> Any:
         from faster_whisper.tokenizer import Tokenizer
 
-        language, many = self._language, self._model.model.is_multilingual
+        language, multilingual = self._language, self._model.model.is_multilingual
         if language == "auto":
-            guess = many and encoded is not None and self._model.model.detect_language(encoded)
+            guess = (
+                multilingual and encoded is not None and self._model.model.detect_language(encoded)
+            )
             language = guess[0][0][0].strip("<|>") if guess else "en"
-        return Tokenizer(self._model.hf_tokenizer, many, "transcribe", language)
+        return Tokenizer(self._model.hf_tokenizer, multilingual, "transcribe", language)
 
-    def _unspoken(self) -> list[int]:
-        """Whisper's own list of symbols to avoid, less the slash. The underscore stays on it:
+    def _suppressed_tokens(self) -> list[int]:
+        """Return Whisper's list of symbols to avoid, less the slash. The underscore stays on it:
         once hints have shown it one, it puts them between plain words too."""
         from faster_whisper.transcribe import get_suppressed_tokens
 
@@ -123,7 +129,7 @@ class Whisper:
 
 
 def repeats(text: str, *, times: int) -> bool:
-    """Some words come that often in a row, or the end is the beginning again."""
+    """Tell whether words repeat `times` in a row, or the end repeats the beginning."""
     words = re.findall(r"\w+", text.lower())
     in_a_row = re.search(rf"\b(\w[\w ]*? )\1{{{times - 1}}}", " ".join([*words, ""]))
     again = any(words[:n] == words[-n:] for n in range(2, len(words) // 2 + 1))
@@ -131,4 +137,4 @@ def repeats(text: str, *, times: int) -> bool:
 
 
 if __name__ == "__main__":
-    serve(Whisper)
+    serve(WhisperHandler)

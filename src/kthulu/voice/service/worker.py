@@ -1,4 +1,4 @@
-"""A model's own process, from the outside. Ending it frees all its memory, a GPU's included."""
+"""Runs a model in a worker process, so that stopping it frees all its memory, GPU included."""
 
 import asyncio
 import json
@@ -12,7 +12,7 @@ from typing import Any
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
 from kthulu.runtime.children import python_module, spawn
-from kthulu.voice.service.pipe import Json, packed
+from kthulu.voice.service.worker_process import Json, pack
 
 ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
@@ -22,42 +22,40 @@ ENVIRONMENT = {
     "OMP_WAIT_POLICY": "PASSIVE",
     "OPENBLAS_NUM_THREADS": "1",
 }
-ANSWER_SECONDS = 300
+TIMEOUT_SECONDS = 300
 
 
-class _Life:
-    """One run of the process."""
-
+class _WorkerProcess:
     def __init__(self, process: Process) -> None:
         self.process = process
-        self.waiting: dict[int, asyncio.Future[tuple[Json, bytes]]] = {}
-        self.over = asyncio.create_task(self._follow())
+        self.pending: dict[int, asyncio.Future[tuple[Json, bytes]]] = {}
+        self.exited = asyncio.create_task(self._wait_for_exit())
 
     def write(self, request: Json, data: bytes = b"") -> None:
         if self.process.stdin and not self.process.stdin.is_closing():
-            self.process.stdin.write(packed(request, data))
+            self.process.stdin.write(pack(request, data))
 
     async def end(self) -> None:
         with suppress(ProcessLookupError):
             self.process.kill()
-        await asyncio.wait([self.over])
+        await asyncio.wait([self.exited])
 
-    async def _follow(self) -> str:
-        """Why it ended."""
-        said, _ = await asyncio.gather(self._last_words(), self._replies())
+    async def _wait_for_exit(self) -> str:
+        """Wait for the process to exit, and return why it did."""
+        last_line, _ = await asyncio.gather(self._last_stderr_line(), self._read_replies())
         status = await self.process.wait()
-        return said if said and status != -9 else f"it ended with status {status}"
+        return last_line if last_line and status != -9 else f"it ended with status {status}"
 
-    async def _replies(self) -> None:
+    async def _read_replies(self) -> None:
         assert self.process.stdout
         with suppress(ValueError, EOFError):
             while line := await self.process.stdout.readline():
                 reply = json.loads(line)
                 data = await self.process.stdout.readexactly(reply["size"])
-                if future := self.waiting.pop(reply["id"], None):
+                if future := self.pending.pop(reply["id"], None):
                     future.set_result((reply, data))
 
-    async def _last_words(self) -> str:
+    async def _last_stderr_line(self) -> str:
         assert self.process.stderr
         tail = b""
         while chunk := await self.process.stderr.read(4096):
@@ -65,20 +63,22 @@ class _Life:
         return tail.decode(errors="replace").strip().rpartition("\n")[2]
 
 
-class Worker:
-    """It is started again if it dies, and the request that it died with is tried once more."""
+class ModelWorker:
+    """Restarts the process if it dies, and retries the failed request once."""
 
-    def __init__(self, name: str, module: str, options: Json, cure: str) -> None:
-        self._name, self._cure = name, cure
+    def __init__(self, name: str, module: str, options: Json, advice: str) -> None:
+        self._name, self._advice = name, advice
         self._command = [*python_module(f"{__package__}.{module}"), json.dumps(options)]
         self._environment: dict[str, str] | None = None
-        """None while it may not run."""
-        self._life: _Life | None = None
+        """This is None while the worker is not allowed to run."""
+        self._process: _WorkerProcess | None = None
         self._spawning, self._ids = asyncio.Lock(), count()
 
     @property
     def pids(self) -> list[int]:
-        return [self._life.process.pid] if self._life and not self._life.over.done() else []
+        return (
+            [self._process.process.pid] if self._process and not self._process.exited.done() else []
+        )
 
     def allow(self, environment: Mapping[str, str]) -> None:
         self._environment = {**os.environ, **ENVIRONMENT, **environment}
@@ -86,37 +86,39 @@ class Worker:
     async def stop(self) -> None:
         self._environment = None
         async with self._spawning:
-            if self._life:
-                await self._life.end()
+            if self._process:
+                await self._process.end()
 
     async def call(self, request: Json, data: bytes = b"") -> tuple[Json, bytes]:
         for _ in range(2):
-            life, number = await self._alive(), next(self._ids)
+            worker, number = await self._ensure_running(), next(self._ids)
             answer: asyncio.Future[tuple[Json, bytes]] = asyncio.Future()
-            life.waiting[number] = answer
-            life.write(request | {"id": number}, data)
-            ends: list[asyncio.Future[Any]] = [answer, life.over]
+            worker.pending[number] = answer
+            worker.write(request | {"id": number}, data)
+            ends: list[asyncio.Future[Any]] = [answer, worker.exited]
             try:
-                await asyncio.wait(ends, timeout=ANSWER_SECONDS, return_when="FIRST_COMPLETED")
+                await asyncio.wait(ends, timeout=TIMEOUT_SECONDS, return_when="FIRST_COMPLETED")
             finally:
-                if life.waiting.pop(number, None):
-                    life.write({"id": number, "cancel": True})
+                if worker.pending.pop(number, None):
+                    worker.write({"id": number, "cancel": True})
             if not answer.done():
-                await life.end()
-                cause = life.over.result()
+                await worker.end()
+                cause = worker.exited.result()
             elif (cause := answer.result()[0].get("error", "")) == "":
                 return answer.result()
             else:
                 break
-        raise KthuluError(f"{self._name} failed: {one_line(cause, 300).rstrip('.')}. {self._cure}")
+        raise KthuluError(
+            f"{self._name} failed: {one_line(cause, 300).rstrip('.')}. {self._advice}"
+        )
 
-    async def _alive(self) -> _Life:
+    async def _ensure_running(self) -> _WorkerProcess:
         async with self._spawning:
             if self._environment is None:
                 raise KthuluError(f"{self._name} was stopped before it had finished. Try again.")
-            if self._life is None or self._life.over.done():
+            if self._process is None or self._process.exited.done():
                 process = await spawn(
                     *self._command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=self._environment
                 )
-                self._life = _Life(process)
-            return self._life
+                self._process = _WorkerProcess(process)
+            return self._process

@@ -31,7 +31,7 @@ async def pair(join):
 
 async def test_words_go_up_and_speech_comes_down_at_the_speakers_rate(service, pair):
     daemon, session = pair
-    service.ears.will("look at user store\x1b[2J")
+    service.recognizer.will("look at user store\x1b[2J")
     await session.send(wire.Hints(("UserStore",)), wire.Listen())
     await daemon.until(wire.Listen)
     await daemon.send(wire.Talk(), tone(0.5))
@@ -40,7 +40,7 @@ async def test_words_go_up_and_speech_comes_down_at_the_speakers_rate(service, p
     await daemon.until(wire.Done)
     await daemon.send(tone(0.2), wire.Done())
     assert (await session.until(wire.Final)).text == "look at UserStore\\x1b[2J"
-    assert service.ears.heard == [pytest.approx(0.7)]
+    assert service.recognizer.heard == [pytest.approx(0.7)]
 
     await session.send(wire.Speak(5, "It is done."))
     await daemon.send(wire.Played((await daemon.until(wire.Mark)).id))

@@ -1,4 +1,4 @@
-"""A model's own process, from the inside.
+"""Serves requests inside a model's worker process.
 
 Each request and reply is a line of JSON with an `id`, then `size` bytes. A request with `cancel`
 ends the one with its id.
@@ -15,17 +15,17 @@ from typing import Any, NoReturn
 Json = dict[str, Any]
 
 
-class Job:
+class WorkerRequest:
     def __init__(self, request: Json, data: bytes) -> None:
         self.request, self.data = request, data
         self.cancelled = False
         self.on_cancel: Callable[[], object] = lambda: None
 
 
-Handler = Callable[[Job], tuple[Json, bytes]]
+Handler = Callable[[WorkerRequest], tuple[Json, bytes]]
 
 
-def packed(head: Json, data: bytes = b"") -> bytes:
+def pack(head: Json, data: bytes = b"") -> bytes:
     return json.dumps(head | {"size": len(data)}).encode() + b"\n" + data
 
 
@@ -37,23 +37,25 @@ def serve(load: Callable[[Json], Handler]) -> NoReturn:
         handle = load(json.loads(sys.argv[1]))
     except Exception as error:
         sys.exit(" ".join(str(error).split()) or type(error).__name__)
-    jobs: dict[int, Job] = {}
+    jobs: dict[int, WorkerRequest] = {}
     writing = threading.Lock()
 
-    def work(job: Job) -> None:
+    def work(job: WorkerRequest) -> None:
         try:
             reply, data = handle(job)
         except Exception as error:
             reply, data = {"error": str(error) or type(error).__name__}, b""
         del jobs[job.request["id"]]
         with writing:
-            output.write(packed(reply | {"id": job.request["id"]}, data))
+            output.write(pack(reply | {"id": job.request["id"]}, data))
             output.flush()
 
     for line in sys.stdin.buffer:
         request = json.loads(line)
         if "cancel" not in request:
-            job = jobs[request["id"]] = Job(request, sys.stdin.buffer.read(request["size"]))
+            job = jobs[request["id"]] = WorkerRequest(
+                request, sys.stdin.buffer.read(request["size"])
+            )
             threading.Thread(target=work, args=[job]).start()
         elif unwanted := jobs.get(request["id"]):
             unwanted.cancelled = True

@@ -1,16 +1,16 @@
-"""From what was heard back to the project's names: "parse config" to `parse_config`."""
+"""Restores the project's names in a transcript, such as `parse_config` for "parse config"."""
 
 import re
 from collections.abc import Sequence
 
-PROMPTED = 60
-LONGEST_NAME_WORDS = 10
+MAX_PROMPT_NAMES = 60
+MAX_NAME_WORDS = 10
 _WORD = re.compile(r"[^\W_]+")
 _PART = re.compile(r"[A-Z]+(?![a-z])|[^\W_][^\W_A-Z]*")
 _RUN_TOGETHER = re.compile(r"\b([^\W_]+?)(Class|Function|Method)\b")
 _SPOKEN_MARKS = ("underscore", "dot", "slash", "dash", "hyphen")
 _GAP = re.compile(r",? |[_./-]|__")
-_PLAIN_WORDS = re.compile(
+_STOP_WORDS = re.compile(
     r"a|all|an|and|as|at|by|do|for|from|has|if|in|is|it|no|not|of|on|or|out|the|to|up|with"
 )
 # Where two words are as likely to be English: "the file path", "Run tests.", "then load data".
@@ -24,32 +24,32 @@ _CODE_AFTER = re.compile(
 )
 
 
-class Names:
+class Vocabulary:
     def __init__(self, names: Sequence[str] = ()) -> None:
-        self.prompt = list(names[:PROMPTED])
+        self.prompt = list(names[:MAX_PROMPT_NAMES])
         self._by_sound: dict[str, set[str]] = {}
         for name in names:
             self._by_sound.setdefault("".join(_WORD.findall(name.lower())), set()).add(name)
 
     def restored(self, text: str) -> str:
-        text = _RUN_TOGETHER.sub(self._parted, text)
+        text = _RUN_TOGETHER.sub(self._split_suffix, text)
         words, pieces, done = list(_WORD.finditer(text)), [], 0
         for index, first in enumerate(words):
             # It may follow a dot or a slash, but is never the tail of another name.
             if first.start() < done or text.endswith(("_", "'"), 0, first.start()):
                 continue
-            if found := self._longest(text, words[index : index + LONGEST_NAME_WORDS]):
+            if found := self._longest_match(text, words[index : index + MAX_NAME_WORDS]):
                 pieces += [text[done : first.start()], found[0]]
                 done = found[1]
         return "".join(pieces) + text[done:]
 
-    def _parted(self, word: re.Match[str]) -> str:
-        """Whisper may write "the userStoreClass"."""
+    def _split_suffix(self, word: re.Match[str]) -> str:
+        """Split a name from a word that Whisper joined to it, as in "the userStoreClass"."""
         has_tail = word[1].lower() in self._by_sound and word[0].lower() not in self._by_sound
         return f"{word[1]} {word[2].lower()}" if has_tail else word[0]
 
-    def _longest(self, text: str, words: list[re.Match[str]]) -> tuple[str, int] | None:
-        """The name that begins with the first word, and where it ends."""
+    def _longest_match(self, text: str, words: list[re.Match[str]]) -> tuple[str, int] | None:
+        """Return the longest name that begins at the first word, and where it ends."""
         start, found = words[0].start(), None
         heard: list[str] = []
         last = words[0]
@@ -72,7 +72,7 @@ class Names:
 
 
 def _is_meant(name: str, before: str, said: str, after: str) -> bool:
-    """Whether these words are the name here, and not English that sounds like it."""
+    """Tell whether these words are the name, rather than English that sounds like it."""
     parts = [part.lower() for part in _PART.findall(name)]
     if len(parts) < 2 or after.startswith("_"):
         return False
@@ -81,7 +81,7 @@ def _is_meant(name: str, before: str, said: str, after: str) -> bool:
         return True
     if _CODE_AFTER.match(after.lower()):
         return True
-    telling = [word for word in parts if not _PLAIN_WORDS.fullmatch(word)]
-    return len(telling) > 2 or (
-        len(telling) == 2 and not _PROSE_BEFORE.search(before[-40:].lower())
+    distinctive = [word for word in parts if not _STOP_WORDS.fullmatch(word)]
+    return len(distinctive) > 2 or (
+        len(distinctive) == 2 and not _PROSE_BEFORE.search(before[-40:].lower())
     )

@@ -1,4 +1,4 @@
-"""Which server reads which files, and where its program is."""
+"""Decides which language server reads which files, and finds its program."""
 
 import json
 import os
@@ -41,7 +41,7 @@ LANGUAGES = {
     ".ps1": "powershell",
     ".yml": "yaml",
 }
-"""The protocol's names. Any other extension is its own name."""
+"""These are the protocol's language ids; any other extension is its own id."""
 # Servers fetch types, modules and toolchains by themselves where the network is open.
 OFFLINE = {
     **dict.fromkeys(("npm_config_offline", "CARGO_NET_OFFLINE", "UV_OFFLINE"), "true"),
@@ -50,66 +50,66 @@ OFFLINE = {
 }
 
 
-class Kind(Struct, frozen=True):
+class ServerSpec(Struct, frozen=True):
     name: str
     extensions: tuple[str, ...]
     command: tuple[str, ...] = ()
-    """From the settings. Without it, the built-in programs are looked for."""
+    """If the settings give no command, the built-in programs are looked for."""
 
 
 _BUILT_IN = (
-    Kind("python", (".py", ".pyi")),
-    Kind("typescript", (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs")),
-    Kind("c", (".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".hxx")),
+    ServerSpec("python", (".py", ".pyi")),
+    ServerSpec("typescript", (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs")),
+    ServerSpec("c", (".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".hxx")),
 )
 
 
-def kinds(settings: LspSettings) -> list[Kind]:
-    """The user's come first, so that they win an extension."""
-    built_in = {kind.name: kind for kind in _BUILT_IN}
+def server_specs(settings: LspSettings) -> list[ServerSpec]:
+    """List the enabled servers, the user's first so that they win an extension."""
+    built_in = {spec.name: spec for spec in _BUILT_IN}
     found = []
     for name, own in settings.servers.items():
-        kind = built_in.pop(name.lower(), Kind(name, ()))
+        spec = built_in.pop(name.lower(), ServerSpec(name, ()))
         extensions = tuple("." + each.lower().lstrip("*.") for each in own.extensions)
         if own.enabled:
-            found.append(Kind(kind.name, extensions or kind.extensions, own.command))
+            found.append(ServerSpec(spec.name, extensions or spec.extensions, own.command))
     return [*found, *built_in.values()] if settings.enabled else []
 
 
-def command(kind: Kind, root: Path, *, from_project: bool) -> list[str]:
-    """`from_project` allows a program, or a plugin for one, that came with the repository."""
+def command(spec: ServerSpec, root: Path, *, from_project: bool) -> list[str]:
+    """Find a server's command; `from_project` allows programs and plugins from the repository."""
 
     def places(name: str) -> Iterator[str]:
         own = [root / "node_modules/.bin", root / ".venv/bin"] if from_project else []
         near = (shutil.which(name, path=folder) for folder in own)
         yield from filter(None, (*near, programs.program(name)))
 
-    if kind.command:
-        first, *rest = kind.command
+    if spec.command:
+        first, *rest = spec.command
         with suppress(ValueError):  # written as one string
-            first, *rest = kind.command if rest or os.path.exists(first) else shlex.split(first)
+            first, *rest = spec.command if rest or os.path.exists(first) else shlex.split(first)
         named = shutil.which(root / os.path.expanduser(first)) if "/" in first else None
         if found := str(named) if named else next(places(first), None):
             return [found, *rest]
-        raise ToolError(f"{first} is not installed. Correct lsp.servers.{kind.name}.command.")
-    cure = f"Set lsp.servers.{kind.name}.command."
-    if kind.name == "python":
+        raise ToolError(f"{first} is not installed. Correct lsp.servers.{spec.name}.command.")
+    advice = f"Set lsp.servers.{spec.name}.command."
+    if spec.name == "python":
         beside = shutil.which("ty", path=Path(sys.executable).parent)
         if found := beside or next(places("ty"), None):
             return [found, "server"]
-        cure = f"Install ty with: {extras.command('lsp')}"
-    elif kind.name == "typescript":
+        advice = f"Install ty with: {extras.command('lsp')}"
+    elif spec.name == "typescript":
         if found := next(filter(_is_a_server, places("tsc")), None):
             return [found, "--lsp", "--stdio"]
         # This one loads the project's own copy of TypeScript.
         if from_project and (found := next(places("typescript-language-server"), None)):
             return [found, "--stdio"]
-        cure = "Install TypeScript 7 with: npm install -g typescript"
-    elif kind.name == "c":
+        advice = "Install TypeScript 7 with: npm install -g typescript"
+    elif spec.name == "c":
         if found := programs.program("clangd"):  # its index would be written into the project
             return [found, "--background-index=false", "--pch-storage=memory", "--log=error"]
-        cure = "Install clangd."
-    raise ToolError(f"There is no {kind.name} language server. {cure}")
+        advice = "Install clangd."
+    raise ToolError(f"There is no {spec.name} language server. {advice}")
 
 
 def options(program: str, sources: Sequence[Path]) -> Json:
@@ -126,7 +126,7 @@ def options(program: str, sources: Sequence[Path]) -> Json:
 
 
 def _is_a_server(tsc: str) -> bool:
-    """From version 7. Under pnpm, the program is a script and not a link into its package."""
+    """Tell whether `tsc` is version 7 or later, also under pnpm, where it is not a link."""
     for package in (Path(tsc).resolve().parents[1], Path(tsc).parents[1] / "typescript"):
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             version = json.loads((package / "package.json").read_bytes())["version"]

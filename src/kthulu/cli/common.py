@@ -1,4 +1,4 @@
-"""What `kthulu eval` and `kthulu train` share."""
+"""Provides helpers that several commands share."""
 
 import asyncio
 import signal
@@ -20,8 +20,8 @@ set_option = click.option(
 )
 
 
-def interruptibly(work: Awaitable[T]) -> T:
-    """SIGTERM winds it up as Ctrl-C does, and either raises KeyboardInterrupt."""
+def run_interruptibly(work: Awaitable[T]) -> T:
+    """Run a coroutine, cancelling it and raising KeyboardInterrupt on SIGTERM or Ctrl-C."""
 
     async def main() -> T:
         if this := asyncio.current_task():
@@ -34,7 +34,7 @@ def interruptibly(work: Awaitable[T]) -> T:
         raise KeyboardInterrupt from None
 
 
-def settings_from(assigned: Sequence[str]) -> dict[str, Any]:
+def parse_overrides(assigned: Sequence[str]) -> dict[str, Any]:
     lines = []
     for each in assigned:
         key, equals, value = each.partition("=")

@@ -1,4 +1,4 @@
-"""One client's WebSocket. Sending never waits, so a slow client holds up nobody else."""
+"""Wraps one client's WebSocket with a send queue, so that a slow client blocks no other."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -9,18 +9,18 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from kthulu.protocol.errors import KthuluError
 from kthulu.voice import wire
 
-MOST_UNSENT = 10_000
+MAX_UNSENT = 10_000
 
 
-class Peer:
+class ClientSocket:
     def __init__(self, socket: WebSocket) -> None:
         self._socket = socket
         self._outbox: asyncio.Queue[wire.Message | bytes] = asyncio.Queue()
         self.stuck = asyncio.Event()
-        """It has stopped reading."""
+        """This is set when the client has stopped reading."""
 
     def send(self, message: wire.Message | bytes) -> None:
-        if self._outbox.qsize() < MOST_UNSENT:
+        if self._outbox.qsize() < MAX_UNSENT:
             self._outbox.put_nowait(message)
         else:
             self.stuck.set()
@@ -29,7 +29,7 @@ class Peer:
         await self._outbox.join()
 
     async def write(self) -> None:
-        """Until the client is gone, or has been told of a fatal problem."""
+        """Send the queue until the client disconnects or has been sent a fatal problem."""
         with suppress(WebSocketDisconnect, RuntimeError):
             while True:
                 message = await self._outbox.get()

@@ -1,4 +1,4 @@
-"""The processes that `/voice` starts beside a session, and the commands for those it cannot."""
+"""Starts the speech service and the daemon for `/voice`, or says how to start one remotely."""
 
 import asyncio
 import getpass
@@ -6,75 +6,94 @@ import os
 import shlex
 import socket
 from asyncio.subprocess import DEVNULL, PIPE
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 
+from kthulu.config import extras
 from kthulu.config.home import home, private_folder
-from kthulu.protocol.errors import KthuluError
-from kthulu.protocol.events import Approval, ApprovalRequest, Event
+from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.protocol.events import Notice
 from kthulu.runtime import locks
 from kthulu.runtime.children import python_module, spawn
+from kthulu.runtime.sockets import LOOPBACK, listen
 from kthulu.voice import wire
 from kthulu.voice.service import local
 
-ENDING_SECONDS = 5
+SHUTDOWN_SECONDS = 5
 
 
-class Service:
-    """Sessions share it. The last one to leave ends it, unless it was started by hand."""
+class SharedService:
+    """Sessions share the service, and the last to leave stops it unless it was started by hand."""
 
     def __init__(self) -> None:
         self._path = home() / "voice" / "sessions.lock"
         self._share: int | None = None
 
-    async def join(
-        self,
-        emit: Callable[[Event], object],
-        ask: Callable[[ApprovalRequest], Awaitable[Approval]],
-    ) -> local.Running:
+    async def join(self, emit: local.Emit, ask: local.Ask) -> local.ServiceState:
         private_folder(self._path.parent)
         while self._share is None:
             self._share = locks.take(self._path, shared=True)
             await asyncio.sleep(0.05 * (self._share is None))  # another session is ending it
-        return await local.started(emit, ask)
+        return await ensure_service(emit, ask)
 
     async def leave(self) -> None:
         if self._share is None:
             return
         os.close(self._share)
         self._share = None
-        if (alone := locks.take(self._path)) is not None:
+        if (exclusive := locks.take(self._path)) is not None:
             try:
                 if (running := local.running()) and running.automatic:
                     await local.stop()
             finally:
-                os.close(alone)
+                os.close(exclusive)
 
 
-async def daemon(service: local.Running, say: Callable[[str], None]) -> None:
-    """Runs one on this machine until cancelled. Raises the reason if it ends by itself."""
+async def ensure_service(emit: local.Emit, ask: local.Ask) -> local.ServiceState:
+    """Return the running service, or start one after asking to download its models."""
+    if service := local.running():
+        return service
+    extras.require("voice")
+    from kthulu.voice.service import models
+
+    settings = local.user_settings()
+    await models.obtain(models.choose(settings).all, emit, ask)
+
+    def listening() -> socket.socket:
+        try:
+            return listen(LOOPBACK, settings.port)
+        except UsageError:  # as on a server where someone else uses voice too
+            port = (other := listen(LOOPBACK, 0)).getsockname()[1]
+            emit(Notice(f"Port {settings.port} is taken, so speech is served on {port}."))
+            return other
+
+    return await local.SERVICE.started("kthulu.voice.service", listening)
+
+
+async def run_daemon(service: local.ServiceState, say: Callable[[str], None]) -> None:
+    """Run a local daemon until cancelled, and raise the reason if it exits by itself."""
     child = await spawn(
         *python_module("kthulu"),
         *("voice", "daemon", "--for-session", "--allow-session", "--url", service.url),
         env=os.environ | {"KTHULU_VOICE_TOKEN": local.pairing_token()},
-        grace_seconds=ENDING_SECONDS,
+        grace_seconds=SHUTDOWN_SECONDS,
         stdin=DEVNULL,
         stdout=PIPE,
         stderr=PIPE,
     )
     assert child.stdout and child.stderr
-    complaints = asyncio.create_task(child.stderr.read())
+    stderr_text = asyncio.create_task(child.stderr.read())
     try:
         async for line in child.stdout:
             say(line.decode(errors="replace").strip())
-        last = (await complaints).decode(errors="replace").strip().rpartition("\n")[2]
+        last = (await stderr_text).decode(errors="replace").strip().rpartition("\n")[2]
     finally:
         with suppress(ProcessLookupError, TimeoutError):
             child.terminate()
-            await asyncio.wait_for(child.wait(), ENDING_SECONDS)
+            await asyncio.wait_for(child.wait(), SHUTDOWN_SECONDS)
         with suppress(ProcessLookupError):
             child.kill()
-        complaints.cancel()
+        stderr_text.cancel()
     if last.startswith("kthulu: "):
         raise KthuluError(last.removeprefix("kthulu: "))
     how = f"with status {child.returncode}" + f" ({last})" * bool(last)
@@ -85,7 +104,7 @@ def over_ssh() -> bool:
     return any(os.environ.get(name) for name in ("SSH_CONNECTION", "SSH_CLIENT", "SSH_TTY"))
 
 
-def laptop_commands(service: local.Running) -> list[str]:
+def laptop_commands(service: local.ServiceState) -> list[str]:
     connection = os.environ.get("SSH_CONNECTION", "").split()
     host, port = connection[2:] if len(connection) == 4 else (socket.gethostname(), "22")
     with suppress(KeyError, OSError):  # a container's user may have no name

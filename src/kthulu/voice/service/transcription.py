@@ -1,4 +1,4 @@
-"""From a stream of sound to partial and final transcripts. The sound lives only in memory."""
+"""Turns streamed sound into partial and final transcripts, keeping it only in memory."""
 
 import asyncio
 import logging
@@ -11,25 +11,25 @@ from kthulu.protocol.text import printable
 from kthulu.voice import wire
 from kthulu.voice.service.audio import WIDTH, Resampler
 from kthulu.voice.service.engines import LOADING, Engines, Span
-from kthulu.voice.service.spelling import Names
+from kthulu.voice.service.vocabulary import Vocabulary
 
 # In samples.
 STEP = wire.RATE * 3 // 10
 MARGIN = wire.RATE * 3 // 10
 PARTIAL_EVERY = wire.RATE * 8 // 10
-SETTLE, WINDOW = 20 * wire.RATE, 29 * wire.RATE
-PATIENCE = 10 * wire.RATE
-LONGEST = wire.LONGEST_UTTERANCE_SECONDS * wire.RATE
-MOST_UNFINISHED = 4
+MIN_SEGMENT, WINDOW = 20 * wire.RATE, 29 * wire.RATE
+INITIAL_SILENCE = 10 * wire.RATE
+MAX_SAMPLES = wire.MAX_UTTERANCE_SECONDS * wire.RATE
+MAX_UNFINISHED = 4
 
-Tell = Callable[[wire.Message], object]
+Send = Callable[[wire.Message], object]
 log = logging.getLogger("kthulu.voice")
 
 
-class Microphone:
-    """One connection's utterances. Their ends are told in the order that they began."""
+class Transcriber:
+    """Transcribes one connection's utterances, and reports them in the order that they began."""
 
-    def __init__(self, engines: Engines, pause_seconds: float, to_sender: Tell) -> None:
+    def __init__(self, engines: Engines, pause_seconds: float, to_sender: Send) -> None:
         self._engines, self._to_sender = engines, to_sender
         self._pause = int(pause_seconds * wire.RATE)
         self._open: _Utterance | None = None
@@ -39,14 +39,14 @@ class Microphone:
     def is_open(self) -> bool:
         return self._open is not None
 
-    def begin(self, talk: wire.Talk, names: Names, tell: Tell) -> None:
+    def begin(self, talk: wire.Talk, names: Vocabulary, send: Send) -> None:
         self.finish()
         if self._engines.unavailable:
             raise KthuluError(self._engines.unavailable)
-        if len(self._unfinished) >= MOST_UNFINISHED:
+        if len(self._unfinished) >= MAX_UNFINISHED:
             raise KthuluError("What was said before is still being transcribed. Wait for it.")
-        self._open = _Utterance(self._engines, talk, self._pause, names, tell, self.cut_short)
-        task = asyncio.create_task(self._conclude(self._open, list(self._unfinished)))
+        self._open = _Utterance(self._engines, talk, self._pause, names, send, self.cut_short)
+        task = asyncio.create_task(self._report_result(self._open, list(self._unfinished)))
         self._unfinished[task] = self._open
         task.add_done_callback(self._unfinished.pop)
 
@@ -58,10 +58,10 @@ class Microphone:
         if utterance := self._open:
             self._open = None
             utterance.finish()
-            utterance.tell(wire.Done())
+            utterance.send(wire.Done())
 
     def cut_short(self) -> None:
-        """Finishes it, though the sender has not."""
+        """Finish the utterance before its sender has, and tell the sender."""
         if self._open:
             self._to_sender(wire.Done())
             self.finish()
@@ -76,58 +76,60 @@ class Microphone:
         for utterance in self._unfinished.values():
             utterance.work.cancel()
 
-    async def _conclude(self, utterance: "_Utterance", earlier: list[asyncio.Task[None]]) -> None:
+    async def _report_result(
+        self, utterance: "_Utterance", earlier: list[asyncio.Task[None]]
+    ) -> None:
         await asyncio.wait([utterance.work, *earlier])
         if self._open is utterance:
             self._open = None
             self._to_sender(wire.Cancel())
         if utterance.work.cancelled():
-            utterance.tell(wire.Cancel())
+            utterance.send(wire.Cancel())
         elif error := utterance.work.exception():
             if not isinstance(error, KthuluError):
                 log.error("A fault in the speech service", exc_info=error)
-            utterance.tell(wire.Problem(str(error)[:1000]))
-            utterance.tell(wire.Cancel())
+            utterance.send(wire.Problem(str(error)[:1000]))
+            utterance.send(wire.Cancel())
         else:
-            utterance.tell(wire.Final(utterance.work.result()))
+            utterance.send(wire.Final(utterance.work.result()))
 
 
 class _Utterance:
-    """A long one is settled piece by piece, at its pauses, so its end is never far behind."""
+    """Transcribes a long utterance in segments, split at pauses, to keep up with it."""
 
     def __init__(
         self,
         engines: Engines,
         talk: wire.Talk,
         pause: int,
-        names: Names,
-        tell: Tell,
-        enough: Callable[[], object],
+        names: Vocabulary,
+        send: Send,
+        stop: Callable[[], object],
     ) -> None:
         self._engines, self._talk, self._pause, self._names = engines, talk, pause, names
-        self.tell, self._enough = tell, enough
+        self.send, self._stop = send, stop
         self._resampler = Resampler(talk.rate, wire.RATE)
         self._sound = bytearray()
-        """What is not settled. It begins at sample `_offset` of the whole."""
-        self._offset = self._looked = self._guessed = self._speech_ended = 0
-        self._settled: list[str] = []
-        self._over, self._news = False, asyncio.Event()
+        """This is the sound not yet transcribed, which begins at sample `_offset` of the whole."""
+        self._offset = self._scanned = self._partial_end = self._speech_ended = 0
+        self._segments: list[str] = []
+        self._finished, self._new_audio = False, asyncio.Event()
         self._partial: asyncio.Task[None] | None = None
         self.work = asyncio.create_task(self._transcript())
 
     def hear(self, sound: bytes) -> None:
         self._sound += self._resampler(sound)
         heard = self._offset + len(self._sound) // WIDTH
-        if heard > LONGEST:
-            self._enough()
-        elif heard - self._looked >= STEP:
-            self._news.set()
+        if heard > MAX_SAMPLES:
+            self._stop()
+        elif heard - self._scanned >= STEP:
+            self._new_audio.set()
 
     def finish(self) -> None:
         self._sound += self._resampler.rest()
-        self._over = True
+        self._finished = True
         self._drop_partial()
-        self._news.set()
+        self._new_audio.set()
 
     async def _transcript(self) -> str:
         with self._engines.in_use():
@@ -141,57 +143,57 @@ class _Utterance:
         return self._text()
 
     async def _step(self) -> bool:
-        """True once all is settled."""
-        await self._news.wait()
+        """Process the new sound, and return True once all of it is transcribed."""
+        await self._new_audio.wait()
         sound = bytes(self._sound[: WINDOW * WIDTH])
         length, is_all = len(sound) // WIDTH, len(sound) == len(self._sound)
-        last, self._looked = self._over and is_all, self._offset + length
+        last, self._scanned = self._finished and is_all, self._offset + length
         if is_all:
-            self._news.clear()
-        spans = await self._engines.ears.speech(sound)
+            self._new_audio.clear()
+        spans = await self._engines.recognizer.speech(sound)
         if spans:
             self._speech_ended = self._offset + spans[-1][1]
-        quiet = self._looked - self._speech_ended
-        patience = self._pause if self._speech_ended else PATIENCE
-        if self._talk.until_silence and not self._over and quiet >= patience:
-            self._enough()
-        elif cut := length if last else _cut(spans, length):
+        quiet = self._scanned - self._speech_ended
+        max_silence = self._pause if self._speech_ended else INITIAL_SILENCE
+        if self._talk.until_silence and not self._finished and quiet >= max_silence:
+            self._stop()
+        elif cut := length if last else _segment_end(spans, length):
             self._drop_partial()
-            if speech := _spoken(sound[: cut * WIDTH], spans):
-                self._settled.append(await self._heard(speech, final=True))
+            if speech := _speech_only(sound[: cut * WIDTH], spans):
+                self._segments.append(await self._transcribe(speech, final=True))
             del self._sound[: cut * WIDTH]
             self._offset += cut
-        elif self._is_time_to_guess():
-            self._guessed = self._speech_ended
-            self._partial = asyncio.create_task(self._guess(_spoken(sound, spans)))
+        elif self._is_partial_due():
+            self._partial_end = self._speech_ended
+            self._partial = asyncio.create_task(self._send_partial(_speech_only(sound, spans)))
         return last
 
-    def _is_time_to_guess(self) -> bool:
+    def _is_partial_due(self) -> bool:
         idle = self._partial is None or self._partial.done()
-        fresh = self._speech_ended - max(self._guessed, self._offset)
-        due = fresh >= PARTIAL_EVERY or (fresh > 0 and self._looked - self._speech_ended >= STEP)
-        return self._talk.partials and idle and due and not self._over
+        fresh = self._speech_ended - max(self._partial_end, self._offset)
+        due = fresh >= PARTIAL_EVERY or (fresh > 0 and self._scanned - self._speech_ended >= STEP)
+        return self._talk.partials and idle and due and not self._finished
 
-    async def _guess(self, speech: bytes) -> None:
+    async def _send_partial(self, speech: bytes) -> None:
         with suppress(KthuluError):  # the final will say so
-            if words := await self._heard(speech, final=False):
-                self.tell(wire.Partial(self._text(words)))
+            if words := await self._transcribe(speech, final=False):
+                self.send(wire.Partial(self._text(words)))
 
-    async def _heard(self, speech: bytes, *, final: bool) -> str:
-        return await self._engines.ears.transcribe(speech, self._names.prompt, final=final)
+    async def _transcribe(self, speech: bytes, *, final: bool) -> str:
+        return await self._engines.recognizer.transcribe(speech, self._names.prompt, final=final)
 
     def _drop_partial(self) -> None:
         if self._partial:
             self._partial.cancel()
 
     def _text(self, *more: str) -> str:
-        text = " ".join(" ".join([*self._settled, *more]).split())
+        text = " ".join(" ".join([*self._segments, *more]).split())
         return printable(self._names.restored(text)) if any(map(str.isalnum, text)) else ""
 
 
-def _cut(spans: list[Span], length: int) -> int:
-    """Up to where to settle now: the middle of the longest late pause, or 0 for not yet."""
-    if length < SETTLE:
+def _segment_end(spans: list[Span], length: int) -> int:
+    """Return the middle of the longest late pause, or 0 if the segment should go on."""
+    if length < MIN_SEGMENT:
         return 0
     if not spans:
         return length - wire.RATE
@@ -203,8 +205,8 @@ def _cut(spans: list[Span], length: int) -> int:
     return max(((w, m) for w, m in pauses if m > length // 3), default=(0, length))[1]
 
 
-def _spoken(sound: bytes, spans: list[Span]) -> bytes:
-    """Without the long silences, in which Whisper makes up words."""
+def _speech_only(sound: bytes, spans: list[Span]) -> bytes:
+    """Remove the long silences, in which Whisper makes up words."""
     pieces, done = [], 0
     for start, end in spans:
         if start * WIDTH < len(sound):

@@ -1,4 +1,4 @@
-"""One project's code: its listing, index, map and search. Calls block, and any thread may call."""
+"""Gives thread-safe, blocking access to one project's file list, repo map and search."""
 
 import sqlite3
 import threading
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from kthulu.codeintel import sources
-from kthulu.codeintel.index import FILE_NAME, Index
+from kthulu.codeintel.index import FILE_NAME, IndexDatabase
 from kthulu.codeintel.repo_map import repo_map
 from kthulu.config.home import private_folder
 from kthulu.config.project_state import project_state
@@ -21,13 +21,13 @@ from kthulu.workspace.listing import files_under
 
 if TYPE_CHECKING:
     from kthulu.codeintel.embeddings import Embedder
-    from kthulu.codeintel.worker import Job, Worker
+    from kthulu.codeintel.worker import IndexJob, IndexWorker
 
 LISTING_SECONDS = 10
-PARSED_HERE = 150_000
-"""Bytes. More is parsed in a child, which takes as long to start as this much does to parse."""
-MOST_FILES = 100_000
-LONGEST_QUERY = 2000
+MAX_INLINE_BYTES = 150_000
+"""More is parsed in a worker, which takes as long to start as this much does to parse."""
+MAX_FILES = 100_000
+MAX_QUERY_LENGTH = 2000
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _VOCABULARY = """
 SELECT path, word FROM (
@@ -40,30 +40,30 @@ SELECT path, word FROM (
 T = TypeVar("T")
 
 
-class Project:
+class ProjectIndex:
     def __init__(self, guard: Guard) -> None:
         self.root, self._guard = guard.root, guard
         self._path = project_state(self.root) / FILE_NAME
         self._listing: tuple[object, float, list[str]] | None = None
         self._changes = 0
         self._walking, self._refreshing, self._starting = (threading.Lock() for _ in range(3))
-        self._workers: set[Worker] = set()
+        self._workers: set[IndexWorker] = set()
         self._closed = False
         self._embedder: tuple[tuple[Path, Path], Embedder] | None = None
 
     @classmethod
-    def at(cls, folder: Path, settings: Settings) -> "Project":
-        """Outside a session."""
+    def at(cls, folder: Path, settings: Settings) -> "ProjectIndex":
+        """Open a project's index outside a session."""
         guard = Guard(folder, (), project_state(folder) / "output")
         guard.configure(settings)
         return cls(guard)
 
     def changed(self) -> None:
-        """Files may have come or gone. A change to a file's content is noticed without this."""
+        """Note that files may have been added or removed; edits are noticed without this."""
         self._changes += 1
 
     def names(self) -> list[str]:
-        """The files that may be read without a question."""
+        """List the files that may be read without approval."""
         guard = self._guard
         with self._walking:
             key, kept = (self._changes, guard.permissions, guard.sandbox), self._listing
@@ -75,43 +75,47 @@ class Project:
             return kept[2]
 
     def map(self, prompt: str, budget: int, slow: Callable[[], object] = lambda: None) -> str:
-        """`slow` is called when much has to be parsed first."""
-        return self._using(lambda db, names: repo_map(db, names, prompt, budget), False, slow)
+        """Build the repo map, calling `slow` if much has to be parsed first."""
+        return self._query(lambda db, names: repo_map(db, names, prompt, budget), False, slow)
 
-    def vocabulary(self, most: int) -> list[str]:
-        """The names of definitions and files, the most used first."""
+    def vocabulary(self, limit: int) -> list[str]:
+        """List the names of definitions and files, the most used first."""
 
         def read(db: sqlite3.Connection, names: set[str]) -> list[str]:
             words = (word for path, word in db.execute(_VOCABULARY) if path in names)
-            return list(dict.fromkeys(word.rpartition("/")[2] for word in words))[:most]
+            return list(dict.fromkeys(word.rpartition("/")[2] for word in words))[:limit]
 
-        return self._using(read, False)
+        return self._query(read, False)
 
     def search(self, query: str, count: int, room: int, model: tuple[Path, Path] | None) -> str:
-        """With whatever vectors there are by now. Empty when nothing is found."""
+        """Search with the vectors that exist so far, and return "" if nothing is found."""
         from kthulu.codeintel import search
 
-        if not query.strip() or len(query) > LONGEST_QUERY:
-            raise ToolError(f"The query must be 1 to {LONGEST_QUERY:,} characters.")
+        if not query.strip() or len(query) > MAX_QUERY_LENGTH:
+            raise ToolError(f"The query must be 1 to {MAX_QUERY_LENGTH:,} characters.")
 
         def find(db: sqlite3.Connection, names: set[str]) -> str:
-            embedder = self._loaded(model) if model and search.coverage(db) else None
-            ranking = search.fused(db, query, search.rankings(db, query, embedder))
-            return search.shown(str(self.root), search.hits(db, ranking, names, count), query, room)
+            embedder = self._load_embedder(model) if model and search.coverage(db) else None
+            ranking = search.fuse(db, query, search.rankings(db, query, embedder))
+            return search.format_hits(
+                str(self.root), search.hits(db, ranking, names, count), query, room
+            )
 
-        return self._using(find, True)
+        return self._query(find, True)
 
     def embed(self, model: tuple[Path, Path]) -> None:
         """Fill in the vectors that are missing."""
         from kthulu.codeintel.search import coverage
-        from kthulu.codeintel.worker import Job
+        from kthulu.codeintel.worker import IndexJob
 
         def complete(db: sqlite3.Connection, _: set[str]) -> bool:
             made_by = db.execute("SELECT model FROM vectors LIMIT 1").fetchone()
-            return coverage(db) == 1 and made_by == (self._loaded(model).name,)
+            return coverage(db) == 1 and made_by == (self._load_embedder(model).name,)
 
-        if not self._using(complete, True):
-            self._work(Job(str(self._path), str(self.root), model=(str(model[0]), str(model[1]))))
+        if not self._query(complete, True):
+            self._run_worker(
+                IndexJob(str(self._path), str(self.root), model=(str(model[0]), str(model[1])))
+            )
 
     def close(self) -> None:
         with self._starting:
@@ -119,7 +123,7 @@ class Project:
             for worker in tuple(self._workers):
                 worker.end()
 
-    def _using(
+    def _query(
         self,
         read: Callable[[sqlite3.Connection, set[str]], T],
         chunked: bool,
@@ -127,13 +131,13 @@ class Project:
         again: bool = True,
     ) -> T:
         names = self.names()
-        if len(names) > MOST_FILES:
+        if len(names) > MAX_FILES:
             raise ToolError(
-                f"Over {MOST_FILES:,} files are too many to index. Start in a subfolder."
+                f"Over {MAX_FILES:,} files are too many to index. Start in a subfolder."
             )
         private_folder(self._path.parent)
         try:
-            with self._refreshing, closing(Index(self._path, self.root)) as index:
+            with self._refreshing, closing(IndexDatabase(self._path, self.root)) as index:
                 self._refresh(index, names, chunked, slow)
                 index.db.execute("BEGIN")  # another session may be writing
                 # That session may have other rules, so what is read is checked against ours.
@@ -145,33 +149,33 @@ class Project:
                 ) from None
         for suffix in ("", "-wal", "-shm"):
             Path(f"{self._path}{suffix}").unlink(missing_ok=True)
-        return self._using(read, chunked, slow, again=False)
+        return self._query(read, chunked, slow, again=False)
 
     def _refresh(
-        self, index: Index, names: list[str], chunked: bool, slow: Callable[[], object]
+        self, index: IndexDatabase, names: list[str], chunked: bool, slow: Callable[[], object]
     ) -> None:
         stale = index.stale(names, chunked=chunked)
-        if sum(stale.values()) <= PARSED_HERE:
+        if sum(stale.values()) <= MAX_INLINE_BYTES:
             index.update(list(stale), chunked=chunked)
         else:
             slow()
-            from kthulu.codeintel.worker import Job
+            from kthulu.codeintel.worker import IndexJob
 
-            self._work(Job(str(self._path), str(self.root), tuple(stale), chunked))
+            self._run_worker(IndexJob(str(self._path), str(self.root), tuple(stale), chunked))
 
-    def _work(self, job: "Job") -> None:
-        from kthulu.codeintel.worker import Worker
+    def _run_worker(self, job: "IndexJob") -> None:
+        from kthulu.codeintel.worker import IndexWorker
 
         with self._starting:
             if self._closed:
                 raise ToolError("The session has ended.")
-            self._workers.add(worker := Worker(job))
+            self._workers.add(worker := IndexWorker(job))
         try:
             worker.wait()
         finally:
             self._workers.discard(worker)
 
-    def _loaded(self, model: tuple[Path, Path]) -> "Embedder":
+    def _load_embedder(self, model: tuple[Path, Path]) -> "Embedder":
         from kthulu.codeintel.embeddings import Embedder
 
         if self._embedder is None or self._embedder[0] != model:

@@ -1,4 +1,4 @@
-"""The errors that one edit caused: those that the server does not find with the old text."""
+"""Finds the errors that an edit caused, which the server does not report for the old text."""
 
 import os
 import re
@@ -8,54 +8,56 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kthulu.codeintel.lsp.mentions import mentions
-from kthulu.codeintel.lsp.server import Problem, Server, source
+from kthulu.codeintel.lsp.server import Diagnostic, LanguageServer, read_source
 from kthulu.codeintel.symbols import FUNCTIONS, symbols
 from kthulu.protocol.text import one_line
 
-MOST_SHOWN = 5
-MOST_USERS = 8
+MAX_SHOWN = 5
+MAX_DEPENDENTS = 8
 # TypeScript: a module, or the types of Node, a test runner or JSX, cannot be found.
 _NEEDS_PACKAGES = {"2307", "2580", "2582", "2591", "2593", "2688", "2875", "7016", "7026"}
 _C_FLAGS = ("compile_commands.json", "build/compile_commands.json", "compile_flags.txt", ".clangd")
 
 
-async def caused(path: Path, old: str | None, server: Server) -> str:
-    """`old` is None for a new file."""
-    if (new := source(path)) is None:
+async def describe_new_errors(path: Path, old: str | None, server: LanguageServer) -> str:
+    """List the errors caused by an edit to `path`, where `old` is None for a new file."""
+    if (new := read_source(path)) is None:
         return ""
     server.saved(path)
-    server.show(path, new)
+    server.set_text(path, new)
     texts = {path: new}
-    if old and server.pulls and (names := _reshaped(path, old, new)):
-        texts |= await mentions(server, names, path, MOST_USERS)
-    after: dict[Path, list[Problem]] = {}
+    if old and server.pulls_diagnostics and (names := _changed_signatures(path, old, new)):
+        texts |= await mentions(server, names, path, MAX_DEPENDENTS)
+    after: dict[Path, list[Diagnostic]] = {}
     for each, text in texts.items():
-        server.show(each, text)
+        server.set_text(each, text)
         if problems := _without_noise(await server.errors(each), each, server):
             after[each] = problems
     # Most edits leave no error, and so need no second look.
     if after and old is not None:
-        server.show(path, old)
+        server.set_text(path, old)
         try:
             for each, problems in after.items():
                 was = old if each == path else texts[each]
                 after[each] = _new(problems, texts[each], await server.errors(each), was)
         finally:
-            server.show(path, new)
+            server.set_text(path, new)
     lines = [
         f"{server.guard.show(each)}:{problem.line + 1}: {one_line(problem.message, 200)}"
         for each, problems in after.items()
         for problem in sorted(problems)
     ]
     lines = list(dict.fromkeys(lines))
-    more = [f"[and {len(lines) - MOST_SHOWN} more]"] if len(lines) > MOST_SHOWN else []
-    return "\n".join(["New errors:", *lines[:MOST_SHOWN], *more]) if lines else ""
+    more = [f"[and {len(lines) - MAX_SHOWN} more]"] if len(lines) > MAX_SHOWN else []
+    return "\n".join(["New errors:", *lines[:MAX_SHOWN], *more]) if lines else ""
 
 
-def _new(after: Sequence[Problem], new: str, before: Sequence[Problem], old: str) -> list[Problem]:
-    """Lines move, so an error is known by its line's text or, failing that, by its message."""
+def _new(
+    after: Sequence[Diagnostic], new: str, before: Sequence[Diagnostic], old: str
+) -> list[Diagnostic]:
+    """Match errors by their line's text, or else their message, since line numbers shift."""
 
-    def keys(problems: Sequence[Problem], text: str) -> list[tuple[str, str]]:
+    def keys(problems: Sequence[Diagnostic], text: str) -> list[tuple[str, str]]:
         lines = text.split("\n")
         return [(p.message, "".join(lines[p.line : p.line + 1]).strip()) for p in problems]
 
@@ -70,8 +72,8 @@ def _new(after: Sequence[Problem], new: str, before: Sequence[Problem], old: str
     return found
 
 
-def _reshaped(path: Path, old: str, new: str) -> set[str]:
-    """The names that other files may now use wrongly. A change to a body gives none."""
+def _changed_signatures(path: Path, old: str, new: str) -> set[str]:
+    """Return the names that other files may now use wrongly, ignoring changes to bodies."""
 
     def shapes(text: str) -> set[tuple[str, str, str, str]]:
         lines, found = text.split("\n"), set()
@@ -91,8 +93,10 @@ def _reshaped(path: Path, old: str, new: str) -> set[str]:
     return names
 
 
-def _without_noise(problems: list[Problem], path: Path, server: Server) -> list[Problem]:
-    """A server that cannot see the project's packages or flags cannot say that one is missing."""
+def _without_noise(
+    problems: list[Diagnostic], path: Path, server: LanguageServer
+) -> list[Diagnostic]:
+    """Drop missing-import errors if the server cannot see the project's packages or flags."""
 
     def has(*names: str) -> bool:
         return any(os.path.exists(folder / name) for folder in folders for name in names)
