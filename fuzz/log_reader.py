@@ -17,7 +17,7 @@ from kthulu.protocol.messages import Message
 from kthulu.protocol.model import Request
 from kthulu.store import log
 from kthulu.store.metrics import LogMetrics
-from kthulu.store.records import Line, Marks
+from kthulu.store.records import LogLine, Marks
 from kthulu.store.wire import as_json
 from tests.support import logs
 
@@ -62,7 +62,7 @@ def check(data):
     lines = data.split(b"\n")
     assert _figures([lines]) == _figures([lines[: len(lines) // 2], lines[len(lines) // 2 :]])
     for seq, line in enumerate(lines, 1):
-        assert json.loads(as_json(Line(seq, line)))["seq"] == seq
+        assert json.loads(as_json(LogLine(seq, line)))["seq"] == seq
 
 
 def mutate(data, chance):

@@ -24,7 +24,7 @@ def evaluation(name, failures):
 
 def training(name, solved, steps=60):
     """Of 40 held-out tasks the base model solves 10. It is deployed if it passes the gate."""
-    base = runs.Base("tiny/model", "model.gguf", "print")
+    base = runs.ServedModel("tiny/model", "model.gguf", "print")
     recipe = runs.Recipe(
         weights="tiny/model",
         quantize=True,
@@ -49,7 +49,7 @@ def training(name, solved, steps=60):
         held_out_tasks=40,
     )
     common = {"name": name, "base": base, "recipe": recipe, "data": data}
-    run = runs.Run(started=time.time(), weights="", modules=(), state="trained", **common)
+    run = runs.StoredRun(started=time.time(), weights="", modules=(), state="trained", **common)
     run.save()
     curve = [runs.CurveEntry(0, steps=steps, held_back=1.5)]
     for step in range(1, steps + 1):

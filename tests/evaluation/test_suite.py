@@ -31,7 +31,7 @@ async def test_a_check_fails_at_first_and_passes_on_the_solution(task):
     with copy_of(task) as made:
         assert made.sources and task.test
         if task.kind == "failing-test":
-            assert (await judge.confined(task.test, made, 60, {}))[0] != 0
+            assert (await judge.run_sandboxed(task.test, made, 60, {}))[0] != 0
 
 
 def test_the_parts_have_the_same_mix_and_share_no_repository():

@@ -6,8 +6,8 @@ import time
 from kthulu.boss.library import deployed
 from kthulu.config.settings import TrainingSettings
 from kthulu.training import registry
-from kthulu.training.runs import Base, Data, Recipe, Run
-from kthulu.training.verdict import Verdict
+from kthulu.training.runs import Data, Recipe, ServedModel, StoredRun
+from kthulu.training.verdict import GateVerdict
 from tests.support import boss, toy_gguf
 
 RECIPE = Recipe(**{key: getattr(TrainingSettings(), key) for key in Recipe.__struct_fields__})
@@ -25,11 +25,11 @@ DATA = Data(
 
 def registered(name, model, write=None, *, named=None):
     """`write` is given the adapter's path."""
-    base = Base(named or str(model), str(model), deployed.fingerprint(model))
+    base = ServedModel(named or str(model), str(model), deployed.fingerprint(model))
     (file := deployed.file_of(name)).parent.mkdir(parents=True)
     (write or (lambda path: toy_gguf.adapter(path, seed=len(registry.load().adapters))))(file)
     shared = {"name": name, "base": base, "recipe": RECIPE, "data": DATA}
-    Run(started=time.time(), weights="", modules=(), state="trained", **shared).save()
+    StoredRun(started=time.time(), weights="", modules=(), state="trained", **shared).save()
     adapter = registry.Adapter(made=time.time(), step=1, sha256=deployed.checksum(file), **shared)
     with registry.changing() as known:
         known.adapters[name] = adapter
@@ -40,7 +40,7 @@ def deploy(name):
     """As if it had passed the gate."""
     with registry.changing() as known:
         against = known.current(known.adapters[name].base)
-        known.adapters[name].verdict = Verdict(at=0, passed=True, reason="", against=against)
+        known.adapters[name].verdict = GateVerdict(at=0, passed=True, reason="", against=against)
     registry.deploy(name)
 
 

@@ -12,7 +12,7 @@ from kthulu.api.middleware import AccessMiddleware, handle_error
 from kthulu.api.pages import DashboardMiddleware
 from kthulu.api.routes import health, proxy, reports, sessions
 from kthulu.api.schemas import Refusal
-from kthulu.api.service import Service
+from kthulu.api.service import ApiService
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.version import VERSION
@@ -20,7 +20,7 @@ from kthulu.runtime.guards import own_names
 from kthulu.runtime.tokens import api_token
 
 
-def application(service: Service) -> ASGIApp:
+def application(service: ApiService) -> ASGIApp:
     api = _api()
     api.state.service = service
     names = (*own_names(service.options.host), *service.settings.service.hosts)

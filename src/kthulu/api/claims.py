@@ -36,15 +36,15 @@ class AnswerApproval(Struct, tag="Answer"):
     approval: Approval
 
 
-class Cancel(Struct, tag=True):
+class CancelTurn(Struct, tag="Cancel"):
     pass
 
 
-class Close(Struct, tag=True):
+class CloseSession(Struct, tag="Close"):
     pass
 
 
-Action = SendPrompt | AnswerApproval | Cancel | Close
+Action = SendPrompt | AnswerApproval | CancelTurn | CloseSession
 Handler = Callable[[str, Action], Awaitable[bool]]
 """A handler returns True when a prompt steered a running turn."""
 
@@ -63,7 +63,7 @@ class _Outcome(Struct):
     message: str = ""
 
 
-class Claims:
+class SessionClaims:
     def __init__(self) -> None:
         self._folder = home() / "service"
         self._worker_id, self._key, self._port = os.urandom(8).hex(), os.urandom(24).hex(), 0

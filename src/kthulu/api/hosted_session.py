@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from kthulu.api.bus import Bus, Update
-from kthulu.api.claims import Claims
+from kthulu.api.claims import SessionClaims
 from kthulu.api.options import ServeOptions
 from kthulu.api.schemas import Live
 from kthulu.app.session import open_session
@@ -32,7 +32,7 @@ class HostedSession:
         self,
         id: str,
         bus: Bus,
-        claims: Claims,
+        claims: SessionClaims,
         idle_seconds: float,
         on_closed: Callable[[], object],
     ) -> None:

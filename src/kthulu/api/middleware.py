@@ -16,7 +16,7 @@ from kthulu.protocol.text import one_line
 from kthulu.runtime import guards
 from kthulu.runtime.http_errors import HttpError, as_http_error
 from kthulu.store import wire
-from kthulu.store.errors import ConflictError, UnavailableError, UnknownSessionError
+from kthulu.store.errors import ConflictError, DatabaseUnavailableError, UnknownSessionError
 
 MAX_BODY_BY_ROUTE = {wire.ROUTE: wire.MAX_BODY_BYTES, "/v1/chat/completions": 64 << 20}
 MAX_BODY_BYTES = 4 << 20
@@ -35,7 +35,7 @@ _NO_TOKEN = (
     "The token is missing or wrong. Open the link that `kthulu serve` prints, or send its token "
     "as Authorization: Bearer."
 )
-_STATUSES = ((UnknownSessionError, 404), (ConflictError, 409), (UnavailableError, 503))
+_STATUSES = ((UnknownSessionError, 404), (ConflictError, 409), (DatabaseUnavailableError, 503))
 
 
 def is_api(path: str) -> bool:

@@ -12,7 +12,7 @@ import msgspec
 
 from kthulu.api.app import application
 from kthulu.api.options import ServeOptions
-from kthulu.api.service import Service, open_service
+from kthulu.api.service import ApiService, open_service
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import KthuluError
 from kthulu.runtime.children import python_module, spawn
@@ -27,7 +27,7 @@ log = logging.getLogger("kthulu.api")
 
 
 class ApiServer(Server):
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: ApiService) -> None:
         super().__init__(
             application(service),
             ws="none",

@@ -15,7 +15,7 @@ from kthulu.api.options import ServeOptions
 from kthulu.api.session_manager import SessionManager
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import KthuluError
-from kthulu.store.database.archive import SCAN_SECONDS, Archive, open_archive
+from kthulu.store.database.archive import SCAN_SECONDS, SessionArchive, open_archive
 
 if TYPE_CHECKING:
     from kthulu.api.redis_client import RedisClient
@@ -24,8 +24,8 @@ SCAN_INTERVAL_SECONDS = 15
 log = logging.getLogger("kthulu.api")
 
 
-class Service:
-    def __init__(self, options: ServeOptions, settings: Settings, archive: Archive) -> None:
+class ApiService:
+    def __init__(self, options: ServeOptions, settings: Settings, archive: SessionArchive) -> None:
         self.options, self.settings, self.archive = options, settings, archive
         self.bus = Bus()
         self.sessions = SessionManager(options, self.bus, settings.service.idle_seconds)
@@ -94,9 +94,9 @@ class Service:
 
 
 @asynccontextmanager
-async def open_service(options: ServeOptions, settings: Settings) -> AsyncIterator[Service]:
+async def open_service(options: ServeOptions, settings: Settings) -> AsyncIterator[ApiService]:
     async with AsyncExitStack() as stack:
-        service = Service(options, settings, await stack.enter_async_context(open_archive()))
+        service = ApiService(options, settings, await stack.enter_async_context(open_archive()))
         if url := os.environ.get("KTHULU_REDIS_URL", "").strip():
             from kthulu.api.redis_client import RedisClient
 
@@ -108,9 +108,9 @@ async def open_service(options: ServeOptions, settings: Settings) -> AsyncIterat
         yield service
 
 
-async def _current_service(request: Request) -> Service:
-    service: Service = request.app.state.service
+async def _current_service(request: Request) -> ApiService:
+    service: ApiService = request.app.state.service
     return service
 
 
-CurrentService = Annotated[Service, Depends(_current_service)]
+CurrentService = Annotated[ApiService, Depends(_current_service)]

@@ -7,7 +7,15 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from kthulu.api.bus import Bus, Update
-from kthulu.api.claims import Action, AnswerApproval, Cancel, Claims, Close, SendPrompt, forward
+from kthulu.api.claims import (
+    Action,
+    AnswerApproval,
+    CancelTurn,
+    CloseSession,
+    SendPrompt,
+    SessionClaims,
+    forward,
+)
 from kthulu.api.hosted_session import NO_QUESTION, HostedSession
 from kthulu.api.options import HOW_TO_ALLOW, ServeOptions
 from kthulu.api.schemas import Live
@@ -28,7 +36,7 @@ TAIL_BYTES = 256 << 10
 class SessionManager:
     def __init__(self, options: ServeOptions, bus: Bus, idle_seconds: float) -> None:
         self._options, self._bus, self._idle_seconds = options, bus, idle_seconds
-        self._claims = Claims()
+        self._claims = SessionClaims()
         self._open: dict[str, HostedSession] = {}
         self._stopping = False
 
@@ -50,7 +58,7 @@ class SessionManager:
             await self._ensure_open(id, folder)
             await self.dispatch(id, first)
         except (KthuluError, OSError):
-            await self.dispatch(id, Close())
+            await self.dispatch(id, CloseSession())
             path.unlink(missing_ok=True)
             raise
         return id
@@ -66,9 +74,9 @@ class SessionManager:
                 return hosted.send(action.text, action.mode)
             case AnswerApproval():
                 hosted.answer(action.approval)
-            case Cancel():
+            case CancelTurn():
                 hosted.cancel()
-            case Close():
+            case CloseSession():
                 await asyncio.wait([hosted.close()])
         return False
 

@@ -17,7 +17,7 @@ from kthulu.api.bus import Subscription
 from kthulu.api.middleware import wait_for_disconnect
 from kthulu.api.responses import EVENTS
 from kthulu.api.schemas import Live
-from kthulu.api.service import Service
+from kthulu.api.service import ApiService
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError
 from kthulu.store import sessions
@@ -30,7 +30,7 @@ BATCH = 200
 
 
 class Stream(Response):
-    def __init__(self, service: Service, id: str, agent: str, after: int) -> None:
+    def __init__(self, service: ApiService, id: str, agent: str, after: int) -> None:
         self.status_code, self.background = 200, None
         self.init_headers({"content-type": EVENTS, "x-accel-buffering": "no"})
         self._service, self._id, self._agent, self._sent = service, id, agent, after

@@ -14,7 +14,7 @@ from kthulu.protocol.text import printable
 from kthulu.store import session_files, sessions, wire
 from kthulu.store.push import deliver, team_server
 from kthulu.store.push.courier import Courier
-from kthulu.store.push.server import OutageError, RefusedError
+from kthulu.store.push.server import OutageError, PushRefusedError
 
 
 def delete(wanted: Sequence[str]) -> None:
@@ -35,7 +35,7 @@ def delete(wanted: Sequence[str]) -> None:
         try:
             courier.round()
             problems += courier.rejected.values()
-        except (OutageError, RefusedError) as error:
+        except (OutageError, PushRefusedError) as error:
             problems.append(f"{error} The team's copy is deleted at the next push.")
             deliver(settings)
     problems += (f"The copy at {url} is deleted at the next push to it." for url in sorted(urls))
@@ -55,7 +55,7 @@ def push(wanted: Sequence[str], *, everywhere: bool) -> None:
             try:
                 receipt = courier.push(id)
                 sent, deleted = sent + receipt.changed, deleted + receipt.deleted
-            except (OutageError, RefusedError):
+            except (OutageError, PushRefusedError):
                 raise
             except KthuluError as error:
                 failed.append(f"Session {id}: {error}")

@@ -240,7 +240,7 @@ def _judge(job: _TrainCommand, name: str | None, as_json: bool, *, deploys: bool
             raise UsageError(
                 f"{adapter.name} is in use. `kthulu train status NAME` has its scores."
             )
-        adapter.verdict = await gate.Gate(job.settings, job.given, job.emit).judge(adapter)
+        adapter.verdict = await gate.AdapterGate(job.settings, job.given, job.emit).judge(adapter)
         if deploys and adapter.verdict.passed:
             registry.deploy(adapter.name)
         return adapter

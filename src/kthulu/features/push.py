@@ -45,7 +45,7 @@ class Push(Extension):
             server = team_server(self._settings)
             assert server is not None
             if self._lock is None:
-                self._lock = outbox.hold(server.url, outbox.Entry(context.id))
+                self._lock = outbox.hold(server.url, outbox.QueuedPush(context.id))
             trouble = outbox.last_failure(server.url)
             problem = trouble.text if trouble and trouble.is_refusal_of(server.token) else ""
             start(server)

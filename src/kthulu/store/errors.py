@@ -18,5 +18,5 @@ class SessionOpenError(ConflictError):
         super().__init__(f"Session {id} is open in a running kthulu. Quit that one first.")
 
 
-class UnavailableError(KthuluError):
+class DatabaseUnavailableError(KthuluError):
     """The database does not answer. The same call may succeed later."""

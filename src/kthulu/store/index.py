@@ -12,7 +12,7 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import well_formed
 from kthulu.store.log import parse
-from kthulu.store.sessions import Listing
+from kthulu.store.sessions import SessionListing
 
 VERSION = 1
 """The version is in the file's name, so that two releases each keep their own index."""
@@ -40,7 +40,7 @@ def path() -> Path:
     return home() / f"index-{VERSION}.sqlite"
 
 
-def search(query: str = "", folder: Path | None = None, limit: int = 30) -> list[Listing]:
+def search(query: str = "", folder: Path | None = None, limit: int = 30) -> list[SessionListing]:
     """Returns the sessions whose id, prompts or answers hold every word, the latest first."""
     if not (home() / "sessions").is_dir():
         return []
@@ -68,7 +68,7 @@ def forget(id: str) -> None:
         path().unlink(missing_ok=True)
 
 
-def _search(database: str, query: str, folder: Path | None, limit: int) -> list[Listing]:
+def _search(database: str, query: str, folder: Path | None, limit: int) -> list[SessionListing]:
     words = well_formed(query).casefold().split()[:50]
     conditions = ["cwd != ''" if folder is None else "cwd = ?"]
     conditions += ["(instr(id, ?) OR instr(words, ?))"] * len(words)
@@ -84,7 +84,7 @@ def _search(database: str, query: str, folder: Path | None, limit: int) -> list[
             f"WHERE {' AND '.join(conditions)} ORDER BY updated DESC LIMIT ?",
             (*values, min(limit, 1 << 31)),
         )
-        return [Listing(*row) for row in rows]
+        return [SessionListing(*row) for row in rows]
 
 
 def _refresh(connection: sqlite3.Connection) -> None:

@@ -15,7 +15,7 @@ from kthulu.runtime import locks
 from kthulu.store import sidecar
 
 
-class Entry(Struct, frozen=True):
+class QueuedPush(Struct, frozen=True):
     session: str
     deleted_head: str = ""
     """If set, the entry deletes the session whose first line has this digest."""
@@ -44,11 +44,11 @@ def entries(url: str) -> list[Path]:
     return sorted(folder(url).glob("[!.]*.errand"))
 
 
-def add(url: str, entry: Entry) -> None:
+def add(url: str, entry: QueuedPush) -> None:
     os.close(hold(url, entry))
 
 
-def hold(url: str, entry: Entry) -> int:
+def hold(url: str, entry: QueuedPush) -> int:
     """Adds an entry that stays until the returned descriptor is closed."""
     name = f"{entry.session}.{os.urandom(4).hex()}.errand"
     hidden = folder(url) / f".{name}"
@@ -84,7 +84,7 @@ def record_server(log: Path, url: str, name: str) -> None:
 
 def enqueue_update(log: Path) -> None:
     for url in servers(log):
-        add(url, Entry(log.stem))
+        add(url, QueuedPush(log.stem))
 
 
 def _digest(text: str) -> str:

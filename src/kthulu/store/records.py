@@ -126,7 +126,7 @@ class Page:
 
 
 @dataclass(frozen=True)
-class Line:
+class LogLine:
     """Holds one line of a log without its line feed. It need not be JSON, or UTF-8."""
 
     seq: int

@@ -124,7 +124,7 @@ def erase(log: Path) -> list[str]:
     with locked(log):
         first, servers = head_digest(log), outbox.servers(log)
         for url, name in servers.items() if first else ():
-            outbox.add(url, outbox.Entry(name, first))
+            outbox.add(url, outbox.QueuedPush(name, first))
         prompts.erase(list(log_paths(log).values()))
         # The log goes last, so that a deletion that failed can be run again.
         with suppress(FileNotFoundError):

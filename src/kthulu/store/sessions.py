@@ -14,7 +14,7 @@ from kthulu.protocol.model import MCP_CLIENT
 from kthulu.store.log import parse
 
 
-class Listing(Struct, frozen=True):
+class SessionListing(Struct, frozen=True):
     id: str
     cwd: str
     model: str
@@ -45,7 +45,7 @@ def database_url() -> str:
     return os.environ.get("KTHULU_DATABASE_URL", "").strip() or f"sqlite:///{database_path()}"
 
 
-def listings(folder: Path | None = None) -> Iterator[Listing]:
+def listings(folder: Path | None = None) -> Iterator[SessionListing]:
     """Yields the latest sessions first, reading only the opening lines of each log."""
     for updated, path in _logs():
         listing = _listing(path, updated)
@@ -80,7 +80,7 @@ def _logs() -> list[tuple[float, Path]]:
     return sorted(((path.stat().st_mtime, path) for path in logs), reverse=True)
 
 
-def _listing(path: Path, updated: float) -> Listing | None:
+def _listing(path: Path, updated: float) -> SessionListing | None:
     cwd = model = ""
     try:
         with path.open("rb") as lines:
@@ -90,7 +90,7 @@ def _listing(path: Path, updated: float) -> Listing | None:
                 elif isinstance(event, Setup):
                     model = event.profile.name
                 elif isinstance(event, UserMessage):
-                    return Listing(path.stem, cwd, model, event.text, updated)
+                    return SessionListing(path.stem, cwd, model, event.text, updated)
     except (OSError, KthuluError):
         return None
-    return Listing(path.stem, cwd, model, "", updated) if cwd else None
+    return SessionListing(path.stem, cwd, model, "", updated) if cwd else None

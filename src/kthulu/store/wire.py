@@ -17,7 +17,7 @@ from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import one_line
 from kthulu.store.errors import ConflictError
-from kthulu.store.records import Line, Marks
+from kthulu.store.records import LogLine, Marks
 
 FORMAT = 1
 ROUTE = "/api/push"
@@ -136,7 +136,7 @@ class _Envelope(msgspec.Struct):
 _envelope = msgspec.json.Decoder(_Envelope)
 
 
-def as_json(line: Line) -> bytes:
+def as_json(line: LogLine) -> bytes:
     """Returns any line as one JSON object with `type` and `seq`, in UTF-8."""
     data = line.data.removeprefix(b"\xef\xbb\xbf").strip()
     with suppress(ValueError, RecursionError, msgspec.DecodeError):

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from kthulu.protocol.commands import ALIASES
 from kthulu.protocol.text import one_line
-from kthulu.store.sessions import Listing
+from kthulu.store.sessions import SessionListing
 from kthulu.terminal.rows import clip, literal, wrap
 
 IMMEDIATE = ("act", "help", "plan", "quit", "sessions")
@@ -58,7 +58,7 @@ def help_rows(known: Mapping[str, str], width: int, *, keys: bool) -> list[Text]
     return rows[1:]
 
 
-def session_rows(found: Sequence[Listing], width: int) -> list[Text]:
+def session_rows(found: Sequence[SessionListing], width: int) -> list[Text]:
     rows = []
     for each in found:
         lead = literal(f"  {each.id[-6:]}  ", "cyan") + Text(f"{time_ago(each.updated):<11}")

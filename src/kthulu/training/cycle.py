@@ -11,7 +11,7 @@ from kthulu.training import gate, registry, verdict
 from kthulu.training.dataset import SESSIONS
 from kthulu.training.practice.run import PracticeOptions, practise
 from kthulu.training.registry import Adapter
-from kthulu.training.runs import Run
+from kthulu.training.runs import StoredRun
 from kthulu.training.trainer import TooFewExamplesError, Trainer
 
 
@@ -24,7 +24,7 @@ async def cycle(
     emit: Callable[[Event], object],
 ) -> Adapter | str:
     """Returns the adapter that was judged, deployed if it passed, or why there is none."""
-    judge, base = gate.Gate(settings, given, emit), await trainer.base()
+    judge, base = gate.AdapterGate(settings, given, emit), await trainer.base()
     run = next((each for each in trainer.matching_runs(base) if each.data.source == SESSIONS), None)
     judged = run and (own := registry.load().adapters.get(run.name)) and own.verdict
     if run is None or run.state == "failed" or judged:
@@ -50,7 +50,7 @@ async def cycle(
     return adapter
 
 
-def _is_settled(run: Run) -> bool:
+def _is_settled(run: StoredRun) -> bool:
     """Says whether a run's adapter was ever deployed, or refused after a full comparison."""
     known = registry.load()
     if (adapter := known.adapters.get(run.name)) is None or adapter.verdict is None:

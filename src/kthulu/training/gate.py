@@ -28,7 +28,7 @@ from kthulu.protocol.version import VERSION
 from kthulu.training import registry, runs, verdict
 from kthulu.training.practice.store import held_out_tasks
 from kthulu.training.registry import Adapter
-from kthulu.training.verdict import Side, Verdict
+from kthulu.training.verdict import GateVerdict, Side
 
 _IRRELEVANT_SETTINGS = ("training", "service", "voice", "terminal", "hooks", "memory", "api_key")
 """These settings change no task's result."""
@@ -39,7 +39,7 @@ def held_out(settings: Settings) -> list[Task]:
     return _select(named, None) if named else held_out_tasks()
 
 
-class Gate:
+class AdapterGate:
     def __init__(
         self, settings: Settings, given: Mapping[str, Any], emit: Callable[[Event], object]
     ) -> None:
@@ -49,7 +49,7 @@ class Gate:
         self.general = _select(settings.training.general, settings.training.general_limit)
         self._repository = cache(_tree_digest)
 
-    async def judge(self, adapter: Adapter) -> Verdict:
+    async def judge(self, adapter: Adapter) -> GateVerdict:
         """Compares an adapter with what is deployed, and saves the verdict in the registry."""
         known, significance = registry.load(), self._settings.training.significance
         against = known.current(adapter.base)
@@ -57,7 +57,7 @@ class Gate:
         await self._check_base(adapter)
         tasks = self._unseen(adapter)
         if few := verdict.too_few(len(tasks), significance):
-            found = Verdict(at=time.time(), passed=False, reason=few, against=against)
+            found = GateVerdict(at=time.time(), passed=False, reason=few, against=against)
         else:
             await require_sandbox()
             adapters: dict[str, Adapter | None] = {"base": None}

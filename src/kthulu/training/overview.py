@@ -12,7 +12,7 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.runtime import locks
 from kthulu.training import registry, runs
 from kthulu.training.registry import Action, Registry
-from kthulu.training.verdict import Verdict
+from kthulu.training.verdict import GateVerdict
 
 MAX_POINTS = 500
 State = Literal[
@@ -163,7 +163,7 @@ def overview() -> Overview:
     )
 
 
-def comparison(verdict: Verdict) -> Comparison:
+def comparison(verdict: GateVerdict) -> Comparison:
     scores, rows = [], []
     for suite in _SUITES:
         solved = {
@@ -191,7 +191,7 @@ def comparison(verdict: Verdict) -> Comparison:
     )
 
 
-def _run(run: runs.Run, known: Registry) -> TrainingRun:
+def _run(run: runs.StoredRun, known: Registry) -> TrainingRun:
     adapter, data = known.adapters.get(run.name), run.data
     curve, kept = runs.curve(run.folder), runs.checkpoints(run.folder)
     state: State = run.state

@@ -16,8 +16,8 @@ from kthulu.config.home import private_folder, write_private
 from kthulu.evaluation.versioned import read_versioned
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.runtime import locks
-from kthulu.training.runs import FORMAT, Base, Data, Recipe
-from kthulu.training.verdict import Verdict
+from kthulu.training.runs import FORMAT, Data, Recipe, ServedModel
+from kthulu.training.verdict import GateVerdict
 
 Action = Literal["trained", "passed", "refused", "deployed", "rolled back"]
 _MAX_HISTORY = 2000
@@ -26,13 +26,13 @@ _MAX_HISTORY = 2000
 class Adapter(Struct, kw_only=True):
     name: str
     made: float
-    base: Base
+    base: ServedModel
     recipe: Recipe
     data: Data
     step: int
     """The adapter is the checkpoint of this step."""
     sha256: str
-    verdict: Verdict | None = None
+    verdict: GateVerdict | None = None
 
     @property
     def file(self) -> Path:
@@ -43,7 +43,7 @@ class Adapter(Struct, kw_only=True):
             raise KthuluError(f"{wrong} Train another with `kthulu train run --fresh`.")
 
 
-class Change(Struct, frozen=True):
+class HistoryEntry(Struct, frozen=True):
     at: float
     action: Action
     adapter: str
@@ -54,7 +54,7 @@ class Change(Struct, frozen=True):
 class Registry(Deployments, kw_only=True):
     adapters: dict[str, Adapter] = field(default_factory=dict)
     """Adapters are kept oldest first, as is the history."""
-    history: list[Change] = field(default_factory=list)
+    history: list[HistoryEntry] = field(default_factory=list)
 
     def find(self, name: str | None) -> Adapter:
         """Returns the named adapter, or by default the latest."""
@@ -64,7 +64,7 @@ class Registry(Deployments, kw_only=True):
             raise UsageError(f"There is no adapter {name!r}. `kthulu train status` names them.")
         return found
 
-    def current(self, base: Base) -> str:
+    def current(self, base: ServedModel) -> str:
         stack = self.deployed.get(base.fingerprint)
         return stack[-1].adapter if stack else ""
 
@@ -77,7 +77,7 @@ class Registry(Deployments, kw_only=True):
         return {each.adapter for stack in self.deployed.values() for each in stack}
 
     def note(self, action: Action, adapter: str, note: str = "") -> None:
-        self.history.append(Change(time.time(), action, adapter, self.base_of(adapter), note))
+        self.history.append(HistoryEntry(time.time(), action, adapter, self.base_of(adapter), note))
         del self.history[:-_MAX_HISTORY]
 
 

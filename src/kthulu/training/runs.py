@@ -22,7 +22,7 @@ OVERFITTED = 1.1
 """A checkpoint has overfitted when its held-back loss exceeds the lowest by this factor."""
 
 
-class Base(Struct, frozen=True):
+class ServedModel(Struct, frozen=True):
     """Identifies the model that sessions run."""
 
     name: str
@@ -58,11 +58,11 @@ class Data(Struct, frozen=True, kw_only=True):
     held_out_tasks: int
 
 
-class Run(Struct, kw_only=True):
+class StoredRun(Struct, kw_only=True):
     version: int = FORMAT
     name: str
     started: float
-    base: Base
+    base: ServedModel
     recipe: Recipe
     weights: str
     """This is the folder of the unquantised weights."""
@@ -146,14 +146,14 @@ def folder_of(name: str) -> Path:
     return root() / "runs" / name
 
 
-def load(name: str) -> Run:
+def load(name: str) -> StoredRun:
     if not (path := folder_of(name) / "run.json").exists():
         raise UsageError(f"There is no run {name!r}. `kthulu train status` names them.")
-    run = read_versioned(path, Run, FORMAT, "Remove its folder.")
+    run = read_versioned(path, StoredRun, FORMAT, "Remove its folder.")
     return msgspec.structs.replace(run, name=name)
 
 
-def stored(problems: list[str] | None = None) -> list[Run]:
+def stored(problems: list[str] | None = None) -> list[StoredRun]:
     """Returns the stored runs, the latest first."""
     found = []
     for path in (root() / "runs").glob("*/run.json"):

@@ -23,7 +23,7 @@ from kthulu.runtime.children import python_module, spawn
 from kthulu.runtime.process_set import ProcessSet
 from kthulu.training import runs
 from kthulu.training.memory import MemoryPlan
-from kthulu.training.runs import Run, WorkerConfig
+from kthulu.training.runs import StoredRun, WorkerConfig
 
 INTERRUPT_SECONDS = 30
 """The worker gets this long to save after Ctrl-C. A second Ctrl-C ends it at once."""
@@ -41,7 +41,7 @@ _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false"
 class Supervisor:
     def __init__(
         self,
-        run: Run,
+        run: StoredRun,
         settings: TrainingSettings,
         plan: MemoryPlan,
         emit: Callable[[Event], object],

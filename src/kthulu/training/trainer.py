@@ -22,7 +22,7 @@ from kthulu.runtime.folders import remove_tree
 from kthulu.training import architectures, base, dataset, gate, lora, memory, registry, runs
 from kthulu.training.collect.redaction import user_secrets
 from kthulu.training.dataset import Encoded, Examples
-from kthulu.training.runs import Base, Data, Recipe, Run
+from kthulu.training.runs import Data, Recipe, ServedModel, StoredRun
 from kthulu.training.supervisor import Supervisor, launch_arguments
 from kthulu.training.tokens import Tokens
 
@@ -44,15 +44,15 @@ class Trainer:
             **{key: getattr(self._training, key) for key in Recipe.__struct_fields__}
         )
 
-    async def base(self) -> Base:
+    async def base(self) -> ServedModel:
         return await base.served(self._settings, self._library)
 
-    def matching_runs(self, model: Base) -> list[Run]:
+    def matching_runs(self, model: ServedModel) -> list[StoredRun]:
         """Returns the runs with this base and these settings, the latest first."""
         own = model.fingerprint, self._recipe
         return [run for run in runs.stored() if (run.base.fingerprint, run.recipe) == own]
 
-    async def run_for(self, files: Sequence[Path], name: str | None, fresh: bool) -> Run:
+    async def run_for(self, files: Sequence[Path], name: str | None, fresh: bool) -> StoredRun:
         """Returns the run that the same command made earlier, or else begins one."""
         known, taken = registry.load(), name is not None and _is_stored(name)
         if name and fresh and name in known.needed:
@@ -72,7 +72,7 @@ class Trainer:
             )
         return await self._begin(name or _unused_name(known), model, examples)
 
-    async def finish(self, run: Run) -> registry.Adapter:
+    async def finish(self, run: StoredRun) -> registry.Adapter:
         known = registry.load().adapters.get(run.name)
         if known and not deployed.problem(known.name, known.sha256):
             if run.state != "trained":
@@ -94,7 +94,7 @@ class Trainer:
         self._prune_runs(run.name)
         return adapter
 
-    async def _begin(self, name: str, model: Base, examples: Examples) -> Run:
+    async def _begin(self, name: str, model: ServedModel, examples: Examples) -> StoredRun:
         self._require(len(examples.all), examples.dropped)
         tasks, started = len(gate.held_out(self._settings)), time.time()
         encoded: Encoded | None = None
@@ -125,7 +125,7 @@ class Trainer:
             dropped=examples.dropped | encoded.dropped,
             held_out_tasks=tasks,
         )
-        run = Run(
+        run = StoredRun(
             name=name,
             started=started,
             base=model,
@@ -160,7 +160,7 @@ class Trainer:
             can_use_gpu=not version("torch").endswith("+cpu"),
         )
 
-    def _register(self, run: Run) -> registry.Adapter:
+    def _register(self, run: StoredRun) -> registry.Adapter:
         step, file = runs.curve(run.folder).best, deployed.file_of(run.name)
         source = runs.checkpoint(run.folder, step)
         if step not in runs.checkpoints(run.folder):
@@ -195,7 +195,7 @@ class Trainer:
                 _delete_run(run.name)
 
 
-def _describe(run: Run, plan: memory.MemoryPlan) -> str:
+def _describe(run: StoredRun, plan: memory.MemoryPlan) -> str:
     data, where = run.data, " and ".join(plan.devices) or "a GPU"
     return (
         f"Training {run.name} for {run.base.name} on {data.training:,} examples "

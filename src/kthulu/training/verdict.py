@@ -18,7 +18,7 @@ class Side(Struct, frozen=True):
     """`kthulu eval show` takes these names."""
 
 
-class Verdict(Struct, frozen=True, kw_only=True):
+class GateVerdict(Struct, frozen=True, kw_only=True):
     at: float
     passed: bool
     reason: str
@@ -55,7 +55,7 @@ def too_few(count: int, significance: float) -> str:
     )
 
 
-def decide(sides: dict[str, Side], against: str, significance: float, at: float) -> Verdict:
+def decide(sides: dict[str, Side], against: str, significance: float, at: float) -> GateVerdict:
     candidate, rival = sides["candidate"], sides.get("current", sides["base"])
     wins, losses = paired(rival.held_out, candidate.held_out)
     p, named = sign_test(wins, losses), against or "the base model"
@@ -92,7 +92,7 @@ def decide(sides: dict[str, Side], against: str, significance: float, at: float)
         reasons.append(f"{score} (p = {p:.2g}), and is no worse on the general tasks.")
     elif lacking:
         reasons.append(f"{lacking} tasks could not be run with it; the same command tries again.")
-    return Verdict(
+    return GateVerdict(
         at=at,
         passed=passed,
         reason=" ".join(reasons),

@@ -17,7 +17,7 @@ from kthulu.store import wire
 from kthulu.store.database import schema, writes
 from kthulu.store.database.archive import open_archive
 from kthulu.store.database.connection import Database
-from kthulu.store.errors import UnavailableError
+from kthulu.store.errors import DatabaseUnavailableError
 from kthulu.store.wire import Chunk
 from tests.support.logs import log, whole
 
@@ -86,7 +86,7 @@ async def test_postgresql_crashes_mid_ingest(postgres, monkeypatch):
                 receipt = await archive.ingest(replace(whole(id, data), chunks=[chunk]))
                 assert receipt.logs[""].lines == count + 5
                 count += 5
-            except UnavailableError:
+            except DatabaseUnavailableError:
                 refused.append(id)
                 await asyncio.sleep(0.05)
 
@@ -103,9 +103,13 @@ async def test_postgresql_crashes_mid_ingest(postgres, monkeypatch):
 async def test_a_database_that_cannot_be_used_is_named_without_its_password(tmp_path):
     (tmp_path / "text").write_text("Not a database. " * 100)
     for url, kind, words in [
-        (f"postgres://me:hunter2@/x?host={tmp_path}", UnavailableError, "Check that it runs"),
-        (f"postgres://me:p@hunter2@/x?host={tmp_path}", UnavailableError, "No such file"),
-        (f"sqlite:///{tmp_path}/text", UnavailableError, "not a database"),
+        (
+            f"postgres://me:hunter2@/x?host={tmp_path}",
+            DatabaseUnavailableError,
+            "Check that it runs",
+        ),
+        (f"postgres://me:p@hunter2@/x?host={tmp_path}", DatabaseUnavailableError, "No such file"),
+        (f"sqlite:///{tmp_path}/text", DatabaseUnavailableError, "not a database"),
         ("mysql://me:hunter2@/x", UsageError, "Write it as"),
         ("hunter2", UsageError, "Write it as"),
         ("sqlite://", UsageError, "Write it as"),

@@ -70,10 +70,10 @@ def trained(folder, modules, quantize, **order):
     from kthulu.training.worker.fit import fit
 
     recipe = {"quantize": quantize, "learning_rate": 0.02, "max_steps": 3, "rank": 4, "batch": 3}
-    run = runs.Run(
+    run = runs.StoredRun(
         name=f"{folder.name}-{len(runs.stored())}",
         started=0,
-        base=runs.Base("", "", ""),
+        base=runs.ServedModel("", "", ""),
         recipe=runs.msgspec.structs.replace(adapters.RECIPE, **recipe),
         weights=str(folder),
         modules=modules,

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Response
 
 from kthulu.api.responses import content, json, returns
 from kthulu.api.routes.proxy import configured_server
-from kthulu.api.service import CurrentService, Service
+from kthulu.api.service import ApiService, CurrentService
 from kthulu.boss import local, rpc
 from kthulu.boss.wire import Status
 from kthulu.protocol.errors import KthuluError
@@ -91,7 +91,7 @@ async def get_devices() -> Response:
         return json(Devices(True, problem, None))
 
 
-async def _model(service: Service) -> bool | None:
+async def _model(service: ApiService) -> bool | None:
     if not service.settings.base_url:
         return None
     if (

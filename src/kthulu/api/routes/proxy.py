@@ -8,7 +8,7 @@ from starlette.types import Receive, Scope, Send
 
 from kthulu.api.middleware import wait_for_disconnect
 from kthulu.api.responses import EVENTS, JSON, json
-from kthulu.api.service import CurrentService, Service
+from kthulu.api.service import ApiService, CurrentService
 from kthulu.app.connect import address, discovered, probe, wants_own_boss
 from kthulu.boss import local, rpc
 from kthulu.models import discovery
@@ -59,7 +59,7 @@ async def chat(service: CurrentService, request: Request) -> Response:
 
 
 class _Chat(Response):
-    def __init__(self, service: Service, body: bytes) -> None:
+    def __init__(self, service: ApiService, body: bytes) -> None:
         super().__init__()
         self._service, self._body = service, body
 
@@ -96,12 +96,12 @@ class _Chat(Response):
         return http.endpoint(server.endpoint.url, key, settings.server) if key else server.endpoint
 
 
-async def configured_server(service: Service) -> discovery.Server:
+async def configured_server(service: ApiService) -> discovery.Server:
     to = address(service.settings, service.settings.base_url or "")
     return await probe(replace(to, headers=((VIA, service.options.name),)))
 
 
-async def _server(service: Service) -> discovery.Server | None:
+async def _server(service: ApiService) -> discovery.Server | None:
     """Returns the model server, or None for this user's own boss."""
     if service.settings.base_url:
         return await configured_server(service)

@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 from fastapi import APIRouter, Header, Query, Request, Response
 
-from kthulu.api.claims import Action, AnswerApproval, Cancel, Close, SendPrompt
+from kthulu.api.claims import Action, AnswerApproval, CancelTurn, CloseSession, SendPrompt
 from kthulu.api.responses import EVENTS, content, json, returns
 from kthulu.api.schemas import (
     Accepted,
@@ -20,7 +20,7 @@ from kthulu.api.schemas import (
     SessionPage,
     SessionRow,
 )
-from kthulu.api.service import CurrentService, Service
+from kthulu.api.service import ApiService, CurrentService
 from kthulu.api.session_manager import is_local, remote_message
 from kthulu.api.stream import Stream
 from kthulu.protocol.events import Approval
@@ -99,7 +99,7 @@ async def delete_session(service: CurrentService, id: str) -> None:
     """Deletes a session from the database, this machine's disk and the team's server."""
     await service.index(id)
     if local := is_local(id):
-        await service.sessions.dispatch(id, Close())
+        await service.sessions.dispatch(id, CloseSession())
     await service.archive.delete(id)
     service.changed([id])
     if local:
@@ -150,7 +150,7 @@ async def answer_question(
 
 @router.post("/sessions/{id}/cancel", status_code=204)
 async def cancel_turn(service: CurrentService, id: str) -> None:
-    await _dispatch(service, id, Cancel())
+    await _dispatch(service, id, CancelTurn())
 
 
 @router.post("/sessions/{id}/feedback", **returns(records.Rating))
@@ -177,7 +177,7 @@ async def push(service: CurrentService, request: Request) -> Response:
     return json(receipt)
 
 
-async def _dispatch(service: Service, id: str, action: Action) -> bool:
+async def _dispatch(service: ApiService, id: str, action: Action) -> bool:
     """Needs no database for a local session, so a turn can be stopped during an outage."""
     if not is_local(id):
         await service.index(id)
@@ -185,7 +185,7 @@ async def _dispatch(service: Service, id: str, action: Action) -> bool:
     return await service.sessions.dispatch(id, action)
 
 
-async def _page(service: Service, id: str, agent: str, after: int, limit: int) -> EventPage:
+async def _page(service: ApiService, id: str, agent: str, after: int, limit: int) -> EventPage:
     read = service.archive.lines
     lines = await read(id, agent=agent, after=after, limit=limit) if limit else []
     last = lines[-1].seq if lines else after

@@ -16,7 +16,7 @@ from kthulu.store.database.connection import Database
 from kthulu.store.database.queries import SqlStore
 from kthulu.store.database.scanner import LogScanner
 from kthulu.store.database.schema import sessions
-from kthulu.store.errors import ConflictError, UnavailableError, UnknownSessionError
+from kthulu.store.errors import ConflictError, DatabaseUnavailableError, UnknownSessionError
 from kthulu.store.records import Rating
 from kthulu.store.sessions import database_url, log_path
 
@@ -25,16 +25,16 @@ SCAN_SECONDS = 2
 
 
 @asynccontextmanager
-async def open_archive(url: str | None = None) -> AsyncIterator["Archive"]:
+async def open_archive(url: str | None = None) -> AsyncIterator["SessionArchive"]:
     database = Database(url or database_url())
     try:
         await database.run(database.migrate)
-        yield Archive(database, session_files.machine_id())
+        yield SessionArchive(database, session_files.machine_id())
     finally:
         await database.close()
 
 
-class Archive(SqlStore):
+class SessionArchive(SqlStore):
     def __init__(self, database: Database, machine: str) -> None:
         super().__init__(database, machine)
         self._folder = log_path("any").parent
@@ -102,7 +102,7 @@ class Archive(SqlStore):
                     break
                 try:
                     changed += self._index(id)
-                except UnavailableError:
+                except DatabaseUnavailableError:
                     raise
                 except (OSError, KthuluError) as error:  # one log must not hide the others
                     if is_modified:

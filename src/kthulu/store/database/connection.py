@@ -20,7 +20,7 @@ from kthulu.config.home import private_folder
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import one_line
 from kthulu.store.database import schema
-from kthulu.store.errors import UnavailableError
+from kthulu.store.errors import DatabaseUnavailableError
 
 T = TypeVar("T")
 THREADS, BUSY_TIMEOUT_SECONDS = 8, 30
@@ -139,13 +139,13 @@ class Database:
             return str(url.database)
         return f"{url.host or ''}{f':{url.port}' if url.port else ''}/{url.database or ''}"
 
-    def _unavailable(self, error: exc.SQLAlchemyError) -> UnavailableError:
+    def _unavailable(self, error: exc.SQLAlchemyError) -> DatabaseUnavailableError:
         cause = str(getattr(error, "orig", error)).partition("\n")[0].rpartition("failed: ")[2]
         fix = "Check that it runs, and KTHULU_DATABASE_URL."
         if self.kind == "sqlite":
             fix = "Check the disk. If the file is damaged, move it away: local sessions come back."
         cause = one_line(cause, 200).rstrip(".")
-        return UnavailableError(f"Cannot use the database {self._name}: {cause}. {fix}")
+        return DatabaseUnavailableError(f"Cannot use the database {self._name}: {cause}. {fix}")
 
 
 def _parse_url(address: str) -> sa.URL:

@@ -23,7 +23,7 @@ from kthulu.store.records import (
     Detail,
     Failure,
     Filter,
-    Line,
+    LogLine,
     Marks,
     Page,
     Query,
@@ -55,7 +55,7 @@ class SqlStore:
 
     async def lines(
         self, id: str, *, agent: str = "", after: int = 0, limit: int = 1000
-    ) -> list[Line]:
+    ) -> list[LogLine]:
         """Returns up to `limit` lines of a log; only an empty list means the end."""
         after, limit = _clamp(after, _MAX_INT), _clamp(limit, MAX_LINES)
         return await self._read(lambda connection: _lines(connection, id, agent, after, limit))
@@ -173,7 +173,7 @@ class SqlStore:
         return Detail(**vars(self._summary(row)), agents=agents, undone=undone)
 
 
-def _lines(connection: Connection, id: str, agent: str, after: int, limit: int) -> list[Line]:
+def _lines(connection: Connection, id: str, agent: str, after: int, limit: int) -> list[LogLine]:
     session = writes.get(connection, id).key
     which = (logs.c.session == session, logs.c.agent == metrics.sanitize(agent, 101))
     if (log := connection.scalar(sa.select(logs.c.key).where(*which))) is None:
@@ -187,7 +187,7 @@ def _lines(connection: Connection, id: str, agent: str, after: int, limit: int) 
     sizes = first(limit, sa.func.length(events.c.data))
     fitting = max(sum(size <= MAX_BYTES for size in accumulate(sizes)), 1)
     found = first(fitting, events.c.data) if sizes else ()
-    return [Line(seq, data) for seq, data in enumerate(found, after + 1)]
+    return [LogLine(seq, data) for seq, data in enumerate(found, after + 1)]
 
 
 def _conditions(table: sa.Table, where: Filter) -> list[sa.ColumnElement[bool]]:

@@ -11,8 +11,8 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.runtime import locks
 from kthulu.store import outbox, session_files, sidecar
 from kthulu.store.errors import ConflictError
-from kthulu.store.outbox import Entry
-from kthulu.store.push.server import OutageError, RefusedError, TeamServer
+from kthulu.store.outbox import QueuedPush
+from kthulu.store.push.server import OutageError, PushRefusedError, TeamServer
 from kthulu.store.sessions import log_path
 from kthulu.store.wire import Push, Receipt
 
@@ -40,12 +40,12 @@ class Courier:
             return self._push(log, session_files.alias(id))
 
     def round(self) -> None:
-        """Tries each entry once, and raises OutageError or RefusedError."""
+        """Tries each entry once, and raises OutageError or PushRefusedError."""
         for path in self._waiting():
             try:
                 self._run(path)
-            except (OutageError, RefusedError) as error:
-                self._note(str(error), refused=isinstance(error, RefusedError))
+            except (OutageError, PushRefusedError) as error:
+                self._note(str(error), refused=isinstance(error, PushRefusedError))
                 raise
             except (KthuluError, OSError) as error:
                 self.rejected[path] = f"Session {path.name.partition('.')[0]}: {error}"
@@ -58,7 +58,7 @@ class Courier:
             try:
                 self.round()
                 pause, waited = RETRY_SECONDS, 0.0
-            except RefusedError:
+            except PushRefusedError:
                 return False
             except OutageError:
                 running = any(map(locks.is_held, self._waiting()))
@@ -88,7 +88,7 @@ class Courier:
 
     def _run(self, path: Path) -> None:
         is_last = not locks.is_held(path)  # asked first: after that, nothing more is written
-        entry = sidecar.read(path, Entry)
+        entry = sidecar.read(path, QueuedPush)
         if entry is None and path.exists():
             raise KthuluError(f"Cannot read {path}. Upgrade Kthulu, or remove the file.")
         if entry and entry.deleted_head:

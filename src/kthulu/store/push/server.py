@@ -24,7 +24,7 @@ class OutageError(KthuluError):
     """The server cannot be reached now, and a retry may succeed."""
 
 
-class RefusedError(KthuluError):
+class PushRefusedError(KthuluError):
     """No push will succeed until the settings or the server are changed."""
 
 
@@ -61,10 +61,12 @@ class TeamServer(Struct, frozen=True):
         if status in (408, 429) or status > 500:
             raise OutageError(said)
         if status == 401:
-            raise RefusedError(f"{self.url} refused the token. Set service.push_token to {_TOKEN}.")
+            raise PushRefusedError(
+                f"{self.url} refused the token. Set service.push_token to {_TOKEN}."
+            )
         if status in (400, 413, 422, 500):  # it may take other sessions
             raise KthuluError(said)
-        raise RefusedError(f"{said} Check that service.push_url names `kthulu serve`.")
+        raise PushRefusedError(f"{said} Check that service.push_url names `kthulu serve`.")
 
     async def _post(self, route: str, body: bytes) -> tuple[int, bytes]:
         limits = ServerSettings(connect_seconds=CONNECT_SECONDS)

@@ -16,7 +16,7 @@ from kthulu.store import annotations, log, session_files
 from kthulu.training.collect import guided, native, subagents
 from kthulu.training.collect.example import Example, Pair, digest, has_secret, is_held_out
 from kthulu.training.collect.pairs import Pairs, Trajectory, content_digest
-from kthulu.training.collect.quality import Decision, Feedback, decide
+from kthulu.training.collect.quality import Decision, SessionFeedback, decide
 from kthulu.training.collect.redaction import find_secrets, project_secrets, replace_all
 from kthulu.training.collect.turns import Step, Turn, first_missing_seq, turns
 from kthulu.training.practice import store
@@ -88,10 +88,10 @@ class _Collector:
         self.found.logs += 1
         try:
             events = log.read(path) if path.is_file() else []
-            lost, known = first_missing_seq(events, path), Feedback(solved=solved)
+            lost, known = first_missing_seq(events, path), SessionFeedback(solved=solved)
             if exercise is None:
                 marked = annotations.read(path)
-                known = Feedback(marked.rating, set(marked.undone))
+                known = SessionFeedback(marked.rating, set(marked.undone))
         except (OSError, KthuluError):
             return self.drop("logs that cannot be read")
         if any(isinstance(e, ev.Setup) and e.profile.name == MCP_CLIENT for e in events):
@@ -183,7 +183,7 @@ class _Collector:
                 continue
             self._sample(sample, passed=True)
             messages = sample.messages
-            self._keep(digest(messages), native.Conversation(step.profile, messages, []))
+            self._keep(digest(messages), native.Transcript(step.profile, messages, []))
 
     def _failed(self, turn: Turn, steps: Sequence[Step]) -> None:
         self._add_trajectory(turn, steps, passed=False)
@@ -208,7 +208,7 @@ class _Collector:
         attempt = Trajectory(self._task, lambda: (prompt, []), [answer])
         self.pairs.add(digest(prompt, sample.prefill), attempt, passed=passed)
 
-    def _keep(self, key: str, conversation: native.Conversation) -> None:
+    def _keep(self, key: str, conversation: native.Transcript) -> None:
         if key in self._seen:
             self.drop("duplicate examples")
             return

@@ -13,13 +13,13 @@ from kthulu.training.collect.redaction import without_secrets
 from kthulu.training.collect.turns import SentRequest, Step
 
 
-class Conversation(NamedTuple):
+class Transcript(NamedTuple):
     profile: Profile
     messages: list[Json]
     tools: list[Json]
 
 
-def windows(steps: Sequence[Step]) -> Iterator[Conversation]:
+def windows(steps: Sequence[Step]) -> Iterator[Transcript]:
     """Yields conversations with loss only on `steps`, each ending with the last it holds."""
     good: set[int] = set()
     for step, following in zip(steps, [*steps[1:], None], strict=False):
@@ -27,7 +27,7 @@ def windows(steps: Sequence[Step]) -> Iterator[Conversation]:
         good.add(sent.length + 1)
         if following is None or not _continues(following, step):
             messages = _as_sent(step.profile, (*sent.messages(), step.message), good)
-            yield Conversation(step.profile, messages, _tools(step))
+            yield Transcript(step.profile, messages, _tools(step))
             good = set()
 
 

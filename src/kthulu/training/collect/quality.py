@@ -17,7 +17,7 @@ class Decision(NamedTuple):
 
 
 @dataclass
-class Feedback:
+class SessionFeedback:
     """Holds what is known about a session apart from its log."""
 
     rating: Rating | None = None
@@ -27,7 +27,7 @@ class Feedback:
     """In practice, this says whether the tests passed afterwards."""
 
 
-def decide(turn: Turn, known: Feedback, settings: TrainingSettings) -> Decision:
+def decide(turn: Turn, known: SessionFeedback, settings: TrainingSettings) -> Decision:
     if known.solved is not None:
         solved = known.solved and turn.outcome == "done" and turn.checks is not False
         return Decision() if solved else Decision("practice attempts that failed", not known.solved)

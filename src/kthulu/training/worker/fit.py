@@ -21,7 +21,7 @@ from trl import SFTConfig, SFTTrainer
 
 from kthulu.protocol.errors import KthuluError
 from kthulu.training import runs
-from kthulu.training.runs import CurveEntry, Run, WorkerConfig
+from kthulu.training.runs import CurveEntry, StoredRun, WorkerConfig
 from kthulu.training.worker import model as models
 
 EVALUATIONS = 4
@@ -35,7 +35,7 @@ class _StoppedError(Exception):
 class _Trainer(SFTTrainer):  # type: ignore[misc]
     """Treats a batch as one step's sequences, split into as many passes as they need."""
 
-    def __init__(self, run: Run, config: WorkerConfig, **options: Any) -> None:
+    def __init__(self, run: StoredRun, config: WorkerConfig, **options: Any) -> None:
         super().__init__(data_collator=lambda batch: {"rows": self._rows(batch)}, **options)
         self.remove_callback(PrinterCallback)
         self.processing_class = None  # else each checkpoint gets a copy of the tokenizer

@@ -9,7 +9,7 @@ from transformers import AttentionInterface, AutoModelForCausalLM, BitsAndBytesC
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from kthulu.protocol.errors import KthuluError
-from kthulu.training.runs import Run, WorkerConfig
+from kthulu.training.runs import StoredRun, WorkerConfig
 from kthulu.training.tokens import IGNORED
 
 _SIDE_BY_SIDE = "side_by_side"
@@ -25,7 +25,7 @@ def dtype_for(config: WorkerConfig) -> Any:
     return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
 
 
-def load(run: Run, config: WorkerConfig, device: Any) -> Any:
+def load(run: StoredRun, config: WorkerConfig, device: Any) -> Any:
     kind, options = dtype_for(config), {}
     if run.recipe.quantize:
         options["quantization_config"] = BitsAndBytesConfig(
