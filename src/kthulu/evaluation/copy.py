@@ -16,7 +16,8 @@ from kthulu.evaluation.task import Edit, Task, as_bytes, as_text
 from kthulu.protocol.errors import UsageError
 from kthulu.runtime import programs
 from kthulu.runtime.folders import remove_tree
-from kthulu.workspace.worktrees import packages
+from kthulu.workspace.copies.packages import link_packages
+from kthulu.workspace.copies.relocation import Relocation
 
 Tree = dict[str, str]
 LARGEST_READ = 1 << 20
@@ -41,7 +42,8 @@ class Copy:
         if task.origin:
             checkout, hidden = Path(task.origin.folder), task.over({})["sandbox"]["hidden"]
             for name in (each for each in task.origin.packages if (checkout / each).is_dir()):
-                packages.lend(name, checkout, self.root, hidden.__contains__)
+                relocation = Relocation({checkout: self.root})
+                link_packages(checkout / name, self.root / name, relocation, hidden.__contains__)
         sound = self.read()
         self.before = edited(sound, task.setup, task.name)
         self.solved = edited(self.before, task.solution, task.name) if task.solution else sound

@@ -28,6 +28,8 @@ class Guard:
     def __init__(self, root: Path, add_dirs: Iterable[str], output: Path) -> None:
         self.root = root.resolve()
         self.output = output.resolve()
+        self.state: Path | None = None
+        """Where the sandbox keeps its caches, if not with the project's other state."""
         self.temporary: Path | None = None
         """The commands' private temporary folder, once there is one."""
         self.lent: list[Path] = []
@@ -48,7 +50,7 @@ class Guard:
         """Where the relative patterns of rules start."""
         self.no_read = PathRules(deny, "read", self.bases)
         self.no_edit = PathRules(deny, "edit", self.bases)
-        self.sandbox, self.permissions = sandbox, settings.permissions
+        self.settings, self.sandbox, self.permissions = settings, sandbox, settings.permissions
         self.masker.configure(self.roots, settings)
         self.__dict__.pop("_secrets_within", None)
         programs.distrust((*self.roots, *self.paths(sandbox.writable)))

@@ -3,26 +3,26 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kthulu.protocol.errors import ToolError
 from kthulu.workspace import git
+from kthulu.workspace.generated import SKIPPED_FOLDERS
 from kthulu.workspace.guard import Guard
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 MOST_FILES = 500_000
-_CLUTTER = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__", ".mypy_cache", ".tox"}
 
 
 def files_under(folder: Path, guard: Guard) -> list[str]:
     """Sorted paths, relative to `folder`. A folder that is itself ignored is listed in full."""
     found: list[str] = []
     allowed: dict[str, bool] = {}
-    for name in _known_to_git(folder) or _walked(str(folder), "", []):
+    for name in unignored_names(folder):
         path = os.path.join(folder, name)
         parent = os.path.dirname(path)
         if parent not in allowed:
@@ -41,6 +41,11 @@ def files_under(folder: Path, guard: Guard) -> list[str]:
         if len(found) > MOST_FILES:
             raise ToolError(f"{folder} holds over {MOST_FILES:,} files. Give a narrower path.")
     return sorted(set(found))
+
+
+def unignored_names(folder: Path) -> Iterable[str]:
+    """List what is not ignored, with no guard's checks. A nested repository is one name."""
+    return _known_to_git(folder) or _walked(str(folder), "", [])
 
 
 def matching(names: list[str], pattern: str) -> list[str]:
@@ -94,7 +99,7 @@ def _walked(folder: str, prefix: str, rules: "list[tuple[str, GitIgnoreSpec]]") 
         is_folder = entry.is_dir(follow_symlinks=False)
         name = prefix + entry.name + ("/" if is_folder else "")
         verdicts = (spec.check_file(name[len(base) :]).include for base, spec in rules)
-        if entry.name in _CLUTTER or next((v for v in verdicts if v is not None), False):
+        if entry.name in SKIPPED_FOLDERS or next((v for v in verdicts if v is not None), False):
             continue
         if is_folder:
             yield from _walked(entry.path, name, rules)

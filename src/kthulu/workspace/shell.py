@@ -68,8 +68,11 @@ class Shell:
         """Told when a job's server becomes reachable from outside the sandbox."""
         self.let_out: Callable[[str, str], Awaitable[bool]] = _never
         """Asks whether a command that was blocked, for this reason, may run outside."""
+        self.rewrite: Callable[[str], str] = str
+        """Applied to each command's text. A copy uses it to redirect the original's paths."""
+        self.mark = os.urandom(8).hex()
+        """All of its processes inherit a variable that starts with this."""
         self._guard, self._new_file = guard, new_file
-        self._mark = os.urandom(8).hex()
         self._live: list[Job] = []
         self._piped: list[asyncio.subprocess.Process] = []
         self._watchdog: Watchdog | None = None
@@ -82,7 +85,7 @@ class Shell:
 
             self._watch()
             remove_tree(str(self._scratch))  # of an attempt that failed
-            own_ports = partial(processes.listening_ports, self._mark)
+            own_ports = partial(processes.listening_ports, self.mark)
             make = asyncio.to_thread(Sandbox, self._guard, self._scratch, own_ports)
             self._making = asyncio.ensure_future(make)
         return await asyncio.shield(self._making)
@@ -97,10 +100,10 @@ class Shell:
         self, command: str, *, read_only: bool = False, outside: bool = False
     ) -> tuple[int, Job]:
         """`outside` leaves the sandbox: only for what the user typed, or let out."""
-        mark = f"{self._mark}-{os.urandom(4).hex()}."
+        mark = f"{self.mark}-{os.urandom(4).hex()}."
         variables = self.variables | UNATTENDED
         variables |= {"GIT_OPTIONAL_LOCKS": "0"} if read_only else {}
-        bash = [programs.program("bash") or "/bin/sh", "-c", command]
+        bash = [programs.program("bash") or "/bin/sh", "-c", self.rewrite(command)]
         import psutil
 
         earlier = () if read_only else psutil.pids()
@@ -135,7 +138,7 @@ class Shell:
         where there is no sandbox and the user has not agreed to do without.
         """
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
-        process = await self._run(command, variables or {}, self._mark, read_only, False, pipes)
+        process = await self._run(command, variables or {}, self.mark, read_only, False, pipes)
         self._piped.append(process)
         self.refresh()
         return process
@@ -196,7 +199,7 @@ class Shell:
         if self._watchdog is None:
             return
         self.refresh()
-        await asyncio.to_thread(processes.end, self._mark, self._sessions())
+        await asyncio.to_thread(processes.end, self.mark, self._sessions())
         for job in self.jobs.values():
             await job.wait(1)
             job.close()
@@ -218,7 +221,7 @@ class Shell:
 
         base = Path(tempfile.gettempdir())
         in_reach = any(map(base.resolve().is_relative_to, self._guard.roots))
-        return (Path("/tmp") if in_reach else base) / f"kthulu-{self._mark}"
+        return (Path("/tmp") if in_reach else base) / f"kthulu-{self.mark}"
 
     def _sessions(self) -> list[int]:
         return [process.pid for process in (*(j.process for j in self._live), *self._piped)]
@@ -255,4 +258,4 @@ class Shell:
 
     def _watch(self) -> None:
         if self._watchdog is None:
-            self._watchdog = Watchdog(self._mark, processes.GRACE_SECONDS, self._scratch)
+            self._watchdog = Watchdog(self.mark, processes.GRACE_SECONDS, self._scratch)

@@ -43,6 +43,14 @@ class Workspace:
         """Goes around a command that is no call of the agent's, so that undo covers it too."""
         self._output = output
 
+    def derive(self, guard: Guard) -> "Workspace":
+        """Return a workspace with another guard, and this one's user, trust and confinement."""
+        derived = Workspace(guard.root, self._output, guard=guard)
+        derived.origin, derived.trust, derived.user = self.origin, self.trust, self.user
+        derived.shell.confined = self.shell.confined
+        derived.shell.variables |= self.shell.variables
+        return derived
+
     def writing(self) -> list[Job]:
         """The jobs that may still change its files."""
         return [job for each in (self, *self.guests) for job in each.shell.writing()]

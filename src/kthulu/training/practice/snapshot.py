@@ -20,7 +20,7 @@ from kthulu.workspace.checks.finding import interpreter
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.listing import files_under
 from kthulu.workspace.protected import git_folders
-from kthulu.workspace.worktrees.packages import installed_in
+from kthulu.workspace.worktrees.contents import package_folders
 
 MOST_FILES, MOST_BYTES = 20_000, 500 << 20
 _USUAL_PACKAGES = (".venv", "venv", "env", "node_modules")
@@ -95,7 +95,7 @@ def _packages(checkout: Path) -> tuple[str, ...]:
         if (checkout / name / ("." if name == "node_modules" else "pyvenv.cfg")).exists()
     ]
     with suppress(KthuluError):  # outside git
-        found += installed_in(checkout)
+        found += package_folders(checkout)
     return tuple(dict.fromkeys(found))
 
 

@@ -32,7 +32,7 @@ class Sandbox:
     def __init__(self, guard: Guard, scratch: Path, own_ports: Callable[[], set[int]]) -> None:
         self.settings: SandboxSettings = guard.sandbox
         self._guard, self._own_ports = guard, own_ports
-        self._state = project_state(guard.root)
+        self._state = guard.state or project_state(guard.root)
         scratch.mkdir(mode=0o700)  # fails if someone got there first
         self._scratch = scratch.resolve()
         self._temporary = guard.temporary = private_folder(self._scratch / "tmp")

@@ -10,6 +10,7 @@ from pathlib import Path
 from kthulu.workspace import git
 from kthulu.workspace.changes.ignored import CACHES, is_generated
 from kthulu.workspace.changes.objects import DamagedError, Entry, Objects, unsaved
+from kthulu.workspace.generated import holds_packages
 
 LARGEST_FILE = 100 << 20
 LARGEST_IGNORED = 1 << 20
@@ -76,6 +77,12 @@ def ignored_in(top: Path, options: Collection[str] = ()) -> list[str]:
     own = {row.removesuffix(".gitignore") for row in rows if row.endswith("/.gitignore")}
     whole = tuple(own.intersection(rows))
     return [row for row in rows if row in whole or not row.startswith(whole)]
+
+
+def package_folders(top: Path) -> tuple[str, ...]:
+    """Return a checkout's ignored virtual environments and `node_modules`."""
+    folders = (name[:-1] for name in ignored_in(top) if name.endswith("/"))
+    return tuple(name for name in folders if holds_packages(top / name))
 
 
 def ignored_files_in(top: Path, options: Collection[str]) -> Iterator[str]:

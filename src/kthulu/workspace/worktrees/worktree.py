@@ -28,8 +28,14 @@ from kthulu.runtime.folders import remove_tree
 from kthulu.workspace import git
 from kthulu.workspace.changes.location import location
 from kthulu.workspace.changes.objects import Entry
-from kthulu.workspace.worktrees import packages
-from kthulu.workspace.worktrees.contents import Contents, ignored_files_in, names_in
+from kthulu.workspace.copies.packages import link_packages
+from kthulu.workspace.copies.relocation import Relocation
+from kthulu.workspace.worktrees.contents import (
+    Contents,
+    ignored_files_in,
+    names_in,
+    package_folders,
+)
 
 FORMAT = 1
 _NAME = r"[a-z0-9][a-z0-9_-]{0,63}"
@@ -201,7 +207,7 @@ def create(
     if top.is_relative_to(there) and not git.answer(there, "check-ignore", str(top.parent)):
         raise UsageError(f"KTHULU_HOME is inside {there}. For a worktree, move it or ignore it.")
     private_folder(top.parent)
-    lent = packages.installed_in(there)
+    lent = package_folders(there)
     branch = f"kthulu/{name}"
     if git.answer(there, "rev-parse", "-q", "--verify", f"refs/heads/{branch}"):
         branch += f"-{os.urandom(2).hex()}"
@@ -221,7 +227,7 @@ def create(
         copied = list(_copy(there, top, names, tracked))
         for each in lent:
             with suppress(PermissionError):  # such as what a container installed as root
-                packages.lend(each, there, top, withheld)
+                link_packages(there / each, top / each, Relocation({there: top}), withheld)
         made.root.mkdir(parents=True, exist_ok=True)
         base = made.contents.survey(str(top), copied)
         write_private(state / "base.json", json.dumps(base).encode())
