@@ -52,7 +52,7 @@ def test_two_settings_are_run_shown_and_compared(run, evaluate, tasks, server, h
     assert "+ 2" in (tasks.folder / "double/repo/double.sh").read_text()
     assert not [*home.glob("sessions/*"), *home.glob("projects/*")]
     story = evaluate("show", "a", "double")
-    assert "Bash echo" in story and "+echo $(($1 * 2))" in story
+    assert "Bash echo" in story and "+echo $(($1 * 2))" in story and "Verdict: solved" in story
     assert "1 of 1: 100% (95% interval 21% to 100%)" in evaluate("show", "a")
     assert json.loads(evaluate("show", "--json"))["results"]["double"]["failure"] == "no change"
     assert "Only a solved 1, and only b solved 0" in evaluate("compare", "a", "b")

@@ -242,8 +242,9 @@ def test_the_split_keeps_a_task_together_and_never_changes():
     for number in range(30):
         logged(*turn(f"Task {number % 15}", *step(n=number)), id=f"s{number}")
     result = found()
-    sides = [{each.task for each in side} for side in (result.training, result.held_out)]
-    assert all(sides) and not sides[0] & sides[1]
+    tasks = {each.session: each.task for each in result.examples}
+    assert [tasks[f"s{n}"] for n in range(15)] == [tasks[f"s{n + 15}"] for n in range(15)]
+    assert len(set(tasks.values())) == 15
     assert [n for n in range(20) if is_held_out(f"practice:f{n}")] == [9, 11, 15, 19]
 
 
@@ -291,7 +292,12 @@ def test_what_cannot_be_rebuilt_is_counted_and_harms_nothing_else(home):
     (home / "sessions/folder.jsonl").mkdir()
     result = found()
     assert [each.messages[1]["content"] for each in result.examples] == ["Fine", "Before", "Newer"]
-    assert sorted(result.dropped.values()) == [1, 1, 1, 2]
+    assert result.dropped == {
+        "logs that cannot be read": 2,
+        "logs of MCP clients, whose model is not ours": 1,
+        "steps that were shown an image": 1,
+        "damaged logs, from the damage on": 1,
+    }
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

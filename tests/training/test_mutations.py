@@ -40,7 +40,7 @@ def test_a_blank_keeps_the_docstring_and_the_file_as_it_was_saved():
     assert not found.broken
 
 
-def test_the_slips_are_of_many_kinds_and_leave_strings_and_names_alone():
+def test_the_mutations_are_of_many_kinds_and_leave_strings_and_names_alone():
     line = "return not a.strip() in max(b, key='a < 1')"
     _, found = only("a.py", f"def f(a, b, key):\n    {line}\n")
     assert {each.split("return ")[1] for each in found.broken} == {

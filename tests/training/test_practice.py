@@ -65,7 +65,7 @@ def test_the_command_teaches_from_the_original_and_goes_on(kthulu, project, serv
     (practice,) = store.stored()
     assert sorted(each.kind for each in practice.exercises.values()) == ["blank", "break"]
     found = gathered()
-    assert {each.task for each in found.training} == {"practice:add"} and not found.held_out
+    assert {each.task for each in found.examples} == {"practice:add"}
     assert all(
         each.messages[-1]["content"].endswith("return a + b\n```") for each in found.examples
     )

@@ -3,6 +3,8 @@
 import shutil
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from kthulu.config.home import private_folder
@@ -29,14 +31,16 @@ async def finish(
     tasks: Sequence[Task],
     on_start: Callable[[Task], object] = lambda task: None,
     on_result: Callable[[Result], object] = lambda result: None,
-    agent: Agent = agents.kthulu,
 ) -> None:
     """Attempts the tasks that have no result yet."""
+    agent: Agent = agents.plain if run.setup.plain else agents.kthulu
+    if run.setup.agent:
+        agent = partial(agents.command, run.setup.agent)
     for task in tasks:
         if task.name in run.results and run.results[task.name].counts:
             continue
         on_start(task)
-        result = run.results[task.name] = await _attempt(task, run, agent)
+        result = run.results[task.name] = await attempt(task, run.setup, run.folder, agent)
         run.save()
         on_result(result)
 
@@ -58,41 +62,37 @@ def missing_programs(task: Task) -> list[str]:
     return [program for program in task.needs if not shutil.which(program)]
 
 
-async def _attempt(task: Task, run: EvalRun, agent: Agent) -> Result:
+async def attempt(task: Task, setup: RunConfig, folder: Path, agent: Agent) -> Result:
+    """Runs an agent on a task and judges it, keeping the records in `folder/tasks`."""
     if absent := missing_programs(task):
         outcome = f"needs {', '.join(absent)}"
         return Result(task=task.name, kind=task.kind, failure=SKIPPED, outcome=outcome)
-    setup, records = run.setup, run.folder / "tasks" / task.name
+    records = folder / "tasks" / task.name
     remove_tree(records)
     with copy_of(task) as copy:
         seconds, settings = setup.seconds or task.seconds, task.over(setup.settings)
-        job = agents.AgentInput(
-            copy, seconds, _with_secrets_hidden(task, settings), private_folder(records)
-        )
-        if setup.agent:
-            attempt = await agents.command(setup.agent, job)
-        else:
-            attempt = await (agents.plain if setup.plain else agent)(job)
+        hidden = _with_secrets_hidden(task, settings)
+        work = await agent(agents.AgentInput(copy, seconds, hidden, private_folder(records)))
         (records / "changes.diff").write_bytes(as_bytes(diff(copy.before, copy.read())))
-        if attempt.outcome == agents.CRASH:
+        if work.outcome == agents.CRASH:
             verdict = Judgement(agents.CRASH)
         else:
-            verdict = await judge(copy, attempt.answer, settings)
+            verdict = await judge(copy, work.answer, settings)
     report = {
         "Prompt": task.prompt,
-        "Answer": attempt.answer,
-        "Judgement": verdict.failure or "solved",
+        "Answer": work.answer,
+        "Verdict": verdict.failure or "solved",
     }
     text = "".join(f"{title}: {words.strip()}\n" for title, words in report.items())
     (records / "verdict.txt").write_text(text + verdict.detail, "utf-8", "replace")
-    usage, ended = attempt.usage, attempt.outcome in _ABORTED
+    usage, ended = work.usage, work.outcome in _ABORTED
     return Result(
         task=task.name,
         kind=task.kind,
-        failure=attempt.outcome if verdict.failure and ended else verdict.failure,
-        outcome=attempt.outcome,
-        model=attempt.model,
-        seconds=round(attempt.seconds, 2),
+        failure=work.outcome if verdict.failure and ended else verdict.failure,
+        outcome=work.outcome,
+        model=work.model,
+        seconds=round(work.seconds, 2),
         tokens_read=usage.prompt_tokens - usage.cached_tokens if usage else None,
         tokens_cached=usage.cached_tokens if usage else None,
         tokens_written=usage.completion_tokens if usage else None,

@@ -18,6 +18,7 @@ from kthulu.store.database import schema, writes
 from kthulu.store.database.archive import open_archive
 from kthulu.store.database.connection import Database
 from kthulu.store.errors import DatabaseUnavailableError
+from kthulu.store.records import DIMENSIONS
 from kthulu.store.wire import Chunk
 from tests.support.logs import log, whole
 
@@ -132,21 +133,21 @@ async def test_lists_and_figures_never_read_the_events(home):
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("change", "why"),
     [
-        {"session": "../up"},
-        {"format": 2},
-        {"head": "other"},
-        {"chunks": [{"data": "bm8gZW5k"}]},
-        {"chunks": [{"data": "Cg==", "after": -1}]},
-        {"chunks": [{"data": "Cg==", "agent": "a/b"}]},
-        {"chunks": [{"data": "Cg==", "after": 1}] * 2},
-        {"chunks": 5},
-        {"marks": {"rating": vars(wire.Position())}},
+        ({"session": "../up"}, "An id has"),
+        ({"format": 2}, "pushes of format 1"),
+        ({"head": "other"}, "not the digest"),
+        ({"chunks": [{"data": "bm8gZW5k", "after": 1}]}, "whole lines"),
+        ({"chunks": [{"data": "Cg==", "after": -1}]}, "0 or more"),
+        ({"chunks": [{"data": "Cg==", "agent": "a/b"}]}, "An id has"),
+        ({"chunks": [{"data": "Cg==", "after": 1}] * 2}, "one chunk of each log"),
+        ({"chunks": 5}, "not a push.*chunks"),
+        ({"marks": {"rating": dict.fromkeys(DIMENSIONS, 0)}}, "from 1 to 5"),
     ],
 )
-def test_a_bad_push_is_refused(change):
+def test_a_bad_push_is_refused(change, why):
     push = whole("s1", log("s1"))
     assert wire.decode(msgspec.json.encode(push)) == push
-    with pytest.raises(UsageError):
+    with pytest.raises(UsageError, match=why):
         wire.decode(msgspec.json.encode(msgspec.to_builtins(push) | change))

@@ -104,21 +104,21 @@ async def test_a_model_on_a_server_is_refused_with_the_way_round():
 
 
 @pytest.mark.parametrize(
-    "line",
+    ("line", "why"),
     [
-        "[1]",
-        '{"messages": [{"role": "human"}, {"role": "assistant"}]}',
-        '{"messages": [{"role": "user"}, {"role": "assistant", "content": 5}]}',
-        '{"messages": [{"role": "user"}, {"role": "assistant", "weight": 0}]}',
-        '{"messages": [{"role": "user"}, {"role": "assistant", "tool_calls": [{}]}]}',
-        '{"messages": [{"role": "user"}, {"role": "assistant"}], "version": 2}',
-        '{"messages": ' + "[" * 100_000,
+        ("[1]", "got `array`"),
+        ('{"messages": [{"role": "human"}, {"role": "assistant"}]}', "'human' is none of"),
+        ('{"messages": [{"role": "user"}, {"role": "assistant", "content": 5}]}', "content"),
+        ('{"messages": [{"role": "user"}, {"role": "assistant", "weight": 0}]}', "no assistant"),
+        ('{"messages": [{"role": "user"}, {"role": "assistant", "tool_calls": [{}]}]}', "function"),
+        ('{"messages": [{"role": "user"}, {"role": "assistant"}], "version": 2}', "newer Kthulu"),
+        ('{"messages": [{"deep": ' + "[" * 100_000, "recursion"),
     ],
     ids=range(7),
 )
-def test_a_bad_line_is_named(tmp_path, line):
+def test_a_bad_line_is_named(tmp_path, line, why):
     (file := tmp_path / "a.jsonl").write_text(f"\n{line}\n")
-    with pytest.raises(KthuluError, match="line 2"):
+    with pytest.raises(KthuluError, match=f"line 2: .*{why}"):
         dataset.gather(TrainingSettings(), [file])
 
 

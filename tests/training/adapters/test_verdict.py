@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kthulu.evaluation.statistics import sign_test
 from kthulu.training.verdict import Side, decide
 
 
@@ -60,7 +59,7 @@ def test_an_equal_passes_at_most_as_often_as_promised():
     swap = str.maketrans("+-", "-+")
     ways = ["".join(each) for each in itertools.product("+-", repeat=10)]
     passed = sum(verdict(side(way), side(way.translate(swap))).passed for way in ways)
-    assert passed / len(ways) == sign_test(9, 1) <= 0.05
+    assert passed == 1 + 10  # only ten wins, or nine, are below 5% of the 1,024 ways
 
 
 @given(st.lists(st.tuples(st.sampled_from("+-?"), st.sampled_from("+-")), max_size=14), st.data())

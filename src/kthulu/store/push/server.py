@@ -16,7 +16,7 @@ from kthulu.runtime import http
 if TYPE_CHECKING:
     from kthulu.store.wire import Push, Receipt
 
-CONNECT_SECONDS, ANSWER_SECONDS = 5, 30
+CONNECT_SECONDS, RESPONSE_SECONDS = 5, 30
 _TOKEN = "what `kthulu serve --show-push-token` prints on the server"
 
 
@@ -72,7 +72,7 @@ class TeamServer(Struct, frozen=True):
         limits = ServerSettings(connect_seconds=CONNECT_SECONDS)
         to = http.Endpoint(self.url, f"Bearer {self.token}", limits)
         try:
-            async with asyncio.timeout(ANSWER_SECONDS + len(body) / 100_000):
+            async with asyncio.timeout(RESPONSE_SECONDS + len(body) / 100_000):
                 return await http.fetch(to, self.url + route, body)
         except TimeoutError:
             raise OutageError(f"{self.url} did not answer in time.") from None

@@ -14,7 +14,7 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.model import MCP_CLIENT
 from kthulu.store import annotations, log, session_files
 from kthulu.training.collect import guided, native, subagents
-from kthulu.training.collect.example import Example, Pair, digest, has_secret, is_held_out
+from kthulu.training.collect.example import Example, Pair, digest, has_secret
 from kthulu.training.collect.pairs import Pairs, Trajectory, content_digest
 from kthulu.training.collect.quality import Decision, SessionFeedback, decide
 from kthulu.training.collect.redaction import find_secrets, project_secrets, replace_all
@@ -32,14 +32,6 @@ class Collected:
     pairs: list[Pair] = field(default_factory=list)
     logs: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
-
-    @property
-    def training(self) -> list[Example]:
-        return [each for each in self.examples if not is_held_out(each.task)]
-
-    @property
-    def held_out(self) -> list[Example]:
-        return [each for each in self.examples if is_held_out(each.task)]
 
     def report(self) -> list[str]:
         tasks = len({each.task for each in self.examples})

@@ -49,7 +49,7 @@ def project_secrets(folder: str) -> set[str]:
 def find_secrets(events: Iterable[ev.Event], keys: Collection[str]) -> set[str]:
     """Finds the values that look like secrets anywhere in a log, to redact them everywhere."""
     said = [msgspec.to_builtins(event) for event in events if isinstance(event, _TEXT_EVENTS)]
-    texts = {text for _, text in _strings(said)}
+    texts = set(_strings(said))
     shown = {text[start:end] for text in texts for start, end in find_possible_secrets(text)}
     return {*filter(is_rare, shown), *(key for key in keys if any(key in t for t in texts))}
 
@@ -84,15 +84,12 @@ def without_secrets(value: Any, key: str = "") -> Any:
     return "".join(pieces) + text[at:]
 
 
-def _strings(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+def _strings(value: Any) -> Iterator[str]:
     if isinstance(value, str):
-        yield key, value
-    elif isinstance(value, dict):
-        for name, each in value.items():
-            yield from _strings(each, name)
-    elif isinstance(value, list | tuple):
-        for each in value:
-            yield from _strings(each, key)
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _strings(each)
 
 
 def _replaced(value: Any, known: re.Pattern[str], new: str) -> Any:

@@ -21,7 +21,7 @@ from kthulu.core.toolbox import LARGE_WINDOW
 from kthulu.evaluation import agents, runner
 from kthulu.evaluation.copy import copy_of
 from kthulu.evaluation.loading import Agree, load_model, refuse
-from kthulu.evaluation.results import EvalRun, Result, RunConfig
+from kthulu.evaluation.results import Result, RunConfig
 from kthulu.evaluation.sandbox import require_sandbox, sandboxed
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Event
@@ -68,19 +68,6 @@ class RoundResult:
 class _Teacher(Struct, frozen=True):
     profile: Profile
     settings: dict[str, Any]
-
-
-class _Attempting(EvalRun, kw_only=True):
-    """The runner's records go among practice's own, and its settings, with their key, nowhere."""
-
-    place: Path
-
-    @property
-    def folder(self) -> Path:
-        return self.place
-
-    def save(self) -> None:
-        pass
 
 
 async def practise(
@@ -180,19 +167,12 @@ class _Round:
 
     async def _attempt(self, exercise: Exercise, teacher: _Teacher) -> None:
         practice, totals, profile = self._practice, self._totals, teacher.profile
-        run = _Attempting(
-            name=practice.title,
-            kthulu_version="",
-            started=0,
-            setup=RunConfig(suites=(), settings=teacher.settings),
-            tasks=[exercise.name],
-            place=practice.records(profile.name, profile.driver),
-        )
+        folder = practice.records(profile.name, profile.driver)
         agent: runner.Agent = agents.kthulu
         if profile.name == original.NAME:
             agent = partial(original.attempt, exercise, profile)
-        await runner.finish(run, [practice.as_task(exercise)], agent=agent)
-        result = run.results[exercise.name]
+        setup = RunConfig(suites=(), settings=teacher.settings)
+        result = await runner.attempt(practice.as_task(exercise), setup, folder, agent)
         self._errors = 0 if result.counts else self._errors + 1
         if self._errors == MAX_SERVER_ERRORS:
             raise KthuluError(
@@ -201,7 +181,7 @@ class _Round:
         if not result.counts:
             self._say(f"- {exercise.kind} {exercise.function}: {result.failure}")
             return
-        failure = _failure(result, exercise, run.folder / "tasks" / exercise.name)
+        failure = _failure(result, exercise, folder / "tasks" / exercise.name)
         practice.exercises[exercise.name] = exercise
         practice.attempts.append(
             PracticeAttempt(
