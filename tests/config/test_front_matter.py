@@ -40,7 +40,7 @@ def test_files_read_alike_however_they_are_saved(read, content):
     document = read(content)
     assert (document.word("name"), document.text("description")) == ("x", "Fix #12: now")
     assert (document.count("maxTurns"), document.flag("hidden")) == (3, True)
-    assert (document.body, document.unread()) == ("Body\n---\nMore", [])
+    assert (document.body, document.unread()) == ("Body\n---\nMore", {})
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_aliases_are_never_expanded(read):
     levels = "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n}, ' * 9}]\n" for n in range(30))
     document = read(f"---\nk0: &k0 [x]\n{levels}hooks:\n  Stop: x\n---\n")
     assert len(document.text("k30")) < 100
-    assert document.unread()[0] == "k0 (line 2)"
+    assert document.unread()["k0"] == "k0 (line 2)"
 
 
 @given(st.lists(st.sampled_from([*"a:-#'\"\\()[],|> \t\n", "\na: ", "\\U0011ffff"])).map("".join))

@@ -1,9 +1,11 @@
+import json
 from pathlib import Path
 
 import pytest
 
 from kthulu import events, open_session
 from kthulu.config.search_path import claude_home
+from kthulu.store.sessions import log_path
 from tests.support.knowledge import only_grew, sent, warnings
 from tests.support.server import call, say
 from tests.support.trees import put
@@ -128,3 +130,21 @@ async def test_files_from_windows(opened, server, project):
         await session.submit("Go.")
     assert "Use tabs." in sent(server)
     assert "AGENTS.md is not UTF-8 text, on line 2" in warnings(session)
+
+
+async def test_an_old_log_without_entries_is_not_told_its_lists_again(opened, server, project):
+    skill = "---\ndescription: Ships it\n---\nShip."
+    put(
+        project,
+        {"AGENTS.md": "Rule 1.", "CLAUDE.md": "Rule 2.", ".claude/skills/s/SKILL.md": skill},
+    )
+    async with opened() as session:
+        await session.submit("Go.")
+    lines = [json.loads(line) for line in log_path(session.id).read_text().splitlines()]
+    assert sum(len(line.pop("entries", ())) for line in lines) == 3
+    log_path(session.id).write_text("".join(json.dumps(line) + "\n" for line in lines))
+    (project / "CLAUDE.md").unlink()
+    async with opened(resume=session.id) as session:
+        await session.submit("Again.")
+    words = ("Rule 1.", "Ships it", "These no longer apply")
+    assert [sent(server).count(each) for each in words] == [1, 1, 1]

@@ -12,6 +12,7 @@ from kthulu.app import child_session
 from kthulu.app.children import CALL, Children
 from kthulu.app.features import new_session
 from kthulu.config.project import repo_root
+from kthulu.core.choice import with_question
 from kthulu.core.questions import PassedOn
 from kthulu.core.session import Session
 from kthulu.features.agents import report
@@ -120,7 +121,8 @@ class SubAgent:
         found = ""
         if result.outcome == "stopped" and report.may_wrap_up(session.state):
             with suppress(KthuluError):
-                reply = await session.aside(report.wrap_up(session.state.request()))
+                request = with_question(session.state.request(), report.prompt("wrap_up"))
+                reply = await session.aside(request)
                 self._spending.tokens += reply.usage.prompt_tokens + reply.usage.completion_tokens
                 found = reply.text.strip()
         text = report.unfinished(session.state, result, found or self.findings())

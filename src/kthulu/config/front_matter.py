@@ -94,10 +94,10 @@ class Document:
         """Leave these keys out of `unread`."""
         self._read_keys.update(map(_normalize, keys))
 
-    def unread(self) -> list[str]:
-        """List the fields that no accessor has read, each as `key (line 3)`."""
+    def unread(self) -> dict[str, str]:
+        """Map each field that no accessor has read to its label, such as `key (line 3)`."""
         fields = (each for each in self._fields if _normalize(each.key) not in self._read_keys)
-        return [f"{each.key} (line {each.line})" for each in fields]
+        return {each.key: f"{each.key} (line {each.line})" for each in fields}
 
     def error(self, keys: str | Sequence[str], problem: str) -> UsageError:
         """Build an error that names the file and the field's line."""

@@ -8,22 +8,25 @@ from msgspec.structs import replace
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import Message
+from kthulu.protocol.model import Request
 
 MOST_TOKENS = 200
 
 
-async def choose(context: Context, question: str, key: str, answers: Sequence[str]) -> str | None:
-    """None without a usable answer. The request extends the conversation, for the cache."""
-    request = context.state.request()
+def with_question(request: Request, question: str) -> Request:
+    """Adds a question at the end of a request, so that the server's cache of it still serves."""
     *earlier, last = request.messages
     if last.role == "assistant":
-        messages = (*earlier, last, Message("user", question))
-    else:
-        messages = (*earlier, replace(last, content=f"{last.content}\n\n{question}"))
+        return replace(request, messages=(*earlier, last, Message("user", question)))
+    last = replace(last, content=f"{last.content}\n\n{question}")
+    return replace(request, messages=(*earlier, last))
+
+
+async def choose(context: Context, question: str, key: str, answers: Sequence[str]) -> str | None:
+    """Returns the model's answer, or None if it gave no usable one."""
     schema = {"type": "object", "properties": {key: {"enum": list(answers)}}, "required": [key]}
     request = replace(
-        request,
-        messages=messages,
+        with_question(context.state.request(), question),
         schema=schema | {"additionalProperties": False},
         temperature=0,
         max_tokens=MOST_TOKENS,

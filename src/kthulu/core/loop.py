@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import aclosing
 
 from msgspec.structs import asdict, replace
@@ -18,7 +18,7 @@ BROKEN_OFF = 300
 
 
 class Loop:
-    def __init__(self, context: Context, extensions: Sequence[Extension], tools: Pipeline) -> None:
+    def __init__(self, context: Context, extensions: Iterable[Extension], tools: Pipeline) -> None:
         self._context = context
         self._extensions = extensions
         self._tools = tools
@@ -52,9 +52,15 @@ class Loop:
             if decision is None and not self.steering:
                 decision = await self._on_stop(reply)
             if isinstance(decision, Continue):
-                context.emit(ev.Note(decision.note, decision.topic))
+                self._continue(decision)
             elif not self.steering:
                 return decision or answer
+
+    def _continue(self, decision: Continue) -> None:
+        if decision.as_prompt and not self._context.state.profile.supports("conversation"):
+            self._context.emit(ev.UserMessage(decision.as_prompt))
+        else:
+            self._context.emit(ev.Note(decision.note, decision.topic))
 
     async def _hear(self, prompt: str) -> Halt | None:
         for extension in self._extensions:

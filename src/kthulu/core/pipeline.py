@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from pathlib import Path
 
@@ -25,7 +25,7 @@ class Pipeline:
     def __init__(
         self,
         context: Context,
-        extensions: Sequence[Extension],
+        extensions: Iterable[Extension],
         toolbox: Toolbox,
         spill: Callable[[str], Path],
         mask: Mask,

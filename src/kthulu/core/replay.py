@@ -14,7 +14,7 @@ def requests(events: Iterable[Event]) -> Iterator[tuple[Profile, Request]]:
     for event in events:
         profile = history.setup and history.setup.profile  # none when its line was damaged
         asked = isinstance(event, AssistantMessage) and not event.relayed
-        if profile and profile.driver == "native" and asked:
+        if profile and profile.supports("conversation") and asked:
             yield profile, history.request()
         history.apply(event)
         if profile and isinstance(event, Exchange):

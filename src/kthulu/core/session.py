@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Literal, Protocol
@@ -29,6 +29,19 @@ class Recorder(Protocol):
     def flush(self) -> None: ...
 
 
+class _ActiveExtensions:
+    """The extensions whose requirement the present model meets. A hook may switch the model."""
+
+    def __init__(self, extensions: Sequence[Extension], history: History) -> None:
+        self._extensions, self._history = extensions, history
+
+    def __iter__(self) -> Iterator[Extension]:
+        for each in self._extensions:
+            setup = self._history.setup
+            if each.requires is None or (setup and setup.profile.supports(each.requires)):
+                yield each
+
+
 class Session:
     """Get one from `kthulu.open_session`."""
 
@@ -48,9 +61,10 @@ class Session:
         self.commands: dict[str, Command] = {c.name: c for e in extensions for c in e.commands()}
         self._log, self._history = log, History(log.past)
         self._connect, self._toolbox = connect, toolbox
-        self._extensions, self._questions = extensions, questions
-        self.pipeline = Pipeline(self, extensions, toolbox, spill, mask)
-        self._loop = Loop(self, extensions, self.pipeline)
+        self._questions = questions
+        self._active = _ActiveExtensions(extensions, self._history)
+        self.pipeline = Pipeline(self, self._active, toolbox, spill, mask)
+        self._loop = Loop(self, self._active, self.pipeline)
         self._subscribers: list[Callable[[ev.Event], object]] = [e.on_event for e in extensions]
         self._model: Model | None = None
         self._connecting = asyncio.Lock()
@@ -177,7 +191,7 @@ class Session:
                     reported.append(chunk)
                 elif not isinstance(chunk, ev.Token | ev.Thinking):
                     self.emit(chunk)
-        if self.model.profile.driver == "native":
+        if self.model.profile.supports("conversation"):
             reported.append(ev.Exchange(request, reply.text))
         for exchange in reported:
             self.emit(
@@ -219,9 +233,12 @@ class Session:
         for result in self._unfinished():
             self.emit(result)
         if not self._history.opened:
-            sections = [await extension.opening(self) for extension in self._extensions]
-            if any(sections):  # as one event, so that a log has all of it or none
-                self.emit(ev.Note("\n\n".join(filter(None, sections)), "opening"))
+            sections = [await extension.opening(self) for extension in self._active]
+            notes = [ev.Note(each) if isinstance(each, str) else each for each in sections if each]
+            if notes:  # as one event, so that a log has all of it or none
+                entries = tuple(entry for note in notes for entry in note.entries)
+                text = "\n\n".join(note.text for note in notes)
+                self.emit(ev.Note(text, "opening", entries=entries))
 
     def _unfinished(self) -> list[ev.Event]:
         calls = self._history.open_calls

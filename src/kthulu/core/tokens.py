@@ -70,12 +70,16 @@ class Meter:
                 continue
             since = sum(sizes[place:])
             counted, guessed = reply.usage.prompt_tokens, estimate - since
-            if state.profile.driver == "guided":  # it counted a shorter prompt of its own making
+            if not state.profile.supports("conversation"):  # the count is of another prompt
                 return counted + since
             if counted >= guessed * _LEAST_CREDIBLE:
                 self.scale = min(counted / guessed, _MOST_SCALE)
                 return counted + round(since * max(self.scale, 1))
         return round(estimate * self.scale)
+
+    def to_send(self, state: State) -> int:
+        """Returns the size of the next request, or 0 if the driver makes its own, or none."""
+        return self.used(state) if state.profile.supports("conversation") else 0
 
     def refused(self, state: State) -> None:
         """The server found the request larger than the window, so the count was too low."""

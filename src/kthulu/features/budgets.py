@@ -59,9 +59,7 @@ class Budgets(Extension):
                 return halt
         while self._untold:
             context.emit(ev.Note(self._untold.pop(), "budget"))
-        # A guided reply may need no request, so there a missing count proves nothing.
-        estimated = "tokens" in self._limits and state.profile.driver == "native"
-        self._sending = self._meter.used(state) if estimated else 0
+        self._sending = self._meter.to_send(state) if "tokens" in self._limits else 0
         return None
 
     def on_event(self, event: ev.Event) -> None:

@@ -4,29 +4,24 @@ A new field needs a default, so that old logs still open. Any other change to a 
 raises its `v` and needs a migration in the log reader.
 """
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 from msgspec import Struct, field
 
-from kthulu.protocol.messages import Image, Json, Mode, ToolCall, ToolDefinition, Usage
+from kthulu.protocol.base_event import Event as Event
+from kthulu.protocol.messages import (
+    Image,
+    Json,
+    Mode,
+    OutputStatus,
+    ToolCall,
+    ToolDefinition,
+    Usage,
+)
 from kthulu.protocol.model import Form, Profile, Request
 
 Outcome = Literal["done", "failed", "stopped", "interrupted"]
 EXIT_STATUS: dict[Outcome, int] = {"done": 0, "failed": 1, "stopped": 3, "interrupted": 130}
-
-
-class Event(Struct, frozen=True, kw_only=True, tag_field="type"):
-    stored: ClassVar[bool] = True
-    """False for what only animates a front end, or is repeated whole by a later event."""
-
-    v: int = 1
-    seq: int = 0
-    """The event's line in the log, from 1; 0 when it is not stored."""
-    time: float = 0.0
-
-    @property
-    def type(self) -> str:
-        return str(self.__struct_config__.tag)
 
 
 # The conversation: the request is a fold over these.
@@ -61,12 +56,25 @@ class UserMessage(Event, frozen=True, tag="user_message"):
     text: str
 
 
+class ListEntry(Struct, frozen=True, omit_defaults=True):
+    """One item of a list that the model is kept up to date on, such as a skill."""
+
+    listing: str
+    name: str
+    text: str | None
+    """What the model was shown of the item, or None if it was told that the item is gone."""
+    digest: str = ""
+    """Identifies the whole original, of which `text` may be a cut or masked form."""
+
+
 class Note(Event, frozen=True, tag="note"):
     """Words from Kthulu to the model. They travel with the next message that it is sent."""
 
     text: str
     topic: str = ""
     images: tuple[Image, ...] = ()
+    entries: tuple[ListEntry, ...] = ()
+    """The list items that `text` shows, as data."""
 
 
 class AssistantMessage(Event, frozen=True, tag="assistant_message"):
@@ -115,6 +123,7 @@ class ToolResult(Event, frozen=True, tag="tool_result"):
     images: tuple[Image, ...] = ()
     refused: str = ""
     """Who kept the call from running: `feature`, `rule`, `hook`, `user` or `nobody`."""
+    status: OutputStatus = ""
 
 
 class Exchange(Event, frozen=True, tag="exchange"):

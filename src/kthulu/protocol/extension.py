@@ -1,86 +1,19 @@
 """How a feature attaches to a session. It emits events and returns decisions; it edits nothing."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Literal, Protocol
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Literal
 
 from msgspec import Struct
 
+from kthulu.protocol.context import Connect as Connect
+from kthulu.protocol.context import Context as Context
+from kthulu.protocol.context import Halt as Halt
+from kthulu.protocol.context import State as State
 from kthulu.protocol.errors import ModelError
-from kthulu.protocol.events import Approval, ApprovalRequest, AssistantMessage, Event
-from kthulu.protocol.messages import Json, Mode, ToolCall, Usage
-from kthulu.protocol.model import Model, Profile, Reply, Request
+from kthulu.protocol.events import AssistantMessage, Event, Note
+from kthulu.protocol.messages import Json, ToolCall
+from kthulu.protocol.model import Capability
 from kthulu.protocol.tool import Action, Output, Tool
-
-
-class State(Protocol):
-    """What the log says so far."""
-
-    @property
-    def events(self) -> Sequence[Event]: ...
-    @property
-    def mode(self) -> Mode: ...
-    @property
-    def profile(self) -> Profile: ...
-    @property
-    def seen(self) -> Mapping[str, str]:
-        """The digest of each file as the model last saw it."""
-
-    @property
-    def usage(self) -> Usage: ...
-    @property
-    def turn_usage(self) -> Usage: ...
-    @property
-    def turn_steps(self) -> int:
-        """How many times the model has replied in this turn."""
-
-    @property
-    def output_limit(self) -> int:
-        """The most characters that one tool result may put in the window."""
-
-    @property
-    def reasoning_tokens(self) -> int | None:
-        """The budget for reasoning that the next request has."""
-
-    def request(self) -> Request:
-        """What the model would be sent now."""
-
-    def standing(self) -> Sequence[Event]:
-        """The events that no rewind has taken back."""
-
-
-class Context(Protocol):
-    """A session, as its tools and extensions see it."""
-
-    @property
-    def id(self) -> str: ...
-    @property
-    def state(self) -> State: ...
-    @property
-    def model(self) -> Model: ...
-
-    def emit(self, event: Event) -> Event:
-        """Record an event and pass it to every subscriber. Returns it as it was recorded."""
-
-    async def ask(self, request: ApprovalRequest) -> Approval: ...
-
-    async def aside(self, request: Request) -> Reply:
-        """Ask the model something that is logged and stays out of the conversation."""
-
-    async def connect(self, connect: "Connect | None" = None) -> Model:
-        """The model, found or loaded if need be. An argument switches to another."""
-
-    def halt(self, halt: "Halt") -> None:
-        """End the running turn from outside a hook, stopping its request or command."""
-
-
-Connect = Callable[[Context], Awaitable[Model]]
-
-
-class Halt(Struct, frozen=True):
-    """End the turn now."""
-
-    reason: str
-    outcome: Literal["stopped", "failed"] = "stopped"
 
 
 class Continue(Struct, frozen=True):
@@ -88,6 +21,8 @@ class Continue(Struct, frozen=True):
 
     note: str
     topic: str = ""
+    as_prompt: str = ""
+    """A new prompt in the note's place, for a model that is not sent the conversation."""
 
 
 class Deny(Struct, frozen=True):
@@ -121,14 +56,17 @@ class Command(Struct, frozen=True):
 class Extension:
     """Override what the feature needs. Hooks run in the order that extensions were given."""
 
+    requires: Capability | None = None
+    """While the model lacks this, only `on_event` and `close` are called."""
+
     def tools(self) -> Sequence[Tool]:
         return ()
 
     def commands(self) -> Sequence[Command]:
         return ()
 
-    async def opening(self, context: Context) -> str:
-        """A section for the top of the first user message. What varies belongs here."""
+    async def opening(self, context: Context) -> str | Note:
+        """Returns a section for the top of the first user message. What varies belongs here."""
         return ""
 
     async def on_prompt(self, context: Context, prompt: str) -> str | Halt:

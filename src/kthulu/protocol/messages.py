@@ -6,6 +6,8 @@ from msgspec import Struct, field
 
 Json = dict[str, Any]
 Mode = Literal["plan", "act"]
+OutputStatus = Literal["", "created", "no_output", "still_running"]
+"""What features need to know of a tool's result, so that none of them reads its wording."""
 
 
 class ToolCall(Struct, frozen=True, omit_defaults=True):

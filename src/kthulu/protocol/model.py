@@ -1,19 +1,19 @@
 """A model: request in, stream out."""
 
 from collections.abc import AsyncGenerator
-from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias
+from typing import Literal, Protocol
 
 from msgspec import Struct, field
 
+from kthulu.protocol.base_event import Event
 from kthulu.protocol.messages import Json, Message, ToolCall, ToolDefinition, Usage
-
-if TYPE_CHECKING:
-    from kthulu.protocol.events import Event
 
 Driver = Literal["native", "guided"]
 Reasoning = Literal["auto", "off", "on", "low", "medium", "high"]
 Form = Literal["free", "step", "brief", "call"]
 """What a reply may be: any text; a call or a final answer; a call or one line; or only a call."""
+Capability = Literal["conversation", "tool_calls"]
+"""The model is sent the conversation as the log has it; its template has tool calls of its own."""
 ServerKind = Literal["openai", "llama.cpp", "ollama", "vllm", "lmstudio"]
 MCP_CLIENT = "mcp-client"
 """The model's name in a log of `kthulu mcp serve`, whose calls are another program's."""
@@ -43,10 +43,14 @@ class Profile(Struct, frozen=True, kw_only=True):
     text_calls: bool = False
     """Its template drops calls, so Kthulu writes tools, calls and results into the text."""
 
+    def supports(self, capability: Capability) -> bool:
+        """A guided model supports neither, since its driver asks it narrow questions instead."""
+        return self.driver == "native" and (capability == "conversation" or not self.text_calls)
+
     @property
     def is_small(self) -> bool:
         """It has to be shown the code and what fails, by either driver."""
-        return self.driver == "guided" or self.text_calls
+        return not self.supports("tool_calls")
 
 
 class Request(Struct, frozen=True, omit_defaults=True):
@@ -77,7 +81,7 @@ class Reply(Struct, frozen=True):
     """`text` holds what looks like a call, in a place where it is not taken for one."""
 
 
-Chunk: TypeAlias = "Event | Reply"
+Chunk = Event | Reply
 
 
 class Model(Protocol):

@@ -2,15 +2,13 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 import msgspec
 from msgspec import Struct, field
 
-from kthulu.protocol.messages import Image, Json, ToolDefinition
-
-if TYPE_CHECKING:
-    from kthulu.protocol.extension import Context
+from kthulu.protocol.context import Context
+from kthulu.protocol.messages import Image, Json, OutputStatus, ToolDefinition
 
 Effect = Literal["read", "write", "execute", "network"]
 
@@ -21,6 +19,7 @@ class Output(Struct, frozen=True):
     diff: str = ""
     seen: dict[str, str] = field(default_factory=dict)
     images: tuple[Image, ...] = ()
+    status: OutputStatus = ""
 
 
 class Action(Struct, frozen=True):
@@ -61,7 +60,7 @@ class Tool(Protocol):
     shorthand: ClassVar[ToolDefinition | None] = None
     """A simpler use of it, listed as a tool for small models. Rules and hooks see this tool."""
 
-    async def prepare(self, arguments: Any, context: "Context", /) -> Action:
+    async def prepare(self, arguments: Any, context: Context, /) -> Action:
         """Check the call and change nothing. This and the action's `run` may raise ToolError."""
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from kthulu.protocol.events import Note
 from kthulu.protocol.extension import Context, Deny, Extension, Grant, Revise
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Output, Tool
@@ -22,7 +23,7 @@ class Watching(Extension):
     """Shows each call to an ancestor's extension, as though the ancestor had made it."""
 
     def __init__(self, feature: Extension, context: Context | None) -> None:
-        self._feature, self._context = feature, context
+        self._feature, self._context, self.requires = feature, context, feature.requires
 
     async def before_tool(
         self, context: Context, call: ToolCall, action: Action
@@ -44,5 +45,5 @@ class Borrowed(Watching):
     def tools(self) -> Sequence[Tool]:
         return self._feature.tools()
 
-    async def opening(self, context: Context) -> str:
+    async def opening(self, context: Context) -> str | Note:
         return await self._feature.opening(context)

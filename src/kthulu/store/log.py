@@ -15,6 +15,7 @@ from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import BackgroundAgent, ChildStarted, Event, SessionStart, UserMessage
 from kthulu.runtime import locks
+from kthulu.store.migrations import migrated
 
 FORMAT = 1
 
@@ -132,7 +133,7 @@ def parse(lines: Iterable[bytes], path: Path) -> Iterator[Event]:
             continue
         if isinstance(event, SessionStart) and event.format > FORMAT:
             raise KthuluError(f"{path} was written by a newer Kthulu. Upgrade to open it.")
-        yield event
+        yield migrated(event)
 
 
 @cache

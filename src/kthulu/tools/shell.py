@@ -140,7 +140,8 @@ class Bash(Tool):
             note = f"Exit code {job.status}" if job.status else ""
             if job.active:
                 note = _joined(note, f"What it left running is job {number}.", _ports(self._shell))
-        output = _joined(job.output(room), note) or "Done, with no output."
+        if not (output := _joined(job.output(room), note)):
+            return Output("Done, with no output.", status="no_output")
         return Output(output, is_error=not finished or job.status != 0)
 
     async def _background(self, number: int, job: Running, seconds: float, room: int) -> Output:
@@ -185,7 +186,8 @@ class Job(Tool):
             ports = _ports(self._shell) if job.active else ""
             blocked = self._shell.blocked(job.command, output, failed=bool(job.status))
             note = f"[Sandbox: {blocked.reason}. {blocked.cure}]" if blocked else ""
-            return Output(_joined(output, state, ports, _undone(self._shell), note))
+            text = _joined(output, state, ports, _undone(self._shell), note)
+            return Output(text, status="still_running" if job.active else "")
 
         # Stopping needs no approval: it only ends what was already allowed to start.
         return Action("read", f"{arguments.action} {arguments.id}: {one_line(job.command)}", run)

@@ -29,7 +29,8 @@ class Supplied:
             return "it may hold credentials"
         opened = self.trust.granted or any(map(real.is_relative_to, (*guard.roots, *self._outside)))
         if repository and not within and not opened:
-            return "it is outside this repository, which is not trusted"
+            cure = "Give --trust, or list it in instructions.outside"
+            return f"it is outside this repository, which is not trusted. {cure}"
         return ""
 
     def lend(self, path: Path) -> None:

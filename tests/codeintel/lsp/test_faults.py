@@ -2,10 +2,9 @@ import asyncio
 import sys
 
 import pytest
-from msgspec.structs import replace
 
 from kthulu.features import lsp as lsp_feature
-from kthulu.features.lsp.diagnostics import Diagnostics
+from kthulu.protocol.messages import ToolCall
 from tests.support.confined import answering, only
 from tests.support.doctor import findings
 from tests.support.lsp import edit, errors, lsp, running, write
@@ -84,18 +83,6 @@ async def test_diagnostics_can_be_turned_off(turn):
         assert bool(errors(result)) == (not settings)
 
 
-async def test_a_guided_model_gets_no_diagnostics(turn, monkeypatch):
-    before = Diagnostics.before_tool
-
-    class Guided:
-        def __init__(self, context):
-            self.state, self.profile = self, replace(context.state.profile, driver="guided")
-
-    monkeypatch.setattr(Diagnostics, "before_tool", lambda s, c, *r: before(s, Guided(c), *r))
-    [result] = await turn(write("a.py", "wrong\n"))
-    assert result.startswith("Created") and not errors(result)
-
-
 async def test_a_missing_package_counts_where_the_project_has_an_environment(turn, monkeypatch):
     monkeypatch.delenv("VIRTUAL_ENV", raising=False)
     _, result = await turn(
@@ -121,3 +108,15 @@ def test_doctor_raises_no_alarm_over_a_server_that_nobody_asked_for(
     assert [ok for ok, _ in findings(lsp_feature, project)] == [True, None, None]
     configure('[lsp.servers.C]\ncommand = "no-such-server"')
     assert [ok for ok, _ in findings(lsp_feature, project)] == [False, True, None]
+
+
+@pytest.mark.parametrize(("driver", "shown"), [("native", True), ("guided", False)])
+async def test_a_guided_model_gets_no_diagnostics(opened, driver, shown):
+    settings = {"models": {"*": {"driver": driver}}, "lsp": {"wait_seconds": 60}}
+    async with opened(settings=settings) as session:
+        await session.connect()
+        await session.pipeline.run(
+            [ToolCall("Write", {"file_path": "a.py", "content": "x\n"}, "1")]
+        )
+    result = session.state.events[-1].content
+    assert result.startswith("Created") and bool(errors(result)) == shown

@@ -1,10 +1,10 @@
 """/agents and /team: the user's own way to start agents, and the only one with a guided model."""
 
 import re
-from typing import TYPE_CHECKING
 
 from kthulu.features.agents.background import latest
 from kthulu.features.agents.definitions import DEFAULT
+from kthulu.features.agents.launcher import Launcher
 from kthulu.features.agents.team import mode_of
 from kthulu.protocol import events as ev
 from kthulu.protocol.children import ENDINGS
@@ -14,37 +14,34 @@ from kthulu.protocol.follow_up import FollowUp
 from kthulu.protocol.messages import Json, ToolCall
 from kthulu.protocol.text import one_line
 
-if TYPE_CHECKING:
-    from kthulu.features.agents import Agents
-
 _AGENTS = "/agents run|start NAME TASK, list, read ID or cancel ID|all"
 _HINT = f"\n{_AGENTS}. start runs it in the background."
 _TEAM = "/team round-robin|debate|parallel [--rounds N] [--members A,B] TASK"
 
 
-async def agents(feature: "Agents", context: Context, arguments: str) -> str:
+async def agents(launcher: Launcher, context: Context, arguments: str) -> str:
     verb, rest = _first(arguments)
     match verb.lower():
         case "":
-            return "\n".join([*_definitions(feature), *_listed(feature, context), _HINT])
+            return "\n".join([*_definitions(launcher), *_listed(launcher, context), _HINT])
         case "list":
-            return "\n".join(_listed(feature, context)) or "No agent has run in this session."
+            return "\n".join(_listed(launcher, context)) or "No agent has run in this session."
         case "read" if rest:
-            return _read(feature, context, _one(context, rest))
+            return _read(launcher, context, _one(context, rest))
         case "cancel" if rest:
-            ids = list(feature.background.running) if rest == "all" else [_one(context, rest)]
-            if not (ids := [id for id in ids if id in feature.background.running]):
+            ids = list(launcher.background.running) if rest == "all" else [_one(context, rest)]
+            if not (ids := [id for id in ids if id in launcher.background.running]):
                 raise UsageError("No such agent is running in the background.")
-            await feature.background.cancel(ids)
+            await launcher.background.cancel(ids)
             return ""
         case "run" | "start" if rest:
-            return await _begin(feature, context, verb.lower(), rest)
-    if rest and feature.crew.definitions.get(verb):
-        return await _begin(feature, context, "run", arguments)
+            return await _begin(launcher, context, verb.lower(), rest)
+    if rest and launcher.definitions.get(verb):
+        return await _begin(launcher, context, "run", arguments)
     raise UsageError(f"Use {_AGENTS}.")
 
 
-def team(feature: "Agents", context: Context, arguments: str) -> str:
+def team(launcher: Launcher, context: Context, arguments: str) -> str:
     written, task = _first(arguments)
     if not task:
         raise UsageError(f"Use {_TEAM}.")
@@ -69,34 +66,34 @@ def team(feature: "Agents", context: Context, arguments: str) -> str:
             raise UsageError(f"There are {len(parts)} tasks for {len(members)} members.")
         wanted["members"] = [m | {"task": part} for m, part in zip(members, parts, strict=True)]
     return _as_turn(
-        feature, context, f"/team {arguments}", ToolCall("Team", wanted | {"task": task})
+        launcher, context, f"/team {arguments}", ToolCall("Team", wanted | {"task": task})
     )
 
 
-async def _begin(feature: "Agents", context: Context, verb: str, arguments: str) -> str:
+async def _begin(launcher: Launcher, context: Context, verb: str, arguments: str) -> str:
     name, task = _first(arguments)
-    feature.crew.reload()
-    if (role := feature.crew.definitions.get(name)) is None or not task:
-        known = ", ".join(feature.crew.definitions.found)
+    launcher.reload()
+    if (role := launcher.definitions.get(name)) is None or not task:
+        known = ", ".join(launcher.definitions.found)
         raise UsageError(f"Name an agent ({known}), then its task: /agents {verb} {DEFAULT} TASK.")
-    if verb == "start" and not feature.current_settings().agents.wait:
+    if verb == "start" and not launcher.services.current_settings().agents.wait:
         await context.connect()
-        await feature.crew.permitted(context, role)
-        return await feature.crew.launch(context, role, task)
+        await launcher.permitted(context, role)
+        return await launcher.launch(context, role, task)
     call = ToolCall("Agent", {"subagent_type": role.name, "prompt": task, "background": False})
-    return _as_turn(feature, context, f"/agents {verb} {arguments}", call)
+    return _as_turn(launcher, context, f"/agents {verb} {arguments}", call)
 
 
-def _as_turn(feature: "Agents", context: Context, line: str, call: ToolCall) -> str:
+def _as_turn(launcher: Launcher, context: Context, line: str, call: ToolCall) -> str:
     """So that it is budgeted, checked, undone and interrupted like any other work."""
-    feature.asked = line, call
+    launcher.requested = line, call
     context.emit(FollowUp(line))
     return ""
 
 
-def _definitions(feature: "Agents") -> list[str]:
-    feature.crew.reload()
-    definitions = feature.crew.definitions
+def _definitions(launcher: Launcher) -> list[str]:
+    launcher.reload()
+    definitions = launcher.definitions
     width = max(map(len, definitions.found))
     rows = [
         f"{name:<{width}}  {one_line(each.role.description, 70)}"
@@ -112,17 +109,17 @@ def _runs(context: Context) -> dict[str, ev.Event]:
     return {e.id: background.get(e.id, e) for e in context.state.events if isinstance(e, kinds)}
 
 
-def _listed(feature: "Agents", context: Context) -> list[str]:
+def _listed(launcher: Launcher, context: Context) -> list[str]:
     kinds = ev.ChildStarted | ev.BackgroundAgent
     first = {e.id: e for e in reversed(context.state.events) if isinstance(e, kinds)}
     return [
-        f"{id[-6:]}  {first[id].name} {_state(feature, id, run)}: {one_line(first[id].task, 50)}"
+        f"{id[-6:]}  {first[id].name} {_state(launcher, id, run)}: {one_line(first[id].task, 50)}"
         for id, run in _runs(context).items()
     ]
 
 
-def _state(feature: "Agents", id: str, run: ev.Event) -> str:
-    if id in feature.background.running:
+def _state(launcher: Launcher, id: str, run: ev.Event) -> str:
+    if id in launcher.background.running:
         return "is running"
     outcome = run.outcome if isinstance(run, ev.ChildEnded | ev.BackgroundAgent) else None
     return ENDINGS[outcome or "interrupted"]
@@ -140,9 +137,9 @@ def _one(context: Context, written: str) -> str:
     return found[-1]
 
 
-def _read(feature: "Agents", context: Context, id: str) -> str:
-    if id in feature.background.running:
-        return f"Still running.\n{feature.background.running[id][0].findings()}".strip()
+def _read(launcher: Launcher, context: Context, id: str) -> str:
+    if id in launcher.background.running:
+        return f"Still running.\n{launcher.background.running[id][0].findings()}".strip()
     run = _runs(context)[id]
     text = run.report if isinstance(run, ev.BackgroundAgent) else getattr(run, "result", "")
     return text or "It left no report."

@@ -93,9 +93,9 @@ def _read(path: Path) -> Definition:
     document.ignore("color")
     unread = document.unread()
     for each in unread:
-        _refuse_mistyped_limit(document, each.partition(" (line")[0])
+        _refuse_mistyped_limit(document, each)
     wider = [f"permissionMode: {mode}, since an agent never gets more than its parent"]
-    return Definition(role, path, (*unread, *wider * (mode in _WIDER)))
+    return Definition(role, path, (*unread.values(), *wider * (mode in _WIDER)))
 
 
 def _refuse_mistyped_limit(document: front_matter.Document, field: str) -> None:

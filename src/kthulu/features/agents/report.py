@@ -4,15 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from kthulu.core.prompts import read_prompt
 from kthulu.protocol import events as ev
 from kthulu.protocol.children import Role
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import State
-from kthulu.protocol.messages import Message
-from kthulu.protocol.model import Request
 from kthulu.protocol.text import one_line
 
 MOST_NAMED = 20
@@ -41,15 +37,7 @@ def briefing(role: Role, turns: int) -> str:
 def may_wrap_up(state: State) -> bool:
     """Its own turns ran out, or it looped. Tokens and time are not its own to overspend."""
     exceeded = _exceeded(state)
-    return state.profile.driver == "native" and (exceeded is None or exceeded.budget == "turns")
-
-
-def wrap_up(request: Request) -> Request:
-    *before, last = request.messages
-    if last.role == "assistant":
-        return replace(request, messages=(*before, last, Message("user", prompt("wrap_up"))))
-    last = replace(last, content=f"{last.content}\n\n{prompt('wrap_up')}")
-    return replace(request, messages=(*before, last))
+    return state.profile.supports("conversation") and (not exceeded or exceeded.budget == "turns")
 
 
 def unfinished(state: State, result: ev.Result, found: str) -> str:

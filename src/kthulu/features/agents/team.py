@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from kthulu.config.rules import parse_rule
 from kthulu.features.agents import report
-from kthulu.features.agents.crew import Crew
+from kthulu.features.agents.arguments import TEAM_MODES, Member, TeamArguments
 from kthulu.features.agents.definitions import DEFAULT
-from kthulu.features.agents.tools import Member, Team, TeamArguments
+from kthulu.features.agents.launcher import Launcher
 from kthulu.protocol.children import Role
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.events import Result
@@ -48,12 +48,12 @@ class _Seat:
 
 def mode_of(written: str) -> str:
     plain = re.sub(r"[^a-z]", "", written.lower())
-    if mode := next((each for each in Team.modes if each.replace("-", "") == plain), None):
+    if mode := next((each for each in TEAM_MODES if each.replace("-", "") == plain), None):
         return mode
-    raise ToolError(f"A team's mode is {', '.join(Team.modes)}; not {one_line(written, 30)!r}.")
+    raise ToolError(f"A team's mode is {', '.join(TEAM_MODES)}; not {one_line(written, 30)!r}.")
 
 
-async def prepare(crew: Crew, arguments: TeamArguments, context: Context) -> Action:
+async def prepare(launcher: Launcher, arguments: TeamArguments, context: Context) -> Action:
     mode, task = mode_of(arguments.mode), arguments.task.strip()
     rounds = 1 if mode == "parallel" else arguments.rounds or (2 if mode == "debate" else 1)
     usual = (replace(each, task=each.task.format(task=task)) for each in _USUAL[mode])
@@ -64,19 +64,19 @@ async def prepare(crew: Crew, arguments: TeamArguments, context: Context) -> Act
         raise ToolError("The task is empty. Say what the team is to do.")
     if len(members) > MOST_MEMBERS or not 1 <= rounds <= MOST_ROUNDS:
         raise ToolError(f"A team has up to {MOST_MEMBERS} members and 1 to {MOST_ROUNDS} rounds.")
-    crew.children.room_for(len(members))
-    roles = _named_apart([_role(crew, each, mode) for each in members])
+    launcher.children.room_for(len(members))
+    roles = _named_apart([_role(launcher, each, mode) for each in members])
 
     async def run() -> Output:
         for base in dict.fromkeys(filter(None, (role.base for role in roles))):
-            await crew.permitted(context, base)
-        cast, remark = await _placed(crew, roles, mode)
+            await launcher.permitted(context, base)
+        cast, remark = await _placed(launcher, roles, mode)
         seats: list[_Seat] = []
         try:
             for role, member in zip(cast, members, strict=True):
-                seats.append(_Seat(crew.children.new(role), member.task.strip() or task))
-            await _play(crew, seats, mode, rounds, context.state.output_limit)
-            text = await _result(crew, seats, context.state.output_limit - len(remark) - 100)
+                seats.append(_Seat(launcher.children.new(role), member.task.strip() or task))
+            await _play(launcher, seats, mode, rounds, context.state.output_limit)
+            text = await _result(launcher, seats, context.state.output_limit - len(remark) - 100)
         finally:
             await asyncio.gather(*(seat.child.close() for seat in seats))
         return Output(f"{text}\n\n{remark}".strip(), not any(seat.said for seat in seats))
@@ -84,10 +84,10 @@ async def prepare(crew: Crew, arguments: TeamArguments, context: Context) -> Act
     return Action("read", f"{mode} ({', '.join(r.name for r in roles)}): {one_line(task)}", run)
 
 
-def _role(crew: Crew, member: Member, mode: str) -> Role:
+def _role(launcher: Launcher, member: Member, mode: str) -> Role:
     """A member can narrow the agent whose name it has, and never widen it."""
-    defined = crew.definitions.get(member.name) if member.name.strip() else None
-    base, turns = defined or crew.role(DEFAULT), member.maxTurns or member.max_turns
+    defined = launcher.definitions.get(member.name) if member.name.strip() else None
+    base, turns = defined or launcher.role(DEFAULT), member.maxTurns or member.max_turns
     try:
         tools = member.tools and tuple(parse_rule(each).text for each in member.tools)
     except ValueError as error:
@@ -116,23 +116,23 @@ def _named_apart(roles: Sequence[Role]) -> list[Role]:
     ]
 
 
-async def _placed(crew: Crew, roles: list[Role], mode: str) -> tuple[list[Role], str]:
-    writers = [role for role in roles if crew.children.writes(role)]
+async def _placed(launcher: Launcher, roles: list[Role], mode: str) -> tuple[list[Role], str]:
+    writers = [role for role in roles if launcher.children.writes(role)]
     apart = mode == "parallel" and len(writers) > 1
     if not (apart or any(role.isolated for role in writers)):
         return roles, ""
-    if not (why := await crew.without_worktree()):
+    if not (why := await launcher.without_worktree()):
         return [replace(role, isolated=role.isolated or apart) for role in roles], ""
     if any(role.isolated for role in writers):
         raise ToolError(why)
     return roles, "[Without a git commit for worktrees, those who write worked one at a time.]"
 
 
-async def _play(crew: Crew, seats: list[_Seat], mode: str, rounds: int, room: int) -> None:
+async def _play(launcher: Launcher, seats: list[_Seat], mode: str, rounds: int, room: int) -> None:
     async def speak(seat: _Seat, heard: dict[str, str]) -> None:
         share, task = room // max(len(heard), 1), seat.task
         parts = (
-            f"{n}:\n{report.clipped(t, share, crew.workspace.spill)}" for n, t in heard.items()
+            f"{n}:\n{report.clipped(t, share, launcher.workspace.spill)}" for n, t in heard.items()
         )
         if heard:
             task = report.prompt(mode.replace("-", "_")).format(task=task, said="\n\n".join(parts))
@@ -162,15 +162,15 @@ async def _play(crew: Crew, seats: list[_Seat], mode: str, rounds: int, room: in
             raise errors.exceptions[0] from None
 
 
-async def _result(crew: Crew, seats: Sequence[_Seat], room: int) -> str:
+async def _result(launcher: Launcher, seats: Sequence[_Seat], room: int) -> str:
     """Each member's last word, and what became of its work. Worktrees are applied in order."""
     sections, share = [], room // len(seats) - 50
     for seat in seats:
         done = seat.last is not None and seat.last.outcome == "done"
         work = await seat.child.finish(merge=done)
         failure = seat.last.result if seat.last and seat.out else ""
-        rest = report.clipped(f"{failure}\n\n{work}".strip(), share // 2, crew.workspace.spill)
-        said = report.clipped(seat.said, share - len(rest), crew.workspace.spill)
+        rest = report.clipped(f"{failure}\n\n{work}".strip(), share // 2, launcher.workspace.spill)
+        said = report.clipped(seat.said, share - len(rest), launcher.workspace.spill)
         head = f"## {seat.child.role.name}{' (failed)' * seat.out}"
         sections.append("\n\n".join(filter(None, (head, said, rest))))
     return "\n\n".join(sections)

@@ -1,16 +1,18 @@
 """Agent, Team and Merge, as the model sees them."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar
 
 from msgspec import Struct
 
+from kthulu.features.agents.arguments import TEAM_MODES, AgentArguments, TeamArguments
 from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import ToolDefinition
 from kthulu.protocol.tool import Action, Family, Tool
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from kthulu.features.agents import Agents
+    from kthulu.features.agents.launcher import Launcher
 
 _TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
 _MEMBER = {
@@ -23,13 +25,6 @@ _MEMBER = {
     },
     "required": ["name"],
 }
-
-
-class AgentArguments(Struct):
-    prompt: str
-    subagent_type: str = ""
-    background: bool | None = None
-    isolation: str = ""
 
 
 class Agent(Tool):
@@ -57,39 +52,21 @@ class Agent(Tool):
         "run_in_background": "background",
     }
 
-    def __init__(self, agents: "Agents") -> None:
-        self._agents = agents
+    def __init__(self, launcher: "Callable[[], Launcher]") -> None:
+        self._launcher = launcher
 
     async def prepare(self, arguments: AgentArguments, context: Context) -> Action:
-        return await self._agents.crew.prepare(arguments, context)
-
-
-class Member(Struct):
-    name: str
-    prompt: str = ""
-    tools: tuple[str, ...] | None = None
-    max_turns: int | None = None
-    maxTurns: int | None = None
-    task: str = ""
-    """In place of the team's."""
-
-
-class TeamArguments(Struct):
-    mode: str
-    task: str
-    members: tuple[Member | str, ...] = ()
-    rounds: int = 0
+        return await self._launcher().prepare(arguments, context)
 
 
 class Team(Tool):
-    modes = ("round-robin", "debate", "parallel")
     definition = ToolDefinition(
         "Team",
         "Run several agents. A member's prompt gives its part; its name may be an agent's.",
         {
             "type": "object",
             "properties": {
-                "mode": {"type": "string", "enum": list(modes)},
+                "mode": {"type": "string", "enum": list(TEAM_MODES)},
                 "task": _TEXT,
                 "members": {"type": "array", "items": _MEMBER},
                 "rounds": _NUMBER,
@@ -100,13 +77,13 @@ class Team(Tool):
     arguments = TeamArguments
     argument_aliases: ClassVar = {"prompt": "task", "agents": "members", "strategy": "mode"}
 
-    def __init__(self, agents: "Agents") -> None:
-        self._agents = agents
+    def __init__(self, launcher: "Callable[[], Launcher]") -> None:
+        self._launcher = launcher
 
     async def prepare(self, arguments: TeamArguments, context: Context) -> Action:
         from kthulu.features.agents.team import prepare
 
-        return await prepare(self._agents.crew, arguments, context)
+        return await prepare(self._launcher(), arguments, context)
 
 
 class MergeArguments(Struct):

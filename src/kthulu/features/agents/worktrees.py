@@ -19,6 +19,8 @@ from kthulu.workspace.worktrees.merge import Merge, ignored_outputs, leave, unme
 from kthulu.workspace.worktrees.worktree import Worktree, every, stranded
 
 LONGEST_DIFF = 1_000_000
+_REPORTING_TOOLS = ("Agent", "Team", "Skill")
+_DIFF_HEADING = "\nIts changes:\n"
 _USAGE = "/worktrees list, diff NAME, apply NAME [force], discard NAME"
 
 
@@ -69,7 +71,7 @@ async def command(workspace: Workspace, children: Children, context: Context, wo
                 cure = " Give --yes to apply it unasked." * (result.refused == "nobody")
                 raise KthuluError(f"Nothing was applied, and the worktree stays.{cure}")
             if result.is_error:
-                raise KthuluError(result.content.partition("\nIts changes:")[0])
+                raise KthuluError(result.content.partition(_DIFF_HEADING)[0])
             return result.content
         case ["discard", name]:
             return await _discard(workspace, context, _named(workspace, name))
@@ -78,10 +80,10 @@ async def command(workspace: Workspace, children: Children, context: Context, wo
 
 async def remind(workspace: Workspace, context: Context) -> None:
     """Of work that an interrupt or a crash kept out of every report."""
-    said = (e.content for e in context.state.events if isinstance(e, ToolResult))
-    notes = (e.text for e in context.state.events if isinstance(e, Note))
-    reports = (e.report for e in context.state.events if isinstance(e, BackgroundAgent))
-    told = [text for text in (*said, *notes, *reports) if "waits in worktree" in text]
+    events = context.state.events
+    told = [e.content for e in events if isinstance(e, ToolResult) and e.name in _REPORTING_TOOLS]
+    told += (e.topic for e in events if isinstance(e, Note))
+    told += (e.report for e in events if isinstance(e, BackgroundAgent))
     for each in every(workspace.origin):
         if each.record.session != context.id or any(each.name in text for text in told):
             continue
@@ -103,7 +105,7 @@ def _planned(workspace: Workspace, worktree: Worktree, force: bool) -> tuple[Mer
     if merge.conflicts:
         cure = f"`kthulu worktrees apply {worktree.name} --force` takes the worktree's versions."
         said = f"Nothing was applied. {_conflicts(merge)} Make the two sides agree, or {cure}"
-        raise ToolError(f"{said}\nIts changes:\n{merge.diff(merge.work)}")
+        raise ToolError(f"{said}{_DIFF_HEADING}{merge.diff(merge.work)}")
     diff = merge.diff(merge.changes)
     return merge, diff if len(diff) <= LONGEST_DIFF else f"{diff[:LONGEST_DIFF]}\n… (cut short)\n"
 

@@ -37,6 +37,8 @@ _SMALL_TALK = re.compile(
 
 
 class Orientation(Extension):
+    requires = "tool_calls"  # other models are shown the code itself
+
     def __init__(
         self, settings: MapSettings, workspace: Workspace, project: "Callable[[], ProjectIndex]"
     ) -> None:
@@ -48,15 +50,14 @@ class Orientation(Extension):
     def on_event(self, event: ev.Event) -> None:
         if isinstance(event, ev.TurnComplete):
             self._coming = {}
-        native = isinstance(event, ev.Setup) and not event.profile.is_small
-        if native and self._workspace.user.present and self._is_project():
+        connected = isinstance(event, ev.Setup) and event.profile.supports("tool_calls")
+        if connected and self._workspace.user.present and self._is_project():
             project = self._project()  # index while the user types
             run_in_background(lambda: self._map(project, "", 1, lambda: None))
 
     async def on_prompt(self, context: Context, prompt: str) -> str:
         state = context.state
-        wanted = not state.profile.is_small and not _SMALL_TALK.fullmatch(prompt[:200])
-        if self._coming or not wanted or not self._is_project():
+        if self._coming or _SMALL_TALK.fullmatch(prompt[:200]) or not self._is_project():
             return prompt
         told = {event.topic for event in state.standing() if isinstance(event, ev.Note)}
         project, tokens = self._project(), self._settings.tokens

@@ -84,7 +84,7 @@ class Compaction(Extension):
             return False
         for extension in self._services.extensions:
             focus = await extension.before_compaction(context, manual, focus)
-        if self._settings.summarize and state.profile.driver == "native":
+        if self._settings.summarize and state.profile.supports("conversation"):
             from kthulu.features.compaction.account import written
 
             used, scale = summary.tokens_before, self._meter.scale

@@ -36,9 +36,9 @@ class Brief:
         """Within `room` estimated tokens, the kept messages included."""
         messages = self._state.request().messages[1:]
         starts = [n for n, message in enumerate(messages) if n and message.role != "tool"]
-        # A guided model tells how far its task is from the steps since the prompt.
+        # A driver that makes its own requests reads its progress off the whole running turn.
         prompts = [n for n in starts if messages[n].prompt]
-        turn = prompts[-1:] if self._state.profile.driver == "guided" else []
+        turn = [] if self._state.profile.supports("conversation") else prompts[-1:]
         for cut in (*turn, *starts[-1:], len(messages)):
             left = room - in_text(self._text(messages[cut:], room)[0])
             recent = sum(map(in_message, messages[cut:]))

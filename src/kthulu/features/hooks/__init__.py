@@ -126,10 +126,8 @@ class Hooks(Extension):
             return Halt(f"{title} still objects after {MOST_CONTINUES} more tries: {reasons}")
         self._continues += 1
         runner.warn(f"{title} sends the model back to work: {reasons}")
-        if context.state.profile.driver == "guided":  # which would do the last prompt over again
-            context.emit(ev.UserMessage(reasons))
-            return Continue("(From the user's hook.)", "hook")
-        return Continue(f"The user's hook does not let you finish yet:\n{reasons}", "hook")
+        note = f"The user's hook does not let you finish yet:\n{reasons}"
+        return Continue(note, "hook", as_prompt=reasons)
 
     async def before_compaction(self, context: Context, manual: bool, focus: str) -> str:
         """What the summary should keep. Raises KthuluError when a hook refuses a `manual` one."""

@@ -8,8 +8,9 @@ from kthulu.core.history import PAUSE
 from kthulu.core.prompts import read_prompt
 from kthulu.features.hooks.answers import of_model
 from kthulu.features.hooks.hook import Answer, Hook
-from kthulu.protocol.extension import Context
+from kthulu.protocol.extension import Context, State
 from kthulu.protocol.messages import Json, Message
+from kthulu.protocol.model import Request
 from kthulu.protocol.text import well_formed
 
 _PLUMBING = (
@@ -42,28 +43,36 @@ _SCHEMA = {
 
 async def ask(context: Context, hook: Hook, given: Json) -> Answer:
     state = context.state
-    request, guided = state.request(), state.profile.driver == "guided"
     facts = json.dumps({k: v for k, v in given.items() if k not in _PLUMBING}, ensure_ascii=False)
-    half = min(state.profile.window // 6, 12_000)
-    # What it saw only the ends of, it would give back without its middle.
-    key = "" if guided or len(facts) > 2 * half else _CHANGES.get(hook.event, "")
-    if len(facts) > 2 * half:
-        facts = f"{facts[:half]}…{facts[-half:]}"
+    half, key = min(state.profile.window // 6, 12_000), _CHANGES.get(hook.event, "")
+    if len(facts) > 2 * half:  # it could not give back the middle, so it may change nothing
+        facts, key = f"{facts[:half]}…{facts[-half:]}", ""
     check = hook.text if "$ARGUMENTS" in hook.text else f"{hook.text}\n\n$ARGUMENTS"
-    text = read_prompt(__file__, "ask", check=check.replace("$ARGUMENTS", facts))
+    text = well_formed(read_prompt(__file__, "ask", check=check.replace("$ARGUMENTS", facts)))
+    if not state.profile.supports("conversation"):
+        return of_model((await context.aside(_standalone(state, text))).text)
     if key:
         text += " " + read_prompt(__file__, "modify", key=key, value=_VALUES[key])
-    question = Message("user", well_formed(text))
+    request = _in_conversation(state, text, during_call="tool_name" in given)
+    return of_model((await context.aside(request)).text, key)
+
+
+def _standalone(state: State, question: str) -> Request:
+    """Builds a short request with no history, whose answer is held to a schema."""
+    request = state.request()
+    messages = (request.messages[0], Message("user", question))
+    return replace(request, messages=messages, max_tokens=120, schema=_SCHEMA)
+
+
+def _in_conversation(state: State, question: str, *, during_call: bool) -> Request:
+    """Appends the question with no schema, which would keep a capable model from thinking."""
+    request, asked = state.request(), Message("user", question)
     messages = list(request.messages)
-    if guided:  # its steps share no prefix, and a small model is distracted by the rest
-        del messages[1:]
-    elif "tool_name" in given:  # calls that have no result yet would read as interrupted
+    if during_call:  # calls that have no result yet would read as interrupted
         while messages[-1].role == "tool":
             messages.pop()
         if messages[-1].calls:
             messages.pop()
-    messages += [question] if messages[-1].role in ("assistant", "system") else [PAUSE, question]
-    most = 120 if guided else min(state.profile.window // 8, state.profile.max_output_tokens, 4096)
-    schema = _SCHEMA if guided else None  # a grammar would keep a capable model from thinking
-    request = replace(request, messages=tuple(messages), max_tokens=most, schema=schema)
-    return of_model((await context.aside(request)).text, key)
+    messages += [asked] if messages[-1].role in ("assistant", "system") else [PAUSE, asked]
+    most = min(state.profile.window // 8, state.profile.max_output_tokens, 4096)
+    return replace(request, messages=tuple(messages), max_tokens=most)

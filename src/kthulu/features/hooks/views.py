@@ -51,10 +51,10 @@ def response(view: View, output: Output) -> object:
     path = {"filePath": given.get("file_path")}
     match view.name:
         case "Bash":
-            text = "" if text == "Done, with no output." else text
+            text = "" if output.status == "no_output" else text
             return {"stdout": text, "stderr": "", "interrupted": False, "isImage": False}
         case "Write":
-            kind = "create" if text.startswith("Created") else "update"
+            kind = "create" if output.status == "created" else "update"
             return path | {"type": kind, "content": given.get("content"), "success": True}
         case "Edit":
             old, new = given.get("old_string"), given.get("new_string")

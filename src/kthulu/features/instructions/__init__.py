@@ -8,8 +8,8 @@ from itertools import islice
 from pathlib import Path
 
 from kthulu.config.settings import InstructionSettings
+from kthulu.core.listings import INSTRUCTIONS, entries_in_view
 from kthulu.core.tokens import in_text
-from kthulu.core.told import in_view
 from kthulu.features.instructions.files import File, Files
 from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, Extension, State
@@ -22,7 +22,6 @@ RECENT = 8
 """After a summary, the instructions for this many of the latest files come back."""
 _FRAME = 40
 """Tokens around a file's text."""
-_BLOCK = rf'(?s)<{TAG} path="([^"\n]*)"(?: cut="(\w+)")?>\n(.*?)\n</{TAG}>'
 _OPENING = "Follow these instructions from the user. Where they differ, the later one counts."
 _LATER = (
     "More instructions from the user. Those in a subfolder are for the files under it. "
@@ -64,11 +63,11 @@ class Instructions(Extension):
         self._said: set[str] = set()
         self._no_room: set[str] = set()
 
-    async def opening(self, context: Context) -> str:
+    async def opening(self, context: Context) -> str | ev.Note:
         files = self._untold(context.state, self._files.standing(), {})
-        blocks = self._fitted(context, files, self._share)
+        entries = self._fitted(context, files, self._share)
         self._warn(context)
-        return "\n".join([_OPENING, *blocks]) if blocks else ""
+        return _note(_OPENING, entries) if entries else ""
 
     def on_event(self, event: ev.Event) -> None:
         if isinstance(event, ev.ToolResult):
@@ -87,12 +86,14 @@ class Instructions(Extension):
         files = self._files.standing() if review else []
         files += self._files.about(touched) if touched else ()
         if review or files:
-            told = _told(context.state)
+            in_view = entries_in_view(context.state, INSTRUCTIONS).values()
+            told = {entry.name: entry.digest or _digest(entry.text or "") for entry in in_view}
             files = self._untold(context.state, files, told)
-            blocks = self._fitted(context, files, self._share / 2)
-            blocks += (_block(name, _GONE) for name in told if review and self._gone(name))
-            if blocks:
-                context.emit(ev.Note("\n".join([_LATER, *blocks]), "instructions"))
+            entries = self._fitted(context, files, self._share / 2)
+            gone = (name for name in told if review and self._gone(name))
+            entries += (ev.ListEntry(INSTRUCTIONS, name, None) for name in gone)
+            if entries:
+                context.emit(_note(_LATER, entries))
             if files:
                 names = ", ".join(self._name(file) for file in files)
                 context.emit(ev.Notice(f"Instructions added: {names}"))
@@ -109,7 +110,7 @@ class Instructions(Extension):
                 new.append(file)
         return new
 
-    def _fitted(self, context: Context, files: Sequence[File], share: float) -> list[str]:
+    def _fitted(self, context: Context, files: Sequence[File], share: float) -> list[ev.ListEntry]:
         """Only the longest are cut, and all of those to the same size."""
         budget = int(context.state.profile.window * share)
         sizes = [in_text(file.text) for file in files]
@@ -124,21 +125,22 @@ class Instructions(Extension):
             if size > most:
                 break
             room -= size
-        blocks = []
+        entries = []
         for file, size in zip(files[:count], sizes, strict=False):
-            name, text, cut = self._name(file), _inert(file.text), ""
+            name, text = self._name(file), _inert(file.text)
+            digest = _digest(text)
             if size > most:
-                head, cut = _head(text, most), _digest(text)
+                head = _head(text, most)
                 losses.append(f"the last {max(1 - len(head) / len(text), 0.01):.0%} of {name}")
                 text = f"{head}\n[Cut short. Read {name} for the rest.]"
                 self._supplied.lend(file.real)
-            blocks.append(_block(name, text, cut))
+            entries.append(ev.ListEntry(INSTRUCTIONS, name, text, digest))
         if losses and not self._quiet:
             lost = ", ".join(losses[-6:]) + f" and {len(losses) - 6} more" * (len(losses) > 6)
             text = f"Instructions are over their {budget:,} tokens, so the model lacks {lost}."
             cure = "Shorten them, or raise instructions.share or the window."
             context.emit(ev.Notice(f"{text} {cure}", "warning"))
-        return blocks
+        return entries
 
     def _name(self, file: File) -> str:
         return re.sub(r'["\n]', "?", well_formed(self._supplied.guard.show(file.real)))
@@ -153,16 +155,6 @@ class Instructions(Extension):
                 self._said.add(problem)
                 shown = problem.replace(f"{self._supplied.guard.root}/", "")
                 context.emit(ev.Notice(well_formed(shown), "warning"))
-
-
-def _told(state: State) -> dict[str, str]:
-    told: dict[str, str] = {}
-    for note in in_view(state, "instructions"):
-        for name, cut, text in re.findall(_BLOCK, note) if TAG in note else ():
-            told[name] = cut or _digest(text)
-            if text == _GONE:
-                del told[name]
-    return told
 
 
 def _recent(state: State) -> list[Path]:
@@ -182,10 +174,9 @@ def _was_read(state: State, file: File) -> bool:
         return False
 
 
-def _block(name: str, text: str, cut: str = "") -> str:
-    """`cut` is the digest of the whole, so that a cut is not later taken for a change."""
-    mark = f' cut="{cut}"' if cut else ""
-    return f'<{TAG} path="{name}"{mark}>\n{text}\n</{TAG}>'
+def _note(heading: str, entries: Sequence[ev.ListEntry]) -> ev.Note:
+    blocks = (f'<{TAG} path="{e.name}">\n{e.text or _GONE}\n</{TAG}>' for e in entries)
+    return ev.Note("\n".join([heading, *blocks]), INSTRUCTIONS, entries=tuple(entries))
 
 
 def _inert(text: str) -> str:

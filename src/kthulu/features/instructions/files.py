@@ -23,7 +23,6 @@ NAMES = (
 )
 _LINK_AS_TEXT = re.compile(r"[^\s@]+\.md")
 """Git checks a link out like this where it cannot make one, as on Windows."""
-_OUTSIDE = " Give --trust, or list it in instructions.outside."
 _CODE = (
     r"^[ \t>]*(?:[-*+] +|\d+\. +)?(?P<fence>`{3,}+(?![^\n]*`)|~{3,}+).*?"
     r"(?:^[ \t>]*(?P=fence)|\Z)"
@@ -155,7 +154,7 @@ class Files:
                 self._problem(path, "it is a link that leads nowhere.")
             return None
         if refusal := self._supplied.refusal(path, top):
-            self._problem(path, f"{refusal}.{_OUTSIDE * ('outside' in refusal)}")
+            self._problem(path, f"{refusal}.")
             return None
         stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, rule)
         if path not in self._cache or self._cache[path][0] != stamp:
@@ -181,7 +180,7 @@ def _parsed(path: Path, rule: bool) -> File:
         if document.flag("alwaysApply") or {"*", "**", "**/*"} & set(patterns):
             patterns.clear()
         document.ignore("name", "description")
-        text, unsupported = document.body, document.unread()
+        text, unsupported = document.body, list(document.unread().values())
     elif "\0" in (text := read_text(path)):
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     if "<!--" in text:  # written for people, and it would cost tokens

@@ -107,5 +107,5 @@ def _key(call: ev.ToolStarted, result: ev.ToolResult) -> int:
 
 def _is_poll(call: ev.ToolStarted, result: ev.ToolResult) -> bool:
     if call.name == "Job":
-        return result.content.endswith("Still running.")
+        return result.status == "still_running"
     return bool(re.search(r"(?:^|[\s;&|(])sleep\s+[\d.]", str(call.arguments.get("command", ""))))

@@ -37,6 +37,8 @@ class _Record:
 
 
 class Diagnostics(Extension):
+    requires = "conversation"
+
     def __init__(
         self, settings: Callable[[], LspSettings], pool: "Callable[[], ServerPool]"
     ) -> None:
@@ -48,8 +50,7 @@ class Diagnostics(Extension):
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> None:
         edits = action.effect == "write" and len(action.paths) == 1
         edits = edits and call.name != "Merge"  # which the user can ask for with no model
-        # A tiny model does worse when it is shown errors.
-        if edits and self._settings().diagnostics and context.state.profile.driver != "guided":
+        if edits and self._settings().diagnostics:
             from kthulu.codeintel.lsp.server import read_source
 
             if kind := self._pool().spec_for(action.paths[0]):

@@ -8,8 +8,8 @@ from pathlib import Path
 from kthulu.config.home import home
 from kthulu.config.project import repo_root
 from kthulu.config.search_path import claude_home
+from kthulu.core.listings import append_changes, listing_note
 from kthulu.core.tokens import in_text
-from kthulu.core.told import catch_up, listing
 from kthulu.features.memory.notes import SCOPES, Note, Notes, Scope, checked, name_for
 from kthulu.features.memory.tool import TAG, MemoryTool, gist
 from kthulu.protocol import events as ev
@@ -55,11 +55,11 @@ class Memory(Extension):
         text, verbs = "Show or change what is kept between sessions", ("show", "add", "forget")
         return (Command("memory", text, self._command, verbs),)
 
-    async def opening(self, context: Context) -> str:
+    async def opening(self, context: Context) -> str | ev.Note:
         notes = self._notes.all()
         index = _index(notes, context.state.profile.window)
         more = f" Its list has {len(notes) - len(index)} more." * (len(notes) > len(index))
-        return listing(TAG, _HEADING + more, index) if notes else ""
+        return listing_note(TAG, _HEADING + more, index) if notes else ""
 
     def on_event(self, event: ev.Event) -> None:
         self._review |= isinstance(event, ev.UserMessage | ev.Summary | ev.Rewind)
@@ -69,7 +69,7 @@ class Memory(Extension):
             return
         self._review, notes = False, self._notes.all()
         index = _index(notes, context.state.profile.window)
-        catch_up(context, TAG, "Notes that changed:", index, {each.label for each in notes})
+        append_changes(context, TAG, "Notes that changed:", index, {each.label for each in notes})
         for problem in self._notes.problems.keys() - self._said:
             self._said.add(problem)
             context.emit(ev.Notice(well_formed(problem), "warning"))

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from kthulu.core.told import listed
+from kthulu.core.listings import entries_in_view
 from kthulu.features.memory.notes import Note, Notes, Scope, checked, name_for, parted
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.extension import Context
@@ -99,8 +99,9 @@ class MemoryTool(Tool):
         return Output(f"Forgot {note.label}, which said:\n{note.text}")
 
     def _has_seen(self, context: Context, note: Note) -> bool:
-        whole = len(note.text) <= WIDTH and listed(context.state, TAG).get(note.label)
-        return self._known.get(note.label) == note.text or whole == gist(note)
+        entry = entries_in_view(context.state, TAG).get(note.label)
+        whole_in_index = entry is not None and len(note.text) <= WIDTH and entry.text == gist(note)
+        return whole_in_index or self._known.get(note.label) == note.text
 
 
 def gist(note: Note) -> str:

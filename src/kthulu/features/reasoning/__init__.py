@@ -38,6 +38,8 @@ def budget(speed: float, failures: int, level: Level) -> int:
 
 
 class Reasoning(Extension):
+    requires = "conversation"
+
     def __init__(self) -> None:
         self._tokens = self._seconds = 0.0
         """Written by the present model."""
@@ -113,5 +115,4 @@ class Reasoning(Extension):
 
 def _is_limited(context: Context) -> bool:
     """A level that the user chose is left alone."""
-    profile = context.state.profile
-    return profile.driver == "native" and profile.reasoning in ("auto", "on")
+    return context.state.profile.reasoning in ("auto", "on")

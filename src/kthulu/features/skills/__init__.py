@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from kthulu.config.spelling import unknown_tools
+from kthulu.core.listings import append_changes, listing_note
 from kthulu.core.prompts import read_prompt
 from kthulu.core.tokens import in_text
-from kthulu.core.told import catch_up, listing
 from kthulu.features import no_work
 from kthulu.features.skills.library import LONGEST_DESCRIPTION, Library, Skill
 from kthulu.features.skills.tool import SkillTool
@@ -78,10 +78,10 @@ class Skills(Extension):
         own = (Command(name, text, partial(self._start, name)) for name, text in texts.items())
         return (*own, Command("skills", "List the skills, or run one that is new", self._list))
 
-    async def opening(self, context: Context) -> str:
+    async def opening(self, context: Context) -> str | ev.Note:
         self._refresh()
         entries, whole = self._entries(context)
-        return listing(TAG, _HEADING + _SHORTENED * (not whole), entries) if entries else ""
+        return listing_note(TAG, _HEADING + _SHORTENED * (not whole), entries) if entries else ""
 
     async def on_prompt(self, context: Context, prompt: str) -> str | Halt:
         """`/name` is expanded within its turn, where trust is settled and Esc stops it."""
@@ -106,7 +106,7 @@ class Skills(Extension):
         if self._review:
             self._review = False
             self._warn(context)
-            catch_up(context, TAG, _HEADING, self._entries(context)[0], self._offered())
+            append_changes(context, TAG, _HEADING, self._entries(context)[0], self._offered())
         if self._summarized:
             self._summarized, names = False, ", ".join(self._loaded)
             context.emit(ev.Note(read_prompt(__file__, "reload", names=names), "skill"))
@@ -200,7 +200,7 @@ class Skills(Extension):
         room = context.state.profile.window * self._share
         for width in (LONGEST_DESCRIPTION, 400, 250, 160, 100, 60, 40, 0):
             entries = {s.name: one_line(s.description, width) if width else "" for s in skills}
-            if in_text(listing("", "", entries)) <= room:
+            if in_text(listing_note("", "", entries).text) <= room:
                 return entries, width == LONGEST_DESCRIPTION
         names = (name for name in entries if (room := room - in_text(f"- {name}\n")) >= 0)
         return dict.fromkeys(names, ""), False

@@ -140,7 +140,7 @@ def _parsed(file: SkillFile, name: str) -> Skill:
         agent=agent,
         claim=skill_files.claim(file, document),
     )
-    return replace(skill, unsupported=tuple(document.unread()))
+    return replace(skill, unsupported=tuple(document.unread().values()))
 
 
 def _slug(name: str) -> str:

@@ -6,16 +6,13 @@ import shlex
 from collections.abc import Iterator, Sequence
 from itertools import dropwhile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kthulu.config.project import repo_root
 from kthulu.config.rules import Rule, wildcard
+from kthulu.services.permissions.rules import Rules
 from kthulu.workspace import looking
 from kthulu.workspace.commands import Line, Part, Word, parse
 from kthulu.workspace.guard import Guard
-
-if TYPE_CHECKING:
-    from kthulu.services.permissions.policy import Rules
 
 DEEPEST = 8
 _SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "su"}
@@ -32,7 +29,7 @@ _DRASTIC = {"push", "reset", "clean", "checkout", "restore", "publish", "rm"}
 _CHANGING = {"rm", "rmdir", "mv", "touch", "tee", "truncate", "chmod", "chown", "unlink", "shred"}
 
 
-def broken(command: str, rules: "Rules", guard: Guard) -> str:
+def broken(command: str, rules: Rules, guard: Guard) -> str:
     """The first of the rules that the command runs into, as text."""
     for line in _lines(command):
         if line is None:
@@ -57,7 +54,7 @@ def broken(command: str, rules: "Rules", guard: Guard) -> str:
     return ""
 
 
-def searched(command: str, rules: "Rules", guard: Guard, *, hidden: bool) -> str:
+def searched(command: str, rules: Rules, guard: Guard, *, hidden: bool) -> str:
     """The read rule that a search would get around. With `hidden`, the sandbox covers the files."""
     from kthulu.workspace.git_copies import unchanged
     from kthulu.workspace.git_lines import shows_only_changes
@@ -99,7 +96,7 @@ def deletes_history(command: str, guard: Guard) -> bool:
     return False
 
 
-def still_needed(command: str, allow: "Rules", guard: Guard) -> tuple[str, ...] | None:
+def still_needed(command: str, allow: Rules, guard: Guard) -> tuple[str, ...] | None:
     """The rules that would let it run: none if it may. None when no rule could."""
     line = parse(command)
     if allow.commands and any(
@@ -197,7 +194,7 @@ def _fed_a_script(words: Sequence[Word], part: Part) -> bool:
     return shell and all(re.fullmatch(r"-\w*", word.text) for word in words[1:])
 
 
-def _unreadable(rules: "Rules") -> str:
+def _unreadable(rules: Rules) -> str:
     first = next(iter(rules.commands), None)
     return f"{first.text}, and what this runs cannot be read from it; write it out" if first else ""
 
@@ -225,7 +222,7 @@ def _shows_content(arguments: list[str]) -> bool:
     return bool((content and not brief) or (patch and (content or "log" in arguments)))
 
 
-def _may_write(word: Word, folders: Sequence[Path], allow: "Rules", guard: Guard) -> bool:
+def _may_write(word: Word, folders: Sequence[Path], allow: Rules, guard: Guard) -> bool:
     if word.text in looking.NOWHERE:
         return True
     anywhere = any(rule.tool in ("edit", "write") and not rule.what for rule in allow.all)

@@ -1,16 +1,13 @@
 """The verdict on a call: deny rules, then ask rules, then allow rules. It asks and runs nothing."""
 
-import re
-from pathlib import Path
 from typing import Literal
-from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from kthulu.config.rules import PathRules, Rule, parse_rule, wildcard
 from kthulu.config.settings import PermissionSettings
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
+from kthulu.services.permissions.rules import Rules, subject_of
 from kthulu.workspace.guard import Guard
 
 
@@ -19,32 +16,6 @@ class Verdict(Struct, frozen=True):
     reason: str = ""
     always: tuple[str, ...] = ()
     """The allow rules that would spare the question next time."""
-
-
-class Rules:
-    """One of the three lists."""
-
-    def __init__(self, written: tuple[str, ...], guard: Guard) -> None:
-        self.all = [parse_rule(each) for each in written]
-        self.commands = [rule for rule in self.all if rule.tool == "bash"]
-        self.read = PathRules(written, "read", guard.bases)
-        self.edit = PathRules(written, "edit", guard.bases)
-
-    def for_tool(self, call: ToolCall, action: Action) -> Rule | None:
-        """One that names the tool, or the tool and its subject. Commands and paths aside."""
-        names = names_of(call)
-        if action.paths and action.effect in ("read", "write"):
-            names.add("read" if action.effect == "read" else "edit")
-        if action.host:
-            names.add("fetch")
-        for rule in self.all:
-            if any(wildcard(rule.tool, each) for each in names) and _about(rule, call, action):
-                return rule
-        return None
-
-    def for_path(self, path: Path, action: Action) -> Rule | None:
-        rules = self.read if action.effect == "read" else self.edit
-        return rules.covering(path, folder=path.is_dir()) if rules else None
 
 
 class Policy:
@@ -76,7 +47,7 @@ class Policy:
             return Verdict("allow") if allowed else Verdict("ask", always=("Edit",))
         if action.host:
             return Verdict("ask", always=(f"WebFetch(domain:{action.host})",))
-        subject = _subject(call)
+        subject = subject_of(call)
         return Verdict("ask", always=(f"{call.name}({subject})" if subject else call.name,))
 
     def _against(self, rules: Rules, call: ToolCall, action: Action, confined: bool) -> str:
@@ -91,36 +62,4 @@ class Policy:
                 hidden = confined and action.effect == "read"
                 return searched(action.command, rules, self.guard, hidden=hidden)
             return found
-        return ""
-
-
-def names_of(call: ToolCall) -> set[str]:
-    """Those that a rule may give its tool by: its own, and for an MCP tool its server's."""
-    name = call.name.lower()
-    return {name, "mcp__" + name.split("__")[1]} if name.startswith("mcp__") else {name}
-
-
-def _about(rule: Rule, call: ToolCall, action: Action) -> bool:
-    if not rule.what or rule.tool in ("bash", "read", "edit"):
-        return not rule.what
-    if rule.what.lower().startswith("domain:"):
-        host = action.host or _host(call)
-        name = re.sub(r":\d+$", "", host)
-        hosts = (host, name) if name != host else (host, f"{host}:80", f"{host}:443") * bool(host)
-        return any(wildcard(rule.what[7:].strip().lower().rstrip("."), each) for each in hosts)
-    subjects = (_subject(call), str(call.arguments.get("url", "")))
-    return any(wildcard(rule.what.lower(), each.lower()) for each in subjects if each)
-
-
-def _subject(call: ToolCall) -> str:
-    """What `Git(push)`, `Agent(explore)` and `Skill(release)` name."""
-    values = (call.arguments.get(key) for key in ("action", "subagent_type", "skill"))
-    return next((each.replace("*", "\\*") for each in values if isinstance(each, str)), "")
-
-
-def _host(call: ToolCall) -> str:
-    url = str(call.arguments.get("url", "")).strip()
-    try:
-        return (urlsplit(url if "://" in url else f"//{url}").hostname or "").rstrip(".")
-    except ValueError:
         return ""

@@ -10,7 +10,7 @@ from kthulu.protocol.children import Role
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
 from kthulu.services.permissions.commands import broken, still_needed
-from kthulu.services.permissions.policy import Rules, names_of
+from kthulu.services.permissions.rules import Rules, names_of
 from kthulu.workspace.commands import parse
 from kthulu.workspace.guard import Guard
 

@@ -55,14 +55,15 @@ class Target:
     def change(self, content: str, report: str) -> Action:
         content = self._unmasked(content)
         data = self.text.encode(content)
-        diff = unified_diff(self.name, self._real, content)
+        diff, is_new = unified_diff(self.name, self._real, content), self.data is None
 
         async def run() -> Output:
             if read_bytes(self.path) != self.data:  # while the user was being asked
                 raise self._changed()
             if data != self.data:
                 write_bytes(self.path, data)
-            return Output(report, diff=diff, seen={str(self.path): digest(data)})
+            seen = {str(self.path): digest(data)}
+            return Output(report, diff=diff, seen=seen, status="created" if is_new else "")
 
         return Action("write", self.name, run, (self.path,), diff=diff)
 

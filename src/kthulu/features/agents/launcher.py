@@ -1,32 +1,36 @@
-"""The agents that a session can call on, and the Agent tool's work."""
+"""Finds agents by name and starts them, for the Agent tool and the slash commands."""
 
 import asyncio
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from kthulu.config.project import repo_root
 from kthulu.features import no_work
+from kthulu.features.agents.arguments import AgentArguments
+from kthulu.features.agents.background import Background
 from kthulu.features.agents.definitions import ALIASES, Definitions
-from kthulu.features.agents.tools import AgentArguments
 from kthulu.protocol.children import Role
 from kthulu.protocol.errors import KthuluError, ToolError
-from kthulu.protocol.events import Notice
 from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output
-
-if TYPE_CHECKING:
-    from kthulu.features.agents import Agents
+from kthulu.services import Services
 
 LONGEST_OFFER = 1200
 
 
-class Crew:
-    def __init__(self, agents: "Agents") -> None:
-        self._agents, self.children, self.workspace = agents, agents.children, agents.workspace
+class Launcher:
+    def __init__(self, services: Services) -> None:
+        self.services, self.children, self.workspace = (
+            services,
+            services.children,
+            services.workspace,
+        )
+        self.background = Background(self.children, self.workspace.spill)
+        self.requested: tuple[str, ToolCall] | None = None
+        """A command's line, which comes back as the next prompt, and the call that it means."""
 
     @cached_property
     def definitions(self) -> Definitions:
@@ -35,10 +39,8 @@ class Crew:
     def reload(self) -> None:
         vars(self).pop("definitions", None)
 
-    def offer(self, context: Context) -> str:
-        """As much about each agent as fits."""
-        for problem in self.definitions.problems:
-            context.emit(Notice(problem, "warning"))
+    def catalog(self) -> str:
+        """Lists the custom agents for the model, with as much about each as fits."""
         roles = [each.role for each in self.definitions.found.values() if not each.built_in]
         if not roles:
             return ""
@@ -65,9 +67,8 @@ class Crew:
             unseen = judged is None and name == role.name
             if unseen or (name != (judged or "").lower() and f"({name})" in rules):
                 call = ToolCall("Agent", {"subagent_type": name})
-                if refusal := await self._agents.permit(
-                    context, call, Action("read", name, no_work)
-                ):
+                action = Action("read", name, no_work)
+                if refusal := await self.services.permissions.check(context, call, action):
                     raise ToolError(refusal.reason)
 
     async def without_worktree(self) -> str:
@@ -110,5 +111,5 @@ class Crew:
                 raise ToolError(why)
             role = replace(role, read_only=True)
             limit = " It can only read, since to write it needs a git repository with a commit."
-        id = self._agents.background.launch(context, replace(role, background=True), task)
+        id = self.background.launch(context, replace(role, background=True), task)
         return f"Started {role.name} as {id[-6:]}. Its report comes when it ends.{limit}"
