@@ -22,8 +22,8 @@ async def test_pipes_under_well_known_names_hang_nothing(project, turn, is_repos
         call("Write", file_path="s/x2.py", content="a = 1\n"),
         call("Bash", command="touch y"),
     ]
-    steps += [call("Git", action="status")] * is_repository
+    steps += [call("Git", action="status"), call("Bash", command="git status -s")] * is_repository
     async with asyncio.timeout(50):  # git used to be given up on after 60 s
         results = await turn(*steps)
     assert "s/x.py" in results[0] and "s/x.py:1" in results[1]
-    assert not is_repository or "x2.py" in results[4]
+    assert not is_repository or all("x2.py" in status for status in results[4:6])

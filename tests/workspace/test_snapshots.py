@@ -103,15 +103,17 @@ def test_small_files_come_first_when_not_all_fits(store, project):
     assert [path.name for path in project.iterdir() if path.stat().st_nlink > 1] == ["data2"]
 
 
-def test_installed_packages_are_saved_while_they_are_small(store, project, monkeypatch):
+def test_large_package_folders_are_linked_and_large_caches_left_out(store, project, monkeypatch):
     monkeypatch.setattr(scan, "MAX_GENERATED_FILES", 3)
-    many = {f"{top}/in/{n}": "" for top in ("src", "out", "env", "node_modules") for n in range(4)}
-    put(project, many | {"local/key": "", "env/pyvenv.cfg": "", "__pycache__/a": ""})
-    put(project, {".gitignore": b"\xef\xbb\xbf/out\r\n!\r\nlocal/\r\n"})
+    tops = ("src", "out", "env", "node_modules", "target")
+    many = {f"{top}/in/{n}": "old" for top in tops for n in range(4)}
+    put(project, many | {"env/pyvenv.cfg": "", "target/CACHEDIR.TAG": "", "__pycache__/a": ""})
+    put(project, {".gitignore": b"\xef\xbb\xbf/out\r\n!\r\n"})
     before = store.take()
-    put(project, dict.fromkeys([*many, "local/key", "__pycache__/a"], "changed"))
-    saved = {f"{top}/in/{n}" for top in ("src", "out") for n in range(4)}
-    assert set(changed(store, before)) == {"local/key", *saved}
+    linked = [top for top in tops if (project / top / "in/0").stat().st_nlink > 1]
+    assert linked == ["env", "node_modules"]
+    put(project, dict.fromkeys([*many, "__pycache__/a"], "changed"))
+    assert set(changed(store, before)) == {name for name in many if "target" not in name}
 
 
 def test_pipes_and_endless_depth_do_not_stop_a_snapshot(store, project):

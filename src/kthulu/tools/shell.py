@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import nullcontext
 from functools import partial
 from typing import Annotated, ClassVar, Literal
 
@@ -15,6 +16,7 @@ from kthulu.protocol.printed import Printed
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output, Tool, define
 from kthulu.services import Services
+from kthulu.workspace import pipes
 from kthulu.workspace.job import Job as Running
 from kthulu.workspace.shell import Shell
 from kthulu.workspace.workspace import Workspace
@@ -124,7 +126,8 @@ class Bash(Tool):
     ) -> Output:
         started = time.monotonic()
         try:
-            finished = await _watched(job, seconds, context)
+            with pipes.unblocking(self._guard.root) if "git" in job.command else nullcontext():
+                finished = await _watched(job, seconds, context)
         except asyncio.CancelledError:
             _keep(job.output(room), time.monotonic() - started, context)
             raise

@@ -36,7 +36,7 @@ class Guard:
         """What may be read wherever it is, such as a skill's folder."""
         self.masker = Masker()
         self.uncopied: list[Path] = []
-        """Files too large for a checkpoint, which the sandbox therefore makes read-only."""
+        """What checkpoints hold no copy of, which the sandbox therefore makes read-only."""
         self.git_settings: list[Path] = []
         """The hooks and config of the repositories that a checkpoint found, however deep."""
         self._home = home().resolve()

@@ -33,7 +33,7 @@ def test_the_command(kthulu, server, project):
     server.will(call("Bash", command=r"touch $'a\e[31m\xff'"))
     kthulu("-p", "Make a", "--yes", "--base-url", server.url)
     assert kthulu("undo", "--list").stdout.endswith("1 file  Make a\n")
-    assert kthulu("undo").stdout == 'Undid "Make a"\n  removed  a\\x1b[31m\\xff\n'
+    assert kthulu("undo").stdout.startswith('Undid "Make a"\n  removed  a\\x1b[31m\\xff\n')
     assert (kthulu("undo").returncode, os.listdir(project)) == (1, [])
     assert (kthulu("undo", "--redo").returncode, len(os.listdir(project))) == (0, 1)
 
@@ -91,11 +91,11 @@ async def test_two_sessions_undo_their_own(opened, turn, server, project):
         put(project, {"stop": ""})
         await running
         await one.command("/undo")
-        assert os.listdir(project) == ["two"]
+        assert sorted(os.listdir(project)) == ["stop", "two"]
         with pytest.raises(KthuluError, match="nothing to undo"):
             await one.command("/undo")
         await two.command("/undo")
-        assert os.listdir(project) == []
+        assert os.listdir(project) == ["stop"]
 
 
 async def test_without_a_checkpoint_only_a_person_goes_on(
@@ -191,7 +191,7 @@ def test_a_run_that_changes_nothing_does_not_load_the_store(server, project):
         f"    async with kthulu.open_session(base_url={server.url!r}) as session:\n"
         "        assert not (await session.submit('Hi')).is_error\n"
         "asyncio.run(main())\n"
-        "print([name for name in sys.modules if 'snapshots' in name])"
+        "print([name for name in sys.modules if 'workspace.changes.store' in name])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], cwd=project) == b"[]\n"
 

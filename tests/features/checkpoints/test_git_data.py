@@ -133,7 +133,7 @@ async def test_in_a_project_with_too_many_files(opened, turn, project, configure
     configure("checkpoints.most_files = 1")
     repository(project)
     before = said(project)
-    async with opened() as session:
+    async with opened(no_sandbox=True) as session:
         await turn(session, "git branch -D feature")
         await session.command("/undo")
     assert said(project) == before

@@ -8,9 +8,12 @@ from contextlib import closing
 
 import pytest
 
-from kthulu.workspace.changes import scan
+from kthulu import events
+from kthulu.workspace.changes import protection, recorder, scan
 from kthulu.workspace.changes.location import location
 from kthulu.workspace.changes.objects import Objects
+from kthulu.workspace.sandbox import landlock
+from tests.support.confined import only
 from tests.support.machine import need
 from tests.support.server import call
 from tests.support.trees import put, state
@@ -74,10 +77,10 @@ async def test_a_write_to_a_file_too_large_to_copy_is_stopped(
     async with opened() as session:
         await turn(session, "head -c 2M /dev/zero > own; echo >> own", "echo > own; echo > big")
     assert ((project / "big").read_bytes(), (project / "own").read_text()) == (content, "\n")
-    assert "big is read-only, because it is too large" in str(server.requests[-1]["messages"])
+    assert "big is read-only, because undo has no copy" in str(server.requests[-1]["messages"])
 
 
-@pytest.mark.parametrize("command", ["echo > b", "mv b c", "mv $(ls | tail -1) $RANDOM"])
+@pytest.mark.parametrize("command", ["echo > b", "mv b c", "f=b; mv $f $RANDOM"])
 async def test_past_what_one_snapshot_copies(opened, turn, project, configure, command):
     configure("checkpoints.most_new_mib = 1")
     put(project, {"a": os.urandom(MIB - 2), "b": os.urandom(MIB - 1)})
@@ -135,3 +138,109 @@ async def test_an_open_database_is_not_swapped(opened, turn, project):
     with closing(sqlite3.connect(project / "dev.db")) as database:
         assert database.execute("select n from t").fetchall() == [(1,), (2,)]
     assert not (project / "a").exists()
+
+
+async def test_files_past_what_one_snapshot_copies_cannot_be_overwritten(
+    opened, turn, project, configure, monkeypatch
+):
+    need(shutil.which("bwrap"), "bubblewrap")
+    configure("checkpoints.most_new_mib = 1")
+    monkeypatch.setattr(protection, "MAX_READ_ONLY", 2)
+    put(project, {f"data/{n}/x": os.urandom(MIB // 2 + n) for n in range(6)} | {"src/a": "old"})
+    before = state(project)
+    async with opened() as session:
+        await turn(session, "find . -type f -exec truncate -s1 {} +")
+        assert (project / "src/a").read_text() == "o"
+        await session.command("/undo")
+    assert state(project) == before
+
+
+async def test_ignored_folders_with_too_many_files_cannot_be_emptied(
+    opened, turn, project, configure
+):
+    need(shutil.which("bwrap"), "bubblewrap")
+    configure("checkpoints.most_files = 8")
+    put(project, {f"data/{n}/{m}": "mine" for n in range(4) for m in range(5)})
+    put(project, {".gitignore": "data/\n"})
+    before = state(project)
+    async with opened() as session:
+        await turn(session, "find . -type f -delete")
+        assert 0 < len(list(project.glob("data/*/*"))) < 20
+        await session.command("/undo")
+    assert state(project) == before
+
+
+async def test_where_the_sandbox_cannot_protect_a_large_file_it_is_copied(
+    opened, turn, project, configure, monkeypatch
+):
+    only(monkeypatch, "Landlock")
+    need(landlock.version() >= landlock.OLDEST, "Landlock")
+    configure("checkpoints.largest_file_mib = 1")
+    put(project, {"big": os.urandom(2 * MIB)})
+    before = state(project)
+    async with opened() as session:
+        await turn(session, "f=bi; echo > ${f}g")
+        assert (project / "big").read_text() == "\n"
+        await session.command("/undo")
+    assert state(project) == before
+
+
+async def test_a_command_that_could_destroy_unsaved_files_needs_a_person(
+    opened, turn, server, project, configure
+):
+    configure("checkpoints.most_files = 2")
+    put(project, dict.fromkeys("abc", "mine"))
+    server.will(call("Bash", command="find . -name a -delete"))
+    async with opened() as session:
+        result = await session.submit("Go")
+    assert "The command was not run" in result.result and (project / "a").exists()
+    async with opened(interactive=True) as session:
+        asked = []
+
+        def allow(event):
+            if isinstance(event, events.ApprovalRequest):
+                asked.append(event.kind)
+                session.answer(event.id, True)
+
+        session.subscribe(allow)
+        await turn(session, "find . -name a -delete", "find . -name b -delete")
+    assert asked == ["checkpoint"] and os.listdir(project) == ["c"]
+
+
+@pytest.mark.parametrize("links", [True, False])
+async def test_a_large_package_folder_comes_back(opened, turn, project, monkeypatch, links):
+    monkeypatch.setattr(scan, "MAX_GENERATED_FILES", 2)
+    if not links:  # as on another file system
+        monkeypatch.setattr(Objects, "put_link", lambda *_: None)
+    put(project, {f"node_modules/p{n}/index.js": f"module {n}" for n in range(4)})
+    time.sleep(0.05)
+    async with opened() as session:
+        await turn(session, "touch a")
+    put(project, {"node_modules/p1/index.js": "patched by hand"})
+    before = state(project)
+    async with opened() as session:
+        await turn(session, "rm -r node_m*; mkdir node_modules; echo new > node_modules/x")
+        assert ("module 0" in await session.command("/diff")) != links
+    async with opened(continue_latest=True) as session:
+        await session.command("/undo")
+    assert state(project) == before
+
+
+@pytest.mark.parametrize(("command", "seconds"), [("rm -r data", 60), ("find data -delete", 0)])
+async def test_a_save_in_a_folder_that_quick_scans_skip_is_not_lost(
+    opened, turn, project, monkeypatch, command, seconds
+):
+    monkeypatch.setattr(scan, "MAX_LISTED_IGNORED_FILES", 0)
+    monkeypatch.setattr(recorder, "FULL_SCAN_SECONDS", seconds)
+    monkeypatch.setattr(recorder, "FULL_SCAN_COST_FACTOR", 0)
+    put(project, {".gitignore": "data/\n", "data/labels": "old"})
+    time.sleep(0.05)
+
+    def save(_):
+        put(project, {"data/labels": "mine"})
+        return call("Bash", command=command)
+
+    async with opened() as session:
+        await turn(session, "touch a", save)
+        await session.command("/undo")
+    assert (project / "data/labels").read_text() == "mine"

@@ -1,11 +1,12 @@
 """A change that may not be the agent's is left or named."""
 
 import asyncio
+import re
 import time
 
 import pytest
 
-from kthulu.workspace.changes import recorder
+from kthulu.workspace.changes import open_files
 from tests.support.machine import eventually
 from tests.support.server import call
 from tests.support.trees import put
@@ -29,18 +30,45 @@ async def test_another_sessions_running_command_keeps_its_changes(opened, server
         assert (project / "two").exists()
 
 
-async def test_a_save_during_a_slow_command_is_named(opened, server, project, monkeypatch):
-    monkeypatch.setattr(recorder, "SLOW_SECONDS", 0)
+async def save_during(session, server, project, command, files):
+    server.will(call("Bash", command=f"{command}; until [ -e stop ]; do sleep 0.02; done"))
+    running = asyncio.create_task(session.submit("Go"))
+    await asyncio.to_thread(eventually, lambda: (project / "a").read_text() == "new\n")
+    put(project, files | {"stop": ""})
+    await running
+
+
+@pytest.mark.parametrize(
+    ("command", "name"), [("sh -c 'cat notes; echo new > a'", "notes"), ("echo new > a", "a")]
+)
+async def test_a_save_that_may_be_a_commands_is_named(opened, server, project, command, name):
     put(project, {"notes": "old", "a": "old"})
-    server.will(call("Bash", command="echo new > a; until [ -e stop ]; do sleep 0.02; done"))
     async with opened() as session:
-        running = asyncio.create_task(session.submit("Go"))
-        await asyncio.to_thread(eventually, lambda: (project / "a").read_text() == "new\n")
-        put(project, {"notes": "mine", "stop": ""})
-        await running
-        assert "possibly by you: notes." in await session.command("/undo")
+        await save_during(session, server, project, command, {name: "mine"})
+        report = await session.command("/undo")
+        assert name in re.search(r"possibly by you: (.*)\. Redo", report)[1].split(", ")
         await session.command("/redo")
-    assert (project / "notes").read_text() == "mine"
+    assert (project / name).read_text() == "mine"
+
+
+async def test_a_save_that_cannot_be_the_commands_is_left(opened, server, project):
+    put(project, {"notes": "old", "a": "old"})
+    async with opened() as session:
+        await save_during(session, server, project, "cat notes; echo new > a", {"notes": "mine"})
+        assert "left     notes: you or another program" in await session.command("/undo")
+    assert [(project / name).read_text() for name in ("a", "notes")] == ["old", "mine"]
+
+
+async def test_a_save_during_the_undo_is_left(opened, turn, project, monkeypatch):
+    def save(_):
+        time.sleep(0.03)
+        put(project, {"a": "mine"})
+
+    monkeypatch.setattr(open_files, "skip_open_files", save)
+    async with opened() as session:
+        await turn(session, "echo new > a")
+        assert "left     a: it was changed afterwards" in await session.command("/undo")
+    assert (project / "a").read_text() == "mine"
 
 
 @pytest.mark.parametrize("automatic", [True, False])

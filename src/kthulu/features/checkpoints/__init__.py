@@ -18,7 +18,6 @@ from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from kthulu.features.checkpoints.tracker import Tracker
-    from kthulu.workspace.changes.undo import Undo
 
 _PARTS = ("both", "files", "conversation")
 
@@ -48,6 +47,9 @@ class Checkpoints(Extension):
         """The id of the one being recorded. Others, which only read, may end meanwhile."""
         self._asked: ev.ApprovalRequest | None = None
         self._is_skipped = False
+        """The user chose to go on without undo for this turn."""
+        self._risk_accepted = False
+        """The user let this session's commands run beside files that undo cannot restore."""
         self._rewound: tuple[int, bool] | None = None
         """The `seq` of a /rewind that /redo can still take back, and whether files went with it."""
         workspace.recording_check = self._recording_check
@@ -77,22 +79,21 @@ class Checkpoints(Extension):
         if not changes or not self._settings.enabled or self._is_skipped or not self._prompt:
             return
         self._call = call.id
-        try:
-            await self._opened(context).before(self._prompt, action)
-        except (OSError, KthuluError) as error:
-            await self._ask_to_go_on_without_undo(context, error)
+        await self._begin(context, action)
 
     async def after_tool(
         self, context: Context, call: ToolCall, action: Action, output: Output
     ) -> Output:
-        recorded = call.id == self._call and (action.wide or not action.paths)
-        if recorded and self._tracker and self._tracker.in_call:
-            await self._tracker.after()
+        if call.id == self._call and self._tracker and self._tracker.in_call:
+            if action.wide or not action.paths:
+                await self._tracker.after()
+            else:
+                self._tracker.note_edit_written()
         return output
 
     async def before_model(self, context: Context) -> None:
         if self._tracker:
-            await self._tracker.settled()
+            await self._tracker.wait_for_end()
 
     def on_event(self, event: ev.Event) -> None:
         match event:
@@ -104,11 +105,11 @@ class Checkpoints(Extension):
                 self._asked = event
             case ev.Approval() if self._asked and self._asked.id == event.id:
                 if self._tracker and self._tracker.in_call:
-                    self._tracker.waited(self._asked.time, event.time)
+                    self._tracker.note_wait(self._asked.time, event.time)
             case ev.UserMessage():
                 self._prompt, self._rewound = self._prompt or event, None
                 if self._tracker:
-                    self._tracker.look(idle=False)
+                    self._tracker.check_jobs(idle=False)
             case ev.TurnComplete():
                 self._end_turn()
 
@@ -131,19 +132,16 @@ class Checkpoints(Extension):
             yield
             return
         try:
-            try:
-                await self._opened(context).before(self._prompt, None)
-            except (OSError, KthuluError) as error:
-                await self._ask_to_go_on_without_undo(context, error)
+            await self._begin(context, None)
             yield
         finally:
             if self._tracker:
                 await self._tracker.after()
 
-    async def look(self) -> None:
+    async def check_jobs(self) -> None:
         """Record what jobs have changed."""
         if self._tracker:
-            await self._tracker.look()
+            await self._tracker.check_jobs()
 
     async def close(self) -> None:
         tracker, self._tracker = self._tracker, None  # a turn may yet end
@@ -158,7 +156,32 @@ class Checkpoints(Extension):
         self._end_call()
         self._prompt, self._is_skipped = None, False
         if self._tracker:
-            self._tracker.look(idle=True)
+            self._tracker.check_jobs(idle=True)
+
+    async def _begin(self, context: Context, action: Action | None) -> None:
+        """Records the start of a call or a check, or raises if it must not run."""
+        is_command = action is None or bool(action.command)
+        try:
+            tracker, exposed = self._opened(context), ""
+            await tracker.before(self._prompt, action)
+            if is_command and not self._risk_accepted and await tracker.exposed():
+                await tracker.copy_large_files()
+                await tracker.before(self._prompt, action)
+                exposed = await tracker.exposed()
+        except (OSError, KthuluError) as error:
+            await self._ask_to_go_on_without_undo(context, error)
+            return
+        if exposed:
+            risk = f"Undo has no copy of {exposed}, and a command could destroy what is there."
+            question = "Run this session's commands anyway?"
+            request = ev.ApprovalRequest(question, "checkpoint", risk, needs_person=True)
+            if not (await context.ask(request)).allowed:
+                raise KthuluError(
+                    f"{risk} The command was not run. Start in a smaller folder, raise "
+                    "checkpoints.most_files, install bubblewrap if it is missing, or set "
+                    "checkpoints.enabled = false to work without undo."
+                )
+            self._risk_accepted = True
 
     async def _ask_to_go_on_without_undo(self, context: Context, error: Exception) -> None:
         why = f"{error.strerror or error}." if isinstance(error, OSError) else str(error)
@@ -174,17 +197,17 @@ class Checkpoints(Extension):
     async def _undo(self, context: Context, arguments: str) -> str:
         force = _flag("undo", arguments, "force")
         self._require_enabled()
-        tracker, undo = self._idle(context)
+        tracker = self._idle(context)
         self._rewound = None
-        return await tracker.command(lambda: undo.undo(force=force))
+        return await tracker.run_between_turns(lambda: tracker.undo.undo(force=force))
 
     async def _redo(self, context: Context, arguments: str) -> str:
         _flag("redo", arguments, "")
-        tracker, undo = self._idle(context)
+        tracker = self._idle(context)
         if self._rewound is None:
-            return await tracker.run(undo.redo)
+            return await tracker.run(tracker.undo.redo)
         seq, with_files = self._rewound
-        report = await tracker.run(lambda: undo.redo(if_any=True)) if with_files else ""
+        report = await tracker.run(lambda: tracker.undo.redo(if_any=True)) if with_files else ""
         context.emit(ev.Rewind(seq - 1))
         self._rewound = None
         return f"{report}\nThe conversation is as it was before the rewind.".lstrip()
@@ -192,8 +215,8 @@ class Checkpoints(Extension):
     async def _rewind(self, context: Context, arguments: str) -> str:
         from kthulu.features.checkpoints.rewind import listing, points
 
-        tracker, undo = self._idle(context)
-        turns = await tracker.command(undo.turns)
+        tracker = self._idle(context)
+        turns = await tracker.run_between_turns(tracker.undo.turns)
         found = points(context.state.standing(), turns)
         if not arguments or not found:
             return listing(found)
@@ -205,7 +228,7 @@ class Checkpoints(Extension):
             )
         point, report, self._rewound = found[int(number) - 1], "", None
         if part != "conversation":
-            report = await tracker.run(lambda: undo.rewind(point.prompt.seq))
+            report = await tracker.run(lambda: tracker.undo.rewind(point.prompt.seq))
         if part == "files":
             return report or "The agent has changed no files since then."
         self._rewound = (context.emit(ev.Rewind(point.before)).seq, bool(report))
@@ -215,24 +238,23 @@ class Checkpoints(Extension):
     async def _diff(self, context: Context, arguments: str) -> str:
         self._require_enabled()
         last, tracker = _flag("diff", arguments, "last"), self._opened(context)
-        diff = await tracker.run(lambda: tracker.undo().diff(last=last))
+        diff = await tracker.run(lambda: tracker.undo.diff(last=last))
         return diff or "The agent has changed no files in this session."
 
     def _require_enabled(self) -> None:
         if not self._settings.enabled:
             raise KthuluError("Checkpoints are off. Remove checkpoints.enabled from the settings.")
 
-    def _idle(self, context: Context) -> "tuple[Tracker, Undo]":
+    def _idle(self, context: Context) -> "Tracker":
         if self._prompt:
             raise UsageError("A turn is running. Stop it or wait for it, then try again.")
-        tracker = self._opened(context)
-        return tracker, tracker.undo()
+        return self._opened(context)
 
     def _opened(self, context: Context) -> "Tracker":
         if self._tracker is None:
             from kthulu.features.checkpoints.tracker import Tracker
 
-            self._tracker = Tracker(self._settings, self.guard, context, self._workspace.writing)
+            self._tracker = Tracker(self._settings, self._workspace, context)
         return self._tracker
 
 
@@ -271,7 +293,7 @@ class SubAgentCheckpoints(Extension):
         if jobs := self._workspace.shell.writing():
             for job in jobs:
                 await job.stop()
-            await self._checkpoints.look()
+            await self._checkpoints.check_jobs()
 
 
 def _flag(command: str, arguments: str, word: str) -> bool:

@@ -1,12 +1,10 @@
-"""One session's checkpoints: the blocking work, kept off the event loop and in order."""
+"""Connects a session to the recorder, whose blocking work stays off the event loop."""
 
 import asyncio
-import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 from typing import TypeVar
 
 from kthulu.config.settings import CheckpointSettings
@@ -17,24 +15,22 @@ from kthulu.protocol.extension import Context
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action
 from kthulu.store.annotations import set_undone
-from kthulu.workspace.changes.command_paths import named_paths, only_unlinks, written_paths
-from kthulu.workspace.changes.disk import lstat_in_place
+from kthulu.workspace.changes.command_paths import Writes, named_paths, written_paths
 from kthulu.workspace.changes.jobs import JobWatcher
 from kthulu.workspace.changes.journal import Journal, Turn
 from kthulu.workspace.changes.location import remove_expired
-from kthulu.workspace.changes.objects import Change, link_id, net
+from kthulu.workspace.changes.objects import Change, net
+from kthulu.workspace.changes.protection import WriteProtection
 from kthulu.workspace.changes.recorder import Recorder
 from kthulu.workspace.changes.store import Store
 from kthulu.workspace.changes.undo import Undo, fold_names, visible
-from kthulu.workspace.guard import Guard
-from kthulu.workspace.job import Job
-from kthulu.workspace.protected import protected_in_git
+from kthulu.workspace.workspace import Workspace
 
 T = TypeVar("T")
 MAX_NAMES = 20
-MAX_READ_ONLY = 200
-_QUIET_SECONDS = 0.5
+_PROGRESS_SECONDS = 0.5
 _POLL_SECONDS = 0.05
+_RETRY_SECONDS = 0.5
 
 
 class _CancelledError(Exception):
@@ -42,75 +38,72 @@ class _CancelledError(Exception):
 
 
 class Tracker:
+    """Runs one session's recording on a thread of its own, in the order that it was asked for."""
+
     def __init__(
-        self,
-        settings: CheckpointSettings,
-        guard: Guard,
-        context: Context,
-        jobs: Callable[[], Sequence[Job]] = tuple,
+        self, settings: CheckpointSettings, workspace: Workspace, context: Context
     ) -> None:
+        guard = workspace.guard
         self.store = Store(guard.root, settings)
-        self._guard, self._context = guard, context
-        self._recorder = Recorder(self.store, guard.roots, self._watch)
-        self._jobs, self._job_watcher = jobs, JobWatcher(self.store, self._recorder, guard, jobs)
+        self.undo = Undo(self.store, context.id, set_undone)
+        """Call its methods through `run`."""
+        self.in_call = False
+        self._guard, self._shell, self._context = guard, workspace.shell, context
+        self._recorder = Recorder(self.store, guard.roots, self._on_progress)
+        self._protection = WriteProtection(self.store, guard)
+        self._jobs = workspace.writing
+        self._job_watcher = JobWatcher(self.store, self._recorder, guard, self._jobs)
         self._poller: asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1)
         self._turn: Turn | None = None
         self._announced = ""
         """The id of the latest turn that the session's log names."""
-        self._created: set[str] = set()
-        self._git_settings: list[Path] | None = None
         self._warned: set[str] = set()
         self._ending: asyncio.Future[None] | None = None
         self._cancelled = False
         self._reported = 0.0
-        self.in_call = False
-
-    def undo(self) -> Undo:
-        """Returns the undo of this session's turns. Call its methods through `run`."""
-        return Undo(self.store, self._context.id, set_undone)
 
     async def run(self, work: Callable[[], T]) -> T:
-        """After all the work that was asked for earlier."""
-        return await self._loop.run_in_executor(self._thread, work)
+        """Runs blocking work after all the work that was asked for earlier."""
+        try:
+            return await self._loop.run_in_executor(self._thread, self._reset_and_run, work)
+        except asyncio.CancelledError:
+            self._cancelled = True
+            raise
 
-    async def command(self, work: Callable[[], T]) -> T:
-        """Between turns. The end of a call that a full disk kept off the record goes first."""
+    async def run_between_turns(self, work: Callable[[], T]) -> T:
+        """Completes the record, of which a full disk may have kept the end, then runs `work`."""
         await self.after()
-        await self.look()
+        await self.check_jobs()
         return await self.run(work)
 
     async def before(self, prompt: ev.UserMessage | None, action: Action | None) -> None:
-        """A check has no `action`. Between turns it has no `prompt`, and joins the latest turn."""
+        """Records the start of a call or, without `action`, of a check.
+
+        A check between turns has no `prompt`, and joins the latest turn.
+        """
         recorder = self._recorder
         command, edited = (action.command, action.paths) if action else ("", ())
         is_edit = bool(action and action.effect == "write" and edited and not action.wide)
 
         def work() -> Turn:
-            self._cancelled, self._reported = False, time.monotonic()
             self._job_watcher.end_call()
             turn = self._turn_for(prompt)
-            self._note_changes(self._job_watcher.look(then=turn))
-            paths = [
-                p for p in (*edited, *named_paths(command, self._guard)) if self._is_covered(p)
-            ]
-            writes = written_paths(command, self._guard) if command else ()
-            recorder.before(turn, paths, is_edit=is_edit, writes=writes, is_check=not action)
+            self._note_changes(self._job_watcher.record(then=turn))
+            named = (*edited, *named_paths(command, self._guard))
+            paths = [path for path in named if any(map(path.is_relative_to, self._guard.roots))]
+            writes = written_paths(command, self._guard) if command else Writes()
+            step = recorder.before(turn, paths, is_edit=is_edit, writes=writes, is_check=not action)
             if not is_edit:
-                self._protect(command)
+                self._protection.update(step, command)
             return turn
 
         self.in_call = True
-        try:
-            turn = await self.run(work)
-        except asyncio.CancelledError:
-            self._cancelled = True
-            raise
+        turn = self._turn = await self.run(work)
         if action and turn.id != self._announced:
             self._announced = turn.id
             self._context.emit(ev.CheckpointCreated(turn.id))
-        self._turn = turn
         for root in map(str, self._guard.roots):
             if why := recorder.too_large.get(root):
                 self._warn(
@@ -118,12 +111,20 @@ class Tracker:
                     f"Undo covers only the files that the agent edits or names in a command in "
                     f"{root}: {why}. Start in a smaller folder, or raise checkpoints.most_files.",
                 )
-            elif (found := self.store.reports.get(root)) and found.too_many:
-                self._warn(
-                    root,
-                    f"Undo does not cover {self._names([*map(os.fsdecode, found.too_many)])}: the "
-                    "ignored folders hold too many files. Raise checkpoints.most_files.",
-                )
+
+    async def exposed(self) -> str:
+        """Names what the command that `before` recorded could destroy for good, if anything."""
+        step, too_large = self._turn and self._turn.step, self._recorder.too_large
+        if not (step and self._shell.confined and (self._protection.uncopied or too_large)):
+            return ""
+        backend = (await self._shell.sandbox()).backend
+        is_enforced = backend is None or backend.name != "Landlock"
+        return self._names(self._protection.exposed(step, too_large, is_enforced=is_enforced))
+
+    async def copy_large_files(self) -> None:
+        """Ends the open call and copies what was too large. Call `before` again afterwards."""
+        await self.after()
+        await self.run(lambda: self.store.copy_uncopied(self._on_progress))
 
     def _turn_for(self, prompt: ev.UserMessage | None) -> Turn:
         turn = self._turn
@@ -137,70 +138,45 @@ class Tracker:
         )
         return self._recorder.start(self._context.id, prompt.seq, one_line(prompt.text, 200))
 
-    def _protect(self, command: str) -> None:
-        """Has the sandbox keep commands from writing to files that are too large to copy.
-
-        The scan also knows where nested repositories are, whose hooks and config it must protect.
-        """
-        found = [
-            self.store.reports[r] for r in map(str, self._guard.roots) if r in self.store.reports
-        ]
-        if self._git_settings is None:  # a repository that a command makes, a command may remove
-            gits = [Path(os.fsdecode(git)) for each in found for git in each.repositories]
-            gits = [git for git in gits if git.parent not in self._guard.roots]
-            self._git_settings = [p for git in gits[:MAX_READ_ONLY] for p in protected_in_git(git)]
-        large = [os.fsdecode(path) for each in found for path in each.large]
-        large = [path for path in large if path not in self._created]
-        if large and only_unlinks(command):
-            link = self.store.objects.link
-            large = [p for p in large if (now := lstat_in_place(p)) and not link(link_id(now))]
-        self._guard.uncopied = [*map(Path, large[:MAX_READ_ONLY])]
-        self._guard.git_settings = self._git_settings
-
     def after(self) -> "asyncio.Future[None]":
-        """Starts at once. A failure is left for `before` to meet, which tries again."""
-
-        def work() -> None:
-            with suppress(OSError, KthuluError):
-                self._note_changes(self._job_watcher.end_call())
-
+        """Starts to record the end of the call. After a failure, `before` tries again."""
         self.in_call = False
-        self._ending = self._loop.run_in_executor(self._thread, work)
+        self._ending = self._start(self._job_watcher.end_call)
         if self._jobs() and (self._poller is None or self._poller.done()):
             self._poller = self._loop.create_task(self._poll_jobs())
         return asyncio.shield(self._ending)
 
-    def look(self, *, idle: bool | None = None) -> "asyncio.Future[None]":
-        """Record what jobs have changed. Starts at once; `idle` says whether a turn has ended."""
+    def check_jobs(self, *, idle: bool | None = None) -> "asyncio.Future[None]":
+        """Starts to record what jobs have changed. `idle` says whether a turn has ended."""
 
-        def work() -> None:
+        def work() -> list[Change]:
             if idle is not None:
                 self._job_watcher.idle = idle
-            self._cancelled, self._reported = False, time.monotonic()
-            with suppress(OSError, KthuluError):
-                self._note_changes(self._job_watcher.look())
-                if idle:
-                    self._note_changes(self._recorder.end_turn())
+            return self._job_watcher.record() + (self._recorder.record_missed() if idle else [])
 
-        return asyncio.shield(self._loop.run_in_executor(self._thread, work))
+        return asyncio.shield(self._start(work))
 
-    def waited(self, asked: float, answered: float) -> None:
-        """A question came up in the middle of a call. A file's time can lag the clock by a tick."""
+    def note_edit_written(self) -> None:
+        self._recorder.edited_ns = time.time_ns()
+
+    def note_wait(self, asked: float, answered: float) -> None:
+        """Notes that the call waited for the user. A file's time can lag the clock by a tick."""
         self._recorder.waits.append(range(int((asked + 0.001) * 1e9), int((answered - 0.02) * 1e9)))
 
-    async def settled(self) -> None:
+    async def wait_for_end(self) -> None:
+        """Waits until the end of the latest call is recorded."""
         if self._ending and not self._ending.done():
             await asyncio.shield(self._ending)
 
     async def bring_back(self) -> None:
         """After a kill. Not while a turn runs, whose check may have its changes aside."""
         if any(turn.undone and turn.undone.aside for turn in await self._turns()):
-            report = await self.run(self.undo().bring_back)
+            report = await self.run(self.undo.bring_back)
             text = "Kthulu was ended while these changes were set aside for a check. They are back."
             self._context.emit(ev.Notice(f"{text}\n{report}"))
 
     async def notes(self) -> list[ev.Note]:
-        """For each turn whose changes the model believes to be there, or gone, and is wrong."""
+        """Returns a note for each turn whose changes the model wrongly believes there, or gone."""
         state = self._context.state
         believed: dict[str, bool] = {}
         for event in state.standing():
@@ -227,10 +203,9 @@ class Tracker:
         await asyncio.gather(*(job.stop() for job in stopped))
 
         def work() -> None:
-            self._cancelled = False
             with suppress(OSError, KthuluError):
                 self._job_watcher.end_call()
-                self._note_changes(self._job_watcher.look(stopped=stopped))
+                self._note_changes(self._job_watcher.record(stopped=stopped))
             self._recorder.close()
             with suppress(OSError, KthuluError):
                 Journal(self.store).prune()
@@ -241,31 +216,40 @@ class Tracker:
         self._thread.shutdown()
 
     async def _turns(self) -> list[Turn]:
-        """This session's, less those that were pruned."""
+        """Returns this session's turns, less those that were pruned."""
         ids = [e.id for e in self._context.state.events if isinstance(e, ev.CheckpointCreated)]
         return await self.run(lambda: list(filter(None, map(Journal(self.store).get, ids))))
 
+    def _start(self, record: Callable[[], list[Change]]) -> "asyncio.Future[None]":
+        def work() -> None:
+            with suppress(OSError, KthuluError, _CancelledError):
+                self._note_changes(record())
+
+        return self._loop.run_in_executor(self._thread, self._reset_and_run, work)
+
+    def _reset_and_run(self, work: Callable[[], T]) -> T:
+        self._cancelled, self._reported = False, time.monotonic()
+        return work()
+
     async def _poll_jobs(self) -> None:
         """The sooner a job's end is seen, the fewer of the user's changes are in doubt."""
-        await self.settled()
+        await self.wait_for_end()
         while self._job_watcher.turn or self._jobs():
             await asyncio.sleep(_POLL_SECONDS)
             if self._job_watcher.has_ended() and not self.in_call:
-                await self.look()
+                await self.check_jobs()
                 if self._job_watcher.has_ended():  # a full disk, most likely
-                    await asyncio.sleep(_QUIET_SECONDS)
+                    await asyncio.sleep(_RETRY_SECONDS)
 
     def _note_changes(self, changes: list[Change]) -> None:
-        self._created.update(change.path for change in changes if change.before is None)
+        """Notes which files the agent created, and warns of those that are gone for good."""
+        self._protection.created.update(c.path for c in changes if c.before is None)
         has = self.store.objects.has
         lost = (c for c in changes if c.before and not (c.before.is_folder or has(c.before.id)))
         gone = (c for c in lost if not (c.after and c.after.is_folder))  # else only now saved
         if names := self._names([change.path for change in gone]):
             text = f"Undo cannot bring back {names}: checkpoints hold no copy."
             self._loop.call_soon_threadsafe(self._warn, names, text)
-
-    def _is_covered(self, path: Path) -> bool:
-        return any(path.is_relative_to(root) for root in self._guard.roots)
 
     def _names(self, paths: list[str]) -> str:
         names = fold_names([self.store.show(path) for path in dict.fromkeys(paths)], MAX_NAMES)
@@ -278,10 +262,10 @@ class Tracker:
             with suppress(KthuluError):
                 self._context.emit(ev.Notice(text, "warning"))
 
-    def _watch(self, done: int, total: int) -> None:
+    def _on_progress(self, done: int, total: int) -> None:
         if self._cancelled:
             raise _CancelledError
-        if total and time.monotonic() - self._reported > _QUIET_SECONDS:
+        if total and time.monotonic() - self._reported > _PROGRESS_SECONDS:
             self._reported = time.monotonic()
             progress = ev.Progress("Saving a checkpoint", done, total, "bytes")
             self._loop.call_soon_threadsafe(self._context.emit, progress)

@@ -5,6 +5,7 @@ import os
 import re
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from kthulu.workspace import looking
 from kthulu.workspace.changes.ignored import CACHES
@@ -16,6 +17,9 @@ MAX_WORDS = 100
 MAX_MATCHES = 200
 _PIECE = r"""'([^']*)'|"([^"]*)"|\\(.)|([^\s'"\\;&|<>()=`,]+)"""
 _CHANGING = {"rm", "rmdir", "unlink", "mv", "mkdir", "touch", "tee", "truncate", "chmod"}
+_WAITING = {"sleep", "test", ":"}
+_PLAIN_OPTIONS = r"--|-[aefipqrvER]+"
+"""These options do not make `cp`, `mv`, `sed` and their kin write anywhere else."""
 _NEVER = {os.fsdecode(name) for name in VCS_FOLDERS | CACHES}
 
 
@@ -45,19 +49,39 @@ def named_paths(command: str, guard: Guard) -> list[Path]:
     return [p for p in dict.fromkeys(real) if guard.may_read(p) and _NEVER.isdisjoint(p.parts)]
 
 
-def written_paths(command: str, guard: Guard) -> set[str]:
-    """The paths that its text says it changes. Here a wrong guess could revert the user's edit."""
+class Writes(NamedTuple):
+    """What a command's text says about the files that it changes."""
+
+    paths: frozenset[str] = frozenset()
+    exact: bool = False
+    """It runs only programs whose effect is known, so it changes nothing outside `paths`."""
+    instant: bool = False
+    """It is exact and does not wait, so the user has no time to save one of `paths` meanwhile."""
+
+
+def written_paths(command: str, guard: Guard) -> Writes:
+    """Reads what a command plainly writes. Here a wrong guess could revert the user's edit."""
     line = parse(command)
-    words = list(line.writes)
-    for part in filter(lambda part: part.words, line.parts):
-        name, *rest = part.texts
+    folders = looking.working_folders(line, guard.root)
+    words, exact = list(line.writes), line.sure and bool(line.parts)
+    for at, part in enumerate(line.parts):
+        name, *rest = part.texts or [""]
         operands = [word for word in part.words[1:] if not word.text.startswith("-")]
+        options = [each for each in rest if each.startswith("-")]
+        is_known = all(word.known for word in part.words) and looking.harmless(part)
         if name in _CHANGING or (name == "sed" and any(each[:2] == "-i" for each in rest)):
             words += operands
         elif name in ("cp", "ln"):
             words += operands[-1:]
-    folder = looking.working_folders(line, guard.root)[-1:]
-    return {str(path) for word in words for path in looking.named(word, folder)}
+        else:
+            is_known &= name in _WAITING or looking.part_looks(part, folders, guard)
+            options = []
+        is_known &= name != "ln" and (name != "cd" or at == 0)  # either changes what a path means
+        exact &= is_known and all(re.fullmatch(_PLAIN_OPTIONS, each) for each in options)
+    exact &= all(word.known for word in line.writes)
+    paths = frozenset(str(path) for word in words for path in looking.named(word, folders[-1:]))
+    waits = any(part.texts[:1] == ["sleep"] for part in line.parts)
+    return Writes(paths, exact, exact and not waits)
 
 
 def only_unlinks(command: str) -> bool:

@@ -7,13 +7,13 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
+from kthulu.workspace.generated import CACHE_FOLDERS, PACKAGE_FOLDERS, holds_packages
+
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-CACHES = frozenset((b"__pycache__", b".pytest_cache", b".mypy_cache", b".ruff_cache"))
+CACHES = frozenset(map(os.fsencode, CACHE_FOLDERS))
 """Not even noticed: running the tests is no change to undo."""
-_USUAL = frozenset((b"node_modules", b".venv", b".tox"))
-_MARKERS = (b"pyvenv.cfg", b"CACHEDIR.TAG", b"conda-meta")
 _MAX_RULES_BYTES = 1 << 20
 
 
@@ -37,11 +37,16 @@ class Rules(NamedTuple):
         return False
 
 
+def is_installed(folder: bytes) -> bool:
+    """Returns whether a package manager installs into this folder."""
+    path = os.fsdecode(folder)
+    is_known = os.path.basename(path) in PACKAGE_FOLDERS or holds_packages(path)
+    return is_known or os.access(f"{path}/conda-meta", os.F_OK)
+
+
 def is_generated(folder: bytes) -> bool:
-    """Whether it holds installed packages, or is marked as a cache."""
-    if os.path.basename(folder) in _USUAL:
-        return True
-    return any(os.access(folder + b"/" + marker, os.F_OK) for marker in _MARKERS)
+    """Returns whether the folder holds installed packages, or is marked as a cache."""
+    return is_installed(folder) or os.access(folder + b"/CACHEDIR.TAG", os.F_OK)
 
 
 def _read(path: bytes) -> bytes:

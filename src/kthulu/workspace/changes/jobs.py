@@ -43,15 +43,17 @@ class JobWatcher:
             return self._seen(self._recorder.after())
         new = [job for job in self._running() if job not in self._pending_writes]
         changes = self._recorder.after()
-        self._pending_writes |= {job: written_paths(job.command, self._guard) for job in new}
+        self._pending_writes |= {
+            job: set(written_paths(job.command, self._guard).paths) for job in new
+        }
         self._seen(changes)
         if new and self.turn:
-            return changes + self.look()
+            return changes + self.record()
         if new:
             self._watch(turn, step)
         return changes
 
-    def look(self, *, then: Turn | None = None, stopped: Collection[Job] = ()) -> list[Change]:
+    def record(self, *, then: Turn | None = None, stopped: Collection[Job] = ()) -> list[Change]:
         """Record what has changed, and watch on if a job is still alive: for `then`, if given."""
         if self.turn is None or self._recorder.open:
             return []

@@ -16,7 +16,7 @@ from kthulu.config.home import private_folder
 from kthulu.workspace.changes.objects import Change, Entry
 from kthulu.workspace.changes.store import DAY, Snapshot, Store
 
-Doubt = Literal["job", "check", "session", "kill", "unwatched"]
+Doubt = Literal["job", "check", "session", "kill", "unwatched", "other"]
 """Why a change may not be the agent's."""
 
 
@@ -40,6 +40,8 @@ class Step(Struct, frozen=True, tag="step"):
     writes: list[str] = []
     """The paths that the command's text says it changes."""
     is_check: bool = False
+    exact: bool = False
+    """The command changes nothing outside `writes`."""
 
 
 class Changed(Struct, frozen=True, tag="changed"):
@@ -50,7 +52,7 @@ class Changed(Struct, frozen=True, tag="changed"):
     doubts: dict[str, Doubt] = {}
     """The paths among them that someone else may have changed."""
     slow: bool = False
-    """The command ran long enough for the user to have saved a file meanwhile."""
+    """The user may have saved one of these files while the call ran."""
 
 
 class Watching(Struct, frozen=True, tag="watching"):
@@ -112,7 +114,7 @@ class Turn:
     """`changes`, and in order among them those that may be someone else's."""
     doubts: dict[str, Doubt] = field(default_factory=dict)
     slow: set[str] = field(default_factory=set)
-    """The paths in `changes` that changed during a slow command which does not name them."""
+    """The paths in `changes` that the user, too, may have saved while a call ran."""
     vcs_changes: list[Change] = field(default_factory=list)
     all_vcs_changes: list[Change] = field(default_factory=list)
     """Like `changes` and `possible`, for version control folders."""
@@ -142,8 +144,7 @@ class Turn:
                 sure = self._add(record.changes, record.doubts)
                 if sure and (step := self.step):
                     self.time = step.time
-                    if record.slow:
-                        self.slow |= {change.path for change in sure} - {*step.paths, *step.writes}
+                    self.slow.update(change.path for change in sure if record.slow)
                 self.writes.append(record)
                 self.step = None
             case Watching():
@@ -210,7 +211,7 @@ class Journal:
         if not stamp.exists():
             stamp.touch(0o600)
         due = stamp.stat().st_mtime < now - DAY or len(paths) > settings.turns * 1.25
-        links = self._store.objects.links()
+        links = self._store.objects.large_links()
         if not (due or links) or not self._store.lock_exclusively():
             return
         if due:

@@ -23,6 +23,9 @@ UNSAVED = 0o160000
 VCS_FOLDERS = frozenset((b".git", b".hg", b".svn", b".jj"))
 """The folders of version control. They are saved, and compared as a whole."""
 CHUNK = 256 << 10
+LARGE_LINK_BYTES = 512 << 10
+_LINK_FOLDERS = ("linked-small", "linked")
+"""Small links stay until a sweep. Large ones hold much space, so they go with the session."""
 _MAX_COMPRESSED_BYTES = 8 << 20  # mostly media and archives, which take long and do not shrink
 
 
@@ -116,21 +119,24 @@ class Objects:
         return whole.hexdigest()
 
     def put_link(self, path: str | bytes, status: os.stat_result) -> str | None:
-        """None where no hard link can be made, as from another file system."""
+        """Saves a file as a hard link. Returns None where none can be made, as across mounts."""
         id = link_id(status)
-        os.makedirs(f"{self._folder}/linked", 0o700, exist_ok=True)
+        folder = f"{self._folder}/{_LINK_FOLDERS[status.st_size > LARGE_LINK_BYTES]}"
+        if not os.path.isdir(folder):
+            os.makedirs(folder, 0o700, exist_ok=True)
         with suppress(OSError):
-            os.link(path, f"{self._folder}/linked/{id}", follow_symlinks=False)
+            os.link(path, f"{folder}/{id}", follow_symlinks=False)
         return id if self.link(id) else None
 
     def link(self, id: str) -> str | None:
-        """The path of the hard link with this id, if its file has not been written to since."""
-        path = f"{self._folder}/linked/{id}"
-        with suppress(OSError):
-            return path if link_id(os.lstat(path)) == id else None
+        """Returns the path of the hard link with this id, unless its file was written to since."""
+        for folder in _LINK_FOLDERS:
+            with suppress(OSError):
+                status = os.lstat(path := f"{self._folder}/{folder}/{id}")
+                return path if link_id(status) == id else None
         return None
 
-    def links(self) -> list[Path]:
+    def large_links(self) -> list[Path]:
         return list(Path(self._folder, "linked").glob("*"))
 
     def has(self, id: str) -> bool:
@@ -224,6 +230,9 @@ class Objects:
             if path.name in marked:
                 marked.update(self._chunks(path.name)[1])
             else:
+                path.unlink()
+        for path in Path(self._folder, "linked-small").glob("*"):
+            if path.name not in marked:
                 path.unlink()
         for prefix in (name for name in os.listdir(self._folder) if len(name) == 2):
             for rest in os.listdir(f"{self._folder}/{prefix}"):

@@ -3,10 +3,12 @@
 import os
 import time
 from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from kthulu.workspace.changes.command_paths import Writes
 from kthulu.workspace.changes.disk import lstat_in_place
 from kthulu.workspace.changes.heartbeat import Heartbeat, ended
 from kthulu.workspace.changes.journal import (
@@ -23,44 +25,49 @@ from kthulu.workspace.changes.objects import Change, Entry
 from kthulu.workspace.changes.scan import OnProgress, ScanDepth, TooManyFilesError
 from kthulu.workspace.changes.store import Snapshot, Store
 
-SLOW_SECONDS = 2
+FULL_SCAN_SECONDS = 5
+FULL_SCAN_COST_FACTOR = 20
+"""Before a command, every file is checked again after 5 s, or 20 times what that last took."""
 _MAX_CALL_SECONDS = 4000
 _KILL_GRACE_NS = 10_000_000_000
-"""How long a command may go on creating files after Kthulu itself was killed."""
+"""A command may go on creating files for this long after Kthulu itself was killed."""
 
 
 class Recorder:
+    """Writes each call's changes to its turn's journal. Every method blocks."""
+
     def __init__(
-        self, store: Store, roots: Sequence[Path], watch: OnProgress | None = None
+        self, store: Store, roots: Sequence[Path], on_progress: OnProgress | None = None
     ) -> None:
         self.too_large: dict[str, str] = {}
         """Why each of these folders is covered only where a call names a path in it."""
         self.waits: list[range] = []
-        """When the call stood waiting for the user's answer, in nanoseconds."""
-        self._store, self._journal, self._watch = store, Journal(store), watch
+        """The times, in nanoseconds, during which the call waited for the user's answer."""
+        self.open: Turn | None = None
+        """The turn whose call has not ended."""
+        self.edited_ns = 0
+        """When the open edit finished writing. A later change may be the user's."""
+        self._store, self._journal, self._on_progress = store, Journal(store), on_progress
         # Commands may write to the git folder of a worktree, or of a project that is a subfolder.
         shared = (Path(git) for git in store.git_folders[-1:])
         outside = (git for git in shared if not any(map(git.is_relative_to, roots)))
         self._roots = [str(root) for root in (*roots, *outside)]
         self._heartbeat: Heartbeat | None = None
-        self._open: Turn | None = None
-        self._began = 0.0
+        self._is_instant = False
         self._ended_ns = 0
+        self._next_full_scan = 0.0
         self._scanned: Turn | None = None
+        """The turn that has run a command since the last full scan."""
         self._fresh: Snapshot | None = None
-
-    @property
-    def open(self) -> Turn | None:
-        """The turn whose call has not ended."""
-        return self._open
+        """A snapshot that was taken just now, which the next step can reuse."""
 
     def start(self, session: str, seq: int, prompt: str) -> Turn:
-        """Take the turn's checkpoint. `before` comes next."""
+        """Takes a new turn's checkpoint. Call `before` next."""
         recover(self._store)
         self._store.live.clear()
-        first = self._heartbeat is None
-        self._fresh = self._take(
-            self._roots, ScanDepth.EVERYTHING if first else ScanDepth.SOURCE_AND_IGNORED
+        is_first = self._heartbeat is None
+        self._fresh = self._full_scan(
+            ScanDepth.EVERYTHING if is_first else ScanDepth.SOURCE_AND_IGNORED
         )
         return self._journal.start(Started(session, seq, prompt, time.time(), self._fresh))
 
@@ -70,17 +77,24 @@ class Recorder:
         paths: Sequence[Path],
         *,
         is_edit: bool,
-        writes: Collection[str] = (),
+        writes: Writes = Writes(),  # noqa: B008
         is_check: bool = False,
-    ) -> None:
-        """An edit changes only `paths`. Any other call may change anything, and names those."""
+    ) -> Step:
+        """Records the start of a call. An edit changes only `paths`; other calls name them."""
         self.after()
+        is_due = time.monotonic() > self._next_full_scan or any(map(os.path.isdir, writes.paths))
+        if is_due and not is_edit and self._fresh is None:
+            self._fresh = self._full_scan(ScanDepth.SOURCE_AND_IGNORED)
         step = self.step(paths, is_edit=is_edit)
-        turn.add(replace(step, writes=sorted(writes), is_check=is_check))
-        self._open, self.waits, self._began = turn, [], time.monotonic()
+        step = replace(step, writes=sorted(writes.paths), exact=writes.exact, is_check=is_check)
+        turn.add(step)
+        self.open, self.waits, self.edited_ns = turn, [], 0
+        self._is_instant = is_edit or writes.instant
         self._scanned = self._scanned if is_edit else turn
+        return step
 
     def step(self, paths: Sequence[Path], *, is_edit: bool = False) -> Step:
+        """Saves the present state of all that a call may change."""
         self._heartbeat = self._heartbeat or Heartbeat(self._store.path / "pulses")
         began, fresh, self._fresh = time.time(), self._fresh, None
         names = [name for path in paths for name in _with_missing_parents(str(path))]
@@ -96,30 +110,27 @@ class Recorder:
         return Step(self._heartbeat.path.name, began, folders, named, is_edit)
 
     def after(self) -> list[Change]:
-        """What the call changed. After a failure it can be asked again."""
-        turn = self._open
+        """Records and returns what the open call changed. After a failure, call it again."""
+        turn, store = self.open, self._store
         if turn is None or (step := turn.step) is None:
             return []
-        slow = time.monotonic() - self._began > SLOW_SECONDS and not step.is_edit
         late, self._ended_ns = self._ended_ns, self._ended_ns or time.time_ns()
-        changes = _since(
-            self._store, step, ScanDepth.SOURCE_AND_IGNORED if late else ScanDepth.SOURCE
-        )
+        changes = _since(store, step, ScanDepth.SOURCE_AND_IGNORED if late else ScanDepth.SOURCE)
         for wait in self.waits:
-            changes = [c for c in changes if _changed_ns(self._store, c) not in wait]
-        record = _attributed(self._store, turn, step, changes, late)
-        turn.add(replace(record, slow=slow))
-        self._open, self._ended_ns = None, 0
+            changes = [c for c in changes if _changed_ns(store, c) not in wait]
+        resaved = self.edited_ns and any(_changed_ns(store, c) > self.edited_ns for c in changes)
+        record = _attributed(store, turn, step, changes, late)
+        turn.add(replace(record, slow=bool(resaved) or not self._is_instant))
+        self.open, self._ended_ns = None, 0
         return record.changes
 
-    def end_turn(self) -> list[Change]:
+    def record_missed(self) -> list[Change]:
         """Records the writes that the quick scans around the turn's commands could not see."""
         turn, self._scanned = self._scanned, None
-        if turn is None or self._open or not self._store.may_have_missed():
+        if turn is None or self.open or not self._store.may_have_missed():
             return []
         before = self._take(self._roots)
         changes = self._store.changes(before, self._take(self._roots, ScanDepth.EVERYTHING))
-        self._store.live.clear()
         if changes:
             turn.add(Noticed(changes, time.time(), [c.path for c in changes], "unwatched"))
         return changes
@@ -128,17 +139,26 @@ class Recorder:
         if self._heartbeat:
             self._heartbeat.close(unfinished_ns=self._ended_ns)
 
+    def _full_scan(self, depth: ScanDepth) -> Snapshot:
+        began = time.monotonic()
+        self.record_missed()
+        snapshot = self._take(self._roots, depth)
+        now = time.monotonic()
+        self._next_full_scan = now + max(FULL_SCAN_SECONDS, (now - began) * FULL_SCAN_COST_FACTOR)
+        return snapshot
+
     def _take(self, folders: Sequence[str], depth: ScanDepth = ScanDepth.SOURCE) -> Snapshot:
         snapshot: Snapshot = {}
+        take = partial(self._store.take, on_progress=self._on_progress, depth=depth)
         for folder in folders:
             try:
                 if folder not in self.too_large:
-                    snapshot |= self._store.take([folder], self._watch, depth=depth)
+                    snapshot |= take([folder])
             except TooManyFilesError as error:
                 self.too_large[folder] = str(error)
             if folder in self.too_large:
                 gits = [git for git in self._store.git_folders[-1:] if git.startswith(f"{folder}/")]
-                snapshot |= self._store.take(gits, self._watch, depth=depth) if gits else {}
+                snapshot |= take(gits) if gits else {}
         return snapshot
 
 
@@ -216,6 +236,8 @@ def _attributed(
     """The record of a step's end. `ended_ns` is 0 unless it ended earlier, as by a kill."""
     changes = _without_later_files(store, changes, ended_ns)
     doubts: dict[str, Doubt] = {}
+    if step.exact:
+        doubts |= dict.fromkeys(_outside(step.writes, changes), "other")
     if changes and not step.is_edit:
         changes, shared = _without_other_sessions(store, turn, step, changes)
         doubts |= dict.fromkeys(shared, "session")
@@ -224,7 +246,15 @@ def _attributed(
     if step.is_check:  # the user is free to work meanwhile, and a new file destroys nothing
         changes = [change for change in changes if change.before]
         doubts = {c.path: "check" for c in changes if not c.is_vcs or _changed_ns(store, c)}
-    return Changed(changes, ended_ns / 1e9 or time.time(), doubts)
+    return Changed(changes, ended_ns / 1e9 or time.time(), doubts, slow=not step.is_edit)
+
+
+def _outside(written: Collection[str], changes: list[Change]) -> list[str]:
+    """Returns the changed paths that are neither in a written path nor a folder above one."""
+    tops = set(map(Path, written))
+    above = {str(parent) for top in tops for parent in top.parents}
+    paths = (Path(c.path) for c in changes if not (c.is_folder and c.path in above))
+    return [str(path) for path in paths if tops.isdisjoint((path, *path.parents))]
 
 
 def _without_later_files(store: Store, changes: list[Change], ended_ns: int) -> list[Change]:

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ class Reversal:
     changes: list[Change] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)
     """Why each of the other paths stays as it is."""
+    planned_ns: int = field(default_factory=time.time_ns, compare=False)
 
 
 def plan(
@@ -50,6 +52,17 @@ def plan(
         if wanted != now:
             reversal.changes.append(Change(path, now, wanted, all(c.in_place for c in each)))
     return reversal
+
+
+def skip_saved_since(reversal: Reversal) -> None:
+    """Moves the files that were saved after planning to `left`, since no copy of them exists."""
+    for change in reversal.changes:
+        with suppress(OSError):
+            status = os.lstat(change.path)
+            is_newer = reversal.planned_ns <= status.st_mtime_ns <= time.time_ns()
+            if is_newer and not stat.S_ISDIR(status.st_mode):
+                reversal.left[change.path] = CHANGED_SINCE
+    reversal.changes = [c for c in reversal.changes if c.path not in reversal.left]
 
 
 def apply(objects: Objects, reversal: Reversal) -> None:

@@ -1,14 +1,16 @@
-"""One snapshot of one folder: look at everything, then copy what is new since the last."""
+"""Takes one snapshot of one folder: it lists everything, then saves what is new since the last."""
 
 import os
 import shutil
 import stat
+import sys
 import time
 from array import array
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,12 +19,12 @@ from kthulu.config.home import home
 from kthulu.config.settings import CheckpointSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.workspace.changes.disk import STAMP_FIELDS, Listing, is_settled, list_folder, save
-from kthulu.workspace.changes.ignored import CACHES, Rules, is_generated
-from kthulu.workspace.changes.objects import VCS_FOLDERS, Entry, Objects, link_id, unsaved
+from kthulu.workspace.changes.ignored import CACHES, Rules, is_generated, is_installed
+from kthulu.workspace.changes.objects import UNSAVED, VCS_FOLDERS, Entry, Objects, link_id, unsaved
 
 MAX_DEPTH = 100
 MAX_GENERATED_FILES, MAX_GENERATED_BYTES = 2_000, 50 << 20
-"""The most that a folder of packages or a cache may hold and still be saved."""
+"""A larger folder of packages is hard-linked instead of copied, and a larger cache is left out."""
 MAX_ALL_GENERATED_FILES = 10_000
 MAX_LISTED_IGNORED_FILES = 5_000
 """Past this many, a quick scan lists an ignored folder only if the folder's own time changed."""
@@ -30,7 +32,7 @@ LARGE_FILE_BYTES = 100 << 20
 _UNSAVED = unsaved()
 
 OnProgress = Callable[[int, int], None]
-"""Told how many bytes of how many are copied. It may raise to give the snapshot up."""
+"""Called with the bytes copied so far and their total. It may raise to cancel the snapshot."""
 
 
 class TooManyFilesError(KthuluError):
@@ -38,16 +40,16 @@ class TooManyFilesError(KthuluError):
 
 
 class _TooLargeError(Exception):
-    """A generated folder is too large to save."""
+    """A generated folder is too large to copy."""
 
 
 class ScanDepth(Enum):
-    """In which folders a scan checks every file. It sees files come and go in all of them."""
+    """Says in which folders a scan checks every file. It sees files come and go in all of them."""
 
     SOURCE = auto()
     SOURCE_AND_IGNORED = auto()
     EVERYTHING = auto()
-    """Git's objects too, which git itself never writes to twice."""
+    """This includes git's objects, which git itself never rewrites."""
 
 
 class _Zone(Enum):
@@ -57,10 +59,11 @@ class _Zone(Enum):
     GIT_OBJECTS = auto()
     IGNORED = auto()
     GENERATED = auto()
+    LINKED_PACKAGES = auto()
 
 
 class CachedFolder(Struct, array_like=True, gc=False):
-    """A folder as the last snapshot found it. Packed, so that a new process loads it at once."""
+    """A folder as the last snapshot found it, packed so that a new process loads it quickly."""
 
     names: bytes = b""
     stamps: bytes = b""
@@ -69,10 +72,9 @@ class CachedFolder(Struct, array_like=True, gc=False):
     folders: tuple[tuple[bytes, int, str], ...] = ()
     tree: str = ""
     generated: tuple[bytes, ...] = ()
-    large: tuple[bytes, ...] = ()
-    """The files that are too large to copy."""
+    uncopied: frozenset[bytes] = frozenset()
     stamp: int = 0
-    """The folder's own. Without a `tree`, the one that it had when it was found too large."""
+    """The folder's own stamp. Without a `tree`, it is from when the folder was found too large."""
 
 
 @dataclass
@@ -83,10 +85,8 @@ class ScanReport:
     """The folders that were not listed, so that a write to a file in one went unseen."""
     rewritten: dict[bytes, int] = field(default_factory=dict)
     """The size of each file over LARGE_FILE_BYTES that has changed since the last scan."""
-    large: list[bytes] = field(default_factory=list)
-    """The files that are too large to copy."""
-    too_many: list[bytes] = field(default_factory=list)
-    """The ignored folders that were left out for the number of their files."""
+    uncopied: list[bytes] = field(default_factory=list)
+    """The files and folders that a write could destroy for good, since there is no copy."""
     repositories: list[bytes] = field(default_factory=list)
     """The `.git` folders outside ignored folders."""
 
@@ -95,11 +95,22 @@ class ScanReport:
 class _Folder:
     path: bytes
     mode: int
-    seen: CachedFolder
-    inner: "dict[bytes, _Folder | Entry | None]"
-    """None for a folder that is not saved, and an entry for one that is known to be unchanged."""
+    zone: Rules | _Zone
+    cached: CachedFolder
+    inner: "dict[bytes, _Folder | Entry | None]" = field(default_factory=dict)
+    """None stands for a folder that is not saved, and an entry for one that is unchanged."""
     files: dict[bytes, Entry] | None = None
-    """None while they are as `seen.tree` has them."""
+    """This is None while the files are as `cached.tree` has them."""
+    stamps: "array[int]" = field(default_factory=lambda: array("q"))
+    uncopied: list[bytes] = field(default_factory=list)
+
+
+class _NewFile(NamedTuple):
+    folder: _Folder
+    name: bytes
+    position: int
+    status: os.stat_result
+    old: Entry | None
 
 
 class Scan:
@@ -108,84 +119,108 @@ class Scan:
         objects: Objects,
         limits: CheckpointSettings,
         known: dict[bytes, CachedFolder],
-        watch: OnProgress,
+        on_progress: OnProgress | None,
         depth: ScanDepth = ScanDepth.SOURCE_AND_IGNORED,
         live: Mapping[bytes, int] | None = None,
+        any_size: Collection[bytes] = (),
     ) -> None:
-        """A file in `live` keeps its earlier copy unless it has shrunk below the size given."""
-        self.seen: dict[bytes, CachedFolder] = {}
-        """What the next scan should be given as `known`."""
+        """A file in `live` keeps its earlier copy unless it has shrunk below the size given.
+
+        A file in `any_size` is copied whatever the limits say.
+        """
+        self.cache: dict[bytes, CachedFolder] = {}
+        """The next scan of this folder takes this as `known`."""
         self.copied = 0
         self.report = ScanReport()
-        self._objects, self._limits, self._known, self._watch = objects, limits, known, watch
-        self._depth, self._live = depth, live or {}
-        self._new: list[tuple[os.stat_result, bytes, _Folder, Entry | None]] = []
+        self._objects, self._limits, self._known = objects, limits, known
+        self._on_progress: OnProgress = on_progress or (lambda done, total: None)
+        self._depth, self._live, self._any_size = depth, live or {}, any_size
+        self._new: list[_NewFile] = []
         self._started = time.time_ns()
         self._files = self._ignored_files = self._listed_files = 0
-        self._generated_files = self._room_files = self._room_bytes = 0
-        self._state = os.fsencode(home().resolve())
+        self._max_ignored_files = 0
+        self._generated_files = self._files_left = self._bytes_left = 0
+        self._kthulu_home = os.fsencode(home().resolve())
         self._user_home = os.fsencode(os.path.realpath(os.path.expanduser("~")))
 
     def take(self, root: str, *, is_git: bool = False) -> Entry | None:
-        """None when there is no such folder."""
+        """Returns the folder's entry, or None if there is no such folder."""
         if not os.path.isdir(root) or os.path.realpath(root) != root:
             return None
-        top = self._look(os.fsencode(root), _Zone.GIT if is_git else Rules(), 0)
-        self._copy()
-        return self._write(top)
+        top = self._visit(os.fsencode(root), _Zone.GIT if is_git else Rules(), 0)
+        self._save_new_files()
+        return self._write_tree(top)
 
-    def _look(self, path: bytes, zone: Rules | _Zone, level: int) -> _Folder | Entry | None:
+    def _visit(self, path: bytes, zone: Rules | _Zone, level: int) -> _Folder | Entry | None:
         known = self._known.get(path) or CachedFolder()
+        is_ignored = zone is _Zone.IGNORED or zone is _Zone.LINKED_PACKAGES
+        if level > MAX_DEPTH or (is_ignored and self._ignored_files > self._max_ignored_files):
+            self.report.uncopied.append(path)
+            return None
         if mode := self._mode_if_skipped(path, zone, known):
             self.report.skipped.append(path)
-            self._ignored_files += len(known.stamps) // 8 * (zone is _Zone.IGNORED)
-            if not (known.folders or known.large):
-                self.seen[path] = known
+            self._ignored_files += len(known.stamps) // 8 * is_ignored
+            if not (known.folders or known.uncopied):
+                self.cache[path] = known
                 return Entry(mode, known.tree)
-            folder, inner = _Folder(path, mode, known, {}), [each[0] for each in known.folders]
-        elif level <= MAX_DEPTH and (listing := list_folder(path)):
-            self._watch(0, 0)
+            folder, inner = _Folder(path, mode, zone, known), [each[0] for each in known.folders]
+        elif listing := list_folder(path):
+            self._on_progress(0, 0)
             if isinstance(zone, Rules):
                 zone = zone.within(path, listing.names)
             self._count(listing.statuses, zone)
-            folder, inner = self._listed(path, zone, known, listing)
+            folder, inner = self._from_listing(path, zone, known, listing)
         else:
             return None
-        if folder.seen.large:
-            self.report.large += (os.path.join(path, name) for name in folder.seen.large)
-        if zone is _Zone.GIT_OBJECTS:
-            folder.inner = {name: self._look(path + b"/" + name, zone, level + 1) for name in inner}
-        else:
-            folder.inner = {
-                name: self._look_inside(folder, name, zone, level + 1) for name in inner
-            }
+        folder.inner = {name: self._visit_inner(folder, name, level + 1) for name in inner}
         return folder
 
-    def _look_inside(
-        self, folder: _Folder, name: bytes, zone: Rules | _Zone, level: int
-    ) -> _Folder | Entry | None:
-        path = folder.path.rstrip(b"/") + b"/" + name
-        if zone is _Zone.GIT:
-            return self._look(path, _Zone.GIT_OBJECTS if name == b"objects" else zone, level)
-        if zone is _Zone.GENERATED:
-            return self._look(path, zone, level)
+    def _visit_inner(self, folder: _Folder, name: bytes, level: int) -> _Folder | Entry | None:
+        path, zone = folder.path.rstrip(b"/") + b"/" + name, folder.zone
+        if isinstance(zone, Rules):  # a small ignored folder is saved even after a huge one
+            spare = min(MAX_LISTED_IGNORED_FILES, self._limits.most_files)
+            self._max_ignored_files = max(self._limits.most_files, self._ignored_files + spare)
+        elif zone is not _Zone.IGNORED:
+            is_objects = zone is _Zone.GIT and name == b"objects"
+            return self._visit(path, _Zone.GIT_OBJECTS if is_objects else zone, level)
         if name == b".git":
             self.report.repositories += [path] * isinstance(zone, Rules)
-            return self._look(path, _Zone.GIT, level)
-        if name in folder.seen.generated:
-            return self._look_if_small(path, level)
-        if zone is _Zone.IGNORED or name in folder.seen.ignored or name in VCS_FOLDERS:
-            if self._ignored_files <= self._limits.most_files:
-                return self._look(path, _Zone.IGNORED, level)
-            self.report.too_many.append(path)
+            return self._visit(path, _Zone.GIT, level)
+        if name in folder.cached.generated:
+            return self._visit_generated(path, level)
+        is_ignored = name in folder.cached.ignored or name in VCS_FOLDERS
+        return self._visit(path, _Zone.IGNORED if is_ignored else zone, level)
+
+    def _visit_generated(self, path: bytes, level: int) -> _Folder | Entry | None:
+        try:
+            stamp = hash(STAMP_FIELDS(os.lstat(path)))
+        except OSError:
             return None
-        return self._look(path, zone, level)
+        known = self._known.get(path) or CachedFolder()
+        was_linked = known.rules == -_Zone.LINKED_PACKAGES.value
+        if not was_linked and (known.tree or known.stamp != stamp):
+            allowed = min(MAX_GENERATED_FILES, MAX_ALL_GENERATED_FILES - self._generated_files)
+            self._files_left, self._bytes_left, new = allowed, MAX_GENERATED_BYTES, len(self._new)
+            with suppress(_TooLargeError):
+                folder = self._visit(path, _Zone.GENERATED, level)
+                self._generated_files += allowed - self._files_left
+                return folder
+            del self._new[new:]
+        if is_installed(path):
+            return self._visit(path, _Zone.LINKED_PACKAGES, level)
+        self.cache[path] = CachedFolder(stamp=stamp)
+        return None
 
     def _mode_if_skipped(self, path: bytes, zone: Rules | _Zone, known: CachedFolder) -> int:
-        """0 unless the folder's own stamp is enough: it shows all but a write to a file in it."""
+        """Returns the folder's mode if it need not be listed, and otherwise 0.
+
+        A folder's own stamp shows every change in it except a write to an existing file.
+        """
         if zone is _Zone.IGNORED:
             many = self._listed_files + len(known.stamps) // 8 > MAX_LISTED_IGNORED_FILES
             may_skip = many and self._depth is ScanDepth.SOURCE
+        elif zone is _Zone.LINKED_PACKAGES:
+            may_skip = self._depth is ScanDepth.SOURCE and known.rules == -zone.value
         else:
             may_skip = zone is _Zone.GIT_OBJECTS and self._depth is not ScanDepth.EVERYTHING
         if not (may_skip and known.tree):
@@ -196,89 +231,69 @@ class Scan:
             return 0
         return status.st_mode if hash(STAMP_FIELDS(status)) == known.stamp else 0
 
-    def _listed(
+    def _from_listing(
         self, path: bytes, zone: Rules | _Zone, known: CachedFolder, listing: Listing
     ) -> tuple[_Folder, list[bytes]]:
-        """Also returns the names of the folders in it."""
+        """Returns the folder, and the names of the folders in it."""
         own, names, statuses = listing
         stamps = array("q", map(hash, map(STAMP_FIELDS, statuses)))
         rules = zone.stamp if isinstance(zone, Rules) else -zone.value
-        seen = CachedFolder(b"/".join(names), stamps.tobytes(), rules)
-        seen.stamp = hash(STAMP_FIELDS(own)) if is_settled(own, self._started) else 0
-        folder = _Folder(path, own.st_mode, seen, {})
-        if known.tree and (known.names, known.stamps) == (seen.names, seen.stamps):
+        cached = CachedFolder(b"/".join(names), stamps.tobytes(), rules)
+        cached.stamp = hash(STAMP_FIELDS(own)) if is_settled(own, self._started) else 0
+        folder = _Folder(path, own.st_mode, zone, cached, stamps=stamps)
+        if known.tree and (known.names, known.stamps) == (cached.names, cached.stamps):
             inner = [name for name, _, _ in known.folders]
             if known.rules == rules:
-                folder.seen, known.stamp = known, seen.stamp
+                folder.cached, known.stamp = known, cached.stamp
                 return folder, inner
-            seen.folders, seen.tree = known.folders, known.tree
+            cached.folders, cached.tree, cached.uncopied = known.folders, known.tree, known.uncopied
         else:
-            inner = self._compare(folder, known, names, statuses, stamps)
+            inner = self._compare(folder, known, listing)
         if isinstance(zone, Rules):
-            seen.ignored = tuple(n for n in inner if zone.ignore(path + b"/" + n))
+            cached.ignored = tuple(n for n in inner if zone.ignore(path + b"/" + n))
         if isinstance(zone, Rules) or zone is _Zone.IGNORED:
-            seen.generated = tuple(n for n in inner if is_generated(path + b"/" + n))
-            largest = self._limits.largest_file_mib << 20
-            seen.large = tuple(
-                n for n, s in zip(names, statuses, strict=True) if s.st_size > largest
-            )
+            cached.generated = tuple(n for n in inner if is_generated(path + b"/" + n))
         return folder, inner
 
-    def _compare(
-        self,
-        folder: _Folder,
-        known: CachedFolder,
-        names: list[bytes],
-        statuses: list[os.stat_result],
-        stamps: "array[int]",
-    ) -> list[bytes]:
-        """Sorts a changed folder's files into known and new. Returns the folders in it."""
+    def _compare(self, folder: _Folder, known: CachedFolder, listing: Listing) -> list[bytes]:
+        """Sorts a changed folder's files into known and new, and returns the folders in it."""
         old_stamps = dict(zip(known.names.split(b"/"), array("q", known.stamps), strict=False))
-        old, inner = self._objects.tree(known.tree), []
+        old, inner, stamps = self._objects.tree(known.tree), [], folder.stamps
         folder.files = {}
-        for at, (name, status) in enumerate(zip(names, statuses, strict=True)):
-            # In the home folder these hold keys, and other programs write to them all the time.
-            if folder.path == self._user_home and (name.startswith(b".") or name == b"Library"):
+        for at, (name, status) in enumerate(zip(listing.names, listing.statuses, strict=True)):
+            is_folder = stat.S_ISDIR(status.st_mode)
+            if is_folder and (name in CACHES or self._kthulu_home == folder.path + b"/" + name):
                 continue
-            if stat.S_ISDIR(status.st_mode):
-                if name not in CACHES and os.path.join(folder.path, name) != self._state:
-                    inner.append(name)
-            elif name in old and old_stamps.get(name) == stamps[at]:
-                folder.files[name] = old[name]
-            elif name in old and self._is_live(os.path.join(folder.path, name), status):
-                folder.files[name], stamps[at] = old[name], 0
+            # In the home folder these hold keys, and other programs write to them all the time.
+            if folder.path == self._user_home and _is_user_state(name):
+                if name != b".cache" and (is_folder or stat.S_ISREG(status.st_mode)):
+                    folder.uncopied.append(name)
+            elif is_folder:
+                inner.append(name)
+            elif name in old and (
+                (same := old_stamps.get(name) == stamps[at]) or self._is_live(folder, name, status)
+            ):
+                folder.files[name], stamps[at] = old[name], stamps[at] if same else 0
+                if name in known.uncopied:
+                    folder.uncopied.append(name)
             elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-                self._new.append((status, name, folder, old.get(name)))
+                self._new.append(_NewFile(folder, name, at, status, old.get(name)))
                 if not is_settled(status, self._started):
-                    stamps[at] = folder.seen.stamp = 0
-        folder.seen.stamps = stamps.tobytes()
+                    stamps[at] = folder.cached.stamp = 0
         return inner
 
-    def _is_live(self, path: bytes, status: os.stat_result) -> bool:
+    def _is_live(self, folder: _Folder, name: bytes, status: os.stat_result) -> bool:
+        path = os.path.join(folder.path, name)
         return path in self._live and status.st_size >= self._live[path]
-
-    def _look_if_small(self, path: bytes, level: int) -> _Folder | Entry | None:
-        try:
-            stamp = hash(STAMP_FIELDS(os.lstat(path)))
-        except OSError:
-            return None
-        if (known := self._known.get(path)) is None or known.tree or known.stamp != stamp:
-            room = min(MAX_GENERATED_FILES, MAX_ALL_GENERATED_FILES - self._generated_files)
-            self._room_files, self._room_bytes, new = room, MAX_GENERATED_BYTES, len(self._new)
-            with suppress(_TooLargeError):
-                folder = self._look(path, _Zone.GENERATED, level)
-                self._generated_files += room - self._room_files
-                return folder
-            del self._new[new:]
-        self.seen[path] = CachedFolder(stamp=stamp)
-        return None
 
     def _count(self, statuses: list[os.stat_result], zone: Rules | _Zone) -> None:
         if zone is _Zone.GENERATED:
-            self._room_files -= len(statuses)
-            self._room_bytes -= sum(status.st_size for status in statuses)
-            if self._room_files < 0 or self._room_bytes < 0:
+            self._files_left -= len(statuses)
+            self._bytes_left -= sum(status.st_size for status in statuses)
+            if self._files_left < 0 or self._bytes_left < 0:
                 raise _TooLargeError
+        elif zone is _Zone.LINKED_PACKAGES:
+            self._ignored_files += len(statuses)
         elif zone is _Zone.IGNORED:
             self._ignored_files += len(statuses)
             if self._listed_files + len(statuses) <= MAX_LISTED_IGNORED_FILES:
@@ -288,36 +303,66 @@ class Scan:
             if self._files > self._limits.most_files:
                 raise TooManyFilesError(f"it holds over {self._limits.most_files:,} files")
 
-    def _copy(self) -> None:
-        """The smallest first: when not all fits, source code matters more than data."""
+    def _save_new_files(self) -> None:
+        """Copies the smallest first: when not all fits, source code matters more than data."""
         largest, room = self._limits.largest_file_mib << 20, self._limits.most_new_mib << 20
-        new = sorted(self._new, key=lambda each: each[0].st_size)
-        total, done = sum(each[0].st_size for each in new if each[0].st_size <= largest), 0
+        new = [each for each in self._new if not self._link_package_file(each)]
+        new.sort(key=lambda each: each.status.st_size)
+        total, done = sum(each.status.st_size for each in new if each.status.st_size <= largest), 0
         if total > LARGE_FILE_BYTES:
-            room = min(room, shutil.disk_usage(self._state).free // 4)
-        for status, name, folder, old in new:
-            self._watch(done, min(room, total))
+            room = min(room, shutil.disk_usage(self._kthulu_home).free // 4)
+        for folder, name, _, status, old in new:
+            self._on_progress(done, min(room, total))
             path = os.path.join(folder.path, name)
             assert folder.files is not None
             was_linked = old and old.id == link_id(status)  # a copy now would look like a change
-            limit = 0 if was_linked else min(largest, room - done)
+            limit = 0 if was_linked else max(0, min(largest, room - done))
+            limit = sys.maxsize if path in self._any_size else limit
             entry = folder.files[name] = save(self._objects, path, status, limit)
-            done += status.st_size if status.st_size <= limit else 0
+            if status.st_size <= limit or stat.S_ISLNK(status.st_mode):
+                done += status.st_size
+            elif entry.mode == UNSAVED or folder.zone is not _Zone.GIT_OBJECTS:
+                folder.uncopied.append(name)
             if old and old != entry and status.st_size > LARGE_FILE_BYTES:
                 self.report.rewritten[path] = status.st_size
-        self.copied = len(new)
+        self.copied = len(self._new)
 
-    def _write(self, folder: _Folder | Entry | None) -> Entry:
+    def _link_package_file(self, file: _NewFile) -> bool:
+        """Hard-links an installed file, which is enough: package managers replace whole files."""
+        folder, name, at, status, _ = file
+        if folder.zone is not _Zone.LINKED_PACKAGES or not stat.S_ISREG(status.st_mode):
+            return False
+        self._on_progress(0, 0)
+        path = folder.path + b"/" + name
+        if not (status.st_size and (id := self._objects.put_link(path, status))):
+            return False
+        assert folder.files is not None
+        folder.files[name] = Entry(status.st_mode, id)
+        with suppress(OSError):  # the link has changed the file's ctime
+            now = os.lstat(path)
+            if folder.stamps[at] and (link_id(now), now.st_mode) == (id, status.st_mode):
+                folder.stamps[at] = hash(STAMP_FIELDS(now))
+        return True
+
+    def _write_tree(self, folder: _Folder | Entry | None) -> Entry:
         if not isinstance(folder, _Folder):
             return folder or _UNSAVED
-        seen, files = folder.seen, folder.files
-        inner, folders = {}, seen.folders[:0]
+        cached, files = folder.cached, folder.files
+        if files is not None:
+            cached.stamps, cached.uncopied = folder.stamps.tobytes(), frozenset(folder.uncopied)
+        if cached.uncopied:
+            self.report.uncopied += (os.path.join(folder.path, name) for name in cached.uncopied)
+        inner, folders = {}, cached.folders[:0]
         if folder.inner:
-            inner = {n: self._write(each) for n, each in folder.inner.items()}
+            inner = {n: self._write_tree(each) for n, each in folder.inner.items()}
             folders = tuple((name, *entry) for name, entry in inner.items())
-        if files is not None or folders != seen.folders:
-            files = self._objects.tree(seen.tree) if files is None else files
+        if files is not None or folders != cached.folders:
+            files = self._objects.tree(cached.tree) if files is None else files
             tree = self._objects.put_tree(files | inner)
-            seen = replace(seen, folders=folders, tree=tree)
-        self.seen[folder.path] = seen
-        return Entry(folder.mode, seen.tree)
+            cached = replace(cached, folders=folders, tree=tree)
+        self.cache[folder.path] = cached
+        return Entry(folder.mode, cached.tree)
+
+
+def _is_user_state(name: bytes) -> bool:
+    return name == b"Library" or (name.startswith(b".") and name not in VCS_FOLDERS)

@@ -5,12 +5,14 @@ Every method blocks, and one thread at a time may use a Store. ProcessSet share 
 
 import os
 import re
+import shutil
 import stat
 import sys
 import time
 from array import array
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -29,6 +31,7 @@ from kthulu.workspace.changes.scan import CachedFolder, OnProgress, Scan, ScanDe
 from kthulu.workspace.protected import git_folders
 
 FORMAT = 2
+_CACHE_FORMAT = 3
 DAY = 24 * 3600
 # preciousObjects keeps `git gc` from moving objects into packs, which are not read here.
 _CONFIG = f"""[core]
@@ -57,7 +60,7 @@ class Store:
         """Of each folder's latest scan."""
         self.live: dict[bytes, int] = {}
         """Large files that another program keeps writing, by size. Quick scans do not read them."""
-        self._known: dict[bytes, dict[bytes, CachedFolder]] | None = None
+        self._any_size: set[bytes] = set()
         self._taken: set[bytes] = set()
         self._looked: dict[tuple[int, int], Entry] = {}
         private_folder(self.path.parent)
@@ -72,34 +75,42 @@ class Store:
     def take(
         self,
         folders: Iterable[str | Path] = (),
-        watch: OnProgress | None = None,
+        on_progress: OnProgress | None = None,
         *,
         any_number: bool = False,
         depth: ScanDepth = ScanDepth.SOURCE_AND_IGNORED,
     ) -> Snapshot:
-        """Of the project, unless folders are given. It lasts until `close`; see `keep`."""
-        if self._known is None:
-            self._known = self._cached()
+        """Takes a snapshot of these folders, or of the project. Only `keep` makes it last."""
         snapshot: Snapshot = {}
         limits = replace(self.settings, most_files=sys.maxsize) if any_number else self.settings
+        live = self.live if depth is ScanDepth.SOURCE else None
         for folder in map(str, folders or [self.project]):
             key = os.fsencode(folder)
             for known in (self._known.get(key, {}), {}):
-                unread = self.live if depth is ScanDepth.SOURCE else None
-                scan = Scan(self.objects, limits, known, watch or (lambda *_: None), depth, unread)
+                scan = Scan(self.objects, limits, known, on_progress, depth, live, self._any_size)
                 with suppress(DamagedError):  # only what was known can lead to a damaged tree
                     snapshot[folder] = scan.take(folder, is_git=folder in self.git_folders)
                     break
-            self._known[key], self.reports[folder] = scan.seen, scan.report
+            self._known[key], self.reports[folder] = scan.cache, scan.report
             self._taken.add(key)
             if scan.copied > 1000:  # too much work to lose to a kill
                 self._save_cache()
         return snapshot
 
+    def copy_uncopied(self, on_progress: OnProgress | None = None) -> None:
+        """Copies the files that were too large, if they fit into a quarter of the free space."""
+        for folder, report in list(self.reports.items()):
+            files = [path for path in report.uncopied if os.path.isfile(path)]
+            if files and sum(map(os.path.getsize, files)) <= shutil.disk_usage(self.path).free // 4:
+                for path in files:
+                    self._known[os.fsencode(folder)].pop(os.path.dirname(path), None)
+                self._any_size.update(files)
+                self.take([folder], on_progress, depth=ScanDepth.SOURCE)
+
     def may_have_missed(self) -> bool:
         """Whether a file that the latest scans did not check has changed."""
         for folder, report in self.reports.items():
-            known = (self._known or {})[os.fsencode(folder)]
+            known = self._known[os.fsencode(folder)]
             for path in report.skipped:
                 statuses = listing.statuses if (listing := disk.list_folder(path)) else ()
                 stamps = zip(statuses, array("q", known[path].stamps), strict=False)
@@ -135,18 +146,22 @@ class Store:
 
     def plan(self, changes: Sequence[Change], *, force: bool = False) -> Reversal:
         """How to take these back, oldest first as given. `force` gives up later edits to them."""
-        edited = {change.path for change in changes if change.in_place}
         latest = {change.path: change.after or change.before for change in changes}
         linked = {path for path, entry in latest.items() if entry and self.objects.link(entry.id)}
+        copied = {change.path for change in changes if change.in_place}
+        copied |= {
+            path for path, entry in latest.items() if entry and self.objects.is_large(entry.id)
+        }
 
         def look(path: str) -> Entry | None:
-            return self.look(path, any_size=path in edited, linked=path in linked)
+            return self.look(path, any_size=path in copied, linked=path in linked)
 
         return revert.plan(self.objects, changes, look, force)
 
     def apply(self, reversal: Reversal) -> Reversal:
-        """Files that a running program has open for writing move to `left`."""
+        """Carries out a plan. Files that are open for writing, or were just saved, are left."""
         open_files.skip_open_files(reversal)
+        revert.skip_saved_since(reversal)
         revert.apply(self.objects, reversal)
         return reversal
 
@@ -196,6 +211,10 @@ class Store:
         self._save_identity()
         os.close(self._lock)
 
+    @cached_property
+    def _known(self) -> dict[bytes, dict[bytes, CachedFolder]]:
+        return self._cached()
+
     @property
     def _refs(self) -> Path:
         return self.path / "refs" / "checkpoints"
@@ -222,7 +241,7 @@ class Store:
             write_private(self.path / "identity", "\n".join(identity(self.project)).encode())
 
     def _cache_key(self) -> list[int]:
-        return [FORMAT, self.settings.largest_file_mib, self.settings.most_new_mib]
+        return [_CACHE_FORMAT, self.settings.largest_file_mib, self.settings.most_new_mib]
 
     def _cached(self) -> dict[bytes, dict[bytes, CachedFolder]]:
         with suppress(OSError, msgspec.DecodeError, DamagedError):
@@ -234,7 +253,7 @@ class Store:
         return {}
 
     def _save_cache(self) -> None:
-        if self._known and self._taken:
+        if self._taken:
             wanted = self._taken | set(map(os.fsencode, (str(self.project), *self.git_folders)))
             known = {folder: seen for folder, seen in self._known.items() if folder in wanted}
             with suppress(OSError):

@@ -27,6 +27,7 @@ _DOUBTS: dict[Doubt, str] = {
     "session": "this or another session changed it",
     "kill": "the interrupted command or you changed it",
     "unwatched": "a command or you changed it",
+    "other": "you or another program changed it",
 }
 
 
@@ -120,7 +121,12 @@ class Undo:
 
     def diff(self, *, last: bool = False) -> str:
         standing = [turn for turn in self.turns() if not turn.undone][-1 if last else 0 :]
-        return self._store.diff(net([change for turn in standing for change in turn.changes]))
+        changes = net([change for turn in standing for change in turn.changes])
+        link = self._store.objects.link
+        linked = {c.path for c in changes if any(e and link(e.id) for e in (c.before, c.after))}
+        diff = self._store.diff(change for change in changes if change.path not in linked)
+        names = ", ".join(fold_names(sorted(map(self._store.show, linked)), MAX_SHOWN))
+        return f"{diff}Packages and large files, not compared: {names}\n" if names else diff
 
     @property
     def _where(self) -> str:
@@ -147,7 +153,8 @@ class Undo:
         reversal = self._store.plan(net([c for c in changes if not c.is_vcs]), force=force)
         turn.add(Undoing(reversal.changes, time.time()))
         self._store.apply(reversal)
-        slow = [c.path for c in visible(reversal.changes) if c.before and c.path in turn.slow]
+        taken = (c for c in reversal.changes if c.before and not c.before.is_folder)
+        slow = [change.path for change in taken if change.path in turn.slow]
         left = [p for p, why in reversal.left.items() if why.startswith((CHANGED_SINCE, IN_USE))]
         left += self._undo_vcs(turn, [c for c in changes if c.is_vcs], reversal, force)
         if not turn.undone:
@@ -229,11 +236,10 @@ class Undo:
 
 
 def _undoable(turn: Turn) -> list[Change]:
-    """The agent's changes, and what went missing during a check."""
+    """Returns what a plain undo reverts: the agent's changes, and deletions during its calls."""
     sure = set(turn.changes)
-    files = [
-        c for c in turn.all_changes if c in sure or (not c.after and turn.doubts[c.path] == "check")
-    ]
+    in_call = {path for path, doubt in turn.doubts.items() if doubt in ("check", "other")}
+    files = [c for c in turn.all_changes if c in sure or (not c.after and c.path in in_call)]
     return files + turn.vcs_changes
 
 

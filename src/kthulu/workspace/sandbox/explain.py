@@ -49,10 +49,9 @@ def blocked(
             if path.name in f"{command}\n{output}" or (
                 "readonly database" in output and re.search(r"db|sqlite", path.suffix)
             ):
-                reason = (
-                    f"{guard.show(path)} is read-only, because it is too large for undo to copy"
-                )
-                return Blocked(reason, "The user can raise checkpoints.largest_file_mib.")
+                reason = f"{guard.show(path)} is read-only, because undo has no copy of it"
+                limits = "largest_file_mib, most_new_mib or most_files"
+                return Blocked(reason, f"The user can raise {limits} under [checkpoints].")
     if re.search(_ABSENT, output):
         for path in sandbox.hidden:
             if _mentioned(path, f"{command}\n{output}"):
