@@ -140,7 +140,9 @@ async def test_a_stall_names_its_setting(opened, server, configure):
     release = threading.Event()
     server.will(Answer([frame(content="Hi"), release.wait]))
     async with opened() as session:
-        assert "stall_seconds" in (await session.submit("go")).result
+        assert (
+            "0.2 s. Check the server, or raise stall_seconds" in (await session.submit("go")).result
+        )
     release.set()
 
 

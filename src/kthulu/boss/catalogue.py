@@ -6,7 +6,7 @@ from kthulu.boss.hardware import GIB, Machine
 
 WINDOW_ALLOWANCE = 2 * GIB
 SPLIT_SHARE = 0.07
-"""Of the weights: a model that spills from a card has working space on both sides."""
+"""A model that spills from a GPU needs this share of its weights again as working space."""
 CORES_PER_BILLION = 0.8
 """Without a GPU, fewer cores than this for each billion active parameters is too slow to use."""
 
@@ -39,7 +39,7 @@ LAST_RESORT = CatalogueEntry(
 SMOLLM3 = CatalogueEntry(
     "HuggingFaceTB/SmolLM3-3B:Q4_0", 5.7, 1.7, 3.1, "calls tools; small changes, and only by name"
 )
-"""It is not picked unasked, since it solves no more than the last resort does in guided mode."""
+"""SmolLM3 is never picked automatically: it solves no more than LAST_RESORT in guided mode."""
 _AUTOMATIC = (
     CatalogueEntry("unsloth/Qwen3-Coder-Next-GGUF:Q4_K_M", 45, 45, 3, "made for coding agents"),
     CatalogueEntry(
@@ -58,7 +58,7 @@ ENTRIES = (*_AUTOMATIC, SMOLLM3, LAST_RESORT)
 
 
 def fitting(machine: Machine) -> list[CatalogueEntry]:
-    """Best first. Where nothing is quick, the smallest that can use tools still beats the last."""
+    """Return the entries that suit the machine, best first, or else the smallest with tools."""
     entries = [entry for entry in _AUTOMATIC if entry.fits(machine)]
     if not entries and _AUTOMATIC[-1].weights_gib * GIB + WINDOW_ALLOWANCE <= machine.usable_memory:
         entries = [_AUTOMATIC[-1]]

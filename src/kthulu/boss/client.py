@@ -33,7 +33,7 @@ class HeldLease:
     def __init__(self, granted: Granted) -> None:
         self.id, self.devices = granted.id, granted.devices
         self.environment = granted.environment
-        """Variables that show a program only the GPUs of this lease."""
+        """These variables show a program only the GPUs of this lease."""
         self.preempted = asyncio.Event()
         """Once it is set, free the memory and leave the block within `grace_seconds`."""
         self.reason = ""
@@ -61,7 +61,7 @@ async def lease(
 
     `on_wait` hears the place in line. `base_url` names a boss other than this user's own. Should
     this process die, the lease lasts while any of `pids` lives, and the boss ends them if they
-    outstay a notice.
+    keep running after it is preempted.
     """
     remote = remote_endpoint(base_url) if base_url else None
     request = LeaseRequest(
@@ -87,7 +87,7 @@ async def lease(
 
 
 def _running_boss(remote: http.Endpoint | None) -> http.Endpoint | None:
-    """No boss is started for this: whichever comes next reads the leases from disk."""
+    """Return the running boss, and start none: the next one reads the leases from disk."""
     if remote is None and (boss := local.running()):
         return rpc.endpoint(boss)
     return remote

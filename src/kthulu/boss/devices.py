@@ -1,4 +1,4 @@
-"""The devices that leases are taken on, and how much of each is held by strangers."""
+"""The devices that leases are taken on, and how much of each other programs use."""
 
 import re
 from collections import Counter
@@ -54,14 +54,14 @@ class Devices:
         return {each.id: each.total - self.used_by_others(each) for each in self.all}
 
     def used_by_others(self, device: Device) -> int:
-        """Of its budget: they fill the rest of a card first."""
+        """Return the MiB of the device's budget that other programs use, beyond the rest."""
         if device.id == HOST and self.ignores_other_use:
             return 0
         beyond = (device.gpu.memory >> 20) - device.total if device.gpu else 0
         return min(max(self.other_use.get(device.id, 0) - max(beyond, 0), 0), device.total)
 
     def choices(self, mib: int, named: Sequence[str]) -> tuple[Memory, ...]:
-        """That much on each of those named; else on any one GPU; else in main memory."""
+        """Return the ways to place `mib`: on each named device, any one GPU, or main memory."""
         known = [each.id for each in self.all]
         if unknown := [name for name in named if name not in known]:
             raise UsageError(f"There is no device {unknown[0]!r}. Name one of: {', '.join(known)}.")
@@ -70,7 +70,7 @@ class Devices:
         return tuple({each.id: mib} for each in self._gpus) or ({HOST: mib},)
 
     def environment(self, memory: Memory) -> dict[str, str]:
-        """What makes a program see only the GPUs of its lease."""
+        """Return the variables that show a program only the GPUs of its lease."""
         gpus = {each.id: each.gpu for each in self._gpus if each.gpu}
         given = ((gpu.maker, gpu.address) for id, gpu in gpus.items() if id in memory)
         return hardware.visibility_variables(given, {gpu.maker for gpu in gpus.values()})
@@ -95,7 +95,7 @@ class Devices:
 
 
 def other_use(used: int, holders: Sequence[tuple[int, int]], before: int) -> int:
-    """What no lease accounts for. Each holder comes as its lease and what it is seen to use.
+    """Return the MiB that no lease explains. `holders` pairs leased with measured MiB.
 
     One that is seen to use nothing may only be out of sight: it named no process, or the driver
     numbers processes as another namespace does. Growth within its lease is taken to be its own.
@@ -106,7 +106,7 @@ def other_use(used: int, holders: Sequence[tuple[int, int]], before: int) -> int
 
 
 def _resident(pid: int) -> int:
-    """Without mapped files, which count as available memory.
+    """Return a process's resident bytes, without mapped files, which count as available.
 
     psutil's `shared` would leave out pinned memory too, where a GPU build keeps its experts.
     """

@@ -15,7 +15,7 @@ CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
 DRM = Path("/sys/class/drm")
 MIG = "MIG-"
-"""Begins the address of an instance of a partitioned card."""
+"""The address of an instance of a partitioned NVIDIA card begins with this."""
 Maker = Literal["nvidia", "amd", "apple"]
 
 
@@ -23,11 +23,11 @@ class Gpu(Struct, frozen=True):
     maker: Maker
     name: str
     memory: int
-    """Its own; 0 when it shares the machine's."""
+    """This is 0 for a GPU that shares main memory."""
     address: str = ""
-    """How its driver names it: NVIDIA's UUID, or AMD's index."""
+    """The driver names a GPU by NVIDIA's UUID, or by AMD's index."""
     reach: int = 0
-    """The most of the machine's memory that it may use, where there is such a limit."""
+    """The GPU may use this many bytes of main memory, where there is such a limit."""
 
 
 class Machine(Struct, frozen=True):
@@ -41,7 +41,7 @@ class Machine(Struct, frozen=True):
 
     @property
     def usable_memory(self) -> int:
-        """For a model and its window, leaving the user some for their own work."""
+        """The bytes for a model and its window, leaving the user some for their own work."""
         return self.memory - min(max(self.memory // 5, 2 * GIB), self.memory // 2) + self.gpu_memory
 
 
@@ -59,7 +59,7 @@ def machine() -> Machine:
 
 
 def main_memory() -> tuple[int, int]:
-    """In all and available, within the limits of this process's control groups."""
+    """Return the total and the available bytes, within this process's cgroup limits."""
     import psutil
 
     whole = psutil.virtual_memory()
@@ -75,7 +75,7 @@ def main_memory() -> tuple[int, int]:
 
 
 def gpu_use(gpu: Gpu) -> int | None:
-    """The bytes that are not free."""
+    """Return the bytes in use on a GPU, if its driver says."""
     if gpu.maker == "amd":
         with suppress(OSError, ValueError, IndexError):
             return int((_amd_cards()[int(gpu.address)] / "mem_info_vram_used").read_text())
@@ -89,7 +89,7 @@ def gpu_use(gpu: Gpu) -> int | None:
 
 
 def gpu_processes(maker: str, address: str) -> dict[int, int]:
-    """The bytes of each. Only NVIDIA's driver says: not under WSL, nor by a container's numbers."""
+    """Return each process's bytes on an NVIDIA GPU. WSL and containers may hide them."""
     if maker == "nvidia":
         import pynvml
 
@@ -101,14 +101,14 @@ def gpu_processes(maker: str, address: str) -> dict[int, int]:
 
 
 def visibility_variables(given: Iterable[tuple[str, str]], makers: Iterable[str]) -> dict[str, str]:
-    """Variables that hide all GPUs of these makers but those given, as maker and address."""
+    """Return variables that hide these makers' GPUs, except the (maker, address) pairs given."""
     names, given = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "HIP_VISIBLE_DEVICES"}, list(given)
     # Not an empty list, which HIP takes for no limit.
     return {names[m]: ",".join(at for maker, at in given if maker == m) or "-1" for m in makers}
 
 
 def _memory_groups() -> Iterator[tuple[Path, str, str, str]]:
-    """Each group from this process's own up to the root, in either version of cgroups."""
+    """Yield each cgroup from this process's own up to the root, in either version."""
     try:
         lines = MEMBERSHIP.read_text().splitlines()
     except OSError:
@@ -141,7 +141,7 @@ def _nvidia() -> list[Gpu]:
 
 
 def _mig_instances(card: Any) -> list[Any]:
-    """The card itself, or the instances that MIG has divided it into."""
+    """Return the card itself, or the instances that MIG has divided it into."""
     import pynvml
 
     divided, parts = False, []
@@ -167,7 +167,7 @@ def _nvidia_gpu(handle: Any) -> Gpu:
 
 
 def _visible(names: Sequence[tuple[int | None, str]], listed: str | None) -> list[int]:
-    """Which of them a variable lists, by index or a UUID's beginning, up to the first mistake."""
+    """Return the GPUs that a variable lists by index or UUID prefix, up to its first mistake."""
     if listed is None:
         return list(range(len(names)))
     chosen: list[int] = []
@@ -185,7 +185,7 @@ def _visible(names: Sequence[tuple[int | None, str]], listed: str | None) -> lis
 
 
 def _amd_cards() -> list[Path]:
-    """As HIP numbers them, which is after ROCR_VISIBLE_DEVICES has chosen."""
+    """Return the cards as HIP numbers them, which is after ROCR_VISIBLE_DEVICES has chosen."""
     cards = sorted({path.parent.resolve() for path in DRM.glob("card*/device/mem_info_vram_total")})
     names = [(index, _amd_uuid(card)) for index, card in enumerate(cards)]
     return [cards[n] for n in _visible(names, os.environ.get("ROCR_VISIBLE_DEVICES"))]
@@ -209,7 +209,7 @@ def _amd() -> list[Gpu]:
 
 
 def _apple(memory: int) -> list[Gpu]:
-    """Metal fails beyond its working set. Recent systems allow somewhat more than this default."""
+    """Return the Apple GPU, limited to Metal's default working set, beyond which it fails."""
     if (platform.system(), platform.machine()) != ("Darwin", "arm64"):
         return []
     import subprocess

@@ -38,11 +38,11 @@ class LeasedCommand:
         self._started.add([self._pid])
 
     def pids(self) -> list[int]:
-        """This process, and all that the command has started."""
+        """Return the ids of this process and of all that the command has started."""
         return [os.getpid(), *self._alive()]
 
     async def run(self, held: HeldLease) -> int:
-        """Its exit status, once nothing that it started is left."""
+        """Run the command, and return its status once nothing that it started is left."""
         loop, name = asyncio.get_running_loop(), os.path.basename(self._command[0])
         _adopt_orphans()
         for number in _FORWARDED:
@@ -72,7 +72,7 @@ class LeasedCommand:
         return status if status >= 0 else 128 - status
 
     def _exec_command(self, waiting: int) -> NoReturn:
-        """If the pipe closes with nothing in it, no lease was granted."""
+        """Become the command, unless the pipe closes empty because no lease was granted."""
         status = 126
         try:
             with open(waiting) as pipe:
@@ -94,7 +94,7 @@ class LeasedCommand:
         return list(self._started.alive())
 
     def _reap(self) -> int | None:
-        """Reaps the adopted as well. Returns the command's status, once it has one."""
+        """Reap all ended children, and return the command's status once it has one."""
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == self._pid:
@@ -121,7 +121,7 @@ class LeasedCommand:
 
 
 def _adopt_orphans() -> None:
-    """So that one which goes off as a daemon stays in sight. Elsewhere, only if it was seen."""
+    """On Linux, become the parent of orphaned descendants, so that daemons stay in sight."""
     if sys.platform == "linux":
         import ctypes
 
@@ -129,7 +129,7 @@ def _adopt_orphans() -> None:
 
 
 def _is_in_foreground() -> bool:
-    """Then the terminal has sent the command the same signal."""
+    """Return whether the terminal sends the command the same keyboard signals as this process."""
     with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False

@@ -15,13 +15,13 @@ FAILED = "The boss cannot run: "
 
 
 class Running(DaemonState, frozen=True):
-    """Its key may also name files and processes."""
+    """The state of a running boss. Its key lets a client name files and processes."""
 
     version: str = VERSION
 
     @property
     def is_stale(self) -> bool:
-        """Only an older one, or two installed versions would replace each other without end."""
+        """Whether it is older. Replacing newer ones too would make two versions alternate."""
         return self.automatic and _numbers(self.version) < _numbers(VERSION)
 
 
@@ -36,12 +36,12 @@ publish, starting, take_over, stop = BOSS.publish, BOSS.starting, BOSS.take_over
 
 
 def has_leases() -> bool:
-    """Jobs held some when a boss last ran."""
+    """Return whether jobs held leases when a boss last ran."""
     return (folder() / "leases.json").exists()
 
 
 async def started() -> Running:
-    """The one that runs, else a new one."""
+    """Return the running boss, starting one if need be."""
     return await BOSS.started(
         "kthulu.boss.service",
         partial(listen, LOOPBACK, 0),

@@ -21,7 +21,7 @@ from kthulu.runtime import http
 
 
 class BossModel:
-    """It joins again by itself when the boss was restarted, or the lease ran out."""
+    """A model that rejoins by itself after the boss restarts or the lease expires."""
 
     profile: Profile
 
@@ -56,7 +56,7 @@ class BossModel:
 
     @property
     def key(self) -> str:
-        """Good for chat with this model, and for nothing else."""
+        """The key that allows chat with this model, and nothing else."""
         return self._joined.key if self._joined else ""
 
     @property
@@ -88,7 +88,7 @@ class BossModel:
                 raise ModelBusyError(str(error)) from None  # a restart takes a while
 
     def set_working(self, working: bool) -> None:
-        """In the middle of a turn, the model is not idle just because a tool is running."""
+        """Say whether a turn is under way, so that the model is not idle while a tool runs."""
         self._working = working
         if not working:
             self._became_idle.set()
@@ -104,7 +104,7 @@ class BossModel:
                     await rpc.call(self._boss, "DELETE", f"sessions/{joined.id}")
 
     def _is_same_boss(self) -> bool:
-        """Once a local one has ended, its port may be anyone's."""
+        """Return whether the joined boss still runs. After it, its port may be anyone's."""
         return self._remote is not None or local.running() == self._local
 
     async def _join_boss(self) -> AsyncGenerator[Event, None]:
@@ -132,7 +132,7 @@ class BossModel:
             yield Progress(activity, finished=True)
 
     async def _send_heartbeats(self) -> None:
-        """It starts no boss: an idle session is no reason for one to run."""
+        """Renew the lease, but start no boss: an idle session is no reason for one to run."""
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(SESSION_TTL / 3):

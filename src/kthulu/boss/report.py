@@ -1,4 +1,4 @@
-"""The boss's status, for people."""
+"""Formats the boss's status for the terminal."""
 
 from collections.abc import Sequence
 
@@ -35,7 +35,7 @@ def format_status(status: Status, url: str) -> str:
 
 
 def active_users(status: Status) -> list[str]:
-    """Who would notice a stop. An idle session would not."""
+    """Return the jobs and busy models that stopping the boss would interrupt."""
     jobs = (each for each in (*status.leases, *status.queue) if each.kind == "job")
     busy = (each for each in status.models if each.requests or each.state == "working")
     return [one_line(name, 60) for name in (*(j.holder for j in jobs), *(m.name for m in busy))]

@@ -16,7 +16,7 @@ from kthulu.protocol.messages import Json
 from kthulu.runtime import http
 
 TIMEOUT_SECONDS = 120
-"""While a client waits, the boss says so every few seconds."""
+"""The boss sends a waiting client a frame every few seconds, well within this."""
 LIMITS = ServerSettings()
 
 
@@ -38,7 +38,7 @@ async def call(to: http.Endpoint, method: str, route: str, body: object = None) 
 async def frames(
     to: http.Endpoint, method: str, route: str, body: object = None
 ) -> AsyncGenerator[Json, None]:
-    """One answer or a stream of them. The boss's errors are raised in its own words."""
+    """Yield the JSON frames of a response, and raise the boss's errors with its messages."""
     data = None if body is None else encoded(body)
     try:
         async with http.send(to, f"{to.url}/{route}", data, method, TIMEOUT_SECONDS) as response:

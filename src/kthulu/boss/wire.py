@@ -12,7 +12,7 @@ from kthulu.protocol.text import size
 
 SESSION_TTL = 30
 TURN_HEADER = "Kthulu-Turn"
-"""`working` or `idle`. A client that sends it is told, in frames, what its request waits for."""
+"""The value is `working` or `idle`. A client that sends it gets frames about any wait."""
 Mib = Annotated[int, Meta(ge=1, le=MAX_MIB)]
 Wait = Annotated[float, Meta(ge=0, le=1e9)]
 Text = Annotated[str, Meta(max_length=4096)]
@@ -32,12 +32,12 @@ class LeaseRequest(Struct, kw_only=True):
     devices: list[Text] = field(default_factory=list)
     stream: bool = False
     pids: Pids = field(default_factory=list)
-    """Heeded only with the owner's key, as in a Renewal."""
+    """The processes count only with the owner's key, as in a Renewal."""
 
 
 class Renewal(Struct, kw_only=True):
     wait_s: Wait = 0
-    """The answer is held back this long, unless there is a notice to give."""
+    """The response is held back this long, unless the lease is preempted."""
     pids: Pids = field(default_factory=list)
 
 
@@ -50,11 +50,11 @@ class Granted(Struct, kw_only=True):
     environment: dict[str, str]
     preempted_for: str | None = None
     grace_s: float | None = None
-    """What is left of it."""
+    """This much of the grace period is left."""
 
 
 class Join(Struct, frozen=True, kw_only=True):
-    """A session asks for a model."""
+    """A session's request for a model."""
 
     model: Text
     session: Text = ""
@@ -71,10 +71,10 @@ class Join(Struct, frozen=True, kw_only=True):
 class Joined(Struct, kw_only=True):
     id: str
     key: str
-    """Good for chat with this model while the session lasts, and for nothing else."""
+    """The key allows chat with this model while the session lasts, and nothing else."""
     served: ServedModel
     base: str
-    """What the model is, where it goes by another name."""
+    """This is the underlying model, which differs where the name is an alias."""
     kind: ServerKind
     warnings: list[str]
 
@@ -110,7 +110,7 @@ class ModelStatus(Struct, kw_only=True):
     window: int | None
     slots: int
     where: str
-    """The engine's program, or the upstream's address."""
+    """This is the engine's program, or the upstream's address."""
     path: str = ""
     pid: int | None = None
     restarts: int = 0

@@ -1,14 +1,16 @@
-"""The model at the end of a wire. A `WireFormat` says how one API spells requests and frames."""
+"""The model client, which streams a chat request in its server's wire format."""
 
 import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Protocol
 
-from msgspec import Raw, Struct, field
+from msgspec import Raw
 from msgspec.structs import replace
 
+from kthulu.models import ollama, openai
 from kthulu.models.call_assembler import CallAssembler
+from kthulu.models.delta import Delta
 from kthulu.models.frames import FrameStream
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError
@@ -18,24 +20,7 @@ from kthulu.protocol.model import Chunk, Profile, Reply, Request
 from kthulu.runtime.http import Endpoint
 
 WAITING = "kthulu_waiting"
-"""In a frame from the boss: what the request is waiting for."""
-
-
-class Delta(Struct):
-    """What one frame adds."""
-
-    text: str = ""
-    reasoning: str = ""
-    calls: list[Json] = field(default_factory=list)
-    finish: str = ""
-    usage: Usage | None = None
-    read: tuple[int, int] | None = None
-    """How much of the prompt the server has read, and of how much."""
-
-
-def count(value: object) -> int:
-    """Of tokens, as a server gives it. It is summed and stored, so what cannot be one is 0."""
-    return int(value) if isinstance(value, int | float) and 0 < value < 1 << 31 else 0
+"""In a frame from the boss, this key says what the request is waiting for."""
 
 
 class WireFormat(Protocol):
@@ -45,16 +30,6 @@ class WireFormat(Protocol):
     def delta(self, frame: Json) -> Delta: ...
 
 
-def wire_for(profile: Profile) -> WireFormat:
-    if profile.server == "ollama":
-        from kthulu.models import ollama
-
-        return ollama
-    from kthulu.models import openai
-
-    return openai
-
-
 class Client:
     def __init__(self, to: Endpoint, profile: Profile) -> None:
         self.to, self.profile = to, profile
@@ -62,7 +37,7 @@ class Client:
         self._encoded = b""
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
-        wire = wire_for(self.profile)
+        wire: WireFormat = ollama if self.profile.server == "ollama" else openai
         body = wire.payload(self.profile, request, self._messages(wire, request.messages))
         stream = FrameStream(self.to, wire.url(self.to), body)
         text, reasoning, fragments = list[str](), list[str](), CallAssembler()
@@ -103,20 +78,16 @@ class Client:
         yield Reply("".join(text), "".join(reasoning), fragments.calls(), cut_off, usage)
 
     def _messages(self, wire: WireFormat, messages: tuple[Message, ...]) -> list[Raw]:
-        """Those before the latest reply are encoded once, so that long histories stay cheap."""
+        """Encode the messages, reusing the bytes of those before the latest reply."""
         if messages[: len(self._cached)] != self._cached:
             self._cached, self._encoded = (), b""
         start = len(self._cached)
         replies = (n for n in range(start, len(messages)) if messages[n].role == "assistant")
         end = max(replies, default=start)
-        fresh, rest = (
-            encoded(wire.encode_messages(self.profile, part))[1:-1]
-            for part in (messages[start:end], messages[end:])
-        )
-        self._cached, self._encoded = (
-            messages[:end],
-            b",".join(filter(None, (self._encoded, fresh))),
-        )
+        fresh = encoded(wire.encode_messages(self.profile, messages[start:end]))[1:-1]
+        rest = encoded(wire.encode_messages(self.profile, messages[end:]))[1:-1]
+        self._cached = messages[:end]
+        self._encoded = b",".join(filter(None, (self._encoded, fresh)))
         return [Raw(part) for part in (self._encoded, rest) if part]
 
     def _delta(self, wire: WireFormat, frame: Json) -> Delta:

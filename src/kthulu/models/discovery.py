@@ -10,7 +10,7 @@ from urllib.parse import quote
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kthulu.models.client import count
+from kthulu.models.delta import token_count
 from kthulu.models.failures import error_from_response
 from kthulu.protocol.errors import ModelError, UsageError
 from kthulu.protocol.messages import Json
@@ -25,7 +25,7 @@ _FOR_CODE = re.compile(r"coder|devstral|codestral|gpt-oss|glm", re.IGNORECASE)
 
 
 class ServedModel(Struct, frozen=True):
-    """A model as its server reports it. None is "not said"."""
+    """A model as its server reports it. A field is None if the server does not say."""
 
     name: str
     window: int | None = None
@@ -39,10 +39,10 @@ class ServedModel(Struct, frozen=True):
     remote: bool = False
     """The server passes its requests on to another machine, as Ollama does for a cloud model."""
     source: str = ""
-    """The file or repository behind it, which tells the family when the name is an alias."""
+    """The file or repository behind the model tells its family when the name is an alias."""
     parallel_calls: bool | None = None
     shows_calls: bool | None = None
-    """Whether its template renders the history's calls and their results."""
+    """The model's template renders the history's calls and their results."""
 
 
 class Server(Struct, frozen=True):
@@ -52,7 +52,7 @@ class Server(Struct, frozen=True):
     is_boss: bool = False
 
     def choose(self, wanted: str | None) -> ServedModel:
-        """The model that `wanted` means; without it, one that is loaded, and made for code.
+        """Return the model that `wanted` means, or else prefer a loaded one made for code.
 
         Only its whole name means a remote one, so that no code leaves the machine by a guess.
         """
@@ -102,7 +102,7 @@ async def probe(to: Endpoint) -> Server:
 
 
 async def describe(server: Server, model: ServedModel, *, load: bool = True) -> ServedModel:
-    """With what it takes more requests to learn. Some servers tell only once it is loaded."""
+    """Add what takes further requests to learn. Some servers must load the model to tell."""
     to = server.endpoint
     if server.kind == "llama.cpp":  # a router loads the model to answer this
         url = f"{to.root}/props?model={quote(model.name, safe='')}" + "&autoload=false" * (not load)
@@ -122,7 +122,7 @@ async def describe(server: Server, model: ServedModel, *, load: bool = True) -> 
 
 
 async def find_servers(candidates: list[Endpoint]) -> list[Server]:
-    """Those that are model servers with something to offer, in the order given."""
+    """Return the candidates that are servers with a chat model, in the order given."""
 
     async def one(to: Endpoint) -> Server | None:
         with suppress(ModelError, TimeoutError):
@@ -136,7 +136,7 @@ async def find_servers(candidates: list[Endpoint]) -> list[Server]:
 
 
 async def _probe_template(to: Endpoint, model: ServedModel) -> ServedModel:
-    """By what its template makes of a trial: llama-server misjudges some, such as GLM-5.3's."""
+    """Check tool support by rendering a call: llama-server misjudges some, as GLM-5.3's."""
     parameters = {"type": "object", "properties": {"text": {"type": "string"}}}
     tool = {"name": "kthulu_trial", "description": "", "parameters": parameters}
     made = {"name": "kthulu_trial", "arguments": '{"text": "kthulu_argument"}'}
@@ -159,9 +159,9 @@ async def _probe_template(to: Endpoint, model: ServedModel) -> ServedModel:
 
 
 def _listed(entry: Json, base: Json) -> ServedModel:
-    """`base` is another entry for one of vLLM's adapters."""
+    """Read an entry of /v1/models. For a vLLM adapter, `base` is its base model's entry."""
     sizes = (each.get(key) for each in (entry, base) for key in ("max_model_len", "context_length"))
-    window = next(filter(None, map(count, sizes)), None)
+    window = next(filter(None, map(token_count, sizes)), None)
     loaded = _object(entry.get("status")).get("value") == "loaded"
     return ServedModel(entry["id"], window, loaded, source=str(base.get("root") or ""))
 
@@ -173,11 +173,11 @@ def _llama_model(model: ServedModel, props: Json) -> ServedModel:
         tools = bool(caps.get("supports_tools") or caps.get("supports_tool_calls"))
     return replace(
         model,
-        window=count(_object(props.get("default_generation_settings")).get("n_ctx")) or None,
+        window=token_count(_object(props.get("default_generation_settings")).get("n_ctx")) or None,
         tools=tools if template else None,
         vision=bool(_object(props.get("modalities")).get("vision")),
         template=template,
-        slots=count(props.get("total_slots")),
+        slots=token_count(props.get("total_slots")),
         source=re.split(r"[/\\]", str(props.get("model_path") or ""))[-1],
         parallel_calls=bool(caps.get("supports_parallel_tool_calls", True)) if tools else None,
         shows_calls=caps.get("supports_tool_calls", "tool_calls" in template or None)
@@ -193,7 +193,10 @@ def _ollama_models(
     remote = [each.get("name") for each in _objects(tags.get("models")) if each.get("remote_host")]
     return tuple(
         ServedModel(
-            m.name, count(loaded.get(m.name)) or None, m.name in loaded, remote=m.name in remote
+            m.name,
+            token_count(loaded.get(m.name)) or None,
+            m.name in loaded,
+            remote=m.name in remote,
         )
         for m in models
     )
@@ -201,7 +204,7 @@ def _ollama_models(
 
 def _ollama_model(model: ServedModel, shown: Json) -> ServedModel:
     facts = _object(shown.get("model_info"))
-    most = count(facts.get(f"{facts.get('general.architecture')}.context_length"))
+    most = token_count(facts.get(f"{facts.get('general.architecture')}.context_length"))
     own = re.search(r"^num_ctx\s+(\d+)", str(shown.get("parameters")), re.MULTILINE)
     # Its default window can be 4k. One that is loaded and larger than ours is kept: no reload.
     window = int(own[1]) if own else max(model.window or 0, OLLAMA_WINDOW)
@@ -222,10 +225,10 @@ def _studio_models(listing: Json) -> tuple[ServedModel, ...]:
             models += [
                 ServedModel(
                     str(each.get("id")),
-                    count(_object(each.get("config")).get("context_length")) or None,
+                    token_count(_object(each.get("config")).get("context_length")) or None,
                     loaded=True,
                     vision=vision,
-                    slots=count(_object(each.get("config")).get("parallel")),
+                    slots=token_count(_object(each.get("config")).get("parallel")),
                     source=str(entry["key"]),
                 )
                 for each in _objects(entry.get("loaded_instances"))
@@ -241,7 +244,7 @@ async def _get(
     required: bool = False,
     seconds: float = TIMEOUT_SECONDS,
 ) -> Json:
-    """Empty when the server has no such route. Other failures are raised only if `required`."""
+    """Return a route's JSON, or {} if it is missing. Failures are raised only if `required`."""
     data = None if body is None else json.dumps(body).encode()
     try:
         async with asyncio.timeout(seconds), http.send(to, url, data) as response:

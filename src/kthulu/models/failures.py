@@ -1,4 +1,4 @@
-"""What a server's complaint means: try again, wait, shorten the request, or give up."""
+"""Classifies a server's errors: retry, wait, shorten the request, or give up."""
 
 import json
 import re
@@ -60,7 +60,7 @@ class UnparsedCallError(ModelError):
 
 
 async def error_from_response(response: Response) -> ModelError:
-    """For a status other than 200."""
+    """Return the error for a response whose status is not 200."""
     text = (await response.body()).decode("utf-8", "replace")
     try:
         detail = json.loads(text)
@@ -72,7 +72,7 @@ async def error_from_response(response: Response) -> ModelError:
 
 
 def failure(url: str, detail: Any, status: int = 200) -> ModelError:
-    """`status` is 200 for an error that arrived inside a stream."""
+    """Classify a server's error. `status` is 200 for one that arrived inside a stream."""
     whole = json.dumps(detail)[:8000]
     reason = one_line(_message(detail), 300).rstrip(".") or "no reason given"
     # First, since it may quote the model's words, and those may speak of a context length.

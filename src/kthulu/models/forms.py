@@ -1,4 +1,4 @@
-"""Holds a reply to its `Request.form`, by the best means that the server has."""
+"""Constrains a reply to its `Request.form`, by the best method that the server has."""
 
 from typing import Literal
 
@@ -9,7 +9,7 @@ Method = Literal["grammar", "tool_choice", "schema"]
 
 
 def method(profile: Profile, request: Request) -> Method | None:
-    """None when the reply is free, or nothing is known of what the server can do."""
+    """Return how to constrain the reply, or None if it is free or the server is unknown."""
     if request.form == "free" or not request.tools or profile.server == "openai":
         return None
     if profile.text_calls:
@@ -19,7 +19,7 @@ def method(profile: Profile, request: Request) -> Method | None:
 
 
 def schema(request: Request) -> Json:
-    """One call as `{"name", "arguments"}`, or a final answer as `{"answer"}`."""
+    """Return the schema of one call, `{"name", "arguments"}`, or of an `{"answer"}`."""
     choices = [
         _object({"name": {"enum": [tool.name]}, "arguments": tool.input_schema})
         for tool in request.allowed or request.tools

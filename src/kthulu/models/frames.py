@@ -16,16 +16,16 @@ _NOT_DATA = (b":", b"event:", b"id:", b"retry:")
 
 
 class Framer:
-    """Any split of the same bytes gives the same frames."""
+    """Splits bytes into JSON frames. Any chunking of the same bytes gives the same frames."""
 
     def __init__(self) -> None:
         self.done = False
         self.unread = b""
-        """Lines that are not JSON so far; a frame may span several."""
+        """These lines are not yet valid JSON, since a frame may span several."""
         self._line = bytearray()
 
     def feed(self, data: bytes) -> list[Any]:
-        """An empty `data` is the end."""
+        """Return the frames that `data` completes. Empty `data` ends the stream."""
         self._line += data
         if data and b"\n" not in data:
             return []
@@ -35,7 +35,7 @@ class Framer:
         return [frame for frame in frames if frame is not None]
 
     @property
-    def waiting(self) -> int:
+    def buffered(self) -> int:
         return len(self._line) + len(self.unread)
 
     def _frame(self, line: bytes) -> Any:
@@ -73,7 +73,7 @@ def _decoded(data: bytes) -> Any:
 
 
 class FrameStream:
-    """One request's frames. Pings do not count as signs of life: only frames do."""
+    """One request's frames, under a timeout that frames reset and pings do not."""
 
     def __init__(self, to: http.Endpoint, url: str, body: Json) -> None:
         self.started = False
@@ -90,7 +90,7 @@ class FrameStream:
                         raise await error_from_response(response)
                 async with aclosing(response.chunks()) as chunks:
                     data = b"."
-                    while data and not framer.done and framer.waiting < http.MAX_BODY_BYTES:
+                    while data and not framer.done and framer.buffered < http.MAX_BODY_BYTES:
                         async with asyncio.timeout_at(deadline):
                             data = await anext(chunks, b"")
                         for frame in framer.feed(data):

@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 
 from kthulu.models import openai
-from kthulu.models.client import Delta, count
+from kthulu.models.delta import Delta, token_count
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.messages import Json, Message
 from kthulu.protocol.model import Profile, Request
@@ -119,8 +119,8 @@ def message_to_openai(frame: Json, calls_before: int = 0) -> Json:
 
 
 def usage_to_openai(frame: Json) -> Json:
-    read, wrote = count(frame.get("prompt_eval_count")), count(frame.get("eval_count"))
+    read, wrote = token_count(frame.get("prompt_eval_count")), token_count(frame.get("eval_count"))
     usage: Json = {"prompt_tokens": read, "completion_tokens": wrote, "total_tokens": read + wrote}
-    if cached := count(frame.get("prompt_eval_cached_count")):
+    if cached := token_count(frame.get("prompt_eval_cached_count")):
         usage["prompt_tokens_details"] = {"cached_tokens": cached}
     return usage

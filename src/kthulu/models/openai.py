@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from kthulu.models import forms
-from kthulu.models.client import Delta, count
+from kthulu.models.delta import Delta, token_count
 from kthulu.models.dialects.scanner import END_OF_THOUGHT
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.messages import Json, Message, ToolDefinition, Usage
@@ -16,7 +16,7 @@ from kthulu.protocol.model import Profile, Reasoning, Request
 from kthulu.runtime.http import Endpoint
 
 BUDGET_SPENT = "\n\nI have thought about this for long enough, so I will now act on what I have.\n"
-"""Ends reasoning that has used its budget. Models do far worse after a bare cut."""
+"""This ends reasoning that has used its budget. Models do far worse after a bare cut."""
 # Their templates drop earlier reasoning at each user message, and the server's cache is lost.
 _KEEP_REASONING = (
     (r"qwen3[._]6", {"preserve_thinking": True}),
@@ -36,7 +36,7 @@ def encode_messages(profile: Profile, messages: Sequence[Message]) -> list[Json]
 
 
 def payload(profile: Profile, request: Request, messages: Sequence[object] = ()) -> Json:
-    """A pure function, so that a log is enough to say what the server received."""
+    """Return the request's body. This is pure, so a log says what the server received."""
     body: Json = {
         "model": profile.name,
         "messages": messages or encode_messages(profile, request.messages),
@@ -84,7 +84,7 @@ def tool_list(tools: Sequence[ToolDefinition]) -> list[Json]:
 
 
 def arrange(profile: Profile, messages: Sequence[Message]) -> Iterator[Message]:
-    """As the template can take them. For one call a message, each is put before its own result."""
+    """Yield the messages as the template takes them: as text, or with one call in each."""
     if profile.text_calls:
         from kthulu.models.text_calls import as_text
 
@@ -109,7 +109,7 @@ def arrange(profile: Profile, messages: Sequence[Message]) -> Iterator[Message]:
 
 
 def reasoning_level(profile: Profile, request: Request) -> Reasoning:
-    """Where the server keeps no budget, one of 0 turns reasoning off, or down if it cannot be."""
+    """Return the level to ask for. Without server support, a budget of 0 means the lowest."""
     if request.reasoning_tokens != 0 or profile.server in ("llama.cpp", "openai"):
         return profile.reasoning
     return profile.least_reasoning
@@ -132,14 +132,14 @@ def delta(frame: Json) -> Delta:
     if usage.get("prompt_tokens") is not None:
         cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
         counts = usage["prompt_tokens"], usage.get("completion_tokens")
-        result.usage = Usage(*map(count, (*counts, cached or timings.get("cache_n"))))
+        result.usage = Usage(*map(token_count, (*counts, cached or timings.get("cache_n"))))
     if progress := frame.get("prompt_progress"):
-        result.read = count(progress.get("processed")), count(progress.get("total"))
+        result.read = token_count(progress.get("processed")), token_count(progress.get("total"))
     return result
 
 
 def _images_from_the_user(messages: Iterator[Message]) -> Iterator[Message]:
-    """OpenAI's format has no image in a result, and LM Studio refuses one. They follow instead."""
+    """Move images from tool results to a user message, since LM Studio refuses them there."""
     for role, run in groupby(messages, lambda message: message.role):
         if role != "tool":
             yield from run
@@ -184,7 +184,7 @@ def _message(message: Message, profile: Profile) -> Json:
 
 
 def _surely_fits(profile: Profile, body: Json, limit: int) -> bool:
-    """Some servers count the output limit against the window; given none, they use the rest."""
+    """Return whether `limit` is safe to send: some servers count it against the window."""
     if profile.server == "llama.cpp":
         return True
     return profile.window_known and len(encoded(body)) // 2 + limit <= profile.window

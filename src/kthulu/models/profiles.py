@@ -10,7 +10,7 @@ from kthulu.protocol.model import Profile, Reasoning, ServerKind
 
 ASSUMED_WINDOW = 32_768
 MIN_NATIVE_PARAMETERS = 3e9
-"""Parameters. Below this, models that are offered tools repeat calls and invent results."""
+"""Smaller models than this, when offered tools, repeat calls and invent results."""
 
 # Neither reports it. Ollama runs one request by default; vLLM batches more than a session needs.
 _USUAL_SLOTS = {"ollama": 1, "vllm": 8}
@@ -20,12 +20,12 @@ _SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repeat_penalty", "presen
 class Family(NamedTuple):
     pattern: str
     sampling: Mapping[str, int | float] = {}
-    """From the maker's model card. An unknown model gets its server's defaults."""
+    """The values are from the maker's model card. An unknown model gets its server's defaults."""
     one_call: bool = False
     levels: Mapping[Reasoning, Reasoning] = {}
-    """What to ask for in place of a level of reasoning that it lacks."""
+    """This maps each reasoning level that the family lacks to the one to ask for instead."""
     drops_calls: bool = False
-    """Its maker's template does. This counts on a server that does not show what it renders."""
+    """The maker's template drops calls. This counts if the server does not show its output."""
 
 
 _QWEN = {"temperature": 0.7, "top_p": 0.8, "top_k": 20}
@@ -50,7 +50,7 @@ _FAMILIES = (
     ),
     Family(r"smollm2", {"temperature": 0.2, "top_p": 0.9}),
 )
-"""The first that matches counts."""
+"""The first family that matches is used."""
 
 
 def profile_for(served: ServedModel, kind: ServerKind, url: str, own: ModelSettings) -> Profile:
@@ -95,6 +95,6 @@ def profile_for(served: ServedModel, kind: ServerKind, url: str, own: ModelSetti
 
 
 def _parameters(name: str) -> float | None:
-    """From a name such as `x-1.7b` or `x:135m`. In `a3b` and `8x7b` it is not the whole size."""
+    """Read the size in a name such as `x-1.7b` or `x:135m`, but not in `a3b` or `8x7b`."""
     sizes = re.findall(r"(?<![a-z0-9.])(\d+(?:\.\d+)?b|\d{3}m)(?![a-z0-9])", name.split("/")[-1])
     return max((float(s[:-1]) * (1e9 if s[-1] == "b" else 1e6) for s in sizes), default=None)

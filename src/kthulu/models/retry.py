@@ -19,7 +19,7 @@ UNPARSED = (
 
 
 class RetryPolicy:
-    """A few tries for a fault; as many as fit in `loading_seconds` for a server that is busy."""
+    """Allows a few retries after a failure, and `loading_seconds` of them for a busy server."""
 
     def __init__(self, limits: ServerSettings) -> None:
         self._limits = limits
@@ -28,7 +28,7 @@ class RetryPolicy:
         self._busy_since: float | None = None
 
     def after(self, error: ModelError) -> Retry:
-        """When to try again. Raises the error once patience is spent."""
+        """Return when to retry after the error, or raise it if no retries are left."""
         self._attempts += 1
         if isinstance(error, ModelBusyError):
             self._busy_since = self._busy_since or time.monotonic()
@@ -62,7 +62,7 @@ class Retrying:
                         yield chunk
                 return
             except ModelError as error:
-                # The same history tends to give the same slip, so the model is told of the second.
+                # A plain retry tends to repeat the mistake, so the model is told of the second.
                 if (
                     may_call
                     and isinstance(error, UnparsedCallError)

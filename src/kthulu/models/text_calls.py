@@ -27,7 +27,7 @@ from kthulu.protocol.messages import Json, Message, ToolCall, ToolDefinition
 from kthulu.protocol.model import Profile, Request
 
 MAX_LINE_CHARS = 300
-"""Characters before a call, or of a brief answer. Given more, a model writes the code there."""
+"""This limits the text before a call, or a brief answer. Given more, a model writes code there."""
 _FENCED = ("code", "content", "old_string", "new_string")
 _LANGUAGES = {"py": "python", "js": "javascript", "ts": "typescript", "rs": "rust", "sh": "bash"}
 _SCALARS = {
@@ -65,7 +65,7 @@ def as_text(profile: Profile, messages: Sequence[Message]) -> Iterator[Message]:
 
 
 def grammar(profile: Profile, request: Request) -> str:
-    """GBNF. A reply ends with its one call: allowed more, a small model repeats or undoes it."""
+    """Return the GBNF of a reply. It has one call: allowed more, a small model repeats it."""
     opening = "" if profile.reasoning == "off" else r'("<think>" thought0 "\n"{0,2})?'
     may_reason = profile.reasoning != "off" and request.reasoning_tokens != 0
     if profile.thinks and may_reason and profile.server == "llama.cpp":
@@ -101,7 +101,7 @@ def _call(call: ToolCall) -> str:
 
 
 def _value(name: str, value: object, path: str) -> str:
-    """All that follows the colon."""
+    """Return the text that follows an argument's colon."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     if name not in _FENCED and text and "\n" not in text:
         return f" {text}\n"
@@ -136,7 +136,7 @@ def _call_rule(tool: ToolDefinition) -> str:
 
 
 def _until(name: str, tag: str, *, then: str = "") -> Iterator[str]:
-    """Any text up to the first `tag`. Rule N has matched N characters of it.
+    """Yield rules for any text up to the first `tag`. Rule N has matched N of its characters.
 
     With `then`, that follows the tag, and the text may also end without one.
     """

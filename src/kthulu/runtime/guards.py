@@ -21,7 +21,7 @@ def own_names(host: str) -> tuple[str, ...]:
 
 
 def check_origin(headers: Headers, names: Iterable[str], table: str) -> None:
-    """A web page can make a name of its own point here, but not an address.
+    """Refuse an unknown Host name or a foreign Origin, which guards against DNS rebinding.
 
     The port is free, as it differs behind `ssh -L`. `table` is the service's name in the settings.
     """
@@ -47,24 +47,24 @@ def is_same_secret(key: str, secret: str) -> bool:
     return hmac.compare_digest(key.encode(), secret.encode())
 
 
-async def read_body(headers: Headers, receive: Receive, most: int) -> bytes | None:
-    """None when the client left."""
+async def read_body(headers: Headers, receive: Receive, max_bytes: int) -> bytes | None:
+    """Return the request's body, or None if the client disconnected."""
     body, more = bytearray(), True
     while more:
-        if max(len(body), int(headers.get("content-length", 0))) > most:
-            raise HttpError(413, f"The body is larger than {size(most)}. Send less.")
+        if max(len(body), int(headers.get("content-length", 0))) > max_bytes:
+            raise HttpError(413, f"The body is larger than {size(max_bytes)}. Send less.")
         message = await receive()
         if message["type"] == "http.disconnect":
             return None
         body += message["body"]
-        more = message["more_body"] or len(body) > most
+        more = message["more_body"] or len(body) > max_bytes
     return bytes(body)
 
 
 async def cancel_on(
     leaving: Awaitable[object], work: Awaitable[None], finished: Callable[[], bool] = bool
 ) -> None:
-    """Cancels `work` once the client leaves. One whose answer is `finished` may still clean up."""
+    """Run `work`, and cancel it when `leaving` completes, unless it has `finished` replying."""
     working, left = asyncio.ensure_future(work), asyncio.ensure_future(leaving)
     try:
         await asyncio.wait([working, left], return_when=asyncio.FIRST_COMPLETED)

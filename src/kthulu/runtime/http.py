@@ -178,11 +178,11 @@ async def _connect(to: Endpoint, url: str) -> tuple[asyncio.StreamReader, asynci
     except (OSError, UnicodeError) as error:
         raise _unreachable(to, error) from None
     # The first token may take an hour; this notices a machine that went away meanwhile.
-    link = writer.get_extra_info("socket")
-    link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    sock = writer.get_extra_info("socket")
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for option, value in (("TCP_KEEPIDLE", 30), ("TCP_KEEPINTVL", 10), ("TCP_KEEPCNT", 6)):
         if hasattr(socket, option):
-            link.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
     return reader, writer
 
 

@@ -1,4 +1,4 @@
-"""Errors as the boss answers them: a status, and a body in OpenAI's shape."""
+"""Errors as Kthulu's services answer them: a status, and a body in OpenAI's shape."""
 
 from kthulu.protocol.errors import (
     DoesNotFitError,
@@ -31,5 +31,5 @@ def as_http_error(error: KthuluError) -> HttpError:
             return HttpError(400, str(error))
         case ModelBusyError():
             return HttpError(429, str(error))
-    passing = isinstance(error, ModelError) and error.transient
-    return HttpError(503 if passing else 502, str(error))
+    transient = isinstance(error, ModelError) and error.transient
+    return HttpError(503 if transient else 502, str(error))

@@ -1,4 +1,4 @@
-"""File locks, which the system lets go of when their holder dies."""
+"""File locks, which the system releases when their holder dies."""
 
 import asyncio
 import fcntl
@@ -11,7 +11,7 @@ from kthulu.config.home import private_folder
 
 
 def lock(descriptor: int, *, shared: bool = False, wait: bool = False) -> bool:
-    """Of a file that is open already. False when another has it."""
+    """Lock a file that is open already, or return False if another process holds it."""
     kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     try:
         fcntl.flock(descriptor, kind if wait else kind | fcntl.LOCK_NB)
@@ -21,7 +21,7 @@ def lock(descriptor: int, *, shared: bool = False, wait: bool = False) -> bool:
 
 
 def take(path: Path, *, shared: bool = False, wait: bool = False) -> int | None:
-    """The descriptor that holds the lock, or None when another has it."""
+    """Return a descriptor that holds the lock, or None if another process holds it."""
     descriptor, held = os.open(path, os.O_RDWR | os.O_CREAT, 0o600), False
     try:
         held = lock(descriptor, shared=shared, wait=wait)
@@ -32,14 +32,14 @@ def take(path: Path, *, shared: bool = False, wait: bool = False) -> int | None:
 
 
 def wait_for(path: Path, *, shared: bool = False) -> int:
-    """Blocks until it has the descriptor that holds the lock."""
+    """Block until the lock is free, and return a descriptor that holds it."""
     descriptor = take(path, shared=shared, wait=True)
     assert descriptor is not None
     return descriptor
 
 
 def is_held(path: Path) -> bool:
-    """Exclusively."""
+    """Return whether some process holds the lock exclusively."""
     try:
         with path.open("rb") as file:
             return not lock(file.fileno(), shared=True)
@@ -49,7 +49,7 @@ def is_held(path: Path) -> bool:
 
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
-    """Blocks; `holding` does not."""
+    """Hold the lock during the block. Waiting for it blocks the thread, unlike `holding`."""
     descriptor = wait_for(path)
     try:
         yield
@@ -61,6 +61,7 @@ def exclusive(path: Path) -> Iterator[None]:
 async def holding(
     path: Path, waiting: Callable[[], object], *, shared: bool = False
 ) -> AsyncIterator[int]:
+    """Hold the lock during the block, and call `waiting` once if it takes a while to get."""
     private_folder(path.parent)
     tries = 0
     while (descriptor := take(path, shared=shared)) is None:

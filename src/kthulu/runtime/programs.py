@@ -7,17 +7,17 @@ from collections.abc import Iterable
 from pathlib import Path
 
 _SYSTEM = ("/usr/bin", "/bin")
-"""Always trusted, or a project at / would rule them out."""
+"""These are always trusted, or a project at / would rule them out."""
 _writable: set[Path] = set()
 
 
 def distrust(folders: Iterable[Path]) -> None:
-    """A model can write here: it could put a `git` in `.venv/bin`, often first on PATH."""
+    """Record folders where a model can write, and so could plant a `git` that is on PATH."""
     _writable.update(folders)
 
 
 def program(name: str) -> str | None:
-    """The first on PATH that no model could have written."""
+    """Return the first program of that name on PATH that no model could have written."""
     for entry in os.get_exec_path():
         found = os.path.isabs(entry) and shutil.which(name, path=entry)
         if found and (entry in _SYSTEM or not (_is_writable(entry) or _is_writable(found))):
@@ -26,7 +26,7 @@ def program(name: str) -> str | None:
 
 
 def search_path() -> str:
-    """PATH without the folders that a model can write to, for a program that runs others."""
+    """Return PATH without the folders that a model can write to."""
     entries = filter(os.path.isabs, os.get_exec_path())
     return os.pathsep.join(each for each in entries if each in _SYSTEM or not _is_writable(each))
 
@@ -36,5 +36,5 @@ def _is_writable(path: str) -> bool:
 
 
 def script(path: Path) -> list[str]:
-    """Runs one of our files that needs only the standard library, and loads nothing else."""
+    """Return the command that runs one of our files with the standard library alone."""
     return [os.path.realpath(sys.executable), "-I", "-S", str(path)]

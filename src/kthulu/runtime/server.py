@@ -1,4 +1,4 @@
-"""How the boss and the speech service run: uvicorn on a given socket, a log, and signals."""
+"""How Kthulu's services run: uvicorn on a given socket, a log, and signals."""
 
 import asyncio
 import logging
@@ -20,12 +20,12 @@ class Server(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """uvicorn would raise a signal again before the models have been stopped."""
+        """Leave signals alone: uvicorn would raise one again before cleanup has finished."""
         yield
 
 
 def handle_log_and_signals(log: logging.Logger, stop: Callable[[], object]) -> None:
-    """The process's log and signals. Under nohup, a hang-up stays ignored."""
+    """Set up logging, and call `stop` on a signal. Under nohup, SIGHUP stays ignored."""
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%F %T")
     log.setLevel(logging.INFO)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

@@ -19,7 +19,7 @@ def api_token() -> str:
 
 
 def token_from(variable: str, path: Path) -> str:
-    """From the environment, else the one in that file, which is made on first use."""
+    """Return the token in the variable, or else in the file, which is made on first use."""
     if token := os.environ.get(variable, "").strip():
         return _usable(token, variable)
     if not path.exists():

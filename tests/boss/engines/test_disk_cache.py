@@ -44,6 +44,14 @@ def test_what_a_crash_or_another_release_left_is_removed(tmp_path):
     assert {path.stem for path in disk.folder.iterdir()} == {"whole"}
 
 
+def test_an_entry_written_by_the_first_release_is_read(tmp_path):
+    (tmp_path / "a.json").write_text(
+        '{"name":"a","trail":{"marks":["m"],"sizes":[7]},"tokens":5,"rendered":"","check":[1,2],'
+        '"format":1}'
+    )
+    assert DiskCache(tmp_path, 250).entries["a"].hashes.size == 7
+
+
 def test_a_model_that_cannot_rewind_gains_only_near_the_end_of_a_cache():
     long, other = hashes(*"abcdef"), hashes("z")
     assert long.reusable(other, rewinds=True) == long.prefix.reusable(other, rewinds=False) > 0

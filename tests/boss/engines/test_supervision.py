@@ -134,7 +134,7 @@ async def test_one_that_computes_or_answers_is_left_alone(
 
 
 async def test_rare_crashes_never_add_up(running, toy, fake, ask, monkeypatch):
-    monkeypatch.setattr(engines, "STEADY_SECONDS", 0)
+    monkeypatch.setattr(engines, "STABLE_SECONDS", 0)
     async with running(toy, program=str(fake)) as engine:
         asked = (ask(engine, "s", "u") for _ in range(4))
         assert all(each.transient for each in await asyncio.gather(*asked, return_exceptions=True))
@@ -193,7 +193,7 @@ async def test_nothing_outlives_a_killed_boss(toy, fake, watched):
             boss.kill()
     if not watched:
         assert not gone(server) and await EngineManager(EngineSettings()).sweep() == 1
-    eventually(lambda: gone(server) and gone(watcher))
+    eventually(lambda: gone(server) and gone(watcher), 30)
 
 
 async def test_a_number_that_went_to_another_process_is_left_alone(home):

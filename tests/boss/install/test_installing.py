@@ -130,7 +130,7 @@ async def test_a_failure_is_named_and_the_working_engine_stays(
 )
 async def test_a_build_that_fails_its_test_is_not_used(install, mirror, server, said):
     mirror.release(server=server)
-    with pytest.raises(KthuluError):
+    with pytest.raises(KthuluError, match="No engine was installed"):
         await install()
     assert said in next(each.text for each in install.events if isinstance(each, Notice))
     assert runs() == "xllamacpp"

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from msgspec.structs import replace
 
-from kthulu.boss.leases.lease import Lease, SchedulerRules, fits, minus, total
+from kthulu.boss.leases.lease import Lease, SchedulerRules, minus, total
 from kthulu.boss.leases.scheduler import KILL_SECONDS, schedule
 from kthulu.config.settings import PRIORITIES
 
@@ -154,7 +154,9 @@ class Card(RuleBasedStateMachine):
 
     @invariant()
     def no_overcommit(self):
-        assert fits(total(self.leases.values()), minus(TOTAL, self.strangers))
+        for device, size in TOTAL.items():
+            held = sum(each.memory.get(device, 0) for each in self.leases.values() if each.memory)
+            assert held + self.strangers[device] <= size
 
     @invariant()
     def no_leak(self):

@@ -133,6 +133,7 @@ async def test_a_job_outlives_the_boss_and_its_own_keeper_with_its_lease(kthulu,
     sleeper = (await job.stdout.readline()).decode().strip()
     try:
         await boss.until(lambda _: f'"{sleeper}"' in (home / "boss/leases.json").read_text())
+        assert json.loads((home / "boss/leases.json").read_text()).keys() >= {"jobs", "strangers"}
         assert "in use by: sh" in kthulu("boss", "stop").stderr
         await boss.crash()
         job.kill()

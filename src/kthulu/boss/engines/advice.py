@@ -27,7 +27,7 @@ def is_users_own(executable: str) -> bool:
 
 
 def report(executable: str, setting: str, machine: Machine) -> list[str]:
-    """What it leaves unused, and then the cure. Empty if it suits the machine."""
+    """Return the engine's problems and then their cure, or nothing if it suits the machine."""
     if found := problems(executable, machine):
         return [*found, cure(executable, setting)]
     unused = unused_instructions(executable) if is_installed(executable) else []
@@ -35,7 +35,7 @@ def report(executable: str, setting: str, machine: Machine) -> list[str]:
 
 
 def problems(executable: str, machine: Machine) -> list[str]:
-    """Each is a sentence on something that installing an engine would improve."""
+    """Return a sentence on each thing that installing an engine would improve."""
     found = [gpu_problem(executable, machine)]
     record = None if is_users_own(executable) else installed.record()
     if record and (why := record.mismatch()):
@@ -49,7 +49,7 @@ def problems(executable: str, machine: Machine) -> list[str]:
 
 
 def unused_instructions(executable: str) -> list[str]:
-    """Empty also where the program does not say what it was built for."""
+    """Return the fast instruction sets that the engine is known not to use."""
     here = cpu.flags() & cpu.FAST.keys()
     if here <= ({"avx2"} if executable == BUNDLED else set()):  # saves starting it
         return []
@@ -57,7 +57,7 @@ def unused_instructions(executable: str) -> list[str]:
 
 
 def gpu_problem(executable: str, machine: Machine) -> str:
-    """Empty unless the machine has GPUs, and this program can use none."""
+    """Return a warning if the machine has GPUs and the engine can use none of them."""
     if not machine.gpus or program.usable(executable, machine):
         return ""
     engine = executable if is_users_own(executable) else "The engine"
@@ -65,14 +65,14 @@ def gpu_problem(executable: str, machine: Machine) -> str:
 
 
 def cure(executable: str, setting: str) -> str:
-    """`setting` is `program` under [engine]."""
+    """Return how to get a better engine, given the value of `program` under [engine]."""
     if is_users_own(executable) or setting == BUNDLED:
         return f'Run {INSTALL}, and set program = "{INSTALLED}" under [engine].'
     return f"Run {INSTALL} for a build that suits this machine."
 
 
 def gpu_advice(executable: str, machine: Machine) -> str:
-    """The warning at each load of a model that could have been on a GPU; or empty."""
+    """Return the GPU warning with its cure, or an empty string."""
     problem = gpu_problem(executable, machine)
     return problem and f"{problem} {cure(executable, 'auto')}"
 

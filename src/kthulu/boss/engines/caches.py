@@ -20,12 +20,12 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.messages import Json
 
 MIN_GAIN_BYTES = 1000
-"""Bytes of a request. Fewer are read again about as soon as they are fetched."""
+"""A cache is fetched only if it saves reading this many bytes of a request."""
 BYTES_PER_TOKEN = 3
 REPLAY_SECONDS = 5
 _MAX_REMEMBERED = 64
 _UNRELATED = 42
-"""A token that no template starts with."""
+"""No template starts with this token."""
 _FAILURES = (KthuluError, OSError, KeyError, TypeError)
 
 
@@ -36,11 +36,11 @@ class Prompt:
     conversation: str = ""
     adapter: str = ""
     on_progress: ProgressCallback | None = field(default=None, repr=False)
-    """Hears how far the fixed prefix is read."""
+    """This is called as the fixed prefix is read."""
 
     @property
     def name(self) -> str:
-        """A later state of a conversation replaces the earlier one."""
+        """The name of its cache file, which later states of the conversation share."""
         return files.digest(self.hashes.marks[: 1 if self.conversation else 2], self.conversation)
 
 
@@ -49,7 +49,7 @@ class Slot:
     number: int
     holds: Prompt | None = None
     adapter: str | None = None
-    """None while it is not known."""
+    """The adapter is None while it is unknown."""
 
 
 class PromptCaches:
@@ -58,12 +58,12 @@ class PromptCaches:
     ) -> None:
         self._launch, self._shape, self._process, self._disk = launch, shape, process, disk
         self.in_memory: list[Prompt] = []
-        """In the server's prompt cache, the oldest first."""
+        """These prompts are in the server's own prompt cache, the oldest first."""
         self._seen: dict[str, bool] = {}
-        """Fixed prefixes, and whether saving each is worth a try."""
+        """This says for each fixed prefix whether saving it is worth a try."""
 
     def request_fields(self, slot: Slot, adapter: str) -> Json:
-        """What a request needs to run there. With no `lora`, every adapter would be on."""
+        """Return the fields that choose a slot and adapter. With no `lora`, all would be on."""
         adapters = enumerate(self._launch.adapters)
         lora = [{"id": number, "scale": float(each == adapter)} for number, each in adapters]
         # Older servers pass over their prompt cache when a slot is named.
@@ -71,7 +71,7 @@ class PromptCaches:
         return {**named, "lora": lora} if lora else named
 
     def affinity(self, slot: Slot, prompt: Prompt) -> int:
-        """Its own conversation best, then an empty slot; a shared prefix ousts nobody."""
+        """Score a slot: the prompt's own conversation is best, then an empty slot."""
         if slot.holds is None:
             return 1
         shared = slot.holds.hashes.shared(prompt.hashes)
@@ -103,7 +103,7 @@ class PromptCaches:
                 await self._write(slot, slot.holds.name, slot.holds.hashes)
 
     async def save_from_memory(self, slot: Slot, prompt: Prompt) -> None:
-        """Only a slot can be saved, so its last request is made again, which is quick if cached."""
+        """Save a prompt from the server's memory, by replaying it into a slot first."""
         with suppress(*_FAILURES):
             await self._evict(slot, prompt)
             again = prompt.body | {"stream": False, "stream_options": None, "n_predict": 1}
@@ -139,7 +139,7 @@ class PromptCaches:
             await self._fetch_prefix(slot, prompt, is_here=bool(here))
 
     async def _fetch_prefix(self, slot: Slot, prompt: Prompt, *, is_here: bool) -> None:
-        """Unless it is on disk, it is read by itself and saved: a hybrid model cannot cut it out.
+        """Restore the fixed prefix, or read and save it alone: a hybrid model cannot rewind.
 
         The request then goes on from there, so nothing is read twice.
         """
@@ -167,7 +167,7 @@ class PromptCaches:
             self._seen[name] = name in self._disk.entries
 
     async def _prefix_tokens(self, body: Json) -> list[int]:
-        """What two prompts share that differ from the user's first letter on."""
+        """Return the fixed prefix's tokens, by comparing two prompts that differ after it."""
         both = []
         for text in ("A", "1"):
             messages = [*system_messages(body), {"role": "user", "content": text}]
@@ -202,7 +202,7 @@ class PromptCaches:
                     self._disk.keep(draft, CacheEntry(name, hashes, done["n_saved"], rendered))
 
     async def _evict(self, slot: Slot, prompt: Prompt) -> None:
-        """An unrelated token makes the server park what the slot holds, and sets the adapter."""
+        """Move the slot's prompt to the server's cache, and set the slot's adapter."""
         if slot.holds and not self._fits_memory(slot.holds):
             await self.save(slot)
         old, slot.holds, slot.adapter = slot.holds, None, None
@@ -250,7 +250,7 @@ class PromptCaches:
         return hashes.reusable(prompt.hashes, rewinds=self._shape.rewinds)
 
     def _reusable_beyond_prefix(self, hashes: PrefixHashes, prompt: Prompt) -> int:
-        """Nothing for the prefix alone, or for a small part of a large cache."""
+        """Return the reusable bytes, or 0 if they are only the prefix or a small part."""
         reusable = self._reusable(hashes, prompt)
         return reusable if reusable > hashes.sizes[0] and reusable >= hashes.size / 4 else 0
 

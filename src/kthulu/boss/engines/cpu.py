@@ -14,16 +14,16 @@ FAST = {
     "asimddp": ("dotprod", "DOTPROD"),
     "i8mm": ("i8mm", "MATMUL_INT8"),
 }
-"""By Linux's flag: the usual name, and llama.cpp's names for a build that makes use of it."""
+"""Each Linux flag maps to its usual name, and to llama.cpp's names for it."""
 _INSTRUCTIONS = re.compile(
     r"(s?sse|avx|amx|bmi|fma|apx|asimd|sve|sme|i8mm|bf16|fphp|atomics|[iu]?lrcpc|sha).*"
     r"|f16c|movbe|popcnt|abm|adx|gfni|vaes|vpclmulqdq"
 )
-"""Those that a compiler may use. The other flags change with the kernel and the hypervisor."""
+"""A compiler may use these flags. The others change with the kernel and the hypervisor."""
 
 
 def flags() -> frozenset[str]:
-    """The instruction sets of this processor. Only Linux lists them."""
+    """Return the instruction sets of this processor, which only Linux lists."""
     with suppress(OSError), CPUINFO.open(errors="replace") as lines:
         for line in lines:
             name, _, words = line.partition(":")
@@ -33,7 +33,7 @@ def flags() -> frozenset[str]:
 
 
 def unused(system_info: str) -> list[str]:
-    """The fast instruction sets that this processor has and llama.cpp's `system_info` lacks."""
+    """Return the fast instruction sets of this processor that `system_info` lacks."""
     here = flags()
     return [
         name

@@ -1,4 +1,4 @@
-"""Caches on disk. Each is the server's own file, with a note beside it that says what it holds."""
+"""Prompt caches on disk. Each is the server's own file, with a JSON entry beside it."""
 
 import os
 import shutil
@@ -15,7 +15,7 @@ from kthulu.boss.engines.prefix_hashes import PrefixHashes
 from kthulu.config.home import private_folder, write_private
 
 FREE_BYTES = 1 << 30
-"""Of the disk, always left to the user."""
+"""This much of the disk is always left free."""
 _SAMPLES = 64
 
 
@@ -24,7 +24,7 @@ class CacheEntry(Struct, frozen=True):
     hashes: PrefixHashes = field(name="trail")
     tokens: int
     rendered: str = ""
-    """Of a fixed prefix: a digest of its tokens, since some templates write today's date."""
+    """For a fixed prefix this is a digest of its tokens, since some templates write the date."""
     check: tuple[int, int] = (0, 0)
     format: Literal[1] = 1
 
@@ -47,7 +47,7 @@ class DiskCache:
                     self.entries[entry.name] = entry
 
     def remove_leftovers(self) -> None:
-        """Removes what is unfinished or of another format. No engine may be running."""
+        """Remove files that are unfinished or of another format, while no engine runs."""
         for path in self.folder.glob("*"):
             if path.stem not in self.entries or path.suffix == ".part":
                 with suppress(OSError):
@@ -79,7 +79,7 @@ class DiskCache:
             self._trim()
 
     def take(self, entry: CacheEntry) -> bool:
-        """Counts as a use. A file that is not as it was written is removed."""
+        """Mark the entry as used and return True, or remove it if its file is damaged."""
         with suppress(OSError):
             if _check(self.folder / entry.file) == entry.check:
                 os.utime(self.folder / entry.file)
@@ -107,7 +107,7 @@ class DiskCache:
 
 
 def _check(path: Path) -> tuple[int, int]:
-    """Its size and a checksum of samples: enough for what a crash does, without reading it all."""
+    """Return the file's size and a checksum of samples, which is enough to detect a crash."""
     with path.open("rb", buffering=0) as file:
         size, total = os.fstat(file.fileno()).st_size, 0
         for number in range(_SAMPLES + 1):

@@ -1,4 +1,4 @@
-"""A loaded model: a server process that is restarted if it crashes or hangs, and the way in."""
+"""A loaded model: a server process that is restarted if it crashes or hangs."""
 
 import asyncio
 import re
@@ -27,13 +27,13 @@ from kthulu.protocol.messages import Json
 from kthulu.runtime.http import Endpoint
 
 BACKOFF_SECONDS: tuple[float, ...] = (0.25, 1, 4, 16)
-"""Before each restart in a row. After the last it gives up."""
+"""These are the delays before consecutive restarts. After the last, the engine gives up."""
 STABLE_SECONDS = 120
-"""A crash after so long is the first of a new row."""
+"""A crash after this much uptime resets the backoff."""
 
 
 class Routed(Struct, frozen=True):
-    """Where to send a request, and what."""
+    """A request's destination, and its body with the slot and adapter filled in."""
 
     endpoint: Endpoint
     body: Json
@@ -50,10 +50,10 @@ def launch_stamp(launch: Launch) -> str:
 
 
 class Engine:
-    """Comes from `EngineManager.engine`, and is started once."""
+    """An engine comes from `EngineManager.engine`, and is started only once."""
 
     endpoint: Endpoint
-    """Its port and key change at each restart."""
+    """The port and the key change at each restart."""
 
     def __init__(
         self, launch: Launch, shape: Shape, disk: DiskCache, loaded: Callable[["Engine"], None]
@@ -76,11 +76,11 @@ class Engine:
         return self._process.pid if self._process else None
 
     def measured(self) -> dict[str, int]:
-        """MiB on each device, now."""
+        """Return the MiB that the engine now uses on each device."""
         return self._process.measured() if self._process else {}
 
     def serves(self, path: Path, options: LaunchOptions) -> bool:
-        """Whether a new launch would be no better."""
+        """Return whether this engine is as good as a new launch with these options."""
         launch = self.launch
         if options.window is None:
             suits = not launch.window_requested or launch.window >= min(
@@ -98,7 +98,7 @@ class Engine:
         )
 
     async def start(self) -> None:
-        """Returns once it answers. If the first call fails or is cancelled, nothing is left."""
+        """Wait until the engine answers. If the first call fails, no process is left."""
         if self._supervisor or self._stopping:
             await self._ready()
             return
@@ -110,7 +110,7 @@ class Engine:
             raise
 
     async def stop(self, *, save: bool = True) -> None:
-        """Its memory is free when this returns. Requests that are still inside fail."""
+        """Stop the engine and free its memory. Requests under way fail."""
         self._stopping = True
         try:
             if save:
@@ -124,12 +124,12 @@ class Engine:
             self._state_changed.set()
 
     async def ended(self) -> ModelError | None:
-        """Waits until it was stopped, or gave up: then it returns why."""
+        """Wait until the engine has stopped, and return the failure if it gave up."""
         await self._ended.wait()
         return self._failure
 
     async def save(self) -> None:
-        """Every conversation's cache, as far as that works."""
+        """Save each conversation's cache to disk, ignoring failures."""
         if self._running:
             await self._running.slots.save()
 
@@ -141,7 +141,7 @@ class Engine:
         adapter: str = "",
         on_progress: ProgressCallback | None = None,
     ) -> AsyncIterator[Routed]:
-        """Holds a slot with the best cache there is for a chat request, until this is left."""
+        """Hold a slot, with the best available cache, for one chat request."""
         adapter = adapter and str(Path(adapter).absolute())
         if adapter and adapter not in self.launch.adapters:
             raise UsageError(f"{self.launch.name} was not loaded with {adapter}. Load it again.")
@@ -205,7 +205,7 @@ class Engine:
         return program.ServerConfig(launch, threads, checkpoints, str(self._disk.folder))
 
     async def _run(self, config: program.ServerConfig) -> tuple[ModelError, float]:
-        """One process: why it ended, and after how many seconds of service."""
+        """Run one process, and return why it ended and how many seconds it served."""
         name = self.launch.name
         if launch_stamp(self.launch) != self.launch.stamp:
             raise ModelError(f"The files of {name} changed while it was in use. Try again.")
@@ -232,7 +232,7 @@ class Engine:
 
 @asynccontextmanager
 async def _reporting_crashes(process: ServerProcess) -> AsyncIterator[None]:
-    """A connection breaks a moment before the process is known to be dead."""
+    """Report a broken connection as a crash, if the process turns out to have died."""
     try:
         yield
     except ModelError as error:

@@ -7,16 +7,16 @@ from kthulu.boss.engines.shape import Layer, Shape
 
 PROCESS = 64 * MIB
 DRIVER = 512 * MIB
-"""What a GPU's runtime takes, on each card and again in main memory."""
+"""A GPU's runtime takes this much on each card, and again in main memory."""
 _BYTES_PER_WORD = 400
 _BYTES_PER_VALUE = {"f16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32}
 _STEP = 512
-"""The most tokens that are computed at once."""
+"""At most this many tokens are computed at once."""
 _CHECKPOINT_ROOM = 1536 * MIB
 
 
 def estimate(shape: Shape, launch: Launch) -> dict[str, int]:
-    """MiB on each device, with every slot and the prompt cache full."""
+    """Return the MiB needed on each device, with every slot and the prompt cache full."""
     need = Counter({HOST: PROCESS + shape.embeddings + launch.cache_mib * MIB})
     need[HOST] += shape.vocabulary * _BYTES_PER_WORD + compute(shape, launch, on_host=True)
     need[HOST] += launch.slots * (checkpoints(shape, launch) + 1) * checkpoint(shape, launch)
@@ -32,7 +32,7 @@ def estimate(shape: Shape, launch: Launch) -> dict[str, int]:
 
 
 def cache(layer: Layer, launch: Launch) -> int:
-    """For all slots."""
+    """Return the size of one layer's cache, for all slots."""
     tokens = launch.window
     if layer.reach:
         tokens = min(tokens, layer.reach + min(launch.batch, _STEP))
@@ -40,13 +40,13 @@ def cache(layer: Layer, launch: Launch) -> int:
 
 
 def gpu_overhead(shape: Shape, launch: Launch) -> int:
-    """Experts in main memory are copied over, a layer at a time, while a prompt is read."""
+    """Return a GPU's fixed cost, with room for one layer's experts from main memory."""
     visiting = max(layer.experts for layer in shape.layers) if launch.cpu_experts else 0
     return DRIVER + shape.extras + compute(shape, launch, on_host=False) + visiting
 
 
 def compute(shape: Shape, launch: Launch, *, on_host: bool) -> int:
-    """Working space for the mask, the scores, and a layer's or the output's numbers."""
+    """Return the working space for the mask, the attention scores and the activations."""
     step = min(launch.batch, _STEP)
     works = not on_host or sum(launch.layers) < len(shape.layers)
     scores = 0 if launch.flash else shape.heads * launch.window
@@ -57,7 +57,7 @@ def compute(shape: Shape, launch: Launch, *, on_host: bool) -> int:
 
 
 def checkpoint(shape: Shape, launch: Launch) -> int:
-    """A copy of what cannot be cut back. The server keeps some, to go back to."""
+    """Return the size of one checkpoint: a copy of the state that cannot be rewound."""
     return sum(
         layer.state + _kv_bytes(layer, launch, min(layer.reach, launch.window))
         for layer in shape.layers
@@ -69,7 +69,7 @@ def checkpoints(shape: Shape, launch: Launch) -> int:
 
 
 def prompt(shape: Shape, launch: Launch, tokens: int) -> int:
-    """One prompt's cache, out of its slot, with the checkpoints that a short one has."""
+    """Return the size of one prompt's cache outside a slot, with a few checkpoints."""
     growing = sum(_kv_bytes(layer, launch, tokens) for layer in shape.layers if not layer.reach)
     return growing + 4 * checkpoint(shape, launch)
 

@@ -16,7 +16,7 @@ def digest(*values: object) -> str:
 
 
 def stamp(paths: Iterable[str]) -> str:
-    """Changes when one of them, or any part of it, is written, replaced or removed."""
+    """Return a digest that changes when one of the files is written, replaced or removed."""
     seen: list[object] = []
     for part in (part for path in paths if path for part in parts_of(Path(path))):
         with suppress(OSError):
@@ -35,7 +35,7 @@ def check_adapter(adapter: Path, model: Path) -> None:
 
 
 def projector_for(model: Path, width: int) -> Path | None:
-    """One in its folder that bears its name, or any where the folder holds no other model."""
+    """Return a vision projector in the model's folder that surely belongs to the model."""
     files = sorted(model.parent.glob("*.[gG][gG][uU][fF]"))
     projectors = [file for file in files if "mmproj" in file.name.lower()]
     alone = {_family(file) for file in files if file not in projectors} == {_family(model)}

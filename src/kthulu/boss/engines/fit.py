@@ -1,4 +1,4 @@
-"""Chooses the window, the offload and the slots. Pure: the same rooms give the same launch."""
+"""Chooses the window, the offload and the slots. Pure: the same budgets give the same launch."""
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
@@ -29,7 +29,7 @@ class CpuWork(IntEnum):
 def fit(
     shape: Shape, start: Launch, budgets: Sequence[MemoryBudget], excess: Mapping[str, int] = {}
 ) -> Launch:
-    """Fills in `start`, whose window counts only if it is `window_requested`.
+    """Complete the launch `start`, whose window counts only if `window_requested` is set.
 
     `excess` is by how many MiB each device was last found fuller than estimated.
     """
@@ -46,7 +46,7 @@ def fit(
 
 
 def _can_combine(one: MemoryBudget, other: MemoryBudget) -> bool:
-    """Whether one process can use both. It sees one MIG instance at most."""
+    """Return whether one process can use both GPUs. It sees at most one MIG instance."""
     return one.gpu == other.gpu and not any(each.address.startswith(MIG) for each in (one, other))
 
 
@@ -66,7 +66,7 @@ class _Fitter:
         return all(mib <= self._budget[device] for device, mib in launch.memory.items())
 
     def place(self, launch: Launch) -> Launch:
-        """The quickest placement that fits, on the fewest GPUs; failing that, the nearest."""
+        """Return the fastest placement that fits, on the fewest GPUs, or else the nearest."""
         layers, settings = self._shape.layers, launch.settings
         wanted = len(layers) if settings.gpu_layers is None else settings.gpu_layers
         wanted = min(wanted, len(layers))
@@ -89,7 +89,7 @@ class _Fitter:
         return self._sized(replace(launch, gpus=gpus, layers=held))
 
     def best(self, fits: list[Launch]) -> Launch:
-        """The largest window that is neither slower than a fair one nor greedy."""
+        """Return the launch with the largest window that costs little speed and memory."""
         ample = next((each for each in fits if each.window <= AMPLE_WINDOW), fits[-1])
         enough = next((each for each in fits if each.window <= ADEQUATE_WINDOW), fits[-1])
         cpu_work = self._cpu_work(ample if self._cpu_work(ample) < CpuWork.LAYERS else enough)
@@ -100,7 +100,7 @@ class _Fitter:
         return enough
 
     def with_extras(self, launch: Launch) -> Launch:
-        """With more slots where they cost no speed, and a prompt cache."""
+        """Add more slots where they cost no speed, and a prompt cache."""
         if launch.settings.slots is None and self._cpu_work(launch) == CpuWork.NOTHING:
             for slots in range(MAX_SLOTS, 1, -1):
                 more = self.place(replace(launch, slots=slots))
@@ -133,7 +133,7 @@ class _Fitter:
         )
 
     def _spread(self, launch: Launch, gpus: Sequence[MemoryBudget], wanted: int) -> list[int]:
-        """How many of the last layers each GPU takes, one after the other."""
+        """Return how many of the last layers each GPU takes, filling them in order."""
         left = list(enumerate(self._shape.layers))[-wanted:]
         counts, overhead = [], estimate.gpu_overhead(self._shape, launch)
         for gpu in gpus:
@@ -168,13 +168,13 @@ class _Fitter:
         return sum(estimate.cache(layer, launch) for layer in self._shape.layers)
 
     def _spare(self, launch: Launch) -> int:
-        """Beside the weights, on the devices that hold them."""
+        """Return the bytes left beside the weights, on the devices that hold them."""
         devices = {gpu.device for gpu in launch.gpus}
         devices |= {HOST} if self._cpu_work(launch) > CpuWork.NOTHING else set()
         return sum(self._budget[device] for device in devices) * MIB - self._shape.weights
 
     def _is_modest(self, launch: Launch) -> bool:
-        """Only a model that is large for its devices may fill them."""
+        """Return whether the cache is small enough. Only a large model may fill a device."""
         if launch.window <= ADEQUATE_WINDOW:
             return True
         if self._cpu_work(launch) == CpuWork.EXPERTS:  # the cache pushes experts off the GPU

@@ -17,12 +17,12 @@ _MAX_LIST_ITEMS = 4096
 
 class Header(Struct, frozen=True):
     facts: Json
-    """Its settings, by their last names: `context_length`, `attention.head_count`, …
+    """The settings are keyed without the architecture's prefix, as in `context_length`.
 
     A vocabulary, or any list as long, is given as a range of the same length.
     """
     tensors: dict[str, int]
-    """The bytes of each."""
+    """This maps each tensor's name to its size in bytes."""
 
 
 def read(path: Path) -> Header:
@@ -46,7 +46,7 @@ def facts(path: Path) -> Json:
 
 
 def _sizes(data: mmap.mmap, count: int, alignment: int) -> dict[str, int]:
-    """Each reaches to the next, which holds for kinds of quantization that are yet to come."""
+    """Measure tensors by the gaps between offsets, which works for future quant types too."""
     starts = []
     for _ in range(count):
         name = _value(data, _STRING)

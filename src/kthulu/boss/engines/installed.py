@@ -15,9 +15,9 @@ from kthulu.boss.engines import cpu
 from kthulu.config.home import home
 
 RELEASE = 11445
-"""The pinned build number of llama.cpp's own releases."""
+"""This is the pinned build number of llama.cpp's own releases."""
 SOURCE_RELEASE = 11549
-"""That of the source in the pinned xllamacpp, from which Kthulu compiles."""
+"""This is the build number of the source in the pinned xllamacpp, which Kthulu compiles."""
 PROGRAM, RECORD = "llama-server", "engine.json"
 BACKENDS = {"cuda": "CUDA", "rocm": "ROCm", "vulkan": "Vulkan", "metal": "Metal", "cpu": "the CPU"}
 
@@ -32,7 +32,7 @@ class Record(Struct, frozen=True):
     glibc: tuple[int, ...] = ()
     cpu_flags: tuple[str, ...] = ()
     gpus: tuple[str, ...] = ()
-    """The names of the cards that it was compiled for, if it runs on no others."""
+    """It runs only on the cards with these names, if there are any."""
     format: int = 1
 
     def __str__(self) -> str:
@@ -44,7 +44,7 @@ class Record(Struct, frozen=True):
         return self.release < (SOURCE_RELEASE if self.compiled else RELEASE)
 
     def mismatch(self) -> str:
-        """Why it cannot run on this machine, as when KTHULU_HOME is shared or copied; or empty."""
+        """Return why the build cannot run here, as after copying KTHULU_HOME, or ""."""
         if self.system != system():
             return f"is for {self.system}, not {system()}"
         if self.glibc > glibc():
@@ -70,7 +70,7 @@ def record() -> Record | None:
 
 
 def program() -> str | None:
-    """Its path, if there is one that this machine can run."""
+    """Return the installed engine's path, if this machine can run it."""
     found = record()
     return str(path()) if found and not found.mismatch() else None
 
@@ -80,7 +80,7 @@ def system() -> str:
 
 
 def glibc() -> tuple[int, ...]:
-    """Its version; empty on a system that has another C library."""
+    """Return glibc's version, which is empty on a system with another C library."""
     with suppress(ValueError, OSError):
         version = (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
         return tuple(map(int, version.split(".")[:2]))

@@ -1,4 +1,4 @@
-"""What is wished of an engine, the room there is for it, and how it is then started. Data only."""
+"""The options for an engine, its memory budget, and the launch that is planned from them."""
 
 from typing import Literal
 
@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from kthulu.config.settings import EngineSettings
 
 HOST = "cpu"
-"""The device that stands for main memory."""
+"""This device stands for main memory."""
 MIB = 1 << 20
 
 
@@ -17,19 +17,19 @@ class MemoryBudget(Struct, frozen=True):
     device: str
     mib: int
     gpu: Literal["", "nvidia", "amd", "apple"] = ""
-    """Empty for HOST, unless a GPU shares main memory: then HOST has its maker here."""
+    """This is the GPU's maker. HOST has one only if a GPU shares main memory."""
     address: str = ""
-    """How the driver names a GPU: NVIDIA's UUID, or AMD's index."""
+    """The driver names a GPU by NVIDIA's UUID, or by AMD's index."""
     reach: int = 0
-    """The most MiB that a GPU may use of the main memory it shares; 0 for all."""
+    """A GPU may use this many MiB of the main memory that it shares; 0 means all."""
 
 
 class LaunchOptions(Struct, frozen=True):
-    """Whatever is set here is kept, or refused with the sizes. The rest is chosen to fit."""
+    """What is set here is honoured or refused. Everything else is chosen to fit."""
 
     window: int | None = None
     adapters: tuple[str, ...] = ()
-    """LoRA files, which each request may switch on."""
+    """Each request may switch on one of these LoRA files."""
     settings: EngineSettings = EngineSettings()
 
 
@@ -38,37 +38,36 @@ class Launch(Struct, frozen=True):
 
     name: str
     path: str
-    """Of a split model, the first part."""
+    """For a split model, this is the first part."""
     window: int
-    """Of each slot."""
+    """Each slot has a window of this many tokens."""
     slots: int = 1
-    """How many requests run at once."""
+    """This many requests run at once."""
     memory: dict[str, int] = field(default_factory=dict)
-    """MiB on each device: the size of its lease."""
+    """The engine leases this many MiB on each device."""
     gpus: tuple[MemoryBudget, ...] = ()
-    """The only ones that it sees."""
+    """The engine sees only these GPUs."""
     layers: tuple[int, ...] = ()
-    """How many each of those holds, the output layer included."""
+    """Each of `gpus` holds this many layers, the output layer included."""
     cpu_experts: int = 0
-    """The first layers, so many, keep their experts in main memory."""
+    """This many of the first layers keep their experts in main memory."""
     cache_mib: int = 0
-    """Main memory for the prompts that are in no slot. It is part of `memory`."""
+    """This part of `memory` holds the prompts that are in no slot."""
     flash: bool = True
-    """Whether flash attention is allowed."""
+    """Flash attention is allowed."""
     mapped: bool = False
-    """Whether the weights are used where they lie in the file cache, not read."""
+    """The weights are memory-mapped instead of read."""
     adapters: tuple[str, ...] = ()
     projector: str = ""
     max_window: int = 0
-    """The window that the model was trained for."""
+    """The model was trained for this window."""
     window_requested: bool = False
-    """Whether the window was asked for."""
     program: str = ""
     stamp: str = ""
-    """Changes when the program or one of the files does."""
+    """The stamp changes when the program or one of the files does."""
     settings: EngineSettings = EngineSettings()
 
     @property
     def batch(self) -> int:
-        """Tokens of the prompt between two reports of progress, and two chances to stop."""
+        """The number of prompt tokens between two progress reports, or chances to cancel."""
         return 2048 if self.gpus else 128

@@ -16,7 +16,7 @@ BUNDLED, INSTALLED = "xllamacpp", "installed"
 
 
 def find(settings: EngineSettings) -> str:
-    """The path of a `llama-server` or a `llama`, or BUNDLED."""
+    """Return the path of a `llama-server` or a `llama`, or BUNDLED."""
     wanted = settings.program
     if wanted == "auto":
         return _on_path() or installed.program() or BUNDLED
@@ -33,7 +33,7 @@ def find(settings: EngineSettings) -> str:
 
 
 def is_unified(program: str) -> bool:
-    """Whether it is llama.cpp's `llama`, which serves as `llama serve`.
+    """Return whether the program is llama.cpp's `llama`, which serves as `llama serve`.
 
     Other programs have that name too, so the file is searched and not run.
     """

@@ -1,4 +1,4 @@
-"""What a boss's engines share: their folder, the saved caches, and what earlier loads took."""
+"""Plans and creates a boss's engines, which share a disk cache and past measurements."""
 
 import asyncio
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ _MAX_MEASUREMENTS = 200
 
 class _Measured(Struct):
     excess: dict[str, dict[str, int]] = field(default_factory=dict)
-    """For a program and a model: the MiB by which each device's estimate fell short."""
+    """For each launch stamp, this has the MiB by which each device's estimate fell short."""
     format: int = 1
 
 
@@ -42,7 +42,7 @@ class EngineManager:
             self._measured = msgspec.json.decode(data, type=_Measured)
 
     async def sweep(self) -> int:
-        """Ends the engines that an earlier boss left, and counts them. Call it first."""
+        """Kill the engines that an earlier boss left, and return their number."""
         ended = await process.sweep(self.folder / "running")
         self.disk.remove_leftovers()
         return ended
@@ -50,7 +50,7 @@ class EngineManager:
     async def plan(
         self, name: str, path: Path, budgets: Sequence[MemoryBudget], options: LaunchOptions
     ) -> Launch:
-        """Raises DoesNotFitError, or UsageError for a file or a program that cannot be used."""
+        """Return the best launch, or raise UsageError if the model is unusable or too large."""
         return await asyncio.to_thread(self._plan, name, path, budgets, options)
 
     def engine(self, launch: Launch) -> Engine:
@@ -86,7 +86,7 @@ class EngineManager:
         return fit(_shape(start), start, budgets, self._measured.excess.get(start.stamp, {}))
 
     def _record_measurement(self, launch: Launch, shape: Shape, measured: dict[str, int]) -> None:
-        """Only a shortfall: buffers that are not used yet do not show in a measurement."""
+        """Record only a shortfall, since buffers that are still unused do not show."""
         expected = estimate(shape, replace(launch, cache_mib=0))
         over = {at: mib - expected[at] for at, mib in measured.items() if mib > expected[at]}
         known = self._measured.excess

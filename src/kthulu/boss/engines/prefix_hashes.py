@@ -9,15 +9,15 @@ from kthulu.protocol.encoding import encoded
 from kthulu.protocol.messages import Json
 
 TEMPLATE_FIELDS = ("tools", "chat_template_kwargs", "reasoning_effort")
-"""What a template reads, beside the messages."""
+"""A chat template reads these fields, beside the messages."""
 
 
 class PrefixHashes(Struct, frozen=True):
-    """A mark for the fixed prefix and one for each later message. Each covers all before it."""
+    """Cumulative hashes of a request: one for the fixed prefix, one for each later message."""
 
     marks: tuple[str, ...]
     sizes: tuple[int, ...]
-    """The bytes of JSON up to each."""
+    """Each hash covers this many bytes of JSON."""
 
     @property
     def size(self) -> int:
@@ -28,12 +28,12 @@ class PrefixHashes(Struct, frozen=True):
         return PrefixHashes(self.marks[:1], self.sizes[:1])
 
     def shared(self, other: "PrefixHashes") -> int:
-        """How many marks."""
+        """Return how many leading hashes the two have in common."""
         pairs = zip(self.marks, other.marks, strict=False)
         return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
     def reusable(self, wanted: "PrefixHashes", *, rewinds: bool) -> int:
-        """The bytes of `wanted` that need no reading, given this one's cache.
+        """Return how many bytes of `wanted` need no reading, given this request's cache.
 
         A model that cannot rewind goes back only to a checkpoint, and those lie near the end.
         """
@@ -44,12 +44,11 @@ class PrefixHashes(Struct, frozen=True):
 
 
 def system_messages(body: Json) -> list[Json]:
-    """The system messages that it starts with."""
     return list(takewhile(_is_system, _messages(body)))
 
 
 def hash_request(body: Json, identity: str) -> PrefixHashes:
-    """`identity` stands for all else that a cache depends on."""
+    """Hash a chat request. `identity` stands for all else that a cache depends on."""
     system, running = system_messages(body), hashlib.blake2b(identity.encode(), digest_size=12)
     marks, sizes, size = [], [], 0
     for part in ([system, *map(body.get, TEMPLATE_FIELDS)], *_messages(body)[len(system) :]):

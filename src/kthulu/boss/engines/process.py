@@ -1,4 +1,4 @@
-"""One server process, from its start to its end."""
+"""One llama.cpp server process, from its start to its end."""
 
 import asyncio
 import os
@@ -28,12 +28,12 @@ from kthulu.runtime import children, http, processes
 LOADING_SECONDS = 1800
 MAX_LOG_BYTES = 16 * MIB
 CHECK_SECONDS, MAX_FAILED_CHECKS = 5.0, 6
-"""A check waits so long, and as long again for an answer. So many in a row fail if it hangs."""
+"""A server counts as hung after MAX_FAILED_CHECKS health checks in a row have failed."""
 ProgressCallback = Callable[[Json], Awaitable[None]]
-"""Is given llama.cpp's `prompt_progress`."""
+"""The callback is given llama.cpp's `prompt_progress`."""
 _FAILURE = re.compile(r"\berror\b|out of memory|failed|couldn't bind|GGML_ASSERT|\.cpp:\d+: ", re.I)
 _HARMLESS = re.compile(r"no \w+-capable device|of pinned memory")
-"""What a GPU build says, and goes on, when it was given no GPU or cannot pin its buffers."""
+"""A GPU build logs these, and goes on, when it has no GPU or cannot pin its buffers."""
 
 
 class ServerProcess:
@@ -51,7 +51,7 @@ class ServerProcess:
         return self._child.pid if self._child and self._child.returncode is None else None
 
     async def start(self) -> None:
-        """Returns once it answers. Otherwise nothing is left of it."""
+        """Start the server and wait until it answers. On failure, no process is left."""
         loading = f"could not load {self._config.launch.name}"
         try:
             async with asyncio.timeout(LOADING_SECONDS):
@@ -75,7 +75,7 @@ class ServerProcess:
         return self.pid is None
 
     async def watch(self) -> None:
-        """Until it has ended. One that neither computes nor answers is ended.
+        """Wait until the server has ended, and kill it if it neither computes nor answers.
 
         /slots is answered between two batches, so silence alone may be a slow machine's.
         """
@@ -90,7 +90,7 @@ class ServerProcess:
                 await self.end()
 
     async def end(self) -> None:
-        """At once: it has nothing to put away. Its memory is free when this returns."""
+        """Kill the server, which has nothing to save, and wait until its memory is free."""
         sessions = [self.pid] if self.pid else []
         await asyncio.to_thread(processes.end, self._record.name, sessions, 0)
         await self.ends_within(None)
@@ -140,7 +140,7 @@ class ServerProcess:
         )
 
     def measured(self) -> dict[str, int]:
-        """MiB on each device that can say."""
+        """Return the MiB in use on each device that reports it."""
         found, family = {}, self._process_tree()
         with suppress(psutil.Error):
             found[HOST] = sum(each.memory_info().rss for each in family)
@@ -156,7 +156,7 @@ class ServerProcess:
         return 0
 
     def _process_tree(self) -> list[psutil.Process]:
-        """A llama-server may be a script with children."""
+        """Return the server and its descendants, since it may be a wrapper script."""
         with suppress(psutil.Error):
             if (pid := self.pid) is not None:
                 leader = psutil.Process(pid)
@@ -191,7 +191,7 @@ class ServerProcess:
         write_private(self._record, str(self._child.pid).encode())
 
     async def _answers(self) -> bool:
-        """Not /health, which needs no key: another server may have taken the port first."""
+        """Check a route that needs the key, since another server may have taken the port."""
         return await self._status("/props", 5) == 200
 
     async def _status(self, route: str, seconds: float) -> int | None:
@@ -208,7 +208,7 @@ class ServerProcess:
 
 
 async def sweep(records: Path) -> int:
-    """Ends the recorded engines that still run. The mark proves that a number is still theirs."""
+    """Kill the recorded engines that still run. The mark proves that an id is still theirs."""
     ended = 0
     for record in records.glob("*"):
         with suppress(OSError, ValueError):

@@ -29,34 +29,34 @@ _DEVICES = {
     "amd": r"(ROCm|HIP)\d*:|Vulkan\d*:.*(AMD|Radeon|RADV)",
     "apple": r"(Metal|MTL|Vulkan)\d*:",
 }
-"""In `--list-devices`. Vulkan lists any maker's, such as the graphics in the processor."""
+"""These match `--list-devices`, where Vulkan lists any maker's GPUs, even integrated ones."""
 _FOR_ANOTHER_SERVER = re.compile(
     r"LLAMA_ARG_(API_PREFIX|SSL_|CONNECT|AGENT|TOOLS|MCP_|(WEB)?UI_MCP|RPC|EMBEDDINGS|RERANKING"
     r"|(SPEC_DRAFT_)?HF_|DOCKER_REPO|MODEL_URL|MODELS_|MMPROJ(_URL)?$)"
 )
-"""Variables that would move its routes, open it to others, or make it serve something else."""
+"""These variables would move its routes, open it to others, or make it serve something else."""
 
 
 class ServerConfig(Struct, frozen=True):
-    """One start of the server. Its key travels in the environment, where `ps` does not show it."""
+    """The arguments of one start. The key is in the environment, which `ps` does not show."""
 
     launch: Launch
     threads: int
     checkpoints: int
     saved: str
-    """The folder of saved caches."""
+    """The server saves caches in this folder."""
     port: int = 0
     variables: dict[str, str] = {}
-    """Added to its environment."""
+    """These are added to the server's environment."""
 
     @property
     def gpu_layers(self) -> int:
-        """A GPU that Kthulu cannot see, such as one inside the processor, is used when asked."""
+        """The planned GPU layers, or those asked for on a GPU that Kthulu cannot see."""
         return sum(self.launch.layers) or self.launch.settings.gpu_layers or 0
 
     @property
     def draft(self) -> int:
-        """Tokens that speculation guesses at once. On a processor each wrong one costs time."""
+        """The number of tokens to speculate. On a processor, each wrong one costs time."""
         return 16 if self.gpu_layers else 4
 
     @property
@@ -66,7 +66,7 @@ class ServerConfig(Struct, frozen=True):
 
 
 def version(program: str) -> str:
-    """Changes with the program, and with the variables that llama-server reads."""
+    """Return a version that changes with the program, and with its LLAMA_ARG variables."""
     if program == BUNDLED:
         from importlib import metadata
 
@@ -135,7 +135,7 @@ def environment(config: ServerConfig) -> dict[str, str]:
 
 
 def usable(program: str, machine: Machine) -> list[Gpu]:
-    """The GPUs for whose maker it was built, and for whose model if it was compiled here."""
+    """Return the GPUs that the program was built for."""
     listed = _run_with(program, "--list-devices") if machine.gpus else ""
     record = installed.record() if program == str(installed.path()) else None
     gpus = (g for g in machine.gpus if not (record and record.gpus) or g.name in record.gpus)
@@ -143,7 +143,7 @@ def usable(program: str, machine: Machine) -> list[Gpu]:
 
 
 def system_info(program: str) -> str:
-    """llama.cpp's list of the instruction sets that it uses; empty if it gives none."""
+    """Return llama.cpp's list of the instruction sets that it uses, if it gives one."""
     if program == BUNDLED:
         text = _run_with(program, "--system-info")
     else:

@@ -1,4 +1,4 @@
-"""A program: llama-server from the xllamacpp wheel. It takes a Start, or a flag that asks."""
+"""Runs the llama-server in the xllamacpp wheel. The argument is a ServerConfig, or a flag."""
 
 import os
 import sys

@@ -14,39 +14,39 @@ from kthulu.protocol.messages import Json
 EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
 MAX_LAYERS = 4096
 _LATENT = "attention.key_length_mla"
-"""Such a model reads its values from the cached keys."""
+"""A model with this key reads its values from the cached keys."""
 _SLIDING_PERIODS = {"gemma2": 2, "gemma3": 6, "gemma3n": 5, "gpt-oss": 2}
 _SLIDING_PERIODS |= {"cohere2": 4, "olmo2": 4, "exaone4": 4}
-"""All but the last layer of so many slide. These files do not say; any other is counted in full."""
+"""In these architectures, all but the last layer of each period have a sliding window."""
 
 
 class Layer(Struct, frozen=True):
     weights: int
-    """Bytes, without the experts'."""
+    """The size in bytes leaves out the experts."""
     experts: int = 0
     values: int = 0
-    """How many numbers it caches for each token."""
+    """The layer caches this many numbers for each token."""
     reach: int = 0
-    """How many tokens it looks back; 0 for all."""
+    """The layer looks back this many tokens; 0 means all."""
     state: int = 0
-    """Bytes of recurrent state for each slot."""
+    """The layer keeps this many bytes of recurrent state for each slot."""
 
 
 class Shape(Struct, frozen=True):
     layers: tuple[Layer, ...]
     """The last one is the output layer."""
     embeddings: int
-    """Bytes. They stay in main memory."""
+    """The embeddings take this many bytes, and stay in main memory."""
     max_window: int
     vocabulary: int
     width: int
     widest: int
-    """The most numbers that one token takes at once on its way through a layer."""
+    """One token takes at most this many numbers at once on its way through a layer."""
     heads: int
     needs_flash: bool
     """Without flash attention its cache would be padded, or copied at each step."""
     extras: int = 0
-    """Bytes of adapters and of a vision projector."""
+    """Adapters and a vision projector take this many bytes."""
 
     @property
     def weights(self) -> int:
@@ -109,7 +109,7 @@ def shaped(header: Header) -> Shape:
 
 
 def _of(facts: Json, key: str, layer: int, default: int = 0) -> int:
-    """Many settings are one number, or one for each layer."""
+    """Return a layer's value of a setting, which may be one number or a list."""
     value = facts.get(key, default)
     return max(int(value[min(layer, len(value) - 1)] if isinstance(value, list) else value), 0)
 

@@ -1,4 +1,4 @@
-"""Who runs in which slot of one process, and when an idle one's cache is saved."""
+"""Assigns requests to the slots of one server, and saves the caches of idle ones."""
 
 import asyncio
 import operator
@@ -17,14 +17,14 @@ class Slots:
         self._caches = caches
         self._all = [Slot(number) for number in range(count)]
         self._free = list(self._all)
-        """The one unused for longest comes first."""
+        """The least recently used slot comes first."""
         self._semaphore = asyncio.Semaphore(count)
         self._background: set[asyncio.Task[None]] = set()
         self._timer: asyncio.TimerHandle | None = None
 
     @asynccontextmanager
     async def use(self, prompt: Prompt) -> AsyncIterator[Slot]:
-        """In the order of arrival."""
+        """Hold a slot for the prompt. Requests are served in order of arrival."""
         self._stop_timer()
         try:
             async with self._take(lambda slot: self._caches.affinity(slot, prompt)) as slot:
@@ -35,7 +35,7 @@ class Slots:
             self._timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._idle)
 
     async def save(self, *, grown_by: float = 0) -> None:
-        """What is in the middle of a request is left alone."""
+        """Save the caches of all prompts that are not in the middle of a request."""
         wanted = partial(self._caches.is_unsaved, grown_by=grown_by)
         with suppress(TimeoutError):
             async with asyncio.timeout(SAVING_SECONDS):
@@ -65,7 +65,7 @@ class Slots:
                 self._free.append(slot)
 
     def _idle(self) -> None:
-        """So a crash loses little. Waiting for growth keeps all writes within 5 times the last."""
+        """Save grown caches, so a crash loses little. All writes total at most 5 of the last."""
         if len(self._free) == len(self._all):
             task = asyncio.create_task(self.save(grown_by=0.25))
             self._background.add(task)

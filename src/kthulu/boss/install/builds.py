@@ -23,7 +23,7 @@ class Build(Struct, frozen=True):
     record: Record
     archives: tuple[Archive, ...]
     unmet_requirement: str = ""
-    """What the machine would need for it, with the cure. Empty if it can be tried."""
+    """This says what the machine lacks, with the cure. It is empty if the build can be tried."""
 
 
 SOURCE = Archive(
@@ -68,7 +68,7 @@ PREBUILT: dict[tuple[str, str], tuple[tuple[int, int], tuple[Archive, ...]]] = {
                  "561dd7d4c139f621527210689fcb91050902e894ac1c7069d1ce93ec8b588ace", "cudart-"),
     )),
 }  # fmt: skip
-"""By system and backend: the glibc of the Ubuntu that built it, and the release's archives.
+"""Each system and backend has the glibc that it was built with, and its archives.
 
 Each picks its processor code when it starts. `cudart` is NVIDIA's runtime, so a driver is enough.
 """
@@ -78,11 +78,11 @@ _TOOLKITS = {
     "rocm": ("hipconfig", "ROCM_PATH", "/opt/rocm", "Install ROCm with its HIP SDK."),
     "vulkan": ("glslc", "VULKAN_SDK", "/usr", "Install the Vulkan SDK."),
 }
-"""The program that shows a toolkit, its folder's variable and usual place, and how to get it."""
+"""Each backend has a program to look for, its folder's variable and default, and a cure."""
 
 
 def candidates(machine: Machine, backend: str | None = None, *, compile: bool) -> list[Build]:
-    """A machine with a GPU gets no CPU build unasked: it would hide why the GPU is idle."""
+    """Return the builds to try. With a GPU there is no CPU build, which would hide a fault."""
     backends = _FOR_MAKER[machine.gpus[0].maker] if machine.gpus else ("cpu",)
     present = installed.record()
     if present and present.backend == "vulkan" and not machine.gpus and not present.mismatch():
@@ -140,7 +140,7 @@ def _missing_tools(backend: str) -> str:
 
 
 def _driver_cuda_version() -> int:
-    """The major version; 0 without a driver."""
+    """Return the driver's major CUDA version, or 0 without a driver."""
     import pynvml
 
     with suppress(pynvml.NVMLError):

@@ -26,12 +26,12 @@ _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 
 
 def origin(archive: Archive) -> str:
-    """The host that is asked for it. An index's address may hold a password, so no more is said."""
+    """Return only the host of an archive, since an index's address may hold a password."""
     return re.sub(r"^\w+://([^/]*@)?([^/?]*).*", r"\2", _base(archive))
 
 
 async def fetch(archive: Archive, folder: Path, emit: Callable[[Event], object]) -> Path:
-    """It resumes an interrupted download, and refuses a file whose checksum is not the pin's."""
+    """Download an archive, resuming if possible, and check it against the pinned checksum."""
     listed = {"path": archive.name, "size": archive.size, "lfs": {"oid": archive.sha256}}
     async with aclosing(_Downloader(archive)) as downloader:
         try:

@@ -47,7 +47,7 @@ async def install(
     emit: Emit,
     confirm: Callable[[str], Awaitable[bool]],
 ) -> Record:
-    """The engine that is installed afterwards. One of `builds` that is there and works is kept."""
+    """Install the first build that works, unless one of them is installed and works."""
     async with _install_lock(emit):
         existing = installed.record()
         if existing and any(existing == each.record for each in builds):
@@ -83,7 +83,7 @@ def is_busy() -> bool:
 
 
 async def remove(emit: Emit) -> int:
-    """The bytes freed, those of unfinished downloads included."""
+    """Remove the engine and unfinished downloads, and return the bytes freed."""
     async with _install_lock(emit):
         files = (each for each in installed.folder().rglob("*") if not each.is_symlink())
         freed = sum(each.stat().st_size for each in files if each.is_file())
@@ -93,7 +93,7 @@ async def remove(emit: Emit) -> int:
 
 
 def _without_downgrades(builds: Sequence[Build], existing: Record | None) -> Sequence[Build]:
-    """An update that fails does not trade a CUDA engine for a Vulkan one."""
+    """Drop backends worse than the installed one, so that a failed update keeps CUDA."""
     backends = [each.record.backend for each in builds]
     if existing is None or existing.mismatch() or existing.backend not in backends:
         return builds

@@ -46,7 +46,7 @@ async def check(
     log: Path,
     emit: Callable[[Event], object],
 ) -> None:
-    """Raises unless it answers rightly and, if it is a GPU build, does so on the GPU."""
+    """Raise unless the server answers correctly and, if it is a GPU build, uses the GPU."""
     emit(testing := Progress("Testing the engine"))
     on_gpu, model = backend != "cpu", work / "test.gguf"
     await asyncio.to_thread(write_model, model)
@@ -95,7 +95,7 @@ async def _generate(process: ServerProcess, log: Path) -> object:
 
 
 def write_model(path: Path) -> None:
-    """A llama with quantized, random weights that continues each byte with the next one.
+    """Write a llama with quantized, random weights that continues each byte with the next.
 
     Its layers add only a little to a token's embedding, which is the next token's output row.
     """

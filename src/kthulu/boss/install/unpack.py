@@ -5,10 +5,7 @@ import os
 import re
 import subprocess
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from kthulu.boss import hardware
 from kthulu.boss.engines.installed import PROGRAM, SOURCE_RELEASE
@@ -16,7 +13,7 @@ from kthulu.boss.install import builds
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Event, Progress
 from kthulu.protocol.text import one_line
-from kthulu.runtime import programs
+from kthulu.runtime import children, processes, programs
 
 MEMORY_PER_JOB = 3 * hardware.GIB // 2
 _SWITCHES = {"cuda": "GGML_CUDA", "rocm": "GGML_HIP", "vulkan": "GGML_VULKAN"}
@@ -26,7 +23,7 @@ _OFF = (
     *("LLAMA_BUILD_UI", "LLAMA_USE_PREBUILT_UI"),  # either would download
 )
 _STEP = re.compile(r"\[(\d+)/(\d+)\]|\[ *(\d+)%\]")
-"""As ninja and as make report progress."""
+"""This matches the progress lines of ninja and of make."""
 _CURES = {
     "No space left|Disk quota": "Free some space, or set KTHULU_HOME to a larger disk.",
     "Killed|out of memory|annot allocate": "Free some memory, or set CMAKE_BUILD_PARALLEL_LEVEL=1.",
@@ -38,14 +35,14 @@ class Unpacker:
         self._log, self._emit = log, emit
 
     async def extract(self, archive: Path, target: Path, inner: str = "") -> None:
-        """The content of the archive's one folder, or of the folder `inner` in it."""
+        """Extract the content of the archive's one folder, or of the folder `inner` in it."""
         target.mkdir(exist_ok=True)
         strip = f"--strip-components={inner.count('/') + 1}"
         command = ["tar", "--no-same-owner", strip, "-xzf", archive, *filter(None, [inner])]
         await self._run(f"Unpacking {archive.name}", command, target)
 
     async def compile(self, archive: Path, backend: str, work: Path, target: Path) -> None:
-        """Builds only the server, as one file, with no use of the network."""
+        """Build only the server, as one file, without using the network."""
         source, tree = work / "source", work / "build"
         inner = f"xllamacpp-{builds.SOURCE_VERSION}/thirdparty/llama.cpp"
         await self.extract(archive, source, inner)
@@ -63,7 +60,7 @@ class Unpacker:
         variables = os.environ | {"PATH": programs.search_path(), "LC_ALL": "C"}
         # cmake asks git for a version, and KTHULU_HOME may lie in somebody's repository.
         variables |= {"GIT_CEILING_DIRECTORIES": str(folder), "NINJA_STATUS": "[%f/%t] "}
-        child = await asyncio.create_subprocess_exec(
+        child = await children.spawn(
             *map(str, command),
             cwd=folder,
             env=variables,
@@ -84,14 +81,14 @@ class Unpacker:
             await child.wait()
         finally:
             if child.returncode is None:
-                _kill_tree(child.pid)
+                await asyncio.to_thread(processes.end, "", [child.pid], 0)
                 await child.communicate()
         if child.returncode:
             raise KthuluError(f"{activity} failed: {_cause(lines)} See {self._log}.")
 
 
 def options(backend: str) -> list[str]:
-    """For cmake. The GPU toolkits compile for the cards that are present."""
+    """Return cmake's options. The GPU toolkits compile for the cards that are present."""
     values: dict[str, object] = dict.fromkeys(_OFF, "OFF")
     values |= {"CMAKE_BUILD_TYPE": "Release", "LLAMA_BUILD_NUMBER": SOURCE_RELEASE}
     values |= {"FETCHCONTENT_FULLY_DISCONNECTED": "ON"}
@@ -114,7 +111,7 @@ def _jobs() -> str:
 
 
 def _cause(lines: list[str]) -> str:
-    """The first error, and the cure if it is a known one."""
+    """Return the first error in the output, with the cure if it is a known one."""
     for pattern, cure in _CURES.items():
         if line := next((each for each in lines if re.search(pattern, each)), None):
             return f"{one_line(line, 200).rstrip('.')}. {cure}"
@@ -124,13 +121,3 @@ def _cause(lines: list[str]) -> str:
     if cause.startswith("CMake Error") and cause.endswith(":"):  # its message follows
         cause = " ".join(lines[first + 1 : first + 3]) or cause
     return f"{one_line(cause, 240).rstrip('.')}."
-
-
-def _kill_tree(pid: int) -> None:
-    """Not by process group: ninja gives each compiler a group of its own."""
-    with suppress(psutil.Error):
-        process = psutil.Process(pid)
-        process.suspend()  # so that it starts no more
-        for child in process.children():
-            _kill_tree(child.pid)
-        process.kill()

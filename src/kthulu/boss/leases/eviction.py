@@ -1,4 +1,4 @@
-"""Who must give way to a waiter. Pure."""
+"""Chooses the holders to preempt for a waiting lease, with pure functions."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,7 @@ def victims(
     now: float,
     rules: SchedulerRules,
 ) -> list[Lease] | None:
-    """The cheapest that make room, with none to spare. None when all that may go are too few."""
+    """Return the cheapest holders whose memory is enough, or None if there are too few."""
     candidates = (each for each in holders if each.noticed is None)
     chosen = sorted(
         (each for each in candidates if can_preempt(each, waiter, now, rules)), key=cost
@@ -28,7 +28,7 @@ def victims(
 
 
 def cost(holder: Lease) -> tuple[float, ...]:
-    """Idle models first, the least recently used; then by priority, and who has least to lose."""
+    """Rank a holder for eviction: idle models first, then by priority and least work lost."""
     if holder.idle_since is not None:
         return 0, holder.idle_since
     return 1, -holder.rank, not holder.is_model, -holder.granted

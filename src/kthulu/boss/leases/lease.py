@@ -7,14 +7,14 @@ from msgspec import Struct
 from kthulu.config.settings import PRIORITIES, Priority
 
 Memory = dict[str, int]
-"""By device."""
+"""This maps each device to a size in MiB."""
 
 
 class SchedulerRules(Struct, frozen=True):
     ageing: float = 120
     """A wait this long is worth one step of priority."""
     turn: float = 20
-    """How long a busy model keeps another of its priority waiting."""
+    """A busy model keeps another of its priority waiting for this long."""
     grace: float = 30
 
 
@@ -27,12 +27,12 @@ class Lease(Struct, frozen=True, kw_only=True):
     is_model: bool = False
     """A model loses nothing by giving way. Any other holder is a job, which does."""
     patient: bool = True
-    """If not, it takes what is free now and disturbs nobody."""
+    """An impatient lease takes only what is free now, and preempts nobody."""
     asked: float = 0
     displacing: bool = False
-    """Others were given notice for its sake, so what they free is its own."""
+    """Others were preempted for this lease, so what they free is reserved for it."""
     memory: Memory | None = None
-    """None while it waits."""
+    """The memory is None while the lease waits."""
     granted: float = 0
     ttl: float = 60
     renewed: float = 0
@@ -44,15 +44,15 @@ class Lease(Struct, frozen=True, kw_only=True):
 
     @property
     def rank(self) -> int:
-        """The lower, the more urgent."""
+        """The priority as a number, where lower is more urgent."""
         return PRIORITIES.index(self.priority)
 
     def due(self, rules: SchedulerRules) -> float:
-        """Its place in line. Whoever asks late enough comes after it, whatever their priority."""
+        """Return the lease's sort key in the queue, which weighs priority against waiting."""
         return self.asked + self.rank * rules.ageing
 
     def passed(self, waiter: "Lease", rules: SchedulerRules) -> bool:
-        """This holder was behind the waiter in line, and was served all the same."""
+        """Return whether this holder was served although it was behind the waiter."""
         return self.granted >= waiter.asked and self.due(rules) > waiter.due(rules)
 
 

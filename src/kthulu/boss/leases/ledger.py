@@ -32,7 +32,7 @@ from kthulu.runtime.process_set import ProcessSet
 
 MAX_LEASES = 256
 WaitCallback = Callable[[str], Awaitable[None]]
-"""Passes on what a client is waiting for."""
+"""The callback tells a client what it is waiting for."""
 log = logging.getLogger("kthulu.boss")
 
 
@@ -49,7 +49,7 @@ class Ledger:
         self.devices, self.clock, self.rules = devices, clock, SchedulerRules()
         self.leases: dict[str, Lease] = {}
         self.pids: dict[str, Callable[[], Collection[int]]] = {}
-        """For the leases of models."""
+        """This gives the processes of each model's lease."""
         self.notices = 0
         self._file, self._saved = file, list[tuple[Lease, dict[int, float]]]()
         self._processes: dict[str, ProcessSet] = {}
@@ -59,7 +59,7 @@ class Ledger:
         self._restore()
 
     def enqueue(self, lease: Lease, pids: Collection[int] = ()) -> str:
-        """Puts it in the queue, under an id of its own."""
+        """Put the lease in the queue, and return its new id."""
         totals = {device.id: device.total for device in self.devices.all}
         if not any(fits(choice, totals) for choice in lease.choices):
             choice = max(lease.choices, key=lambda each: min(totals[device] for device in each))
@@ -77,7 +77,7 @@ class Ledger:
         return id
 
     def change(self, id: str, **changes: object) -> None:
-        """It counts from the next `reschedule`."""
+        """Change a lease's fields, with effect from the next `reschedule`."""
         if id in self.leases:
             self.leases[id] = replace(self.leases[id], **changes)
 
@@ -124,7 +124,7 @@ class Ledger:
         self.wake()
 
     def raise_if_closed(self) -> None:
-        """Those who wait are sent away at once, to ask the next boss."""
+        """Send a waiting client away once the boss is stopping, so that it asks the next."""
         if self._closed:
             raise ModelError("The boss is stopping. Try again.", transient=True)
 
@@ -138,7 +138,7 @@ class Ledger:
                 await self._changed.wait()
 
     def describe_wait(self, id: str) -> str:
-        """A waiter's place, and who holds what it wants."""
+        """Describe a waiter's place in the queue, and who holds what it wants."""
         line = scheduler.queue(self.leases.values(), self.rules)
         place = next(n for n, each in enumerate(line, 1) if each.id == id)
         choices = self.leases[id].choices
@@ -175,7 +175,7 @@ class Ledger:
             self._processes.setdefault(id, ProcessSet()).add(set(pids) - {os.getpid()})
 
     def _watch_processes(self, now: float) -> None:
-        """A job whose keeper died is followed from here, and ended from here if it must go."""
+        """Track each job's processes, and end them if its client died and it is preempted."""
         for id, processes in self._processes.items():
             if (lease := self.leases.get(id)) is None or lease.memory is None:
                 continue
@@ -213,7 +213,7 @@ class Ledger:
                 log.warning("Cannot save the leases, so a restart would forget them: %s", error)
 
     def _restore(self) -> None:
-        """Each starts its time afresh, since it could not renew meanwhile."""
+        """Load the saved leases with fresh deadlines, since none could renew meanwhile."""
         try:
             saved = msgspec.json.decode(self._file.read_bytes(), type=_SavedLeases)
         except (OSError, msgspec.DecodeError):

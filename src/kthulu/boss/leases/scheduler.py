@@ -1,4 +1,4 @@
-"""Which leases end, which are granted, and who is given notice. Pure."""
+"""Decides which leases expire, are granted and are preempted, with pure functions."""
 
 from collections.abc import Collection, Iterable
 
@@ -8,13 +8,13 @@ from kthulu.boss.leases import eviction
 from kthulu.boss.leases.lease import Lease, Memory, SchedulerRules, fits, minus, plus, total
 
 KILL_SECONDS = 5
-"""Seconds after the grace period, in which a holder ends its own work by force."""
+"""After the grace period, a holder has this long to kill its own work."""
 
 
 def schedule(
     leases: Collection[Lease], available: Memory, now: float, rules: SchedulerRules
 ) -> dict[str, Lease]:
-    """The leases as they stand afterwards. `available` is each device less what strangers hold."""
+    """Return the leases after one round. `available` leaves out what other programs use."""
     held = {
         each.id: each
         for each in leases
@@ -22,7 +22,7 @@ def schedule(
         and (each.pinned or not (is_expired(each, now) or is_overdue(each, now, rules)))
     }
     free = minus(available, total(held.values()))
-    # Once those under notice have left, and the waiters ahead have taken their part.
+    # What will be free once preempted holders have left, and earlier waiters are served.
     soon = plus(free, total(each for each in held.values() if each.noticed is not None))
     waiting: dict[str, Lease] = {}
     blocked: list[Lease] = []
@@ -46,7 +46,7 @@ def schedule(
             waiting[waiter.id] = replace(waiter, displacing=waiter.displacing or bool(leaving))
         else:
             waiting[waiter.id] = replace(waiter, displacing=False)
-            # One that only strangers keep out holds nobody up: they may never leave.
+            # One that only other programs keep out holds nobody up: they may never leave.
             blocked += [waiter] if possible else []
     return held | waiting
 
@@ -72,7 +72,7 @@ def _cheapest_eviction(
     now: float,
     rules: SchedulerRules,
 ) -> tuple[Memory, list[Lease]] | None:
-    """The choice that costs others least, and who must leave for it."""
+    """Return the choice that costs others least, and the holders to preempt for it."""
     options = [
         (choice, leaving)
         for choice in (choices if waiter.patient else ())
@@ -89,7 +89,7 @@ def _may_pass(
     available: Memory,
     rules: SchedulerRules,
 ) -> bool:
-    """Past one who cannot be served yet, and in such a way that no stream of them starves it."""
+    """Return whether the waiter may pass a blocked lease without ever starving it."""
     if waiter.is_model:  # it leaves as soon as that helps
         return True
 

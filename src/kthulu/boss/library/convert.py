@@ -23,7 +23,7 @@ QUANTS = {
     "F16": gguf.LlamaFileType.MOSTLY_F16,
 }
 ARCHITECTURES = ("llama", "smollm3")
-"""They have the same tensors, and the same names in `config.json` and in GGUF."""
+"""These have the same tensors, and the same names in `config.json` and in GGUF."""
 _STORAGE = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 _VALUES_AT_ONCE = 1 << 20
 
@@ -33,11 +33,11 @@ class _Tensor(Struct):
     values: NDArray[Any]
     kind: Kind
     heads: int = 0
-    """For a query or key projection, whose rows llama.cpp orders differently."""
+    """This is set for a query or key projection, whose rows llama.cpp orders differently."""
 
 
 def check(name: Name, folder: Path) -> Json:
-    """The model's configuration. Raises UsageError unless it can be converted."""
+    """Return the model's configuration, or raise UsageError if it cannot be converted."""
     config = read_json(folder / "config.json")
     cure = "Name a GGUF build of it instead; its hub id usually ends in -GGUF."
     if (kind := config.get("model_type", "unknown")) not in ARCHITECTURES:
@@ -53,7 +53,7 @@ def check(name: Name, folder: Path) -> Json:
 
 
 def convert(name: Name, folder: Path, target: Path) -> Generator[tuple[int, int], None, None]:
-    """Yields how far it is, and of how much. `target` appears only when it is whole."""
+    """Convert a model, yielding (done, total). `target` appears only when it is complete."""
     config = check(name, folder)
     partial = target.with_suffix(".part")
     writer = gguf.GGUFWriter(partial, config["model_type"])
@@ -175,7 +175,7 @@ def _rows(tensor: _Tensor) -> Iterator[NDArray[np.float32]]:
 
 
 def interleaved(values: NDArray[Any], heads: int) -> NDArray[Any]:
-    """A query or key projection with the rows of each head's two halves in turn."""
+    """Reorder a query or key projection so that the halves of each head alternate."""
     halves = values.reshape(heads, 2, -1, *values.shape[1:])
     return halves.swapaxes(1, 2).reshape(values.shape)
 
@@ -188,7 +188,7 @@ def as_floats(values: NDArray[Any]) -> NDArray[np.float32]:
 
 
 def _llama3_factors(rope: Json, head_size: int) -> NDArray[np.float32]:
-    """By how much each frequency is slowed: fully for long waves, not at all for short ones."""
+    """Return each frequency's scale: the full factor for long waves, and 1 for short ones."""
     waves = 2 * np.pi * float(rope["rope_theta"]) ** (np.arange(0, head_size, 2) / head_size)
     low, high = rope["low_freq_factor"], rope["high_freq_factor"]
     kept = np.clip((rope["original_max_position_embeddings"] / waves - low) / (high - low), 0, 1)

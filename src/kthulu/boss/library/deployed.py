@@ -13,7 +13,7 @@ from kthulu.config.home import home
 
 FORMAT = 1
 NONE = "none"
-"""As `boss.adapter`: the model alone, whatever is deployed."""
+"""As the value of `boss.adapter`, this runs the model alone, whatever is deployed."""
 _SAMPLES, _SAMPLE = 16, 1 << 16
 
 
@@ -24,11 +24,11 @@ class Deployed(Struct, frozen=True):
 
 
 class Deployments(Struct, kw_only=True):
-    """As much of the registry as the boss reads."""
+    """The part of the adapter registry that the boss reads."""
 
     version: int = FORMAT
     deployed: dict[str, list[Deployed]] = field(default_factory=dict)
-    """By a model's fingerprint. The last is in use, and a rollback returns to the one before."""
+    """Each model's fingerprint has a stack of adapters, and the last one is in use."""
 
 
 def registry_file() -> Path:
@@ -40,7 +40,7 @@ def file_of(adapter: str) -> Path:
 
 
 def adapter_for(model: Path) -> tuple[str, str]:
-    """The file, if there is one to use, and a warning if there should have been."""
+    """Return the deployed adapter's file, or else a warning if there should have been one."""
     try:
         found = _read(registry_file(), stamp([str(registry_file())]))
     except FileNotFoundError:
@@ -71,7 +71,7 @@ def checksum(file: Path) -> str:
 
 
 def fingerprint(model: Path) -> str:
-    """From samples of its content: the same after a move, and quick for any size."""
+    """Hash samples of a model's content, which is quick and survives a move."""
     return _fingerprint(model, stamp([str(model)]))
 
 

@@ -22,7 +22,7 @@ from kthulu.protocol.text import one_line, size
 from kthulu.protocol.version import VERSION
 
 MAX_ATTEMPTS = 4
-"""In a row without a new byte."""
+"""A download gives up after this many attempts in a row without a new byte."""
 
 
 class HubRefusedError(KthuluError):
@@ -78,7 +78,7 @@ class Hub:
         emit: Callable[[Event], object],
         copies: int = 1,
     ) -> None:
-        """Shows its progress. The disk must have room for so many `copies` of the files."""
+        """Download files, showing progress. The disk needs room for `copies` of them."""
         total, done, last_report = sum(file.size for file in files), 0, 0.0
         targets = [folder / file.path for file in files]
         have = sum(p.stat().st_size for p in (*targets, *map(partial_of, targets)) if p.exists())
@@ -102,7 +102,7 @@ class Hub:
     async def download(
         self, file: File, target: Path, on_progress: Callable[[int], object]
     ) -> None:
-        """`on_progress` hears how many of the file's bytes are on disk."""
+        """Download one file, and tell `on_progress` how many of its bytes are on disk."""
         if target.exists() and target.stat().st_size == file.size:
             return
         partial = partial_of(target)
@@ -144,7 +144,7 @@ class Hub:
     async def _get(
         self, url: str, headers: dict[str, str] | None = None
     ) -> AsyncIterator[httpx2.Response]:
-        """A token that has expired gets even a public model refused, so it is then left out."""
+        """Send a GET, and retry without the token, since an expired one blocks public models."""
         while True:
             async with self._client.stream("GET", url, headers=headers) as response:
                 if response.status_code != 401 or "Authorization" not in self._client.headers:

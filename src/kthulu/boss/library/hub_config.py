@@ -20,7 +20,7 @@ def token() -> str:
 
 
 def snapshot(repository: str) -> Path | None:
-    """The folder with whichever of the repository's files those tools have fetched."""
+    """Return the folder with the repository's files that the hub's own tools have fetched."""
     cache = _path("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE") or _home() / "hub"
     folder = cache / f"models--{repository.replace('/', '--')}"
     revision = _line(folder / "refs" / "main")

@@ -17,9 +17,9 @@ class LocalModel(Struct, frozen=True):
     source: str
     quant: str
     file: str
-    """Relative to its folder; absolute when it lies in the hub's own cache."""
+    """The path is relative to the model's folder, or absolute if it is in the hub's cache."""
     stamp: str = ""
-    """For a model converted from a folder: how that folder looked."""
+    """For a model converted from a folder, this is that folder's latest modification time."""
     format: int = 1
 
     @property
@@ -56,7 +56,7 @@ def list_all() -> list[LocalModel]:
 
 
 def find(name: Name) -> list[LocalModel]:
-    """A name without a quant means any."""
+    """Return the models with this name. A name without a quant matches any."""
     same = (each for each in list_all() if each.source.lower() == name.source.lower())
     return [each for each in same if name.quant in ("", each.quant)]
 
@@ -67,7 +67,7 @@ def put(model: LocalModel) -> LocalModel:
 
 
 def remove(name: Name) -> int:
-    """The bytes freed, an unfinished download's included. Files of the user's own stay."""
+    """Remove a model or an unfinished download, but no user's file. Return the bytes freed."""
     found = find(name)
     if len(found) > 1:
         choices = " or ".join(str(each.name) for each in found)

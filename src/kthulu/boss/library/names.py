@@ -13,13 +13,13 @@ HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 _PART = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 _QUANT = re.compile(r"(?:UD-)?(?:I?Q\d\w*|B?F\d\d|MXFP4\w*)(?=\.gguf$)", re.IGNORECASE)
 _COMPANION = re.compile(r"(mmproj|imatrix)[^/]*$|(^|/)(mtp|eagle3|dflash|dspark)-[^/]*$", re.I)
-"""Projectors, importance matrices and draft models, which lie beside a model in its quants."""
+"""Projectors, importance matrices and draft models lie beside a model, with the same quants."""
 _PREFERRED = ("Q4_K_M", "Q4_K_XL", "MXFP4", "Q4_0", "Q5_K_M", "Q8_0")
 
 
 class Name(Struct, frozen=True):
     source: str
-    """`owner/name`, or an absolute path."""
+    """The source is `owner/name`, or an absolute path."""
     quant: str = ""
 
     @property
@@ -49,7 +49,7 @@ def parse(written: str) -> Name:
 
 
 def gguf_files(name: Name, files: Iterable[str]) -> list[str]:
-    """The file, or all parts of it, that the name means. Empty when there is no GGUF model."""
+    """Return the file, or all its parts, that the name means; none without a GGUF model."""
     models: dict[str, list[str]] = {}
     for file in sorted(files):
         if file.lower().endswith(".gguf") and not _COMPANION.search(file):
@@ -71,7 +71,7 @@ def quant_of(file: str) -> str:
 
 
 def parts_of(file: Path) -> list[Path]:
-    """Every part of a split file, from any one of them."""
+    """Return every part of a split file, given any one of them."""
     if not (part := _PART.search(file.name)):
         return [file]
     numbers = range(1, max(int(part[2]), 1) + 1)

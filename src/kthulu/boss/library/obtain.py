@@ -1,4 +1,4 @@
-"""From a model's name to a GGUF file on disk. The hub hears nothing until the user has agreed."""
+"""Turns a model's name into a GGUF file on disk. The hub is asked only once the user agrees."""
 
 import asyncio
 import re
@@ -51,7 +51,7 @@ class Library:
             return (await self._download(name, hub)).path
 
     async def best_for(self, machine: Machine) -> tuple[Name, Path]:
-        """The best in the catalogue that fits, and that the hub gives."""
+        """Get the best model in the catalogue that fits, and that the hub gives."""
         from kthulu.boss.library.hub import HubRefusedError
 
         *better, last = (parse(entry.name) for entry in fitting(machine))
@@ -63,7 +63,7 @@ class Library:
         return last, await self.obtain(last)
 
     async def safetensors(self, source: str, validate: Callable[[Path], Awaitable[object]]) -> Path:
-        """The folder of a hub model's own weights. `validate` sees it before the gigabytes come."""
+        """Get a hub model's own weights. `validate` sees the folder before they are fetched."""
         name = Name(source, "safetensors")
         own = local_models.folder_for(name)
         for folder in filter(None, (own, hub_config.snapshot(source))):
@@ -186,7 +186,7 @@ def _has_all_weights(folder: Path) -> bool:
 
 
 def _first_part(file: Path) -> Path:
-    """The first part, which is the one to load."""
+    """Return the first part of a model, after checking that all its parts are there."""
     parts = parts_of(file)
     if missing := [part for part in parts if not part.is_file()]:
         raise UsageError(f"{missing[0]} is missing. Put every part of the model in one folder.")

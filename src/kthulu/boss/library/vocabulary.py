@@ -46,7 +46,7 @@ def add_vocabulary(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
 
 
 def _pre_tokenizer(tokenizer: Json) -> str:
-    """llama.cpp knows the ways of splitting text by name, and a wrong one garbles in silence."""
+    """Return llama.cpp's name for the pre-tokenizer. A wrong one would silently garble text."""
     given = tokenizer.get("pre_tokenizer") or {}
     steps = given.get("pretokenizers", [given])
     shape = [step.get("type") for step in steps]

@@ -22,10 +22,10 @@ class Backend(Protocol):
     async def load(self) -> None: ...
 
     async def ended(self) -> ModelError | None:
-        """Returns when it can serve no longer."""
+        """Wait until the backend can no longer serve, and return the failure if there is one."""
 
     async def unload(self) -> None:
-        """Its memory is free afterwards, whether or not it was loaded."""
+        """Free the backend's memory, whether or not it was loaded."""
 
     async def describe(self) -> tuple[ServedModel, ServerKind]: ...
 
@@ -36,4 +36,4 @@ class Backend(Protocol):
     def pids(self) -> Collection[int]: ...
 
     def status(self) -> ModelStatus:
-        """As far as it knows: its use is filled in by others."""
+        """Return the status, without the fields on its use, which the pool fills in."""

@@ -62,7 +62,7 @@ class Boss:
         self.pool = ModelPool(self.ledger)
         self.replicas = Replicas(self.ledger.clock)
         self.sessions: dict[str, SessionLease] = {}
-        """By their keys."""
+        """The sessions are looked up by their keys."""
         self.settings = Settings()
         self._memory_mib, self._settings_mtime = memory_mib, -1
         self.read_settings()
@@ -80,7 +80,7 @@ class Boss:
                 self._reclaiming[each] = asyncio.create_task(self._reclaim(each))
 
     def read_settings(self) -> None:
-        """The user's own, whenever they have changed. A project's come with its sessions."""
+        """Reload the user's settings if they changed. A project's come with its sessions."""
         path = home() / "config.toml"
         changed = path.stat().st_mtime_ns if path.exists() else 0
         if changed == self._settings_mtime:
@@ -112,7 +112,7 @@ class Boss:
 
     @property
     def is_idle(self) -> bool:
-        """And has been for `idle_minutes`."""
+        """Whether no lease has been held for `idle_minutes`."""
         idle_for = self.ledger.clock() - self._last_active
         return not self.ledger.leases and idle_for >= max(self.settings.engine.idle_minutes * 60, 2)
 

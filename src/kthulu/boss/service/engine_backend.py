@@ -1,4 +1,4 @@
-"""Models on the boss's own engines."""
+"""The backend for models on the boss's own engines."""
 
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
@@ -21,14 +21,14 @@ from kthulu.protocol.model import ServerKind
 
 
 class ModelSpec(Struct, frozen=True):
-    """A model file, and how it is wanted."""
+    """A model file, with the options that it is wanted with."""
 
     name: str
     path: Path
     options: LaunchOptions
     adapter: str = ""
     memory_mib: int | None = None
-    """In place of the estimate."""
+    """If this is set, it replaces the estimate."""
     warning: str = ""
 
 
@@ -51,7 +51,7 @@ class EngineBackend:
 
     async def describe(self) -> tuple[ServedModel, ServerKind]:
         if self._served is None:
-            await self.engine.start()  # it may be between two lives
+            await self.engine.start()  # it may be restarting
             server = discovery.Server(self.engine.endpoint, "llama.cpp", ())
             served = await discovery.describe(server, ServedModel(self.name))
             if served.window is None:

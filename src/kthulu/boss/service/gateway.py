@@ -49,13 +49,10 @@ class Gateway:
     def _listed(self, request: BossRequest) -> list[Json]:
         loaded = {each.path or each.name: each for each in self._boss.pool.status()}
         data = []
-        for name in (
-            [request.session.join.model]
-            if request.session
-            else targets.model_names(self._boss.settings)
-        ):
+        session, settings = request.session, self._boss.settings
+        for name in [session.join.model] if session else targets.model_names(settings):
             entry: Json = {"id": name, "object": "model", "created": 0, "owned_by": "kthulu"}
-            found = loaded.get(targets.loaded_as(self._boss.settings, name))
+            found = loaded.get(targets.loaded_as(settings, name))
             entry["status"] = {"value": "loaded" if found else "unloaded"}
             entry["context_length"] = found.window if found else None
             data.append(entry)
@@ -66,11 +63,8 @@ class Gateway:
         conversation = _conversation(checked_messages(body))
         turn = request.headers.get(TURN_HEADER)
         wants_progress = bool(turn and body.get("stream"))
-        on_wait, on_progress = (
-            (request.send_waiting, request.send_prompt_progress)
-            if wants_progress
-            else (ignore_waiting, None)
-        )
+        on_wait = request.send_waiting if wants_progress else ignore_waiting
+        on_progress = request.send_prompt_progress if wants_progress else None
         if session:
             session.renewed, session.working = self._boss.ledger.clock(), turn == "working"
             target, name, session_id = session.target, session.join.model, session.join.session
@@ -89,9 +83,9 @@ class Gateway:
             if isinstance(backend, EngineBackend) and backend.is_full:
                 await on_wait("Waiting for the model, which is busy with other requests")
             # A session's sub-agents and side requests have caches of their own.
-            own = session_id and session_id + conversation
-            async with backend.chat(body, own, adapter, on_progress) as answer:
-                await relay_reply(answer, request, streaming=bool(body.get("stream")))
+            cache_key = session_id and session_id + conversation
+            async with backend.chat(body, cache_key, adapter, on_progress) as response:
+                await relay_reply(response, request, streaming=bool(body.get("stream")))
 
         try:
             with self._metrics.measure(name.lower(), request):
@@ -136,10 +130,8 @@ class Gateway:
 
     async def heartbeat(self, request: BossRequest) -> None:
         session = self._boss.sessions[self._key(request.id)]
-        session.renewed, session.working = (
-            self._boss.ledger.clock(),
-            request.parse_body(Heartbeat).working,
-        )
+        session.working = request.parse_body(Heartbeat).working
+        session.renewed = self._boss.ledger.clock()
         if not session.working:
             self._boss.pool.end_turn(session.id)
         await request.respond({})
@@ -161,7 +153,7 @@ class Gateway:
         requester: Requester,
         work: Callable[[Backend], Awaitable[T]],
     ) -> T:
-        """On the replica that has its cache, else on the next that works."""
+        """Run `work` on the replica that has the cache, or else on the next that works."""
         boss, replicas = self._boss, self._boss.replicas
         if isinstance(target, ModelSpec):
             async with boss.use(target, requester) as model:
@@ -197,6 +189,6 @@ class Gateway:
 
 
 def _conversation(messages: list[Json]) -> str:
-    """A conversation only grows, so its opening names it."""
+    """Identify a conversation by its first user message, which never changes."""
     first = next((each for each in messages if each.get("role") == "user"), messages[0])
     return hashlib.sha256(encoded(first)).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""What Prometheus reads."""
+"""The boss's metrics, for Prometheus."""
 
 import time
 from collections.abc import Iterator

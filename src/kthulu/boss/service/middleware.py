@@ -1,4 +1,4 @@
-"""What every request passes: Host, Origin, key and size. A client that leaves cancels its work."""
+"""Checks each request's Host, Origin, key and size, and cancels it if the client disconnects."""
 
 from collections.abc import Awaitable, Callable
 
@@ -36,8 +36,8 @@ class Middleware:
                 names = (*self._names, *self._boss.settings.boss.hosts)
                 guards.check_origin(request.headers, names, "boss")
                 self._check_key(request, scope["path"])
-            most = MAX_CHAT_BYTES if scope["path"] == CHAT else MAX_BODY_BYTES
-            if (body := await guards.read_body(request.headers, receive, most)) is None:
+            max_bytes = MAX_CHAT_BYTES if scope["path"] == CHAT else MAX_BODY_BYTES
+            if (body := await guards.read_body(request.headers, receive, max_bytes)) is None:
                 return
             request.body = body
             await guards.cancel_on(

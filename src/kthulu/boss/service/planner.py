@@ -1,4 +1,4 @@
-"""Plans a model to fit what the devices have to give, and says what that costs it."""
+"""Fits a model into the available memory, and warns if that makes it slower or smaller."""
 
 import asyncio
 from contextlib import suppress
@@ -16,7 +16,7 @@ from kthulu.config.settings import PRIORITIES, Priority
 from kthulu.protocol.errors import DoesNotFitError
 
 GPU_MARGIN = 256
-"""MiB by which a desktop may grow before a plan stops fitting."""
+"""A desktop's GPU use may grow by this many MiB before a plan stops fitting."""
 
 
 class Planner:
@@ -38,7 +38,7 @@ class Planner:
         return EngineBackend(self._engines.engine(launch), needed, [*filter(None, warnings)])
 
     async def _shortage_warning(self, spec: ModelSpec, launch: Launch) -> str:
-        """What it loses to other leases, to `--memory`, or to other programs if that is much."""
+        """Describe what the model loses to other leases, `--memory` or other programs."""
         devices, cure = self._ledger.devices, "`kthulu boss status` shows who holds it."
         if _capability(launch) < _capability(
             await self._plan_within(spec, self._comfortable_budget())
@@ -64,7 +64,7 @@ class Planner:
         return f"Memory is short, so {spec.name} {loss}. {cure}"
 
     async def _launch(self, spec: ModelSpec, priority: Priority) -> Launch:
-        """Beside the jobs that it cannot displace, if it can be; else for when they are gone."""
+        """Plan to run beside jobs that cannot be preempted, or else for when they are gone."""
         self._ledger.measure()
         devices, leases = self._ledger.devices, self._ledger.leases.values()
         available, rank = devices.available(), PRIORITIES.index(priority)
@@ -85,7 +85,7 @@ class Planner:
                         if _capability(smaller) == _capability(best):
                             return smaller
                 return best
-        # It must wait for strangers, so it asks for as little of what they hold as will do.
+        # It must wait for other programs, so it asks for as little of what they hold as will do.
         whole = {each.id: each.total for each in devices.local_devices}
         for eighths in range(1, 8):
             with suppress(DoesNotFitError):
@@ -97,7 +97,7 @@ class Planner:
         return await self._plan_within(spec, whole | ({HOST: 1 << 30} if spec.memory_mib else {}))
 
     def _comfortable_budget(self) -> Memory:
-        """With no lease held, and leaving the user some for their own work."""
+        """Return the memory with no lease held, less a margin for the user's own work."""
         devices = self._ledger.devices
         return minus(
             devices.available(), {each.id: self._margin(each) for each in devices.local_devices}

@@ -1,4 +1,4 @@
-"""Each model's stay in memory: it waits for a lease, loads, serves, and leaves between requests."""
+"""The loaded models. Each waits for a lease, loads, serves, and unloads between requests."""
 
 import asyncio
 import logging
@@ -16,9 +16,9 @@ from kthulu.config.settings import PRIORITIES, Priority
 from kthulu.protocol.errors import KthuluError, ModelError
 
 REQUEST_GAP_SECONDS = 1
-"""Seconds for which a model is not yet idle, since a client often asks again at once."""
+"""A model is not idle for this long after a request, since a client often asks again at once."""
 STEP_GAP_SECONDS = 60
-"""The same for a session in the middle of a turn, whose tools may be running."""
+"""A model is not idle for this long during a session's turn, whose tools may be running."""
 CLOSING_SECONDS = 50
 log = logging.getLogger("kthulu.boss")
 
@@ -27,15 +27,15 @@ class Requester(Struct, frozen=True):
     priority: Priority
     on_wait: WaitCallback
     session_id: str = ""
-    """The id of its session's lease, while that session is in a turn."""
+    """This is the id of the requester's session lease, if it has one."""
 
 
 class PooledModel:
     def __init__(self, backend: Backend, lease: str, now: float) -> None:
         self.backend, self.lease, self.used = backend, lease, now
-        self.clients: list[Requester] = []
+        self.requesters: list[Requester] = []
         self.turns: dict[str, tuple[Priority, float]] = {}
-        """By seat: its priority, and until when it counts."""
+        """Each session in a turn has its priority, and the time until which that counts."""
         self.ready = self.leaving = False
         self.failure: KthuluError | None = None
         self.unload_requested = asyncio.Event()
@@ -55,11 +55,11 @@ class ModelPool:
         make: Callable[[], Awaitable[Backend]],
         requester: Requester,
     ) -> AsyncIterator[PooledModel]:
-        """A loaded one, which stays until this is left."""
+        """Yield a loaded model that `matches`, which stays loaded until the block is left."""
         if (model := self._find(matches)) is None:
             async with self._planning:
                 model = self._find(matches) or self._add(await make(), matches, requester.priority)
-        model.clients.append(requester)
+        model.requesters.append(requester)
         try:
             self.update()
             while not model.ready:
@@ -71,13 +71,11 @@ class ModelPool:
                     await requester.on_wait(self._describe_wait(model))
             yield model
         finally:
-            model.clients.remove(requester)
+            model.requesters.remove(requester)
             model.used = self._ledger.clock()
             if requester.session_id:
-                model.turns[requester.session_id] = (
-                    requester.priority,
-                    model.used + STEP_GAP_SECONDS,
-                )
+                until = model.used + STEP_GAP_SECONDS
+                model.turns[requester.session_id] = requester.priority, until
             self.update()
 
     def end_turn(self, session_id: str) -> None:
@@ -85,21 +83,19 @@ class ModelPool:
             each.turns.pop(session_id, None)
 
     def retire(self, model: PooledModel, why: str) -> None:
-        """It takes no new request, and leaves after those that it has."""
+        """Give the model no new request, and unload it after those that it has."""
         self._ledger.change(model.lease, noticed=self._ledger.clock(), noticed_for=why)
         self.update()
 
     def update(self) -> None:
-        """Tells the ledger how each is used, and sends away those whose time has come."""
+        """Tell the ledger how each model is used, and unload the idle and the preempted."""
         now = self._ledger.clock()
         for each in self.all:
             if each.leaving:
                 continue
             lease = self._ledger.leases[each.lease]
-            each.turns = {
-                session_id: turn for session_id, turn in each.turns.items() if now < turn[1]
-            }
-            wanted = {c.priority for c in each.clients} | {p for p, _ in each.turns.values()}
+            each.turns = {id: turn for id, turn in each.turns.items() if now < turn[1]}
+            wanted = {c.priority for c in each.requesters} | {p for p, _ in each.turns.values()}
             idle = not wanted and now >= each.used + REQUEST_GAP_SECONDS
             self._ledger.change(
                 each.lease,
@@ -108,7 +104,7 @@ class ModelPool:
                 granted=lease.granted if each.ready else now,  # its turn starts once it is loaded
             )
             unwanted = lease.memory is None or lease.noticed is not None
-            if not each.clients and (unwanted or now >= each.used + each.backend.idle_seconds):
+            if not each.requesters and (unwanted or now >= each.used + each.backend.idle_seconds):
                 each.leaving = True
                 each.unload_requested.set()
 
@@ -126,10 +122,10 @@ class ModelPool:
                 status.state = "leaving"
             elif not each.ready:
                 status.state = "waiting" if lease.memory is None else "loading"
-            elif each.clients or each.turns:
+            elif each.requesters or each.turns:
                 status.state = "working"
-            idle = 0 if each.clients else int(now - each.used)
-            found.append(replace(status, requests=len(each.clients), idle_seconds=idle))
+            idle = 0 if each.requesters else int(now - each.used)
+            found.append(replace(status, requests=len(each.requesters), idle_seconds=idle))
         return found
 
     def _find(self, matches: Callable[[Backend], bool]) -> PooledModel | None:

@@ -18,7 +18,7 @@ class Replicas:
         self._last_assigned: dict[Upstream, float] = {}
 
     def ranked(self, replicas: Sequence[Upstream], conversation: str) -> list[Upstream]:
-        """Its own first; then the least busy, and whichever took a new one longest ago."""
+        """Order replicas: the conversation's own, then the least busy and least recent."""
         home, now = self._assigned.get((replicas[0].model, conversation)), self._clock()
 
         def rank(each: Upstream) -> tuple[float, ...]:

@@ -25,7 +25,7 @@ async def serve(
     host: str = "",
     on_ready: Callable[[], object] = lambda: None,
 ) -> None:
-    """The caller holds the lock that makes this the only one."""
+    """Serve until stopped. The caller holds the lock that makes this the only boss."""
     boss = Boss(machine(), memory_mib)
     server = Server(
         Middleware(routes(boss), boss, me.key, api_token(), host),
@@ -34,7 +34,7 @@ async def serve(
     )
 
     def stop() -> None:
-        """Replies under way may finish, unless it is told twice."""
+        """Stop the server. Replies under way may finish, unless this is called twice."""
         server.force_exit, server.should_exit = server.should_exit, True
         local.withdraw()
         boss.ledger.close()

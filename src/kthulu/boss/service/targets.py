@@ -27,7 +27,7 @@ def model_names(settings: Settings) -> list[str]:
 
 
 def resolve(settings: Settings, join: Join) -> Target:
-    """The owner's fields of `join` are heeded, so check whose it is first."""
+    """Return what `join` names. Its owner-only fields are used, so check its key first."""
     wanted, boss = join.model.lower(), settings.boss
     name, path, adapter = join.model, Path(join.path), join.adapter
     if not join.path:
@@ -64,7 +64,7 @@ def unknown(settings: Settings, name: str) -> HttpError:
 
 
 def loaded_as(settings: Settings, name: str) -> str:
-    """The file of an engine's model, which has many names; an upstream's has only the one."""
+    """Return the file of an engine's model, which has many names, or an upstream's one name."""
     with suppress(UsageError):
         named = settings.boss.models.get(name)
         if not any(each.model == name for each in settings.boss.upstreams):

@@ -28,7 +28,7 @@ log = logging.getLogger("kthulu.boss")
 
 
 class UpstreamBackend:
-    """With `memory` set it holds a lease, and is put to sleep or unloaded to give way."""
+    """A model on another server. With `memory` set, it holds a lease and can be unloaded."""
 
     def __init__(
         self, upstream: Upstream, choices: tuple[Memory, ...], idle_seconds: float
@@ -50,7 +50,7 @@ class UpstreamBackend:
         self._served = served
 
     async def reclaim(self) -> None:
-        """From one that was left loaded, by its own start or by an earlier boss."""
+        """Free the memory of a server that was left loaded, as by an earlier boss."""
         await self._identify()
         await self.unload()
 
@@ -58,7 +58,7 @@ class UpstreamBackend:
         return await asyncio.Future[ModelError | None]()
 
     async def unload(self) -> None:
-        """It keeps trying, and so keeps its lease, for as long as the server is there."""
+        """Free the server's memory. This retries, keeping the lease, while the server is up."""
         while self.upstream.memory:
             try:
                 async with asyncio.timeout(UNLOADING_SECONDS):

@@ -9,18 +9,18 @@ from kthulu.protocol.messages import Json, ToolCall
 
 Found = tuple[list[ToolCall], int]
 Reader = Callable[[str, int], Found | None]
-"""None when what follows is prose after all. Raises ValueError for a call that is broken."""
+"""A reader returns None if the text is prose after all, and raises ValueError for a broken call."""
 
 
 class Dialect(NamedTuple):
     readers: Mapping[str, Reader] = {}
-    """By the text that opens a call."""
+    """The readers are keyed by the text that opens a call."""
     closers: tuple[str, ...] = ()
-    """Dropped after a call. Elsewhere they may be someone's XML."""
+    """These are dropped after a call. Elsewhere they may be someone's XML."""
     wrappers: tuple[str, ...] = ()
-    """Markup that says nothing."""
+    """This markup carries no meaning, and is dropped."""
     thoughts: Mapping[str, str] = {}
-    """What opens reasoning at the start of a reply, and what closes it."""
+    """This maps what opens reasoning at the start of a reply to what closes it."""
 
 
 _NAME = r"([\w.:-]{1,100})"
@@ -28,7 +28,7 @@ _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 
 
 def json_calls(text: str, at: int) -> Found:
-    """Hermes and Llama: an object with a name and arguments, or a list of them."""
+    """Read Hermes and Llama calls: an object with a name and arguments, or a list of them."""
     value, end = value_at(text, at)
     return [_json_call(each) for each in (value if isinstance(value, list) else [value])], end
 
@@ -46,7 +46,7 @@ def _json_call(value: Any) -> ToolCall:
 
 
 def _named_json(head: str) -> Reader:
-    """For markup that gives the name, and then the arguments as an object."""
+    """Return a reader for markup that gives the name, and then the arguments as an object."""
 
     def read(text: str, at: int) -> Found | None:
         if not (found := re.compile(head).match(text, at)):
@@ -83,7 +83,7 @@ def _glm(text: str, at: int) -> Found | None:
 
 
 def _fenced(text: str, at: int) -> Found | None:
-    """Kthulu's own, as `text_calls` shows it: `name: value`, or the value in a fence below."""
+    """Read the format of `text_calls`: `name: value`, or the value in a fence below."""
     head = re.compile(_NAME + r"\n(?=\w+:[ \n])").match(text, at)
     if not head:
         return None
@@ -100,7 +100,7 @@ def _fenced(text: str, at: int) -> Found | None:
 
 
 def _invoke(space: str) -> Reader:
-    """For `invoke` and `parameter` tags whose names start with `space`."""
+    """Return a reader for `invoke` and `parameter` tags whose names start with `space`."""
     opening = rf"<{space}invoke name=[\"']?{_NAME}[\"']?>\s*"
     pair = rf"<{space}parameter name=[\"']?([^\"'>]*)[\"']?(?: string=\"\w+\")?>(.*?)"
     pair += rf"</{space}parameter>\s*(?=<{space}parameter |</{space}invoke>|\Z)"
@@ -153,7 +153,7 @@ _VALUE_MARKS = re.compile(
 
 
 def _value_end(text: str, start: int, nested: bool) -> tuple[int, int] | None:
-    """A value may hold its own closing tag, or a whole call, or lack the tag altogether."""
+    """Find the end of a value, which may hold its closing tag or a call, or lack the tag."""
     depth = 0
     for mark in _VALUE_MARKS.finditer(text, start):
         if mark["open"]:

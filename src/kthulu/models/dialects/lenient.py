@@ -19,7 +19,7 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"} | {c: c for c
 
 
 def value_at(text: str, at: int, depth: int = 0) -> tuple[Any, int]:
-    """The value that starts there, and where it ends. Raises ValueError.
+    """Return the value that starts at `at`, and where it ends, or raise ValueError.
 
     Beyond JSON it takes trailing commas, Python's quotes and constants, raw line breaks, unknown
     escapes (kept as written), bare keys and Gemma's string delimiter.
@@ -42,7 +42,7 @@ def value_at(text: str, at: int, depth: int = 0) -> tuple[Any, int]:
 
 
 def sole_value(text: str) -> Any:
-    """None unless the text is one value and nothing else."""
+    """Return the text's value, or None unless it is one value and nothing else."""
     try:
         value, end = value_at(text, 0)
     except ValueError:
@@ -51,7 +51,7 @@ def sole_value(text: str) -> Any:
 
 
 def call_from(name: str, arguments: Any) -> ToolCall:
-    """The arguments may be an object, its JSON, or that encoded once more."""
+    """Make a call whose arguments are an object, its JSON, or that encoded once more."""
     written = arguments
     for _ in range(2):
         if isinstance(arguments, str):

@@ -50,6 +50,6 @@ class Dialects:
 
 
 def _unwrapped(text: str) -> str:
-    """An answer without its JSON. A call, or text from a server that ignored the schema, stays."""
+    """Return an answer without its JSON wrapper. Any other text is left as it is."""
     value = sole_value(text)
     return str(value["answer"]) if isinstance(value, dict) and "answer" in value else text

@@ -1,4 +1,4 @@
-"""One reply's text, sorted into reasoning, prose and calls."""
+"""Sorts one reply's text into reasoning, prose and calls as it streams in."""
 
 from collections.abc import Callable
 
@@ -21,7 +21,7 @@ class ReplyParser:
         self._answer, self._thought = Scanner(is_tool), Scanner(is_tool)
         self._undecided = ""
         self._closer: str | None = None
-        """None at the start; then the tag that will end the reasoning, or "" in the answer."""
+        """This is None at first, then the tag that ends the reasoning, or "" in the answer."""
         self._space: dict[type[Event], str] = {}
 
     @property
@@ -51,7 +51,7 @@ class ReplyParser:
         return events + self._shown(Token, self._answer.feed(text, final=final))
 
     def finish(self, raw: Reply) -> tuple[list[Event], Reply]:
-        """The events still owed, and the reply as it was meant. `raw.text` was already fed."""
+        """Return the remaining events and the parsed reply. `raw.text` was already fed."""
         events = self.text("", final=True) + self.reasoning("", final=True)
         thoughts = [s for s in (self._thought.thought, self._thought, self._answer.thought) if s]
         text = "".join(self._answer.prose).lstrip("\r\n").rstrip()
@@ -66,7 +66,7 @@ class ReplyParser:
         return events, reply
 
     def _shown(self, kind: type[Token | Thinking], text: str) -> list[Event]:
-        """Blank space is shown only once something follows it."""
+        """Return the event for some text, holding back blank space until more follows."""
         text = self._space[kind] + text if kind in self._space else text.lstrip("\r\n")
         if not text:
             return []

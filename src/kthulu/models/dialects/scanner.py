@@ -18,7 +18,7 @@ END_OF_THOUGHT = "</think>"
 _MARKS = (*READERS, *WRAPPERS, *CLOSERS, END_OF_THOUGHT)
 _STARTS = sorted({rf"{re.escape(mark[0])}(?={re.escape(mark[1])}|\Z)" for mark in _MARKS})
 _NOTABLE = re.compile("|".join([r"[\[{`~\n]", *_STARTS]))
-"""Where JSON, code or a mark may start."""
+"""JSON, code or a mark may start where this matches."""
 _FENCE = re.compile(r"(`{3,}|~{3,})([^`\n]*)(\n|\Z)")
 _LOOK_AHEAD = 160
 _JSON_START = re.compile(r"(?:\[\s*)?(?:\{\s*)?")
@@ -31,7 +31,7 @@ _EXAMPLE = re.compile(
     r"\b(?:example|e\.g\.|would|could|you can|like (?:this|so)|format|syntax)(?!\w)[^.\n]*\s*\Z",
     re.IGNORECASE,
 )
-"""A lead-in which says that what follows is shown, not done."""
+"""This matches a lead-in which says that what follows is only an example."""
 
 
 class Scanner:
@@ -39,7 +39,7 @@ class Scanner:
         self.calls: list[ToolCall] = []
         self.prose: list[str] = []
         self.thought: Scanner | None = None
-        """What came before a closing reasoning tag that nothing had opened."""
+        """This holds what came before a closing reasoning tag that nothing had opened."""
         self.holding = False
         self.stray_call = False
         """The prose holds a call that is not introduced as an example."""
@@ -51,7 +51,7 @@ class Scanner:
         self._fresh: list[str] = []
 
     def feed(self, text: str, *, final: bool = False) -> str:
-        """The prose that is now safe to show."""
+        """Take more text, and return the prose that is now safe to show."""
         self._text, self._at, self._final = self._text[self._at :] + text, 0, final
         if final or not self.holding:
             while self._at < len(self._text) and self._step():
@@ -60,7 +60,7 @@ class Scanner:
         return fresh
 
     def _step(self) -> bool:
-        """False when it takes more text to go on."""
+        """Consume some text, or return False if it takes more to go on."""
         text, at = self._text, self._at
         notable = _NOTABLE.search(text, at)
         if notable is None or notable.start() > at:
