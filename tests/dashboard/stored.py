@@ -24,7 +24,7 @@ def evaluation(name, failures):
 
 def training(name, solved, steps=60):
     """Of 40 held-out tasks the base model solves 10. It is deployed if it passes the gate."""
-    base = runs.ServedModel("tiny/model", "model.gguf", "print")
+    base = runs.AdapterBase("tiny/model", "model.gguf", "print")
     recipe = runs.Recipe(
         weights="tiny/model",
         quantize=True,

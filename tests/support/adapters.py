@@ -6,7 +6,7 @@ import time
 from kthulu.boss.library import deployed
 from kthulu.config.settings import TrainingSettings
 from kthulu.training import registry
-from kthulu.training.runs import Data, Recipe, ServedModel, StoredRun
+from kthulu.training.runs import AdapterBase, Data, Recipe, StoredRun
 from kthulu.training.verdict import GateVerdict
 from tests.support import boss, toy_gguf
 
@@ -25,7 +25,7 @@ DATA = Data(
 
 def registered(name, model, write=None, *, named=None):
     """`write` is given the adapter's path."""
-    base = ServedModel(named or str(model), str(model), deployed.fingerprint(model))
+    base = AdapterBase(named or str(model), str(model), deployed.fingerprint(model))
     (file := deployed.file_of(name)).parent.mkdir(parents=True)
     (write or (lambda path: toy_gguf.adapter(path, seed=len(registry.load().adapters))))(file)
     shared = {"name": name, "base": base, "recipe": RECIPE, "data": DATA}

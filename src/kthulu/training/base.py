@@ -15,14 +15,14 @@ from kthulu.config.home import home
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import UsageError
 from kthulu.training import architectures
-from kthulu.training.runs import ServedModel
+from kthulu.training.runs import AdapterBase
 from kthulu.training.tokens import Encoder
 
 _NAME_A_MODEL = "Give --model with a hub id, a GGUF file or a folder."
 _NAME_THE_WEIGHTS = "Name the safetensors that it was made from with --weights or training.weights."
 
 
-async def served(settings: Settings, library: Library) -> ServedModel:
+async def served(settings: Settings, library: Library) -> AdapterBase:
     """Returns the model that a session with these settings would run on the embedded engine."""
     written = settings.model or ""
     for alias, named in settings.boss.models.items():
@@ -39,11 +39,11 @@ async def served(settings: Settings, library: Library) -> ServedModel:
     name = names.parse(written or str(downloaded_choice()))
     file = await library.obtain(name)
     header.read(file)
-    return ServedModel(str(name), str(file), deployed.fingerprint(file))
+    return AdapterBase(str(name), str(file), deployed.fingerprint(file))
 
 
 async def weights(
-    base: ServedModel, written: str, library: Library, validate: Callable[[Path], Awaitable[object]]
+    base: AdapterBase, written: str, library: Library, validate: Callable[[Path], Awaitable[object]]
 ) -> Path:
     """Obtains the weights, calling `validate` on their folder before the large download."""
     name = names.parse(written) if written else _source(base)
@@ -70,7 +70,7 @@ def encoder(model: Path, weights: Path) -> Encoder:
     return Encoder(weights / "tokenizer.json", template, bos, eos, adds_bos)
 
 
-def architecture(base: ServedModel, weights: Path) -> architectures.Architecture:
+def architecture(base: AdapterBase, weights: Path) -> architectures.Architecture:
     if not weights.is_dir():
         raise UsageError(f"{weights} is not a folder. {_NAME_THE_WEIGHTS}")
     found, facts = architectures.read(weights), header.facts(Path(base.file))
@@ -83,7 +83,7 @@ def architecture(base: ServedModel, weights: Path) -> architectures.Architecture
     return found
 
 
-def _source(base: ServedModel) -> names.Name:
+def _source(base: AdapterBase) -> names.Name:
     name = names.parse(base.name)
     path = Path(name.source)
     if name.is_local:
@@ -105,7 +105,7 @@ def _source(base: ServedModel) -> names.Name:
     return names.Name(f"{path.parent}/{own}")
 
 
-def _check_match(base: ServedModel, folder: Path) -> None:
+def _check_match(base: AdapterBase, folder: Path) -> None:
     """Compares the final norm, which is never quantised, to tell a model from its relatives."""
     try:
         files = sorted(folder.glob("*.safetensors"))

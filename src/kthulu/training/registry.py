@@ -16,7 +16,7 @@ from kthulu.config.home import private_folder, write_private
 from kthulu.evaluation.versioned import read_versioned
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.runtime import locks
-from kthulu.training.runs import FORMAT, Data, Recipe, ServedModel
+from kthulu.training.runs import FORMAT, AdapterBase, Data, Recipe
 from kthulu.training.verdict import GateVerdict
 
 Action = Literal["trained", "passed", "refused", "deployed", "rolled back"]
@@ -26,7 +26,7 @@ _MAX_HISTORY = 2000
 class Adapter(Struct, kw_only=True):
     name: str
     made: float
-    base: ServedModel
+    base: AdapterBase
     recipe: Recipe
     data: Data
     step: int
@@ -64,7 +64,7 @@ class Registry(Deployments, kw_only=True):
             raise UsageError(f"There is no adapter {name!r}. `kthulu train status` names them.")
         return found
 
-    def current(self, base: ServedModel) -> str:
+    def current(self, base: AdapterBase) -> str:
         stack = self.deployed.get(base.fingerprint)
         return stack[-1].adapter if stack else ""
 

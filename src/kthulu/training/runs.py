@@ -22,7 +22,7 @@ OVERFITTED = 1.1
 """A checkpoint has overfitted when its held-back loss exceeds the lowest by this factor."""
 
 
-class ServedModel(Struct, frozen=True):
+class AdapterBase(Struct, frozen=True):
     """Identifies the model that sessions run."""
 
     name: str
@@ -62,7 +62,7 @@ class StoredRun(Struct, kw_only=True):
     version: int = FORMAT
     name: str
     started: float
-    base: ServedModel
+    base: AdapterBase
     recipe: Recipe
     weights: str
     """This is the folder of the unquantised weights."""

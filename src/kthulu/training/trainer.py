@@ -22,7 +22,7 @@ from kthulu.runtime.folders import remove_tree
 from kthulu.training import architectures, base, dataset, gate, lora, memory, registry, runs
 from kthulu.training.collect.redaction import user_secrets
 from kthulu.training.dataset import Encoded, Examples
-from kthulu.training.runs import Data, Recipe, ServedModel, StoredRun
+from kthulu.training.runs import AdapterBase, Data, Recipe, StoredRun
 from kthulu.training.supervisor import Supervisor, launch_arguments
 from kthulu.training.tokens import Tokens
 
@@ -44,10 +44,10 @@ class Trainer:
             **{key: getattr(self._training, key) for key in Recipe.__struct_fields__}
         )
 
-    async def base(self) -> ServedModel:
+    async def base(self) -> AdapterBase:
         return await base.served(self._settings, self._library)
 
-    def matching_runs(self, model: ServedModel) -> list[StoredRun]:
+    def matching_runs(self, model: AdapterBase) -> list[StoredRun]:
         """Returns the runs with this base and these settings, the latest first."""
         own = model.fingerprint, self._recipe
         return [run for run in runs.stored() if (run.base.fingerprint, run.recipe) == own]
@@ -94,7 +94,7 @@ class Trainer:
         self._prune_runs(run.name)
         return adapter
 
-    async def _begin(self, name: str, model: ServedModel, examples: Examples) -> StoredRun:
+    async def _begin(self, name: str, model: AdapterBase, examples: Examples) -> StoredRun:
         self._require(len(examples.all), examples.dropped)
         tasks, started = len(gate.held_out(self._settings)), time.time()
         encoded: Encoded | None = None

@@ -73,7 +73,7 @@ def trained(folder, modules, quantize, **order):
     run = runs.StoredRun(
         name=f"{folder.name}-{len(runs.stored())}",
         started=0,
-        base=runs.ServedModel("", "", ""),
+        base=runs.AdapterBase("", "", ""),
         recipe=runs.msgspec.structs.replace(adapters.RECIPE, **recipe),
         weights=str(folder),
         modules=modules,

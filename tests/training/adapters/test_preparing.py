@@ -11,7 +11,7 @@ from kthulu.config.settings import Settings, TrainingSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.training import base, dataset, memory
 from kthulu.training.architectures import Architecture
-from kthulu.training.runs import ServedModel
+from kthulu.training.runs import AdapterBase
 from tests.boss.test_library import files_of, library
 from tests.support import adapters, tiny_model
 
@@ -138,7 +138,7 @@ async def test_no_task_is_on_both_sides_and_long_answers_are_counted(tmp_path):
 async def test_weights_come_only_with_consent_and_once_they_can_be_used(hub, tmp_path):
     folder = tiny_model.write(tmp_path / "tiny")
     hub.repositories["o/m"] = files_of(folder)
-    model = ServedModel("o/m-GGUF:Q8_0", str(await library().obtain(names.parse(str(folder)))), "")
+    model = AdapterBase("o/m-GGUF:Q8_0", str(await library().obtain(names.parse(str(folder)))), "")
 
     async def suits(folder):
         assert (folder / "tokenizer.json").exists()
@@ -160,7 +160,7 @@ async def test_weights_come_only_with_consent_and_once_they_can_be_used(hub, tmp
 async def test_the_weights_of_another_model_are_refused(tmp_path):
     folder, other = (tiny_model.write(tmp_path / name) for name in ("tiny", "other"))
     file = await library().obtain(names.parse(str(folder)))
-    model = ServedModel(str(file), str(file), "")
+    model = AdapterBase(str(file), str(file), "")
 
     async def suits(folder):
         base.architecture(model, folder)

@@ -35,8 +35,8 @@ from kthulu.training.practice.store import Exercise, Kind, Practice, PracticeAtt
 from kthulu.workspace.checks.testfiles import holds_tests
 
 MAX_SERVER_ERRORS = 3
-MIN_ATTEMPTS = 2
-"""A failure followed by a success gives a preference pair, so practice tries at least twice."""
+MIN_ATTEMPTS = {"native": 2, "guided": 4}
+"""Practice retries, unlike a session: a failure and then a success give a preference pair."""
 Say = Callable[[str], object]
 
 
@@ -214,7 +214,8 @@ async def _teacher(
     connected = partial(load_model, emit=on_event, agree=options.agree, warm=False)
     given = {key: getattr(own, key) for key in ("model", "base_url", "api_key")} | given
     student = await connected(given)
-    solve = given.get("solve", {}) | {"attempts": max(own.solve.attempts or 1, MIN_ATTEMPTS)}
+    attempts = max(own.solve.attempts or 1, MIN_ATTEMPTS[student.driver])
+    solve = given.get("solve", {}) | {"attempts": attempts}
     given |= {"model": student.name, "mode": "act", "solve": solve}
     name = options.teacher or own.training.teacher
     url = options.teacher_base_url
