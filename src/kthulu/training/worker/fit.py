@@ -81,7 +81,7 @@ class _Trainer(SFTTrainer):  # type: ignore[misc]
         self._record(CurveEntry(self.state.global_step, steps=self.state.max_steps))
         self._prune_checkpoints()
         if not self.state.global_step:
-            self._evaluate()
+            self._measure_held_back()
 
     def _on_step_end(self, *_: Any, **__: Any) -> None:
         step, steps = self.state.global_step, self.state.max_steps
@@ -89,7 +89,7 @@ class _Trainer(SFTTrainer):  # type: ignore[misc]
         evaluate = step * EVALUATIONS // steps > (step - 1) * EVALUATIONS // steps
         overdue = time.monotonic() - self._saved_at > self._config.checkpoint_seconds
         if evaluate:
-            self._evaluate()
+            self._measure_held_back()
         if self._sum(evaluate or overdue):
             self._save_complete()
         if step < steps and self._sum((self._folder / runs.STOP).exists()):
@@ -100,7 +100,7 @@ class _Trainer(SFTTrainer):  # type: ignore[misc]
         if self._is_alone and (self._folder / runs.STOP).exists():
             raise _StoppedError
 
-    def _evaluate(self) -> None:
+    def _measure_held_back(self) -> None:
         if not self._held_back:
             return
         self.model.eval()
