@@ -3,7 +3,7 @@ import socket
 import threading
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from kthulu import events
@@ -44,6 +44,7 @@ TWO = [("Read", {"file_path": "a}{"}), ("Read", {"file_path": "b"}), ("Glob", {"
     names_repeat=st.booleans(),
     twice=st.booleans(),
 )
+@example(size=1, index="zero", id="first", names_repeat=False, twice=True)
 def test_fragments_make_the_same_calls_however_they_are_labelled(
     size, index, id, names_repeat, twice
 ):

@@ -51,10 +51,7 @@ class CallAssembler:
         calls: list[ToolCall] = []
         for before, partial in zip([None, *self._partials], self._partials, strict=False):
             # A closing fragment that repeats the name under a new id is not a call.
-            echo = before is not None and (before.index, before.name) == (
-                partial.index,
-                partial.name,
-            )
+            echo = before and before.index == partial.index and before.name == partial.name
             if partial.parts or (partial.name and not echo):
                 calls.append(call_from(partial.name, "".join(partial.parts)))
         return tuple(calls)
@@ -65,5 +62,5 @@ def _starts_another(partial: _PartialCall, id: Any, name: str, part: str) -> boo
         return False
     if name != partial.name:
         return bool(partial.parts) or bool(id and id != partial.id)
-    opens = part.lstrip().startswith(("{", '"{')) or (not part and id != partial.id)
+    opens = part.lstrip().startswith(("{", '"')) or (not part and id != partial.id)
     return opens and partial.parts != ["{}"] and partial.whole
