@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from kthulu.evaluation import copy, judge, runner, suites
-from kthulu.evaluation.copy import copy_of
+from kthulu.evaluation import judge, runner, suites, task_copy
+from kthulu.evaluation.task_copy import copy_of
 from tests.support.machine import need
 
 TUNE, REPORT = suites.select(["tune"]), suites.select(["report"])
@@ -20,7 +20,7 @@ def quickly(monkeypatch):
         return done.returncode, done.stdout + done.stderr
 
     monkeypatch.setattr(judge, "run_sandboxed", unconfined)
-    monkeypatch.setattr(copy, "_commit", lambda root: None)
+    monkeypatch.setattr(task_copy, "_commit", lambda root: None)
 
 
 @pytest.mark.parametrize("task", TUNE + REPORT, ids=lambda task: task.name)
@@ -77,7 +77,7 @@ def test_the_subsets_hold_every_kind():
 )
 async def test_a_fix_is_judged_with_what_else_it_did(edits, failure):
     with copy_of(*suites.select(["tune"], ["shop/rounding"])) as made:
-        made.become(copy.edited(made.solved, edits, ""))
+        made.become(task_copy.edited(made.solved, edits, ""))
         assert (await judge.judge(made, "Done.", {})).failure == failure
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from kthulu.evaluation import report, results, runner, statistics, suites
-from kthulu.evaluation.copy import copy_of
 from kthulu.evaluation.judge import judge
+from kthulu.evaluation.task_copy import copy_of
 from kthulu.protocol.errors import UsageError
 
 

@@ -20,10 +20,10 @@ from kthulu.app.session import open_session
 from kthulu.config.load import SettingsSources
 from kthulu.config.settings import Settings
 from kthulu.core.session import Session
-from kthulu.evaluation.copy import Copy
 from kthulu.evaluation.results import SERVER_ERROR
 from kthulu.evaluation.sandbox import run_sandboxed
 from kthulu.evaluation.task import as_bytes
+from kthulu.evaluation.task_copy import TaskCopy
 from kthulu.guided.code import opening_fence, unfenced
 from kthulu.models.client import Client
 from kthulu.protocol import events as ev
@@ -45,7 +45,7 @@ _FENCE = re.compile(r"^```[^\n]*\n(.*?)(?:^```|\Z)", re.MULTILINE | re.DOTALL)
 
 
 class AgentInput(Struct, frozen=True):
-    copy: Copy
+    copy: TaskCopy
     seconds: float
     settings: Mapping[str, Any]
     records: Path

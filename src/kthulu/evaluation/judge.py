@@ -11,9 +11,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from kthulu.evaluation.copy import Copy, Tree, changed
 from kthulu.evaluation.sandbox import run_sandboxed
 from kthulu.evaluation.task import as_bytes
+from kthulu.evaluation.task_copy import TaskCopy, Tree, changed
 
 _DEFINITION = re.compile(r"^[ \t]*(?:export |async )*(?:def|class|function) (\w+)", re.MULTILINE)
 _ASSIGNED = re.compile(r"\b(\w+) = (?:async |lambda\b|function\b|\(|\w+ =>)")
@@ -33,7 +33,7 @@ class Judgement(Struct, frozen=True):
     detail: str = ""
 
 
-async def judge(copy: Copy, answer: str, settings: Mapping[str, Any]) -> Judgement:
+async def judge(copy: TaskCopy, answer: str, settings: Mapping[str, Any]) -> Judgement:
     """Judges an agent's work, changing the copy as it does so."""
     task, after = copy.task, copy.read()
     touched = changed(copy.before, after)
@@ -50,7 +50,7 @@ async def judge(copy: Copy, answer: str, settings: Mapping[str, Any]) -> Judgeme
     return Judgement("no change", verdict.detail) if verdict.failure and not touched else verdict
 
 
-async def _run_checks(copy: Copy, touched: list[str], settings: Mapping[str, Any]) -> Judgement:
+async def _run_checks(copy: TaskCopy, touched: list[str], settings: Mapping[str, Any]) -> Judgement:
     task = copy.task
     # As they were, since an added line can switch a test off.
     kept = _protected_files(copy)
@@ -75,12 +75,12 @@ async def _run_checks(copy: Copy, touched: list[str], settings: Mapping[str, Any
     )
 
 
-def _protected_files(copy: Copy) -> Tree:
+def _protected_files(copy: TaskCopy) -> Tree:
     patterns = copy.task.keep
     return {n: t for n, t in copy.before.items() if any(fnmatchcase(n, p) for p in patterns)}
 
 
-def _collateral_damage(copy: Copy, after: Tree) -> Iterator[Judgement]:
+def _collateral_damage(copy: TaskCopy, after: Tree) -> Iterator[Judgement]:
     """Yields what the agent removed that both the start and the reference solution have."""
     kept, has_reference = _protected_files(copy), copy.solved != copy.before
     for name in changed(copy.before, after):

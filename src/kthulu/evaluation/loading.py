@@ -6,7 +6,7 @@ from typing import Any
 
 from kthulu.app.session import open_session
 from kthulu.evaluation.agents import NO_EXTRAS
-from kthulu.evaluation.copy import NOTHING, copy_of
+from kthulu.evaluation.task_copy import NOTHING, copy_of
 from kthulu.protocol.events import Approval, ApprovalRequest, Event
 from kthulu.protocol.model import Profile
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from kthulu.config.home import private_folder
 from kthulu.evaluation import agents
-from kthulu.evaluation.copy import copy_of, diff
 from kthulu.evaluation.judge import Judgement, judge
 from kthulu.evaluation.results import SERVER_ERROR, SKIPPED, EvalRun, Result, RunConfig
 from kthulu.evaluation.task import Task, as_bytes
+from kthulu.evaluation.task_copy import copy_of, diff
 from kthulu.protocol.version import VERSION
 from kthulu.runtime.folders import remove_tree
 

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from kthulu.config.load import SettingsSources
-from kthulu.evaluation.copy import NOTHING, Copy, copy_of
+from kthulu.evaluation.task_copy import NOTHING, TaskCopy, copy_of
 from kthulu.protocol.errors import KthuluError
 from kthulu.workspace.workspace import Workspace
 
@@ -27,7 +27,7 @@ async def require_sandbox() -> None:
 
 
 async def run_sandboxed(
-    command: str, copy: Copy, seconds: float, *settings: Mapping[str, Any]
+    command: str, copy: TaskCopy, seconds: float, *settings: Mapping[str, Any]
 ) -> tuple[int | None, str]:
     """Returns a command's status (None on timeout) and output, and ends all it started."""
     async with sandboxed(copy, *settings) as run:
@@ -35,7 +35,7 @@ async def run_sandboxed(
 
 
 @asynccontextmanager
-async def sandboxed(copy: Copy, *settings: Mapping[str, Any]) -> AsyncIterator[RunCommand]:
+async def sandboxed(copy: TaskCopy, *settings: Mapping[str, Any]) -> AsyncIterator[RunCommand]:
     """Opens one sandbox for many commands, since setup takes longer than a quick test."""
     workspace = Workspace(copy.root, copy.scratch / ".output")
     workspace.guard.configure(SettingsSources(copy.root, *settings).loaded().settings)

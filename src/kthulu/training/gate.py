@@ -18,10 +18,10 @@ from kthulu.config.load import SettingsSources
 from kthulu.config.settings import Settings
 from kthulu.evaluation import results, runner, suites
 from kthulu.evaluation.agents import CRASH
-from kthulu.evaluation.copy import NOTHING, copy_of
 from kthulu.evaluation.loading import load_model, refuse
 from kthulu.evaluation.sandbox import require_sandbox
 from kthulu.evaluation.task import Task
+from kthulu.evaluation.task_copy import NOTHING, copy_of
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Event, Notice, Progress
 from kthulu.protocol.version import VERSION

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kthulu.config.project import repo_root
+from kthulu.workspace.generated import SKIPPED_FOLDERS
 
 PATIENCE_SECONDS = 0.5
 _READ_BY_GIT = (
@@ -49,7 +50,7 @@ def _watch(folder: Path, done: threading.Event) -> None:
     for parent, folders, _ in os.walk(repo_root(folder)):
         if done.is_set():
             return
-        folders[:] = [name for name in folders if name not in (".git", "node_modules")]
+        folders[:] = [name for name in folders if name not in SKIPPED_FOLDERS]
         _known.update(filter(_is_pipe, (os.path.join(parent, name) for name in _READ_BY_GIT)))
         _release()
     while _known and not done.wait(0.01):

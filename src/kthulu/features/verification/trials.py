@@ -1,4 +1,4 @@
-"""The project's tests, run on a scratch copy for a driver that tries changes before making one."""
+"""The project's tests, run on a copy for a driver that tries changes before making one."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -10,20 +10,20 @@ from kthulu.protocol.extension import Context
 from kthulu.workspace.checks.failures import read
 from kthulu.workspace.checks.finding import Check, interpreter
 from kthulu.workspace.checks.selection import checks_of
-from kthulu.workspace.scratch import Scratch, scratch
+from kthulu.workspace.copies.trial_runner import TrialRunner, open_trial_runner
 from kthulu.workspace.workspace import Workspace
 
 
-class ScratchTrials:
+class CopyTrials:
     def __init__(
         self,
         workspace: Workspace,
         context: Context,
         runner: Runner,
-        copy: Scratch,
+        copy: TrialRunner,
         tests: Sequence[Check],
     ) -> None:
-        self.lanes, self.python = copy.lanes, interpreter(workspace.root)
+        self.lanes, self.python = 1, interpreter(workspace.root)
         self._root, self._context, self._runner = workspace.root, context, runner
         self._copy, self._tests = copy, tests
 
@@ -48,8 +48,8 @@ class ScratchTrials:
 @asynccontextmanager
 async def trials(
     settings: VerifySettings, workspace: Workspace, context: Context, runner: Runner
-) -> AsyncIterator[ScratchTrials | None]:
+) -> AsyncIterator[CopyTrials | None]:
     checks = await asyncio.to_thread(checks_of, settings, workspace.root)
     tests = [check for check in checks if check.kind == "tests"]
-    async with scratch(workspace) as copy:
-        yield ScratchTrials(workspace, context, runner, copy, tests) if copy else None
+    async with open_trial_runner(workspace) as copy:
+        yield CopyTrials(workspace, context, runner, copy, tests) if copy else None

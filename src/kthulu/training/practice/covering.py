@@ -10,8 +10,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kthulu.config.settings import VerifySettings
-from kthulu.evaluation.copy import Copy
 from kthulu.evaluation.sandbox import RunCommand
+from kthulu.evaluation.task_copy import TaskCopy
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
 from kthulu.training.practice.mutations import Function
@@ -38,7 +38,7 @@ class TestCommand(NamedTuple):
 
 class CoveringTests:
     def __init__(
-        self, copy: Copy, run: RunCommand, verify: VerifySettings, say: Callable[[str], object]
+        self, copy: TaskCopy, run: RunCommand, verify: VerifySettings, say: Callable[[str], object]
     ) -> None:
         self._copy, self._run, self._say = copy, run, say
         self._checks = [each for each in checks_of(verify, copy.root) if each.kind == "tests"]

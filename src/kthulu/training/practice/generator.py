@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Collection
 from contextlib import aclosing
 
 from kthulu.codeintel.languages import language_of
-from kthulu.evaluation.copy import Tree
+from kthulu.evaluation.task_copy import Tree
 from kthulu.guided.code import essence
 from kthulu.protocol.text import well_formed
 from kthulu.training.collect.example import digest, is_held_out

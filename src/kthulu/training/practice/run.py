@@ -19,10 +19,10 @@ from kthulu.config.load import SettingsSources
 from kthulu.config.settings import Settings, Tier
 from kthulu.core.toolbox import LARGE_WINDOW
 from kthulu.evaluation import agents, runner
-from kthulu.evaluation.copy import copy_of
 from kthulu.evaluation.loading import Agree, load_model, refuse
 from kthulu.evaluation.results import Result, RunConfig
 from kthulu.evaluation.sandbox import require_sandbox, sandboxed
+from kthulu.evaluation.task_copy import copy_of
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Event
 from kthulu.protocol.model import Profile
@@ -97,7 +97,7 @@ async def practise(
         snapshot.refresh(practice, own)
         stack.callback(practice.save)
         with copy_of(practice.whole()) as copy:
-            practice.sandbox["hidden"] += await snapshot.installed_twins(copy, folder)
+            practice.sandbox["hidden"] += await snapshot.installed_modules(copy, folder)
         copy = stack.enter_context(copy_of(practice.whole()))
         run = await stack.enter_async_context(sandboxed(copy, copy.task.over({})))
         covering = CoveringTests(copy, run, verify, say)

@@ -29,6 +29,7 @@ from kthulu.workspace.copies.plan import CopyError, Plan
 from kthulu.workspace.copies.relocation import Relocation
 from kthulu.workspace.listing import files_under
 from kthulu.workspace.secrets.variables import harmless_variables
+from kthulu.workspace.text import is_binary
 from kthulu.workspace.workspace import Workspace
 
 __all__ = ["Copy", "CopyError", "open_copy"]
@@ -86,6 +87,12 @@ class Copy:
         """Return a command's output with the copy's paths changed to the original's."""
         return text.replace(f"{self._mirror}/", "/")
 
+    def read(self, original: Path) -> bytes | None:
+        """Return a file's content in the copy, or None if there is no regular file."""
+        with suppress(OSError), open_inside(self._mirror, self.path_of(original)) as file:
+            return file.read()
+        return None
+
     def write(self, files: Mapping[Path, bytes | None]) -> None:
         """Replace files in the copy, given by their original paths. None removes one."""
         for original, data in sorted(files.items(), key=lambda item: item[1] is not None):
@@ -111,14 +118,11 @@ class Copy:
             original = Path(self.as_original(str(path)))
             if str(original) in self._ignored or os.path.islink(path):
                 continue
-            if (fingerprint := self._fingerprint(path)) == self._baseline.get(path):
-                continue
-            if fingerprint is None:
-                changes[original] = None
-                continue
-            with open_inside(self._mirror, path) as file:
-                data = file.read()
-            changes[original] = data if b"\0" in data else data.replace(prefix, b"/")
+            if self._fingerprint(path) != self._baseline.get(path):
+                data = self.read(original)
+                changes[original] = (
+                    data.replace(prefix, b"/") if data and not is_binary(data) else data
+                )
         return changes
 
     async def build(self, files: Mapping[Path, bytes | None]) -> None:

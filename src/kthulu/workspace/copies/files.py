@@ -8,8 +8,9 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO
 
@@ -38,6 +39,28 @@ def copy_file(
             _clone(original, target)
     os.chmod(target, stat.S_IMODE(status.st_mode) & 0o777)
     os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def copy_files(
+    source: Path,
+    target: Path,
+    names: Iterable[str],
+    link_target: Callable[[Path], str] = os.readlink,
+) -> Iterator[str]:
+    """Copy the named files and symbolic links, and yield each name once it is copied."""
+    for parent, group in groupby(names, os.path.dirname):
+        if (source / parent).resolve() != source / parent:
+            continue
+        for name in group:
+            is_link = os.path.islink(source / name)
+            if is_link or os.path.isfile(source / name):
+                (target / parent).mkdir(parents=True, exist_ok=True)
+                with suppress(FileNotFoundError):  # the user has just deleted it
+                    if is_link:
+                        os.symlink(link_target(source / name), target / name)
+                    else:
+                        copy_file(source / name, target / name)
+                    yield name
 
 
 def _clone(original: BinaryIO, target: str | Path) -> None:

@@ -10,10 +10,10 @@ from msgspec import Struct
 
 from kthulu.config.rules import PathRules
 from kthulu.protocol.errors import ToolError
+from kthulu.workspace.generated import SKIPPED_FOLDERS
 
 MOST_COVERED = 1000
 LARGE_FOLDER = 200
-_NOT_WALKED = {".git", ".hg", ".venv", "node_modules", "__pycache__", ".mypy_cache", ".tox"}
 
 
 class Layout(Struct, frozen=True):
@@ -45,7 +45,7 @@ def covered(rules: PathRules, roots: tuple[Path, ...], *, whole: bool) -> list[P
         for entry in _entries(waiting.pop()):
             folder = entry.is_dir(follow_symlinks=False)
             if not rules.covering(entry.path, folder=folder):
-                waiting += [entry.path] if folder and entry.name not in _NOT_WALKED else []
+                waiting += [entry.path] if folder and entry.name not in SKIPPED_FOLDERS else []
             elif folder and not whole:
                 files = list(islice(_files(entry.path), LARGE_FOLDER + 1))
                 found += files if len(files) <= LARGE_FOLDER else ()

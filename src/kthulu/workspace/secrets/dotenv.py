@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 
+from kthulu.workspace.generated import SKIPPED_FOLDERS
 from kthulu.workspace.secrets.variables import URL_PASSWORD, is_harmless, is_secret, random_words
 
 MAX_FOLDERS = 20_000
@@ -28,7 +29,7 @@ _OTHER_FILE = (
     r"|(?:local\.settings|settings\.local|\.mcp|service[_-]?account.*|client_secret.*)\.json"
 )
 _TEMPLATE = r"(?i)(?<![a-z])(?:example|sample|template|tpl|dist|schema)(?![a-z])|\.(?:py|[jt]s|md)$"
-_SKIPPED = {".git", ".hg", "node_modules", "__pycache__", "site-packages", ".cache", "Library"}
+_SKIPPED = SKIPPED_FOLDERS | {"site-packages", ".cache", "Library"}
 _ASSIGNMENT = (
     r"(?m)(?:^[ \t#;-]*(?:(?:export|set|declare -x)[ \t]+)?|(?<=[{,])[ \t]*(?=\")|^//\S*/:)"
     r"[\"']?(?P<name>[A-Za-z_][\w.-]{0,200})[\"']?[ \t]*(?:[:?]?=|:(?=[ \t\"]))[ \t]*"

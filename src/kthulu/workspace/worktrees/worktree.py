@@ -4,14 +4,12 @@ import filecmp
 import json
 import os
 import re
-import shutil
-import stat
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -28,6 +26,7 @@ from kthulu.runtime.folders import remove_tree
 from kthulu.workspace import git
 from kthulu.workspace.changes.location import location
 from kthulu.workspace.changes.objects import Entry
+from kthulu.workspace.copies.files import copy_files
 from kthulu.workspace.copies.packages import link_packages
 from kthulu.workspace.copies.relocation import Relocation
 from kthulu.workspace.worktrees.contents import (
@@ -224,7 +223,10 @@ def create(
         tracked = set(git.rows(there, "ls-files", "-z"))
         names = [n for n in names_in(there) if n in tracked or not withheld(f"{there}/{n}")]
         starting(len(names))
-        copied = list(_copy(there, top, names, tracked))
+        copied = list(copy_files(there, top, names))  # git would run filters on a checkout
+        for each in tracked.difference(copied):
+            if (there / each).is_dir() and (there / each).resolve() == there / each:
+                (top / each).mkdir(parents=True, exist_ok=True)  # a submodule stays empty
         for each in lent:
             with suppress(PermissionError):  # such as what a container installed as root
                 link_packages(there / each, top / each, Relocation({there: top}), withheld)
@@ -285,22 +287,3 @@ def _places(name: str) -> tuple[Path, Path]:
         )
     folder = home().resolve() / "worktrees"
     return folder / name, folder / f"{name}.state"
-
-
-def _copy(there: Path, top: Path, names: list[str], tracked: set[str]) -> Iterator[str]:
-    """The bytes as the user has them, so that no filter has to run. Gives each name once copied."""
-    for parent, group in groupby(names, os.path.dirname):
-        if (there / parent).resolve() != there / parent:
-            continue
-        made = False
-        for name in group:
-            source, target = f"{there}/{name}", f"{top}/{name}"
-            mode = os.lstat(source).st_mode if os.path.lexists(source) else 0
-            if stat.S_ISDIR(mode) and name in tracked:  # a submodule stays empty, as git leaves it
-                os.makedirs(target, exist_ok=True)
-            elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
-                if not made:
-                    (top / parent).mkdir(parents=True, exist_ok=True)
-                    made = True
-                shutil.copy2(source, target, follow_symlinks=False)
-                yield name

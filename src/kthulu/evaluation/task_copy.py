@@ -16,18 +16,19 @@ from kthulu.evaluation.task import Edit, Task, as_bytes, as_text
 from kthulu.protocol.errors import UsageError
 from kthulu.runtime import programs
 from kthulu.runtime.folders import remove_tree
+from kthulu.workspace.copies.files import write_inside
 from kthulu.workspace.copies.packages import link_packages
 from kthulu.workspace.copies.relocation import Relocation
+from kthulu.workspace.generated import SKIPPED_FOLDERS
 
 Tree = dict[str, str]
-LARGEST_READ = 1 << 20
+MAX_READ_BYTES = 1 << 20
 NOTHING = Task(name="empty", prompt="")
-"""Its copy is an empty project that leaves no trace."""
-_NOT_READ = {".git", ".venv", "node_modules", "target", "__pycache__", ".pytest_cache"}
-_NOT_READ |= {".mypy_cache", ".ruff_cache", ".aider.tags.cache.v4"}
+"""A copy of this task is an empty project."""
+_NOT_READ = SKIPPED_FOLDERS | {"target", ".aider.tags.cache.v4"}
 
 
-class Copy:
+class TaskCopy:
     def __init__(self, task: Task, scratch: Path) -> None:
         self.task, self.scratch = task, scratch
         self.root = scratch / task.name.partition("/")[0]
@@ -37,17 +38,17 @@ class Copy:
         self.root.mkdir(exist_ok=True)
         for secret in map(Path, task.secrets):  # `repo = "."` holds them
             if task.repo and secret.is_relative_to(task.repo):
-                _remove(self.root / secret.relative_to(task.repo))
+                write_inside(self.root, self.root / secret.relative_to(task.repo), None)
         self.write(task.files)
         if task.origin:
             checkout, hidden = Path(task.origin.folder), task.over({})["sandbox"]["hidden"]
             for name in (each for each in task.origin.packages if (checkout / each).is_dir()):
                 relocation = Relocation({checkout: self.root})
                 link_packages(checkout / name, self.root / name, relocation, hidden.__contains__)
-        sound = self.read()
-        self.before = edited(sound, task.setup, task.name)
-        self.solved = edited(self.before, task.solution, task.name) if task.solution else sound
-        """As the reference solution leaves it. Without one, that is to take back the setup."""
+        initial = self.read()
+        self.before = edited(initial, task.setup, task.name)
+        self.solved = edited(self.before, task.solution, task.name) if task.solution else initial
+        """The files after the reference solution or, without one, before the setup."""
         self.become(self.before)
         if self.before:
             _commit(self.root)
@@ -63,32 +64,25 @@ class Copy:
             for path in (Path(parent, name) for name in names):
                 if not path.is_symlink() and path.is_file() and os.access(path, os.R_OK):
                     size = path.stat().st_size
-                    text = f"\0{size}" if size > LARGEST_READ else as_text(path.read_bytes())
+                    text = f"\0{size}" if size > MAX_READ_BYTES else as_text(path.read_bytes())
                     tree[path.relative_to(self.root).as_posix()] = text
         return tree
 
     def write(self, files: Mapping[str, str]) -> None:
         for name, text in files.items():
-            path = self.root / name
-            # This runs outside the sandbox, so a link that the agent left must not be followed.
-            for folder in (self.root / each for each in reversed(Path(name).parents)):
-                if folder.is_symlink() or not folder.is_dir():
-                    _remove(folder)
-                    folder.mkdir()
-            _remove(path)
-            path.write_bytes(as_bytes(text))
+            write_inside(self.root, self.root / name, as_bytes(text))
             if text.startswith("#!"):
-                path.chmod(0o755)
+                (self.root / name).chmod(0o755)
 
     def become(self, tree: Tree) -> None:
         now = self.read()
         for name in now.keys() - tree.keys():
-            _remove(self.root / name)
+            write_inside(self.root, self.root / name, None)
         self.write({name: text for name, text in tree.items() if now.get(name) != text})
 
 
 @contextmanager
-def copy_of(task: Task) -> Iterator[Copy]:
+def copy_of(task: Task) -> Iterator[TaskCopy]:
     scratch = Path(tempfile.mkdtemp(prefix="eval-")).resolve()
     path = os.environ.get("PATH", os.defpath)
     try:
@@ -96,7 +90,7 @@ def copy_of(task: Task) -> Iterator[Copy]:
             venv.create(scratch / ".python", symlinks=True)
             # Sessions take their commands' variables from this process.
             os.environ["PATH"] = f"{scratch / '.python' / 'bin'}{os.pathsep}{path}"
-        copy = Copy(task, scratch)
+        copy = TaskCopy(task, scratch)
         try:
             yield copy
         finally:
@@ -139,15 +133,8 @@ def diff(before: Tree, after: Tree) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        remove_tree(path)
-    else:
-        path.unlink(missing_ok=True)
-
-
 def _commit(root: Path) -> None:
-    """Agents expect a repository. It has one commit, so that no history gives the fix away."""
+    """Make the repository that agents expect, with one commit so that no history shows the fix."""
     if git := programs.program("git"):
         variables = {"PATH": os.defpath, "GIT_CONFIG_GLOBAL": os.devnull}
         for arguments in (
