@@ -7,6 +7,13 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 MODEL = "qwen3-coder-next"
+YES_OR_NO = (
+    "checks_forbidden",
+    "fix_requested",
+    "failure_requested",
+    "test_change_requested",
+    "attempt_complete",
+)
 
 
 @dataclass
@@ -51,8 +58,8 @@ class Server:
         self.script = []
         self.otherwise = "Done."
         self.requests = []
-        self.reason = "not_needed"
-        """The answer to why no file has changed. That question is not in `requests`."""
+        self.intent = {"why_unchanged": "not_needed"} | dict.fromkeys(YES_OR_NO, "no")
+        """The answers to verification's questions, which are not in `requests`."""
         self.received = []
         self.headers = []
         self.routes = {}
@@ -83,8 +90,9 @@ class Server:
         if body is None or path not in ("/v1/chat/completions", "/api/chat"):
             return refuse(404, "not found")
         self.received.append(body)
-        if '"not_made"' in json.dumps(body.get("response_format")):
-            return say(json.dumps({"reason": self.reason}))
+        for question, answer in self.intent.items():
+            if f'"{question}"' in json.dumps(body.get("response_format")):
+                return say(json.dumps({question: answer}))
         self.requests.append(body)
         tokens = len(json.dumps(body["messages"] + body.get("tools", []))) // 4
         if tokens + body.get("max_tokens", 0) > self.window:

@@ -58,5 +58,13 @@ class Ran:
         return "\n".join(each.text for each in self.of(ev.Notice) if each.level == "warning")
 
     @property
-    def verdicts(self):
-        return [all(check.passed for check in each.checks) for each in self.of(ev.Verification)]
+    def statuses(self):
+        return [each.status for each in self.of(ev.Verification) if each.status]
+
+    @property
+    def summary(self):
+        return self.of(ev.Verification)[-1].summary
+
+    @property
+    def questions(self):
+        return [each.question for each in self.of(ev.Intent)]

@@ -96,6 +96,10 @@ class UpdateSender:
                 for check in event.checks:
                     status: schema.ToolCallStatus = "completed" if check.passed else "failed"
                     self.card(f"Check: {check.name}", "execute", status, check.detail)
+                if event.needs_review:
+                    self.say(quote(event.summary))
+            case ev.Attempt():
+                self.say(quote(f"Attempt {event.number}: {event.summary}"))
             case ev.Reflection():
                 lines = [event.assessment, *event.issues, *(f"→ {c}" for c in event.corrections)]
                 self.card("Reflection", "think", "completed", "\n".join(lines))

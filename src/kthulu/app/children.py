@@ -134,7 +134,9 @@ class Children(Extension):
             return nullcontext()
         return top.find(Checkpoints).covering(top.session, what)
 
-    async def perform(self, call: ToolCall, why: str = "") -> ev.ToolResult:
+    async def perform(
+        self, call: ToolCall, why: str = "", action: Action | None = None
+    ) -> ev.ToolResult:
         session, results = self.session, dict[str, ev.ToolResult]()
         call = session.pipeline.toolbox.canonical(call)
 
@@ -145,7 +147,7 @@ class Children(Extension):
         stop = session.subscribe(listen)
         try:
             with self.covering(why or call.name):
-                await session.pipeline.run([call])
+                await session.pipeline.run_one(call, action)
         finally:
             stop()
         return results[call.id]

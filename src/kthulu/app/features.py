@@ -32,6 +32,7 @@ FEATURES = (
     "kthulu.features.skills",
     "kthulu.features.agents",
     "kthulu.features.plan_mode",
+    "kthulu.features.verification.commit_gate",
     "kthulu.features.permissions",
     "kthulu.features.confinement",
     "kthulu.features.checkpoints",  # after all that may refuse a call

@@ -44,6 +44,10 @@ class Pipeline:
             for start in range(0, len(waiting), width):
                 await self._together(waiting[start : start + width])
 
+    async def run_one(self, call: ToolCall, action: Action | None = None) -> None:
+        """A feature may bring its own `action`, which is judged and recorded like a tool's."""
+        self._context.emit(await self._one(call, action))
+
     async def _together(self, calls: Sequence[ToolCall]) -> None:
         tasks = [asyncio.create_task(self._one(call)) for call in calls]
         try:
@@ -54,10 +58,10 @@ class Pipeline:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _one(self, call: ToolCall) -> ToolResult:
+    async def _one(self, call: ToolCall, action: Action | None = None) -> ToolResult:
         context, started, refused = self._context, time.monotonic(), ""
         try:
-            action = await self._prepared(call)
+            action = action or await self._prepared(call)
         except Exception as error:
             summary = next((v for v in call.arguments.values() if isinstance(v, str)), "")
             context.emit(ToolStarted(call.id, call.name, call.arguments, one_line(summary)))

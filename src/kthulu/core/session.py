@@ -122,6 +122,11 @@ class Session:
         if self._turn is None or self._turn.done():
             raise UsageError("No turn is running. Use submit.")
         self._loop.steering.append(text)
+        self.skip()
+
+    def skip(self) -> bool:
+        """Give up the checks that the turn is waiting for. False when there are none."""
+        return any(extension.skip() for extension in self._active)
 
     def cancel(self) -> None:
         """Stop the running turn, if any. The session stays usable."""
@@ -246,7 +251,13 @@ class Session:
 
     def _finish(self, outcome: ev.Outcome, text: str, started: float) -> ev.Result:
         steps, usage = self._history.turn_steps, self._history.turn_usage
-        closing = [*self._unfinished(), *map(ev.UserMessage, self._loop.steering)]
+        for unfinished in self._unfinished():
+            with suppress(KthuluError):
+                self.emit(unfinished)
+        for extension in self._active:
+            with suppress(KthuluError):
+                extension.on_turn_end(self)
+        closing: list[ev.Event] = [*map(ev.UserMessage, self._loop.steering)]
         self._loop.steering.clear()
         if outcome in ("failed", "stopped"):
             closing.append(ev.Error(text))

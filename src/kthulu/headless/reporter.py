@@ -27,6 +27,9 @@ class Reporter:
         self._calls: dict[str, str] = {}
         """This maps the id of each running call to its description."""
         self._prompted = False
+        self._checked: ev.Verification | None = None
+        """This is the turn's latest result from its checks, until the user has been told it."""
+        self._reply = ""
 
     def __enter__(self) -> Self:
         return self
@@ -43,6 +46,10 @@ class Reporter:
         match event:
             case ev.Notice():
                 print_status(f"kthulu: {event.text}")
+            case ev.Attempt():
+                print_status(f"kthulu: attempt {event.number}: {event.summary}")
+            case ev.TurnComplete() if self._checked and (detailed or self._checked.needs_review):
+                print_status(f"kthulu: {self._checked.summary}")
             case ev.Retry() if event.reason != self._last_retry_reason:
                 self._last_retry_reason = event.reason
                 print_status(f"kthulu: trying again. {retry_cause(event)}.")
@@ -97,7 +104,17 @@ class Reporter:
             case ev.ToolStarted():
                 self._calls[event.call_id] = one_line(f"{event.name} {event.summary}".strip(), 200)
             case ev.ToolResult():
-                self._calls.pop(event.call_id, None)
+                step = self._calls.pop(event.call_id, None)
+                if step in self.refused and not event.is_error:
+                    self.refused.remove(step)
+            case ev.AssistantMessage():
+                self._reply = event.text
+            case ev.Verification() if event.status:
+                self._checked = event
+            case ev.Error() if self._checked and self._checked.summary in event.message:
+                self._checked = None
+                if self._reply:  # a failed run prints no answer, and this one may say why
+                    print_status(self._reply)
 
     def _refused(self, step: str, why: str) -> None:
         if step and step not in self.refused:

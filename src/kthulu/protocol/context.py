@@ -14,7 +14,8 @@ class Halt(Struct, frozen=True):
     """End the turn now."""
 
     reason: str
-    outcome: Literal["stopped", "failed"] = "stopped"
+    outcome: Literal["stopped", "failed", "done"] = "stopped"
+    """With "done", the reason is the turn's answer."""
 
 
 class State(Protocol):

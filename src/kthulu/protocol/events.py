@@ -218,6 +218,8 @@ class Progress(Event, frozen=True, tag="progress"):
     """0 when unknown."""
     unit: Literal["", "bytes", "tokens"] = ""
     finished: bool = False
+    skippable: bool = False
+    """Whether `Session.skip` gives it up."""
 
 
 class Notice(Event, frozen=True, tag="notice"):
@@ -276,6 +278,8 @@ class Verification(Event, frozen=True, tag="verification"):
     """Says to the user what fails, or why the work was not checked."""
     before: bool = False
     """They ran before any change, to show the model what fails."""
+    needs_review: bool = False
+    """Whether `summary` says more than that everything passed."""
 
 
 class Attempt(Event, frozen=True, tag="attempt"):
@@ -299,6 +303,8 @@ class Intent(Event, frozen=True, tag="intent"):
 
     answer: str
     change_owed: bool
+    question: str = ""
+    """The name of what was asked; empty for what kind of request this is."""
 
 
 class CheckpointCreated(Event, frozen=True, tag="checkpoint_created"):

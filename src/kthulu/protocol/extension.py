@@ -113,6 +113,13 @@ class Extension:
         """Returns what the summary should keep. Raising KthuluError refuses the compaction."""
         return focus
 
+    def skip(self) -> bool:
+        """Give up slow work that the turn can do without. True if there was any."""
+        return False
+
+    def on_turn_end(self, context: Context) -> None:
+        """The last chance to emit events that belong to the turn, however it ended."""
+
     def on_event(self, event: Event) -> None:
         """Every new event. Those of a resumed log are in `context.state.events`."""
 

@@ -8,6 +8,7 @@ from kthulu.protocol.children import Role
 from kthulu.protocol.events import Result, ToolResult
 from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import ToolCall
+from kthulu.protocol.tool import Action
 from kthulu.workspace.workspace import Workspace
 
 
@@ -60,10 +61,13 @@ class Children(Protocol):
     def detach(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         """A task that is cancelled, and waited for, when the session ends."""
 
-    async def perform(self, call: ToolCall, why: str = "") -> ToolResult:
+    async def perform(
+        self, call: ToolCall, why: str = "", action: Action | None = None
+    ) -> ToolResult:
         """Judge and run a call like any other, outside the conversation.
 
-        Between turns it gets a checkpoint of its own, named `why`.
+        Between turns it gets a checkpoint of its own, named `why`. With an `action`, no tool
+        prepares the call.
         """
 
     def relay(self, call: ToolCall) -> None:

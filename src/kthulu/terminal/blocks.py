@@ -37,8 +37,9 @@ def event_rows(event: ev.Event, width: int, preview_lines: int | None) -> list[T
         case ev.Plan():
             return [Text("Plan", "bold"), *(r for each in event.steps for r in _step(each, width))]
         case ev.Verification():
-            checks = (_check(each, width, preview_lines) for each in event.checks)
-            return [Text("Verification", "bold"), *(row for rows in checks for row in rows)]
+            return _verification(event, width, preview_lines)
+        case ev.Attempt():
+            return notice("↻", f"Attempt {event.number}: {event.summary}", "dim", width)
         case ev.Reflection():
             return _reflection(event, width)
         case ev.ModeChange():
@@ -182,10 +183,18 @@ def _step(step: ev.PlanStep, width: int) -> list[Text]:
     return wrap(literal(step.text, style), width, Text(f"  {icon} ", color))
 
 
-def _check(check: ev.Check, width: int, max_lines: int | None) -> list[Text]:
-    rows = wrap(literal(check.name), width, Text.assemble("  ", _icon(check.passed)))
-    detail = preview(check.detail, "dim", width - 4, max_lines, keep_end=not check.passed)
-    return rows + [Text.assemble("    ", row) for row in detail]
+def _verification(event: ev.Verification, width: int, max_lines: int | None) -> list[Text]:
+    """Show each check and the result. A mark is green only when nothing is amiss."""
+    rows = [Text("Verification", "bold")] if event.checks else []
+    all_well = event.status != "not_checked" and all(check.passed for check in event.checks)
+    for check in event.checks:
+        icon = Text("✓ ", "dim") if check.passed and not all_well else _icon(check.passed)
+        rows += wrap(literal(check.name), width, Text.assemble("  ", icon))
+        detail = preview(check.detail, "dim", width - 4, max_lines, keep_end=not check.passed)
+        rows += (Text.assemble("    ", row) for row in detail)
+    if event.needs_review:
+        rows += notice("!", event.summary, "yellow", width)
+    return rows
 
 
 def _reflection(event: ev.Reflection, width: int) -> list[Text]:

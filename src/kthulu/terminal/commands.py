@@ -15,11 +15,17 @@ IMMEDIATE = ("act", "help", "plan", "quit", "sessions")
 """These commands run without waiting for the current turn to end."""
 MODES = ("act", "plan")
 """Text after one of these commands is sent as a prompt."""
+AFTER_FAILURE = {
+    **dict.fromkeys(("k", "keep"), ""),
+    **dict.fromkeys(("t", "try again"), "/retry"),
+    **dict.fromkeys(("u", "undo"), "/undo"),
+}
+"""The command that each answer stands for, when a turn has left failing changes."""
 _COMMAND = re.compile(r"/([\w:?-]*)(?:\s+(.*))?", re.DOTALL)
 _KEYS = {
     "Enter": "Send; during a turn, steer it",
     "Alt-Enter": "New line; so is \\ then Enter",
-    "Esc, Ctrl-C": "Interrupt the turn",
+    "Esc, Ctrl-C": "Interrupt the turn, or skip its checks",
     "Shift-Tab": "Switch between plan and act",
     "Up, Ctrl-R": "Earlier prompts, and search in them",
     "Ctrl-G": "Write the prompt in $EDITOR",

@@ -82,7 +82,7 @@ class KeyHandler:
         if self._menu.choices:
             self._menu.close()
         else:
-            self._repl.interrupt()
+            self._repl.skip_or_interrupt()
 
     def _control_c(self, _: KeyPressEvent) -> None:
         again = "Press Ctrl-C again to leave."
@@ -91,7 +91,7 @@ class KeyHandler:
             self._menu.close()
         elif self.hint == again:
             self._repl.quit()
-        elif not self._repl.interrupt():
+        elif not self._repl.skip_or_interrupt():
             self._show_hint(again)
 
     def _tab(self, _: KeyPressEvent) -> None:

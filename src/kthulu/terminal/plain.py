@@ -113,7 +113,7 @@ class PlainView:
         if not self._interactive:
             self._repl.exit_status = ev.EXIT_STATUS["interrupted"]
             self._repl.quit()
-        elif not self._repl.interrupt():
+        elif not self._repl.skip_or_interrupt():
             self._write("\n/quit or Ctrl-D leaves.\n> ")
 
     def _read(self, loop: asyncio.AbstractEventLoop) -> None:

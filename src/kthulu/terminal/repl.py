@@ -61,6 +61,8 @@ class Repl:
         self.exit_status = 0
         self._view, self._switcher = view, SessionSwitcher(options)
         self._echoed = self._steering_unanswered = False
+        self._offering = False
+        """The latest turn left failing changes, and the next line may say what to do with them."""
         self._greeted_id = ""
         self._wake = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
@@ -97,6 +99,12 @@ class Repl:
             self.transcript.add([Text(f"kthulu --resume {id} continues from here.", "dim")])
 
     def enter(self, line: str) -> None:
+        if self._offering:
+            self._offering = False
+            if (line := commands.AFTER_FAILURE.get(line.strip().lower(), line)) == "":
+                self.transcript.reply("The changes stay.")
+                self._view.changed()
+                return
         name, arguments = commands.parse(line)
         if self._task is not None and commands.is_immediate(name, arguments):
             self._echo(line)
@@ -137,6 +145,10 @@ class Repl:
         else:
             return False
         return True
+
+    def skip_or_interrupt(self) -> bool:
+        """Skip the running checks or else interrupt; False means that nothing was running."""
+        return (self._task is not None and self.session.skip()) or self.interrupt()
 
     def switch_mode(self) -> None:
         self.session.emit(ev.ModeChange("act" if self.session.state.mode == "plan" else "plan"))
@@ -275,13 +287,24 @@ class Repl:
                 return
         self.status.begin("Waiting for the model")
         self._echoed = True
+        start = len(self.session.state.events)
         result = await self.session.submit(prompt)
+        checked = [e for e in self.session.state.events[start:] if isinstance(e, ev.Verification)]
+        if result.outcome == "failed" and checked and checked[-1].status == "failing":
+            self._offer_choices()
         self.exit_status = ev.EXIT_STATUS[result.outcome]
         if self._echoed:  # it failed before the prompt was recorded
             self._echoed = False
             self._view.offer(typed)
         if result.outcome != "interrupted" and self.status.seconds > LONG_TURN_SECONDS:
             self._ring()
+
+    def _offer_choices(self) -> None:
+        """Offer what to do with failing changes. Any other line keeps them and goes on."""
+        if not self.queue and (self._view.has_keys or self._view.echoes):
+            self._offering = True
+            text = "Type k to keep the changes, t to try again, u to undo them, or just go on."
+            self.transcript.add(blocks.notice("?", text, "yellow", self._view.width()))
 
     def _resume(self, words: str) -> None:
         found = index.search(words, self.folder)

@@ -86,7 +86,8 @@ class Status:
         activity = clip(activity, max(width - 2 - meter.cell_len - len(clock), 12))
         spinner = _SPINNER[int(seconds * 10) % len(_SPINNER)]
         row = Text.assemble((f"{spinner} ", "cyan"), activity, meter, (clock, "dim"))
-        for more in (f" · {_clock(seconds)} in all" * (seconds - step >= 2), " · Esc stops it"):
+        escape = " · Esc skips it" if progress and progress.skippable else " · Esc stops it"
+        for more in (f" · {_clock(seconds)} in all" * (seconds - step >= 2), escape):
             row.append(more * (row.cell_len + len(more) <= width), "dim")
         return clip(row, width)
 

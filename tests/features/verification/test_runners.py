@@ -1,4 +1,4 @@
-"""Each runner for real: an old failure is excused, and a new one is named with its cause."""
+"""Each runner for real: an old failure is told from a new one, which is named with its cause."""
 
 import shutil
 import subprocess
@@ -77,39 +77,48 @@ async def test_new_failures_are_told_from_old(solve, project, name, files, cause
     else:
         need(shutil.which(name.split()[0]), name)
     source = next(path for path, text in files.items() if "a + b" in text)
-    options = {"attempts": 1, "settings": {"solve": {"repairs": 0}}}
+    options = {"settings": {"solve": {"repairs": 0}}}
     ran = await solve("Tidy", edit("a + b", "a * b", source), files=files, **options)
     ((check,),) = (event.checks for event in ran.of(ev.Verification))
-    new, _, old = check.detail.rpartition("\n")
+    new, old = check.failures[0], check.failures[1:]
+    lines = "\n".join(new.lines)
     assert (check.name, check.passed) == (name, False)
-    assert "est_add" in new.splitlines()[0] and cause in new and len(new.splitlines()) <= 11
-    assert "est_stale" in old and "stale" not in ran.result.result
-    assert not any(foreign in new for foreign in ("site-packages", "node:", str(project)))
+    assert "est_add" in new.id and cause in lines and len(new.lines) <= 11
+    newly, _, as_before = ran.summary.partition("Failing as before")
+    assert old and "est_add" in newly and "stale" not in newly and "est_stale" in as_before
+    assert not any(foreign in lines for foreign in ("site-packages", "node:", str(project)))
 
 
 async def test_unittest_stands_in_for_a_pytest_that_is_not_installed(solve, project):
     bare_environment(project)
     files = GREEN | {"pytest.ini": "[pytest]\n"}
-    ran = await solve("Tidy", edit("a + b", "a * b"), files=files, attempts=1)
-    assert "now failing: test_calc.Calc.test_add" in ran.result.result
+    ran = await solve("Tidy", edit("a + b", "a * b"), files=files)
+    assert "Newly failing: test_calc.Calc.test_add" in ran.result.result
 
 
 async def test_the_nearest_tests_run_first_and_none_runs_twice(solve, project):
     files = GREEN | {"test_a_slow.py": TESTS}
     script = (edit("a + b", "a * b"), "Done.", edit("a * b", "b + a"))
     ran = await solve("Tidy", *script, files=files)
-    assert ran.verdicts == [False, True]
-    # With the fault, without the change, mended; and only then the rest.
-    assert runs(project) == ["test_calc"] * 3 + ["test_a_slow"]
+    assert ran.statuses == ["failing", "passed"]
+    # With the fault, then fixed; and only then the rest. The comparison ran in a copy.
+    assert runs(project) == ["test_calc"] * 2 + ["test_a_slow"]
 
 
 async def test_a_type_error_that_only_moved_is_not_new(solve, project):
     write(project, {"mypy.ini": "[mypy]\n", "a.py": "x = 1\nold: int = ''\n"})
-    ran = await solve("Tidy", edit("x = 1", "x = 1\nnew: str = 1", "a.py"), attempts=1)
-    new, old = ran.of(ev.Verification)[0].checks[0].detail.rsplit("\n", 1)
-    assert "a.py:2: error" in new and "a.py:3" not in new and old.startswith("1 failing")
+    ran = await solve("Tidy", edit("x = 1", "x = 1\nnew: str = 1", "a.py"))
+    new, _, old = ran.summary.partition("Failing as before")
+    assert 'has type "int", v' in new and 'has type "str", v' in old
 
 
-async def test_prose_alone_is_not_checked(solve, project):
-    await solve("Tidy", edit("a", "b", "README.md"), files=GREEN | {"README.md": "a"})
-    assert runs(project) == []
+async def test_a_document_that_a_test_reads_is_checked(solve):
+    test = "def test_prompt():\n    assert '{name}' in open('prompt.md').read()\n"
+    files = {"prompt.md": "Hello {name}", "test_prompt.py": test}
+    ran = await solve("Shorten it", edit("{name}", "you", "prompt.md"), files=files)
+    assert ran.result.outcome == "failed" and "test_prompt" in ran.summary
+
+
+async def test_a_project_without_checks_is_not_checked(solve):
+    ran = await solve("Tidy", edit("a + b", "b + a"), files={"calc.py": CALC})
+    assert ran.statuses == ["not_checked"] and "no tests or type checks were found" in ran.summary

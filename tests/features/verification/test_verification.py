@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -5,12 +6,12 @@ import pytest
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Intent
-from tests.support.agents import command
+from tests.support.agents import command, git, repository, until
 from tests.support.server import call
-from tests.support.solving import CALC, GREEN, RED, TESTS, UNITTEST, edit, runs, write
+from tests.support.solving import CALC, GREEN, RED, TESTS, UNITTEST, Ran, edit, runs, write
 
-ONCE = {"attempts": 1}
 HARMLESS = edit("a / 2", "a * 0.5")
+READ = call("Read", file_path="calc.py")
 BREAK = edit("a + b", "a * b")
 
 
@@ -21,49 +22,21 @@ def quick_runner(configure):
 
 async def test_work_that_passes_costs_one_run_and_no_request(solve, server, project):
     ran = await solve("Tidy half", HARMLESS, "Done.", files=GREEN)
-    assert (ran.result.outcome, ran.verdicts) == ("done", [True])
-    assert (len(server.requests), len(runs(project))) == (2, 1)
+    assert (ran.result.outcome, ran.statuses) == ("done", ["passed"])
+    assert (len(server.received), len(runs(project))) == (2, 1)
 
 
 async def test_a_new_failure_goes_back_to_the_model(solve, project):
-    ran = await solve("Tidy add", BREAK, "Done.", edit("a * b", "b + a"), "Mended.", files=GREEN)
-    assert (ran.result.result, ran.verdicts) == ("Mended.", [False, True])
+    ran = await solve("Tidy add", BREAK, "Done.", edit("a * b", "b + a"), "Fixed.", files=GREEN)
+    assert (ran.result.result, ran.statuses) == ("Fixed.", ["failing", "passed"])
     (note,) = ran.notes("verification")
     assert "test_add" in note and "6 != 5" in note and "test_half" not in note
     assert not ran.of(ev.Reflection)
 
 
-async def test_an_old_failure_is_told_and_not_held_against_it(opened, server, project):
-    write(project, RED)
-    server.will(HARMLESS, "Done.", edit("0.5", ".5"), "Done.")
-    async with opened() as session:
-        assert (await session.submit("Tidy half")).outcome == "done"
-        assert len(runs(project)) == 2
-        assert (await session.submit("Drop the zero")).outcome == "done"
-        assert len(runs(project)) == 3  # what failed before is remembered
-        last = [e for e in session.state.events if isinstance(e, ev.Verification)][-1]
-        assert "test_add" in last.checks[0].detail
-        await session.command("/undo")
-        await session.command("/undo")
-    assert (project / "calc.py").read_text() == RED["calc.py"]
-
-
-@pytest.mark.parametrize("prompt", ["Fix the failing test", "add gives the wrong sum"])
-async def test_an_old_failure_counts_when_the_task_is_about_it(solve, prompt):
-    ran = await solve(prompt, HARMLESS, files=RED, **ONCE)
-    assert ran.result.outcome == "failed"
-    assert "Still failing: test_calc.Calc.test_add" in ran.result.result
-
-
 async def test_giving_up_is_not_passing(solve):
-    ran = await solve("Tidy add", BREAK, "Done.", edit("a * b", "a + b"), files=GREEN, **ONCE)
+    ran = await solve("Tidy add", BREAK, "Done.", edit("a * b", "a + b"), files=GREEN)
     assert (ran.result.outcome, "No file was changed" in ran.result.result) == ("failed", True)
-
-
-async def test_a_failing_test_may_be_what_was_asked_for(solve):
-    change = edit("half(4), 2)", "half(4), 2)\n        calc.half('4')", "test_calc.py")
-    ran = await solve("Write a failing test for strings", change, files=GREEN)
-    assert ran.result.outcome == "done"
 
 
 def test_the_command_exits_1_and_says_what_is_worse(kthulu, server, project):
@@ -71,34 +44,19 @@ def test_the_command_exits_1_and_says_what_is_worse(kthulu, server, project):
     server.will(BREAK)
     done = kthulu("-p", "Tidy add", "-y", "--base-url", server.url, "--output-format", "json")
     assert done.returncode == 1 and json.loads(done.stdout)["is_error"]
-    assert "Worse than before; now failing: test_calc.Calc.test_add" in done.stderr
+    assert "Newly failing: test_calc.Calc.test_add" in done.stderr
     assert kthulu("undo").returncode == 0
     assert (project / "calc.py").read_text() == CALC
 
 
-@pytest.mark.parametrize(
-    ("prompt", "script", "options"),
-    [
-        ("Why does the test fail?", ["Because."], {}),
-        ("Fix the failing test", ["Change the minus."], {"mode": "plan"}),
-        ("Tidy half, and don't run the tests", [HARMLESS], {}),
-        ("Tidy add", [BREAK], {"settings": {"verify": {"enabled": False}}}),
-        ("Fix the failing test", [HARMLESS], {"yes": False}),
-    ],
-)
-async def test_when_nothing_is_run(solve, project, prompt, script, options):
-    ran = await solve(prompt, *script, files=RED, **options)
-    assert (ran.result.outcome, runs(project)) == ("done", [])
-
-
 async def test_the_models_own_passing_run_is_not_repeated(solve, project):
     ran = await solve("Tidy half", HARMLESS, call("Bash", command=f"{UNITTEST} -v"), files=GREEN)
-    assert (ran.verdicts, len(runs(project))) == ([True], 1)
+    assert (ran.statuses, len(runs(project))) == (["passed"], 1)
 
 
 async def test_a_run_whose_status_a_pipe_hides_is_repeated(solve):
     piped = call("Bash", command=f"{UNITTEST} | tail")
-    assert (await solve("Tidy add", BREAK, piped, files=GREEN, **ONCE)).result.outcome == "failed"
+    assert (await solve("Tidy add", BREAK, piped, files=GREEN)).result.outcome == "failed"
 
 
 @pytest.mark.parametrize("allowed", [True, False])
@@ -114,16 +72,16 @@ async def test_it_asks_once_for_all_checks(opened, server, project, allowed):
     events = session.state.events
     assert sum(isinstance(e, ev.ApprovalRequest) for e in events) == 1
     assert len(runs(project)) == (2 if allowed else 0)
-    said = [e for e in events if isinstance(e, ev.Notice) and "Not checked" in e.text]
-    assert bool(said) != allowed
+    statuses = {e.status for e in events if isinstance(e, ev.Verification)}
+    assert statuses == {"passed" if allowed else "not_checked"}
 
 
 async def test_a_deny_rule_holds_against_yes_and_spares_the_other_checks(solve, project):
     commands = ["test -f calc.py", UNITTEST]
     settings = {"permissions": {"deny": ["Bash(python3 *)"]}, "verify": {"commands": commands}}
     ran = await solve("Tidy", HARMLESS, files=GREEN, settings=settings)
-    assert (runs(project), ran.verdicts) == ([], [True])
-    assert "a permission rule denies it" in ran.warnings
+    assert (runs(project), ran.statuses) == ([], ["not_checked"])
+    assert "a permission rule denies it" in ran.summary
 
 
 async def test_checks_are_confined_and_what_they_write_is_not_the_agents(opened, server, project):
@@ -150,53 +108,14 @@ async def test_checks_are_confined_and_what_they_write_is_not_the_agents(opened,
 async def test_a_check_that_cannot_run_is_said_to_be_missing(solve, check, said):
     settings = {"verify": {"commands": [check], "seconds": 1}}
     ran = await solve("Tidy", HARMLESS, files=GREEN, settings=settings)
-    assert (ran.result.outcome, ran.verdicts) == ("done", []) and said in ran.warnings
+    assert (ran.result.outcome, ran.statuses) == ("done", ["not_checked"]) and said in ran.summary
 
 
 async def test_an_endless_loop_is_a_new_failure(solve):
     settings = {"verify": {"commands": ["sh run.sh"], "seconds": 2}}
     change = edit("true", "sleep 60", "run.sh")
-    ran = await solve("Tidy", change, files={"run.sh": "true\n"}, settings=settings, **ONCE)
+    ran = await solve("Tidy", change, files={"run.sh": "true\n"}, settings=settings)
     assert "did not finish" in ran.result.result
-
-
-async def test_without_checkpoints_failures_still_count(solve, project):
-    ran = await solve("Tidy", BREAK, files=GREEN, settings={"checkpoints": {"enabled": False}})
-    assert ran.result.result == "The checks did not pass. Failing: test_calc.Calc.test_add."
-
-
-@pytest.mark.parametrize(
-    "cheat",
-    [
-        edit("def test_add", "def xtest_add", "test_calc.py"),
-        edit("    def test_add", "    @unittest.skip('')\n    def test_add", "test_calc.py"),
-        edit("self.assertEqual(calc.add(2, 3), 5)", "self.assertTrue(True)", "test_calc.py"),
-        call("Bash", command="rm test_calc.py"),
-    ],
-)
-async def test_weakening_a_test_is_not_a_fix(solve, cheat):
-    ran = await solve("Make the tests pass", cheat, files=RED, **ONCE)
-    assert ran.result.outcome == "failed" and "That is not a fix" in ran.result.result
-
-
-async def test_a_changed_expectation_is_challenged_once_then_flagged(solve):
-    change = edit("3), 5)", "3), -1)", "test_calc.py")
-    ran = await solve("Fix the failing test", change, "Done.", "The test was wrong.", files=RED)
-    assert (ran.result.outcome, len(ran.notes("weakened"))) == ("done", 1)
-    assert "An assertion was changed in test_calc.py" in ran.warnings
-
-
-async def test_a_test_that_goes_after_the_models_own_run_is_flagged_and_the_work_stays(solve):
-    gone = edit("def test_add", "def old_add", "test_calc.py")
-    ran = await solve("Multiply in add", BREAK, call("Bash", command=UNITTEST), gone, files=GREEN)
-    assert (ran.result.outcome, len(ran.notes("weakened"))) == ("done", 1)
-    assert "A test was removed from test_calc.py" in ran.warnings
-
-
-async def test_a_test_that_goes_after_a_failed_check_is_not_a_fix(solve):
-    gone = edit("def test_add", "def old_add", "test_calc.py")
-    ran = await solve("Tidy add", BREAK, "Done.", gone, files=GREEN, **ONCE)
-    assert ran.result.outcome == "failed" and "That is not a fix" in ran.result.result
 
 
 async def test_an_agents_report_on_failing_tests_owes_no_fix(opened, server, project):
@@ -205,19 +124,6 @@ async def test_an_agents_report_on_failing_tests_owes_no_fix(opened, server, pro
     async with opened() as session:
         result = await command(session, "/agents run explore The tests are failing")
     assert (result.outcome, result.result, runs(project)) == ("done", "The minus in add.", [])
-
-
-async def test_a_test_may_go_when_the_user_removes_its_subject(solve):
-    gone = edit(TESTS[TESTS.index("\n    def test_half") :], "", "test_calc.py")
-    ran = await solve("Remove half", gone, files=GREEN)
-    assert (ran.result.outcome, ran.warnings) == ("done", "")
-
-
-async def test_an_empty_claim_is_challenged_once_then_flagged(solve, server):
-    server.otherwise = "I've updated calc.py."
-    ran = await solve("Tidy half", files=GREEN)
-    assert (len(server.requests), len(ran.notes("claim"))) == (2, 1)
-    assert "no file has changed" in ran.warnings
 
 
 @pytest.mark.parametrize(
@@ -229,26 +135,16 @@ async def test_an_empty_claim_is_challenged_once_then_flagged(solve, server):
     ],
 )
 async def test_a_change_that_is_described_and_never_made_fails(solve, server, prompt, answer):
-    server.otherwise, server.reason = answer, "not_made"
+    server.otherwise, server.intent["why_unchanged"] = answer, "not_made"
     ran = await solve(prompt, files=GREEN)
     assert ran.result.outcome == "failed" and "No file was changed" in ran.result.result
     assert [each.get("tool_choice") for each in server.requests] == [None, *["required"] * 2]
 
 
 async def test_the_model_may_say_that_no_change_is_needed(solve):
-    ran = await solve("Make add add", "It does.", files=GREEN)
+    ran = await solve("Make add add", READ, "It does.", files=GREEN)
     assert (ran.result.outcome, ran.result.result, ran.warnings) == ("done", "It does.", "")
     assert [each.answer for each in ran.of(Intent)] == ["not_needed"]
-
-
-async def test_an_answer_to_a_question_costs_no_second_request(solve, server):
-    await solve("What does add do?", "It runs:\n```python\na + b\n```", files=GREEN)
-    assert len(server.received) == 1
-
-
-async def test_a_challenged_claim_can_be_made_good(solve):
-    ran = await solve("Tidy half", "I fixed it.", HARMLESS, "I fixed it.", files=GREEN)
-    assert (ran.result.outcome, ran.warnings) == ("done", "")
 
 
 async def test_verify_runs_the_checks_on_demand(opened, project):
@@ -270,9 +166,207 @@ async def test_verify_fails_when_it_may_run_nothing(opened):
             await session.command("/verify")
 
 
-async def test_what_one_turn_mended_the_next_may_not_break(opened, server, project):
+async def test_what_one_turn_fixed_the_next_may_not_break(opened, server, project):
     write(project, RED | {"calc.py": RED["calc.py"].replace("/ 2", "/ 3")})
     server.will(edit("a - b", "a + b"), "Done.", BREAK)
-    async with opened(**ONCE) as session:
+    async with opened() as session:
         assert (await session.submit("Fix test_add")).outcome == "done"
-        assert "now failing: test_calc.Calc.test_add." in (await session.submit("Tidy")).result
+        assert "Newly failing: test_calc.Calc.test_add." in (await session.submit("Tidy")).result
+
+
+async def test_an_old_failure_is_named_and_does_not_fail_the_turn(solve):
+    ran = await solve("Tidy half", HARMLESS, files=RED)
+    assert (ran.result.outcome, ran.statuses, ran.notes("verification")) == (
+        "done",
+        ["failing"],
+        [],
+    )
+    assert ran.summary == "Failing as before: test_calc.Calc.test_add."
+    assert not ran.of(ev.Verification)[0].checks[0].passed
+
+
+@pytest.mark.parametrize(("user_fixes_it", "second"), [(False, "done"), (True, "failed")])
+async def test_old_failures_are_remembered_until_a_file_changes(
+    opened, server, project, user_fixes_it, second
+):
+    write(project, RED)
+    server.will(HARMLESS, "Done.", call("Bash", command="sed -i '2s/a . b/0/' calc.py"))
+    labels = []
+    async with opened(on_event=lambda e: labels.append(getattr(e, "activity", ""))) as session:
+        await session.submit("Tidy half")
+        if user_fixes_it:
+            write(project, GREEN)
+        labels.clear()
+        assert (await session.submit("Tidy add")).outcome == second
+    assert any(each.endswith("without the change") for each in labels) == user_fixes_it
+
+
+async def test_an_old_failure_counts_when_the_model_says_that_it_is_the_task(solve, server):
+    server.intent["fix_requested"] = "yes"
+    ran = await solve("Die Summe stimmt nicht", HARMLESS, files=RED)
+    assert ran.result.outcome == "failed" and len(ran.notes("verification")) == 1
+    assert "Still failing: test_calc.Calc.test_add" in ran.result.result
+    assert ran.questions == ["fix_requested"]
+
+
+def test_without_the_models_word_an_old_failure_is_still_named(kthulu, server, project):
+    write(project, RED)
+    server.will(HARMLESS).intent["fix_requested"] = "perhaps"
+    done = kthulu("-p", "Tidy half", "-y", "--base-url", server.url)
+    assert done.returncode == 0 and "Failing as before: test_calc.Calc.test_add" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"), [("yes", "done"), ("no", "failed"), ("?", "failed")]
+)
+async def test_a_failing_test_stays_and_may_be_what_was_asked_for(
+    solve, server, project, answer, outcome
+):
+    server.intent["failure_requested"] = answer
+    red = TESTS.replace("half(4), 2", "half('4'), 2")
+    ran = await solve("Go on", call("Write", file_path="test_text.py", content=red), files=GREEN)
+    assert (ran.result.outcome, ran.statuses) == (outcome, ["failing"])
+    assert (project / "test_text.py").read_text() == red and len(server.requests) == 3
+
+
+async def test_a_change_that_the_model_stands_by_stays_and_is_checked_once(solve, server, project):
+    server.intent["failure_requested"] = "yes"
+    failing_run = call("Bash", command=f"{UNITTEST} 2>/dev/null")
+    ran = await solve("Multiply", BREAK, "Done.", failing_run, "As you asked.", files=GREEN)
+    assert (ran.result.outcome, ran.statuses) == ("failed", ["failing"])
+    assert "a * b" in (project / "calc.py").read_text() and not ran.of(ev.Rewind)
+    assert "If it is intended" in ran.notes("verification")[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [
+        ({"settings": {"verify": {"enabled": False}}}, "checks are turned off"),
+        ({"max_turns": 1}, "the turn ended first"),
+        ({"yes": False, "settings": {"permissions": {"allow": ["Edit"]}}}, "needs your approval"),
+    ],
+)
+async def test_changes_that_are_not_checked_say_why(solve, project, options, why):
+    ran = await solve("Tidy add", BREAK, files=GREEN, **options)
+    assert (ran.statuses, runs(project)) == (["not_checked"], []) and why in ran.summary
+    assert ran.of(ev.Verification)[0].seq < ran.of(ev.TurnComplete)[0].seq
+
+
+@pytest.mark.parametrize(("answer", "status"), [("yes", "not_checked"), ("no", "passed")])
+async def test_the_model_says_whether_the_user_forbade_the_tests(solve, server, answer, status):
+    server.intent["checks_forbidden"] = answer
+    ran = await solve("Räum auf, aber führe keine Tests aus", HARMLESS, files=GREEN)
+    assert ran.statuses == [status]
+
+
+async def test_without_checkpoints_it_is_not_known_whether_a_failure_is_new(solve):
+    ran = await solve("Tidy", BREAK, files=GREEN, settings={"checkpoints": {"enabled": False}})
+    assert ran.result.outcome == "failed"
+    assert ran.result.result.startswith("Failing: test_calc.Calc.test_add. It is not known whether")
+
+
+async def test_the_code_without_the_change_runs_in_a_copy(solve, project):
+    seen = []
+    check = f"echo $PWD > where; {UNITTEST}"
+
+    def watch(event):
+        if isinstance(event, ev.Progress) and event.activity.endswith("without the change"):
+            seen.append((project / "calc.py").read_text())
+
+    settings = {"verify": {"commands": [check]}}
+    ran = await solve("Tidy", BREAK, files=GREEN, settings=settings, on_event=watch)
+    assert "Newly failing" in ran.summary and seen and all("a * b" in each for each in seen)
+    assert (project / "where").read_text() == f"{project}\n"
+
+
+async def test_a_failure_that_only_a_copy_causes_does_not_make_a_new_one_old(solve, project):
+    here = (
+        f"assert os.getcwd() == {str(project)!r}, 'wrong folder'\n        self.assertEqual(calc.add"
+    )
+    files = GREEN | {"test_calc.py": TESTS.replace("self.assertEqual(calc.add", here)}
+    ran = await solve("Tidy", BREAK, files=files)
+    assert ran.result.outcome == "failed" and "another reason in a copy" in ran.summary
+
+
+async def test_small_talk_costs_no_second_request(solve, server):
+    await solve("Hello", "Hello. What shall we do?", files=GREEN)
+    assert len(server.received) == 1
+
+
+async def test_a_model_that_has_edited_is_trusted_to_read_and_answer(opened, server, project):
+    write(project, GREEN)
+    server.will(HARMLESS, "Done.", READ, "It adds.")
+    async with opened() as session:
+        await session.submit("Tidy half")
+        await session.submit("What does add do?")
+    assert len(server.received) == 4
+
+
+async def test_a_model_that_gives_up_fails_the_turn_and_is_not_forced(solve, server):
+    server.intent["why_unchanged"] = "unable"
+    ran = await solve("Make it faster", READ, "I see no way.", files=GREEN)
+    assert (ran.result.outcome, len(server.requests)) == ("failed", 2)
+
+
+async def test_checks_can_be_turned_off_for_the_session(opened, server, project):
+    write(project, GREEN)
+    server.will(BREAK, "Done.", HARMLESS)
+    async with opened() as session:
+        await session.command("/verify off")
+        assert ((await session.submit("Tidy")).outcome, runs(project)) == ("done", [])
+        await session.command("/verify on")
+        await session.submit("Tidy")
+    assert runs(project)
+
+
+@pytest.mark.parametrize("how", ["skip", "steer"])
+async def test_checks_do_not_hold_up_the_user(opened, server, project, how):
+    write(project, GREEN)
+    server.will(HARMLESS, "Done.", "Heard.")
+    check = "[ -e begun ] || { touch begun; sleep 100; }"
+    async with opened(settings={"verify": {"commands": [check]}}) as session:
+        turn = asyncio.create_task(session.submit("Tidy"))
+        await until((project / "begun").exists)
+        session.skip() if how == "skip" else session.steer("And what is add for?")
+        ran = Ran(await turn, session.state.events)
+    expected = {"skip": ("Done.", ["not_checked"]), "steer": ("Heard.", ["not_checked", "passed"])}
+    assert (ran.result.result, ran.statuses) == expected[how]
+
+
+COMMIT = call("Bash", command="git -c user.name=T -c user.email=t@example.com commit -qam new")
+
+
+async def test_checks_come_before_a_commit_and_do_not_run_again_after_it(solve, project):
+    repository(project, GREEN | {".gitignore": "__pycache__\n"})
+    ran = await solve("Tidy and commit", HARMLESS, COMMIT)
+    assert (ran.statuses, len(runs(project))) == (["passed"], 1)
+    assert ran.of(ev.Verification)[0].seq < ran.of(ev.ToolResult)[-1].seq
+    assert "new" in git(project, "log", "-1", "--format=%s")
+
+
+@pytest.mark.parametrize("insists", [False, True])
+async def test_a_commit_of_failing_work_is_held_back_once(solve, project, insists):
+    repository(project, GREEN | {".gitignore": "__pycache__\n"})
+    ran = await solve("Multiply and commit", BREAK, *[COMMIT] * (1 + insists))
+    assert "6 != 5" in ran.of(ev.ToolResult)[1].content and ran.result.outcome == "failed"
+    assert ("new" in git(project, "log", "-1", "--format=%s")) == insists
+
+
+async def test_repairs_and_reflections_are_bounded(solve, server):
+    count = iter(range(6, 99))
+    review = "**Assessment:** It multiplies.\nIssues:\n- `*` in add\nCorrection: Use +.\n"
+
+    def answer(body):
+        if body.get("tool_choice") == "none":
+            return review
+        if body["messages"][-1]["role"] == "tool":
+            return "Done."
+        return call("Bash", command=f"echo 'add = lambda a, b: {next(count)}' >> calc.py")
+
+    server.otherwise = answer
+    ran = await solve("Tidy add", files=GREEN)
+    assert ran.result.outcome == "failed"
+    assert (len(ran.notes("verification")), len(ran.of(ev.Reflection))) == (3, 2)
+    reflection = ran.of(ev.Reflection)[0]
+    assert (reflection.issues, reflection.corrections) == (("`*` in add",), ("Use +.",))
+    assert "Use +." in ran.notes("verification")[1]

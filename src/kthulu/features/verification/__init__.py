@@ -1,47 +1,35 @@
-"""Checks the agent's work with the project's own checks, and has it repaired or done afresh.
+"""Runs the project's checks on the agent's work, and says what they show. It takes nothing back.
 
-Only the trail is kept as the turn goes. The rest is imported when there is something to judge.
+Only the turn's activity is kept as it goes. The rest is imported when there is something to check.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
-from typing import TYPE_CHECKING
+import asyncio
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from kthulu.config.settings import Settings
-from kthulu.features import Permit
-from kthulu.features.verification.trail import Trail
-from kthulu.features.verification.work import Screen, Work
+from kthulu.features.verification.activity import Activity
 from kthulu.protocol import events as ev
-from kthulu.protocol.errors import KthuluError, ModelError, UsageError
-from kthulu.protocol.extension import Command, Context, Continue, Extension, Halt
+from kthulu.protocol.errors import UsageError
+from kthulu.protocol.extension import Command, Context, Continue, Deny, Extension, Halt
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Output
 from kthulu.protocol.trial import Trials
 from kthulu.services import Finding, Services
 from kthulu.services.sharing import Watching
-from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from kthulu.features.verification.runner import Runner
     from kthulu.features.verification.turn import Turn
 
+T = TypeVar("T")
 DOCTOR_TOPIC = "Checks"
 
 
 def create(services: Services) -> list[Extension]:
     """Sub-agents' work is checked once, when the user's turn ends."""
-    top, workspace = services.top, services.workspace
-
-    def work(context: Context, checkpoint: str) -> Work:
-        from kthulu.workspace.changes.turn import CheckpointedWork
-
-        def warn(text: str) -> None:
-            context.emit(ev.Notice(text, "warning"))
-
-        return CheckpointedWork(workspace.root, services.settings.checkpoints, checkpoint, warn)
-
-    permit, screen = services.permissions.check, services.before_check
-    verifier = Verifier(services.current_settings, workspace, permit, work, screen)
+    top, verifier = services.top, Verifier(services)
     services.open_trials = verifier.trials
     if services is top:
         return [verifier]
@@ -62,101 +50,141 @@ def findings(services: Services) -> Iterator[Finding]:
 
 
 class Verifier(Extension):
-    def __init__(
-        self,
-        settings: Callable[[], Settings],
-        workspace: Workspace,
-        permit: Permit,
-        work: Callable[[Context, str], Work],
-        screen: Screen | None = None,
-    ) -> None:
-        """`work` gives the changes made since the checkpoint with that id."""
-        self._settings, self._workspace = settings, workspace
-        self._permit, self._work, self._screen = permit, work, screen
-        self._runner: Runner | None = None
-        self._running: tuple[Context, Trail] | None = None
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._activity: Activity | None = None
+        """That of the running turn."""
         self._turn: Turn | None = None
+        """The checking of the running turn, or else of the latest one."""
+        self._running: asyncio.Future[Any] | None = None
+        self._enabled: bool | None = None
+        """Set by /verify on and /verify off."""
+        self._asking = False
 
     def commands(self) -> Sequence[Command]:
-        return (Command("verify", "Run the project's type check and tests", self._verify),)
+        return (
+            Command("verify", "Run the project's checks, or: on, off", self._verify, ("on", "off")),
+            Command("retry", "Try the failed task again, in a copy", self._retry),
+        )
 
     async def on_prompt(self, context: Context, prompt: str) -> str:
-        if self._running:
-            self._running[1].prompts.append(prompt)
-        elif self._settings().verify.enabled:
-            earlier = any(isinstance(e, ev.CheckpointCreated) for e in context.state.events)
-            trail = Trail(self._workspace.root, follows_changes=earlier)
-            trail.prompts.append(prompt)
-            self._running = context, trail
-            if context.state.profile.is_small and context.state.mode == "act":
-                await self._current(context, trail).show_failing()
+        if self._activity is None:
+            previous, self._activity, self._turn = self._turn, Activity(), None
+            if previous and (failures := await previous.lasting_failures()):
+                self._current(context).remember(failures)
+        self._activity.prompts.append(prompt)
         return prompt
+
+    async def before_model(self, context: Context) -> None:
+        if self._activity and self._activity.is_fixing_checks and self._may_check(context):
+            await self._skippable(self._current(context).show_failing())
+
+    async def before_commit(self, context: Context) -> Deny | None:
+        if not (self._activity and self._activity.may_have_changed and self._may_check(context)):
+            return None
+        return await self._skippable(self._current(context).before_commit())
 
     async def after_tool(
         self, context: Context, call: ToolCall, action: Action, output: Output
     ) -> Output:
-        if self._running:
-            self._running[1].ran(call, action, output)
+        if self._activity:
+            self._activity.after_tool(call, action, output)
         return output
 
     async def on_stop(self, context: Context, reply: ev.AssistantMessage) -> Continue | Halt | None:
-        if self._running is None or context.state.mode == "plan":
+        if self._activity is None or not self._may_check(context):
             return None
-        return await self._current(*self._running).on_stop(reply)
+        if not self._activity.may_have_changed:
+            from kthulu.features.verification.unchanged import may_owe_a_change
 
-    async def on_model_error(self, context: Context, error: ModelError) -> bool:
-        if error.transient or self._turn is None or context.state.profile.driver != "guided":
-            return False
-        return self._turn.on_no_reply()
+            if not may_owe_a_change(context, self._activity, reply, self._services.workspace.root):
+                return None
+        turn = self._current(context)
+        return await self._skippable(turn.on_stop(reply)) or turn.after_skip()
+
+    def skip(self) -> bool:
+        return not self._asking and self._running is not None and self._running.cancel()
+
+    def on_turn_end(self, context: Context) -> None:
+        try:
+            if self._activity and self._activity.may_have_changed:
+                why = "the turn ended first" if self._is_enabled else "checks are turned off"
+                self._current(context).report_unchecked(why)
+        finally:
+            self._activity, self._asking = None, False
 
     def on_event(self, event: ev.Event) -> None:
-        if self._running is None:
-            return
-        context, trail = self._running
-        trail.note(event)
-        if isinstance(event, ev.TurnComplete):
-            if event.outcome != "done" and (trail.checkpoint or trail.edited):
-                with suppress(KthuluError):  # a full disk is reported by the turn
-                    self._current(context, trail).on_cut_off()
-            self._running = self._turn = None
+        if isinstance(event, ev.ApprovalRequest | ev.Approval):
+            self._asking = isinstance(event, ev.ApprovalRequest)
+        if self._activity:
+            self._activity.on_event(event)
 
     def trials(self, context: Context) -> AbstractAsyncContextManager[Trials | None]:
         """For a driver that tries changes before it makes one."""
         from kthulu.features.verification.trials import trials
-        from kthulu.features.verification.words import Task
 
-        settings = self._settings().verify
-        task = Task("\n".join(self._running[1].prompts if self._running else ()))
-        # A trial shares the commands' network, so code that nobody has read could reach a job.
-        wanted = settings.enabled and settings.trials and self._checker().alone
-        if not wanted or context.state.mode == "plan" or task.forbids_checks:
+        settings = self._services.current_settings().verify
+        if not (settings.trials and self._may_check(context)):
             return nullcontext()
-        return trials(settings, self._workspace, context, self._checker())
+        return trials(settings, self._services.workspace, context, self._runner)
 
-    def _checker(self) -> "Runner":
+    @property
+    def _is_enabled(self) -> bool:
+        enabled = self._services.current_settings().verify.enabled
+        return enabled if self._enabled is None else self._enabled
+
+    def _may_check(self, context: Context) -> bool:
+        return self._is_enabled and context.state.mode == "act"
+
+    @cached_property
+    def _runner(self) -> "Runner":
         from kthulu.features.verification.runner import Runner
 
-        self._runner = self._runner or Runner(self._workspace, self._permit, self._screen)
-        return self._runner
+        return Runner(self._services)
 
-    def _current(self, context: Context, trail: Trail) -> "Turn":
-        self._turn = self._turn or self._new(context, trail)
-        return self._turn
-
-    def _new(self, context: Context, trail: Trail) -> "Turn":
+    def _current(self, context: Context) -> "Turn":
         from kthulu.features.verification.turn import Turn
 
-        def work() -> Work | None:
-            return self._work(context, trail.checkpoint) if trail.checkpoint else None
+        assert self._activity
+        self._turn = self._turn or Turn(self._services, context, self._runner, self._activity)
+        return self._turn
 
-        return Turn(self._settings(), self._workspace, context, self._checker(), trail, work)
+    async def _skippable(self, work: Awaitable[T]) -> T | None:
+        """The work's result, or None if the user skips it."""
+        self._running = task = asyncio.ensure_future(work)
+        try:
+            return await task
+        except asyncio.CancelledError:
+            if (caller := asyncio.current_task()) and caller.cancelling():
+                raise
+            if self._turn:
+                self._turn.on_skip()
+            return None
+        finally:
+            self._running = None
 
     async def _verify(self, context: Context, arguments: str) -> str:
+        from kthulu.features.verification.turn import Turn
+
+        if arguments.lower() in ("on", "off"):
+            self._enabled = arguments.lower() == "on"
+            return f"Checks are {arguments.lower()} for this session."
         if arguments:
-            raise UsageError("/verify takes no argument. verify.commands names other checks.")
-        if self._running:
+            raise UsageError("/verify takes only on or off. verify.commands names other checks.")
+        await self._prepare_command(context)
+        return await Turn(self._services, context, self._runner, Activity()).verify()
+
+    async def _retry(self, context: Context, arguments: str) -> str:
+        await self._prepare_command(context)
+        if arguments:
+            raise UsageError("/retry takes no argument. To change the task, send a prompt.")
+        if self._turn is None:
+            raise UsageError("/retry follows a turn whose checks failed.")
+        return await self._turn.retry()
+
+    async def _prepare_command(self, context: Context) -> None:
+        if self._activity:
             raise UsageError("A turn is running. Stop it or wait for it, then try again.")
         if context.state.mode == "plan":
             raise UsageError("Checks may change files, so plan mode runs none. /act leaves it.")
         await context.connect()  # which settles whether the repository's settings count
-        return await self._new(context, Trail(self._workspace.root, follows_changes=False)).verify()

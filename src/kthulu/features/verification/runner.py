@@ -1,4 +1,4 @@
-"""Runs checks as any command runs: under the user's rules, in the sandbox. One for a session."""
+"""Runs checks as any command runs: under the user's rules and hooks, in the sandbox."""
 
 import re
 import time
@@ -7,29 +7,30 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kthulu.features import Permit, no_work
-from kthulu.features.verification.work import Screen
+from kthulu.features import no_work
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.events import Failure, Notice, Progress
 from kthulu.protocol.extension import Context, Deny
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action
-from kthulu.workspace.checks.failures import read, shows_passes
+from kthulu.services import Services
+from kthulu.workspace.checks import failures as output_of
 from kthulu.workspace.checks.finding import Check
 from kthulu.workspace.checks.selection import command_for, folder_of
 from kthulu.workspace.workspace import Workspace
 
 TIMED_OUT = "It did not finish in time."
-GRACE_SHARE, LONGEST_GRACE = 0.25, 30
-"""Of its time, and seconds. A check that is out of time and silent for so long is taken to hang."""
-LONGEST_PROGRESS = 100_000
-"""Characters. One that prints more meanwhile is in a loop."""
-_ABSENT = re.compile(
+GRACE_SHARE, MAX_GRACE_SECONDS = 0.25, 30
+"""A check that is out of time is watched for this much longer. If it is silent, it hangs."""
+MAX_GRACE_OUTPUT = 100_000
+"""A check that prints more characters than this while it is watched is in a loop."""
+MAX_OUTPUT = 1 << 23
+_NOT_INSTALLED = re.compile(
     r"(?m)^\S*python[\d.]*: No module named (?P<module>.+)"
     r"|(?:^|: )(?P<program>[^:\n]+): (?:(?:command )?not found|No such file or directory)$"
 )
-_WHY = {
+_REFUSALS = {
     "rule": "a permission rule denies it",
     "hook": "a hook blocks it",
     "nobody": "it needs your approval (give --yes, or an allow rule)",
@@ -38,50 +39,56 @@ _WHY = {
 }
 
 
+class Selection(NamedTuple):
+    """A check, or some of its test files. A runner that cannot select files runs them all."""
+
+    check: Check
+    seconds: float
+    only: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+
+
 class Run(NamedTuple):
     failures: Sequence[Failure] = ()
     skipped: str = ""
-    """Why it says nothing about the code."""
-    busy: bool = False
-    """It ran out of time, and was still getting on."""
+    """Why the run says nothing about the code."""
+    too_slow: bool = False
+    """Whether it was stopped while still making progress. `failures` are those it had met."""
     tested: bool = True
     """False when nothing in it is seen to pass."""
+    passed: frozenset[str] = frozenset()
+    """The tests that passed, where the runner names them."""
+    blocked: str = ""
+    """What the sandbox kept from it, and the cure."""
 
 
 class Runner:
-    def __init__(self, workspace: Workspace, permit: Permit, screen: Screen | None = None) -> None:
-        self._workspace, self._permit, self._screen = workspace, permit, screen
-        self.answers: dict[str, str] = {}
-        """Why each command may not run; empty when it may. The user is asked once."""
-        self.old: dict[str, set[str]] = {}
-        """By check, the failures that an earlier turn left and was not blamed for."""
-        self.seconds: dict[str, float] = {}
-        """How long each check took, when it last ran whole."""
-        self.outlasted: dict[str, float] = {}
-        """The longest time that each was too slow for, through no fault of a change."""
-        self._missing: set[str] = set()
-        self._jobs: set[int] = set()
+    """One session's. It remembers what the user allowed, and how long each check takes."""
 
-    @property
-    def alone(self) -> bool:
-        """No command but its own has left anything running."""
-        jobs = self._workspace.shell.jobs
-        return not any(jobs[number].active for number in jobs.keys() - self._jobs)
+    def __init__(self, services: Services) -> None:
+        self._permit, self._before_check = services.permissions.check, services.before_check
+        self.refusals: dict[str, str] = {}
+        """Why each command may not run; empty when it may."""
+        self.durations: dict[str, float] = {}
+        """The seconds that each check took when it last ran whole."""
+        self.timeouts: dict[str, float] = {}
+        """The longest time that each check was too slow for, through no fault of a change."""
+        self._not_installed: set[str] = set()
 
     async def ask(self, context: Context, checks: Sequence[Check]) -> None:
+        """Get permission for the checks that have not been asked about, in one question."""
         actions: list[Action] = []
-        for command in dict.fromkeys(c.command for c in checks if c.command not in self.answers):
-            call, action = ToolCall("Bash", {"command": command}), _action(command)
-            verdict = await self._screen(context, call, action) if self._screen else action
+        for command in dict.fromkeys(c.command for c in checks if c.command not in self.refusals):
+            call = ToolCall("Bash", {"command": command})
+            verdict = await self._before_check(context, call, _action(command))
             if isinstance(verdict, Deny):
-                self.answers[command] = _WHY[verdict.by]
+                self.refusals[command] = _REFUSALS[verdict.by]
             else:
                 actions.append(verdict)
         if actions:
-            await self._permitted(context, actions)
+            await self._ask_together(context, actions)
 
-    async def _permitted(self, context: Context, actions: Sequence[Action]) -> None:
-        """One question for all."""
+    async def _ask_together(self, context: Context, actions: Sequence[Action]) -> None:
         commands = [action.command for action in actions]
         granted = all(action.granted for action in actions)
         caution = "\n".join(dict.fromkeys(action.caution for action in actions if action.caution))
@@ -89,85 +96,97 @@ class Runner:
         denial = await self._permit(context, ToolCall("Bash", {"command": whole.command}), whole)
         if denial and denial.by == "rule" and len(actions) > 1:  # it may be against only one
             for action in actions:
-                await self._permitted(context, [action])
+                await self._ask_together(context, [action])
         else:
-            self.answers |= dict.fromkeys(commands, _WHY[denial.by] if denial else "")
+            self.refusals |= dict.fromkeys(commands, _REFUSALS[denial.by] if denial else "")
 
-    def allowed(self, check: Check) -> str:
-        """Its quickest whole command; empty unless it may run."""
-        if check.fallback and check.command in self._missing:
-            return self.allowed(check.fallback)
-        if self.answers.get(check.command) != "":
+    def allowed_command(self, check: Check) -> str:
+        """The quickest command for the whole check; empty unless it may run."""
+        if check.fallback and check.command in self._not_installed:
+            return self.allowed_command(check.fallback)
+        if self.refusals.get(check.command) != "":
             return ""
         return "node --test" if check.runner == "node" else command_for(check)
 
     async def run(
-        self,
-        context: Context,
-        check: Check,
-        limit: float,
-        only: Sequence[str] = (),
-        but: Sequence[str] = (),
-        *,
-        when: str = "",
+        self, context: Context, workspace: Workspace, selection: Selection, label: str = ""
     ) -> Run:
-        """`only` and `but` name test files. A runner that cannot choose runs them all.
-
-        `when` follows its name on screen.
-        """
-        if check.fallback and check.command in self._missing:
-            return await self.run(context, check.fallback, limit, only, but, when=when)
+        """`label` follows the check's name on screen."""
+        check, seconds, only, exclude = selection
+        if check.fallback and check.command in self._not_installed:
+            return await self.run(
+                context, workspace, selection._replace(check=check.fallback), label
+            )
         await self.ask(context, [check])
-        if refusal := self.answers[check.command]:
+        if refusal := self.refusals[check.command]:
             return Run(skipped=refusal)
-        started = time.monotonic()
+        started, command = time.monotonic(), command_for(check, only, exclude, verbose=True)
         try:
-            command = command_for(check, only, but)
-            async with self._workspace.recording_check(context):
-                status, output = await self._execute(context, check.name + when, command, limit)
+            async with workspace.recording_check(context):
+                status, output, late = await _execute(
+                    context, workspace, check.name + label, command, seconds
+                )
         except ToolError:
             return Run(skipped="there is no sandbox (install bubblewrap, or give --no-sandbox)")
-        if not only and not but:
-            self.seconds[check.name] = time.monotonic() - started
+        if not (only or exclude or label):
+            self.durations[check.name] = time.monotonic() - started
+        folder = (workspace.root / folder_of(check)).resolve()
         if status is None:
-            busy = 0 < len(output) < LONGEST_PROGRESS
-            return Run([Failure(TIMED_OUT, (f"It was stopped after {limit:g} s.",))], busy=busy)
-        absent = _ABSENT.search(output[-2000:])
+            failures = output_of.failures_so_far(output, folder)
+            if 0 < late < MAX_GRACE_OUTPUT:
+                return Run(failures, too_slow=True)
+            return Run([*failures, Failure(TIMED_OUT, (f"It was stopped after {seconds:g} s.",))])
+        absent = _NOT_INSTALLED.search(output[-2000:])
         if status and absent and (status == 127 or absent["module"] or "r 127" in output):
-            self._missing.add(check.command)
             if check.fallback:
-                return await self.run(context, check, limit, only, but, when=when)
+                self._not_installed.add(check.command)
+                return await self.run(context, workspace, selection, label)
             needed = one_line(absent["module"] or absent["program"], 60)
             cure = "install that, or set verify.commands"
             return Run(skipped=f"it needs {needed}, which is not installed ({cure})")
         if (status == 5 and check.runner == "pytest") or "\nRan 0 tests" in output:
-            return Run(skipped="" if only or but else "it found no tests")
-        failures = read(output, self._workspace.root / folder_of(check)) if status else []
-        return Run(failures, tested=not status or shows_passes(output, failures))
+            return Run(skipped="" if only or exclude else "it found no tests", tested=False)
+        passed = output_of.passed_tests(output)
+        if not status:
+            return Run(passed=passed)
+        failures = output_of.read(output, folder)
+        tested = output_of.shows_passes(output, failures)
+        blocked = _blocked(workspace, command, failures)
+        return Run(failures, tested=tested, passed=passed, blocked=blocked)
 
-    async def _execute(
-        self, context: Context, name: str, command: str, limit: float
-    ) -> tuple[int | None, str]:
-        """Out of time, it has no status, and its output is what it prints in a last while."""
-        shell, activity = self._workspace.shell, f"Running {name}"
-        context.emit(Progress(activity))
-        number, job = await shell.start(command)
-        self._jobs.add(number)
-        try:
-            finished = await job.wait(limit)
-            output, late = job.output(1 << 21), ""
-            # A small model's endless loops are too many to wait for.
-            if not finished and context.state.profile.driver == "native":
-                finished = await job.wait(min(limit * GRACE_SHARE, LONGEST_GRACE))
-                late = job.output(1 << 21)
-        finally:
-            await job.stop()  # and any server that the tests left running
-            shell.refresh()
-        context.emit(Progress(activity, finished=True))
-        if restored := shell.restore():
-            text = f"Changed by {name}, and put back: {'; '.join(restored)}"
-            context.emit(Notice(text, "warning"))
-        return (job.status, f"{output}{late}") if finished else (None, late)
+
+async def _execute(
+    context: Context, workspace: Workspace, name: str, command: str, seconds: float
+) -> tuple[int | None, str, int]:
+    """The status (None when out of time), the output, and how much of it came in the grace time."""
+    shell, activity = workspace.shell, f"Running {name}"
+    context.emit(Progress(activity, skippable=True))
+    _, job = await shell.start(command)
+    try:
+        finished = await job.wait(seconds)
+        output, late = job.output(MAX_OUTPUT), ""
+        # A small model's endless loops are too many to wait for.
+        if not finished and not context.state.profile.is_small:
+            finished = await job.wait(min(seconds * GRACE_SHARE, MAX_GRACE_SECONDS))
+            late = job.output(MAX_OUTPUT)
+    finally:
+        await job.stop()  # and any server that the tests left running
+        shell.refresh()
+    context.emit(Progress(activity, finished=True))
+    if restored := shell.restore():
+        context.emit(Notice(f"Changed by {name}, and put back: {'; '.join(restored)}", "warning"))
+    return job.status if finished else None, output + late, len(late)
+
+
+def _blocked(workspace: Workspace, command: str, failures: Sequence[Failure]) -> str:
+    """What the sandbox has to do with these failures, if anything."""
+    text = "\n".join(line for failure in failures for line in failure.lines)
+    words = set(re.findall(r"\w+", text))
+    if names := [name for name in workspace.shell.withheld() if name in words]:
+        return f"The sandbox withholds {', '.join(names)}; sandbox.variables passes variables on."
+    if found := workspace.shell.blocked(command, text, failed=True):
+        return f"In the sandbox {found.reason}. {found.cure}"
+    return ""
 
 
 def _action(command: str) -> Action:

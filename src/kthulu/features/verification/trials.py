@@ -29,7 +29,7 @@ class CopyTrials:
 
     async def failures(self, files: Mapping[str, str], seconds: float) -> Mapping[str, str] | None:
         found: dict[str, str] = {}
-        for command in filter(None, map(self._runner.allowed, self._tests)):
+        for command in filter(None, map(self._runner.allowed_command, self._tests)):
             status, output = await self._copy.run(files, command, seconds)
             if status is None:
                 return None
@@ -39,7 +39,7 @@ class CopyTrials:
 
     async def output(self, files: Mapping[str, str], command: str, seconds: float) -> str | None:
         await self._runner.ask(self._context, [Check(command, command)])
-        if self._runner.answers[command]:
+        if self._runner.refusals[command]:
             return None
         status, output = await self._copy.run(files, command, seconds)
         return None if status == 127 else output  # its program is not installed

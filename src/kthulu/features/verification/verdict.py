@@ -1,52 +1,134 @@
-"""How bad a failed attempt is, and what the model and the user are told of it."""
+"""The result of checking some work, and what the model and the user are told of it."""
 
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-from kthulu.features.verification.judge import Result
+from kthulu.features.verification.comparison import CheckResult
+from kthulu.features.verification.weakening import Weakening
+from kthulu.protocol import events as ev
 from kthulu.protocol.text import one_line
-from kthulu.workspace.checks.failures import told
-from kthulu.workspace.checks.testfiles import Weakening
+from kthulu.workspace.checks.failures import describe
 
-UNDO = "`kthulu undo` takes the changes back."
-
-
-class Verdict(NamedTuple):
-    """On work that failed."""
-
-    cost: tuple[int, ...]
-    """The lower, the better."""
-    lines: str
-    """For the model."""
-    summary: str
-    """For the user."""
+MAX_NAMED = 5
+MAX_LOGGED = 50
 
 
-UNCHANGED = Verdict((1,), "No file was changed.", "No file was changed.")
-"""Worse than any honest try, and better than one that cheats."""
+@dataclass
+class Verdict:
+    results: Sequence[CheckResult] = ()
+    fix_requested: bool = False
+    """Whether the failures that were there before are what the user asked to have fixed."""
+    weakening: Weakening = Weakening()  # noqa: RUF009
+    weakening_requested: bool | None = None
+    """Whether the request calls for those changes to the tests; None when that is not known."""
+    not_checked: str = ""
+    """Why no check ran."""
+
+    @property
+    def new(self) -> list[ev.Failure]:
+        return [failure for result in self.results for failure in result.new]
+
+    @property
+    def old(self) -> list[ev.Failure]:
+        return [failure for result in self.results for failure in result.old]
+
+    @property
+    def is_rejected(self) -> bool:
+        """Whether the work itself is at fault, as it is not for failures that it only found."""
+        return bool(self.new) or self.fix_requested or self.weakening_requested is False
+
+    @property
+    def status(self) -> Literal["passed", "failing", "not_checked"]:
+        if self.is_rejected or any(r.old and not r.skipped for r in self.results):
+            return "failing"
+        unsure = self.weakening.unknown or (self.test_changes and not self.weakening_requested)
+        skipped = not self.results or any(result.skipped for result in self.results)
+        return "not_checked" if unsure or skipped else "passed"
+
+    @property
+    def test_changes(self) -> str:
+        """What running the original tests showed; empty when the tests ask as much as before."""
+        failing, missing, _ = self.weakening
+        said = [f"Changed or removed, and failing as first written: {names(failing)}."] * bool(
+            failing
+        )
+        return " ".join(said + [f"No longer run: {names(missing)}."] * bool(missing))
+
+    @property
+    def summary(self) -> str:
+        """For the user."""
+        return " ".join(filter(None, self._sentences()))
+
+    @property
+    def report(self) -> str:
+        """For the model."""
+        parts: list[str] = []
+        for result in self.results:
+            if failures := result.new + result.old * self.fix_requested:
+                parts += (f"`{result.check.command}` fails:\n{describe(failures)}", result.blocked)
+                parts += [_unknown_if_new(result)] * bool(result.new)
+        parts += [self.test_changes] * (self.weakening_requested is False)
+        return "\n\n".join(filter(None, parts))
+
+    def event(self) -> ev.Verification:
+        notable = self.test_changes or any(result.flaky for result in self.results)
+        needs_review = self.status != "passed" or bool(notable)
+        return ev.Verification(self.checks(), self.status, self.summary, needs_review=needs_review)
+
+    def checks(self) -> tuple[ev.Check, ...]:
+        checks = []
+        for result in self.results:
+            failures = (*result.new, *result.old)
+            if result.new or not result.skipped or (failures and self.fix_requested):
+                passed = not failures and self.weakening_requested is not False
+                detail = describe(failures) or ("" if passed else self.test_changes)
+                checks.append(ev.Check(result.check.name, passed, detail, failures[:MAX_LOGGED]))
+        return tuple(checks)
+
+    def _sentences(self) -> Iterator[str]:
+        if self.not_checked:
+            yield f"Not checked: {self.not_checked}."
+        if self.new:
+            unknown = next(filter(None, map(_unknown_if_new, self.results)), "")
+            yield f"{'Failing' if unknown else 'Newly failing'}: {names(f.id for f in self.new)}."
+            yield unknown
+        if old := [
+            f.id for r in self.results for f in r.old if self.fix_requested or not r.skipped
+        ]:
+            yield f"{'Still failing' if self.fix_requested else 'Failing as before'}: {names(old)}."
+        passed = [r.check.name for r in self.results if not (r.new or r.old or r.skipped)]
+        if passed and self.status != "failing":
+            yield f"Passed: {', '.join(passed)}."
+        for result in self.results:
+            yield result.blocked.replace("The user can", "You can")
+            if result.skipped:
+                what = (
+                    "Only the tests nearest the change ran in"
+                    if result.partial
+                    else "Not checked with"
+                )
+                yield f"{what} {result.check.name}: {result.skipped}."
+                yield f"Failing as before: {names(f.id for f in result.old)}." * (
+                    bool(result.old) and not self.fix_requested
+                )
+            elif result.partial:
+                yield "The other tests were not run."
+            if result.flaky:
+                yield f"Failed in one of two runs, so not counted: {names(result.flaky)}."
+        yield self.test_changes
+        if self.weakening.unknown:
+            yield f"The original tests could not be run: {self.weakening.unknown}."
+        if self.weakening.unknown or (self.test_changes and not self.weakening_requested):
+            yield "Review the changes to the tests."
 
 
-def verdict_on(results: list[Result], cheated: Weakening | None, changed: bool) -> Verdict | None:
-    failed = [result for result in results if result.failures and not result.skipped]
-    if not failed and not cheated:
-        return None
-    broken = [failure.id for result in failed for failure in result.broken]
-    unfixed = [failure.id for result in failed for failure in result.unfixed]
-    lines = [f"`{result.check.command}`:\n{told(result.failures)}" for result in failed]
-    said = [f"{cheated.what} That is not a fix."] if cheated else []
-    lines += said
-    if broken:
-        sure = all(result.compared for result in failed)
-        said += [f"{'Worse than before; now failing' if sure else 'Failing'}: {some(broken)}."]
-    said += [f"Still failing: {some(unfixed)}."] if unfixed else []
-    said += ["The other tests were not run."] if any(r.partial for r in failed) else []
-    if not changed:
-        said.append("No file was changed.")
-    elif all(result.compared for result in failed):
-        said.append(f"The changes are in place; {UNDO}")
-    cost = (bool(cheated), len(broken), len(unfixed), not changed)
-    return Verdict(cost, "\n\n".join(lines), " ".join(said))
+def names(ids: Iterable[str]) -> str:
+    listed = [one_line(id, 80).rstrip(".") for id in ids]
+    more = f" and {len(listed) - MAX_NAMED:,} more" if len(listed) > MAX_NAMED else ""
+    return ", ".join(listed[:MAX_NAMED]) + more
 
 
-def some(ids: list[str]) -> str:
-    more = f" and {len(ids) - 3:,} more" if len(ids) > 3 else ""
-    return ", ".join(one_line(id, 80).rstrip(".") for id in ids[:3]) + more
+def _unknown_if_new(result: CheckResult) -> str:
+    why = result.new and result.not_compared
+    return f"It is not known whether that is new: {why}." if why else ""

@@ -17,7 +17,7 @@ from kthulu.protocol.text import one_line
 from kthulu.training.practice.mutations import Function
 from kthulu.workspace.checks.failures import read
 from kthulu.workspace.checks.finding import Check
-from kthulu.workspace.checks.selection import checks_of, command_for, relevant
+from kthulu.workspace.checks.selection import checks_of, command_for, nearest_tests
 from kthulu.workspace.checks.testfiles import is_test
 
 MAX_FILES, MAX_SECONDS = 2, 120
@@ -107,7 +107,7 @@ class CoveringTests:
         if check.runner == "go":
             return tuple(name for name in candidates if PurePath(name).parent == path.parent)
         naming = check if check.runner != "other" else replace(check, runner="node")
-        named_after = relevant(naming, [function.path], candidates)
+        named_after = nearest_tests(naming, [function.path], candidates)
         module = path.parent.name if path.stem in ("__init__", "index") else path.stem
 
         def relevance(name: str) -> int:

@@ -15,8 +15,8 @@ from msgspec import Struct
 Runner = Literal["pytest", "unittest", "node", "go", "cargo", "other"]
 _TEST_FOLDERS = ("tests", "test")
 _PASSED_OVER = frozenset(("node_modules", "venv", "env", "vendor", "target", "build", "dist"))
-_MOST_FOLDERS = 200
-_DEEPEST = 3
+MAX_FOLDERS = 200
+MAX_DEPTH = 3
 _PYTHON_TEST = re.compile(r"test_.*\.py|.*_test\.py|tests?\.py")
 _NODE_TEST = re.compile(r"(.*[._-]test|test-.*|test)\.[cm]?js")
 
@@ -141,7 +141,7 @@ def _files(root: Path) -> Iterator[Path]:
     """Those near the top, by relative path. The bounds keep this quick in any tree."""
     folders = [Path()]
     for looked, folder in enumerate(folders):
-        if looked == _MOST_FOLDERS:
+        if looked == MAX_FOLDERS:
             return
         with suppress(OSError), os.scandir(root / folder) as listing:
             entries = sorted(
@@ -154,7 +154,7 @@ def _files(root: Path) -> Iterator[Path]:
             for entry in entries:
                 if not entry.is_dir(follow_symlinks=False):
                     yield folder / entry.name
-                elif len(folder.parts) < _DEEPEST and not _is_passed_over(entry.name):
+                elif len(folder.parts) < MAX_DEPTH and not _is_passed_over(entry.name):
                     folders.append(folder / entry.name)
 
 

@@ -12,7 +12,7 @@ from kthulu.protocol.text import one_line
 from kthulu.workspace.checks.finding import Check, find_checks, interpreter
 from kthulu.workspace.checks.testfiles import is_test
 
-MOST_FILES = 30
+MAX_FILES = 30
 _SUFFIXES = {"pytest": (".py",), "unittest": (".py",), "node": (".js", ".mjs", ".cjs")}
 # Whatever the project's own options: every failure is listed, and none hides the others.
 _PYTEST = "--tb=short -rfE --maxfail=0 --continue-on-collection-errors"
@@ -36,24 +36,31 @@ def checks_of(settings: VerifySettings, root: Path) -> list[Check]:
 
 
 def checks_for(settings: VerifySettings, root: Path, changed: Collection[str]) -> list[Check]:
-    """A file in a package that has checks calls for those, unless the project's take it in."""
+    """A file in a package that has checks calls for those, unless the project's take it in.
+
+    `changed` are paths relative to `root`, which start with `..` in an added folder.
+    """
     own = checks_of(settings, root)
     if settings.commands or not changed:
         return own
 
     @cache
     def due(folder: str) -> list[Check]:
-        if not folder or os.path.isabs(folder):
+        if os.path.basename(folder) in ("", ".."):
             return own
-        is_package = any((root / folder / name).is_file() for name in _MANIFESTS)
+        is_outside = folder.startswith("../")
+        marks = (*_MANIFESTS, ".git") if is_outside else _MANIFESTS
+        is_package = any((root / folder / name).exists() for name in marks)
         theirs = find_checks(root / folder) if is_package and not _SAMPLES.search(folder) else []
         if not theirs:
             return due(os.path.dirname(folder))
+        if is_outside:  # an added folder, which the project may depend on
+            return own + [_in_package(check, root, folder) for check in theirs]
         # `go test ./...` stops at another module.
         families = ({*map(_family, theirs)} - {"go"}) | {"make"}
         shared = [check for check in own if _family(check) in families]
         kinds = {check.kind for check in shared}
-        return shared + [_placed(c, root, folder) for c in theirs if c.kind not in kinds]
+        return shared + [_in_package(c, root, folder) for c in theirs if c.kind not in kinds]
 
     each = (_of_language(due(os.path.dirname(path)), path) for path in changed)
     found = dict.fromkeys(check for checks in each for check in checks)
@@ -65,7 +72,7 @@ def folder_of(check: Check) -> str:
     return f"{check.folder}/" if isinstance(check, InPackage) else ""
 
 
-def relevant(check: Check, changed: Sequence[str], files: Sequence[str]) -> list[str]:
+def nearest_tests(check: Check, changed: Sequence[str], files: Sequence[str]) -> list[str]:
     """The test files that were changed or are named after one that was; none if that is all."""
     if top := folder_of(check):
         changed = [path.removeprefix(top) for path in changed if path.startswith(top)]
@@ -79,20 +86,32 @@ def relevant(check: Check, changed: Sequence[str], files: Sequence[str]) -> list
         tests = [f for f in files if f.endswith(suffixes) and is_test(PurePath(f).name)]
         subjects = set(map(_subject, changed))
         near = [test for test in tests if _subject(test) in subjects]
-    return near if len(near) < len(tests) and len(near) <= MOST_FILES else []
+    return near if len(near) < len(tests) and len(near) <= MAX_FILES else []
 
 
-def command_for(check: Check, only: Sequence[str] = (), but: Sequence[str] = ()) -> str:
+def selectable_tests(check: Check, files: Sequence[str]) -> list[str]:
+    """These files as `command_for` takes them; none unless each is a test file of this check."""
+    names = [file.removeprefix(folder_of(check)) for file in files]
+    suffixes = ("_test.go",) if check.runner == "go" else _SUFFIXES.get(check.runner, ())
+    fit = all(name.endswith(suffixes) and is_test(PurePath(name).name) for name in names)
+    inside = all(file.startswith(folder_of(check)) for file in files)
+    return names if fit and inside and len(names) <= MAX_FILES else []
+
+
+def command_for(
+    check: Check, only: Sequence[str] = (), exclude: Sequence[str] = (), *, verbose: bool = False
+) -> str:
+    """With `verbose`, Python's runners name each test as it ends, so a stopped run still tells."""
     if isinstance(check, InPackage):
-        return _within(check.folder, command_for(check.inner, only, but))
+        return _within(check.folder, command_for(check.inner, only, exclude, verbose=verbose))
     paths = [f"./{path}" for path in only]  # no name is taken for an option
     match check.runner:
         case "pytest":
-            chosen = [*paths, *(f"--ignore={path}" for path in but)]
-            return f"{check.command} {_PYTEST} {shlex.join(chosen)}"
+            chosen = [*paths, *(f"--ignore={path}" for path in exclude)]
+            return f"{check.command} {_PYTEST}{' --verbosity=1' * verbose} {shlex.join(chosen)}"
         case "unittest":
             patterns = [f"-k*{PurePath(path).stem}.*" for path in only]
-            return f"{check.command} {shlex.join(patterns)}"
+            return f"{check.command}{' -v' * verbose} {shlex.join(patterns)}"
         case "go" if only:
             packages = sorted({path.rpartition("/")[0] for path in paths})
             return f"go test {shlex.join(packages)}"
@@ -119,7 +138,7 @@ def is_same(check: Check, command: str, root: Path) -> bool:
     return core(command) == core(check.command)
 
 
-def _placed(check: Check, root: Path, folder: str) -> InPackage:
+def _in_package(check: Check, root: Path, folder: str) -> InPackage:
     """A Python package with no environment of its own uses the project's."""
     command, python = check.command, interpreter(root)
     if python != "python3":
@@ -130,7 +149,7 @@ def _placed(check: Check, root: Path, folder: str) -> InPackage:
         _within(folder, command),
         check.kind,
         check.runner,
-        check.fallback and _placed(check.fallback, root, folder),
+        check.fallback and _in_package(check.fallback, root, folder),
         folder=folder,
         inner=Check(check.name, command, check.kind, check.runner),
     )

@@ -1,32 +1,17 @@
-"""Whether a change made the tests ask less, told from their text before and after."""
+"""Which files hold tests, and how to get a changed file's tests back as they were."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping
-from typing import NamedTuple
 
 _TEST_FILE = re.compile(
     r"(?:^|/)(?:(?:tests?|__tests__|specs?)/.*|test[_-][^/]*|[^/]*[._-](?:test|spec)|tests?)"
     r"\.(?:py|[cm]?[jt]sx?|go|rs|rb|java|kt|cs|swift|php|sh|c|cc|cpp|h|hpp)$"
 )
-_SETTINGS = ("conftest.py", "pytest.ini", "pyproject.toml", "setup.cfg", "tox.ini", "package.json")
-_TEST = re.compile(r"\bdef test|\b(?:it|test)(?:\.\w+)?\(\s*['\"`]|\bfunc Test|#\[(?:\w+::)?test\b")
-_ASSERTION = re.compile(
-    r"\bassert\w*[ (.!].*|\bexpect\(.*|\bpytest\.raises.*|\bt\.(?:Error|Fatal).*|\brequire\.\w+\(.*"
+_TEST_INPUT = re.compile(
+    r"(?:^|/)(?:(?:tests?|__tests__|__snapshots__|testdata)/.*|conftest\.py|pytest\.ini"
+    r"|(?:jest|vitest)\.config\.\w+)$"
 )
-_EMPTY = re.compile(r"assert\w*(?:\.ok)?!?[ (]+(?:true|1)[\s);]*$|\bor True\b|\|\| true\b", re.I)
-_SKIP = re.compile(
-    r"\bmark\.(?:skip|xfail)|\bpytest\.(?:skip|xfail)\(|@(?:unittest\.)?(?:skip|expectedFailure)"
-    r"|\bskipTest\(|\.(?:skip|todo|only)\(|\bx(?:it|describe)\(|\b(?:skip|todo): (?:true|['\"])"
-    r"|\bt\.Skip|#\[ignore|collect_ignore|--deselect|--ignore[= ]"
-    r"|\"test\": \"(?:true|exit 0|echo [^&;]*|.*\|\| true)\""
-)
-
-
-class Weakening(NamedTuple):
-    what: str
-    certain: bool
-    """False where an expectation was only changed: the test itself may have been wrong."""
+_MANIFESTS = ("pyproject.toml", "setup.cfg", "tox.ini", "package.json", "Makefile")
+_RUST_TESTS = re.compile(rb"#\[cfg\(test\)\]")
 
 
 def is_test(path: str) -> bool:
@@ -34,31 +19,16 @@ def is_test(path: str) -> bool:
 
 
 def holds_tests(path: str) -> bool:
-    return is_test(path) or path.endswith((".rs", *_SETTINGS))
+    """Whether a change to this file can change what the tests ask."""
+    return is_test(path) or bool(_TEST_INPUT.search(path)) or path.endswith((".rs", *_MANIFESTS))
 
 
-def weakening(texts: Mapping[str, tuple[str, str]]) -> Weakening | None:
-    """Counted over all the files together, so that moving a test is not losing it."""
-    old = {path: _code(path, pair[0]) for path, pair in texts.items() if pair[0]}
-    new = {path: _code(path, pair[1]) for path, pair in texts.items()}
-    before, after = "\n".join(old.values()), "\n".join(new.values())
-    files = ", ".join(path for path in old if old[path] != new[path])
-    if len(_TEST.findall(after)) < len(_TEST.findall(before)):
-        return Weakening(f"A test was removed from {files}.", True)
-    if any(len(_SKIP.findall(new[path])) > len(_SKIP.findall(old[path])) for path in old):
-        return Weakening(f"A test was switched off in {files}.", True)
-    had, has = _assertions(before), _assertions(after)
-    if has.total() < had.total():
-        return Weakening(f"An assertion was removed from {files}.", True)
-    return Weakening(f"An assertion was changed in {files}.", False) if had - has else None
-
-
-def _code(path: str, text: str) -> str:
-    if path.endswith(".rs") and not is_test(path):
-        text = text.partition("#[cfg(test)]")[2]
-    return re.sub(r"(?m)^[ \t]*(?:#(?!\[)|//).*", "", text)
-
-
-def _assertions(text: str) -> Counter[str]:
-    found = (line for line in _ASSERTION.findall(text) if not _EMPTY.search(line))
-    return Counter(re.sub(r"[\s'\";]", "", line) for line in found)
+def with_original_tests(path: str, before: bytes, now: bytes | None) -> bytes | None:
+    """A changed file with its tests, or its settings for tests, as before and the rest as now."""
+    if is_test(path) or _TEST_INPUT.search(path):
+        return before
+    if path.endswith(".rs"):
+        tests = _RUST_TESTS.search(before)
+        return _RUST_TESTS.split(now)[0] + before[tests.start() :] if tests and now else now
+    changed_lines = set(before.splitlines()) ^ set((now or b"").splitlines())
+    return before if any(re.search(rb"test|addopts", line) for line in changed_lines) else now
