@@ -5,8 +5,10 @@ import json
 import pytest
 
 from kthulu import events
+from kthulu.protocol.extension import Extension
 from kthulu.protocol.messages import Message
 from kthulu.protocol.model import Request
+from kthulu.protocol.tool import Output
 from kthulu.store import session_files, sessions
 from kthulu.terminal.history import PromptHistory
 from tests.support.agents import Cast, git, of, repository
@@ -93,6 +95,21 @@ async def test_files_that_are_deep_new_elsewhere_or_only_in_history(project, tur
     results = await turn(*map(bash, (*commands, made)), no_sandbox=True)
     for result, name in zip(results, ("a", "old_token", "b", "n"), strict=True):
         assert f"[secret:{name}]" in result
+
+
+@pytest.mark.parametrize("command", ["od -c .env", "cat ./.env | rev", "fold -w4 < .env"])
+async def test_a_secret_file_is_not_printed_in_another_encoding(env, turn, command):
+    refused, other = await turn(bash(command), bash(command.replace(".env", "a.txt")))
+    assert refused.startswith("Not run") and "past masking" in refused and "a" in other[:12]
+
+
+async def test_what_is_added_to_a_tools_output_is_masked_too(env, turn):
+    class Adding(Extension):
+        async def after_tool(self, context, call, action, output):
+            return Output(f"{output.content} {KEY}")
+
+    (result,) = await turn(call("Read", file_path="a.txt"), extensions=[Adding()])
+    assert result.endswith("[secret:maps]")
 
 
 async def test_programs_get_the_real_value(env, turn):

@@ -11,6 +11,8 @@ from kthulu.config.settings import SandboxSettings, Settings
 from kthulu.workspace.capture import KEPT_BYTES, Capture
 from kthulu.workspace.secrets.masking import Masker
 from kthulu.workspace.secrets.variables import harmless_variables
+from tests.support.agents import repository
+from tests.support.trees import put
 
 KEY = "q7Zr2Lm9Xv4Kb8Tn1Wc6Yd3Hf5Js0Gp7"
 LINES = [
@@ -120,6 +122,18 @@ def test_a_weak_password_is_masked_only_after_its_name(project):
     assert mask("{'PIN': '1234'}") == "{'PIN': '[secret:pin]'}"
     code = "import postgres, app, bookshop; sleep(1234)"
     assert mask(code) == code
+
+
+@pytest.mark.parametrize("is_repository", [True, False])
+def test_a_word_under_any_name_is_masked_unless_the_project_uses_it(project, is_repository):
+    text = "WIFI=swordfish\nDOOR=48291\nQUEUE=orders\nSTAGE=staging\nWORKERS=8\n"
+    files = {"jobs.py": "import orders\n", ".env": text}
+    (repository if is_repository else put)(project, files)
+    mask = masking(project, text)
+    assert mask(text) == (
+        "WIFI=[secret:wifi]\nDOOR=[secret:door]\nQUEUE=[secret:queue]\nSTAGE=staging\nWORKERS=8\n"
+    )
+    assert mask("orders: swordfish, 48291") == "orders: [secret:wifi], [secret:door]"
 
 
 def test_a_value_is_known_cut_escaped_and_encoded(project):

@@ -16,12 +16,15 @@ from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Output
 from kthulu.services import Services
 from kthulu.workspace.grep import grep
+from kthulu.workspace.guard import Guard
 from kthulu.workspace.listing import files_under
+from kthulu.workspace.secrets.dotenv import is_secret_file
 from kthulu.workspace.secrets.values import MASK
 from kthulu.workspace.workspace import Workspace
 
 SEARCH_TIMEOUT_SECONDS = 2
 MAX_NAMES = 8
+_REENCODING = {"od", "xxd", "hexdump", "hd", "rev", "fold", "base32", "basenc", "uuencode"}
 _EXPLANATION = (
     "[Each [secret:…] hides a value from you. Programs get the real one. "
     "In Edit and Write, leave the mask as it is to keep the value.]"
@@ -51,6 +54,8 @@ class Secrets(Extension):
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> Deny | None:
         masker = self._guard.masker
         await masker.search_if_due()
+        if reason := _reencodes_secret(action.command, self._guard):
+            return Deny(f"Not run: {reason}, which would get its values past masking. Use Read.")
         if action.effect == "read" or call.name in ("Edit", "Write"):  # those put the value back
             return None
         mask = next(filter(masker.is_mask, re.findall(MASK, str(call.arguments))), "")
@@ -113,3 +118,17 @@ class Secrets(Extension):
                     async for hit in hits:
                         found.update(re.findall(pattern, hit.text))
         return sorted(found)
+
+
+def _reencodes_secret(command: str, guard: Guard) -> str:
+    """Says how a command would print a secret file in a form that masking cannot recognize."""
+    if _REENCODING.isdisjoint(re.findall(r"\w+", command)) or "*" in guard.sandbox.unmasked:
+        return ""
+    from kthulu.workspace.commands import parse
+
+    line = parse(command)
+    programs = [part.texts[0].rpartition("/")[2] for part in line.parts if part.words]
+    words = [*line.reads, *(word for part in line.parts for word in part.words)]
+    files = [word.text for word in words if is_secret_file(word.text.rpartition("/")[2])]
+    program = next(filter(_REENCODING.__contains__, programs), "")
+    return f"this runs {program} on {files[0]}" if program and files else ""

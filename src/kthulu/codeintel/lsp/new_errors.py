@@ -5,6 +5,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from kthulu.codeintel.lsp.mentions import mentions
@@ -74,16 +75,7 @@ def _new(
 
 def _changed_signatures(path: Path, old: str, new: str) -> set[str]:
     """Return the names that other files may now use wrongly, ignoring changes to bodies."""
-
-    def shapes(text: str) -> set[tuple[str, str, str, str]]:
-        lines, found = text.split("\n"), set()
-        for each in symbols(path.name, text).definitions:
-            brief = each.kind in (*FUNCTIONS, "class") and not each.signature.endswith("…")
-            shape = each.signature if brief else "\n".join(lines[each.start - 1 : each.end])
-            found |= set() if each.local else {(each.name, each.kind, each.parent, shape)}
-        return found
-
-    before, after, names = shapes(old), shapes(new), set()
+    before, after, names = _shapes(path.name, old), _shapes(path.name, new), set()
     for name, kind, parent, shape in before ^ after:
         # Whoever makes an instance names the class, not its constructor or its fields.
         if parent and (kind not in FUNCTIONS or name in ("__init__", "constructor")):
@@ -91,6 +83,16 @@ def _changed_signatures(path: Path, old: str, new: str) -> set[str]:
         if (name, kind, parent, shape) in before and not name.startswith("__"):
             names.add(name)
     return names
+
+
+@lru_cache(4)  # one edit's new text is the next one's old text
+def _shapes(file_name: str, text: str) -> frozenset[tuple[str, str, str, str]]:
+    lines, found = text.split("\n"), set()
+    for each in symbols(file_name, text).definitions:
+        brief = each.kind in (*FUNCTIONS, "class") and not each.signature.endswith("…")
+        shape = each.signature if brief else "\n".join(lines[each.start - 1 : each.end])
+        found |= set() if each.local else {(each.name, each.kind, each.parent, shape)}
+    return frozenset(found)
 
 
 def _without_noise(

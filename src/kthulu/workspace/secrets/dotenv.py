@@ -13,7 +13,13 @@ from contextlib import suppress
 from functools import lru_cache
 
 from kthulu.workspace.generated import SKIPPED_FOLDERS
-from kthulu.workspace.secrets.variables import URL_PASSWORD, is_harmless, is_secret, random_words
+from kthulu.workspace.secrets.variables import (
+    URL_PASSWORD,
+    is_harmless,
+    is_secret,
+    may_be_password,
+    random_words,
+)
 
 MAX_FOLDERS = 20_000
 MAX_FILE_BYTES = 1 << 20
@@ -29,7 +35,7 @@ _OTHER_FILE = (
     r"|(?:local\.settings|settings\.local|\.mcp|service[_-]?account.*|client_secret.*)\.json"
 )
 _TEMPLATE = r"(?i)(?<![a-z])(?:example|sample|template|tpl|dist|schema)(?![a-z])|\.(?:py|[jt]s|md)$"
-_SKIPPED = SKIPPED_FOLDERS | {"site-packages", ".cache", "Library"}
+_SKIPPED = {*SKIPPED_FOLDERS, "site-packages", ".cache", "Library"}
 _ASSIGNMENT = (
     r"(?m)(?:^[ \t#;-]*(?:(?:export|set|declare -x)[ \t]+)?|(?<=[{,])[ \t]*(?=\")|^//\S*/:)"
     r"[\"']?(?P<name>[A-Za-z_][\w.-]{0,200})[\"']?[ \t]*(?:[:?]?=|:(?=[ \t\"]))[ \t]*"
@@ -69,7 +75,11 @@ def secrets_in(file_name: str, text: str) -> Iterator[tuple[str, str]]:
         if not re.search(r"\w", literal) and literal != value:
             continue
         literal = re.sub(r"://[^/\s]*:@", "://", literal)  # its password was a reference
-        if not is_harmless(name, literal) if is_env and not is_prose else is_secret(name, literal):
+        if is_env and not is_prose:
+            counts = not is_harmless(name, literal) or may_be_password(name, literal)
+        else:
+            counts = is_secret(name, literal)
+        if counts:
             yield name, value
     yield from ((file_name.strip("."), value) for value in _unnamed(file_name, text))
 

@@ -23,10 +23,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kthulu.config import secret
-from kthulu.config.project import folders_to_repo_root
+from kthulu.config.project import folders_to_repo_root, repo_root
 from kthulu.config.settings import Settings
 from kthulu.protocol import events as ev
 from kthulu.protocol.messages import Image, Message, ToolDefinition, Usage
+from kthulu.protocol.tool import Output
 from kthulu.workspace.secrets import dotenv, variables
 from kthulu.workspace.secrets.values import SecretValues
 from kthulu.workspace.text import Text, is_binary
@@ -54,7 +55,7 @@ MAX_ASSIGNMENTS = 500
 
 class Masker:
     def __init__(self) -> None:
-        self._values = SecretValues()
+        self._values = SecretValues(self._is_in_use)
         self._finder = dotenv.SecretFileFinder()
         self._roots: list[str] = []
         self._watched: list[str] = []
@@ -67,6 +68,8 @@ class Masker:
         """By the model. A value that it made up or was given is no secret from it."""
         self._next_search, self._search_seconds = 0.0, 1.0
         self._lock = threading.RLock()
+        self._last_output: list[str] = []
+        """The texts of the latest tool output, as masked. Its event need not be searched again."""
 
     def configure(self, roots: Iterable[Path], settings: Settings) -> None:
         """Folders add up, since sub-agents share their parent's masker."""
@@ -93,15 +96,22 @@ class Masker:
         if not (texts := _strings(value)):
             return value
         with self._lock:
+            if isinstance(value, ev.ToolResult):
+                searched, self._last_output = self._last_output, []
+                if texts == searched:
+                    return value
             for text in texts:
                 self._note_paths(text)
                 self._judge_variables(seen_in=text)
-            self._refresh()
+            if not isinstance(value, ev.ToolStarted):  # that holds only what the model wrote
+                self._refresh()
             # What the user types is meant for the model, unless a file holds it too.
             if not isinstance(value, ev.UserMessage):
                 for text in texts:
                     self._note_assignments(text)
             masked: T = self._masked(value) if self._values else value
+            if isinstance(value, Output):
+                self._last_output = texts if masked is value else _strings(masked)
             return masked
 
     def file(self, path: Path, text: str) -> tuple[str, dict[str, str]]:
@@ -187,6 +197,22 @@ class Masker:
         is_public = is_public or any(value in root.split("/") for root in self._roots)
         self._values.add(name, value, is_public=is_public)
         return True
+
+    def _is_in_use(self, word: str) -> bool:
+        """Returns whether the model has written the word, or a file that is no secret holds it."""
+        from kthulu.workspace import git
+
+        if any(word in text for text in self._model_text):
+            return True
+        for root in map(Path, self._roots):
+            is_tracked = os.path.exists(repo_root(root) / ".git")
+            where = () if is_tracked else ("--no-index", "--exclude-standard")
+            inside = (path for path in map(Path, self._files) if path.is_relative_to(root))
+            others = (".", *(f":(exclude,literal){path.relative_to(root)}" for path in inside))
+            with suppress(git.GitError):  # which is also how git says that it found nothing
+                git.run(root, "grep", *where, "-qwF", "-e", word, "--", *others, seconds=2)
+                return True
+        return False
 
     def _note_paths(self, text: str) -> None:
         """A file that a call or its output names counts at once, wherever it is."""

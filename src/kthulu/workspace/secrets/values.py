@@ -1,14 +1,15 @@
 """The secret values that are known, and where each stands in a text.
 
 A value that could be nothing else is masked everywhere, in part too, since output gets cut,
-wrapped and escaped. One that could be an ordinary word is masked only after its own name.
+wrapped and escaped. One that the project uses as a word is masked only after its own name.
 Each mask stands for exactly one text, so that an edit can put it back.
 """
 
 import binascii
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from kthulu.workspace.secrets.variables import (
@@ -21,6 +22,7 @@ from kthulu.workspace.secrets.variables import (
 
 MASK = r"\[secret:[\w.#:-]{1,250}\]"
 MIN_PART_LENGTH = 8
+MIN_WORD_LENGTH = 5
 _USUAL_PASSWORDS = (
     r"(?i)password|postgres(?:ql)?|change[_-]?(?:me|it|this)|secret|(?:minio)?admin(?:istrator)?"
     r"|develop(?:ment)?|production|localhost|database|example|testing|required|optional|rabbitmq"
@@ -35,10 +37,14 @@ class _Needle(NamedTuple):
     """A random word in it. A text that lacks the word need not be searched."""
     before: str = ""
     """A pattern for what must precede it."""
+    is_word: bool = False
+    """It could be an ordinary word, and is masked only if the project does not use that word."""
 
 
 class SecretValues:
-    def __init__(self) -> None:
+    def __init__(self, is_in_use: Callable[[str], bool]) -> None:
+        """`is_in_use` says whether the project uses a word. It is asked once for each."""
+        self._is_in_use = cache(is_in_use)
         self._known: set[tuple[str, str]] = set()
         self._labels: dict[str, str] = {}
         self._counts = Counter[str]()
@@ -58,7 +64,9 @@ class SecretValues:
         return text in self._masks
 
     def everywhere(self) -> set[str]:
-        return {needle.text for needle in self._needles if not needle.before}
+        return {
+            needle.text for needle in self._needles if not needle.before and self._applies(needle)
+        }
 
     def add(self, name: str, value: str, *, is_public: bool = False) -> None:
         """With `is_public` the same word is known to be in use as a name."""
@@ -76,6 +84,8 @@ class SecretValues:
         label = self._labels.get(value) or self._label(name, value)
         if "\n" not in value and (is_public or not _is_distinctive(value, is_secret=is_secret)):
             self._keep(_Needle(value, f"[secret:{label}]", before=before))
+            if len(value) >= MIN_WORD_LENGTH and not (is_public or _is_usual_password(value)):
+                self._keep(_Needle(value, f"[secret:{label}]", is_word=True))
             return
         lines = [line.strip() for line in re.split(r"\n|\\n", value)]
         parts = [each for each in lines if random_words(each)] or lines
@@ -103,6 +113,7 @@ class SecretValues:
         random = [word for word in long if not re.fullmatch(WORD, word)]
         anchors = " ".join(random)
         present = [n for n in self._needles if n.anchor in anchors and n.text in text]
+        present = list(filter(self._applies, present))
         for word in (word for word in random if word in self._all_random):
             value, label = next(pair for pair in self._random.items() if word in pair[0])
             present.append(_Needle(word, _mask(label, value, word)))
@@ -119,6 +130,9 @@ class SecretValues:
                 used |= {mask: text[start:end]} if mask else {}
                 at = end
         return "".join(pieces) + text[at:], used
+
+    def _applies(self, needle: _Needle) -> bool:
+        return not (needle.is_word and self._is_in_use(needle.text))
 
     def _label(self, name: str, value: str) -> str:
         """In small letters, so that a search for the variable's name does not match its mask."""
@@ -138,8 +152,12 @@ class SecretValues:
             self._all_random += f"\n{value}"
 
 
+def _is_usual_password(value: str) -> bool:
+    return bool(re.fullmatch(_USUAL_PASSWORDS, value))
+
+
 def _is_distinctive(value: str, *, is_secret: bool) -> bool:
-    if len(value) < 6 or re.fullmatch(_USUAL_PASSWORDS, value):
+    if len(value) < 6 or _is_usual_password(value):
         return False
     if random_words(value) or re.search(r"[!#$%&*?^~+=]", value):
         return True

@@ -40,6 +40,12 @@ _OPAQUE = (
     *("TOOLCHAIN", "HASHSEED"),
 )
 """Endings of the settings whose values may look random."""
+_USUAL_VALUES = """
+    dev development test testing stage staging prod production local localhost default auto always
+    never enabled disabled debug info warn warning error trace verbose json text file memory sync
+    console http https smtp public private latest main master stable redis sqlite postgres mysql
+    docker cpu cuda
+""".split()  # noqa: SIM905
 _SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off", "none", "null")
 
 
@@ -66,10 +72,16 @@ def is_harmless(name: str, value: str) -> bool:
         return True
     if random_words(rest := _without_paths(value)):
         return False
-    known = words[-1].endswith(tuple(_LAST_WORDS_OF_SETTINGS)) or words[-1] in _OPAQUE
-    known = known or words[0] in _FIRST_WORDS_OF_SETTINGS or name.startswith(("PYTHON", "GO"))
     plain = r"[\s:]*|[A-Za-z]{1,10}|[\d.]{1,15}(?::\d+)?|(?:[a-z+]+://|[~.]{0,2}/)\S*|[a-z.]+:\d+"
-    return known or bool(re.fullmatch(plain, rest))
+    return _is_setting_name(name) or bool(re.fullmatch(plain, rest))
+
+
+def may_be_password(name: str, value: str) -> bool:
+    """Returns whether this is one word or a PIN, under a name that does not say what it is."""
+    if value.lower() in (*_USUAL_VALUES, *_SWITCHES) or _is_setting_name(name):
+        return False
+    is_quantity = value.endswith("00") or {"MAX", "MIN"}.intersection(_words(name))
+    return value.isalpha() or (value.isdigit() and len(value) > 3 and not is_quantity)
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -104,6 +116,13 @@ def without_secrets(variables: Mapping[str, str], listed: Collection[str]) -> di
         for name, value in variables.items()
         if is_listed(name, listed) or not is_secret(name, value)
     }
+
+
+def _is_setting_name(name: str) -> bool:
+    words = _words(name)
+    if words[-1].endswith(tuple(_LAST_WORDS_OF_SETTINGS)) or words[-1] in _OPAQUE:
+        return True
+    return words[0] in _FIRST_WORDS_OF_SETTINGS or name.startswith(("PYTHON", "GO"))
 
 
 def _holds_secret(value: str) -> bool:
