@@ -13,7 +13,7 @@ from fuzz import TARGETS
 
 
 def fuzz(name, seconds):
-    """It does not return: libFuzzer ends the process."""
+    """Fuzz one target until libFuzzer ends the process."""
     with atheris.instrument_imports(include=["kthulu"]):
         target = import_module(f"fuzz.{name}")
     folder = Path(".cache/fuzz", name)

@@ -72,8 +72,10 @@ def mutate(data, chance):
     lines = Text(saved).content.split("\n")
     start = chance.randrange(len(lines))
     old = lines[start : start + chance.randint(1, 5)]
-    slip = chance.choice([str, str.strip, str.lstrip, str.expandtabs, " {}".format, "{} ".format])
-    old = list(map(slip, old))
+    distort = chance.choice(
+        [str, str.strip, str.lstrip, str.expandtabs, " {}".format, "{} ".format]
+    )
+    old = list(map(distort, old))
     if chance.random() < 0.3:
         old = [f"{number}\t{line}" for number, line in enumerate(old, start + 1)]
     new = list(old)
@@ -84,7 +86,7 @@ def mutate(data, chance):
 
 
 def _only_whitespace_was_forgiven(before, after, old, new):
-    """And line numbers, where all of `old` has them, as when it was pasted from Read."""
+    """Line numbers are ignored too, where all of `old` has them, as when pasted from Read."""
     readings = [(old, new)]
     if all(map(_NUMBERED.match, old.strip("\n").split("\n"))):
         numbered = re.search(r"(?m)^ *\d+[\t→]", new)

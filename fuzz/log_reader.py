@@ -66,7 +66,7 @@ def check(data):
 
 
 def mutate(data, chance):
-    """A line is lost, or comes from elsewhere, or one of its values is odd."""
+    """Drop a line, insert one from elsewhere, or corrupt one of its values."""
     lines = data.split(b"\n")
     at = chance.randrange(len(lines))
     values = list(_VALUE.finditer(lines[at]))

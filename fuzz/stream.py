@@ -74,7 +74,7 @@ def check(data):
 
 
 def mutate(data, chance):
-    """Another value under one of the keys, or one line twice."""
+    """Replace the value of one key, or repeat one line."""
     if chance.random() < 0.3 or not (keys := list(re.finditer(rb'"\w+": ', data))):
         lines = data.splitlines(keepends=True) or [b""]
         lines.insert(chance.randrange(len(lines)), chance.choice(lines))
@@ -88,7 +88,7 @@ def _split(data, size):
 
 
 class _Link:
-    """Both ends of a connection that never leaves this process."""
+    """Stands in for both ends of a connection, inside this process."""
 
     def __init__(self, parts):
         self._parts, self.transport = iter(parts), self

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kthulu.codeintel.chunks import MAX_LINES, chunks
+from kthulu.codeintel.chunks import chunks
 from kthulu.codeintel.symbols import symbols
 from tests.support.machine import ROOT
 
@@ -68,7 +68,7 @@ def test_every_line_is_in_one_chunk(name):
     cut = list(chunks(name, lines, symbols(name, text).definitions))
     covered = [n for each in cut for n in range(each.start, each.end + 1) if lines[n - 1].strip()]
     assert covered == [n for n, line in enumerate(lines, 1) if line.strip()]
-    assert max(each.end - each.start for each in cut) < MAX_LINES
+    assert max(each.end - each.start for each in cut) < 60
 
 
 @pytest.mark.parametrize(

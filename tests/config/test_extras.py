@@ -12,7 +12,9 @@ from kthulu.config import extras
         (False, True, False, "-m pip install"),
     ],
 )
-def test_the_cure_uses_an_installer_that_works_here(monkeypatch, tmp_path, uv, pip, pipx, expected):
+def test_the_install_command_uses_an_installer_that_works_here(
+    monkeypatch, tmp_path, uv, pip, pipx, expected
+):
     monkeypatch.setattr(extras.shutil, "which", lambda name: uv)
     monkeypatch.setattr(extras, "find_spec", lambda name: pip)
     monkeypatch.setattr(extras.sys, "prefix", str(tmp_path))

@@ -1,4 +1,4 @@
-from contextlib import suppress
+import re
 from pathlib import Path
 
 import pytest
@@ -116,13 +116,13 @@ def test_aliases_are_never_expanded(read):
 
 
 @given(st.lists(st.sampled_from([*"a:-#'\"\\()[],|> \t\n", "\na: ", "\\U0011ffff"])).map("".join))
-def test_no_text_crashes_it(read, front):
-    with suppress(UsageError):
+def test_any_text_is_read_or_refused_with_its_line(read, front):
+    try:
         document = read(f"---\na: {front}\n---\nBody")
-        for accessor in (document.text, document.rules, document.count):
-            with suppress(UsageError):
-                accessor("a")
         assert document.body.endswith("Body")
+        document.text("a"), document.rules("a"), document.count("a")
+    except UsageError as error:
+        assert re.search(r"a\.md, line \d+", str(error))
 
 
 def test_places_are_nearest_first_and_each_once(project, home):

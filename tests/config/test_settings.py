@@ -42,7 +42,7 @@ def test_files_as_people_save_them_read_like_clean_ones(home, project, saved):
         ("version = 2", "newer Kthulu"),
     ],
 )
-def test_a_mistake_names_its_cure(home, project, text, said):
+def test_a_mistake_says_how_to_fix_it(home, project, text, said):
     (home / "config.toml").write_text(text)
     with pytest.raises(UsageError, match=said):
         load(project)

@@ -49,7 +49,7 @@ def test_piped_text_joins_the_prompt(kthulu, server):
 def test_an_open_silent_stdin_does_not_hang(project):
     pipe = subprocess.PIPE
     with subprocess.Popen([KTHULU, "-p", "go"], cwd=project, stdin=pipe, stdout=pipe) as process:
-        assert process.wait(60) == 0
+        assert (process.wait(60), process.stdout.read()) == (0, b"Done.\n")
 
 
 def test_a_failure_is_a_line_a_status_and_a_result(kthulu, server):
@@ -60,21 +60,22 @@ def test_a_failure_is_a_line_a_status_and_a_result(kthulu, server):
 
 
 @pytest.mark.parametrize(
-    "arguments",
+    ("arguments", "reason"),
     [
-        ["-p"],
-        ["--nope"],
-        ["-y", "undo"],
-        ["docter"],
-        ["-p", "x", "--base-url", "ftp://x"],
-        ["-p", "x", "--max-turns", "0"],
-        ["-p", "x", "-r", "nothing"],
-        ["boss", "x"],
+        (["-p"], "no prompt"),
+        (["--nope"], "No such option"),
+        (["-y", "undo"], "comes before its flags"),
+        (["docter"], "kthulu doctor"),
+        (["-p", "x", "--base-url", "ftp://x"], "ftp://x"),
+        (["-p", "x", "--max-turns", "0"], "max_turns must be"),
+        (["-p", "x", "-r", "nothing"], "No session matches"),
+        (["boss", "x"], "No such command"),
     ],
 )
-def test_misuse_exits_with_2(kthulu, arguments):
+def test_misuse_exits_with_2_and_says_why(kthulu, server, arguments, reason):
     done = kthulu(*arguments)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert reason in done.stderr and not server.requests
 
 
 def test_without_yes_nothing_changes_and_the_user_hears_why(kthulu, server, project):
@@ -116,11 +117,12 @@ def test_a_sub_agents_refused_step_is_named_too(kthulu, server, home):
 
 
 def test_a_command_that_cannot_run_is_no_prompt(kthulu, server):
-    for prompt, cure in (("/sessions parser", "without -p"), ("/dif", "/diff")):
+    for prompt, advice in (("/sessions parser", "without -p"), ("/dif", "/diff")):
         done = kthulu("-p", prompt)
-        assert done.returncode == 2 and cure in done.stderr
+        assert done.returncode == 2 and advice in done.stderr
     assert not server.requests
-    assert kthulu("-p", "/tmp is full").returncode == 0
+    kthulu("-p", "/tmp is full")
+    assert server.requests[0]["messages"][-1]["content"].endswith("/tmp is full")
 
 
 def test_a_refused_download_is_reported_once(kthulu, server, monkeypatch):

@@ -285,5 +285,5 @@ def test_yes_is_suggested_only_where_it_would_help(project, monkeypatch, capsys)
     plain = PlainView({}, verbose=False)
     for reason in ("Only a person can allow this.", "", ""):
         plain.changed(Approval("1", False, reason=reason, by="nobody"))
-    cures = [line.partition(". ")[2] for line in capsys.readouterr().out.splitlines()]
-    assert cures == ["Only a person can allow this.", "--yes gives it."]
+    hints = [line.partition(". ")[2] for line in capsys.readouterr().out.splitlines()]
+    assert hints == ["Only a person can allow this.", "--yes gives it."]

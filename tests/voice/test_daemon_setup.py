@@ -76,7 +76,7 @@ def test_a_device_is_chosen_by_number_or_name(monkeypatch):
             find("input", wanted)
 
 
-def test_a_missing_library_is_named_with_its_cure(monkeypatch, tmp_path):
+def test_a_missing_library_is_named_with_how_to_install_it(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "sounddevice", None)
     with pytest.raises(KthuluError, match=r"daemon extra.*install.*sounddevice"):
         Devices()

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from kthulu.protocol import events as ev
 from kthulu.voice.narrator import Narrator
-from kthulu.voice.speakable import MAX_SENTENCE_LENGTH, SentenceSplitter
+from kthulu.voice.speakable import SentenceSplitter
 
 CASES = {
     "See stats.py, e.g. Line 3.5 of it. Is it v1.2? Yes!": [
@@ -85,7 +85,7 @@ def test_it_does_not_matter_where_tokens_end(text, size):
 def test_a_sentence_is_given_as_soon_as_the_next_begins():
     assert SentenceSplitter().feed("I found the bug. It") == ["I found the bug."]
     endless = SentenceSplitter().feed("and on " * 1000)
-    assert len(endless) > 10 and max(map(len, endless)) <= MAX_SENTENCE_LENGTH
+    assert len(endless) > 10 and max(map(len, endless)) <= 400
 
 
 def narrated(*steps):

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from websockets.asyncio.client import connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from kthulu.protocol.errors import KthuluError
@@ -50,13 +51,16 @@ async def test_what_is_not_the_protocol_is_named_and_the_socket_closed(service):
         assert "$.rate" in (await client.until(wire.Problem)).text
     async with dial(service, wire.STT) as client:
         with pytest.raises(ConnectionClosed):
-            await client.send(bytes(wire.MAX_FRAME_BYTES + 2))
+            await client.send(bytes((1 << 20) + 2), wire.Done())  # accepted, it would get a Final
             await client.until(wire.Final)
-    for first in (wire.Hello("laptop", version=2), wire.Link()):
-        with pytest.raises(ConnectionClosed) as closed:
-            async with dial(service, wire.DAEMON, first):
-                pass
-        assert closed.value.rcvd.code == 1008
+    refused = {"not 2": wire.Hello("laptop", version=2), "must be hello": wire.Link()}
+    headers = {"Authorization": f"Bearer {service.key}"}
+    for reason, first in refused.items():
+        async with connect(service.url + wire.DAEMON, additional_headers=headers, proxy=None) as ws:
+            await ws.send(wire.encode(first))
+            assert reason in wire.decode(await ws.recv()).text
+            await ws.wait_closed()
+            assert ws.close_code == 1008
 
 
 async def test_partials_then_a_final_with_the_projects_names(service):
