@@ -3,8 +3,8 @@
 import html
 import os
 import re
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import Callable
+from contextlib import aclosing
 from pathlib import Path
 from urllib.parse import urljoin
 
@@ -14,7 +14,6 @@ import msgspec
 from kthulu.boss.engines.installed import RELEASE
 from kthulu.boss.install import builds
 from kthulu.boss.install.builds import Archive
-from kthulu.boss.library import hub_config
 from kthulu.boss.library.hub import File, Hub
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Event
@@ -37,8 +36,6 @@ async def fetch(archive: Archive, folder: Path, emit: Callable[[Event], object])
         try:
             # Unpacked beside itself, an archive takes up to three times its size.
             await downloader.fetch(archive.name, [msgspec.convert(listed, File)], folder, emit, 4)
-        except KthuluError as error:
-            raise KthuluError(str(error).replace(hub_config.endpoint(), origin(archive))) from None
         except httpx2.InvalidURL:
             raise KthuluError(f"The address is not valid. {_cure(archive)}") from None
     return folder / archive.name
@@ -50,13 +47,9 @@ class _Downloader(Hub):
     def __init__(self, archive: Archive) -> None:
         super().__init__("")
         self._client.headers.pop("Authorization", None)
-        self._archive, self._url = archive, ""
+        self._archive, self._origin = archive, origin(archive)
 
-    async def _append(self, file: File, partial: Path, advanced: Callable[[int], object]) -> None:
-        self._url = self._url or await self._address()
-        await super()._append(file, partial, advanced)
-
-    async def _address(self) -> str:
+    async def _url_of(self, file: File) -> str:
         name, base = self._archive.name, _base(self._archive)
         if self._archive != builds.SOURCE:
             return f"{base}/b{RELEASE}/{name}"
@@ -65,13 +58,6 @@ class _Downloader(Hub):
         if link := re.search(rf"""href=["']([^"'#]*{re.escape(name)}[^"'#]*)""", page.text):
             return urljoin(str(page.url), html.unescape(link[1]))
         raise KthuluError(f"{origin(self._archive)} does not list {name}. {_cure(self._archive)}")
-
-    @asynccontextmanager
-    async def _get(
-        self, url: str, headers: dict[str, str] | None = None
-    ) -> AsyncIterator[httpx2.Response]:
-        async with super()._get(self._url, headers) as response:
-            yield response
 
     def _check(self, response: httpx2.Response) -> None:
         status = one_line(f"{response.status_code} {response.reason_phrase}", 60)

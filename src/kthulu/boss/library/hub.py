@@ -42,7 +42,7 @@ class File(Struct):
 
 class Hub:
     def __init__(self, repository: str) -> None:
-        self._repository = repository
+        self._repository, self._origin = repository, endpoint()
         headers = {"User-Agent": f"kthulu/{VERSION}", "Accept-Encoding": "identity"}
         if secret := token():
             if not (secret.isascii() and secret.isprintable()):
@@ -65,7 +65,7 @@ class Hub:
                 # Only its query: a mirror's link still names the hub that it mirrors.
                 query = urlsplit(response.links.get("next", {}).get("url", "")).query
         except (httpx2.HTTPError, httpx2.InvalidURL, msgspec.DecodeError) as error:
-            raise _unreachable(error) from None
+            raise _unreachable(self._origin, error) from None
         # A path becomes a file name here, so it must stay inside the model's folder.
         safe = (f for f in found if not {"/", ".."} & set(PurePosixPath(f.path).parts))
         return {file.path: file for file in safe if file.type == "file"}
@@ -117,7 +117,7 @@ class Hub:
                 problem = error
             failures = 0 if partial.stat().st_size > before else failures + 1
             if failures == MAX_ATTEMPTS:
-                raise _unreachable(problem)
+                raise _unreachable(self._origin, problem)
             await asyncio.sleep(failures / 2)
         wanted = file.lfs.oid if file.lfs else ""
         damaged = len(wanted) == 64 and await _sha256(partial) != wanted
@@ -126,13 +126,15 @@ class Hub:
             raise KthuluError(f"{file.path} arrived damaged and was deleted. Run this again.")
         partial.replace(target)
 
+    async def _url_of(self, file: File) -> str:
+        return f"{endpoint()}/{self._repository}/resolve/main/{quote(file.path)}"
+
     async def _append(
         self, file: File, partial: Path, on_progress: Callable[[int], object]
     ) -> None:
-        url = f"{endpoint()}/{self._repository}/resolve/main/{quote(file.path)}"
         have = partial.stat().st_size
         headers = {"Range": f"bytes={have}-"} if have else {}
-        async with self._get(url, headers) as response:
+        async with self._get(await self._url_of(file), headers) as response:
             with partial.open("ab" if response.status_code == 206 else "wb") as output:
                 async for chunk in response.aiter_bytes():
                     output.write(chunk)
@@ -189,9 +191,9 @@ async def _sha256(path: Path) -> str:
     return digest.hexdigest()
 
 
-def _unreachable(problem: object) -> KthuluError:
+def _unreachable(origin: str, problem: object) -> KthuluError:
     cause = one_line(str(problem) or type(problem).__name__, 120).rstrip(".")
     return KthuluError(
-        f"Cannot download from {endpoint()}: {cause}. Check the network and run this again; "
+        f"Cannot download from {origin}: {cause}. Check the network and run this again; "
         "it goes on from where it stopped."
     )
