@@ -10,8 +10,8 @@ from pathlib import Path
 from kthulu.acp.diffs import parse_diff
 from kthulu.protocol.errors import ToolError
 from kthulu.tools.files.change import refuse_elision
-from kthulu.tools.files.matching import replaced
-from kthulu.workspace.diff import LONGEST_DIFF, unified_diff
+from kthulu.tools.files.matching import replace_text
+from kthulu.workspace.diff import MAX_DIFF_LENGTH, unified_diff
 from kthulu.workspace.text import Text, is_binary, lines_of
 
 PART = b"\x1e"
@@ -52,7 +52,7 @@ def check(data):
     except ToolError:
         return
     try:
-        after, where = replaced(before, old, new, everywhere=everywhere)
+        after, where = replace_text(before, old, new, everywhere=everywhere)
     except ToolError as error:
         str(error).encode()
         assert first < 0 or (first != last and not everywhere)
@@ -151,7 +151,7 @@ def _shows_the_change(before, after):
     if re.search("[\ud800-\udfff]", before):  # stray bytes are shown as one sign
         return
     lines, diff = lines_of(before), unified_diff("a", before, after)
-    if len(diff) > LONGEST_DIFF:
+    if len(diff) > MAX_DIFF_LENGTH:
         assert diff.endswith("cut short)\n")
         return
     for change in parse_diff(diff, Path()):

@@ -12,9 +12,9 @@ from kthulu.config.settings import PermissionSettings
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
 from kthulu.services.permissions.policy import Policy
-from kthulu.workspace.commands import parse
 from kthulu.workspace.guard import Guard
-from kthulu.workspace.looking import only_looks
+from kthulu.workspace.read_only import only_reads
+from kthulu.workspace.shell_syntax import parse
 
 SEEDS = [
     b"npm test -- --watch=false 2>&1 | tail -n 20",
@@ -71,7 +71,7 @@ def mutate(data, chance):
 
 
 def _judge(command, **rules):
-    effect = "read" if only_looks(parse(command), _guard) else "execute"
+    effect = "read" if only_reads(parse(command), _guard) else "execute"
     action = Action(effect, "", None, command=command)
     return Policy(PermissionSettings(**rules), _guard).judge(ToolCall("Bash", {}), action)
 

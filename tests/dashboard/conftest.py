@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from kthulu.api.pages import is_built
-from kthulu.tools.web.program import chromium
+from kthulu.tools.web.chromium import find_chromium
 from tests.support.api import served
 from tests.support.machine import need
 from tests.support.server import Server
@@ -19,7 +19,7 @@ PATIENCE_MS = 40_000
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     need(is_built(), "the dashboard (npm ci && npm run build, in web/)")
-    program = need(chromium("auto"), "chromium")
+    program = need(find_chromium("auto"), "chromium")
     folder = tmp_path_factory.mktemp("site").resolve()
     home, project = folder / "home", folder / "project"
     home.mkdir(mode=0o700)

@@ -11,9 +11,9 @@ from kthulu.config.settings import PermissionSettings, Settings
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
 from kthulu.services.permissions.policy import Policy
-from kthulu.workspace.commands import parse
 from kthulu.workspace.guard import Guard
-from kthulu.workspace.looking import matches, only_looks
+from kthulu.workspace.read_only import expand_glob, only_reads
+from kthulu.workspace.shell_syntax import parse
 from tests.support import confined
 from tests.support.confined import answering
 from tests.support.server import call, calls
@@ -30,7 +30,7 @@ def judge(project, tmp_path):
         settings = PermissionSettings(**{kind: tuple(each) for kind, each in rules.items()})
         guard.configure(Settings(permissions=settings))
         if isinstance(subject, str):
-            effect = "read" if only_looks(parse(subject), guard) else "execute"
+            effect = "read" if only_reads(parse(subject), guard) else "execute"
             made, action = ToolCall("Bash", {}), Action(effect, "", None, command=subject)
         else:
             name, arguments, effect, *paths = subject
@@ -223,8 +223,8 @@ def test_wrappers_and_globs_cannot_multiply_the_work(judge, project):
         (project / name).mkdir()
     assert judge("watch " * 12 + "rm -r .git", allow=["Bash"]).answer == "deny"
     assert judge("watch " * 40 + "rm k", allow=["Bash"]).answer == "allow"
-    assert matches("*/../" * 30 + "x", project)
-    assert sorted(matches("./[ab]/../.g*", project)) == ["./a/../.git", "./b/../.git"]
+    assert expand_glob("*/../" * 30 + "x", project)
+    assert sorted(expand_glob("./[ab]/../.g*", project)) == ["./a/../.git", "./b/../.git"]
 
 
 async def test_always_is_remembered_for_the_project(opened, server, project):

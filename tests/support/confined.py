@@ -82,7 +82,7 @@ async def boxed(project, tmp_path, monkeypatch):
             Settings(add_dirs=add_dirs, permissions=rules, sandbox=SandboxSettings(**sandbox))
         )
         sandbox = await workspace.shell.sandbox()
-        need(sandbox.backend, f"{kind} ({sandbox.passed_over})")
+        need(sandbox.backend, f"{kind} ({sandbox.skipped_backends})")
         need(sandbox.backend.namespaces or kind.endswith("alone"), "user namespaces")
         return Box(workspace)
 

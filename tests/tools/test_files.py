@@ -5,7 +5,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from kthulu.protocol.errors import ToolError
-from kthulu.tools.files.matching import replaced
+from kthulu.tools.files.matching import replace_text
 from kthulu.workspace.text import Text
 from tests.support.server import call
 
@@ -27,7 +27,7 @@ def test_an_edit_changes_only_its_span(before, after, saved, new, last_newline):
     tail = (tail if last_newline else tail.rstrip("\r\n")).encode(encoding)
     text = Text(head + "OLD".encode(encoding) + tail)
     assume(new)
-    data = text.encode(replaced(text.content, "OLD", new)[0])
+    data = text.encode(replace_text(text.content, "OLD", new)[0])
     assert data.startswith(head) and data.endswith(tail)
     assert data[len(head) : -len(tail)].decode(encoding).replace("\r\n", "\n") == new
 
@@ -55,16 +55,16 @@ async def test_a_whitespace_slip_is_forgiven_only_in_one_place(turn, project):
 def test_line_numbers_are_dropped_and_numbers_in_the_code_are_not():
     text = "sizes = [\n    1,\n\n]\n"
     pasted = "2\t    1,\n3\n4\t]"
-    assert replaced(text, pasted, "2\t    5,\n3\n4\t]")[0] == text.replace("1", "5")
-    assert replaced(text, pasted, "    1,\n    2\n]")[0] == "sizes = [\n    1,\n    2\n]\n"
+    assert replace_text(text, pasted, "2\t    5,\n3\n4\t]")[0] == text.replace("1", "5")
+    assert replace_text(text, pasted, "    1,\n    2\n]")[0] == "sizes = [\n    1,\n    2\n]\n"
 
 
 @pytest.mark.timeout(60)
 def test_a_file_of_like_lines_is_refused_in_time():
     with pytest.raises(ToolError, match=r"places \(lines 1, 2, 3,"):
-        replaced("0,\n" * 500_000, " 0,\n" * 50_000, "1,")
+        replace_text("0,\n" * 500_000, " 0,\n" * 50_000, "1,")
     with pytest.raises(ToolError, match="would grow past 64"):
-        replaced("0,\n" * 500_000, "0", "1" * 50_000, everywhere=True)
+        replace_text("0,\n" * 500_000, "0", "1" * 50_000, everywhere=True)
 
 
 async def test_a_miss_shows_the_closest_text(turn, project):

@@ -33,7 +33,7 @@ async def test_status_streams_and_no_input(turn, project, no_sandbox, monkeypatc
 
 
 async def test_a_running_command_shows_what_it_prints(turn, project, monkeypatch):
-    monkeypatch.setattr("kthulu.tools.shell.GLANCE_SECONDS", 0.01)
+    monkeypatch.setattr("kthulu.tools.shell.PROGRESS_SECONDS", 0.01)
     shown = []
 
     def watch(event):
@@ -47,7 +47,7 @@ async def test_a_running_command_shows_what_it_prints(turn, project, monkeypatch
 
 
 async def test_an_interrupted_command_leaves_what_it_printed(opened, server, nap, monkeypatch):
-    monkeypatch.setattr("kthulu.tools.shell.GLANCE_SECONDS", 0.01)
+    monkeypatch.setattr("kthulu.tools.shell.PROGRESS_SECONDS", 0.01)
     server.will(call("Bash", command=f"echo $((6 * 7)) passed; sleep {nap}"))
     async with opened() as session:
         session.subscribe(lambda event: isinstance(event, Printed) and session.cancel())

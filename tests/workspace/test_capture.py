@@ -1,6 +1,6 @@
 import pytest
 
-from kthulu.workspace.capture import KEPT_BYTES, Capture, cleaned
+from kthulu.workspace.capture import KEPT_BYTES, Capture, strip_terminal_codes
 
 
 @pytest.mark.parametrize(
@@ -12,7 +12,7 @@ from kthulu.workspace.capture import KEPT_BYTES, Capture, cleaned
     ],
 )
 def test_what_a_terminal_would_show(data, shown):
-    assert cleaned(data) == shown
+    assert strip_terminal_codes(data) == shown
 
 
 @pytest.mark.parametrize("lines", [1000, 3 * KEPT_BYTES // 7])

@@ -15,10 +15,10 @@ TEXTS = st.lists(st.sampled_from("abcdefghijklmnop"), max_size=30).map("\n".join
 
 
 @settings(max_examples=200)
-@given(TEXTS, TEXTS, TEXTS, st.sampled_from([0, 9, spans.MOST_PAIRS]))
+@given(TEXTS, TEXTS, TEXTS, st.sampled_from([0, 9, spans.MAX_PAIRS]))
 def test_a_diff_leads_from_the_old_text_to_the_new(old, shared, new, most_pairs):
     old, new = old + shared + old[:3], new + shared + new[:3]
-    with patch.object(spans, "MOST_PAIRS", most_pairs):
+    with patch.object(spans, "MAX_PAIRS", most_pairs):
         found = parse_diff(diff.unified_diff("a", old, new), Path())
     lines = lines_of(old)
     for was, now in [hunk for change in found for hunk in change.hunks]:

@@ -131,7 +131,7 @@ async def test_a_commit_that_cannot_be_signed_is_explained(boxed):
     box = await boxed()
     command = "git init -q; git -c gpg.program=false commit -S --allow-empty -m signed"
     blocked = box.shell.blocked(command, await box.fails(command), failed=True)
-    assert "cannot sign" in blocked.reason and blocked.liftable and blocked.warns
+    assert "cannot sign" in blocked.reason and blocked.may_run_outside and blocked.warns
 
 
 async def test_without_namespaces_a_bare_refusal_may_be_the_network_s(boxed):
@@ -204,7 +204,7 @@ async def test_a_dev_server_is_reached_by_the_next_command_and_the_user(boxed, k
     assert (await reader.read()).endswith(b"\r\n\r\n" + b"x" * 3_000_000)
     writer.close()
     await job.stop()
-    await until(lambda: not box.shell.made.forwarded)
+    await until(lambda: not box.shell.current_sandbox.forwarded)
 
 
 async def test_a_taken_port_is_forwarded_from_another(boxed):
@@ -360,7 +360,7 @@ def test_where_landlock_cannot_judge_a_socket_seccomp_refuses_it():
 
 async def test_it_starts_again_after_its_holder_ends(boxed):
     box = await boxed()
-    box.shell.made.backend.namespaces.close()
+    box.shell.current_sandbox.backend.namespaces.close()
     await box.ok("true")
 
 

@@ -104,9 +104,9 @@ class SubAgent:
     async def close(self) -> None:
         await self._shut()
         if self._worktree and self._held:
-            from kthulu.workspace.worktrees.merge import whereabouts
+            from kthulu.workspace.worktrees.merge import kept_notice
 
-            text, self._held = whereabouts(self._worktree, self._held), ""
+            text, self._held = kept_notice(self._worktree, self._held), ""
             self._tell(ev.Notice(text, "warning"))
         self._above.live.discard(self)
         self._above.uncounted.discard(self)
@@ -160,8 +160,8 @@ class SubAgent:
             stack.push_async_callback(workspace.close)
         child_session.adopt(workspace, parent)
         if self._in_place:
-            parent.owner.workspace.guests.append(workspace)
-            stack.callback(parent.owner.workspace.guests.remove, workspace)
+            parent.owner.workspace.sub_agents.append(workspace)
+            stack.callback(parent.owner.workspace.sub_agents.remove, workspace)
         services, lease = child_session.child_services(
             parent, role, workspace, writes_in_place=self._in_place, in_copy=bool(self._copy)
         )
@@ -195,10 +195,10 @@ class SubAgent:
         await self._idle.wait()
         await self._stack.aclose()
         if self._worktree:
-            from kthulu.workspace.worktrees.merge import leave
+            from kthulu.workspace.worktrees.merge import remove_if_clean
 
             top = repo_root(self._above.services.workspace.root)
-            self._held = await asyncio.to_thread(leave, self._worktree, top)
+            self._held = await asyncio.to_thread(remove_if_clean, self._worktree, top)
 
     def _ended(self, result: ev.Result | None, seconds: float) -> None:
         role = self.role

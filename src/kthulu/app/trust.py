@@ -47,7 +47,7 @@ class TrustingConnector(Connector):
             waiting += ("model", "base_url")
         else:
             self.settings = after
-        if self._workspace.shell.made:
+        if self._workspace.shell.current_sandbox:
             waiting += ("sandbox", "add_dirs")
         if later := [key for key in waiting if getattr(before, key) != getattr(after, key)]:
             context.emit(Notice(f"From the next session on: {', '.join(later)}."))

@@ -68,14 +68,14 @@ class Stay:
         """Why the worktree stays; empty if it is removed."""
         tree, top = self._worktree, repo_root(self._folder)
         if not self._harmed_repository():
-            held = merge.leave(tree, top)
-            return held and merge.whereabouts(tree, held)
+            held = merge.remove_if_clean(tree, top)
+            return held and merge.kept_notice(tree, held)
         held = merge.unmerged(tree, top)
         tree.release()
         return (
             "Branches, stashes or other data of your repository were removed or rewritten. "
             f"`kthulu undo` brings them back for as long as worktree {tree.name} is kept. "
-            f"{held and merge.whereabouts(tree, held)}"
+            f"{held and merge.kept_notice(tree, held)}"
         ).rstrip()
 
     def _harmed_repository(self) -> bool:

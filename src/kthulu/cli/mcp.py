@@ -10,7 +10,7 @@ from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import printable
 from kthulu.tools.mcp import config_files
-from kthulu.tools.mcp.servers import Servers
+from kthulu.tools.mcp.servers import McpServers
 
 _TRUST = click.option("--trust", is_flag=True, help="Honour this repository's settings.")
 _WHERE = {"sandbox": "sandbox", "network": "sandbox with network", "all": "no sandbox"}
@@ -111,7 +111,7 @@ def serve(**options: Any) -> None:
     asyncio.run(mcp_serve.serve(options))
 
 
-async def _checked(servers: Servers) -> list[tuple[bool, str]]:
+async def _checked(servers: McpServers) -> list[tuple[bool, str]]:
     try:
         return await servers.check()
     finally:

@@ -9,7 +9,7 @@ from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import printable
 from kthulu.store.annotations import set_undone
 from kthulu.workspace.changes.history import has_turns, open_undo
-from kthulu.workspace.worktrees.worktree import every
+from kthulu.workspace.worktrees.worktree import list_worktrees
 
 
 @click.command()
@@ -49,7 +49,7 @@ def _places(here: Path) -> list[tuple[str, Path, Path]]:
     found = [
         ("" if each == here else f"In {each}:\n", each, each) for each in chain if has_turns(each)
     ][:1]
-    for each in every(here):
+    for each in list_worktrees(here):
         origin = Path(each.record.repository, each.record.folder)
         if origin in chain and has_turns(each.root) and not (each.record.session or each.in_use):
             found.append((f"In worktree {each.name}:\n", each.root, origin))

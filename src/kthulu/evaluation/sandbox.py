@@ -22,7 +22,7 @@ async def require_sandbox() -> None:
         finally:
             await workspace.close()
     if sandbox.backend is None:
-        why = "; ".join(sandbox.passed_over)
+        why = "; ".join(sandbox.skipped_backends)
         raise KthuluError(f"Tasks run only in a sandbox ({why}). Install bubblewrap.")
 
 

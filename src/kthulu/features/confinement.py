@@ -27,9 +27,9 @@ def create(services: Services) -> list[Extension]:
 
 def findings(services: Services) -> Iterator[Finding]:
     """Reports what the sandbox enforces on this machine, found by trying it."""
-    from kthulu.workspace.sandbox.trial import trial
+    from kthulu.workspace.sandbox.self_test import self_test
 
-    yield from asyncio.run(trial(services.settings.sandbox))
+    yield from asyncio.run(self_test(services.settings.sandbox))
 
 
 class Confinement(Extension):
@@ -41,7 +41,10 @@ class Confinement(Extension):
         """Protected files that a command was kept from changing."""
         self._said = self._away = False
         self._asked = ""
-        self._shell.on_port, self._shell.let_out = self._tell_port, self._let_out
+        self._shell.on_port, self._shell.ask_to_run_outside = (
+            self._tell_port,
+            self._ask_to_run_outside,
+        )
 
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> Deny | None:
         self._context = context
@@ -52,9 +55,9 @@ class Confinement(Extension):
         if sandbox.backend is not None:
             if first and (weakness := sandbox.weakness()):
                 context.emit(Notice(weakness, "warning"))
-            sandbox.put_back.clear()  # whoever put those back has said so
+            sandbox.restored.clear()  # whoever put those back has said so
             return await self._commits_put_back(action.command)
-        problem = f"There is no sandbox on this machine ({'; '.join(sandbox.passed_over)})."
+        problem = f"There is no sandbox on this machine ({'; '.join(sandbox.skipped_backends)})."
         question = "Run this session's commands without a sandbox?"
         risk = f"{problem}\nCommands could read and change all that you can, and use the network."
         if await self._ask(ApprovalRequest(question, "sandbox", risk, needs_person=True)):
@@ -70,14 +73,14 @@ class Confinement(Extension):
     async def after_tool(
         self, context: Context, call: ToolCall, action: Action, output: Output
     ) -> Output:
-        sandbox = self._shell.made
+        sandbox = self._shell.current_sandbox
         if sandbox is None or not (action.command or call.name == "Job"):
             return output
-        from kthulu.workspace.sandbox.explain_git import not_replaced
+        from kthulu.workspace.sandbox.explain_git import files_not_replaced
 
         top = repo_root(self._guard.root)
-        self._displaced |= {top / name for name in not_replaced(self._guard, output.content)}
-        put_back, sandbox.put_back = sandbox.put_back, []
+        self._displaced |= {top / name for name in files_not_replaced(self._guard, output.content)}
+        put_back, sandbox.restored = sandbox.restored, []
         if not put_back:
             return output
         names = ", ".join(self._guard.show(each.path) for each in put_back)
@@ -108,7 +111,7 @@ class Confinement(Extension):
     async def _commits_put_back(self, command: str) -> Deny | None:
         if "git" not in command:
             return None
-        from kthulu.workspace.git_lines import stages_all
+        from kthulu.workspace.git_commands import stages_all
 
         if not stages_all(command) or not (names := await self._out_of_step()):
             return None
@@ -121,7 +124,7 @@ class Confinement(Extension):
 
     async def _out_of_step(self) -> list[str]:
         """Protected files that differ from git's copy. A missing one may be an earlier run's."""
-        from kthulu.workspace.git_copies import unstaged
+        from kthulu.workspace.git_index import unstaged
         from kthulu.workspace.protected import protected_in
 
         root = self._guard.root
@@ -139,7 +142,7 @@ class Confinement(Extension):
                 with suppress(KthuluError):
                     self._context.emit(Notice(text, "warning"))
 
-    async def _let_out(self, command: str, reason: str) -> bool:
+    async def _ask_to_run_outside(self, command: str, reason: str) -> bool:
         question = "Run this outside the sandbox, with all your access?"
         detail = f"{command}\n\nIn the sandbox {reason}."
         return await self._ask(ApprovalRequest(question, "sandbox", detail, needs_person=True))

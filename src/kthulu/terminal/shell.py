@@ -15,7 +15,7 @@ from kthulu.core.session import Session
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Note
 from kthulu.terminal.rows import literal
-from kthulu.workspace.capture import cleaned
+from kthulu.workspace.capture import strip_terminal_codes
 
 MAX_SHOWN_LINES = 2000
 MAX_LINE_LENGTH = 4000
@@ -57,7 +57,7 @@ class _Output(asyncio.SubprocessProtocol):
         return self._head[:half] + gap + self._tail[-half:].rstrip()
 
     def _add(self, data: bytes) -> None:
-        text = cleaned(data) + "\n"
+        text = strip_terminal_codes(data) + "\n"
         self._head, self._tail = (
             (self._head + text)[:KEPT_CHARACTERS],
             (self._tail + text)[-KEPT_CHARACTERS:],

@@ -19,8 +19,8 @@ from kthulu.workspace.guard import Guard
 from kthulu.workspace.listing import files_under, matching
 from kthulu.workspace.workspace import Workspace
 
-MOST_NAMES = 300
-MOST_HITS = 200
+MAX_NAMES = 300
+MAX_HITS = 200
 SEARCH_SECONDS = 30
 _FOLDER_ALIASES = dict.fromkeys(("directory", "dir", "dir_path", "folder", "file_path"), "path")
 
@@ -57,7 +57,7 @@ class Glob(Tool):
             if not folder.is_dir():
                 raise ToolError(f"There is no folder {self._guard.show(folder)}.")
             names = matching(await asyncio.to_thread(files_under, folder, self._guard), pattern)
-            nearest = sorted(names, key=lambda name: name.count("/"))[:MOST_NAMES]
+            nearest = sorted(names, key=lambda name: name.count("/"))[:MAX_NAMES]
             lines = [self._guard.show(folder / name) for name in sorted(nearest)]
             if len(names) > len(lines):
                 lines.append(f"[{len(lines)} of {len(names)} files. Narrow the pattern or path.]")
@@ -94,31 +94,33 @@ class Grep(Tool):
         if not arguments.pattern or "\0" in arguments.pattern or len(arguments.pattern) > 10_000:
             raise ToolError("The pattern must be 1 to 10,000 characters of text.")
         path = self._guard.readable(arguments.path)
-        room = context.state.output_limit - 300
+        budget = context.state.output_limit - 300
 
         async def run() -> Output:
-            folder, names = await asyncio.to_thread(_searched, path, arguments.glob, self._guard)
+            folder, names = await asyncio.to_thread(
+                _files_to_search, path, arguments.glob, self._guard
+            )
             if not names:
                 return Output("No files to search: check the path and the glob.")
             flags = "(?i)" if arguments.ignore_case else ""
             try:
-                return Output(await self._hits(flags + arguments.pattern, folder, names, room))
+                return Output(await self._hits(flags + arguments.pattern, folder, names, budget))
             except PatternError:
                 literal = re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", arguments.pattern)
-                hits = await self._hits(flags + literal, folder, names, room)
+                hits = await self._hits(flags + literal, folder, names, budget)
                 return Output(f"[Not a valid regular expression; searched as plain text.]\n{hits}")
 
         where = "" if path == self._guard.root else f" in {self._guard.show(path)}"
         return Action("read", one_line(arguments.pattern) + where, run, (path,))
 
-    async def _hits(self, pattern: str, folder: Path, names: list[str], room: int) -> str:
+    async def _hits(self, pattern: str, folder: Path, names: list[str], budget: int) -> str:
         lines: list[str] = []
         try:
             async with asyncio.timeout(SEARCH_SECONDS), aclosing(grep(pattern, folder, names)) as h:
                 async for hit in h:
                     line = f"{self._guard.show(folder / hit.file)}:{hit.line}:{hit.text}"
-                    room -= len(line) + 1
-                    if len(lines) == MOST_HITS or (room < 0 and lines):
+                    budget -= len(line) + 1
+                    if len(lines) == MAX_HITS or (budget < 0 and lines):
                         lines.append("[There are more matches. Narrow the pattern, path or glob.]")
                         break
                     lines.append(line)
@@ -128,7 +130,7 @@ class Grep(Tool):
         return well_formed("\n".join(lines)) or f"No matches.{hint}"
 
 
-def _searched(path: Path, glob: str, guard: Guard) -> tuple[Path, list[str]]:
+def _files_to_search(path: Path, glob: str, guard: Guard) -> tuple[Path, list[str]]:
     if path.is_file():
         return path.parent, [path.name]
     if not path.is_dir():

@@ -16,18 +16,18 @@ from kthulu.protocol.printed import Printed
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output, Tool, define
 from kthulu.services import Services
-from kthulu.workspace import pipes
+from kthulu.workspace import git_fifos
 from kthulu.workspace.job import Job as Running
 from kthulu.workspace.shell import Shell
 from kthulu.workspace.workspace import Workspace
 
 DEFAULT_SECONDS = 120
-LONGEST_SECONDS = 3600
-LONGEST_COMMAND = 100_000  # Linux takes 128 KiB in one argument
+MAX_SECONDS = 3600
+MAX_COMMAND_BYTES = 100_000  # Linux takes 128 KiB in one argument
 SETTLE_SECONDS = 0.5
-GLANCE_SECONDS = 0.5
+PROGRESS_SECONDS = 0.5
 LAST_LINES = 5
-_LET_OUT = "[The user let this one command run outside the sandbox.]"
+_RAN_OUTSIDE = "[The user let this one command run outside the sandbox.]"
 
 
 def create(services: Services) -> list[Tool]:
@@ -63,73 +63,79 @@ class Bash(Tool):
         command = well_formed(arguments.command)
         if not command.strip() or "\0" in command:
             raise ToolError("The command is empty or holds a NUL character.")
-        if len(command.encode()) > LONGEST_COMMAND:
+        if len(command.encode()) > MAX_COMMAND_BYTES:
             raise ToolError("The command is over 100 kB. Write a script and run that.")
-        from kthulu.workspace.commands import parse
-        from kthulu.workspace.looking import only_looks
+        from kthulu.workspace.read_only import only_reads
+        from kthulu.workspace.shell_syntax import parse
 
-        looks = only_looks(parse(command), self._guard)
+        read_only = only_reads(parse(command), self._guard)
         attempt = self._background if arguments.background else partial(self._foreground, context)
-        seconds, room = _seconds(arguments.timeout), context.state.output_limit - 700
+        seconds, budget = _seconds(arguments.timeout), context.state.output_limit - 700
 
         async def outside(line: str, note: str) -> Output:
-            output = await attempt(*await self._shell.start(line, outside=True), seconds, room)
+            output = await attempt(*await self._shell.start(line, outside=True), seconds, budget)
             return replace(output, content=_joined(output.content, note))
 
         async def run() -> Output:
-            if reason := await self._doomed(command):
-                if await self._shell.let_out(command, reason):
-                    return await outside(command, _LET_OUT)
+            if reason := await self._merge_obstacle(command):
+                if await self._shell.ask_to_run_outside(command, reason):
+                    return await outside(command, _RAN_OUTSIDE)
                 text = f"Not run: {reason}, so git would stop part-way."
                 context.emit(Notice(f"{text} Run it yourself: {one_line(command)}", "warning"))
                 raise ToolError(f"{text} Do not work around it. Ask the user to run it.")
-            number, job = await self._shell.start(command, read_only=looks)
-            output = await attempt(number, job, seconds, room)
-            undone = _undone(self._shell)
+            number, job = await self._shell.start(command, read_only=read_only)
+            output = await attempt(number, job, seconds, budget)
+            restored = _undone(self._shell)
             blocked = self._shell.blocked(command, output.content, failed=output.is_error)
             # Of what only looks and succeeds, just git's view of a hidden file misleads.
-            if blocked is None or (looks and not output.is_error and not blocked.misleads):
-                return replace(output, content=_joined(output.content, undone))
+            if blocked is None or (read_only and not output.is_error and not blocked.misleads):
+                return replace(output, content=_joined(output.content, restored))
             # What only looks has no business outside, and plan mode would not hold there.
-            liftable = blocked.liftable and (output.is_error or blocked.rest) and not looks
-            if liftable and await self._shell.let_out(blocked.rest or command, blocked.reason):
-                if not blocked.rest:
-                    return await outside(command, _joined(undone, _LET_OUT))
-                done = f"[The user had `{blocked.rest}` run outside the sandbox, to finish this:]"
-                rest = await outside(blocked.rest, "")
+            may_ask = (
+                blocked.may_run_outside and (output.is_error or blocked.follow_up) and not read_only
+            )
+            if may_ask and await self._shell.ask_to_run_outside(
+                blocked.follow_up or command, blocked.reason
+            ):
+                if not blocked.follow_up:
+                    return await outside(command, _joined(restored, _RAN_OUTSIDE))
+                done = (
+                    f"[The user had `{blocked.follow_up}` run outside the sandbox, to finish this:]"
+                )
+                rest = await outside(blocked.follow_up, "")
                 output, note = replace(output, content=_joined(output.content, done)), rest.content
             else:
                 if blocked.warns:
                     text = f"In the sandbox {blocked.reason}. {blocked.cure}"
                     context.emit(Notice(text.replace("The user can", "You can"), "warning"))
                 note = f"[Sandbox: {blocked.reason}. Do not work around it. {blocked.cure}]"
-            return replace(output, content=_joined(output.content, undone, note))
+            return replace(output, content=_joined(output.content, restored, note))
 
-        return Action("read" if looks else "execute", one_line(command), run, command=command)
+        return Action("read" if read_only else "execute", one_line(command), run, command=command)
 
-    async def _doomed(self, command: str) -> str:
+    async def _merge_obstacle(self, command: str) -> str:
         """Why a merge cannot finish in the sandbox. Afterwards it is too late to ask."""
         if not self._shell.confined or not ("merge" in command or "rebase" in command):
             return ""
-        from kthulu.workspace.git_copies import merged_over
+        from kthulu.workspace.git_index import touched_by_merge
         from kthulu.workspace.protected import protected_in
 
         backend, root = (await self._shell.sandbox()).backend, self._guard.root
         if backend is None or backend.name == "Landlock":  # there it finishes, and is put back
             return ""
-        paths = await asyncio.to_thread(merged_over, command, root, protected_in(root))
+        paths = await asyncio.to_thread(touched_by_merge, command, root, protected_in(root))
         names = ", ".join(map(self._guard.show, paths))
         return names and f"this changes {names}, which commands may not write"
 
     async def _foreground(
-        self, context: Context, number: int, job: Running, seconds: float, room: int
+        self, context: Context, number: int, job: Running, seconds: float, budget: int
     ) -> Output:
         started = time.monotonic()
         try:
-            with pipes.unblocking(self._guard.root) if "git" in job.command else nullcontext():
-                finished = await _watched(job, seconds, context)
+            with git_fifos.unblocking(self._guard.root) if "git" in job.command else nullcontext():
+                finished = await _wait_with_progress(job, seconds, context)
         except asyncio.CancelledError:
-            _keep(job.output(room), time.monotonic() - started, context)
+            _report_interruption(job.output(budget), time.monotonic() - started, context)
             raise
         finally:
             if job.status is None:
@@ -143,15 +149,15 @@ class Bash(Tool):
             note = f"Exit code {job.status}" if job.status else ""
             if job.active:
                 note = _joined(note, f"What it left running is job {number}.", _ports(self._shell))
-        if not (output := _joined(job.output(room), note)):
+        if not (output := _joined(job.output(budget), note)):
             return Output("Done, with no output.", status="no_output")
         return Output(output, is_error=not finished or job.status != 0)
 
-    async def _background(self, number: int, job: Running, seconds: float, room: int) -> Output:
+    async def _background(self, number: int, job: Running, seconds: float, budget: int) -> Output:
         if await job.wait(SETTLE_SECONDS) and not job.active:
-            return Output(_joined(job.output(room), f"Exit code {job.status}"), job.status != 0)
+            return Output(_joined(job.output(budget), f"Exit code {job.status}"), job.status != 0)
         note = f"Running as job {number}. Job(id={number}) reads its output; action=stop ends it."
-        return Output(_joined(job.output(room), note, _ports(self._shell)))
+        return Output(_joined(job.output(budget), note, _ports(self._shell)))
 
 
 class JobArguments(Struct):
@@ -196,10 +202,10 @@ class Job(Tool):
         return Action("read", f"{arguments.action} {arguments.id}: {one_line(job.command)}", run)
 
 
-async def _watched(job: Running, seconds: float, context: Context) -> bool:
+async def _wait_with_progress(job: Running, seconds: float, context: Context) -> bool:
     """Whether it finished in time. Meanwhile the user is shown what it prints."""
     deadline, shown = time.monotonic() + seconds, ""
-    while not await job.wait(min(GLANCE_SECONDS, deadline - time.monotonic())):
+    while not await job.wait(min(PROGRESS_SECONDS, deadline - time.monotonic())):
         if time.monotonic() >= deadline:
             return False
         if (latest := job.latest()) != shown:
@@ -207,7 +213,7 @@ async def _watched(job: Running, seconds: float, context: Context) -> bool:
     return True
 
 
-def _keep(printed: str, seconds: float, context: Context) -> None:
+def _report_interruption(printed: str, seconds: float, context: Context) -> None:
     """An interrupted call has no result, and its last lines say where the command hung."""
     if printed := printed.rstrip():
         head = f"The command was stopped after {seconds:.0f} s. Its output"
@@ -219,7 +225,7 @@ def _keep(printed: str, seconds: float, context: Context) -> None:
 def _seconds(timeout: float) -> float:
     if not timeout > 0:
         return DEFAULT_SECONDS
-    return min(timeout / 1000 if timeout >= 1000 else timeout, LONGEST_SECONDS)
+    return min(timeout / 1000 if timeout >= 1000 else timeout, MAX_SECONDS)
 
 
 def _ports(shell: Shell) -> str:

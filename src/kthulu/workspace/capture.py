@@ -8,12 +8,12 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import size
 
 KEPT_BYTES = 1 << 20
-LARGEST_SPILL = 32 << 20
+MAX_SPILL_BYTES = 32 << 20
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def cleaned(data: bytes | bytearray) -> str:
+def strip_terminal_codes(data: bytes | bytearray) -> str:
     """What a terminal would be left showing: no colours, and a progress bar's last state."""
     text = _ESCAPES.sub("", data.decode("utf-8", "replace"))
     if "\r" in text:
@@ -44,15 +44,15 @@ class Capture:
 
     def latest(self) -> str:
         """The end of it so far."""
-        return self._mask(cleaned((self._tail or self._head)[-8000:]))[-2000:]
+        return self._mask(strip_terminal_codes((self._tail or self._head)[-8000:]))[-2000:]
 
     def text(self, limit: int) -> str:
         """At most `limit` characters, and where the rest is."""
         whole = self._total == len(self._head) + len(self._tail)
-        head = self._mask(cleaned(self._head + self._tail if whole else self._head))
+        head = self._mask(strip_terminal_codes(self._head + self._tail if whole else self._head))
         if whole and len(head) <= limit:
             return head
-        tail = head if whole else self._mask(cleaned(self._tail))
+        tail = head if whole else self._mask(strip_terminal_codes(self._tail))
         self._save(b"" if self._tail else bytes(self._head), is_last=True)
         if not self._saved:
             rest = "it could not be saved"
@@ -65,7 +65,7 @@ class Capture:
         return (first.rpartition("\n")[0] or first) + gap + (last.partition("\n")[2] or last)
 
     def _save(self, data: bytes, *, is_last: bool = False) -> None:
-        if self._saved >= LARGEST_SPILL:
+        if self._saved >= MAX_SPILL_BYTES:
             return
         data = self._unsaved + data
         end = len(data) if is_last else data.rfind(b"\n") + 1
@@ -75,7 +75,7 @@ class Capture:
         try:
             self._file = self._file or self._new_file()
             with self._file.open("ab") as file:
-                file.write(self._mask(cleaned(data)).encode())
+                file.write(self._mask(strip_terminal_codes(data)).encode())
             self._saved += len(data)
         except (OSError, KthuluError):
             pass  # a full disk costs the middle of the output, not the command

@@ -6,14 +6,16 @@ from kthulu.protocol.text import well_formed
 from kthulu.workspace.spans import Span, changed
 from kthulu.workspace.text import lines_of
 
-LONGEST_DIFF = 200_000
+MAX_DIFF_LENGTH = 200_000
 CONTEXT = 3
 
 
 def unified_diff(name: str, before: str, after: str) -> str:
     """For showing an edit, so it is cut short."""
     diff = well_formed(unified(f"a/{name}", f"b/{name}", before, after))
-    return diff if len(diff) <= LONGEST_DIFF else diff[:LONGEST_DIFF] + "\n… (diff cut short)\n"
+    return (
+        diff if len(diff) <= MAX_DIFF_LENGTH else diff[:MAX_DIFF_LENGTH] + "\n… (diff cut short)\n"
+    )
 
 
 def unified(old_name: str, new_name: str, before: str, after: str) -> str:
@@ -32,7 +34,7 @@ def _hunk(old: Sequence[str], new: Sequence[str], spans: Sequence[Span]) -> Iter
     (a, b), (y, z) = spans[0], spans[-1]
     lead, trail = min(CONTEXT, a.start), min(CONTEXT, len(old) - y.stop)
     at, stop = a.start - lead, y.stop + trail
-    yield f"@@ -{_place(at, stop)} +{_place(b.start - lead, z.stop + trail)} @@\n"
+    yield f"@@ -{_hunk_range(at, stop)} +{_hunk_range(b.start - lead, z.stop + trail)} @@\n"
     for gone, come in spans:
         yield from (f" {line}" for line in old[at : gone.start])
         yield from (f"-{old[i]}" for i in gone)
@@ -41,6 +43,6 @@ def _hunk(old: Sequence[str], new: Sequence[str], spans: Sequence[Span]) -> Iter
     yield from (f" {line}" for line in old[at:stop])
 
 
-def _place(start: int, stop: int) -> str:
+def _hunk_range(start: int, stop: int) -> str:
     count = stop - start
     return str(stop) if count == 1 else f"{start + bool(count)},{count}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import size
 
-LARGEST_FILE = 64 << 20
+MAX_FILE_BYTES = 64 << 20
 
 
 def digest(data: bytes) -> str:
@@ -26,9 +26,9 @@ def read_bytes(path: Path) -> bytes | None:
         raise ToolError(f"{path} is a folder. Name a file in it.")
     if not stat.S_ISREG(status.st_mode):
         raise ToolError(f"{path} is a pipe, socket or device, not a file.")
-    if status.st_size > LARGEST_FILE:
+    if status.st_size > MAX_FILE_BYTES:
         raise ToolError(
-            f"{path} is {size(status.st_size)}; the file tools take up to {size(LARGEST_FILE)}. "
+            f"{path} is {size(status.st_size)}; the file tools take up to {size(MAX_FILE_BYTES)}. "
             "Use Bash with head, tail, grep or sed."
         )
     return path.read_bytes()

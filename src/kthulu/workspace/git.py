@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kthulu.protocol.errors import KthuluError
 from kthulu.runtime.programs import program
-from kthulu.workspace import pipes
+from kthulu.workspace import git_fifos
 
 _SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "submodule.recurse=false")
 _ELSEWHERE = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
@@ -44,7 +44,7 @@ def run(
             ) as process,
         ):
             try:
-                output, errors = pipes.communicate(process, folder, seconds)
+                output, errors = git_fifos.communicate(process, folder, seconds)
             finally:
                 process.kill()
     except (OSError, subprocess.TimeoutExpired) as error:

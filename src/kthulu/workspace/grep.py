@@ -11,7 +11,7 @@ from msgspec import Struct
 from kthulu.runtime import programs
 from kthulu.workspace.text import SNIFFED_BYTES, is_binary
 
-WIDEST_LINE = 300
+MAX_LINE_WIDTH = 300
 _BATCH_BYTES = 100_000
 _RIPGREP = ["--no-config", "-j1", "--text", "--crlf", "--null", "--column", "-H", "--no-heading"]
 _FALLBACK = programs.script(Path(__file__).with_name("grep_fallback.py"))
@@ -44,7 +44,7 @@ async def grep(pattern: str, folder: Path, files: Sequence[str]) -> AsyncGenerat
                 if file not in binary:
                     binary[file] = _is_binary(folder / file)
                 if len(fields) == 3 and not binary[file]:
-                    yield Hit(file, int(fields[0]), _around(fields[2], int(fields[1])))
+                    yield Hit(file, int(fields[0]), _excerpt(fields[2], int(fields[1])))
 
 
 async def _accepts(program: list[str], pattern: str) -> bool:
@@ -98,8 +98,8 @@ def _is_binary(path: Path) -> bool:
         return True
 
 
-def _around(line: bytes, column: int) -> str:
+def _excerpt(line: bytes, column: int) -> str:
     line = line.removesuffix(b"\r")
-    start = max(0, column - WIDEST_LINE // 3) if len(line) > WIDEST_LINE else 0
-    text = line[start : start + WIDEST_LINE].decode("utf-8", "replace")
-    return ("…" if start else "") + text + ("…" if len(line) > start + WIDEST_LINE else "")
+    start = max(0, column - MAX_LINE_WIDTH // 3) if len(line) > MAX_LINE_WIDTH else 0
+    text = line[start : start + MAX_LINE_WIDTH].decode("utf-8", "replace")
+    return ("…" if start else "") + text + ("…" if len(line) > start + MAX_LINE_WIDTH else "")

@@ -32,7 +32,7 @@ class Guard:
         """Where the sandbox keeps its caches, if not with the project's other state."""
         self.temporary: Path | None = None
         """The commands' private temporary folder, once there is one."""
-        self.lent: list[Path] = []
+        self.extra_readable: list[Path] = []
         """What may be read wherever it is, such as a skill's folder."""
         self.masker = Masker()
         self.uncopied: list[Path] = []
@@ -66,7 +66,7 @@ class Guard:
         return path
 
     def within(self, resolved: Path) -> bool:
-        own = (folder for folder in (self.output, self.temporary, *self.lent) if folder)
+        own = (folder for folder in (self.output, self.temporary, *self.extra_readable) if folder)
         return self._root_of(resolved) is not None or any(map(resolved.is_relative_to, own))
 
     def may_read(self, resolved: Path) -> bool:

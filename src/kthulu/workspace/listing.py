@@ -15,7 +15,7 @@ from kthulu.workspace.guard import Guard
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-MOST_FILES = 500_000
+MAX_FILES = 500_000
 
 
 def files_under(folder: Path, guard: Guard) -> list[str]:
@@ -38,14 +38,14 @@ def files_under(folder: Path, guard: Guard) -> list[str]:
             found.append(name)
         elif stat.S_ISDIR(mode) and not os.path.samefile(path, folder):  # a nested repository
             found += (os.path.join(name, each) for each in files_under(Path(path), guard))
-        if len(found) > MOST_FILES:
-            raise ToolError(f"{folder} holds over {MOST_FILES:,} files. Give a narrower path.")
+        if len(found) > MAX_FILES:
+            raise ToolError(f"{folder} holds over {MAX_FILES:,} files. Give a narrower path.")
     return sorted(set(found))
 
 
 def unignored_names(folder: Path) -> Iterable[str]:
     """List what is not ignored, with no guard's checks. A nested repository is one name."""
-    return _known_to_git(folder) or _walked(str(folder), "", [])
+    return _known_to_git(folder) or _walk(str(folder), "", [])
 
 
 def matching(names: list[str], pattern: str) -> list[str]:
@@ -56,14 +56,14 @@ def matching(names: list[str], pattern: str) -> list[str]:
     anywhere = "" if "/" in pattern.rstrip("/") else "(?:.*/)?"
     pattern = pattern.removeprefix("./") + ("**" if pattern.endswith("/") else "")
     try:
-        regex = re.compile(anywhere + _translated(pattern), re.DOTALL)
+        regex = re.compile(anywhere + _glob_to_regex(pattern), re.DOTALL)
     except re.error:
         raise ToolError(f"{pattern} is not a valid glob. Check its brackets and braces.") from None
     # Web frameworks name folders like [id], which a pattern then means literally.
     return [n for n in names if (n == pattern or regex.fullmatch(n) is not None) != negated]
 
 
-def _translated(pattern: str) -> str:
+def _glob_to_regex(pattern: str) -> str:
     parts, depth = [], 0
     for token in re.findall(r"(?:\*\*/)+|\*+|\[[^\]/]+\]|\\.|.", pattern, re.DOTALL):
         depth += (token == "{") - (token == "}")
@@ -88,7 +88,7 @@ def _known_to_git(folder: Path, which: str = "-zco") -> list[str]:
     return [name.rstrip("/") for name in names]
 
 
-def _walked(folder: str, prefix: str, rules: "list[tuple[str, GitIgnoreSpec]]") -> Iterator[str]:
+def _walk(folder: str, prefix: str, rules: "list[tuple[str, GitIgnoreSpec]]") -> Iterator[str]:
     try:
         entries = list(os.scandir(folder))
     except OSError:
@@ -102,7 +102,7 @@ def _walked(folder: str, prefix: str, rules: "list[tuple[str, GitIgnoreSpec]]") 
         if entry.name in SKIPPED_FOLDERS or next((v for v in verdicts if v is not None), False):
             continue
         if is_folder:
-            yield from _walked(entry.path, name, rules)
+            yield from _walk(entry.path, name, rules)
         else:
             yield name
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from kthulu.config import project
 from kthulu.workspace.guard import STARTUP_FILES
 
-MOST_FOLDERS = 200
+MAX_FOLDERS = 200
 IN_GIT = ("hooks", "config", "config.worktree", "commondir")
 
 
@@ -60,7 +60,7 @@ def _folders(parent: Path, holding: str = ".") -> list[Path]:
     try:
         with os.scandir(parent) as entries:
             folders = islice(
-                (e.path for e in entries if e.is_dir(follow_symlinks=False)), MOST_FOLDERS
+                (e.path for e in entries if e.is_dir(follow_symlinks=False)), MAX_FOLDERS
             )
             return [Path(each) for each in folders if os.access(f"{each}/{holding}", os.F_OK)]
     except OSError:

@@ -42,13 +42,13 @@ UNATTENDED = {
 }
 
 
-async def _never(command: str, reason: str) -> bool:
+async def _refuse(command: str, reason: str) -> bool:
     return False
 
 
 def _everyday_git(command: Sequence[str]) -> str:
     """Its text, if it is that. Git with no shell around it is Kthulu's own call."""
-    from kthulu.workspace.git_lines import is_everyday
+    from kthulu.workspace.git_commands import is_everyday
 
     if command[0] == programs.program("git"):
         return "git"
@@ -66,7 +66,7 @@ class Shell:
         """Only the user turns this off."""
         self.on_port: Callable[[int, int], None] = lambda inside, outside: None
         """Told when a job's server becomes reachable from outside the sandbox."""
-        self.let_out: Callable[[str, str], Awaitable[bool]] = _never
+        self.ask_to_run_outside: Callable[[str, str], Awaitable[bool]] = _refuse
         """Asks whether a command that was blocked, for this reason, may run outside."""
         self.rewrite: Callable[[str], str] = str
         """Applied to each command's text. A copy uses it to redirect the original's paths."""
@@ -76,25 +76,27 @@ class Shell:
         self._live: list[Job] = []
         self._piped: list[asyncio.subprocess.Process] = []
         self._watchdog: Watchdog | None = None
-        self._making: asyncio.Future[Sandbox] | None = None
+        self._starting: asyncio.Future[Sandbox] | None = None
 
     async def sandbox(self) -> "Sandbox":
         """Set up when it is first asked for. Its `backend` is None where the machine has none."""
-        if self._making is None or (self._making.done() and self._making.exception()):
+        if self._starting is None or (self._starting.done() and self._starting.exception()):
             from kthulu.workspace.sandbox.sandbox import Sandbox
 
             self._watch()
             remove_tree(str(self._scratch))  # of an attempt that failed
             own_ports = partial(processes.listening_ports, self.mark)
             make = asyncio.to_thread(Sandbox, self._guard, self._scratch, own_ports)
-            self._making = asyncio.ensure_future(make)
-        return await asyncio.shield(self._making)
+            self._starting = asyncio.ensure_future(make)
+        return await asyncio.shield(self._starting)
 
     @property
-    def made(self) -> "Sandbox | None":
+    def current_sandbox(self) -> "Sandbox | None":
         """The sandbox, if anything has needed it yet."""
-        making = self._making
-        return making.result() if making and making.done() and not making.exception() else None
+        starting = self._starting
+        return (
+            starting.result() if starting and starting.done() and not starting.exception() else None
+        )
 
     async def start(
         self, command: str, *, read_only: bool = False, outside: bool = False
@@ -153,25 +155,29 @@ class Shell:
 
     def blocked(self, command: str, output: str, *, failed: bool) -> "Blocked | None":
         """Why the sandbox stopped a command, if its output reads as though it did."""
-        if not self.confined or self.made is None or self.made.backend is None:
+        if (
+            not self.confined
+            or self.current_sandbox is None
+            or self.current_sandbox.backend is None
+        ):
             return None
         from kthulu.workspace.sandbox.explain import blocked
 
-        return blocked(self.made, self._guard, command, output, failed=failed)
+        return blocked(self.current_sandbox, self._guard, command, output, failed=failed)
 
     def withheld(self) -> list[str]:
         """The names of the user's variables that commands do not get."""
-        if not self.confined or self.made is None:
+        if not self.confined or self.current_sandbox is None:
             return []
-        passed = harmless_variables(os.environ, self.made.settings.variables)
+        passed = harmless_variables(os.environ, self.current_sandbox.settings.variables)
         given = {*passed, *self.variables, *UNATTENDED, *secret.VARIABLES}
         return sorted(os.environ.keys() - given)
 
     def forward_ports(self) -> Mapping[int, int]:
         """Open jobs' servers to the user's browser, now and as they come up."""
-        if self.made is None:
+        if self.current_sandbox is None:
             return {}
-        sandbox = self.made
+        sandbox = self.current_sandbox
 
         def wanted() -> bool:
             return bool(sandbox.forwarded) or any(job.active for job in self._live)
@@ -182,7 +188,7 @@ class Shell:
     def restore(self, *, last: bool = False) -> list[str]:
         """Put back and name the protected files that changed. Jobs are watched until `last`."""
         go_on = not last and any(job.active for job in self._live)
-        return self.made.restore(go_on=go_on) if self.made else []
+        return self.current_sandbox.restore(go_on=go_on) if self.current_sandbox else []
 
     def writing(self) -> list[Job]:
         """The jobs that may still change files."""
@@ -205,12 +211,12 @@ class Shell:
             job.close()
         for process in self._piped:
             await self.end(process)
-        if self._making:
-            await asyncio.wait([self._making])
-        if self.made:
+        if self._starting:
+            await asyncio.wait([self._starting])
+        if self.current_sandbox:
             self.restore(last=True)
-            await self.made.close()
-        self._making = None
+            await self.current_sandbox.close()
+        self._starting = None
         await asyncio.to_thread(remove_tree, self._scratch)
         self._watchdog.close()
         self._watchdog = None

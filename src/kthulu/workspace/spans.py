@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import AnyStr
 
-MOST_PAIRS = 1_000_000
+MAX_PAIRS = 1_000_000
 """Old lines times new lines: what difflib is given at once."""
 Span = tuple[range, range]
 """Old lines, and the new ones in their place."""
@@ -26,12 +26,12 @@ def _changed(
         a, b = a[1:], b[1:]
     while a and b and old[a[-1]] == new[b[-1]]:
         a, b = a[:-1], b[:-1]
-    if 0 < len(a) * len(b) <= MOST_PAIRS:
+    if 0 < len(a) * len(b) <= MAX_PAIRS:
         sides = old[a.start : a.stop], new[b.start : b.stop]
         steps = SequenceMatcher(None, *sides, autojunk=not exact).get_opcodes()
         yield from ((a[i:j], b[k:m]) for step, i, j, k, m in steps if step != "equal")
     elif a and b and divide:
-        kept = [(a.start - 1, b.start - 1), *_landmarks(old, new, a, b), (a.stop, b.stop)]
+        kept = [(a.start - 1, b.start - 1), *_unique_common_lines(old, new, a, b), (a.stop, b.stop)]
         for (i, k), (j, m) in pairwise(kept):
             yield from _changed(
                 old, new, range(i + 1, j), range(k + 1, m), divide=False, exact=exact
@@ -40,7 +40,7 @@ def _changed(
         yield a, b
 
 
-def _landmarks(
+def _unique_common_lines(
     old: Sequence[AnyStr], new: Sequence[AnyStr], a: range, b: range
 ) -> list[tuple[int, int]]:
     """The most lines that stand once on each side and in the same order, by their two places."""

@@ -6,7 +6,7 @@ import re
 from kthulu.protocol.errors import ToolError
 from kthulu.workspace.spans import changed
 
-_MARKS = (
+_BOMS = (
     (codecs.BOM_UTF8, "utf-8"),
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
@@ -40,7 +40,7 @@ class Text:
         elif foreign == self.content.count("\n"):
             raw = content.replace("\n", self._newline)
         else:
-            raw = "".join(_with_ends(lines_of(content), lines_of(self._raw)))
+            raw = "".join(_with_line_endings(lines_of(content), lines_of(self._raw)))
         try:
             return self._mark + raw.encode(self._encoding, "surrogateescape")
         except UnicodeEncodeError as error:
@@ -51,7 +51,7 @@ class Text:
 
 
 def _decoded(data: bytes) -> tuple[bytes, str, str]:
-    mark, encoding = next((each for each in _MARKS if data.startswith(each[0])), (b"", "utf-8"))
+    mark, encoding = next((each for each in _BOMS if data.startswith(each[0])), (b"", "utf-8"))
     try:
         return mark, encoding, data[len(mark) :].decode(encoding)
     except UnicodeDecodeError:
@@ -65,7 +65,7 @@ def _decoded(data: bytes) -> tuple[bytes, str, str]:
     return b"", "latin-1", data.decode("latin-1")
 
 
-def _with_ends(new: list[str], raw: list[str]) -> list[str]:
+def _with_line_endings(new: list[str], raw: list[str]) -> list[str]:
     old = [line[:-2] + "\n" if line.endswith("\r\n") else line for line in raw]
     result, at = list[str](), 0
     for gone, come in changed(old, new):

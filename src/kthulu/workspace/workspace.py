@@ -37,7 +37,7 @@ class Workspace:
         self.user = User()
         self.parent = ""
         """For a sub-agent, the id of the session that started it."""
-        self.guests: list[Workspace] = []
+        self.sub_agents: list[Workspace] = []
         """Those of the sub-agents that are changing this one's files."""
         self.recording_check: Callable[[Context], AbstractAsyncContextManager[object]] = nullcontext
         """Goes around a command that is no call of the agent's, so that undo covers it too."""
@@ -53,7 +53,7 @@ class Workspace:
 
     def writing(self) -> list[Job]:
         """The jobs that may still change its files."""
-        return [job for each in (self, *self.guests) for job in each.shell.writing()]
+        return [job for each in (self, *self.sub_agents) for job in each.shell.writing()]
 
     def spill(self, text: str) -> Path:
         path = self._new_output_file()

@@ -50,7 +50,7 @@ async def test_installed_packages_run_on_the_worktrees_own_code(
         await session.submit("Go.")
     ran, own, read, *_ = server.results()
     assert "agent theirs" in ran and "'agent'" in own and "pea" in read
-    (tree,) = worktree.every(repo)
+    (tree,) = worktree.list_worktrees(repo)
     assert merge.Merge(tree, repo).files == ["src/mine.py"]
     assert ".venv" not in git(tree.top, "status", "--short")
     tree.remove()
@@ -76,7 +76,7 @@ async def test_what_a_file_tool_wrote_is_work_even_if_ignored(opened, server, re
         await session.submit("Go.")
     assert (repo / "out/a/b.md").exists() and (repo / "notes.log").exists()
     assert not (repo / "out/built").exists() and not (repo / "run.log").exists()
-    assert (worktree.every(repo)[0].top / "out/built").exists()
+    assert (worktree.list_worktrees(repo)[0].top / "out/built").exists()
 
 
 def test_a_new_large_file_is_applied_a_rebuilt_one_kept_and_a_cache_neither(repo):
@@ -87,9 +87,9 @@ def test_a_new_large_file_is_applied_a_rebuilt_one_kept_and_a_cache_neither(repo
     assert merge.Merge(tree, repo).files == ["weights.bin"]
     os.remove(tree.top / "weights.bin")
     put(tree.top, {"out/deep/report.csv": "42"})
-    assert "(such as app.bin, out/deep/report.csv)" in merge.leave(tree, repo)
+    assert "(such as app.bin, out/deep/report.csv)" in merge.remove_if_clean(tree, repo)
     put(repo, {"app.bin": "b" * (2 << 20), "out/deep/report.csv": "42"})
-    assert merge.leave(tree, repo) == ""
+    assert merge.remove_if_clean(tree, repo) == ""
 
 
 async def test_the_model_hears_once_of_work_that_an_interrupt_left(opened, server, repo, home):
@@ -118,7 +118,7 @@ def test_one_whose_repository_has_moved_is_still_listed(kthulu, project, tmp_pat
     repository(old, {"a": "a"})
     tree = worktree.create("work", old, old, lambda _: False)
     tree.release()
-    assert not worktree.stranded()
+    assert not worktree.orphaned_worktrees()
     old.rename(tmp_path / "new")
     listed = kthulu("worktrees").stdout
     assert f"{old}, which is gone" in listed and str(tree.top) in listed

@@ -62,7 +62,7 @@ def test_it_starts_from_what_the_user_has_and_runs_no_hook_or_filter(repo, tmp_p
 
     made = worktree.create("work", repo, repo, lambda _: False)
     assert files(made.top) == wanted
-    assert merge.leave(made, repo) == "" and not made.top.exists()
+    assert merge.remove_if_clean(made, repo) == "" and not made.top.exists()
     assert not (tmp_path / "ran").exists()
     assert git(repo, "for-each-ref", "--format=%(refname)") == "refs/heads/main"
     assert len(git(repo, "worktree", "list").splitlines()) == 1
@@ -137,13 +137,13 @@ def test_commits_are_work_and_outlive_their_worktree(repo, tree, detached):
     if detached:
         git(tree.top, "checkout", "-q", "--detach")
     git(tree.top, "commit", "--allow-empty", "-qm", "Kept")
-    assert merge.leave(tree, repo) == "1 commit" and tree.top.exists()
+    assert merge.remove_if_clean(tree, repo) == "1 commit" and tree.top.exists()
     assert git(repo, "log", "-1", "--format=%s", tree.remove()) == "Kept"
 
 
 def test_one_that_was_deleted_by_hand_is_not_a_deletion_of_everything(repo, tree):
     shutil.rmtree(tree.top)
-    assert worktree.every(repo) == []
+    assert worktree.list_worktrees(repo) == []
 
 
 async def test_a_refused_merge_keeps_the_work_and_says_where(opened, server, repo, home):

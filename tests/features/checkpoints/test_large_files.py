@@ -174,7 +174,7 @@ async def test_where_the_sandbox_cannot_protect_a_large_file_it_is_copied(
     opened, turn, project, configure, monkeypatch
 ):
     only(monkeypatch, "Landlock")
-    need(landlock.version() >= landlock.OLDEST, "Landlock")
+    need(landlock.version() >= landlock.MIN_VERSION, "Landlock")
     configure("checkpoints.largest_file_mib = 1")
     put(project, {"big": os.urandom(2 * MIB)})
     before = state(project)

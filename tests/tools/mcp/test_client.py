@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from kthulu import events
-from kthulu.tools.mcp.entries import entries
 from kthulu.tools.mcp.schema import simplified
+from kthulu.tools.mcp.server_config import parse_servers
 from tests.support.confined import answering
 from tests.support.machine import CACHE, eventually, need
 from tests.support.server import call
@@ -199,7 +199,7 @@ def test_entries_as_people_write_them():
     written = {" My db ": {"Command": " x ", "args": "-p 'a b'", "env": {"N": 1}, "cwd": None}}
     written |= {"far": {"type": "Streamable-HTTP", "url": "http://u:key@a/b?key"}, "bad": []}
     problems = []
-    found = entries({"servers": written}, ".mcp.json", problems, own=False)
+    found = parse_servers({"servers": written}, ".mcp.json", problems, own=False)
     shown = [(each.prefix, each.type, each.target) for each in found]
     assert shown == [("mcp__My_db", "stdio", "x -p 'a b'"), ("mcp__far", "http", "http://a/b")]
     assert len(problems) == 1 and "bad" in problems[0]

@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 from kthulu import events
-from kthulu.tools.web.gate import Gate
+from kthulu.tools.web.chromium import find_chromium
+from kthulu.tools.web.connection_gate import ConnectionGate
 from kthulu.tools.web.hosts import Site
-from kthulu.tools.web.program import chromium
 from tests.support.confined import answering
 from tests.support.machine import need
 from tests.support.server import call
@@ -24,7 +24,7 @@ APP = """<!doctype html><title>Greeter</title><div><div><h1>Hello</h1></div></di
 
 @pytest.fixture(autouse=True)
 def browser():
-    need(chromium("auto"), "chromium")
+    need(find_chromium("auto"), "chromium")
 
 
 def browse(action, **arguments):
@@ -161,8 +161,8 @@ async def test_what_no_page_asked_for_goes_nowhere_whatever_the_rules(monkeypatc
         def allowed(self, *_):
             return True
 
-    monkeypatch.setattr("kthulu.tools.web.gate.NEWS_SECONDS", 0.01)
-    gate = Gate(Anything())
+    monkeypatch.setattr("kthulu.tools.web.connection_gate.REQUEST_WAIT_SECONDS", 0.01)
+    gate = ConnectionGate(Anything())
     gate.requested("https://docs.example/a", may_ask=False)
     assert await gate.route(Site("docs.example", 443)) == Site("docs.example", 443)
     assert await gate.route(Site("updates.example", 443)) is None and not gate.blocked
@@ -179,7 +179,7 @@ async def test_the_users_time_to_answer_is_not_counted():
         async def refusal(self, *_):
             return await asyncio.sleep(0.6, "")
 
-    gate, site = Gate(Slow()), Site("docs.example", 443)
+    gate, site = ConnectionGate(Slow()), Site("docs.example", 443)
     gate.requested("https://docs.example/a", may_ask=True)
     assert await gate.route(site) is None  # between calls nobody is asked
     async with gate.calling(SimpleNamespace(state=SimpleNamespace(mode="act")), 0.3):

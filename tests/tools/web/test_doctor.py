@@ -10,8 +10,8 @@ def test_only_a_browser_that_the_settings_name_is_missed(project, monkeypatch):
         [finding] = findings(web, project, browser={"program": program})
         return finding
 
-    monkeypatch.setattr("kthulu.tools.web.program._NAMES", ())
-    monkeypatch.setattr("kthulu.tools.web.program._ON_MACOS", ())
+    monkeypatch.setattr("kthulu.tools.web.chromium._NAMES", ())
+    monkeypatch.setattr("kthulu.tools.web.chromium._ON_MACOS", ())
     assert found()[0] is None and "No Chromium" in found()[1]
     ok, text = found("no-such-browser")
     assert ok is False and "no-such-browser" in text

@@ -8,7 +8,7 @@ from kthulu.protocol.errors import ToolError
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
 from kthulu.services.permissions.policy import Policy
-from kthulu.tools.web.hosts import address
+from kthulu.tools.web.hosts import parse_url
 from kthulu.tools.web.markdown import markdown
 from kthulu.workspace.guard import Guard
 from tests.support.confined import answering
@@ -122,14 +122,14 @@ async def test_what_is_not_a_page_says_so(opened, server, sites):
     ],
 )
 def test_an_address_has_one_reading(written, url, host):
-    found, site = address(written)
+    found, site = parse_url(written)
     assert (found, str(site)) == (url, host)
 
 
 @pytest.mark.parametrize("written", ["", "javascript:x()", "ftp://a", "http://a:x", "http://u@a"])
 def test_other_addresses_are_refused(written):
     with pytest.raises(ToolError):
-        address(written)
+        parse_url(written)
 
 
 def test_endless_nesting_still_gives_the_text():

@@ -31,7 +31,7 @@ def create(services: Services) -> list[Extension]:
 
 def findings(services: Services) -> Iterator[Finding]:
     from kthulu.features.agents.definitions import Definitions
-    from kthulu.workspace.worktrees.worktree import every
+    from kthulu.workspace.worktrees.worktree import list_worktrees
 
     definitions = Definitions(services.workspace.root)
     yield True, ", ".join(definitions.found)
@@ -41,7 +41,7 @@ def findings(services: Services) -> Iterator[Finding]:
             yield False, f"In {each.path}, not supported: {'; '.join(each.ignored)}"
         named = {"allow": each.role.tools or (), "deny": each.role.disallowed}
         yield from ((False, f"In {each.path}: {mistake}") for mistake in unknown_tools(named))
-    if names := ", ".join(each.name for each in every(services.workspace.root)):
+    if names := ", ".join(each.name for each in list_worktrees(services.workspace.root)):
         yield True, f"Worktrees: {names}. `kthulu worktrees` says what they hold"
 
 

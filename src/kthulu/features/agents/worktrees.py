@@ -15,8 +15,14 @@ from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output
 from kthulu.services.children import Children
 from kthulu.workspace.workspace import Workspace
-from kthulu.workspace.worktrees.merge import Merge, ignored_outputs, leave, unmerged, whereabouts
-from kthulu.workspace.worktrees.worktree import Worktree, every, stranded
+from kthulu.workspace.worktrees.merge import (
+    Merge,
+    ignored_outputs,
+    kept_notice,
+    remove_if_clean,
+    unmerged,
+)
+from kthulu.workspace.worktrees.worktree import Worktree, list_worktrees, orphaned_worktrees
 
 LONGEST_DIFF = 1_000_000
 _REPORTING_TOOLS = ("Agent", "Team", "Skill")
@@ -84,15 +90,15 @@ async def remind(workspace: Workspace, context: Context) -> None:
     told = [e.content for e in events if isinstance(e, ToolResult) and e.name in _REPORTING_TOOLS]
     told += (e.topic for e in events if isinstance(e, Note))
     told += (e.report for e in events if isinstance(e, BackgroundAgent))
-    for each in every(workspace.origin):
+    for each in list_worktrees(workspace.origin):
         if each.record.session != context.id or any(each.name in text for text in told):
             continue
         with suppress(UsageError):  # its agent is still at work
             each.claim()
-            if held := await asyncio.to_thread(leave, each, _top(workspace)):
+            if held := await asyncio.to_thread(remove_if_clean, each, _top(workspace)):
                 text = f"A sub-agent left work. {report.waiting(each.name, held)}"
                 context.emit(Note(text, f"worktree:{each.name}"))
-                context.emit(Notice(whereabouts(each, held), "warning"))
+                context.emit(Notice(kept_notice(each, held), "warning"))
 
 
 def _planned(workspace: Workspace, worktree: Worktree, force: bool) -> tuple[Merge, str]:
@@ -143,11 +149,11 @@ def _conflicts(merge: Merge) -> str:
 
 def _listing(workspace: Workspace) -> str:
     rows = []
-    for each in every(workspace.origin):
+    for each in list_worktrees(workspace.origin):
         made = time.strftime("%Y-%m-%d %H:%M", time.localtime(each.record.created))
         state = "in use" if each.in_use else unmerged(each, _top(workspace)) or "nothing new"
         rows.append(f"{each.name}  {made}  {state}\n  {each.top}")
-    for each in stranded():
+    for each in orphaned_worktrees():
         rows.append(
             f"{each.name} belongs to {each.record.repository}, which is gone. Move that back to "
             f"apply it, or copy what you need and delete it.\n  {each.top}"
@@ -156,7 +162,7 @@ def _listing(workspace: Workspace) -> str:
 
 
 def _named(workspace: Workspace, name: str) -> Worktree:
-    known, name = every(workspace.origin), name.strip()
+    known, name = list_worktrees(workspace.origin), name.strip()
     found = [each for each in known if each.name == name]
     found = found or [each for each in known if name and name in each.name]
     if len(found) != 1:

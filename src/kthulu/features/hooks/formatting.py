@@ -15,7 +15,7 @@ from typing import NamedTuple
 from kthulu.config.project import folders_to_repo_root
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import one_line
-from kthulu.workspace.capture import cleaned
+from kthulu.workspace.capture import strip_terminal_codes
 from kthulu.workspace.files import read_bytes, write_bytes
 from kthulu.workspace.workspace import Workspace
 
@@ -101,7 +101,7 @@ async def format_file(path: Path, workspace: Workspace) -> None:
     finally:
         await shell.end(process)
     if process.returncode:
-        raise ToolError(f"{name} says: {one_line(cleaned(said), 200)}")
+        raise ToolError(f"{name} says: {one_line(strip_terminal_codes(said), 200)}")
     if new.strip() and new != old and read_bytes(path) == old:
         write_bytes(path, new)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kthulu.config.secret import inherited
 from kthulu.runtime import processes, programs
-from kthulu.workspace.capture import cleaned
+from kthulu.workspace.capture import strip_terminal_codes
 
 KEPT_BYTES = 4 << 20
 _LINGER_SECONDS = 0.2
@@ -63,8 +63,8 @@ async def run(
                 stdin.abort()
             transport.close()
     out = streams.kept[1].decode("utf-8", "replace")
-    out = out if out.lstrip("\ufeff \t\r\n")[:1] == "{" else cleaned(streams.kept[1])
-    return transport.get_returncode() or 0, out, cleaned(streams.kept[2])
+    out = out if out.lstrip("\ufeff \t\r\n")[:1] == "{" else strip_terminal_codes(streams.kept[1])
+    return transport.get_returncode() or 0, out, strip_terminal_codes(streams.kept[2])
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:

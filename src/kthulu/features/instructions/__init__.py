@@ -15,7 +15,7 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, Extension, State
 from kthulu.protocol.text import well_formed
 from kthulu.services import Finding, Services
-from kthulu.workspace.supplied import Supplied
+from kthulu.workspace.prompt_files import PromptFilePolicy
 
 TAG = "instructions-file"
 RECENT = 8
@@ -35,15 +35,15 @@ def create(services: Services) -> list[Extension]:
     settings = services.settings.instructions
     if not settings.enabled:
         return []
-    supplied = Supplied(services.workspace, settings.outside)
-    return [Instructions(settings, supplied, quiet=bool(services.parent))]
+    file_policy = PromptFilePolicy(services.workspace, settings.outside)
+    return [Instructions(settings, file_policy, quiet=bool(services.parent))]
 
 
 def findings(services: Services) -> Iterator[Finding]:
     settings = services.settings.instructions
     if not settings.enabled:
         return
-    files = Files(Supplied(services.workspace, settings.outside))
+    files = Files(PromptFilePolicy(services.workspace, settings.outside))
     read = [*files.standing(), *files.waiting()]
     names = (f"{f.path} (for {' '.join(f.patterns)})" if f.patterns else str(f.path) for f in read)
     yield True, f"Instructions: {', '.join(names) or 'none; /init writes an AGENTS.md'}"
@@ -54,10 +54,12 @@ def findings(services: Services) -> Iterator[Finding]:
 
 
 class Instructions(Extension):
-    def __init__(self, settings: InstructionSettings, supplied: Supplied, *, quiet: bool) -> None:
+    def __init__(
+        self, settings: InstructionSettings, file_policy: PromptFilePolicy, *, quiet: bool
+    ) -> None:
         """With `quiet` it warns of nothing: a parent session has."""
-        self._share, self._supplied, self._quiet = settings.share, supplied, quiet
-        self._files = Files(supplied)
+        self._share, self._file_policy, self._quiet = settings.share, file_policy, quiet
+        self._files = Files(file_policy)
         self._touched: dict[Path, None] = {}
         self._review = self._summarized = False
         self._said: set[str] = set()
@@ -133,7 +135,7 @@ class Instructions(Extension):
                 head = _head(text, most)
                 losses.append(f"the last {max(1 - len(head) / len(text), 0.01):.0%} of {name}")
                 text = f"{head}\n[Cut short. Read {name} for the rest.]"
-                self._supplied.lend(file.real)
+                self._file_policy.allow_reading(file.real)
             entries.append(ev.ListEntry(INSTRUCTIONS, name, text, digest))
         if losses and not self._quiet:
             lost = ", ".join(losses[-6:]) + f" and {len(losses) - 6} more" * (len(losses) > 6)
@@ -143,17 +145,17 @@ class Instructions(Extension):
         return entries
 
     def _name(self, file: File) -> str:
-        return re.sub(r'["\n]', "?", well_formed(self._supplied.guard.show(file.real)))
+        return re.sub(r'["\n]', "?", well_formed(self._file_policy.guard.show(file.real)))
 
     def _gone(self, name: str) -> bool:
-        path = self._supplied.guard.root / name
+        path = self._file_policy.guard.root / name
         return "?" not in name and not (os.path.isfile(path) and os.path.getsize(path))
 
     def _warn(self, context: Context) -> None:
         for problem in self._files.problems:
             if problem not in self._said and not self._quiet:
                 self._said.add(problem)
-                shown = problem.replace(f"{self._supplied.guard.root}/", "")
+                shown = problem.replace(f"{self._file_policy.guard.root}/", "")
                 context.emit(ev.Notice(well_formed(shown), "warning"))
 
 

@@ -14,7 +14,7 @@ from kthulu.config.project import folders_to_repo_root, read_text
 from kthulu.config.rules import PathRules
 from kthulu.config.search_path import SearchFolder, claude_home, markdown_files, search_folders
 from kthulu.protocol.errors import UsageError
-from kthulu.workspace.supplied import Supplied
+from kthulu.workspace.prompt_files import PromptFilePolicy
 
 MOST_HOPS, MOST_FILES, MOST_PATTERNS = 4, 200, 256
 NAMES = (
@@ -43,8 +43,8 @@ class File(Struct, frozen=True):
 
 
 class Files:
-    def __init__(self, supplied: Supplied) -> None:
-        self._supplied, self._root = supplied, supplied.guard.root
+    def __init__(self, file_policy: PromptFilePolicy) -> None:
+        self._file_policy, self._root = file_policy, file_policy.guard.root
         self._chain = folders_to_repo_root(self._root)
         self._cache: dict[Path, tuple[tuple[int, ...], File]] = {}
         self._waiting: list[tuple[File, SearchFolder, PathRules]] = []
@@ -64,8 +64,8 @@ class Files:
             theirs += (file for place in here for file in self._rules(place))
         first: list[tuple[File, Path | None]] = [(file, None) for file in own]
         first += ((file, top) for file in theirs)
-        if self._supplied.origin != self._root:  # git leaves these out of a worktree
-            chain = folders_to_repo_root(self._supplied.origin)
+        if self._file_policy.origin != self._root:  # git leaves these out of a worktree
+            chain = folders_to_repo_root(self._file_policy.origin)
             local = (folder / n for folder in reversed(chain) for n in NAMES if ".local." in n)
             first += ((file, chain[-1]) for path in local if (file := self._read(path, chain[-1])))
         return self._with_imports(first)
@@ -79,7 +79,7 @@ class Files:
         found: list[tuple[File, Path | None]] = []
         folders: dict[Path, Path] = {}
         for path in touched:
-            root = next((r for r in self._supplied.guard.roots if path.is_relative_to(r)), None)
+            root = next((r for r in self._file_policy.guard.roots if path.is_relative_to(r)), None)
             if root is None:
                 continue
             top = self._chain[-1] if root == self._root else root
@@ -153,7 +153,7 @@ class Files:
             if os.path.islink(path):
                 self._problem(path, "it is a link that leads nowhere.")
             return None
-        if refusal := self._supplied.refusal(path, top):
+        if refusal := self._file_policy.refusal(path, top):
             self._problem(path, f"{refusal}.")
             return None
         stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, rule)

@@ -21,7 +21,7 @@ from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output, Tool
 from kthulu.services import Finding, Services
 from kthulu.services.sharing import Vetoing
-from kthulu.workspace.supplied import Supplied
+from kthulu.workspace.prompt_files import PromptFilePolicy
 
 TAG = "available-skills"
 _HEADING = "When one of these fits the task, first load it with Skill."
@@ -55,10 +55,10 @@ class Skills(Extension):
     def __init__(self, services: Services) -> None:
         settings = services.settings
         self._share, self._child = settings.skills.share, bool(services.parent)
-        self._supplied = Supplied(services.workspace, settings.instructions.outside)
+        self._file_policy = PromptFilePolicy(services.workspace, settings.instructions.outside)
         self._relay = services.children.relay
-        self.library = Library(self._supplied, services.command_names())
-        self._uses = Uses(self.library, self._supplied, services)
+        self.library = Library(self._file_policy, services.command_names())
+        self._uses = Uses(self.library, self._file_policy, services)
         self._review = self._stale = self._summarized = False
         self._loaded: dict[str, None] = {}
         """Those that the model has loaded in this turn. A summary drops their text."""
@@ -160,7 +160,7 @@ class Skills(Extension):
         if skill and skill.source == "built in" and skill.file.name in _CHANGING:
             if context.state.mode == "plan":
                 raise UsageError(f"/{name} makes changes, which plan mode forbids. Run /act first.")
-        elif skill and skill.problem and not self._supplied.trust.undecided:
+        elif skill and skill.problem and not self._file_policy.trust.undecided:
             raise UsageError(skill.problem)
         context.emit(FollowUp(f"/{name} {arguments}".strip()))
         return ""
@@ -181,15 +181,15 @@ class Skills(Extension):
         return "\n".join([*lines, *map(self._short, self.library.remarks)])
 
     def _refresh(self) -> None:
-        if self._stale or self._scanned_trusted != self._supplied.trust.granted:
+        if self._stale or self._scanned_trusted != self._file_policy.trust.granted:
             self._scan()
 
     def _scan(self) -> None:
-        self._stale, self._scanned_trusted = False, self._supplied.trust.granted
+        self._stale, self._scanned_trusted = False, self._file_policy.trust.granted
         self.library.scan()
         for skill in self.library.skills.values():
             if skill.file.has_folder and not skill.problem:
-                self._supplied.lend(skill.folder)
+                self._file_policy.allow_reading(skill.folder)
 
     def _offered(self) -> dict[str, Skill]:
         return {name: skill for name, skill in self.library.skills.items() if skill.for_model}
@@ -214,7 +214,7 @@ class Skills(Extension):
                 context.emit(ev.Notice(self._short(problem), "warning"))
 
     def _short(self, text: str) -> str:
-        return well_formed(text.replace(f"{self._supplied.guard.root}/", ""))
+        return well_formed(text.replace(f"{self._file_policy.guard.root}/", ""))
 
 
 def _help(skill: Skill) -> str:

@@ -14,7 +14,7 @@ from kthulu.config.skill_files import SkillFile
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line
-from kthulu.workspace.supplied import Supplied
+from kthulu.workspace.prompt_files import PromptFilePolicy
 
 BUILT_IN = SearchFolder(Path(__file__).with_name("built_in"))
 LONGEST_DESCRIPTION = 1024
@@ -52,9 +52,9 @@ class Skill(Struct, frozen=True):
 
 
 class Library:
-    def __init__(self, supplied: Supplied, taken: Collection[str]) -> None:
+    def __init__(self, file_policy: PromptFilePolicy, taken: Collection[str]) -> None:
         """A skill that is named like a command in `taken` is typed as `/skill:NAME`."""
-        self._supplied, self._taken = supplied, taken
+        self._file_policy, self._taken = file_policy, taken
         self.skills: dict[str, Skill] = {}
         self.aliases: dict[str, str] = {}
         self.remarks: list[str] = []
@@ -63,7 +63,7 @@ class Library:
     def scan(self) -> None:
         self.skills, self.remarks, taken = {}, [], self._taken
         own = (SkillFile(BUILT_IN, p, p.stem) for p in sorted(BUILT_IN.path.glob("*.md")))
-        for file in (*skill_files.find_all(self._supplied.origin), *own):
+        for file in (*skill_files.find_all(self._file_policy.origin), *own):
             skill = self._read(file)
             first = self.skills.setdefault(skill.name, skill)
             if first is skill and skill.name in taken and skill.for_user and file.place != BUILT_IN:
@@ -93,7 +93,7 @@ class Library:
     def honours(self, skill: Skill) -> bool:
         """Whether what it claims is the user's own, or what they trusted."""
         trusted, key = (
-            self._supplied.trust.honoured(skill_files.CLAIMS),
+            self._file_policy.trust.honoured(skill_files.CLAIMS),
             skill_files.key(skill.file),
         )
         same = (trusted.get(kind, {}).get(key) == value for kind, value in skill.claim.items())
@@ -101,7 +101,7 @@ class Library:
 
     def _read(self, file: SkillFile) -> Skill:
         name = _slug(file.name)
-        refusal = file.place != BUILT_IN and self._supplied.refusal(
+        refusal = file.place != BUILT_IN and self._file_policy.refusal(
             file.path, file.place.repository
         )
         if refusal:

@@ -18,14 +18,14 @@ from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import well_formed
 from kthulu.protocol.tool import Action
 from kthulu.services import Services
-from kthulu.workspace.supplied import Supplied
+from kthulu.workspace.prompt_files import PromptFilePolicy
 
 FORK_TURNS = 30
 
 
 class Uses:
-    def __init__(self, library: Library, supplied: Supplied, services: Services) -> None:
-        self._library, self._supplied, self._services = library, supplied, services
+    def __init__(self, library: Library, file_policy: PromptFilePolicy, services: Services) -> None:
+        self._library, self._file_policy, self._services = library, file_policy, services
         self._active: list[tuple[Skill, int]] = []
         """Each with the step at which it began."""
 
@@ -35,7 +35,7 @@ class Uses:
             raise ToolError(skill.problem)
         if not self._library.honours(skill):
             kinds = " and ".join(each for each in ("allowed-tools", "model") if each in skill.claim)
-            if kinds and self._supplied.trust.granted:  # otherwise the session has said so
+            if kinds and self._file_policy.trust.granted:  # otherwise the session has said so
                 text = f"{skill.name} has changed since this session began; ignoring its {kinds}."
                 context.emit(ev.Notice(text, "warning"))
             skill = replace(skill, approved=(), model="" if "model" in skill.claim else skill.model)
@@ -82,7 +82,7 @@ class Uses:
     def _includes(self, tools: Sequence[str], call: ToolCall, action: Action) -> bool:
         from kthulu.services.permissions.roles import allows
 
-        return allows(tools, call, action, self._supplied.guard)
+        return allows(tools, call, action, self._file_policy.guard)
 
     def overrun(self, context: Context) -> Halt | None:
         for skill, began in self._active:
@@ -116,6 +116,6 @@ class Uses:
         return well_formed(text)
 
     def _variables(self, context: Context, skill: Skill) -> dict[str, str]:
-        project = repo_root(self._supplied.guard.root)
+        project = repo_root(self._file_policy.guard.root)
         values = {"SKILL_DIR": skill.folder, "PROJECT_DIR": project, "SESSION_ID": context.id}
         return {f"{by}_{k}": str(v) for k, v in values.items() for by in ("CLAUDE", "KTHULU")}

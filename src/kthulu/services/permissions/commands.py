@@ -10,9 +10,9 @@ from pathlib import Path
 from kthulu.config.project import repo_root
 from kthulu.config.rules import Rule, wildcard
 from kthulu.services.permissions.rules import Rules
-from kthulu.workspace import looking
-from kthulu.workspace.commands import Line, Part, Word, parse
+from kthulu.workspace import read_only
 from kthulu.workspace.guard import Guard
+from kthulu.workspace.shell_syntax import CommandLine, SimpleCommand, Word, parse
 
 DEEPEST = 8
 _SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "su"}
@@ -34,7 +34,7 @@ def broken(command: str, rules: Rules, guard: Guard) -> str:
     for line in _lines(command):
         if line is None:
             return _unreadable(rules)
-        folders = looking.working_folders(line, guard.root)
+        folders = read_only.working_folders(line, guard.root)
         read, written = list(line.reads), list(line.writes)
         for part in line.parts:
             for words in _readings(part):
@@ -44,10 +44,12 @@ def broken(command: str, rules: Rules, guard: Guard) -> str:
                     if rule := next((r for r in rules.commands if _covers(r, text)), None):
                         return rule.text
                 written += _changed_by(words)
-            if part.words and part.texts[0] not in looking.NO_FILES:
+            if part.words and part.texts[0] not in read_only.FILELESS_PROGRAMS:
                 read += part.words[1:]
         for paths, named in ((rules.read, read + written), (rules.edit, written)):
-            for path in (p for word in named if paths for p in looking.named(word, folders)):
+            for path in (
+                p for word in named if paths for p in read_only.named_paths(word, folders)
+            ):
                 real = paths is rules.edit or os.path.lexists(path)
                 if real and (rule := paths.covering(path, folder=os.path.isdir(path))):
                     return rule.text
@@ -56,13 +58,13 @@ def broken(command: str, rules: Rules, guard: Guard) -> str:
 
 def searched(command: str, rules: Rules, guard: Guard, *, hidden: bool) -> str:
     """The read rule that a search would get around. With `hidden`, the sandbox covers the files."""
-    from kthulu.workspace.git_copies import unchanged
-    from kthulu.workspace.git_lines import shows_only_changes
+    from kthulu.workspace.git_commands import shows_only_changes
+    from kthulu.workspace.git_index import unchanged
     from kthulu.workspace.listing import tracked
     from kthulu.workspace.sandbox.layout import covered
 
     for line in filter(None, _lines(command)):
-        folders = looking.working_folders(line, guard.root)
+        folders = read_only.working_folders(line, guard.root)
         for words in (each for part in line.parts for each in _readings(part)):
             name, rest = os.path.basename(words[0].text), [word.text for word in words[1:]]
             if name == "git" and _shows_content(rest):  # history is not covered
@@ -74,7 +76,12 @@ def searched(command: str, rules: Rules, guard: Guard, *, hidden: bool) -> str:
             else:
                 continue
             operands = [word for word in words[1:] if not word.text.startswith("-")]
-            tops = [p for w in operands[1:] for p in looking.named(w, folders) if os.path.exists(p)]
+            tops = [
+                p
+                for w in operands[1:]
+                for p in read_only.named_paths(w, folders)
+                if os.path.exists(p)
+            ]
             for path in denied:
                 rule = rules.read.covering(path, folder=path.is_dir())
                 if rule and any(map(path.is_relative_to, tops or folders)):
@@ -86,11 +93,13 @@ def deletes_history(command: str, guard: Guard) -> bool:
     """A commit needs `.git` writable, and no checkpoint could bring it back."""
     git = repo_root(guard.root) / ".git"
     for line in filter(None, _lines(command) if git.is_dir() else ()):
-        folders = looking.working_folders(line, guard.root)
+        folders = read_only.working_folders(line, guard.root)
         for first, *rest in (each for part in line.parts for each in _readings(part)):
             if os.path.basename(first.text) == "rm":
                 # After a `cd`, `.git` more likely means another repository's.
-                named = {path for word in rest for path in looking.named(word, folders[-1:])}
+                named = {
+                    path for word in rest for path in read_only.named_paths(word, folders[-1:])
+                }
                 if named & {git, git / "objects", git / "refs", git.parent}:
                     return True
     return False
@@ -103,21 +112,21 @@ def still_needed(command: str, allow: Rules, guard: Guard) -> tuple[str, ...] | 
         r.what.replace("\\*", "*") == command.strip() for r in allow.commands
     ):
         return ()
-    folders = looking.working_folders(line, guard.root)
+    folders = read_only.working_folders(line, guard.root)
     whole = (_exactly(command.strip()),) if len(command) < 300 else None
-    if not line.sure or not line.parts or not looking.inside(line.reads, folders, guard):
+    if not line.sure or not line.parts or not read_only.all_inside(line.reads, folders, guard):
         return whole
     if not all(_may_write(word, folders, allow, guard) for word in line.writes):
         return whole
     needed = []
     for part in line.parts:
-        if looking.part_looks(part, folders, guard):
+        if read_only.command_only_reads(part, folders, guard):
             continue
         texts = _without_transparent(part.texts)
-        if not looking.harmless(part):
+        if not read_only.has_safe_variables(part):
             texts = [*part.variables, *texts]
         if not any(_covers(rule, _joined(texts)) for rule in allow.commands):
-            if not (stem := _stem(texts) if looking.harmless(part) else ""):
+            if not (stem := _stem(texts) if read_only.has_safe_variables(part) else ""):
                 return whole
             needed.append(f"Bash({stem} *)")
     return tuple(dict.fromkeys(needed))
@@ -132,7 +141,7 @@ def _covers(rule: Rule, text: str) -> bool:
     return wildcard(pattern, text) or (pattern.endswith(" *") and wildcard(pattern[:-2], text))
 
 
-def _lines(command: str) -> Iterator[Line | None]:
+def _lines(command: str) -> Iterator[CommandLine | None]:
     """The line, and those inside its `sh -c`, `eval` and the like. None when nested too deep."""
     seen, level = {"", command}, [command]
     for _ in range(DEEPEST + 1):
@@ -145,7 +154,7 @@ def _lines(command: str) -> Iterator[Line | None]:
         yield None
 
 
-def _inside(line: Line) -> Iterator[str]:
+def _inside(line: CommandLine) -> Iterator[str]:
     for part in line.parts:
         for first, *rest in ([word.text for word in words] for words in _readings(part)):
             name = os.path.basename(first)
@@ -157,7 +166,7 @@ def _inside(line: Line) -> Iterator[str]:
                 yield " ".join(dropwhile(lambda each: each.startswith(("-", "<")), rest))
 
 
-def _readings(part: Part) -> Iterator[Sequence[Word]]:
+def _readings(part: SimpleCommand) -> Iterator[Sequence[Word]]:
     """Each wrapper has options of its own, so any later word may be where the command starts."""
     words, texts = part.words, part.texts
     if words:
@@ -189,7 +198,7 @@ def _computed(word: Word) -> bool:
     return (not word.known or word.glob) and not literal and not re.match(r"\w+=", word.text)
 
 
-def _fed_a_script(words: Sequence[Word], part: Part) -> bool:
+def _fed_a_script(words: Sequence[Word], part: SimpleCommand) -> bool:
     shell = os.path.basename(words[0].text) in _SHELLS and part.input is None
     return shell and all(re.fullmatch(r"-\w*", word.text) for word in words[1:])
 
@@ -223,7 +232,7 @@ def _shows_content(arguments: list[str]) -> bool:
 
 
 def _may_write(word: Word, folders: Sequence[Path], allow: Rules, guard: Guard) -> bool:
-    if word.text in looking.NOWHERE:
+    if word.text in read_only.NULL_DEVICES:
         return True
     anywhere = any(rule.tool in ("edit", "write") and not rule.what for rule in allow.all)
     paths = (Path(os.path.realpath(f / os.path.expanduser(word.text))) for f in folders)

@@ -11,8 +11,8 @@ from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
 from kthulu.services.permissions.commands import broken, still_needed
 from kthulu.services.permissions.rules import Rules, names_of
-from kthulu.workspace.commands import parse
 from kthulu.workspace.guard import Guard
+from kthulu.workspace.shell_syntax import parse
 
 _OURS = {
     **dict.fromkeys(("multiedit", "notebookedit"), "edit"),

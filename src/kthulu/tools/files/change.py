@@ -20,9 +20,9 @@ _LIKE_A_MASK = (
     r"(?i)[\[<(]\s*(?:secret|hidden|masked|unchanged|existing|keep)|secret:\w|redacted|\*{3}|x{5}"
     r"|[=:] ?[\"']?(?:<[\w -]+>|\.\.\.|…|your[_-])"
 )
-_ASIDE = r"^\s*(?:#|//|/\*|\{/\*|<!--|--|;|%|\.\.\.|…|\(|\[)"
-_LEFT_OUT = (
-    _ASIDE + r".{0,60}?(?:"
+_COMMENT_START = r"^\s*(?:#|//|/\*|\{/\*|<!--|--|;|%|\.\.\.|…|\(|\[)"
+_ELISION = (
+    _COMMENT_START + r".{0,60}?(?:"
     r"\b(?:rest|remainder) of (?:the |your )?(?:\w+ )?"
     r"(?:file|code|class|function|method|module|implementation|content|test|config)s?\b"
     r"|\b(?:rest|existing|previous|remaining|original|other|unchanged|same as)\b.{0,40}"
@@ -32,7 +32,7 @@ _LEFT_OUT = (
 )
 
 
-class Target:
+class EditTarget:
     """A file that a call wants to change, as it is now."""
 
     def __init__(self, written: str, guard: Guard, seen: Mapping[str, str]) -> None:
@@ -101,7 +101,7 @@ class Target:
 def refuse_elision(old: str, new: str) -> None:
     """A placeholder counts only where it is new, and lines went missing with its arrival."""
     before, after = ({line.strip() for line in text.split("\n")} for text in (old, new))
-    placeholders = sorted(line for line in after - before if re.match(_LEFT_OUT, line, re.I))
+    placeholders = sorted(line for line in after - before if re.match(_ELISION, line, re.I))
     if placeholders and len(before - after) >= max(2, len(after - before) // 2):
         raise ToolError(
             f"Nothing was changed: {placeholders[0][:100]!r} is a placeholder, and the code that "
@@ -109,7 +109,7 @@ def refuse_elision(old: str, new: str) -> None:
         )
 
 
-def missing(path: Path, guard: Guard) -> ToolError:
+def missing_file_error(path: Path, guard: Guard) -> ToolError:
     from difflib import get_close_matches
 
     try:

@@ -12,7 +12,7 @@ from kthulu.protocol.errors import ToolError
 from kthulu.tools.files.change import refuse_elision
 
 _IMPORT = re.compile(r"(?:import|from|use|using|#include) .*[^({,\\]")
-_SAYS_NOTHING = re.compile(r"\s*(?:(?:#(?!include)|//|/?\*|```).*|\.\.\.|pass|[})];?)?\s*")
+_FILLER = re.compile(r"\s*(?:(?:#(?!include)|//|/?\*|```).*|\.\.\.|pass|[})];?)?\s*")
 _FIELD = re.compile(r"(\w+) ?[:=].*[^(\[{,]")
 _EXPORTS = re.compile(r"^(?:module\.exports = |export )\{.*\};?$", re.MULTILINE)
 _TAKES_SELF = re.compile(r"\(\s*(?:self|cls)\b")
@@ -35,7 +35,7 @@ def with_definitions(name: str, text: str, code: str) -> tuple[str, str]:
     pieces = list(_pieces(given, _definitions(name, text)))
     for each in pieces:
         before = new
-        new, what = _put(name, new, each, textwrap.dedent(_text_of(each, lines)))
+        new, what = _insert_or_replace(name, new, each, textwrap.dedent(_text_of(each, lines)))
         done += [what] * (new != before)
     taken = {n for each in pieces for n in range(each.start, each.end + 1)}
     for holder in (each for each in given if not each.depth and each not in pieces):
@@ -57,7 +57,7 @@ def with_definitions(name: str, text: str, code: str) -> tuple[str, str]:
     rest = [
         line.strip() for line in rest if not (_IMPORT.fullmatch(line) or _EXPORTS.fullmatch(line))
     ]
-    rest = [line for line in rest if not _SAYS_NOTHING.fullmatch(line)]
+    rest = [line for line in rest if not _FILLER.fullmatch(line)]
     left = f" Not put in, since it is no definition: `{rest[0]}`. That takes Edit." if rest else ""
     if new == text:
         raise ToolError(f"Nothing was changed: {name} has exactly this code already.{left}")
@@ -86,7 +86,7 @@ def _pieces(given: Sequence[Definition], present: Sequence[Definition]) -> Itera
         yield from members if had - {m.name for m in members} else [each]
 
 
-def _put(name: str, text: str, given: Definition, code: str) -> tuple[str, str]:
+def _insert_or_replace(name: str, text: str, given: Definition, code: str) -> tuple[str, str]:
     lines, present = text.split("\n"), _definitions(name, text)
     is_python = name.endswith((".py", ".pyi"))
     is_method = given.kind in FUNCTIONS and bool(_TAKES_SELF.search(given.signature))
@@ -102,8 +102,8 @@ def _put(name: str, text: str, given: Definition, code: str) -> tuple[str, str]:
     if same:
         old = _text_of(same[0], lines)
         refuse_elision(old, code)
-        code = _with_heading(textwrap.dedent(old), code) if is_python else code
-        lines[same[0].start - 1 : same[0].end] = [textwrap.indent(code, _margin(old))]
+        code = _with_decorators_and_docstring(textwrap.dedent(old), code) if is_python else code
+        lines[same[0].start - 1 : same[0].end] = [textwrap.indent(code, _indentation(old))]
         return "\n".join(lines), f"replaced {same[0].qualified}"
     owner = given.parent or (_only_class(name, given, present) if is_method else "")
     neighbours = [each for each in present if each.parent == owner]
@@ -112,15 +112,18 @@ def _put(name: str, text: str, given: Definition, code: str) -> tuple[str, str]:
     if owner and not blocks:  # its first method
         holder = next(each for each in present if each.qualified == owner)
         at = holder.end - (not is_python)
-        lines[at:at] = ["", textwrap.indent(code, _margin(lines[at - 1]) or "    ")]
+        lines[at:at] = ["", textwrap.indent(code, _indentation(lines[at - 1]) or "    ")]
     elif not blocks:
         lines = [*text.rstrip("\n").split("\n"), *gap, code, ""] if text.strip() else [code, ""]
     elif given.kind in (*FUNCTIONS, *CLASSES) or any(f"{b.name}(" in code for b in blocks):
         last = blocks[-1]
-        lines[last.end : last.end] = [*gap, textwrap.indent(code, _margin(lines[last.start - 1]))]
+        lines[last.end : last.end] = [
+            *gap,
+            textwrap.indent(code, _indentation(lines[last.start - 1])),
+        ]
     else:  # a constant goes above the code that uses it
-        at = _top(lines, blocks[0])
-        lines[at:at] = [textwrap.indent(code, _margin(lines[at])), *gap]
+        at = _first_line(lines, blocks[0])
+        lines[at:at] = [textwrap.indent(code, _indentation(lines[at])), *gap]
     return "\n".join(lines), f"added {owner}{'.' * bool(owner)}{given.name}"
 
 
@@ -128,8 +131,8 @@ def _with_fields(name: str, text: str, given: Definition, fields: Sequence[str])
     """Each line in the place of the one that starts with its name, or else above the methods."""
     lines, present = text.split("\n"), _definitions(name, text)
     holder = next(each for each in present if each.qualified == given.qualified)
-    end = _top(lines, next(each for each in present if each.parent == holder.qualified))
-    margin = _margin(lines[end])
+    end = _first_line(lines, next(each for each in present if each.parent == holder.qualified))
+    margin = _indentation(lines[end])
     while not lines[end - 1].strip():
         end -= 1
     for field in filter(None, (_FIELD.fullmatch(line.strip()) for line in fields)):
@@ -150,7 +153,7 @@ def _only_class(name: str, method: Definition, present: Sequence[Definition]) ->
     return classes[0]
 
 
-def _with_heading(old: str, new: str) -> str:
+def _with_decorators_and_docstring(old: str, new: str) -> str:
     """With the old decorators and docstring, where the new Python function leaves them out."""
     was, now = _DOCSTRING.match(old), _DOCSTRING.match(new)
     if not (was and now and re.match(r"@|(?:async )?def ", new)):
@@ -159,20 +162,20 @@ def _with_heading(old: str, new: str) -> str:
     kept, had = (re.findall(r"\w+", found["text"] or "") for found in (now, was))
     if was["text"] and kept == had[: len(kept)]:
         body = new[now.end() :]
-        new = now["head"] + textwrap.indent(textwrap.dedent(was["text"]), _margin(body)) + body
+        new = now["head"] + textwrap.indent(textwrap.dedent(was["text"]), _indentation(body)) + body
     decorators = re.match(r"@(?s:.*?)\n(?=(?:async )?def )", old)
     return decorators[0] + new if decorators and not new.startswith("@") else new
 
 
 def _with_import(name: str, text: str, line: str) -> str:
     lines, present = text.split("\n"), _definitions(name, text)
-    top = _top(lines, present[0])
+    top = _first_line(lines, present[0])
     after = [n for n, each in enumerate(lines[:top], 1) if _IMPORT.fullmatch(each)]
     lines.insert(after[-1] if after else top, line if after else f"{line}\n")
     return "\n".join(lines)
 
 
-def _top(lines: Sequence[str], definition: Definition) -> int:
+def _first_line(lines: Sequence[str], definition: Definition) -> int:
     """The index of its first line, or of the comment above that."""
     at = definition.start - 1
     while at and re.match(r"\s*(?:#(?![!\w])|//|/?\*)", lines[at - 1]):
@@ -184,7 +187,7 @@ def _text_of(definition: Definition, lines: Sequence[str]) -> str:
     return "\n".join(lines[definition.start - 1 : definition.end])
 
 
-def _margin(text: str) -> str:
+def _indentation(text: str) -> str:
     text = text.lstrip("\n")
     return text[: len(text) - len(text.lstrip(" \t"))]
 

@@ -6,8 +6,8 @@ from kthulu.protocol.errors import ToolError
 from kthulu.protocol.extension import Context
 from kthulu.protocol.text import well_formed
 from kthulu.protocol.tool import Action, Tool, define
-from kthulu.tools.files.change import PATH_ALIASES, Target, missing, refuse_elision
-from kthulu.tools.files.matching import replaced
+from kthulu.tools.files.change import PATH_ALIASES, EditTarget, missing_file_error, refuse_elision
+from kthulu.tools.files.matching import replace_text
 from kthulu.workspace.workspace import Workspace
 
 
@@ -59,14 +59,14 @@ class Edit(Tool):
         self._guard = workspace.guard
 
     async def prepare(self, arguments: Arguments, context: Context) -> Action:
-        target = Target(arguments.file_path, self._guard, context.state.seen)
+        target = EditTarget(arguments.file_path, self._guard, context.state.seen)
         old = (arguments.old_string or "").replace("\r\n", "\n")
         new = well_formed(arguments.new_string).replace("\r\n", "\n")
         if not old and not target.text.content:
             new += "\n" * (arguments.old_string is None and not new.endswith("\n"))
             return target.change(new, f"Created {target.name}.")
         if target.data is None:
-            raise missing(target.path, self._guard)
+            raise missing_file_error(target.path, self._guard)
         if arguments.old_string is None:
             from kthulu.tools.files.definitions import with_definitions
 
@@ -77,5 +77,7 @@ class Edit(Tool):
         if old == new:
             raise ToolError("old_string and new_string are the same, so nothing would change.")
         refuse_elision(old, new)
-        content, where = replaced(target.text.content, old, new, everywhere=arguments.replace_all)
+        content, where = replace_text(
+            target.text.content, old, new, everywhere=arguments.replace_all
+        )
         return target.change(content, f"Edited {target.name} {where}")

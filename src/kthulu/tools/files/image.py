@@ -9,10 +9,10 @@ from kthulu.protocol.errors import ToolError
 from kthulu.protocol.messages import Image
 from kthulu.protocol.tool import Output
 
-LONGEST_SIDE = 1280
+MAX_SIDE = 1280
 """Text in a screenshot stays legible, at about a thousand tokens."""
-MOST_PIXELS = 100_000_000
-LARGEST_PNG = 500_000
+MAX_PIXELS = 100_000_000
+MAX_PNG_BYTES = 500_000
 _SIGNATURE = re.compile(
     rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*|....ftypavif",
     re.DOTALL,
@@ -34,13 +34,13 @@ def read_image(name: str, data: bytes, *, vision: bool) -> Output:
             about = f"{name} is a {opened.format} image of {width}x{height} pixels"
             if not vision:
                 return Output(f"{about}. This model reads only text, so it cannot see it.")
-            if width * height > MOST_PIXELS:
+            if width * height > MAX_PIXELS:
                 raise ToolError(f"{about}, over the limit of 100 million. Scale it down first.")
             picture = ImageOps.exif_transpose(opened)
             if picture.mode.startswith("I"):  # 16 bits of grey, which converting would clip
                 picture = picture.point(lambda value: value / 256)
             picture = picture.convert("RGBA")
-            picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE), Pillow.Resampling.LANCZOS)
+            picture.thumbnail((MAX_SIDE, MAX_SIDE), Pillow.Resampling.LANCZOS)
     except (OSError, ValueError, SyntaxError, Pillow.DecompressionBombError) as error:
         raise ToolError(f"{name} is a damaged or oversized image: {error}") from None
     # Servers drop transparency, which leaves dark text on black.
@@ -48,8 +48,8 @@ def read_image(name: str, data: bytes, *, vision: bool) -> Output:
     flat.paste(picture, mask=picture)
     for kind in ("jpeg",) if opened.format == "JPEG" else ("png", "jpeg"):
         flat.save(encoded := io.BytesIO(), kind, quality=88)
-        if encoded.tell() <= LARGEST_PNG:
+        if encoded.tell() <= MAX_PNG_BYTES:
             break
-    scaled = f", shown at {flat.width}x{flat.height}" * (max(width, height) > LONGEST_SIDE)
+    scaled = f", shown at {flat.width}x{flat.height}" * (max(width, height) > MAX_SIDE)
     image = Image(f"image/{kind}", base64.b64encode(encoded.getvalue()).decode())
     return Output(f"{about}{scaled}.", images=(image,))

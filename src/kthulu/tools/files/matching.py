@@ -6,13 +6,13 @@ from itertools import accumulate, pairwise
 
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import size, well_formed
-from kthulu.workspace.files import LARGEST_FILE
+from kthulu.workspace.files import MAX_FILE_BYTES
 
 _LINE_NUMBER = re.compile(r"^ *\d+(?:\t|→|$)", re.MULTILINE)
 _SHOWN_LINES = 40
 
 
-def replaced(text: str, old: str, new: str, *, everywhere: bool = False) -> tuple[str, str]:
+def replace_text(text: str, old: str, new: str, *, everywhere: bool = False) -> tuple[str, str]:
     """The new text, and words for where it changed. Raises ToolError unless the place is sure."""
     readings = [(old, new)]
     if all(_LINE_NUMBER.match(line) for line in old.strip("\n").split("\n")):
@@ -24,23 +24,23 @@ def replaced(text: str, old: str, new: str, *, everywhere: bool = False) -> tupl
         result = _exact(text, wanted, instead, everywhere) or _loose(text, wanted, instead)
         if result:
             return result
-    raise _miss(text, *readings[-1])
+    raise _not_found_error(text, *readings[-1])
 
 
 def _exact(text: str, old: str, new: str, everywhere: bool) -> tuple[str, str] | None:
-    count, lines = _places(text, old)
+    count, lines = _occurrences(text, old)
     if not count:
         return None
     if count == 1:
         return text.replace(old, new), f"at line {lines[0]}."
     if not everywhere:
-        raise _ambiguous(count, lines, ", or set replace_all")
-    if len(text) + count * (len(new) - len(old)) > LARGEST_FILE:
-        raise ToolError(f"Nothing was changed: the file would grow past {size(LARGEST_FILE)}.")
+        raise _ambiguous_error(count, lines, ", or set replace_all")
+    if len(text) + count * (len(new) - len(old)) > MAX_FILE_BYTES:
+        raise ToolError(f"Nothing was changed: the file would grow past {size(MAX_FILE_BYTES)}.")
     return text.replace(old, new), f"in {text.count(old)} places."
 
 
-def _places(text: str, sought: str) -> tuple[int, list[int]]:
+def _occurrences(text: str, sought: str) -> tuple[int, list[int]]:
     """How many there are, and the lines of the first ten. They may overlap."""
     starts = [-1]
     while len(starts) <= 10 and (start := text.find(sought, starts[-1] + 1)) >= 0:
@@ -58,13 +58,13 @@ def _loose(text: str, old: str, new: str) -> tuple[str, str] | None:
             del wanted[end]
             if instead and not instead[end].strip():
                 del instead[end]
-    count, found = _places(_stripped(lines), _stripped(wanted))
+    count, found = _occurrences(_stripped(lines), _stripped(wanted))
     if not count:
         return None
     if count > 1:
-        raise _ambiguous(count, found, "")
+        raise _ambiguous_error(count, found, "")
     start, end = found[0] - 1, found[0] - 1 + len(wanted)
-    fitted = _fitted(instead if new else [], wanted, lines[start:end], _unit(lines))
+    fitted = _reindented(instead if new else [], wanted, lines[start:end], _indent_unit(lines))
     lines[start:end] = fitted
     shown = _numbered(lines, start, start + len(fitted))
     return "\n".join(lines), f"at line {start + 1}, where the whitespace differed. Now:\n{shown}"
@@ -75,13 +75,13 @@ def _stripped(lines: list[str]) -> str:
     return "\n".join(["", *(line.strip() for line in lines), ""])
 
 
-def _fitted(new: list[str], old: list[str], actual: list[str], unit: str) -> list[str]:
+def _reindented(new: list[str], old: list[str], actual: list[str], unit: str) -> list[str]:
     """`new`, indented as the file is. The lines that it shares with `old` stay as they are."""
     from difflib import SequenceMatcher
 
     # Later lines win, because some servers trim the indentation off a value's first line.
     known = {_indent(o): _indent(a) for o, a in zip(old, actual, strict=True) if o.strip()}
-    own_unit = _unit([*old, *new])
+    own_unit = _indent_unit([*old, *new])
     result = [
         _shifted(_indent(line), known, own_unit, unit) + line.lstrip(" \t") if line.strip() else ""
         for line in new
@@ -110,7 +110,7 @@ def _indent(line: str) -> str:
     return line[: len(line) - len(line.lstrip(" \t"))]
 
 
-def _unit(lines: list[str]) -> str:
+def _indent_unit(lines: list[str]) -> str:
     """One level of indentation, as these lines write it."""
     indents = [_indent(line) for line in lines if line.strip()]
     if 2 * sum("\t" in each for each in indents) > sum(map(bool, indents)):
@@ -119,7 +119,7 @@ def _unit(lines: list[str]) -> str:
     return " " * max((4, 2, 8, 3), key=steps.count)
 
 
-def _ambiguous(count: int, lines: list[int], other_cure: str) -> ToolError:
+def _ambiguous_error(count: int, lines: list[int], other_cure: str) -> ToolError:
     return ToolError(
         f"Nothing was changed: old_string matches {'at least ' * (count >= 10)}{count} places "
         f"(lines {', '.join(map(str, lines))}). Add surrounding lines to make it unique"
@@ -127,7 +127,7 @@ def _ambiguous(count: int, lines: list[int], other_cure: str) -> ToolError:
     )
 
 
-def _miss(text: str, old: str, new: str) -> ToolError:
+def _not_found_error(text: str, old: str, new: str) -> ToolError:
     message = "Nothing was changed: old_string is not in the file."
     if len(new.strip()) > 20 and new not in old and new in text:
         message += " new_string is, so this edit may have been made already."
@@ -146,7 +146,7 @@ def _closest(lines: list[str], old: str, height: int) -> int | None:
     def pieces(text: str) -> set[str]:
         return set(re.findall(r"[a-z0-9]{1,4}|\S", text.lower()))
 
-    def likeness(start: int) -> float:
+    def similarity(start: int) -> float:
         window = " ".join("\n".join(lines[start : start + height])[:1500].split())
         return SequenceMatcher(None, window, " ".join(old[:1500].split()), autojunk=False).ratio()
 
@@ -155,7 +155,7 @@ def _closest(lines: list[str], old: str, height: int) -> int | None:
     sums = [0, *accumulate(len(pieces(line[:300]) & wanted) for line in lines)]
     starts = range(len(lines) - height + 1)
     candidates = heapq.nlargest(12, starts, key=lambda n: sums[n + height] - sums[n])
-    score, start = max((likeness(n), -n) for n in candidates)
+    score, start = max((similarity(n), -n) for n in candidates)
     return -start if score > 0.4 else None
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from kthulu.workspace.capture import cleaned
+from kthulu.workspace.capture import strip_terminal_codes
 
-LONGEST_OUTPUT = 2000
+MAX_OUTPUT = 2000
 _Lines = str | list[str]
 
 
@@ -40,16 +40,16 @@ def notebook_text(content: str) -> str | None:
     for number, cell in enumerate(cells, 1):
         parts += [f"[Cell {number}: {cell.cell_type}]", _joined(cell.source)]
         if printed := "\n".join(part for each in cell.outputs for part in _shown(each)):
-            half = LONGEST_OUTPUT // 2
+            half = MAX_OUTPUT // 2
             cut = f"{printed[:half]}\n…\n{printed[-half:]}"
-            parts += ["[Output]", printed if len(printed) <= LONGEST_OUTPUT else cut]
+            parts += ["[Output]", printed if len(printed) <= MAX_OUTPUT else cut]
     return "\n".join(parts)
 
 
 def _shown(output: _Output) -> Iterator[str]:
     failure = "\n".join(output.traceback) or (output.ename and f"{output.ename}: {output.evalue}")
     if text := _joined(output.text or output.data.get("text/plain") or failure):
-        yield cleaned(text.encode("utf-8", "replace"))
+        yield strip_terminal_codes(text.encode("utf-8", "replace"))
     yield from (f"[A picture: {kind}]" for kind in output.data if kind.startswith("image/"))
 
 

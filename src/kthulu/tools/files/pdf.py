@@ -5,7 +5,7 @@ import io
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import well_formed
 
-MOST_PAGES = 100
+MAX_PAGES = 100
 """In one call; pages without text would otherwise never fill it."""
 
 
@@ -13,7 +13,7 @@ def is_pdf(data: bytes) -> bool:
     return data[:1024].lstrip(b"\xef\xbb\xbf \r\n").startswith(b"%PDF-")
 
 
-def read_pdf(name: str, data: bytes, offset: int, limit: int, room: int) -> str:
+def read_pdf(name: str, data: bytes, offset: int, limit: int, budget: int) -> str:
     """`offset` and `limit` count pages."""
     import logging
 
@@ -28,13 +28,13 @@ def read_pdf(name: str, data: bytes, offset: int, limit: int, room: int) -> str:
         first = max(total + offset + 1 if offset < 0 else offset, 1)
         if first > total:
             raise ToolError(f"{name} has only {total} pages; in a PDF, offset counts pages.")
-        wanted = min(limit, MOST_PAGES) if limit > 0 else MOST_PAGES
+        wanted = min(limit, MAX_PAGES) if limit > 0 else MAX_PAGES
         pages: list[str] = []
         for number in range(first, min(first + wanted, total + 1)):
             text = reader.pages[number - 1].extract_text().strip()
             page = f"[Page {number} of {total}]\n{text or '(No text: it may be a scan.)'}"
-            room -= len(page) + 2
-            if pages and room < 0:
+            budget -= len(page) + 2
+            if pages and budget < 0:
                 break
             pages.append(page)
     except ToolError:

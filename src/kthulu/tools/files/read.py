@@ -12,14 +12,14 @@ from kthulu.protocol.extension import Context
 from kthulu.protocol.model import Profile
 from kthulu.protocol.text import size, well_formed
 from kthulu.protocol.tool import Action, Output, Tool, define
-from kthulu.tools.files.change import PATH_ALIASES, missing
+from kthulu.tools.files.change import PATH_ALIASES, missing_file_error
 from kthulu.tools.files.image import is_image, read_image
 from kthulu.tools.files.pdf import is_pdf, read_pdf
 from kthulu.workspace.files import digest, read_bytes
 from kthulu.workspace.text import Text, is_binary
 from kthulu.workspace.workspace import Workspace
 
-WIDEST_LINE = 2000
+MAX_LINE_WIDTH = 2000
 
 
 class Arguments(Struct):
@@ -45,23 +45,23 @@ class Read(Tool):
 
     async def prepare(self, arguments: Arguments, context: Context) -> Action:
         path = self._guard.readable(arguments.file_path)
-        room = context.state.output_limit - 200
+        budget = context.state.output_limit - 200
         summary = self._guard.show(path)
         if arguments.offset not in (0, 1):
             summary += f" from line {arguments.offset}"
-        read = partial(self._read, path, arguments, room, context.state.profile)
+        read = partial(self._read, path, arguments, budget, context.state.profile)
         return Action("read", summary, lambda: asyncio.to_thread(read), (path,))
 
-    def _read(self, path: Path, arguments: Arguments, room: int, profile: Profile) -> Output:
+    def _read(self, path: Path, arguments: Arguments, budget: int, profile: Profile) -> Output:
         name = self._guard.show(path)
         if path.is_dir():
             entries = sorted(e.name + "/" * os.path.isdir(e) for e in os.scandir(path))
             return Output("\n".join(entries) or f"The folder {name} is empty.")
         data = read_bytes(path)
         if data is None:
-            raise missing(path, self._guard)
+            raise missing_file_error(path, self._guard)
         if is_pdf(data):
-            return Output(read_pdf(name, data, arguments.offset or 1, arguments.limit, room))
+            return Output(read_pdf(name, data, arguments.offset or 1, arguments.limit, budget))
         if is_binary(data):
             if is_image(data):
                 return read_image(name, data, vision=profile.vision)
@@ -71,24 +71,24 @@ class Read(Tool):
             from kthulu.tools.files.notebook import notebook_text
 
             text = notebook_text(text) or text
-        page = _page(text, arguments.offset, arguments.limit, room)
+        page = _page(text, arguments.offset, arguments.limit, budget)
         whole = not arguments.offset and not arguments.limit
         if whole and profile.driver == "native" and page.rpartition("\n")[2].startswith("[Lines "):
-            page = _outlined(name, text, room) or page
+            page = _outlined(name, text, budget) or page
         return Output(well_formed(page) or f"{name} is empty.", seen={str(path): digest(data)})
 
 
-def _outlined(name: str, text: str, room: int) -> str:
+def _outlined(name: str, text: str, budget: int) -> str:
     """Half a page and an outline, from which the model can pick the lines that it needs."""
     from kthulu.codeintel.outline import outline
 
-    if not (entries := outline(name, text, room // 2)):
+    if not (entries := outline(name, text, budget // 2)):
         return ""
     head = f"[Too long to show whole. Its outline, by line numbers:]\n{entries}\n[Its start:]\n"
-    return head + _page(text, 1, 0, min(room - len(head), room // 2))
+    return head + _page(text, 1, 0, min(budget - len(head), budget // 2))
 
 
-def _page(text: str, offset: int, limit: int, room: int) -> str:
+def _page(text: str, offset: int, limit: int, budget: int) -> str:
     if not text:
         return ""
     lines = text.removesuffix("\n").split("\n")
@@ -97,15 +97,15 @@ def _page(text: str, offset: int, limit: int, room: int) -> str:
         raise ToolError(f"The file has only {len(lines)} lines. Use a lower offset.")
     last = min(len(lines), first + limit - 1) if limit > 0 else len(lines)
     # A line asked for alone gets the whole page.
-    widest = room - 100 if first == last else min(WIDEST_LINE, room - 100)
+    widest = budget - 100 if first == last else min(MAX_LINE_WIDTH, budget - 100)
     shown: list[str] = []
     for number in range(first, last + 1):
         line = lines[number - 1]
         if len(line) > widest:
             line = f"{line[:widest]}… [{len(line) - widest} more characters]"
         shown.append(f"{number}\t{line}")
-        room -= len(shown[-1]) + 1
-        if room < 0:
+        budget -= len(shown[-1]) + 1
+        if budget < 0:
             shown.pop()
             last = number - 1
             break

@@ -6,7 +6,7 @@ from kthulu.protocol.errors import ToolError
 from kthulu.protocol.extension import Context
 from kthulu.protocol.text import well_formed
 from kthulu.protocol.tool import Action, Tool, define
-from kthulu.tools.files.change import PATH_ALIASES, Target, refuse_elision
+from kthulu.tools.files.change import PATH_ALIASES, EditTarget, refuse_elision
 from kthulu.workspace.text import lines_of
 from kthulu.workspace.workspace import Workspace
 
@@ -31,7 +31,7 @@ class Write(Tool):
     async def prepare(self, arguments: Arguments, context: Context) -> Action:
         if arguments.file_path.rstrip().endswith("/"):
             raise ToolError("That names a folder. Name a file: its folders are made as needed.")
-        target = Target(arguments.file_path, self._guard, context.state.seen)
+        target = EditTarget(arguments.file_path, self._guard, context.state.seen)
         content = well_formed(arguments.content)
         if target.data:
             content = content.replace("\r\n", "\n").removeprefix("\ufeff")

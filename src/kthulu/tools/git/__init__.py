@@ -55,20 +55,24 @@ class Git(Tool):
 
     async def prepare(self, arguments: Arguments, context: Context) -> Action:
         """Each action carries the command that it amounts to, so rules about Bash hold for it."""
-        from kthulu.tools.git import changing, reading
+        from kthulu.tools.git import read_actions, write_actions
         from kthulu.tools.git.repository import Repository
 
         repository, ref = Repository(self._workspace), arguments.ref.strip()
         names = [repository.name(path) for path in arguments.paths if path]
         match arguments.action:
             case "status":
-                return reading.status(repository, names)
+                return read_actions.status(repository, names)
             case "diff":
-                return reading.diff(repository, ref, names, staged=arguments.staged)
+                return read_actions.diff(repository, ref, names, staged=arguments.staged)
             case "log":
-                return reading.log(repository, ref, names, arguments.count)
+                return read_actions.log(repository, ref, names, arguments.count)
             case "branch":
-                return await changing.switch(repository, ref) if ref else reading.branch(repository)
+                return (
+                    await write_actions.switch(repository, ref)
+                    if ref
+                    else read_actions.branch(repository)
+                )
             case "commit":
                 own = {} if names else self._changed(context.state.events)
-                return await changing.commit(repository, arguments.message, names, own)
+                return await write_actions.commit(repository, arguments.message, names, own)

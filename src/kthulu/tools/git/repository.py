@@ -9,27 +9,27 @@ from typing import NamedTuple
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import one_line, size
 from kthulu.runtime import programs
-from kthulu.workspace.pipes import unblocking
+from kthulu.workspace.git_fifos import unblocking
 from kthulu.workspace.shell import UNATTENDED
 from kthulu.workspace.workspace import Workspace
 
-READING_SECONDS = 60
-CHANGING_SECONDS = 600  # hooks may run a test suite
-MOST_OUTPUT = 16 << 20
-MOST_SHOWN = 200
+READ_TIMEOUT = 60
+WRITE_TIMEOUT = 600  # hooks may run a test suite
+MAX_OUTPUT_BYTES = 16 << 20
+MAX_SHOWN_LINES = 200
 # fsmonitor is a command that the repository's own config may name.
 _SETTINGS = ("core.fsmonitor=false", "core.quotePath=false", "color.ui=false")
 _FIELDS = {"1": 8, "u": 10, "?": 1}
 
 
-class Done(NamedTuple):
+class GitResult(NamedTuple):
     ok: bool
-    out: str
-    said: str
+    stdout: str
+    stderr: str
     """Its standard error, where hooks write too."""
 
 
-class Entry(NamedTuple):
+class StatusEntry(NamedTuple):
     """A file that differs from the last commit."""
 
     name: str
@@ -62,15 +62,15 @@ class Repository:
     async def read(self, *arguments: str) -> str:
         done = await self.run(*arguments)
         if not done.ok:
-            raise ToolError(done.said or f"git {arguments[0]} failed and gave no reason.")
-        return done.out
+            raise ToolError(done.stderr or f"git {arguments[0]} failed and gave no reason.")
+        return done.stdout
 
     async def commit_id(self, ref: str) -> str:
         """Empty if there is none. Never a blob or a tree, whose paths no rule would recognise."""
         if "\0" in ref or len(ref) > 1000:
             return ""
         done = await self.run("rev-parse", "-q", "--verify", "--end-of-options", ref + "^{commit}")
-        return done.out.strip() if re.fullmatch(r"[0-9a-f]+\n", done.out) else ""
+        return done.stdout.strip() if re.fullmatch(r"[0-9a-f]+\n", done.stdout) else ""
 
     async def revisions(self, ref: str) -> str:
         """`A`, `A..B` or `A...B`, with ids in place of the model's words."""
@@ -84,7 +84,7 @@ class Repository:
             parts[at] = found
         return "".join(parts)
 
-    async def status(self, names: Sequence[str], *, every: bool) -> tuple[str, list[Entry]]:
+    async def status(self, names: Sequence[str], *, every: bool) -> tuple[str, list[StatusEntry]]:
         """Where HEAD is, and the changes. Without `every`, a new folder is one entry."""
         prefix = (await self.read("rev-parse", "--show-prefix")).removesuffix("\n")
         options = (
@@ -104,11 +104,11 @@ class Repository:
                 *fields, name = record.split(" ", _FIELDS[record[0]])
                 code = fields[1].replace(".", " ") if fields[1:] else "??"
                 committed = fields[6] if record[0] == "1" else ""
-                entries.append(Entry(name.removeprefix(prefix) or "./", code, committed))
+                entries.append(StatusEntry(name.removeprefix(prefix) or "./", code, committed))
         # The sandbox covers these, so git takes them for changed whether they are or not.
         return _position(head), [entry for entry in entries if not self.withholds(entry.name)]
 
-    async def run(self, *arguments: str, changes: bool = False, given: str = "") -> Done:
+    async def run(self, *arguments: str, changes: bool = False, stdin: str = "") -> GitResult:
         if (git := programs.program("git")) is None:
             raise ToolError("git is not installed. The user can install it.")
         process = await self.shell.spawn(
@@ -118,12 +118,12 @@ class Repository:
             stderr=asyncio.subprocess.PIPE,
         )
         assert process.stdin and process.stdout and process.stderr
-        out, said = bytearray(), bytearray()
-        pipes = ((process.stdout, out), (process.stderr, said))
+        stdout, stderr = bytearray(), bytearray()
+        pipes = ((process.stdout, stdout), (process.stderr, stderr))
         readers = [asyncio.create_task(_drain(*pair)) for pair in pipes]
-        seconds = CHANGING_SECONDS if changes else READING_SECONDS
+        seconds = WRITE_TIMEOUT if changes else READ_TIMEOUT
         try:
-            process.stdin.write(os.fsencode(given))
+            process.stdin.write(os.fsencode(stdin))
             process.stdin.close()
             async with asyncio.timeout(seconds):
                 # Not until the pipes close: a hook may leave a child that holds them.
@@ -138,14 +138,18 @@ class Repository:
                 await self.shell.end(process)
             for reader in readers:
                 reader.cancel()
-        if len(out) > MOST_OUTPUT:
-            raise ToolError(f"git {arguments[0]} printed over {size(MOST_OUTPUT)}. Give paths.")
-        if not changes and said.startswith(b"fatal: not a git repository"):
+        if len(stdout) > MAX_OUTPUT_BYTES:
+            raise ToolError(
+                f"git {arguments[0]} printed over {size(MAX_OUTPUT_BYTES)}. Give paths."
+            )
+        if not changes and stderr.startswith(b"fatal: not a git repository"):
             raise ToolError(
                 f"{self.root} is not in a git repository. `git init` in Bash makes one."
             )
-        return Done(
-            process.returncode == 0, os.fsdecode(bytes(out)), said.decode(errors="replace").strip()
+        return GitResult(
+            process.returncode == 0,
+            os.fsdecode(bytes(stdout)),
+            stderr.decode(errors="replace").strip(),
         )
 
 
@@ -154,12 +158,12 @@ def literal(names: Iterable[str]) -> list[str]:
     return [f":(literal){name}" for name in names] or ["."]
 
 
-def listed(lines: Sequence[str]) -> list[str]:
-    more = len(lines) - MOST_SHOWN
-    return [*lines[:MOST_SHOWN], *([f"[and {more:,} more]"] if more > 0 else [])]
+def truncated(lines: Sequence[str]) -> list[str]:
+    more = len(lines) - MAX_SHOWN_LINES
+    return [*lines[:MAX_SHOWN_LINES], *([f"[and {more:,} more]"] if more > 0 else [])]
 
 
-def shown(name: str) -> str:
+def display_name(name: str) -> str:
     """On one line, and in quotes where its ends would not be seen."""
     return name if name.isprintable() and name == name.strip() else repr(name)
 
@@ -178,5 +182,5 @@ def _position(head: dict[str, str]) -> str:
 
 async def _drain(stream: asyncio.StreamReader, into: bytearray) -> None:
     while data := await stream.read(1 << 16):
-        if len(into) <= MOST_OUTPUT:
+        if len(into) <= MAX_OUTPUT_BYTES:
             into += data

@@ -22,7 +22,7 @@ from kthulu.services.sharing import Borrowed
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from kthulu.tools.mcp.servers import Servers
+    from kthulu.tools.mcp.servers import McpServers
 
 USER_FILE = "mcp.json"
 DOCTOR_TOPIC = "MCP"
@@ -36,9 +36,9 @@ def create(services: Services) -> list[Extension]:
 
 
 def findings(services: Services) -> Iterator[Finding]:
-    from kthulu.tools.mcp.servers import Servers
+    from kthulu.tools.mcp.servers import McpServers
 
-    servers = Servers(services.settings.mcp, services.workspace)
+    servers = McpServers(services.settings.mcp, services.workspace)
     yield from ((False, problem) for problem in servers.problems)
     if names := ", ".join(entry.name for entry in servers.entries.values()):
         missing = "" if extras.has("mcp") else f". They need: {extras.command('mcp')}"
@@ -60,7 +60,7 @@ class Mcp(Extension, Family):
 
     def __init__(self, settings: McpSettings, workspace: Workspace) -> None:
         self._settings, self._workspace = settings, workspace
-        self._made: Servers | None = None
+        self._loaded: McpServers | None = None
         self._offered: Json = {}
 
     def tools(self) -> Sequence[Tool]:
@@ -100,15 +100,15 @@ class Mcp(Extension, Family):
         return Action("read", member.definition.name, run)
 
     async def close(self) -> None:
-        if self._made:
-            await self._made.close()
+        if self._loaded:
+            await self._loaded.close()
 
-    def _servers(self) -> "Servers":
-        from kthulu.tools.mcp.servers import Servers
+    def _servers(self) -> "McpServers":
+        from kthulu.tools.mcp.servers import McpServers
 
-        self._made = self._made or Servers(self._settings, self._workspace, self._offered)
-        self._made.refresh()
-        return self._made
+        self._loaded = self._loaded or McpServers(self._settings, self._workspace, self._offered)
+        self._loaded.refresh()
+        return self._loaded
 
     async def _status(self, context: Context, arguments: str) -> str:
         return "\n".join(line for _, line in await self._servers().check())

@@ -10,20 +10,20 @@ from kthulu.config.load import SettingsSources
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 from kthulu.tools.mcp import USER_FILE
-from kthulu.tools.mcp.entries import entries, servers_key
-from kthulu.tools.mcp.servers import Servers
+from kthulu.tools.mcp.server_config import parse_servers, servers_key
+from kthulu.tools.mcp.servers import McpServers
 from kthulu.workspace.files import write_bytes
 from kthulu.workspace.workspace import Workspace
 
 
-def configured(folder: Path, *, trust: bool = False) -> Servers:
+def configured(folder: Path, *, trust: bool = False) -> McpServers:
     """As a session there would find them. Close its workspace after starting any."""
     sources = SettingsSources(folder, trust=trust)
     settings = sources.loaded().settings
     workspace = Workspace(folder, home() / "output")
     workspace.guard.configure(settings)
     workspace.trust = sources.trust
-    servers = Servers(settings.mcp, workspace)
+    servers = McpServers(settings.mcp, workspace)
     servers.problems += [each for each in sources.warnings if project.MCP in each]
     return servers
 
@@ -38,7 +38,7 @@ def project_file(folder: Path) -> Path:
 
 def add(path: Path, name: str, entry: Json) -> None:
     problems: list[str] = []
-    if not entries({"mcpServers": {name: entry}}, str(path), problems, own=True):
+    if not parse_servers({"mcpServers": {name: entry}}, str(path), problems, own=True):
         raise UsageError(problems[0].replace("is skipped", "cannot be added"))
     values, servers = _read(path)
     if name.lower() in map(str.lower, servers):

@@ -25,13 +25,13 @@ from kthulu.protocol.errors import ToolError
 from kthulu.protocol.messages import Json, ToolDefinition
 from kthulu.protocol.text import one_line
 from kthulu.protocol.version import VERSION
-from kthulu.tools.mcp.entries import Entry
-from kthulu.tools.mcp.member import safe
-from kthulu.tools.mcp.pipes import LARGEST_MESSAGE, Pipes
 from kthulu.tools.mcp.schema import simplified
+from kthulu.tools.mcp.server_config import ServerConfig
+from kthulu.tools.mcp.stdio import MAX_MESSAGE_BYTES, StdioTransport
+from kthulu.tools.mcp.tool import safe_name
 from kthulu.workspace.shell import Shell
 
-MOST_PAGES = 100
+MAX_PAGES = 100
 for _name in ("mcp", "client"):  # or the SDK prints tracebacks over the user's screen
     logging.getLogger(_name).addHandler(logging.NullHandler())
 
@@ -40,25 +40,27 @@ class ExpiredError(ToolError):
     """The server has forgotten the session, and so did nothing. A new connection may ask again."""
 
 
-class Connection:
-    def __init__(self, entry: Entry, settings: McpSettings, shell: Shell, root: Path) -> None:
+class McpConnection:
+    def __init__(
+        self, entry: ServerConfig, settings: McpSettings, shell: Shell, root: Path
+    ) -> None:
         self.entry = entry
         self.tools: dict[str, ToolDefinition] = {}
         """By the name that the model uses. Each definition has the server's own."""
         self.instructions = ""
         self._settings, self._shell, self._root = settings, shell, root
-        self._pipes: Pipes | None = None
+        self._stdio: StdioTransport | None = None
         self._client: Client | None = None
         self._failure: BaseException | None = None
         self._status = 0
         self._changes, self._listed_at = 0, -1
         """How many changes to its tools it has announced: so far, and when they were listed."""
-        self._settled, self._over = asyncio.Event(), asyncio.Event()
+        self._settled, self._closed = asyncio.Event(), asyncio.Event()
         self._holder = asyncio.create_task(self._hold())
 
     @property
     def alive(self) -> bool:
-        return not self._over.is_set() and (self._pipes is None or self._pipes.open)
+        return not self._closed.is_set() and (self._stdio is None or self._stdio.open)
 
     async def ready(self) -> None:
         async with self._reporting("could not start", "start_seconds"):
@@ -68,7 +70,7 @@ class Connection:
             # A modern server announces changes only to subscribers, so it is asked each time.
             modern = self._client.protocol_version in MODERN_PROTOCOL_VERSIONS
             if (changes := self._changes) != self._listed_at or modern:
-                self.tools, self._listed_at = await _listed(self._client, modern), changes
+                self.tools, self._listed_at = await _list_tools(self._client, modern), changes
 
     async def call(self, name: str, arguments: Json) -> types.CallToolResult:
         assert self._client is not None
@@ -84,15 +86,15 @@ class Connection:
                 return types.CallToolResult(content=[refusal], is_error=True)
 
     async def close(self) -> None:
-        self._over.set()
+        self._closed.set()
         if self._client is not None:
             await asyncio.wait([self._holder], timeout=3)
         self._holder.cancel()
         await asyncio.wait([self._holder])
-        if self._pipes:
+        if self._stdio:
             with suppress(TimeoutError):  # its input is closed, so it may save and go by itself
-                await asyncio.wait_for(self._pipes.process.wait(), 0.5)
-            await self._shell.end(self._pipes.process)
+                await asyncio.wait_for(self._stdio.process.wait(), 0.5)
+            await self._shell.end(self._stdio.process)
 
     async def _hold(self) -> None:
         """The SDK must be entered and left by one task, and a call's task is short-lived."""
@@ -101,19 +103,19 @@ class Connection:
                 client = Client(
                     await self._transport(stack),
                     client_info=types.Implementation(name="kthulu", version=VERSION),
-                    message_handler=self._heard,
+                    message_handler=self._on_message,
                     validate_tool_results=False,
                     cache=None,
                 )
                 self._client = await stack.enter_async_context(client)
                 self.instructions = client.instructions or ""
                 self._settled.set()
-                await self._over.wait()
+                await self._closed.wait()
         except Exception as error:
             self._failure = error
         finally:
             self._settled.set()
-            self._over.set()
+            self._closed.set()
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
         entry, root, expanded = self.entry, self._root, self.entry.expanded
@@ -124,8 +126,8 @@ class Connection:
             command += [expanded(each, root) for each in entry.args]
             variables = {name: expanded(value, root) for name, value in entry.env.items()}
             process = await self._shell.spawn(command, variables=variables, stderr=subprocess.PIPE)
-            self._pipes = Pipes(process)
-            return self._pipes.streams()
+            self._stdio = StdioTransport(process)
+            return self._stdio.streams()
         url = expanded(entry.url, root)
         headers = {name: expanded(value, root).strip() for name, value in entry.headers.items()}
         if not all(each.isascii() and each.isprintable() for each in headers.values()):
@@ -143,11 +145,11 @@ class Connection:
             )
 
         if entry.type == "sse":
-            return sse_client(url, httpx_client_factory=http, max_sse_event_size=LARGEST_MESSAGE)
+            return sse_client(url, httpx_client_factory=http, max_sse_event_size=MAX_MESSAGE_BYTES)
         client = await stack.enter_async_context(http())
-        return streamable_http_client(url, http_client=client, max_sse_event_size=LARGEST_MESSAGE)
+        return streamable_http_client(url, http_client=client, max_sse_event_size=MAX_MESSAGE_BYTES)
 
-    async def _heard(self, message: object) -> None:
+    async def _on_message(self, message: object) -> None:
         self._changes += isinstance(message, types.ToolListChangedNotification)
 
     @asynccontextmanager
@@ -171,9 +173,9 @@ class Connection:
         if self._status:
             return f"it answered HTTP {self._status}"
         if (
-            self._pipes
-            and not self._pipes.open
-            and (said := " ".join(self._pipes.errors.decode(errors="replace").split()))
+            self._stdio
+            and not self._stdio.open
+            and (said := " ".join(self._stdio.errors.decode(errors="replace").split()))
         ):
             if absent := re.fullmatch(r"bwrap: execvp (.+): No such file or directory", said):
                 return f"there is no program {absent[1]}, or the sandbox hides it"
@@ -184,20 +186,20 @@ class Connection:
         cure = f" Check its entry in {self.entry.origin}."
         if self._status in (401, 403):
             return f"{cure} It may need a token in its headers."
-        if self._pipes and self._shell.confined and b"execvp" not in self._pipes.errors:
+        if self._stdio and self._shell.confined and b"execvp" not in self._stdio.errors:
             wider = "network" if self.entry.access == "sandbox" else "all"
             setting = f'mcp.access."{self.entry.name}" = "{wider}"'
             return f"{cure} If the sandbox is in its way, the user can set {setting}."
         return cure
 
 
-async def _listed(client: Client, modern: bool) -> dict[str, ToolDefinition]:
+async def _list_tools(client: Client, modern: bool) -> dict[str, ToolDefinition]:
     tools, cursor = {}, None
-    for _ in range(MOST_PAGES if client.server_capabilities.tools else 0):
+    for _ in range(MAX_PAGES if client.server_capabilities.tools else 0):
         page = await client.list_tools(cursor=cursor)
         for tool in page.tools:
             schema = simplified(tool.input_schema)
-            tools[safe(tool.name)] = ToolDefinition(tool.name, tool.description or "", schema)
+            tools[safe_name(tool.name)] = ToolDefinition(tool.name, tool.description or "", schema)
         cursor = page.next_cursor
         if cursor is None or not (cursor or modern):  # older servers may end with an empty one
             break

@@ -13,8 +13,8 @@ from kthulu.protocol.text import size, well_formed
 from kthulu.protocol.tool import Output
 from kthulu.workspace.workspace import Workspace
 
-MOST_IMAGES = 4
-LARGEST_IMAGE = 2 << 20
+MAX_IMAGES = 4
+MAX_IMAGE_BYTES = 2 << 20
 
 
 def output(result: types.CallToolResult, workspace: Workspace, *, vision: bool) -> Output:
@@ -33,8 +33,8 @@ def output(result: types.CallToolResult, workspace: Workspace, *, vision: bool) 
             path.write_bytes(data)
             texts.append(f"[{kind}, {size(len(data))}, saved as {path}]")
             # Anything else would make the model's server refuse every later request.
-            usable = data.startswith((b"\x89PNG", b"\xff\xd8")) and len(data) <= LARGEST_IMAGE
-            if vision and usable and len(images) < MOST_IMAGES:
+            usable = data.startswith((b"\x89PNG", b"\xff\xd8")) and len(data) <= MAX_IMAGE_BYTES
+            if vision and usable and len(images) < MAX_IMAGES:
                 kind = "image/png" if data[1:4] == b"PNG" else "image/jpeg"
                 images.append(Image(kind, base64.b64encode(data).decode()))
     if result.structured_content is not None and not any(texts):

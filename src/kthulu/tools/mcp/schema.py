@@ -5,28 +5,28 @@ from typing import Any
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line
 
-DEEPEST = 6
-MOST_PARTS = 500
+MAX_DEPTH = 6
+MAX_NODES = 500
 """References can make a short schema stand for a huge one."""
 _KEPT = ("type", "enum", "default", "minimum", "maximum")
 
 
 def simplified(schema: Json) -> Json:
     """With references inlined and nullable unions collapsed. The server still checks the rest."""
-    left = MOST_PARTS
+    left = MAX_NODES
 
     def part(node: Any, path: tuple[str, ...], depth: int) -> Json:
         nonlocal left
         left -= 1
-        if not isinstance(node, dict) or depth > DEEPEST or left < 0:
+        if not isinstance(node, dict) or depth > MAX_DEPTH or left < 0:
             return {}
         result: Json = {}
         if isinstance(reference := node.get("$ref"), str) and reference not in path:
             result = part(_target(schema, reference), (*path, reference), depth)
         for each in _list(node.get("allOf")):
-            result = _joined(result, part(each, path, depth))
+            result = _merged(result, part(each, path, depth))
         options = [part(each, path, depth) for each in _list(node.get("anyOf", node.get("oneOf")))]
-        result = _joined(result, _either([o for o in options if o.get("type") != "null"]))
+        result = _merged(result, _union([o for o in options if o.get("type") != "null"]))
         own = {key: node[key] for key in _KEPT if node.get(key) is not None}
         if isinstance(own.get("type"), list):
             kinds = [kind for kind in own["type"] if kind != "null"]
@@ -41,12 +41,12 @@ def simplified(schema: Json) -> Json:
             own["required"] = required
         if isinstance(node.get("items"), dict):
             own["items"] = part(node["items"], path, depth + 1)
-        return _joined(result, own)
+        return _merged(result, own)
 
     return {"type": "object", "properties": {}} | part(schema, (), 0)
 
 
-def _either(options: list[Json]) -> Json:
+def _union(options: list[Json]) -> Json:
     if len(options) <= 1:
         return options[0] if options else {}
     if all("enum" in each and each.get("type") == options[0].get("type") for each in options):
@@ -54,7 +54,7 @@ def _either(options: list[Json]) -> Json:
     return {"anyOf": options}
 
 
-def _joined(first: Json, second: Json) -> Json:
+def _merged(first: Json, second: Json) -> Json:
     both = first | second
     for key in first.keys() & second.keys():
         if key == "properties":

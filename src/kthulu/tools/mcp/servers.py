@@ -18,26 +18,26 @@ from kthulu.core.arguments import plain
 from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.messages import Json
 from kthulu.tools.mcp import USER_FILE
-from kthulu.tools.mcp.entries import Entry, entries
-from kthulu.tools.mcp.member import Member
+from kthulu.tools.mcp.server_config import ServerConfig, parse_servers
+from kthulu.tools.mcp.tool import McpTool
 from kthulu.workspace.shell import Shell
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from kthulu.tools.mcp.connection import Connection
+    from kthulu.tools.mcp.connection import McpConnection
 
 
-class Servers:
+class McpServers:
     def __init__(
         self, settings: McpSettings, workspace: Workspace, offered: Json | None = None
     ) -> None:
         self._offered = {"mcpServers": offered or {}}
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, ServerConfig] = {}
         """By prefix in lower case, as rules see it."""
         self.problems: list[str] = []
         self.workspace, self._settings = workspace, settings
         self._trusted: bool | None = None
-        self._running: dict[str, Connection] = {}
+        self._running: dict[str, McpConnection] = {}
         self._starting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._shells: dict[Access, Shell] = {}
         self.refresh()
@@ -48,21 +48,21 @@ class Servers:
         if self._trusted == trust.granted:
             return
         self._trusted, self.problems = trust.granted, []
-        offered = entries(self._offered, "the editor's settings", self.problems, own=False)
+        offered = parse_servers(self._offered, "the editor's settings", self.problems, own=False)
         found = [replace(entry, literal=True) for entry in offered]
         if os.path.exists(path := home() / USER_FILE):
             try:
-                found += entries(read_json(path), str(path), self.problems, own=True)
+                found += parse_servers(read_json(path), str(path), self.problems, own=True)
             except UsageError as error:
                 self.problems.append(str(error))
-        found += entries(trust.honoured(MCP), MCP, self.problems, own=False)
+        found += parse_servers(trust.honoured(MCP), MCP, self.problems, own=False)
         access = {name.lower(): value for name, value in self._settings.access.items()}
         chosen = {
             e.prefix.lower(): replace(e, access=access.get(e.name.lower(), e.access)) for e in found
         }
         self.entries = {key: entry for key, entry in chosen.items() if self._wanted(entry)}
 
-    def member(self, name: str) -> Member | None:
+    def member(self, name: str) -> McpTool | None:
         server, _, tool = name[5:].partition("__")
         entry = self.entries.get(f"{name[:5]}{server}".lower())
         # Models write `my_server` for `my-server`. Rules see the entry's own spelling.
@@ -72,9 +72,9 @@ class Servers:
         if entry is None:
             return None
         running = self._running.get(entry.prefix)
-        return Member(self, entry, tool, running.tools if running else {})
+        return McpTool(self, entry, tool, running.tools if running else {})
 
-    async def started(self, entry: Entry) -> "Connection":
+    async def started(self, entry: ServerConfig) -> "McpConnection":
         """One that has ended is started again."""
         async with self._starting[entry.prefix]:
             running = self._running.get(entry.prefix)
@@ -82,12 +82,12 @@ class Servers:
                 extras.require("mcp")
                 # A second of importing, which the screen should not wait for.
                 await asyncio.to_thread(import_module, "kthulu.tools.mcp.connection")
-                from kthulu.tools.mcp.connection import Connection
+                from kthulu.tools.mcp.connection import McpConnection
 
                 if running:
                     await running.close()
                 shell = self._shell(entry.access)
-                running = Connection(entry, self._settings, shell, self.workspace.root)
+                running = McpConnection(entry, self._settings, shell, self.workspace.root)
                 self._running[entry.prefix] = running
             try:
                 await running.ready()
@@ -100,7 +100,7 @@ class Servers:
     async def check(self) -> list[tuple[bool, str]]:
         """Start each, and say how it went."""
 
-        async def one(entry: Entry) -> tuple[bool, str]:
+        async def one(entry: ServerConfig) -> tuple[bool, str]:
             try:
                 count = len((await self.started(entry)).tools)
             except ToolError as error:
@@ -116,7 +116,7 @@ class Servers:
         await asyncio.gather(*(each.close() for each in self._running.values()))
         await asyncio.gather(*(shell.close() for shell in self._shells.values()))
 
-    def _wanted(self, entry: Entry) -> bool:
+    def _wanted(self, entry: ServerConfig) -> bool:
         """A server whose every tool is denied is not even started."""
         names = (entry.prefix.lower(), f"{entry.prefix.lower()}__\0")
         rules = map(parse_rule, self.workspace.guard.permissions.deny)

@@ -15,8 +15,8 @@ from kthulu.services.permissions import PermissionChecker
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from kthulu.tools.web.browsing import Browsing
-    from kthulu.tools.web.hosts import Hosts
+    from kthulu.tools.web.browser import BrowserSession
+    from kthulu.tools.web.hosts import HostPolicy
 
 DOCTOR_TOPIC = "Browser"
 
@@ -26,41 +26,41 @@ def create(services: Services) -> list[Extension]:
 
 
 def findings(services: Services) -> Iterator[Finding]:
-    from kthulu.tools.web.program import chromium, missing
+    from kthulu.tools.web.chromium import find_chromium, missing_message
 
     named = services.settings.browser.program
     if not extras.has("browser"):
         yield None, f"Browser is not installed. To add it: {extras.command('browser')}"
-    elif program := chromium(named):
+    elif program := find_chromium(named):
         yield True, f"Browser uses {program}"
     else:  # a missing browser is a fault only where the settings name one
-        yield None if named == "auto" else False, missing(named)
+        yield None if named == "auto" else False, missing_message(named)
 
 
 class Web(Extension):
     def __init__(
-        self, settings: BrowserSettings, workspace: Workspace, judge: PermissionChecker
+        self, settings: BrowserSettings, workspace: Workspace, permissions: PermissionChecker
     ) -> None:
-        self.settings, self._workspace, self._judge = settings, workspace, judge
+        self.settings, self._workspace, self._permissions = settings, workspace, permissions
 
     @cached_property
-    def hosts(self) -> "Hosts":
-        from kthulu.tools.web.hosts import Hosts
+    def hosts(self) -> "HostPolicy":
+        from kthulu.tools.web.hosts import HostPolicy
 
-        return Hosts(self._workspace, self._judge)
+        return HostPolicy(self._workspace, self._permissions)
 
     @cached_property
-    def browsing(self) -> "Browsing":
-        from kthulu.tools.web.browsing import Browsing
+    def browser(self) -> "BrowserSession":
+        from kthulu.tools.web.browser import BrowserSession
 
-        return Browsing(self.settings, self._workspace, self.hosts)
+        return BrowserSession(self.settings, self._workspace, self.hosts)
 
     def tools(self) -> Sequence[Tool]:
         return Browser(self), Fetch(self)
 
     async def close(self) -> None:
-        if "browsing" in vars(self):
-            await self.browsing.close()
+        if "browser" in vars(self):
+            await self.browser.close()
 
 
 class BrowserArguments(Struct):
@@ -86,7 +86,7 @@ class Browser(Tool):
         self._web = web
 
     async def prepare(self, arguments: BrowserArguments, context: Context) -> Action:
-        return await self._web.browsing.prepare(arguments, context)
+        return await self._web.browser.prepare(arguments, context)
 
 
 class FetchArguments(Struct):
@@ -102,6 +102,6 @@ class Fetch(Tool):
         self._web = web
 
     async def prepare(self, arguments: FetchArguments, context: Context) -> Action:
-        from kthulu.tools.web.fetching import prepare
+        from kthulu.tools.web.fetch import prepare
 
         return await prepare(arguments.url, self._web.hosts, self._web.settings.seconds, context)

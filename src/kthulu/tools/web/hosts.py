@@ -17,10 +17,10 @@ from kthulu.runtime import processes
 from kthulu.services.permissions import PermissionChecker
 from kthulu.workspace.workspace import Workspace
 
-LONGEST_URL = 8000
+MAX_URL_LENGTH = 8000
 STARTING_SECONDS = 5.0
 _PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443}
-_AS_IT_IS = "%/:?#[]@!$&'()*+,;=~"
+_NOT_QUOTED = "%/:?#[]@!$&'()*+,;=~"
 
 
 class Site(Struct, frozen=True):
@@ -51,7 +51,7 @@ def site_of(url: str) -> Site | None:
     return None
 
 
-def address(written: str) -> tuple[str, Site]:
+def parse_url(written: str) -> tuple[str, Site]:
     """From an address as people type it. It is rebuilt, so that every parser reads one host."""
     url = well_formed(written).strip().strip('<>"`').replace("\\", "/")
     if "://" not in url:
@@ -59,7 +59,7 @@ def address(written: str) -> tuple[str, Site]:
         plain = guess and (guess.local or guess.port not in (80, 443))
         url = f"{'http' if plain else 'https'}://{url}"
     site = site_of(url)
-    if site is None or not url.lower().startswith("http") or len(url) > LONGEST_URL:
+    if site is None or not url.lower().startswith("http") or len(url) > MAX_URL_LENGTH:
         raise ToolError(f"{one_line(written)!r} is not an http or https address.")
     parts = urlsplit(url)
     if "@" in parts.netloc:
@@ -67,21 +67,21 @@ def address(written: str) -> tuple[str, Site]:
     host = (f"[{site.name}]" if ":" in site.name else site.name) + f":{site.port}" * bool(
         parts.port
     )
-    rest = (quote(each, _AS_IT_IS) for each in (parts.path or "/", parts.query, parts.fragment))
+    rest = (quote(each, _NOT_QUOTED) for each in (parts.path or "/", parts.query, parts.fragment))
     return SplitResult(parts.scheme, host, *rest).geturl(), site
 
 
-class Hosts:
-    def __init__(self, workspace: Workspace, judge: PermissionChecker) -> None:
-        self._shell, self._judge = workspace.shell, judge
+class HostPolicy:
+    def __init__(self, workspace: Workspace, permissions: PermissionChecker) -> None:
+        self._shell, self._permissions = workspace.shell, permissions
 
-    async def own(self, site: Site, *, patient: bool = False) -> Site | None:
+    async def own(self, site: Site, *, wait: bool = False) -> Site | None:
         """Where to connect, if a job of this session listens there. One may be about to."""
-        for _ in range(int(STARTING_SECONDS * 4) if patient else 1):
+        for _ in range(int(STARTING_SECONDS * 4) if wait else 1):
             jobs = [job for job in self._shell.jobs.values() if job.active]
             if not site.local or not jobs:
                 break
-            sandbox = self._shell.made if self._shell.confined else None
+            sandbox = self._shell.current_sandbox if self._shell.confined else None
             backend = sandbox.backend if sandbox and not sandbox.settings.network else None
             if backend and backend.namespaces:
                 inside = self._shell.forward_ports()
@@ -91,20 +91,20 @@ class Hosts:
                 for job in jobs:
                     if site.port in await asyncio.to_thread(processes.listening_ports, job.mark):
                         return Site("localhost", site.port)
-            await asyncio.sleep(0.25 if patient else 0)
+            await asyncio.sleep(0.25 if wait else 0)
         return None
 
     def allowed(self, tool: str, url: str, site: Site) -> bool:
         """By a rule."""
-        return self._judge.allows(*_request(tool, url, site, ""))
+        return self._permissions.allows(*_request(tool, url, site, ""))
 
     async def refusal(self, context: Context, tool: str, url: str, site: Site, why: str) -> str:
         """Empty when a rule or the user allows it."""
-        denial = await self._judge.check(context, *_request(tool, url, site, why))
+        denial = await self._permissions.check(context, *_request(tool, url, site, why))
         return denial.reason if denial else ""
 
 
-def about(url: str, site: Site) -> str:
+def approval_detail(url: str, site: Site) -> str:
     """What a question should add to its one line."""
     mine = "This is a service on your machine, not a server that the agent started."
     return "\n".join([url] * (one_line(url) != url) + [mine] * site.local)
@@ -115,6 +115,6 @@ def _request(tool: str, url: str, site: Site, why: str) -> tuple[ToolCall, Actio
         return Output("")
 
     arguments = {"url": url} | ({"action": "navigate"} if tool == "Browser" else {})
-    detail = f"{why}\n{about(url, site)}".strip()
+    detail = f"{why}\n{approval_detail(url, site)}".strip()
     action = Action("network", one_line(url), nothing, detail=detail, host=str(site))
     return ToolCall(tool, arguments), action

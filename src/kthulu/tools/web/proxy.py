@@ -14,7 +14,7 @@ from kthulu.tools.web.hosts import Site
 _DONE, _REFUSED = (b"\5%c\0\1\0\0\0\0\0\0" % code for code in (0, 5))
 
 
-class Proxy:
+class SocksProxy:
     def __init__(self, route: Callable[[Site], Awaitable[Site | None]]) -> None:
         """`route` says where a connection goes, or that it goes nowhere."""
         self._route = route
@@ -33,11 +33,11 @@ class Proxy:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _accept(self, reader: StreamReader, writer: StreamWriter) -> None:
-        task = asyncio.create_task(self._carry(reader, writer))
+        task = asyncio.create_task(self._relay(reader, writer))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _carry(self, reader: StreamReader, writer: StreamWriter) -> None:
+    async def _relay(self, reader: StreamReader, writer: StreamWriter) -> None:
         with closing(writer), suppress(OSError, EOFError, ValueError):
             await reader.readexactly((await reader.readexactly(2))[1])
             writer.write(b"\5\0")

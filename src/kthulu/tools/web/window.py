@@ -13,14 +13,14 @@ from playwright import async_api as pw
 
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import one_line
-from kthulu.tools.web.gate import Gate
+from kthulu.tools.web.connection_gate import ConnectionGate
 from kthulu.tools.web.hosts import site_of
-from kthulu.tools.web.proxy import Proxy
+from kthulu.tools.web.proxy import SocksProxy
 from kthulu.workspace.files import read_bytes
 from kthulu.workspace.secrets.variables import harmless_variables
 from kthulu.workspace.workspace import Workspace
 
-MOST_REPORTS = 20
+MAX_REPORTS = 20
 QUIET_SECONDS = 0.25
 SETTLE_SECONDS = 3.0
 _FLAGS = (
@@ -33,18 +33,18 @@ _FLAGS = (
 )
 
 
-class Window:
-    def __init__(self, workspace: Workspace, gate: Gate) -> None:
+class BrowserWindow:
+    def __init__(self, workspace: Workspace, gate: ConnectionGate) -> None:
         self.reports: Counter[str] = Counter()
         """Console errors and the like, since the model was last told."""
-        self._workspace, self._gate, self._proxy = workspace, gate, Proxy(gate.route)
+        self._workspace, self._gate, self._proxy = workspace, gate, SocksProxy(gate.route)
         # A `file:` page could embed any other file. One from here gets what the guard gives.
         self._files = f"http://{os.urandom(6).hex()}.localhost"
         self._driver: pw.Playwright | None = None
         self._browser: pw.Browser | None = None
         self._context: pw.BrowserContext | None = None
         self._loading: set[pw.Request] = set()
-        self._stirred = 0.0
+        self._last_activity = 0.0
 
     @property
     def alive(self) -> bool:
@@ -81,8 +81,8 @@ class Window:
 
     async def settle(self) -> None:
         """Until requests have been quiet a moment. Some pages never are."""
-        self._stirred = started = time.monotonic()
-        while self._loading or time.monotonic() - self._stirred < QUIET_SECONDS:
+        self._last_activity = started = time.monotonic()
+        while self._loading or time.monotonic() - self._last_activity < QUIET_SECONDS:
             if time.monotonic() - started > SETTLE_SECONDS:
                 self._loading.clear()  # or an event stream would slow every later action
                 break
@@ -104,7 +104,7 @@ class Window:
         await self._proxy.close()
 
     def _watch(self, page: pw.Page) -> None:
-        self._stirred = time.monotonic()
+        self._last_activity = time.monotonic()
         page.on("websocket", lambda socket: self._wanted(socket.url, navigation=False))
         page.on("download", lambda file: self._report(f"Not downloaded: {file.suggested_filename}"))
 
@@ -118,12 +118,12 @@ class Window:
         pages = self._context.pages if self._context else []
         top = site_of(pages[-1].url) if pages else None
         may_ask = navigation or top is None or top.local or self._workspace.user.yes
-        self._stirred = time.monotonic()
+        self._last_activity = time.monotonic()
         self._gate.requested(url, may_ask=may_ask)
 
     def _finished(self, request: pw.Request) -> None:
         self._loading.discard(request)
-        self._stirred = time.monotonic()
+        self._last_activity = time.monotonic()
 
     def _logged(self, message: pw.ConsoleMessage) -> None:
         url, line = message.location["url"], message.location["lineNumber"]
@@ -145,7 +145,7 @@ class Window:
 
     def _report(self, text: str) -> None:
         text = one_line(self.shown(text), 600)
-        full = len(self.reports) >= MOST_REPORTS and text not in self.reports
+        full = len(self.reports) >= MAX_REPORTS and text not in self.reports
         self.reports["More were left out" if full else text] += 1
 
     async def _serve(self, route: pw.Route) -> None:

@@ -7,11 +7,11 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from kthulu.workspace import looking
+from kthulu.workspace import read_only
 from kthulu.workspace.changes.ignored import CACHES
 from kthulu.workspace.changes.objects import VCS_FOLDERS
-from kthulu.workspace.commands import parse
 from kthulu.workspace.guard import Guard
+from kthulu.workspace.shell_syntax import parse
 
 MAX_WORDS = 100
 MAX_MATCHES = 200
@@ -35,7 +35,7 @@ def named_paths(command: str, guard: Guard) -> list[Path]:
         if previous == "cd":
             folder = path
         elif glob.has_magic(word) and not os.path.lexists(path) and not os.path.isabs(word):
-            matches = looking.matches(word, Path(folder))[:MAX_MATCHES]
+            matches = read_only.expand_glob(word, Path(folder))[:MAX_MATCHES]
             found |= dict.fromkeys(os.path.join(folder, each) for each in matches)
         else:
             found[path] = None
@@ -62,24 +62,26 @@ class Writes(NamedTuple):
 def written_paths(command: str, guard: Guard) -> Writes:
     """Reads what a command plainly writes. Here a wrong guess could revert the user's edit."""
     line = parse(command)
-    folders = looking.working_folders(line, guard.root)
+    folders = read_only.working_folders(line, guard.root)
     words, exact = list(line.writes), line.sure and bool(line.parts)
     for at, part in enumerate(line.parts):
         name, *rest = part.texts or [""]
         operands = [word for word in part.words[1:] if not word.text.startswith("-")]
         options = [each for each in rest if each.startswith("-")]
-        is_known = all(word.known for word in part.words) and looking.harmless(part)
+        is_known = all(word.known for word in part.words) and read_only.has_safe_variables(part)
         if name in _CHANGING or (name == "sed" and any(each[:2] == "-i" for each in rest)):
             words += operands
         elif name in ("cp", "ln"):
             words += operands[-1:]
         else:
-            is_known &= name in _WAITING or looking.part_looks(part, folders, guard)
+            is_known &= name in _WAITING or read_only.command_only_reads(part, folders, guard)
             options = []
         is_known &= name != "ln" and (name != "cd" or at == 0)  # either changes what a path means
         exact &= is_known and all(re.fullmatch(_PLAIN_OPTIONS, each) for each in options)
     exact &= all(word.known for word in line.writes)
-    paths = frozenset(str(path) for word in words for path in looking.named(word, folders[-1:]))
+    paths = frozenset(
+        str(path) for word in words for path in read_only.named_paths(word, folders[-1:])
+    )
     waits = any(part.texts[:1] == ["sleep"] for part in line.parts)
     return Writes(paths, exact, exact and not waits)
 

@@ -56,7 +56,7 @@ class CopyGuard(Guard):
             ),
         }
         super().__init__(relocation.path(original.root), (), original.output)
-        self.lent = [*moved(original.lent), *borrowed]
+        self.extra_readable = [*moved(original.extra_readable), *borrowed]
         self.masker = original.masker  # so that a mask means the same in both
         self.configure(original.settings)
 
@@ -72,7 +72,9 @@ class CopyGuard(Guard):
         return super().withholds(name) or (is_outside and self._original.withholds(name))
 
     def _is_original(self, path: Path) -> bool:
-        return not path.is_relative_to(self._mirror) and any(map(path.is_relative_to, self.lent))
+        return not path.is_relative_to(self._mirror) and any(
+            map(path.is_relative_to, self.extra_readable)
+        )
 
     def _mirrored(self, rules: Iterable[str]) -> Iterator[str]:
         """Yield each rule, and for one with an absolute path also its twin for the copy."""

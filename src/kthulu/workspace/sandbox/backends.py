@@ -12,7 +12,7 @@ from kthulu.runtime import programs
 from kthulu.workspace.sandbox import bubblewrap
 from kthulu.workspace.sandbox.caches import Caches
 from kthulu.workspace.sandbox.layout import Layout
-from kthulu.workspace.sandbox.namespaces import PATIENCE_SECONDS, Namespaces, UnavailableError
+from kthulu.workspace.sandbox.namespaces import TIMEOUT_SECONDS, Namespaces, UnavailableError
 
 
 class Backend(Protocol):
@@ -50,7 +50,7 @@ class Landlock(Backend):
     def __init__(self, caches: Caches, network: bool) -> None:
         from kthulu.workspace.sandbox import landlock
 
-        if landlock.version() < landlock.OLDEST or os.uname().machine not in landlock.MACHINES:
+        if landlock.version() < landlock.MIN_VERSION or os.uname().machine not in landlock.MACHINES:
             raise UnavailableError("it needs to be enabled, in Linux 6.2 or later on x86-64 or ARM")
         self._program = programs.script(Path(landlock.__file__))
         try:
@@ -113,7 +113,7 @@ def _try(before: list[str]) -> None:
         cwd="/",
         stdin=subprocess.DEVNULL,
         capture_output=True,
-        timeout=PATIENCE_SECONDS,
+        timeout=TIMEOUT_SECONDS,
         start_new_session=True,
     )
     if done.returncode != 42:

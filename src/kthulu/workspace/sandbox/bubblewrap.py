@@ -27,7 +27,7 @@ def command(bwrap: str, layout: Layout, overlays: Mapping[Path, Path]) -> list[s
         bind("--bind", path, overlay)
     for path in layout.readable:
         bind("--ro-bind-try", path)
-    for path in (*layout.writable, *_between(layout)):
+    for path in (*layout.writable, *_pinned_folders(layout)):
         bind("--bind-try", path)
     for path in layout.protected:
         bind("--ro-bind-try", path)
@@ -65,7 +65,7 @@ def _identity(layout: Layout) -> list[str]:
     return ["--unshare-pid", "--cap-drop", "ALL", *(w for c in kept for w in ("--cap-add", c))]
 
 
-def _between(layout: Layout) -> list[Path]:
+def _pinned_folders(layout: Layout) -> list[Path]:
     """A mount point cannot be renamed, so `.git` cannot be swapped for a copy with other hooks."""
     folders = [p for path in layout.protected for p in path.parents if p.name[:1] == "."]
     folders += [parent for path in layout.hidden for parent in path.parents]

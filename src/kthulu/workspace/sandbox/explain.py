@@ -4,9 +4,9 @@ import re
 import shlex
 from pathlib import Path
 
-from kthulu.workspace import git_lines
+from kthulu.workspace import git_commands
 from kthulu.workspace.guard import Guard
-from kthulu.workspace.sandbox.explain_git import Blocked, half_done
+from kthulu.workspace.sandbox.explain_git import Blocked, explain_git_failure
 from kthulu.workspace.sandbox.ports import listening_here
 from kthulu.workspace.sandbox.sandbox import Sandbox
 
@@ -32,9 +32,9 @@ def blocked(
     sandbox: Sandbox, guard: Guard, command: str, output: str, *, failed: bool = True
 ) -> Blocked | None:
     assert sandbox.backend is not None
-    if any(git_lines.calls(command)) or command == "git":
+    if any(git_commands.git_calls(command)) or command == "git":
         masked = _masked(sandbox, guard, output)
-        if found := half_done(guard, command, output, failed=failed) or masked:
+        if found := explain_git_failure(guard, command, output, failed=failed) or masked:
             return found
     # `a; b` and `a | tail` hide a failure, but a long success only quotes such words.
     output = output if failed else output[-600:]

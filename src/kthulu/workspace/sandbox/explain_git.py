@@ -19,9 +19,9 @@ _CONFIG = "git's config is read-only, because it can name programs that run late
 class Blocked(Struct, frozen=True):
     reason: str
     cure: str
-    liftable: bool = True
+    may_run_outside: bool = True
     """False when it is a deny rule, or when the sandbox is probably not the cause."""
-    rest: str = ""
+    follow_up: str = ""
     """The command that does what was left undone, where the first cannot be run again."""
     warns: bool = False
     """It leaves something amiss that the user should hear of."""
@@ -29,9 +29,9 @@ class Blocked(Struct, frozen=True):
     """The output is wrong, even where the command succeeded."""
 
 
-def half_done(guard: Guard, command: str, output: str, *, failed: bool) -> Blocked | None:
+def explain_git_failure(guard: Guard, command: str, output: str, *, failed: bool) -> Blocked | None:
     top = repo_root(guard.root)
-    if names := not_replaced(guard, output):
+    if names := files_not_replaced(guard, output):
         reason = (
             f"git could not change {', '.join(names)}, which commands may not write, because it "
             "controls what git or an agent runs"
@@ -45,19 +45,21 @@ def half_done(guard: Guard, command: str, output: str, *, failed: bool) -> Block
         if "unable to unlink old" not in output:
             cure = "The rest is done. The file stays, untracked: do not commit it."
             return Blocked(reason, f"{cure} The user can delete it.", False, warns=True)
-        rest = shlex.join(["git", "restore", "--", *(f":/{name}" for name in names)])
+        follow_up = shlex.join(["git", "restore", "--", *(f":/{name}" for name in names)])
         cure = "The rest is done, and git shows the old version as a change: do not commit that."
-        return Blocked(reason, f"{cure} The user can run `{rest}`.", rest=rest, warns=True)
+        return Blocked(
+            reason, f"{cure} The user can run `{follow_up}`.", follow_up=follow_up, warns=True
+        )
     if re.search(_UNSIGNED, output):
         cure = "Nothing was made. The user can run the command outside."
         return Blocked("git cannot sign, because the keys are hidden", cure, warns=True)
     if not re.search(rf"could not (write|lock) config file \S*\.git/\S*config{_STOPPED}", output):
         return None
     if found := re.search(r"(?i)branch '(\S+)' set up to track '(\S+)'", output):
-        rest = shlex.join(["git", "branch", f"--set-upstream-to={found[2]}", found[1]])
+        follow_up = shlex.join(["git", "branch", f"--set-upstream-to={found[2]}", found[1]])
         cure = f"Branch {found[1]} is there to work on, but does not track {found[2]}."
     elif "Branch is renamed" in output:
-        if not (rest := _renaming(top, command)):
+        if not (follow_up := _rename_section_command(top, command)):
             return Blocked(_CONFIG, "The branch is renamed, and needs nothing more.", False)
         cure = "The branch is renamed, but has lost its upstream."
     elif "Deleted branch" in output:
@@ -65,17 +67,19 @@ def half_done(guard: Guard, command: str, output: str, *, failed: bool) -> Block
     else:
         cure = "`git -c KEY=VALUE …` sets a value for one command. The user can run this one."
         return Blocked(_CONFIG, cure)
-    return Blocked(_CONFIG, f"{cure} The user can run `{rest}`.", rest=rest, warns=True)
+    return Blocked(
+        _CONFIG, f"{cure} The user can run `{follow_up}`.", follow_up=follow_up, warns=True
+    )
 
 
-def not_replaced(guard: Guard, output: str) -> list[str]:
+def files_not_replaced(guard: Guard, output: str) -> list[str]:
     """The protected files that git says it could not write, from the repository's root."""
     names = re.findall(rf"unable to unlink (?:old )?'([^'\n]+)'{_STOPPED}", output)
     top, protected = repo_root(guard.root), protected_in(guard.root) if names else []
     return [n for n in dict.fromkeys(names) if any(map((top / n).is_relative_to, protected))]
 
 
-def _renaming(top: Path, command: str) -> str:
+def _rename_section_command(top: Path, command: str) -> str:
     """Only the branch's own log still has its old name."""
     found = re.search(r"branch\s+(?:-[mM]|--move)\s+(?:[\w./-]+ +)?([\w./-]+)", command)
     for git in git_folders(top)[-1:]:

@@ -20,7 +20,7 @@ EXECUTE, WRITE_FILE, READ_FILE, READ_DIR, MAKE_CHAR, MAKE_BLOCK = 1, 2, 4, 8, 1 
 REFER, TRUNCATE, RESOLVE_UNIX = 1 << 13, 1 << 14, 1 << 16
 ON_FILES = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | RESOLVE_UNIX
 CONNECT_TCP, SCOPE_ABSTRACT_SOCKETS, SCOPE_SIGNALS = 2, 1, 2
-OLDEST = 3
+MIN_VERSION = 3
 """Before this version, of Linux 6.2, any file could still be truncated."""
 # The architecture as seccomp names it, and the number of `socket` there.
 MACHINES = {"x86_64": (0xC000003E, 41), "aarch64": (0xC00000B7, 198)}
@@ -41,7 +41,7 @@ def version() -> int:
     return 0
 
 
-def around(path: str, hidden: list[str]) -> Iterator[str]:
+def paths_except(path: str, hidden: list[str]) -> Iterator[str]:
     """Landlock only grants, so to hide something is to grant all that lies beside it."""
     within = [each for each in hidden if each.startswith(path.rstrip("/") + "/")]
     if path in hidden or os.path.islink(path):
@@ -51,7 +51,7 @@ def around(path: str, hidden: list[str]) -> Iterator[str]:
         return
     with suppress(OSError):
         for name in os.listdir(path):
-            yield from around(os.path.join(path, name), within)
+            yield from paths_except(os.path.join(path, name), within)
 
 
 def restrict(spec: dict[str, Any], abi: int) -> None:
@@ -73,7 +73,7 @@ def restrict(spec: dict[str, Any], abi: int) -> None:
 
     allow("/", READ_DIR)
     for top in ("/", *spec["readable"]):
-        for path in around(top, [*spec["hidden"], "/dev"]):
+        for path in paths_except(top, [*spec["hidden"], "/dev"]):
             allow(path, EXECUTE | READ_FILE)
     for path in spec["sockets"]:
         allow(path, RESOLVE_UNIX)

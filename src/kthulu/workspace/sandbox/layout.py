@@ -12,7 +12,7 @@ from kthulu.config.rules import PathRules
 from kthulu.protocol.errors import ToolError
 from kthulu.workspace.generated import SKIPPED_FOLDERS
 
-MOST_COVERED = 1000
+MAX_COVERED_PATHS = 1000
 LARGE_FOLDER = 200
 
 
@@ -51,9 +51,9 @@ def covered(rules: PathRules, roots: tuple[Path, ...], *, whole: bool) -> list[P
                 found += files if len(files) <= LARGE_FOLDER else ()
             elif os.path.exists(entry.path):
                 found.append(Path(entry.path).resolve())
-    if len(found) > MOST_COVERED:
+    if len(found) > MAX_COVERED_PATHS:
         raise ToolError(
-            f"Deny rules cover over {MOST_COVERED:,} files, more than the sandbox can hold. "
+            f"Deny rules cover over {MAX_COVERED_PATHS:,} files, more than the sandbox can hold. "
             "The user can name their folders instead."
         )
     return [path for path in found if not any(root.is_relative_to(path) for root in roots)]

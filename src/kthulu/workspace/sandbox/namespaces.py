@@ -1,4 +1,4 @@
-"""A network and a process table of the session's own, on Linux. `holder.py` is the other end."""
+"""A session's own network and process table on Linux, kept alive by `namespace_holder.py`."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kthulu.runtime import programs
 
-PATIENCE_SECONDS = 20
+TIMEOUT_SECONDS = 20
 _KINDS = {"user": "--user", "mnt": "--mount", "pid": "--pid", "net": "--net"}
 
 
@@ -27,13 +27,13 @@ class Namespaces:
         if nsenter is None:
             raise UnavailableError("nsenter, of util-linux, is not installed")
         spec = {"network": network, "overlays": overlays, "kinds": list(_KINDS)}
-        command = programs.script(Path(__file__).with_name("holder.py"))
+        command = programs.script(Path(__file__).with_name("namespace_holder.py"))
         command.append(json.dumps(spec, default=str))
         if bwrap:
             own = ["--unshare-pid", "--as-pid-1", *([] if network else ["--unshare-net"])]
             command = [bwrap, "--dev-bind", "/", "/", "--proc", "/proc", *own, "--", *command]
-        self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._line.settimeout(PATIENCE_SECONDS)
+        self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._channel.settimeout(TIMEOUT_SECONDS)
         with theirs:
             self._process = subprocess.Popen(
                 command,
@@ -85,7 +85,7 @@ class Namespaces:
         return text
 
     def close(self) -> None:
-        self._line.close()
+        self._channel.close()
         while self._spaces:
             os.close(self._spaces.pop())
         with suppress(subprocess.TimeoutExpired):
@@ -93,13 +93,13 @@ class Namespaces:
 
     def _ask(self, request: str) -> int | None:
         with suppress(OSError):
-            self._line.send(request.encode())
+            self._channel.send(request.encode())
             return next(iter(self._receive()[1]), None)
         return None
 
     def _receive(self) -> tuple[bytes, list[int]]:
         try:
-            reply, descriptors, _, _ = socket.recv_fds(self._line, 1 << 16, len(_KINDS))
+            reply, descriptors, _, _ = socket.recv_fds(self._channel, 1 << 16, len(_KINDS))
         except OSError:
             return b"", []
         for each in descriptors:

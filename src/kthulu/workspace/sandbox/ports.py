@@ -35,29 +35,29 @@ def listening_here() -> set[int]:
     return set(listeners("".join(each.read_text() for each in tables if each.exists())))
 
 
-class Ports:
+class PortForwarder:
     def __init__(self, inside: Namespaces, granted: tuple[int, ...]) -> None:
         self.forwarded: dict[int, int] = {}
         """For each port that listens inside, the one that leads to it outside."""
         self._inside, self._granted = inside, granted
-        self._doors: dict[int, asyncio.Task[None]] = {}
+        self._listeners: dict[int, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._polling: asyncio.Task[None] | None = None
         for port in granted:
             for host in _LOOPBACKS:
                 with suppress(OSError):  # no IPv6, or a port that only root may have
-                    door = _listen(inside.socket, host, port)
-                    self._run(self._accept(door, partial(_reach, _outside, _LOOPBACKS, port)))
+                    listener = _listen(inside.socket, host, port)
+                    self._run(self._accept(listener, partial(_connect, _outside, _LOOPBACKS, port)))
 
-    def follow(self, wanted: Callable[[], bool], tell: Callable[[int, int], None]) -> None:
+    def follow(self, wanted: Callable[[], bool], notify: Callable[[int, int], None]) -> None:
         """Forward what listens inside for as long as `wanted`. A test's brief server never is."""
 
         async def poll() -> None:
             while wanted():
                 await asyncio.sleep(POLL_SECONDS)
-                self._update(tell)
+                self._update(notify)
 
-        self._update(tell)
+        self._update(notify)
         if self._polling is None or self._polling.done():
             self._polling = self._run(poll())
 
@@ -66,20 +66,20 @@ class Ports:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _update(self, tell: Callable[[int, int], None]) -> None:
+    def _update(self, notify: Callable[[int, int], None]) -> None:
         now = {p: a for p, a in listeners(self._inside.tables()).items() if p not in self._granted}
         for port in self.forwarded.keys() - now.keys():
             del self.forwarded[port]
-            self._doors.pop(port).cancel()
+            self._listeners.pop(port).cancel()
         for port in now.keys() - self.forwarded.keys():
             taken = port in listening_here()  # perhaps on IPv6 only, where ours would shadow it
             for choice in (0,) if taken else (port, 0):
                 with suppress(OSError):
-                    door = _listen(_outside, _LOOPBACKS[0], choice)
-                    reach = partial(_reach, self._inside.socket, (now[port], *_LOOPBACKS), port)
-                    self._doors[port] = self._run(self._accept(door, reach))
-                    self.forwarded[port] = door.getsockname()[1]
-                    tell(port, self.forwarded[port])
+                    listener = _listen(_outside, _LOOPBACKS[0], choice)
+                    connect = partial(_connect, self._inside.socket, (now[port], *_LOOPBACKS), port)
+                    self._listeners[port] = self._run(self._accept(listener, connect))
+                    self.forwarded[port] = listener.getsockname()[1]
+                    notify(port, self.forwarded[port])
                     break
 
     def _run(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -89,16 +89,16 @@ class Ports:
         return task
 
     async def _accept(
-        self, door: socket.socket, reach: Callable[[], Coroutine[Any, Any, socket.socket]]
+        self, listener: socket.socket, connect: Callable[[], Coroutine[Any, Any, socket.socket]]
     ) -> None:
         async def carry(near: socket.socket) -> None:
-            with near, suppress(OSError), await reach() as far:
+            with near, suppress(OSError), await connect() as far:
                 await asyncio.gather(_pump(near, far), _pump(far, near))
 
-        with door:
+        with listener:
             while True:
                 try:
-                    self._run(carry((await asyncio.get_running_loop().sock_accept(door))[0]))
+                    self._run(carry((await asyncio.get_running_loop().sock_accept(listener))[0]))
                 except OSError:  # out of descriptors, until a connection ends
                     await asyncio.sleep(POLL_SECONDS)
 
@@ -114,18 +114,18 @@ def _family(host: str) -> int:
 
 
 def _listen(make: _MakeSocket, host: str, port: int) -> socket.socket:
-    door = make(_family(host))
+    listener = make(_family(host))
     try:
-        door.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        door.bind((host, port))
-        door.listen(128)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((host, port))
+        listener.listen(128)
     except OSError:
-        door.close()
+        listener.close()
         raise
-    return door
+    return listener
 
 
-async def _reach(make: _MakeSocket, hosts: tuple[str, ...], port: int) -> socket.socket:
+async def _connect(make: _MakeSocket, hosts: tuple[str, ...], port: int) -> socket.socket:
     for host in hosts:
         far = make(_family(host))
         try:

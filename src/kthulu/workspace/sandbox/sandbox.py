@@ -11,15 +11,15 @@ from kthulu.config.project import repo_root
 from kthulu.config.project_state import project_state
 from kthulu.config.settings import SandboxSettings
 from kthulu.protocol.errors import ToolError
-from kthulu.workspace import git_copies
+from kthulu.workspace import git_index
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.protected import git_folders, protected_in
 from kthulu.workspace.sandbox import backends
 from kthulu.workspace.sandbox.bubblewrap import TEMPORARY
 from kthulu.workspace.sandbox.caches import Caches
 from kthulu.workspace.sandbox.layout import Layout, covered
-from kthulu.workspace.sandbox.ports import Ports
-from kthulu.workspace.sandbox.watch import PutBack, Watch, reinstate
+from kthulu.workspace.sandbox.ports import PortForwarder
+from kthulu.workspace.sandbox.protected_watch import ProtectedWatch, RestoredFile, reinstate
 from kthulu.workspace.secrets.variables import harmless_variables
 
 Launch = tuple[list[str], dict[str, str]]
@@ -45,11 +45,11 @@ class Sandbox:
         self._caches = Caches(self._state / "cache", self._scratch, self._writable)
         self.masked: list[Path] = []
         """What `Read` rules hid from the latest command."""
-        self.put_back: list[PutBack] = []
+        self.restored: list[RestoredFile] = []
         """Since it was last cleared."""
-        self._watch: Watch | None = None
-        self._ports: Ports | None = None
-        self.backend, self.passed_over = backends.choose(self._caches, self._layout())
+        self._watch: ProtectedWatch | None = None
+        self._ports: PortForwarder | None = None
+        self.backend, self.skipped_backends = backends.choose(self._caches, self._layout())
 
     @property
     def hidden(self) -> list[Path]:
@@ -79,10 +79,10 @@ class Sandbox:
         """`git` is the command's text, where it runs nothing but everyday git."""
         assert self.backend is not None
         if self.backend.namespaces and not self.backend.namespaces.alive:
-            await self._start_again()
+            await self._restart()
         spaces, network = self.backend.namespaces, self.settings.network
         if spaces and not network and self._ports is None:
-            self._ports = Ports(spaces, self.settings.ports)
+            self._ports = PortForwarder(spaces, self.settings.ports)
         before = await asyncio.to_thread(self._prepare, self.backend, read_only, git)
         mounted = self.backend.name == "bubblewrap"
         environment = harmless_variables(os.environ, self.settings.variables)
@@ -93,37 +93,37 @@ class Sandbox:
             environment.setdefault("TAR_OPTIONS", "--no-same-owner")
         return [*before, *command], environment | dict(variables)
 
-    def forward(self, wanted: Callable[[], bool], tell: Callable[[int, int], None]) -> None:
+    def forward(self, wanted: Callable[[], bool], notify: Callable[[int, int], None]) -> None:
         if self._ports:
-            self._ports.follow(wanted, tell)
+            self._ports.follow(wanted, notify)
 
     def restore(self, *, go_on: bool) -> list[str]:
         """Put back the protected files that commands changed. Without `go_on`, stop watching."""
         watch, self._watch = self._watch, self._watch if go_on else None
         done = watch.restore() if watch else []
-        self.put_back += done
+        self.restored += done
         return list(map(str, done))
 
-    def keep(self, put_back: Sequence[PutBack]) -> None:
+    def keep(self, files: Sequence[RestoredFile]) -> None:
         """Let the commands' versions stand after all."""
-        for each in put_back:
+        for each in files:
             reinstate(each)
             if self._watch:
                 self._watch.accept(each.path)
 
     async def close(self) -> None:
-        await self._leave()
+        await self._close_namespaces()
         self._caches.close()
 
-    async def _leave(self) -> None:
+    async def _close_namespaces(self) -> None:
         if self._ports:
             await self._ports.close()
             self._ports = None
         if self.backend and self.backend.namespaces:
             await asyncio.to_thread(self.backend.namespaces.close)
 
-    async def _start_again(self) -> None:
-        await self._leave()
+    async def _restart(self) -> None:
+        await self._close_namespaces()
         again, reasons = await asyncio.to_thread(backends.choose, self._caches, self._layout())
         if again is None:
             raise ToolError(f"The sandbox ended and cannot start again: {'; '.join(reasons)}.")
@@ -133,7 +133,9 @@ class Sandbox:
         layout = self._layout(backend, read_only, git)
         if not read_only and self._watch is None:
             held = () if backend.name == "Landlock" else layout.protected
-            self._watch = Watch((*self._guard.roots, *self._gits), self._state / "set-aside", held)
+            self._watch = ProtectedWatch(
+                (*self._guard.roots, *self._gits), self._state / "set-aside", held
+            )
         return backend.command(layout)
 
     def _denied(self, read_only: bool, git: str) -> tuple[list[Path], set[Path]]:
@@ -143,7 +145,7 @@ class Sandbox:
         if not (git and hidden):
             return hidden, set()
         files = covered(guard.no_read, guard.roots, whole=False) if read_only else hidden
-        shown = {path for path in git_copies.unchanged(guard.root, files) if path.name not in git}
+        shown = {path for path in git_index.unchanged(guard.root, files) if path.name not in git}
         opened = [p for p in hidden if p not in shown and any(s.is_relative_to(p) for s in shown)]
         inside = [path for path in files if any(map(path.is_relative_to, opened))]
         return [p for p in (*hidden, *inside) if p not in shown and p not in opened], shown
@@ -171,13 +173,13 @@ class Sandbox:
             and any(map(path.is_relative_to, writable))
             and not any(map(path.is_relative_to, hidden))
         )
-        lent = (p for p in guard.lent if Path(os.path.realpath(p)) == p and p.exists())
+        extra = (p for p in guard.extra_readable if Path(os.path.realpath(p)) == p and p.exists())
         by_port = not settings.network and backend.namespaces is None
         return Layout(
             guard.root,
             self._temporary,
             writable=(self._caches.moved, *(() if read_only else writable)),
-            readable=(*self._readable, *lent, guard.output, *(writable if read_only else ())),
+            readable=(*self._readable, *extra, guard.output, *(writable if read_only else ())),
             protected=() if read_only else tuple(sorted(protected)),
             hidden=tuple(path for path in dict.fromkeys(hidden) if path not in writable),
             network=settings.network,

@@ -22,7 +22,7 @@ _BASE = """(version 1)
 (allow system-socket (socket-domain AF_UNIX))"""
 
 
-def command(layout: Layout, strangers: Collection[int]) -> list[str]:
+def command(layout: Layout, other_ports: Collection[int]) -> list[str]:
     """Paths travel as parameters, so that no name can be read as part of the profile."""
     paths: dict[Path, str] = {}
 
@@ -55,7 +55,7 @@ def command(layout: Layout, strangers: Collection[int]) -> list[str]:
     else:
         lines.append('(allow network-bind network-inbound (local ip "localhost:*"))')
         lines.append('(allow network-outbound (remote ip "localhost:*"))')
-        for port in sorted(set(strangers) - set(layout.ports)):
+        for port in sorted(set(other_ports) - set(layout.ports)):
             lines.append(f'(deny network-outbound (remote ip "localhost:{port}"))')
     lines += (f'(allow mach-lookup (global-name "com.apple.{each}"))' for each in services)
     parameters = (f"-D{key}={path}" for path, key in paths.items())

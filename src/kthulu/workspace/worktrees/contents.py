@@ -12,10 +12,10 @@ from kthulu.workspace.changes.ignored import CACHES, is_generated
 from kthulu.workspace.changes.objects import DamagedError, Entry, Objects, unsaved
 from kthulu.workspace.generated import holds_packages
 
-LARGEST_FILE = 100 << 20
-LARGEST_IGNORED = 1 << 20
+MAX_FILE_BYTES = 100 << 20
+MAX_IGNORED_BYTES = 1 << 20
 _LISTING = ("ls-files", "-z", "--others", "--exclude-standard")
-_MADE_AGAIN = (".pyc", ".coverage", ".tsbuildinfo", ".o", ".DS_Store", ".swp")
+_GENERATED_SUFFIXES = (".pyc", ".coverage", ".tsbuildinfo", ".o", ".DS_Store", ".swp")
 
 
 class Contents(Objects):
@@ -64,7 +64,7 @@ class Contents(Objects):
             return Entry(status.st_mode, self.put(os.fsencode(os.readlink(path))))
         if stat.S_ISDIR(status.st_mode):
             return Entry(status.st_mode)
-        if not stat.S_ISREG(status.st_mode) or status.st_size > LARGEST_FILE:
+        if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_FILE_BYTES:
             return unsaved(status.st_size + status.st_mtime_ns)
         with open(path, "rb", 0) as file:
             return Entry(status.st_mode, self.put(file.readall()))
@@ -92,7 +92,7 @@ def ignored_files_in(top: Path, options: Collection[str]) -> Iterator[str]:
         path = os.fsencode(top / (name := waiting.pop()))
         if os.path.islink(path):
             continue
-        if os.path.isfile(path) and not name.endswith(_MADE_AGAIN):
+        if os.path.isfile(path) and not name.endswith(_GENERATED_SUFFIXES):
             yield name
         elif os.path.isdir(path) and not (os.path.basename(path) in CACHES or is_generated(path)):
             waiting += (f"{name}/{each}" for each in os.listdir(top / name))
@@ -108,8 +108,8 @@ def names_in(
     ignored = [
         name
         for name in ignored_in(top, options)
-        if not name.endswith(("/", ".log", *_MADE_AGAIN))
-        and (os.lstat(top / name).st_size <= LARGEST_IGNORED or large(name))
+        if not name.endswith(("/", ".log", *_GENERATED_SUFFIXES))
+        and (os.lstat(top / name).st_size <= MAX_IGNORED_BYTES or large(name))
     ]
     names = (*git.rows(top, *options, *_LISTING, "--cached"), *ignored)
     return sorted({name.removesuffix("/") for name in names})

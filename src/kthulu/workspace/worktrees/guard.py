@@ -15,18 +15,18 @@ from kthulu.workspace.worktrees.worktree import Worktree
 class WorktreeGuard(Guard):
     def __init__(self, worktree: Worktree, source: Path, output: Path) -> None:
         """Relative paths in settings were written for the folder `source`."""
-        self._top, self._there = worktree.top, Guard(source, (), output)
+        self._top, self._checkout = worktree.top, Guard(source, (), output)
         self._worktree, self._packages = worktree, list[Path]()
         super().__init__(worktree.root, (), output)
 
     def readable(self, written: str) -> Path:
         path = super().readable(written)
         lent = any(map(path.is_relative_to, self._packages))
-        return self._there.readable(str(path)) if lent else path
+        return self._checkout.readable(str(path)) if lent else path
 
     def withholds(self, name: str) -> bool:
         return super().withholds(name) or (
-            not name.startswith(f"{self._top}/") and self._there.withholds(name)
+            not name.startswith(f"{self._top}/") and self._checkout.withholds(name)
         )
 
     def writable(self, written: str) -> Path:
@@ -35,38 +35,44 @@ class WorktreeGuard(Guard):
         return path
 
     def configure(self, settings: Settings) -> None:
-        there, sandbox = self._there, settings.sandbox
-        there.configure(settings)
-        source = repo_root(there.root)
-        self._lend_packages()
+        checkout, sandbox = self._checkout, settings.sandbox
+        checkout.configure(settings)
+        source = repo_root(checkout.root)
+        self._allow_packages()
 
         def mirrored(path: Path) -> Path:
             return self._top / path.relative_to(source) if path.is_relative_to(source) else path
 
-        def apart(paths: list[Path]) -> tuple[str, ...]:
+        def existing_mirrors(paths: list[Path]) -> tuple[str, ...]:
             """What may be written in the checkout may be written in the worktree instead."""
             return tuple(str(each) for each in map(mirrored, paths) if os.path.exists(each))
 
-        added = apart(list(there.roots[1:]))
+        added = existing_mirrors(list(checkout.roots[1:]))
         super().configure(replace(settings, add_dirs=added))
-        closed = [*there.paths(sandbox.hidden), *covered(there.no_read, (source,), whole=False)]
+        closed = [
+            *checkout.paths(sandbox.hidden),
+            *covered(checkout.no_read, (source,), whole=False),
+        ]
         copies = (each for each in map(mirrored, closed) if not self.no_read.covering(each))
         sandbox = replace(
             sandbox,
             hidden=tuple(map(str, dict.fromkeys((*closed, *copies)))),
-            writable=apart(there.paths(sandbox.writable)),
-            readable=tuple(map(str, (*there.paths(sandbox.readable), self._top))),
+            writable=existing_mirrors(checkout.paths(sandbox.writable)),
+            readable=tuple(map(str, (*checkout.paths(sandbox.readable), self._top))),
         )
         super().configure(replace(settings, add_dirs=added, sandbox=sandbox))
 
-    def _lend_packages(self) -> None:
+    def _allow_packages(self) -> None:
         """Where its links lead. What is lent is readable even inside a hidden folder."""
-        record, there = self._worktree.record, self._there
+        record, checkout = self._worktree.record, self._checkout
         folders = (Path(record.repository, name) for name in record.lent)
-        others, hidden = [p for p in self.lent if p not in self._packages], there.secrets()
+        others, hidden = (
+            [p for p in self.extra_readable if p not in self._packages],
+            checkout.secrets(),
+        )
         self._packages = [
             each
             for each in folders
-            if there.may_read(each) or not any(map(each.is_relative_to, hidden))
+            if checkout.may_read(each) or not any(map(each.is_relative_to, hidden))
         ]
-        self.lent = [*others, *self._packages]
+        self.extra_readable = [*others, *self._packages]

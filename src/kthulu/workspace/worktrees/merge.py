@@ -10,13 +10,13 @@ from kthulu.protocol.errors import KthuluError, ToolError
 from kthulu.protocol.text import size
 from kthulu.workspace.changes import revert, text_diff
 from kthulu.workspace.changes.objects import Change, Entry
-from kthulu.workspace.worktrees.contents import LARGEST_FILE
+from kthulu.workspace.worktrees.contents import MAX_FILE_BYTES
 from kthulu.workspace.worktrees.worktree import Worktree
 
 _FOLDER = Entry(stat.S_IFDIR | 0o755)
 _REASONS = {
     revert.CHANGED_SINCE: "both sides changed it",
-    revert.NOT_SAVED: f"it is over {size(LARGEST_FILE)}, or no plain file",
+    revert.NOT_SAVED: f"it is over {size(MAX_FILE_BYTES)}, or no plain file",
 }
 
 
@@ -73,9 +73,9 @@ class Merge:
         inner = [name for name in folders if os.path.exists(worktree.top / name / ".git")]
         changed = {name for name, entry in now.items() if entry != base.get(name)}
         changed -= {name for name in folders if name not in base}
-        were_folders = _above(base)
+        were_folders = _parent_folders(base)
         work = []
-        for name in sorted(changed | _above(changed)):
+        for name in sorted(changed | _parent_folders(changed)):
             before = base.get(name) or (_FOLDER if name in were_folders else None)
             after, target = look(f"{worktree.top}/{name}"), f"{self._top}/{name}"
             stays = after and after.is_folder and (before is _FOLDER or os.path.isdir(target))
@@ -102,7 +102,7 @@ def ignored_outputs(worktree: Worktree, top: Path) -> str:
     return names and f"ignored files to copy by hand (such as {names})"
 
 
-def leave(worktree: Worktree, top: Path) -> str:
+def remove_if_clean(worktree: Worktree, top: Path) -> str:
     """Remove it if it is clean. Otherwise it stays, and this says what it holds."""
     try:
         held = unmerged(worktree, top)
@@ -114,7 +114,7 @@ def leave(worktree: Worktree, top: Path) -> str:
         worktree.release()
 
 
-def whereabouts(worktree: Worktree, held: str) -> str:
+def kept_notice(worktree: Worktree, held: str) -> str:
     """For the user."""
     return (
         f"Worktree {worktree.name} is kept in {worktree.top} with {held}. "
@@ -123,6 +123,6 @@ def whereabouts(worktree: Worktree, held: str) -> str:
     )
 
 
-def _above(names: Iterable[str]) -> set[str]:
+def _parent_folders(names: Iterable[str]) -> set[str]:
     folders = set(map(os.path.dirname, names)) - {""}
-    return folders | _above(folders) if folders else folders
+    return folders | _parent_folders(folders) if folders else folders

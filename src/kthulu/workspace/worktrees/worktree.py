@@ -41,7 +41,7 @@ _NAME = r"[a-z0-9][a-z0-9_-]{0,63}"
 _REGISTERING = threading.Lock()  # git trips over another worktree that is half registered
 
 
-class Record(Struct, frozen=True):
+class WorktreeRecord(Struct, frozen=True):
     repository: str
     """The top of the user's own checkout."""
     folder: str
@@ -58,9 +58,9 @@ class Record(Struct, frozen=True):
 
 
 class Worktree:
-    def __init__(self, name: str, record: Record) -> None:
+    def __init__(self, name: str, record: WorktreeRecord) -> None:
         self.name, self.record = name, record
-        self.top, self._state = _places(name)
+        self.top, self._state = _folders(name)
         self.root = self.top / record.folder
         self._lock: int | None = None
 
@@ -108,8 +108,8 @@ class Worktree:
         applied = {*self.base, *self.names(checkout)}
 
         def is_only_here(name: str) -> bool:
-            there = checkout / name
-            return not (there.is_file() and filecmp.cmp(self.top / name, there, shallow=False))
+            twin = checkout / name
+            return not (twin.is_file() and filecmp.cmp(self.top / name, twin, shallow=False))
 
         rest = (name for name in ignored_files_in(self.top, self._options) if name not in applied)
         return sorted(islice(filter(is_only_here, rest), 5))
@@ -201,35 +201,35 @@ def create(
     `origin` is the user's own project folder: not `source`, where that is itself in a worktree.
     `starting` is told how many files are about to be copied.
     """
-    there = repo_root(source)
-    commit, (top, state) = head(there), _places(name)
-    if top.is_relative_to(there) and not git.answer(there, "check-ignore", str(top.parent)):
-        raise UsageError(f"KTHULU_HOME is inside {there}. For a worktree, move it or ignore it.")
+    checkout = repo_root(source)
+    commit, (top, state) = head(checkout), _folders(name)
+    if top.is_relative_to(checkout) and not git.answer(checkout, "check-ignore", str(top.parent)):
+        raise UsageError(f"KTHULU_HOME is inside {checkout}. For a worktree, move it or ignore it.")
     private_folder(top.parent)
-    lent = package_folders(there)
+    lent = package_folders(checkout)
     branch = f"kthulu/{name}"
-    if git.answer(there, "rev-parse", "-q", "--verify", f"refs/heads/{branch}"):
+    if git.answer(checkout, "rev-parse", "-q", "--verify", f"refs/heads/{branch}"):
         branch += f"-{os.urandom(2).hex()}"
     with _REGISTERING:  # -f, since one of this name may have been deleted by hand
-        git.run(there, "worktree", "add", "-f", "--no-checkout", "-b", branch, str(top), commit)
+        git.run(checkout, "worktree", "add", "-f", "--no-checkout", "-b", branch, str(top), commit)
     git_dir = git.line(top, "rev-parse", "--absolute-git-dir")
-    repository, folder = repo_root(origin), source.relative_to(there)
-    record = Record(str(repository), str(folder), commit, branch, git_dir, time.time())
+    repository, folder = repo_root(origin), source.relative_to(checkout)
+    record = WorktreeRecord(str(repository), str(folder), commit, branch, git_dir, time.time())
     made = Worktree(name, replace(record, lent=lent, session=session))
     try:
         private_folder(state)
         made.claim()
         git.run(top, "read-tree", commit)
-        tracked = set(git.rows(there, "ls-files", "-z"))
-        names = [n for n in names_in(there) if n in tracked or not withheld(f"{there}/{n}")]
+        tracked = set(git.rows(checkout, "ls-files", "-z"))
+        names = [n for n in names_in(checkout) if n in tracked or not withheld(f"{checkout}/{n}")]
         starting(len(names))
-        copied = list(copy_files(there, top, names))  # git would run filters on a checkout
+        copied = list(copy_files(checkout, top, names))  # git would run filters on a checkout
         for each in tracked.difference(copied):
-            if (there / each).is_dir() and (there / each).resolve() == there / each:
+            if (checkout / each).is_dir() and (checkout / each).resolve() == checkout / each:
                 (top / each).mkdir(parents=True, exist_ok=True)  # a submodule stays empty
         for each in lent:
             with suppress(PermissionError):  # such as what a container installed as root
-                link_packages(there / each, top / each, Relocation({there: top}), withheld)
+                link_packages(checkout / each, top / each, Relocation({checkout: top}), withheld)
         made.root.mkdir(parents=True, exist_ok=True)
         base = made.contents.survey(str(top), copied)
         write_private(state / "base.json", json.dumps(base).encode())
@@ -247,14 +247,14 @@ def create(
 
 
 def find(name: str, origin: Path) -> Worktree | None:
-    found = _opened(name)
+    found = _load(name)
     return found if found and found.record.repository == str(repo_root(origin)) else None
 
 
-def _opened(name: str) -> Worktree | None:
-    top, state = _places(name)
+def _load(name: str) -> Worktree | None:
+    top, state = _folders(name)
     try:
-        record = msgspec.convert(json.loads((state / "worktree.json").read_bytes()), Record)
+        record = msgspec.convert(json.loads((state / "worktree.json").read_bytes()), WorktreeRecord)
     except (OSError, ValueError, msgspec.ValidationError):
         return None
     if record.format > FORMAT:
@@ -263,24 +263,24 @@ def _opened(name: str) -> Worktree | None:
     return Worktree(name, record) if os.path.exists(top / ".git") else None
 
 
-def every(origin: Path) -> list[Worktree]:
+def list_worktrees(origin: Path) -> list[Worktree]:
     """Those of the repository that holds this folder, the oldest first."""
     repository = str(repo_root(origin))
     return [each for each in _all() if each.record.repository == repository]
 
 
-def stranded() -> list[Worktree]:
+def orphaned_worktrees() -> list[Worktree]:
     """Those whose repository has been moved or deleted."""
     return [each for each in _all() if not os.path.exists(f"{each.record.repository}/.git")]
 
 
 def _all() -> list[Worktree]:
     names = (state.stem for state in (home() / "worktrees").glob("*.state"))
-    found = filter(None, (_opened(name) for name in names if re.fullmatch(_NAME, name)))
+    found = filter(None, (_load(name) for name in names if re.fullmatch(_NAME, name)))
     return sorted(found, key=lambda each: each.record.created)
 
 
-def _places(name: str) -> tuple[Path, Path]:
+def _folders(name: str) -> tuple[Path, Path]:
     if not re.fullmatch(_NAME, name):
         raise UsageError(
             f"{one_line(name, 40)!r} cannot name a worktree. Use a-z, digits, - and _."

@@ -58,22 +58,22 @@ def overlay(lower: str, upper: str, work: str, target: str) -> bool:
     return False
 
 
-def serve(line: socket.socket) -> None:
+def serve(channel: socket.socket) -> None:
     """Hands out sockets of this network, and its tables of listeners."""
-    while request := line.recv(16).decode():
+    while request := channel.recv(16).decode():
         try:
             if request.isdigit():
                 made = socket.socket(int(request)).detach()
             else:
                 made = os.open(f"/proc/net/{request}", os.O_RDONLY)
         except OSError:
-            line.send(b"no")
+            channel.send(b"no")
         else:
-            socket.send_fds(line, [b"ok"], [made])
+            socket.send_fds(channel, [b"ok"], [made])
             os.close(made)
 
 
-def main(line: socket.socket, wanted: str) -> None:
+def main(channel: socket.socket, wanted: str) -> None:
     spec = json.loads(wanted)
     try:
         if os.getpid() != 1:  # else bubblewrap made them
@@ -85,8 +85,8 @@ def main(line: socket.socket, wanted: str) -> None:
     _libc.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)  # or /proc/1/root would be a way out
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # reaps orphans
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    socket.send_fds(line, [json.dumps(mounted).encode()], spaces)
-    serve(line)
+    socket.send_fds(channel, [json.dumps(mounted).encode()], spaces)
+    serve(channel)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ class Word(Struct, frozen=True):
     glob: bool = False
 
 
-class Part(Struct, frozen=True):
+class SimpleCommand(Struct, frozen=True):
     words: tuple[Word, ...]
     variables: tuple[str, ...] = ()
     """Assignments before it, or alone."""
@@ -38,8 +38,8 @@ class Part(Struct, frozen=True):
         return [word.text for word in self.words]
 
 
-class Line(Struct, frozen=True):
-    parts: tuple[Part, ...]
+class CommandLine(Struct, frozen=True):
+    parts: tuple[SimpleCommand, ...]
     reads: tuple[Word, ...]
     writes: tuple[Word, ...]
     plain: bool
@@ -49,30 +49,30 @@ class Line(Struct, frozen=True):
 
 
 @lru_cache(maxsize=32)
-def parse(command: str) -> Line:
-    parts: list[Part] = []
+def parse(command: str) -> CommandLine:
+    parts: list[SimpleCommand] = []
     reads: list[Word] = []
     writes: list[Word] = []
     source = command.encode(errors="replace")
     root = _parser().parse(source).root_node
     plain, sure = True, not root.has_error and not re.search(r"\S\\\n|[^\S \t\n]", command)
-    for node in _named(root):
+    for node in _named_nodes(root):
         plain = plain and node.type in _PLAIN
         sure = sure and not _hides_a_command(node, source)
         if node.type in _COMMANDS:
-            parts.append(_part(node))
+            parts.append(_simple_command(node))
         elif node.type == "variable_assignment" and node.parent and node.parent.type != "command":
-            parts.append(Part((), (_text(node),)))
+            parts.append(SimpleCommand((), (_text(node),)))
         elif node.type == "for_statement":  # it assigns too
-            parts.append(Part((), (_text(node.child_by_field_name("variable")) + "=",)))
+            parts.append(SimpleCommand((), (_text(node.child_by_field_name("variable")) + "=",)))
         elif node.type == "file_redirect":
             operator = next((c.type for c in node.children if not c.is_named), "")
             for target in map(_word, node.children_by_field_name("destination")[:1]):
                 if not (operator.endswith("&") and re.fullmatch(r"\d+-?|-", target.text)):
                     (reads if operator == "<" else writes).append(target)
     if not sure:
-        parts += _roughly(command)
-    return Line(tuple(parts), tuple(reads), tuple(writes), plain and sure, sure)
+        parts += _parse_roughly(command)
+    return CommandLine(tuple(parts), tuple(reads), tuple(writes), plain and sure, sure)
 
 
 @cache
@@ -83,7 +83,7 @@ def _parser() -> "Parser":
     return tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
 
 
-def _named(root: "Node") -> Iterator["Node"]:
+def _named_nodes(root: "Node") -> Iterator["Node"]:
     waiting = [root]
     while waiting:
         node = waiting.pop()
@@ -99,7 +99,7 @@ def _hides_a_command(node: "Node", source: bytes) -> bool:
     """The places where the grammar reports no error and yet reads a line otherwise than bash."""
     match node.type:
         case "heredoc_redirect":
-            return _misread_document(node, source)
+            return _is_misread_heredoc(node, source)
         case "command_name":  # after `!` or `time`, it takes `{` and `if` for programs
             start = source[node.start_byte : node.start_byte + 80].decode(errors="replace")
             return bool(re.match(rf"((time|coproc) +(\S+ +)?)?({_RESERVED})(?![^\s;&|)])", start))
@@ -114,7 +114,7 @@ def _hides_a_command(node: "Node", source: bytes) -> bool:
     return False
 
 
-def _misread_document(node: "Node", source: bytes) -> bool:
+def _is_misread_heredoc(node: "Node", source: bytes) -> bool:
     """The grammar ends one at an indented marker, and misses some substitutions in its text."""
     child = {each.type: each for each in node.children}
     if (end := child.get("heredoc_end")) is None:
@@ -139,7 +139,7 @@ def _gaps(node: "Node", source: bytes) -> Iterator[bytes]:
     yield source[at : node.end_byte]
 
 
-def _part(node: "Node") -> Part:
+def _simple_command(node: "Node") -> SimpleCommand:
     redirects = [child for child in node.named_children if child.type.endswith("_redirect")]
     # The grammar hangs `a && b > f c` on the whole list; bash gives `> f` and `c` to `b`.
     outer = node.parent
@@ -161,7 +161,7 @@ def _part(node: "Node") -> Part:
                 given = _text(child)
             elif redirect.type == "herestring_redirect":
                 given = _word(child).text
-    return Part(tuple(words), tuple(variables), given)
+    return SimpleCommand(tuple(words), tuple(variables), given)
 
 
 def _word(node: "Node") -> Word:
@@ -184,7 +184,7 @@ def _word(node: "Node") -> Word:
     return Word(text, known=not node.is_named and text != "$")
 
 
-def _roughly(command: str) -> Iterator[Part]:
+def _parse_roughly(command: str) -> Iterator[SimpleCommand]:
     joined = re.sub(r"\{[^\s{},]*,[^\s{}]*\}", "$braces", command.replace("\\\n", ""))
     joined = re.sub(r"(?<=[<>])&", "", joined)
     for piece in re.split(r"[;&|\n()`{}]", joined):
@@ -192,4 +192,4 @@ def _roughly(command: str) -> Iterator[Part]:
         while texts and re.fullmatch(rf"{_OPENING}|\w+=.*|\d*[<>].*", texts[0]):
             texts.pop(0)
         if texts:
-            yield Part(tuple(Word(text, known="$" not in text) for text in texts))
+            yield SimpleCommand(tuple(Word(text, known="$" not in text) for text in texts))

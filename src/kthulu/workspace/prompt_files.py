@@ -9,7 +9,7 @@ from kthulu.config.home import home
 from kthulu.workspace.workspace import Workspace
 
 
-class Supplied:
+class PromptFilePolicy:
     def __init__(self, workspace: Workspace, outside: Sequence[str] = ()) -> None:
         self.guard, self.trust, self.origin = workspace.guard, workspace.trust, workspace.origin
         self._outside = self.guard.paths(outside)
@@ -33,11 +33,11 @@ class Supplied:
             return f"it is outside this repository, which is not trusted. {cure}"
         return ""
 
-    def lend(self, path: Path) -> None:
+    def allow_reading(self, path: Path) -> None:
         """Let the file tools and commands read it, wherever it is."""
         real = Path(os.path.realpath(path))
         if not self.guard.within(real) and not any(s.is_relative_to(real) for s in self._secrets):
-            self.guard.lent.append(real)
+            self.guard.extra_readable.append(real)
 
     @cached_property
     def _secrets(self) -> list[Path]:

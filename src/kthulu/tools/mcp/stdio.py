@@ -12,11 +12,11 @@ from mcp.shared.message import SessionMessage
 
 from kthulu.protocol.encoding import encoded
 
-LARGEST_MESSAGE = 64 << 20
+MAX_MESSAGE_BYTES = 64 << 20
 KEPT_ERRORS = 2000
 
 
-class Pipes:
+class StdioTransport:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self.process = process
         self.open = True
@@ -33,7 +33,7 @@ class Pipes:
         async def read() -> None:
             line = bytearray()
             with received, suppress(anyio.BrokenResourceError):
-                while len(line) <= LARGEST_MESSAGE and (chunk := await stdout.read(1 << 16)):
+                while len(line) <= MAX_MESSAGE_BYTES and (chunk := await stdout.read(1 << 16)):
                     *ends, rest = chunk.split(b"\n")
                     for end in ends:
                         if message := _message(line + end):
@@ -42,7 +42,7 @@ class Pipes:
                     line += rest
                 self.open = False
                 await asyncio.wait([tasks[-1]], timeout=1)  # its last words say why
-                if len(line) > LARGEST_MESSAGE:
+                if len(line) > MAX_MESSAGE_BYTES:
                     self.errors = b"Its message was over the limit of 64 MiB."
 
         async def write() -> None:
@@ -52,11 +52,11 @@ class Pipes:
                     stdin.write(f"{text}\n".encode())
                     await stdin.drain()
 
-        async def overhear() -> None:
+        async def read_errors() -> None:
             while chunk := await stderr.read(1 << 16):
                 self.errors = (self.errors + chunk)[-KEPT_ERRORS:]
 
-        tasks = [asyncio.create_task(work()) for work in (read, write, overhear)]
+        tasks = [asyncio.create_task(work()) for work in (read, write, read_errors)]
         with reading, writing, sent:
             try:
                 yield reading, writing
@@ -70,6 +70,6 @@ def _message(line: bytearray) -> SessionMessage | None:
     """None for any other line: many servers log to stdout by mistake."""
     with suppress(ValueError, RecursionError):
         # JavaScript that cuts a text may leave half a surrogate pair, which the SDK refuses.
-        mended = encoded(json.loads(line.decode("utf-8-sig", "replace")))
-        return SessionMessage(types.jsonrpc_message_adapter.validate_json(mended))
+        valid = encoded(json.loads(line.decode("utf-8-sig", "replace")))
+        return SessionMessage(types.jsonrpc_message_adapter.validate_json(valid))
     return None

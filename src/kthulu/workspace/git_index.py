@@ -7,28 +7,30 @@ from contextlib import suppress
 from pathlib import Path
 
 from kthulu.workspace import git
-from kthulu.workspace.git_lines import calls
+from kthulu.workspace.git_commands import git_calls
 
-LARGEST_FILE = 16 << 20
+MAX_FILE_BYTES = 16 << 20
 
 
 def unchanged(root: Path, paths: Collection[Path]) -> set[Path]:
     """Those that the last commit, the index and the disk agree on."""
-    staged = _ids(root, paths, "ls-files", "--stage")
-    committed = _ids(root, staged, "ls-tree", "HEAD")
-    return {path for path, id in staged.items() if committed.get(path) == id and _holds(path, id)}
+    staged = _blob_ids(root, paths, "ls-files", "--stage")
+    committed = _blob_ids(root, staged, "ls-tree", "HEAD")
+    return {
+        path for path, id in staged.items() if committed.get(path) == id and _has_blob_id(path, id)
+    }
 
 
 def unstaged(root: Path, paths: Collection[Path]) -> list[Path]:
     """The tracked files at or under these that `git commit -a` would change or delete."""
-    staged = _ids(root, paths, "ls-files", "--stage")
-    return [path for path, id in staged.items() if not _holds(path, id)]
+    staged = _blob_ids(root, paths, "ls-files", "--stage")
+    return [path for path, id in staged.items() if not _has_blob_id(path, id)]
 
 
-def merged_over(command: str, root: Path, paths: Collection[Path]) -> list[Path]:
+def touched_by_merge(command: str, root: Path, paths: Collection[Path]) -> list[Path]:
     """Those that a merge or rebase in the command would have to change or delete."""
     found: list[Path] = []
-    for verb, *rest in calls(command):
+    for verb, *rest in git_calls(command):
         branches = [word for word in rest if re.fullmatch(r"\w\S*", word)]
         for branch in branches[-3:] if verb in ("merge", "rebase") else ():
             options = ("-r", "-z", "--name-only", "--relative", "--diff-filter=a", "--merge-base")
@@ -36,14 +38,14 @@ def merged_over(command: str, root: Path, paths: Collection[Path]) -> list[Path]
     return found
 
 
-def _ids(root: Path, paths: Collection[Path], *listing: str) -> dict[Path, str]:
+def _blob_ids(root: Path, paths: Collection[Path], *listing: str) -> dict[Path, str]:
     rows = (row.partition("\t") for row in _git(root, paths, listing[0], "-z", *listing[1:]))
     return {root / name: max(about.split(), key=len) for about, _, name in rows}
 
 
-def _holds(path: Path, id: str) -> bool:
+def _has_blob_id(path: Path, id: str) -> bool:
     with suppress(OSError):
-        if path.is_file() and path.stat().st_size <= LARGEST_FILE:
+        if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
             data, kind = path.read_bytes(), "sha1" if len(id) == 40 else "sha256"
             blobs = (b"blob %d\0%b" % (len(d), d) for d in (data, data.replace(b"\r\n", b"\n")))
             return any(hashlib.new(kind, blob).hexdigest() == id for blob in blobs)

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from kthulu.workspace.commands import parse
+from kthulu.workspace.shell_syntax import parse
 
 _RECORDING = {"status", "diff", "add", "commit", "log", "branch"}
 _EVERYDAY = _RECORDING | {"stash", "checkout", "switch", "restore", "reset", "merge", "rebase"}
@@ -14,7 +14,7 @@ _RUNS_OR_READS = r"--(no-ind|ex|upload|receive|pathspec-f)|-\w*x$"
 _PLAIN_DIFF = r"HEAD|--(cached|staged|no-color|word-diff|unified=\d+|patch|)|-(U\d+|[pwb])"
 
 
-def calls(command: str) -> Iterator[list[str]]:
+def git_calls(command: str) -> Iterator[list[str]]:
     """Each git command in a line, from its verb on."""
     for part in parse(command).parts if "git" in command else ():
         if part.words and os.path.basename(part.texts[0]) == "git":
@@ -25,7 +25,7 @@ def calls(command: str) -> Iterator[list[str]]:
 
 
 def stages_all(command: str) -> bool:
-    for verb, *rest in calls(command):
+    for verb, *rest in git_calls(command):
         wide = {
             "commit": r"--all|-[a-ln-z]*a\w*|\.",
             "add": r"--(all|update)|-\w*[Au]\w*|[.*]|[.:]/",

@@ -17,7 +17,7 @@ from kthulu.workspace.workspace import Workspace
 _CONNECT = "import socket; socket.socket(socket.{}).connect({!r})"
 
 
-async def trial(settings: SandboxSettings) -> list[tuple[bool, str]]:
+async def self_test(settings: SandboxSettings) -> list[tuple[bool, str]]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch).resolve()
         project, outside = folder / "project", folder / "outside"
@@ -38,7 +38,7 @@ async def trial(settings: SandboxSettings) -> list[tuple[bool, str]]:
 
 async def _findings(workspace: Workspace, outside: Path) -> list[tuple[bool, str]]:
     sandbox = await workspace.shell.sandbox()
-    skipped = "; ".join(sandbox.passed_over)
+    skipped = "; ".join(sandbox.skipped_backends)
     if sandbox.backend is None:
         cure = "Install bubblewrap; until then each session asks before it runs a command."
         return [(False, f"No sandbox ({skipped}). {cure}")]

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output
-from kthulu.tools.git.repository import Repository, listed, literal, shown
+from kthulu.tools.git.repository import Repository, display_name, literal, truncated
 
-MOST_COMMITS = 500
+MAX_COMMITS = 500
 # No program that the config names, and nothing from inside a submodule.
 _DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--submodule=short", "--relative")
 
@@ -16,7 +16,7 @@ _DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--submodule=sh
 def status(repository: Repository, names: Sequence[str]) -> Action:
     async def text() -> str:
         position, entries = await repository.status(names, every=False)
-        lines = listed([f"{entry.code} {shown(entry.name)}" for entry in entries])
+        lines = truncated([f"{entry.code} {display_name(entry.name)}" for entry in entries])
         return "\n".join([position, *(lines or ["No changes."])])
 
     return _action(repository, ["status"], names, text)
@@ -36,8 +36,8 @@ def diff(repository: Repository, ref: str, names: Sequence[str], *, staged: bool
             lines.append("[Files that may not be read are left out.]")
         if not staged and ".." not in base:
             _, entries = await repository.status(names, every=False)
-            if new := [shown(entry.name) for entry in entries if entry.code == "??"]:
-                lines.append(f"[Untracked, so not shown: {', '.join(listed(new))}]")
+            if new := [display_name(entry.name) for entry in entries if entry.code == "??"]:
+                lines.append(f"[Untracked, so not shown: {', '.join(truncated(new))}]")
         return "\n".join(lines)
 
     words = ["diff", *(["--staged"] if staged else []), *filter(None, [ref])]
@@ -52,7 +52,7 @@ def log(repository: Repository, ref: str, names: Sequence[str], count: int) -> A
         if not start:
             return "There are no commits yet."
         options = ("--no-show-signature", "--no-patch", "--format=%h %as %an%d: %s")
-        most = f"--max-count={min(max(count, 1), MOST_COMMITS)}"
+        most = f"--max-count={min(max(count, 1), MAX_COMMITS)}"
         only = literal(names) if names else ()
         return (await repository.read("log", *options, most, start, "--", *only)).strip()
 
@@ -63,7 +63,7 @@ def branch(repository: Repository) -> Action:
     async def text() -> str:
         form = "--format=%(HEAD) %(refname:short) %(objectname:short) %(contents:subject)"
         lines = (await repository.read("branch", "--sort=-committerdate", form)).splitlines()
-        return "\n".join(listed(lines)) or (await repository.status([], every=False))[0]
+        return "\n".join(truncated(lines)) or (await repository.status([], every=False))[0]
 
     return _action(repository, ["branch"], [], text)
 
@@ -79,8 +79,10 @@ def _action(
         found = await text() or "Nothing matches."
         # Or a misspelt path would pass for a file without changes.
         gone = [name for name in names if not os.path.lexists(repository.root / name)]
-        if unknown := [shown(name) for name in gone if name not in found]:
-            found += f"\n[No such file now: {', '.join(listed(unknown))}. Paths are not patterns.]"
+        if unknown := [display_name(name) for name in gone if name not in found]:
+            found += (
+                f"\n[No such file now: {', '.join(truncated(unknown))}. Paths are not patterns.]"
+            )
         return Output(well_formed(found))
 
     command = shlex.join(["git", *words, *judged, *(["--", *names] if names else [])])

@@ -5,14 +5,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from kthulu.protocol.extension import Context
-from kthulu.tools.web.hosts import Hosts, Site, site_of
+from kthulu.tools.web.hosts import HostPolicy, Site, site_of
 
-NEWS_SECONDS = 3.0
+REQUEST_WAIT_SECONDS = 3.0
 """How long after a connection the page's word of its request may come."""
 
 
-class Gate:
-    def __init__(self, hosts: Hosts) -> None:
+class ConnectionGate:
+    def __init__(self, hosts: HostPolicy) -> None:
         self.admitted: set[str] = set()
         """The user allowed these, for the rest of the session."""
         self.blocked: dict[str, str] = {}
@@ -20,8 +20,8 @@ class Gate:
         self.slow_answer = False
         self._hosts = hosts
         self._refused: dict[str, str] = {}
-        self._wanted: dict[Site, tuple[str, bool]] = {}
-        self._news = asyncio.Event()
+        self._requested: dict[Site, tuple[str, bool]] = {}
+        self._new_request = asyncio.Event()
         self._call: tuple[Context, asyncio.Timeout] | None = None
         self._one_question = asyncio.Lock()
         self._asking: asyncio.Task[str] | None = None
@@ -29,9 +29,9 @@ class Gate:
     def requested(self, url: str, *, may_ask: bool) -> None:
         """A page wants this. What no page wants is Chromium's own traffic."""
         if site := site_of(url):
-            self._wanted[site] = (url, may_ask)
-            self._news.set()
-            self._news = asyncio.Event()
+            self._requested[site] = (url, may_ask)
+            self._new_request.set()
+            self._new_request = asyncio.Event()
 
     @asynccontextmanager
     async def calling(self, context: Context, seconds: float) -> AsyncIterator[None]:
@@ -54,10 +54,10 @@ class Gate:
         if own := await self._hosts.own(site):
             return own
         with suppress(TimeoutError):
-            async with asyncio.timeout(NEWS_SECONDS):
-                while site not in self._wanted:
-                    await self._news.wait()
-        if site not in self._wanted:
+            async with asyncio.timeout(REQUEST_WAIT_SECONDS):
+                while site not in self._requested:
+                    await self._new_request.wait()
+        if site not in self._requested:
             return None
         if str(site) not in self.admitted and (reason := await self._refusal(site)):
             self.blocked[str(site)] = reason
@@ -65,7 +65,7 @@ class Gate:
         return site
 
     async def _refusal(self, site: Site) -> str:
-        (url, may_ask), name = self._wanted[site], str(site)
+        (url, may_ask), name = self._requested[site], str(site)
         if self._hosts.allowed("Browser", url, site):
             return ""
         async with self._one_question:
@@ -90,5 +90,5 @@ class Gate:
                 self._refused[name] = reason
             else:
                 self.admitted.add(name)
-                self.slow_answer |= clock() - asked > NEWS_SECONDS
+                self.slow_answer |= clock() - asked > REQUEST_WAIT_SECONDS
             return reason

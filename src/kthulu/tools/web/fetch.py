@@ -10,23 +10,23 @@ from kthulu.protocol.extension import Context
 from kthulu.protocol.text import one_line, size, well_formed
 from kthulu.protocol.tool import Action, Output
 from kthulu.protocol.version import VERSION
-from kthulu.tools.web.hosts import Hosts, Site, about, address
+from kthulu.tools.web.hosts import HostPolicy, Site, approval_detail, parse_url
 
-LARGEST_PAGE = 10 << 20
-MOST_REDIRECTS = 10
+MAX_PAGE_BYTES = 10 << 20
+MAX_REDIRECTS = 10
 _HEADERS = {
     "Accept": "text/markdown, text/html;q=0.9, text/*;q=0.8, */*;q=0.5",
     "User-Agent": f"Kthulu/{VERSION}",
 }
 
 
-async def prepare(written: str, hosts: Hosts, seconds: float, context: Context) -> Action:
-    first, site = address(written)
-    mine = await hosts.own(site, patient=True) is not None
+async def prepare(written: str, hosts: HostPolicy, seconds: float, context: Context) -> Action:
+    first, site = parse_url(written)
+    mine = await hosts.own(site, wait=True) is not None
 
     async def run() -> Output:
         url, at, allowed = first, site, set() if mine else {str(site)}
-        for _ in range(MOST_REDIRECTS + 1):
+        for _ in range(MAX_REDIRECTS + 1):
             own = await hosts.own(at)
             if not own and str(at) not in allowed:
                 why = f"{site} redirects there."
@@ -39,12 +39,14 @@ async def prepare(written: str, hosts: Hosts, seconds: float, context: Context) 
                 notes = [f"[Redirected to {url}]"] * (url != first)
                 notes += [f"[HTTP {response.status_code}]"] * response.is_error
                 return Output(well_formed("\n".join([*notes, text])), response.is_error)
-            url, at = address(urljoin(url, response.headers["location"]))
-        raise ToolError(f"{first} redirects more than {MOST_REDIRECTS} times.")
+            url, at = parse_url(urljoin(url, response.headers["location"]))
+        raise ToolError(f"{first} redirects more than {MAX_REDIRECTS} times.")
 
     if mine:
         return Action("read", one_line(first), run)
-    return Action("network", one_line(first), run, detail=about(first, site), host=str(site))
+    return Action(
+        "network", one_line(first), run, detail=approval_detail(first, site), host=str(site)
+    )
 
 
 async def _get(
@@ -63,8 +65,8 @@ async def _get(
         ):
             async for chunk in response.aiter_bytes():
                 body += chunk
-                if len(body) > LARGEST_PAGE:
-                    raise ToolError(f"{url} is over the limit of {size(LARGEST_PAGE)}.")
+                if len(body) > MAX_PAGE_BYTES:
+                    raise ToolError(f"{url} is over the limit of {size(MAX_PAGE_BYTES)}.")
     except TimeoutError:
         raise ToolError(f"{site} did not finish answering in {seconds:g} s.") from None
     except httpx2.HTTPError as error:

@@ -13,29 +13,33 @@ from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import Json, ToolDefinition
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output, Tool
-from kthulu.tools.mcp.entries import Entry
+from kthulu.tools.mcp.server_config import ServerConfig
 
 if TYPE_CHECKING:
-    from kthulu.tools.mcp.connection import Connection
-    from kthulu.tools.mcp.servers import Servers
+    from kthulu.tools.mcp.connection import McpConnection
+    from kthulu.tools.mcp.servers import McpServers
 
-LONGEST_LIST = 8000
+MAX_LISTING_LENGTH = 8000
 
 
-def safe(name: str) -> str:
+def safe_name(name: str) -> str:
     """As a rule can spell it and a template can take it."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:128]
 
 
-class Member(Tool):
+class McpTool(Tool):
     arguments = dict
 
     def __init__(
-        self, servers: "Servers", entry: Entry, tool: str, known: Mapping[str, ToolDefinition]
+        self,
+        servers: "McpServers",
+        entry: ServerConfig,
+        tool: str,
+        known: Mapping[str, ToolDefinition],
     ) -> None:
         """Spelling is put right here or never: rules judge the name before `prepare` runs."""
         alike = [name for name in known if plain(name) == plain(tool)]
-        self._tool = alike[0] if len(alike) == 1 else safe(tool)
+        self._tool = alike[0] if len(alike) == 1 else safe_name(tool)
         self._servers, self._entry, self._first = servers, entry, not known
         self.definition = ToolDefinition(f"{entry.prefix}__{self._tool}".removesuffix("__"), "")
 
@@ -76,7 +80,7 @@ class Member(Tool):
         usage = self._usage(self._definition(connection))
         return f"{usage}\nNot run yet: call it with arguments, {{}} if it takes none."
 
-    async def _started(self, context: Context) -> "Connection":
+    async def _started(self, context: Context) -> "McpConnection":
         if self._first:
             context.emit(Progress(f"Starting MCP server {self._entry.name}"))
         try:
@@ -85,7 +89,7 @@ class Member(Tool):
             context.emit(Notice(str(error), "warning"))
             raise
 
-    def _definition(self, connection: "Connection") -> ToolDefinition:
+    def _definition(self, connection: "McpConnection") -> ToolDefinition:
         if self._tool in connection.tools:
             return connection.tools[self._tool]
         prefix = self._entry.prefix
@@ -97,11 +101,11 @@ class Member(Tool):
         schema = json.dumps(tool.input_schema, separators=(",", ":"), ensure_ascii=False)
         return f"{self.definition.name}: {one_line(tool.description, 2000)}\nArguments: {schema}"
 
-    def _listing(self, connection: "Connection", context: Context) -> str:
+    def _listing(self, connection: "McpConnection", context: Context) -> str:
         """As much about each tool as fits."""
         head = f'Use(tool="{self._entry.prefix}__TOOL") shows a schema; with arguments it runs.'
         head += f"\n{one_line(connection.instructions, 600)}".rstrip()
-        room = min(LONGEST_LIST, context.state.output_limit) - len(head)
+        budget = min(MAX_LISTING_LENGTH, context.state.output_limit) - len(head)
         calls = [
             (f"- {name}({', '.join(tool.input_schema['properties'])})", tool.description)
             for name, tool in connection.tools.items()
@@ -110,5 +114,5 @@ class Member(Tool):
             "\n".join(f"{call}: {one_line(about.partition('. ')[0])}" for call, about in calls),
             "\n".join(call for call, _ in calls),
         )
-        body = next((each for each in choices if len(each) < room), ", ".join(connection.tools))
+        body = next((each for each in choices if len(each) < budget), ", ".join(connection.tools))
         return f"{head}\n{body or 'It has no tools.'}"

@@ -11,12 +11,12 @@ from pathlib import Path
 from kthulu.config.project import repo_root
 from kthulu.workspace.generated import SKIPPED_FOLDERS
 
-PATIENCE_SECONDS = 0.5
+SLOW_SECONDS = 0.5
 _READ_BY_GIT = (
     *(".gitignore", ".gitattributes", ".gitmodules", ".mailmap"),
     *(".git/info/exclude", ".git/info/attributes"),
 )
-_known: set[str] = set()
+_known_pipes: set[str] = set()
 
 
 def communicate(
@@ -44,21 +44,21 @@ def unblocking(folder: Path) -> Iterator[None]:
 
 
 def _watch(folder: Path, done: threading.Event) -> None:
-    if done.wait(0.01 if _known else PATIENCE_SECONDS):
+    if done.wait(0.01 if _known_pipes else SLOW_SECONDS):
         return
     _release()
     for parent, folders, _ in os.walk(repo_root(folder)):
         if done.is_set():
             return
         folders[:] = [name for name in folders if name not in SKIPPED_FOLDERS]
-        _known.update(filter(_is_pipe, (os.path.join(parent, name) for name in _READ_BY_GIT)))
+        _known_pipes.update(filter(_is_pipe, (os.path.join(parent, name) for name in _READ_BY_GIT)))
         _release()
-    while _known and not done.wait(0.01):
+    while _known_pipes and not done.wait(0.01):
         _release()
 
 
 def _release() -> None:
-    for path in filter(_is_pipe, _known.copy()):
+    for path in filter(_is_pipe, _known_pipes.copy()):
         with suppress(OSError):  # nobody is reading it now
             os.close(os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW))
 

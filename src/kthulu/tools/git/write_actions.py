@@ -8,9 +8,16 @@ from pathlib import PurePath
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output
-from kthulu.tools.git.repository import Done, Entry, Repository, listed, literal, shown
+from kthulu.tools.git.repository import (
+    GitResult,
+    Repository,
+    StatusEntry,
+    display_name,
+    literal,
+    truncated,
+)
 
-LONGEST_MESSAGE = 20_000
+MAX_MESSAGE_LENGTH = 20_000
 
 
 async def commit(
@@ -18,26 +25,28 @@ async def commit(
 ) -> Action:
     """Of the named files or, with none named, of the agent's `own`."""
     message = well_formed(message).strip()
-    if not message or "\0" in message or len(message) > LONGEST_MESSAGE:
-        raise ToolError(f"A commit needs a message: text of up to {LONGEST_MESSAGE:,} characters.")
+    if not message or "\0" in message or len(message) > MAX_MESSAGE_LENGTH:
+        raise ToolError(
+            f"A commit needs a message: text of up to {MAX_MESSAGE_LENGTH:,} characters."
+        )
     _, entries = await repository.status(names, every=True)
     chosen = _named(repository, entries, names) if names else _own(repository, entries, own)
     for entry in chosen:
         if entry.code == "D " and (repository.root / entry.name).is_file():
             raise ToolError(
-                f"{shown(entry.name)} is staged as deleted but is still there, so committing it "
-                "by name would add it again. Use `git commit` in Bash."
+                f"{display_name(entry.name)} is staged as deleted but is still there, so "
+                "committing it by name would add it again. Use `git commit` in Bash."
             )
     files = [entry.name for entry in chosen]
     new = [entry.name for entry in chosen if entry.code == "??"]
 
-    async def on(these: Sequence[str], *arguments: str) -> Done:
+    async def on(these: Sequence[str], *arguments: str) -> GitResult:
         from_input = ("--pathspec-from-file=-", "--pathspec-file-nul")
-        given = "\0".join(literal(these))
-        return await repository.run(*arguments, *from_input, changes=True, given=given)
+        stdin = "\0".join(literal(these))
+        return await repository.run(*arguments, *from_input, changes=True, stdin=stdin)
 
     async def run() -> Output:
-        done = Done(False, "", "")
+        done = GitResult(False, "", "")
         try:
             if new and not (added := await on(new, "add", "--intent-to-add")).ok:
                 return _report(repository, added, "Nothing was committed.")
@@ -48,11 +57,13 @@ async def commit(
             if settle := files if done.ok else new:
                 await asyncio.shield(on(settle, "reset", "--quiet"))
         return _report(
-            repository, done, await _made(repository) if done.ok else "Nothing was committed."
+            repository,
+            done,
+            await _commit_summary(repository) if done.ok else "Nothing was committed.",
         )
 
-    steps = [["git", "add", "--", *listed(new)]] if new else []
-    steps.append(["git", "commit", "-m", message, "--", *listed(files)])
+    steps = [["git", "add", "--", *truncated(new)]] if new else []
+    steps.append(["git", "commit", "-m", message, "--", *truncated(files)])
     return _action(f"commit {one_line(message, 80)}", run, steps)
 
 
@@ -74,9 +85,11 @@ async def switch(repository: Repository, name: str) -> Action:
     return _action(f"branch {name}", run, steps)
 
 
-def _named(repository: Repository, entries: list[Entry], names: Sequence[str]) -> list[Entry]:
+def _named(
+    repository: Repository, entries: list[StatusEntry], names: Sequence[str]
+) -> list[StatusEntry]:
     covered = {str(each) for e in entries for each in (PurePath(e.name), *PurePath(e.name).parents)}
-    if idle := [shown(name) for name in names if name not in covered]:
+    if idle := [display_name(name) for name in names if name not in covered]:
         raise ToolError(
             f"Nothing was committed: git sees no change in {', '.join(idle)}. Leave out what is "
             "unchanged, ignored or missing."
@@ -85,8 +98,8 @@ def _named(repository: Repository, entries: list[Entry], names: Sequence[str]) -
 
 
 def _own(
-    repository: Repository, entries: list[Entry], own: Mapping[str, str | None]
-) -> list[Entry]:
+    repository: Repository, entries: list[StatusEntry], own: Mapping[str, str | None]
+) -> list[StatusEntry]:
     """Once what the agent left in a file is committed, any further change there is the user's."""
     found = [
         e for e in entries if own.get(str(repository.root / e.name), e.committed) != e.committed
@@ -99,20 +112,21 @@ def _own(
     return found
 
 
-async def _made(repository: Repository) -> str:
+async def _commit_summary(repository: Repository) -> str:
     """Read back, since a hook may have changed the message or the files."""
     options = ("-1", "-z", "--name-status", "--no-renames", "--no-show-signature", "--root")
-    out = await repository.read("log", *options, "--relative", "--format=Committed %h%d: %s")
-    title, *rest = out.split("\0")
+    stdout = await repository.read("log", *options, "--relative", "--format=Committed %h%d: %s")
+    title, *rest = stdout.split("\0")
     files = [
-        f"{code.strip()} {shown(name)}" for code, name in zip(rest[::2], rest[1::2], strict=False)
+        f"{code.strip()} {display_name(name)}"
+        for code, name in zip(rest[::2], rest[1::2], strict=False)
     ]
-    return "\n".join([title, *listed(files)])
+    return "\n".join([title, *truncated(files)])
 
 
-def _report(repository: Repository, done: Done, result: str) -> Output:
-    lines = [done.out.strip(), done.said, result]
-    if not done.ok and (blocked := repository.shell.blocked("git", done.said, failed=True)):
+def _report(repository: Repository, done: GitResult, result: str) -> Output:
+    lines = [done.stdout.strip(), done.stderr, result]
+    if not done.ok and (blocked := repository.shell.blocked("git", done.stderr, failed=True)):
         lines.append(f"[Sandbox: {blocked.reason}. Do not work around it. {blocked.cure}]")
     if restored := repository.shell.restore():
         lines.append(f"[Sandbox: protected, so put back: {'; '.join(restored)}]")

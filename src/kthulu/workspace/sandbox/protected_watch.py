@@ -24,7 +24,7 @@ _PLAIN_CONFIG = (
 Snapshot = dict[str, tuple[int, bytes]]
 
 
-class PutBack(Struct, frozen=True):
+class RestoredFile(Struct, frozen=True):
     path: Path
     aside: Path | None
     """Where the command's version is. None if the command deleted the file."""
@@ -34,7 +34,7 @@ class PutBack(Struct, frozen=True):
         return f"{self.path}{where}"
 
 
-class Watch:
+class ProtectedWatch:
     """A mount cannot cover a file that is not there yet, and Landlock cannot take back part of a
     folder that it grants. What is displaced is kept, since it may have been the user's own edit."""
 
@@ -44,7 +44,7 @@ class Watch:
         # A change to a mounted file is the user's, unless its folder was swapped for another.
         self._mounted = {path: _identity(path.parent) for path in mounted}
 
-    def restore(self) -> list[PutBack]:
+    def restore(self) -> list[RestoredFile]:
         """What was put back, and where its replacement went."""
         for path in self._paths():
             if path not in self._before:
@@ -71,12 +71,12 @@ class Watch:
         now = _snapshot(path)
         return now != before and (bool(before) or not _is_empty_folder(path))
 
-    def _set_aside(self, path: Path) -> PutBack:
+    def _set_aside(self, path: Path) -> RestoredFile:
         if not os.path.lexists(path):
-            return PutBack(path, None)
+            return RestoredFile(path, None)
         kept = self._aside / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         shutil.move(path, private_folder(kept) / path.name)
-        return PutBack(path, kept / path.name)
+        return RestoredFile(path, kept / path.name)
 
     def _paths(self) -> list[Path]:
         found = [path for root in self._roots for path in protected_in(root)]
@@ -87,7 +87,7 @@ class Watch:
         return [path for path in (*real, *targets) if f"{path}/".startswith(inside)]
 
 
-def reinstate(put_back: PutBack) -> None:
+def reinstate(put_back: RestoredFile) -> None:
     """The command's version, after all. Only on the user's word."""
     path = put_back.path
     if any(parent.is_symlink() for parent in path.parents):

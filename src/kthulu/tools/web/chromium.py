@@ -8,7 +8,7 @@ _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable
 _ON_MACOS = ("Chromium", "Google Chrome", "Microsoft Edge")
 
 
-def chromium(setting: str) -> str | None:
+def find_chromium(setting: str) -> str | None:
     if setting != "auto":
         path = os.path.expanduser(setting)
         return path if os.path.isabs(path) and os.path.isfile(path) else programs.program(setting)
@@ -17,7 +17,7 @@ def chromium(setting: str) -> str | None:
     return next(filter(None, found), None)
 
 
-def missing(setting: str) -> str:
+def missing_message(setting: str) -> str:
     if setting != "auto":
         return f"There is no program {setting}. Correct the setting browser.program."
     return (

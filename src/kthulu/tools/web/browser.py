@@ -19,30 +19,30 @@ from kthulu.protocol.messages import Image
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output
 from kthulu.tools.web import BrowserArguments
-from kthulu.tools.web.acting import act
-from kthulu.tools.web.gate import Gate
-from kthulu.tools.web.hosts import Hosts, about, address
-from kthulu.tools.web.program import chromium, missing
+from kthulu.tools.web.chromium import find_chromium, missing_message
+from kthulu.tools.web.connection_gate import ConnectionGate
+from kthulu.tools.web.hosts import HostPolicy, approval_detail, parse_url
+from kthulu.tools.web.page_actions import act
 from kthulu.tools.web.snapshot import compact
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from playwright.async_api import Page
 
-    from kthulu.tools.web.window import Window
+    from kthulu.tools.web.window import BrowserWindow
 
-_NEEDS = {"navigate": "url", "click": "ref", "type": "ref", "press": "text"}
+_REQUIRED_ARGUMENT = {"navigate": "url", "click": "ref", "type": "ref", "press": "text"}
 
 
-class Browsing:
-    def __init__(self, settings: BrowserSettings, workspace: Workspace, hosts: Hosts) -> None:
+class BrowserSession:
+    def __init__(self, settings: BrowserSettings, workspace: Workspace, hosts: HostPolicy) -> None:
         self._settings, self._workspace, self._hosts = settings, workspace, hosts
-        self._gate = Gate(hosts)
-        self._window: Window | None = None
+        self._gate = ConnectionGate(hosts)
+        self._window: BrowserWindow | None = None
         self._last_snapshot = ""
 
     async def prepare(self, arguments: BrowserArguments, context: Context) -> Action:
-        verb, needed = arguments.action, _NEEDS.get(arguments.action)
+        verb, needed = arguments.action, _REQUIRED_ARGUMENT.get(arguments.action)
         by_words = verb == "click" and arguments.text.strip()
         if needed and not (getattr(arguments, needed).strip() or by_words):
             raise ToolError(f"{verb} needs {needed}.")
@@ -52,9 +52,9 @@ class Browsing:
         # Models add a url to a screenshot and mean it. With a click they only repeat it.
         if arguments.url.strip() and verb in ("navigate", "snapshot", "screenshot"):
             if not (target := self._file(arguments.url.strip()) or ""):
-                target, site = address(arguments.url)
-                if not await self._hosts.own(site, patient=True):
-                    host, detail = str(site), about(target, site)
+                target, site = parse_url(arguments.url)
+                if not await self._hosts.own(site, wait=True):
+                    host, detail = str(site), approval_detail(target, site)
         elif self._window is None or not self._window.alive:
             raise ToolError("No page is open. Navigate to one first.")
 
@@ -92,16 +92,16 @@ class Browsing:
             raise ToolError(f"There is no file {written}. For a server, give its whole address.")
         return path
 
-    async def _opened(self, context: Context) -> "Window":
+    async def _opened(self, context: Context) -> "BrowserWindow":
         if self._window is None or not self._window.alive:
             await self.close()
-            if (program := chromium(self._settings.program)) is None:
-                raise ToolError(missing(self._settings.program))
+            if (program := find_chromium(self._settings.program)) is None:
+                raise ToolError(missing_message(self._settings.program))
             context.emit(Progress("Starting the browser"))
             await asyncio.to_thread(import_module, "kthulu.tools.web.window")
-            from kthulu.tools.web.window import Window
+            from kthulu.tools.web.window import BrowserWindow
 
-            self._window = Window(self._workspace, self._gate)
+            self._window = BrowserWindow(self._workspace, self._gate)
             try:
                 await self._window.open(program)
             except Exception as error:
@@ -126,7 +126,9 @@ class Browsing:
                 page = await window.page()
                 head = [f"Page: {await page.title()} ({window.shown(page.url)})"]
                 if call.action == "screenshot":
-                    return await self._screenshot(page, [*head, *self._news(window)], context)
+                    return await self._screenshot(
+                        page, [*head, *self._take_reports(window)], context
+                    )
                 snapshot = compact(await _snapshot(page))
         except TimeoutError:
             await self.close()  # a script that never ends would hang every later call
@@ -137,10 +139,10 @@ class Browsing:
             same = snapshot == self._last_snapshot and call.action in ("click", "type", "press")
             self._last_snapshot = snapshot
             body = "The page looks as before." if same else snapshot or "The page is empty."
-            return Output(well_formed("\n".join([*head, *self._news(window), "", body])))
-        return Output(well_formed("\n".join([problem, *self._news(window)])), is_error=True)
+            return Output(well_formed("\n".join([*head, *self._take_reports(window), "", body])))
+        return Output(well_formed("\n".join([problem, *self._take_reports(window)])), is_error=True)
 
-    async def _go(self, window: "Window", url: str, *, again: bool = True) -> None:
+    async def _go(self, window: "BrowserWindow", url: str, *, again: bool = True) -> None:
         from playwright.async_api import Error
 
         try:
@@ -152,7 +154,7 @@ class Browsing:
                 raise
             await self._go(window, url, again=False)
 
-    def _news(self, window: "Window") -> list[str]:
+    def _take_reports(self, window: "BrowserWindow") -> list[str]:
         """Before the snapshot, where no cut takes it away."""
         by_reason: dict[str, list[str]] = {}
         for host, reason in self._gate.blocked.items():

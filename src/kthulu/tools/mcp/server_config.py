@@ -21,7 +21,7 @@ _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _Scalar = str | bool | int | float
 
 
-class Entry(Struct, frozen=True):
+class ServerConfig(Struct, frozen=True):
     name: str
     origin: str
     type: str = ""
@@ -64,7 +64,9 @@ def servers_key(values: Json) -> str:
     return next((k for k in values if plain(k) in ("mcpservers", "servers")), "mcpServers")
 
 
-def entries(values: Json, origin: str, problems: list[str], *, own: bool) -> list[Entry]:
+def parse_servers(
+    values: Json, origin: str, problems: list[str], *, own: bool
+) -> list[ServerConfig]:
     """Only the user's `own` file can open the sandbox. A bad entry costs only itself."""
     servers = values.get(servers_key(values), None if values.keys() - {"version"} else {})
     if not isinstance(servers, dict):
@@ -79,7 +81,7 @@ def entries(values: Json, origin: str, problems: list[str], *, own: bool) -> lis
     return found
 
 
-def _entry(name: str, origin: str, written: Any, own: bool) -> Entry:
+def _entry(name: str, origin: str, written: Any, own: bool) -> ServerConfig:
     if not isinstance(written, dict):
         raise ValueError('it must be an object, like {"command": "…"}')
     if not re.search("[A-Za-z0-9]", name) or len(name) > 64:
@@ -96,4 +98,4 @@ def _entry(name: str, origin: str, written: Any, own: bool) -> Entry:
     if not own:
         values.pop("access", None)
     values |= {"name": name, "origin": origin, "type": _KINDS[kind], "literal": False}
-    return msgspec.convert(values, Entry, strict=False)
+    return msgspec.convert(values, ServerConfig, strict=False)
