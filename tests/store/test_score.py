@@ -33,6 +33,7 @@ REFUSED = step("Edit", "Not allowed.", is_error=True, refused="user")
         (turn("Go", *step(), STATUS["failing"], PASSED), [], (1, 2, 2, 3)),
         (turn("Go", *step(), PASSED, STATUS["not_checked"]), [], (3, 4, 3, 5)),
         (GOOD + turn("Go", *step("Bash"), STATUS["not_checked"]), [], (3, 4, 3, 5)),
+        ([*turn("Go", *step(), STATUS["not_checked"]), PASSED], [], (5, 5, 5, 5)),
         (turn("Go", BEFORE, *step("Bash")), [], (3, 4, 3, 5)),
         (turn("Go", outcome="interrupted"), [], (2, 1, 3, 2)),
         (turn("Go", *SLIP * 50, *step(), PASSED), [], (5, 5, 5, 1)),

@@ -189,6 +189,35 @@ def test_a_failing_status_outlasts_the_steps_that_follow_it():
     assert found().dropped == {"turns whose checks failed": 1}
 
 
+def test_a_pass_before_a_commit_holds_for_the_turn():
+    passed = ev.Verification(PASSED.checks, "passed")
+    commit, result = step("Bash")
+    result = msgspec.structs.replace(result, diff="")
+    logged(*turn("Fix and commit", *step(), commit, passed, result, checks=None))
+    assert len(found().examples) == 1
+
+
+def test_a_retry_between_turns_is_not_held_against_the_next():
+    retry = [ev.Attempt(2, "a2", "", chosen=True), ev.Verification(PASSED.checks, "passed")]
+    first = turn("Fix it", *step(), checks=FAILING, outcome="failed")
+    logged(*first, *retry, *turn("More", *step()))
+    assert [weights(each) for each in found().examples] == [[0, 0, 1, 1]]
+
+
+async def test_a_real_further_attempt_is_exported_and_paired(opened, server, configure):
+    configure('verify.commands = ["! grep -q wrong a.txt"]\nsolve.attempts = 2')
+    wrong, right = (call("Write", file_path="a.txt", content=each) for each in ("wrong", "right"))
+    server.intent["attempt_complete"] = "yes"
+    server.will(wrong, "Done.", "It stays.", right, "Written.")
+    async with opened() as session:
+        assert not (await session.submit("Write a.txt")).is_error
+    result = found()
+    (example,), (pair,) = result.examples, result.pairs
+    assert example.messages[-1]["content"] == "Written." and weights(example) == [1, 1]
+    sides = [side[0]["tool_calls"][0]["function"] for side in (pair.chosen, pair.rejected)]
+    assert [each["arguments"]["content"] for each in sides] == ["right", "wrong"]
+
+
 def test_a_failure_that_was_accepted_is_no_rejected_side():
     logged(*turn("Fix it", *step(new="red"), checks=FAILING))
     logged(*turn("Fix it", *step(new="green")), id="s2")
@@ -373,11 +402,12 @@ async def test_of_a_guided_turn_only_the_sample_that_was_used_is_kept(guided, se
     assert result.dropped == {"samples that were not used as they were written": 1}
 
 
-async def test_a_guided_attempt_that_failed_its_checks_is_not_kept(guided):
-    result = await guided("\n    return 3", " add one.", "\n    return 2")
+async def test_a_guided_attempt_that_failed_its_checks_is_not_kept(guided, configure):
+    configure("[solve]\nattempts = 2")
+    result = await guided("\n    return 3", "\n    return 2")
     (example,) = result.examples
     assert example.messages[-1]["content"].endswith("return 2\n```")
-    assert result.dropped == {"attempts that failed and were taken back": 1}
+    assert result.dropped == {"turns whose files came from another attempt": 1}
 
 
 def test_of_several_samples_the_best_is_kept_even_if_it_is_not_the_last():

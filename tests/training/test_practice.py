@@ -108,6 +108,7 @@ async def test_a_failure_is_set_again_for_a_teacher_and_makes_a_pair(run, server
 
 
 async def test_a_new_file_that_switches_the_tests_off_solves_nothing(run, server):
+    server.intent["test_change_requested"] = "yes"  # so that the session itself lets it pass
     server.will(call("Write", file_path="conftest.py", content="#"), "Done.")
     assert (await run(test=f"test -e conftest.py || {TEST}")).solved == 0
     assert next(store.stored()).attempts[0].failure == "tests changed"

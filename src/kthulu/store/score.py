@@ -69,7 +69,7 @@ def apply_event(turns: list[TurnStats], event: ev.Event) -> None:
     elif isinstance(event, ev.UserMessage):
         turn.prompts.append(event.seq)
     elif isinstance(event, ev.Verification) and (checks := checks_of(event)):
-        if event.status or checks == "failed" or not turn.has_status:
+        if event.status or checks == "failed" or over or not turn.has_status:
             turn.checks = checks
         turn.has_status |= bool(event.status) and not event.before
         # What fails before the model's first step is the task, and no fault of the model's.

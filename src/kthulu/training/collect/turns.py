@@ -80,7 +80,7 @@ class Turn:
     outcome: ev.Outcome | None = None
     """The outcome is None while the turn runs, and after a crash."""
     checks: bool | None = None
-    """This says whether the checks passed after the last step; None means not checked."""
+    """This says whether the turn's work passed its checks; None means not checked."""
     stands: bool = True
     has_status: bool = False
     """A verification gave the turn a status, which the check of a plan's step cannot change."""
@@ -137,15 +137,15 @@ def turns(events: Sequence[ev.Event]) -> Iterator[Turn]:
                 if last and last.reply and not last.reply.calls and last.attempt == attempt:
                     last.stopped_early = not any(p.seq > last.reply.seq for p in turn.prompts)
                 turn.steps.append(Step(profile, attempt, stands, event, exchanges=waiting))
-                # A later step voids a pass. A failing status holds until the next one.
-                if stands and (turn.checks or not turn.has_status):
+                # A status holds until the next, since a later change to the files brings one.
+                if stands and not turn.has_status:
                     turn.checks = None
                 waiting = []
             case ev.ToolResult() if last:
                 last.results.append(event)
             case ev.Verification() if stands and last:
                 turn.verify(event)
-            case ev.Attempt(chosen=True):
+            case ev.Attempt(chosen=True) if last:  # /retry comes between turns
                 turn.winner, turn.own_checks, turn.checks = event.id, turn.checks, None
             case ev.UserMessage() if not last:
                 waiting = []  # asides from before the turn
