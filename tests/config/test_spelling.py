@@ -3,15 +3,21 @@ import json
 import pytest
 
 from kthulu import KthuluError
-from kthulu.config.load import load
+from kthulu.config.load import SettingsSources
 from kthulu.config.rules import PathRules
+from tests.support.doctor import services_in
 
 
-def loaded(project, content):
+def warnings(project):
+    sources = SettingsSources(project, trust=True)
+    return [*sources.warnings, *sources.misspelled_tools(services_in(project).tool_names())]
+
+
+def warnings_for(project, content):
     (project / ".claude").mkdir(exist_ok=True)
     text = content if isinstance(content, str) else json.dumps(content)
     (project / ".claude/settings.json").write_text(text)
-    return load(project, trust=True)
+    return warnings(project)
 
 
 @pytest.mark.parametrize(
@@ -19,7 +25,7 @@ def loaded(project, content):
     [
         ({"permissions": {"deny": ["Bsh(touch *)"]}}, "Bash(touch *)?"),
         ({"permissions": {"ask": ["Raed(.env)"]}}, "Read(.env)?"),
-        ({"permissions": {"deny": ["touch"]}}, "They are Bash"),
+        ({"permissions": {"deny": ["touch"]}}, "They are Read"),
         ({"permissions": {"denny": ["Bash"]}}, '"deny"?'),
         ({"permissions": {"block": ["Bash"]}}, "deny, ask or allow"),
         ({"permission": {"deny": ["Bash"]}}, '"permissions"?'),
@@ -27,20 +33,22 @@ def loaded(project, content):
     ],
 )
 def test_a_mistake_is_named_with_its_cure(project, content, hint):
-    (warning,) = loaded(project, content).warnings
+    (warning,) = warnings_for(project, content)
     assert hint in warning and "settings.json" in warning
 
 
-def test_our_own_settings_are_checked_too(project, configure):
-    configure('permissions.deny = ["Edti(a)"]')
-    assert "Edit(a)?" in load(project).warnings[0]
+async def test_a_session_and_kthulu_config_check_our_own_settings(opened, kthulu, configure):
+    configure('permissions.deny = ["Edti(a)", "Lsp"]\nlsp.enabled = false')
+    async with opened() as session:
+        (notice,) = (event.text for event in session.state.events if event.type == "notice")
+    assert "Edit(a)?" in notice and "Edit(a)?" in kthulu("config").stderr
 
 
 def test_other_agents_words_are_no_mistake(project):
     deny = ["WebSearch", "TodoWrite", "NotebookEdit(a)", "Task(x)", "mcp__db__drop", "bash", "*"]
     permissions = {"deny": deny, "defaultMode": "plan", "additionalDirectories": []}
     content = {"$schema": "x", "model": "y", "env": {}, "permissions": permissions}
-    assert not loaded(project, content).warnings
+    assert not warnings_for(project, content)
 
 
 @pytest.mark.parametrize(
@@ -68,4 +76,4 @@ def test_backslashes_part_folders(project, written, path):
 )
 def test_bad_json_is_located_by_line(project, text, said):
     with pytest.raises(KthuluError, match=said):
-        loaded(project, text)
+        warnings_for(project, text)

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from kthulu import KthuluError
 from kthulu import events as ev
 from kthulu.core.replay import requests
-from kthulu.core.tokens import in_text
-from kthulu.features.compaction.fitting import shared, thinned
+from kthulu.core.tokens import text_tokens
+from kthulu.features.compaction.fitting import drop_middle, fit_all
 from kthulu.models.openai import payload
 from kthulu.protocol.extension import Extension
 from kthulu.protocol.model import Reply
@@ -395,7 +395,7 @@ def test_any_texts_fit_and_what_is_cut_is_saved(recipes, tokens):
         saved.append(text)
         return "see the file"
 
-    fitted = shared(thinned(texts, tokens, save), tokens, save)
-    assert sum(map(in_text, fitted)) <= tokens
+    fitted = fit_all(drop_middle(texts, tokens, save), tokens, save)
+    assert sum(map(text_tokens, fitted)) <= tokens
     assert all(text in fitted or any(text in each for each in saved) for text in texts)
     assert not texts or (fitted[0][:3], fitted[-1][:3]) == (texts[0][:3], texts[-1][:3])

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from kthulu.features.loops.text import Repetition
+from kthulu.features.loops.repetition import Repetition
 from tests.support.server import Answer, call, calls, frame, say
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from kthulu import open_session
 from kthulu.features import memory as memory_feature
-from kthulu.features.memory.notes import Notes
+from kthulu.features.memory.notes import MemoryStore
 from kthulu.protocol.errors import KthuluError
 from tests.support.doctor import findings
 from tests.support.knowledge import only_grew, sent, warnings
@@ -29,11 +29,11 @@ async def test_a_note_reaches_the_next_session_and_the_rest_is_on_demand(turn, s
 async def test_what_needs_a_yes_and_what_plan_mode_refuses(turn, project):
     (unasked,) = await turn(save("a", "x", scope="user"), yes=False)
     (planned,) = await turn(save("b", "x"), mode="plan")
-    assert "approval" in unasked and "plan mode" in planned and not Notes(project).all()
+    assert "approval" in unasked and "plan mode" in planned and not MemoryStore(project).all()
     await turn(save("../../a", "x", scope="user"))
     (by_name,) = await turn(save("a", "y"), yes=False)
     assert "approval" in by_name
-    assert [(each.label, each.text) for each in Notes(project).all()] == [("user/a", "x")]
+    assert [(each.label, each.text) for each in MemoryStore(project).all()] == [("user/a", "x")]
 
 
 async def test_worktrees_share_notes_and_other_projects_do_not(server, project, tmp_path):
@@ -52,7 +52,7 @@ async def test_worktrees_share_notes_and_other_projects_do_not(server, project, 
 
 
 async def test_a_hand_edit_is_not_overwritten_unseen(turn, project):
-    folder = Notes(project).folder("project")
+    folder = MemoryStore(project).folder("project")
     put(folder, {"My Ports.md": "Old."})
 
     def after_an_edit(_):
@@ -66,13 +66,13 @@ async def test_a_hand_edit_is_not_overwritten_unseen(turn, project):
 
 async def test_two_sessions_lose_nothing(opened, project):
     async with opened() as one, opened() as two:
-        async with Notes(project).locked():
+        async with MemoryStore(project).locked():
             lines = [(s, f"/memory add the same four words {n}") for n, s in enumerate([one, two])]
             adding = asyncio.gather(*(session.command(line) for session, line in lines))
             await asyncio.sleep(0)
-            assert not Notes(project).all()
+            assert not MemoryStore(project).all()
         await adding
-    assert sorted(note.text[-1] for note in Notes(project).all()) == ["0", "1"]
+    assert sorted(note.text[-1] for note in MemoryStore(project).all()) == ["0", "1"]
 
 
 async def test_the_command_and_what_the_model_hears_of_it(opened, server, project):
@@ -80,7 +80,7 @@ async def test_the_command_and_what_the_model_hears_of_it(opened, server, projec
         await session.submit("One.")
         assert "memory-index" not in sent(server)
         assert await session.command("/memory add Use uv") == "Saved as project/use-uv."
-        assert str(Notes(project).folder("project")) in await session.command("/memory")
+        assert str(MemoryStore(project).folder("project")) in await session.command("/memory")
         assert (await session.command("/memory show use-uv")).endswith("use-uv.md\n\nUse uv")
         await session.submit("Two.")
         await session.command("/memory forget use-uv")
@@ -94,7 +94,7 @@ async def test_the_command_and_what_the_model_hears_of_it(opened, server, projec
 
 
 async def test_the_index_is_bounded(opened, server, project):
-    notes = Notes(project)
+    notes = MemoryStore(project)
     put(notes.folder("user"), {"me.md": "Be terse.", "bad.md": b"\x80"})
     put(notes.folder("project"), {f"n{n}.md": "A fact. " * 50 for n in range(200)})
     server.will(call("Memory", action="list", scope="user"))
@@ -108,7 +108,7 @@ async def test_a_note_takes_no_checkpoint(opened, server, project):
     server.will(save("a", "x"))
     async with opened() as session:
         await session.submit("Go.")
-    assert Notes(project).all()
+    assert MemoryStore(project).all()
     assert "checkpoint_created" not in {event.type for event in session.state.events}
 
 
@@ -118,7 +118,7 @@ def test_doctor_points_at_notes_from_claude_code_until_they_are_copied(project, 
 
     theirs = tmp_path / "claude/projects" / re.sub(r"[\W_]", "-", str(project)) / "memory"
     put(theirs, {"ports.md": "Staging is on 5433."})
-    Notes(project).add("project", "own", "Ours.")
+    MemoryStore(project).add("project", "own", "Ours.")
     assert f"{theirs} are not read" in said()
-    shutil.copytree(theirs, Notes(project).folder("project"), dirs_exist_ok=True)
+    shutil.copytree(theirs, MemoryStore(project).folder("project"), dirs_exist_ok=True)
     assert "not read" not in said() and "Notes: 2" in said()

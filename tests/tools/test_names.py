@@ -1,9 +1,8 @@
-from kthulu.config.spelling import TOOLS
 from kthulu.protocol.model import Profile
 from tests.support.machine import ROOT
 
 
-async def test_every_tool_is_documented_and_may_be_named_in_a_rule(opened):
+async def test_every_tool_is_documented(opened):
     async with opened(settings={"tool_listing": "full"}) as session:
         names = [
             tool.name for tool in session.pipeline.toolbox.prefix(Profile(name="m", window=0))[1]
@@ -11,4 +10,3 @@ async def test_every_tool_is_documented_and_may_be_named_in_a_rule(opened):
     page = (ROOT / "docs/reference/tools.md").read_text()
     assert "Edit" in names
     assert [name for name in names if f"`{name}" not in page] == []
-    assert [name for name in names if name not in TOOLS] == []

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from kthulu.features import confinement
+from kthulu.features import sandbox_approvals
 from kthulu.workspace.listing import files_under
 from kthulu.workspace.sandbox import seatbelt
 from kthulu.workspace.sandbox.layout import Layout
@@ -371,7 +371,7 @@ async def test_it_starts_again_after_its_holder_ends(boxed):
 def test_doctor_s_findings(kind, failing, project, home, monkeypatch):
     installed("bwrap")
     only(monkeypatch, kind)
-    found = [line for ok, line in findings(confinement, project) if not ok]
+    found = [line for ok, line in findings(sandbox_approvals, project) if not ok]
     assert len(found) == len(failing), found
     assert all(part in line for part, line in zip(failing, found, strict=True))
     assert not list(home.glob("projects/*"))

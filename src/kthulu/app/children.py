@@ -1,4 +1,4 @@
-"""One session's sub-agents: how many there may be, and when each may run."""
+"""Starts one session's sub-agents, limits their number, and decides when each may run."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kthulu.core.session import Session
+from kthulu.core.tasks import cancel_and_wait
 from kthulu.features import no_work
 from kthulu.features.checkpoints import Checkpoints
 from kthulu.features.skills import Skills
@@ -22,8 +23,8 @@ from kthulu.services import Services
 from kthulu.services.children import Child
 from kthulu.workspace.workspace import Workspace
 
-CALL: ContextVar[str] = ContextVar("call", default="")
-"""The id of the call that this task is running."""
+CURRENT_CALL: ContextVar[str] = ContextVar("call", default="")
+"""This holds the id of the tool call that the current task is running."""
 
 
 class Children(Extension):
@@ -41,13 +42,13 @@ class Children(Extension):
         self._top: Children = parent._top if parent else self
         self.live: set[Child] = set()
         self.uncounted: set[Child] = set()
-        """Those in a throwaway copy, to which `agents.most` does not apply."""
+        """These children work in throwaway copies, and `agents.most` does not count them."""
         self._started = 0
         self._unfinished = False
-        """None of the agents behind the latest relayed reply came to its end."""
+        """This is set when no agent behind the latest stand-in reply finished its task."""
         self._detached: set[asyncio.Task[None]] = set()
         self._queue: dict[asyncio.Event, bool] = {}
-        """Who runs or waits, in order, and whether they change this session's files."""
+        """This maps each running or waiting child, in order, to whether it changes our files."""
         self._slots: dict[tuple[bool, int], asyncio.Semaphore] = {}
 
     @property
@@ -74,7 +75,7 @@ class Children(Extension):
     def role_named(self, name: str) -> Role:
         from kthulu.features.agents.definitions import Definitions
 
-        return Definitions(self.services.workspace.origin).need(name)
+        return Definitions(self.services.workspace.origin).require(name)
 
     def room_for(self, count: int) -> None:
         limits = self.services.current_settings().agents
@@ -106,7 +107,7 @@ class Children(Extension):
         return task
 
     @asynccontextmanager
-    async def place(self, *, writes: bool, background: bool = False) -> AsyncIterator[None]:
+    async def scheduled(self, *, writes: bool, background: bool = False) -> AsyncIterator[None]:
         """One who changes this session's files runs alone; the others share the server's slots.
 
         A slot is held for a whole turn: two that took turns in one would each lose their cache.
@@ -152,8 +153,8 @@ class Children(Extension):
             stop()
         return results[call.id]
 
-    def relay(self, call: ToolCall) -> None:
-        from kthulu.core.relay import Relay
+    def reply_with(self, call: ToolCall) -> None:
+        from kthulu.core.stand_in import StandIn
 
         async def answer() -> str:
             start = len(self.session.state.events)
@@ -167,15 +168,15 @@ class Children(Extension):
                 self.session.emit(ev.Token(result.content))  # for front ends that show only those
             return result.content
 
-        self.session.stand_in = Relay(self.session.state.profile, answer)
+        self.session.stand_in = StandIn(self.session.state.profile, answer)
 
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> None:
-        CALL.set(call.id)
+        CURRENT_CALL.set(call.id)
 
     async def before_end(
         self, context: Context, reply: ev.AssistantMessage, halt: Halt | None
     ) -> Halt | None:
-        """A turn that was only its agents' work has stopped short if all of them did."""
+        """Stops a turn that was only its agents' work if all of them stopped short."""
         return Halt(reply.text) if reply.relayed and self._unfinished else None
 
     def on_event(self, event: ev.Event) -> None:
@@ -183,15 +184,11 @@ class Children(Extension):
             self._started = 0
 
     async def close(self) -> None:
-        tasks = tuple(self._detached)
-        for task in tasks:
-            if not task.cancelling():
-                task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_and_wait(self._detached)
         await asyncio.gather(*(child.close() for child in (*self.live, *self.uncounted)))
 
     def _slot(self, *, background: bool) -> asyncio.Semaphore:
-        """A child's children use the slot that it holds. In the background one is left free."""
+        """Returns the semaphore for server slots. Background agents leave one slot free."""
         parallel = self.services.current_settings().agents.parallel
         slots = parallel or self.session.state.profile.slots
         width = 1 if self.services.parent else max(slots - background, 1)

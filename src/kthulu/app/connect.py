@@ -31,17 +31,17 @@ class Connector:
     def __init__(self, loaded: LoadedSettings, workspace: Workspace) -> None:
         self._loaded, self._workspace = loaded, workspace
         self.services: Services | None = None
-        """Unset when the model is wanted for something other than a session's turns."""
+        """This is unset when the model is wanted for something other than a session."""
         self.settings = loaded.settings
-        """Those that the present model was chosen by."""
+        """These are the settings that the present model was chosen by."""
         self.named = {k for k, origin in loaded.origins.items() if origin in ("flag", *ENVIRONMENT)}
-        """The settings that a flag or variable gave, for this run in particular."""
+        """These are the keys of the settings that a flag or an environment variable gave."""
         self.lease = SessionLease()
 
     async def __call__(self, context: Context) -> Model:
-        settings = self._as_before(context)
+        settings = self._resumed_settings(context)
         try:
-            return await self._to(settings, context)
+            return await self._connect(settings, context)
         except http.UnreachableError:
             if settings.base_url == self._loaded.settings.base_url:
                 raise
@@ -52,11 +52,11 @@ class Connector:
 
     async def switch(self, context: Context, **changes: object) -> None:
         """Go on with other settings, such as `model` or `context_window`."""
-        await context.connect(partial(self._to, replace(self.settings, **changes)))
+        await context.connect(partial(self._connect, replace(self.settings, **changes)))
 
-    async def _to(self, settings: Settings, context: Context) -> Model:
-        self.lease.rest()
-        model = await self._bare(settings, context)
+    async def _connect(self, settings: Settings, context: Context) -> Model:
+        self.lease.mark_idle()
+        model = await self._unwrapped_model(settings, context)
         self.settings = replace(settings, model=model.profile.name)
         if model.profile.base_url:
             self.settings = replace(self.settings, base_url=model.profile.base_url)
@@ -70,8 +70,8 @@ class Connector:
     def _knows(self, tool: str) -> bool:
         return self.services is not None and self.services.session.pipeline.toolbox.knows(tool)
 
-    def _as_before(self, context: Context) -> Settings:
-        """A resumed session keeps its model, unless a flag or variable names another."""
+    def _resumed_settings(self, context: Context) -> Settings:
+        """Returns settings for a resumed session's last model, unless the user names another."""
         settings, named = self._loaded.settings, self.named
         setup = next((e for e in reversed(context.state.events) if isinstance(e, Setup)), None)
         if setup is None or setup.profile.name == MCP_CLIENT or "model" in named:
@@ -83,9 +83,9 @@ class Connector:
             return settings
         return replace(settings, model=before.name, base_url=before.base_url or None, api_key=None)
 
-    async def _bare(self, settings: Settings, context: Context) -> Model:
+    async def _unwrapped_model(self, settings: Settings, context: Context) -> Model:
         if settings.base_url:
-            server = await _reach(address(settings, settings.base_url), context)
+            server = await _probe_with_retries(address(settings, settings.base_url), context)
         elif wants_own_boss(settings):
             server = None
         else:
@@ -125,7 +125,7 @@ def address(settings: Settings, url: str) -> http.Endpoint:
 
 
 async def probe(to: http.Endpoint) -> discovery.Server:
-    """Kthulu's own token goes only to a boss that asks for it."""
+    """Asks a server what it is. Kthulu's own token goes only to a boss that asks for it."""
     try:
         return await discovery.probe(to)
     except NeedsTokenError:
@@ -140,7 +140,7 @@ def wants_own_boss(settings: Settings) -> bool:
 
 
 def runs_embedded(name: str) -> bool:
-    """A hub id, a GGUF file or a folder. `hf.co/owner/name` is how Ollama names a model."""
+    """Returns whether the name is a hub id, a GGUF file or a folder, and not Ollama's `hf.co/…`."""
     path = os.path.expanduser(name.partition(":")[0])
     spelled = name.lower().endswith(".gguf") or name.startswith(("/", "./", "../", "~"))
     is_folder = os.path.isfile(os.path.join(path, "config.json"))
@@ -148,7 +148,7 @@ def runs_embedded(name: str) -> bool:
 
 
 async def discovered(settings: Settings) -> discovery.Server | None:
-    """No key is sent: anything may be listening on those ports."""
+    """Finds a running server on the usual ports. No key is sent, as anything may be listening."""
     candidates = [http.endpoint(url, None, settings.server) for url in settings.server.discover]
     servers = await discovery.find_servers(candidates)
     if settings.model is None:
@@ -162,7 +162,7 @@ async def discovered(settings: Settings) -> discovery.Server | None:
     )
 
 
-async def _reach(to: http.Endpoint, context: Context) -> discovery.Server:
+async def _probe_with_retries(to: http.Endpoint, context: Context) -> discovery.Server:
     retries = RetryPolicy(to.limits)
     while True:
         try:

@@ -1,4 +1,4 @@
-"""What works on this machine and what does not. It downloads, loads and changes nothing."""
+"""Reports what works on this machine. It downloads, loads and changes nothing."""
 
 import asyncio
 import os
@@ -50,7 +50,12 @@ async def examine(folder: Path, flags: Json, *, trust: bool) -> list[Finding]:
     except KthuluError as error:
         return [*found, Finding("Settings", str(error), "error")]
     here = machine()
-    found += [*_settings(loaded), *_programs(), *_extras(), *_engine(loaded.settings, here)]
+    found += [
+        *_settings(loaded, sources.misspelled_tools(services.tool_names())),
+        *_programs(),
+        *_extras(),
+        *_engine(loaded.settings, here),
+    ]
     found += await asyncio.to_thread(list, _features(services))
     try:
         found += await _model(loaded.settings, here)
@@ -80,10 +85,10 @@ def _state_folder() -> Finding:
     return Finding("State", f"{folder}, {size(free)} free", "ok" if free > GIB else "warning")
 
 
-def _settings(loaded: LoadedSettings) -> Iterator[Finding]:
+def _settings(loaded: LoadedSettings, typos: list[str]) -> Iterator[Finding]:
     sources = ", ".join(dict.fromkeys(loaded.origins.values()))
     yield Finding("Settings", f"from {sources}" if sources else "the defaults")
-    yield from (Finding("Settings", text, "warning") for text in loaded.warnings)
+    yield from (Finding("Settings", text, "warning") for text in (*loaded.warnings, *typos))
 
 
 def _programs() -> Iterator[Finding]:

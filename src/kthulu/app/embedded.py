@@ -1,4 +1,4 @@
-"""A model that a boss manages: the one named, or the best that this machine can run."""
+"""Connects to a model that a boss manages: the one named, or the best that this machine can run."""
 
 import asyncio
 import os
@@ -22,7 +22,7 @@ from kthulu.runtime import http
 
 
 async def embedded(settings: Settings, context: Context, parent: str, may_ask: bool) -> BossModel:
-    """On this user's own boss, which starts if need be. `may_ask` is for the offer of an engine."""
+    """Loads the model on the user's own boss. With `may_ask`, a better engine may be offered."""
     if not settings.model:  # the engine decides which model fits
         await offer(settings.engine, context, may_ask=may_ask)
     library, own = Library(context.emit, context.ask), settings.boss
@@ -50,7 +50,7 @@ async def embedded(settings: Settings, context: Context, parent: str, may_ask: b
 async def shared(
     to: http.Endpoint, name: str, settings: Settings, context: Context, parent: str
 ) -> BossModel:
-    """On the boss at that address."""
+    """Loads the model on the boss at that address."""
     return await BossModel(_join(name, settings, context, parent), settings, to).load(context.emit)
 
 
@@ -60,7 +60,7 @@ def _join(name: str, settings: Settings, context: Context, parent: str) -> Join:
 
 
 def _adapter(written: str) -> str:
-    """Without one, the boss takes the deployed adapter, and with `none` not even that."""
+    """Returns the adapter's path, "" for the deployed adapter, or "none" for no adapter."""
     if written.lower() in ("", "none"):
         return written.lower()
     return os.path.abspath(os.path.expanduser(written))
@@ -79,7 +79,7 @@ async def _best(settings: Settings, library: Library, context: Context) -> tuple
 
 
 async def _usable_machine(settings: Settings, context: Context) -> Machine:
-    """Without the GPUs that the engine cannot use. The user hears of those before a download."""
+    """Describes the machine without the GPUs that the engine cannot use, and warns of those."""
     from kthulu.boss.engines import advice
 
     found = await asyncio.to_thread(machine)
@@ -89,7 +89,7 @@ async def _usable_machine(settings: Settings, context: Context) -> Machine:
 
 
 def downloaded_choice() -> names.Name | None:
-    """What is here beats a download: the best from the catalogue, or a larger one of the user's."""
+    """Returns the best downloaded model: by the catalogue's order, and then by size."""
     order = [entry.name.lower() for entry in catalogue.ENTRIES[:-1]]
 
     def rank(model: local_models.LocalModel) -> tuple[int, int]:

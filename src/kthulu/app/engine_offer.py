@@ -17,18 +17,18 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import ApprovalRequest, Notice
 from kthulu.protocol.extension import Context
 
-SWITCH = "KTHULU_ENGINE_OFFER"
+DISABLING_VARIABLE = "KTHULU_ENGINE_OFFER"
 
 
 class _Offers(Struct):
     settled: dict[str, bool] = {}
-    """By situation: True once it was answered or there was no gain; False if it was only said."""
+    """This maps a situation to True once answered or needless, and False if only mentioned."""
     format: int = 1
 
 
 async def offer(settings: EngineSettings, context: Context, *, may_ask: bool) -> None:
-    """Without `may_ask` it only names the command. After the first time it costs two file reads."""
-    if settings.program != "auto" or os.environ.get(SWITCH) == "0":
+    """Offers the engine, or without `may_ask` names the command. Later calls cost two reads."""
+    if settings.program != "auto" or os.environ.get(DISABLING_VARIABLE) == "0":
         return
     offers, situation = _read(), _situation()
     if (settled := offers.settled.get(situation)) or (settled is False and not may_ask):
@@ -56,7 +56,7 @@ async def offer(settings: EngineSettings, context: Context, *, may_ask: bool) ->
 
 
 async def _install(why: str, here: Machine, context: Context, answered: Callable[[], None]) -> bool:
-    """False if there is no build to ask about. The session goes on however the install ends."""
+    """Asks and installs, and returns False if no build fits. A failure is only a warning."""
     from kthulu.boss.install import builds, installer
 
     if installer.is_busy():  # another kthulu is at it, and this one should not wait
@@ -83,7 +83,7 @@ async def _install(why: str, here: Machine, context: Context, answered: Callable
 
 
 def _situation() -> str:
-    """Differs for another kind of processor, and when the installed engine stops being right."""
+    """Returns a key that changes with the processor, or when the installed engine is outdated."""
     record = installed.record()
     state = record and record.mismatch()
     if record and record.is_outdated:

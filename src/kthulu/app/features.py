@@ -21,7 +21,7 @@ FEATURES = (
     "kthulu.features.role_limits",
     "kthulu.features.caller_extensions",
     "kthulu.features.secrets",
-    "kthulu.features.surroundings",
+    "kthulu.features.environment",
     "kthulu.features.budgets",
     "kthulu.features.loops",
     "kthulu.features.compaction",  # after those two: a turn that is stopped is not compacted
@@ -34,7 +34,7 @@ FEATURES = (
     "kthulu.features.plan_mode",
     "kthulu.features.verification.commit_gate",
     "kthulu.features.permissions",
-    "kthulu.features.confinement",
+    "kthulu.features.sandbox_approvals",
     "kthulu.features.checkpoints",  # after all that may refuse a call
     "kthulu.features.attachments",
     "kthulu.features.export",

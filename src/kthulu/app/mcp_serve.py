@@ -1,4 +1,4 @@
-"""Offers a session's tools to an MCP client. The client's model stands where ours would."""
+"""Serves a session's tools to an MCP client, whose model takes the place of ours."""
 
 import asyncio
 import os
@@ -26,8 +26,8 @@ from kthulu.protocol.model import MCP_CLIENT, Chunk, Profile, Request
 from kthulu.protocol.text import one_line, printable
 from kthulu.protocol.version import VERSION
 
-_FOR_OUR_MODEL = (USE.name, "Agent", "Team", "Merge", "Plan")
-"""They run a model, or serve only a conversation with one."""
+_NOT_SERVED = (USE.name, "Agent", "Team", "Merge", "Plan")
+"""These tools are not served, because they need a model of ours."""
 
 
 class NoModel:
@@ -40,11 +40,11 @@ class NoModel:
         return self
 
 
-class Offer:
+class ToolServer:
     def __init__(self, session: Session) -> None:
         self._session, self._pipeline = session, session.pipeline
         listed = self._pipeline.toolbox.prefix(NoModel.profile)[1]
-        self._tools = {tool.name: tool for tool in listed if tool.name not in _FOR_OUR_MODEL}
+        self._tools = {tool.name: tool for tool in listed if tool.name not in _NOT_SERVED}
         self._one_at_a_time = asyncio.Lock()
 
     async def list_tools(self, *_: object) -> types.ListToolsResult:
@@ -98,21 +98,21 @@ class Offer:
 
 
 async def serve(options: Mapping[str, Any]) -> None:
-    """On stdin and stdout, until the client closes them. `options` go to `open_session`."""
+    """Serves on stdin and stdout until the client closes them. `options` go to `open_session`."""
     async with open_session(
-        **options, settings={"tool_listing": "full"}, on_event=_tell
+        **options, settings={"tool_listing": "full"}, on_event=_print_notice
     ) as session:
         await session.connect(NoModel().connect)
-        offer = Offer(session)
+        tools = ToolServer(session)
         server = Server(
-            "kthulu", version=VERSION, on_list_tools=offer.list_tools, on_call_tool=offer.call_tool
+            "kthulu", version=VERSION, on_list_tools=tools.list_tools, on_call_tool=tools.call_tool
         )
         async with stdio_server(cast(Any, _lines())) as (reading, writing):
             await server.run(reading, writing, server.create_initialization_options())
 
 
 async def _lines() -> AsyncGenerator[str, None]:
-    """Of stdin. The SDK's own reader cannot be interrupted, so Ctrl-C would wait for a line."""
+    """Yields stdin's lines. The SDK's reader cannot be interrupted, so Ctrl-C would hang on it."""
     loop, lines = asyncio.get_running_loop(), asyncio.Queue[bytes]()
     wire = os.dup(0)
     with open(os.devnull) as nothing:  # no child may take the client's messages
@@ -130,7 +130,7 @@ async def _lines() -> AsyncGenerator[str, None]:
         yield line.decode(errors="replace")
 
 
-def _tell(event: ev.Event) -> None:
+def _print_notice(event: ev.Event) -> None:
     if isinstance(event, ev.Notice):
         with suppress(OSError):
             print(f"kthulu: {printable(event.text)}", file=sys.stderr)

@@ -85,14 +85,14 @@ async def open_session(
         stack.callback(log.close)
         output = log.path.with_suffix("") / "output"
         earlier = [event.name for event in log.past if isinstance(event, ev.InWorktree)]
-        stay = None
+        own_worktree = None
         if worktree or earlier:
-            from kthulu.app.worktree import Stay
+            from kthulu.app.worktree import SessionWorktree
 
             name = worktree if isinstance(worktree, str) else "".join(earlier[-1:])
-            stay = Stay(name, folder, chosen, output, on_event)
-            stack.push_async_callback(stay.leave)
-        workspace = stay.workspace if stay else Workspace(folder, output)
+            own_worktree = SessionWorktree(name, folder, chosen, output, on_event)
+            stack.push_async_callback(own_worktree.leave)
+        workspace = own_worktree.workspace if own_worktree else Workspace(folder, output)
         workspace.guard.configure(chosen)
         workspace.trust, workspace.user = sources.trust, User(interactive, yes, offers and not yes)
         workspace.shell.confined = not no_sandbox
@@ -107,9 +107,10 @@ async def open_session(
         if on_event is not None:
             session.subscribe(on_event)
         will_ask = interactive and sources.trust.undecided
-        _begin(session, folder, [*sources.warnings, *(() if will_ask else sources.withheld())])
-        if stay:
-            stay.begin(session)
+        warnings = [*sources.warnings, *sources.misspelled_tools(services.tool_names())]
+        _begin(session, folder, [*warnings, *(() if will_ask else sources.withheld())])
+        if own_worktree:
+            own_worktree.begin(session)
         wanted = mode if log.past else chosen.mode
         if wanted is not None and wanted != session.state.mode:
             session.emit(ev.ModeChange(wanted))
@@ -138,7 +139,7 @@ def project_folder(written: str | os.PathLike[str] = ".") -> Path:
 
 
 def _new_child(parent: Children, role: Role, workspace: Workspace | None) -> Child:
-    from kthulu.app.child import SubAgent
+    from kthulu.app.subagent import SubAgent
 
     return SubAgent(parent, role, workspace)
 

@@ -13,11 +13,11 @@ class SessionLease(Extension):
     def __init__(self) -> None:
         self.model: BossModel | None = None
         self._earlier: list[BossModel] = []
-        """A sub-agent may go on using one of these."""
+        """These are the session's earlier models, which a sub-agent may still be using."""
         self._in_turn = False
 
-    def rest(self) -> None:
-        """Before a switch, so that the next model need not wait for this one."""
+    def mark_idle(self) -> None:
+        """Marks the model idle before a switch, so that the next one need not wait for it."""
         if self.model is not None:
             self.model.set_working(False)
 

@@ -1,4 +1,4 @@
-"""A session that works in a worktree."""
+"""Sets up and leaves the worktree of a session that was started with `--worktree`."""
 
 import asyncio
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from kthulu.workspace.worktrees.guard import WorktreeGuard
 MANY_FILES = 3000
 
 
-class Stay:
+class SessionWorktree:
     def __init__(
         self,
         name: str,
@@ -28,14 +28,15 @@ class Stay:
         output: Path,
         on_event: Callable[[ev.Event], object] | None = None,
     ) -> None:
-        """Blocks. Without a name it makes one up; one that is gone is made again."""
+        """Finds or creates the worktree, with a new name if none is given. This blocks."""
 
         def starting(count: int) -> None:
             if on_event and count > MANY_FILES:  # there is no session yet to say it through
                 on_event(ev.Notice(f"Copying {count:,} files to a new worktree."))
 
         self._checkpoints = settings.checkpoints
-        self._folder, self._emit = folder, list[Callable[[ev.Event], object]]()
+        self._folder = folder
+        self._session: Context | None = None
         name, own = name or worktree.new_name("session"), Guard(folder, (), output)
         own.configure(settings)
         found = worktree.find(name, folder)
@@ -55,17 +56,17 @@ class Stay:
             session.emit(ev.Note(text, "moved"))
         session.emit(ev.InWorktree(name, str(root)))
         session.emit(ev.Notice(f"Working in worktree {name}: {root}"))
-        self._emit.append(session.emit)
+        self._session = session
 
     async def leave(self) -> None:
-        """After its processes have ended."""
+        """Removes the worktree unless it holds work. Its processes must have ended."""
         text = await asyncio.to_thread(self._leave)
-        for emit in self._emit if text else ():
+        if text and self._session:
             with suppress(KthuluError):
-                emit(ev.Notice(text, "warning"))
+                self._session.emit(ev.Notice(text, "warning"))
 
     def _leave(self) -> str:
-        """Why the worktree stays; empty if it is removed."""
+        """Returns why the worktree stays, or "" if it was removed."""
         tree, top = self._worktree, repo_root(self._folder)
         if not self._harmed_repository():
             held = merge.remove_if_clean(tree, top)
@@ -79,7 +80,7 @@ class Stay:
         ).rstrip()
 
     def _harmed_repository(self) -> bool:
-        """Whether its checkpoints, which go with it, hold git data that the repository lacks."""
+        """Returns whether its checkpoints hold the only copy of git data that was destroyed."""
         root, record = self._worktree.root, self._worktree.record
         paths = destroyed_git_data(root, self._checkpoints)
         return any(not (p.startswith(record.git_dir) or p.endswith(record.branch)) for p in paths)

@@ -1,17 +1,18 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
 
 import click
 import msgspec
 
-from kthulu.app.session import project_folder
+from kthulu.app.session import idle_services, project_folder
 from kthulu.config.home import home
-from kthulu.config.load import load
+from kthulu.config.load import SettingsSources
 from kthulu.config.settings import Settings
-from kthulu.protocol.errors import UsageError
+from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import one_line, printable
 
 _SECRET = re.compile(r"(?:^|[._])(?:key|token|secret|password)$")
@@ -30,8 +31,11 @@ def _complete_key(_context: click.Context, _parameter: click.Parameter, typed: s
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a line.")
 def command(key: str | None, trust: bool, as_json: bool) -> None:
     """Show each setting, its value and where that came from. KEY picks a setting or a table."""
-    loaded = load(project_folder(), trust=trust)
-    for warning in loaded.warnings:
+    sources = SettingsSources(folder := project_folder(), trust=trust)
+    loaded, typos = sources.loaded(), []
+    with suppress(KthuluError):  # settings that no session could start with are shown too
+        typos = sources.misspelled_tools(idle_services(folder, sources).tool_names())
+    for warning in (*loaded.warnings, *typos):
         click.echo(f"kthulu: {printable(warning)}", err=True)
     values = dict(_flatten(msgspec.to_builtins(loaded.settings)))
     names = _matching_keys(key, list(values)) if key else list(values)

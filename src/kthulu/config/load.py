@@ -1,7 +1,7 @@
 """Loads settings, where flags override the environment, then the project, then the user."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,9 +54,6 @@ class SettingsSources:
         if user.exists():
             self._layers.append((str(user), read_file(user)))
         self.trust = Trust(folder, self._read_project(folder), flag=trust)
-        for origin, values in self._layers:
-            typos = unknown_tools(values.get("permissions", {}))
-            self.warnings += (f"In {origin}: {each}" for each in typos)
         for variable, key in ENVIRONMENT.items():
             if value := os.environ.get(variable, "").strip():
                 table, _, name = key.rpartition(".")
@@ -76,6 +73,14 @@ class SettingsSources:
             _merge(merged, values, origin, origins)
         warnings = (*self.warnings, *self.withheld())
         return LoadedSettings(msgspec.convert(merged, Settings), origins, warnings)
+
+    def misspelled_tools(self, tools: Sequence[str]) -> list[str]:
+        """Return a warning for each permission rule that names none of the session's tools."""
+        return [
+            f"In {origin}: {warning}"
+            for origin, values in self._layers
+            for warning in unknown_tools(values.get("permissions", {}), tools)
+        ]
 
     def withheld(self) -> list[str]:
         files = {} if self.trust.granted else self.trust.claims.files

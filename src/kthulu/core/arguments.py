@@ -11,7 +11,7 @@ _ENVELOPES = ("arguments", "parameters", "args", "input")
 
 
 def plain(name: str) -> str:
-    """The same for `file_path`, `filePath` and `File-Path`."""
+    """Normalizes a name, so that `file_path`, `filePath` and `File-Path` are equal."""
     return re.sub(r"[^a-z0-9]", "", name.lower())
 
 

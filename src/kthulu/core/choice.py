@@ -10,7 +10,7 @@ from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import Message
 from kthulu.protocol.model import Request
 
-MOST_TOKENS = 200
+MAX_TOKENS = 200
 
 
 def with_question(request: Request, question: str) -> Request:
@@ -29,7 +29,7 @@ async def choose(context: Context, question: str, key: str, answers: Sequence[st
         with_question(context.state.request(), question),
         schema=schema | {"additionalProperties": False},
         temperature=0,
-        max_tokens=MOST_TOKENS,
+        max_tokens=MAX_TOKENS,
         reasoning_tokens=0,
     )
     try:

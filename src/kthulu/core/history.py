@@ -24,8 +24,8 @@ UNFINISHED = (
     "check before repeating it."
 )
 PAUSE = Message("assistant", "(Paused to hear from the user.)")
-LEAST_OUTPUT = 600
-ANY_WINDOW = 32_768
+MIN_OUTPUT = 600
+DEFAULT_WINDOW = 32_768
 """For a call that the user makes before a model is connected."""
 
 
@@ -61,9 +61,9 @@ class History:
     def output_limit(self) -> int:
         # At the three and a half characters a token of code, one result gets about a sixth of
         # the window, and the calls of one reply share about two fifths.
-        window = self.setup.profile.window if self.setup else ANY_WINDOW
+        window = self.setup.profile.window if self.setup else DEFAULT_WINDOW
         share = (window * 3 // 2 - self._batch) // max(len(self.open_calls), 1)
-        return max(min(window * 6 // 10, 36_000, share), LEAST_OUTPUT)
+        return max(min(window * 6 // 10, 36_000, share), MIN_OUTPUT)
 
     def request(self) -> Request:
         assert self.setup is not None

@@ -13,7 +13,7 @@ from kthulu.protocol.errors import ModelError
 from kthulu.protocol.extension import Context, Continue, Extension, Halt
 from kthulu.protocol.model import Reply
 
-BROKEN_OFF = 300
+MAX_ABORTED_CHARACTERS = 300
 """Characters kept of a reply that an extension broke off: the rest would invite more of it."""
 
 
@@ -28,12 +28,12 @@ class Loop:
     async def run(self, prompt: str) -> str | Halt:
         """One turn. Returns the model's answer, or why the turn was ended early."""
         context = self._context
-        if halt := await self._hear(prompt):
+        if halt := await self._accept_prompt(prompt):
             return halt
         begun = ""  # an answer that the output limit cut short
         while True:
             while self.steering:
-                if halt := await self._hear(self.steering.popleft()):
+                if halt := await self._accept_prompt(self.steering.popleft()):
                     return halt
             for extension in self._extensions:
                 if halt := await extension.before_model(context):
@@ -62,7 +62,7 @@ class Loop:
         else:
             self._context.emit(ev.Note(decision.note, decision.topic))
 
-    async def _hear(self, prompt: str) -> Halt | None:
+    async def _accept_prompt(self, prompt: str) -> Halt | None:
         for extension in self._extensions:
             revised = await extension.on_prompt(self._context, prompt)
             if isinstance(revised, Halt):
@@ -89,7 +89,7 @@ class Loop:
                         shown.clear()
                         thought.clear()
                     if decision := self._on_stream(chunk):
-                        text = "".join(shown)[:BROKEN_OFF]
+                        text = "".join(shown)[:MAX_ABORTED_CHARACTERS]
                         reply = Reply(text, "".join(thought), cut_off=True)
                         break
         except asyncio.CancelledError:

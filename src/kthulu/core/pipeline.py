@@ -17,8 +17,8 @@ from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import Mask, one_line
 from kthulu.protocol.tool import Action, Output
 
-MOST_AT_ONCE = 8
-MOST_REVISIONS = 16
+MAX_CONCURRENT_CALLS = 8
+MAX_REVISIONS = 16
 
 
 class Pipeline:
@@ -40,7 +40,7 @@ class Pipeline:
         """In order, except that neighbouring reads overlap. Results are recorded in order."""
         inner = [self.toolbox.unwrapped(call) for call in calls]
         for concurrent, group in groupby(inner, self.toolbox.concurrent):
-            waiting, width = list(group), MOST_AT_ONCE if concurrent else 1
+            waiting, width = list(group), MAX_CONCURRENT_CALLS if concurrent else 1
             for start in range(0, len(waiting), width):
                 await self._together(waiting[start : start + width])
 
@@ -85,7 +85,7 @@ class Pipeline:
 
     async def _judged(self, call: ToolCall, action: Action) -> tuple[ToolCall, Action | Deny]:
         """A revised call is a new one: it is prepared again, and every extension sees it."""
-        for _ in range(MOST_REVISIONS):
+        for _ in range(MAX_REVISIONS):
             verdict = await self._verdict(call, action)
             if not isinstance(verdict, Revise):
                 return call, verdict

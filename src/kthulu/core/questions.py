@@ -54,7 +54,7 @@ class Questions:
             del self._waiting[request.id]
 
 
-class PassedOn(Questions):
+class ForwardedQuestions(Questions):
     """A sub-agent's questions go to its parent, under its name. Without one they are refused."""
 
     def __init__(self, name: str, parent: Context | None) -> None:

@@ -12,9 +12,9 @@ from kthulu.protocol.extension import State
 from kthulu.protocol.messages import Message
 from kthulu.protocol.model import Request
 
-IMAGE = 1200
+IMAGE_TOKENS = 1200
 _MESSAGE, _CALL = 8, 24
-"""What a template puts around each."""
+"""A chat template adds about this many tokens around each message and each call."""
 # Four letters make a token. Many tokenizers give each digit one, and marks and the capitals of
 # base64 merge less readily.
 _SURCHARGES = (
@@ -23,26 +23,26 @@ _SURCHARGES = (
     (string.ascii_uppercase.encode(), 0.5),
     (bytes(range(128, 256)), 0.15),
 )
-_LEAST_CREDIBLE = 0.4
+_MIN_CREDIBLE_SHARE = 0.4
 """A count below this share of the estimate leaves out what the server had cached."""
-_MOST_SCALE = 3.0
-_FARTHEST_BACK = 6
+_MAX_SCALE = 3.0
+_MAX_REPLIES_CHECKED = 6
 
 
-def in_text(text: str) -> int:
+def text_tokens(text: str) -> int:
     return _in_bytes(text.encode("utf-8", "replace"))
 
 
-def in_message(message: Message) -> int:
-    calls = sum(_CALL + in_text(repr(call.arguments)) for call in message.calls)
-    words = in_text(message.content) + in_text(message.reasoning)
-    return _MESSAGE + words + calls + IMAGE * len(message.images)
+def message_tokens(message: Message) -> int:
+    calls = sum(_CALL + text_tokens(repr(call.arguments)) for call in message.calls)
+    words = text_tokens(message.content) + text_tokens(message.reasoning)
+    return _MESSAGE + words + calls + IMAGE_TOKENS * len(message.images)
 
 
-def in_prefix(request: Request) -> int:
-    """The tools and the system message."""
+def prefix_tokens(request: Request) -> int:
+    """Estimates the tokens of the tools and the system message."""
     tools = _in_bytes(msgspec.json.encode(request.tools)) + _MESSAGE * len(request.tools)
-    return tools + in_message(request.messages[0])
+    return tools + message_tokens(request.messages[0])
 
 
 def _in_bytes(data: bytes) -> int:
@@ -50,30 +50,30 @@ def _in_bytes(data: bytes) -> int:
     return round(len(data) / 4 + sum(extra))
 
 
-class Meter:
+class TokenCounter:
     def __init__(self) -> None:
         self.scale = 1.0
-        """The server's tokens for one estimated token."""
+        """This is how many of the server's tokens there are to one estimated token."""
         self._messages: tuple[Message, ...] = ()
         self._sizes: list[int] = []
         self._doubted = 0
 
     def used(self, state: State) -> int:
-        """By the request that the model would be sent now."""
+        """Returns the size of the request that the model would be sent now."""
         request = state.request()
         sizes = self._measured(request.messages)
-        estimate = in_prefix(request) + sum(sizes[1:])
+        estimate = prefix_tokens(request) + sum(sizes[1:])
         # A guided step may need no request, and a reply that was broken off has no usage.
         replies = zip(_replies(state.events), _places(request.messages), strict=False)
-        for reply, place in islice(replies, _FARTHEST_BACK):
+        for reply, place in islice(replies, _MAX_REPLIES_CHECKED):
             if not reply.usage.prompt_tokens or reply.seq <= self._doubted:
                 continue
             since = sum(sizes[place:])
             counted, guessed = reply.usage.prompt_tokens, estimate - since
             if not state.profile.supports("conversation"):  # the count is of another prompt
                 return counted + since
-            if counted >= guessed * _LEAST_CREDIBLE:
-                self.scale = min(counted / guessed, _MOST_SCALE)
+            if counted >= guessed * _MIN_CREDIBLE_SHARE:
+                self.scale = min(counted / guessed, _MAX_SCALE)
                 return counted + round(since * max(self.scale, 1))
         return round(estimate * self.scale)
 
@@ -85,19 +85,19 @@ class Meter:
         """The server found the request larger than the window, so the count was too low."""
         self._doubted = state.events[-1].seq
         short_by = max(state.profile.window / self.used(state), 1) * 1.1
-        self.scale = min(self.scale * short_by, _MOST_SCALE)
+        self.scale = min(self.scale * short_by, _MAX_SCALE)
 
     def _measured(self, messages: tuple[Message, ...]) -> list[int]:
-        """A step pays only for its new messages. A note may have joined the one before them."""
+        """Returns each message's size, measuring only the new ones and the one before them."""
         known = self._messages[:-1]
         same = len(known) if messages[: len(known)] == known else 0
-        self._sizes[same:] = map(in_message, messages[same:])
+        self._sizes[same:] = map(message_tokens, messages[same:])
         self._messages = messages
         return self._sizes
 
 
 def _replies(events: Sequence[ev.Event]) -> Iterator[ev.AssistantMessage]:
-    """The latest first, as far back as the requests that they answered have not been rewritten."""
+    """Yields the replies, latest first, back to the last rewrite of the conversation."""
     for event in reversed(events):
         if isinstance(event, ev.AssistantMessage):
             yield event
@@ -106,7 +106,18 @@ def _replies(events: Sequence[ev.Event]) -> Iterator[ev.AssistantMessage]:
 
 
 def _places(messages: Sequence[Message]) -> Iterator[int]:
-    """Where those replies are."""
+    """Yields the index of each of the model's replies, latest first."""
     for place in reversed(range(len(messages))):
         if messages[place].role == "assistant" and messages[place] is not PAUSE:
             yield place
+
+
+def fair_limit(sizes: Sequence[int], total: float) -> float:
+    """Returns the size to which the largest must be cut for all to fit, leaving the rest whole."""
+    limit = total
+    for done, size in enumerate(sorted(sizes)):
+        limit = total / (len(sizes) - done)
+        if size > limit:
+            break
+        total -= size
+    return limit

@@ -4,13 +4,13 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
 
 from kthulu.core.arguments import coerced, plain, renamed
+from kthulu.core.prompts import read_prompt
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.messages import ToolCall, ToolDefinition
 from kthulu.protocol.model import Profile
@@ -47,7 +47,7 @@ class Toolbox:
         full = self._listing == "full" or (self._listing == "auto" and ample)
         listed = [t.definition for t in self._fixed.values() if t.core or full]
         others = [t.definition for t in self._fixed.values() if not (t.core or full)]
-        sections = [_prompt("system_small" if profile.text_calls else "system")]
+        sections = [read_prompt(__file__, "system_small" if profile.text_calls else "system")]
         if profile.text_calls:  # the template is given no tools, so they are described here
             listed[1:1] = (t.shorthand for t in self._shorthands.values() if t.shorthand)
             lines = (f"{_signature(each)}: {each.description}" for each in (*listed, USE))
@@ -131,10 +131,6 @@ class Toolbox:
     def _member(self, name: str) -> tuple[Family, Tool] | None:
         members = ((family, family.member(name)) for family in self._families)
         return next(((family, member) for family, member in members if member), None)
-
-
-def _prompt(name: str) -> str:
-    return Path(__file__).with_name(f"{name}.md").read_text("utf-8").strip()
 
 
 def _signature(definition: ToolDefinition) -> str:

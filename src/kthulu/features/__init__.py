@@ -1,4 +1,4 @@
-"""Behaviour attached to a session through the Extension hooks, one module or package each."""
+"""Behaviour attached to a session. Each module has `create`, and a line in `app/features.py`."""
 
 from collections.abc import Awaitable, Callable
 
@@ -7,11 +7,11 @@ from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Output
 
 FAILURE_TOPICS = ("verification", "attempt", "loop")
-"""The topics of the notes that tell a model it is not getting there."""
+"""Notes with these topics tell the model that its work is failing."""
 Permit = Callable[[Context, ToolCall, Action], Awaitable[Deny | None]]
 """The user's rules and questions, for what a feature does of its own accord."""
 
 
 async def no_work(text: str = "") -> Output:
-    """The `run` of an action that is only there to be judged, or whose answer is known."""
+    """Serves as the `run` of an action that is only judged, or whose output is known."""
     return Output(text)

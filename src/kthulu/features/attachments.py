@@ -1,4 +1,4 @@
-"""`@path` in a prompt: the file travels with it, which saves the model a call."""
+"""Sends the files that a prompt names as `@path` along with it, which saves the model a call."""
 
 import os
 import re
@@ -10,10 +10,10 @@ from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.tool import Action, Output
 from kthulu.services import Services
 
-MOST_FILES = 20
-MOST_MENTIONS = 200
+MAX_FILES = 20
+MAX_MENTIONS = 200
 IMAGE_CHARACTERS = 3500
-"""About what an image takes of the window."""
+"""An image takes about as much of the window as this many characters."""
 _MENTION = re.compile(r'(?<![^\s(\[])@(?:"([^"\n]{1,1024})"|((?:\\ |\S){1,1024}))')
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 _LINES = re.compile(r"(.+?)(?::|#L)(\d{1,9})(?:-L?(\d{1,9}))?")
@@ -36,8 +36,8 @@ class Attachments(Extension):
         # About a third of the window; the model can Read whatever does not fit.
         most = context.state.output_limit
         room, left_out = 2 * most, list[str]()
-        for number, (name, offset, limit) in enumerate(dict.fromkeys(self._named(prompt))):
-            if number >= MOST_FILES:
+        for number, (name, offset, limit) in enumerate(dict.fromkeys(self._mentions(prompt))):
+            if number >= MAX_FILES:
                 left_out.append(name)
                 continue
             asked = {"file_path": name, "offset": offset, "limit": limit}
@@ -57,9 +57,9 @@ class Attachments(Extension):
             context.emit(ev.Notice(f"No room to attach {', '.join(left_out)}.", "warning"))
         return prompt
 
-    def _named(self, prompt: str) -> Iterator[tuple[str, int, int]]:
-        """Only what exists counts, so `@property` and `@alice` stay words."""
-        for quoted, bare in _MENTION.findall(_CODE.sub(" ", prompt))[:MOST_MENTIONS]:
+    def _mentions(self, prompt: str) -> Iterator[tuple[str, int, int]]:
+        """Yields each existing path with its offset and limit, so `@property` stays a word."""
+        for quoted, bare in _MENTION.findall(_CODE.sub(" ", prompt))[:MAX_MENTIONS]:
             written = quoted or bare.replace("\\ ", " ")
             trimmed = written.rstrip(_PUNCTUATION)
             readings = [(each, 1, 0) for each in (written, trimmed, trimmed.removesuffix("'s"))]
@@ -75,7 +75,7 @@ class Attachments(Extension):
 
 
 def _attach(context: Context, action: Action, output: Output, asked: dict[str, object]) -> None:
-    """The result records that the model saw the file."""
+    """Sends the file as a note, with a tool result to record that the model has seen it."""
     content, limit = output.content, context.state.output_limit
     content = content if len(content) <= limit else content[:limit] + "\n[Cut short.]"
     id, count = f"attach-{os.urandom(4).hex()}", len(_NUMBERED.findall(content))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from kthulu.config.settings import BudgetSettings
-from kthulu.core.tokens import Meter, in_message
+from kthulu.core.tokens import TokenCounter, message_tokens
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import Context, Extension, Halt
@@ -22,7 +22,7 @@ def create(services: Services) -> list[Extension]:
 
 @dataclass
 class Spending:
-    """Of one turn, together with the sub-agents that it started."""
+    """What one turn has spent, together with the sub-agents that it started."""
 
     tokens: int = 0
     started: float = field(default_factory=lambda: time.monotonic())
@@ -35,20 +35,19 @@ class Budgets(Extension):
         self._limits = {name: limit for name, limit in limits.items() if limit}
         self._warn_at = settings.warn_at
         self._warned: set[str] = set()
-        self._untold: list[str] = []
-        """Warnings that the model has yet to get: a request in flight cannot take a note."""
-        self._meter = Meter()
+        self._pending_warnings: list[str] = []
+        """These warnings wait for the next request, since one in flight cannot take a note."""
+        self._counter = TokenCounter()
         self._sending = 0
         self.shared: Spending | None = None
-        """A sub-agent's: that of the turn that started it."""
+        """A sub-agent adds to this, the spending of the turn that started it."""
         self.spending: Spending | None = None
-        """The running turn's."""
-        self._clock: asyncio.Task[None] | None = None
+        self._timer: asyncio.Task[None] | None = None
 
     async def on_prompt(self, context: Context, prompt: str) -> str:
         self.spending = self.spending or self.shared or Spending()
-        if "time" in self._limits and self._clock is None:
-            self._clock = asyncio.create_task(self._watch(context, self.spending))
+        if "time" in self._limits and self._timer is None:
+            self._timer = asyncio.create_task(self._watch(context, self.spending))
         return prompt
 
     async def before_model(self, context: Context) -> Halt | None:
@@ -57,9 +56,9 @@ class Budgets(Extension):
         for budget, used in spent.items():
             if budget in self._limits and (halt := self._check(context, budget, used)):
                 return halt
-        while self._untold:
-            context.emit(ev.Note(self._untold.pop(), "budget"))
-        self._sending = self._meter.to_send(state) if "tokens" in self._limits else 0
+        while self._pending_warnings:
+            context.emit(ev.Note(self._pending_warnings.pop(), "budget"))
+        self._sending = self._counter.to_send(state) if "tokens" in self._limits else 0
         return None
 
     def on_event(self, event: ev.Event) -> None:
@@ -71,7 +70,7 @@ class Budgets(Extension):
             case ev.AssistantMessage(relayed=False) if self._sending:
                 if not event.usage.prompt_tokens:
                     reply = Message("assistant", event.text, event.reasoning, event.calls)
-                    spending.tokens += self._sending + in_message(reply)
+                    spending.tokens += self._sending + message_tokens(reply)
             case ev.Summary():
                 self._sending = self._sending and event.tokens_after
             case ev.ApprovalRequest() if spending.asked_at is None:
@@ -80,11 +79,11 @@ class Budgets(Extension):
                 spending.started += time.monotonic() - spending.asked_at
                 spending.asked_at = None
             case ev.TurnComplete():
-                self._warned, self._untold, self.spending = set(), [], None
-                self._stop_clock()
+                self._warned, self._pending_warnings, self.spending = set(), [], None
+                self._stop_timer()
 
     async def close(self) -> None:
-        self._stop_clock()
+        self._stop_timer()
 
     def _check(self, context: Context, budget: str, used: float) -> Halt | None:
         limit = self._limits[budget]
@@ -98,7 +97,7 @@ class Budgets(Extension):
         last_turn = budget == "turns" and 0 < used == limit - 1
         if budget not in self._warned and (used >= limit * self._warn_at or last_turn):
             self._warned.add(budget)
-            self._untold.append(
+            self._pending_warnings.append(
                 f"{used / limit:.0%} of the {budget} budget is used. "
                 "Finish what matters most, then say what is left."
             )
@@ -107,7 +106,7 @@ class Budgets(Extension):
         return None
 
     async def _watch(self, context: Context, spending: Spending) -> None:
-        """Time also passes during a request or a command, when no hook is called."""
+        """Enforces the time limit, also during a request or a command when no hook is called."""
         limit = self._limits["time"]
         while True:
             used = (spending.asked_at or time.monotonic()) - spending.started
@@ -116,7 +115,7 @@ class Budgets(Extension):
             mark = limit if "time" in self._warned else limit * self._warn_at
             await asyncio.sleep(max(mark - used, 0.05))
 
-    def _stop_clock(self) -> None:
-        if self._clock is not None:
-            self._clock.cancel()
-            self._clock = None
+    def _stop_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None

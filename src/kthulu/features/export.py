@@ -1,4 +1,4 @@
-"""`/export`: the conversation as a Markdown file."""
+"""Implements `/export`, which writes the conversation to a Markdown file."""
 
 import os
 import re

@@ -11,8 +11,6 @@ def create(services: Services) -> list[Extension]:
 
 
 class FormFallback(Extension):
-    """It comes after the features that ask for a form."""
-
     def __init__(self) -> None:
         self._refused = False
 

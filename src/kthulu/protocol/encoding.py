@@ -10,14 +10,14 @@ def encoded(value: object) -> bytes:
     try:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:
-        return msgspec.json.encode(_mended(value))
+        return msgspec.json.encode(_well_formed(value))
 
 
-def _mended(value: object) -> object:
+def _well_formed(value: object) -> object:
     if isinstance(value, msgspec.Struct):
-        return _mended(msgspec.to_builtins(value))
+        return _well_formed(msgspec.to_builtins(value))
     if isinstance(value, dict):
-        return {_mended(key): _mended(each) for key, each in value.items()}
+        return {_well_formed(key): _well_formed(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_mended(each) for each in value]
+        return [_well_formed(each) for each in value]
     return well_formed(value) if isinstance(value, str) else value

@@ -39,9 +39,9 @@ class Action(Struct, frozen=True):
     """It stays within what the user has allowed, so only a deny or ask rule stops it."""
     caution: str = ""
     """Why the user is to be asked, whatever they have allowed."""
-    wide: bool = False
+    changes_other_files: bool = False
     """Although it is an edit, files beside `paths` may change with it."""
-    apart: bool = False
+    outside_project: bool = False
     """What it writes is Kthulu's own and no part of the project, so it needs no checkpoint."""
 
 

@@ -86,6 +86,9 @@ class Services:
         commands = (command for each in self.extensions for command in each.commands())
         return {*OWN, *ALIASES, "skills", *(command.name for command in commands)}
 
+    def tool_names(self) -> list[str]:
+        return [tool.definition.name for tool in self.tools]
+
     async def prepare(self, context: Context, tool: str, arguments: Json) -> Action:
         """Prepares a call to one of the session's tools, without judging or running it."""
         found, checked = self.session.pipeline.toolbox.validated(ToolCall(tool, arguments))

@@ -21,10 +21,10 @@ class Child(Protocol):
     def role(self) -> Role: ...
 
     async def turn(self, task: str) -> Result:
-        """It waits for a free slot. A failure is reported in the result, not raised."""
+        """Runs one turn once a slot is free. A failure is reported in the result, not raised."""
 
     def findings(self) -> str:
-        """What it has said and done so far in its latest turn."""
+        """Returns what the child has said and done so far in its latest turn."""
 
     async def finish(self, *, merge: bool) -> str:
         """Close it, offer its worktree's changes if `merge`, and say what became of its work."""
@@ -50,16 +50,16 @@ class Children(Protocol):
         """Returns the role of the agent definition with that name. Raises ToolError."""
 
     def room_for(self, count: int) -> None:
-        """Raises as `new` would for the last of that many."""
+        """Raises ToolError unless that many more children may be started."""
 
     def writes(self, role: Role) -> bool:
-        """Whether a child in this role could change files, as things stand."""
+        """Returns whether a child in this role could change files now."""
 
     async def may_detach(self) -> bool:
-        """Whether a child may outlive the turn. Not where that would free it of a limit."""
+        """Returns whether a child may outlive the turn without escaping a limit."""
 
     def detach(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
-        """A task that is cancelled, and waited for, when the session ends."""
+        """Starts a task that is cancelled, and waited for, when the session ends."""
 
     async def perform(
         self, call: ToolCall, why: str = "", action: Action | None = None
@@ -70,5 +70,5 @@ class Children(Protocol):
         prepares the call.
         """
 
-    def relay(self, call: ToolCall) -> None:
-        """The turn's next reply is this call's result, and the model is not asked."""
+    def reply_with(self, call: ToolCall) -> None:
+        """Makes this call's result the turn's next reply, without asking the model."""

@@ -42,7 +42,7 @@ def test_the_project_beats_the_user_who_beats_the_built_in(project, home):
     for name in ("explore", "review"):
         (home / f"agents/{name}.md").write_text("---\ndescription: Mine\n---\n")
     define(project, "review")
-    said = [Definitions(project).need(name).description for name in ("explore", "review")]
+    said = [Definitions(project).require(name).description for name in ("explore", "review")]
     assert said == ["Mine", "The review"]
 
 
@@ -60,5 +60,5 @@ def test_doctor_names_what_has_no_effect(project):
 def test_names_and_tools_as_people_publish_them(project, written, name):
     path = define(project, "file", "tools: All tools")
     path.write_text(path.read_text().replace("name: file", f"name: {written}"))
-    role = Definitions(project).need(written)
+    role = Definitions(project).require(written)
     assert (role.name, role.tools) == (name, None)

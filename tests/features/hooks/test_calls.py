@@ -5,8 +5,8 @@ import psutil
 import pytest
 
 from kthulu.core.replay import requests
+from kthulu.features.hooks.claude_format import views
 from kthulu.features.hooks.hook import Hook
-from kthulu.features.hooks.views import views
 from kthulu.models.openai import payload
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action

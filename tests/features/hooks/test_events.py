@@ -4,9 +4,9 @@ import pytest
 
 from kthulu import KthuluError
 from kthulu.core.replay import requests
-from kthulu.features.hooks import MOST_CONTINUES
-from kthulu.features.hooks.answers import of_model
-from kthulu.features.hooks.exports import exported
+from kthulu.features.hooks import MAX_CONTINUES
+from kthulu.features.hooks.env_file import parse_env_file
+from kthulu.features.hooks.output_parsing import parse_model_reply
 from kthulu.models.openai import payload
 from kthulu.store import log, sessions
 from tests.support.server import call
@@ -49,7 +49,7 @@ async def test_a_stop_hook_sends_the_model_back_but_not_for_ever(hooks, opened, 
         for turn in (1, 2):
             result = await session.submit("Go.")
             assert result.outcome == "stopped" and "Add a test." in result.result
-            assert len(server.requests) == turn * (MOST_CONTINUES + 1)
+            assert len(server.requests) == turn * (MAX_CONTINUES + 1)
     assert [each["stop_hook_active"] for each in hooks.given()[:2]] == [False, True]
     assert server.requests[1]["messages"][-1]["content"].endswith("Add a test.")
 
@@ -137,7 +137,7 @@ async def test_a_prompt_hook_with_the_guided_driver(hooks, run, configure):
     ],
 )
 def test_a_models_answer(text, decision):
-    answer = of_model(text)
+    answer = parse_model_reply(text)
     assert (None if answer.failure else answer.decision) == decision
 
 
@@ -176,7 +176,7 @@ D=~/${C}
 export E=$(whoami)
 F=1 make
 """
-    found, skipped = exported(text, {"PATH": "/bin", "HOME": "/h"})
+    found, skipped = parse_env_file(text, {"PATH": "/bin", "HOME": "/h"})
     assert found == {"PATH": "/bin:./bin", "B": 'two "x"\nlines', "C": "$B~", "D": "/h/$B~"}
     assert skipped == ["export E=$(whoami)", "F=1 make"]
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kthulu.features.hooks.answers import of_model
+from kthulu.features.hooks.output_parsing import parse_model_reply
 from tests.support.server import call
 
 WRITE = call("Write", file_path="a.txt", content="rude")
@@ -53,4 +53,4 @@ async def test_it_cannot_change_what_it_saw_only_the_ends_of(run, hooks, server,
     ],
 )
 def test_a_change_that_cannot_be_used_is_a_failure(text):
-    assert of_model(text, "updatedInput").failure
+    assert parse_model_reply(text, "updatedInput").failure

@@ -40,7 +40,10 @@ def findings(services: Services) -> Iterator[Finding]:
         if each.ignored:
             yield False, f"In {each.path}, not supported: {'; '.join(each.ignored)}"
         named = {"allow": each.role.tools or (), "deny": each.role.disallowed}
-        yield from ((False, f"In {each.path}: {mistake}") for mistake in unknown_tools(named))
+        yield from (
+            (False, f"In {each.path}: {mistake}")
+            for mistake in unknown_tools(named, services.tool_names())
+        )
     if names := ", ".join(each.name for each in list_worktrees(services.workspace.root)):
         yield True, f"Worktrees: {names}. `kthulu worktrees` says what they hold"
 
@@ -96,7 +99,7 @@ class Agents(Extension):
         if self.loaded:
             self.loaded.background.deliver(context)
         if self._due:
-            self._services.children.relay(self._due)
+            self._services.children.reply_with(self._due)
             self._due = None
 
     async def on_stop(self, context: Context, reply: ev.AssistantMessage) -> None:

@@ -1,4 +1,4 @@
-"""Agents that work on while the conversation does. The log says which reports are still due."""
+"""Runs agents while the conversation goes on. The log says which reports are still due."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -21,8 +21,8 @@ class Background:
         self.running: dict[str, tuple[Child, asyncio.Task[None]]] = {}
         self._children, self._spill = children, spill
         self._of_turn: list[str] = []
-        """Those that the running turn launched."""
-        self._news = False
+        """These are the ids of the agents that the running turn launched."""
+        self._has_news = False
 
     def launch(self, context: Context, role: Role, task: str) -> str:
         child = self._children.new(role)
@@ -46,14 +46,14 @@ class Background:
             await asyncio.wait(tasks)
 
     def deliver(self, context: Context, *, look_back: bool = False) -> bool:
-        """Tell the model of those that have ended. Never while a request is in flight."""
-        if not (self._news or look_back):
+        """Tells the model of the agents that have ended. No request may be in flight."""
+        if not (self._has_news or look_back):
             return False
         for lost in latest(context.state.events).values():
             if lost.outcome is None and lost.id not in self.running:  # its process was killed
                 text = "Kthulu ended before it did. /worktrees lists any work that it left."
                 context.emit(replace(lost, outcome="interrupted", report=text))
-        self._news, standing = False, context.state.standing()
+        self._has_news, standing = False, context.state.standing()
         known, told = latest(standing), {e.topic for e in standing if isinstance(e, ev.Note)}
         ended = (each for each in latest(context.state.events).values() if each.outcome)
         due = [each for each in ended if each.id in known and f"agent:{each.id}" not in told]
@@ -67,7 +67,7 @@ class Background:
 
     def on_event(self, event: ev.Event) -> None:
         if isinstance(event, ev.BackgroundAgent | ev.Rewind):
-            self._news = True
+            self._has_news = True
         elif isinstance(event, ev.TurnComplete):
             if event.outcome == "interrupted":
                 self._cancel(self._of_turn)

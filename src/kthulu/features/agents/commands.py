@@ -1,4 +1,4 @@
-"""/agents and /team: the user's own way to start agents, and the only one with a guided model."""
+"""Implements /agents and /team, by which the user starts agents without the model's help."""
 
 import re
 
@@ -20,16 +20,16 @@ _TEAM = "/team round-robin|debate|parallel [--rounds N] [--members A,B] TASK"
 
 
 async def agents(launcher: Launcher, context: Context, arguments: str) -> str:
-    verb, rest = _first(arguments)
+    verb, rest = _split_word(arguments)
     match verb.lower():
         case "":
             return "\n".join([*_definitions(launcher), *_listed(launcher, context), _HINT])
         case "list":
             return "\n".join(_listed(launcher, context)) or "No agent has run in this session."
         case "read" if rest:
-            return _read(launcher, context, _one(context, rest))
+            return _read(launcher, context, _find_id(context, rest))
         case "cancel" if rest:
-            ids = list(launcher.background.running) if rest == "all" else [_one(context, rest)]
+            ids = list(launcher.background.running) if rest == "all" else [_find_id(context, rest)]
             if not (ids := [id for id in ids if id in launcher.background.running]):
                 raise UsageError("No such agent is running in the background.")
             await launcher.background.cancel(ids)
@@ -42,7 +42,7 @@ async def agents(launcher: Launcher, context: Context, arguments: str) -> str:
 
 
 def team(launcher: Launcher, context: Context, arguments: str) -> str:
-    written, task = _first(arguments)
+    written, task = _split_word(arguments)
     if not task:
         raise UsageError(f"Use {_TEAM}.")
     try:
@@ -71,21 +71,21 @@ def team(launcher: Launcher, context: Context, arguments: str) -> str:
 
 
 async def _begin(launcher: Launcher, context: Context, verb: str, arguments: str) -> str:
-    name, task = _first(arguments)
+    name, task = _split_word(arguments)
     launcher.reload()
     if (role := launcher.definitions.get(name)) is None or not task:
         known = ", ".join(launcher.definitions.found)
         raise UsageError(f"Name an agent ({known}), then its task: /agents {verb} {DEFAULT} TASK.")
     if verb == "start" and not launcher.services.current_settings().agents.wait:
         await context.connect()
-        await launcher.permitted(context, role)
+        await launcher.check_rules(context, role)
         return await launcher.launch(context, role, task)
     call = ToolCall("Agent", {"subagent_type": role.name, "prompt": task, "background": False})
     return _as_turn(launcher, context, f"/agents {verb} {arguments}", call)
 
 
 def _as_turn(launcher: Launcher, context: Context, line: str, call: ToolCall) -> str:
-    """So that it is budgeted, checked, undone and interrupted like any other work."""
+    """Runs the call as a turn, so that it is budgeted, checked and undone like other work."""
     launcher.requested = line, call
     context.emit(FollowUp(line))
     return ""
@@ -103,7 +103,7 @@ def _definitions(launcher: Launcher) -> list[str]:
 
 
 def _runs(context: Context) -> dict[str, ev.Event]:
-    """The latest word on each agent of this session."""
+    """Returns the latest event about each agent of this session."""
     background = latest(context.state.events)
     kinds = ev.ChildStarted | ev.ChildEnded | ev.BackgroundAgent
     return {e.id: background.get(e.id, e) for e in context.state.events if isinstance(e, kinds)}
@@ -125,8 +125,8 @@ def _state(launcher: Launcher, id: str, run: ev.Event) -> str:
     return ENDINGS[outcome or "interrupted"]
 
 
-def _one(context: Context, written: str) -> str:
-    """By the end of its id, or the latest by its name."""
+def _find_id(context: Context, written: str) -> str:
+    """Returns the id of an agent, given the end of its id or its name."""
     runs, wanted = _runs(context), written.lower()
     found = [id for id in runs if id.endswith(wanted)] if len(wanted) >= 3 else []
     found = found or [id for id, run in runs.items() if getattr(run, "name", "").lower() == wanted]
@@ -145,6 +145,6 @@ def _read(launcher: Launcher, context: Context, id: str) -> str:
     return text or "It left no report."
 
 
-def _first(text: str) -> tuple[str, str]:
+def _split_word(text: str) -> tuple[str, str]:
     first, rest, *_ = (*text.split(maxsplit=1), "", "")
     return first, rest.strip()

@@ -1,4 +1,4 @@
-"""Agent definitions: the project's, the user's and the built-in ones."""
+"""Reads agent definitions: the project's, the user's and the built-in ones."""
 
 import re
 from pathlib import Path
@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from kthulu.config import front_matter
 from kthulu.config.search_path import SearchFolder, markdown_files, search_folders
+from kthulu.config.spelling import closest_name
 from kthulu.protocol.children import Role
 from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.text import one_line
@@ -14,15 +15,15 @@ from kthulu.protocol.text import one_line
 DEFAULT = "general"
 ALIASES = {"general-purpose": DEFAULT, "default": DEFAULT, "plan": "explore", "reviewer": "review"}
 _BUILT_IN = Path(__file__).with_name("built_in")
-_WIDER = ("acceptEdits", "bypassPermissions", "auto", "delegate")
-_MODES = ("default", "manual", "plan", "dontAsk", *_WIDER)
+_MORE_PERMISSIVE_MODES = ("acceptEdits", "bypassPermissions", "auto", "delegate")
+_MODES = ("default", "manual", "plan", "dontAsk", *_MORE_PERMISSIVE_MODES)
 
 
 class Definition(Struct, frozen=True):
     role: Role
     path: Path
     ignored: tuple[str, ...] = ()
-    """What its file asks for that has no effect here."""
+    """These are the fields of its file that have no effect in Kthulu."""
 
     @property
     def built_in(self) -> bool:
@@ -48,7 +49,7 @@ class Definitions:
         found = self.found.get(name) or self.found.get(ALIASES.get(name, ""))
         return found.role if found else None
 
-    def need(self, written: str) -> Role:
+    def require(self, written: str) -> Role:
         if role := self.get(written):
             return role
         known = ", ".join(self.found)
@@ -61,7 +62,7 @@ class Definitions:
 
 
 def key(name: str) -> str:
-    """`UI/UX Designer` is `ui-ux-designer`."""
+    """Normalizes an agent's name, so that `UI/UX Designer` is `ui-ux-designer`."""
     return re.sub(r"[\s_/&,()]+", "-", name.strip().lstrip("@").lower()).strip("-")
 
 
@@ -95,13 +96,10 @@ def _read(path: Path) -> Definition:
     for each in unread:
         _refuse_mistyped_limit(document, each)
     wider = [f"permissionMode: {mode}, since an agent never gets more than its parent"]
-    return Definition(role, path, (*unread.values(), *wider * (mode in _WIDER)))
+    return Definition(role, path, (*unread.values(), *wider * (mode in _MORE_PERMISSIVE_MODES)))
 
 
 def _refuse_mistyped_limit(document: front_matter.Document, field: str) -> None:
-    """To ignore `tool: Read` would give the agent every tool."""
-    from difflib import get_close_matches
-
-    limits = {each.lower(): each for each in ("tools", "disallowedTools", "permissionMode")}
-    if near := get_close_matches(re.sub(r"[-_ ]", "", field.lower()), limits, 1, cutoff=0.8):
-        raise document.error(field, f"there is no such field. Did you mean {limits[near[0]]}?")
+    """Raises for a misspelled limit, as ignoring `tool: Read` would grant every tool."""
+    if near := closest_name(field, ("tools", "disallowedTools", "permissionMode"), 0.8):
+        raise document.error(field, f"there is no such field. Did you mean {near}?")

@@ -18,7 +18,7 @@ from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output
 from kthulu.services import Services
 
-LONGEST_OFFER = 1200
+MAX_CATALOG_CHARACTERS = 1200
 
 
 class Launcher:
@@ -44,7 +44,7 @@ class Launcher:
         roles = [each.role for each in self.definitions.found.values() if not each.built_in]
         if not roles:
             return ""
-        width = min(LONGEST_OFFER // len(roles) - 20, 160)
+        width = min(MAX_CATALOG_CHARACTERS // len(roles) - 20, 160)
         if width < 30:
             return f"More types for Agent: {one_line(', '.join(r.name for r in roles), 2000)}"
         lines = (f"- {role.name}: {one_line(role.description, width)}" for role in roles)
@@ -53,9 +53,9 @@ class Launcher:
     def role(self, written: str) -> Role:
         if self.definitions.get(written) is None:
             self.reload()  # it may just have been written
-        return self.definitions.need(written)
+        return self.definitions.require(written)
 
-    async def permitted(self, context: Context, role: Role, judged: str | None = None) -> None:
+    async def check_rules(self, context: Context, role: Role, judged: str | None = None) -> None:
         """A rule such as `Agent(general)` holds however the agent was named, in a team too.
 
         `judged` is the name under which the rules have seen this call already.
@@ -71,8 +71,8 @@ class Launcher:
                 if refusal := await self.services.permissions.check(context, call, action):
                     raise ToolError(refusal.reason)
 
-    async def without_worktree(self) -> str:
-        """Why there can be none, or nothing."""
+    async def why_no_worktree(self) -> str:
+        """Returns why no worktree can be made, or "" if one can."""
         from kthulu.workspace.worktrees.worktree import head
 
         try:
@@ -94,10 +94,10 @@ class Launcher:
         role = replace(role, isolated=isolated, background=background)
 
         async def run() -> Output:
-            await self.permitted(context, role, arguments.subagent_type)
+            await self.check_rules(context, role, arguments.subagent_type)
             if background:
                 return Output(await self.launch(context, role, task))
-            if isolated and self.children.writes(role) and (why := await self.without_worktree()):
+            if isolated and self.children.writes(role) and (why := await self.why_no_worktree()):
                 raise ToolError(why)
             result = await self.children(context, role, task)
             return Output(result.result, is_error=result.is_error)
@@ -106,7 +106,7 @@ class Launcher:
 
     async def launch(self, context: Context, role: Role, task: str) -> str:
         limit = ""
-        if self.children.writes(role) and (why := await self.without_worktree()):
+        if self.children.writes(role) and (why := await self.why_no_worktree()):
             if role.isolated:
                 raise ToolError(why)
             role = replace(role, read_only=True)

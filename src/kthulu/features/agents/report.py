@@ -1,4 +1,4 @@
-"""What a sub-agent is told, and what is told of it."""
+"""Words a sub-agent's instructions, and the reports of its work."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,8 +11,8 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import State
 from kthulu.protocol.text import one_line
 
-MOST_NAMED = 20
-LAST_RESULTS, LONGEST_RESULT = 3, 800
+MAX_NAMED = 20
+LAST_RESULTS, MAX_RESULT_CHARACTERS = 3, 800
 
 
 def prompt(name: str) -> str:
@@ -20,7 +20,7 @@ def prompt(name: str) -> str:
 
 
 def briefing(role: Role, turns: int) -> str:
-    """It has its parent's tool list, so this is where it learns its limits."""
+    """Returns the note that tells a sub-agent its limits, which its tool list does not show."""
     lines = [prompt("briefing").format(name=role.name, turns=turns)]
     for each in filter(None, (role.base, role)):
         if each.tools is not None:
@@ -35,7 +35,7 @@ def briefing(role: Role, turns: int) -> str:
 
 
 def may_wrap_up(state: State) -> bool:
-    """Its own turns ran out, or it looped. Tokens and time are not its own to overspend."""
+    """Returns whether a stopped sub-agent may sum up: not once tokens or time have run out."""
     exceeded = _exceeded(state)
     return state.profile.supports("conversation") and (not exceeded or exceeded.budget == "turns")
 
@@ -49,14 +49,14 @@ def unfinished(state: State, result: ev.Result, found: str) -> str:
 
 
 def findings(events: Sequence[ev.Event]) -> str:
-    """From the record alone, for when the model cannot be asked."""
+    """Sums up the last turn from the log alone, for when the model cannot be asked."""
     turn = _last_turn(events)
     said = [e.text.strip() for e in turn if isinstance(e, ev.AssistantMessage) and e.text.strip()]
     calls = {e.call_id: f"{e.name} {e.summary}" for e in turn if isinstance(e, ev.ToolStarted)}
     results = [e for e in turn if isinstance(e, ev.ToolResult) and e.call_id in calls]
     lines = [*said, f"Its calls: {'; '.join(map(one_line, calls.values()))}" * bool(calls)]
     for each in [each for each in results if not each.is_error][-LAST_RESULTS:]:
-        lines.append(f"{one_line(calls[each.call_id])}:\n{each.content[:LONGEST_RESULT]}")
+        lines.append(f"{one_line(calls[each.call_id])}:\n{each.content[:MAX_RESULT_CHARACTERS]}")
     return "\n".join(filter(None, lines))
 
 
@@ -72,12 +72,12 @@ def waiting(worktree: str, held: str) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    more = len(names) - MOST_NAMED
-    return ", ".join(names[:MOST_NAMED]) + f" and {more:,} more" * (more > 0)
+    more = len(names) - MAX_NAMED
+    return ", ".join(names[:MAX_NAMED]) + f" and {more:,} more" * (more > 0)
 
 
 def clipped(text: str, most: int, spill: Callable[[str], Path]) -> str:
-    """Its start, and its end, where the conclusion usually is."""
+    """Keeps a text's start and its end, where the conclusion usually is."""
     if len(text) <= most:
         return text
     gap = "\n[…]\n"

@@ -1,4 +1,4 @@
-"""Several agents on one task: one after another, in debate, or side by side."""
+"""Runs several agents on one task: one after another, in debate, or side by side."""
 
 import asyncio
 import re
@@ -20,8 +20,8 @@ from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output
 from kthulu.services.children import Child
 
-MOST_MEMBERS, MOST_ROUNDS = 8, 10
-_USUAL = {
+MAX_MEMBERS, MAX_ROUNDS = 8, 10
+_DEFAULT_MEMBERS = {
     "round-robin": (Member("author"), Member("review", task="Review the work done for: {task}")),
     "debate": (
         Member("advocate", "Make the case for the best answer that you can find."),
@@ -32,14 +32,14 @@ _USUAL = {
 
 
 @dataclass
-class _Seat:
+class _Participant:
     child: Child
     task: str
     last: Result | None = None
     said: str = ""
-    """Its latest answer, which stands when a later turn fails."""
+    """This is its latest answer, which stands when a later turn fails."""
     unheard: dict[str, str] = field(default_factory=dict)
-    """What each of the others has said since it last spoke."""
+    """This is what each of the others has said since it last spoke."""
 
     @property
     def out(self) -> bool:
@@ -56,36 +56,38 @@ def mode_of(written: str) -> str:
 async def prepare(launcher: Launcher, arguments: TeamArguments, context: Context) -> Action:
     mode, task = mode_of(arguments.mode), arguments.task.strip()
     rounds = 1 if mode == "parallel" else arguments.rounds or (2 if mode == "debate" else 1)
-    usual = (replace(each, task=each.task.format(task=task)) for each in _USUAL[mode])
+    usual = (replace(each, task=each.task.format(task=task)) for each in _DEFAULT_MEMBERS[mode])
     members = [
         Member(each) if isinstance(each, str) else each for each in arguments.members or usual
     ]
     if not task:
         raise ToolError("The task is empty. Say what the team is to do.")
-    if len(members) > MOST_MEMBERS or not 1 <= rounds <= MOST_ROUNDS:
-        raise ToolError(f"A team has up to {MOST_MEMBERS} members and 1 to {MOST_ROUNDS} rounds.")
+    if len(members) > MAX_MEMBERS or not 1 <= rounds <= MAX_ROUNDS:
+        raise ToolError(f"A team has up to {MAX_MEMBERS} members and 1 to {MAX_ROUNDS} rounds.")
     launcher.children.room_for(len(members))
-    roles = _named_apart([_role(launcher, each, mode) for each in members])
+    roles = _with_unique_names([_role(launcher, each, mode) for each in members])
 
     async def run() -> Output:
         for base in dict.fromkeys(filter(None, (role.base for role in roles))):
-            await launcher.permitted(context, base)
-        cast, remark = await _placed(launcher, roles, mode)
-        seats: list[_Seat] = []
+            await launcher.check_rules(context, base)
+        cast, remark = await _assign_worktrees(launcher, roles, mode)
+        speakers: list[_Participant] = []
         try:
             for role, member in zip(cast, members, strict=True):
-                seats.append(_Seat(launcher.children.new(role), member.task.strip() or task))
-            await _play(launcher, seats, mode, rounds, context.state.output_limit)
-            text = await _result(launcher, seats, context.state.output_limit - len(remark) - 100)
+                speakers.append(
+                    _Participant(launcher.children.new(role), member.task.strip() or task)
+                )
+            await _run_rounds(launcher, speakers, mode, rounds, context.state.output_limit)
+            text = await _result(launcher, speakers, context.state.output_limit - len(remark) - 100)
         finally:
-            await asyncio.gather(*(seat.child.close() for seat in seats))
-        return Output(f"{text}\n\n{remark}".strip(), not any(seat.said for seat in seats))
+            await asyncio.gather(*(speaker.child.close() for speaker in speakers))
+        return Output(f"{text}\n\n{remark}".strip(), not any(speaker.said for speaker in speakers))
 
     return Action("read", f"{mode} ({', '.join(r.name for r in roles)}): {one_line(task)}", run)
 
 
 def _role(launcher: Launcher, member: Member, mode: str) -> Role:
-    """A member can narrow the agent whose name it has, and never widen it."""
+    """Returns a member's role, which can narrow the agent of that name and never widen it."""
     defined = launcher.definitions.get(member.name) if member.name.strip() else None
     base, turns = defined or launcher.role(DEFAULT), member.maxTurns or member.max_turns
     try:
@@ -108,7 +110,7 @@ def _role(launcher: Launcher, member: Member, mode: str) -> Role:
     )
 
 
-def _named_apart(roles: Sequence[Role]) -> list[Role]:
+def _with_unique_names(roles: Sequence[Role]) -> list[Role]:
     names = [role.name for role in roles]
     return [
         replace(role, name=f"{role.name}-{at}") if names.count(role.name) > 1 else role
@@ -116,61 +118,67 @@ def _named_apart(roles: Sequence[Role]) -> list[Role]:
     ]
 
 
-async def _placed(launcher: Launcher, roles: list[Role], mode: str) -> tuple[list[Role], str]:
+async def _assign_worktrees(
+    launcher: Launcher, roles: list[Role], mode: str
+) -> tuple[list[Role], str]:
     writers = [role for role in roles if launcher.children.writes(role)]
     apart = mode == "parallel" and len(writers) > 1
     if not (apart or any(role.isolated for role in writers)):
         return roles, ""
-    if not (why := await launcher.without_worktree()):
+    if not (why := await launcher.why_no_worktree()):
         return [replace(role, isolated=role.isolated or apart) for role in roles], ""
     if any(role.isolated for role in writers):
         raise ToolError(why)
     return roles, "[Without a git commit for worktrees, those who write worked one at a time.]"
 
 
-async def _play(launcher: Launcher, seats: list[_Seat], mode: str, rounds: int, room: int) -> None:
-    async def speak(seat: _Seat, heard: dict[str, str]) -> None:
-        share, task = room // max(len(heard), 1), seat.task
+async def _run_rounds(
+    launcher: Launcher, speakers: list[_Participant], mode: str, rounds: int, room: int
+) -> None:
+    async def speak(speaker: _Participant, heard: dict[str, str]) -> None:
+        share, task = room // max(len(heard), 1), speaker.task
         parts = (
             f"{n}:\n{report.clipped(t, share, launcher.workspace.spill)}" for n, t in heard.items()
         )
         if heard:
             task = report.prompt(mode.replace("-", "_")).format(task=task, said="\n\n".join(parts))
-        seat.last = await seat.child.turn(task)
-        if not seat.last.is_error:
-            seat.said = seat.last.result
-            for other in seats:
-                if other is not seat:
-                    other.unheard[seat.child.role.name] = seat.said
+        speaker.last = await speaker.child.turn(task)
+        if not speaker.last.is_error:
+            speaker.said = speaker.last.result
+            for other in speakers:
+                if other is not speaker:
+                    other.unheard[speaker.child.role.name] = speaker.said
 
-    def hear(seat: _Seat) -> dict[str, str]:
-        heard, seat.unheard = seat.unheard, {}
+    def hear(speaker: _Participant) -> dict[str, str]:
+        heard, speaker.unheard = speaker.unheard, {}
         return heard
 
     for number in range(rounds):
         # With nothing new to hear, a member has nothing new to say.
-        playing = (seat for seat in seats if not seat.out and (seat.unheard or not number))
+        playing = (
+            speaker for speaker in speakers if not speaker.out and (speaker.unheard or not number)
+        )
         if mode == "round-robin":
-            for seat in playing:
-                await speak(seat, hear(seat))
+            for speaker in playing:
+                await speak(speaker, hear(speaker))
             continue
         try:
             async with asyncio.TaskGroup() as group:
-                for seat in playing:
-                    group.create_task(speak(seat, hear(seat)))
+                for speaker in playing:
+                    group.create_task(speak(speaker, hear(speaker)))
         except ExceptionGroup as errors:  # the session's own trouble, such as a full disk
             raise errors.exceptions[0] from None
 
 
-async def _result(launcher: Launcher, seats: Sequence[_Seat], room: int) -> str:
-    """Each member's last word, and what became of its work. Worktrees are applied in order."""
-    sections, share = [], room // len(seats) - 50
-    for seat in seats:
-        done = seat.last is not None and seat.last.outcome == "done"
-        work = await seat.child.finish(merge=done)
-        failure = seat.last.result if seat.last and seat.out else ""
+async def _result(launcher: Launcher, speakers: Sequence[_Participant], room: int) -> str:
+    """Applies the members' worktrees in order, and returns each one's last answer and work."""
+    sections, share = [], room // len(speakers) - 50
+    for speaker in speakers:
+        done = speaker.last is not None and speaker.last.outcome == "done"
+        work = await speaker.child.finish(merge=done)
+        failure = speaker.last.result if speaker.last and speaker.out else ""
         rest = report.clipped(f"{failure}\n\n{work}".strip(), share // 2, launcher.workspace.spill)
-        said = report.clipped(seat.said, share - len(rest), launcher.workspace.spill)
-        head = f"## {seat.child.role.name}{' (failed)' * seat.out}"
+        said = report.clipped(speaker.said, share - len(rest), launcher.workspace.spill)
+        head = f"## {speaker.child.role.name}{' (failed)' * speaker.out}"
         sections.append("\n\n".join(filter(None, (head, said, rest))))
     return "\n\n".join(sections)

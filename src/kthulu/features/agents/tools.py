@@ -1,4 +1,4 @@
-"""Agent, Team and Merge, as the model sees them."""
+"""Defines the Agent, Team and Merge tools."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar
@@ -92,7 +92,7 @@ class MergeArguments(Struct):
 
 
 class Merge(Family):
-    """A family of none, so that it is not listed: the report that needs it names it."""
+    """Merge is an empty family so that it is not listed. The report that needs it names it."""
 
     definition = ToolDefinition(
         "Merge",

@@ -1,4 +1,4 @@
-"""Merge, and /worktrees. A merge is a call like any edit: shown, judged, and on undo's record."""
+"""Implements Merge and /worktrees. A merge is shown, judged and undone like any edit."""
 
 import asyncio
 import time
@@ -24,7 +24,7 @@ from kthulu.workspace.worktrees.merge import (
 )
 from kthulu.workspace.worktrees.worktree import Worktree, list_worktrees, orphaned_worktrees
 
-LONGEST_DIFF = 1_000_000
+MAX_DIFF_CHARACTERS = 1_000_000
 _REPORTING_TOOLS = ("Agent", "Team", "Skill")
 _DIFF_HEADING = "\nIts changes:\n"
 _USAGE = "/worktrees list, diff NAME, apply NAME [force], discard NAME"
@@ -57,7 +57,7 @@ async def prepare(workspace: Workspace, name: str, *, force: bool) -> Action:
 
     paths = tuple(Path(change.path) for change in merge.changes)
     summary = f"{worktree.name}: {one_line(report.listed(merge.files)) or 'nothing new'}"
-    detail = "\n".join(merge.files) if len(diff) > LONGEST_DIFF else ""
+    detail = "\n".join(merge.files) if len(diff) > MAX_DIFF_CHARACTERS else ""
     return Action("write" if paths else "read", summary, run, paths, diff=diff, detail=detail)
 
 
@@ -85,7 +85,7 @@ async def command(workspace: Workspace, children: Children, context: Context, wo
 
 
 async def remind(workspace: Workspace, context: Context) -> None:
-    """Of work that an interrupt or a crash kept out of every report."""
+    """Tells the model and the user of worktrees that an interrupt or crash kept out of reports."""
     events = context.state.events
     told = [e.content for e in events if isinstance(e, ToolResult) and e.name in _REPORTING_TOOLS]
     told += (e.topic for e in events if isinstance(e, Note))
@@ -113,7 +113,9 @@ def _planned(workspace: Workspace, worktree: Worktree, force: bool) -> tuple[Mer
         said = f"Nothing was applied. {_conflicts(merge)} Make the two sides agree, or {cure}"
         raise ToolError(f"{said}{_DIFF_HEADING}{merge.diff(merge.work)}")
     diff = merge.diff(merge.changes)
-    return merge, diff if len(diff) <= LONGEST_DIFF else f"{diff[:LONGEST_DIFF]}\n… (cut short)\n"
+    return merge, diff if len(
+        diff
+    ) <= MAX_DIFF_CHARACTERS else f"{diff[:MAX_DIFF_CHARACTERS]}\n… (cut short)\n"
 
 
 async def _discard(workspace: Workspace, context: Context, worktree: Worktree) -> str:

@@ -75,7 +75,7 @@ class Checkpoints(Extension):
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> None:
         # A background command goes on changing files while the model waits for it.
         waits = call.name == "Job" and bool(self._workspace.writing())
-        changes = waits or (action.effect in ("write", "execute") and not action.apart)
+        changes = waits or (action.effect in ("write", "execute") and not action.outside_project)
         if not changes or not self._settings.enabled or self._is_skipped or not self._prompt:
             return
         self._call = call.id
@@ -85,7 +85,7 @@ class Checkpoints(Extension):
         self, context: Context, call: ToolCall, action: Action, output: Output
     ) -> Output:
         if call.id == self._call and self._tracker and self._tracker.in_call:
-            if action.wide or not action.paths:
+            if action.changes_other_files or not action.paths:
                 await self._tracker.after()
             else:
                 self._tracker.note_edit_written()
@@ -270,7 +270,7 @@ class SubAgentCheckpoints(Extension):
         await self._checkpoints.before_tool(self._owner, call, action)
         guard, owners = self._workspace.guard, self._checkpoints.guard
         guard.uncopied, guard.git_settings = owners.uncopied, owners.git_settings
-        if action.effect in ("write", "execute") and not action.apart:
+        if action.effect in ("write", "execute") and not action.outside_project:
             events = reversed(self._owner.state.events)
             latest = next((e.id for e in events if isinstance(e, ev.CheckpointCreated)), "")
             if latest != self._told:  # from its own log, Git and a summary learn what was changed

@@ -33,7 +33,7 @@ class SharedGit(Extension):
         self._turn: Turn | None = None
 
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> None:
-        if action.effect == "execute" and not action.apart:
+        if action.effect == "execute" and not action.outside_project:
             try:
                 await self._run(self._before)
             except OSError as error:

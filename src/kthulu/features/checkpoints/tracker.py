@@ -85,7 +85,9 @@ class Tracker:
         """
         recorder = self._recorder
         command, edited = (action.command, action.paths) if action else ("", ())
-        is_edit = bool(action and action.effect == "write" and edited and not action.wide)
+        is_edit = bool(
+            action and action.effect == "write" and edited and not action.changes_other_files
+        )
 
         def work() -> Turn:
             self._job_watcher.end_call()

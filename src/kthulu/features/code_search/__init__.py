@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from kthulu.config import extras
-from kthulu.features.code_search.orientation import Orientation
-from kthulu.features.code_search.searching import Searching
+from kthulu.features.code_search.repo_map import RepoMap
+from kthulu.features.code_search.search import CodeSearch
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import Extension
 from kthulu.services import Finding, Services
@@ -16,16 +16,16 @@ DOCTOR_TOPIC = "Search"
 def create(services: Services) -> list[Extension]:
     """There is one index for each folder. A sub-agent is given its parent's map instead."""
     if services.owner is not services:
-        return [Borrowed(services.owner.find(Searching))]
-    searching = Searching(services.workspace, services.settings.search)
+        return [Borrowed(services.owner.find(CodeSearch))]
+    code_search = CodeSearch(services.workspace, services.settings.search)
     if services.parent:
-        return [searching]
-    return [searching, Orientation(services.settings.map, services.workspace, searching.project)]
+        return [code_search]
+    return [code_search, RepoMap(services.settings.map, services.workspace, code_search.project)]
 
 
 def findings(services: Services) -> Iterator[Finding]:
     try:
-        has_embeddings = services.find(Searching).model.files()
+        has_embeddings = services.find(CodeSearch).model.files()
     except KthuluError as error:
         yield False, str(error)
         return

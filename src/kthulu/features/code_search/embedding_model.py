@@ -1,4 +1,4 @@
-"""Search's embedding model: where it is, and getting it with the user's consent."""
+"""Finds Search's embedding model, and downloads it with the user's consent."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
@@ -24,7 +24,7 @@ class EmbeddingModel:
         self._refusal = self._folder.with_name("declined")
 
     def files(self) -> tuple[Path, Path] | None:
-        """Its weights and its tokenizer, if it is here and can be used."""
+        """Returns the weights and the tokenizer, if the model is present and can be used."""
         if not self._usable():
             return None
         own = self._settings.model and Path(self._settings.model).expanduser().absolute()

@@ -6,18 +6,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kthulu.core.tokens import Meter, in_message, in_prefix, in_text
-from kthulu.features.compaction.window import Window
+from kthulu.core.tokens import TokenCounter, message_tokens, prefix_tokens, text_tokens
+from kthulu.features.compaction.window import WindowLearner
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ContextOverflowError, KthuluError, ModelError, UsageError
 from kthulu.protocol.extension import Command, Context, Extension, Halt, State
 from kthulu.protocol.text import well_formed
 from kthulu.services import Services
 
-MOST_OVERFLOWS = 8
-"""In a row. Enough to halve the largest window down to the smallest."""
-LEAST_ROOM = 300
-"""Tokens beside the fixed prefix. In fewer, a summary has no place."""
+MAX_OVERFLOWS = 8
+"""This many overflows in a row can halve the largest window down to the smallest."""
+MIN_ROOM = 300
+"""A summary needs at least this many tokens beside the fixed prefix."""
 
 
 def create(services: Services) -> list[Extension]:
@@ -27,7 +27,7 @@ def create(services: Services) -> list[Extension]:
 class Compaction(Extension):
     def __init__(self, services: Services) -> None:
         self._services, self._settings = services, services.settings.context
-        self._meter, self._window = Meter(), Window(services.models)
+        self._counter, self._window = TokenCounter(), WindowLearner(services.models)
         self._saved: dict[str, Path] = {}
         self._overflows = 0
         self._in_turn = False
@@ -53,10 +53,10 @@ class Compaction(Extension):
     async def before_model(self, context: Context) -> Halt | None:
         await self._window.recall(context)
         state = context.state
-        used = self._meter.used(state)
+        used = self._counter.used(state)
         if used <= self._limit(state) or await self._compact(context):
             return None
-        if used >= state.profile.window and self._room(state) < LEAST_ROOM:
+        if used >= state.profile.window and self._room(state) < MIN_ROOM:
             return Halt(
                 f"A window of {state.profile.window:,} tokens is too small to work in. "
                 "Load the model with a larger one, 8,192 or more.",
@@ -65,16 +65,16 @@ class Compaction(Extension):
         return None
 
     async def on_model_error(self, context: Context, error: ModelError) -> bool:
-        if not isinstance(error, ContextOverflowError) or self._overflows >= MOST_OVERFLOWS:
+        if not isinstance(error, ContextOverflowError) or self._overflows >= MAX_OVERFLOWS:
             return False
         self._overflows += 1
-        if await self._window.learn(context, error.window, self._meter.used(context.state)):
+        if await self._window.learn(context, error.window, self._counter.used(context.state)):
             return True
-        self._meter.refused(context.state)
+        self._counter.refused(context.state)
         return await self._compact(context)
 
     async def _compact(self, context: Context, focus: str = "", manual: bool = False) -> bool:
-        """False when there is nothing to gain."""
+        """Emits a summary, and returns False if there is nothing to gain from one."""
         state, saved = context.state, len(self._saved)
         earlier = [e.account for e in state.standing() if isinstance(e, ev.Summary)]
         changed = await asyncio.to_thread(self._changed, state.standing())
@@ -85,10 +85,10 @@ class Compaction(Extension):
         for extension in self._services.extensions:
             focus = await extension.before_compaction(context, manual, focus)
         if self._settings.summarize and state.profile.supports("conversation"):
-            from kthulu.features.compaction.account import written
+            from kthulu.features.compaction.model_notes import ask_for_notes
 
-            used, scale = summary.tokens_before, self._meter.scale
-            if account := await written(context, focus, used, scale, notes):
+            used, scale = summary.tokens_before, self._counter.scale
+            if account := await ask_for_notes(context, focus, used, scale, notes):
                 summary = self._summary(state, changed, account) or summary
         context.emit(summary)
         if len(self._saved) > saved:
@@ -100,17 +100,17 @@ class Compaction(Extension):
         return True
 
     def _summary(self, state: State, changed: list[str], account: str) -> ev.Summary | None:
-        from kthulu.features.compaction.brief import Brief
+        from kthulu.features.compaction.summary import SummaryBuilder
 
-        before, messages = self._meter.used(state), state.request().messages[1:]
-        if (room := self._room(state)) < LEAST_ROOM:
+        before, messages = self._counter.used(state), state.request().messages[1:]
+        if (room := self._room(state)) < MIN_ROOM:
             return None
-        summary = Brief(state, changed, self._save).summary(account, room)
-        sizes = [in_message(message) for message in messages]
-        size = in_text(summary.text) + sum(sizes[len(sizes) - summary.kept :])
+        summary = SummaryBuilder(state, changed, self._save).summary(account, room)
+        sizes = [message_tokens(message) for message in messages]
+        size = text_tokens(summary.text) + sum(sizes[len(sizes) - summary.kept :])
         if size >= sum(sizes) * 0.95:
             return None
-        after = round((in_prefix(state.request()) + size) * self._meter.scale)
+        after = round((prefix_tokens(state.request()) + size) * self._counter.scale)
         return replace(summary, tokens_before=before, tokens_after=after)
 
     def _changed(self, events: Sequence[ev.Event]) -> list[str]:
@@ -122,8 +122,8 @@ class Compaction(Extension):
         return int(state.profile.window * self._settings.compact_at)
 
     def _room(self, state: State) -> float:
-        """For the conversation, in estimated tokens."""
-        return self._limit(state) / self._meter.scale - in_prefix(state.request())
+        """Returns the estimated tokens that the conversation may take."""
+        return self._limit(state) / self._counter.scale - prefix_tokens(state.request())
 
     def _save(self, text: str) -> str:
         if text not in self._saved:
@@ -145,9 +145,9 @@ class Compaction(Extension):
         return "The conversation is too short to compact."
 
     async def _report(self, context: Context, arguments: str) -> str:
-        from kthulu.features.compaction.report import report
+        from kthulu.features.compaction.context_report import report
 
         await context.connect()
         if not self._in_turn:
             await self._window.recall(context)
-        return report(context.state, self._meter.used(context.state), self._limit(context.state))
+        return report(context.state, self._counter.used(context.state), self._limit(context.state))

@@ -7,17 +7,17 @@ from kthulu.protocol.extension import Context
 from kthulu.protocol.model import Profile
 from kthulu.services.models import Models
 
-SMALLEST_GUESS = 2048
+MIN_GUESS = 2048
 
 
-class Window:
+class WindowLearner:
     def __init__(self, models: Models) -> None:
         self._models = models
         self._checked: Profile | None = None
         self._claim = ("", "", 0)
 
     async def recall(self, context: Context) -> None:
-        """What was learned holds for as long as the server and the settings claim the same."""
+        """Applies a window learned earlier, if the claimed size is still the same."""
         if (profile := context.state.profile) is self._checked:
             return
         self._claim = profile.name, profile.base_url, profile.window if profile.window_known else 0
@@ -28,13 +28,13 @@ class Window:
         self._checked = context.state.profile
 
     async def learn(self, context: Context, named: int | None, used: int) -> bool:
-        """False when the window is what it was believed to be, and so the count was wrong."""
+        """Shrinks the window after an overflow. Returns False if the token count was at fault."""
         profile = context.state.profile
         if not named and (profile.server == "ollama" or not profile.base_url):
             return False  # these load the window that they are asked for
         # Without a figure, go below the refused request, but never by more than half at once:
         # the server may have counted the longest reply against the window too.
-        guess = max(min(used, profile.window) * 9 // 10, profile.window // 2, SMALLEST_GUESS)
+        guess = max(min(used, profile.window) * 9 // 10, profile.window // 2, MIN_GUESS)
         window = named or guess
         if window >= profile.window:
             return False

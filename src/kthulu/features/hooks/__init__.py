@@ -1,9 +1,9 @@
-"""The user's hooks. Where there are none, nothing beyond `sources` is imported."""
+"""Runs the user's hooks. Where there are none, nothing beyond `sources` is imported."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from kthulu.features.hooks.sources import at_hand, sources
+from kthulu.features.hooks.sources import sources, with_scripts_present
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.extension import Command, Context, Continue, Deny, Extension, Halt, Revise
@@ -12,11 +12,11 @@ from kthulu.protocol.tool import Action, Output
 from kthulu.services import Finding, Services
 
 if TYPE_CHECKING:
-    from kthulu.features.hooks.calls import Answers, Calls
-    from kthulu.features.hooks.runner import Runner
+    from kthulu.features.hooks.runner import HookRunner
+    from kthulu.features.hooks.tool_hooks import HookAnswers, ToolHooks
 
-MOST_CONTINUES = 8
-"""How often, in one turn, Stop hooks may send the model back to work."""
+MAX_CONTINUES = 8
+"""Stop hooks may send the model back to work this many times in one turn."""
 DOCTOR_TOPIC = "Hooks"
 
 
@@ -27,14 +27,15 @@ def create(services: Services) -> list[Extension]:
 def findings(services: Services) -> Iterator[Finding]:
     """Runs no hook, so it also lists those of a repository that is not trusted."""
     from kthulu.features.hooks.listing import built_in
-    from kthulu.features.hooks.table import Table
+    from kthulu.features.hooks.table import HookTable
 
     settings, root, trust = (
         services.settings.hooks,
         services.workspace.root,
         services.workspace.trust,
     )
-    table = Table(sources(settings, root, lambda name: trust.claims.files.get(name, {})))
+    written = sources(settings, root, lambda name: trust.claims.files.get(name, {}))
+    table = HookTable(written, services.tool_names())
     yield from ((True, f"Built in: {each}") for each in built_in(settings))
     for source in table.sources:
         if events := [hook.event for hook in table.hooks if hook.source == source.name]:
@@ -48,9 +49,9 @@ class Hooks(Extension):
     def __init__(self, services: Services) -> None:
         self._services, self._workspace = services, services.workspace
         self._read_for: object = None
-        self._runners: list[Runner] = []
-        """The last is in force; an earlier one may still have hooks in the background."""
-        self._calls: Calls | None = None
+        self._runners: list[HookRunner] = []
+        """The last runner is in force, and an earlier one may still have background hooks."""
+        self._tool_hooks: ToolHooks | None = None
         self._started = self._compacted = False
         self._halt: Halt | None = None
         self._continues = 0
@@ -64,7 +65,7 @@ class Hooks(Extension):
             return prompt
         await self._start(context, runner)
         if self._services.current_settings().hooks.block_secrets:
-            from kthulu.features.hooks.guards import secret_in_prompt
+            from kthulu.features.hooks.built_in import secret_in_prompt
 
             if reason := secret_in_prompt(prompt):
                 return Halt(reason, "failed")
@@ -72,7 +73,7 @@ class Hooks(Extension):
         for hook, answer in answers:
             if answer.decision == "deny":
                 return Halt(f"{hook.title} blocked the prompt. {answer.reason}".strip(), "failed")
-        self._heed(context, answers)
+        self._apply_answers(context, answers)
         for hook, answer in answers:
             if answer.prompt:
                 context.emit(ev.Notice(f"{hook.title} changed the prompt."))
@@ -89,21 +90,24 @@ class Hooks(Extension):
     ) -> Deny | Revise | Action | None:
         if self._halt:
             return Deny("Not run: the user's hook has ended the turn.", "hook")
-        if not (self._runner(context) and self._calls):
+        if not (self._runner(context) and self._tool_hooks):
             return None
-        return await self._calls.before(context, call, action)
+        return await self._tool_hooks.before(context, call, action)
 
     async def before_check(self, context: Context, call: ToolCall, action: Action) -> Deny | Action:
-        """For a command that Kthulu runs of its own accord. Hooks can refuse it, not change it."""
-        if not (self._runner(context) and self._calls):
+        if not (self._runner(context) and self._tool_hooks):
             return action
-        verdict = await self._calls.before(context, call, action, fixed=True)
+        verdict = await self._tool_hooks.before(context, call, action, fixed=True)
         return action if isinstance(verdict, Revise) else verdict
 
     async def after_tool(
         self, context: Context, call: ToolCall, action: Action, output: Output
     ) -> Output:
-        return await self._calls.after(context, call, action, output) if self._calls else output
+        return (
+            await self._tool_hooks.after(context, call, action, output)
+            if self._tool_hooks
+            else output
+        )
 
     async def before_end(
         self, context: Context, reply: ev.AssistantMessage, halt: Halt | None
@@ -122,15 +126,14 @@ class Hooks(Extension):
             return None
         title = objecting[0][0].title
         reasons = "\n\n".join(answer.reason or "The work is not done." for _, answer in objecting)
-        if self._continues >= MOST_CONTINUES:
-            return Halt(f"{title} still objects after {MOST_CONTINUES} more tries: {reasons}")
+        if self._continues >= MAX_CONTINUES:
+            return Halt(f"{title} still objects after {MAX_CONTINUES} more tries: {reasons}")
         self._continues += 1
         runner.warn(f"{title} sends the model back to work: {reasons}")
         note = f"The user's hook does not let you finish yet:\n{reasons}"
         return Continue(note, "hook", as_prompt=reasons)
 
     async def before_compaction(self, context: Context, manual: bool, focus: str) -> str:
-        """What the summary should keep. Raises KthuluError when a hook refuses a `manual` one."""
         if self._workspace.parent or not (runner := self._runner(context)):
             return focus
         trigger = "manual" if manual else "auto"
@@ -162,8 +165,8 @@ class Hooks(Extension):
             for runner in self._runners:
                 await runner.close()
 
-    async def _start(self, context: Context, runner: "Runner") -> None:
-        """At the first prompt, since trust is settled no sooner, and after each summary."""
+    async def _start(self, context: Context, runner: "HookRunner") -> None:
+        """Fires SessionStart at the first prompt, when trust is settled, and after each summary."""
         due = []
         if not self._started:
             past = [e for e in context.state.events if isinstance(e, ev.UserMessage | ev.Summary)]
@@ -175,23 +178,23 @@ class Hooks(Extension):
             model = context.state.profile.name
             answers = await runner.fire("SessionStart", source, source=source, model=model)
             self._only_show(runner, answers)
-            self._heed(context, answers)
+            self._apply_answers(context, answers)
 
-    def _heed(self, context: Context, answers: "Answers") -> None:
+    def _apply_answers(self, context: Context, answers: "HookAnswers") -> None:
         for hook, answer in answers:
             if answer.context:
                 context.emit(ev.Note(f"From the user's hook:\n{answer.context}", "hook"))
             if answer.stop is not None:
                 self._halt = Halt(f"{hook.title} ended the turn. {answer.stop}".strip())
 
-    def _only_show(self, runner: "Runner", answers: "Answers") -> None:
-        """At an event that cannot be blocked."""
+    def _only_show(self, runner: "HookRunner", answers: "HookAnswers") -> None:
+        """Shows the objections to an event that cannot be blocked."""
         for hook, answer in answers:
             if answer.decision == "deny":
                 runner.warn(f"{hook.title} says: {answer.reason or 'exit status 2'}")
 
-    def _runner(self, context: Context, *, even_idle: bool = False) -> "Runner | None":
-        """None when there is nothing to run. Files are read once, and again when trust is given."""
+    def _runner(self, context: Context, *, even_idle: bool = False) -> "HookRunner | None":
+        """Returns None if there are no hooks. Their files are read again when trust is given."""
         settings, workspace = self._services.current_settings().hooks, self._workspace
         key = (workspace.trust.granted, settings)
         if self._read_for != key or (even_idle and not self._runners):
@@ -199,16 +202,19 @@ class Hooks(Extension):
             found = sources(settings, workspace.root, workspace.trust.honoured)
             chosen = settings.format or settings.protect or settings.block_secrets
             if found or even_idle or self._runners or (chosen and settings.enabled):
-                from kthulu.features.hooks.calls import Calls
-                from kthulu.features.hooks.runner import Runner
-                from kthulu.features.hooks.table import Table
+                from kthulu.features.hooks.runner import HookRunner
+                from kthulu.features.hooks.table import HookTable
+                from kthulu.features.hooks.tool_hooks import ToolHooks
                 from kthulu.workspace.secrets.variables import without_secrets
 
-                table = Table([at_hand(source, workspace.origin) for source in found])
-                runner = Runner(table, workspace, context)
+                found = [with_scripts_present(source, workspace.origin) for source in found]
+                table = HookTable(found, self._services.tool_names())
+                runner = HookRunner(table, workspace, context)
                 self._runners.append(runner)
                 matching = self._services.permissions.matching_rule
-                self._calls = Calls(runner, settings, workspace, matching, self._heed)
+                self._tool_hooks = ToolHooks(
+                    runner, settings, workspace, matching, self._apply_answers
+                )
                 kept = workspace.guard.sandbox.variables
                 workspace.shell.variables |= without_secrets(table.project_env, kept)
                 for problem in () if even_idle or workspace.parent else table.problems:

@@ -1,4 +1,4 @@
-"""Built in: the project's formatter after an edit.
+"""The built-in hook that runs the project's formatter after an edit.
 
 It runs in the sandbox, since its settings may be code, and as a filter, so it changes one file.
 """
@@ -19,7 +19,7 @@ from kthulu.workspace.capture import strip_terminal_codes
 from kthulu.workspace.files import read_bytes, write_bytes
 from kthulu.workspace.workspace import Workspace
 
-SECONDS = 30
+TIMEOUT_SECONDS = 30
 _SCRIPTS = ".js .jsx .mjs .cjs .ts .tsx .mts .cts .json .jsonc .css"
 
 
@@ -27,9 +27,9 @@ class Formatter(NamedTuple):
     program: str
     suffixes: str
     arguments: tuple[str, ...]
-    """`{}` is the file."""
+    """In these, `{}` stands for the file."""
     settings: tuple[str, ...] = ()
-    """Files that choose it: a glob, or `NAME:WORDS` for a file with those words."""
+    """Any of these files selects it: a glob, or `NAME:WORDS` for a file with those words."""
     anywhere: bool = True
     """Its default style is the language's usual one, so being on PATH is enough."""
 
@@ -65,7 +65,7 @@ FORMATTERS = (
 
 
 def command_for(path: Path, root: Path) -> list[str]:
-    """One that the project has settings for, else has installed, else one on PATH."""
+    """Returns the formatter that the project configures, else installs, else one on PATH."""
     inside = [folder for folder in path.parents if folder.is_relative_to(root)]
     folders = list(dict.fromkeys([*inside, *folders_to_repo_root(root)]))
     fitting = [each for each in FORMATTERS if path.suffix.lower() in each.suffixes.split()]
@@ -95,9 +95,9 @@ async def format_file(path: Path, workspace: Workspace) -> None:
     name = os.path.basename(command[0])
     process = await shell.spawn(command, read_only=True, stderr=subprocess.PIPE)
     try:
-        new, said = await asyncio.wait_for(process.communicate(old), SECONDS)
+        new, said = await asyncio.wait_for(process.communicate(old), TIMEOUT_SECONDS)
     except TimeoutError:
-        raise ToolError(f"{name} was stopped after {SECONDS} s") from None
+        raise ToolError(f"{name} was stopped after {TIMEOUT_SECONDS} s") from None
     finally:
         await shell.end(process)
     if process.returncode:
@@ -112,7 +112,7 @@ def _has(folders: Sequence[Path], mark: str) -> bool:
 
 
 def _edition(folders: Sequence[Path]) -> list[str]:
-    """Cargo would pass it; rustfmt alone assumes 2015."""
+    """Returns the edition flag that Cargo would pass, since rustfmt alone assumes 2015."""
     manifests = "\n".join(_text(folder / "Cargo.toml") for folder in folders)
     found = re.search(r'(?m)^\s*edition\s*=\s*"(\d{4})"', manifests)
     return ["--edition", found[1] if found else "2021"]

@@ -19,7 +19,7 @@ class Hook(Struct, frozen=True, kw_only=True):
     text: str
     matcher: str = ""
     rule: str = ""
-    """Its `if`: a permission rule that the call has to come under."""
+    """This is its `if`, a permission rule that the call has to match."""
     seconds: float
     label: str = ""
     background: bool = False
@@ -39,20 +39,20 @@ class Hook(Struct, frozen=True, kw_only=True):
         return re.search(self.matcher, name) is not None
 
 
-class Answer(Struct, frozen=True, kw_only=True):
+class HookAnswer(Struct, frozen=True, kw_only=True):
     decision: Literal["", "allow", "ask", "deny"] = ""
     reason: str = ""
     context: str = ""
-    """For the model."""
+    """This text is for the model."""
     message: str = ""
-    """For the user."""
+    """This text is for the user."""
     stop: str | None = None
     """The turn is to end, for this reason."""
     input: Json | None = None
     prompt: str | None = None
     output: str | None = None
     failure: str = ""
-    """Why there is no answer."""
+    """This says why the hook gave no answer."""
 
 
 def names_in(matcher: str) -> list[str]:

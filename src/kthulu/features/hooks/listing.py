@@ -1,7 +1,7 @@
-"""What /hooks and `kthulu doctor` say."""
+"""Describes the configured hooks, for /hooks and `kthulu doctor`."""
 
 from kthulu.config.settings import HookSettings
-from kthulu.features.hooks.table import EVENTS, Table
+from kthulu.features.hooks.table import EVENTS, HookTable
 from kthulu.protocol.text import one_line
 
 
@@ -14,7 +14,7 @@ def built_in(settings: HookSettings) -> list[str]:
     return [name for name, on in chosen.items() if on and settings.enabled]
 
 
-def overview(table: Table, settings: HookSettings, withheld: list[str]) -> str:
+def overview(table: HookTable, settings: HookSettings, withheld: list[str]) -> str:
     if not settings.enabled:
         return "Hooks are off: hooks.enabled is false."
     lines = []

@@ -3,13 +3,14 @@
 import asyncio
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from kthulu.config.secret import inherited
 from kthulu.runtime import processes, programs
 from kthulu.workspace.capture import strip_terminal_codes
 
-KEPT_BYTES = 4 << 20
+MAX_OUTPUT_BYTES = 4 << 20
 _LINGER_SECONDS = 0.2
 
 
@@ -20,7 +21,7 @@ class _Streams(asyncio.SubprocessProtocol):
         self._open = {1, 2}
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        self.kept[fd] += data[: KEPT_BYTES - len(self.kept[fd])]
+        self.kept[fd] += data[: MAX_OUTPUT_BYTES - len(self.kept[fd])]
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         self._open.discard(fd)
@@ -34,7 +35,7 @@ class _Streams(asyncio.SubprocessProtocol):
 async def run(
     command: str, given: bytes, folder: Path, variables: Mapping[str, str]
 ) -> tuple[int, str, str]:
-    """Its status, output and errors. Cancelling ends it and all that it started.
+    """Returns the exit status, stdout and stderr. Cancelling ends all that the hook started.
 
     What a finished hook leaves running, such as a sound that is still playing, is left alone.
     """
@@ -68,7 +69,5 @@ async def run(
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:
-    try:
+    with suppress(TimeoutError):
         await asyncio.wait_for(event.wait(), seconds)
-    except TimeoutError:
-        return

@@ -9,11 +9,12 @@ from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
-from kthulu.features.hooks import answers, process
-from kthulu.features.hooks.exports import exported
-from kthulu.features.hooks.hook import Answer, Hook
-from kthulu.features.hooks.scripts import Scripts
-from kthulu.features.hooks.table import Table
+from kthulu.core.tasks import cancel_and_wait
+from kthulu.features.hooks import output_parsing, process
+from kthulu.features.hooks.env_file import parse_env_file
+from kthulu.features.hooks.hook import Hook, HookAnswer
+from kthulu.features.hooks.script_guard import ScriptGuard
+from kthulu.features.hooks.table import HookTable
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError, ModelError, ToolError
 from kthulu.protocol.events import Event, Notice, Progress
@@ -26,32 +27,32 @@ from kthulu.workspace.workspace import Workspace
 
 SHOWN_AFTER_SECONDS = 0.5
 SLOW_SECONDS = 5
-LAST_SECONDS = 10
-"""For background hooks, once the session ends."""
-LONGEST_TEXT = 10_000
-LONGEST_EXPORTS = 100_000
+SHUTDOWN_SECONDS = 10
+"""Background hooks get this long to finish once the session ends."""
+MAX_TEXT_CHARACTERS = 10_000
+MAX_ENV_FILE_CHARACTERS = 100_000
 
 
-class Runner:
-    def __init__(self, table: Table, workspace: Workspace, context: Context) -> None:
-        self.table, self.scripts = table, Scripts(table, workspace, context.id)
+class HookRunner:
+    def __init__(self, table: HookTable, workspace: Workspace, context: Context) -> None:
+        self.table, self.scripts = table, ScriptGuard(table, workspace, context.id)
         self._workspace, self._context = workspace, context
         self._running: dict[Hook, None] = {}
-        self._background: set[asyncio.Task[Answer]] = set()
+        self._background: set[asyncio.Task[HookAnswer]] = set()
 
     async def fire(
         self, event: str, value: str = "", **fields: object
-    ) -> list[tuple[Hook, Answer]]:
-        """`value` is what the event's matchers are tried on."""
+    ) -> list[tuple[Hook, HookAnswer]]:
+        """Runs the hooks of an event whose matchers match `value`."""
         hooks = (hook for hook in self.table.hooks if hook.event == event and hook.matches(value))
         return await self.run([(hook, fields) for hook in hooks])
 
-    async def run(self, due: Sequence[tuple[Hook, Json]]) -> list[tuple[Hook, Answer]]:
-        """Each hook with its event's fields. The answers are in the order given."""
+    async def run(self, due: Sequence[tuple[Hook, Json]]) -> list[tuple[Hook, HookAnswer]]:
+        """Runs each hook with its event's fields, and returns the answers in the order given."""
         once: dict[object, tuple[Hook, Json]] = {}
         for hook, fields in due:
             once.setdefault((hook.kind, hook.text, hook.background), (hook, fields))
-        waited: dict[Hook, asyncio.Task[Answer]] = {}
+        waited: dict[Hook, asyncio.Task[HookAnswer]] = {}
         for hook, fields in once.values():
             task = asyncio.create_task(self._one(hook, self._common(hook) | fields))
             if hook.background:
@@ -66,9 +67,7 @@ class Runner:
                 if slow and shown != slow.title:
                     self._tell(Progress(f"Running {(shown := slow.title)}"))
         finally:
-            for task in waited.values():
-                task.cancel()
-            await asyncio.gather(*waited.values(), return_exceptions=True)
+            await cancel_and_wait(waited.values())
             if shown:
                 self._tell(Progress(f"Running {shown}", finished=True))
         return [(hook, task.result()) for hook, task in waited.items()]
@@ -79,41 +78,45 @@ class Runner:
     async def close(self) -> None:
         if tasks := list(self._background):
             try:
-                await asyncio.wait(tasks, timeout=LAST_SECONDS)
+                await asyncio.wait(tasks, timeout=SHUTDOWN_SECONDS)
             finally:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
+                await cancel_and_wait(tasks)
         self.scripts.close()
 
-    async def _one(self, hook: Hook, given: Json) -> Answer:
+    async def _one(self, hook: Hook, given: Json) -> HookAnswer:
         if objection := await self.scripts.objection(self._context, hook):
             self.warn(f"{hook.title} was not run: {objection}.")
             guards = hook.event == "PreToolUse" or hook.blocks_on_failure
             reason = "Its script has changed, and the user has to accept that first."
-            return Answer(decision="deny", reason=reason) if guards else Answer()
+            return HookAnswer(decision="deny", reason=reason) if guards else HookAnswer()
         started, self._running[hook] = time.monotonic(), None
         try:
             async with asyncio.timeout(hook.seconds):
                 answer = await self._answer(hook, given)
         except TimeoutError:
-            answer = Answer(failure=f"it was stopped after {hook.seconds:g} s; timeout allows more")
+            answer = HookAnswer(
+                failure=f"it was stopped after {hook.seconds:g} s; timeout allows more"
+            )
         except (OSError, ValueError, ModelError, ToolError) as error:
-            answer = Answer(failure=str(error))
+            answer = HookAnswer(failure=str(error))
         finally:
             self._running.pop(hook, None)
         if answer.failure:
             self.warn(f"{hook.title} failed ({hook.source}): {answer.failure.rstrip('.')}.")
             reason = f"It failed: {answer.failure}"
-            answer = Answer(decision="deny", reason=reason) if hook.blocks_on_failure else Answer()
+            answer = (
+                HookAnswer(decision="deny", reason=reason)
+                if hook.blocks_on_failure
+                else HookAnswer()
+            )
         elif not hook.background and (seconds := time.monotonic() - started) > SLOW_SECONDS:
             self._tell(Notice(f"{hook.title} took {seconds:.0f} s."))
         if answer.message:
-            self.warn(_cut(answer.message, LONGEST_TEXT))
+            self.warn(_cut(answer.message, MAX_TEXT_CHARACTERS))
         if hook.background and answer.decision == "deny":
             self.warn(f"{hook.title} said, too late to block: {_cut(answer.reason, 500)}")
         room = self._context.state.output_limit
-        most = min(LONGEST_TEXT, room // 2)
+        most = min(MAX_TEXT_CHARACTERS, room // 2)
         return replace(
             answer,
             reason=_cut(answer.reason, most),
@@ -122,9 +125,9 @@ class Runner:
             output=answer.output and _cut(answer.output, room),
         )
 
-    async def _answer(self, hook: Hook, given: Json) -> Answer:
+    async def _answer(self, hook: Hook, given: Json) -> HookAnswer:
         if hook.kind == "prompt":
-            from kthulu.features.hooks.asking import ask
+            from kthulu.features.hooks.prompt_hooks import ask
 
             return await ask(self._context, hook, given)
         folder = dict.fromkeys(("CLAUDE_PROJECT_DIR", "KTHULU_PROJECT_DIR"), str(hook.folder))
@@ -132,8 +135,8 @@ class Runner:
         with self._env_file(hook) as more:
             done = await process.run(hook.text, line, hook.folder, variables | more)
         if fault := self.scripts.fault(hook, done[0], done[2]):
-            return Answer(failure=fault)
-        return answers.of_command(hook.event, *done)
+            return HookAnswer(failure=fault)
+        return output_parsing.parse_command_output(hook.event, *done)
 
     @contextmanager
     def _env_file(self, hook: Hook) -> Iterator[dict[str, str]]:
@@ -143,9 +146,11 @@ class Runner:
         with tempfile.NamedTemporaryFile(prefix="kthulu-env-") as file:
             yield dict.fromkeys(("CLAUDE_ENV_FILE", "KTHULU_ENV_FILE"), file.name)
             with open(file.name, errors="replace") as written:  # it may have been replaced
-                text = written.read(LONGEST_EXPORTS)
+                text = written.read(MAX_ENV_FILE_CHARACTERS)
         shell, kept = self._workspace.shell, self._workspace.guard.sandbox.variables
-        found, skipped = exported(text, harmless_variables(os.environ, kept) | shell.variables)
+        found, skipped = parse_env_file(
+            text, harmless_variables(os.environ, kept) | shell.variables
+        )
         shell.variables |= without_secrets(found, kept)
         if skipped:
             first = one_line(skipped[0], 60)

@@ -1,4 +1,4 @@
-"""Where hooks are written."""
+"""Finds the settings files in which hooks are written."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -11,78 +11,84 @@ from msgspec.structs import replace
 from kthulu.config import project
 from kthulu.config.home import home
 from kthulu.config.load import read_file
+from kthulu.config.search_path import claude_home
 from kthulu.config.settings import HookSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.messages import Json
 
 
-class Source(Struct, frozen=True):
+class HookSource(Struct, frozen=True):
     name: str
     folder: Path
-    """Where its commands run."""
+    """Its commands run in this folder."""
     path: Path | None = None
     events: Any = None
     env: Any = None
     scripts: dict[str, str] = {}
-    """The fingerprints that the user trusted, by name in the folder."""
+    """These are the fingerprints that the user trusted, by file name in the folder."""
     of_project: bool = False
     disables: bool = False
     problem: str = ""
 
 
-def sources(settings: HookSettings, root: Path, honoured: Callable[[str], Json]) -> list[Source]:
-    """The user's before the project's. `honoured` gives what counts of a repository's file."""
+def sources(
+    settings: HookSettings, root: Path, honoured: Callable[[str], Json]
+) -> list[HookSource]:
+    """Returns the user's, then the project's. `honoured` gives the trusted part of a file."""
     if not settings.enabled:
         return []
-    theirs = list(_theirs(root, honoured)) if settings.claude else []
+    theirs = list(_claude_sources(root, honoured)) if settings.claude else []
     if any(source.disables for source in theirs):
         theirs = []
-    found = sorted([*theirs, *_ours(settings, root, honoured)], key=lambda s: s.of_project)
+    found = sorted(
+        [*theirs, *_kthulu_sources(settings, root, honoured)], key=lambda s: s.of_project
+    )
     return [source for source in found if source.events or source.env or source.problem]
 
 
-def _theirs(root: Path, honoured: Callable[[str], Json]) -> Iterator[Source]:
-    folder = os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude"
-    path = Path(os.path.expanduser(folder), "settings.json")
+def _claude_sources(root: Path, honoured: Callable[[str], Json]) -> Iterator[HookSource]:
+    path = claude_home() / "settings.json"
     if os.path.exists(path):
         try:
             values = {key.strip().lower(): value for key, value in project.read_json(path).items()}
             off = values.get("disableallhooks") is True
-            yield Source(
+            yield HookSource(
                 _shown(path), root, path, values.get("hooks"), values.get("env"), disables=off
             )
         except KthuluError as error:
-            yield Source(_shown(path), root, problem=str(error))
+            yield HookSource(_shown(path), root, problem=str(error))
     for name in project.CLAUDE:
         if claims := honoured(name):
             yield _of_project(name, root, claims, claims.get("hooks"))
 
 
-def _ours(settings: HookSettings, root: Path, honoured: Callable[[str], Json]) -> Iterator[Source]:
-    """Merged settings keep one list for an event, and the lists of all the files are wanted."""
+def _kthulu_sources(
+    settings: HookSettings, root: Path, honoured: Callable[[str], Json]
+) -> Iterator[HookSource]:
+    """Reads each file anew, since merged settings keep only one list of hooks for an event."""
     path, own = home() / "config.toml", {}
     if settings.events and path.exists():
         try:
             own = read_file(path).get("hooks", {}).get("events", {})
-            yield Source(_shown(path), root, path, own)
+            yield HookSource(_shown(path), root, path, own)
         except KthuluError as error:
-            yield Source(_shown(path), root, problem=str(error))
+            yield HookSource(_shown(path), root, problem=str(error))
     claims = honoured(project.OWN)
     if shared := claims.get("hooks", {}).get("events", {}):
         yield _of_project(project.OWN, root, claims, shared)
     given = {k: v for k, v in settings.events.items() if v not in (own.get(k), shared.get(k))}
-    yield Source("the settings", root, events=given)
+    yield HookSource("the settings", root, events=given)
 
 
-def _of_project(name: str, root: Path, claims: Json, events: Any) -> Source:
+def _of_project(name: str, root: Path, claims: Json, events: Any) -> HookSource:
     path = project.nearest(root, name)
     folder, env = path.parents[1] if path else root, claims.get("env")
     off = claims.get("disableallhooks") is True
-    return Source(name, folder, path, events, env, claims.get("scripts", {}), True, off)
+    return HookSource(name, folder, path, events, env, claims.get("scripts", {}), True, off)
 
 
-def at_hand(source: Source, origin: Path) -> Source:
-    """A worktree lacks what is not committed. Hooks that need that run in the user's folder."""
+def with_scripts_present(source: HookSource, origin: Path) -> HookSource:
+    """Moves a hook to the user's folder if its script is uncommitted, and so not in a worktree."""
     from kthulu.config.hook_scripts import fingerprint
 
     marks = {name: fingerprint(source.folder / name) for name in source.scripts}

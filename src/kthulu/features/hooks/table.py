@@ -3,22 +3,21 @@
 import json
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
-from difflib import get_close_matches
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kthulu.config import project
 from kthulu.config.hook_scripts import PROJECT_DIR
 from kthulu.config.rules import parse_rule
 from kthulu.config.settings import HookSettings
-from kthulu.config.spelling import TOOLS
+from kthulu.config.spelling import closest_name, nameable_tools
 from kthulu.features.hooks.hook import NAMES, Hook, names_in
-from kthulu.features.hooks.sources import Source
+from kthulu.features.hooks.sources import HookSource
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line
 
-MOST_HOOKS = 500
+MAX_HOOKS = 500
 TOOL_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 EVENTS = (
     *("SessionStart", "UserPromptSubmit", *TOOL_EVENTS),
@@ -30,7 +29,7 @@ _VALUES = {
     "SessionEnd": ("prompt_input_exit", "other"),
     "SubagentStop": ("",),
 }
-"""What a matcher is tried on."""
+"""At these events, a matcher is tried on one of these values."""
 _SECONDS = {"UserPromptSubmit": 30, "SessionEnd": 10}
 _KEYS = (
     "type",
@@ -48,20 +47,21 @@ _KEYS = (
 _COMMENTS = ("description", "comment", "name", "id", "")
 
 
-class Table:
-    def __init__(self, sources: Sequence[Source]) -> None:
+class HookTable:
+    def __init__(self, sources: Sequence[HookSource], tools: Sequence[str]) -> None:
+        self._tools = nameable_tools(tools)
         self.sources = sources
         self.hooks: list[Hook] = []
         self.env: dict[str, str] = {}
         self.project_env: dict[str, str] = {}
         self.problems: list[str] = []
-        """What the user has to mend."""
+        """These are mistakes that the user has to fix."""
         self.unsupported: list[str] = []
-        """What is in order for another agent, and does nothing here."""
+        """These are settings that another agent accepts and Kthulu ignores."""
         for source in sources:
             self._source(source)
 
-    def _source(self, source: Source) -> None:
+    def _source(self, source: HookSource) -> None:
         self.problems += filter(None, [source.problem])
         if source.env and not isinstance(source.env, dict):
             self.problems.append(f'{_place(source, "env")}: env must be like {{"NAME": "value"}}.')
@@ -77,11 +77,11 @@ class Table:
             if value and _plain(key) not in _COMMENTS:
                 self._event(source, key, _listed(value))
 
-    def _event(self, source: Source, key: str, groups: Sequence[Any]) -> None:
+    def _event(self, source: HookSource, key: str, groups: Sequence[Any]) -> None:
         event = next((each for each in EVENTS if _plain(each) == _plain(key)), "")
         if not event:
             place, shown = _place(source, key), one_line(key, 40)
-            if near := _nearest(key, (*EVENTS, *HookSettings.__struct_fields__), 0.84):
+            if near := closest_name(key, (*EVENTS, *HookSettings.__struct_fields__), 0.84):
                 self.problems.append(f"{place}: there is no event {shown}. Did you mean {near}?")
             else:
                 self.unsupported.append(f"{place}: the event {shown} is not supported.")
@@ -92,19 +92,20 @@ class Table:
                 try:
                     if hook := _hook(event, entry, source, notes, mistakes):
                         self.hooks.append(hook)
+                        mistakes += _misspelled_tools(hook, self._tools)
                 except ValueError as error:
                     mistakes.append(f"a {event} hook is skipped: {error}")
                 if notes or mistakes:
                     place = _place(source, key, number, len(groups), entry)
                     self.unsupported += (f"{place}: {each}" for each in notes)
                     self.problems += (f"{place}: {each}" for each in mistakes)
-                if len(self.hooks) + len(self.problems) + len(self.unsupported) > MOST_HOOKS:
-                    self.problems.append(f"{source.name}: hooks beyond {MOST_HOOKS} are skipped.")
+                if len(self.hooks) + len(self.problems) + len(self.unsupported) > MAX_HOOKS:
+                    self.problems.append(f"{source.name}: hooks beyond {MAX_HOOKS} are skipped.")
                     return
 
 
 def _entries(group: Any) -> Iterator[Any]:
-    """Each handler, with its group's matcher. Text alone is a command."""
+    """Yields each handler with its group's matcher. Text alone is a command."""
     group = {"command": group} if isinstance(group, str) else group
     inner = (
         next((k for k in group if _plain(k) == "hooks"), None) if isinstance(group, dict) else None
@@ -119,7 +120,7 @@ def _entries(group: Any) -> Iterator[Any]:
 
 
 def _hook(
-    event: str, entry: Any, source: Source, notes: list[str], mistakes: list[str]
+    event: str, entry: Any, source: HookSource, notes: list[str], mistakes: list[str]
 ) -> Hook | None:
     if not isinstance(entry, dict):
         raise ValueError(f"{one_line(repr(entry), 40)} is neither a command nor a table with one.")
@@ -136,7 +137,7 @@ def _hook(
     for key in entry:
         if _plain(key) in (*map(_plain, _KEYS), *_COMMENTS) or key[0] in "_$":
             continue
-        if near := _nearest(key, _KEYS, 0.8):  # without its matcher, it would run on everything
+        if near := closest_name(key, _KEYS, 0.8):  # without its matcher, it would run on everything
             raise ValueError(f"there is no field {one_line(key, 40)}. Did you mean {near}?")
         notes.append(f"the field {one_line(key, 40)} is not supported, and is ignored.")
     if not (text := _text(values, kind)):
@@ -168,17 +169,17 @@ def _hook(
     if event in _VALUES and not any(map(hook.matches, _VALUES[event])):
         known = ", ".join(_VALUES[event]) or "none, so leave it out"
         notes.append(f"{event} never matches {one_line(hook.matcher, 40)}. Its values: {known}.")
-    elif event in TOOL_EVENTS:
-        for name in names_in(hook.matcher) if NAMES.fullmatch(hook.matcher) else [hook.matcher]:
-            if (near := _nearest(name, TOOLS, 0.8)) and _misses(hook, near):
-                mistakes.append(f"the matcher {name} names no built-in tool. Did you mean {near}?")
     return hook
 
 
-def _misses(hook: Hook, tool: str) -> bool:
-    """An expression such as `^(?!Bash)` is like a tool's name, and is meant to miss that tool."""
-    listed = NAMES.fullmatch(hook.matcher)
-    return not (hook.matches(tool) if listed else any(map(hook.matches, TOOLS)))
+def _misspelled_tools(hook: Hook, tools: Sequence[str]) -> Iterator[str]:
+    is_list = NAMES.fullmatch(hook.matcher)
+    # An expression such as `^(?!Bash)` looks like a tool's name, and is meant to miss that tool.
+    if hook.event not in TOOL_EVENTS or (not is_list and any(map(hook.matches, tools))):
+        return
+    for name in names_in(hook.matcher) if is_list else [hook.matcher]:
+        if (near := closest_name(name, tools, 0.8)) and not hook.matches(near):
+            yield f"the matcher {name} names no built-in tool. Did you mean {near}?"
 
 
 def _matcher(value: Any) -> str:
@@ -219,7 +220,7 @@ def _text(values: Json, key: str) -> str:
 
 
 def _word(text: str) -> str:
-    """One of `args`: literal, but for the project's folder."""
+    """Quotes one of `args` for the shell, leaving only the project's folder to expand."""
     return '"$CLAUDE_PROJECT_DIR"'.join(map(shlex.quote, re.split(PROJECT_DIR, text)))
 
 
@@ -231,14 +232,8 @@ def _plain(name: str) -> str:
     return re.sub(r"[^a-z]", "", name.lower())
 
 
-def _nearest(word: str, names: Iterable[str], cutoff: float) -> str:
-    spelled = {_plain(name): name for name in names}
-    near = get_close_matches(_plain(word[:100]), spelled, 1, cutoff)
-    return spelled[near[0]] if near else ""
-
-
-def _place(source: Source, key: str, number: int = 0, count: int = 1, entry: Any = None) -> str:
-    """Neither parser keeps positions, so the line is found by the entry's own words."""
+def _place(source: HookSource, key: str, number: int = 0, count: int = 1, entry: Any = None) -> str:
+    """Returns an entry's file and line, found by its text since neither parser keeps positions."""
     try:
         text = project.read_text(source.path) if source.path else ""
     except KthuluError:

@@ -1,4 +1,4 @@
-"""AGENTS.md and its kin: in the opening, and appended when they come to apply or change."""
+"""Sends AGENTS.md and similar files in the opening, and again when they apply anew or change."""
 
 import os
 import re
@@ -9,8 +9,8 @@ from pathlib import Path
 
 from kthulu.config.settings import InstructionSettings
 from kthulu.core.listings import INSTRUCTIONS, entries_in_view
-from kthulu.core.tokens import in_text
-from kthulu.features.instructions.files import File, Files
+from kthulu.core.tokens import fair_limit, text_tokens
+from kthulu.features.instructions.files import InstructionFile, InstructionFiles
 from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, Extension, State
 from kthulu.protocol.text import well_formed
@@ -21,7 +21,7 @@ TAG = "instructions-file"
 RECENT = 8
 """After a summary, the instructions for this many of the latest files come back."""
 _FRAME = 40
-"""Tokens around a file's text."""
+"""The tags around a file's text take about this many tokens."""
 _OPENING = "Follow these instructions from the user. Where they differ, the later one counts."
 _LATER = (
     "More instructions from the user. Those in a subfolder are for the files under it. "
@@ -43,8 +43,8 @@ def findings(services: Services) -> Iterator[Finding]:
     settings = services.settings.instructions
     if not settings.enabled:
         return
-    files = Files(PromptFilePolicy(services.workspace, settings.outside))
-    read = [*files.standing(), *files.waiting()]
+    files = InstructionFiles(PromptFilePolicy(services.workspace, settings.outside))
+    read = [*files.always_applying(), *files.waiting()]
     names = (f"{f.path} (for {' '.join(f.patterns)})" if f.patterns else str(f.path) for f in read)
     yield True, f"Instructions: {', '.join(names) or 'none; /init writes an AGENTS.md'}"
     yield from ((False, problem) for problem in files.problems)
@@ -59,14 +59,14 @@ class Instructions(Extension):
     ) -> None:
         """With `quiet` it warns of nothing: a parent session has."""
         self._share, self._file_policy, self._quiet = settings.share, file_policy, quiet
-        self._files = Files(file_policy)
+        self._files = InstructionFiles(file_policy)
         self._touched: dict[Path, None] = {}
         self._review = self._summarized = False
         self._said: set[str] = set()
         self._no_room: set[str] = set()
 
     async def opening(self, context: Context) -> str | ev.Note:
-        files = self._untold(context.state, self._files.standing(), {})
+        files = self._not_in_view(context.state, self._files.always_applying(), {})
         entries = self._fitted(context, files, self._share)
         self._warn(context)
         return _note(_OPENING, entries) if entries else ""
@@ -85,12 +85,12 @@ class Instructions(Extension):
         touched, self._touched = list(self._touched), {}
         if self._summarized:
             self._summarized, touched = False, [*_recent(context.state), *touched]
-        files = self._files.standing() if review else []
-        files += self._files.about(touched) if touched else ()
+        files = self._files.always_applying() if review else []
+        files += self._files.applying_to(touched) if touched else ()
         if review or files:
             in_view = entries_in_view(context.state, INSTRUCTIONS).values()
             told = {entry.name: entry.digest or _digest(entry.text or "") for entry in in_view}
-            files = self._untold(context.state, files, told)
+            files = self._not_in_view(context.state, files, told)
             entries = self._fitted(context, files, self._share / 2)
             gone = (name for name in told if review and self._gone(name))
             entries += (ev.ListEntry(INSTRUCTIONS, name, None) for name in gone)
@@ -101,35 +101,34 @@ class Instructions(Extension):
                 context.emit(ev.Notice(f"Instructions added: {names}"))
         self._warn(context)
 
-    def _untold(self, state: State, files: Sequence[File], told: dict[str, str]) -> list[File]:
-        """`told` has a digest for each name, and is brought up to date."""
+    def _not_in_view(
+        self, state: State, files: Sequence[InstructionFile], told: dict[str, str]
+    ) -> list[InstructionFile]:
+        """Returns the files that the model lacks, and adds their digests to `told`."""
         new = []
         for file in files:
-            name, digest = self._name(file), _digest(_inert(file.text))
+            name, digest = self._name(file), _digest(_escaped(file.text))
             known = told[name] == digest if name in told else digest in told.values()
             if not known and digest not in self._no_room and not _was_read(state, file):
                 told[name] = digest
                 new.append(file)
         return new
 
-    def _fitted(self, context: Context, files: Sequence[File], share: float) -> list[ev.ListEntry]:
-        """Only the longest are cut, and all of those to the same size."""
+    def _fitted(
+        self, context: Context, files: Sequence[InstructionFile], share: float
+    ) -> list[ev.ListEntry]:
+        """Fits the files in a share of the window, cutting only the longest, all to one size."""
         budget = int(context.state.profile.window * share)
-        sizes = [in_text(file.text) for file in files]
+        sizes = [text_tokens(file.text) for file in files]
         count = len(files)
         while count > 1 and sum(min(size, 2 * _FRAME) + _FRAME for size in sizes[:count]) > budget:
             count -= 1
         losses = [f"all of {self._name(file)}" for file in files[count:]]
-        self._no_room |= {_digest(_inert(file.text)) for file in files[count:]}
-        most = room = max(budget - _FRAME * count, 0)
-        for done, size in enumerate(sorted(sizes[:count])):
-            most = room // (count - done)
-            if size > most:
-                break
-            room -= size
+        self._no_room |= {_digest(_escaped(file.text)) for file in files[count:]}
+        most = int(fair_limit(sizes[:count], max(budget - _FRAME * count, 0)))
         entries = []
         for file, size in zip(files[:count], sizes, strict=False):
-            name, text = self._name(file), _inert(file.text)
+            name, text = self._name(file), _escaped(file.text)
             digest = _digest(text)
             if size > most:
                 head = _head(text, most)
@@ -144,7 +143,7 @@ class Instructions(Extension):
             context.emit(ev.Notice(f"{text} {cure}", "warning"))
         return entries
 
-    def _name(self, file: File) -> str:
+    def _name(self, file: InstructionFile) -> str:
         return re.sub(r'["\n]', "?", well_formed(self._file_policy.guard.show(file.real)))
 
     def _gone(self, name: str) -> bool:
@@ -164,8 +163,8 @@ def _recent(state: State) -> list[Path]:
     return list(map(Path, islice(dict.fromkeys(n for each in results for n in each.seen), RECENT)))
 
 
-def _was_read(state: State, file: File) -> bool:
-    """The model has just opened or written the file itself."""
+def _was_read(state: State, file: InstructionFile) -> bool:
+    """Returns whether the model has itself read or written the file as it is now."""
     if (seen := state.seen.get(str(file.real))) is None:
         return False
     from kthulu.workspace.files import digest
@@ -181,7 +180,7 @@ def _note(heading: str, entries: Sequence[ev.ListEntry]) -> ev.Note:
     return ev.Note("\n".join([heading, *blocks]), INSTRUCTIONS, entries=tuple(entries))
 
 
-def _inert(text: str) -> str:
+def _escaped(text: str) -> str:
     return text.replace(f"</{TAG}>", f"<\\/{TAG}>")
 
 
@@ -190,8 +189,8 @@ def _digest(text: str) -> str:
 
 
 def _head(text: str, tokens: int) -> str:
-    """In whole lines, where that loses little."""
-    while (size := in_text(text)) > tokens:
+    """Returns the start of a text, in whole lines where that loses little."""
+    while (size := text_tokens(text)) > tokens:
         text = text[: int(len(text) * tokens / size * 0.98)]
     lines = text.rpartition("\n")[0]
     return lines if len(lines) > len(text) * 0.7 else text

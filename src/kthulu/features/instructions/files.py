@@ -16,7 +16,7 @@ from kthulu.config.search_path import SearchFolder, claude_home, markdown_files,
 from kthulu.protocol.errors import UsageError
 from kthulu.workspace.prompt_files import PromptFilePolicy
 
-MOST_HOPS, MOST_FILES, MOST_PATTERNS = 4, 200, 256
+MAX_IMPORT_DEPTH, MAX_FILES, MAX_PATTERNS = 4, 200, 256
 NAMES = (
     *("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", ".kthulu/AGENTS.md"),
     *("AGENTS.local.md", "CLAUDE.local.md"),
@@ -32,37 +32,37 @@ _COMMENT = r"(?P<comment>^[ \t]*<!--(?>(?:(?!-->|<!--).)*)-->[ \t]*$\n?)"
 _IMPORT = r"""(?<![^\s(\[*_])@(?:"(?P<quoted>[^"\n]{1,1024})"|(?P<bare>(?:\\ |\S){1,1024}))"""
 
 
-class File(Struct, frozen=True):
+class InstructionFile(Struct, frozen=True):
     path: Path
     real: Path
     text: str
     imports: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()
-    """For a rule: it waits until a file that matches one is touched."""
+    """A rule with patterns applies only once a file that matches one is touched."""
     unsupported: tuple[str, ...] = ()
 
 
-class Files:
+class InstructionFiles:
     def __init__(self, file_policy: PromptFilePolicy) -> None:
         self._file_policy, self._root = file_policy, file_policy.guard.root
         self._chain = folders_to_repo_root(self._root)
-        self._cache: dict[Path, tuple[tuple[int, ...], File]] = {}
-        self._waiting: list[tuple[File, SearchFolder, PathRules]] = []
+        self._cache: dict[Path, tuple[tuple[int, ...], InstructionFile]] = {}
+        self._waiting: list[tuple[InstructionFile, SearchFolder, PathRules]] = []
         self.problems: dict[str, None] = {}
-        """All that were met so far, in order."""
+        """These are all the problems met so far, in order."""
 
-    def standing(self) -> list[File]:
-        """Those that always apply: the user's, then the project's from its root down."""
+    def always_applying(self) -> list[InstructionFile]:
+        """Returns the user's files, and then the project's from its root down."""
         paths = (claude_home() / "CLAUDE.md", home() / "AGENTS.md")
         rules, self._waiting = search_folders(self._root, "rules")[::-1], []
         own = [file for path in paths if (file := self._read(path, None))]
         own += (file for place in rules if not place.repository for file in self._rules(place))
-        top, theirs = self._chain[-1], list[File]()
+        top, theirs = self._chain[-1], list[InstructionFile]()
         for folder in reversed(self._chain):
             theirs += self._named(folder, top, any_case=True)
             here = (p for p in rules if p.repository and p.path.parents[1] == folder)
             theirs += (file for place in here for file in self._rules(place))
-        first: list[tuple[File, Path | None]] = [(file, None) for file in own]
+        first: list[tuple[InstructionFile, Path | None]] = [(file, None) for file in own]
         first += ((file, top) for file in theirs)
         if self._file_policy.origin != self._root:  # git leaves these out of a worktree
             chain = folders_to_repo_root(self._file_policy.origin)
@@ -70,13 +70,13 @@ class Files:
             first += ((file, chain[-1]) for path in local if (file := self._read(path, chain[-1])))
         return self._with_imports(first)
 
-    def waiting(self) -> list[File]:
-        """The rules with `paths`, as of the last `standing`."""
+    def waiting(self) -> list[InstructionFile]:
+        """Returns the rules with `paths`, as of the last call of `always_applying`."""
         return [file for file, _, _ in self._waiting]
 
-    def about(self, touched: Iterable[Path]) -> list[File]:
-        """Those of the folders below the working one, and the rules whose `paths` match."""
-        found: list[tuple[File, Path | None]] = []
+    def applying_to(self, touched: Iterable[Path]) -> list[InstructionFile]:
+        """Returns the files of the touched subfolders, and the rules whose `paths` match."""
+        found: list[tuple[InstructionFile, Path | None]] = []
         folders: dict[Path, Path] = {}
         for path in touched:
             root = next((r for r in self._file_policy.guard.roots if path.is_relative_to(r)), None)
@@ -92,8 +92,8 @@ class Files:
             found += ((file, top) for file in self._named(folder, top, any_case=False))
         return self._with_imports(found)
 
-    def _named(self, folder: Path, top: Path, *, any_case: bool) -> Iterator[File]:
-        """Further down, `agents.md` is more likely a page of the project's manual."""
+    def _named(self, folder: Path, top: Path, *, any_case: bool) -> Iterator[InstructionFile]:
+        """Yields a folder's files. Case counts in subfolders, where `agents.md` may be a doc."""
         listings: dict[Path, list[str]] = {}
         for path in (folder / name for name in NAMES):
             if not any_case and not os.path.lexists(path):
@@ -105,7 +105,7 @@ class Files:
                 if same and (file := self._read(path.parent / name, top)):
                     yield file
 
-    def _rules(self, place: SearchFolder) -> Iterator[File]:
+    def _rules(self, place: SearchFolder) -> Iterator[InstructionFile]:
         base = place.path.parents[1] if place.repository else self._root
         for path in markdown_files(place):
             file = self._read(path, place.repository, rule=True)
@@ -115,28 +115,30 @@ class Files:
             elif file:
                 yield file
 
-    def _with_imports(self, first: list[tuple[File, Path | None]]) -> list[File]:
-        """Each is followed by what it imports, and none comes twice."""
-        found: dict[Path, File] = {}
+    def _with_imports(
+        self, first: list[tuple[InstructionFile, Path | None]]
+    ) -> list[InstructionFile]:
+        """Returns each file followed by what it imports, with no file twice."""
+        found: dict[Path, InstructionFile] = {}
         for start, top in first:
             queue = deque([(start, 0)])
-            while queue and len(found) < MOST_FILES:
+            while queue and len(found) < MAX_FILES:
                 file, hops = queue.popleft()
                 if found.setdefault(file.real, file) is not file:
                     continue
                 paths = filter(None, (self._imported(file, each) for each in file.imports))
                 for path in (p for p in paths if Path(os.path.realpath(p)) not in found):
-                    if hops == MOST_HOPS:
-                        self._problem(path, f"it is more than {MOST_HOPS} imports away.")
+                    if hops == MAX_IMPORT_DEPTH:
+                        self._problem(path, f"it is more than {MAX_IMPORT_DEPTH} imports away.")
                     elif imported := self._read(path, top):
                         queue.append((imported, hops + 1))
             if queue:
-                self._problem(start.path, f"the most is {MOST_FILES} instruction files.")
+                self._problem(start.path, f"the most is {MAX_FILES} instruction files.")
                 break
         return [file for file in found.values() if file.text]
 
-    def _imported(self, file: File, written: str) -> Path | None:
-        """Only what exists counts, so `@alice` and `@types/node` stay words."""
+    def _imported(self, file: InstructionFile, written: str) -> Path | None:
+        """Returns the imported file if it exists, so `@alice` and `@types/node` stay words."""
         trimmed = written.partition("#")[0].rstrip(".,;:!?)]}'\"*_")
         for name in dict.fromkeys((written, trimmed, trimmed.replace("\\", "/"))):
             for folder in dict.fromkeys((file.path.parent, file.real.parent)):
@@ -146,7 +148,7 @@ class Files:
             self.problems[f"{file.path} imports @{trimmed}, which does not exist."] = None
         return None
 
-    def _read(self, path: Path, top: Path | None, *, rule: bool = False) -> File | None:
+    def _read(self, path: Path, top: Path | None, *, rule: bool = False) -> InstructionFile | None:
         try:
             status = path.stat()
         except OSError:
@@ -169,14 +171,14 @@ class Files:
         self.problems[f"{path} is left out of the instructions: {why}"] = None
 
 
-def _parsed(path: Path, rule: bool) -> File:
+def _parsed(path: Path, rule: bool) -> InstructionFile:
     patterns, unsupported = list[str](), list[str]()
     if rule:
         document = front_matter.read(path)
         for written in document.items("paths", "path", "globs", spaces=False) or ():
-            patterns += _unbraced(written)
-        if len(patterns) > MOST_PATTERNS or any(len(each) > 1000 for each in patterns):
-            raise document.error("paths", f"the most is {MOST_PATTERNS} short patterns.")
+            patterns += _expand_braces(written)
+        if len(patterns) > MAX_PATTERNS or any(len(each) > 1000 for each in patterns):
+            raise document.error("paths", f"the most is {MAX_PATTERNS} short patterns.")
         if document.flag("alwaysApply") or {"*", "**", "**/*"} & set(patterns):
             patterns.clear()
         document.ignore("name", "description")
@@ -187,19 +189,19 @@ def _parsed(path: Path, rule: bool) -> File:
         text = re.sub(f"(?ms){_CODE}|{_COMMENT}", lambda m: "" if m["comment"] else m[0], text)
     marks = re.finditer(f"(?ms){_CODE}|{_IMPORT}", text) if "@" in text else ()
     named = (each["quoted"] or (each["bare"] or "").replace("\\ ", " ") for each in marks)
-    imports = tuple(dict.fromkeys(filter(None, named)))[:MOST_FILES]
+    imports = tuple(dict.fromkeys(filter(None, named)))[:MAX_FILES]
     if _LINK_AS_TEXT.fullmatch(text) and os.path.isfile(path.parent / text):
         imports, text = (text,), ""
     elif imports and all(word[0] == "@" for word in text.split()):
         text = ""
     real = Path(os.path.realpath(path))
-    return File(path, real, text.strip(), imports, tuple(patterns), tuple(unsupported))
+    return InstructionFile(path, real, text.strip(), imports, tuple(patterns), tuple(unsupported))
 
 
-def _unbraced(pattern: str) -> list[str]:
-    """`*.{ts,tsx}` is two patterns."""
+def _expand_braces(pattern: str) -> list[str]:
+    """Expands braces, so that `*.{ts,tsx}` is two patterns."""
     done, waiting = list[str](), [pattern]
-    while waiting and len(done) <= MOST_PATTERNS:
+    while waiting and len(done) <= MAX_PATTERNS:
         each = waiting.pop()
         if found := re.search(r"\{([^{}]*)\}", each):
             before, after = each[: found.start()], each[found.end() :]

@@ -11,14 +11,14 @@ from collections import Counter
 import msgspec
 
 from kthulu.core.prompts import read_prompt
-from kthulu.features.loops.text import Repetition
+from kthulu.features.loops.repetition import Repetition
 from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, Continue, Extension, Halt
 from kthulu.protocol.text import one_line
 from kthulu.services import Services
 
 WARN, STOP = 2, 4
-"""Repeats of one call and result."""
+"""The model is warned, and then stopped, after this many repeats of one call and result."""
 WARN_POLLING, STOP_POLLING = 20, 60
 # What differs between two runs that did the same: durations, clocks, addresses, files, job numbers.
 _NOISE = (
@@ -28,10 +28,10 @@ _NOISE = (
 
 
 def create(services: Services) -> list[Extension]:
-    return [Loops()] if services.settings.budget.stop_loops else []
+    return [LoopDetector()] if services.settings.budget.stop_loops else []
 
 
-class Loops(Extension):
+class LoopDetector(Extension):
     def __init__(self) -> None:
         self._calls: dict[str, ev.ToolStarted] = {}
         self._step: dict[int, ev.ToolStarted] = {}

@@ -1,4 +1,4 @@
-"""Language servers: the Lsp tool, and errors after an edit."""
+"""Runs language servers, for the Lsp tool and for the errors shown after an edit."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -58,7 +58,7 @@ class LanguageServers(Extension):
         return [Lsp(self._workspace.guard, self.pool)]
 
     def settings(self) -> LspSettings:
-        """With the repository's, if the user has trusted it since the start."""
+        """Returns the settings, with the repository's if it was trusted after the start."""
         if self._undecided and (own := self._workspace.trust.honoured(project.OWN).get("lsp")):
             before = msgspec.to_builtins(self._settings)
             servers = {"servers": before["servers"] | own.get("servers", {})}

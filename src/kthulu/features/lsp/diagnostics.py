@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from kthulu.config.settings import LspSettings
+from kthulu.core.tasks import cancel_and_wait
 from kthulu.protocol.events import Event, UserMessage
 from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.messages import ToolCall
@@ -21,12 +22,12 @@ if TYPE_CHECKING:
     from kthulu.codeintel.lsp.server import LanguageServer
     from kthulu.codeintel.lsp.server_specs import ServerSpec
 
-MOST_FAILURES = 3
+MAX_FAILURES = 3
 
 
 @dataclass
-class _Record:
-    """How one server has done."""
+class _ServerHealth:
+    """How one language server has behaved so far."""
 
     check: "asyncio.Task[str] | None" = None
     warm: bool = False
@@ -43,9 +44,9 @@ class Diagnostics(Extension):
         self, settings: Callable[[], LspSettings], pool: "Callable[[], ServerPool]"
     ) -> None:
         self._settings, self._pool = settings, pool
-        self._records: defaultdict[ServerSpec, _Record] = defaultdict(_Record)
+        self._health: defaultdict[ServerSpec, _ServerHealth] = defaultdict(_ServerHealth)
         self._edit: tuple[str, ServerSpec, str | None] | None = None
-        """The call, the file's server and its text before."""
+        """This holds the running edit's call id, its server, and the file's earlier text."""
 
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> None:
         edits = action.effect == "write" and len(action.paths) == 1
@@ -64,17 +65,17 @@ class Diagnostics(Extension):
                 self._all_stale()
             return output
         (_, kind, old), self._edit = self._edit, None
-        record = self._records[kind]
-        busy = record.check is not None and not record.check.done()
-        if busy or output.is_error or record.failures >= MOST_FAILURES:
-            record.stale = True
+        health = self._health[kind]
+        busy = health.check is not None and not health.check.done()
+        if busy or output.is_error or health.failures >= MAX_FAILURES:
+            health.stale = True
             return output
-        record.check = asyncio.create_task(self._check(kind, action.paths[0], old))
+        health.check = asyncio.create_task(self._check(kind, action.paths[0], old))
         # A slow server goes on in the background, which shows when it has become quick again.
         await asyncio.wait(
-            [record.check], timeout=0 if record.slow else self._settings().wait_seconds
+            [health.check], timeout=0 if health.slow else self._settings().wait_seconds
         )
-        errors = record.check.result() if record.check.done() else ""
+        errors = health.check.result() if health.check.done() else ""
         return replace(output, content=f"{output.content}\n\n{errors}") if errors else output
 
     def on_event(self, event: Event) -> None:
@@ -82,34 +83,31 @@ class Diagnostics(Extension):
             self._all_stale()
 
     async def close(self) -> None:
-        checks = [record.check for record in self._records.values() if record.check]
-        for check in checks:
-            check.cancel()
-        await asyncio.gather(*checks, return_exceptions=True)
+        await cancel_and_wait(each.check for each in self._health.values() if each.check)
 
     async def _check(self, kind: "ServerSpec", path: Path, old: str | None) -> str:
         from kthulu.codeintel.lsp.new_errors import describe_new_errors
 
-        record = self._records[kind]
+        health = self._health[kind]
 
         async def work(server: "LanguageServer") -> str:
             started = time.monotonic()
             errors = await describe_new_errors(path, old, server)
             # The first answer includes loading the project, and says little about the next.
             late = time.monotonic() - started > self._settings().wait_seconds
-            record.slow, record.warm = late and record.warm, True
+            health.slow, health.warm = late and health.warm, True
             return errors
 
-        rescan, record.stale = record.stale, False
+        rescan, health.stale = health.stale, False
         try:
             errors = await self._pool().use(kind, work, rescan=rescan)
         except Exception:  # whatever a server says or does, the edit stands; Lsp gives the reason
-            record.failures += 1
-            record.slow = True
+            health.failures += 1
+            health.slow = True
             return ""
-        record.failures = 0
+        health.failures = 0
         return errors
 
     def _all_stale(self) -> None:
-        for record in self._records.values():
-            record.stale = True
+        for health in self._health.values():
+            health.stale = True

@@ -1,4 +1,4 @@
-"""What is kept from one session to the next: an index in the opening, a tool, and `/memory`."""
+"""Keeps notes between sessions: an index in the opening, the Memory tool, and `/memory`."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,8 @@ from kthulu.config.home import home
 from kthulu.config.project import repo_root
 from kthulu.config.search_path import claude_home
 from kthulu.core.listings import append_changes, listing_note
-from kthulu.core.tokens import in_text
-from kthulu.features.memory.notes import SCOPES, Note, Notes, Scope, checked, name_for
+from kthulu.core.tokens import text_tokens
+from kthulu.features.memory.notes import SCOPES, MemoryNote, MemoryStore, Scope, checked, name_for
 from kthulu.features.memory.tool import TAG, MemoryTool, gist
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import UsageError
@@ -19,7 +19,7 @@ from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Tool
 from kthulu.services import Finding, Services
 
-SHARE, MOST_TOKENS = 0.04, 2000
+SHARE, MAX_INDEX_TOKENS = 0.04, 2000
 _HEADING = "Notes from earlier sessions; they may be out of date. Memory reads any that is cut."
 _USAGE = "/memory show NAME, add [--user] TEXT, forget NAME"
 DOCTOR_TOPIC = "Context"
@@ -32,7 +32,7 @@ def create(services: Services) -> list[Extension]:
 def findings(services: Services) -> Iterator[Finding]:
     if not services.settings.memory.enabled:
         return
-    notes = Notes(root := services.workspace.root)
+    notes = MemoryStore(root := services.workspace.root)
     yield True, f"Notes: {len(notes.all())}, under {home() / 'memory'}"
     yield from ((False, problem) for problem in notes.problems)
     name = re.sub(r"[^A-Za-z0-9]", "-", str(repo_root(root)))
@@ -44,7 +44,7 @@ def findings(services: Services) -> Iterator[Finding]:
 
 class Memory(Extension):
     def __init__(self, project: Path) -> None:
-        self._notes = Notes(project)
+        self._notes = MemoryStore(project)
         self._review = False
         self._said: set[str] = set()
 
@@ -99,7 +99,7 @@ class Memory(Extension):
             note = next(same, None) or self._notes.add(scope, name_for(text), text)
         return f"Saved as {note.label}."
 
-    def _found(self, name: str) -> Note:
+    def _found(self, name: str) -> MemoryNote:
         if note := self._notes.find(name):
             return note
         raise UsageError(f"There is no note {one_line(name, 60)}. /memory lists them.")
@@ -115,12 +115,12 @@ class Memory(Extension):
         return well_formed("\n".join([*lines, *self._notes.problems, ending]))
 
 
-def _index(notes: Sequence[Note], window: int) -> dict[str, str]:
-    """The latest that fit, by turns from each scope, so that neither crowds out the other."""
+def _index(notes: Sequence[MemoryNote], window: int) -> dict[str, str]:
+    """Returns the latest notes that fit, by turns, so that neither scope crowds out the other."""
     ranked = [pair for s in SCOPES for pair in enumerate(n for n in notes if n.scope == s)]
-    room, index = min(window * SHARE, MOST_TOKENS), {}
+    room, index = min(window * SHARE, MAX_INDEX_TOKENS), {}
     for _, note in sorted(ranked, key=lambda pair: pair[0]):
-        if (room := room - in_text(f"- {note.label}: {gist(note)}\n")) < 0:
+        if (room := room - text_tokens(f"- {note.label}: {gist(note)}\n")) < 0:
             break
         index[note.label] = gist(note)
     return dict(sorted(index.items()))

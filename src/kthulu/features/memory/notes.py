@@ -17,10 +17,10 @@ from kthulu.protocol.text import well_formed
 
 Scope = Literal["project", "user"]
 SCOPES: tuple[Scope, ...] = ("project", "user")
-LONGEST, MOST = 20_000, 500
+MAX_CHARACTERS, MAX_NOTES = 20_000, 500
 
 
-class Note(Struct, frozen=True):
+class MemoryNote(Struct, frozen=True):
     scope: Scope
     name: str
     path: Path
@@ -31,7 +31,7 @@ class Note(Struct, frozen=True):
         return f"{self.scope}/{self.name}"
 
 
-class Notes:
+class MemoryStore:
     def __init__(self, project: Path) -> None:
         self._project, self._top = project, home() / "memory" / "v1"
         self.problems: dict[str, None] = {}
@@ -39,12 +39,12 @@ class Notes:
     def folder(self, scope: Scope) -> Path:
         return self._top / "user" if scope == "user" else self._top / "projects" / self._key
 
-    def all(self) -> list[Note]:
-        """The latest first."""
+    def all(self) -> list[MemoryNote]:
+        """Returns every note, the latest first."""
         if not os.path.isdir(self._top):
             return []
         found = [(each, scope) for scope in SCOPES for each in _files(self.folder(scope))]
-        notes: dict[str, Note] = {}
+        notes: dict[str, MemoryNote] = {}
         for (_, path), scope in sorted(found, key=lambda pair: (-pair[0][0], pair[0][1])):
             try:
                 text = read_text(path).replace("\0", "").strip()
@@ -52,21 +52,21 @@ class Notes:
                 if os.path.lexists(path):  # else another session has just forgotten it
                     self.problems[f"Skipped: {error}"] = None
                 continue
-            note = Note(scope, slug(path.stem), path, text)
+            note = MemoryNote(scope, slug(path.stem), path, text)
             if text and notes.setdefault(note.label, note) is not note:
                 other = notes[note.label].path.name
                 self.problems[f"Skipped: {path} is named like {other}. Rename one."] = None
         return list(notes.values())
 
-    def find(self, written: str, scope: Scope | None = None) -> Note | None:
-        """By `name` or `scope/name`. The project's comes first."""
-        scope, name = parted(written, scope)
+    def find(self, written: str, scope: Scope | None = None) -> MemoryNote | None:
+        """Finds a note by `name` or `scope/name`, preferring the project's."""
+        scope, name = split_label(written, scope)
         found = (n for n in self.all() if n.name == name and scope in (None, n.scope))
         return min(found, key=lambda note: note.scope, default=None)
 
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
-        """Around a look and the change that rests on it."""
+        """Holds the lock between reading notes and a change that depends on them."""
         from kthulu.runtime.locks import holding
 
         try:
@@ -75,23 +75,23 @@ class Notes:
         except OSError as error:
             raise ToolError(f"Cannot change {self._top}: {error.strerror}.") from None
 
-    def add(self, scope: Scope, name: str, text: str) -> Note:
-        """Under a numbered name if a file has this one, even a file that cannot be read."""
+    def add(self, scope: Scope, name: str, text: str) -> MemoryNote:
+        """Adds a note, under a numbered name if a file has this one, even an unreadable file."""
         taken = [slug(path.stem) for _, path in _files(self.folder(scope))]
-        if len(taken) >= MOST:
-            raise ToolError(f"There are {MOST} {scope} notes, which is the most. Forget some.")
-        names = (name, *(f"{name[:55].rstrip('-')}-{n}" for n in range(2, MOST + 3)))
+        if len(taken) >= MAX_NOTES:
+            raise ToolError(f"There are {MAX_NOTES} {scope} notes, which is the most. Forget some.")
+        names = (name, *(f"{name[:55].rstrip('-')}-{n}" for n in range(2, MAX_NOTES + 3)))
         free = next(each for each in names if each not in taken)
-        return self.write(Note(scope, free, self.folder(scope) / f"{free}.md", ""), text)
+        return self.write(MemoryNote(scope, free, self.folder(scope) / f"{free}.md", ""), text)
 
-    def write(self, note: Note, text: str) -> Note:
+    def write(self, note: MemoryNote, text: str) -> MemoryNote:
         # Through a link, for those who keep their notes elsewhere.
         write_private(Path(os.path.realpath(note.path)), f"{text}\n".encode())
-        return Note(note.scope, note.name, note.path, text)
+        return MemoryNote(note.scope, note.name, note.path, text)
 
     @cached_property
     def _key(self) -> str:
-        """Git's common folder is the same for all of a repository's worktrees."""
+        """Names the project by git's common folder, which all its worktrees share."""
         import hashlib
 
         from kthulu.workspace.protected import git_folders
@@ -106,13 +106,13 @@ def checked(text: str) -> str:
     text = well_formed(text).replace("\0", "").replace("\r\n", "\n").replace("\r", "\n").strip()
     if not text:
         raise ToolError("The note is empty. Give the text to remember.")
-    if len(text) > LONGEST:
-        raise ToolError(f"A note holds at most {LONGEST:,} characters. Shorten or split it.")
+    if len(text) > MAX_CHARACTERS:
+        raise ToolError(f"A note holds at most {MAX_CHARACTERS:,} characters. Shorten or split it.")
     return text
 
 
 def slug(words: str) -> str:
-    """Never a path."""
+    """Returns a name that is safe as a file name and is never a path."""
     joined = "-".join(re.findall(r"[^\W_]+", words[:200].lower()))
     return joined[:60].rstrip("-") or "note"
 
@@ -121,7 +121,7 @@ def name_for(text: str) -> str:
     return slug(" ".join(text.split(maxsplit=4)[:4]))
 
 
-def parted(written: str, scope: Scope | None) -> tuple[Scope | None, str]:
+def split_label(written: str, scope: Scope | None) -> tuple[Scope | None, str]:
     first, _, rest = written.strip().lower().removesuffix(".md").partition("/")
     for each in SCOPES:
         if first == each and rest:
@@ -130,7 +130,7 @@ def parted(written: str, scope: Scope | None) -> tuple[Scope | None, str]:
 
 
 def _files(folder: Path) -> list[tuple[int, Path]]:
-    """Each with the time of its last change. An empty one is no note."""
+    """Returns each non-empty note file with its modification time."""
     found = []
     for path in folder.glob("[!.]*.[mM][dD]"):
         with suppress(OSError):

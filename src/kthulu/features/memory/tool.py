@@ -1,4 +1,4 @@
-"""Memory: the model's way to its notes."""
+"""The Memory tool, by which the model saves and reads notes."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -7,7 +7,14 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from kthulu.core.listings import entries_in_view
-from kthulu.features.memory.notes import Note, Notes, Scope, checked, name_for, parted
+from kthulu.features.memory.notes import (
+    MemoryNote,
+    MemoryStore,
+    Scope,
+    checked,
+    name_for,
+    split_label,
+)
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.extension import Context
 from kthulu.protocol.text import one_line
@@ -15,7 +22,7 @@ from kthulu.protocol.tool import Action, Output, Tool, define
 
 TAG = "memory-index"
 WIDTH = 200
-"""Of a note's line in the index. Most notes fit whole, and need no reading."""
+"""A note's line in the index is cut to this. Most notes fit whole, and need no reading."""
 
 
 class Arguments(Struct):
@@ -40,15 +47,15 @@ class MemoryTool(Tool):
         | dict.fromkeys(("key", "title", "topic"), "name")
     )
 
-    def __init__(self, notes: Notes) -> None:
+    def __init__(self, notes: MemoryStore) -> None:
         self._notes = notes
         self._known: dict[str, str] = {}
-        """Each note as the model last saw it."""
+        """This holds each note as the model last saw it."""
 
     async def prepare(self, arguments: Arguments, context: Context) -> Action:
         if arguments.action == "save":
             text = checked(arguments.text)
-            scope, name = parted(arguments.name or name_for(text), arguments.scope)
+            scope, name = split_label(arguments.name or name_for(text), arguments.scope)
             present = self._notes.find(name, scope)
             scope = present.scope if present and arguments.name else scope or "project"
             save = partial(self._save, context, scope, name, text, named=bool(arguments.name))
@@ -69,7 +76,7 @@ class MemoryTool(Tool):
         self._known |= {each.label: each.text for each in notes if len(each.text) <= WIDTH}
         return Output("\n".join(f"- {each.label}: {gist(each)}" for each in notes) or "No notes.")
 
-    async def _read(self, note: Note) -> Output:
+    async def _read(self, note: MemoryNote) -> Output:
         self._known[note.label] = note.text
         return Output(note.text)
 
@@ -91,21 +98,21 @@ class MemoryTool(Tool):
         self._known[note.label] = text
         return Output(f"Saved as {note.label}.")
 
-    async def _forget(self, note: Note) -> Output:
+    async def _forget(self, note: MemoryNote) -> Output:
         async with self._notes.locked():
             if self._notes.find(note.label) not in (note, None):
                 raise ToolError(f"Not forgotten: {note.label} has just changed. Read it again.")
             note.path.unlink(missing_ok=True)
         return Output(f"Forgot {note.label}, which said:\n{note.text}")
 
-    def _has_seen(self, context: Context, note: Note) -> bool:
+    def _has_seen(self, context: Context, note: MemoryNote) -> bool:
         entry = entries_in_view(context.state, TAG).get(note.label)
         whole_in_index = entry is not None and len(note.text) <= WIDTH and entry.text == gist(note)
         return whole_in_index or self._known.get(note.label) == note.text
 
 
-def gist(note: Note) -> str:
-    """A note that was brought from another agent may open with front matter."""
+def gist(note: MemoryNote) -> str:
+    """Returns a note's line for the index, skipping front matter from another agent."""
     text = note.text
     if text.startswith("---\n") and "\n---\n" in text:
         return one_line(text.partition("\n---\n")[2], WIDTH)
@@ -116,4 +123,6 @@ def _change(
     scope: Scope, summary: str, run: Callable[[], Awaitable[Output]], detail: str
 ) -> Action:
     """A note for the user reaches every project, so what one repository says must not plant it."""
-    return Action("write", summary, run, detail=detail, granted=scope == "project", apart=True)
+    return Action(
+        "write", summary, run, detail=detail, granted=scope == "project", outside_project=True
+    )

@@ -45,7 +45,7 @@ class PlanMode(Extension):
             self._told = None
 
     def _tell(self, context: Context) -> None:
-        """As a note at the end, since a change to the system message would cost the cache."""
+        """Announces the mode in a note, since changing the system message would lose the cache."""
         mode = context.state.mode
         if (self._told or _last_told(context.state.standing())) != mode:
             context.emit(Note(read_prompt(__file__, mode), f"{mode}_mode"))
@@ -53,7 +53,7 @@ class PlanMode(Extension):
 
 
 def _last_told(events: Sequence[Event]) -> Mode | None:
-    """None when a summary may have dropped the note, or may still speak of plan mode."""
+    """Returns the mode last announced, or None if a summary has left that in doubt."""
     summarized = False
     for event in reversed(events):
         summarized = summarized or isinstance(event, Summary)

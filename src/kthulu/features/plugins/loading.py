@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import NoneType
@@ -50,7 +51,7 @@ def installed() -> dict[str, EntryPoint]:
 def load(names: Sequence[str], services: Services) -> tuple[list["Plugin"], list[str]]:
     """Returns the extensions, and a line for each plugin that is left out."""
     points, loaded, problems = installed(), list[Plugin](), list[str]()
-    tools = (*_RESERVED, *(tool.definition.name for tool in services.tools))
+    tools = (*_RESERVED, *services.tool_names())
     taken = {plain(name): "Kthulu" for name in tools}
     taken |= {f"/{name}": "Kthulu" for name in services.command_names()}
     for key, name in {key_of(name): name for name in names}.items():
@@ -62,12 +63,14 @@ def load(names: Sequence[str], services: Services) -> tuple[list["Plugin"], list
             )
             continue
         try:
-            made = _made(points[key], _Project(services.workspace))
+            made = _instantiate(points[key], _Project(services.workspace))
             parts = [Plugin(name, each) for each in made]
             taken |= _claimed(name, parts, taken)
             loaded += parts
         except (Exception, SystemExit) as error:
-            problems.append(f"The plugin {name} is left out: {_said(error)}. {_cure(points[key])}")
+            problems.append(
+                f"The plugin {name} is left out: {_describe(error)}. {_cure(points[key])}"
+            )
     return loaded, problems
 
 
@@ -95,16 +98,13 @@ class _Project:
 
 
 class Plugin(Extension):
-    """Stands before a plugin's extension, so that its faults come with its name."""
+    """Wraps a plugin's extension or tool, so that its errors come with its name."""
 
-    def __init__(self, name: str, inner: Extension | Tool) -> None:
-        self.name, self._inner, self._fault = name, inner, ""
-        self._tools: list[Tool] = []
+    def __init__(self, name: str, part: Extension | Tool) -> None:
+        self._inner = inner = part if isinstance(part, Extension) else Extension()
+        self._tools = [*part.tools()] if isinstance(part, Extension) else [part]
+        self.name, self.requires, self._fault = name, inner.requires, ""
         self._commands: list[Command] = []
-        if not isinstance(inner, Extension):
-            self._tools.append(inner)
-            return
-        self._tools += inner.tools()
         for each in inner.commands():
             run = self._guarded(each.run, f"/{each.name}", (str,))
             self._commands.append(Command(each.name.lower(), each.help, run, each.choices))
@@ -121,27 +121,19 @@ class Plugin(Extension):
 
     def on_stream(self, context: Context, chunk: Event) -> Any:
         try:
-            return (
-                self._inner.on_stream(context, chunk)
-                if isinstance(self._inner, Extension)
-                else None
-            )
+            return self._inner.on_stream(context, chunk)
         except Exception as error:
             raise self._failure(error) from None
 
     def on_event(self, event: Event) -> None:
         try:
-            if isinstance(self._inner, Extension):
-                self._inner.on_event(event)
+            self._inner.on_event(event)
         except Exception as error:  # nobody is there to catch it, so the next hook says it
             self._fault = str(self._failure(error))
 
     async def close(self) -> None:
-        try:
-            if isinstance(self._inner, Extension):
-                await self._inner.close()
-        except Exception:  # the work is done, and its result must still be given
-            return
+        with suppress(Exception):  # the work is done, and its result must still be given
+            await self._inner.close()
 
     def _guarded(
         self, method: Callable[..., Any], name: str, kinds: tuple[type, ...]
@@ -167,12 +159,12 @@ class Plugin(Extension):
         return guarded
 
     def _failure(self, error: Exception) -> KthuluError:
-        cure = "Mend it, or take it out of plugins.enabled."
-        return KthuluError(f"The plugin {self.name} failed: {_said(error)}. {cure}")
+        cure = "Fix it, or take it out of plugins.enabled."
+        return KthuluError(f"The plugin {self.name} failed: {_describe(error)}. {cure}")
 
 
-def _made(point: EntryPoint, project: _Project) -> Iterator[Extension | Tool]:
-    """It names a class or function, which may take the project, or what such a one returns."""
+def _instantiate(point: EntryPoint, project: _Project) -> Iterator[Extension | Tool]:
+    """Yields what an entry point gives, calling it first if it is a class or function."""
     made = point.load()
     if callable(made):
         made = made(project) if _takes_project(made) else made()
@@ -206,7 +198,7 @@ def _claimed(name: str, parts: Sequence[Extension], taken: dict[str, str]) -> di
     return {key: f"the plugin {name}" for key, _ in wanted}
 
 
-def _said(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     kind = "" if isinstance(error, KthuluError) else f"{type(error).__name__}: "
     return one_line(f"{kind}{error}", 300).rstrip(".")
 

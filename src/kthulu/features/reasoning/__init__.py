@@ -15,14 +15,14 @@ from kthulu.protocol.model import Reasoning as Level
 from kthulu.services import Services
 
 SECONDS = 45
-"""For one reply, and as much again for each failure in the turn."""
-FEWEST_TOKENS = 900
+"""One reply may reason this long, and as long again for each failure in the turn."""
+MIN_TOKENS = 900
 """Reasoning that is stopped sooner does no better than none, so a slower engine skips it."""
 SLOW_SECONDS = 20
-"""For each failure, on an engine that is too slow to reason otherwise."""
-MOST_FAILURES = 3
+"""An engine that is too slow to reason otherwise gets this long for each failure."""
+MAX_FAILURES = 3
 SAMPLE_SECONDS, SAMPLE_TOKENS = 3.0, 5
-"""Enough of a reply, by either measure, to tell the speed from."""
+"""The speed is measured only from this much of a reply."""
 
 
 def create(services: Services) -> list[Extension]:
@@ -30,9 +30,9 @@ def create(services: Services) -> list[Extension]:
 
 
 def budget(speed: float, failures: int, level: Level) -> int:
-    """Tokens for one reply, at so many a second."""
-    failures = min(failures, MOST_FAILURES)
-    if level == "auto" and speed * SECONDS < FEWEST_TOKENS:
+    """Returns the reasoning tokens for one reply, given the speed in tokens a second."""
+    failures = min(failures, MAX_FAILURES)
+    if level == "auto" and speed * SECONDS < MIN_TOKENS:
         return round(speed * SLOW_SECONDS * failures)
     return round(speed * SECONDS * (1 + failures))
 
@@ -42,7 +42,7 @@ class Reasoning(Extension):
 
     def __init__(self) -> None:
         self._tokens = self._seconds = 0.0
-        """Written by the present model."""
+        """These count what the present model has written, and how long it took."""
         self._budget: int | None = None
         self._thinks = self._broken_off = self._just_failed = self._told = False
         self._failures = 0
@@ -114,5 +114,5 @@ class Reasoning(Extension):
 
 
 def _is_limited(context: Context) -> bool:
-    """A level that the user chose is left alone."""
+    """Returns False if the user chose a reasoning level, which is left alone."""
     return context.state.profile.reasoning in ("auto", "on")

@@ -1,4 +1,4 @@
-"""Skills and commands: names in the opening, and the text once the user or the model asks."""
+"""Lists skills in the opening, and sends a skill's text once the user or the model asks."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,11 +7,11 @@ from functools import partial
 from kthulu.config.spelling import unknown_tools
 from kthulu.core.listings import append_changes, listing_note
 from kthulu.core.prompts import read_prompt
-from kthulu.core.tokens import in_text
+from kthulu.core.tokens import text_tokens
 from kthulu.features import no_work
-from kthulu.features.skills.library import LONGEST_DESCRIPTION, Library, Skill
+from kthulu.features.skills.activation import ActiveSkills
+from kthulu.features.skills.library import MAX_DESCRIPTION_CHARACTERS, Skill, SkillLibrary
 from kthulu.features.skills.tool import SkillTool
-from kthulu.features.skills.use import Uses
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.extension import Command, Context, Deny, Extension, Grant, Halt
@@ -48,7 +48,10 @@ def findings(services: Services) -> Iterator[Finding]:
         if skill.unsupported:
             yield False, f"In {skill.file.path}, not supported: {'; '.join(skill.unsupported)}"
         named = {"allow": (*(skill.tools or ()), *skill.approved)}
-        yield from ((False, f"In {skill.file.path}: {each}") for each in unknown_tools(named))
+        yield from (
+            (False, f"In {skill.file.path}: {each}")
+            for each in unknown_tools(named, services.tool_names())
+        )
 
 
 class Skills(Extension):
@@ -56,15 +59,15 @@ class Skills(Extension):
         settings = services.settings
         self._share, self._child = settings.skills.share, bool(services.parent)
         self._file_policy = PromptFilePolicy(services.workspace, settings.instructions.outside)
-        self._relay = services.children.relay
-        self.library = Library(self._file_policy, services.command_names())
-        self._uses = Uses(self.library, self._file_policy, services)
+        self._children = services.children
+        self.library = SkillLibrary(self._file_policy, services.command_names())
+        self._active = ActiveSkills(self.library, self._file_policy, services)
         self._review = self._stale = self._summarized = False
         self._loaded: dict[str, None] = {}
-        """Those that the model has loaded in this turn. A summary drops their text."""
+        """The model has loaded these skills in this turn. A summary drops their text."""
         self._said: set[str] = set()
         self._fork: ToolCall | None = None
-        """What the user started, until the call that runs it."""
+        """This is the call for a forked skill that the user started, until it runs."""
         self._scan()
 
     def tools(self) -> Sequence[Tool]:
@@ -96,9 +99,9 @@ class Skills(Extension):
         skill = library.find(name) if known else None
         if skill is None or not skill.for_user:
             return prompt
-        skill = self._uses.settled(context, skill)
+        skill = self._active.resolve(context, skill)
         if not skill.fork:
-            return await self._uses.inline(context, skill, arguments)
+            return await self._active.inline(context, skill, arguments)
         self._fork = ToolCall("Skill", {"skill": skill.name, "args": arguments})
         return prompt
 
@@ -111,19 +114,19 @@ class Skills(Extension):
             self._summarized, names = False, ", ".join(self._loaded)
             context.emit(ev.Note(read_prompt(__file__, "reload", names=names), "skill"))
         if self._fork:  # its answer is the reply: to have the model repeat it would cost time
-            self._relay(self._fork)
-        return self._uses.overrun(context)
+            self._children.reply_with(self._fork)
+        return self._active.overrun(context)
 
     async def before_tool(
         self, context: Context, call: ToolCall, action: Action
     ) -> Deny | Grant | None:
-        return self._uses.judge(call, action)
+        return self._active.judge(call, action)
 
     def on_event(self, event: ev.Event) -> None:
         self._review |= isinstance(event, ev.UserMessage | ev.Summary | ev.Rewind)
         self._summarized |= isinstance(event, ev.Summary) and bool(self._loaded)
         if isinstance(event, ev.TurnComplete):
-            self._uses.end()
+            self._active.end()
             self._stale, self._fork, self._loaded, self._summarized = True, None, {}, False
 
     def _prepare(self, context: Context, name: str, arguments: str) -> Action:
@@ -142,14 +145,14 @@ class Skills(Extension):
             raise ToolError(f"Only the user can start this skill, with /{command}.")
         if name.lower() != found.name:  # a rule about a skill goes by its own name
             raise ToolError(f'Call it by its name: Skill(skill="{found.name}").')
-        skill = self._uses.settled(context, found)
+        skill = self._active.resolve(context, found)
 
         async def run() -> Output:
             if not skill.fork:
-                text = await self._uses.inline(context, skill, arguments)
+                text = await self._active.inline(context, skill, arguments)
                 self._loaded[skill.name] = None
                 return Output(f"Follow these instructions of the user's:\n\n{text}")
-            result = await self._uses.forked(context, skill, arguments)
+            result = await self._active.forked(context, skill, arguments)
             return Output(result.result, result.is_error)
 
         # Whatever it goes on to do is judged call by call.
@@ -195,14 +198,14 @@ class Skills(Extension):
         return {name: skill for name, skill in self.library.skills.items() if skill.for_model}
 
     def _entries(self, context: Context) -> tuple[dict[str, str], bool]:
-        """Within the budget, and whether that is all. The tool's description has the built-in."""
+        """Returns the custom skills' descriptions within the budget, and whether none was cut."""
         skills = [each for each in self._offered().values() if each.source != "built in"]
         room = context.state.profile.window * self._share
-        for width in (LONGEST_DESCRIPTION, 400, 250, 160, 100, 60, 40, 0):
+        for width in (MAX_DESCRIPTION_CHARACTERS, 400, 250, 160, 100, 60, 40, 0):
             entries = {s.name: one_line(s.description, width) if width else "" for s in skills}
-            if in_text(listing_note("", "", entries).text) <= room:
-                return entries, width == LONGEST_DESCRIPTION
-        names = (name for name in entries if (room := room - in_text(f"- {name}\n")) >= 0)
+            if text_tokens(listing_note("", "", entries).text) <= room:
+                return entries, width == MAX_DESCRIPTION_CHARACTERS
+        names = (name for name in entries if (room := room - text_tokens(f"- {name}\n")) >= 0)
         return dict.fromkeys(names, ""), False
 
     def _warn(self, context: Context) -> None:

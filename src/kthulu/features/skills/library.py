@@ -1,4 +1,4 @@
-"""The skills there are, each read from its file."""
+"""Finds the skills and reads each from its file."""
 
 import os
 import re
@@ -17,15 +17,15 @@ from kthulu.protocol.text import one_line
 from kthulu.workspace.prompt_files import PromptFilePolicy
 
 BUILT_IN = SearchFolder(Path(__file__).with_name("built_in"))
-LONGEST_DESCRIPTION = 1024
-_ABOUT_ITSELF = ("license", "compatibility", "metadata", "version", "author", "tags", "category")
+MAX_DESCRIPTION_CHARACTERS = 1024
+_METADATA_FIELDS = ("license", "compatibility", "metadata", "version", "author", "tags", "category")
 
 
 class Skill(Struct, frozen=True):
     name: str
     file: SkillFile
     problem: str = ""
-    """Why it cannot be used. It keeps its name, so that no other skill runs in its place."""
+    """This says why it cannot be used. It keeps its name, so that no other runs instead."""
     description: str = ""
     hint: str = ""
     body: str = ""
@@ -51,14 +51,14 @@ class Skill(Struct, frozen=True):
         return Path(os.path.realpath(self.file.path)).parent
 
 
-class Library:
+class SkillLibrary:
     def __init__(self, file_policy: PromptFilePolicy, taken: Collection[str]) -> None:
         """A skill that is named like a command in `taken` is typed as `/skill:NAME`."""
         self._file_policy, self._taken = file_policy, taken
         self.skills: dict[str, Skill] = {}
         self.aliases: dict[str, str] = {}
         self.remarks: list[str] = []
-        """On names that clash."""
+        """These are warnings about names that clash."""
 
     def scan(self) -> None:
         self.skills, self.remarks, taken = {}, [], self._taken
@@ -79,19 +79,19 @@ class Library:
         self.aliases = dict(reversed(unused))
 
     def command(self, name: str) -> str:
-        """What the user types. The model and the rules know a skill by its own name."""
+        """Returns what the user types for a skill. The model and rules use its own name."""
         return f"skill:{name}" if name in self._taken else name
 
     def find(self, written: str) -> Skill | None:
-        """As its file is now."""
+        """Returns the skill of that name, read afresh from its file."""
         name = _slug(written.strip().removeprefix("/"))
         names = (name, self.aliases.get(name, ""), name.removeprefix("skill:"))
         known = (self.skills.get(n) for n in names)
         skill = next(filter(None, known), None)
         return skill and replace(self._read(skill.file), name=skill.name)
 
-    def honours(self, skill: Skill) -> bool:
-        """Whether what it claims is the user's own, or what they trusted."""
+    def is_trusted(self, skill: Skill) -> bool:
+        """Returns whether the skill's privileges are the user's own, or ones that they trusted."""
         trusted, key = (
             self._file_policy.trust.honoured(skill_files.CLAIMS),
             skill_files.key(skill.file),
@@ -120,12 +120,12 @@ def _parsed(file: SkillFile, name: str) -> Skill:
     described = f"{document.text('description')} {document.text('when-to-use')}".strip()
     hidden, agent = document.flag("disable-model-invocation"), document.word("agent")
     context = document.choice("context", ("fork", "forked", "inline", "inherit"))
-    document.ignore(*_ABOUT_ITSELF)
+    document.ignore(*_METADATA_FIELDS)
     skill = Skill(
         named.lower() if re.fullmatch(r"[\w:-]{1,64}", named) and not is_command else name,
         file,
         description=one_line(
-            described or document.body.partition("\n")[0].lstrip("# "), LONGEST_DESCRIPTION
+            described or document.body.partition("\n")[0].lstrip("# "), MAX_DESCRIPTION_CHARACTERS
         ),
         hint=one_line(document.text("argument-hint"), 60),
         body=document.body,

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from kthulu.config.skill_files import COMMAND
 from kthulu.protocol.errors import UsageError
 
-MOST_COMMANDS = 20
+MAX_COMMANDS = 20
 _MARK = (
     r"\\?\$(?:ARGUMENTS\[(?P<index>\d{1,3})\]|(?P<digit>\d)(?![.,]?\d)"
     r"|\{(?P<braced>\w+)\}|(?P<name>[A-Za-z_]\w*))"
@@ -27,10 +27,10 @@ class Template:
         self._used: set[int] = set()
 
     async def filled(self, run: Callable[[str], Awaitable[str]]) -> str:
-        """`run` gives a command's output."""
+        """Returns the text with its placeholders filled in. `run` gives a command's output."""
         marks = list(re.finditer(f"(?ms){COMMAND}|{_MARK}", self._body))
-        if sum(bool(mark["script"] or mark["line"]) for mark in marks) > MOST_COMMANDS:
-            raise UsageError(f"A skill may run {MOST_COMMANDS} commands. Put them in a script.")
+        if sum(bool(mark["script"] or mark["line"]) for mark in marks) > MAX_COMMANDS:
+            raise UsageError(f"A skill may run {MAX_COMMANDS} commands. Put them in a script.")
         parts, at = [], 0
         for mark in marks:
             parts.append(self._body[at : mark.start()])
@@ -50,7 +50,7 @@ class Template:
         return "\n\n".join(filter(None, (text, unused, self._rest)))
 
     def _value(self, mark: re.Match[str]) -> str | None:
-        """None for what is not a placeholder, such as `$HOME`, or `$5` with four arguments."""
+        """Returns None for what is no placeholder, as `$HOME`, or `$5` with four arguments."""
         name = mark["name"] or mark["braced"] or ""
         if mark[0][0] == "\\":
             ours = mark["index"] or mark["digit"] or name in ("ARGUMENTS", *self._parameters)
@@ -68,7 +68,7 @@ class Template:
         return "".join(self._words[at : at + 1])
 
     def _in_shell(self, mark: re.Match[str]) -> str:
-        """Quoted for where it stands, so that an argument is never more of the command."""
+        """Quotes a value for where it stands, so that an argument never extends the command."""
         before = mark.string[: mark.start()]
         rest = re.sub(r"""(?s)\\.|'[^']*'|"(?:[^"\\]|\\.)*"|(['"].*)""", r"\1", before)
         quote = "".join(re.findall("['\"]", rest)[:1])
@@ -85,6 +85,6 @@ class Template:
 
 
 def _words(arguments: str) -> list[str]:
-    """Quotes join words. An apostrophe or a backslash is itself."""
+    """Splits arguments at spaces outside quotes. Apostrophes and backslashes are literal."""
     found = re.findall(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""", arguments)
     return ["".join(each) for each in found]

@@ -1,4 +1,4 @@
-"""Skill, as the model sees it."""
+"""Defines the Skill tool."""
 
 from collections.abc import Callable
 

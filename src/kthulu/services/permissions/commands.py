@@ -1,4 +1,4 @@
-"""Rules against a command line. To deny, any reading of any part is enough; to allow, none is."""
+"""Matches rules against a command line: one match denies it, and to allow it every part must."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from kthulu.workspace import read_only
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.shell_syntax import CommandLine, SimpleCommand, Word, parse
 
-DEEPEST = 8
+MAX_NESTING = 8
 _SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "su"}
 _TRANSPARENT = {"time", "timeout", "nice", "nohup", "stdbuf"}
 _WRAPPERS = _TRANSPARENT | {"sudo", "doas", "env", "command", "builtin", "exec", "xargs", "setsid"}
@@ -25,20 +25,22 @@ _WITH_VERBS |= {"gh", "kubectl", "dotnet", "mvn", "gradle", "./gradlew", "deno",
 # "Always" covers these only word for word: any other arguments are another matter altogether.
 _OPEN_ENDED = _SHELLS | _WRAPPERS | {"rm", "mv", "dd", "chmod", "chown", "kill", "pkill", "find"}
 _OPEN_ENDED |= {"curl", "wget", "ssh", "eval", "source", ".", "node", "ruby", "perl", "awk", "sed"}
-_DRASTIC = {"push", "reset", "clean", "checkout", "restore", "publish", "rm"}
+_DESTRUCTIVE_VERBS = {"push", "reset", "clean", "checkout", "restore", "publish", "rm"}
 _CHANGING = {"rm", "rmdir", "mv", "touch", "tee", "truncate", "chmod", "chown", "unlink", "shred"}
 
 
-def broken(command: str, rules: Rules, guard: Guard) -> str:
-    """The first of the rules that the command runs into, as text."""
+def first_match(command: str, rules: Rules, guard: Guard) -> str:
+    """Returns the text of the first rule that the command matches or may match, or ""."""
     for line in _lines(command):
         if line is None:
             return _unreadable(rules)
         folders = read_only.working_folders(line, guard.root)
         read, written = list(line.reads), list(line.writes)
         for part in line.parts:
-            for words in _readings(part):
-                if rules.commands and (_computed(words[0]) or _fed_a_script(words, part)):
+            for words in _candidate_commands(part):
+                if rules.commands and (
+                    _computed(words[0]) or _reads_script_from_stdin(words, part)
+                ):
                     return _unreadable(rules)
                 for text in _spellings(words):
                     if rule := next((r for r in rules.commands if _covers(r, text)), None):
@@ -56,8 +58,8 @@ def broken(command: str, rules: Rules, guard: Guard) -> str:
     return ""
 
 
-def searched(command: str, rules: Rules, guard: Guard, *, hidden: bool) -> str:
-    """The read rule that a search would get around. With `hidden`, the sandbox covers the files."""
+def bypassed_read_rule(command: str, rules: Rules, guard: Guard, *, hidden: bool) -> str:
+    """Returns the read rule that a search would bypass. `hidden` says the sandbox hides files."""
     from kthulu.workspace.git_commands import shows_only_changes
     from kthulu.workspace.git_index import unchanged
     from kthulu.workspace.listing import tracked
@@ -65,7 +67,7 @@ def searched(command: str, rules: Rules, guard: Guard, *, hidden: bool) -> str:
 
     for line in filter(None, _lines(command)):
         folders = read_only.working_folders(line, guard.root)
-        for words in (each for part in line.parts for each in _readings(part)):
+        for words in (each for part in line.parts for each in _candidate_commands(part)):
             name, rest = os.path.basename(words[0].text), [word.text for word in words[1:]]
             if name == "git" and _shows_content(rest):  # history is not covered
                 denied = [p for p in tracked(guard.root) if rules.read.covering(p)]
@@ -90,11 +92,11 @@ def searched(command: str, rules: Rules, guard: Guard, *, hidden: bool) -> str:
 
 
 def deletes_history(command: str, guard: Guard) -> bool:
-    """A commit needs `.git` writable, and no checkpoint could bring it back."""
+    """Returns whether the command removes `.git`, which no checkpoint could bring back."""
     git = repo_root(guard.root) / ".git"
     for line in filter(None, _lines(command) if git.is_dir() else ()):
         folders = read_only.working_folders(line, guard.root)
-        for first, *rest in (each for part in line.parts for each in _readings(part)):
+        for first, *rest in (each for part in line.parts for each in _candidate_commands(part)):
             if os.path.basename(first.text) == "rm":
                 # After a `cd`, `.git` more likely means another repository's.
                 named = {
@@ -105,8 +107,8 @@ def deletes_history(command: str, guard: Guard) -> bool:
     return False
 
 
-def still_needed(command: str, allow: Rules, guard: Guard) -> tuple[str, ...] | None:
-    """The rules that would let it run: none if it may. None when no rule could."""
+def missing_allow_rules(command: str, allow: Rules, guard: Guard) -> tuple[str, ...] | None:
+    """Returns the further allow rules that the command needs, or None if no rule could do."""
     line = parse(command)
     if allow.commands and any(
         r.what.replace("\\*", "*") == command.strip() for r in allow.commands
@@ -133,7 +135,7 @@ def still_needed(command: str, allow: Rules, guard: Guard) -> tuple[str, ...] | 
 
 
 def _covers(rule: Rule, text: str) -> bool:
-    """`ls:*` is `ls *`, which covers `ls` and `ls -l` and not `lsof`."""
+    """Returns whether the rule matches: `ls:*` and `ls *` cover `ls -l`, and not `lsof`."""
     pattern = " ".join(rule.what.split()) or "*"
     if pattern.endswith(":*"):
         stem = pattern[:-2].rstrip()
@@ -142,9 +144,9 @@ def _covers(rule: Rule, text: str) -> bool:
 
 
 def _lines(command: str) -> Iterator[CommandLine | None]:
-    """The line, and those inside its `sh -c`, `eval` and the like. None when nested too deep."""
+    """Yields the line and those inside its `sh -c` or `eval`, then None if they nest too deep."""
     seen, level = {"", command}, [command]
-    for _ in range(DEEPEST + 1):
+    for _ in range(MAX_NESTING + 1):
         lines = list(map(parse, level))
         yield from lines
         inner = dict.fromkeys(each for line in lines for each in _inside(line))
@@ -156,7 +158,7 @@ def _lines(command: str) -> Iterator[CommandLine | None]:
 
 def _inside(line: CommandLine) -> Iterator[str]:
     for part in line.parts:
-        for first, *rest in ([word.text for word in words] for words in _readings(part)):
+        for first, *rest in ([word.text for word in words] for words in _candidate_commands(part)):
             name = os.path.basename(first)
             if name in ("eval", "watch"):
                 yield " ".join(rest)
@@ -166,8 +168,8 @@ def _inside(line: CommandLine) -> Iterator[str]:
                 yield " ".join(dropwhile(lambda each: each.startswith(("-", "<")), rest))
 
 
-def _readings(part: SimpleCommand) -> Iterator[Sequence[Word]]:
-    """Each wrapper has options of its own, so any later word may be where the command starts."""
+def _candidate_commands(part: SimpleCommand) -> Iterator[Sequence[Word]]:
+    """Yields each suffix of the words that may be the real command behind a wrapper."""
     words, texts = part.words, part.texts
     if words:
         yield words
@@ -192,13 +194,13 @@ def _spellings(words: Sequence[Word]) -> Iterator[str]:
 
 
 def _computed(word: Word) -> bool:
-    """`$PYTHON` could be anything; `$HOME/bin/x` is x."""
+    """Returns whether a program's name is unknown: `$PYTHON` is, and `$HOME/bin/x` is not."""
     name = word.text.rpartition("/")[2]
     literal = "/" in word.text and re.fullmatch(r"[\w.+-]+", name)
     return (not word.known or word.glob) and not literal and not re.match(r"\w+=", word.text)
 
 
-def _fed_a_script(words: Sequence[Word], part: SimpleCommand) -> bool:
+def _reads_script_from_stdin(words: Sequence[Word], part: SimpleCommand) -> bool:
     shell = os.path.basename(words[0].text) in _SHELLS and part.input is None
     return shell and all(re.fullmatch(r"-\w*", word.text) for word in words[1:])
 
@@ -248,7 +250,7 @@ def _without_transparent(texts: list[str]) -> list[str]:
 
 
 def _stem(texts: list[str]) -> str:
-    """The program and its verb, such as `npm run build`; empty when that would allow too much."""
+    """Returns the program and its verb, as `npm run build`, or "" if that allows too much."""
     if not texts:
         return ""
     name, second = os.path.basename(texts[0]), "".join(texts[1:2])
@@ -261,12 +263,12 @@ def _stem(texts: list[str]) -> str:
         return ""
     stem = texts[:length]
     plain = all(re.fullmatch(r"[\w./:@+-]+", each) for each in stem) and stem[-1][0] != "-"
-    fit = len(stem) == length and plain and not (length > 1 and second in _DRASTIC)
+    fit = len(stem) == length and plain and not (length > 1 and second in _DESTRUCTIVE_VERBS)
     return " ".join(stem) if fit else ""
 
 
 def _joined(texts: Sequence[str]) -> str:
-    """One word with a space in it must not pass for two."""
+    """Joins words, quoting any with a space so that it cannot pass for two."""
     return " ".join(shlex.quote(each) if " " in each or not each else each for each in texts)
 
 

@@ -1,4 +1,4 @@
-"""The verdict on a call: deny rules, then ask rules, then allow rules. It asks and runs nothing."""
+"""Judges a call by the deny rules, then the ask rules, then the allow rules. It runs nothing."""
 
 from typing import Literal
 
@@ -15,7 +15,7 @@ class Verdict(Struct, frozen=True):
     answer: Literal["deny", "ask", "allow"]
     reason: str = ""
     always: tuple[str, ...] = ()
-    """The allow rules that would spare the question next time."""
+    """These allow rules would spare the question next time."""
 
 
 class Policy:
@@ -26,21 +26,21 @@ class Policy:
         )
 
     def judge(self, call: ToolCall, action: Action, *, confined: bool = True) -> Verdict:
-        if reason := self._against(self.deny, call, action, confined):
+        if reason := self._matching(self.deny, call, action, confined):
             return Verdict("deny", f"The user's rule denies {reason}")
         if "rm" in action.command:
             from kthulu.services.permissions.commands import deletes_history
 
             if deletes_history(action.command, self.guard):
                 return Verdict("deny", "Only the user may delete the repository's history")
-        if reason := self._against(self.ask, call, action, confined=True):
+        if reason := self._matching(self.ask, call, action, confined=True):
             return Verdict("ask", reason)
         if action.effect == "read" or action.granted or self.allow.for_tool(call, action):
             return Verdict("allow")
         if action.command:
-            from kthulu.services.permissions.commands import still_needed
+            from kthulu.services.permissions.commands import missing_allow_rules
 
-            needed = still_needed(action.command, self.allow, self.guard)
+            needed = missing_allow_rules(action.command, self.allow, self.guard)
             return Verdict("allow") if needed == () else Verdict("ask", always=needed or ())
         if action.effect == "write" and action.paths:
             allowed = all(self.allow.for_path(path, action) for path in action.paths)
@@ -50,16 +50,16 @@ class Policy:
         subject = subject_of(call)
         return Verdict("ask", always=(f"{call.name}({subject})" if subject else call.name,))
 
-    def _against(self, rules: Rules, call: ToolCall, action: Action, confined: bool) -> str:
+    def _matching(self, rules: Rules, call: ToolCall, action: Action, confined: bool) -> str:
         by_path = (rules.for_path(path, action) for path in action.paths)
         if rule := rules.for_tool(call, action) or next(filter(None, by_path), None):
             return rule.text
         if action.command and rules.all:
-            from kthulu.services.permissions.commands import broken, searched
+            from kthulu.services.permissions.commands import bypassed_read_rule, first_match
 
-            found = broken(action.command, rules, self.guard)
+            found = first_match(action.command, rules, self.guard)
             if not found and rules is self.deny and rules.read:
                 hidden = confined and action.effect == "read"
-                return searched(action.command, rules, self.guard, hidden=hidden)
+                return bypassed_read_rule(action.command, rules, self.guard, hidden=hidden)
             return found
         return ""

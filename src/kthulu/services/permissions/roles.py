@@ -1,4 +1,4 @@
-"""What a sub-agent's role lets it call. The user's rules are applied after this."""
+"""Decides which calls a list of tools, in a sub-agent's role or a skill, permits."""
 
 import re
 import shlex
@@ -9,12 +9,12 @@ from kthulu.config.rules import parse_rule, wildcard
 from kthulu.protocol.children import Role
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
-from kthulu.services.permissions.commands import broken, still_needed
+from kthulu.services.permissions.commands import first_match, missing_allow_rules
 from kthulu.services.permissions.rules import Rules, names_of
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.shell_syntax import parse
 
-_OURS = {
+_TOOL_ALIASES = {
     **dict.fromkeys(("multiedit", "notebookedit"), "edit"),
     **dict.fromkeys(("bashoutput", "killshell", "killbash", "taskoutput"), "job"),
     "notebookread": "read",
@@ -46,10 +46,10 @@ def _disallowing(written: Sequence[str], call: ToolCall, action: Action, guard: 
         rules = Rules((each,), guard)
         if rules.all[0].what:
             on_path = any(rules.for_path(path, action) for path in action.paths)
-            in_command = action.command and broken(action.command, rules, guard)
+            in_command = action.command and first_match(action.command, rules, guard)
             if on_path or in_command or rules.for_tool(call, action):
                 return each
-        elif _names(each, call) or (_tool(each) == "bash" and _runs_any(call, action)):
+        elif _names(each, call) or (_tool(each) == "bash" and _is_model_command(call, action)):
             return each
     return ""
 
@@ -60,20 +60,20 @@ def can_write(role: Role) -> bool:
 
 
 def allows(written: Sequence[str], call: ToolCall, action: Action, guard: Guard) -> bool:
-    """A bare name covers that tool alone: here `Read` is not also Grep."""
+    """Returns whether the list permits the call. Here `Read` does not also cover Grep."""
     entries = tuple(_split(written))
     whole = [each for each in entries if not parse_rule(each).what]
     rules, tools = Rules(entries, guard), set(map(_tool, entries))
-    if any(_names(each, call) for each in whole) and not _runs_any(call, action):
+    if any(_names(each, call) for each in whole) and not _is_model_command(call, action):
         return True
     if action.command:
         if any(_tool(each) in ("bash", "*") for each in whole):
             return True
         parts = (shlex.join(part.texts) for part in parse(action.command).parts if part.words)
         narrow = Rules(tuple(rule.text for rule in rules.commands), guard)
-        named = rules.commands and all(broken(part, narrow, guard) for part in parts)
+        named = rules.commands and all(first_match(part, narrow, guard) for part in parts)
         by_verb = call.name == "Git" and rules.for_tool(call, action)
-        return bool(by_verb or (named and still_needed(action.command, rules, guard) == ()))
+        return bool(by_verb or (named and missing_allow_rules(action.command, rules, guard) == ()))
     if call.name == "Job":
         return "bash" in tools
     if call.name == "Mcp":
@@ -84,8 +84,8 @@ def allows(written: Sequence[str], call: ToolCall, action: Action, guard: Guard)
     return bool(by_path or some.for_tool(call, action))
 
 
-def _runs_any(call: ToolCall, action: Action) -> bool:
-    """It is a command of the model's own making, also under another tool's name."""
+def _is_model_command(call: ToolCall, action: Action) -> bool:
+    """Returns whether the model wrote the command itself, whatever tool carries it."""
     return bool(action.command) and call.name != "Git"
 
 
@@ -98,11 +98,11 @@ def _names(rule: str, call: ToolCall) -> bool:
 
 def _tool(rule: str) -> str:
     name = rule.partition("(")[0].strip().lower()
-    return _OURS.get(name, name)
+    return _TOOL_ALIASES.get(name, name)
 
 
 def _split(written: Sequence[str]) -> Iterator[str]:
-    """`Agent(a, b)` is two rules."""
+    """Yields the rules, with `Agent(a, b)` split into two."""
     for each in written:
         listed = re.fullmatch(r"(?i)(?:agent|task)\s*\((.*)\)", each.strip())
         yield from (f"Agent({n.strip()})" for n in listed[1].split(",")) if listed else (each,)

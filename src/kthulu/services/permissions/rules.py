@@ -11,7 +11,7 @@ from kthulu.workspace.guard import Guard
 
 
 class Rules:
-    """One of the three lists."""
+    """The parsed rules of the deny, the ask or the allow list."""
 
     def __init__(self, written: tuple[str, ...], guard: Guard) -> None:
         self.all = [parse_rule(each) for each in written]
@@ -20,14 +20,16 @@ class Rules:
         self.edit = PathRules(written, "edit", guard.bases)
 
     def for_tool(self, call: ToolCall, action: Action) -> Rule | None:
-        """One that names the tool, or the tool and its subject. Commands and paths aside."""
+        """Returns a rule that names the tool, or the tool and its subject."""
         names = names_of(call)
         if action.paths and action.effect in ("read", "write"):
             names.add("read" if action.effect == "read" else "edit")
         if action.host:
             names.add("fetch")
         for rule in self.all:
-            if any(wildcard(rule.tool, each) for each in names) and _about(rule, call, action):
+            if any(wildcard(rule.tool, each) for each in names) and _matches_subject(
+                rule, call, action
+            ):
                 return rule
         return None
 
@@ -37,12 +39,12 @@ class Rules:
 
 
 def names_of(call: ToolCall) -> set[str]:
-    """Those that a rule may give its tool by: its own, and for an MCP tool its server's."""
+    """Returns the names that a rule may use for the tool: its own, and its MCP server's."""
     name = call.name.lower()
     return {name, "mcp__" + name.split("__")[1]} if name.startswith("mcp__") else {name}
 
 
-def _about(rule: Rule, call: ToolCall, action: Action) -> bool:
+def _matches_subject(rule: Rule, call: ToolCall, action: Action) -> bool:
     if not rule.what or rule.tool in ("bash", "read", "edit"):
         return not rule.what
     if rule.what.lower().startswith("domain:"):
@@ -55,7 +57,7 @@ def _about(rule: Rule, call: ToolCall, action: Action) -> bool:
 
 
 def subject_of(call: ToolCall) -> str:
-    """What `Git(push)`, `Agent(explore)` and `Skill(release)` name."""
+    """Returns the part of a call that `Git(push)`, `Agent(explore)` or `Skill(release)` names."""
     values = (call.arguments.get(key) for key in ("action", "subagent_type", "skill"))
     return next((each.replace("*", "\\*") for each in values if isinstance(each, str)), "")
 

@@ -1,4 +1,4 @@
-"""What stands for the messages that a compaction drops.
+"""Builds the summary that replaces the messages that a compaction drops.
 
 All but the model's own notes comes from the log, afresh each time, so nothing fades with repeats.
 """
@@ -7,25 +7,31 @@ import re
 from collections.abc import Iterator, Sequence
 
 from kthulu.core.prompts import read_prompt
-from kthulu.core.tokens import in_message, in_text
-from kthulu.features.compaction.fitting import Save, clipped, latest, shared, thinned
+from kthulu.core.tokens import message_tokens, text_tokens
+from kthulu.features.compaction.fitting import Save, clipped, drop_middle, fit_all, latest
 from kthulu.protocol import events as ev
 from kthulu.protocol.extension import State
 from kthulu.protocol.messages import Message
 from kthulu.protocol.text import one_line
 
 # Shares of the room. The first is of all of it; the others are of what the first leaves.
-LASTING, LAST_STEP, RECENT, ACCOUNT, RECORD = 0.65, 0.75, 0.2, 0.2, 0.1
-MOST_RECENT, MOST_RECORD = 12_000, 1500
-"""Tokens. All that is kept has to be read again, which takes minutes on a slow machine."""
-_MOST_STEPS, _MOST_NAMED = 100, 50
+LASTING_SHARE, LAST_STEP_SHARE, RECENT_SHARE, NOTES_SHARE, STEP_LOG_SHARE = (
+    0.65,
+    0.75,
+    0.2,
+    0.2,
+    0.1,
+)
+MAX_RECENT_TOKENS, MAX_STEP_LOG_TOKENS = 12_000, 1500
+"""These token limits are low because all that is kept must be read again, which is slow."""
+_MAX_STEPS, _MAX_NAMED = 100, 50
 _LASTING_TOPICS = ("opening", "project", "role", "moved", "undone", "standing")
-"""`role` is a sub-agent's prompt. The last two say that the user undid or redid changes."""
+"""Notes with these topics survive a summary. The last two report an undo and a redo."""
 _PLAN_MODE = "Plan mode is on: you may read and search, but change nothing."
 _DIFF_HEADER = re.compile(r"^--- .*\n\+\+\+ b/(.+)\n@@", re.MULTILINE)
 
 
-class Brief:
+class SummaryBuilder:
     def __init__(self, state: State, changed: Sequence[str], save: Save) -> None:
         """`changed` adds to the files that the log shows edited: commands change files too."""
         self._state, self._events, self._save = state, state.standing(), save
@@ -33,40 +39,42 @@ class Brief:
         self._changed = _changed(self._events, changed)
 
     def summary(self, account: str, room: float) -> ev.Summary:
-        """Within `room` estimated tokens, the kept messages included."""
+        """Returns a summary that, with the messages that it keeps, fits in `room` tokens."""
         messages = self._state.request().messages[1:]
         starts = [n for n, message in enumerate(messages) if n and message.role != "tool"]
         # A driver that makes its own requests reads its progress off the whole running turn.
         prompts = [n for n in starts if messages[n].prompt]
         turn = [] if self._state.profile.supports("conversation") else prompts[-1:]
         for cut in (*turn, *starts[-1:], len(messages)):
-            left = room - in_text(self._text(messages[cut:], room)[0])
-            recent = sum(map(in_message, messages[cut:]))
-            if recent <= left * LAST_STEP:
+            left = room - text_tokens(self._text(messages[cut:], room)[0])
+            recent = sum(map(message_tokens, messages[cut:]))
+            if recent <= left * LAST_STEP_SHARE:
                 break
         starts = [n for n in starts if n < cut]
-        most = min(min(left, sum(map(in_message, messages))) * RECENT, MOST_RECENT)
+        most = min(min(left, sum(map(message_tokens, messages))) * RECENT_SHARE, MAX_RECENT_TOKENS)
         while recent and starts:
-            more = sum(map(in_message, messages[starts[-1] : cut]))
+            more = sum(map(message_tokens, messages[starts[-1] : cut]))
             if recent + more > most:
                 break
             cut, recent = starts.pop(), recent + more
         kept, spare = messages[cut:], left - recent
-        account = account and clipped(account, min(left * ACCOUNT, spare * 0.6))
-        record = latest(list(self._steps(kept)), min(left * RECORD, spare * 0.25, MOST_RECORD))
+        account = account and clipped(account, min(left * NOTES_SHARE, spare * 0.6))
+        record = latest(
+            list(self._steps(kept)), min(left * STEP_LOG_SHARE, spare * 0.25, MAX_STEP_LOG_TOKENS)
+        )
         text, prompt = self._text(kept, room, account, "\n".join(record))
         return ev.Summary(text, len(kept), prompt=prompt, account=account)
 
     def _text(
         self, kept: Sequence[Message], room: float, account: str = "", record: str = ""
     ) -> tuple[str, str]:
-        """The whole of it, and the user's latest words, with which it ends."""
+        """Returns the summary's text, and the user's latest words, with which it ends."""
         said = [e.text for e in self._events if isinstance(e, ev.UserMessage) and e.text]
         said = said[: len(said) - sum(1 for message in kept if message.prompt)]
-        said = thinned(said, room * LASTING * 0.7, self._save)
+        said = drop_middle(said, room * LASTING_SHARE * 0.7, self._save)
         notes = self._notes(with_unsent=not kept)
         texts = [self._changed, self._plan(), *notes, *said]
-        changed, plan, *texts = shared(texts, room * LASTING - 4 * len(texts), self._save)
+        changed, plan, *texts = fit_all(texts, room * LASTING_SHARE - 4 * len(texts), self._save)
         notes, said = texts[: len(notes)], texts[len(notes) :]
         if not self._answered:  # the first prompt alone was too large
             return "\n\n".join([*notes, *said]), "".join(said[-1:])
@@ -93,7 +101,7 @@ class Brief:
         return lasting + unsent if with_unsent else lasting
 
     def _plan(self) -> str:
-        """The latest list of steps, after the answer that plan mode last gave in prose."""
+        """Returns plan mode's last answer in prose, followed by the latest list of steps."""
         mode, prose, steps = "act", "", ""
         for event in self._events:
             match event:
@@ -107,12 +115,12 @@ class Brief:
         return f"{prose}\n\n{steps}".strip()
 
     def _steps(self, kept: Sequence[Message]) -> Iterator[str]:
-        """One line for each call and each answer that is dropped."""
+        """Yields one line for each call and each answer that is dropped."""
         replies = [e for e in self._events if isinstance(e, ev.AssistantMessage)]
         in_view = {message.call_id for message in kept}
         unread = {call.id for call in replies[-1].calls} if replies else set()
         summaries: dict[str, str] = {}
-        for event in self._events[-(len(kept) + _MOST_STEPS) * 6 :]:
+        for event in self._events[-(len(kept) + _MAX_STEPS) * 6 :]:
             match event:
                 case ev.ToolStarted():
                     summaries[event.call_id] = one_line(event.summary)
@@ -130,6 +138,6 @@ def _changed(events: Sequence[ev.Event], others: Sequence[str]) -> str:
     results = (e for e in events if isinstance(e, ev.ToolResult) and not e.is_error)
     edited = dict.fromkeys(name for each in results for name in _DIFF_HEADER.findall(each.diff))
     others = [name for name in dict.fromkeys(others) if name not in edited]
-    if len(others) > _MOST_NAMED:  # an install or a build
-        others = [*others[:_MOST_NAMED], f"and {len(others) - _MOST_NAMED:,} more"]
+    if len(others) > _MAX_NAMED:  # an install or a build
+        others = [*others[:_MAX_NAMED], f"and {len(others) - _MAX_NAMED:,} more"]
     return "\n".join([*edited, *others])

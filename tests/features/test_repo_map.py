@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from kthulu.codeintel.project_index import ProjectIndex
-from kthulu.features.code_search.orientation import HEADING
+from kthulu.features.code_search.repo_map import HEADING
 from kthulu.protocol.events import AssistantMessage
 from tests.support.machine import eventually
 from tests.support.server import call

@@ -1,4 +1,4 @@
-"""A skill in use: its text, what it allows and forbids until the turn ends, and its fork."""
+"""Runs a skill, inline or forked, and applies what it allows and forbids until the turn ends."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from kthulu.config import skill_files
 from kthulu.config.project import repo_root
 from kthulu.config.settings import TIERS, Tier
-from kthulu.features.skills.library import Library, Skill
+from kthulu.features.skills.library import Skill, SkillLibrary
 from kthulu.protocol import events as ev
 from kthulu.protocol.children import Role
 from kthulu.protocol.errors import ToolError
@@ -23,17 +23,19 @@ from kthulu.workspace.prompt_files import PromptFilePolicy
 FORK_TURNS = 30
 
 
-class Uses:
-    def __init__(self, library: Library, file_policy: PromptFilePolicy, services: Services) -> None:
+class ActiveSkills:
+    def __init__(
+        self, library: SkillLibrary, file_policy: PromptFilePolicy, services: Services
+    ) -> None:
         self._library, self._file_policy, self._services = library, file_policy, services
         self._active: list[tuple[Skill, int]] = []
-        """Each with the step at which it began."""
+        """These are the active skills, each with the step at which it began."""
 
-    def settled(self, context: Context, skill: Skill) -> Skill:
-        """With what trust leaves of it. Another model needs a context of its own."""
+    def resolve(self, context: Context, skill: Skill) -> Skill:
+        """Returns the skill without untrusted privileges, and forked if it needs another model."""
         if skill.problem:
             raise ToolError(skill.problem)
-        if not self._library.honours(skill):
+        if not self._library.is_trusted(skill):
             kinds = " and ".join(each for each in ("allowed-tools", "model") if each in skill.claim)
             if kinds and self._file_policy.trust.granted:  # otherwise the session has said so
                 text = f"{skill.name} has changed since this session began; ignoring its {kinds}."

@@ -1,4 +1,4 @@
-"""A prompt hook: the model is asked aside, at the end of the conversation that it has cached."""
+"""Runs a prompt hook by asking the model, outside the conversation."""
 
 import json
 
@@ -6,14 +6,14 @@ from msgspec.structs import replace
 
 from kthulu.core.history import PAUSE
 from kthulu.core.prompts import read_prompt
-from kthulu.features.hooks.answers import of_model
-from kthulu.features.hooks.hook import Answer, Hook
+from kthulu.features.hooks.hook import Hook, HookAnswer
+from kthulu.features.hooks.output_parsing import parse_model_reply
 from kthulu.protocol.extension import Context, State
 from kthulu.protocol.messages import Json, Message
 from kthulu.protocol.model import Request
 from kthulu.protocol.text import well_formed
 
-_PLUMBING = (
+_HIDDEN_FIELDS = (
     "session_id",
     "transcript_path",
     "agent_transcript_path",
@@ -41,20 +41,22 @@ _SCHEMA = {
 }
 
 
-async def ask(context: Context, hook: Hook, given: Json) -> Answer:
+async def ask(context: Context, hook: Hook, given: Json) -> HookAnswer:
     state = context.state
-    facts = json.dumps({k: v for k, v in given.items() if k not in _PLUMBING}, ensure_ascii=False)
+    facts = json.dumps(
+        {k: v for k, v in given.items() if k not in _HIDDEN_FIELDS}, ensure_ascii=False
+    )
     half, key = min(state.profile.window // 6, 12_000), _CHANGES.get(hook.event, "")
     if len(facts) > 2 * half:  # it could not give back the middle, so it may change nothing
         facts, key = f"{facts[:half]}…{facts[-half:]}", ""
     check = hook.text if "$ARGUMENTS" in hook.text else f"{hook.text}\n\n$ARGUMENTS"
     text = well_formed(read_prompt(__file__, "ask", check=check.replace("$ARGUMENTS", facts)))
     if not state.profile.supports("conversation"):
-        return of_model((await context.aside(_standalone(state, text))).text)
+        return parse_model_reply((await context.aside(_standalone(state, text))).text)
     if key:
         text += " " + read_prompt(__file__, "modify", key=key, value=_VALUES[key])
     request = _in_conversation(state, text, during_call="tool_name" in given)
-    return of_model((await context.aside(request)).text, key)
+    return parse_model_reply((await context.aside(request)).text, key)
 
 
 def _standalone(state: State, question: str) -> Request:

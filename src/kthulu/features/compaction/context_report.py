@@ -1,8 +1,8 @@
-"""`/context`: what fills the window."""
+"""Implements `/context`, which shows what fills the window."""
 
 from collections import Counter
 
-from kthulu.core.tokens import in_message, in_prefix, in_text
+from kthulu.core.tokens import message_tokens, prefix_tokens, text_tokens
 from kthulu.protocol.events import Summary, ToolResult
 from kthulu.protocol.extension import State
 
@@ -12,19 +12,21 @@ _WIDTH = 24
 def report(state: State, used: int, limit: int) -> str:
     request, window = state.request(), state.profile.window
     messages = request.messages[1:]
-    parts = Counter({"System and tools": in_prefix(request)})
+    parts = Counter({"System and tools": prefix_tokens(request)})
     names = {call.id: call.name for message in messages for call in message.calls}
     # What follows a result in its message is notes.
     lengths = {e.call_id: len(e.content) for e in state.standing() if isinstance(e, ToolResult)}
     for message in messages:
-        size = in_message(message)
+        size = message_tokens(message)
         if message.role == "user":
-            parts["Your messages"] += in_text(message.prompt)
-            parts["Notes and summary"] += size - in_text(message.prompt)
+            parts["Your messages"] += text_tokens(message.prompt)
+            parts["Notes and summary"] += size - text_tokens(message.prompt)
         elif message.role == "assistant":
             parts["Replies and calls"] += size
         else:
-            notes = in_text(message.content[lengths.get(message.call_id, len(message.content)) :])
+            notes = text_tokens(
+                message.content[lengths.get(message.call_id, len(message.content)) :]
+            )
             parts[f"Results of {names[message.call_id]}"] += size - notes
             parts["Notes and summary"] += notes
     assumed = "" if state.profile.window_known else " (assumed; --context-window sets it)"

@@ -14,6 +14,7 @@ from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.model import Model
 from kthulu.services import Services
 from kthulu.services.models import for_tier
+from kthulu.workspace.guard import Guard
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -67,24 +68,15 @@ def child_settings(settings: Settings, parent: Services, role: Role) -> Settings
 
 def new_workspace(parent: Services, role: Role, worktree: "Worktree | None") -> Workspace:
     """Returns a workspace whose long output goes where the parent may read it."""
-    root, output, guard = parent.workspace.root, parent.workspace.guard.output, None
+    above = parent.workspace.guard
+    guard = Guard(above.root, (), above.output)
     if worktree:
         from kthulu.workspace.worktrees.guard import WorktreeGuard
 
-        root, guard = worktree.root, WorktreeGuard(worktree, root, output)
-    workspace = Workspace(root, output, guard=guard)
-    workspace.guard.masker = parent.workspace.guard.masker  # a mask means the same to both
-    workspace.guard.configure(child_settings(parent.settings, parent, role))
-    workspace.shell.confined = parent.workspace.shell.confined
-    return workspace
-
-
-def adopt(workspace: Workspace, parent: Services) -> None:
-    """Gives a sub-agent's workspace the parent's user, trust, saved rules and variables."""
-    above = parent.workspace
-    workspace.origin, workspace.parent = above.origin, parent.session.id
-    workspace.trust, workspace.user = above.trust, above.user
-    workspace.shell.variables = above.shell.variables | workspace.shell.variables
+        guard = WorktreeGuard(worktree, above.root, above.output)
+    guard.masker = above.masker  # so that a mask means the same to both
+    guard.configure(child_settings(parent.settings, parent, role))
+    return parent.workspace.derive(guard)
 
 
 class _ChildConnector(Connector):
@@ -100,12 +92,14 @@ class _ChildConnector(Connector):
         shared = await self._parent.connect()
         try:
             if (wanted := self._wanted()) != self.settings:
-                return await self._to(wanted, context)
+                return await self._connect(wanted, context)
         except KthuluError as error:
             text = f"Using {shared.profile.name} in place of {self._role.model}. {error}"
             context.emit(Notice(text, "warning"))
         if shared.profile.driver == "guided" and self._role.isolated:
-            return await self._to(self.settings, context)  # its driver reads the project's files
+            return await self._connect(
+                self.settings, context
+            )  # its driver reads the project's files
         return shared
 
     def _wanted(self) -> Settings:

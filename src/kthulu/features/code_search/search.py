@@ -1,4 +1,4 @@
-"""Answers Search at once from words, and has its embeddings fill in behind."""
+"""Answers Search at once from symbols and text, and computes embeddings in the background."""
 
 import asyncio
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from kthulu.codeintel.background import run_in_background
 from kthulu.config.settings import SearchSettings
+from kthulu.core.tasks import cancel_and_wait
 from kthulu.features.code_search.tool import Search
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, ToolError
@@ -20,11 +21,11 @@ if TYPE_CHECKING:
     from kthulu.features.code_search.embedding_model import EmbeddingModel
 
 
-class Searching(Extension):
+class CodeSearch(Extension):
     def __init__(self, workspace: Workspace, settings: SearchSettings) -> None:
         self._workspace, self._settings = workspace, settings
         self._project: ProjectIndex | None = None
-        self._filling: asyncio.Task[None] | None = None
+        self._embedding: asyncio.Task[None] | None = None
         self._searched = self._asked = self._failed = False
 
     @cached_property
@@ -34,7 +35,7 @@ class Searching(Extension):
         return EmbeddingModel(self._settings)
 
     def project(self) -> "ProjectIndex":
-        """Made on first use, which a greeting never gets to."""
+        """Returns the project's index, which is opened on first use."""
         if self._project is None:
             from kthulu.codeintel.project_index import ProjectIndex
 
@@ -60,9 +61,8 @@ class Searching(Extension):
         return output
 
     async def close(self) -> None:
-        if self._filling:
-            self._filling.cancel()
-            await asyncio.wait([self._filling])
+        if self._embedding:
+            await cancel_and_wait([self._embedding])
         if self._project:
             self._project.close()
 
@@ -79,8 +79,8 @@ class Searching(Extension):
             self._fail(context, error)
             return await self._find(context, query, room)
         self._searched = True
-        if files and (self._filling is None or self._filling.done()):
-            self._filling = asyncio.create_task(self._fill(context))
+        if files and (self._embedding is None or self._embedding.done()):
+            self._embedding = asyncio.create_task(self._embed(context))
         elif self._workspace.user.yes:
             await self._offer(context)
         return found
@@ -89,9 +89,9 @@ class Searching(Extension):
         if not self._asked and not self._failed and self.model.on_offer():
             self._asked = True
             if await self.model.agreed(context.ask):
-                self._filling = asyncio.create_task(self._fill(context))
+                self._embedding = asyncio.create_task(self._embed(context))
 
-    async def _fill(self, context: Context) -> None:
+    async def _embed(self, context: Context) -> None:
         project, model = self.project(), self.model
         try:
             if model.files() is None:

@@ -1,4 +1,4 @@
-"""A call as hooks expect to see it: under Claude Code's names, in its shapes."""
+"""Presents a call as hooks expect it: under Claude Code's names and in its shapes."""
 
 import os
 from pathlib import Path
@@ -11,15 +11,15 @@ from kthulu.protocol.tool import Action, Output
 _NAMES = {"Fetch": ("WebFetch", "Fetch"), "Agent": ("Agent", "Task")}
 
 
-class View(Struct, frozen=True):
+class CallView(Struct, frozen=True):
     name: str
     input: Json
     stands_in: bool = False
-    """It is the command that another tool's call amounts to."""
+    """This view is the Bash command that another tool's call amounts to."""
 
 
-def views(call: ToolCall, action: Action, root: Path) -> list[View]:
-    """A hook gets the first that it matches."""
+def views(call: ToolCall, action: Action, root: Path) -> list[CallView]:
+    """Returns the ways to see a call. A hook is given the first that it matches."""
     given = dict(call.arguments)
     for key in ("file_path", "path") if not call.name.startswith("mcp__") else ():
         if isinstance(written := given.get(key), str):  # with links resolved, as rules judge it
@@ -30,14 +30,14 @@ def views(call: ToolCall, action: Action, root: Path) -> list[View]:
             given["timeout"] = round(timeout * 1000)
         if "background" in given:
             given["run_in_background"] = given.pop("background")
-    found = [View(name, given) for name in _NAMES.get(call.name, (call.name,))]
+    found = [CallView(name, given) for name in _NAMES.get(call.name, (call.name,))]
     if action.command and call.name != "Bash":
-        found.insert(0, View("Bash", {"command": action.command}, stands_in=True))
+        found.insert(0, CallView("Bash", {"command": action.command}, stands_in=True))
     return found
 
 
-def changes(view: View, updated: Json | None) -> Json:
-    """Only what differs, under our names: hooks send the rest back as they got it."""
+def changes(view: CallView, updated: Json | None) -> Json:
+    """Returns the arguments that a hook changed, under our names."""
     changed = {key: value for key, value in (updated or {}).items() if view.input.get(key) != value}
     if view.name == "Bash":
         changed.pop("description", None)
@@ -46,7 +46,7 @@ def changes(view: View, updated: Json | None) -> Json:
     return changed
 
 
-def response(view: View, output: Output) -> object:
+def response(view: CallView, output: Output) -> object:
     text, given = output.content, view.input
     path = {"filePath": given.get("file_path")}
     match view.name:

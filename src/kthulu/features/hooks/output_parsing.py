@@ -1,15 +1,15 @@
-"""What a hook's exit status and output mean, by Claude Code's protocol."""
+"""Reads a hook's exit status and output by Claude Code's protocol."""
 
 import json
 import re
 from typing import Any, Literal
 
-from kthulu.features.hooks.hook import Answer
+from kthulu.features.hooks.hook import HookAnswer
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line, well_formed
 
-_SPEAK = ("SessionStart", "UserPromptSubmit", "PreCompact")
-"""The events at which plain output is meant for the model."""
+_CONTEXT_EVENTS = ("SessionStart", "UserPromptSubmit", "PreCompact")
+"""At these events, a hook's plain output is meant for the model."""
 _UPDATES = ("updatedInput", "updatedPrompt", "updatedToolOutput")
 _DECISIONS: dict[str, Literal["", "allow", "ask", "deny"]] = {
     **dict.fromkeys(("", "proceed", "continue", "modify"), ""),
@@ -19,25 +19,27 @@ _DECISIONS: dict[str, Literal["", "allow", "ask", "deny"]] = {
 }
 
 
-def of_command(event: str, status: int, out: str, err: str) -> Answer:
+def parse_command_output(event: str, status: int, out: str, err: str) -> HookAnswer:
     out, err = out.strip().removeprefix("\ufeff"), err.strip()
     values = _object(out)
     if status == 2:
-        return Answer(decision="deny", reason=err or (_answer(values).reason if values else out))
+        return HookAnswer(
+            decision="deny", reason=err or (_answer(values).reason if values else out)
+        )
     if status:
         how = f"exit status {status}" if status > 0 else f"signal {-status}"
-        return Answer(failure=f"{how}: {one_line(err[-300:], 300)}" if err else how)
+        return HookAnswer(failure=f"{how}: {one_line(err[-300:], 300)}" if err else how)
     if values is not None:
         return _answer(values)
-    if event in _SPEAK:
-        return Answer(context=out)
+    if event in _CONTEXT_EVENTS:
+        return HookAnswer(context=out)
     if re.match(r'\{\s*"', out):
-        return Answer(failure=f"its output is not one JSON object: {one_line(out, 80)}")
-    return Answer()
+        return HookAnswer(failure=f"its output is not one JSON object: {one_line(out, 80)}")
+    return HookAnswer()
 
 
-def of_model(text: str, key: str = "") -> Answer:
-    """A model can object, or change what `key` names. It can never spare the user a question."""
+def parse_model_reply(text: str, key: str = "") -> HookAnswer:
+    """Reads a prompt hook's reply, which may object or change `key`, and never approves."""
     decoder = json.JSONDecoder(strict=False)
     for start in list(re.finditer(r'\{\s*"', text))[:50]:
         try:
@@ -46,23 +48,23 @@ def of_model(text: str, key: str = "") -> Answer:
             continue
         answer, ok = _answer(values), str(values.get("ok")).lower()
         if ok == "false" or (ok != "true" and answer.decision == "deny"):
-            return Answer(decision="deny", reason=answer.reason)
+            return HookAnswer(decision="deny", reason=answer.reason)
         if answer.decision == "ask":
-            return Answer(decision="ask", reason=answer.reason)
+            return HookAnswer(decision="ask", reason=answer.reason)
         changes = {name: values[name] for name in _UPDATES if values.get(name)}
         if changes.keys() - {key}:  # to go on unchanged would pass what the check is there for
-            return Answer(failure="the model answered with a change that it cannot make here")
+            return HookAnswer(failure="the model answered with a change that it cannot make here")
         if changes or ok == "true" or answer.decision == "allow":
             return _answer(changes)
     if found := re.search(r'"ok"\s*:\s*(true|false)(?:\s*,\s*"reason"\s*:\s*"(.*))?', text):
         if found[1] == "false":
-            return Answer(decision="deny", reason=found[2] or "")
+            return HookAnswer(decision="deny", reason=found[2] or "")
         if not any(name in text for name in _UPDATES):  # else its change was cut off
-            return Answer()
-    return Answer(failure=f"the model's answer cannot be read: {one_line(text, 80) or 'none'}")
+            return HookAnswer()
+    return HookAnswer(failure=f"the model's answer cannot be read: {one_line(text, 80) or 'none'}")
 
 
-def _answer(outer: Json) -> Answer:
+def _answer(outer: Json) -> HookAnswer:
     inner = outer.get("hookSpecificOutput")
     values = outer | inner if isinstance(inner, dict) else outer
 
@@ -74,11 +76,13 @@ def _answer(outer: Json) -> Answer:
         values.get("updatedInput"),
     )
     if word not in _DECISIONS:
-        return Answer(failure=f"there is no decision {one_line(word, 40)}; use allow, ask or deny")
+        return HookAnswer(
+            failure=f"there is no decision {one_line(word, 40)}; use allow, ask or deny"
+        )
     if not isinstance(changed, dict | None) and _DECISIONS[word] != "deny":
-        return Answer(failure="its updatedInput is not an object")
+        return HookAnswer(failure="its updatedInput is not an object")
     outputs = (values.get(key) for key in ("updatedToolOutput", "updatedMCPToolOutput"))
-    return Answer(
+    return HookAnswer(
         decision=_DECISIONS[word],
         reason=text("permissionDecisionReason", "reason"),
         context=text("additionalContext"),
@@ -98,7 +102,7 @@ def _object(text: str) -> Json | None:
 
 
 def _output(value: Any) -> str:
-    """It comes in the shape of `tool_response`."""
+    """Returns the text of a replaced result, which comes in the shape of `tool_response`."""
     if isinstance(value, list):
         return "\n".join(map(_output, value))
     if isinstance(value, dict):

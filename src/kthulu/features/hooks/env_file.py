@@ -1,4 +1,4 @@
-"""`CLAUDE_ENV_FILE`, in which a SessionStart hook leaves variables for the model's commands."""
+"""Reads `CLAUDE_ENV_FILE`, in which a SessionStart hook leaves variables for commands."""
 
 import re
 from collections.abc import Mapping
@@ -14,8 +14,8 @@ _QUOTED = re.compile(r"""(?s)'([^']*)'|"((?:[^"\\]|\\.)*)"|((?:[^'"\\]|\\.)+)"""
 _SPECIAL = re.compile(r"(?s)\\(.)|\$(\w+)|\$\{(\w+)\}|([$`])")
 
 
-def exported(text: str, known: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
-    """The variables, and the lines that are no plain assignment.
+def parse_env_file(text: str, known: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
+    """Returns the variables, and the lines that are no plain assignment.
 
     It is read and not run: a `source` there would run the project's code outside the sandbox.
     """

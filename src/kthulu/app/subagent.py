@@ -1,4 +1,4 @@
-"""One sub-agent, as its parent has it: its turns, what it reports, and what becomes of its work."""
+"""One sub-agent as its parent sees it: its turns, its report, and what becomes of its work."""
 
 import asyncio
 import time
@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from kthulu.app import child_session
-from kthulu.app.children import CALL, Children
+from kthulu.app import subagent_services
+from kthulu.app.children import CURRENT_CALL, Children
 from kthulu.app.features import new_session
 from kthulu.config.project import repo_root
 from kthulu.core.choice import with_question
-from kthulu.core.questions import PassedOn
+from kthulu.core.questions import ForwardedQuestions
 from kthulu.core.session import Session
 from kthulu.features.agents import report
 from kthulu.features.budgets import Budgets, Spending
@@ -37,79 +37,79 @@ _SHARED_NOTES = ("project", "map")
 class SubAgent:
     """Implements `services.children.Child`."""
 
-    def __init__(self, above: Children, role: Role, copy: Workspace | None = None) -> None:
-        """What it may do is settled here: leaving plan mode later gives it nothing more."""
-        writes, plans = above.writes(role), role.plans or above.services.in_plan_mode()
+    def __init__(self, siblings: Children, role: Role, copy: Workspace | None = None) -> None:
+        """Fixes what the sub-agent may do, so that leaving plan mode later gives it no more."""
+        writes, plans = siblings.writes(role), role.plans or siblings.services.in_plan_mode()
         # Nothing may change the user's files behind the back of the turn that they are watching.
         isolated = copy is not None or (writes and (role.isolated or role.background))
         self._copy = copy
         self.id = sessions.new_id()
         self.role = replace(role, isolated=isolated, plans=plans, read_only=role.read_only or plans)
-        self._above, self._parent, self._call = above, above.session, CALL.get()
+        self._siblings, self._parent, self._call = siblings, siblings.session, CURRENT_CALL.get()
         self._in_place = writes and not isolated
-        self._spending = above.services.find(Budgets).spending or Spending()
+        self._spending = siblings.services.find(Budgets).spending or Spending()
         self._stack = AsyncExitStack()
         self._session: Session | None = None
         self._worktree: Worktree | None = None
         self._closing: asyncio.Future[None] | None = None
         self._idle = asyncio.Event()
         self._idle.set()
-        self._held = ""
-        """What its worktree holds, once it is closed."""
+        self._unmerged = ""
+        """Once the sub-agent is closed, this describes the work left in its worktree."""
         self._changed: dict[str, None] = {}
         self._steps: dict[str, str] = {}
         self._usage = Usage()
 
     async def turn(self, task: str) -> ev.Result:
         await self._parent.connect()
-        role, above = self.role, self._above
-        async with above.place(writes=self._in_place, background=role.background):
+        role, siblings = self.role, self._siblings
+        async with siblings.scheduled(writes=self._in_place, background=role.background):
             began, self._usage, result = time.monotonic(), Usage(), None
             self._parent.emit(
                 ev.ChildStarted(self.id, role.name, task, self._call, role.background)
             )
             self._idle.clear()
             try:
-                with above.covering(task) if self._in_place else nullcontext():
+                with siblings.covering(task) if self._in_place else nullcontext():
                     result = await self._answer(task)
             except (KthuluError, OSError) as error:
                 result = ev.Result(True, str(error), self.id, 0, self._usage, "failed")
             finally:
                 self._idle.set()
-                self._ended(result, time.monotonic() - began)
+                self._report_end(result, time.monotonic() - began)
         return replace(result, usage=self._usage)
 
     def findings(self) -> str:
         return report.findings(self._session.state.standing()) if self._session else ""
 
     async def finish(self, *, merge: bool) -> str:
-        await self._shut()
-        worktree, held = self._worktree, self._held
+        await self._shut_down()
+        worktree, held = self._worktree, self._unmerged
         if worktree is None or not held:
             names = [
-                self._above.services.workspace.guard.show(Path(path)) for path in self._changed
+                self._siblings.services.workspace.guard.show(Path(path)) for path in self._changed
             ]
             return report.edited(names) if self._in_place else ""
         if not merge:
             await self.close()
             return report.waiting(worktree.name, held)
-        async with self._above.place(writes=True):
-            done = await self._above.perform(ToolCall("Merge", {"worktree": worktree.name}))
+        async with self._siblings.scheduled(writes=True):
+            done = await self._siblings.perform(ToolCall("Merge", {"worktree": worktree.name}))
         if not done.is_error:
-            self._held = ""
+            self._unmerged = ""
             return done.content
         await self.close()
         return f"{report.waiting(worktree.name, held)}\n{done.content}"
 
     async def close(self) -> None:
-        await self._shut()
-        if self._worktree and self._held:
+        await self._shut_down()
+        if self._worktree and self._unmerged:
             from kthulu.workspace.worktrees.merge import kept_notice
 
-            text, self._held = kept_notice(self._worktree, self._held), ""
-            self._tell(ev.Notice(text, "warning"))
-        self._above.live.discard(self)
-        self._above.uncounted.discard(self)
+            text, self._unmerged = kept_notice(self._worktree, self._unmerged), ""
+            self._emit_to_parent(ev.Notice(text, "warning"))
+        self._siblings.live.discard(self)
+        self._siblings.uncounted.discard(self)
 
     async def _answer(self, task: str) -> ev.Result:
         session = None if self._closing else self._session or await self._open(task)
@@ -131,12 +131,12 @@ class SubAgent:
     async def _open(self, task: str) -> Session:
         parent, role = self._parent, self.role
         if role.isolated and not self._copy:
-            self._tell(ev.ChildActivity(self.id, role.name, "Making a worktree"))
+            self._emit_to_parent(ev.ChildActivity(self.id, role.name, "Making a worktree"))
             await self._make_worktree()
-            self._tell(ev.ChildActivity(self.id, role.name, task))
+            self._emit_to_parent(ev.ChildActivity(self.id, role.name, task))
         services = self._assemble()
         self._session = session = services.session
-        session.subscribe(self._on)
+        session.subscribe(self._on_child_event)
         root = services.workspace.root
         session.emit(ev.SessionStart(self.id, str(root), VERSION, 1, parent.id, self._call))
         if role.plans:
@@ -146,27 +146,27 @@ class SubAgent:
         told = {e.topic: e for e in parent.state.standing() if isinstance(e, ev.Note)}
         for note in sorted(filter(None, map(told.get, _SHARED_NOTES)), key=lambda e: e.seq):
             session.emit(ev.Note(note.text, note.topic))
-        turns = child_session.max_turns(self._above.services, role)
+        turns = subagent_services.max_turns(self._siblings.services, role)
         session.emit(ev.Note(report.briefing(role, turns), "role"))
         return session
 
     def _assemble(self) -> Services:
         """The tools are the parent's, in its order, so the server's cached prefix serves both."""
-        parent, role, stack = self._above.services, self.role, self._stack
-        log = Log(sessions.child_log_path(self._above.log, self.id))
+        parent, role, stack = self._siblings.services, self.role, self._stack
+        log = Log(sessions.child_log_path(self._siblings.log, self.id))
         stack.callback(log.close)
-        workspace = self._copy or child_session.new_workspace(parent, role, self._worktree)
+        workspace = self._copy or subagent_services.new_workspace(parent, role, self._worktree)
         if not self._copy:
             stack.push_async_callback(workspace.close)
-        child_session.adopt(workspace, parent)
+        workspace.parent = self._parent.id
         if self._in_place:
             parent.owner.workspace.sub_agents.append(workspace)
             stack.callback(parent.owner.workspace.sub_agents.remove, workspace)
-        services, lease = child_session.child_services(
+        services, lease = subagent_services.child_services(
             parent, role, workspace, writes_in_place=self._in_place, in_copy=bool(self._copy)
         )
-        services.children = children = Children(services, log.path, SubAgent, self._above)
-        questions = PassedOn(role.name, self._parent if role.asks else None)
+        services.children = children = Children(services, log.path, SubAgent, self._siblings)
+        questions = ForwardedQuestions(role.name, self._parent if role.asks else None)
         new_session(self.id, services, log, questions, stack, [lease, children])
         services.find(Budgets).shared = self._spending
         return services
@@ -174,7 +174,7 @@ class SubAgent:
     async def _make_worktree(self) -> None:
         from kthulu.workspace.worktrees import worktree
 
-        workspace, name = self._above.services.workspace, worktree.new_name(self.role.name)
+        workspace, name = self._siblings.services.workspace, worktree.new_name(self.role.name)
         where = (workspace.root, workspace.origin, workspace.guard.withholds, self._parent.id)
         making = asyncio.ensure_future(asyncio.to_thread(worktree.create, name, *where))
         try:
@@ -184,12 +184,12 @@ class SubAgent:
                 self._worktree = await making
             raise
 
-    async def _shut(self) -> None:
-        """Once, and to the end even if whoever asked is cancelled."""
-        self._closing = self._closing or asyncio.ensure_future(self._wind_up())
+    async def _shut_down(self) -> None:
+        """Shuts the session down once, and finishes even if the caller is cancelled."""
+        self._closing = self._closing or asyncio.ensure_future(self._close_session())
         await asyncio.shield(self._closing)
 
-    async def _wind_up(self) -> None:
+    async def _close_session(self) -> None:
         if self._session:
             self._session.cancel()
         await self._idle.wait()
@@ -197,33 +197,35 @@ class SubAgent:
         if self._worktree:
             from kthulu.workspace.worktrees.merge import remove_if_clean
 
-            top = repo_root(self._above.services.workspace.root)
-            self._held = await asyncio.to_thread(remove_if_clean, self._worktree, top)
+            top = repo_root(self._siblings.services.workspace.root)
+            self._unmerged = await asyncio.to_thread(remove_if_clean, self._worktree, top)
 
-    def _ended(self, result: ev.Result | None, seconds: float) -> None:
+    def _report_end(self, result: ev.Result | None, seconds: float) -> None:
         role = self.role
         if result is None:
             result = ev.Result(True, self.findings(), self.id, 0, self._usage, "interrupted")
         figures = (result.num_turns, self._usage, round(seconds, 3), role.background)
-        self._tell(ev.ChildEnded(self.id, role.name, result.outcome, result.result, *figures))
+        self._emit_to_parent(
+            ev.ChildEnded(self.id, role.name, result.outcome, result.result, *figures)
+        )
 
-    def _on(self, event: ev.Event) -> None:
+    def _on_child_event(self, event: ev.Event) -> None:
         name = self.role.name
         match event:
             case ev.AssistantMessage() | ev.Exchange() | ev.ChildSpend() if event.usage != Usage():
                 self._usage += event.usage
-                self._tell(ev.ChildSpend(self.id, event.usage))
+                self._emit_to_parent(ev.ChildSpend(self.id, event.usage))
             case ev.ToolStarted():
                 self._steps[event.call_id] = f"{event.name} {event.summary}"
-                self._tell(ev.ChildActivity(self.id, name, self._steps[event.call_id]))
+                self._emit_to_parent(ev.ChildActivity(self.id, name, self._steps[event.call_id]))
             case ev.ToolResult(refused="feature" | "rule" | "hook"):
                 step = self._steps.get(event.call_id, event.name)
-                self._tell(ev.ChildActivity(self.id, name, step, event.content))
+                self._emit_to_parent(ev.ChildActivity(self.id, name, step, event.content))
             case ev.ChildActivity():
                 step = f"{event.name}: {event.activity}"
-                self._tell(ev.ChildActivity(self.id, name, step, event.refusal))
+                self._emit_to_parent(ev.ChildActivity(self.id, name, step, event.refusal))
             case ev.Retry():
-                self._tell(
+                self._emit_to_parent(
                     ev.ChildActivity(self.id, name, f"Trying again. {one_line(event.reason)}")
                 )
             case ev.ToolResult(is_error=False) if event.diff:
@@ -232,8 +234,8 @@ class SubAgent:
                 # Its features say again what they said at the parent's start.
                 said = {e.text for e in self._parent.state.events if isinstance(e, ev.Notice)}
                 if said.isdisjoint((event.text, f"{name}: {event.text}")):
-                    self._tell(ev.Notice(f"{name}: {event.text}", event.level))
+                    self._emit_to_parent(ev.Notice(f"{name}: {event.text}", event.level))
 
-    def _tell(self, event: ev.Event) -> None:
+    def _emit_to_parent(self, event: ev.Event) -> None:
         with suppress(KthuluError):  # a full disk is reported by the parent's own turn
             self._parent.emit(event)

@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 
 WAIT_SECONDS = 0.1
 WAIT_SECONDS_AT_KEYBOARD = 0.25
-"""For a map from the index. One that needs much parsing is not waited for at all."""
+"""The first request waits this long for a map, unless that needs much parsing."""
 LARGE_GIT_INDEX = 200_000
-"""Bytes: some two thousand files, which cannot even be listed in that time."""
-MOST_TOKENS = 2000
+"""An index of this many bytes has some 2,000 files, too many to list in that time."""
+MAX_TOKENS = 2000
 WINDOW_SHARE = 32
-FEWEST_SOURCES = 8
+MIN_SOURCE_FILES = 8
 """With fewer source files, their names say all that a map would."""
-LATEST_STEP = 4
+MAX_STEP = 4
 """After this many replies the model has found its own way."""
 HEADING = "Some definitions that may matter, with their line numbers:"
 _SMALL_TALK = re.compile(
@@ -36,20 +36,20 @@ _SMALL_TALK = re.compile(
 )
 
 
-class Orientation(Extension):
+class RepoMap(Extension):
     requires = "tool_calls"  # other models are shown the code itself
 
     def __init__(
         self, settings: MapSettings, workspace: Workspace, project: "Callable[[], ProjectIndex]"
     ) -> None:
         self._settings, self._workspace, self._project = settings, workspace, project
-        self._coming: dict[str, asyncio.Future[str]] = {}
-        """The facts and the map, by the topic of their note, until they are told."""
+        self._pending: dict[str, asyncio.Future[str]] = {}
+        """These produce the facts and the map, by their note's topic, until they are sent."""
         self._sizeable = False
 
     def on_event(self, event: ev.Event) -> None:
         if isinstance(event, ev.TurnComplete):
-            self._coming = {}
+            self._pending = {}
         connected = isinstance(event, ev.Setup) and event.profile.supports("tool_calls")
         if connected and self._workspace.user.present and self._is_project():
             project = self._project()  # index while the user types
@@ -57,13 +57,11 @@ class Orientation(Extension):
 
     async def on_prompt(self, context: Context, prompt: str) -> str:
         state = context.state
-        if self._coming or _SMALL_TALK.fullmatch(prompt[:200]) or not self._is_project():
+        if self._pending or _SMALL_TALK.fullmatch(prompt[:200]) or not self._is_project():
             return prompt
         told = {event.topic for event in state.standing() if isinstance(event, ev.Note)}
         project, tokens = self._project(), self._settings.tokens
-        budget = (
-            min(state.profile.window // WINDOW_SHARE, MOST_TOKENS) if tokens is None else tokens
-        )
+        budget = min(state.profile.window // WINDOW_SHARE, MAX_TOKENS) if tokens is None else tokens
         loop, enough = asyncio.get_running_loop(), asyncio.Event()
 
         def slow() -> None:
@@ -71,31 +69,31 @@ class Orientation(Extension):
                 loop.call_soon_threadsafe(enough.set)
 
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._patience()):
+            async with asyncio.timeout(self._timeout()):
                 if "project" not in told:
-                    self._coming["project"] = run_in_background(lambda: self._facts(project))
+                    self._pending["project"] = run_in_background(lambda: self._facts(project))
                 if "map" not in told:
                     mapped = run_in_background(lambda: self._map(project, prompt, budget, slow))
                     mapped.add_done_callback(lambda _: enough.set())
-                    self._coming["map"] = mapped
+                    self._pending["map"] = mapped
                     await enough.wait()
-                if facts := self._coming.get("project"):
+                if facts := self._pending.get("project"):
                     await asyncio.wait([facts])
-        self._tell(context)
+        self._send_ready(context)
         return prompt
 
     async def before_model(self, context: Context) -> None:
-        """What was not ready for the first request travels with a later one."""
-        if self._sizeable and context.state.turn_steps <= LATEST_STEP:
-            self._tell(context)
+        """Sends with a later request whatever was not ready for the first."""
+        if self._sizeable and context.state.turn_steps <= MAX_STEP:
+            self._send_ready(context)
 
-    def _tell(self, context: Context) -> None:
-        for topic, part in list(self._coming.items()):
+    def _send_ready(self, context: Context) -> None:
+        for topic, part in list(self._pending.items()):
             # The task goes on without a part that failed; `kthulu map` shows why it did.
-            if part.done() and not self._coming.pop(topic).exception() and part.result():
+            if part.done() and not self._pending.pop(topic).exception() and part.result():
                 context.emit(ev.Note(well_formed(part.result()), topic))
 
-    def _patience(self) -> float:
+    def _timeout(self) -> float:
         if self._settings.wait_seconds is not None:
             return self._settings.wait_seconds
         with suppress(OSError):
@@ -104,7 +102,7 @@ class Orientation(Extension):
         return WAIT_SECONDS_AT_KEYBOARD if self._workspace.user.present else WAIT_SECONDS
 
     def _is_project(self) -> bool:
-        """The home folder, and those above it, are where people start by accident."""
+        """Returns False in the home folder and above, where people start by accident."""
         return self._settings.enabled and not Path.home().is_relative_to(self._workspace.root)
 
     def _facts(self, project: "ProjectIndex") -> str:
@@ -127,9 +125,9 @@ class Orientation(Extension):
         return text and f"{HEADING}\n{text}"
 
     def _listed(self, project: "ProjectIndex") -> list[str]:
-        """Nothing for a tiny project."""
+        """Returns the project's file names, or none if it is tiny."""
         from kthulu.codeintel.languages import language_of
 
         names = project.names()
-        self._sizeable = sum(1 for name in names if language_of(name)) >= FEWEST_SOURCES
+        self._sizeable = sum(1 for name in names if language_of(name)) >= MIN_SOURCE_FILES
         return names if self._sizeable else []

@@ -1,4 +1,4 @@
-"""The user's say over the sandbox. `--yes` answers none of these questions."""
+"""Asks the user before any exception to the sandbox. `--yes` answers none of these questions."""
 
 import asyncio
 import shlex
@@ -22,7 +22,7 @@ DOCTOR_TOPIC = "Safety"
 
 
 def create(services: Services) -> list[Extension]:
-    return [Confinement(services.workspace)]
+    return [SandboxApprovals(services.workspace)]
 
 
 def findings(services: Services) -> Iterator[Finding]:
@@ -32,14 +32,14 @@ def findings(services: Services) -> Iterator[Finding]:
     yield from asyncio.run(self_test(services.settings.sandbox))
 
 
-class Confinement(Extension):
+class SandboxApprovals(Extension):
     def __init__(self, workspace: Workspace) -> None:
         self._shell, self._user = workspace.shell, workspace.user
         self._guard = workspace.guard
         self._context: Context | None = None
-        self._displaced: set[Path] = set()
-        """Protected files that a command was kept from changing."""
-        self._said = self._away = False
+        self._blocked_paths: set[Path] = set()
+        """These are the protected files that a command was kept from changing."""
+        self._warned = self._away = False
         self._asked = ""
         self._shell.on_port, self._shell.ask_to_run_outside = (
             self._tell_port,
@@ -51,7 +51,7 @@ class Confinement(Extension):
         if not self._shell.confined or not (action.command or action.effect == "execute"):
             return None
         sandbox = await self._shell.sandbox()
-        first, self._said = not self._said, True
+        first, self._warned = not self._warned, True
         if sandbox.backend is not None:
             if first and (weakness := sandbox.weakness()):
                 context.emit(Notice(weakness, "warning"))
@@ -79,7 +79,9 @@ class Confinement(Extension):
         from kthulu.workspace.sandbox.explain_git import files_not_replaced
 
         top = repo_root(self._guard.root)
-        self._displaced |= {top / name for name in files_not_replaced(self._guard, output.content)}
+        self._blocked_paths |= {
+            top / name for name in files_not_replaced(self._guard, output.content)
+        }
         put_back, sandbox.restored = sandbox.restored, []
         if not put_back:
             return output
@@ -95,10 +97,10 @@ class Confinement(Extension):
                 return replace(output, content=f"{output.content}\n[The user let it stand.]")
             except OSError as error:
                 context.emit(Notice(f"The change could not be kept: {error}", "warning"))
-        self._displaced |= {each.path for each in put_back}
+        self._blocked_paths |= {each.path for each in put_back}
         text = f"A command changed protected files. Put back: {'; '.join(map(str, put_back))}."
         note = "Commands may not change these, since they control what git or an agent runs."
-        if tracked := await self._out_of_step():
+        if tracked := await self._differing_from_git():
             restore = shlex.join(["git", "restore", "--", *tracked])
             text += f" Git now shows that as a change; `{restore}` takes git's version."
             note += (
@@ -113,7 +115,7 @@ class Confinement(Extension):
             return None
         from kthulu.workspace.git_commands import stages_all
 
-        if not stages_all(command) or not (names := await self._out_of_step()):
+        if not stages_all(command) or not (names := await self._differing_from_git()):
             return None
         rest = shlex.join(f":!{name}" for name in names)
         return Deny(
@@ -122,14 +124,14 @@ class Confinement(Extension):
             f"Tell the user to run `{shlex.join(['git', 'restore', '--', *names])}`."
         )
 
-    async def _out_of_step(self) -> list[str]:
-        """Protected files that differ from git's copy. A missing one may be an earlier run's."""
+    async def _differing_from_git(self) -> list[str]:
+        """Returns the protected files that differ from git's copy, also after an earlier run."""
         from kthulu.workspace.git_index import unstaged
         from kthulu.workspace.protected import protected_in
 
         root = self._guard.root
         missing = {path for path in protected_in(root, nested=False) if not path.exists()}
-        paths = await asyncio.to_thread(unstaged, root, self._displaced | missing)
+        paths = await asyncio.to_thread(unstaged, root, self._blocked_paths | missing)
         return list(map(self._guard.show, paths))
 
     def on_event(self, event: Event) -> None:
@@ -148,7 +150,7 @@ class Confinement(Extension):
         return await self._ask(ApprovalRequest(question, "sandbox", detail, needs_person=True))
 
     async def _ask(self, request: ApprovalRequest) -> bool:
-        """With `--yes` the question lapses, so that it does not hold up a night's work."""
+        """Asks the user. With `--yes` the question times out, so that it holds up no long run."""
         if self._context is None or self._away or not self._user.present:
             return False
         try:

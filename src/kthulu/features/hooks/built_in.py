@@ -1,4 +1,4 @@
-"""Built in: protected files, and secrets."""
+"""The built-in hooks that protect files and block secrets."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -7,20 +7,22 @@ from kthulu.protocol.tool import Action
 from kthulu.workspace.files import read_bytes
 from kthulu.workspace.secrets.patterns import find_secrets
 
-Covering = Callable[[Sequence[str], ToolCall, Action], str]
-"""The first of these permission rules that a call comes under, or may; else nothing."""
+MatchingRule = Callable[[Sequence[str], ToolCall, Action], str]
+"""This returns the first of some permission rules that a call matches or may match."""
 
 
-def protected(patterns: Sequence[str], call: ToolCall, action: Action, covering: Covering) -> str:
+def protected(
+    patterns: Sequence[str], call: ToolCall, action: Action, matching_rule: MatchingRule
+) -> str:
     rules = [f"Edit({each})" for each in patterns if each.strip()]
-    if action.effect == "read" or not (rule := covering(rules, call, action)):
+    if action.effect == "read" or not (rule := matching_rule(rules, call, action)):
         return ""
     what = rule[5:-1] if rule in rules else "what it may change"
     return f"The user has protected {what}. Tell them what to change there."
 
 
 def secret_in_call(call: ToolCall, action: Action) -> str:
-    """One that the file holds already may stay there."""
+    """Returns why the call is blocked, ignoring secrets that the file already holds."""
     if action.effect == "read" and not action.command:
         return ""
     texts = _strings({key: value for key, value in call.arguments.items() if key != "old_string"})

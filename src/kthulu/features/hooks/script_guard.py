@@ -8,21 +8,23 @@ from pathlib import Path
 
 from kthulu.config.hook_scripts import fingerprint, scripts
 from kthulu.features.hooks.hook import Hook
-from kthulu.features.hooks.table import Table
+from kthulu.features.hooks.table import HookTable
 from kthulu.protocol.events import ApprovalRequest
 from kthulu.protocol.extension import Context
 from kthulu.workspace.workspace import Workspace
 
-_agreed: dict[str, dict[Path, str]] = {}
-"""By session. A sub-agent goes by its parent's, or starting one would settle any change."""
+_accepted: dict[str, dict[Path, str]] = {}
+"""These fingerprints are kept by session. A sub-agent shares its parent's, so it resets none."""
 
 
-class Scripts:
-    def __init__(self, table: Table, workspace: Workspace, session: str) -> None:
+class ScriptGuard:
+    def __init__(self, table: HookTable, workspace: Workspace, session: str) -> None:
         self._workspace, self._session = workspace, session
         commands = (hook for hook in table.hooks if hook.kind == "command")
         self._of = {hook: scripts(hook.text, hook.folder) for hook in commands}
-        self._known = _agreed[session] = _agreed.get(workspace.parent, _agreed.get(session, {}))
+        self._known = _accepted[session] = _accepted.get(
+            workspace.parent, _accepted.get(session, {})
+        )
         for source in table.sources:
             for name, mark in source.scripts.items():
                 self._known.setdefault(source.folder / name, mark)
@@ -32,14 +34,14 @@ class Scripts:
         self._declined: set[tuple[Path, str]] = set()
         self._asking = asyncio.Lock()
         self.watched = workspace.user.present and not workspace.user.yes
-        """Someone is there to look at a change."""
+        """This is set when someone is there to review a changed script."""
 
     def among(self, paths: Iterable[Path]) -> list[Path]:
         real = {Path(os.path.realpath(path)) for path in self._all()}
         return [path for path in paths if path in real]
 
     async def objection(self, context: Context, hook: Hook) -> str:
-        """Why the hook may not run; empty when it may."""
+        """Returns why the hook may not run, or "" if it may."""
         async with self._asking:
             now = await asyncio.to_thread(self._changed, self._of.get(hook, ()))
             if not now:
@@ -55,7 +57,7 @@ class Scripts:
             return f"{names} has changed in this session. Review it; /hooks accept lets it run"
 
     def fault(self, hook: Hook, status: int, errors: str) -> str:
-        """Why a script could not start, which the shell's own words hide."""
+        """Returns why a script could not start, which the shell's own message hides."""
         for path in self._of.get(hook, ()) if status in (126, 127) else ():
             if path.name not in errors:  # all of `.claude/hooks/` is watched, whichever one ran
                 continue
@@ -75,7 +77,7 @@ class Scripts:
         return list(now)
 
     def close(self) -> None:
-        _agreed.pop(self._session, None)
+        _accepted.pop(self._session, None)
 
     def _all(self) -> set[Path]:
         return {path for paths in self._of.values() for path in paths}

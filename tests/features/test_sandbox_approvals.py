@@ -37,7 +37,7 @@ async def test_the_user_lets_one_command_out(opened, server, user):
 
 
 async def test_with_yes_an_unanswered_question_lapses(opened, server, user, monkeypatch):
-    monkeypatch.setattr("kthulu.features.confinement.AWAY_SECONDS", 0.01)
+    monkeypatch.setattr("kthulu.features.sandbox_approvals.AWAY_SECONDS", 0.01)
     server.will(call("Bash", command="touch ~/a"), call("Bash", command="touch ~/b"))
     seen = []
     async with opened(interactive=True, on_event=seen.append) as session:

@@ -1,4 +1,4 @@
-"""The hooks around a tool call."""
+"""Runs the hooks before and after a tool call."""
 
 import asyncio
 import os
@@ -8,10 +8,11 @@ from functools import partial
 from msgspec.structs import replace
 
 from kthulu.config.settings import HookSettings
-from kthulu.features.hooks import guards, rewritten
-from kthulu.features.hooks.hook import Answer, Hook
-from kthulu.features.hooks.runner import Runner
-from kthulu.features.hooks.views import View, changes, response, views
+from kthulu.core.tasks import cancel_and_wait
+from kthulu.features.hooks import built_in, changed_files
+from kthulu.features.hooks.claude_format import CallView, changes, response, views
+from kthulu.features.hooks.hook import Hook, HookAnswer
+from kthulu.features.hooks.runner import HookRunner
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.events import Notice, Progress
 from kthulu.protocol.extension import Context, Deny, Revise
@@ -20,30 +21,30 @@ from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output
 from kthulu.workspace.workspace import Workspace
 
-Answers = list[tuple[Hook, Answer]]
+HookAnswers = list[tuple[Hook, HookAnswer]]
 
 
-class Calls:
+class ToolHooks:
     def __init__(
         self,
-        runner: Runner,
+        runner: HookRunner,
         settings: HookSettings,
         workspace: Workspace,
-        covering: guards.Covering,
-        heed: Callable[[Context, Answers], None],
+        matching_rule: built_in.MatchingRule,
+        apply_answers: Callable[[Context, HookAnswers], None],
     ) -> None:
-        """`heed` takes what any event's hooks may say: context for the model, or to stop."""
+        """`apply_answers` handles context for the model, and requests to stop."""
         self._runner, self._settings, self._workspace = runner, settings, workspace
-        self._covering, self._heed = covering, heed
-        self._revisers: tuple[str, Answers] = ("", [])
-        """A call, and the hooks that have changed it. Each does so once."""
+        self._matching_rule, self._apply_answers = matching_rule, apply_answers
+        self._revisers: tuple[str, HookAnswers] = ("", [])
+        """This holds a call's id and the hooks that have changed it, which each may do once."""
         self._said: set[str] = set()
 
     async def before(
         self, context: Context, call: ToolCall, action: Action, *, fixed: bool = False
     ) -> Deny | Revise | Action:
-        """A call that is `fixed` is Kthulu's own, and cannot be changed."""
-        heed = (lambda *_: None) if fixed else self._heed
+        """Runs the PreToolUse hooks. They cannot change a `fixed` call, which is Kthulu's own."""
+        apply_answers = (lambda *_: None) if fixed else self._apply_answers
         if reason := await asyncio.to_thread(self._guarded, call, action):
             self._runner.warn(f"A built-in hook blocked this {call.name} call.")
             return _deny(reason)
@@ -54,7 +55,7 @@ class Calls:
         answers = await self._runner.run([(h, _fields(call, view)) for h, view in due.items()])
         for hook, answer in answers:
             if answer.decision == "deny" or answer.stop is not None:
-                heed(context, answers)
+                apply_answers(context, answers)
                 self._runner.warn(
                     f"{hook.title} blocked {call.name} {one_line(action.summary, 60)}"
                 )
@@ -75,7 +76,7 @@ class Calls:
         answers = [*revisers, *answers]
         if not fixed:
             self._revisers = "", []
-        heed(context, answers)
+        apply_answers(context, answers)
         asking = [
             f"{h.title} asks: {a.reason or 'is this in order?'}"
             for h, a in answers
@@ -85,7 +86,8 @@ class Calls:
             action,
             granted=action.granted or any(answer.decision == "allow" for _, answer in answers),
             caution="\n".join(filter(None, (action.caution, *asking))),
-            wide=action.wide or await self._may_spread(call, action),
+            changes_other_files=action.changes_other_files
+            or await self._may_change_others(call, action),
         )
 
     async def after(
@@ -98,7 +100,9 @@ class Calls:
             return output
         before = {}
         if action.effect != "read":
-            before = await asyncio.to_thread(rewritten.known, context.state.seen, output.seen)
+            before = await asyncio.to_thread(
+                changed_files.snapshot, context.state.seen, output.seen
+            )
         if formats:
             await self._format(context, action)
         given = []
@@ -107,7 +111,7 @@ class Calls:
             result = failed if output.is_error else {"tool_response": response(view, output)}
             given.append((hook, _fields(call, view) | result))
         answers = await self._runner.run(given)
-        self._heed(context, answers)
+        self._apply_answers(context, answers)
         content, objections = output.content, list[str]()
         for hook, answer in answers:
             if answer.output is not None:
@@ -119,32 +123,32 @@ class Calls:
                 self._runner.warn(f"{hook.title} objected.")
         output = replace(output, content="\n".join([content, *objections]))
         guard, room = self._workspace.guard, context.state.output_limit // 3
-        return await asyncio.to_thread(rewritten.told, output, before, guard, room)
+        return await asyncio.to_thread(changed_files.with_changes, output, before, guard, room)
 
     def _guarded(self, call: ToolCall, action: Action) -> str:
         settings, scripts = self._settings, self._runner.scripts
         if action.effect == "write" and not scripts.watched and scripts.among(action.paths):
             return "A hook runs this file outside the sandbox. Tell the user what to change there."
         if settings.protect and (
-            why := guards.protected(settings.protect, call, action, self._covering)
+            why := built_in.protected(settings.protect, call, action, self._matching_rule)
         ):
             return why
-        return guards.secret_in_call(call, action) if settings.block_secrets else ""
+        return built_in.secret_in_call(call, action) if settings.block_secrets else ""
 
-    async def _due(self, event: str, call: ToolCall, action: Action) -> dict[Hook, View]:
-        due: dict[Hook, View] = {}
+    async def _due(self, event: str, call: ToolCall, action: Action) -> dict[Hook, CallView]:
+        due: dict[Hook, CallView] = {}
         seen_as = views(call, action, self._workspace.root)
         for hook in (each for each in self._runner.table.hooks if each.event == event):
             view = next((view for view in seen_as if hook.matches(view.name)), None)
             if view is None:
                 continue
-            judged = partial(self._covering, [hook.rule], call, action)
+            judged = partial(self._matching_rule, [hook.rule], call, action)
             if not hook.rule or len(await asyncio.to_thread(judged)):
                 due[hook] = view
         return due
 
-    async def _may_spread(self, call: ToolCall, action: Action) -> bool:
-        """A hook may format the whole project. But only an edit saves a large or linked file."""
+    async def _may_change_others(self, call: ToolCall, action: Action) -> bool:
+        """Returns whether a hook may change other files. Large or linked files stay plain edits."""
         if action.effect != "write":
             return False
         states = [os.stat(path) for path in action.paths if os.path.exists(path)]
@@ -167,15 +171,14 @@ class Calls:
                     self._said.add(str(error))
                     self._runner.warn(f"{name} was not formatted: {error}")
             finally:
-                work.cancel()
-                await asyncio.gather(work, return_exceptions=True)
+                await cancel_and_wait([work])
 
 
-def _fields(call: ToolCall, view: View) -> Json:
+def _fields(call: ToolCall, view: CallView) -> Json:
     return {"tool_name": view.name, "tool_input": view.input, "tool_use_id": call.id}
 
 
-def _not_allowing(answer: Answer) -> Answer:
+def _not_allowing(answer: HookAnswer) -> HookAnswer:
     return replace(answer, decision="") if answer.decision == "allow" else answer
 
 

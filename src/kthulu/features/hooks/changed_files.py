@@ -1,4 +1,4 @@
-"""Files that the model has seen and a hook then rewrote, as a formatter does."""
+"""Tells the model when a hook, such as a formatter, rewrites a file that it has seen."""
 
 import difflib
 from collections.abc import Mapping
@@ -13,18 +13,18 @@ from kthulu.workspace.files import digest, read_bytes
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.text import Text
 
-MOST_FILES = 200
+MAX_FILES = 200
 
 
-def known(seen: Mapping[str, str], edited: Mapping[str, str]) -> dict[Path, bytes]:
-    """The content of those that are still as the model saw them."""
-    latest = dict(list(seen.items())[-MOST_FILES:]) | dict(edited)
+def snapshot(seen: Mapping[str, str], edited: Mapping[str, str]) -> dict[Path, bytes]:
+    """Returns the content of the files that are still as the model saw them."""
+    latest = dict(list(seen.items())[-MAX_FILES:]) | dict(edited)
     found = ((Path(name), mark, _read(Path(name))) for name, mark in latest.items())
     return {path: data for path, mark, data in found if data is not None and digest(data) == mark}
 
 
-def told(output: Output, before: Mapping[Path, bytes], guard: Guard, room: int) -> Output:
-    """With what changed, so that the next edit is not refused as stale or aimed at old text."""
+def with_changes(output: Output, before: Mapping[Path, bytes], guard: Guard, room: int) -> Output:
+    """Adds the changes to a result, so that the next edit is not aimed at old text."""
     seen, notes = dict(output.seen), list[str]()
     for path, old in before.items():
         if (new := _read(path)) is None or new == old or not guard.may_read(path.resolve()):

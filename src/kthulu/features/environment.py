@@ -9,14 +9,14 @@ from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.services import Services
 
-LONGEST_LISTING = 400
+MAX_LISTING_CHARACTERS = 400
 
 
 def create(services: Services) -> list[Extension]:
-    return [Surroundings(services.workspace.guard.roots)]
+    return [Environment(services.workspace.guard.roots)]
 
 
-class Surroundings(Extension):
+class Environment(Extension):
     def __init__(self, roots: tuple[Path, ...]) -> None:
         self._root, *self._others = roots
 
@@ -26,7 +26,9 @@ class Surroundings(Extension):
         try:
             with os.scandir(self._root) as entries:
                 names = sorted(e.name + "/" * os.path.isdir(e) for e in entries if e.name[0] != ".")
-            lines.append(f"It holds: {one_line(', '.join(names), LONGEST_LISTING) or 'nothing'}")
+            lines.append(
+                f"It holds: {one_line(', '.join(names), MAX_LISTING_CHARACTERS) or 'nothing'}"
+            )
         except OSError:
             pass
         if self._others:
