@@ -3,7 +3,7 @@ import json
 import pytest
 
 from kthulu import KthuluError
-from kthulu.config.load import SettingsSources
+from kthulu.config.load import SettingsSources, load
 from kthulu.config.rules import PathRules
 from tests.support.doctor import services_in
 
@@ -62,7 +62,8 @@ def test_other_agents_words_are_no_mistake(project):
 )
 def test_backslashes_part_folders(project, written, path):
     content = f'{{"permissions": {{"deny": ["Edit({written})"]}}}}'
-    rules = PathRules(loaded(project, content).settings.permissions.deny, "edit", [project])
+    assert not warnings_for(project, content)
+    rules = PathRules(load(project).settings.permissions.deny, "edit", [project])
     assert rules.covering(project / path) and not rules.covering(project / "src/other")
 
 

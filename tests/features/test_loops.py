@@ -70,7 +70,7 @@ async def test_polling_a_job_is_allowed_but_not_for_ever(opened, server, polls, 
 async def test_starting_the_same_job_again_and_again_is_a_loop(opened, server):
     server.will(*[call("Bash", command="tail -f /dev/null", background=True)] * 8)
     async with opened() as session:
-        assert (await session.submit("go")).outcome == "stopped"
+        assert "Stopped a loop" in (await session.submit("go")).result
 
 
 async def test_polling_with_sleep_is_allowed(opened, server):

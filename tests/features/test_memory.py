@@ -86,8 +86,14 @@ async def test_the_command_and_what_the_model_hears_of_it(opened, server, projec
         await session.command("/memory forget use-uv")
         await session.submit("Three.")
         await session.submit("Four.")
-        for line in ("show use-uv", "add", "add --user", "add " + "x" * 20_001, "frob"):
-            with pytest.raises(KthuluError):
+        for line, reason in [
+            ("show use-uv", "no note use-uv"),
+            ("add", "Use one of"),
+            ("add --user", "note is empty"),
+            ("add " + "x" * 20_001, "at most 20,000"),
+            ("frob", "Use one of"),
+        ]:
+            with pytest.raises(KthuluError, match=reason):
                 await session.command(f"/memory {line}")
     assert [sent(server).count(each) for each in ("use-uv: Use uv", "use-uv: (removed)")] == [1, 1]
     assert only_grew(server)

@@ -41,7 +41,7 @@ def test_the_budget_follows_the_speed_and_the_failures(speed, failures, level, t
 async def test_llama_server_is_given_the_budget_and_a_closing_sentence(
     opened, server, llama, monkeypatch
 ):
-    monkeypatch.setattr(reasoning, "FEWEST_TOKENS", 1)
+    monkeypatch.setattr(reasoning, "MIN_TOKENS", 1)
     server.will(thinking(10))
     async with opened() as session:
         await session.submit("Go.")
@@ -53,7 +53,7 @@ async def test_llama_server_is_given_the_budget_and_a_closing_sentence(
 
 
 async def test_a_failure_lifts_the_budget_for_the_next_reply(opened, server, llama, monkeypatch):
-    monkeypatch.setattr(reasoning, "FEWEST_TOKENS", 10**6)
+    monkeypatch.setattr(reasoning, "MIN_TOKENS", 10**6)
     server.will(*[thinking(10)] * 3, call("Glob", pattern="other"))  # the third is a loop
     async with opened() as session:
         await session.submit("Go.")
@@ -63,7 +63,7 @@ async def test_a_failure_lifts_the_budget_for_the_next_reply(opened, server, lla
 
 async def test_elsewhere_it_is_broken_off_kept_and_handed_back(opened, server, monkeypatch):
     monkeypatch.setattr(reasoning, "SAMPLE_SECONDS", 0.05)
-    monkeypatch.setattr(reasoning, "FEWEST_TOKENS", 10**6)
+    monkeypatch.setattr(reasoning, "MIN_TOKENS", 10**6)
     server.will(thinking(900))
     async with opened() as session:
         assert (await session.submit("Go.")).outcome == "done"

@@ -68,7 +68,8 @@ async def test_what_a_definition_leaves_out_is_refused(opened, server, project, 
     cast = Cast(server, agent("scout"), scout=[attempt])
     async with opened() as session:
         await session.submit("Go.")
-    assert cast.results("scout")[0].startswith("Not run")
+    reason = "plan mode" if fields.endswith("plan") else "scout may "
+    assert cast.results("scout")[0].startswith(f"Not run: {reason}")
     assert not (project / "a.txt").exists()
 
 
@@ -98,21 +99,21 @@ class NoWrites(Extension):
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("options", "reason"),
     [
-        {"mode": "plan"},
-        {"yes": False},
-        {"settings": {"permissions": {"deny": ["Edit(a.txt)"]}}},
-        {"settings": {"solve": {"plan": "always"}}},
-        {"extensions": [NoWrites()]},
+        ({"mode": "plan"}, "plan mode allows only reading"),
+        ({"yes": False}, "needs the user's approval"),
+        ({"settings": {"permissions": {"deny": ["Edit(a.txt)"]}}}, "Edit(a.txt)"),
+        ({"settings": {"solve": {"plan": "always"}}}, "approve a plan first"),
+        ({"extensions": [NoWrites()]}, "Not today."),
     ],
 )
-async def test_a_child_has_no_more_than_its_parent(opened, server, project, options):
+async def test_a_child_has_no_more_than_its_parent(opened, server, project, options, reason):
     define(project, "bold", "permissionMode: bypassPermissions")
     cast = Cast(server, agent("bold"), bold=[WRITE])
     async with opened(**options) as session:
         await session.submit("Go.")
-    assert cast.results("bold") and not (project / "a.txt").exists()
+    assert reason in cast.results("bold")[0] and not (project / "a.txt").exists()
 
 
 async def test_every_ancestors_limits_hold_and_depth_is_bounded(opened, server, project):
@@ -170,7 +171,7 @@ async def test_the_token_budget_is_shared(opened, server):
     cast = Cast(server, agent(), general=[call("Glob", pattern=f"f{n}") for n in range(8)])
     async with opened(settings={"budget": {"tokens": 3000}}) as session:
         result = await session.submit("Go.")
-    assert result.outcome == "stopped" and len(cast.requests("lead")) == 1
+    assert "budget.tokens" in result.result and len(cast.requests("lead")) == 1
     assert 3000 <= result.usage.prompt_tokens + result.usage.completion_tokens < 5000
 
 
@@ -266,7 +267,7 @@ async def test_a_child_uses_its_parents_mcp_server_within_its_tools(opened, serv
     async with opened() as session:
         await session.submit("Go.")
     assert cast.results()[1].isdigit() and cast.results("user")[0] == cast.results()[1]
-    assert cast.results("user")[1].startswith("Not run")
+    assert cast.results("user")[1].startswith("Not run: user may use only mcp__x__pid")
 
 
 async def test_the_user_runs_one_without_the_leads_model(opened, server, project):

@@ -59,13 +59,14 @@ async def test_installed_packages_run_on_the_worktrees_own_code(
 
 async def test_lent_packages_are_as_closed_as_in_the_checkout(opened, server, repo):
     put(repo, {"node_modules/a/key": "quince", "node_modules/top": "quince"})
+    put(repo, {"node_modules/a/open": "quinoa"})
     names = ("node_modules/a/key", f"{repo}/node_modules/a/key", "node_modules/top")
     server.will(*(call("Read", file_path=name) for name in names))
     server.will(call("Grep", pattern="quin", path="node_modules/a"))
     deny = {"permissions": {"deny": ["Read(node_modules/a/key)", "Read(node_modules/top)"]}}
     async with opened(worktree=True, settings=deny) as session:
         await session.submit("Go.")
-    assert len(server.results()) == 4 and "quince" not in "".join(server.results())
+    assert "quinoa" in server.results()[3] and "quince" not in "".join(server.results())
 
 
 async def test_what_a_file_tool_wrote_is_work_even_if_ignored(opened, server, repo):

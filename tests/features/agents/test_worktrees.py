@@ -167,12 +167,14 @@ async def test_a_worktree_opens_nothing_that_the_checkout_closes(opened, server,
         f"python3 -c \"print(open('{repo}/.e' + 'nv').read())\"",
         "python3 -c \"print(open('old/b' + '.txt').read() * 3)\"",
         f"touch {repo}/escaped",
+        "python3 -c \"print(open('a' + '.txt').read().split())\"",
     )
     cast = Cast(server, ISOLATED, general=[call("Bash", command=each) for each in tries])
     closed = {"permissions": {"deny": ["Read(.env)", f"Read(/{repo}/old/b.txt)"]}}
     async with opened(settings=closed | {"sandbox": {"readable": [str(repo)]}}) as session:
         await session.submit("Go.")
     said = "".join(cast.results("general"))
+    assert cast.results("general")[-1] == "['1', '2', '3']"  # so the others did run
     assert "quince" not in said and "b\nb" not in said and not (repo / "escaped").exists()
 
 

@@ -37,6 +37,7 @@ async def test_what_a_hook_is_given(hooks, run, project):
         "tool_use_id": ran.results[0].call_id,
     }
     assert written["tool_response"]["filePath"] == str(project / "a.txt")
+    assert written["tool_response"]["type"] == "create"
     assert (bash["tool_name"], bash["tool_input"]["timeout"]) == ("Bash", 5000)
     assert after["tool_response"]["stdout"] == "hi"
     assert (failed["hook_event_name"], failed["error"]) == ("PostToolUseFailure", "Exit code 1")

@@ -8,6 +8,7 @@ from kthulu.features.hooks import MAX_CONTINUES
 from kthulu.features.hooks.env_file import parse_env_file
 from kthulu.features.hooks.output_parsing import parse_model_reply
 from kthulu.models.openai import payload
+from kthulu.protocol.model import Profile, Reply
 from kthulu.store import log, sessions
 from tests.support.server import call
 
@@ -52,6 +53,24 @@ async def test_a_stop_hook_sends_the_model_back_but_not_for_ever(hooks, opened, 
             assert len(server.requests) == turn * (MAX_CONTINUES + 1)
     assert [each["stop_hook_active"] for each in hooks.given()[:2]] == [False, True]
     assert server.requests[1]["messages"][-1]["content"].endswith("Add a test.")
+
+
+async def test_a_guided_model_gets_a_stop_hooks_reason_as_a_prompt(hooks, opened):
+    class Guided:
+        profile = Profile(name="m", window=8192, driver="guided")
+
+        async def stream(self, request):
+            yield Reply("Hello.")
+
+        async def connect(self, context):
+            return self
+
+    hooks.on("Stop", "grep -q '\"stop_hook_active\":true' || { echo Add a test. >&2; exit 2; }")
+    async with opened() as session:
+        await session.connect(Guided().connect)
+        assert (await session.submit("Go.")).outcome == "done"
+    prompts = [message.prompt for message in session.state.request().messages if message.prompt]
+    assert prompts == ["Go.", "Add a test."]
 
 
 async def test_stop_hooks_wait_for_the_checks(hooks, run, configure):

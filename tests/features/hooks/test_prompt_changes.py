@@ -45,12 +45,12 @@ async def test_it_cannot_change_what_it_saw_only_the_ends_of(run, hooks, server,
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("text", "reason"),
     [
-        '{"ok": true, "updatedInput": {"content": "cut o',
-        '{"ok": true, "updatedInput": "kind"}',
-        '{"ok": true, "updatedPrompt": "of another event"}',
+        ('{"ok": true, "updatedInput": {"content": "cut o', "cannot be read"),
+        ('{"ok": true, "updatedInput": "kind"}', "is not an object"),
+        ('{"ok": true, "updatedPrompt": "of another event"}', "cannot make here"),
     ],
 )
-def test_a_change_that_cannot_be_used_is_a_failure(text):
-    assert parse_model_reply(text, "updatedInput").failure
+def test_a_change_that_cannot_be_used_is_a_failure(text, reason):
+    assert reason in parse_model_reply(text, "updatedInput").failure

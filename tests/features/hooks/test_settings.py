@@ -55,11 +55,11 @@ async def test_hooks_add_up_and_a_repositorys_need_trust(hooks, run, project, co
     assert ran.results[0].content == ("N=3" if trust else "N=")
 
 
-@pytest.mark.parametrize("setting", ["hooks.enabled = false", "hooks.claude = false"])
+@pytest.mark.parametrize("setting", ["hooks.enabled = false", "hooks.claude = false", ""])
 async def test_hooks_can_be_turned_off(hooks, run, configure, setting):
     hooks.on("Stop", hooks.record)
     configure(setting)
-    assert (await run()).result.outcome == "done" and not hooks.given()
+    assert (await run()).result.outcome == "done" and len(hooks.given()) == (0 if setting else 1)
 
 
 async def test_from_a_subfolder_a_hook_runs_where_its_settings_are(project, server):
