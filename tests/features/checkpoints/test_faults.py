@@ -6,17 +6,14 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import closing
 
 import pytest
 
 from kthulu import KthuluError, events
-from kthulu.config.settings import CheckpointSettings
 from kthulu.workspace.changes import revert
-from kthulu.workspace.changes.journal import Journal, Undoing, Undone
 from kthulu.workspace.changes.location import location
 from kthulu.workspace.changes.objects import Objects
-from kthulu.workspace.changes.store import DAY, Store
+from kthulu.workspace.changes.store import DAY
 from tests.support.machine import KTHULU, eventually
 from tests.support.server import call
 from tests.support.trees import put, state
@@ -203,19 +200,3 @@ async def test_switched_off(opened, turn, home, configure):
         with pytest.raises(KthuluError, match="Checkpoints are off"):
             await session.command("/undo")
     assert not (home / "checkpoints").exists()
-
-
-async def test_what_a_killed_check_had_set_aside_comes_back(opened, server, turn, project):
-    async with opened() as session:
-        await turn(session, "echo work > a")
-    with closing(Store(project, CheckpointSettings())) as store:
-        (record,) = Journal(store).turns()
-        reversal = store.plan(record.changes)
-        record.add(Undoing(reversal.changes, time.time()))
-        record.add(Undone(time.time(), [], aside=True))
-        store.apply(reversal)
-    assert not (project / "a").exists()
-    async with opened(continue_latest=True) as session:
-        await turn(session)
-    assert (project / "a").read_text() == "work\n"
-    assert "undid" not in str(server.requests[-1]["messages"])

@@ -4,7 +4,9 @@ import hashlib
 import json
 import os
 import shutil
+import time
 import zlib
+from functools import partial
 
 from kthulu.workspace.changes.location import location
 from tests.support.server import call
@@ -33,16 +35,18 @@ def test_neither_a_copy_nor_a_new_folder_takes_them(kthulu, server, project):
         assert kthulu("undo", cwd=folder).returncode == 1
 
 
+def stored_blob(store, data):
+    whole = b"blob %d\0%s" % (len(data), data)
+    id = hashlib.sha1(whole).hexdigest()
+    put(store, {f"objects/{id[:2]}/{id[2:]}": zlib.compress(whole)})
+    return [0o100644, id]
+
+
 def test_a_store_of_format_1_is_undone_and_redone(kthulu, project):
     """Format 1 kept a large file whole, and left `.git` unsaved."""
     store, old, new = location(project), b"old\n" * 600_000, b"new\n" * 600_000
 
-    def blob(data):
-        whole = b"blob %d\0%s" % (len(data), data)
-        id = hashlib.sha1(whole).hexdigest()
-        put(store, {f"objects/{id[:2]}/{id[2:]}": zlib.compress(whole)})
-        return [0o100644, id]
-
+    blob = partial(stored_blob, store)
     changes = [
         [f"{project}/large", blob(old), blob(new), False],
         [f"{project}/gone", blob(b"mine"), None, False],
@@ -68,3 +72,23 @@ def test_a_store_of_format_1_is_undone_and_redone(kthulu, project):
     assert ((project / "large").read_bytes(), (project / "gone").read_text()) == (old, "mine")
     kthulu("undo", "--redo")
     assert os.listdir(project) == ["large"] and (project / "large").read_bytes() == new
+
+
+async def test_what_the_first_release_had_set_aside_when_killed_comes_back(
+    opened, turn, server, project
+):
+    async with opened() as session:
+        await turn(session, "echo work > a")
+    (journal,) = location(project).glob("turns/*")
+    changes = [[f"{project}/a", stored_blob(location(project), b"work\n"), None, False]]
+    records = [
+        {"type": "undoing", "changes": changes, "time": time.time()},
+        {"type": "undone", "time": time.time(), "left": [], "aside": True},
+    ]
+    with journal.open("a") as file:
+        file.writelines(f"\n{json.dumps(record)}" for record in records)
+    (project / "a").unlink()
+    async with opened(continue_latest=True) as session:
+        await turn(session)
+    assert (project / "a").read_text() == "work\n"
+    assert "undid" not in str(server.requests[-1]["messages"])

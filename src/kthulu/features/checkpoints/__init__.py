@@ -66,8 +66,7 @@ class Checkpoints(Extension):
         if any(isinstance(event, ev.CheckpointCreated) for event in context.state.events):
             with suppress(OSError, KthuluError):  # the next change reports what is wrong
                 tracker = self._opened(context)
-                if self._prompt is None:
-                    await tracker.bring_back()
+                await tracker.restore_set_aside()
                 for note in await tracker.notes():
                     context.emit(note)
         return prompt

@@ -132,8 +132,7 @@ class Tracker:
         turn = self._turn
         if turn and turn.is_stale():  # after `kthulu undo`, what follows is a new turn
             turn = Journal(self.store).get(turn.id)
-        undone = turn and turn.undone and not turn.undone.aside
-        if turn and not undone and (prompt is None or turn.started.seq == prompt.seq):
+        if turn and not turn.undone and (prompt is None or turn.started.seq == prompt.seq):
             return turn
         prompt = prompt or ev.UserMessage(
             "The project's checks", seq=self._context.state.events[-1].seq
@@ -170,10 +169,9 @@ class Tracker:
         if self._ending and not self._ending.done():
             await asyncio.shield(self._ending)
 
-    async def bring_back(self) -> None:
-        """After a kill. Not while a turn runs, whose check may have its changes aside."""
+    async def restore_set_aside(self) -> None:
         if any(turn.undone and turn.undone.aside for turn in await self._turns()):
-            report = await self.run(self.undo.bring_back)
+            report = await self.run(self.undo.restore_set_aside)
             text = "Kthulu was ended while these changes were set aside for a check. They are back."
             self._context.emit(ev.Notice(f"{text}\n{report}"))
 

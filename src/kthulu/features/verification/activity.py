@@ -81,7 +81,3 @@ class Activity:
         if not output.is_error:
             self.successes += 1
             self.passed_command = "" if call.arguments.get("background") else action.command
-
-    def names(self, path: Path) -> bool:
-        """Whether the agent meant to change this file, and it did not just change meanwhile."""
-        return path in self.edits or any(path.name in command for command in self.commands)

@@ -49,7 +49,7 @@ class Attempts:
         self._checker, self._activity = checker, activity
         self._started = time.time_ns()
         # A file that merely changed during one of the agent's commands may be the user's.
-        self._originals = changes.originals(filter(activity.names, changes.versions))
+        self._originals = changes.own_originals()
 
     async def run(self, count: int, failed: Verdict) -> Winner | None:
         """The attempt that replaced the work, or None if the work stays."""

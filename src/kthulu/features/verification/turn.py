@@ -136,7 +136,8 @@ class Turn:
 
     def report_unchecked(self, why: str) -> None:
         """Give changes that have no result yet the result "not checked"."""
-        versions, _, _, in_call = self._changes()
+        changes = self._changes()
+        versions, in_call = changes.versions, changes.in_call
         if in_call or (versions and versions != self._reported):
             earlier = self._verdict.is_rejected and self._verdict.summary
             summary = f"Not checked: {why}." + (f" At the last check: {earlier}" if earlier else "")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -85,7 +86,7 @@ class Undone(Struct, frozen=True, tag="undone"):
     """The same for all the turns that one rewind took back."""
     left: list[str]
     aside: bool = False
-    """By verification, which puts the changes back at once."""
+    """Only the first release wrote this, while a check had the changes set aside."""
 
 
 class Redone(Struct, frozen=True, tag="redone"):
@@ -113,8 +114,8 @@ class Turn:
     all_changes: list[Change] = field(default_factory=list)
     """`changes`, and in order among them those that may be someone else's."""
     doubts: dict[str, Doubt] = field(default_factory=dict)
-    slow: set[str] = field(default_factory=set)
-    """The paths in `changes` that the user, too, may have saved while a call ran."""
+    slow: set[Change] = field(default_factory=set)
+    """Those of `changes` that could also be a save of the user's while a call ran."""
     vcs_changes: list[Change] = field(default_factory=list)
     all_vcs_changes: list[Change] = field(default_factory=list)
     """Like `changes` and `possible`, for version control folders."""
@@ -144,7 +145,7 @@ class Turn:
                 sure = self._add(record.changes, record.doubts)
                 if sure and (step := self.step):
                     self.time = step.time
-                    self.slow.update(change.path for change in sure if record.slow)
+                    self.slow.update(sure if record.slow else ())
                 self.writes.append(record)
                 self.step = None
             case Watching():
@@ -221,6 +222,7 @@ class Journal:
             kept = recent[-settings.turns :]
             for path in set(paths) - {turn.path for turn in kept}:
                 self._store.forget(path.stem)
+                shutil.rmtree(self._store.path / "replaced" / path.stem, ignore_errors=True)
                 path.unlink()
             self._store.sweep(entry for turn in kept for entry in turn.entries())
             stamp.touch()

@@ -15,6 +15,7 @@ from kthulu.workspace.changes.text_diff import MAX_TEXT_BYTES, merged
 from kthulu.workspace.files import write_bytes
 
 CHANGED_SINCE = "it was changed afterwards"
+DAMAGED = "its saved copy is damaged"
 NOT_SAVED = "checkpoints hold no copy of it"
 
 
@@ -25,6 +26,8 @@ class Reversal:
     changes: list[Change] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)
     """Why each of the other paths stays as it is."""
+    partial: dict[str, str] = field(default_factory=dict)
+    """Why each of these paths in `changes` is taken only part of the way back."""
     planned_ns: int = field(default_factory=time.time_ns, compare=False)
 
 
@@ -41,12 +44,12 @@ def plan(
         now = look(path)
         try:
             wanted = _wanted(objects, each, now, force)
-        except _LeftError as why:
-            reversal.left[path] = str(why)
-            continue
-        except DamagedError:
-            reversal.left[path] = "its saved copy is damaged"
-            continue
+        except (_LeftError, DamagedError) as error:
+            why = str(error) if isinstance(error, _LeftError) else DAMAGED
+            if not (wanted := _before_last_command(each, now)):
+                reversal.left[path] = why
+                continue
+            reversal.partial[path] = why
         if wanted and now and path.casefold() in gone and not _is_listed(path):
             now = None  # where case is ignored, `foo` answers for `Foo` and is about to go
         if wanted != now:
@@ -76,7 +79,7 @@ def apply(objects: Objects, reversal: Reversal) -> None:
                     step(objects, change)
             except DamagedError:
                 failed.add(change.path)
-                reversal.left[change.path] = "its saved copy is damaged"
+                reversal.left[change.path] = DAMAGED
             except OSError as error:
                 if error.errno in (errno.ENOSPC, errno.EDQUOT):
                     raise
@@ -118,6 +121,15 @@ def _wanted(
     if now and now.mode == UNSAVED:
         raise _LeftError(NOT_SAVED)
     return now
+
+
+def _before_last_command(changes: list[Change], now: Entry | None) -> Entry | None:
+    """Returns the version that the latest command replaced, if nobody has changed the file since.
+
+    A conflict earlier in the turn must not keep what that command destroyed from coming back.
+    """
+    last = changes[-1]
+    return last.before if last.after == now and last.is_saved and not last.in_place else None
 
 
 def _merge(objects: Objects, base: str, ours: str, theirs: str, is_edit: bool) -> str:

@@ -163,6 +163,7 @@ class Store:
         open_files.skip_open_files(reversal)
         revert.skip_saved_since(reversal)
         revert.apply(self.objects, reversal)
+        reversal.left = reversal.partial | reversal.left
         return reversal
 
     def diff(self, changes: Iterable[Change]) -> str:

@@ -32,6 +32,8 @@ class FileChanges(NamedTuple):
     """Whether something was changed, even if it was changed back."""
     in_call: bool = False
     """Whether a call has yet to end, so that what it changed is not on record."""
+    own_originals: Callable[[], Contents | None] = lambda: None
+    """Gives the files without the changes that cannot be a save of the user's during a command."""
 
 
 def turn_changes(root: Path, settings: CheckpointSettings, checkpoint: str) -> FileChanges:
@@ -46,7 +48,16 @@ def turn_changes(root: Path, settings: CheckpointSettings, checkpoint: str) -> F
         versions |= {Path(c.path): c.after for c in changes if c.path in reversal.left}
     originals = partial(_originals, root, settings, sides)
     touched = bool(_without_outputs(root, turn.changes))
-    return FileChanges(versions, originals, touched, in_call=turn.step is not None)
+    own = [change for change in turn.changes if change not in turn.slow]
+    own_originals = partial(_own_originals, root, settings, own)
+    return FileChanges(versions, originals, touched, turn.step is not None, own_originals)
+
+
+def _own_originals(root: Path, settings: CheckpointSettings, own: list[Change]) -> Contents | None:
+    with _open_store(root, settings) as store:
+        reversal = store.plan(_without_outputs(root, net(own)))
+    sides = {Path(c.path): (c.after, c.before) for c in reversal.changes if not c.is_folder}
+    return _originals(root, settings, sides, sides)
 
 
 def _originals(

@@ -6,16 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from kthulu.config.home import write_private
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
 from kthulu.runtime import locks
 from kthulu.workspace.changes import revert
 from kthulu.workspace.changes.journal import Doubt, Journal, Redone, Turn, Undoing, Undone
-from kthulu.workspace.changes.objects import Change, net
+from kthulu.workspace.changes.objects import Change, DamagedError, Entry, net
 from kthulu.workspace.changes.open_files import IN_USE
 from kthulu.workspace.changes.recorder import catch_up, recover
 from kthulu.workspace.changes.revert import CHANGED_SINCE, Reversal
 from kthulu.workspace.changes.store import Store
+from kthulu.workspace.changes.text_diff import MAX_TEXT_BYTES
 
 OnUndo = Callable[[str, int, bool], None]
 """Called after an undo or redo with the session, the prompt's `seq` and whether it is undone."""
@@ -97,8 +99,8 @@ class Undo:
                 raise KthuluError(f"There is nothing to redo in {self._where}.")
             return "\n".join(reports)
 
-    def bring_back(self) -> str:
-        """What a check had set aside when its process was killed."""
+    def restore_set_aside(self) -> str:
+        """Puts back what the first release had set aside for a check when it was killed."""
         with self._locked():
             return "\n".join(self._redo(t) for t in self.turns() if t.undone and t.undone.aside)
 
@@ -153,8 +155,8 @@ class Undo:
         reversal = self._store.plan(net([c for c in changes if not c.is_vcs]), force=force)
         turn.add(Undoing(reversal.changes, time.time()))
         self._store.apply(reversal)
-        taken = (c for c in reversal.changes if c.before and not c.before.is_folder)
-        slow = [change.path for change in taken if change.path in turn.slow]
+        taken = {c.path for c in reversal.changes if c.before and not c.before.is_folder}
+        slow = sorted(taken.intersection(change.path for change in turn.slow))
         left = [p for p, why in reversal.left.items() if why.startswith((CHANGED_SINCE, IN_USE))]
         left += self._undo_vcs(turn, [c for c in changes if c.is_vcs], reversal, force)
         if not turn.undone:
@@ -176,6 +178,8 @@ class Undo:
                 f"\nChanged while a command ran, so possibly by you: {names}. "
                 "Redo brings those versions back."
             )
+        if folder := self._export_replaced(turn):
+            report += f"\nVersions that may be yours and that a command replaced are in {folder}."
         if reversal.changes and committed:
             report += "\nNew commits and switches of branch since then stay."
         if left:
@@ -184,6 +188,22 @@ class Undo:
             report += f"\n`{command}` also reverts what was left"
             report += f"{', once it is no longer in use' * busy}; redo brings it back."
         return report
+
+    def _export_replaced(self, turn: Turn) -> Path | None:
+        """Writes out the files as they were between two commands, which no undo or redo shows."""
+        folder, objects = self._store.path / "replaced" / turn.id, self._store.objects
+        doubtful, count = set[tuple[str, Entry]](), 0
+        for change in turn.changes:
+            path, before, after, is_edit = change
+            if before and (path, before) in doubtful and before.is_file and not is_edit:
+                with suppress(DamagedError):
+                    if not objects.is_large(before.id, MAX_TEXT_BYTES):
+                        name = f"{self._store.show(path).lstrip('/')}.{before.id[:7]}"
+                        write_private(folder / name, objects.get(before.id))
+                        count += 1
+            if after and (change in turn.slow or (is_edit and (path, before) in doubtful)):
+                doubtful.add((path, after))
+        return folder if count else None
 
     def _undo_vcs(
         self, turn: Turn, changes: list[Change], total: Reversal, force: bool
