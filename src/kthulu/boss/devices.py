@@ -113,8 +113,7 @@ def _resident(pid: int) -> int:
     size = 0
     with suppress(psutil.Error, OSError):
         size = psutil.Process(pid).memory_info().rss
-        if files := re.search(
-            rb"^RssFile:\s*(\d+)", Path(f"/proc/{pid}/status").read_bytes(), re.M
-        ):
+        status = Path(f"/proc/{pid}/status").read_bytes()
+        if files := re.search(rb"^RssFile:\s*(\d+)", status, re.M):
             size -= int(files[1]) << 10
     return size

@@ -93,15 +93,10 @@ class Client:
     def _delta(self, wire: WireFormat, frame: Json) -> Delta:
         try:
             delta = wire.delta(frame)
-            well_formed = all(
-                isinstance(call.get("function") or call, dict) for call in delta.calls
-            )
+            functions = (call.get("function") or call for call in delta.calls)
+            well_formed = all(isinstance(each, dict) for each in functions)
         except (AttributeError, KeyError, TypeError):
             well_formed = False
-        if (
-            not well_formed
-            or not isinstance(delta.text, str)
-            or not isinstance(delta.reasoning, str)
-        ):
+        if not (well_formed and isinstance(delta.text, str) and isinstance(delta.reasoning, str)):
             raise ModelError(f"{self.to.url} does not answer as a chat API. Check --base-url.")
         return delta

@@ -171,6 +171,7 @@ def _llama_model(model: ServedModel, props: Json) -> ServedModel:
     tools = "tools" in template
     if caps := _object(props.get("chat_template_caps")):  # a template may name them to refuse
         tools = bool(caps.get("supports_tools") or caps.get("supports_tool_calls"))
+    shows_calls = caps.get("supports_tool_calls", "tool_calls" in template or None)
     return replace(
         model,
         window=token_count(_object(props.get("default_generation_settings")).get("n_ctx")) or None,
@@ -180,24 +181,18 @@ def _llama_model(model: ServedModel, props: Json) -> ServedModel:
         slots=token_count(props.get("total_slots")),
         source=re.split(r"[/\\]", str(props.get("model_path") or ""))[-1],
         parallel_calls=bool(caps.get("supports_parallel_tool_calls", True)) if tools else None,
-        shows_calls=caps.get("supports_tool_calls", "tool_calls" in template or None)
-        if tools
-        else None,
+        shows_calls=shows_calls if tools else None,
     )
 
 
 def _ollama_models(
     models: tuple[ServedModel, ...], running: Json, tags: Json
 ) -> tuple[ServedModel, ...]:
-    loaded = {str(e.get("name")): e.get("context_length") for e in _objects(running["models"])}
+    loaded = _objects(running["models"])
+    windows = {str(e.get("name")): token_count(e.get("context_length")) or None for e in loaded}
     remote = [each.get("name") for each in _objects(tags.get("models")) if each.get("remote_host")]
     return tuple(
-        ServedModel(
-            m.name,
-            token_count(loaded.get(m.name)) or None,
-            m.name in loaded,
-            remote=m.name in remote,
-        )
+        ServedModel(m.name, windows.get(m.name), m.name in windows, remote=m.name in remote)
         for m in models
     )
 

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 from kthulu.models import openai
 from kthulu.models.delta import Delta, token_count
-from kthulu.protocol.encoding import encoded
 from kthulu.protocol.messages import Json, Message
 from kthulu.protocol.model import Profile, Request
 from kthulu.runtime.http import Endpoint
@@ -106,15 +105,9 @@ def message_to_openai(frame: Json, calls_before: int = 0) -> Json:
     if message.get("thinking"):
         result["reasoning_content"] = message["thinking"]
     for index, call in enumerate(message.get("tool_calls") or (), calls_before):
-        arguments = encoded(call["function"].get("arguments") or {}).decode()
-        result.setdefault("tool_calls", []).append(
-            {
-                "index": index,
-                "id": call.get("id") or f"call_{os.urandom(6).hex()}",
-                "type": "function",
-                "function": {"name": call["function"].get("name", ""), "arguments": arguments},
-            }
-        )
+        id, function = call.get("id") or f"call_{os.urandom(6).hex()}", call["function"]
+        translated = openai.tool_call(id, function.get("name", ""), function.get("arguments") or {})
+        result.setdefault("tool_calls", []).append({"index": index} | translated)
     return result
 
 

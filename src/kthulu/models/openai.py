@@ -83,6 +83,11 @@ def tool_list(tools: Sequence[ToolDefinition]) -> list[Json]:
     ]
 
 
+def tool_call(id: str, name: str, arguments: object) -> Json:
+    function = {"name": name, "arguments": encoded(arguments).decode()}
+    return {"id": id, "type": "function", "function": function}
+
+
 def arrange(profile: Profile, messages: Sequence[Message]) -> Iterator[Message]:
     """Yield the messages as the template takes them: as text, or with one call in each."""
     if profile.text_calls:
@@ -119,9 +124,8 @@ def delta(frame: Json) -> Delta:
     choice = (frame.get("choices") or [{}])[0]
     message = choice.get("delta") or choice.get("message") or {}
     calls = message.get("tool_calls") or [message.get("function_call")]
-    reasoning = (
-        message.get("reasoning_content") or message.get("reasoning") or message.get("thinking")
-    )
+    names = ("reasoning_content", "reasoning", "thinking")
+    reasoning = next(filter(None, map(message.get, names)), "")
     result = Delta(
         _text(message.get("content")),
         _text(reasoning),
@@ -167,17 +171,7 @@ def _message(message: Message, profile: Profile) -> Json:
         if profile.server == "vllm":
             result["reasoning"] = message.reasoning
     if message.calls:
-        result["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {
-                    "name": call.name,
-                    "arguments": encoded(call.arguments).decode(),
-                },
-            }
-            for call in message.calls
-        ]
+        result["tool_calls"] = [tool_call(c.id, c.name, c.arguments) for c in message.calls]
     if message.call_id:
         result["tool_call_id"] = message.call_id
     return result

@@ -55,10 +55,8 @@ _FAMILIES = (
 
 def profile_for(served: ServedModel, kind: ServerKind, url: str, own: ModelSettings) -> Profile:
     name = served.name.lower()
-    weak = (
-        served.tools is False
-        or (_parameters(name) or MIN_NATIVE_PARAMETERS) < MIN_NATIVE_PARAMETERS
-    )
+    size = _parameters(name) or MIN_NATIVE_PARAMETERS
+    weak = served.tools is False or size < MIN_NATIVE_PARAMETERS
     driver = own.driver or ("guided" if weak else "native")
     clues = (name, served.source.lower()) if driver == "native" else (name,)
     family = next(

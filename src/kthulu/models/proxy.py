@@ -64,9 +64,9 @@ async def forward_to_ollama(
         request.pop("think", None)
     async with http.send(to, ollama.url(to), encoded(request)) as response:
         chunks = response.chunks()
-        yield ChatResponse(
-            response.status, _from_ollama(chunks, body) if response.status == 200 else chunks
-        )
+        if response.status == 200:
+            chunks = _from_ollama(chunks, body)
+        yield ChatResponse(response.status, chunks)
 
 
 async def _from_ollama(

@@ -63,11 +63,8 @@ class Retrying:
                 return
             except ModelError as error:
                 # A plain retry tends to repeat the mistake, so the model is told of the second.
-                if (
-                    may_call
-                    and isinstance(error, UnparsedCallError)
-                    and (unparsed := unparsed + 1) > 1
-                ):
+                unparsed += isinstance(error, UnparsedCallError)
+                if may_call and isinstance(error, UnparsedCallError) and unparsed > 1:
                     call = ToolCall("unnamed", {}, fault=UNPARSED.format(error.reason))
                     yield Reply(calls=(call,))
                     return

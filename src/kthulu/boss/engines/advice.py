@@ -11,11 +11,8 @@ _RECOMPILE = "With a newer compiler, run `kthulu engine remove` and install with
 def describe(executable: str) -> str:
     if executable == BUNDLED:
         return f"{BUNDLED} {program.version(BUNDLED)}, the bundled engine"
-    return (
-        f"{executable} ({installed.record()})"
-        if is_installed(executable)
-        else f"{executable}, your own"
-    )
+    origin = f" ({installed.record()})" if is_installed(executable) else ", your own"
+    return executable + origin
 
 
 def is_installed(executable: str) -> bool:

@@ -84,9 +84,8 @@ class PromptCaches:
             await self._fetch(slot, prompt)
         if self._launch.adapters and slot.adapter != prompt.adapter:
             await self._evict(slot, prompt)
-        if (old := slot.holds) and old.hashes.reusable(
-            prompt.hashes, rewinds=True
-        ) < old.hashes.size / 2:
+        old = slot.holds
+        if old and old.hashes.reusable(prompt.hashes, rewinds=True) < old.hashes.size / 2:
             if old.conversation != prompt.conversation and not self._fits_memory(old):
                 await self.save(slot)
             self._record_in_memory(old)  # the server does that by itself
@@ -94,7 +93,7 @@ class PromptCaches:
         slot.holds = prompt
 
     def is_unsaved(self, prompt: Prompt, grown_by: float = 0) -> bool:
-        known = max((self._reusable(e.hashes, prompt) for e in self._usable(prompt)), default=0)
+        known = max((self._gain(e.hashes, prompt) for e in self._usable(prompt)), default=0)
         return prompt.hashes.size - known >= max(MIN_GAIN_BYTES, known * grown_by)
 
     async def save(self, slot: Slot) -> None:
@@ -118,27 +117,19 @@ class PromptCaches:
 
     async def _fetch(self, slot: Slot, prompt: Prompt) -> None:
         hashes = prompt.hashes
-        here = self._reusable(slot.holds.hashes, prompt) if slot.holds else 0
-        in_memory = max(
-            (self._reusable_beyond_prefix(each.hashes, prompt) for each in self.in_memory),
-            default=0,
-        )
-        entry = max(
-            self._usable(prompt), key=lambda e: self._reusable(e.hashes, prompt), default=None
-        )
-        own = self._reusable_beyond_prefix(entry.hashes, prompt) if entry else 0
-        if (
-            entry
-            and own >= max(here, in_memory) + MIN_GAIN_BYTES
-            and await self._restore(slot, prompt, entry)
-        ):
+        in_slot = self._gain(slot.holds.hashes, prompt) if slot.holds else 0
+        in_memory = max((self._own_gain(each.hashes, prompt) for each in self.in_memory), default=0)
+        entry = max(self._usable(prompt), key=lambda e: self._gain(e.hashes, prompt), default=None)
+        on_disk = self._own_gain(entry.hashes, prompt) if entry else 0
+        disk_is_best = on_disk >= max(in_slot, in_memory) + MIN_GAIN_BYTES
+        if entry and disk_is_best and await self._restore(slot, prompt, entry):
             return
-        if in_memory >= here + MIN_GAIN_BYTES:
+        if in_memory >= in_slot + MIN_GAIN_BYTES:
             await self._evict(slot, prompt)  # the server looks only if the slot is of no use
-        elif hashes.sizes[0] >= MIN_GAIN_BYTES and max(here, in_memory) <= hashes.sizes[0]:
-            await self._fetch_prefix(slot, prompt, is_here=bool(here))
+        elif hashes.sizes[0] >= MIN_GAIN_BYTES and max(in_slot, in_memory) <= hashes.sizes[0]:
+            await self._fetch_prefix(slot, prompt, is_in_slot=bool(in_slot))
 
-    async def _fetch_prefix(self, slot: Slot, prompt: Prompt, *, is_here: bool) -> None:
+    async def _fetch_prefix(self, slot: Slot, prompt: Prompt, *, is_in_slot: bool) -> None:
         """Restore the fixed prefix, or read and save it alone: a hybrid model cannot rewind.
 
         The request then goes on from there, so nothing is read twice.
@@ -151,14 +142,14 @@ class PromptCaches:
         if len(self._seen) > _MAX_REMEMBERED:
             self._seen.clear()
         self._seen.setdefault(name, True)
-        if is_here if entry else not (worth_a_try and self._disk.has_room(self._bytes(hashes))):
+        if is_in_slot if entry else not (worth_a_try and self._disk.has_room(self._bytes(hashes))):
             return
         tokens = await self._prefix_tokens(prompt.body)
         rendered = files.digest(tokens)
         if entry and entry.rendered == rendered and await self._restore(slot, prompt, entry):
             return
         if worth_a_try and 0 < len(tokens) < self._launch.window:
-            if slot.holds and not is_here:
+            if slot.holds and not is_in_slot:
                 await self._evict(slot, prompt)
             slot.holds = None
             await self._read(slot, prompt.adapter, tokens, prompt.on_progress)
@@ -168,12 +159,10 @@ class PromptCaches:
 
     async def _prefix_tokens(self, body: Json) -> list[int]:
         """Return the fixed prefix's tokens, by comparing two prompts that differ after it."""
-        both = []
+        both, fields = [], {key: body[key] for key in TEMPLATE_FIELDS if key in body}
         for text in ("A", "1"):
             messages = [*system_messages(body), {"role": "user", "content": text}]
-            asked = {key: body[key] for key in TEMPLATE_FIELDS if key in body} | {
-                "messages": messages
-            }
+            asked = fields | {"messages": messages}
             rendered = (await self._process.post("/apply-template", asked))["prompt"]
             split = await self._process.post(
                 "/tokenize", {"content": rendered, "add_special": True}
@@ -212,17 +201,13 @@ class PromptCaches:
             self._record_in_memory(old)
 
     async def _read(
-        self,
-        slot: Slot,
-        adapter: str,
-        tokens: list[int],
-        on_progress: ProgressCallback | None = None,
+        self, slot: Slot, adapter: str, tokens: list[int], progress: ProgressCallback | None = None
     ) -> None:
         # The grammar, because some servers fail a reply that ends inside a character.
         body: Json = {"prompt": tokens, "n_predict": 1, "grammar": 'root ::= "a"'}
         body |= self.request_fields(slot, adapter)
-        if on_progress:
-            await self._process.complete(body, on_progress)
+        if progress:
+            await self._process.complete(body, progress)
         else:
             await self._process.post("/completion", body)
 
@@ -239,19 +224,16 @@ class PromptCaches:
         return self._bytes(prompt.hashes) <= self._launch.cache_mib * MIB
 
     def _usable(self, prompt: Prompt) -> list[CacheEntry]:
-        return [
-            entry
-            for entry in self._disk.entries.values()
-            if entry.hashes.marks[0] == prompt.hashes.marks[0]
-            and entry.tokens <= self._launch.window
-        ]
+        prefix, window = prompt.hashes.marks[0], self._launch.window
+        entries = self._disk.entries.values()
+        return [e for e in entries if e.hashes.marks[0] == prefix and e.tokens <= window]
 
-    def _reusable(self, hashes: PrefixHashes, prompt: Prompt) -> int:
+    def _gain(self, hashes: PrefixHashes, prompt: Prompt) -> int:
         return hashes.reusable(prompt.hashes, rewinds=self._shape.rewinds)
 
-    def _reusable_beyond_prefix(self, hashes: PrefixHashes, prompt: Prompt) -> int:
-        """Return the reusable bytes, or 0 if they are only the prefix or a small part."""
-        reusable = self._reusable(hashes, prompt)
+    def _own_gain(self, hashes: PrefixHashes, prompt: Prompt) -> int:
+        """Return the bytes that a cache saves, or 0 for only the prefix or a small part."""
+        reusable = self._gain(hashes, prompt)
         return reusable if reusable > hashes.sizes[0] and reusable >= hashes.size / 4 else 0
 
     def _bytes(self, hashes: PrefixHashes) -> int:

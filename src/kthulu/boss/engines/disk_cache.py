@@ -40,10 +40,8 @@ class DiskCache:
         for note in folder.glob("*.json"):
             with suppress(OSError, msgspec.DecodeError):
                 entry = msgspec.json.decode(note.read_bytes(), type=CacheEntry)
-                if (
-                    entry.name == note.stem
-                    and len(entry.hashes.marks) == len(entry.hashes.sizes) > 0
-                ):
+                hashes = entry.hashes
+                if entry.name == note.stem and len(hashes.marks) == len(hashes.sizes) > 0:
                     self.entries[entry.name] = entry
 
     def remove_leftovers(self) -> None:

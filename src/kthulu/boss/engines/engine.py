@@ -83,9 +83,8 @@ class Engine:
         """Return whether this engine is as good as a new launch with these options."""
         launch = self.launch
         if options.window is None:
-            suits = not launch.window_requested or launch.window >= min(
-                launch.max_window, AMPLE_WINDOW
-            )
+            ample = min(launch.max_window, AMPLE_WINDOW)
+            suits = not launch.window_requested or launch.window >= ample
         else:
             suits = launch.window == min(options.window, launch.max_window)
         return (
@@ -209,9 +208,8 @@ class Engine:
         name = self.launch.name
         if launch_stamp(self.launch) != self.launch.stamp:
             raise ModelError(f"The files of {name} changed while it was in use. Try again.")
-        process = self._process = ServerProcess(
-            config, self._disk.folder.parent / "running", self.log
-        )
+        records = self._disk.folder.parent / "running"
+        process = self._process = ServerProcess(config, records, self.log)
         try:
             await process.start()
         except ModelError as error:

@@ -35,10 +35,8 @@ def fit(
     """
     fitter = _Fitter(shape, budgets, excess)
     start = replace(start, slots=start.settings.slots or 1, max_window=shape.max_window)
-    windows = dict.fromkeys(
-        min(each, shape.max_window)
-        for each in ((start.window,) if start.window_requested else WINDOWS)
-    )
+    wanted = (start.window,) if start.window_requested else WINDOWS
+    windows = dict.fromkeys(min(each, shape.max_window) for each in wanted)
     placed = [fitter.place(replace(start, window=window)) for window in windows]
     if not (fits := [each for each in placed if fitter.fits(each)]):
         raise fitter.does_not_fit(placed[-1])
@@ -56,9 +54,7 @@ class _Fitter:
     ) -> None:
         self._shape, self._excess = shape, excess
         self._budget = {HOST: 0} | {budget.device: budget.mib for budget in budgets}
-        gpus = sorted(
-            (budget for budget in budgets if budget.gpu), key=lambda r: (-r.mib, r.device)
-        )
+        gpus = sorted((b for b in budgets if b.gpu), key=lambda b: (-b.mib, b.device))
         gpus = [replace(budget, mib=min(budget.mib, budget.reach or budget.mib)) for budget in gpus]
         self._gpus = gpus[:1] + [budget for budget in gpus[1:] if _can_combine(budget, gpus[0])]
 
@@ -104,9 +100,8 @@ class _Fitter:
         if launch.settings.slots is None and self._cpu_work(launch) == CpuWork.NOTHING:
             for slots in range(MAX_SLOTS, 1, -1):
                 more = self.place(replace(launch, slots=slots))
-                same = (
-                    len(more.gpus) == len(launch.gpus) and self._cpu_work(more) == CpuWork.NOTHING
-                )
+                on_gpu = self._cpu_work(more) == CpuWork.NOTHING
+                same = on_gpu and len(more.gpus) == len(launch.gpus)
                 if same and self.fits(more) and self._cache(more) <= self._spare(more) // 2:
                     launch = more
                     break

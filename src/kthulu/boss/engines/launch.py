@@ -42,7 +42,6 @@ class Launch(Struct, frozen=True):
     window: int
     """Each slot has a window of this many tokens."""
     slots: int = 1
-    """This many requests run at once."""
     memory: dict[str, int] = field(default_factory=dict)
     """The engine leases this many MiB on each device."""
     gpus: tuple[MemoryBudget, ...] = ()
@@ -60,7 +59,6 @@ class Launch(Struct, frozen=True):
     adapters: tuple[str, ...] = ()
     projector: str = ""
     max_window: int = 0
-    """The model was trained for this window."""
     window_requested: bool = False
     program: str = ""
     stamp: str = ""

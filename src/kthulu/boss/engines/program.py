@@ -47,7 +47,6 @@ class ServerConfig(Struct, frozen=True):
     """The server saves caches in this folder."""
     port: int = 0
     variables: dict[str, str] = {}
-    """These are added to the server's environment."""
 
     @property
     def gpu_layers(self) -> int:
@@ -126,9 +125,8 @@ def environment(config: ServerConfig) -> dict[str, str]:
     variables.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     gpus = config.launch.gpus
     if gpus or not config.gpu_layers:  # else it was asked to use one that Kthulu cannot see
-        variables |= visibility_variables(
-            ((gpu.gpu, gpu.address) for gpu in gpus), ("nvidia", "amd")
-        )
+        given = ((gpu.gpu, gpu.address) for gpu in gpus)
+        variables |= visibility_variables(given, ("nvidia", "amd"))
     if not config.gpu_layers:
         variables["GGML_VK_VISIBLE_DEVICES"] = ""
     return variables

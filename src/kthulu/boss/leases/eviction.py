@@ -15,9 +15,8 @@ def victims(
 ) -> list[Lease] | None:
     """Return the cheapest holders whose memory is enough, or None if there are too few."""
     candidates = (each for each in holders if each.noticed is None)
-    chosen = sorted(
-        (each for each in candidates if can_preempt(each, waiter, now, rules)), key=cost
-    )
+    chosen = [each for each in candidates if can_preempt(each, waiter, now, rules)]
+    chosen.sort(key=cost)
     if not fits(wanted, plus(free, total(chosen))):
         return None
     for spared in chosen[::-1]:

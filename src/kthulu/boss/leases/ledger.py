@@ -165,9 +165,7 @@ class Ledger:
             self.notices += 1
             log.info("%s must give way to %s", lease.holder, lease.noticed_for)
         elif lease.memory:
-            where = ", ".join(
-                f"{format_mib(mib)} of {device}" for device, mib in lease.memory.items()
-            )
+            where = ", ".join(f"{format_mib(mib)} of {at}" for at, mib in lease.memory.items())
             log.info("%s holds %s", lease.holder, where)
 
     def _track(self, id: str, pids: Collection[int]) -> None:

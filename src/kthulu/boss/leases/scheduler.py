@@ -31,9 +31,7 @@ def schedule(
         allowed = [
             choice
             for choice in possible
-            if all(
-                _may_pass(waiter, choice, each, held.values(), available, rules) for each in blocked
-            )
+            if all(_may_pass(waiter, choice, b, held.values(), available, rules) for b in blocked)
         ]
         if ready := [choice for choice in allowed if fits(choice, free) and fits(choice, soon)]:
             choice = max(ready, key=lambda each: sum(free.get(device, 0) for device in each))

@@ -81,9 +81,8 @@ class Library:
             small = [files[path] for path in (*_CONFIG_FILES, _INDEX) if path in files]
             await hub.fetch(str(name), small, own, self._emit)
             await validate(own)
-            await hub.fetch(
-                str(name), [*small, *(files[path] for path in weights)], own, self._emit
-            )
+            large = [files[path] for path in weights]
+            await hub.fetch(str(name), small + large, own, self._emit)
         return own
 
     async def _local(self, name: Name) -> Path:
@@ -107,15 +106,13 @@ class Library:
             listed = (str(each.relative_to(folder)) for each in folder.rglob("*.gguf"))
             if files := gguf_files(name, listed):
                 path = _first_part(folder / files[0])
-                return local_models.put(
-                    LocalModel(name.source, name.quant or quant_of(files[0]), str(path))
-                )
+                quant = name.quant or quant_of(files[0])
+                return local_models.put(LocalModel(name.source, quant, str(path)))
             if any(folder.glob("*.safetensors")):
                 name = Name(name.source, name.quant or DEFAULT_CONVERSION)
                 async with self._lock(name):
-                    return next(iter(local_models.find(name)), None) or await self._convert(
-                        name, folder
-                    )
+                    found = local_models.find(name)
+                    return found[0] if found else await self._convert(name, folder)
         return None
 
     async def _confirm_download(self, name: Name) -> None:

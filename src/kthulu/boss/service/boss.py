@@ -61,8 +61,7 @@ class Boss:
         self.ledger = Ledger(Devices(machine), local.folder() / "leases.json")
         self.pool = ModelPool(self.ledger)
         self.replicas = Replicas(self.ledger.clock)
-        self.sessions: dict[str, SessionLease] = {}
-        """The sessions are looked up by their keys."""
+        self.sessions: dict[str, SessionLease] = {}  # by key
         self.settings = Settings()
         self._memory_mib, self._settings_mtime = memory_mib, -1
         self.read_settings()
@@ -106,9 +105,8 @@ class Boss:
         self.ledger.reschedule()
         self.pool.update()
         for each in self.ledger.leases.values():
-            self._last_active = max(
-                self._last_active, now if each.idle_since is None else each.idle_since
-            )
+            used = now if each.idle_since is None else each.idle_since
+            self._last_active = max(self._last_active, used)
 
     @property
     def is_idle(self) -> bool:
@@ -127,9 +125,7 @@ class Boss:
         def matches(backend: Backend) -> bool:
             if isinstance(source, Upstream):
                 return isinstance(backend, UpstreamBackend) and backend.upstream == source
-            return isinstance(backend, EngineBackend) and backend.engine.serves(
-                source.path, source.options
-            )
+            return isinstance(backend, EngineBackend) and backend.serves(source)
 
         async def make() -> Backend:
             if isinstance(source, ModelSpec):

@@ -40,6 +40,9 @@ class EngineBackend:
         self.idle_seconds = engine.launch.settings.idle_minutes * 60
         self._served: ServedModel | None = None
 
+    def serves(self, spec: ModelSpec) -> bool:
+        return self.engine.serves(spec.path, spec.options)
+
     async def load(self) -> None:
         await self.engine.start()
 
@@ -67,9 +70,9 @@ class EngineBackend:
     ) -> AsyncIterator[ChatResponse]:
         async with (
             self.engine.request(body, conversation, adapter, on_progress) as routed,
-            forward_chat(routed.endpoint, routed.body) as answer,
+            forward_chat(routed.endpoint, routed.body) as response,
         ):
-            yield answer
+            yield response
 
     @property
     def is_full(self) -> bool:

@@ -40,9 +40,8 @@ class Middleware:
             if (body := await guards.read_body(request.headers, receive, max_bytes)) is None:
                 return
             request.body = body
-            await guards.cancel_on(
-                receive(), self._app(scope, receive, send), lambda: request.finished
-            )
+            handling = self._app(scope, receive, send)
+            await guards.cancel_on(receive(), handling, lambda: request.finished)
         except KthuluError as error:
             await request.fail(error)
 

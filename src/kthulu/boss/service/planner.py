@@ -8,7 +8,7 @@ from kthulu.boss.engines import advice, program
 from kthulu.boss.engines.fit import AMPLE_WINDOW
 from kthulu.boss.engines.launch import HOST, Launch, MemoryBudget
 from kthulu.boss.engines.manager import EngineManager
-from kthulu.boss.leases.lease import Memory, fits, minus, total
+from kthulu.boss.leases.lease import Memory, fits, minus, plus, total
 from kthulu.boss.leases.ledger import Ledger
 from kthulu.boss.service.engine_backend import EngineBackend, ModelSpec
 from kthulu.boss.wire import format_mib
@@ -40,9 +40,8 @@ class Planner:
     async def _shortage_warning(self, spec: ModelSpec, launch: Launch) -> str:
         """Describe what the model loses to other leases, `--memory` or other programs."""
         devices, cure = self._ledger.devices, "`kthulu boss status` shows who holds it."
-        if _capability(launch) < _capability(
-            await self._plan_within(spec, self._comfortable_budget())
-        ):
+        ample = await self._plan_within(spec, self._ample_budget())
+        if _capability(launch) < _capability(ample):
             return (
                 f"Memory is short, so {spec.name} runs more slowly or with a smaller window "
                 f"than it could. {cure}"
@@ -68,15 +67,10 @@ class Planner:
         self._ledger.measure()
         devices, leases = self._ledger.devices, self._ledger.leases.values()
         available, rank = devices.available(), PRIORITIES.index(priority)
-        unpreemptable = total(each for each in leases if not each.is_model and each.rank <= rank)
-        ample = self._comfortable_budget()
+        fixed = total(each for each in leases if not each.is_model and each.rank <= rank)
+        ample = self._ample_budget()
         free = minus(ample, total(leases))
-        for space in (
-            minus(ample, unpreemptable),
-            minus(available, unpreemptable),
-            ample,
-            available,
-        ):
+        for space in (minus(ample, fixed), minus(available, fixed), ample, available):
             with suppress(DoesNotFitError):
                 best = await self._plan_within(spec, space)
                 if not fits(best.memory, minus(available, total(leases))):
@@ -87,21 +81,18 @@ class Planner:
                 return best
         # It must wait for other programs, so it asks for as little of what they hold as will do.
         whole = {each.id: each.total for each in devices.local_devices}
+        taken = {at: mib - available[at] for at, mib in whole.items()}
         for eighths in range(1, 8):
             with suppress(DoesNotFitError):
-                space = {
-                    at: available[at] + (mib - available[at]) * eighths // 8
-                    for at, mib in whole.items()
-                }
+                space = plus(available, {at: mib * eighths // 8 for at, mib in taken.items()})
                 return await self._plan_within(spec, space)
         return await self._plan_within(spec, whole | ({HOST: 1 << 30} if spec.memory_mib else {}))
 
-    def _comfortable_budget(self) -> Memory:
+    def _ample_budget(self) -> Memory:
         """Return the memory with no lease held, less a margin for the user's own work."""
         devices = self._ledger.devices
-        return minus(
-            devices.available(), {each.id: self._margin(each) for each in devices.local_devices}
-        )
+        margins = {each.id: self._margin(each) for each in devices.local_devices}
+        return minus(devices.available(), margins)
 
     def _margin(self, device: Device) -> int:
         if device.id != HOST:

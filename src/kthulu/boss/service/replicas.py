@@ -23,12 +23,8 @@ class Replicas:
 
         def rank(each: Upstream) -> tuple[float, ...]:
             cooling_down = each in self._failed and now < self._failed[each] + COOLDOWN_SECONDS
-            return (
-                cooling_down,
-                each != home,
-                self.requests[each],
-                self._last_assigned.get(each, -1),
-            )
+            assigned = self._last_assigned.get(each, -1)
+            return cooling_down, each != home, self.requests[each], assigned
 
         return sorted(replicas, key=rank)
 

@@ -33,11 +33,11 @@ def resolve(settings: Settings, join: Join) -> Target:
     if not join.path:
         if replicas := tuple(each for each in boss.upstreams if each.model.lower() == wanted):
             return replicas
-        if named := next(
-            (each for key, each in boss.models.items() if key.lower() == wanted), None
-        ):
-            (name, path), adapter = _configured(named.model), adapter or _adapter(named.adapter)
-        elif stored := _stored(wanted):
+        named = [each for key, each in boss.models.items() if key.lower() == wanted]
+        if named:
+            name, path = _configured(named[0].model)
+            adapter = adapter or _adapter(named[0].adapter)
+        elif stored := _downloaded(wanted):
             name, path = stored
         else:
             raise unknown(settings, join.model)
@@ -47,19 +47,20 @@ def resolve(settings: Settings, join: Join) -> Target:
     elif adapter == deployed.NONE:
         adapter = ""
     # All that may be asked for are loaded, so that switching takes no restart.
-    others = (_file(each.adapter) for each in boss.models.values() if _is(each.model, path))
+    others = (
+        _file(each.adapter) for each in boss.models.values() if _is_same_file(each.model, path)
+    )
     adapters = tuple(filter(None, {adapter, *filter(os.path.isfile, others)}))
     engine = join.engine or settings.engine
     engine = replace(engine, program=locate.find(engine))
     window = join.window or settings.for_model(join.model).context_window
-    return ModelSpec(
-        name, path, LaunchOptions(window, adapters, engine), adapter, join.memory_mib, warning
-    )
+    options = LaunchOptions(window, adapters, engine)
+    return ModelSpec(name, path, options, adapter, join.memory_mib, warning)
 
 
 def unknown(settings: Settings, name: str) -> HttpError:
-    there = ", ".join(model_names(settings)[:12]) or "none; `kthulu models pull` gets one"
-    text = f"The boss has no model {one_line(name)!r}. It has: {there}."
+    available = ", ".join(model_names(settings)[:12]) or "none; `kthulu models pull` gets one"
+    text = f"The boss has no model {one_line(name)!r}. It has: {available}."
     return HttpError(404, text, "model_not_found")
 
 
@@ -72,7 +73,7 @@ def loaded_as(settings: Settings, name: str) -> str:
     return name
 
 
-def _stored(wanted: str) -> tuple[str, Path] | None:
+def _downloaded(wanted: str) -> tuple[str, Path] | None:
     for each in local_models.list_all():
         if wanted.lower() in (str(each.name).lower(), each.source.lower()):
             return str(each.name), each.path
@@ -80,7 +81,7 @@ def _stored(wanted: str) -> tuple[str, Path] | None:
 
 
 def _configured(model: str) -> tuple[str, Path]:
-    if stored := _stored(model) or _stored(_file(model)):
+    if stored := _downloaded(model) or _downloaded(_file(model)):
         return stored
     if os.path.isfile(path := _file(model)):
         return path, names.parts_of(Path(path))[0]
@@ -90,7 +91,7 @@ def _configured(model: str) -> tuple[str, Path]:
     )
 
 
-def _is(model: str, path: Path) -> bool:
+def _is_same_file(model: str, path: Path) -> bool:
     try:
         return _configured(model)[1] == path
     except UsageError:
