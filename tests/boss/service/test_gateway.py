@@ -208,7 +208,7 @@ async def test_ollama_gets_its_window_and_its_own_format(opened, server, upstrea
     async with opened(base_url=None, model=MODEL) as session:
         assert (await session.submit("Go.")).result == "Done."
         assert session.model.profile.window == 16384
-    last = server.requests[-1]
+    last = next(each for each in server.requests if each["messages"][-1]["role"] == "tool")
     assert (last["options"]["num_ctx"], last["truncate"]) == (16384, False)
     assert last["messages"][-2]["tool_calls"][0]["function"] == glob["function"]
 
