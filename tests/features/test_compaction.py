@@ -58,7 +58,8 @@ class Strict:
 
 
 @pytest.fixture
-def strict(server):
+def strict(server, configure):
+    configure("verify.enabled = false")  # its questions would be taken for requests for notes
     return Strict(server)
 
 

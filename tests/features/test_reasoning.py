@@ -49,7 +49,7 @@ async def test_llama_server_is_given_the_budget_and_a_closing_sentence(
     assert "thinking_budget_tokens" not in first
     assert 0 < second["thinking_budget_tokens"] < 12_000
     assert second["reasoning_budget_message"] == BUDGET_SPENT
-    assert [payload(*each) for each in requests(session.state.events)] == server.requests
+    assert [payload(*each) for each in requests(session.state.events)] == server.received
 
 
 async def test_a_failure_lifts_the_budget_for_the_next_reply(opened, server, llama, monkeypatch):

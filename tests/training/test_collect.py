@@ -17,8 +17,9 @@ from kthulu.store import annotations, sessions
 from kthulu.store.log import Log
 from kthulu.store.records import Rating
 from kthulu.training.collect.collector import collect
-from kthulu.training.collect.example import is_held_out, write
+from kthulu.training.collect.example import write
 from kthulu.training.collect.redaction import user_secrets
+from kthulu.training.split import is_held_out
 from tests.support.agents import Cast, define, repository
 from tests.support.logs import USAGE, lines
 from tests.support.server import call, say

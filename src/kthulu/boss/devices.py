@@ -11,8 +11,7 @@ from msgspec import Struct
 
 from kthulu.boss import hardware
 from kthulu.boss.engines.launch import HOST
-from kthulu.boss.hardware import Gpu
-from kthulu.boss.leases.lease import Memory
+from kthulu.boss.hardware import Gpu, Memory
 from kthulu.protocol.errors import UsageError
 
 

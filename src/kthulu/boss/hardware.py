@@ -17,6 +17,8 @@ DRM = Path("/sys/class/drm")
 MIG = "MIG-"
 """The address of an instance of a partitioned NVIDIA card begins with this."""
 Maker = Literal["nvidia", "amd", "apple"]
+Memory = dict[str, int]
+"""This maps each device to a size in MiB."""
 
 
 class Gpu(Struct, frozen=True):

@@ -27,7 +27,7 @@ def create(services: Services) -> list[Extension]:
 
 def findings(services: Services) -> Iterator[Finding]:
     """Reports what the sandbox enforces on this machine, found by trying it."""
-    from kthulu.workspace.sandbox.self_test import self_test
+    from kthulu.workspace.sandbox_self_test import self_test
 
     yield from asyncio.run(self_test(services.settings.sandbox))
 

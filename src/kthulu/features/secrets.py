@@ -124,7 +124,7 @@ def _reencodes_secret(command: str, guard: Guard) -> str:
     """Says how a command would print a secret file in a form that masking cannot recognize."""
     if _REENCODING.isdisjoint(re.findall(r"\w+", command)) or "*" in guard.sandbox.unmasked:
         return ""
-    from kthulu.workspace.commands import parse
+    from kthulu.workspace.shell_syntax import parse
 
     line = parse(command)
     programs = [part.texts[0].rpartition("/")[2] for part in line.parts if part.words]

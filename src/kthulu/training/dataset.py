@@ -13,7 +13,8 @@ from kthulu.config.settings import TrainingSettings
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 from kthulu.training.collect.collector import collect
-from kthulu.training.collect.example import FORMAT, Example, digest, is_held_out
+from kthulu.training.collect.example import FORMAT, Example
+from kthulu.training.split import digest, is_held_out
 from kthulu.training.tokens import Encoder, Tokens, UnusableError
 
 SESSIONS = "sessions"

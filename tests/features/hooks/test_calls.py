@@ -118,7 +118,7 @@ async def test_changed_input_runs_is_told_and_replays(hooks, run, server, projec
     assert told.count("Mind the gap.") == 1 and not (project / "made").exists()
     assert hooks.given()[0]["tool_input"] == {"command": "echo changed"}
     recorded = log.read(sessions.log_path(ran.result.session_id))
-    assert [payload(*each) for each in requests(recorded)] == server.requests
+    assert [payload(*each) for each in requests(recorded)] == server.received
 
 
 @pytest.mark.parametrize(
@@ -253,4 +253,5 @@ async def test_checks_pass_the_hooks(hooks, run, configure, project):
     hooks.on("PreToolUse", f"! grep -q '\"touch two' || {{ {BLOCK}; }}", "Bash")
     ran = await run(write("a.py"), yes=False)
     assert (project / "one").exists() and not (project / "two").exists()
-    assert "Not checked with touch two: a hook blocks it." in ran.notices
+    (verification,) = (event for event in ran.events if event.type == "verification")
+    assert "a hook blocks it" in verification.summary

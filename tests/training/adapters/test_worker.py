@@ -12,8 +12,8 @@ import pytest
 from kthulu.boss.client import lease
 from kthulu.boss.library import convert, deployed
 from kthulu.training import runs
-from kthulu.training.collect.example import digest, is_held_out
 from kthulu.training.overview import overview
+from kthulu.training.split import digest, is_held_out
 from tests.support import adapters, boss, tiny_model
 from tests.support.machine import KTHULU, eventually
 

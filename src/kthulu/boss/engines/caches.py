@@ -10,12 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from kthulu.boss.engines import estimate, files
+from kthulu.boss.engines import estimate
 from kthulu.boss.engines.disk_cache import CacheEntry, DiskCache
 from kthulu.boss.engines.launch import MIB, Launch
 from kthulu.boss.engines.prefix_hashes import TEMPLATE_FIELDS, PrefixHashes, system_messages
 from kthulu.boss.engines.process import ProgressCallback, ServerProcess
 from kthulu.boss.engines.shape import Shape
+from kthulu.boss.library import stamps
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.messages import Json
 
@@ -41,7 +42,7 @@ class Prompt:
     @property
     def name(self) -> str:
         """The name of its cache file, which later states of the conversation share."""
-        return files.digest(self.hashes.marks[: 1 if self.conversation else 2], self.conversation)
+        return stamps.digest(self.hashes.marks[: 1 if self.conversation else 2], self.conversation)
 
 
 @dataclass(eq=False)
@@ -145,7 +146,7 @@ class PromptCaches:
         if is_in_slot if entry else not (worth_a_try and self._disk.has_room(self._bytes(hashes))):
             return
         tokens = await self._prefix_tokens(prompt.body)
-        rendered = files.digest(tokens)
+        rendered = stamps.digest(tokens)
         if entry and entry.rendered == rendered and await self._restore(slot, prompt, entry):
             return
         if worth_a_try and 0 < len(tokens) < self._launch.window:

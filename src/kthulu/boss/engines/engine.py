@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kthulu.boss.engines import estimate, files, program
+from kthulu.boss.engines import estimate, program
 from kthulu.boss.engines.caches import Prompt, PromptCaches
 from kthulu.boss.engines.disk_cache import DiskCache
 from kthulu.boss.engines.fit import AMPLE_WINDOW
@@ -20,6 +20,7 @@ from kthulu.boss.engines.process import ProgressCallback, ServerProcess
 from kthulu.boss.engines.shape import Shape
 from kthulu.boss.engines.slots import Slots
 from kthulu.boss.hardware import machine
+from kthulu.boss.library import stamps
 from kthulu.boss.library.names import parts_of
 from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import KthuluError, ModelError, UsageError
@@ -46,7 +47,7 @@ class _Running(Struct, frozen=True):
 
 
 def launch_stamp(launch: Launch) -> str:
-    return files.stamp([launch.program, launch.path, launch.projector, *launch.adapters])
+    return stamps.stamp([launch.program, launch.path, launch.projector, *launch.adapters])
 
 
 class Engine:
@@ -61,7 +62,7 @@ class Engine:
         self.launch, self._shape, self._disk, self._loaded = launch, shape, disk, loaded
         self.restarts = self.busy = 0
         name = re.sub(r"[^\w.-]", "-", Path(launch.name).name, flags=re.ASCII)[:80]
-        own = files.digest(launch.path, launch.window, launch.adapters)[:8]
+        own = stamps.digest(launch.path, launch.window, launch.adapters)[:8]
         self.log = disk.folder.parent / "logs" / f"{name}-{own}.log"
         self._process: ServerProcess | None = None
         self._running: _Running | None = None
@@ -197,8 +198,8 @@ class Engine:
         # The server refuses a file written with other slots, or with its values laid out otherwise.
         common = made_by, launch.slots, launch.flash, bool(launch.gpus)
         for adapter in ("", *launch.adapters):
-            stamp = files.stamp([launch.program, launch.path, launch.projector, adapter])
-            self._identities[adapter] = files.digest(common, stamp)
+            stamp = stamps.stamp([launch.program, launch.path, launch.projector, adapter])
+            self._identities[adapter] = stamps.digest(common, stamp)
         threads = launch.settings.threads or machine().cores
         checkpoints = estimate.checkpoints(self._shape, launch)
         return program.ServerConfig(launch, threads, checkpoints, str(self._disk.folder))

@@ -1,28 +1,12 @@
-"""The files that an engine loads: whether they changed, and which projector belongs to a model."""
+"""Checks that an adapter fits a model, and finds the model's vision projector."""
 
-import hashlib
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from kthulu.boss.engines.header import facts
 from kthulu.boss.library.names import parts_of, quant_of
 from kthulu.protocol.errors import UsageError
-
-
-def digest(*values: object) -> str:
-    return hashlib.sha256(ascii(values).encode()).hexdigest()[:24]
-
-
-def stamp(paths: Iterable[str]) -> str:
-    """Return a digest that changes when one of the files is written, replaced or removed."""
-    seen: list[object] = []
-    for part in (part for path in paths if path for part in parts_of(Path(path))):
-        with suppress(OSError):
-            found = part.stat()
-            seen.append((found.st_ino, found.st_size, found.st_mtime_ns))
-    return digest(*seen)
 
 
 def check_adapter(adapter: Path, model: Path) -> None:

@@ -17,6 +17,7 @@ from kthulu.boss.engines.estimate import estimate
 from kthulu.boss.engines.fit import fit
 from kthulu.boss.engines.launch import MIB, Launch, LaunchOptions, MemoryBudget
 from kthulu.boss.engines.shape import Shape, shape_of
+from kthulu.boss.library import stamps
 from kthulu.boss.library.names import parts_of
 from kthulu.config.home import home, write_private
 from kthulu.config.settings import EngineSettings
@@ -102,7 +103,7 @@ def _shape(launch: Launch) -> Shape:
     for path in filter(None, (launch.projector, *launch.adapters)):
         with suppress(OSError):
             extras += Path(path).stat().st_size
-    return replace(_read(launch.path, files.stamp([launch.path])), extras=extras)
+    return replace(_read(launch.path, stamps.stamp([launch.path])), extras=extras)
 
 
 @lru_cache(maxsize=32)

@@ -14,11 +14,12 @@ from functools import lru_cache, partial
 import msgspec
 from msgspec import Struct
 
-from kthulu.boss.engines import files, installed
+from kthulu.boss.engines import installed
 from kthulu.boss.engines.launch import Launch
 from kthulu.boss.engines.locate import BUNDLED, is_unified
 from kthulu.boss.engines.shape import EXPERTS
 from kthulu.boss.hardware import Gpu, Machine, visibility_variables
+from kthulu.boss.library import stamps
 from kthulu.runtime.children import python_module
 
 NGRAM_MATCH = 4
@@ -71,7 +72,9 @@ def version(program: str) -> str:
 
         return metadata.version(BUNDLED)
     text = re.findall(r"^version:.*", _run_with(program, "--version"), re.M)
-    return files.digest(text, sorted(each for each in os.environ.items() if "LLAMA_ARG" in each[0]))
+    return stamps.digest(
+        text, sorted(each for each in os.environ.items() if "LLAMA_ARG" in each[0])
+    )
 
 
 def command(config: ServerConfig) -> list[str]:
@@ -145,7 +148,7 @@ def system_info(program: str) -> str:
     if program == BUNDLED:
         text = _run_with(program, "--system-info")
     else:
-        text = _logged_system_info(program, files.stamp([program]))
+        text = _logged_system_info(program, stamps.stamp([program]))
     return "".join(re.findall(r"system_info:.*", text)[:1])
 
 
@@ -192,7 +195,7 @@ def _invocation(program: str) -> list[str]:
 
 
 def _run_with(program: str, *flags: str) -> str:
-    return _output(program, flags, files.stamp([program]))
+    return _output(program, flags, stamps.stamp([program]))
 
 
 @lru_cache(maxsize=16)

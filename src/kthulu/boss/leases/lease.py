@@ -4,10 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
+from kthulu.boss.hardware import Memory as Memory
 from kthulu.config.settings import PRIORITIES, Priority
-
-Memory = dict[str, int]
-"""This maps each device to a size in MiB."""
 
 
 class SchedulerRules(Struct, frozen=True):

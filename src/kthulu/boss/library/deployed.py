@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
-from kthulu.boss.engines.files import stamp
 from kthulu.boss.library.names import parts_of
+from kthulu.boss.library.stamps import stamp
 from kthulu.config.home import home
 
 FORMAT = 1

@@ -21,8 +21,8 @@ class CommitGate(Extension):
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> Deny | None:
         if "commit" not in action.command:
             return None
-        from kthulu.workspace import git_lines
+        from kthulu.workspace.git_commands import git_calls
 
-        if all(verb != "commit" for verb, *_ in git_lines.calls(action.command)):
+        if all(verb != "commit" for verb, *_ in git_calls(action.command)):
             return None
         return await self._services.find(Verifier).before_commit(context)

@@ -14,12 +14,13 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.model import MCP_CLIENT
 from kthulu.store import annotations, log, session_files
 from kthulu.training.collect import guided, native, subagents
-from kthulu.training.collect.example import Example, Pair, digest, has_secret
+from kthulu.training.collect.example import Example, Pair, has_secret
 from kthulu.training.collect.pairs import Pairs, Trajectory, content_digest
 from kthulu.training.collect.quality import Decision, SessionFeedback, decide
 from kthulu.training.collect.redaction import find_secrets, project_secrets, replace_all
 from kthulu.training.collect.turns import Step, Turn, first_missing_seq, turns
 from kthulu.training.practice import store
+from kthulu.training.split import digest
 
 _REPLACED = "turns whose files came from another attempt"
 _SECRET = "steps that wrote a secret"

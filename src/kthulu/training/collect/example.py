@@ -1,6 +1,5 @@
 """Defines the lines of a data set as TRL reads them, and splits them by task."""
 
-import hashlib
 import operator
 import os
 from collections.abc import Iterable
@@ -16,8 +15,6 @@ from kthulu.protocol.messages import Json, Message
 from kthulu.training.collect.redaction import REDACTED, without_secrets
 
 FORMAT = 1
-HELD_OUT_ONE_IN = 5
-"""This is no setting, since a change would hold out tasks that were already trained on."""
 
 
 class Example(Struct, frozen=True, kw_only=True):
@@ -38,14 +35,6 @@ class Pair(Struct, frozen=True, kw_only=True):
     chosen: list[Json]
     rejected: list[Json]
     tools: list[Json]
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(encoded(parts)).hexdigest()[:16]
-
-
-def is_held_out(task: str) -> bool:
-    return int(digest(task), 16) % HELD_OUT_ONE_IN == 0
 
 
 def as_json(message: Message, *, good: bool = False, prefilled: int = 0) -> Json:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from kthulu.protocol.messages import Json
-from kthulu.training.collect.example import Pair, digest
+from kthulu.training.collect.example import Pair
+from kthulu.training.split import digest
 
 DAY = 86_400
 

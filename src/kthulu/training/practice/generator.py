@@ -9,10 +9,10 @@ from kthulu.codeintel.languages import language_of
 from kthulu.evaluation.task_copy import Tree
 from kthulu.guided.code import essence
 from kthulu.protocol.text import well_formed
-from kthulu.training.collect.example import digest, is_held_out
 from kthulu.training.practice.covering import CoveringTests, TestCommand
 from kthulu.training.practice.mutations import Function, functions, mutants
 from kthulu.training.practice.store import Exercise, Kind, Practice, task_of
+from kthulu.training.split import digest, is_held_out
 from kthulu.workspace.checks.testfiles import is_test
 
 MAX_MUTANTS = 6

@@ -14,7 +14,7 @@ from kthulu.evaluation.task import Origin, Task
 from kthulu.evaluation.versioned import read_versioned
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError
-from kthulu.training.collect.example import digest
+from kthulu.training.split import digest
 
 FORMAT = 1
 Kind = Literal["break", "blank"]
