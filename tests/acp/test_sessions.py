@@ -64,6 +64,7 @@ async def test_sessions_side_by_side_then_loaded_elsewhere(editor, server, proje
     assert [kind for kind in replayed if kind != "usage_update"] == [
         *("user_message_chunk", "agent_message_chunk"),
         *("tool_call", "tool_call_update", "agent_message_chunk"),
+        "agent_message_chunk",  # that the work was not checked
     ]
     assert later.text("user_message_chunk") == "Write the first"
     assert later.calls()[0]["content"][0]["newText"] == "one\n"

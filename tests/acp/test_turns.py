@@ -52,7 +52,8 @@ async def test_streams_calls_diffs_and_permissions(editor, server, project):
     assert not (project / "refused").exists()
     assert unasked["statuses"] == ["in_progress", "completed"]
 
-    assert e.text("agent_thought_chunk") == "Let me see." and e.text() == "All **done** now."
+    assert e.text("agent_thought_chunk") == "Let me see."
+    assert e.text().startswith("All **done** now.\n\n> Not checked: no tests")
     assert len(e.of("agent_message_chunk")) > 1
     assert e.of("session_info_update")[0]["title"] == "Change it"
     usage = e.of("usage_update")
@@ -244,7 +245,7 @@ async def test_a_sub_agent_shows_its_steps_and_asks_in_its_own_name(editor, serv
     )
     e = await editor()
     e.answers = ["allow_once"]
-    assert await e.prompt(await e.new(), "Delegate") == "end_turn" and e.text() == "Done."
+    assert await e.prompt(await e.new(), "Delegate") == "end_turn" and e.text().startswith("Done.")
     _, child, question = e.calls()
     assert child["title"].endswith(": Make a note") and "Noted." in str(child["content"])
     steps = [str(u.get("content")) for u in e.updates if u.get("toolCallId") == child["toolCallId"]]

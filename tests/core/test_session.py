@@ -26,7 +26,7 @@ async def test_the_log_rebuilds_every_request_as_it_was_sent(opened, server, pro
 
     recorded = log.read(sessions.log_path(session.id))
     assert len(server.requests) == 6
-    assert [payload(*each) for each in requests(recorded)] == server.requests
+    assert [payload(*each) for each in requests(recorded)] == server.received
     for before, after in zip(server.requests, server.requests[1:], strict=False):
         assert after["messages"][: len(before["messages"])] == before["messages"]
         assert after["tools"] == before["tools"]

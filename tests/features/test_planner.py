@@ -74,7 +74,8 @@ async def test_a_step_is_done_only_when_its_check_passes(opened, server):
         ["done", "in_progress"],
         ["done", "done"],
     ]
-    assert [each.checks[0].passed for each in of(session, ev.Verification)] == [False, True]
+    checks = [check for each in of(session, ev.Verification) for check in each.checks]
+    assert [check.passed for check in checks] == [False, True]
     assert of(session, ev.Plan)[0].steps[0].text == "Write a (Write; check: test -f a.txt)"
     assert len(server.requests) == 6
 

@@ -94,7 +94,7 @@ async def test_a_full_disk_stops_the_turn_and_loses_no_result(
     assert server.results()[0] == "ran"
     assert (project / "count").read_text() == "x\n"
     recorded = log.read(sessions.log_path(session.id))
-    assert [payload(*each) for each in requests(recorded)] == server.requests
+    assert [payload(*each) for each in requests(recorded)] == server.received
 
 
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])

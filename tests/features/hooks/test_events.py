@@ -134,7 +134,7 @@ async def test_a_prompt_hook_asks_on_the_cached_prefix(hooks, run, server, proje
     assert aside["messages"][:-2] == main["messages"] and aside["tools"] == main["tools"]
     assert str(project / "kind") in aside["messages"][-1]["content"]
     recorded = log.read(sessions.log_path(ran.result.session_id))
-    assert [payload(*each) for each in requests(recorded)] == server.requests
+    assert [payload(*each) for each in requests(recorded)] == server.received
 
 
 async def test_a_prompt_hook_with_the_guided_driver(hooks, run, configure):
