@@ -35,7 +35,7 @@ class Strict:
         self.server.routes["/v1/models"] = {"data": [{"id": MODEL, "max_model_len": window}]}
 
     def answer(self, path, body):
-        if path != "/v1/chat/completions" or "response_format" in body:
+        if path != "/v1/chat/completions":
             return self._answer(path, body)
         tokens = int(len(json.dumps(body["messages"] + body["tools"])) / 4 * self.density)
         if tokens + body.get("max_tokens", 0) > self.server.window:
@@ -80,8 +80,7 @@ def of(kind, session):
 
 def assert_replays(session, strict):
     recorded = log.read(sessions.log_path(session.id))
-    sent = [payload(*each) for each in requests(recorded)]
-    assert [body for body in sent if "response_format" not in body] == strict.answered
+    assert [payload(*each) for each in requests(recorded)] == strict.answered
 
 
 @pytest.mark.parametrize(

@@ -91,8 +91,12 @@ class Server:
             return refuse(404, "not found")
         self.received.append(body)
         for question, answer in self.intent.items():
+            text = json.dumps({question: answer})
             if f'"{question}"' in json.dumps(body.get("response_format")):
-                return say(json.dumps({question: answer}))
+                return say(text)
+            if f'"{question}"' in json.dumps(body.get("format")):  # Ollama's own API
+                reply = {"message": {"content": text}, "done": True, "done_reason": "stop"}
+                return Answer([json.dumps(reply).encode() + b"\n"])
         self.requests.append(body)
         tokens = len(json.dumps(body["messages"] + body.get("tools", []))) // 4
         if tokens + body.get("max_tokens", 0) > self.window:
