@@ -1,4 +1,4 @@
-"""What the model and the user are told about masked values and withheld variables.
+"""Tells the model and the user about masked values and withheld variables.
 
 The masking itself is the session's, so that nothing can go round it.
 """
@@ -90,7 +90,7 @@ class Secrets(Extension):
         return replace(output, content="\n".join([output.content, *notes])) if notes else output
 
     async def _withheld_causes(self, call: ToolCall, action: Action, output: Output) -> list[str]:
-        """The withheld variables that may be why a command went wrong."""
+        """Returns the withheld variables that may be why a command failed."""
         is_command = action.command or call.name == "Job"
         if not is_command or not (withheld := self._shell.withheld()):
             return []

@@ -1,4 +1,4 @@
-"""Checkpoints: /undo, /redo, /rewind and /diff. The store is not even imported until it is used."""
+"""Records each call for /undo, /redo, /rewind and /diff. The store is imported on first use."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -42,16 +42,16 @@ class Checkpoints(Extension):
         self.guard = workspace.guard
         self._tracker: Tracker | None = None
         self._prompt: ev.UserMessage | None = None
-        """That of the running turn."""
+        """This is the running turn's prompt."""
         self._call = ""
-        """The id of the one being recorded. Others, which only read, may end meanwhile."""
+        """This is the id of the call being recorded. Calls that only read may end meanwhile."""
         self._asked: ev.ApprovalRequest | None = None
         self._is_skipped = False
         """The user chose to go on without undo for this turn."""
         self._risk_accepted = False
         """The user let this session's commands run beside files that undo cannot restore."""
         self._rewound: tuple[int, bool] | None = None
-        """The `seq` of a /rewind that /redo can still take back, and whether files went with it."""
+        """This holds the `seq` of a /rewind that /redo can reverse, and whether it took files."""
         workspace.recording_check = self._recording_check
 
     def commands(self) -> Sequence[Command]:
@@ -114,7 +114,7 @@ class Checkpoints(Extension):
 
     @contextmanager
     def covering(self, context: Context, what: str) -> Iterator[None]:
-        """What a command changes between turns is a turn of its own to undo."""
+        """Records what a slash command changes between turns as a turn of its own."""
         if self._prompt:
             yield
             return
@@ -138,7 +138,6 @@ class Checkpoints(Extension):
                 await self._tracker.after()
 
     async def check_jobs(self) -> None:
-        """Record what jobs have changed."""
         if self._tracker:
             await self._tracker.check_jobs()
 

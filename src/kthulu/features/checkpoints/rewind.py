@@ -1,4 +1,4 @@
-"""The points that /rewind offers: just before each prompt that began a turn."""
+"""Lists the points that /rewind offers, each just before a prompt that began a turn."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from kthulu.workspace.changes.undo import count
 class RewindPoint(NamedTuple):
     prompt: ev.UserMessage
     before: int
-    """The `seq` to rewind the conversation to."""
+    """The conversation is rewound to this `seq`."""
     changed: str
 
 

@@ -55,7 +55,7 @@ class SharedGit(Extension):
             self._thread.shutdown()
 
     async def _run(self, work: Callable[[], None]) -> None:
-        """On one thread, so that work which was cancelled still ends before the next begins."""
+        """Uses one thread, so that cancelled work still ends before the next begins."""
         from concurrent.futures import ThreadPoolExecutor
 
         self._thread = self._thread or ThreadPoolExecutor(1)

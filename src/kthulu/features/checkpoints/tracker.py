@@ -58,7 +58,7 @@ class Tracker:
         self._thread = ThreadPoolExecutor(1)
         self._turn: Turn | None = None
         self._announced = ""
-        """The id of the latest turn that the session's log names."""
+        """This is the id of the latest turn that the session's log names."""
         self._warned: set[str] = set()
         self._ending: asyncio.Future[None] | None = None
         self._cancelled = False
@@ -232,7 +232,7 @@ class Tracker:
         return work()
 
     async def _poll_jobs(self) -> None:
-        """The sooner a job's end is seen, the fewer of the user's changes are in doubt."""
+        """Polls for the end of jobs: the sooner it is seen, the fewer changes are in doubt."""
         await self.wait_for_end()
         while self._job_watcher.turn or self._jobs():
             await asyncio.sleep(_POLL_SECONDS)

@@ -1,4 +1,4 @@
-"""The paths that a command seems to name. A wrong guess costs one look at the disk."""
+"""Reads from a command's text which paths it names, and which it writes."""
 
 import glob
 import os
@@ -50,7 +50,7 @@ def named_paths(command: str, guard: Guard) -> list[Path]:
 
 
 class Writes(NamedTuple):
-    """What a command's text says about the files that it changes."""
+    """Describes what a command changes, as far as its text says."""
 
     paths: frozenset[str] = frozenset()
     exact: bool = False
@@ -87,7 +87,7 @@ def written_paths(command: str, guard: Guard) -> Writes:
 
 
 def only_unlinks(command: str) -> bool:
-    """Whether it does nothing but remove or rename files, which leaves their content whole."""
+    """Returns whether a command only removes or renames files, and writes to none."""
     line = parse(command)
     programs = {part.texts[0] for part in line.parts if part.words}
     return bool(programs) and not line.writes and programs <= {"rm", "unlink", "mv", "cd"}

@@ -1,4 +1,4 @@
-"""What is at one path right now. No link is ever followed."""
+"""Reads and saves what is at a path right now, without ever following a link."""
 
 import os
 import stat
@@ -14,13 +14,13 @@ STAMP_FIELDS = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino", "st
 
 
 def is_settled(status: os.stat_result, now_ns: int) -> bool:
-    """Whether a write from now on must change its stamp: file systems' clocks move in ticks."""
+    """Returns whether any later write must change the file's stamp, given the clock's tick."""
     tick = 20_000_000 if status.st_ctime_ns % 1_000_000_000 else 2_000_000_000
     return status.st_ctime_ns < now_ns - tick
 
 
 def lstat_in_place(path: str) -> os.stat_result | None:
-    """None as well when a link has taken the place of a folder above it."""
+    """Returns a path's status, or None if it is gone or a link has replaced a folder above it."""
     try:
         status = os.lstat(path)
     except OSError:
@@ -67,13 +67,13 @@ def _copied(objects: Objects, path: str | bytes) -> str | None:
 
 class Listing(NamedTuple):
     own: os.stat_result
-    """The folder's status, from before it was read."""
+    """This is the folder's own status, from before it was read."""
     names: list[bytes]
     statuses: list[os.stat_result]
 
 
 def list_folder(path: bytes) -> Listing | None:
-    """None when it cannot be read."""
+    """Lists a folder, or returns None if it cannot be read."""
     try:
         folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except OSError:

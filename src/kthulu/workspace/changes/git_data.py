@@ -29,11 +29,11 @@ _VALID = {
     "index": re.compile(rb"DIRC.*", re.DOTALL),
 }
 _Index = dict[bytes, list[bytes]]
-"""For each path, its rows of `git ls-files --stage`: several during a conflict."""
+"""Each path has its rows of `git ls-files --stage`, of which a conflict has several."""
 
 
 def plans(store: Store, changes: Sequence[Change], *, force: bool = False) -> Iterator[Reversal]:
-    """Apply each before asking for the next: git can read a repository only once it is whole."""
+    """Yields plans to apply one by one: git can read a repository only once it is whole."""
     by_folder: dict[str, list[Change]] = {}
     for change in changes:
         if os.path.basename(change.path) in (".hg", ".svn", ".jj"):
@@ -50,7 +50,7 @@ def plans(store: Store, changes: Sequence[Change], *, force: bool = False) -> It
 
 
 def _git_folders(objects: Objects, change: Change) -> Iterator[Change]:
-    """The folder, then those of its linked worktrees and submodules. New ones are left out."""
+    """Yields a changed git folder, then its existing linked worktrees and submodules."""
     if change.before == change.after or not (change.before and change.before.is_folder):
         return
     old, new = (objects.tree(e.id if e and e.is_folder else "") for e in change[1:3])
@@ -64,7 +64,7 @@ def _git_folders(objects: Objects, change: Change) -> Iterator[Change]:
 
 
 class _SavedGitFolder:
-    """A git folder as a snapshot holds it."""
+    """Reads a git folder as a snapshot holds it."""
 
     def __init__(self, objects: Objects, entry: Entry | None) -> None:
         self._objects, self._entry = objects, entry
@@ -88,7 +88,7 @@ def _packed(data: bytes) -> dict[str, str]:
 
 
 class _Repository:
-    """One git folder, and the changes that a turn made to it."""
+    """Plans how to bring back what a turn destroyed in one git folder."""
 
     def __init__(self, store: Store, changes: list[Change], force: bool) -> None:
         self._store, self._objects, self._force = store, store.objects, force
@@ -123,7 +123,7 @@ class _Repository:
         return revert.plan(self._objects, changes, self._store.look, force or self._force)
 
     def _destroyed(self) -> list[Change]:
-        """Objects that are gone or damaged, and the files without which git cannot work."""
+        """Returns the lost or damaged objects, and the lost files that git cannot work without."""
         found = []
         broken = self._is_broken("HEAD")
         for name, changes in self._files.items():
@@ -144,7 +144,7 @@ class _Repository:
         return not _VALID[name].fullmatch(self._read(name))
 
     def _refs(self) -> Reversal:
-        """Those that were deleted, or moved so that they no longer hold their commits."""
+        """Plans to restore the refs that were deleted, or moved off their commits."""
         moves: dict[str, list[tuple[str, str]]] = {}
         loose = {
             n for n, cs in self._files.items() if n.startswith("refs/") and not cs[0].is_folder
@@ -170,7 +170,7 @@ class _Repository:
         return reversal
 
     def _moved_by_its_user(self, name: str) -> bool:
-        """Whether another checkout has this branch, and its own reflog shows work on it."""
+        """Returns whether another checkout has this branch, and its reflog shows work on it."""
         theirs = not self._is_own() and self._first.ref("HEAD") == f"ref: {name}"
         return theirs and "logs/HEAD" in self._files and bool(self._files["logs/HEAD"][-1].after)
 
@@ -190,7 +190,7 @@ class _Repository:
         return True
 
     def _reflogs(self) -> Reversal:
-        """Entries that were dropped return, among those that have been added since."""
+        """Plans to put dropped reflog entries back among those that were added since."""
         reversal, packed = Reversal(), _packed(self._read("packed-refs"))
         for name, changes in self._files.items():
             ref = name.removeprefix("logs/")
@@ -214,7 +214,7 @@ class _Repository:
         return reversal
 
     def _index(self, exact: bool) -> Reversal:
-        """Entry by entry. Unless `exact`, only what had been staged and not committed."""
+        """Plans to restore index entries: unless `exact`, only those staged and not committed."""
         reversal = Reversal()
         if "index" not in self._files:
             return reversal
@@ -254,7 +254,7 @@ class _Repository:
         committed: Callable[[bytes], object] | None,
         reversal: Reversal,
     ) -> list[bytes]:
-        """The input of `git update-index --index-info`."""
+        """Returns the input for `git update-index --index-info`."""
         moves: dict[bytes, list[list[bytes] | None]] = {}
         for before, after in steps:
             for name in (n for n in before.keys() | after.keys() if before.get(n) != after.get(n)):
@@ -274,7 +274,7 @@ class _Repository:
         return rows
 
     def _is_own(self) -> bool:
-        """False for another checkout of the same repository, where someone else is at work."""
+        """Returns False for another checkout of the repository, where someone else works."""
         own, *shared = self._store.git_folders or [""]
         return self._path == own or not (self._path in shared or self._first.read("commondir"))
 
@@ -309,7 +309,7 @@ class _Repository:
 
 
 def _entries(reflog: bytes) -> dict[bytes, None]:
-    """Each line less its first field, which only repeats the id of the line before."""
+    """Returns a reflog's lines without their first field, which repeats the line before."""
     return dict.fromkeys(re.findall(rb"(?m)^\w{40,} (\w{40,} .*\n)", reflog))
 
 

@@ -1,4 +1,4 @@
-"""A file that tells whether a run is alive, and if it was killed, when.
+"""Keeps a file that tells whether a run is alive and, if it was killed, when.
 
 Files that changed before that moment are the agent's work; later ones may be the user's.
 """
@@ -36,7 +36,7 @@ class Heartbeat:
         threading.Thread(target=self._beat, daemon=True).start()
 
     def close(self, *, unfinished_ns: int) -> None:
-        """With the end of a call that could not be recorded, the next run takes it for a kill."""
+        """Stops the heartbeat. With `unfinished_ns`, the next run sees a kill at that time."""
         self._closed.set()
         self._watchdog.communicate()
         with suppress(OSError):
@@ -47,14 +47,14 @@ class Heartbeat:
         os.close(self._descriptor)
 
     def _beat(self) -> None:
-        """For when the witness dies too: a stopped container, a power cut."""
+        """Touches the file, in case the watchdog dies too, as when a container is stopped."""
         while not self._closed.wait(_BEAT_SECONDS):
             with suppress(OSError):
                 os.utime(self.path)
 
 
 def ended(folder: Path) -> Iterator[tuple[Path, int]]:
-    """Each killed run's file and its time of death in nanoseconds, held by one caller at a time."""
+    """Yields each killed run's file, locked, with its time of death in nanoseconds."""
     for path in folder.glob("[!.]*"):
         try:
             file = path.open("r+b")  # NFS locks only what is open for writing

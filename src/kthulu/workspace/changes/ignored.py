@@ -1,4 +1,4 @@
-"""Which folders a project ignores, and which hold only what a tool can make again."""
+"""Tells which folders a project ignores, and which hold only what a tool generated."""
 
 import os
 import zlib
@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 CACHES = frozenset(map(os.fsencode, CACHE_FOLDERS))
-"""Not even noticed: running the tests is no change to undo."""
+"""Snapshots leave these out, so that running the tests is no change to undo."""
 _MAX_RULES_BYTES = 1 << 20
 
 
 class Rules(NamedTuple):
     files: tuple[tuple[bytes, bytes], ...] = ()
-    """Each ignore file's folder and text, the nearest first."""
+    """This holds each ignore file's folder and text, the nearest first."""
     stamp: int = 0
 
     def within(self, folder: bytes, names: Sequence[bytes]) -> "Rules":

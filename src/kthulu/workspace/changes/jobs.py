@@ -1,4 +1,4 @@
-"""What changes outside the agent's calls while one of its jobs is alive.
+"""Records what changes outside the agent's calls while one of its jobs is alive.
 
 The disk does not say whether the job or the user did it. So all of it is saved, and a plain undo
 takes back only what is all but certainly the job's, or costs the user nothing.
@@ -19,24 +19,24 @@ from kthulu.workspace.job import Job
 
 
 class JobWatcher:
-    """Blocks, like the recorder, and runs on its thread."""
+    """Its methods block, and run on the recorder's thread."""
 
     def __init__(
         self, store: Store, recorder: Recorder, guard: Guard, running: Callable[[], Sequence[Job]]
     ) -> None:
         self.idle = False
-        """No turn is running."""
+        """This is true while no turn is running."""
         self.turn: Turn | None = None
-        """The one that the changes go to, while there is a watch."""
+        """Changes are recorded in this turn for as long as a job is watched."""
         self._store, self._recorder, self._guard, self._running = store, recorder, guard, running
         self._pending_writes: dict[Job, set[str]] = {}
-        """What each job's command says that it writes, and has not yet been seen to change."""
+        """These are the paths that each job plainly writes, and has not been seen to change."""
 
     def has_ended(self) -> bool:
         return any(not job.may_write for job in tuple(self._pending_writes))
 
     def end_call(self) -> list[Change]:
-        """Jobs are counted before the look at the disk, so that none can end unseen after it."""
+        """Records a call's end. Jobs are counted before the scan, so that none ends unseen."""
         turn = self._recorder.open
         step = turn.step if turn else None
         if turn is None or step is None or step.is_edit:
@@ -54,7 +54,7 @@ class JobWatcher:
         return changes
 
     def record(self, *, then: Turn | None = None, stopped: Collection[Job] = ()) -> list[Change]:
-        """Record what has changed, and watch on if a job is still alive: for `then`, if given."""
+        """Records what has changed. A job that lives on is watched for `then`, if given."""
         if self.turn is None or self._recorder.open:
             return []
         turn = Journal(self._store).get(self.turn.id) if self.turn.is_stale() else self.turn

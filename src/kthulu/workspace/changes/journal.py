@@ -1,4 +1,4 @@
-"""What the agent changed in each turn, and what became of it: one append-only file a turn."""
+"""Stores what the agent changed in each turn, in one append-only file for each."""
 
 import json
 import os
@@ -18,13 +18,13 @@ from kthulu.workspace.changes.objects import Change, Entry
 from kthulu.workspace.changes.store import DAY, Snapshot, Store
 
 Doubt = Literal["job", "check", "session", "kill", "unwatched", "other"]
-"""Why a change may not be the agent's."""
+"""A doubt says why a change may not be the agent's."""
 
 
 class Started(Struct, frozen=True, tag="started"):
     session: str
     seq: int
-    """Of the turn's prompt, in the session's log."""
+    """This is the `seq` of the turn's prompt in the session's log."""
     prompt: str
     time: float
     checkpoint: Snapshot
@@ -39,43 +39,43 @@ class Step(Struct, frozen=True, tag="step"):
     paths: dict[str, Entry | None]
     is_edit: bool = False
     writes: list[str] = []
-    """The paths that the command's text says it changes."""
+    """The command's text says that it changes these paths."""
     is_check: bool = False
     exact: bool = False
     """The command changes nothing outside `writes`."""
 
 
 class Changed(Struct, frozen=True, tag="changed"):
-    """The end of the step before it."""
+    """A call has ended, and these are its changes."""
 
     changes: list[Change]
     time: float
     doubts: dict[str, Doubt] = {}
-    """The paths among them that someone else may have changed."""
+    """Someone else may have changed these paths."""
     slow: bool = False
     """The user may have saved one of these files while the call ran."""
 
 
 class Watching(Struct, frozen=True, tag="watching"):
-    """A job is alive, and this is the state of what it may change. None once no job is."""
+    """A job is alive, and `step` is the state of what it may change. It is None once none is."""
 
     step: Step | None
     idle: bool = False
-    """Between turns, when the user is the likelier author."""
+    """No turn is running, so the user is the likelier author of a change."""
 
 
 class Noticed(Struct, frozen=True, tag="noticed"):
-    """What changed outside the calls during a watch."""
+    """These changes were seen outside any call."""
 
     changes: list[Change]
     time: float
     unsure: list[str]
-    """The paths among them that the user may have changed."""
+    """The user may have changed these paths."""
     doubt: Doubt = "job"
 
 
 class Undoing(Struct, frozen=True, tag="undoing"):
-    """Written before any file is touched, so that a redo can bring back all that they held."""
+    """This is written before an undo touches any file, so that a redo can bring all back."""
 
     changes: list[Change]
     time: float
@@ -83,7 +83,7 @@ class Undoing(Struct, frozen=True, tag="undoing"):
 
 class Undone(Struct, frozen=True, tag="undone"):
     time: float
-    """The same for all the turns that one rewind took back."""
+    """All the turns that one rewind took back have the same time."""
     left: list[str]
     aside: bool = False
     """Only the first release wrote this, while a check had the changes set aside."""
@@ -103,29 +103,29 @@ class Turn:
     started: Started
     changes: list[Change] = field(default_factory=list)
     step: Step | None = None
-    """The one that has not ended."""
+    """This is the step that has not ended."""
     undone: Undone | None = None
     undoing: list[Change] = field(default_factory=list)
     time: float = 0.0
-    """When its latest change began."""
+    """The turn's latest change began at this time."""
     size: int = 0
     writes: list[Changed | Noticed | Undoing | Redone] = field(default_factory=list)
     watching: Watching | None = None
     all_changes: list[Change] = field(default_factory=list)
-    """`changes`, and in order among them those that may be someone else's."""
+    """This holds `changes` and, in order among them, those that may be someone else's."""
     doubts: dict[str, Doubt] = field(default_factory=dict)
     slow: set[Change] = field(default_factory=set)
-    """Those of `changes` that could also be a save of the user's while a call ran."""
+    """Each of these `changes` could also be a save of the user's while a call ran."""
     vcs_changes: list[Change] = field(default_factory=list)
     all_vcs_changes: list[Change] = field(default_factory=list)
-    """Like `changes` and `possible`, for version control folders."""
+    """Changes to version control folders are kept apart from those to other files."""
 
     @property
     def id(self) -> str:
         return self.path.stem
 
     def is_stale(self) -> bool:
-        """Someone else has written to its file."""
+        """Returns whether another process has written to the turn's file."""
         return not self.path.exists() or self.path.stat().st_size != self.size
 
     def add(self, record: Record) -> None:
@@ -193,11 +193,11 @@ class Journal:
         return turn
 
     def get(self, id: str) -> Turn | None:
-        """None once it is pruned."""
+        """Returns a turn, or None once it has been pruned."""
         return _read(self._folder / f"{id}.jsonl")
 
     def turns(self, *, written_after: float = 0, but: Turn | None = None) -> list[Turn]:
-        """Of every session, the oldest first."""
+        """Returns the turns of every session, the oldest first."""
         found = []
         for path in self._folder.glob("*.jsonl"):
             with suppress(FileNotFoundError):
@@ -206,7 +206,7 @@ class Journal:
         return sorted(filter(None, found), key=lambda turn: turn.time or turn.started.time)
 
     def prune(self) -> None:
-        """Daily, or when a quarter too many turns have gathered. Call it last, before closing."""
+        """Deletes old turns, daily or at a quarter over the limit. Call it just before closing."""
         settings, now = self._store.settings, time.time()
         stamp, paths = self._store.path / "pruned", list(self._folder.glob("*.jsonl"))
         if not stamp.exists():

@@ -1,4 +1,4 @@
-"""Where a project's checkpoints are stored. They follow a renamed project, and expire."""
+"""Locates a project's checkpoints, moves them when it is renamed, and expires them."""
 
 import json
 import os
@@ -18,7 +18,7 @@ def location(project: Path) -> Path:
 
 
 def identity(project: Path) -> list[str]:
-    """What a folder keeps when renamed: its inode, then the inodes and times of it and its files.
+    """Returns what survives a rename: the inodes and times of a folder and of its files.
 
     The inode alone would not do, since a new folder often gets that of a deleted one.
     """
@@ -29,7 +29,7 @@ def identity(project: Path) -> list[str]:
 
 
 def follow_move(project: Path) -> None:
-    """Does nothing if the project has checkpoints already, or never had any under another name."""
+    """Moves checkpoints from the project's earlier name, unless it has some already."""
     target = location(project)
     if target.exists():
         return
@@ -45,7 +45,7 @@ def follow_move(project: Path) -> None:
 
 
 def _move(store: Path, old: Path, new: Path) -> None:
-    """The store is renamed last, so that the next run finishes a move that was cut short."""
+    """Rewrites the journal, then renames the store, so that a rerun finishes a cut-off move."""
     if (lock := locks.take(store.with_suffix(".lock"))) is None:
         return  # a session is still open under the old name
     try:
@@ -61,7 +61,7 @@ def _move(store: Path, old: Path, new: Path) -> None:
 
 
 def remove_expired() -> None:
-    """The stores of projects that have not been worked on for their number of days."""
+    """Deletes the stores of projects that have been unused for their number of days."""
     for expires in (home() / "checkpoints").glob("*.git/expires"):
         with suppress(OSError, ValueError):
             if (lock := locks.take(expires.parent.with_suffix(".lock"))) is None:

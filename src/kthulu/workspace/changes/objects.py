@@ -1,4 +1,4 @@
-"""Git's loose objects, read and written in this process.
+"""Reads and writes git's loose objects in this process.
 
 Running git on a project would apply its line-ending rules and filters, skip nested repositories
 and empty folders, round modes, and cost several processes a step. So only its format is used.
@@ -19,9 +19,9 @@ from typing import BinaryIO, NamedTuple
 from kthulu.protocol.errors import KthuluError
 
 UNSAVED = 0o160000
-"""The mode of what was there and was not copied. To git it is a submodule: an id with no object."""
+"""This mode marks what was there but not saved. Git reads it as a submodule, with no object."""
 VCS_FOLDERS = frozenset((b".git", b".hg", b".svn", b".jj"))
-"""The folders of version control. They are saved, and compared as a whole."""
+"""These folders are saved like any other, but compared as a whole."""
 CHUNK = 256 << 10
 LARGE_LINK_BYTES = 512 << 10
 _LINK_FOLDERS = ("linked-small", "linked")
@@ -30,7 +30,7 @@ _MAX_COMPRESSED_BYTES = 8 << 20  # mostly media and archives, which take long an
 
 
 class Entry(NamedTuple):
-    """What is at a path. `mode` is the whole `st_mode`; git rounds it when it reads a tree."""
+    """Describes what is at a path. `mode` is the whole `st_mode`, which git would round."""
 
     mode: int
     id: str = ""
@@ -45,16 +45,17 @@ class Entry(NamedTuple):
 
 
 class Change(NamedTuple):
-    """None stands for nothing at that path. A folder has no id here: its files are listed too.
+    """Describes a path before and after a change. None means that nothing is there.
 
-    The exception is a version control folder, which is one change with the ids of both trees.
+    A folder has no id here, since its files are listed too. A version control folder is the
+    exception: it is one change, with the ids of both trees.
     """
 
     path: str
     before: Entry | None
     after: Entry | None
     in_place: bool = False
-    """The file's other hard links changed with it."""
+    """A file tool wrote into the file, so its other hard links changed with it."""
 
     @property
     def is_saved(self) -> bool:
@@ -70,7 +71,7 @@ class Change(NamedTuple):
 
 
 def net(changes: list[Change]) -> list[Change]:
-    """One change for each run of changes to a path that nobody else came between."""
+    """Joins each run of changes to a path that nobody else came between into one change."""
     by_path: dict[str, list[Change]] = {}
     for change in changes:
         run = by_path.setdefault(change.path, [])
@@ -88,19 +89,19 @@ class DamagedError(KthuluError):
 
 
 def unsaved(stamp: int = 0) -> Entry:
-    """`stamp` lets a later snapshot tell that it changed."""
+    """Returns the entry for something unsaved. `stamp` lets a later snapshot see a change."""
     return Entry(UNSAVED, hashlib.sha1(b"%d" % stamp, usedforsecurity=False).hexdigest())
 
 
 def link_id(status: os.stat_result) -> str:
-    """The id of a hard link to this file. A write to the file makes the link fail to match it."""
+    """Returns the id of a hard link to this file, which any write to the file changes."""
     signs = b"link %d %d %d" % (status.st_ino, status.st_size, status.st_mtime_ns)
     return hashlib.sha1(signs, usedforsecurity=False).hexdigest()
 
 
 class Objects:
     def __init__(self, folder: Path, git_folders: Collection[str] = ()) -> None:
-        """`git_folders` are version control folders too, whatever their names."""
+        """`git_folders` count as version control folders, whatever their names."""
         self._folder, self._git_folders = str(folder), git_folders
 
     def put(self, data: bytes, kind: bytes = b"blob") -> str:
@@ -143,7 +144,7 @@ class Objects:
         return os.path.exists(self._path(id)) or self.is_large(id)
 
     def is_large(self, id: str, over: int = 0) -> bool:
-        """Whether it is stored in chunks or as a link, and is longer than `over` bytes."""
+        """Returns whether an object is stored in chunks or as a link, and exceeds `over` bytes."""
         link = self.link(id)
         return (os.lstat(link).st_size if link else self._chunks(id)[0]) > over
 
@@ -157,7 +158,7 @@ class Objects:
         raise self._damaged(id)
 
     def read(self, id: str) -> Iterator[bytes]:
-        """The content in pieces. Damage may be raised as late as after the last piece."""
+        """Yields an object's content in pieces. Damage may be raised after the last piece."""
         size, chunks = self._chunks(id)
         if chunks:
             whole = hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
@@ -188,7 +189,7 @@ class Objects:
         return entries
 
     def changes(self, path: str, before: Entry | None, after: Entry | None) -> Iterator[Change]:
-        """Only the folders that differ are read."""
+        """Yields the changes between two entries, reading only the folders that differ."""
         whole = Change(path, before, after)
         if before == after:
             return
@@ -201,7 +202,7 @@ class Objects:
     def changes_inside(
         self, path: str, before: Entry | None, after: Entry | None
     ) -> Iterator[Change]:
-        """Like `changes`, but file by file even if `path` is a version control folder."""
+        """Yields the changes file by file, even if `path` is a version control folder."""
         sides = [Entry(e.mode) if e and e.is_folder else e for e in (before, after)]
         change = Change(path, sides[0], sides[1])
         if change.before != change.after:
@@ -213,7 +214,7 @@ class Objects:
                 yield from self.changes(inner, old.get(name), new.get(name))
 
     def reachable(self, needed: Iterable[Entry]) -> set[str]:
-        """The ids of these, and of everything in the folders among them."""
+        """Returns the ids of these entries, and of everything in the folders among them."""
         waiting, marked = list(needed), set[str]()
         while waiting:
             entry = waiting.pop()
@@ -224,7 +225,7 @@ class Objects:
         return marked
 
     def sweep(self, needed: Iterable[Entry]) -> None:
-        """Delete every copy that these do not lead to."""
+        """Deletes every copy that these entries do not lead to."""
         marked = self.reachable(needed)
         for path in Path(self._folder, "chunked").glob("*"):
             if path.name in marked:
@@ -250,7 +251,7 @@ class Objects:
         return id
 
     def _chunks(self, id: str) -> tuple[int, list[str]]:
-        """The size and the chunks' ids; 0 and none unless it is stored in chunks."""
+        """Returns an object's size and chunk ids, or 0 and none if it is not chunked."""
         with suppress(OSError, ValueError), open(f"{self._folder}/chunked/{id}") as file:
             size, *chunks = file.read().split()
             return int(size), chunks

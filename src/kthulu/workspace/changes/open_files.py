@@ -1,4 +1,4 @@
-"""Files that a running program is writing. If one is replaced, all its later writes are lost."""
+"""Finds files that a running program is writing, whose later writes a restore would lose."""
 
 import re
 from collections.abc import Collection
@@ -11,7 +11,7 @@ _DATABASE_PART = re.compile(r"-(wal|shm|journal)$")
 
 
 def skip_open_files(reversal: Reversal) -> None:
-    """Moves those files to `left`. An SQLite database and its journals stay or go together."""
+    """Moves open files to `left`. An SQLite database and its journals stay or go together."""
     files = [change for change in reversal.changes if not change.is_folder]
     groups = {change.path: _DATABASE_PART.sub("", change.path) for change in files}
     why = {_DATABASE_PART.sub("", path): reason for path, reason in reversal.left.items()}

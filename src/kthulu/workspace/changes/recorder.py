@@ -27,7 +27,7 @@ from kthulu.workspace.changes.store import Snapshot, Store
 
 FULL_SCAN_SECONDS = 5
 FULL_SCAN_COST_FACTOR = 20
-"""Before a command, every file is checked again after 5 s, or 20 times what that last took."""
+"""A full scan precedes a command once 5 s, and 20 times the last one's cost, have passed."""
 _MAX_CALL_SECONDS = 4000
 _KILL_GRACE_NS = 10_000_000_000
 """A command may go on creating files for this long after Kthulu itself was killed."""
@@ -40,13 +40,13 @@ class Recorder:
         self, store: Store, roots: Sequence[Path], on_progress: OnProgress | None = None
     ) -> None:
         self.too_large: dict[str, str] = {}
-        """Why each of these folders is covered only where a call names a path in it."""
+        """This says why each of these folders is covered only where a call names a path."""
         self.waits: list[range] = []
-        """The times, in nanoseconds, during which the call waited for the user's answer."""
+        """The call waited for the user's answer during these times, in nanoseconds."""
         self.open: Turn | None = None
-        """The turn whose call has not ended."""
+        """This is the turn whose call has not ended."""
         self.edited_ns = 0
-        """When the open edit finished writing. A later change may be the user's."""
+        """The open edit finished writing at this time. A later change may be the user's."""
         self._store, self._journal, self._on_progress = store, Journal(store), on_progress
         # Commands may write to the git folder of a worktree, or of a project that is a subfolder.
         shared = (Path(git) for git in store.git_folders[-1:])
@@ -57,9 +57,9 @@ class Recorder:
         self._ended_ns = 0
         self._next_full_scan = 0.0
         self._scanned: Turn | None = None
-        """The turn that has run a command since the last full scan."""
+        """This turn has run a command since the last full scan."""
         self._fresh: Snapshot | None = None
-        """A snapshot that was taken just now, which the next step can reuse."""
+        """This snapshot was taken just now, so the next step can reuse it."""
 
     def start(self, session: str, seq: int, prompt: str) -> Turn:
         """Takes a new turn's checkpoint. Call `before` next."""
@@ -163,7 +163,7 @@ class Recorder:
 
 
 def recover(store: Store) -> None:
-    """Complete the record of calls that were running when their process was killed."""
+    """Completes the record of calls that were running when their process was killed."""
     for pulse, death in ended(store.path / "pulses"):
         for turn in Journal(store).turns():
             if turn.step and turn.step.pulse == pulse.name:
@@ -183,7 +183,7 @@ def catch_up(
     written: Collection[str] = (),
     until_ns: int = 0,
 ) -> tuple[Turn, list[Change]]:
-    """Record what has changed during the turn's watch and is on no record yet, and say where.
+    """Records what changed while the turn's job was watched, and returns the turn it went to.
 
     Any process may, at any time. `written` are the paths that a job is known to have changed.
     """
@@ -210,7 +210,7 @@ def catch_up(
 
 
 def _with_missing_parents(path: str) -> list[str]:
-    """Writing a file makes the folders above it."""
+    """Returns a path and the folders above it that writing to it would create."""
     names = [path]
     while not os.path.lexists(parent := os.path.dirname(names[-1])):
         names.append(parent)
@@ -233,7 +233,7 @@ def _since(store: Store, step: Step, depth: ScanDepth, now: Snapshot | None = No
 def _attributed(
     store: Store, turn: Turn, step: Step, changes: list[Change], ended_ns: int
 ) -> Changed:
-    """The record of a step's end. `ended_ns` is 0 unless it ended earlier, as by a kill."""
+    """Builds the record of a step's end. `ended_ns` is 0 unless it ended earlier, as by a kill."""
     changes = _without_later_files(store, changes, ended_ns)
     doubts: dict[str, Doubt] = {}
     if step.exact:
@@ -289,7 +289,7 @@ def _without_other_sessions(
 
 
 def _changed_ns(store: Store, change: Change) -> int:
-    """0 for a deletion, which leaves no time behind. Bringing a file back loses nothing."""
+    """Returns when a change was made, or 0 for a deletion, which leaves no time behind."""
     inner = store.objects.changes_inside(*change[:3]) if change.is_vcs else [change]
     statuses = (lstat_in_place(each.path) for each in inner if each.after)
     return max((status.st_ctime_ns for status in statuses if status), default=0)

@@ -1,4 +1,4 @@
-"""Taking changes back while keeping whatever else has happened to the files."""
+"""Reverts changes while keeping whatever else has happened to the files."""
 
 import errno
 import os
@@ -21,20 +21,20 @@ NOT_SAVED = "checkpoints hold no copy of it"
 
 @dataclass
 class Reversal:
-    """What taking changes back does. Reversing its own `changes` puts them back."""
+    """Describes what reverting some changes does. Reverting its own `changes` redoes them."""
 
     changes: list[Change] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)
-    """Why each of the other paths stays as it is."""
+    """This says why each of the other paths stays as it is."""
     partial: dict[str, str] = field(default_factory=dict)
-    """Why each of these paths in `changes` is taken only part of the way back."""
+    """This says why each of these paths in `changes` goes only part of the way back."""
     planned_ns: int = field(default_factory=time.time_ns, compare=False)
 
 
 def plan(
     objects: Objects, changes: Sequence[Change], look: Callable[[str], Entry | None], force: bool
 ) -> Reversal:
-    """Changes no project file. `look` saves what is at a path, so that nothing is lost."""
+    """Plans a revert, and changes no project file. `look` saves what is at a path now."""
     by_path: dict[str, list[Change]] = {}
     for change in changes:
         by_path.setdefault(change.path, []).append(change)
@@ -69,7 +69,7 @@ def skip_saved_since(reversal: Reversal) -> None:
 
 
 def apply(objects: Objects, reversal: Reversal) -> None:
-    """What cannot be done moves to `left`. A full disk is raised: a second try can finish."""
+    """Applies a plan; what fails moves to `left`. It raises on a full disk, and can be rerun."""
     ordered = sorted(reversal.changes, key=lambda change: change.path)
     failed: set[str] = set()
     for step, changes in ((_remove, ordered[::-1]), (_create, ordered), (_chmod, ordered[::-1])):
@@ -185,7 +185,7 @@ def _create(objects: Objects, change: Change) -> None:
 
 
 def _replace(path: str, wanted: Entry, objects: Objects) -> None:
-    """As a new file: writing into the old one would reach whatever a command had linked it to."""
+    """Writes a new file, since writing into the old one would reach its other hard links."""
     parent = os.path.dirname(path)
     partial = os.path.join(parent, f".kthulu-{os.urandom(6).hex()}.tmp")
     try:
@@ -206,13 +206,13 @@ def _replace(path: str, wanted: Entry, objects: Objects) -> None:
 
 
 def _chmod(objects: Objects, change: Change) -> None:
-    """Last, since a folder may have been read-only."""
+    """Sets a folder's mode. That comes last, since the folder may have been read-only."""
     if change.after and change.after.is_folder:
         os.chmod(change.path, stat.S_IMODE(change.after.mode))
 
 
 def _set_owner(path: str, owner: os.stat_result) -> None:
-    """Root in a container should not come to own the user's files."""
+    """Keeps root in a container from coming to own the user's files."""
     with suppress(OSError):
         os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 

@@ -32,7 +32,7 @@ LARGE_FILE_BYTES = 100 << 20
 _UNSAVED = unsaved()
 
 OnProgress = Callable[[int, int], None]
-"""Called with the bytes copied so far and their total. It may raise to cancel the snapshot."""
+"""A scan calls this with the bytes copied so far and their total. It may raise to cancel."""
 
 
 class TooManyFilesError(KthuluError):
@@ -53,7 +53,7 @@ class ScanDepth(Enum):
 
 
 class _Zone(Enum):
-    """What a folder is inside of, where that is not the project's own source."""
+    """Says what a folder is inside of, where that is not the project's own source."""
 
     GIT = auto()
     GIT_OBJECTS = auto()
@@ -79,7 +79,7 @@ class CachedFolder(Struct, array_like=True, gc=False):
 
 @dataclass
 class ScanReport:
-    """What a scan learns besides the snapshot."""
+    """Holds what a scan learns besides the snapshot."""
 
     skipped: list[bytes] = field(default_factory=list)
     """The folders that were not listed, so that a write to a file in one went unseen."""

@@ -1,4 +1,4 @@
-"""One project's snapshots: take, compare, revert. It knows nothing of sessions or turns.
+"""Takes, compares and reverts one project's snapshots. It knows nothing of sessions or turns.
 
 Every method blocks, and one thread at a time may use a Store. ProcessSet share its folder freely.
 """
@@ -44,7 +44,7 @@ _CONFIG = f"""[core]
 """
 
 Snapshot = dict[str, Entry | None]
-"""Folders by their real paths; None for one that did not exist."""
+"""A snapshot maps folders' real paths to their entries, or to None if they did not exist."""
 _Cache = tuple[list[int], dict[bytes, dict[bytes, CachedFolder]]]
 
 
@@ -54,12 +54,12 @@ class Store:
         follow_move(project)
         self.path = location(project)
         self.git_folders = [str(each) for each in git_folders(repo_root(project))]
-        """The project's own, and for a linked worktree then the one that it shares."""
+        """The project's own git folder comes first, then the one that a worktree shares."""
         self.objects = Objects(self.path / "objects", self.git_folders)
         self.reports: dict[str, ScanReport] = {}
-        """Of each folder's latest scan."""
+        """This holds the report of each folder's latest scan."""
         self.live: dict[bytes, int] = {}
-        """Large files that another program keeps writing, by size. Quick scans do not read them."""
+        """Quick scans skip these large files, which another program keeps writing to."""
         self._any_size: set[bytes] = set()
         self._taken: set[bytes] = set()
         self._looked: dict[tuple[int, int], Entry] = {}
@@ -108,7 +108,7 @@ class Store:
                 self.take([folder], on_progress, depth=ScanDepth.SOURCE)
 
     def may_have_missed(self) -> bool:
-        """Whether a file that the latest scans did not check has changed."""
+        """Returns whether a file that the latest scans did not check has changed."""
         for folder, report in self.reports.items():
             known = self._known[os.fsencode(folder)]
             for path in report.skipped:
@@ -123,7 +123,7 @@ class Store:
         return bool(self.live)
 
     def look(self, path: str, *, any_size: bool = False, linked: bool = False) -> Entry | None:
-        """Save what is at one path, ignored or not. Of a folder, only its mode.
+        """Saves what is at one path, ignored or not. Of a folder it saves only the mode.
 
         With `linked` a file is not copied, so that it compares with an earlier link to it.
         """
@@ -139,13 +139,13 @@ class Store:
         return entry
 
     def changes(self, before: Snapshot, after: Snapshot) -> list[Change]:
-        """In the folders that both cover."""
+        """Returns the changes in the folders that both snapshots cover."""
         shared = (folder for folder in before if folder in after)
         found = (c for f in shared for c in self.objects.changes(f, before[f], after[f]))
         return list({change.path: change for change in found}.values())
 
     def plan(self, changes: Sequence[Change], *, force: bool = False) -> Reversal:
-        """How to take these back, oldest first as given. `force` gives up later edits to them."""
+        """Plans to revert changes, given oldest first. `force` gives up later edits to them."""
         latest = {change.path: change.after or change.before for change in changes}
         linked = {path for path, entry in latest.items() if entry and self.objects.link(entry.id)}
         copied = {change.path for change in changes if change.in_place}
@@ -167,7 +167,7 @@ class Store:
         return reversal
 
     def diff(self, changes: Iterable[Change]) -> str:
-        """In git's form of a unified diff."""
+        """Returns the changes as a unified diff in git's form."""
         return "".join(
             text_diff.diff(self.objects, c, self.show(c.path).lstrip("/")) for c in changes
         )
@@ -176,7 +176,7 @@ class Store:
         return text_diff.shown(path.removeprefix(os.path.join(self.project, "")))
 
     def keep(self, name: str, snapshot: Snapshot) -> None:
-        """Until `forget`, as a commit for each folder: refs/checkpoints/NAME, NAME.1 and so on."""
+        """Keeps a snapshot until `forget`, as the commits refs/checkpoints/NAME, NAME.1 and on."""
         for at, (folder, entry) in enumerate(snapshot.items()):
             if entry and entry.is_folder:
                 who = f"Kthulu <> {int(time.time())} +0000"
@@ -189,7 +189,7 @@ class Store:
             ref.unlink(missing_ok=True)
 
     def lock_exclusively(self) -> bool:
-        """Whether no other Store is open here. Ask last: after a no, only `close` is safe."""
+        """Returns whether no other process has the store open. After False, only close it."""
         return locks.lock(self._lock)
 
     def sweep(self, needed: Iterable[Entry]) -> None:

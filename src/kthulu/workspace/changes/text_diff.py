@@ -1,4 +1,4 @@
-"""Comparing and merging versions of a text file, as bytes."""
+"""Compares and merges versions of a text file, as bytes."""
 
 import os
 from io import BytesIO
@@ -17,7 +17,7 @@ def is_text(data: bytes) -> bool:
 
 
 def merged(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
-    """`base` with the changes of both sides, or None when they are to the same lines."""
+    """Returns `base` with both sides' changes, or None if they changed the same lines."""
     if not all(map(is_text, (base, ours, theirs))):
         return None
     lines = _lines(base)
@@ -35,12 +35,12 @@ def merged(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
 
 
 def shown(name: str) -> str:
-    """A file's name as one line of text, whatever its bytes."""
+    """Returns a file's name as one line of text, whatever its bytes."""
     return os.fsencode(name).decode("utf-8", "backslashreplace").replace("\n", "\\n")
 
 
 def diff(objects: Objects, change: Change, name: str) -> str:
-    """In git's form. Empty for a folder."""
+    """Returns a change as a unified diff in git's form, which is empty for a folder."""
     if change.is_folder:
         return ""
     text = f"diff --git a/{name} b/{name}\n"

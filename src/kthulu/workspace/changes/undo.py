@@ -1,4 +1,4 @@
-"""Undo and redo of whole turns, and their reports. The terminal and `kthulu undo` share these."""
+"""Undoes and redoes whole turns, and words the reports for the terminal and `kthulu undo`."""
 
 import os
 import time
@@ -20,7 +20,7 @@ from kthulu.workspace.changes.store import Store
 from kthulu.workspace.changes.text_diff import MAX_TEXT_BYTES
 
 OnUndo = Callable[[str, int, bool], None]
-"""Called after an undo or redo with the session, the prompt's `seq` and whether it is undone."""
+"""An undo or redo calls this with the session, the prompt's `seq` and whether it is undone."""
 
 MAX_SHOWN = 40
 _DOUBTS: dict[Doubt, str] = {
@@ -43,7 +43,7 @@ class Undo:
         self._destroyed: dict[tuple[Change, ...], list[str]] = {}
 
     def turns(self) -> list[Turn]:
-        """Those that changed something or are doing so, the oldest first."""
+        """Returns the turns that changed something or are doing so, the oldest first."""
         recover(self._store)
         journal = Journal(self._store)
         turns = journal.turns()
@@ -62,7 +62,7 @@ class Undo:
         ]
 
     def destroyed(self, changes: list[Change]) -> list[str]:
-        """What an undo would bring back in version control folders. A new commit is no harm."""
+        """Returns the paths in version control folders that an undo would bring back."""
         from kthulu.workspace.changes import git_data
 
         if (key := tuple(changes)) not in self._destroyed:
@@ -73,7 +73,7 @@ class Undo:
         return self._destroyed[key]
 
     def undo(self, *, force: bool = False) -> str:
-        """The latest turn. `force` first finishes an undo that had to leave files."""
+        """Undoes the latest turn. `force` first finishes an undo that had to leave files."""
         with self._locked():
             turns = self.turns()
             for turn in _last_undone(turns) if force else ():
@@ -87,7 +87,7 @@ class Undo:
             return self._undo(standing[-1], _undoable(standing[-1]), time.time(), force=force)
 
     def rewind(self, seq: int) -> str:
-        """Every turn from the prompt with this `seq` on, as one step for `redo`."""
+        """Undoes every turn from the prompt with this `seq` on, as one step for `redo`."""
         with self._locked():
             turns, now = [t for t in self.turns() if t.started.seq >= seq], time.time()
             return "\n".join(self._undo(t, _undoable(t), now) for t in turns[::-1] if not t.undone)
@@ -105,7 +105,7 @@ class Undo:
             return "\n".join(self._redo(t) for t in self.turns() if t.undone and t.undone.aside)
 
     def due(self, *, redo: bool, force: bool) -> float:
-        """The time of what `redo` or `undo` would take back, to choose among stores. 0 for none."""
+        """Returns the time of what `redo` or `undo` would take back, or 0 if there is nothing."""
         turns = self.turns()
         undone = (turn.undone for turn in _last_undone(turns) if turn.undone)
         times = [each.time for each in undone if redo or (force and each.left)]
@@ -135,12 +135,12 @@ class Undo:
         return "this session" if self._session else str(self._store.project)
 
     def _is_watched(self, turn: Turn) -> bool:
-        """A running session has a job alive, and no call that accounts for what changes."""
+        """Returns whether a running session has a job alive and no call in progress."""
         step = turn.watching.step if turn.watching and not turn.step else None
         return step is not None and (self._store.path / "pulses" / step.pulse).exists()
 
     def _unsure(self, turn: Turn) -> list[Change]:
-        """What stands of the changes that are taken back only once the user has seen them."""
+        """Returns the doubtful changes that still stand, which only a forced undo reverts."""
         paths = {change.path for change in set(turn.all_changes) - set(_undoable(turn))}
         first = {c.path: c for c in reversed(turn.all_changes) if c.path in paths}
         return [c for path, c in sorted(first.items()) if self._store.look(path) != c.before]
@@ -208,7 +208,7 @@ class Undo:
     def _undo_vcs(
         self, turn: Turn, changes: list[Change], total: Reversal, force: bool
     ) -> list[str]:
-        """Adds what it does to `total`. Returns the folders in which `force` would do more."""
+        """Reverts git's data and adds to `total`. Returns the folders where `force` does more."""
         from kthulu.workspace.changes import git_data
 
         conflicts = False
@@ -264,13 +264,13 @@ def _undoable(turn: Turn) -> list[Change]:
 
 
 def visible(changes: Sequence[Change]) -> list[Change]:
-    """Without the folders that are only there for the files in them."""
+    """Leaves out the folders that changed only because of the files in them."""
     parents = {change.path.rpartition("/")[0] for change in changes}
     return [change for change in changes if not (change.is_folder and change.path in parents)]
 
 
 def fold_names(names: Sequence[str], most: int) -> list[str]:
-    """The fullest folders become a line each, so that a build's output hides no source file."""
+    """Replaces the fullest folders' names by a count, so that build output hides no source."""
     groups: dict[str, list[str]] = {}
     for name in names:
         groups.setdefault(name[: name.find("/", 1) + 1] or name, []).append(name)

@@ -1,1 +1,1 @@
-"""What counts as a secret, where secrets are kept, and how they are masked."""
+"""Defines what counts as a secret, where secrets are kept, and how they are masked."""

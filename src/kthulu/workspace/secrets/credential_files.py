@@ -1,4 +1,4 @@
-"""The user's credential files, which are hidden from commands and file tools."""
+"""Lists the user's credential files, which are hidden from commands and file tools."""
 
 import os
 import re
@@ -44,7 +44,7 @@ _SECRET_INSIDE = (
 
 
 def credential_files() -> list[Path]:
-    """Those that exist, with links resolved."""
+    """Returns the credential files that exist, with links resolved."""
     home = Path.home()
     configs = [home / ".config", home / "Library/Application Support"]
     configs += [Path(each) for each in [os.environ.get("XDG_CONFIG_HOME")] if each]

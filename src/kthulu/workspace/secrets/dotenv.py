@@ -1,4 +1,4 @@
-"""A project's `.env` files and their kin: finding them, and reading the values out of them.
+"""Finds a project's `.env` files and others that hold secrets, and reads their values.
 
 The parser is no loader. It reads every dialect at once, commented-out lines too, and gives each
 value as the file spells it, which python-dotenv does not.
@@ -27,7 +27,7 @@ NAME_FRAGMENTS = (
     *(".env", "flaskenv", ".vars", ".tfvars", ".key", ".pem", "secret", "credential", "account"),
     *(".npmrc", ".pypirc", ".netrc", ".pgpass", "id_rsa", "id_ed", "settings", ".mcp"),
 )
-"""Each name below holds one of these, which is quicker to test."""
+"""Every secret file's name holds one of these, which is quicker to test than the patterns."""
 _ENV_FILE = r"\.env(?:rc)?(?:[._~-].*)?|.*\.env(?:\.(?:local|bak))?|\.flaskenv|\.dev\.vars.*"
 _OTHER_FILE = (
     r"\.secrets?|\.?(?:secrets?|credentials)\.(?:\w+\.)?(?:toml|ya?ml|json|ini|properties)"
@@ -60,7 +60,7 @@ def is_secret_file(name: str) -> bool:
 
 
 def secrets_in(file_name: str, text: str) -> Iterator[tuple[str, str]]:
-    """Names and values. In a `.env` file, all that is not plainly harmless counts."""
+    """Yields names and secret values. In a `.env` file, all that is not harmless counts."""
     is_env = bool(re.fullmatch(_ENV_FILE, file_name))
     if file_name.endswith(".pem") and "PRIVATE KEY" not in text:
         return
@@ -85,7 +85,7 @@ def secrets_in(file_name: str, text: str) -> Iterator[tuple[str, str]]:
 
 
 def _unnamed(file_name: str, text: str) -> Iterator[str]:
-    """What no assignment holds: the lines of a key, a token in a comment or in an address."""
+    """Yields secrets outside assignments: a key's lines, a token in a comment or a URL."""
     urls = re.finditer(URL_PASSWORD, text)
     yield from (url[0] for url in urls if not re.search(_REFERENCE, url["it"]))
     if pattern := _BY_POSITION.get(file_name):
@@ -98,13 +98,13 @@ def _unnamed(file_name: str, text: str) -> Iterator[str]:
 
 
 class SecretFileFinder:
-    """Lists a folder again only when it has changed."""
+    """Finds secret files, and lists a folder again only when it has changed."""
 
     def __init__(self) -> None:
         self._listed: dict[str, tuple[int, list[str], list[str]]] = {}
 
     def under(self, roots: Iterable[str]) -> list[str]:
-        """The nearest first, in ignored folders too."""
+        """Returns the secret files under the roots, the nearest first, ignored ones too."""
         found, waiting = list[str](), deque(roots)
         for _ in range(MAX_FOLDERS):
             if not waiting:
@@ -115,7 +115,7 @@ class SecretFileFinder:
         return found
 
     def within(self, folder: str) -> tuple[list[str], list[str]]:
-        """Its secret files, and its folders."""
+        """Returns a folder's secret files and its subfolders."""
         try:
             changed = os.stat(folder).st_mtime_ns
             if (known := self._listed.get(folder)) and known[0] == changed:
@@ -138,5 +138,5 @@ class SecretFileFinder:
 
 
 def settled(changed_ns: int) -> int:
-    """A time to remember, or 0 while a second change could still get the same one."""
+    """Returns a time that is safe to cache, or 0 while a second change could get the same."""
     return changed_ns if abs(time.time_ns() - changed_ns) > 50_000_000 else 0

@@ -49,7 +49,7 @@ _UNMASKED_FIELDS = {
 }
 _ASSIGNED = r"=(?<=[A-Z][A-Z0-9_]=)[\"']?([^\s\"'`\\]{12,4000})"
 MAX_SCANNED = 100_000
-"""Characters of one text in which the names of secret files are looked for."""
+"""The names of secret files are looked for in this many characters of a text."""
 MAX_ASSIGNMENTS = 500
 
 
@@ -59,20 +59,20 @@ class Masker:
         self._finder = dotenv.SecretFileFinder()
         self._roots: list[str] = []
         self._watched: list[str] = []
-        """The folders that are looked at before every masking: the roots and those above them."""
+        """The roots and the folders above them are checked for new files at every masking."""
         self._files: dict[str, object] = {}
         self._variables: dict[str, str] = {}
-        """Those of the environment that have yet to be judged."""
+        """These environment variables have yet to be judged."""
         self._unmasked: tuple[str, ...] = ()
         self._model_text: list[str] = []
-        """By the model. A value that it made up or was given is no secret from it."""
+        """A value that the model itself has written is no secret from it."""
         self._next_search, self._search_seconds = 0.0, 1.0
         self._lock = threading.RLock()
         self._last_output: list[str] = []
-        """The texts of the latest tool output, as masked. Its event need not be searched again."""
+        """This is the latest tool output as masked, whose event need not be searched again."""
 
     def configure(self, roots: Iterable[Path], settings: Settings) -> None:
-        """Folders add up, since sub-agents share their parent's masker."""
+        """Adds roots to the earlier ones, since sub-agents share their parent's masker."""
         roots = list(roots)
         self._roots = list(dict.fromkeys([*self._roots, *map(str, roots)]))
         above = (str(folder) for root in roots for folder in (root, *folders_to_repo_root(root)))
@@ -87,7 +87,7 @@ class Masker:
             self._variables |= secret.given(msgspec.to_builtins(settings))
 
     def __call__(self, value: T) -> T:
-        """Text, an event or a request, masked. The model's own words are left as they are."""
+        """Masks a text, an event or a request. The model's own words are left as they are."""
         if isinstance(value, _NEVER_MASKED):
             return value
         if isinstance(value, ev.AssistantMessage):
@@ -115,7 +115,7 @@ class Masker:
             return masked
 
     def file(self, path: Path, text: str) -> tuple[str, dict[str, str]]:
-        """A file's text as the model sees it, and what each mask in it stands for."""
+        """Returns a file's text as the model sees it, and what each mask in it stands for."""
         with self._lock:
             self._judge_variables()
             if dotenv.is_secret_file(path.name):
@@ -128,7 +128,7 @@ class Masker:
         return self._values.is_mask(text)
 
     def values(self) -> set[str]:
-        """Those that are masked wherever they stand."""
+        """Returns the values that are masked wherever they stand."""
         with self._lock:
             self._refresh()
             self._judge_variables()
@@ -139,7 +139,7 @@ class Masker:
         return time.monotonic() >= self._next_search
 
     async def search_if_due(self) -> None:
-        """Search if it is time to, in a thread unless the project has proved small."""
+        """Searches if it is time to, in a thread unless the project has proved small."""
         if not self.search_is_due:
             return
         if self._search_seconds < 0.002:
@@ -148,7 +148,7 @@ class Masker:
             await asyncio.to_thread(self.search)
 
     def search(self) -> None:
-        """Go through the whole project for secret files. It gets about 1% of a session's time."""
+        """Searches the whole project for secret files, using about 1% of a session's time."""
         started, is_first = time.thread_time(), not self._next_search
         found = self._finder.under(self._roots)
         found += (path for each in self._watched for path in self._finder.within(each)[0])
@@ -174,7 +174,7 @@ class Masker:
                     self._files[path] = stamp if dotenv.settled(status.st_mtime_ns) else None
 
     def _judge_variables(self, seen_in: str | None = None) -> None:
-        """Judge the environment's values. Until a tool runs only those seen, to start faster."""
+        """Learns the environment's secrets. To start faster, `seen_in` limits it to a text's."""
         for name, value in list(self._variables.items()):
             if seen_in is None or (value in seen_in and not os.path.exists(value)):
                 del self._variables[name]
@@ -215,7 +215,7 @@ class Masker:
         return False
 
     def _note_paths(self, text: str) -> None:
-        """A file that a call or its output names counts at once, wherever it is."""
+        """Learns any secret file that a call or its output names, wherever it is."""
         text = text[:MAX_SCANNED]
         if not (mentions := [each for each in dotenv.NAME_FRAGMENTS if each in text]):
             return
@@ -230,7 +230,7 @@ class Masker:
                             self._files.setdefault(path, None)
 
     def _note_assignments(self, text: str) -> None:
-        """`API_KEY=` and a random value, as git shows a `.env` that is no longer on disk."""
+        """Learns random values after names such as `API_KEY=`, as git shows a deleted `.env`."""
         for found in islice(re.finditer(_ASSIGNED, text), MAX_ASSIGNMENTS):
             before, value = (
                 text[max(found.start() - 100, 0) : found.start()],
@@ -257,7 +257,7 @@ class Masker:
 
 
 def _fields(value: object) -> tuple[str, ...]:
-    """Those that may hold a secret."""
+    """Returns the names of an object's fields that may hold a secret."""
     is_own = type(value) is Message and value.role == "assistant"
     kind: type = type(value)
     return () if is_own else _fields_of(kind)

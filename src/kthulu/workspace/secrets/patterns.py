@@ -1,4 +1,4 @@
-"""Secrets in text, known by the shapes that their issuers give them and by the names before them.
+"""Finds secrets in text, by the shapes that their issuers give them and the names before them.
 
 `find_secrets` is for where a false alarm stops someone's work, and `find_possible_secrets` for
 where a miss costs more, as in a data set. Both read the same table.
@@ -81,7 +81,7 @@ _CODE = (
     r"[(\[]|^[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+$|^[A-Z]\w*(?:Key|Token|Array|Str)$|(?i:^.*passw\D*$)"
 )
 MIN_SECRET_LENGTH = 8
-"""Of a value that is replaced wherever it stands. Keys such as `ollama` are no secret."""
+"""A shorter value, such as the key `ollama`, is not replaced wherever it stands."""
 
 
 class SecretMatch(NamedTuple):
@@ -91,7 +91,7 @@ class SecretMatch(NamedTuple):
 
 
 def find_secrets(text: str) -> list[SecretMatch]:
-    """In order, and not overlapping. A password in plain words has no shape and is not found."""
+    """Returns secrets of a known shape, in order and without overlaps."""
     found: list[SecretMatch] = []
     for each in sorted(_shaped(text), key=lambda each: each.start):
         if not found or each.start >= found[-1].end:
@@ -103,7 +103,7 @@ def find_secrets(text: str) -> list[SecretMatch]:
 
 @lru_cache(4096)  # in a data set a text comes again in each window and pair
 def find_possible_secrets(text: str) -> list[tuple[int, int]]:
-    """The spans of all that may be a secret, in order. They may overlap."""
+    """Returns the spans of all that may be a secret, in order. They may overlap."""
     spans = [(each.start, each.end) for each in find_secrets(text)]
     for shape in _SUSPECTED:
         for match in re.finditer(shape, text):
@@ -134,13 +134,13 @@ def _shaped(text: str) -> Iterator[SecretMatch]:
 
 
 def _random(value: str) -> bool:
-    """Words and names seldom switch between small letters, capitals and digits."""
+    """Returns whether a value switches case and digits more often than words and names do."""
     runs = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", value)
     return len(runs) * 3 > len(value) and sum(run.isdigit() for run in runs) > 1
 
 
 def _secret_of(match: re.Match[str]) -> str:
-    """The value that follows a secret's name, unless it is code, prose or a placeholder."""
+    """Returns the value after a secret's name, unless it is code, prose or a placeholder."""
     name, sign, value = match["name"], match["sign"], match["quoted"] or match["bare"] or ""
     is_password = bool(re.search(r"(?i)pass|pw", name))
     in_env = sign == "=" and name.isupper()
@@ -173,6 +173,6 @@ def _secret_of(match: re.Match[str]) -> str:
 
 
 def is_rare(value: str, shortest: int = MIN_SECRET_LENGTH) -> bool:
-    """One word with both letters and digits, as few names and no prose are."""
+    """Returns whether this is one word with both letters and digits, as few names are."""
     mixed = re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
     return bool(mixed) and len(value) >= shortest and not re.search(r"\s|^[/~]", value)

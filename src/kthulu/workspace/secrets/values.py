@@ -1,4 +1,4 @@
-"""The secret values that are known, and where each stands in a text.
+"""Holds the known secret values, and finds where each stands in a text.
 
 A value that could be nothing else is masked everywhere, in part too, since output gets cut,
 wrapped and escaped. One that the project uses as a word is masked only after its own name.
@@ -34,9 +34,9 @@ class _Needle(NamedTuple):
     text: str
     mask: str
     anchor: str = ""
-    """A random word in it. A text that lacks the word need not be searched."""
+    """A text that lacks this random word of the value need not be searched."""
     before: str = ""
-    """A pattern for what must precede it."""
+    """This pattern must match what precedes the value."""
     is_word: bool = False
     """It could be an ordinary word, and is masked only if the project does not use that word."""
 
@@ -51,7 +51,7 @@ class SecretValues:
         self._needles: list[_Needle] = []
         self._masks: set[str] = set()
         self._random: dict[str, str] = {}
-        """The label of each value whose parts are masked too."""
+        """The parts of these values are masked too, under the label given here."""
         self._all_random = ""
 
     def __bool__(self) -> bool:
@@ -69,7 +69,7 @@ class SecretValues:
         }
 
     def add(self, name: str, value: str, *, is_public: bool = False) -> None:
-        """With `is_public` the same word is known to be in use as a name."""
+        """Learns a value. `is_public` says that the same word is in use as a name."""
         self._known.add((name, value))
         before = rf"{re.escape(name)}[\"']?\]?[ \t]*[:?]?[=:][ \t]*[\"'`]{{0,3}}"
         is_secret = is_secret_name(name)
@@ -100,13 +100,13 @@ class SecretValues:
             self._add_random(f"{label}:{number}", form)
 
     def add_encoded(self, name: str, data: bytes) -> None:
-        """A whole file, as `base64` prints it."""
+        """Learns a whole file as `base64` prints it."""
         text = binascii.b2a_base64(data, newline=False).decode()
         if text not in self._labels:
             self._add_random(self._label(name, text), text)
 
     def masked(self, text: str) -> tuple[str, dict[str, str]]:
-        """The text, and what each mask that was put into it stands for."""
+        """Returns the masked text, and what each mask that was put into it stands for."""
         if not self._known:
             return text, {}
         long = set(re.findall(f"[A-Za-z0-9]{{{MIN_PART_LENGTH},}}", text))
@@ -135,7 +135,7 @@ class SecretValues:
         return not (needle.is_word and self._is_in_use(needle.text))
 
     def _label(self, name: str, value: str) -> str:
-        """In small letters, so that a search for the variable's name does not match its mask."""
+        """Makes a label in lowercase, so that a search for the name does not match its mask."""
         name = re.sub(r"[^\w.-]", "_", name.lower())[:200]
         self._counts[name] += 1
         count = self._counts[name]
@@ -168,7 +168,7 @@ def _is_distinctive(value: str, *, is_secret: bool) -> bool:
 
 
 def _anchor(text: str) -> str:
-    """A word at either end may be joined to its neighbour, and has to look random even then."""
+    """Returns a random word of a value. One at its end must look random even when joined on."""
     inner = re.findall(f"(?<=[^A-Za-z0-9])[A-Za-z0-9]{{{MIN_PART_LENGTH},}}+(?=.)", text)
     long = re.findall("[A-Za-z0-9]{16,}", text)
     long = [word for word in long if len(re.findall(r"\d+", word)) > 2]
@@ -181,7 +181,7 @@ def _mask(label: str, value: str, part: str) -> str:
 
 
 def _forms(value: str) -> list[str]:
-    """As programs print it: unescaped, escaped, in a URL, and at any place within base64."""
+    """Returns a value as programs print it: unescaped, escaped, in a URL, or within base64."""
     from urllib.parse import quote, quote_plus, unquote
 
     plain = re.sub(r"\\([\\\"'$])", r"\1", value)
@@ -202,7 +202,7 @@ def _forms(value: str) -> list[str]:
 
 
 def _spans(needle: _Needle, text: str) -> Iterator[tuple[int, int]]:
-    """What reads as a word or a number counts only where it stands alone."""
+    """Yields where a value stands. A word or a number counts only where it stands alone."""
     if needle.before or not random_words(needle.text):
         before = needle.before or "(?<![A-Za-z0-9])"
         after = r"(?![\w(\[-]|\.\w)" if needle.before else "(?![A-Za-z0-9])"

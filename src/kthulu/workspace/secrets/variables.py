@@ -12,14 +12,14 @@ SECRET_NAME = (
     r"|KEYS?|PASS|TOKENS|SECRETS|CREDS|MNEMONIC|SALT|PEPPER|DSN|JWT|COOKIE|BEARER|WEBHOOK|;Pwd"
     r"|(?<![A-Z])(?:PAT|PIN|PW|AUTH)"
 )
-"""How the name of a secret ends. The words in capitals mean other things in code."""
+"""A secret's name ends like this. The words in capitals mean other things in code."""
 URL_PASSWORD = r"://[^\s/:@\"']{0,100}:(?P<it>[^\s/\"']{1,200})@"
 WORD = (
     r"[A-Z]?[a-z]{1,15}(?:[A-Z][a-z]{2,15}){0,4}|[A-Z]{1,15}|\d{1,8}"
     r"|[a-z]{1,12}\d{1,2}|[A-Za-z]{1,4}\d{1,4}|[A-Za-z0-9]{1,5}|\d{1,4}[a-z]{1,6}"
     r"|(?:[A-Z]{1,6}\d?|[A-Z]{0,6}[a-z]{2,15}\d?)(?:[A-Z]{1,6}[a-z]{3,15}\d?){1,5}"
 )
-"""A run of letters and digits that people write, as against one that a generator made."""
+"""This matches a run of letters and digits that people write, unlike a generated one."""
 _SESSION_HANDLES = ("DBUS_SESSION_BUS_", "GPG_AGENT_", "SSH_AUTH_", "OP_SESSION_", "BW_SESSION")
 _LAST_WORDS_OF_SETTINGS = """
     ENV ENVIRONMENT MODE LEVEL NAME USER USERNAME EMAIL HOST HOSTS PORT URL URI ENDPOINT DOMAIN
@@ -29,7 +29,7 @@ _LAST_WORDS_OF_SETTINGS = """
     BRANCH REGISTRY MIRROR EDITOR PAGER SHELL DISPLAY LOGNAME DEBUG LOG DATE
 """.split()  # noqa: SIM905
 _OWNERS = ("ROOT", "USER", "EMAIL", "DATABASE", "PROXY", "REGISTRY", "PROJECT", "BACKEND", "HOST")
-"""Among those, the ones that may say whose password it is."""
+"""These last words of a setting may also say whose password it is."""
 _FIRST_WORDS_OF_SETTINGS = """
     LC XDG GIT PYTHON PYTEST PIP UV CONDA VIRTUAL NODE NPM YARN PNPM NVM CARGO RUST GO JAVA MAVEN
     GRADLE DOTNET RUBY BUNDLE GEM PERL CMAKE MAKE NIX LD DYLD PKG CC CXX CPP AR CGO CUDA TORCH OMP
@@ -39,7 +39,7 @@ _OPAQUE = (
     *("COLLATION", "COLORS", "SHA", "COMMIT", "IMAGE", "HOSTNAME", "ARCH", "TARGET", "EPOCH"),
     *("TOOLCHAIN", "HASHSEED"),
 )
-"""Endings of the settings whose values may look random."""
+"""A setting whose name ends in one of these may have a value that looks random."""
 _USUAL_VALUES = """
     dev development test testing stage staging prod production local localhost default auto always
     never enabled disabled debug info warn warning error trace verbose json text file memory sync
@@ -50,7 +50,7 @@ _SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off", "none", "n
 
 
 def is_secret_name(name: str) -> bool:
-    """`DB_PASSWORD_PROD` is one. `PASSWORD_MIN_LENGTH` only says something about a secret."""
+    """Returns True for `DB_PASSWORD_PROD`, but not for `PASSWORD_MIN_LENGTH`."""
     words = _words(name)
     about = words[-1] in _LAST_WORDS_OF_SETTINGS or words[-1] in _OPAQUE
     if words[-1] in _OWNERS and any(word.startswith(("PASS", "PW", "SECRET")) for word in words):
@@ -60,7 +60,7 @@ def is_secret_name(name: str) -> bool:
 
 @lru_cache(1024)  # the environment is judged for every command
 def is_harmless(name: str, value: str) -> bool:
-    """Plainly so: a switch, a number, a word, a path, an address, or words in a known setting."""
+    """Returns whether this is a switch, number, word, path, address or known setting."""
     words = _words(name)
     if value.lower() in _SWITCHES:
         return True
@@ -85,7 +85,7 @@ def may_be_password(name: str, value: str) -> bool:
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Plainly so, by its name or by what it holds."""
+    """Returns whether a variable is plainly secret, by its name or by what it holds."""
     return (is_secret_name(name) and not is_harmless(name, value)) or _holds_secret(value)
 
 
@@ -98,7 +98,7 @@ def is_listed(name: str, patterns: Collection[str]) -> bool:
 
 
 def harmless_variables(environment: Mapping[str, str], listed: Collection[str]) -> dict[str, str]:
-    """What a confined program gets of the user's environment."""
+    """Returns the part of the user's environment that a sandboxed program gets."""
     passed = {}
     for name, value in environment.items():
         is_handle = name.startswith(_SESSION_HANDLES) or name == "TMUX"
@@ -110,7 +110,7 @@ def harmless_variables(environment: Mapping[str, str], listed: Collection[str]) 
 
 
 def without_secrets(variables: Mapping[str, str], listed: Collection[str]) -> dict[str, str]:
-    """For variables that were set for commands on purpose: only what is plainly secret goes."""
+    """Drops only what is plainly secret, for variables that were set for commands on purpose."""
     return {
         name: value
         for name, value in variables.items()
@@ -126,7 +126,7 @@ def _is_setting_name(name: str) -> bool:
 
 
 def _holds_secret(value: str) -> bool:
-    """A URL's password, an option such as `-Ddb.password=x`, or a long token that is no hash."""
+    """Finds a URL's password, an option such as `-Ddb.password=x`, or a token that is no hash."""
     if "@" in value and re.search(URL_PASSWORD, value):
         return True
     if re.search("=|: ", value) and re.search(rf"(?:{SECRET_NAME})(?:=|: )[^\s/]", value):
@@ -144,7 +144,7 @@ def _mentions_secret(words: list[str]) -> bool:
 
 
 def _without_paths(value: str) -> str:
-    """Those whose first folder is on this machine: a hash in one is a name, and no key."""
+    """Removes the paths that exist on this machine, since a hash in one is a name and no key."""
 
     def rest(path: re.Match[str]) -> str:
         return "" if os.path.exists(path[1]) else path[0]
