@@ -340,8 +340,7 @@ async def test_compaction_without_the_model(opened, server, strict, reads, confi
     assert of(ev.Summary, session) and "Mind the quince." in messages[1].content
     assert [m.prompt for m in messages if m.prompt][-1] == "And the plum."
     assert all(m.content.endswith(m.prompt) for m in messages)
-    # Guidance works from the whole of the latest turn.
-    assert sum(m.role == "tool" for m in messages) == (2 if driver == "guided" else 0)
+    assert not any(m.role == "tool" for m in messages)
 
 
 async def test_the_commands(opened, server, strict, reads):

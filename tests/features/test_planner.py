@@ -41,10 +41,11 @@ def answering(session, *answers):
     ("prompt", "options", "asked"),
     [
         ("Fix the typo", {}, False),
-        (HARD, {}, True),
+        (HARD, {}, False),
+        ("Fix the typo", {"settings": {"solve": {"plan": "always"}}}, True),
         ("Fix the typo", {"mode": "plan"}, True),
-        (HARD, {"settings": {"solve": {"plan": "never"}}}, False),
-        (HARD, {"settings": {"models": {"*": {"driver": "guided"}}}}, False),
+        (HARD, {"mode": "plan", "settings": {"solve": {"plan": "never"}}}, False),
+        (HARD, {"mode": "plan", "settings": {"models": {"*": {"driver": "guided"}}}}, False),
     ],
 )
 async def test_when_a_plan_is_asked_for(opened, server, prompt, options, asked):
@@ -57,11 +58,18 @@ async def test_when_a_plan_is_asked_for(opened, server, prompt, options, asked):
 @pytest.mark.parametrize(("when", "asked"), [("auto", False), ("always", True)])
 async def test_a_skill_says_itself_how_to_go_about_it(opened, server, project, when, asked):
     put(project, {".claude/commands/hard.md": HARD})
-    async with opened(settings={"solve": {"plan": when}}) as session:
+    async with opened(mode="plan", settings={"solve": {"plan": when}}) as session:
         await slash(session, "/hard")
         assert ("Plan before you change" in str(server.requests)) == asked
         await session.submit(HARD)
     assert "Plan before you change" in server.requests[-1]["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize("listing", ["core", "full"])
+async def test_the_model_is_told_when_to_plan_by_itself(opened, server, listing):
+    async with opened(settings={"tool_listing": listing}) as session:
+        await session.submit(HARD)
+    assert "Use before a large change" in str(server.requests)
 
 
 async def test_a_step_is_done_only_when_its_check_passes(opened, server):

@@ -1,31 +1,30 @@
+import json
+
 import pytest
 
 from kthulu.protocol import events as ev
-from kthulu.services.complexity import complexity
-from tests.support.server import Server, call, refuse
+from tests.support.server import Server, call, refuse, say
 
 HARD = "Refactor the storage layer to use async transactions across all modules, then add tests"
 
 
-@pytest.mark.parametrize(
-    ("prompt", "level"),
-    [
-        ("hi", "simple"),
-        ("Fix the typo in README.md", "simple"),
-        ("Rename total to amount in cart.py", "simple"),
-        ("Fix this:\n```\n" + "database migration error in a.py then b.py\n" * 200, "simple"),
-        ("Refactor the parser", "moderate"),
-        ("Implement a cache for the client and add a test", "moderate"),
-        ("How does the architecture keep database transactions safe across services?", "moderate"),
-        (HARD, "complex"),
-        ("Build user authentication with OAuth:\n1. add login\n2. add logout\n3. test", "complex"),
-        (f"{HARD}. Implement and migrate the schema. " * 500, "complex"),
-    ],
-    ids=lambda value: value[:30],
-)
-def test_complexity(prompt, level):
-    rated = complexity(prompt)
-    assert rated.level == level and 0 <= rated.score <= 1
+SCORES = {HARD: "5", "go on": "4", "Refactor the parser": "3", "Mumble": "many"}
+
+
+@pytest.fixture(autouse=True)
+def ratings(monkeypatch):
+    """Every server answers the question for a score by itself, and notes the question here."""
+    answer, questions = Server.answer, []
+
+    def rating(self, path, body):
+        if '"score"' not in json.dumps((body or {}).get("response_format")):
+            return answer(self, path, body)
+        questions.append(body["messages"])
+        prompt = body["messages"][-1]["content"].rpartition("\n")[2]
+        return say(json.dumps({"score": SCORES.get(prompt, "1")}))
+
+    monkeypatch.setattr(Server, "answer", rating)
+    return questions
 
 
 @pytest.fixture
@@ -44,19 +43,30 @@ def asked(server):
     return [request["model"] for request in server.requests]
 
 
-async def test_each_request_goes_to_its_tier(routed, server):
+async def test_each_request_goes_to_its_tier(routed, server, ratings):
     async with routed() as session:
         for prompt in ("hi", HARD, "go on", "Refactor the parser", "hi"):
             await session.submit(prompt)
     assert asked(server) == ["small", "large", "large", "usual", "small"]
+    scores = [e.score for e in session.state.events if isinstance(e, ev.Complexity)]
+    assert scores == [1, 5, 4, 3, 1]
+    assert [m["role"] for m in ratings[0]] == ["system", "user"]
+    assert ratings[2][:-2] == server.requests[1]["messages"]  # "go on" is rated with its history
 
 
-async def test_without_tiers_nothing_is_switched(routed, server):
+async def test_without_a_usable_score_the_model_stays(routed, server):
+    async with routed() as session:
+        for prompt in ("Mumble", HARD, "Mumble"):
+            await session.submit(prompt)
+    assert asked(server) == ["usual", "large", "large"]
+
+
+async def test_without_tiers_nothing_is_asked_or_switched(routed, server, ratings):
     server.will(refuse(400, "no"))
     async with routed(solve={}) as session:
         assert (await session.submit(HARD)).outcome == "failed"
         await session.submit("hi")
-    assert asked(server) == ["usual", "usual"]
+    assert asked(server) == ["usual", "usual"] and not ratings
 
 
 async def test_failed_checks_go_to_a_stronger_model(routed, server, project):

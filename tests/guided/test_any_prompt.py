@@ -1,18 +1,22 @@
-"""Whatever the prompt, and whatever the model writes, no file that parsed is left broken."""
+"""Whatever the model chooses and writes, files parse, and only a removal loses a definition."""
 
+import ast
 import asyncio
+import json
+from contextlib import suppress
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kthulu.guided import code
 from kthulu.guided.changes import Changes
+from kthulu.guided.intent import OPERANDS
+from kthulu.guided.plan import plan
 from kthulu.guided.project import Project
-from kthulu.guided.repair import repair
-from kthulu.guided.steps import steps
+from kthulu.guided.repair import find_fix
 from kthulu.guided.task import Task
 from kthulu.guided.writer import Writer
-from kthulu.protocol.messages import Message
+from kthulu.protocol.errors import ModelError
+from kthulu.protocol.events import Failure, Intent
 
 FILES = {
     "box.py": "import os\nLIMIT = 3\n\n\nclass Box:\n    def size(self):\n        return LIMIT\n",
@@ -23,35 +27,23 @@ FILES = {
     "Makefile": "all:\n\ttrue\n",
     "empty.py": "",
 }
-WORDS = [*FILES, "add", "remove", "rename", "to", "from", "create", "function", "what", "and", "?"]
-WORDS += ["Box", "size", "size()", "LIMIT", "go", "port", "name", "main", "--flag", "fresh(x)"]
-WORDS += [
-    "move",
-    "make",
-    ",",
-    "option",
-    "a step parameter",
-    "pass",
-    "new.py",
-    "class",
-    "in",
-    "if",
-    "2",
-    "é",
-    ".",
-    "`",
-]
+NAMES = ["Box", "size", "Box.size", "LIMIT", "go", "port", "main", "flag", "--flag", "fresh"]
+WORDS = st.sampled_from([*NAMES, *NAMES, *FILES, "new.py", "class", "2", "é"])
+CODE = ["", " 5", "):\n    return 1", "\n    return 1", "x) {\n}", "(((", "\n\n"]
 
 
 class Babbler:
-    def __init__(self, written):
-        self._written = written
+    def __init__(self, written, noun):
+        self._written, self._noun = written, noun
 
     def warn(self, text):
         pass
 
-    async def choose(self, prompt, question, choices):
+    async def choose(self, name, text, choices):
         return choices[-1]
+
+    async def removal(self, prompt):
+        return self._noun
 
     async def name(self, shown, kind):
         return "size"
@@ -60,16 +52,39 @@ class Babbler:
         return start + self._written
 
 
+def definitions(files):
+    """Counts them with the standard parsers, which raise on a broken file."""
+    trees = [ast.parse(text) for path, text in files.items() if path.endswith(".py")]
+    kinds = (ast.FunctionDef, ast.ClassDef)
+    python = sum(isinstance(node, kinds) for tree in trees for node in ast.walk(tree))
+    return python + len(json.loads(files["app.json"])) + files["a.js"].count("function ")
+
+
+async def carry_out(task, project, model):
+    writer, planned = Writer(task, project, model, None), plan(task, project)
+    if planned.kind == "repair":
+        if fix := (await find_fix(writer, planned.pieces, None)).fix:
+            project.put(*fix)
+    elif planned.kind not in ("answer", "move_file"):
+        await Changes(writer).make(planned)
+
+
 @settings(max_examples=600)
 @given(
-    st.lists(st.sampled_from(WORDS), min_size=1, max_size=6).map(" ".join),
-    st.sampled_from(["", " 5", "):\n    return 1", "x) {\n}", "(((", "\n\n"]),
-    st.sampled_from(["", "Failing checks:\ntest_size\n\n"]),
+    st.sampled_from([*OPERANDS, "fix_checks"]),
+    st.lists(WORDS, max_size=3).map(tuple),
+    WORDS,
+    st.sampled_from(CODE),
+    st.booleans(),
 )
-def test_no_prompt_breaks_a_file(prompt, written, failing):
-    task = Task([Message("user", failing + prompt, prompt=prompt)])
+def test_no_choice_breaks_a_file_or_loses_a_definition(action, targets, new, written, confirms):
+    failures = [Failure("test_size")] * (action == "fix_checks")
+    task = Task(
+        " ".join([*targets, new]), Intent(action, True, targets=targets, new_name=new), failures
+    )
     project = Project(list(FILES), FILES.get)
-    writer, parts = Writer(task, project, Babbler(written), None), steps(task, project)
-    suspects = parts[0].plan.suspects
-    asyncio.run(repair(writer, suspects, set()) if suspects else Changes(writer).make(parts))
-    assert all(code.parses(path, project.text(path)) for path in project.changed)
+    model = Babbler(written, targets[0] if confirms and targets else "bug")
+    with suppress(ModelError):  # a refusal, which proposes nothing
+        asyncio.run(carry_out(task, project, model))
+        left = definitions(FILES | {path: project.text(path) for path in project.changed})
+        assert left >= definitions(FILES) or (action == "remove" and confirms)

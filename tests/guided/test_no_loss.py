@@ -1,4 +1,4 @@
-"""What the task leaves alone stays, however it is worded and however the code is laid out."""
+"""What the task leaves alone stays, whatever the model chooses and however the code is laid out."""
 
 import asyncio
 
@@ -6,12 +6,13 @@ import pytest
 
 from kthulu.guided import refactor
 from kthulu.guided.changes import Changes
+from kthulu.guided.plan import plan
 from kthulu.guided.project import Project
-from kthulu.guided.steps import steps
 from kthulu.guided.suspects import failing_tests
 from kthulu.guided.task import Task
 from kthulu.guided.writer import Writer
-from kthulu.protocol.messages import Message
+from kthulu.protocol.errors import ModelError
+from kthulu.protocol.events import Intent
 
 OLD, NEW = "def old_sum():\n    return 1\n", "def new_sum():\n    return 2\n"
 SUMS = f"{OLD}\n\n{NEW}"
@@ -22,12 +23,15 @@ CLASSES += "class Order:\n    def verify(self):\n        return 2\n"
 class Scripted:
     """Goes on from the prefill to one text, and stops where a server would."""
 
-    def __init__(self, whole=""):
-        self._whole, self.warnings = whole, []
+    def __init__(self, whole="", noun=""):
+        self._whole, self._noun, self.warnings = whole, noun, []
         self.warn = self.warnings.append
 
     async def choose(self, prompt, question, choices):
         return choices[-1]
+
+    async def removal(self, prompt):
+        return self._noun
 
     async def name(self, shown, kind):
         return ""
@@ -39,79 +43,87 @@ class Scripted:
         return start + rest if self._whole else ""
 
 
-def asked(prompt, files):
-    return Task([Message("user", prompt, prompt=prompt)]), Project(list(files), files.get)
+def asked(prompt, files, action="edit", targets=(), new=""):
+    return Task(prompt, Intent(action, True, targets=targets, new_name=new)), Project(
+        list(files), files.get
+    )
 
 
-def after(prompt, files, model=None):
-    task, project = asked(prompt, files)
-    writer = Writer(task, project, model or Scripted(), None)
-    asyncio.run(Changes(writer).make(steps(task, project)))
+def after(prompt, files, model, *intent):
+    task, project = asked(prompt, files, *intent)
+    asyncio.run(Changes(Writer(task, project, model, None)).make(plan(task, project)))
     return files | {path: project.text(path) for path in project.changed}
 
 
+def removed(name, files, prompt=None):
+    return after(prompt or f"Remove {name}", files, Scripted(noun=name), "remove", (name,))
+
+
+def renamed(old, new, files, model=None):
+    return after(f"Rename {old} to {new}", files, model or Scripted(), "rename", (old,), new)
+
+
+def moved(name, path, files):
+    return after(f"Move {name} to {path}", files, Scripted(), "move", (name,), path)
+
+
 @pytest.mark.parametrize(
-    "prompt",
-    [
-        "Fix old_sum, but don't delete new_sum",
-        "Make old_sum() drop new_sum",
-        "old_sum should remove new_sum",
-        "Delete the comment above old_sum",
-        "Remove the tests for old_sum",
-        "Remove old_sum's docstring",
-        "Remove Cart's fee field",
-        "old_sum must be called before saving",
-        "Rename old_sum to something better",
-        "Fix old_sum. Do not rename old_sum to total",
-        "Fix old_sum. Never move new_sum into b.py",
-        "port -> 8080",
-        "debug -> true",
-        "Make --force remove the cache too",
-    ],
+    ("prompt", "target"), [("Remove the old_sum bug", "old_sum"), ("Drop --force's bug", "--force")]
 )
-def test_words_that_only_sound_like_a_removal_or_a_rename(prompt):
+def test_one_choice_to_remove_deletes_nothing(prompt, target):
     cli = "def main(parser):\n    parser.add_argument('--force')\n    parser.parse_args()\n"
-    files = {"a.py": SUMS, "b.py": CLASSES, "c.toml": "port = 1\ndebug = false\n", "cli.py": cli}
-    assert after(prompt, files) == files
+    files = {"a.py": SUMS, "cli.py": cli}
+    assert after(prompt, files, Scripted(noun="bug"), "remove", (target,)) == files
+    assert removed(target, files) != files
 
 
-@pytest.mark.parametrize(
-    "prompt",
-    [
-        "Remove old_sum and use new_sum instead",
-        "Remove old_sum (old_sum is unused)",
-        "We should remove old_sum but keep new_sum",
-        "new_sum replaced old_sum, so remove it",
-    ],
-)
-def test_only_what_was_named_goes(prompt):
+def test_an_unconfirmed_removal_is_an_edit():
+    model = Scripted(OLD.replace("1", "7").rstrip(), noun="bug")
+    files = after("Remove the old_sum bug", {"a.py": SUMS}, model, "remove", ("old_sum",))
+    assert files["a.py"] == SUMS.replace("1", "7")
+
+
+def test_only_the_confirmed_target_goes():
     files = {"a.py": SUMS, "b.py": "from a import new_sum\n"}
-    assert after(prompt, files) == files | {"a.py": NEW}
+    intent = "remove", ("old_sum", "new_sum")
+    left = after("Remove old_sum, use new_sum", files, Scripted(noun="old_sum"), *intent)
+    assert left == files | {"a.py": NEW}
 
 
 def test_of_two_by_one_name_the_one_that_was_meant_goes():
-    left = after("Remove the verify method from Order", {"a.py": CLASSES})["a.py"]
+    left = removed("verify", {"a.py": CLASSES}, "Remove the verify method from Order")["a.py"]
     assert "return 1" in left and "return 2" not in left
     files = {"one.py": SUMS, "two.py": SUMS}
-    assert after("Remove old_sum from two.py", files) == files | {"two.py": NEW}
+    assert removed("old_sum", files, "Remove old_sum from two.py") == files | {"two.py": NEW}
+    with pytest.raises(ModelError, match="defined more than once"):
+        removed("old_sum", files)
+
+
+def test_a_rename_neither_replaces_a_definition_nor_leaves_the_function_of_a_parameter():
+    with pytest.raises(ModelError, match="defines `new_sum` already"):
+        renamed("old_sum", "new_sum", {"a.py": SUMS})
+    other = "def g(max_n):\n    return max_n\n"
+    files = {"a.py": other.replace("g(", "f("), "b.py": other}
+    left = after("Rename max_n in f to limit", files, Scripted(), "rename", ("max_n",), "limit")
+    assert left["b.py"] == other
 
 
 def test_a_removal_leaves_lines_and_tests_that_only_have_the_word():
     rest = "def run(d):\n    d.get(1)\n    print('we get it')\n    d.x()  # to get on\n"
     test = "def test_d(d):\n    assert d.get(1)\n"
     files = {"a.py": f"def get():\n    pass\n\n\n{rest}", "test_a.py": test}
-    assert after("Remove the get function", files) == files | {"a.py": rest}
+    assert removed("get", files) == files | {"a.py": rest}
 
 
 def test_a_block_goes_whole_though_it_has_a_blank_line():
     head = "def run(x):\n    if x:\n        x.a()\n"
     text = f"{OLD}\n\n{head}    if old_sum():\n        x.b()\n\n        x.c()\n    x.d()\n"
-    assert after("Remove old_sum", {"a.py": text})["a.py"] == f"{head}\n    x.d()\n"
+    assert removed("old_sum", {"a.py": text})["a.py"] == f"{head}\n    x.d()\n"
 
 
 def test_an_alias_goes_with_its_name():
     files = {"a.py": SUMS, "b.py": "from a import new_sum, old_sum as o\n"}
-    assert after("Remove old_sum", files)["b.py"] == "from a import new_sum\n"
+    assert removed("old_sum", files)["b.py"] == "from a import new_sum\n"
 
 
 @pytest.mark.parametrize(
@@ -125,30 +137,30 @@ def test_an_alias_goes_with_its_name():
     ],
 )
 def test_a_neighbour_is_not_removed(path, text, kept):
-    assert kept in after("Remove old_sum", {path: text})[path]
+    assert kept in removed("old_sum", {path: text})[path]
 
 
 def test_a_rename_leaves_other_libraries_alone():
     text = "import json\n\n\ndef load(f):\n    return json.load(f)\n"
-    files = after("Rename load to read", {"a.py": text, "b.py": "import a\na.load(1)\n"})
+    files = renamed("load", "read", {"a.py": text, "b.py": "import a\na.load(1)\n"})
     assert files == {"a.py": text.replace("def load", "def read"), "b.py": "import a\na.read(1)\n"}
     text = "def get(d):\n    return d.get(1) or d[0].get(2)\n"
-    assert after("Rename get to pick", {"a.py": text})["a.py"] == text.replace("get", "pick", 1)
+    assert renamed("get", "pick", {"a.py": text})["a.py"] == text.replace("get", "pick", 1)
 
 
 def test_a_rename_to_a_name_in_use_is_pointed_out():
     model = Scripted()
-    after("Rename total to sum", {"a.py": "def total(x):\n    return sum(x)\n"}, model)
+    renamed("total", "sum", {"a.py": "def total(x):\n    return sum(x)\n"}, model)
     assert "a.py uses `sum` already" in model.warnings[0]
 
 
 def test_a_moved_function_stays_in_lists_and_shadows_nothing():
     listed = "ALL = [\n    old_sum,\n    new_sum,\n]\n"
     files = {"a.py": SUMS, "b.py": f"from a import (\n    old_sum,\n    new_sum,\n)\n\n{listed}"}
-    moved = after("Move old_sum to lib.py", files)["b.py"]
-    assert moved == f"from a import (\n    new_sum,\n)\nfrom lib import old_sum\n\n{listed}"
+    text = moved("old_sum", "lib.py", files)["b.py"]
+    assert text == f"from a import (\n    new_sum,\n)\nfrom lib import old_sum\n\n{listed}"
     files["lib.py"] = "def old_sum():\n    return 9\n"
-    assert after("Move old_sum to lib.py", files) == files
+    assert moved("old_sum", "lib.py", files) == files
 
 
 @pytest.mark.parametrize(
@@ -163,25 +175,23 @@ def test_a_moved_function_stays_in_lists_and_shadows_nothing():
 def test_a_rewrite_keeps_all_of_an_unusual_function(text):
     new = text.replace("1", "7")
     whole = new[new.find("    def users") :] if "class" in new else new
-    assert after("Fix users()", {"a.py": text}, Scripted(whole.rstrip()))["a.py"] == new
+    assert (
+        after("Fix users()", {"a.py": text}, Scripted(whole.rstrip()), "edit", ("users",))["a.py"]
+        == new
+    )
 
 
 def test_a_corrected_line_lands_on_that_line():
     text = "def f(a):\n    # return a + 1\n    return a + 1\n"
     task, project = asked("Fix f()", {"a.py": text})
     writer = Writer(task, project, Scripted("return a"), None)
-    asyncio.run(writer.line(project.pieces("a.py")[0], "    return a + 1", "", "", 0))
-    assert project.text("a.py") == "def f(a):\n    # return a + 1\n    return a\n"
+    new = asyncio.run(writer.line(project.pieces("a.py")[0], "    return a + 1", "", ""))
+    assert new == "def f(a):\n    # return a + 1\n    return a\n"
 
 
 def test_an_export_is_not_put_into_a_method():
     text = "module.exports = { a() { return b } }\n"
     assert refactor.export("c", text) == text
-
-
-def test_a_second_clause_may_point_at_loose_lines():
-    files = {"a.py": SUMS, "run.py": "print('welcome banner')\n"}
-    assert steps(*asked("Add total() to a.py, and print the welcome banner", files))
 
 
 def test_thousands_of_one_line_tests_are_read():

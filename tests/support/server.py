@@ -60,6 +60,8 @@ class Server:
         self.requests = []
         self.intent = {"why_unchanged": "not_needed"} | dict.fromkeys(YES_OR_NO, "no")
         """The answers to verification's questions, which are not in `requests`."""
+        self.action = {"action": "edit", "target": []}
+        """A small model's answer to what a prompt asks for. Nor are those questions there."""
         self.received = []
         self.headers = []
         self.routes = {}
@@ -97,6 +99,8 @@ class Server:
             if f'"{question}"' in json.dumps(body.get("format")):  # Ollama's own API
                 reply = {"message": {"content": text}, "done": True, "done_reason": "stop"}
                 return Answer([json.dumps(reply).encode() + b"\n"])
+        if self.action and '"remark"' in (schema := json.dumps(body.get("response_format"))):
+            return say(json.dumps(self.action if "anyOf" in schema else {"kind": "order"}))
         self.requests.append(body)
         tokens = len(json.dumps(body["messages"] + body.get("tools", []))) // 4
         if tokens + body.get("max_tokens", 0) > self.window:

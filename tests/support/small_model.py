@@ -14,8 +14,14 @@ def as_llama_server(server, *, shows_calls=False, template="{{ tools }} <think><
     server.routes["/apply-template"] = {"prompt": "kthulu_trial kthulu_result"}
 
 
-def kind(name):
-    return json.dumps({"kind": name})
+def action(name, *targets, **others):
+    """Returns a small model's answer to which action a prompt asks for."""
+    return {"action": name, "target": list(targets), **others}
+
+
+def removing(noun):
+    """Returns its answer to what a prompt wants removed."""
+    return json.dumps({"words": noun, "noun": noun})
 
 
 def define(path, code):

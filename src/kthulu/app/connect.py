@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-from contextlib import nullcontext
 from functools import partial
 
 from msgspec.structs import replace
@@ -61,11 +60,13 @@ class Connector:
         if model.profile.base_url:
             self.settings = replace(self.settings, base_url=model.profile.base_url)
         if model.profile.driver == "guided":
-            from kthulu.guided.driver import guided
-
-            trials = partial(self.services.open_trials, context) if self.services else nullcontext
-            return guided(Retrying(model, settings.server), self._workspace.guard, trials)
+            return self._guided(Retrying(model, settings.server), context)
         return Retrying(Dialects(model, self._knows), settings.server)
+
+    def _guided(self, model: Model, context: Context) -> Model:
+        from kthulu.guided.driver import GuidedModel
+
+        return GuidedModel(model, context, self._workspace.guard, self.services)
 
     def _knows(self, tool: str) -> bool:
         return self.services is not None and self.services.session.pipeline.toolbox.knows(tool)

@@ -49,6 +49,7 @@ FEATURES = (
     "kthulu.features.nudge",
     "kthulu.features.routing",  # before all that ask which model it is
     "kthulu.features.planner",
+    "kthulu.guided",  # before verification, which runs the checks if the task is to fix them
     "kthulu.features.verification",
     "kthulu.guided.narrowing",  # after verification, which shows what fails
     "kthulu.features.reasoning",

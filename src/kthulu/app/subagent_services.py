@@ -96,10 +96,8 @@ class _ChildConnector(Connector):
         except KthuluError as error:
             text = f"Using {shared.profile.name} in place of {self._role.model}. {error}"
             context.emit(Notice(text, "warning"))
-        if shared.profile.driver == "guided" and self._role.isolated:
-            return await self._connect(
-                self.settings, context
-            )  # its driver reads the project's files
+        if shared.profile.driver == "guided":  # its driver reads one session's log and files
+            return self._guided(shared, context)
         return shared
 
     def _wanted(self) -> Settings:

@@ -16,7 +16,7 @@ MAX_TOKENS = 200
 def with_question(request: Request, question: str) -> Request:
     """Adds a question at the end of a request, so that the server's cache of it still serves."""
     *earlier, last = request.messages
-    if last.role == "assistant":
+    if last.role in ("system", "assistant"):
         return replace(request, messages=(*earlier, last, Message("user", question)))
     last = replace(last, content=f"{last.content}\n\n{question}")
     return replace(request, messages=(*earlier, last))

@@ -69,9 +69,14 @@ class History:
         assert self.setup is not None
         system = Message("system", self.setup.system)
         held = self._form or ev.ReplyForm("step" if self.setup.profile.text_calls else "free")
+        profile, max_tokens = self.setup.profile, held.max_tokens
+        if max_tokens and profile.thinks and profile.reasoning != "off":
+            reasoning = self.reasoning_tokens
+            max_tokens = None if reasoning is None else max_tokens + reasoning
         return Request(
             (system, *self.messages[:-1], *self._ending()),
             self.setup.tools,
+            max_tokens=max_tokens and min(max_tokens, profile.max_output_tokens),
             temperature=held.temperature,
             form=held.form,
             allowed=held.allowed,

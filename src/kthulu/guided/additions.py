@@ -1,72 +1,78 @@
-"""How the model is asked for new code: a definition, more settings, or a whole file."""
+"""Builds the requests for new code: a definition, more settings, or a whole file."""
 
 import re
+from collections.abc import Sequence
 
-from kthulu.guided import code, examples, locate, refactor
-from kthulu.guided.brief import AFTER_A_DEFINITION, Brief
+from kthulu.guided import code, locate, refactor
+from kthulu.guided.code_request import AFTER_A_DEFINITION, CodeRequest
 from kthulu.guided.project import Piece, Project
 from kthulu.guided.task import Task
+from kthulu.workspace.checks.testfiles import is_test
 
-SHOWN_LINES = 36
+MAX_SHOWN_LINES = 36
 
 
-def definition(name: str, after: Piece, task: Task, project: Project) -> Brief:
+def definition(name: str, after: Piece, task: Task, project: Project) -> CodeRequest:
     path, shown = after.path, project.text(after.path)
     lines = shown.split("\n")
     opener = re.search(r"(?m)^((?:export |pub )?(?:def|function|func|fn) )", after.flat)
     start = f"{opener[1] if opener else 'def ' * path.endswith('.py')}{name}("
     if path.endswith(".py") and after.parent:
         start += "self"
-    if len(lines) > SHOWN_LINES:
+    if len(lines) > MAX_SHOWN_LINES:
         shown = "\n\n".join(p.text for p in [*locate.needed_by(after, project), after])
-    shown = "\n\n".join([*(p.text for p in _shapes(path, task, project)), shown])
+    shown = "\n\n".join([*(p.text for p in _data_classes(path, task, project)), shown])
     kind = "method" if after.parent else "function"
     asked = f"{code.fenced(path, shown)}\n{task.text}\nWrite only the new {kind}."
-    # In "f(n): (1) gives 2", the second is a call too.
-    spelled_out = re.sub(r"(?<=\s)(?=\([^()]*\) (?:gives|returns|->|=>))", name, task.text)
-    known = [] if after.parent else examples.found(name, spelled_out, promised=True)
 
-    def fit(written: str) -> str:
+    def apply(written: str) -> str:
         gap = [""] * (2 if path.endswith(".py") and not after.parent else 1)
         new = code.indented_like(code.definition(path, written, name), after.text)
         whole = "\n".join([*lines[: after.end], *gap, new, *lines[after.end :]])
         return whole if after.parent else refactor.export(name, whole)
 
-    return Brief(path, asked, start, AFTER_A_DEFINITION, 400, fit, known)
+    return CodeRequest(
+        path, asked, start, AFTER_A_DEFINITION, 400, apply, "" if after.parent else name
+    )
 
 
-def settings(path: str, task: Task, project: Project) -> Brief:
+def settings(path: str, task: Task, project: Project) -> CodeRequest:
     text = project.text(path)
     asked = f"{code.fenced(path, text)}\n{task.text}\nWrite the whole new {path}."
 
-    def fit(written: str) -> str | None:
+    def apply(written: str) -> str | None:
         old, new = ({n.strip(" ,") for n in each.split("\n")} - {""} for each in (text, written))
         return written + "\n" if new - old and len(old - new) <= (len(new) == len(old)) else None
 
-    return Brief(path, asked, text.partition("\n")[0], (), len(text) // 2 + 200, fit)
+    return CodeRequest(path, asked, text.partition("\n")[0], (), len(text) // 2 + 200, apply)
 
 
-def file(path: str, related: list[Piece], task: Task, project: Project) -> Brief:
-    kin = [p for p in related if p.path.rpartition(".")[2] == path.rpartition(".")[2]]
-    shapes = [shape for piece in kin for shape in _shapes(piece.path, task, project, own=True)]
+def file(path: str, related: Sequence[Piece], task: Task, project: Project) -> CodeRequest:
+    same_language = [p for p in related if p.path.rpartition(".")[2] == path.rpartition(".")[2]]
+    classes = [
+        each
+        for piece in same_language
+        for each in _data_classes(piece.path, task, project, own=True)
+    ]
     asked = f"{task.text}\nWrite only the content of {path}."
-    if shown := "\n\n".join(piece.text for piece in dict.fromkeys(shapes)):
+    if shown := "\n\n".join(piece.text for piece in dict.fromkeys(classes)):
         asked = f"The project has:\n{code.fenced(path, shown)}\n{asked}"
     if not (called := re.search(r"(?<![\w.])(\w+)\(", task.text)):
-        return Brief(path, asked, "", (), 700, lambda written: f"{written}\n")
+        return CodeRequest(path, asked, "", (), 700, lambda written: f"{written}\n")
     name = called[1]
-    start = f"def {name}(" if path.endswith(".py") and not task.says("class|tests?") else ""
+    is_function = name[0].islower() and not (is_test(path) or project.defining(name))
+    start = f"def {name}(" if path.endswith(".py") and is_function else ""
     stop = ("\nprint(", "\n# Example", "\n# Test", "\n// Example")
 
-    def fit(written: str) -> str:
+    def apply(written: str) -> str:
         hidden = path.endswith(".js") and not re.search(r"\bexports?\b", written)
         return f"{written}\n" + f"\nmodule.exports = {{ {name} }};\n" * hidden
 
-    return Brief(path, asked, start, stop, 700, fit, examples.found(name, task.text, promised=True))
+    return CodeRequest(path, asked, start, stop, 700, apply, name)
 
 
-def _shapes(path: str, task: Task, project: Project, *, own: bool = False) -> list[Piece]:
-    """The small classes that a file's code works with."""
+def _data_classes(path: str, task: Task, project: Project, *, own: bool = False) -> list[Piece]:
+    """Returns the small classes that a file's code works with."""
     wanted = locate.stems(task.text + project.text(path))
     paths = [path] if own else [each for each in project.sources[:200] if each != path]
     classes = (p for each in paths for p in project.pieces(each) if p.kind == "class")

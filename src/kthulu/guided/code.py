@@ -1,4 +1,4 @@
-"""Code as a small model writes it, checked and fitted into its file."""
+"""Checks the code that a small model writes, and fits it into its file."""
 
 import ast
 import difflib
@@ -12,10 +12,9 @@ from pathlib import PurePath
 from typing import TypeVar
 
 from kthulu.guided.project import Piece, Project, pieces_of
+from kthulu.models.text_calls import fence_language
 
 _T = TypeVar("_T")
-_LANGUAGES = {"py": "python", "js": "javascript", "ts": "typescript", "rs": "rust", "rb": "ruby"}
-_LANGUAGES |= {"md": "markdown", "yml": "yaml", "txt": "text", "cfg": "ini", "sh": "bash"}
 _READERS: dict[str, Callable[[str], object]] = {
     ".py": ast.parse,
     ".json": json.loads,
@@ -28,8 +27,7 @@ def ticks(content: str) -> str:
 
 
 def opening_fence(path: str, content: str = "") -> str:
-    suffix = PurePath(path).suffix.removeprefix(".")
-    return f"{ticks(content)}{_LANGUAGES.get(suffix, suffix)}\n"
+    return f"{ticks(content)}{fence_language(path)}\n"
 
 
 def fenced(path: str, content: str) -> str:
@@ -44,7 +42,7 @@ def unfenced(text: str, fence: str, start: str) -> str:
 
 
 def definition(path: str, written: str, name: str) -> str:
-    """The one that was asked for, without the examples and extras that follow it."""
+    """Returns the one that was asked for, without the examples and extras that follow it."""
     own = next((p for p in pieces_of(path, written + "\n") if p.name == name), None)
     if own is not None and own.start == 0:
         return own.text
@@ -53,7 +51,7 @@ def definition(path: str, written: str, name: str) -> str:
 
 
 def replaced(project: Project, piece: Piece, new: str) -> str:
-    """The text that its file would have."""
+    """Returns the text of the piece's file with `new` in the piece's place."""
     lines = project.text(piece.path).split("\n")
     lines[piece.start : piece.end] = [indented_like(new, piece.text)]
     return "\n".join(lines)
@@ -74,7 +72,7 @@ def parses(path: str, content: str) -> bool:
 
 
 def parsed(read: Callable[[], _T]) -> _T | None:
-    """None for what does not parse. Its warnings stay off the user's screen."""
+    """Returns None for what does not parse. Its warnings stay off the user's screen."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return read()
@@ -83,35 +81,35 @@ def parsed(read: Callable[[], _T]) -> _T | None:
 
 
 def essence(path: str, content: str) -> str:
-    """What is left without comments, docstrings, spacing and the style of quotes."""
+    """Returns what is left without comments, docstrings, spacing and the style of quotes."""
     mark = "#" if path.endswith((".py", ".pyi")) else "#|//"  # there, // divides
     bare = re.sub(rf'(?s:""".*?""")|(?:^|\s)(?:{mark}) .*', "", content)
     return re.sub(r"[\s;]", "", bare).replace("'", '"')
 
 
-def busyness(line: str) -> int:
-    """How much could be wrong in it."""
+def operations(line: str) -> int:
+    """Counts the operators, calls, subscripts and numbers in a line: what could be wrong."""
     return len(
         re.findall(r" (?:[-+*/%<>]|//|[-+<>=!]=+|and|or|not|&&|\|\|) |[\w$]\(|\w\[|\d+", line)
     )
 
 
 def statements(definition: str) -> list[int]:
-    """The numbers of its lines that hold code."""
+    """Returns the numbers of the lines that hold code."""
     bare = re.sub(r'(?s:""".*?""")', lambda found: "\n" * found[0].count("\n"), definition)
     return [at for at, line in enumerate(bare.split("\n")) if re.match(r"\s*(?!#|//)\S", line)]
 
 
 def busiest(definition: str) -> list[str]:
-    """Its two lines that do the most."""
+    """Returns the two lines of a definition that have the most operations."""
     lines = definition.split("\n")
     body = [lines[at] for at in statements(definition) if at or len(lines) == 1]
-    body = [line for line in body if busyness(line) and not re.match(r"\s*def ", line)]
-    return sorted(body, key=busyness, reverse=True)[:2]
+    body = [line for line in body if operations(line) and not re.match(r"\s*def ", line)]
+    return sorted(body, key=operations, reverse=True)[:2]
 
 
 def heading_of_stub(path: str, definition: str) -> str:
-    """The signature and docstring of a Python function that has no real body yet."""
+    """Returns the signature and docstring of a Python function that has no real body yet."""
     empty = r"(?:\n\s*(?:pass|\.\.\.|raise NotImplementedError.*|#.*))*\s*"
     docstring = r"""\s*\n\s*r?(?P<quotes>"{3}|'{3})(?s:(?!(?P=quotes)).)*(?P=quotes)"""
     found = re.fullmatch(rf"(def (?:.*[(,]\n)*.*:(?:{docstring})?){empty}", definition)
@@ -126,7 +124,7 @@ def drops_much(old: str, new: str) -> bool:
 
 
 def only_about(word: str, old: str, new: str) -> str:
-    """With lines put back that were changed or dropped, and have nothing to do with the word."""
+    """Returns `new`, with the changes undone that have nothing to do with the word."""
     before, after, lines = old.split("\n"), new.split("\n"), list[str]()
     for change, a, b, c, d in difflib.SequenceMatcher(None, before, after).get_opcodes():
         if change != "insert" and not any(word in line for line in after[c:d]):
@@ -140,7 +138,7 @@ def only_about(word: str, old: str, new: str) -> str:
 
 
 def without_inventions(path: str, old: str, new: str, asked: Sequence[str]) -> str:
-    """A small model gives a class methods that nobody asked for."""
+    """Removes the methods that a small model gave a class though nobody asked for them."""
     had = {piece.name for piece in pieces_of(path, old)} | set(asked)
     lines = new.split("\n")
     for piece in reversed(list(pieces_of(path, new))):
@@ -150,7 +148,7 @@ def without_inventions(path: str, old: str, new: str, asked: Sequence[str]) -> s
 
 
 def span(old: str, new: str) -> tuple[str, str]:
-    """The fewest whole lines that hold every difference and are found only once."""
+    """Returns the fewest whole lines that hold every difference and are found only once."""
     before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
     shortest = min(len(before), len(after))
     head = next((n for n in range(shortest) if before[n] != after[n]), shortest)

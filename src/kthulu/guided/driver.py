@@ -1,52 +1,250 @@
-"""A guided model, with its view of the project: what the path guard lets it read."""
+"""Drives a model that cannot use tools by itself. What comes out is ordinary tool calls.
 
-from kthulu.config.rules import PathRules
-from kthulu.guided.model import Guided
-from kthulu.guided.project import Project
-from kthulu.protocol.errors import ToolError
-from kthulu.protocol.model import Model
-from kthulu.protocol.trial import OpenTrials
-from kthulu.workspace.files import is_read_only
+A turn has up to four replies: Read the code, change it, run a command, report. The log says which
+one is next, so nothing is lost in a resume.
+"""
+
+import asyncio
+import shlex
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from contextlib import aclosing, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+
+from msgspec.structs import replace
+
+from kthulu.guided import code, intent
+from kthulu.guided.asker import Asker
+from kthulu.guided.changes import Changes
+from kthulu.guided.listing import open_project
+from kthulu.guided.plan import Plan, plan
+from kthulu.guided.project import Piece, Project
+from kthulu.guided.questions import UNUSABLE
+from kthulu.guided.repair import find_fix
+from kthulu.guided.task import Task, current_task, files_called
+from kthulu.guided.writer import Writer
+from kthulu.protocol import events as ev
+from kthulu.protocol.errors import ModelError
+from kthulu.protocol.extension import Context
+from kthulu.protocol.messages import Message, ToolCall, Usage
+from kthulu.protocol.model import Chunk, Model, Profile, Reply, Request
+from kthulu.services import Services
 from kthulu.workspace.guard import Guard
-from kthulu.workspace.listing import files_under
-from kthulu.workspace.text import Text, is_binary
 
-LARGEST_FILE = 200_000
-MOST_FILES = 5000
-
-
-def guided(model: Model, guard: Guard, trials: OpenTrials) -> Model:
-    return Guided(model, lambda: project(guard), trials)
+MAX_CHOICES = 30
+MAX_SHOWN = 3000
+"""Characters of code that a question is answered from."""
+_CHANGING = ("Write", "Edit")
 
 
-def project(guard: Guard, *, unasked: bool = False) -> Project:
-    """With `unasked`, only what may be read without a question."""
-    asked = PathRules(guard.permissions.ask if unasked else (), "read", guard.bases)
+@dataclass
+class _Requests:
+    """Sends the requests that make up one reply, and adds up their usage."""
 
-    def read(name: str) -> str | None:
+    model: Model
+    emit: Callable[[ev.Event], object]
+    usage: Usage = field(default_factory=Usage)
+
+    async def send(self, request: Request, activity: str) -> Reply:
+        reply, tokens = Reply(), 0
+        async with aclosing(self.model.stream(request)) as stream:
+            async for chunk in stream:
+                if isinstance(chunk, Reply):
+                    reply = chunk
+                elif isinstance(chunk, ev.Token) and activity:
+                    self.emit(ev.Progress(activity, tokens := tokens + 1, unit="tokens"))
+                else:
+                    self.emit(chunk)
+        self.emit(ev.Exchange(request, reply.text))
+        self.usage += reply.usage
+        return reply
+
+
+class GuidedModel:
+    def __init__(
+        self, inner: Model, context: Context, guard: Guard, services: Services | None = None
+    ) -> None:
+        """Without `services` it tries nothing in a copy."""
+        # A sub-agent is given its parent's model, and needs only the connection in it.
+        self._inner: Model = inner._inner if isinstance(inner, GuidedModel) else inner
+        self._context, self._guard, self._services = context, guard, services
+        self._planned: tuple[float, Project, Plan] | None = None
+        """The plan whose Reads are under way, with the time of its prompt."""
+
+    @property
+    def profile(self) -> Profile:
+        return self._inner.profile
+
+    async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        events: asyncio.Queue[ev.Event | None] = asyncio.Queue()
+        requests = _Requests(self._inner, events.put_nowait)
+        work = asyncio.create_task(self._reply(request, requests))
+        work.add_done_callback(lambda _: events.put_nowait(None))
         try:
-            if asked.covering(str(path := guard.readable(name))):
-                return None
-            is_plain = path.is_file() and path.stat().st_size <= LARGEST_FILE
-            data = path.read_bytes() if is_plain else b"\0"
-        except (OSError, ToolError):
-            return None
-        return None if is_binary(data) else guard.masker.file(path, Text(data).content)[0]
+            while event := await events.get():
+                yield event
+            yield replace(work.result(), usage=requests.usage)
+        finally:
+            work.cancel()
+            await asyncio.gather(work, return_exceptions=True)
 
-    def locked(name: str) -> bool:
-        try:
-            path = guard.writable(name)
-            return path.exists() and (is_read_only(path) or read(name) is None)
-        except (OSError, ToolError):
-            return True
+    async def _reply(self, request: Request, requests: _Requests) -> Reply:
+        if request.schema:
+            plain = tuple(m for m in request.messages if m.role != "tool" and not m.calls)
+            request = replace(request, messages=plain, tools=(), tool_choice="auto")
+            return await requests.send(request, "Thinking")
+        state = self._context.state
+        asker = Asker(requests.send, requests.emit, state)
+        if request.tool_choice == "none":
+            return await asker.answer(_chat(request, ""), request.max_tokens or 300)
+        task = current_task(state.standing())
+        if task.intent is None:  # asking failed before; an error now takes the usual path
+            send = partial(requests.send, activity="Thinking")
+            self._context.emit(await intent.ask(send, task.text))
+            task = current_task(state.standing())
+        if task.action == intent.UNKNOWN:
+            raise ModelError(UNUSABLE)
+        made = [call.name for call, _ in task.done]
+        changed = any(name in _CHANGING for name in made)
+        then_run = task.intent and task.intent.then_run
+        if "Bash" in made or any(r.is_error for _, r in task.done) or (changed and not then_run):
+            asker.emit(ev.Token(text := _report(task)))
+            return Reply(text)
+        if changed or task.action == "command":
+            return await _command(task, await asyncio.to_thread(open_project, self._guard), asker)
+        project, planned = await asyncio.to_thread(self._plan, task)
+        if planned.pieces and not made:
+            self._planned = task.started, project, planned
+            return Reply(calls=tuple(_reads(planned.pieces)))
+        if planned.kind == "answer":
+            if task.action == "remark" and planned.pieces:
+                asker.emit(ev.Notice("The model took that as a remark, so nothing is changed."))
+            shown = "".join(f"{p.path}:\n{code.fenced(p.path, p.text)}\n" for p in planned.pieces)
+            return replace(await asker.answer(_chat(request, shown[:MAX_SHOWN])), cut_off=False)
+        if call := await _file_command(task, project, planned, asker):
+            return Reply(calls=(call,))
+        await self._change(task, project, planned, asker)
+        return Reply(calls=_proposed(project))
 
-    if guard.masker.search_is_due:
-        guard.masker.search()
-    try:
-        files = files_under(guard.root, guard)
-    except ToolError:  # too many to list
-        files = []
-    files = sorted(files, key=lambda name: name.count("/"))[:MOST_FILES]
-    # A file under two names would be edited twice.
-    files = [name for name in files if not (guard.root / name).is_symlink()]
-    return Project(files, read, locked)
+    def _plan(self, task: Task) -> tuple[Project, Plan]:
+        """The plan from before the Reads holds, unless one of its files has changed since."""
+        earlier, self._planned = self._planned, None
+        if earlier and earlier[0] == task.started and task.done:
+            _, project, planned = earlier
+            if not any(map(project.is_stale, {piece.path for piece in planned.pieces})):
+                return project, planned
+        project = open_project(self._guard)
+        planned = plan(task, project)
+        spelled_out = any(task.has_identifier(piece.name) for piece in planned.pieces)
+        if task.action == "fix_checks" and not (task.failures or spelled_out):
+            raise ModelError(
+                "Nothing was changed, since no check was seen to fail. Name the function and what "
+                "is wrong with it, or name the test command in verify.commands."
+            )
+        return project, planned
+
+    async def _change(self, task: Task, project: Project, planned: Plan, asker: Asker) -> None:
+        if not planned.pieces and planned.kind in ("choose", "remove_file"):
+            planned = await _choose_file(task, project, asker)
+        services = self._services
+        async with services.open_trials(self._context) if services else nullcontext() as trials:
+            writer = Writer(task, project, asker, trials)
+            if planned.kind != "repair":
+                await Changes(writer).make(planned)
+                return
+            budget = services.current_settings().budget.seconds if services else None
+            fix, tried = await find_fix(writer, planned.pieces, budget)
+        if fix:
+            project.put(*fix)
+        elif tried:
+            raise ModelError(
+                f"Nothing was changed: no change that the model wrote fixes a failing test "
+                f"({tried} tried in a copy). Say what is wrong and where, or use a larger model."
+            )
+
+
+def _proposed(project: Project) -> tuple[ToolCall, ...]:
+    if not (calls := tuple(_edits(project))):
+        raise ModelError(
+            "The model wrote no usable change. Name the function, or use a larger model."
+        )
+    # Half of a move loses the code, and a Write over what was never seen loses that.
+    locked = list(filter(project.locked, (str(call.arguments["file_path"]) for call in calls)))
+    if locked and (calls[1:] or calls[0].name == "Write"):
+        raise ModelError(
+            f"Nothing was changed, since {locked[0]} cannot be: it is read-only, protected, "
+            "outside the project, or too large for this model."
+        )
+    return calls
+
+
+def _reads(pieces: Sequence[Piece]) -> Iterator[ToolCall]:
+    """These calls let the user see what the model is shown, and let rules refuse it."""
+    for path in dict.fromkeys(piece.path for piece in pieces):
+        own = [piece for piece in pieces if piece.path == path]
+        start, end = min(p.start for p in own), max(p.end for p in own)
+        yield ToolCall("Read", {"file_path": path, "offset": start + 1, "limit": end - start})
+
+
+def _edits(project: Project) -> Iterator[ToolCall]:
+    for path, old in project.changed.items():
+        new = project.text(path)
+        if not old and new:
+            yield ToolCall("Write", {"file_path": path, "content": new})
+        elif old and old != new:
+            was, now = code.span(old, new)
+            yield ToolCall("Edit", {"file_path": path, "old_string": was, "new_string": now})
+
+
+async def _choose_file(task: Task, project: Project, asker: Asker) -> Plan:
+    """No word of the task is in the project, so the model picks among real paths."""
+    named = task.named_files(project.files)
+    if empty := [path for path in named if not project.text(path).strip()]:
+        return Plan("create", (), empty[:1])
+    paths = [path for path in named or project.sources if project.pieces(path)][:MAX_CHOICES]
+    if not paths or (task.action == "add_file" and not named):
+        raise ModelError("Nothing was changed. Name the file to create.")
+    path = await asker.choose("place", "\n".join(paths) + f"\n\nTask: {task.text}", paths)
+    return Plan("choose", project.pieces(path)[:MAX_CHOICES])
+
+
+async def _file_command(
+    task: Task, project: Project, planned: Plan, asker: Asker
+) -> ToolCall | None:
+    """Returns the command that moves or removes whole files, if that is the task."""
+    if planned.kind == "move_file":
+        return ToolCall("Bash", {"command": shlex.join(["mv", "-n", "--", *planned.names])})
+    if planned.kind == "remove_file" and (name := await asker.removal(task.text)) in planned.names:
+        path = files_called(name, project.files)[0]
+        return ToolCall("Bash", {"command": shlex.join(["rm", "--", path])})
+    return None
+
+
+async def _command(task: Task, project: Project, asker: Asker) -> Reply:
+    files = ", ".join(sorted(project.files, key=lambda path: path.count("/"))[:MAX_CHOICES])
+    command = await asker.choose("command", f"Files: {files}\nTask: {task.text}")
+    return Reply(calls=(ToolCall("Bash", {"command": command}),))
+
+
+def _chat(request: Request, context: str) -> list[Message]:
+    """Returns the last exchange in plain words, then the new message with its attachments."""
+    *before, last = (m for m in request.messages if m.role in ("user", "assistant") and not m.calls)
+    plain = [Message(m.role, (m.prompt or m.content)[:600]) for m in before[-2:]]
+    said = last.prompt if context and last.prompt else last.content
+    return [*plain, Message("user", context + said[-2 * MAX_SHOWN :])]
+
+
+def _report(task: Task) -> str:
+    """The report comes from the log, since a small model claims what it pleases."""
+    changed, lines = list[str](), list[str]()
+    for call, result in task.done:
+        path = str(call.arguments.get("file_path"))
+        if call.name == "Bash":
+            lines.append(f"`{call.arguments.get('command')}`:\n{code.fenced('', result.content)}")
+        elif result.is_error:
+            verb = "change" if call.name in _CHANGING else "read"
+            reason = ". ".join(result.content.partition("\n")[0].split(". ")[:2]).rstrip(".")
+            lines.append(f"Could not {verb} {path}. {reason}.")
+        elif call.name in _CHANGING:
+            changed.append(path)
+    return "\n\n".join([f"Changed {', '.join(changed)}."] * bool(changed) + lines)

@@ -1,4 +1,4 @@
-"""Calls with their results, as a prompt or a docstring gives them, run on new code."""
+"""Finds example calls with their results in a prompt or a docstring, and runs them on new code."""
 
 import ast
 import re
@@ -6,12 +6,16 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kthulu.guided.asker import Asker
 from kthulu.guided.code import parsed
 from kthulu.guided.imports import module_of
 from kthulu.guided.project import Project
 from kthulu.protocol.trial import Trials
 
-MOST, SECONDS, LONGEST = 12, 5, 300
+MAX_EXAMPLES, MAX_ASKED = 12, 3
+TIMEOUT = 5
+MAX_LENGTH = 300
+"""Characters of a call's arguments, or of its result."""
 _SCRIPT = "kthulu_examples.py"
 _RUN = """import math, sys
 sys.path.append("src")
@@ -32,10 +36,10 @@ for (const [call, wanted] of [{pairs}]) {{
 }}
 """
 SUFFIXES = (".py", ".js", ".mjs", ".cjs")
-_SIGN = r"[`\s]*(?:#\s*)?(?:=+>?|->|→|➞)"
-_WANTED = r"[`\s#]*(?:should|must|has to) (?:return|be|give|equal)"
-_STATED = r"[`\s#]*(?:(?:will |would )?(?:returns?|gives?)|is)|`?[ \t]*\n"
-_CORRECTED = r"[^\n]{0,80}?\b(?:instead of|rather than|(?:should|must) (?:return|be|give))"
+NOT_STATED = "not stated"
+_NOTATION = re.compile(r"[`\s]*(?:#\s*)?(?:=+>?|->|→|➞)|`?[ \t]*\n")
+"""What stands between a call and its result in a doctest, an equation or an arrow."""
+_LITERAL_START = re.compile(r"""(?<![\w.'"])(?:[-\d"'\[{(]|(?:[Tt]rue|[Ff]alse|None)\b)""")
 
 
 class Example(NamedTuple):
@@ -43,24 +47,29 @@ class Example(NamedTuple):
     result: str
 
 
-def found(name: str, text: str, *, promised: bool = False) -> list[Example]:
-    """Unless the text is a promise, "f(1) gives 2" tells of the fault."""
-    links = [_SIGN, _WANTED, *([_STATED] if promised else [_CORRECTED])]
+def in_docstring(name: str, docstring: str) -> list[Example]:
     examples = []
-    for call in re.finditer(rf"(?<![\w.]){re.escape(name)}(?=\()", text) if name else ():
-        rest = text[call.end() : call.end() + 2 * LONGEST]
-        arguments = next((rest[: end.end()] for end in _closings(rest)), "")
-        after = rest[len(arguments) :]
-        results = (_literal(after[m.end() :]) for m in (re.match(k, after) for k in links) if m)
-        if arguments and (result := next(filter(None, results), "")):
-            examples.append(Example(name + arguments, result))
-    return examples[:MOST]
+    for call, after in _literal_calls(name, docstring):
+        if (sign := _NOTATION.match(after)) and (result := _literal(after[sign.end() :])):
+            examples.append(Example(call, result))
+    return examples
 
 
-async def wrong(
+async def in_prompt(name: str, prompt: str, asker: Asker) -> list[Example]:
+    """The model says which value is wanted: "f(1) gives 2" may describe the bug."""
+    examples = []
+    for call, after in _literal_calls(name, prompt)[:MAX_ASKED]:
+        if values := _literals(after):
+            asked = f"{prompt}\nCall: {call}"
+            if (result := await asker.choose("example", asked, [*values, NOT_STATED])) in values:
+                examples.append(Example(call, result))
+    return examples
+
+
+async def count_wrong(
     examples: Sequence[Example], path: str, text: str, project: Project, trials: Trials
 ) -> int:
-    """How many fail with `text` as the file's content. None do where they may not be run."""
+    """Returns how many fail with `text` as the file's content; 0 if they may not be run."""
     files = {each: project.text(each) for each in project.changed} | {path: text}
     if path.endswith(".py"):
         files[_SCRIPT] = _RUN.format(module=module_of(path), examples=list(map(tuple, examples)))
@@ -69,7 +78,7 @@ async def wrong(
         pairs = (f"[() => {call}, {_as_javascript(result)}]" for call, result in examples)
         files[path] += _APPENDED.format(pairs=", ".join(pairs))
         command = f"node {shlex.quote(f'./{path}')}"
-    output = await trials.output(files, command, SECONDS)
+    output = await trials.output(files, command, TIMEOUT)
     return 0 if output is None else len(examples) - output.count("\nexample right")
 
 
@@ -77,16 +86,29 @@ def _as_javascript(literal: str) -> str:
     return {"True": "true", "False": "false", "None": "null"}.get(literal, literal)
 
 
-def _closings(text: str) -> list[re.Match[str]]:
-    """Where a list of arguments that holds only literals may end."""
-    ends = list(re.finditer(r"\)", text))[:40]
-    bare = (re.sub(r"(?<=[(,])\s*\w+\s*=", "", text[: end.end()]) for end in ends)
-    return [end for end, each in zip(ends, bare, strict=True) if _is_literal(f"[{each[1:-1]}]")]
+def _literal_calls(name: str, text: str) -> list[tuple[str, str]]:
+    """Returns each call whose arguments are all literals, with the text up to the next call."""
+    calls = []
+    for rest in re.split(rf"(?<![\w.]){re.escape(name)}(?=\()", text)[1:]:
+        for end in list(re.finditer(r"\)", rest[:MAX_LENGTH]))[:40]:
+            arguments = re.sub(r"(?<=[(,])\s*\w+\s*=", "", rest[: end.end()])
+            if _is_literal(f"[{arguments[1:-1]}]"):
+                calls.append((name + rest[: end.end()], rest[end.end() :]))
+                break
+    return calls[:MAX_EXAMPLES]
+
+
+def _literals(text: str) -> list[str]:
+    found, at = [], 0
+    while start := _LITERAL_START.search(text, at, MAX_LENGTH):
+        found.append(_literal(text[start.start() :]))
+        at = start.start() + max(len(found[-1]), 1)
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def _literal(text: str) -> str:
-    """The longest that starts the text."""
-    line = text.lstrip("`: \t\n").partition("\n")[0][:LONGEST]
+    """Returns the longest literal that starts the text."""
+    line = text.lstrip("`: \t\n").partition("\n")[0][:MAX_LENGTH]
     line = re.sub(r"^(?:true|false)\b", lambda word: word[0].title(), line)
     ends = [end.start() for end in re.finditer(r"[\s`,;#]|\.(?!\d)|$", line)]
     heads = (line[:end].rstrip(",. ") for end in reversed(ends))

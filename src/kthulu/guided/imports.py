@@ -1,4 +1,4 @@
-"""The imports that a small model forgets, and the names that it makes up. For Python only."""
+"""Adds the Python imports that a small model forgets, and finds the names that it makes up."""
 
 import ast
 import builtins
@@ -8,7 +8,7 @@ import sys
 from kthulu.guided.code import parsed
 from kthulu.guided.project import Project
 
-_HOMES = {
+_STANDARD_MODULE_OF = {
     **dict.fromkeys(
         ("Counter", "OrderedDict", "defaultdict", "deque", "namedtuple"), "collections"
     ),
@@ -21,7 +21,7 @@ _HOMES = {
 
 
 def completed(path: str, new: str, project: Project, old: str) -> str | None:
-    """With the imports that it lacks. None when it uses a name that exists nowhere."""
+    """Returns the text with its missing imports, or None if it uses a name that exists nowhere."""
     if not path.endswith(".py"):
         return new
     needed = []
@@ -31,8 +31,8 @@ def completed(path: str, new: str, project: Project, old: str) -> str | None:
             needed.append(f"from {module_of(own[0])} import {name}")
         elif usual := _as_elsewhere(name, project):
             needed.append(usual)
-        elif name in _HOMES:
-            needed.append(f"from {_HOMES[name]} import {name}")
+        elif name in _STANDARD_MODULE_OF:
+            needed.append(f"from {_STANDARD_MODULE_OF[name]} import {name}")
         elif name in sys.stdlib_module_names:
             needed.append(f"import {name}")
         else:
@@ -51,7 +51,7 @@ def completed(path: str, new: str, project: Project, old: str) -> str | None:
 
 
 def _as_elsewhere(name: str, project: Project) -> str:
-    """How another of the project's files imports it."""
+    """Returns how another of the project's files imports it."""
     for path in (path for path in project.mentioning(name)[:20] if path.endswith(".py")):
         for node in _tree(project.text(path)).body:
             if isinstance(node, ast.Import) or (
@@ -68,7 +68,7 @@ def module_of(path: str) -> str:
 
 
 def _unbound(source: str) -> set[str]:
-    """Names that are read as globals, and that the file does not define."""
+    """Returns the names that are read as globals, and that the file does not define."""
     tables = parsed(lambda: [symtable.symtable(source, "", "exec")]) or []
     for table in tables:
         tables += table.get_children()

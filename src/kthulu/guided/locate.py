@@ -1,4 +1,4 @@
-"""Which pieces a task is about: by the names, words and errors in it."""
+"""Ranks the pieces of a project by a search for the names, words and errors in a prompt."""
 
 import math
 import re
@@ -6,26 +6,25 @@ from collections import Counter
 from collections.abc import Iterable
 
 from kthulu.guided.project import Piece, Project, is_prose
-from kthulu.guided.task import FAULT, Task
+from kthulu.guided.task import Task
 from kthulu.workspace.checks.testfiles import is_test
 
-MOST_FILES = 30
-LONGEST_CLASS = 14
-"""Lines. A longer class is its methods."""
+MAX_FILES = 30
+MAX_CLASS_LINES = 14
+"""A longer class is rewritten only method by method."""
 CONSTRUCTORS = ("__init__", "constructor")
-_FILLER = re.compile(
+_STOP_WORDS = re.compile(
     r"an?|the|to|of|in|on|it|its|is|are|be|and|or|for|that|this|with|from|when|then|than|into|by"
     r"|as|at|we|our|you|can|do|does|not|no|should|must|please|make|add|set|fix|change|update"
     r"|instead|what|which|how|where|there|have|has|function|method|file|code|self|def|const|return"
 )
 
 
-EVERYDAY = frozenset(
+_COMMON = frozenset(
     ("get", "first", "last", "onl", "just", "look", "new", "end", "up", "all", "one", "out", "use")
 )
-"""Stems of words that prompts use without meaning the code that has them in its name."""
+"""Prompts use these stems without meaning the code that has them in its name."""
 _COMMAND_LINE = re.compile(r"\bargv\b|ArgumentParser|add_argument|\bclick\.|getopts|parseArgs")
-OPTION = re.compile(r"(?<![\w-])--([\w-]+)(?: [A-Z]+)?`? (?:option|flag|switch|argument)")
 _RAISED_BY = {
     r"ZeroDivision|(?:division|divides?|dividing) by zero|\bNaN\b": r"[/%] (?:len\(|[a-z])",
     r"KeyError": r"\w\[[^]:]+\]",
@@ -40,7 +39,7 @@ _RAISED_BY = {
 
 def stems(text: str) -> set[str]:
     words = (word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", text))
-    kept = (word for word in words if len(word) > 1 and not _FILLER.fullmatch(word))
+    kept = (word for word in words if len(word) > 1 and not _STOP_WORDS.fullmatch(word))
     return {re.sub(r"(?<=\w{3})(?:ies|ing|ed|es|s|e|y)$", "", word)[:7] for word in kept}
 
 
@@ -48,33 +47,31 @@ def is_command_line(piece: Piece) -> bool:
     return bool(_COMMAND_LINE.search(piece.text))
 
 
-def places(piece: Piece) -> set[str]:
-    """The words for where it is."""
+def _location_stems(piece: Piece) -> set[str]:
     entry = "cli command option flag" if is_command_line(piece) else ""
     return stems(f"{piece.path.rpartition('.')[0]} {piece.parent} {entry}")
 
 
 def ranked(task: Task, project: Project) -> list[tuple[float, Piece]]:
-    """The best first. Rare words count most, and most of all in a name."""
+    """Returns the pieces with their scores, the best first. Rare words in a name count most."""
     wanted = stems(re.sub(r"\b[A-Z]\w+(?:Error|Exception)\b", "", task.text))
-    named = task.files(project.files)[0]
+    named = task.named_files(project.files)
     causes = [cause for error, cause in _RAISED_BY.items() if re.search(error, task.text)]
-    about_tests = task.says(r"(?:add|write|update)\b.*\btests?")
-    about_options = task.says("cli|command.line") or bool(OPTION.search(task.text))
-    about_docs = task.says("readme|docs?|documentation|changelog")
-    paths = [p for p in named if about_tests or not is_test(p)] or [
+    about_options = task.action == "add_option"
+    # Tests and prose repeat the words of the code, so they count only where the prompt names them.
+    paths = [path for path in named if task.action != "fix_checks" or not is_test(path)] or [
         path
         for path in project.files
-        if (about_tests or not is_test(path)) and (about_docs or not is_prose(path))
+        if not is_test(path) and (not is_prose(path) or stems(path.rpartition(".")[0]) & wanted)
     ]
 
     def hits(path: str) -> int:
         text = f"{path} {project.text(path)}".lower()
         return sum(stem in text for stem in wanted)
 
-    paths = sorted(paths, key=hits, reverse=True)[:MOST_FILES]
+    paths = sorted(paths, key=hits, reverse=True)[:MAX_FILES]
     pieces = [piece for path in paths for piece in project.pieces(path) if rewritable(piece)]
-    wanted |= _kin(wanted, pieces)
+    wanted |= _similar_stems(wanted, pieces)
     functions = [piece for piece in pieces if piece.kind == "function"]
     bodies = [
         stems(f"{piece.about} {piece.text} {_users(piece, functions)}") & wanted for piece in pieces
@@ -84,13 +81,13 @@ def ranked(task: Task, project: Project) -> list[tuple[float, Piece]]:
 
     def weight(found: Iterable[str]) -> float:
         rarity = ((s, math.log(1 + len(pieces) / (1 + counts[s]))) for s in found if s in wanted)
-        return sum(value * (0.3 if stem in EVERYDAY else 1) for stem, value in rarity)
+        return sum(value * (0.3 if stem in _COMMON else 1) for stem, value in rarity)
 
     def score(piece: Piece, body: set[str]) -> float:
-        name, place = stems(piece.name), places(piece) | stems(piece.path)
+        name, place = stems(piece.name), _location_stems(piece) | stems(piece.path)
         total = weight(body) / (1 + piece.text.count("\n") / 30) + 0.7 * weight(place - body)
         total += 2 * weight(name) * len(name & wanted) / max(len(name), 1)
-        total += 12 * task.as_code(piece.name) if piece.name else 0
+        total += 12 * task.has_identifier(piece.name) if piece.name else 0
         if gives_number and piece.kind == "setting" and re.search(r"[:=]\W*\d", piece.text):
             total *= 1.4
         total += 8 * (about_options and is_command_line(piece))
@@ -98,23 +95,18 @@ def ranked(task: Task, project: Project) -> list[tuple[float, Piece]]:
         return total * (0.4 if re.match(r"import |from |const .*require", piece.text) else 1)
 
     scores = {piece: score(piece, body) for piece, body in zip(pieces, bodies, strict=True)}
-    if task.says(FAULT):  # that is seldom in a table, and often in the code that reads it
-        for table in (p for p in pieces if p.kind == "setting" and p.name.isupper()):
-            scores[table] /= 2
-            for piece in (p for p in functions if table.name in p.text):
-                scores[piece] += scores[table]
-    if guilty := [p for p in pieces if any(re.search(cause, p.text) for cause in causes)]:
+    if raising := [p for p in pieces if any(re.search(cause, p.text) for cause in causes)]:
         # The error says what kind of line it is; the words say what called it.
         best, own = max(scores.values()), dict(scores)
         scores = {piece: score * 0.6 for piece, score in own.items()}
-        for piece in guilty[:200]:
+        for piece in raising[:200]:
             callers = [own[p] for p in pieces if p != piece and f"{piece.name}(" in p.text]
             scores[piece] += best / 2 + max(callers, default=0) * bool(piece.name) / 2
     return sorted(((s, p) for p, s in scores.items() if s), key=lambda each: -each[0])
 
 
-def _kin(wanted: set[str], pieces: list[Piece]) -> set[str]:
-    """The project's own forms of the task's words: `logg` for `log`, `color` for `colour`."""
+def _similar_stems(wanted: set[str], pieces: list[Piece]) -> set[str]:
+    """Returns the project's forms of the task's words: `logg` for `log`, `color` for `colour`."""
     own = {stem for piece in pieces for stem in stems(f"{piece.parent} {piece.name}")}
     absent = [stem for stem in wanted - own if len(stem) > 2 and stem.isalpha()]
     return {
@@ -133,11 +125,11 @@ def _users(piece: Piece, functions: list[Piece]) -> str:
 
 
 def rewritable(piece: Piece) -> bool:
-    return piece.kind != "class" or piece.end - piece.start <= LONGEST_CLASS
+    return piece.kind != "class" or piece.end - piece.start <= MAX_CLASS_LINES
 
 
-def needed_by(piece: Piece, project: Project, longest: int = LONGEST_CLASS) -> list[Piece]:
-    """The constants that a function uses, and the constructor of its class, if they are short."""
+def needed_by(piece: Piece, project: Project, longest: int = MAX_CLASS_LINES) -> list[Piece]:
+    """Returns the short constants that a function uses, and the constructor of its class."""
     words = set(re.findall(r"\w+", piece.text))
     return [
         each

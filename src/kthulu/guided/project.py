@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import PurePath
 
@@ -12,7 +12,7 @@ from msgspec import Struct
 from kthulu.codeintel.symbols import CLASSES, FUNCTIONS, symbols
 from kthulu.workspace.checks.testfiles import is_test
 
-LONGEST_PARAGRAPH = 25
+MAX_PARAGRAPH_LINES = 25
 _SETTINGS = {".toml", ".ini", ".cfg", ".conf", ".yml", ".yaml", ".json", ".properties", ".env"}
 _PROSE = {".md", ".rst", ".txt", ".log", ".lock", ".csv"}
 _ASSIGNMENT = re.compile(
@@ -33,7 +33,7 @@ class Piece(Struct, frozen=True):
     parent: str
     start: int
     end: int
-    """As a slice of the file's lines."""
+    """`start` and `end` are a slice of the file's lines."""
     text: str
     about: str = ""
     """The comment above it."""
@@ -73,7 +73,7 @@ class Project:
         return self._texts[path] or ""
 
     def put(self, path: str, text: str) -> None:
-        """In memory only."""
+        """Changes a file in memory only."""
         self.text(path)
         self.changed.setdefault(path, self._texts[path])
         self._texts[path] = text
@@ -85,9 +85,18 @@ class Project:
     def is_stale(self, path: str) -> bool:
         return self.text(path) != (self._read(path) or "")
 
-    def include(self, paths: Sequence[str]) -> None:
-        """Those that exist though they were not listed, as when git ignores them."""
-        self.files = [*self.files, *filter(self.text, paths)]
+    def reload(self, paths: Iterable[str]) -> None:
+        """Reads these files anew, and lists those that are new."""
+        paths = [path for path in dict.fromkeys(paths) if path]
+        for path in paths:
+            self._texts.pop(path, None)
+            self._pieces.pop(path, None)
+        self._mentioning.clear()
+        self.include(paths)
+
+    def include(self, paths: Iterable[str]) -> None:
+        """Lists the files that exist though they were left out, as when git ignores them."""
+        self.files = [*self.files, *(p for p in paths if p not in self.files and self.text(p))]
 
     def pieces(self, path: str) -> list[Piece]:
         if path not in self._pieces:
@@ -95,7 +104,7 @@ class Project:
         return self._pieces[path]
 
     def current(self, piece: Piece) -> Piece:
-        """The same piece, after changes elsewhere in its file."""
+        """Returns the same piece, after changes elsewhere in its file."""
         same = (
             p for p in self.pieces(piece.path) if (p.name, p.parent) == (piece.name, piece.parent)
         )
@@ -140,10 +149,10 @@ def pieces_of(path: str, text: str) -> Iterator[Piece]:
         body, about = "\n".join(lines[start:end]), "\n".join(lines[above:start])
         yield Piece(path, kind, name, parent, start, end, body, about)
     start = 0
-    short = len(lines) <= LONGEST_PARAGRAPH and not covered
+    short = len(lines) <= MAX_PARAGRAPH_LINES and not covered
     for n, line in enumerate([*lines, ""]):
         ends = n == len(lines) or n in covered or not (line.strip() or short)
-        if ends or n - start == LONGEST_PARAGRAPH:
+        if ends or n - start == MAX_PARAGRAPH_LINES:
             if body := "\n".join(lines[start:n]).rstrip():
                 yield Piece(path, "paragraph", "", "", start, start + body.count("\n") + 1, body)
             start = n + ends

@@ -3,19 +3,19 @@
 import re
 from pathlib import PurePath
 
-from kthulu.guided import imports, mentions
+from kthulu.guided import imports, references
 from kthulu.guided.project import Piece, Project, is_prose, whole_word
 
 
 def rename(old: str, new: str, project: Project) -> None:
-    defined, own = project.defining(old), mentions.modules(project)
+    defined, own = project.defining(old), references.modules(project)
     for path in project.mentioning(old):
         pattern, text = whole_word(old), project.text(path)
         if old.isalpha() and is_prose(path):  # there it may be an ordinary word
             pattern = re.compile(rf"(?<=`){old}\b|\b{old}(?=\()")
         elif old.isalpha() and defined and all(piece.parent for piece in defined):
             pattern = re.compile(rf"(?<=\.){old}\b|(?<![\w.]){old}(?=\(.*[:{{]$)", re.MULTILINE)
-        theirs = mentions.foreign(old, defined, own, text) if path.endswith(".py") else set()
+        theirs = references.foreign(old, defined, own, text) if path.endswith(".py") else set()
         starts = [found.start() for found in pattern.finditer(text) if found.start() not in theirs]
         ends = [0, *(start + len(old) for start in starts)]
         between = (text[a:b] for a, b in zip(ends, [*starts, len(text)], strict=True))
@@ -64,7 +64,7 @@ def remove(piece: Piece, project: Project) -> None:
 
 
 def unlist(name: str, project: Project, *, only_imports: bool = False) -> None:
-    """From import and export lists, and from any other that gives it a line of its own."""
+    """Removes a name from import and export lists, and from lists with one item a line."""
     item = rf"[\"']?(?<![\w.]){re.escape(name)}(?![\w(])[\"']?(?: as \w+)?"
     whole = rf"\s*{item},?|\s*from \S+ import {item}|.*\{{ *{item} *\}} (?:=|from) .*"
     for path in project.mentioning(name):
@@ -84,7 +84,7 @@ def unlist(name: str, project: Project, *, only_imports: bool = False) -> None:
 
 
 def without_lines_about(use: re.Pattern[str], text: str) -> str:
-    """Each line that has it goes, with the block that it opens."""
+    """Removes each line that uses the name, with the block that the line opens."""
     kept, depth = list[str](), None
     for line in text.split("\n"):
         margin = len(line) - len(line.lstrip())
@@ -93,7 +93,7 @@ def without_lines_about(use: re.Pattern[str], text: str) -> str:
             depth = depth if inside else None
             continue
         if line.strip() or depth is None:
-            depth = margin if mentions.in_line(use, line) else None
+            depth = margin if references.in_line(use, line) else None
         if depth is None or not line.strip():
             kept.append(line)
     return "\n".join(kept)

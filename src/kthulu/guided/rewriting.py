@@ -1,90 +1,93 @@
-"""How the model is asked for a new version of a piece, and which versions are of use."""
+"""Builds the request for a new version of a piece, and judges the versions that come back."""
 
 import re
 from collections.abc import Sequence
 
-from kthulu.guided import calls, code, examples, locate, orders
-from kthulu.guided.brief import AFTER_A_DEFINITION, Brief
-from kthulu.guided.project import Piece, Project, whole_word
+from kthulu.guided import code, locate, signatures
+from kthulu.guided.code_request import AFTER_A_DEFINITION, CodeRequest
+from kthulu.guided.project import Piece, Project, pieces_of, whole_word
 from kthulu.guided.task import Task
 
-_ABOUT_PARAMETERS = r"param|argument|\b(?:takes?|accepts?|pass|options?|optional|defaults?|given)\b"
-_ABOUT_PARAMETERS += r"|signature|annotat|type hint|\w\([a-z_]\w*[,=)]"
 _ONE_LINE = ("\n",)
+_KEEP_SIGNATURE = ("edit", "fix_checks", "document", "add_function")
+"""Left to itself, a small model changes parameters that callers rely on."""
+_MAY_SHRINK = ("remove", "refactor")
 
 
-def brief(
-    piece: Piece, told: str, task: Task, project: Project, shown: Sequence[Piece], parameter: str
-) -> Brief:
-    """`told` is what the model hears of the task. A new `parameter` has to be used."""
-    path, own = piece.path, piece.flat
-    # Left to itself, a small model changes parameters that callers rely on.
-    keeps = bool(task.failing) or not re.search(_ABOUT_PARAMETERS, told, re.IGNORECASE)
-    start, stop, subject = _bounds(piece, keeps_parameters=keeps)
+def request(
+    piece: Piece,
+    instruction: str,
+    task: Task,
+    project: Project,
+    *,
+    shown: Sequence[Piece] = (),
+    parameter: str = "",
+    only_about: str = "",
+) -> CodeRequest:
+    """A new `parameter` has to be used. With `only_about`, lines without that word stay."""
+    path, old = piece.path, piece.flat
+    start, stop, subject = _bounds(piece, keep_signature=task.action in _KEEP_SIGNATURE)
     context = dict.fromkeys([*locate.needed_by(piece, project, 4), *shown])
     listing = [each.flat for each in context if each != piece]
-    known = examples.found(piece.name, told)
+    stub = "" if parameter else code.heading_of_stub(path, old)
     if parameter:
-        start = code.indented_like(calls.opening(piece, parameter), "")
-    if not parameter and (heading := code.heading_of_stub(path, own)):
-        start, known = heading, known + examples.found(piece.name, heading, promised=True)
-        asked = f"{told}\nWrite the body of {subject}."
+        start = code.indented_like(signatures.opening(piece, parameter), "")
+    if stub:
+        start, prompt = stub, f"{instruction}\nWrite the body of {subject}."
     else:
-        listing.append(own)
-        asked = f"{told}\nWrite the new version of {subject}."
+        listing.append(old)
+        prompt = f"{instruction}\nWrite the new version of {subject}."
     if listing:
-        asked = code.fenced(path, "\n\n".join(listing)) + f"\n{asked}"
+        prompt = code.fenced(path, "\n\n".join(listing)) + f"\n{prompt}"
 
-    def fit(written: str) -> str | None:
-        written = _trimmed(piece, written, task, parameter, one_line=stop == _ONE_LINE)
+    def apply(written: str) -> str | None:
+        written = _trimmed(piece, written, task, one_line=stop == _ONE_LINE)
+        if (word := parameter or only_about) and word in written and word not in old:
+            written = code.only_about(word, old, written)
         unused = parameter and len(whole_word(parameter).findall(written)) < 2
-        fair = not unused and _is_fair(piece, written, task)
-        return code.replaced(project, piece, written) if fair else None
+        usable = not unused and _is_usable(piece, written, task)
+        return code.replaced(project, piece, written) if usable else None
 
-    return Brief(path, asked, start, stop, len(own) // 2 + 200, fit, [] if piece.parent else known)
+    function = piece.name if piece.kind == "function" and not piece.parent else ""
+    return CodeRequest(path, prompt, start, stop, len(old) // 2 + 200, apply, function, stub)
 
 
-def _bounds(piece: Piece, *, keeps_parameters: bool) -> tuple[str, tuple[str, ...], str]:
-    """What the new version starts with, what ends it, and what to call it."""
-    own, subject = piece.flat, f"`{piece.name}`"
-    if piece.kind == "setting" and "\n" not in own and (key := re.match(r".*?[:=]", own)):
+def _bounds(piece: Piece, *, keep_signature: bool) -> tuple[str, tuple[str, ...], str]:
+    """Returns what the new version starts with, what ends it, and what to call it."""
+    old, subject = piece.flat, f"`{piece.name}`"
+    if piece.kind == "setting" and "\n" not in old and (key := re.match(r".*?[:=]", old)):
         return key[0], _ONE_LINE, subject
-    if not (piece.name and (head := re.match(rf"(?s).*?\b{re.escape(piece.name)}\b[(:]?", own))):
-        return "", () if "\n\n" in own else ("\n\n",), "this code"
-    start, rest = head[0], own[head.end() :]
+    if not (piece.name and (head := re.match(rf"(?s).*?\b{re.escape(piece.name)}\b[(:]?", old))):
+        return "", () if "\n\n" in old else ("\n\n",), "this code"
+    start, rest = head[0], old[head.end() :]
     signature = re.match(r".*[:{](?=\n)", rest) if piece.kind == "function" else None
-    if signature and keeps_parameters and "=" not in signature[0]:
+    if signature and keep_signature and "=" not in signature[0]:
         start += signature[0]
-    # One that the code has already would cut it short, and the rest would be lost.
+    # A stop sequence that the code has already would cut it short, and the rest would be lost.
     return start, tuple(each for each in AFTER_A_DEFINITION if each not in rest), subject
 
 
-def _trimmed(piece: Piece, written: str, task: Task, parameter: str, *, one_line: bool) -> str:
-    """Without what nobody asked for."""
-    own = piece.flat
+def _trimmed(piece: Piece, written: str, task: Task, *, one_line: bool) -> str:
+    """Returns the code without the additions that nobody asked for."""
     if one_line:
-        written = written.partition("\n")[0].rstrip(",") + "," * own.endswith(",")
-    elif piece.name:
-        written = code.definition(piece.path, written, piece.name)
-        written = code.without_inventions(piece.path, own, written, task.words)
-    new = parameter or _introduced(task)
-    only = new and new in written and new not in own
-    return code.only_about(new, own, written) if only else written
+        return written.partition("\n")[0].rstrip(",") + "," * piece.flat.endswith(",")
+    if not piece.name:
+        return written
+    written = code.definition(piece.path, written, piece.name)
+    return code.without_inventions(piece.path, piece.flat, written, task.words)
 
 
-def _introduced(task: Task) -> str:
-    """The name of the option or field that it adds."""
-    field = r"\ban? (?:new |optional )*`?(\w+)`? (?:field|attribute|property)"
-    found = locate.OPTION.search(task.text) or re.search(field, task.text)
-    return found[1].partition("-")[0] if found else ""
-
-
-def _is_fair(piece: Piece, written: str, task: Task) -> bool:
-    """It changes something, and does not lose what the task left alone."""
-    own, removing = piece.flat, task.says(orders.REMOVING)
-    if piece.kind == "setting" and removing and len(written) > len(own):
+def _is_usable(piece: Piece, written: str, task: Task) -> bool:
+    """Whether it changes something, and keeps what the task leaves alone."""
+    old = piece.flat
+    if piece.kind == "setting" and task.action == "remove" and len(written) > len(old):
         return False
-    if code.essence(piece.path, written) == code.essence(piece.path, own):
-        return task.says("comments?|docstrings?|document") and written != own
-    free = removing or task.says("refactor|simplify|rewrite|replace|extract|instead")
-    return free or not code.drops_much(own, written)
+    if code.essence(piece.path, written) == code.essence(piece.path, old):
+        return task.action in ("document", "remove") and written.split() != old.split()
+    had, has = (
+        {p.name for p in pieces_of(piece.path, f"{t}\n") if p.kind == "function"}
+        for t in (old, written)
+    )
+    if had - has:  # only a confirmed removal deletes a method
+        return False
+    return task.action in _MAY_SHRINK or not code.drops_much(old, written)

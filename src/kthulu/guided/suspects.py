@@ -1,4 +1,4 @@
-"""Which pieces a failing test may be the fault of."""
+"""Ranks the pieces that may be the cause of a failing test."""
 
 import re
 from collections import Counter
@@ -13,10 +13,10 @@ _MANIFEST = re.compile(r"(?:package\.json|pyproject\.toml|setup\.cfg|tox\.ini)$"
 
 
 def failing_tests(task: Task, project: Project) -> tuple[list[str], list[str]]:
-    """The source of the tests that fail, and of the others in their files."""
+    """Returns the source of the tests that fail, and of the others in their files."""
     tests = [path for path in project.files if is_test(path)]
     sources = [source for path in tests for source in _tests_in(path, project)]
-    failed = [source for name, source in sources if name and _is_named(name, task.failing)]
+    failed = [source for name, source in sources if name and _is_named(name, task.failure_text)]
     others = [source for name, source in sources if source not in failed]
     return (failed, others) if failed else ([source for _, source in sources[:1]], [])
 
@@ -40,9 +40,9 @@ def _tests_in(path: str, project: Project) -> list[tuple[str, str]]:
 
 
 def suspects(task: Task, project: Project) -> list[Piece]:
-    """Code that the failing tests reach. What passing tests reach too is less likely at fault."""
+    """Returns the code that the failing tests reach. What passing tests reach too ranks lower."""
     failed, passed = failing_tests(task, project)
-    frames = re.findall(r"([\w./-]+\.\w+)(?:\", line |:)(\d+)", task.failing)
+    frames = re.findall(r"([\w./-]+\.\w+)(?:\", line |:)(\d+)", task.failure_text)
     crashed = [
         piece
         for path, line in frames
@@ -52,16 +52,16 @@ def suspects(task: Task, project: Project) -> list[Piece]:
         if piece.start < int(line) <= piece.end and piece.kind != "class"
     ]
     # Python ends with the innermost frame, and most others begin with it.
-    innermost = crashed[-1:] if '", line ' in task.failing else crashed[:1]
+    innermost = crashed[-1:] if '", line ' in task.failure_text else crashed[:1]
     direct = _reached("\n".join(failed), project)
     reached = dict.fromkeys([*direct, *crashed, *_reached(_fixtures(failed, project), project)])
     cleared = Counter(piece for source in passed[:30] for piece in _reached(source, project))
-    clues = stems(task.failing + task.text)
+    clues = stems(task.failure_text + task.text)
 
     def suspicion(piece: Piece) -> float:
         traced = (piece in crashed) + 2 * (piece in innermost)
         # What only passes a value on, or only holds one, is seldom where it goes wrong.
-        logic = min(sum(map(code.busyness, code.busiest(piece.text))), 6) / 3
+        logic = min(sum(map(code.operations, code.busiest(piece.text))), 6) / 3
         hinted = len(stems(piece.name) & clues) + 0.3 * len(stems(piece.text) & clues)
         held = piece.kind == "setting"
         alone = 2 / (1 + cleared[piece]) if piece in direct else 1
@@ -71,7 +71,7 @@ def suspects(task: Task, project: Project) -> list[Piece]:
 
 
 def _fixtures(tests: list[str], project: Project) -> str:
-    """What their files hold beside tests and imports: it prepares their data."""
+    """Returns what the tests' files hold beside tests and imports, which prepares their data."""
     found = []
     for path in filter(is_test, project.files):
         if any(test in (text := project.text(path)) for test in tests):

@@ -1,10 +1,8 @@
-"""Has the model write one piece, and takes the first sample that holds up."""
+"""Samples code from the model. Each method returns a file's new content, or None."""
 
-from collections.abc import Sequence
-
-from kthulu.guided import code, examples, imports, rewriting
+from kthulu.guided import code, examples, imports
 from kthulu.guided.asker import Asker
-from kthulu.guided.brief import Brief
+from kthulu.guided.code_request import CodeRequest
 from kthulu.guided.project import Piece, Project
 from kthulu.guided.task import Task
 from kthulu.protocol.trial import Trials
@@ -17,67 +15,57 @@ class Writer:
     def __init__(self, task: Task, project: Project, asker: Asker, trials: Trials | None) -> None:
         self.task, self.project, self.asker, self.trials = task, project, asker, trials
 
-    async def rewrite(
-        self,
-        piece: Piece,
-        told: str,
-        shown: Sequence[Piece] = (),
-        samples: range | None = None,
-        parameter: str = "",
-    ) -> bool:
-        """When no new version of a function will do, its busiest line is asked for alone."""
-        brief = rewriting.brief(piece, told, self.task, self.project, shown, parameter)
-        if await self.sample(brief, samples):
-            return True
-        lines = code.busiest(piece.text)
-        if piece.kind != "function" or samples or parameter or not lines:
-            return False
-        fault = "This line has to change:"
-        return await self.line(piece, lines[0], brief.asked, fault, self.task.attempt)
+    async def write(self, request: CodeRequest) -> str | None:
+        """Takes the first usable sample or, with examples to run, the one that gets most right."""
+        path, known = request.path, await self._examples(request)
+        best, fewest_wrong = None, len(known) + 1
+        for number in range(SAMPLES_WITH_EXAMPLES if known else SAMPLES):
+            if (text := await self.sample(request, number)) is None:
+                continue
+            if not (known and self.trials):
+                return text
+            wrong = await examples.count_wrong(known, path, text, self.project, self.trials)
+            if not wrong:
+                return text
+            if wrong < fewest_wrong:
+                best, fewest_wrong = text, wrong
+        if best is not None:
+            self.asker.warn(f"The code gets {fewest_wrong} of its {len(known)} examples wrong.")
+        return best
 
-    async def line(self, piece: Piece, line: str, asked: str, fault: str, sample: int) -> bool:
-        """Told which line is at fault, a small model is less apt to copy it."""
-        path = piece.path
-        lead = f"{fault}\n{code.fenced(path, line)}\nThe corrected line is:\n"
+    async def sample(self, request: CodeRequest, number: int) -> str | None:
+        path, prompt, start, stop, max_tokens, apply, *_ = request
         written = await self.asker.write(
-            path, asked, "", sample, lead=lead, stop=("\n",), max_tokens=len(line) // 2 + 30
+            path, prompt, start, number, stop=stop, max_tokens=max_tokens
+        )
+        text = apply(written) if written else None
+        return None if text is None else self.checked(path, text)
+
+    async def line(
+        self, piece: Piece, line: str, prompt: str, lead: str, number: int = 0
+    ) -> str | None:
+        """Asks for one line alone, which a small model is less apt to copy than a function."""
+        path = piece.path
+        lead = f"{lead}\n{code.fenced(path, line)}\nThe corrected line is:\n"
+        written = await self.asker.write(
+            path, prompt, "", number, lead=lead, stop=("\n",), max_tokens=len(line) // 2 + 30
         )
         if code.essence(path, written) in ("", code.essence(path, line)):
-            return False
+            return None
         lines = piece.text.split("\n")
         lines[lines.index(line)] = line.replace(line.strip(), written.strip())
-        return self.accept(path, code.replaced(self.project, piece, "\n".join(lines)))
+        return self.checked(path, code.replaced(self.project, piece, "\n".join(lines)))
 
-    async def sample(self, brief: Brief, samples: range | None = None) -> bool:
-        """With examples to run, the first sample that gets most of them right."""
-        path, asked, start, stop, most, fit, known = brief
-        first, best, best_wrong = self.task.attempt, None, len(known) + 1
-        trials = self.trials if known and path.endswith(examples.SUFFIXES) else None
-        count = SAMPLES_WITH_EXAMPLES if trials else SAMPLES
-        for sample in samples or range(first, first + count):
-            written = await self.asker.write(path, asked, start, sample, stop=stop, max_tokens=most)
-            text = fit(written) if written else None
-            if text is None or (text := self._completed(path, text)) is None:
-                continue
-            wrong = await examples.wrong(known, path, text, self.project, trials) if trials else 0
-            if wrong < best_wrong:
-                best, best_wrong = text, wrong
-            if not wrong:
-                break
-        if best is None:
-            return False
-        if best_wrong:
-            self.asker.warn(f"The code gets {best_wrong} of its {len(known)} examples wrong.")
-        self.project.put(path, best)
-        return True
-
-    def accept(self, path: str, text: str) -> bool:
-        if (whole := self._completed(path, text)) is not None:
-            self.project.put(path, whole)
-        return whole is not None
-
-    def _completed(self, path: str, text: str) -> str | None:
+    def checked(self, path: str, text: str) -> str | None:
+        """Adds missing imports. Refuses text that no longer parses or uses an unknown name."""
         old = self.project.text(path)
         if (not old or code.parses(path, old)) and not code.parses(path, text):
             return None
         return imports.completed(path, text, self.project, old)
+
+    async def _examples(self, request: CodeRequest) -> list[examples.Example]:
+        name = request.function
+        if not (self.trials and name and request.path.endswith(examples.SUFFIXES)):
+            return []
+        from_prompt = await examples.in_prompt(name, self.task.text, self.asker)
+        return [*from_prompt, *examples.in_docstring(name, request.docstring)]

@@ -30,6 +30,7 @@ MAX_LINE_CHARS = 300
 """This limits the text before a call, or a brief answer. Given more, a model writes code there."""
 _FENCED = ("code", "content", "old_string", "new_string")
 _LANGUAGES = {"py": "python", "js": "javascript", "ts": "typescript", "rs": "rust", "sh": "bash"}
+_LANGUAGES |= {"rb": "ruby", "md": "markdown", "yml": "yaml", "txt": "text", "cfg": "ini"}
 _SCALARS = {
     "integer": '"-"? [0-9]{1,9}',
     "number": '[0-9]{1,9} ("." [0-9]{1,9})?',
@@ -84,7 +85,7 @@ def grammar(profile: Profile, request: Request) -> str:
 @cache
 def _examples() -> tuple[Message, ...]:
     examples = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
-    return msgspec.convert(examples["kinds"] + examples["messages"], tuple[Message, ...])
+    return msgspec.convert(examples["messages"], tuple[Message, ...])
 
 
 def _reply(profile: Profile, message: Message) -> str:
@@ -107,10 +108,11 @@ def _value(name: str, value: object, path: str) -> str:
         return f" {text}\n"
     ticks = "`" * max([3, *(len(run) + 1 for run in re.findall("(?m)^`+", text))])
     ending = "\n" if text and not (name == "content" and text.endswith("\n")) else ""
-    return f"\n{ticks}{_language(path)}\n{text}{ending}{ticks}\n"
+    return f"\n{ticks}{fence_language(path)}\n{text}{ending}{ticks}\n"
 
 
-def _language(path: str) -> str:
+def fence_language(path: str) -> str:
+    """Returns the word that follows the opening of a Markdown fence around this file."""
     suffix = PurePath(path).suffix.removeprefix(".")
     return _LANGUAGES.get(suffix, suffix if re.fullmatch("[a-z]{1,12}", suffix) else "")
 
@@ -118,10 +120,10 @@ def _language(path: str) -> str:
 def _call_rule(tool: ToolDefinition) -> str:
     properties: Json = tool.input_schema.get("properties", {})
     paths = properties.get("file_path", {}).get("enum", ())
-    path = paths[0] if len(set(map(_language, paths))) == 1 else None
-    block = '"\\n```" language' if path is None else _literal(f"\n```{_language(path)}\n")
+    path = paths[0] if len(set(map(fence_language, paths))) == 1 else None
+    block = '"\\n```" language' if path is None else _literal(f"\n```{fence_language(path)}\n")
     # Markdown has fences of its own, and the first of them would end the file.
-    block = "long" if _language(path or "") == "md" else f"({block} lines | long)"
+    block = "long" if fence_language(path or "") == "markdown" else f"({block} lines | long)"
     parts = [_literal(f"{tool.name}\n")]
     for name, entry in properties.items():
         if options := entry.get("enum"):

@@ -95,6 +95,8 @@ class ReplyForm(Event, frozen=True, tag="reply_form"):
     form: Form
     allowed: tuple[ToolDefinition, ...] = ()
     temperature: float | None = None
+    max_tokens: int | None = None
+    """The limit for the reply without its reasoning, so that a call that runs on is cut off."""
 
 
 class ReasoningBudget(Event, frozen=True, tag="reasoning_budget"):
@@ -305,6 +307,20 @@ class Intent(Event, frozen=True, tag="intent"):
     change_owed: bool
     question: str = ""
     """The name of what was asked; empty for what kind of request this is."""
+    targets: tuple[str, ...] = ()
+    """The names, flags or paths in the prompt that a small model says its action is about."""
+    new_name: str = ""
+    """The name or path that the action introduces."""
+    then_run: bool = False
+    """The user also asks to have a new file run."""
+
+
+class Complexity(Event, frozen=True, tag="complexity"):
+    """The model's rating of how much work a prompt is, which chooses the tier."""
+
+    score: int
+    """From 1 to 5."""
+    level: str
 
 
 class CheckpointCreated(Event, frozen=True, tag="checkpoint_created"):

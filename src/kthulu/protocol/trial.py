@@ -1,7 +1,6 @@
 """Trying a change on a throwaway copy of the project, before it is proposed."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Mapping
 from typing import Protocol
 
 
@@ -9,19 +8,11 @@ class Trials(Protocol):
     """`files` gives the text of each file that is to differ from the project's."""
 
     @property
-    def lanes(self) -> int:
-        """How many can run at once."""
-
-    @property
     def python(self) -> str:
-        """The project's interpreter, for a command."""
+        """Returns the project's interpreter, as it is written in a command."""
 
     async def failures(self, files: Mapping[str, str], seconds: float) -> Mapping[str, str] | None:
-        """Why each failing test fails, by its name. None when the tests did not run to the end."""
+        """Returns why each failing test fails, by its id; None if the tests did not finish."""
 
     async def output(self, files: Mapping[str, str], command: str, seconds: float) -> str | None:
-        """None when it may not run."""
-
-
-OpenTrials = Callable[[], AbstractAsyncContextManager[Trials | None]]
-"""Gives None where code cannot be tried safely."""
+        """Returns what the command prints, or None if it may not run."""

@@ -42,10 +42,7 @@ class SummaryBuilder:
         """Returns a summary that, with the messages that it keeps, fits in `room` tokens."""
         messages = self._state.request().messages[1:]
         starts = [n for n, message in enumerate(messages) if n and message.role != "tool"]
-        # A driver that makes its own requests reads its progress off the whole running turn.
-        prompts = [n for n in starts if messages[n].prompt]
-        turn = [] if self._state.profile.supports("conversation") else prompts[-1:]
-        for cut in (*turn, *starts[-1:], len(messages)):
+        for cut in (*starts[-1:], len(messages)):
             left = room - text_tokens(self._text(messages[cut:], room)[0])
             recent = sum(map(message_tokens, messages[cut:]))
             if recent <= left * LAST_STEP_SHARE:

@@ -7,8 +7,9 @@ from kthulu.protocol.events import AssistantMessage, Event, Notice, ReplyForm, U
 from kthulu.protocol.extension import Context, Continue, Extension, Halt
 from kthulu.services import Services
 
-MOST_IN_A_ROW = 2
-_INTENT = (
+MAX_IN_A_ROW = 2
+# A match only asks the model to go on. It changes nothing, and decides no outcome.
+_ANNOUNCEMENT = (
     r"(?i)(?:(?:now|next|first|then|ok|okay|so),? )*(?:let me|let's|i'll|i will|i'm going to) "
     r"(?:(?:now|also|first|just) )*"
     r"(?:read|check|look|run|create|write|edit|update|fix|add|search|open|start|try|make(?! sure)"
@@ -34,7 +35,7 @@ class Nudge(Extension):
         fault = _fault(reply, acting=context.state.mode == "act")
         if fault is None:
             return None
-        if self._in_a_row < MOST_IN_A_ROW:
+        if self._in_a_row < MAX_IN_A_ROW:
             self._in_a_row += 1
             # A word is usually enough for a model that only stopped short.
             if fault == "stray_call" or (fault != "cut_off" and self._in_a_row > 1):
@@ -66,6 +67,5 @@ def _fault(reply: AssistantMessage, *, acting: bool) -> str | None:
     if reply.stray_call:
         return "stray_call"
     last_sentence = re.split(r"(?<=[.!?])\s+|\n", text[-400:])[-1]
-    if text.rstrip("*").endswith((":", "：")) or (acting and re.fullmatch(_INTENT, last_sentence)):
-        return "announced"
-    return None
+    announces = acting and re.fullmatch(_ANNOUNCEMENT, last_sentence)
+    return "announced" if announces or text.rstrip("*").endswith((":", "：")) else None

@@ -1,6 +1,7 @@
-"""Asks for a plan where the work is complex, and holds the model to it.
+"""Offers the Plan tool, and holds the model to the plan that it makes.
 
-The plan is made in the conversation, after the model has read the code, and by no side request.
+The model decides whether work needs a plan. It is told to make one only in plan mode, or with
+`solve.plan = "always"`. Either way the plan costs no side request.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +16,6 @@ from kthulu.protocol.follow_up import FollowUp
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Tool
 from kthulu.services import Services
-from kthulu.services.complexity import complexity
 from kthulu.services.sharing import Vetoing
 from kthulu.workspace.workspace import User
 
@@ -27,32 +27,23 @@ def create(services: Services) -> list[Extension]:
         seconds = min(services.current_settings().verify.seconds, 999)  # more means milliseconds
         return await services.prepare(context, "Bash", {"command": command, "timeout": seconds})
 
-    planner = Planner(
-        lambda: services.current_settings().solve,
-        lambda prompt: complexity(prompt).level == "complex",
-        services.workspace.user,
-        shell,
-    )
+    planner = Planner(lambda: services.current_settings().solve, services.workspace.user, shell)
     if services.writes_in_place:
         return [planner, Vetoing(services.top.find(Planner), services.top.session)]
     return [planner]
 
 
 class Planner(Extension):
-    def __init__(
-        self,
-        settings: Callable[[], SolveSettings],
-        is_complex: Callable[[str], bool],
-        user: User,
-        shell: Shell,
-    ) -> None:
-        self._settings, self._is_complex = settings, is_complex
+    requires = "conversation"
+
+    def __init__(self, settings: Callable[[], SolveSettings], user: User, shell: Shell) -> None:
+        self._settings = settings
         self._tool = Plan(user, shell)
         self._in_turn = self._required = self._reminded = False
         self._commanded = False
         """The next prompt is a skill's text or a task for agents, which say how to go about it."""
         self._plan: Planned | None = None
-        """If this attempt has made or moved one."""
+        """The plan that this turn has made or advanced."""
 
     def tools(self) -> Sequence[Tool]:
         return (self._tool,)
@@ -60,11 +51,9 @@ class Planner(Extension):
     async def on_prompt(self, context: Context, prompt: str) -> str:
         state, when, steering = context.state, self._settings().plan, self._in_turn
         commanded, self._commanded, self._in_turn = self._commanded, False, True
-        if steering or when == "never" or state.profile.driver == "guided":
+        if steering or when == "never":
             return prompt
-        if when == "always" or (
-            not commanded and (state.mode == "plan" or self._is_complex(prompt))
-        ):
+        if when == "always" or (state.mode == "plan" and not commanded):
             context.emit(ev.Note(read_prompt(__file__, "ask"), "plan"))
             # One that was made in plan mode, or is half done, will serve.
             earlier = latest(state.standing())
@@ -73,7 +62,7 @@ class Planner(Extension):
 
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> Deny | None:
         unplanned = self._required and self._plan is None
-        if action.effect in ("write", "execute") and (self._tool.held or unplanned):
+        if action.effect in ("write", "execute") and (self._tool.declined or unplanned):
             return Deny("Not run: the user wants to approve a plan first. Propose one with Plan.")
         return None
 
@@ -99,4 +88,4 @@ class Planner(Extension):
         elif isinstance(event, ev.Rewind | ev.TurnComplete):
             self._plan, self._reminded = None, False
         if isinstance(event, ev.TurnComplete):
-            self._in_turn = self._commanded = self._required = self._tool.held = False
+            self._in_turn = self._commanded = self._required = self._tool.declined = False

@@ -1,4 +1,4 @@
-"""A plan as the log holds it."""
+"""The plan and its steps, as the log stores them."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -29,7 +29,7 @@ class Planned(ev.Event, frozen=True, tag="planned"):
 
     @property
     def open(self) -> list[int]:
-        """The numbers of the steps that have not ended."""
+        """Returns the numbers of the steps that have not ended."""
         return [n for n, s in enumerate(self.steps, 1) if s.status in ("pending", "in_progress")]
 
     def shown(self) -> ev.Plan:

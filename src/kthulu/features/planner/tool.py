@@ -16,7 +16,7 @@ from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output, Tool
 from kthulu.workspace.workspace import User
 
-MOST_STEPS = 30
+MAX_STEPS = 30
 Shell = Callable[[str, Context], Awaitable[Action]]
 _TEXT, _TEXTS = {"type": "string"}, {"type": "array", "items": {"type": "string"}}
 _STEP = {"type": "object", "properties": {"text": _TEXT, "tools": _TEXTS, "check": _TEXT}}
@@ -35,8 +35,9 @@ class Plan(Tool):
     # The order of the properties is the order in which the model writes, and so reasons.
     definition = ToolDefinition(
         "Plan",
-        "Plan complex work. Give steps to propose or revise; step and status to report; step and "
-        "steps to split one. A step's check is a command that must pass.",
+        "Use before a large change, once you have read the code. Give steps to propose or revise; "
+        "step and status to report; step and steps to split one. A step's check is a command that "
+        "must pass.",
         {
             "type": "object",
             "properties": {
@@ -54,7 +55,7 @@ class Plan(Tool):
 
     def __init__(self, user: User, shell: Shell) -> None:
         self._user, self._shell = user, shell
-        self.held = False
+        self.declined = False
         """The user turned a plan down in this turn, and has approved none since."""
 
     async def prepare(self, arguments: PlanArguments, context: Context) -> Action:
@@ -74,9 +75,9 @@ class Plan(Tool):
         step = plan.steps[number - 1]
         if steps:
             steps[-1] = replace(steps[-1], check=steps[-1].check or step.check, status="pending")
-            split = _with(plan, number, steps)
+            split = _with_step_replaced(plan, number, steps)
             return Action("read", f"split step {number}", partial(self._propose, context, split))
-        if not plan.approved and (self.held or context.state.mode == "plan"):
+        if not plan.approved and (self.declined or context.state.mode == "plan"):
             raise ToolError("The user has not approved this plan, so its steps cannot begin.")
         status, summary = arguments.status or step.status, f"step {number} {arguments.status}"
         if status != "done" or not step.check:
@@ -96,10 +97,10 @@ class Plan(Tool):
             question = "Leave plan mode and carry out" if planning else "Carry out"
             request = ev.ApprovalRequest(f"{question} this plan?", detail=plan.reasons())
             answer = await context.ask(replace(request, needs_person=True))
-            self.held = not answer.allowed
-            if answer.reason and self.held:
+            self.declined = not answer.allowed
+            if answer.reason and self.declined:
                 return Output(f"Not approved. Call Plan again with this change: {answer.reason}")
-            if self.held:
+            if self.declined:
                 return Output("The user turned this plan down. Change nothing; ask what they want.")
             context.emit(replace(plan, approved=True))
             if planning:
@@ -110,7 +111,7 @@ class Plan(Tool):
 
 def _revised(plan: Planned | None, arguments: PlanArguments, steps: list[Step]) -> Planned:
     """While a plan is under way, new steps refine it: approval and progress carry over."""
-    _bound(len(steps))
+    _check_count(len(steps))
     if plan is None or not plan.open:
         plan = Planned(())
     before = {(step.text, step.check): step.status for step in plan.steps}
@@ -130,14 +131,14 @@ def _revised(plan: Planned | None, arguments: PlanArguments, steps: list[Step]) 
     )
 
 
-def _with(plan: Planned, number: int, steps: list[Step]) -> Planned:
-    _bound(len(plan.steps) - 1 + len(steps))
+def _with_step_replaced(plan: Planned, number: int, steps: list[Step]) -> Planned:
+    _check_count(len(plan.steps) - 1 + len(steps))
     return replace(plan, steps=(*plan.steps[: number - 1], *steps, *plan.steps[number:]))
 
 
-def _bound(count: int) -> None:
-    if count > MOST_STEPS:
-        raise ToolError(f"A plan has at most {MOST_STEPS} steps. Make them larger.")
+def _check_count(count: int) -> None:
+    if count > MAX_STEPS:
+        raise ToolError(f"A plan has at most {MAX_STEPS} steps. Make them larger.")
 
 
 async def _report(
@@ -147,15 +148,17 @@ async def _report(
     if check:
         detail = "\n".join(output.content.splitlines()[-10:]) if output.is_error else ""
         context.emit(ev.Verification((ev.Check(step.check, not output.is_error, detail),)))
-    plan = _with(plan, number, [replace(step, status="failed" if output.is_error else status)])
+    plan = _with_step_replaced(
+        plan, number, [replace(step, status="failed" if output.is_error else status)]
+    )
     if output.is_error:
         _record(context, plan)
-        text = f"Step {number} failed its check. Mend it and report again, or revise the plan."
+        text = f"Step {number} failed its check. Fix it and report again, or revise the plan."
         return Output(f"{text}\n{output.content}", is_error=True)
     text = f"Step {number} is {status}."
     if status == "done" and plan.open:  # which saves a call to say that the next has begun
         following = plan.steps[(number := plan.open[0]) - 1]
-        plan = _with(plan, number, [replace(following, status="in_progress")])
+        plan = _with_step_replaced(plan, number, [replace(following, status="in_progress")])
         text += f" Now step {number}: {following.text}"
     _record(context, plan)
     return Output(text)

@@ -23,7 +23,7 @@ class CopyTrials:
         copy: TrialRunner,
         tests: Sequence[Check],
     ) -> None:
-        self.lanes, self.python = 1, interpreter(workspace.root)
+        self.python = interpreter(workspace.root)
         self._root, self._context, self._runner = workspace.root, context, runner
         self._copy, self._tests = copy, tests
 

@@ -6,18 +6,18 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from kthulu.codeintel.languages import language_of
-from kthulu.guided import code, orders
-from kthulu.guided.excerpts import Excerpt
+from kthulu.guided import code
+from kthulu.guided.narrowing.excerpts import Excerpt
 from kthulu.guided.project import Piece, Project, whole_word
-from kthulu.guided.task import Task
+from kthulu.guided.repair import Fix
 from kthulu.protocol.messages import Json, ToolDefinition
 
 Tools = Mapping[str, ToolDefinition]
 Calls = tuple[ToolDefinition, ...]
-MOST_LISTED = 200
-"""Values of one argument."""
-MOST_RENAMED = 12
-"""Files. Each takes a reply of its own."""
+MAX_LISTED = 200
+"""The most values that one argument is held to."""
+MAX_RENAMED = 12
+"""The most files in a rename, since each takes a reply of its own."""
 _IMPORT_OR_EXPORT = re.compile(r"(?:import|from|export|use|module\.exports|__all__)\b|.*require\(")
 
 
@@ -42,23 +42,18 @@ def editing(tools: Tools, project: Project, shown: Sequence[Excerpt], *, first: 
     return tuple(found)
 
 
-def one_line(tools: Tools, project: Project, piece: Piece, failure: str = "") -> Calls:
-    """An Edit of one statement in a function: of those that `failure` quotes, if it quotes any."""
-    text = project.text(piece.path)
-    lines = [piece.text.split("\n")[n] for n in code.statements(piece.text)[1:]]
-    lines = [line for line in lines if text.count(line) == 1 and line.strip()[-1] not in "([{,"]
-    quoted = {line.strip() for line in failure.split("\n")}
-    lines = [line for line in lines if line.strip() in quoted] or lines
-    return (_only(tools["Edit"], file_path=[piece.path], old_string=lines),) if lines else ()
+def applying(tools: Tools, project: Project, fix: Fix) -> Calls:
+    old, new = code.span(project.text(fix.path), fix.text)
+    return (_only(tools["Edit"], file_path=[fix.path], old_string=[old], new_string=[new]),)
 
 
 def reading(
     tools: Tools, project: Project, shown: Sequence[Excerpt], named: Sequence[str]
 ) -> Calls:
-    """Of a whole file, named or not yet shown. Given `limit`, a model reads a line at a time."""
+    """Allows Read of whole files only: given `limit`, a model reads a line at a time."""
     known = {each.path for each in shown}.difference(named)
     others = [path for path in project.files if path not in known]
-    values = {"file_path": others} if 0 < len(others) <= MOST_LISTED else {}
+    values = {"file_path": others} if 0 < len(others) <= MAX_LISTED else {}
     return (_only(tools["Read"], **values),)
 
 
@@ -66,35 +61,22 @@ def creating(tools: Tools, paths: Sequence[str]) -> Calls:
     return (_only(tools["Write"], file_path=paths),) if paths else ()
 
 
-def deleting(tools: Tools, project: Project, shown: Sequence[Excerpt]) -> Calls:
-    """Of whole definitions."""
+def deleting(tools: Tools, project: Project, pieces: Sequence[Piece]) -> Calls:
     return tuple(
-        _only(tools["Edit"], file_path=[each.path], old_string=whole, new_string=[""])
-        for each in shown
-        if (whole := [p.text for p in each.pieces if project.text(each.path).count(p.text) == 1])
+        _only(tools["Edit"], file_path=[piece.path], old_string=[piece.text], new_string=[""])
+        for piece in pieces
+        if project.text(piece.path).count(piece.text) == 1
     )
 
 
-def renames(tools: Tools, project: Project, task: Task, *, sure: bool) -> Calls:
-    """Of a name that the project defines, to one that the prompt gives."""
-    words = [word for word in dict.fromkeys(task.words[:100]) if word.isidentifier()]
-    old = [word for word in words if project.defining(word)]
-    new = [word for word in words if word not in old]
-    if named := orders.renaming(task, project):
-        old, new = [named[0]], [named[1]]
-    elif not sure:
-        return ()
-    return tuple(call for name in old for call in renaming(tools, project, name, new))
-
-
-def renaming(tools: Tools, project: Project, old: str, new: Sequence[str]) -> Calls:
-    """One file at a time. A name that is also part of other words is left to ordinary edits."""
+def renaming(tools: Tools, project: Project, old: str, new: str) -> Calls:
+    """Renames in one file at a time. A name inside other words is left to ordinary edits."""
     texts = {path: project.text(path) for path in project.mentioning(old)}
     word = whole_word(old)
     alone = all(text.count(old) == len(word.findall(text)) for text in texts.values())
-    if not (alone and new and 0 < len(texts) <= MOST_RENAMED):
+    if not (alone and 0 < len(texts) <= MAX_RENAMED):
         return ()
-    values = {"file_path": list(texts), "old_string": [old], "new_string": list(new)}
+    values = {"file_path": list(texts), "old_string": [old], "new_string": [new]}
     return (_only(tools["Edit"], **values, replace_all=[True]),)
 
 
@@ -103,7 +85,7 @@ def _is_block(piece: Piece) -> bool:
 
 
 def _only(tool: ToolDefinition, **values: Sequence[object]) -> ToolDefinition:
-    """With only these values for these arguments, and no other optional ones."""
+    """Returns the tool with only these values for these arguments, and no optional others."""
     required = tool.input_schema["required"]
     properties: Json = {
         name: {"type": entry["type"], "enum": list(values[name])} if name in values else entry
@@ -115,7 +97,7 @@ def _only(tool: ToolDefinition, **values: Sequence[object]) -> ToolDefinition:
 
 
 def _lines(project: Project, shown: Excerpt) -> list[str]:
-    """Each line that was shown, with as many above it as make it unique in the file."""
+    """Returns each line that was shown, with as many above it as make it unique in the file."""
     text = project.text(shown.path)
     lines, found = text.split("\n"), []
     seen = {line.strip() for line in shown.text.split("\n")}
@@ -126,4 +108,4 @@ def _lines(project: Project, shown: Excerpt) -> list[str]:
         if line.strip() and line.strip() in seen and end not in defined:
             runs = ("\n".join(lines[start:end]) for start in range(end - 1, max(end - 5, -1), -1))
             found += [run for run in runs if text.count(run) == 1][:1]
-    return found[:MOST_LISTED]
+    return found[:MAX_LISTED]

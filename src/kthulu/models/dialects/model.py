@@ -24,10 +24,16 @@ class Dialects:
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         parser, held = ReplyParser(self._is_tool), 0
         in_json = forms.method(self.profile, request) == "schema"  # read only once it is whole
+        # The rest of a prefilled reply is code, whose leading whitespace counts.
+        is_prefilled = not request.tools and any(
+            m.role == "assistant" for m in request.messages[-1:]
+        )
         async with aclosing(self._inner.stream(request)) as stream:
             async for chunk in stream:
                 chunks: list[Chunk] = []
-                if isinstance(chunk, Token):
+                if is_prefilled:
+                    chunks.append(chunk)
+                elif isinstance(chunk, Token):
                     chunks += [] if in_json else parser.text(chunk.text)
                     held += in_json or parser.holding
                     if held % 8 == 7:

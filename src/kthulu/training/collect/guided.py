@@ -42,15 +42,15 @@ class _Code(NamedTuple):
 
 
 def written(step: Step) -> list[Sample]:
-    """Every sample of code, whatever became of it."""
+    """Returns every sample of code, whatever became of it."""
     return [code.sample() for code in map(_code, step.exchanges) if code]
 
 
 def accepted(step: Step) -> tuple[list[Sample], list[Sample]]:
-    """The samples that the step was made from, and the code that was sampled in vain.
+    """Returns the samples that the step was made from, and the unused samples of code.
 
-    The driver mends, trims and sometimes ignores what the model wrote, so a sample counts only if
-    its lines are found in the change itself.
+    The driver completes, trims and sometimes ignores what the model wrote, so a sample counts only
+    if its lines are found in the change itself.
     """
     old, new = Counter[str](), Counter[str]()
     for call in step.message.calls:
@@ -59,11 +59,11 @@ def accepted(step: Step) -> tuple[list[Sample], list[Sample]]:
     added, codes = set(new - old), [code for code in map(_code, step.exchanges) if code]
     best: dict[tuple[Message, ...], tuple[int, _Code, _Code]] = {}
     for code in codes:
-        landed = _landed(code, set(new))
-        share = len(added.intersection(_lines(landed.text))) if landed else 0
-        if landed and share and share >= best.get(code.asked, (0,))[0]:
-            best[code.asked] = share, code, landed
-    taken = [landed for _, _, landed in best.values()]
+        used_part = _used_part(code, set(new))
+        share = len(added.intersection(_lines(used_part.text))) if used_part else 0
+        if used_part and share and share >= best.get(code.asked, (0,))[0]:
+            best[code.asked] = share, code, used_part
+    taken = [used_part for _, _, used_part in best.values()]
     used = {code for _, code, _ in best.values()}
     others = [each for exchange in step.exchanges for each in _other(exchange, step, taken)]
     return [*others, *(c.sample() for c in taken)], [c.sample() for c in codes if c not in used]
@@ -84,8 +84,8 @@ def _code(exchange: Exchange) -> _Code | None:
     return _Code(tuple(asked), last.content, fence, start, text)
 
 
-def _landed(code: _Code, new: set[str]) -> _Code | None:
-    """Without the examples and extras that followed it; None when the rest was not used as is."""
+def _used_part(code: _Code, new: set[str]) -> _Code | None:
+    """Returns the code without the extras after it, or None if it was not used as written."""
     known = new.union(_lines(code.asked[-1].content), _lines(code.start))
     lines = code.text.split("\n")
     for at, line in enumerate(lines):
@@ -97,14 +97,14 @@ def _landed(code: _Code, new: set[str]) -> _Code | None:
 
 
 def _other(exchange: Exchange, step: Step, taken: list[_Code]) -> Iterator[Sample]:
-    """A choice that the step bears out, or the answer that it gave."""
+    """Yields a choice that the step confirms, or the answer that it gave."""
     request, text, reply = exchange.request, exchange.text, step.reply
     if reply is None or len(request.messages) < 2:
         return
     *asked, last = request.messages
     if request.schema:
         chosen = sole_value(text)
-        if isinstance(chosen, dict) and _borne_out(chosen, step):
+        if isinstance(chosen, dict) and _is_confirmed(chosen, step):
             yield Sample(request.messages, "", json.dumps(chosen, ensure_ascii=False))
     elif last.role != "assistant":
         whole = reply.usage.completion_tokens < (request.max_tokens or float("inf"))
@@ -116,11 +116,12 @@ def _other(exchange: Exchange, step: Step, taken: list[_Code]) -> Iterator[Sampl
             yield Sample(tuple(asked), last.content, f"{name}`.")
 
 
-def _borne_out(chosen: Json, step: Step) -> bool:
+def _is_confirmed(chosen: Json, step: Step) -> bool:
+    """Only a place or a command shows in the calls, so no other choice is trained on."""
     arguments = [call.arguments for call in step.message.calls]
     if place := chosen.get("place"):
         return any(str(place).partition(":")[0] == each.get("file_path") for each in arguments)
-    return "kind" in chosen or (set(chosen) == {"command"} and chosen in arguments)
+    return set(chosen) == {"command"} and chosen in arguments
 
 
 def _lines(text: object) -> list[str]:

@@ -3,11 +3,10 @@
 import json
 import os
 from collections.abc import AsyncGenerator
-from contextlib import nullcontext
 
 from kthulu.evaluation import agents
 from kthulu.guided import code
-from kthulu.guided.driver import guided
+from kthulu.guided.driver import GuidedModel
 from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import Json, ToolCall
 from kthulu.protocol.model import Chunk, Model, Profile, Reply, Request
@@ -29,7 +28,7 @@ async def attempt(
     async def connect(context: Context) -> Model:
         if profile.driver == "native":
             return teacher
-        return guided(teacher, Guard(job.copy.root, (), job.copy.scratch), nullcontext)
+        return GuidedModel(teacher, context, Guard(job.copy.root, (), job.copy.scratch))
 
     return await agents.kthulu(job, connect)
 
@@ -66,10 +65,7 @@ class OriginalCodeModel:
         prefill = request.messages[-1].content
         fence = request.stop[-1].strip() if request.stop else ""
         if request.schema:
-            key, allowed = next(iter(request.schema["properties"].items()))
-            choices = allowed.get("enum", ["true"])
-            right = (each for each in choices if each in ("change", self._exercise.path))
-            return json.dumps({key: next(right, choices[0])})
+            return json.dumps(self._choice(request.schema))
         if not fence.startswith("```"):
             return self._name if prefill.endswith("`") else f" make `{self._name}` work."
         lead, _, opened = prefill.rpartition(fence)
@@ -80,6 +76,15 @@ class OriginalCodeModel:
         lines = zip(faulty.split("\n"), sound.split("\n"), strict=False)
         bad, good = next((a.strip(), b.strip()) for a, b in lines if a != b)
         return good if self._exercise.kind == "break" and f"\n{bad}\n" in lead else ""
+
+    def _choice(self, schema: Json) -> Json:
+        if "anyOf" in schema:  # only the question for the action has alternatives
+            edit = {"action": "edit", "target": [self._name]}
+            return {"action": "fix_tests"} if self._exercise.kind == "break" else edit
+        key, allowed = next(iter(schema["properties"].items()))
+        choices = allowed.get("enum", ["true"])
+        right = (each for each in choices if each in ("order", self._exercise.path))
+        return {key: next(right, choices[0])}
 
 
 def _as_shown(text: str) -> str:

@@ -5,57 +5,56 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kthulu.guided import code, locate
-from kthulu.guided.plan import CLOSE, plan
+from kthulu.guided.plan import CLOSE, Plan
 from kthulu.guided.project import Piece, Project, is_prose, whole_word
 from kthulu.guided.suspects import failing_tests
 from kthulu.guided.task import Task
 from kthulu.workspace.checks.testfiles import is_test
 
-ROOM, MOST_ROOM = 1500, 4000
-"""Characters in all, and for the likeliest place alone."""
+MAX_SHOWN, MAX_FIRST_PLACE = 1500, 4000
+"""These limit the characters of all excerpts, and of the likeliest place alone."""
 WHOLE_FILE = 800
 """A file up to this size is shown whole."""
-MOST_PLACES, MOST_USES = 4, 4
+MAX_PLACES, MAX_USES = 4, 4
 _LATER_PARAGRAPHS = re.compile(r'(?s)(:\n\s*r?"""(?:(?!""").)+?)\n\n(?:(?!""").){120,}"""')
 
 
 class Excerpt(NamedTuple):
     path: str
     text: str
-    """With its heading."""
     pieces: Sequence[Piece] = ()
     """The places in it that may have to change."""
 
 
-def excerpts(task: Task, project: Project) -> list[Excerpt]:
-    """The likeliest last, next to the prompt."""
+def excerpts(task: Task, project: Project, plan: Plan) -> list[Excerpt]:
+    """Returns the excerpts with the likeliest last, where a small model heeds it most."""
     chosen: dict[str, list[Piece]] = {}
-    for piece in _places(task, project):
+    for piece in _places(task, project, plan):
         more = chosen | {piece.path: [*chosen.get(piece.path, ()), piece]}
         size = sum(len(_excerpt(path, pieces, project).text) for path, pieces in more.items())
-        if size <= (ROOM if chosen else MOST_ROOM):
+        if size <= (MAX_SHOWN if chosen else MAX_FIRST_PLACE):
             chosen = more
     found = [_excerpt(path, pieces, project) for path, pieces in chosen.items()]
     shown = "\n".join(each.text for each in found)
     return [*_tests(task, project), *_uses(task, project, shown), *reversed(found)]
 
 
-def _places(task: Task, project: Project) -> list[Piece]:
-    planned = plan(task, project)
-    if suspects := planned.suspects:  # those that the failure names, and what they call
-        named = [p for p in suspects if p.name and whole_word(p.name).search(task.failing)]
+def _places(task: Task, project: Project, plan: Plan) -> list[Piece]:
+    if plan.kind == "repair":  # those that the failure names, and what they call
+        suspects = plan.pieces
+        named = [p for p in suspects if p.name and whole_word(p.name).search(task.failure_text)]
         functions = [piece for piece in suspects if piece.kind == "function"]
         called = [p for p in functions if any(f"{p.name}(" in each.text for each in named)]
         return _best([*named, *called] or functions or suspects)
     scored = locate.ranked(task, project)
-    places = [*planned.pieces, *(piece for score, piece in scored if score >= scored[0][0] / 2)]
+    places = [*plan.pieces, *(piece for score, piece in scored if score >= scored[0][0] / 2)]
     places = [piece for piece in places if not is_test(piece.path)] or places
-    if spelled := [p for p in places if p.kind == "function" and task.as_code(p.name)]:
+    if spelled := [p for p in places if p.kind == "function" and task.has_identifier(p.name)]:
         close = (piece for score, piece in scored if score >= scored[0][0] * CLOSE)
-        calling = (p for p in planned.pieces if any(f"{s.name}(" in p.text for s in spelled))
-        classes = (p for p in planned.pieces if p.kind != "function")
+        calling = (p for p in plan.pieces if any(f"{s.name}(" in p.text for s in spelled))
+        classes = (p for p in plan.pieces if p.kind != "function")
         places = [*spelled, *calling, *classes, *(piece for piece in close if piece in places)]
-    places += (p for path in task.files(project.files)[0] for p in project.pieces(path)[:1])
+    places += (p for path in task.named_files(project.files) for p in project.pieces(path)[:1])
     return _best(places)
 
 
@@ -63,7 +62,7 @@ def _best(places: Sequence[Piece]) -> list[Piece]:
     """A variable that bears a function's name only passes that function on."""
     functions = {piece.name for piece in places if piece.kind == "function"}
     real = (p for p in places if p.kind != "setting" or p.name not in functions)
-    return list(dict.fromkeys(real))[:MOST_PLACES]
+    return list(dict.fromkeys(real))[:MAX_PLACES]
 
 
 def _excerpt(path: str, pieces: Sequence[Piece], project: Project) -> Excerpt:
@@ -92,16 +91,16 @@ def _is_above(line: str, piece: Piece) -> bool:
 
 
 def _tests(task: Task, project: Project) -> Iterator[Excerpt]:
-    for source in failing_tests(task, project)[0][:1] if task.failing else ():
+    for source in failing_tests(task, project)[0][:1] if task.failures else ():
         path = next(path for path in filter(is_test, project.files) if source in project.text(path))
         if len(source) <= WHOLE_FILE:
             yield Excerpt(path, f"The failing test:\n{code.fenced(path, source)}")
 
 
 def _uses(task: Task, project: Project, shown: str) -> Iterator[Excerpt]:
-    """The other lines that hold a name which the prompt gives as code."""
-    names = [word for word in dict.fromkeys(task.words) if task.as_code(word)]
-    names = [name for name in names[:20] if project.defining(name)] * (not task.failing)
+    """Yields the other lines that hold a name which the prompt gives as code."""
+    names = [word for word in dict.fromkeys(task.words) if task.has_identifier(word)]
+    names = [name for name in names[:20] if project.defining(name)] * (not task.failures)
     paths = dict.fromkeys(path for name in names for path in project.mentioning(name))
     uses = {
         path: [
@@ -112,7 +111,7 @@ def _uses(task: Task, project: Project, shown: str) -> Iterator[Excerpt]:
         for path in paths
         if not (is_prose(path) or is_test(path))
     }
-    if sum(map(len, uses.values())) <= MOST_USES:
+    if sum(map(len, uses.values())) <= MAX_USES:
         for path, lines in uses.items():
             if text := "\n".join(line.strip()[:200] for line in lines):
                 yield Excerpt(path, f"Lines of {path}:\n{code.fenced(path, text)}")

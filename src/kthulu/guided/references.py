@@ -1,4 +1,4 @@
-"""Where a word stands for a definition, and where it is only spelled the same."""
+"""Tells references to a definition from words that are only spelled the same."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -6,17 +6,17 @@ from pathlib import PurePath
 
 from kthulu.guided.project import Piece, Project, whole_word
 
-_ASIDE = re.compile(r"""(["'])(?>(?:(?!\1)[^\\]|\\.)*)\1|\s# .*|(?<=[;{,]) +// .*""")
+_STRING_OR_COMMENT = re.compile(r"""(["'])(?>(?:(?!\1)[^\\]|\\.)*)\1|\s# .*|(?<=[;{,]) +// .*""")
 _OF_BUILTINS = {name for kind in (str, list, dict, set) for name in dir(kind)}
 
 
 def modules(project: Project) -> set[str]:
-    """Whatever one of the project's own modules or packages may be called."""
+    """Returns every name that one of the project's own modules or packages may have."""
     return {part for path in project.files for part in PurePath(path.removesuffix(".py")).parts}
 
 
 def foreign(name: str, defined: Sequence[Piece], own: Collection[str], text: str) -> set[int]:
-    """Where in Python it is the `load` of `json.load`, or the `get` of a dict."""
+    """Returns the offsets where it is another library's name, like the `load` of `json.load`."""
     imported = re.findall(r"(?m)^[ \t]*import (\w+)[\w.]*(?: as (\w+))?", text)
     others = {alias or module for module, alias in imported if module not in own}
     ours = {*own, *re.findall(r" as (\w+)", text)}
@@ -39,10 +39,10 @@ def use_of(piece: Piece) -> re.Pattern[str]:
 
 
 def in_line(use: re.Pattern[str], line: str) -> bool:
-    """Not in a closing comment, nor as a word of a sentence in quotes."""
+    """Whether the line uses the name, outside a closing comment or a sentence in quotes."""
 
     def kept(found: re.Match[str]) -> str:
         sentence = " " in found[0] and not re.search(r"[{$`]|--\w", found[0])
         return "" if sentence or not found[1] else found[0]
 
-    return bool(use.search(line) and use.search(_ASIDE.sub(kept, line.strip())))
+    return bool(use.search(line) and use.search(_STRING_OR_COMMENT.sub(kept, line.strip())))

@@ -1,4 +1,4 @@
-"""Whether a function and its callers still agree, once one of them has changed."""
+"""Keeps a function and its callers in agreement when one of them changes."""
 
 import re
 
@@ -8,13 +8,13 @@ _LIST = r"\(((?:[^()]|\([^()]*\))*)\)"
 
 
 def contract(function: Piece) -> tuple[int, bool]:
-    """What its callers rely on: how many arguments it needs, and whether it gives several."""
+    """Returns how many arguments a function needs, and whether it returns several values."""
     needed = sum("=" not in each for each in _parameters(function))
     return needed, bool(re.search(r"return \(?(?:[\w.]|\([^()]*\)|\[[^][]*\])+, ", function.text))
 
 
-def overfed(caller: Piece, project: Project) -> list[tuple[Piece, str]]:
-    """The project's functions that it passes more than they take, with a name for what is new."""
+def missing_parameters(caller: Piece, project: Project) -> list[tuple[Piece, str]]:
+    """Returns each function that gets more arguments than it takes, with a name for the new one."""
     found: dict[Piece, str] = {}
     for name, listed in re.findall(rf"(?=(?<!def )\b(\w+){_LIST}(?! ?\{{))", caller.text):
         callees = [each for each in project.defining(name) if each.kind == "function"]
@@ -29,15 +29,6 @@ def overfed(caller: Piece, project: Project) -> list[tuple[Piece, str]]:
     return list(found.items())
 
 
-def asked_for(text: str) -> str:
-    """The name of the parameter that a prompt introduces, if it does."""
-    kind = r"(?:parameter|argument|param)"
-    named = rf"\b{kind} (?:called |named |`)`?(\w+)|\ban? (?:new |optional )*`?(\w+)`? {kind}\b"
-    found = re.search(rf"{named}|\w\([^()]*?(\w+)=(?!=)", text)
-    name = next(filter(None, found.groups())) if found else ""
-    return "" if name in ("new", "optional", "second", "third", "keyword", "extra") else name
-
-
 def lacks(function: Piece, name: str) -> bool:
     plain = (
         function.kind == "function" and re.search(_LIST, function.text) and all(_names(function))
@@ -46,13 +37,13 @@ def lacks(function: Piece, name: str) -> bool:
 
 
 def opening(function: Piece, name: str) -> str:
-    """Its text as far as a new, last parameter's name."""
+    """Returns the function's text as far as a new, last parameter's name."""
     end = _closing(function)
     return function.text[:end].rstrip(", \n") + ", " * (function.text[end - 1] != "(") + name
 
 
 def passing_on(function: Piece, name: str, project: Project) -> str:
-    """Its text with the parameter taken, and handed to the functions that take it. Or nothing."""
+    """Returns the function with a new parameter that it hands to callees, if any takes it."""
     end, declared = _closing(function), ""
     body, by_name = function.text[end:], function.path.endswith(".py")
     for called in dict.fromkeys(re.findall(r"(\w+)\(", body)):

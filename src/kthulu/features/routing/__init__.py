@@ -1,19 +1,21 @@
 """Gives each request to the model for its tier, and to a stronger one after a failure."""
 
-import re
 from collections.abc import Awaitable, Callable
 
 from kthulu.config.settings import Settings, SolveSettings, Tier
+from kthulu.core.choice import choose
+from kthulu.core.prompts import read_prompt
 from kthulu.features import FAILURE_TOPICS
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, ModelError
 from kthulu.protocol.extension import Context, Extension
 from kthulu.services import Services
-from kthulu.services.complexity import complexity
 from kthulu.services.models import for_tier
 
 LEVELS = ("simple", "moderate", "complex")
-_GOES_ON = r"(?i)\s*(?:y|yes|ok|okay|sure|go on|go ahead|continue|proceed|do it|try again|retry)\b"
+_LEVEL_OF_SCORE = {"1": 0, "2": 0, "3": 1, "4": 2, "5": 2}
+MAX_RATED = 2000
+"""The model rates a prompt by this many of its first characters."""
 
 
 def create(services: Services) -> list[Extension]:
@@ -26,33 +28,30 @@ def create(services: Services) -> list[Extension]:
 
     if services.parent or "model" in models.named:
         return []
-    return [Router(lambda: services.current_settings().solve, complexity, switch)]
+    return [Router(lambda: services.current_settings().solve, switch)]
 
 
 class Router(Extension):
     def __init__(
         self,
         settings: Callable[[], SolveSettings],
-        rate: Callable[[str], tuple[float, str]],
         switch: Callable[[Context, Tier], Awaitable[None]],
     ) -> None:
         """`switch` takes an empty tier to mean the model that the session began with."""
-        self._settings, self._rate, self._switch = settings, rate, switch
-        self._level = self._floor = 0
+        self._settings, self._switch = settings, switch
+        self._level = 0
+        self._floor = 0
+        """The lowest level for the next prompt, raised after a failed turn."""
         self._tier = Tier()
         self._model: tuple[str, str] | None = None
-        """What the session was left on at the last prompt or switch."""
+        """The session's model and server after the last prompt or switch."""
         self._in_turn = self._failed = self._overruled = False
 
     async def on_prompt(self, context: Context, prompt: str) -> str:
         # Whoever picks a model with /model means it.
         self._overruled |= self._model not in (None, _present(context))
-        if not self._in_turn and set(self._tiers()) != {Tier()}:
-            score, name = self._rate(prompt)
-            least = max(self._floor, self._level if re.match(_GOES_ON, prompt) else 0)
-            level = max(LEVELS.index(name), least)
-            why = f"A {name} request ({score:.2f})" if LEVELS[level] == name else "As before"
-            await self._use(context, level, "After a failure" if level == self._floor > 0 else why)
+        if not (self._in_turn or self._overruled) and set(self._tiers()) != {Tier()}:
+            await self._route(context, prompt)
         self._in_turn = True
         return prompt
 
@@ -71,6 +70,19 @@ class Router(Extension):
             self._in_turn = self._failed = False
             self._floor = (self._stronger() or self._level) if event.outcome == "failed" else 0
 
+    async def _route(self, context: Context, prompt: str) -> None:
+        """The present model rates the prompt. Without a usable answer, it keeps the work."""
+        question = read_prompt(__file__, "complexity", prompt=prompt[:MAX_RATED])
+        level = None
+        if score := await choose(context, question, "score", list(_LEVEL_OF_SCORE)):
+            level = _LEVEL_OF_SCORE[score]
+            context.emit(ev.Complexity(int(score), LEVELS[level]))
+        if self._floor > (level or 0):
+            await self._use(context, self._floor, "After a failure")
+        elif level is not None:
+            await self._use(context, level, f"A {LEVELS[level]} request ({score} of 5)")
+        self._model = _present(context)
+
     async def _escalate(self, context: Context) -> bool:
         level = self._stronger()
         return level is not None and await self._use(context, level, "After a failure")
@@ -80,7 +92,7 @@ class Router(Extension):
         return next((at for at, tier in above if at > self._level and tier != self._tier), None)
 
     async def _use(self, context: Context, level: int, why: str) -> bool:
-        """Whether the model is now another."""
+        """Switches to the model for a level, and returns whether that is another model."""
         if self._overruled:
             return False
         tier, before, self._level = self._tiers()[level], _present(context), level
