@@ -108,7 +108,7 @@ class Children(Extension):
 
     @asynccontextmanager
     async def scheduled(self, *, writes: bool, background: bool = False) -> AsyncIterator[None]:
-        """One who changes this session's files runs alone; the others share the server's slots.
+        """Waits for a child's turn: one that edits in place runs alone, and others share the slots.
 
         A slot is held for a whole turn: two that took turns in one would each lose their cache.
         """
@@ -138,20 +138,10 @@ class Children(Extension):
     async def perform(
         self, call: ToolCall, why: str = "", action: Action | None = None
     ) -> ev.ToolResult:
-        session, results = self.session, dict[str, ev.ToolResult]()
-        call = session.pipeline.toolbox.canonical(call)
-
-        def listen(event: ev.Event) -> None:
-            if isinstance(event, ev.ToolResult):
-                results[event.call_id] = event
-
-        stop = session.subscribe(listen)
-        try:
-            with self.covering(why or call.name):
-                await session.pipeline.run_one(call, action)
-        finally:
-            stop()
-        return results[call.id]
+        pipeline = self.session.pipeline
+        call = pipeline.toolbox.canonical(call)
+        with self.covering(why or call.name):
+            return await pipeline.run_one(call, action)
 
     def reply_with(self, call: ToolCall) -> None:
         from kthulu.core.stand_in import StandIn

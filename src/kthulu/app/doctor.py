@@ -65,11 +65,10 @@ async def examine(folder: Path, flags: Json, *, trust: bool) -> list[Finding]:
 
 
 def _features(services: Services) -> Iterator[Finding]:
-    inside = f"{services.workspace.root}/"
     for module in (each for each in MODULES.values() if hasattr(each, "findings")):
         try:
             for ok, text in module.findings(services):
-                yield Finding(module.DOCTOR_TOPIC, text.replace(inside, ""), _LEVELS[ok])
+                yield Finding(module.DOCTOR_TOPIC, services.shortened(text), _LEVELS[ok])
         except KthuluError as error:
             yield Finding(module.DOCTOR_TOPIC, str(error), "error")
 

@@ -42,7 +42,7 @@ class SubAgent:
         writes, plans = siblings.writes(role), role.plans or siblings.services.in_plan_mode()
         # Nothing may change the user's files behind the back of the turn that they are watching.
         isolated = copy is not None or (writes and (role.isolated or role.background))
-        self._copy = copy
+        self._copy, self._above = copy, siblings.services
         self.id = sessions.new_id()
         self.role = replace(role, isolated=isolated, plans=plans, read_only=role.read_only or plans)
         self._siblings, self._parent, self._call = siblings, siblings.session, CURRENT_CALL.get()
@@ -86,9 +86,7 @@ class SubAgent:
         await self._shut_down()
         worktree, held = self._worktree, self._unmerged
         if worktree is None or not held:
-            names = [
-                self._siblings.services.workspace.guard.show(Path(path)) for path in self._changed
-            ]
+            names = [self._above.workspace.guard.show(Path(path)) for path in self._changed]
             return report.edited(names) if self._in_place else ""
         if not merge:
             await self.close()
@@ -131,9 +129,9 @@ class SubAgent:
     async def _open(self, task: str) -> Session:
         parent, role = self._parent, self.role
         if role.isolated and not self._copy:
-            self._emit_to_parent(ev.ChildActivity(self.id, role.name, "Making a worktree"))
+            self._show("Making a worktree")
             await self._make_worktree()
-            self._emit_to_parent(ev.ChildActivity(self.id, role.name, task))
+            self._show(task)
         services = self._assemble()
         self._session = session = services.session
         session.subscribe(self._on_child_event)
@@ -146,13 +144,13 @@ class SubAgent:
         told = {e.topic: e for e in parent.state.standing() if isinstance(e, ev.Note)}
         for note in sorted(filter(None, map(told.get, _SHARED_NOTES)), key=lambda e: e.seq):
             session.emit(ev.Note(note.text, note.topic))
-        turns = subagent_services.max_turns(self._siblings.services, role)
+        turns = subagent_services.max_turns(self._above, role)
         session.emit(ev.Note(report.briefing(role, turns), "role"))
         return session
 
     def _assemble(self) -> Services:
         """The tools are the parent's, in its order, so the server's cached prefix serves both."""
-        parent, role, stack = self._siblings.services, self.role, self._stack
+        parent, role, stack = self._above, self.role, self._stack
         log = Log(sessions.child_log_path(self._siblings.log, self.id))
         stack.callback(log.close)
         workspace = self._copy or subagent_services.new_workspace(parent, role, self._worktree)
@@ -174,7 +172,7 @@ class SubAgent:
     async def _make_worktree(self) -> None:
         from kthulu.workspace.worktrees import worktree
 
-        workspace, name = self._siblings.services.workspace, worktree.new_name(self.role.name)
+        workspace, name = self._above.workspace, worktree.new_name(self.role.name)
         where = (workspace.root, workspace.origin, workspace.guard.withholds, self._parent.id)
         making = asyncio.ensure_future(asyncio.to_thread(worktree.create, name, *where))
         try:
@@ -197,7 +195,7 @@ class SubAgent:
         if self._worktree:
             from kthulu.workspace.worktrees.merge import remove_if_clean
 
-            top = repo_root(self._siblings.services.workspace.root)
+            top = repo_root(self._above.workspace.root)
             self._unmerged = await asyncio.to_thread(remove_if_clean, self._worktree, top)
 
     def _report_end(self, result: ev.Result | None, seconds: float) -> None:
@@ -217,17 +215,15 @@ class SubAgent:
                 self._emit_to_parent(ev.ChildSpend(self.id, event.usage))
             case ev.ToolStarted():
                 self._steps[event.call_id] = f"{event.name} {event.summary}"
-                self._emit_to_parent(ev.ChildActivity(self.id, name, self._steps[event.call_id]))
+                self._show(self._steps[event.call_id])
             case ev.ToolResult(refused="feature" | "rule" | "hook"):
                 step = self._steps.get(event.call_id, event.name)
-                self._emit_to_parent(ev.ChildActivity(self.id, name, step, event.content))
+                self._show(step, event.content)
             case ev.ChildActivity():
                 step = f"{event.name}: {event.activity}"
-                self._emit_to_parent(ev.ChildActivity(self.id, name, step, event.refusal))
+                self._show(step, event.refusal)
             case ev.Retry():
-                self._emit_to_parent(
-                    ev.ChildActivity(self.id, name, f"Trying again. {one_line(event.reason)}")
-                )
+                self._show(f"Trying again. {one_line(event.reason)}")
             case ev.ToolResult(is_error=False) if event.diff:
                 self._changed |= dict.fromkeys(event.seen)
             case ev.Notice():
@@ -235,6 +231,9 @@ class SubAgent:
                 said = {e.text for e in self._parent.state.events if isinstance(e, ev.Notice)}
                 if said.isdisjoint((event.text, f"{name}: {event.text}")):
                     self._emit_to_parent(ev.Notice(f"{name}: {event.text}", event.level))
+
+    def _show(self, activity: str, refusal: str = "") -> None:
+        self._emit_to_parent(ev.ChildActivity(self.id, self.role.name, activity, refusal))
 
     def _emit_to_parent(self, event: ev.Event) -> None:
         with suppress(KthuluError):  # a full disk is reported by the parent's own turn

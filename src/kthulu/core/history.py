@@ -26,7 +26,7 @@ UNFINISHED = (
 PAUSE = Message("assistant", "(Paused to hear from the user.)")
 MIN_OUTPUT = 600
 DEFAULT_WINDOW = 32_768
-"""For a call that the user makes before a model is connected."""
+"""This window is assumed for a call that the user makes before a model is connected."""
 
 
 class History:
@@ -95,7 +95,7 @@ class History:
 
     @property
     def opened(self) -> bool:
-        """The opening was sent, or waits for the first prompt."""
+        """Returns whether the opening was sent, or waits for the first prompt."""
         return bool(self.messages) or any(note.topic == "opening" for note in self._notes)
 
     def standing(self) -> list[ev.Event]:
@@ -108,7 +108,7 @@ class History:
         return kept[::-1]
 
     def shortened(self, exchange: ev.Exchange) -> ev.Exchange:
-        """Without the messages that the exchange before it already holds."""
+        """Returns the exchange without the messages that the one before it already holds."""
         messages = exchange.request.messages
         pairs = zip(self.exchanged, messages, strict=False)
         shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
@@ -116,7 +116,7 @@ class History:
         return replace(exchange, request=rest, shared=shared)
 
     def _record(self, event: ev.Event) -> None:
-        """The part of the fold that nothing takes back."""
+        """Applies the part of an event that a rewind does not take back."""
         self.events.append(event)
         match event:
             case ev.Setup():
@@ -151,7 +151,7 @@ class History:
             self._converse(event)
 
     def _converse(self, event: ev.Event) -> None:
-        """The part of the fold that a rewind takes back."""
+        """Applies the part of an event that a rewind takes back."""
         match event:
             case ev.Note():
                 self._notes.append(event)
@@ -209,7 +209,7 @@ class History:
         self.open_calls, self._notes, self._batch = [], [], 0
 
     def _ending(self) -> list[Message]:
-        """The last message and what follows it, once open calls and waiting notes are placed."""
+        """Returns the last message and what follows it, once open calls and notes are placed."""
         ending = self.messages[-1:] + self._unfinished()
         if not self._notes:
             return ending

@@ -26,7 +26,7 @@ class Loop:
         """What the user typed during the turn; it is sent with the next request."""
 
     async def run(self, prompt: str) -> str | Halt:
-        """One turn. Returns the model's answer, or why the turn was ended early."""
+        """Runs one turn, and returns the model's answer or why the turn was ended early."""
         context = self._context
         if halt := await self._accept_prompt(prompt):
             return halt

@@ -5,9 +5,11 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from pathlib import Path
+from typing import cast
 
 from msgspec.structs import asdict, replace
 
+from kthulu.core.tasks import cancel_and_wait
 from kthulu.core.toolbox import Toolbox
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError, OffLimitsError, ToolError
@@ -37,16 +39,16 @@ class Pipeline:
         self.toolbox = toolbox
 
     async def run(self, calls: Sequence[ToolCall]) -> None:
-        """In order, except that neighbouring reads overlap. Results are recorded in order."""
+        """Runs the calls, neighbouring reads together, and records their results in order."""
         inner = [self.toolbox.unwrapped(call) for call in calls]
         for concurrent, group in groupby(inner, self.toolbox.concurrent):
             waiting, width = list(group), MAX_CONCURRENT_CALLS if concurrent else 1
             for start in range(0, len(waiting), width):
                 await self._together(waiting[start : start + width])
 
-    async def run_one(self, call: ToolCall, action: Action | None = None) -> None:
-        """A feature may bring its own `action`, which is judged and recorded like a tool's."""
-        self._context.emit(await self._one(call, action))
+    async def run_one(self, call: ToolCall, action: Action | None = None) -> ToolResult:
+        """Runs one call. A feature's own `action` is judged and recorded like a tool's."""
+        return cast(ToolResult, self._context.emit(await self._one(call, action)))
 
     async def _together(self, calls: Sequence[ToolCall]) -> None:
         tasks = [asyncio.create_task(self._one(call)) for call in calls]
@@ -54,9 +56,7 @@ class Pipeline:
             for task in tasks:
                 self._context.emit(await task)
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await cancel_and_wait(tasks)
 
     async def _one(self, call: ToolCall, action: Action | None = None) -> ToolResult:
         context, started, refused = self._context, time.monotonic(), ""

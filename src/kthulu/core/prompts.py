@@ -4,6 +4,6 @@ from pathlib import Path
 
 
 def read_prompt(module: str, name: str, /, **values: object) -> str:
-    """The prompt `NAME.md` beside a module's file, with any `values` filled in."""
+    """Returns the prompt `NAME.md` beside a module's file, with any `values` filled in."""
     text = (Path(module).parent / f"{name}.md").read_text("utf-8").strip()
     return text.format(**values) if values else text

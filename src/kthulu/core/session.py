@@ -233,7 +233,7 @@ class Session:
         return await self._loop.run(prompt)
 
     async def open(self) -> None:
-        """All that comes before a prompt: a note that is emitted after this follows the opening."""
+        """Does all that comes before a prompt, so that a later note follows the opening."""
         await self.connect()
         for result in self._unfinished():
             self.emit(result)

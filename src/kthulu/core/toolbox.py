@@ -42,7 +42,7 @@ class Toolbox:
         self._fixed = {n: t for n, t in self._tools.items() if not isinstance(t, Family)}
 
     def prefix(self, profile: Profile) -> tuple[str, tuple[ToolDefinition, ...]]:
-        """The system message and the tool list: the same bytes for every project and day."""
+        """Returns the system message and the tools: the same bytes for every project and day."""
         ample = profile.window >= LARGE_WINDOW and not profile.text_calls
         full = self._listing == "full" or (self._listing == "auto" and ample)
         listed = [t.definition for t in self._fixed.values() if t.core or full]
@@ -63,7 +63,7 @@ class Toolbox:
         return call.name in self._tools and self._tools[call.name].concurrent
 
     def canonical(self, call: ToolCall) -> ToolCall:
-        """The call as the model should have made it. This is the form that history keeps."""
+        """Returns the call as the model should have made it, which is what history keeps."""
         # Nine letters or digits is the one shape of id that every template takes.
         call = replace(call, id="".join(_ID_LETTERS[b % 62] for b in os.urandom(9)))
         name = self._resolve(call.name)
@@ -79,7 +79,7 @@ class Toolbox:
         return replace(call, name=name, arguments=arguments, repaired=repaired)
 
     def unwrapped(self, call: ToolCall) -> ToolCall:
-        """For `Use` or a shorthand, the call that it stands for: rules and hooks judge that one."""
+        """Returns the call that `Use` or a shorthand stands for, which rules and hooks judge."""
         if call.name in self._shorthands and call.name not in self._tools:
             meant = replace(call, name=self._shorthands[call.name].definition.name)
             return replace(self.canonical(meant), id=call.id)

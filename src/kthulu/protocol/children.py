@@ -26,11 +26,11 @@ class Role(Struct, frozen=True, kw_only=True):
     model: str | None = None
     disallowed: tuple[str, ...] = ()
     read_only: bool = False
-    """Whatever its tools. Its commands get a project that cannot be written."""
+    """It may only read, whatever its tools, and its commands get a read-only project."""
     plans: bool = False
     """It works in plan mode."""
     asks: bool = True
-    """Otherwise what would be a question is refused."""
+    """It may ask the user. If not, whatever would need a question is refused."""
     isolated: bool = False
     """It works in a worktree of its own."""
     background: bool = False

@@ -48,10 +48,10 @@ class State(Protocol):
         """The budget for reasoning that the next request has."""
 
     def request(self) -> Request:
-        """What the model would be sent now."""
+        """Returns the request that the model would be sent now."""
 
     def standing(self) -> Sequence[Event]:
-        """The events that no rewind has taken back."""
+        """Returns the events that no rewind has taken back."""
 
 
 class Context(Protocol):
@@ -73,7 +73,7 @@ class Context(Protocol):
         """Ask the model something that is logged and stays out of the conversation."""
 
     async def connect(self, connect: "Connect | None" = None) -> Model:
-        """The model, found or loaded if need be. An argument switches to another."""
+        """Returns the model, found or loaded if need be. An argument switches to another."""
 
     def halt(self, halt: Halt) -> None:
         """End the running turn from outside a hook, stopping its request or command."""

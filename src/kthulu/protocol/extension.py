@@ -70,24 +70,24 @@ class Extension:
         return ""
 
     async def on_prompt(self, context: Context, prompt: str) -> str | Halt:
-        """The prompt to go on with."""
+        """Returns the prompt to go on with."""
         return prompt
 
     async def before_model(self, context: Context) -> Halt | None:
         return None
 
     def on_stream(self, context: Context, chunk: Event) -> Continue | Halt | None:
-        """Each event of a reply as it streams. A decision breaks the reply off."""
+        """Sees each event of a reply as it streams. A decision breaks the reply off."""
         return None
 
     async def on_model_error(self, context: Context, error: ModelError) -> bool:
-        """True when the cause was dealt with and the request should be built and sent again."""
+        """Returns True if the cause was dealt with, and the request should be sent anew."""
         return False
 
     async def before_tool(
         self, context: Context, call: ToolCall, action: Action
     ) -> Deny | Grant | Revise | Action | None:
-        """An action takes the place of the one given, for the extensions that follow."""
+        """Judges a call. An action that is returned replaces the given one from here on."""
         return None
 
     async def after_tool(
@@ -96,13 +96,13 @@ class Extension:
         return output
 
     async def on_stop(self, context: Context, reply: AssistantMessage) -> Continue | Halt | None:
-        """The model replied without a call."""
+        """Runs when the model has replied without a call."""
         return None
 
     async def before_end(
         self, context: Context, reply: AssistantMessage, halt: Halt | None
     ) -> Continue | Halt | None:
-        """No `on_stop` wants another reply. If one gave a `halt`, that stands."""
+        """Runs when no `on_stop` wants another reply. If one gave a `halt`, that stands."""
         return None
 
     async def before_check(self, context: Context, call: ToolCall, action: Action) -> Deny | Action:
@@ -121,7 +121,7 @@ class Extension:
         """The last chance to emit events that belong to the turn, however it ended."""
 
     def on_event(self, event: Event) -> None:
-        """Every new event. Those of a resumed log are in `context.state.events`."""
+        """Sees every new event. Those of a resumed log are in `context.state.events`."""
 
     async def close(self) -> None:
         pass

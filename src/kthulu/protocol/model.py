@@ -13,7 +13,7 @@ Reasoning = Literal["auto", "off", "on", "low", "medium", "high"]
 Form = Literal["free", "step", "brief", "call"]
 """What a reply may be: any text; a call or a final answer; a call or one line; or only a call."""
 Capability = Literal["conversation", "tool_calls"]
-"""The model is sent the conversation as the log has it; its template has tool calls of its own."""
+"""With "conversation" a model is sent the logged history; with "tool_calls", tools too."""
 ServerKind = Literal["openai", "llama.cpp", "ollama", "vllm", "lmstudio"]
 MCP_CLIENT = "mcp-client"
 """The model's name in a log of `kthulu mcp serve`, whose calls are another program's."""
@@ -49,7 +49,7 @@ class Profile(Struct, frozen=True, kw_only=True):
 
     @property
     def is_small(self) -> bool:
-        """It has to be shown the code and what fails, by either driver."""
+        """Returns whether the model has to be shown the code and what fails, by either driver."""
         return not self.supports("tool_calls")
 
 

@@ -44,10 +44,10 @@ class Project(Protocol):
     def root(self) -> Path: ...
 
     def readable(self, path: str) -> Path:
-        """Absolute, with links resolved. Raises ToolError for what the model may not read."""
+        """Returns the real, absolute path, or raises ToolError if the model may not read it."""
 
     def writable(self, path: str) -> Path:
-        """The same, for what it may not change."""
+        """Returns the real, absolute path, or raises ToolError if the model may not change it."""
 
     async def run(self, command: str, seconds: float = 120) -> Output:
-        """In the sandbox. Name the command in the action, so that rules and hooks judge it."""
+        """Runs a command in the sandbox. Name it in the action, for rules and hooks to judge."""

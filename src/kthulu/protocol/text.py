@@ -9,17 +9,17 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 class Mask(Protocol):
     def __call__(self, value: T, /) -> T:
-        """Text, an event or a request, with secret values replaced."""
+        """Returns the text, event or request with its secret values replaced."""
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a terminal shows them and obeys none."""
+    """Spells out control characters, so that a terminal shows them and obeys none."""
     text = well_formed(text).replace("\r\n", "\n")
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def well_formed(text: str) -> str:
-    """With surrogate pairs joined and lone surrogates replaced, so that it encodes as UTF-8."""
+    """Joins surrogate pairs and replaces lone surrogates, so that the text encodes as UTF-8."""
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
@@ -31,7 +31,7 @@ def one_line(text: str, width: int = 100) -> str:
 
 
 def size(count: float) -> str:
-    """A number of bytes for people."""
+    """Formats a number of bytes for people."""
     for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if count >= scale:
             return f"{count / scale:.1f} {unit}"

@@ -32,7 +32,7 @@ class Action(Struct, frozen=True):
     command: str = ""
     diff: str = ""
     detail: str = ""
-    """For the question, where the summary leaves something out."""
+    """The user's question shows this, where the summary leaves something out."""
     host: str = ""
     """What it would connect to, with the port unless that is the web's usual one."""
     granted: bool = False
@@ -52,7 +52,7 @@ class Tool(Protocol):
     arguments: type
     """The Struct that `prepare` receives, or `dict`."""
     core: ClassVar[bool] = False
-    """Listed in full even in a small window."""
+    """A core tool is listed in full even in a small window."""
     concurrent: ClassVar[bool] = False
     """No call changes anything, so several may run at once."""
     aliases: ClassVar[tuple[str, ...]] = ()
@@ -72,12 +72,12 @@ class Family(Tool):
     """
 
     def member(self, name: str) -> Tool | None:
-        """At once, starting nothing. It gets the arguments as they came and checks them itself."""
+        """Returns the named tool without starting anything. That tool checks its own arguments."""
         raise NotImplementedError
 
 
 def define(name: str, description: str, arguments: type[Struct]) -> ToolDefinition:
-    """A definition with the plainest schema, since local servers turn it into a grammar."""
+    """Builds a definition with the plainest schema, as local servers turn it into a grammar."""
     schema = msgspec.json.schema(arguments)["$defs"][arguments.__name__]
     properties: Json = {}
     for key, entry in schema["properties"].items():

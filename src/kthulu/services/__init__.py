@@ -1,6 +1,6 @@
 """What a session's features share. Each feature module gets it in `create(services)`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TypeVar
@@ -9,9 +9,10 @@ from kthulu.config.settings import Settings
 from kthulu.core.session import Session
 from kthulu.protocol.children import Role
 from kthulu.protocol.commands import ALIASES, OWN
-from kthulu.protocol.events import CheckpointCreated, Event
+from kthulu.protocol.events import CheckpointCreated, Event, Notice
 from kthulu.protocol.extension import Context, Deny, Extension
 from kthulu.protocol.messages import Json, ToolCall
+from kthulu.protocol.text import well_formed
 from kthulu.protocol.tool import Action, Tool
 from kthulu.protocol.trial import Trials
 from kthulu.services.children import Children
@@ -50,6 +51,7 @@ class Services:
     session: Session = field(init=False)
     extensions: list[Extension] = field(init=False, default_factory=list)
     tools: list[Tool] = field(init=False, default_factory=list)
+    _warned: set[str] = field(init=False, default_factory=set)
 
     def __post_init__(self) -> None:
         self.permissions = PermissionChecker(self.workspace)
@@ -60,17 +62,17 @@ class Services:
 
     @property
     def lineage(self) -> "list[Services]":
-        """This session's services, then each ancestor's."""
+        """Returns this session's services, then each ancestor's."""
         return [self, *(self.parent.lineage if self.parent else ())]
 
     @property
     def top(self) -> "Services":
-        """The services of the user's own session."""
+        """Returns the services of the user's own session."""
         return self.lineage[-1]
 
     @property
     def owner(self) -> "Services":
-        """The services of the first session in the lineage to work in this folder."""
+        """Returns the services of the first session in the lineage to work in this folder."""
         return [each for each in self.lineage if each.workspace.root == self.workspace.root][-1]
 
     def find(self, kind: type[E]) -> E:
@@ -102,6 +104,17 @@ class Services:
                 return verdict
             action = verdict
         return action
+
+    def warn_once(self, problems: Iterable[str]) -> None:
+        """Shows the user each new problem. A sub-agent is silent, as its parent has shown them."""
+        for problem in problems:
+            if problem not in self._warned and not self.parent:
+                self._warned.add(problem)
+                self.session.emit(Notice(self.shortened(problem), "warning"))
+
+    def shortened(self, text: str) -> str:
+        """Returns the text with paths in the project made relative."""
+        return well_formed(text.replace(f"{self.workspace.root}/", ""))
 
     def changed_files(self, events: Sequence[Event]) -> dict[str, str | None]:
         """Returns what these events' checkpoints record as changed, as blob ids by path. Blocks."""

@@ -29,12 +29,8 @@ def findings(services: Services) -> Iterator[Finding]:
     from kthulu.features.hooks.listing import built_in
     from kthulu.features.hooks.table import HookTable
 
-    settings, root, trust = (
-        services.settings.hooks,
-        services.workspace.root,
-        services.workspace.trust,
-    )
-    written = sources(settings, root, lambda name: trust.claims.files.get(name, {}))
+    settings, trust = services.settings.hooks, services.workspace.trust
+    written = sources(settings, services.workspace.root, lambda f: trust.claims.files.get(f, {}))
     table = HookTable(written, services.tool_names())
     yield from ((True, f"Built in: {each}") for each in built_in(settings))
     for source in table.sources:
@@ -103,11 +99,9 @@ class Hooks(Extension):
     async def after_tool(
         self, context: Context, call: ToolCall, action: Action, output: Output
     ) -> Output:
-        return (
-            await self._tool_hooks.after(context, call, action, output)
-            if self._tool_hooks
-            else output
-        )
+        if self._tool_hooks is None:
+            return output
+        return await self._tool_hooks.after(context, call, action, output)
 
     async def before_end(
         self, context: Context, reply: ev.AssistantMessage, halt: Halt | None

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from kthulu.config.settings import InstructionSettings
 from kthulu.core.listings import INSTRUCTIONS, entries_in_view
 from kthulu.core.tokens import fair_limit, text_tokens
 from kthulu.features.instructions.files import InstructionFile, InstructionFiles
@@ -32,18 +31,13 @@ DOCTOR_TOPIC = "Context"
 
 
 def create(services: Services) -> list[Extension]:
-    settings = services.settings.instructions
-    if not settings.enabled:
-        return []
-    file_policy = PromptFilePolicy(services.workspace, settings.outside)
-    return [Instructions(settings, file_policy, quiet=bool(services.parent))]
+    return [Instructions(services)] if services.settings.instructions.enabled else []
 
 
 def findings(services: Services) -> Iterator[Finding]:
-    settings = services.settings.instructions
-    if not settings.enabled:
+    if not services.settings.instructions.enabled:
         return
-    files = InstructionFiles(PromptFilePolicy(services.workspace, settings.outside))
+    files = services.find(Instructions).files
     read = [*files.always_applying(), *files.waiting()]
     names = (f"{f.path} (for {' '.join(f.patterns)})" if f.patterns else str(f.path) for f in read)
     yield True, f"Instructions: {', '.join(names) or 'none; /init writes an AGENTS.md'}"
@@ -54,21 +48,19 @@ def findings(services: Services) -> Iterator[Finding]:
 
 
 class Instructions(Extension):
-    def __init__(
-        self, settings: InstructionSettings, file_policy: PromptFilePolicy, *, quiet: bool
-    ) -> None:
-        """With `quiet` it warns of nothing: a parent session has."""
-        self._share, self._file_policy, self._quiet = settings.share, file_policy, quiet
-        self._files = InstructionFiles(file_policy)
+    def __init__(self, services: Services) -> None:
+        settings = services.settings.instructions
+        self._services, self._share = services, settings.share
+        self._file_policy = PromptFilePolicy(services.workspace, settings.outside)
+        self.files = InstructionFiles(self._file_policy)
         self._touched: dict[Path, None] = {}
         self._review = self._summarized = False
-        self._said: set[str] = set()
         self._no_room: set[str] = set()
 
     async def opening(self, context: Context) -> str | ev.Note:
-        files = self._not_in_view(context.state, self._files.always_applying(), {})
+        files = self._not_in_view(context.state, self.files.always_applying(), {})
         entries = self._fitted(context, files, self._share)
-        self._warn(context)
+        self._services.warn_once(self.files.problems)
         return _note(_OPENING, entries) if entries else ""
 
     def on_event(self, event: ev.Event) -> None:
@@ -85,8 +77,8 @@ class Instructions(Extension):
         touched, self._touched = list(self._touched), {}
         if self._summarized:
             self._summarized, touched = False, [*_recent(context.state), *touched]
-        files = self._files.always_applying() if review else []
-        files += self._files.applying_to(touched) if touched else ()
+        files = self.files.always_applying() if review else []
+        files += self.files.applying_to(touched) if touched else ()
         if review or files:
             in_view = entries_in_view(context.state, INSTRUCTIONS).values()
             told = {entry.name: entry.digest or _digest(entry.text or "") for entry in in_view}
@@ -99,7 +91,7 @@ class Instructions(Extension):
             if files:
                 names = ", ".join(self._name(file) for file in files)
                 context.emit(ev.Notice(f"Instructions added: {names}"))
-        self._warn(context)
+        self._services.warn_once(self.files.problems)
 
     def _not_in_view(
         self, state: State, files: Sequence[InstructionFile], told: dict[str, str]
@@ -136,7 +128,7 @@ class Instructions(Extension):
                 text = f"{head}\n[Cut short. Read {name} for the rest.]"
                 self._file_policy.allow_reading(file.real)
             entries.append(ev.ListEntry(INSTRUCTIONS, name, text, digest))
-        if losses and not self._quiet:
+        if losses and not self._services.parent:
             lost = ", ".join(losses[-6:]) + f" and {len(losses) - 6} more" * (len(losses) > 6)
             text = f"Instructions are over their {budget:,} tokens, so the model lacks {lost}."
             cure = "Shorten them, or raise instructions.share or the window."
@@ -149,13 +141,6 @@ class Instructions(Extension):
     def _gone(self, name: str) -> bool:
         path = self._file_policy.guard.root / name
         return "?" not in name and not (os.path.isfile(path) and os.path.getsize(path))
-
-    def _warn(self, context: Context) -> None:
-        for problem in self._files.problems:
-            if problem not in self._said and not self._quiet:
-                self._said.add(problem)
-                shown = problem.replace(f"{self._file_policy.guard.root}/", "")
-                context.emit(ev.Notice(well_formed(shown), "warning"))
 
 
 def _recent(state: State) -> list[Path]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from glob import glob
-from pathlib import Path
 
 from kthulu.config.home import home
 from kthulu.config.project import repo_root
@@ -26,7 +25,7 @@ DOCTOR_TOPIC = "Context"
 
 
 def create(services: Services) -> list[Extension]:
-    return [Memory(services.workspace.origin)] if services.settings.memory.enabled else []
+    return [Memory(services)] if services.settings.memory.enabled else []
 
 
 def findings(services: Services) -> Iterator[Finding]:
@@ -43,10 +42,9 @@ def findings(services: Services) -> Iterator[Finding]:
 
 
 class Memory(Extension):
-    def __init__(self, project: Path) -> None:
-        self._notes = MemoryStore(project)
+    def __init__(self, services: Services) -> None:
+        self._notes, self._warn = MemoryStore(services.workspace.origin), services.warn_once
         self._review = False
-        self._said: set[str] = set()
 
     def tools(self) -> Sequence[Tool]:
         return (MemoryTool(self._notes),)
@@ -70,9 +68,7 @@ class Memory(Extension):
         self._review, notes = False, self._notes.all()
         index = _index(notes, context.state.profile.window)
         append_changes(context, TAG, "Notes that changed:", index, {each.label for each in notes})
-        for problem in self._notes.problems.keys() - self._said:
-            self._said.add(problem)
-            context.emit(ev.Notice(well_formed(problem), "warning"))
+        self._warn(self._notes.problems)
 
     async def _command(self, context: Context, arguments: str) -> str:
         verb, rest = (*arguments.split(maxsplit=1), "", "")[:2]

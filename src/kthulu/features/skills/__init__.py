@@ -17,7 +17,7 @@ from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.extension import Command, Context, Deny, Extension, Grant, Halt
 from kthulu.protocol.follow_up import FollowUp
 from kthulu.protocol.messages import ToolCall
-from kthulu.protocol.text import one_line, well_formed
+from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output, Tool
 from kthulu.services import Finding, Services
 from kthulu.services.sharing import Vetoing
@@ -57,15 +57,13 @@ def findings(services: Services) -> Iterator[Finding]:
 class Skills(Extension):
     def __init__(self, services: Services) -> None:
         settings = services.settings
-        self._share, self._child = settings.skills.share, bool(services.parent)
+        self._services, self._share = services, settings.skills.share
         self._file_policy = PromptFilePolicy(services.workspace, settings.instructions.outside)
-        self._children = services.children
         self.library = SkillLibrary(self._file_policy, services.command_names())
         self._active = ActiveSkills(self.library, self._file_policy, services)
         self._review = self._stale = self._summarized = False
         self._loaded: dict[str, None] = {}
         """The model has loaded these skills in this turn. A summary drops their text."""
-        self._said: set[str] = set()
         self._fork: ToolCall | None = None
         """This is the call for a forked skill that the user started, until it runs."""
         self._scan()
@@ -90,7 +88,7 @@ class Skills(Extension):
         """`/name` is expanded within its turn, where trust is settled and Esc stops it."""
         self._refresh()
         # A child's prompt is a model's words, which must not start what only the user may.
-        if self._child or not prompt.startswith("/"):
+        if self._services.parent or not prompt.startswith("/"):
             return prompt
         name = re.split(r"\s", prompt[1:], maxsplit=1)[0]
         arguments = prompt[1 + len(name) :].lstrip(" \t").rstrip()
@@ -108,13 +106,14 @@ class Skills(Extension):
     async def before_model(self, context: Context) -> Halt | None:
         if self._review:
             self._review = False
-            self._warn(context)
+            skipped = [f"Skipped: {s.problem}" for s in self.library.skills.values() if s.problem]
+            self._services.warn_once([*skipped, *self.library.remarks])
             append_changes(context, TAG, _HEADING, self._entries(context)[0], self._offered())
         if self._summarized:
             self._summarized, names = False, ", ".join(self._loaded)
             context.emit(ev.Note(read_prompt(__file__, "reload", names=names), "skill"))
         if self._fork:  # its answer is the reply: to have the model repeat it would cost time
-            self._children.reply_with(self._fork)
+            self._services.children.reply_with(self._fork)
         return self._active.overrun(context)
 
     async def before_tool(
@@ -175,13 +174,13 @@ class Skills(Extension):
             if (skill := self.library.find(name)) is None or not skill.for_user:
                 raise UsageError(f"There is no skill {one_line(name, 64)}. /skills lists them.")
             return await self._start(self.library.command(skill.name), context, rest)
-        lines: list[str] = []
+        lines, short = list[str](), self._services.shortened
         for name, skill in sorted(self.library.skills.items()):
-            where = "built in" if skill.source == "built in" else self._short(str(skill.file.path))
-            said = self._short(skill.problem) or one_line(skill.description, 200)
+            where = "built in" if skill.source == "built in" else short(str(skill.file.path))
+            said = short(skill.problem) or one_line(skill.description, 200)
             shown = f"/{self.library.command(name)}" if skill.for_user else name
             lines += (f"{shown} ({where})", f"  {said}")
-        return "\n".join([*lines, *map(self._short, self.library.remarks)])
+        return "\n".join([*lines, *map(short, self.library.remarks)])
 
     def _refresh(self) -> None:
         if self._stale or self._scanned_trusted != self._file_policy.trust.granted:
@@ -207,17 +206,6 @@ class Skills(Extension):
                 return entries, width == MAX_DESCRIPTION_CHARACTERS
         names = (name for name in entries if (room := room - text_tokens(f"- {name}\n")) >= 0)
         return dict.fromkeys(names, ""), False
-
-    def _warn(self, context: Context) -> None:
-        skills = self.library.skills.values()
-        problems = [f"Skipped: {each.problem}" for each in skills if each.problem]
-        for problem in (*problems, *self.library.remarks):
-            if problem not in self._said and not self._child:
-                self._said.add(problem)
-                context.emit(ev.Notice(self._short(problem), "warning"))
-
-    def _short(self, text: str) -> str:
-        return well_formed(text.replace(f"{self._file_policy.guard.root}/", ""))
 
 
 def _help(skill: Skill) -> str:
