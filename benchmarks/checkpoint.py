@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 from kthulu.config.settings import CheckpointSettings
-from kthulu.workspace.changes.store import Store
+from kthulu.workspace.changes.store import SnapshotStore
 
 TARGET = 3
 
@@ -57,7 +57,7 @@ def generate(project: Path, count: int, per_folder: int) -> list[Path]:
 
 def measure(project: Path, files: list[Path], rounds: int) -> dict[str, list[float]]:
     chance, settings = random.Random(0), CheckpointSettings()
-    store = Store(project, settings)
+    store = SnapshotStore(project, settings)
     started = time.perf_counter()
     previous = store.take()
     print(f"first checkpoint: {time.perf_counter() - started:.1f} s")
@@ -71,7 +71,7 @@ def measure(project: Path, files: list[Path], rounds: int) -> dict[str, list[flo
         git(project, "status")
         between = time.perf_counter()
         if fresh:
-            store = Store(project, settings)
+            store = SnapshotStore(project, settings)
         snapshot = store.take()
         store.keep(f"round{number}", snapshot)
         times["new run" if fresh else "same run"].append(time.perf_counter() - between)

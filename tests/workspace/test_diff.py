@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from kthulu.acp.diffs import parse_diff
 from kthulu.workspace import diff, spans
-from kthulu.workspace.changes.text_diff import merged
+from kthulu.workspace.changes.text_diff import merge
 from kthulu.workspace.text import Text, lines_of
 
 TEXTS = st.lists(st.sampled_from("abcdefghijklmnop"), max_size=30).map("\n".join)
@@ -48,4 +48,4 @@ def test_so_are_they_merged_and_given_their_line_ends():
     old = "".join(f"x{n} = old()\r\ny{n} = 1\n" for n in range(10_000)).encode()
     new, text = old.replace(b"old", b"new"), Text(old)
     assert text.encode(text.content.replace("old", "new")) == new
-    assert merged(old, new, old + b"end\n") == new + b"end\n"
+    assert merge(old, new, old + b"end\n") == new + b"end\n"

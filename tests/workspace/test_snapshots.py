@@ -11,15 +11,17 @@ from kthulu.config.settings import CheckpointSettings
 from kthulu.workspace.changes import scan
 from kthulu.workspace.changes.location import location, remove_expired
 from kthulu.workspace.changes.objects import Objects
-from kthulu.workspace.changes.store import Store
-from kthulu.workspace.changes.text_diff import merged
+from kthulu.workspace.changes.store import SnapshotStore
+from kthulu.workspace.changes.text_diff import merge
 from tests.support.machine import need
 from tests.support.trees import put, state
 
 
 @pytest.fixture
 def store(project):
-    with closing(Store(project, CheckpointSettings(largest_file_mib=1, most_new_mib=2))) as opened:
+    with closing(
+        SnapshotStore(project, CheckpointSettings(largest_file_mib=1, most_new_mib=2))
+    ) as opened:
         yield opened
 
 
@@ -77,12 +79,12 @@ def test_an_edit_that_keeps_size_and_time_is_seen(store, project, settled):
 def test_a_new_process_reads_only_what_changed(project, monkeypatch):
     put(project, {"a/1": "1", "a/2": "2", "b/3": "3"})
     time.sleep(0.05)
-    with closing(Store(project, CheckpointSettings())) as store:
+    with closing(SnapshotStore(project, CheckpointSettings())) as store:
         before = store.take()
     put(project, {"a/2": "two", "b/4": "4"})
     read, saved = [], scan.save
     monkeypatch.setattr(scan, "save", lambda *given: read.append(given[1]) or saved(*given))
-    with closing(Store(project, CheckpointSettings())) as store:
+    with closing(SnapshotStore(project, CheckpointSettings())) as store:
         assert changed(store, before) == {"a/2": True, "b/4": True}
     assert sorted(map(os.path.basename, read)) == [b"2", b"4"]
 
@@ -155,7 +157,7 @@ def test_a_damaged_cache_or_lost_objects_cost_only_time(project):
     ):
         spoil()
         time.sleep(0.03)
-        with closing(Store(project, CheckpointSettings())) as store:
+        with closing(SnapshotStore(project, CheckpointSettings())) as store:
             before = store.take()
             put(project, {"in/a": "two"})
             restore(store, before)
@@ -168,12 +170,12 @@ def test_a_newer_format_is_refused(store, project):
     config = store.path / "config"
     config.write_text(config.read_text().replace("\tformat = 2", "\tformat = 3"))
     with pytest.raises(KthuluError, match="newer Kthulu"):
-        Store(project, CheckpointSettings())
+        SnapshotStore(project, CheckpointSettings())
 
 
 def test_an_abandoned_store_expires_and_an_open_one_does_not(store, tmp_path):
     for name in ("abandoned", "recent"):
-        Store(tmp_path / name, CheckpointSettings()).close()
+        SnapshotStore(tmp_path / name, CheckpointSettings()).close()
     for path in (store.path, location(tmp_path / "abandoned")):
         (path / "expires").write_text("1")
     remove_expired()
@@ -198,4 +200,4 @@ def test_merging(base, ours, theirs, expected):
     def lines(text):
         return text and text.replace(" ", "\r\n").encode()
 
-    assert merged(lines(base), lines(ours), lines(theirs)) == lines(expected)
+    assert merge(lines(base), lines(ours), lines(theirs)) == lines(expected)

@@ -35,7 +35,7 @@ def command(redo: bool, listing: bool, force: bool) -> None:
         if listing:
             report = "\n".join(title + undo.listing() for title, undo in undos.items())
         else:
-            title = max(undos, key=lambda each: undos[each].due(redo=redo, force=force))
+            title = max(undos, key=lambda each: undos[each].latest_time(redo=redo, force=force))
             report = title + (undos[title].redo() if redo else undos[title].undo(force=force))
     click.echo(printable(report))
 

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kthulu.config.settings import CheckpointSettings
-from kthulu.workspace.changes.recorder import Recorder
-from kthulu.workspace.changes.store import Store
+from kthulu.workspace.changes.recorder import ChangeRecorder
+from kthulu.workspace.changes.store import SnapshotStore
 from kthulu.workspace.changes.undo import Undo
 from tests.support.trees import state
 
@@ -73,8 +73,8 @@ def test_undo_restores_any_tree(tmp_path, first, turns):
     become(project, first)
     states = [state(scratch)]
     with (
-        closing(Store(project, CheckpointSettings())) as store,
-        closing(Recorder(store, [project])) as recorder,
+        closing(SnapshotStore(project, CheckpointSettings())) as store,
+        closing(ChangeRecorder(store, [project])) as recorder,
     ):
         for seq, commands in enumerate(turns):
             turn = recorder.start("session", seq, "prompt")
@@ -85,7 +85,7 @@ def test_undo_restores_any_tree(tmp_path, first, turns):
             if state(scratch) != states[-1]:
                 states.append(state(scratch))
 
-    with closing(Store(project, CheckpointSettings())) as store:
+    with closing(SnapshotStore(project, CheckpointSettings())) as store:
         undo = Undo(store)
         assert len(undo.turns()) == len(states) - 1
         for expected in states[-2::-1]:
@@ -102,7 +102,7 @@ def test_undo_restores_any_tree(tmp_path, first, turns):
 @given(trees, trees)
 def test_restore_makes_any_tree_of_any_other(tmp_path, first, second):
     project = Path(tempfile.mkdtemp(dir=tmp_path)).resolve()
-    with closing(Store(project, CheckpointSettings())) as store:
+    with closing(SnapshotStore(project, CheckpointSettings())) as store:
         become(project, first)
         expected, snapshot = state(project), store.take()
         become(project, second)

@@ -17,7 +17,7 @@ from kthulu.services import Services
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from kthulu.features.checkpoints.tracker import Tracker
+    from kthulu.features.checkpoints.tracker import ChangeTracker
 
 _PARTS = ("both", "files", "conversation")
 
@@ -40,7 +40,7 @@ class Checkpoints(Extension):
     def __init__(self, settings: CheckpointSettings, workspace: Workspace) -> None:
         self._settings, self._workspace = settings, workspace
         self.guard = workspace.guard
-        self._tracker: Tracker | None = None
+        self._tracker: ChangeTracker | None = None
         self._prompt: ev.UserMessage | None = None
         """This is the running turn's prompt."""
         self._call = ""
@@ -243,16 +243,16 @@ class Checkpoints(Extension):
         if not self._settings.enabled:
             raise KthuluError("Checkpoints are off. Remove checkpoints.enabled from the settings.")
 
-    def _idle(self, context: Context) -> "Tracker":
+    def _idle(self, context: Context) -> "ChangeTracker":
         if self._prompt:
             raise UsageError("A turn is running. Stop it or wait for it, then try again.")
         return self._opened(context)
 
-    def _opened(self, context: Context) -> "Tracker":
+    def _opened(self, context: Context) -> "ChangeTracker":
         if self._tracker is None:
-            from kthulu.features.checkpoints.tracker import Tracker
+            from kthulu.features.checkpoints.tracker import ChangeTracker
 
-            self._tracker = Tracker(self._settings, self._workspace, context)
+            self._tracker = ChangeTracker(self._settings, self._workspace, context)
         return self._tracker
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from kthulu.protocol import events as ev
 from kthulu.protocol.text import one_line
-from kthulu.workspace.changes.journal import Turn
-from kthulu.workspace.changes.undo import count
+from kthulu.workspace.changes.journal import TurnRecord
+from kthulu.workspace.changes.undo import file_count
 
 
 class RewindPoint(NamedTuple):
@@ -16,7 +16,7 @@ class RewindPoint(NamedTuple):
     changed: str
 
 
-def points(standing: Sequence[ev.Event], turns: Sequence[Turn]) -> list[RewindPoint]:
+def points(standing: Sequence[ev.Event], turns: Sequence[TurnRecord]) -> list[RewindPoint]:
     found: list[RewindPoint] = []
     between_turns, opening = True, 0
     for event in standing:
@@ -29,7 +29,7 @@ def points(standing: Sequence[ev.Event], turns: Sequence[Turn]) -> list[RewindPo
             if between_turns or own:  # a turn that was killed has no end
                 changes = [change for turn in own if not turn.undone for change in turn.changes]
                 undone = any(turn.undone for turn in own)
-                changed = count(changes) if changes else "undone" if undone else ""
+                changed = file_count(changes) if changes else "undone" if undone else ""
                 found.append(RewindPoint(event, (opening or event.seq) - 1, changed))
             between_turns, opening = False, 0
     return found

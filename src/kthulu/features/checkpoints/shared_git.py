@@ -17,9 +17,9 @@ from kthulu.protocol.tool import Action, Output
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
-    from kthulu.workspace.changes.journal import Turn
-    from kthulu.workspace.changes.recorder import Recorder
-    from kthulu.workspace.changes.store import Store
+    from kthulu.workspace.changes.journal import TurnRecord
+    from kthulu.workspace.changes.recorder import ChangeRecorder
+    from kthulu.workspace.changes.store import SnapshotStore
 
 
 class SharedGit(Extension):
@@ -28,9 +28,9 @@ class SharedGit(Extension):
     def __init__(self, settings: CheckpointSettings, owner: Context, project: Path) -> None:
         self._settings, self._owner, self._project = settings, owner, project
         self._thread: ThreadPoolExecutor | None = None
-        self._store: Store | None = None
-        self._recorder: Recorder | None = None
-        self._turn: Turn | None = None
+        self._store: SnapshotStore | None = None
+        self._recorder: ChangeRecorder | None = None
+        self._turn: TurnRecord | None = None
 
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> None:
         if action.effect == "execute" and not action.outside_project:
@@ -62,11 +62,11 @@ class SharedGit(Extension):
         await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     def _before(self) -> None:
-        from kthulu.workspace.changes.recorder import Recorder
-        from kthulu.workspace.changes.store import Store
+        from kthulu.workspace.changes.recorder import ChangeRecorder
+        from kthulu.workspace.changes.store import SnapshotStore
 
-        self._store = self._store or Store(self._project, self._settings)
-        self._recorder = self._recorder or Recorder(self._store, ())
+        self._store = self._store or SnapshotStore(self._project, self._settings)
+        self._recorder = self._recorder or ChangeRecorder(self._store, ())
         if self._turn is None or self._turn.is_stale():
             events = self._owner.state.events
             prompts = (e for e in reversed(events) if isinstance(e, ev.UserMessage))

@@ -17,13 +17,13 @@ from kthulu.protocol.tool import Action
 from kthulu.store.annotations import set_undone
 from kthulu.workspace.changes.command_paths import Writes, named_paths, written_paths
 from kthulu.workspace.changes.jobs import JobWatcher
-from kthulu.workspace.changes.journal import Journal, Turn
+from kthulu.workspace.changes.journal import Journal, TurnRecord
 from kthulu.workspace.changes.location import remove_expired
-from kthulu.workspace.changes.objects import Change, net
+from kthulu.workspace.changes.objects import Change, net_changes
 from kthulu.workspace.changes.protection import WriteProtection
-from kthulu.workspace.changes.recorder import Recorder
-from kthulu.workspace.changes.store import Store
-from kthulu.workspace.changes.undo import Undo, fold_names, visible
+from kthulu.workspace.changes.recorder import ChangeRecorder
+from kthulu.workspace.changes.store import SnapshotStore
+from kthulu.workspace.changes.undo import Undo, fold_names, without_parent_folders
 from kthulu.workspace.workspace import Workspace
 
 T = TypeVar("T")
@@ -37,26 +37,26 @@ class _CancelledError(Exception):
     pass
 
 
-class Tracker:
+class ChangeTracker:
     """Runs one session's recording on a thread of its own, in the order that it was asked for."""
 
     def __init__(
         self, settings: CheckpointSettings, workspace: Workspace, context: Context
     ) -> None:
         guard = workspace.guard
-        self.store = Store(guard.root, settings)
+        self.store = SnapshotStore(guard.root, settings)
         self.undo = Undo(self.store, context.id, set_undone)
         """Call its methods through `run`."""
         self.in_call = False
         self._guard, self._shell, self._context = guard, workspace.shell, context
-        self._recorder = Recorder(self.store, guard.roots, self._on_progress)
+        self._recorder = ChangeRecorder(self.store, guard.roots, self._on_progress)
         self._protection = WriteProtection(self.store, guard)
         self._jobs = workspace.writing
         self._job_watcher = JobWatcher(self.store, self._recorder, guard, self._jobs)
         self._poller: asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1)
-        self._turn: Turn | None = None
+        self._turn: TurnRecord | None = None
         self._announced = ""
         """This is the id of the latest turn that the session's log names."""
         self._warned: set[str] = set()
@@ -89,7 +89,7 @@ class Tracker:
             action and action.effect == "write" and edited and not action.changes_other_files
         )
 
-        def work() -> Turn:
+        def work() -> TurnRecord:
             self._job_watcher.end_call()
             turn = self._turn_for(prompt)
             self._note_changes(self._job_watcher.record(then=turn))
@@ -128,7 +128,7 @@ class Tracker:
         await self.after()
         await self.run(lambda: self.store.copy_uncopied(self._on_progress))
 
-    def _turn_for(self, prompt: ev.UserMessage | None) -> Turn:
+    def _turn_for(self, prompt: ev.UserMessage | None) -> TurnRecord:
         turn = self._turn
         if turn and turn.is_stale():  # after `kthulu undo`, what follows is a new turn
             turn = Journal(self.store).get(turn.id)
@@ -187,7 +187,9 @@ class Tracker:
                 believed[id] = kind == "standing"
         notes = []
         for turn in await self._turns():
-            changes = visible(net(turn.undoing if turn.undone else turn.changes))
+            changes = without_parent_folders(
+                net_changes(turn.undoing if turn.undone else turn.changes)
+            )
             if changes and believed.get(turn.id, False) == bool(turn.undone):
                 kind = "undone" if turn.undone else "standing"
                 files = self._names([change.path for change in changes])
@@ -215,7 +217,7 @@ class Tracker:
         await self.run(work)
         self._thread.shutdown()
 
-    async def _turns(self) -> list[Turn]:
+    async def _turns(self) -> list[TurnRecord]:
         """Returns this session's turns, less those that were pruned."""
         ids = [e.id for e in self._context.state.events if isinstance(e, ev.CheckpointCreated)]
         return await self.run(lambda: list(filter(None, map(Journal(self.store).get, ids))))

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from kthulu.workspace import git
 from kthulu.workspace.changes import revert
-from kthulu.workspace.changes.objects import Change, DamagedError, Entry, Objects, net
+from kthulu.workspace.changes.objects import Change, DamagedError, Entry, Objects, net_changes
 from kthulu.workspace.changes.revert import CHANGED_SINCE, Reversal
-from kthulu.workspace.changes.store import Store
+from kthulu.workspace.changes.store import SnapshotStore
 
 _FILE = stat.S_IFREG | 0o644
 _WORKTREE_BRANCHES = "refs/heads/kthulu/"
@@ -32,7 +32,9 @@ _Index = dict[bytes, list[bytes]]
 """Each path has its rows of `git ls-files --stage`, of which a conflict has several."""
 
 
-def plans(store: Store, changes: Sequence[Change], *, force: bool = False) -> Iterator[Reversal]:
+def plans(
+    store: SnapshotStore, changes: Sequence[Change], *, force: bool = False
+) -> Iterator[Reversal]:
     """Yields plans to apply one by one: git can read a repository only once it is whole."""
     by_folder: dict[str, list[Change]] = {}
     for change in changes:
@@ -90,13 +92,15 @@ def _packed(data: bytes) -> dict[str, str]:
 class _Repository:
     """Plans how to bring back what a turn destroyed in one git folder."""
 
-    def __init__(self, store: Store, changes: list[Change], force: bool) -> None:
+    def __init__(self, store: SnapshotStore, changes: list[Change], force: bool) -> None:
         self._store, self._objects, self._force = store, store.objects, force
         self._path = changes[0].path
         self._sides = [[_SavedGitFolder(store.objects, side) for side in c[1:3]] for c in changes]
         self._first = self._sides[0][0]
         self._files: dict[str, list[Change]] = {}
-        for change in net([c for each in changes for c in store.objects.changes_inside(*each[:3])]):
+        for change in net_changes(
+            [c for each in changes for c in store.objects.changes_inside(*each[:3])]
+        ):
             name = os.path.relpath(change.path, self._path)
             if not name.startswith(("worktrees/", "modules/")) and not name.endswith(".lock"):
                 self._files.setdefault(name, []).append(change)

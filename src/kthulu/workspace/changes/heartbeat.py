@@ -53,7 +53,7 @@ class Heartbeat:
                 os.utime(self.path)
 
 
-def ended(folder: Path) -> Iterator[tuple[Path, int]]:
+def killed_runs(folder: Path) -> Iterator[tuple[Path, int]]:
     """Yields each killed run's file, locked, with its time of death in nanoseconds."""
     for path in folder.glob("[!.]*"):
         try:

@@ -8,9 +8,9 @@ from kthulu.config.settings import CheckpointSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.workspace.changes.journal import Journal
 from kthulu.workspace.changes.location import follow_move, location
-from kthulu.workspace.changes.objects import net
-from kthulu.workspace.changes.store import Store
-from kthulu.workspace.changes.undo import OnUndo, Undo, visible
+from kthulu.workspace.changes.objects import net_changes
+from kthulu.workspace.changes.store import SnapshotStore
+from kthulu.workspace.changes.undo import OnUndo, Undo, without_parent_folders
 
 
 def has_turns(project: Path) -> bool:
@@ -24,7 +24,7 @@ def open_undo(
     project: Path, settings: CheckpointSettings, on_undo: OnUndo | None = None
 ) -> Iterator[Undo]:
     """Yields the undo and redo of every session's turns in the project."""
-    with closing(Store(project, settings)) as store:
+    with closing(SnapshotStore(project, settings)) as store:
         yield Undo(store, on_undo=on_undo)
 
 
@@ -37,10 +37,13 @@ def changed_files(
     """
     found: dict[str, str | None] = {}
     if turn_ids:
-        with suppress(OSError, KthuluError), closing(Store(project, settings)) as store:
+        with suppress(OSError, KthuluError), closing(SnapshotStore(project, settings)) as store:
             for turn in map(Journal(store).get, turn_ids):
                 if turn and not turn.undone:
-                    found |= {c.path: c.after and c.after.id for c in visible(net(turn.changes))}
+                    found |= {
+                        c.path: c.after and c.after.id
+                        for c in without_parent_folders(net_changes(turn.changes))
+                    }
                     if turn.step and turn.step.is_edit:  # its end is still being recorded
                         found |= dict.fromkeys(turn.step.paths)
     return found

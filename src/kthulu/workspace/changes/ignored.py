@@ -17,19 +17,19 @@ CACHES = frozenset(map(os.fsencode, CACHE_FOLDERS))
 _MAX_RULES_BYTES = 1 << 20
 
 
-class Rules(NamedTuple):
+class IgnoreRules(NamedTuple):
     files: tuple[tuple[bytes, bytes], ...] = ()
     """This holds each ignore file's folder and text, the nearest first."""
     stamp: int = 0
 
-    def within(self, folder: bytes, names: Sequence[bytes]) -> "Rules":
+    def with_folder(self, folder: bytes, names: Sequence[bytes]) -> "IgnoreRules":
         rules = self
         for name, file in ((b".git", b"/.git/info/exclude"), (b".gitignore", b"/.gitignore")):
             if name in names and (text := _read(folder + file)):
-                rules = Rules(((folder, text), *rules.files), zlib.crc32(text, rules.stamp))
+                rules = IgnoreRules(((folder, text), *rules.files), zlib.crc32(text, rules.stamp))
         return rules
 
-    def ignore(self, folder: bytes) -> bool:
+    def ignores(self, folder: bytes) -> bool:
         for base, text in self.files:
             verdict = _parsed(text).check_file(os.fsdecode(folder[len(base) + 1 :]) + "/").include
             if verdict is not None:

@@ -10,10 +10,10 @@ from collections.abc import Callable, Collection, Sequence
 from msgspec.structs import replace
 
 from kthulu.workspace.changes.command_paths import named_paths, written_paths
-from kthulu.workspace.changes.journal import Journal, Step, Turn, Watching
+from kthulu.workspace.changes.journal import CallStart, Journal, TurnRecord, Watching
 from kthulu.workspace.changes.objects import Change
-from kthulu.workspace.changes.recorder import Recorder, catch_up
-from kthulu.workspace.changes.store import Store
+from kthulu.workspace.changes.recorder import ChangeRecorder, catch_up
+from kthulu.workspace.changes.store import SnapshotStore
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.job import Job
 
@@ -22,11 +22,15 @@ class JobWatcher:
     """Its methods block, and run on the recorder's thread."""
 
     def __init__(
-        self, store: Store, recorder: Recorder, guard: Guard, running: Callable[[], Sequence[Job]]
+        self,
+        store: SnapshotStore,
+        recorder: ChangeRecorder,
+        guard: Guard,
+        running: Callable[[], Sequence[Job]],
     ) -> None:
         self.idle = False
         """This is true while no turn is running."""
-        self.turn: Turn | None = None
+        self.turn: TurnRecord | None = None
         """Changes are recorded in this turn for as long as a job is watched."""
         self._store, self._recorder, self._guard, self._running = store, recorder, guard, running
         self._pending_writes: dict[Job, set[str]] = {}
@@ -53,7 +57,9 @@ class JobWatcher:
             self._watch(turn, step)
         return changes
 
-    def record(self, *, then: Turn | None = None, stopped: Collection[Job] = ()) -> list[Change]:
+    def record(
+        self, *, then: TurnRecord | None = None, stopped: Collection[Job] = ()
+    ) -> list[Change]:
         """Records what has changed. A job that lives on is watched for `then`, if given."""
         if self.turn is None or self._recorder.open:
             return []
@@ -78,7 +84,7 @@ class JobWatcher:
             self._watch(target, replace(step, time=time.time()))
         return self._seen(changes)
 
-    def _watch(self, turn: Turn, step: Step) -> None:
+    def _watch(self, turn: TurnRecord, step: CallStart) -> None:
         turn.add(Watching(step, self.idle))
         self.turn = turn
 

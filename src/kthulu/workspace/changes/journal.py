@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from kthulu.config.home import private_folder
 from kthulu.workspace.changes.objects import Change, Entry
-from kthulu.workspace.changes.store import DAY, Snapshot, Store
+from kthulu.workspace.changes.store import DAY, Snapshot, SnapshotStore
 
 Doubt = Literal["job", "check", "session", "kill", "unwatched", "other"]
 """A doubt says why a change may not be the agent's."""
@@ -30,10 +30,11 @@ class Started(Struct, frozen=True, tag="started"):
     checkpoint: Snapshot
 
 
-class Step(Struct, frozen=True, tag="step"):
+class CallStart(Struct, frozen=True, tag="step"):
     """A call is about to run, and this is the state of what it may change."""
 
     pulse: str
+    """This names the heartbeat file of the run that made the call."""
     time: float
     folders: Snapshot
     paths: dict[str, Entry | None]
@@ -45,21 +46,21 @@ class Step(Struct, frozen=True, tag="step"):
     """The command changes nothing outside `writes`."""
 
 
-class Changed(Struct, frozen=True, tag="changed"):
+class CallEnd(Struct, frozen=True, tag="changed"):
     """A call has ended, and these are its changes."""
 
     changes: list[Change]
     time: float
     doubts: dict[str, Doubt] = {}
     """Someone else may have changed these paths."""
-    slow: bool = False
+    overlapped: bool = False
     """The user may have saved one of these files while the call ran."""
 
 
 class Watching(Struct, frozen=True, tag="watching"):
     """A job is alive, and `step` is the state of what it may change. It is None once none is."""
 
-    step: Step | None
+    step: CallStart | None
     idle: bool = False
     """No turn is running, so the user is the likelier author of a change."""
 
@@ -94,27 +95,27 @@ class Redone(Struct, frozen=True, tag="redone"):
     time: float = 0.0
 
 
-Record = Started | Step | Changed | Watching | Noticed | Undoing | Undone | Redone
+Record = Started | CallStart | CallEnd | Watching | Noticed | Undoing | Undone | Redone
 
 
 @dataclass
-class Turn:
+class TurnRecord:
     path: Path
     started: Started
     changes: list[Change] = field(default_factory=list)
-    step: Step | None = None
+    step: CallStart | None = None
     """This is the step that has not ended."""
     undone: Undone | None = None
     undoing: list[Change] = field(default_factory=list)
     time: float = 0.0
     """The turn's latest change began at this time."""
     size: int = 0
-    writes: list[Changed | Noticed | Undoing | Redone] = field(default_factory=list)
+    writes: list[CallEnd | Noticed | Undoing | Redone] = field(default_factory=list)
     watching: Watching | None = None
     all_changes: list[Change] = field(default_factory=list)
     """This holds `changes` and, in order among them, those that may be someone else's."""
     doubts: dict[str, Doubt] = field(default_factory=dict)
-    slow: set[Change] = field(default_factory=set)
+    overlapped: set[Change] = field(default_factory=set)
     """Each of these `changes` could also be a save of the user's while a call ran."""
     vcs_changes: list[Change] = field(default_factory=list)
     all_vcs_changes: list[Change] = field(default_factory=list)
@@ -139,13 +140,13 @@ class Turn:
 
     def apply(self, record: Record) -> None:
         match record:
-            case Step():
+            case CallStart():
                 self.step = record
-            case Changed():
+            case CallEnd():
                 sure = self._add(record.changes, record.doubts)
                 if sure and (step := self.step):
                     self.time = step.time
-                    self.slow.update(sure if record.slow else ())
+                    self.overlapped.update(sure if record.overlapped else ())
                 self.writes.append(record)
                 self.step = None
             case Watching():
@@ -182,21 +183,21 @@ class Turn:
 
 
 class Journal:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: SnapshotStore) -> None:
         self._store = store
         self._folder = store.path / "turns"
 
-    def start(self, started: Started) -> Turn:
-        turn = Turn(private_folder(self._folder) / f"{os.urandom(4).hex()}.jsonl", started)
+    def start(self, started: Started) -> TurnRecord:
+        turn = TurnRecord(private_folder(self._folder) / f"{os.urandom(4).hex()}.jsonl", started)
         turn.add(started)
         self._store.keep(turn.id, started.checkpoint)
         return turn
 
-    def get(self, id: str) -> Turn | None:
+    def get(self, id: str) -> TurnRecord | None:
         """Returns a turn, or None once it has been pruned."""
         return _read(self._folder / f"{id}.jsonl")
 
-    def turns(self, *, written_after: float = 0, but: Turn | None = None) -> list[Turn]:
+    def turns(self, *, written_after: float = 0, but: TurnRecord | None = None) -> list[TurnRecord]:
         """Returns the turns of every session, the oldest first."""
         found = []
         for path in self._folder.glob("*.jsonl"):
@@ -232,7 +233,7 @@ class Journal:
                 link.unlink()
 
 
-def _read(path: Path) -> Turn | None:
+def _read(path: Path) -> TurnRecord | None:
     turn = None
     with suppress(FileNotFoundError):
         data = path.read_bytes()
@@ -242,7 +243,7 @@ def _read(path: Path) -> Turn | None:
             except ValueError:  # torn, or of a later version
                 continue
             if isinstance(record, Started):
-                turn = Turn(path, record, size=len(data))
+                turn = TurnRecord(path, record, size=len(data))
             elif turn:
                 turn.apply(record)
     return turn

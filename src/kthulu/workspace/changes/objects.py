@@ -70,7 +70,7 @@ class Change(NamedTuple):
         return any(side and side.is_folder and side.id for side in (self.before, self.after))
 
 
-def net(changes: list[Change]) -> list[Change]:
+def net_changes(changes: list[Change]) -> list[Change]:
     """Joins each run of changes to a path that nobody else came between into one change."""
     by_path: dict[str, list[Change]] = {}
     for change in changes:

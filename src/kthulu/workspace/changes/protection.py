@@ -11,9 +11,9 @@ from pathlib import Path
 
 from kthulu.workspace.changes.command_paths import only_unlinks
 from kthulu.workspace.changes.disk import lstat_in_place
-from kthulu.workspace.changes.journal import Step
+from kthulu.workspace.changes.journal import CallStart
 from kthulu.workspace.changes.objects import link_id
-from kthulu.workspace.changes.store import Store
+from kthulu.workspace.changes.store import SnapshotStore
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.protected import protected_in_git
 
@@ -22,14 +22,14 @@ MAX_READ_ONLY = 200
 
 
 class WriteProtection:
-    def __init__(self, store: Store, guard: Guard) -> None:
+    def __init__(self, store: SnapshotStore, guard: Guard) -> None:
         self.created: set[str] = set()
         """The paths that the agent created in this session, which need no protection."""
         self.uncopied: list[str] = []
         self._store, self._guard = store, guard
         self._git_settings: list[Path] | None = None
 
-    def update(self, step: Step, command: str) -> None:
+    def update(self, step: CallStart, command: str) -> None:
         """Tells the sandbox what the step's command must not write to.
 
         That includes the hooks and config of the nested repositories that the scan has found.
@@ -50,7 +50,9 @@ class WriteProtection:
         guard.uncopied = [Path(path) for path in sorted(_covering(paths, roots))]
         guard.git_settings = self._git_settings
 
-    def exposed(self, step: Step, unscanned: Collection[str], *, is_enforced: bool) -> list[str]:
+    def exposed(
+        self, step: CallStart, unscanned: Collection[str], *, is_enforced: bool
+    ) -> list[str]:
         """Returns the paths that the step's command could still destroy for good.
 
         `unscanned` are folders with too many files for a snapshot. `is_enforced` says whether the

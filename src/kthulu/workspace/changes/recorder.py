@@ -10,20 +10,20 @@ from msgspec.structs import replace
 
 from kthulu.workspace.changes.command_paths import Writes
 from kthulu.workspace.changes.disk import lstat_in_place
-from kthulu.workspace.changes.heartbeat import Heartbeat, ended
+from kthulu.workspace.changes.heartbeat import Heartbeat, killed_runs
 from kthulu.workspace.changes.journal import (
-    Changed,
+    CallEnd,
+    CallStart,
     Doubt,
     Journal,
     Noticed,
     Started,
-    Step,
-    Turn,
+    TurnRecord,
     Watching,
 )
 from kthulu.workspace.changes.objects import Change, Entry
 from kthulu.workspace.changes.scan import OnProgress, ScanDepth, TooManyFilesError
-from kthulu.workspace.changes.store import Snapshot, Store
+from kthulu.workspace.changes.store import Snapshot, SnapshotStore
 
 FULL_SCAN_SECONDS = 5
 FULL_SCAN_COST_FACTOR = 20
@@ -33,17 +33,17 @@ _KILL_GRACE_NS = 10_000_000_000
 """A command may go on creating files for this long after Kthulu itself was killed."""
 
 
-class Recorder:
+class ChangeRecorder:
     """Writes each call's changes to its turn's journal. Every method blocks."""
 
     def __init__(
-        self, store: Store, roots: Sequence[Path], on_progress: OnProgress | None = None
+        self, store: SnapshotStore, roots: Sequence[Path], on_progress: OnProgress | None = None
     ) -> None:
         self.too_large: dict[str, str] = {}
         """This says why each of these folders is covered only where a call names a path."""
         self.waits: list[range] = []
         """The call waited for the user's answer during these times, in nanoseconds."""
-        self.open: Turn | None = None
+        self.open: TurnRecord | None = None
         """This is the turn whose call has not ended."""
         self.edited_ns = 0
         """The open edit finished writing at this time. A later change may be the user's."""
@@ -56,15 +56,15 @@ class Recorder:
         self._is_instant = False
         self._ended_ns = 0
         self._next_full_scan = 0.0
-        self._scanned: Turn | None = None
+        self._scanned: TurnRecord | None = None
         """This turn has run a command since the last full scan."""
         self._fresh: Snapshot | None = None
         """This snapshot was taken just now, so the next step can reuse it."""
 
-    def start(self, session: str, seq: int, prompt: str) -> Turn:
+    def start(self, session: str, seq: int, prompt: str) -> TurnRecord:
         """Takes a new turn's checkpoint. Call `before` next."""
         recover(self._store)
-        self._store.live.clear()
+        self._store.live_files.clear()
         is_first = self._heartbeat is None
         self._fresh = self._full_scan(
             ScanDepth.EVERYTHING if is_first else ScanDepth.SOURCE_AND_IGNORED
@@ -73,13 +73,13 @@ class Recorder:
 
     def before(
         self,
-        turn: Turn,
+        turn: TurnRecord,
         paths: Sequence[Path],
         *,
         is_edit: bool,
         writes: Writes = Writes(),  # noqa: B008
         is_check: bool = False,
-    ) -> Step:
+    ) -> CallStart:
         """Records the start of a call. An edit changes only `paths`; other calls name them."""
         self.after()
         is_due = time.monotonic() > self._next_full_scan or any(map(os.path.isdir, writes.paths))
@@ -93,7 +93,7 @@ class Recorder:
         self._scanned = self._scanned if is_edit else turn
         return step
 
-    def step(self, paths: Sequence[Path], *, is_edit: bool = False) -> Step:
+    def step(self, paths: Sequence[Path], *, is_edit: bool = False) -> CallStart:
         """Saves the present state of all that a call may change."""
         self._heartbeat = self._heartbeat or Heartbeat(self._store.path / "pulses")
         began, fresh, self._fresh = time.time(), self._fresh, None
@@ -102,12 +102,12 @@ class Recorder:
         if not is_edit:
             folders = self._take(self._roots) if fresh is None else dict(fresh)
             for folder in folders if fresh is None else ():  # no call was running
-                self._store.live |= self._store.reports[folder].rewritten
+                self._store.live_files |= self._store.reports[folder].rewritten
             whole = tuple(os.path.join(folder, "") for folder in folders)
             loose = (n for n in names if not os.path.join(n, "").startswith(whole))
             folders |= self._take([n for n in loose if os.path.isdir(n) or not os.path.lexists(n)])
         named = {name: self._store.look(name, any_size=is_edit) for name in names}
-        return Step(self._heartbeat.path.name, began, folders, named, is_edit)
+        return CallStart(self._heartbeat.path.name, began, folders, named, is_edit)
 
     def after(self) -> list[Change]:
         """Records and returns what the open call changed. After a failure, call it again."""
@@ -120,7 +120,7 @@ class Recorder:
             changes = [c for c in changes if _changed_ns(store, c) not in wait]
         resaved = self.edited_ns and any(_changed_ns(store, c) > self.edited_ns for c in changes)
         record = _attributed(store, turn, step, changes, late)
-        turn.add(replace(record, slow=bool(resaved) or not self._is_instant))
+        turn.add(replace(record, overlapped=bool(resaved) or not self._is_instant))
         self.open, self._ended_ns = None, 0
         return record.changes
 
@@ -162,27 +162,27 @@ class Recorder:
         return snapshot
 
 
-def recover(store: Store) -> None:
+def recover(store: SnapshotStore) -> None:
     """Completes the record of calls that were running when their process was killed."""
-    for pulse, death in ended(store.path / "pulses"):
+    for heartbeat, death in killed_runs(store.path / "pulses"):
         for turn in Journal(store).turns():
-            if turn.step and turn.step.pulse == pulse.name:
+            if turn.step and turn.step.pulse == heartbeat.name:
                 changes = _since(store, turn.step, ScanDepth.EVERYTHING)
                 turn.add(_attributed(store, turn, turn.step, changes, death))
-            if turn.watching and turn.watching.step and turn.watching.step.pulse == pulse.name:
+            if turn.watching and turn.watching.step and turn.watching.step.pulse == heartbeat.name:
                 catch_up(store, turn, until_ns=death)
                 turn.add(Watching(None))
-        pulse.unlink(missing_ok=True)
+        heartbeat.unlink(missing_ok=True)
 
 
 def catch_up(
-    store: Store,
-    turn: Turn,
+    store: SnapshotStore,
+    turn: TurnRecord,
     *,
     now: Snapshot | None = None,
     written: Collection[str] = (),
     until_ns: int = 0,
-) -> tuple[Turn, list[Change]]:
+) -> tuple[TurnRecord, list[Change]]:
     """Records what changed while the turn's job was watched, and returns the turn it went to.
 
     Any process may, at any time. `written` are the paths that a job is known to have changed.
@@ -217,7 +217,9 @@ def _with_missing_parents(path: str) -> list[str]:
     return names
 
 
-def _since(store: Store, step: Step, depth: ScanDepth, now: Snapshot | None = None) -> list[Change]:
+def _since(
+    store: SnapshotStore, step: CallStart, depth: ScanDepth, now: Snapshot | None = None
+) -> list[Change]:
     now = now or {}
     if missing := [folder for folder in step.folders if folder not in now]:
         now = now | store.take(missing, any_number=True, depth=depth)
@@ -231,8 +233,8 @@ def _since(store: Store, step: Step, depth: ScanDepth, now: Snapshot | None = No
 
 
 def _attributed(
-    store: Store, turn: Turn, step: Step, changes: list[Change], ended_ns: int
-) -> Changed:
+    store: SnapshotStore, turn: TurnRecord, step: CallStart, changes: list[Change], ended_ns: int
+) -> CallEnd:
     """Builds the record of a step's end. `ended_ns` is 0 unless it ended earlier, as by a kill."""
     changes = _without_later_files(store, changes, ended_ns)
     doubts: dict[str, Doubt] = {}
@@ -246,7 +248,7 @@ def _attributed(
     if step.is_check:  # the user is free to work meanwhile, and a new file destroys nothing
         changes = [change for change in changes if change.before]
         doubts = {c.path: "check" for c in changes if not c.is_vcs or _changed_ns(store, c)}
-    return Changed(changes, ended_ns / 1e9 or time.time(), doubts, slow=not step.is_edit)
+    return CallEnd(changes, ended_ns / 1e9 or time.time(), doubts, overlapped=not step.is_edit)
 
 
 def _outside(written: Collection[str], changes: list[Change]) -> list[str]:
@@ -257,13 +259,15 @@ def _outside(written: Collection[str], changes: list[Change]) -> list[str]:
     return [str(path) for path in paths if tops.isdisjoint((path, *path.parents))]
 
 
-def _without_later_files(store: Store, changes: list[Change], ended_ns: int) -> list[Change]:
+def _without_later_files(
+    store: SnapshotStore, changes: list[Change], ended_ns: int
+) -> list[Change]:
     latest = ended_ns + _KILL_GRACE_NS
     return [c for c in changes if not ended_ns or c.before or _changed_ns(store, c) < latest]
 
 
 def _without_other_sessions(
-    store: Store, turn: Turn, step: Step, changes: list[Change]
+    store: SnapshotStore, turn: TurnRecord, step: CallStart, changes: list[Change]
 ) -> tuple[list[Change], list[str]]:
     """Drops what others recorded during the step. Also returns the paths that may be theirs."""
     alone = len(os.listdir(store.path / "pulses")) < 2
@@ -273,7 +277,7 @@ def _without_other_sessions(
     theirs: dict[str, Entry | None] = {}
     disputed: set[str] = set()
     for write in sorted((w for w in writes if w.time >= step.time), key=lambda w: w.time):
-        doubts = write.doubts if isinstance(write, Changed) else {}
+        doubts = write.doubts if isinstance(write, CallEnd) else {}
         theirs |= {c.path: c.after for c in write.changes if c.path not in doubts}
         disputed |= {path for path, doubt in doubts.items() if doubt == "session"}
     changes = [c._replace(before=theirs.get(c.path, c.before)) for c in changes]
@@ -288,7 +292,7 @@ def _without_other_sessions(
     return changes, [c.path for c in changes if c.path in disputed and c.path not in own]
 
 
-def _changed_ns(store: Store, change: Change) -> int:
+def _changed_ns(store: SnapshotStore, change: Change) -> int:
     """Returns when a change was made, or 0 for a deletion, which leaves no time behind."""
     inner = store.objects.changes_inside(*change[:3]) if change.is_vcs else [change]
     statuses = (lstat_in_place(each.path) for each in inner if each.after)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kthulu.protocol.errors import ToolError
 from kthulu.workspace.changes.objects import UNSAVED, Change, DamagedError, Entry, Objects
-from kthulu.workspace.changes.text_diff import MAX_TEXT_BYTES, merged
+from kthulu.workspace.changes.text_diff import MAX_TEXT_BYTES, merge
 from kthulu.workspace.files import write_bytes
 
 CHANGED_SINCE = "it was changed afterwards"
@@ -142,7 +142,7 @@ def _merge(objects: Objects, base: str, ours: str, theirs: str, is_edit: bool) -
     after, now, before = map(objects.get, (base, ours, theirs))
     # A file that only ever grows is a log, and its writer may be anyone.
     grows = not is_edit and now.startswith(after) and after.startswith(before)
-    data = None if grows else merged(after, now, before)
+    data = None if grows else merge(after, now, before)
     if data is None:
         raise _LeftError(CHANGED_SINCE)
     return objects.put(data)

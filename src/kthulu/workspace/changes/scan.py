@@ -19,7 +19,7 @@ from kthulu.config.home import home
 from kthulu.config.settings import CheckpointSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.workspace.changes.disk import STAMP_FIELDS, Listing, is_settled, list_folder, save
-from kthulu.workspace.changes.ignored import CACHES, Rules, is_generated, is_installed
+from kthulu.workspace.changes.ignored import CACHES, IgnoreRules, is_generated, is_installed
 from kthulu.workspace.changes.objects import UNSAVED, VCS_FOLDERS, Entry, Objects, link_id, unsaved
 
 MAX_DEPTH = 100
@@ -95,7 +95,7 @@ class ScanReport:
 class _Folder:
     path: bytes
     mode: int
-    zone: Rules | _Zone
+    zone: IgnoreRules | _Zone
     cached: CachedFolder
     inner: "dict[bytes, _Folder | Entry | None]" = field(default_factory=dict)
     """None stands for a folder that is not saved, and an entry for one that is unchanged."""
@@ -147,11 +147,11 @@ class Scan:
         """Returns the folder's entry, or None if there is no such folder."""
         if not os.path.isdir(root) or os.path.realpath(root) != root:
             return None
-        top = self._visit(os.fsencode(root), _Zone.GIT if is_git else Rules(), 0)
+        top = self._visit(os.fsencode(root), _Zone.GIT if is_git else IgnoreRules(), 0)
         self._save_new_files()
         return self._write_tree(top)
 
-    def _visit(self, path: bytes, zone: Rules | _Zone, level: int) -> _Folder | Entry | None:
+    def _visit(self, path: bytes, zone: IgnoreRules | _Zone, level: int) -> _Folder | Entry | None:
         known = self._known.get(path) or CachedFolder()
         is_ignored = zone is _Zone.IGNORED or zone is _Zone.LINKED_PACKAGES
         if level > MAX_DEPTH or (is_ignored and self._ignored_files > self._max_ignored_files):
@@ -166,8 +166,8 @@ class Scan:
             folder, inner = _Folder(path, mode, zone, known), [each[0] for each in known.folders]
         elif listing := list_folder(path):
             self._on_progress(0, 0)
-            if isinstance(zone, Rules):
-                zone = zone.within(path, listing.names)
+            if isinstance(zone, IgnoreRules):
+                zone = zone.with_folder(path, listing.names)
             self._count(listing.statuses, zone)
             folder, inner = self._from_listing(path, zone, known, listing)
         else:
@@ -177,14 +177,14 @@ class Scan:
 
     def _visit_inner(self, folder: _Folder, name: bytes, level: int) -> _Folder | Entry | None:
         path, zone = folder.path.rstrip(b"/") + b"/" + name, folder.zone
-        if isinstance(zone, Rules):  # a small ignored folder is saved even after a huge one
+        if isinstance(zone, IgnoreRules):  # a small ignored folder is saved even after a huge one
             spare = min(MAX_LISTED_IGNORED_FILES, self._limits.most_files)
             self._max_ignored_files = max(self._limits.most_files, self._ignored_files + spare)
         elif zone is not _Zone.IGNORED:
             is_objects = zone is _Zone.GIT and name == b"objects"
             return self._visit(path, _Zone.GIT_OBJECTS if is_objects else zone, level)
         if name == b".git":
-            self.report.repositories += [path] * isinstance(zone, Rules)
+            self.report.repositories += [path] * isinstance(zone, IgnoreRules)
             return self._visit(path, _Zone.GIT, level)
         if name in folder.cached.generated:
             return self._visit_generated(path, level)
@@ -211,7 +211,7 @@ class Scan:
         self.cache[path] = CachedFolder(stamp=stamp)
         return None
 
-    def _mode_if_skipped(self, path: bytes, zone: Rules | _Zone, known: CachedFolder) -> int:
+    def _mode_if_skipped(self, path: bytes, zone: IgnoreRules | _Zone, known: CachedFolder) -> int:
         """Returns the folder's mode if it need not be listed, and otherwise 0.
 
         A folder's own stamp shows every change in it except a write to an existing file.
@@ -232,12 +232,12 @@ class Scan:
         return status.st_mode if hash(STAMP_FIELDS(status)) == known.stamp else 0
 
     def _from_listing(
-        self, path: bytes, zone: Rules | _Zone, known: CachedFolder, listing: Listing
+        self, path: bytes, zone: IgnoreRules | _Zone, known: CachedFolder, listing: Listing
     ) -> tuple[_Folder, list[bytes]]:
         """Returns the folder, and the names of the folders in it."""
         own, names, statuses = listing
         stamps = array("q", map(hash, map(STAMP_FIELDS, statuses)))
-        rules = zone.stamp if isinstance(zone, Rules) else -zone.value
+        rules = zone.stamp if isinstance(zone, IgnoreRules) else -zone.value
         cached = CachedFolder(b"/".join(names), stamps.tobytes(), rules)
         cached.stamp = hash(STAMP_FIELDS(own)) if is_settled(own, self._started) else 0
         folder = _Folder(path, own.st_mode, zone, cached, stamps=stamps)
@@ -249,9 +249,9 @@ class Scan:
             cached.folders, cached.tree, cached.uncopied = known.folders, known.tree, known.uncopied
         else:
             inner = self._compare(folder, known, listing)
-        if isinstance(zone, Rules):
-            cached.ignored = tuple(n for n in inner if zone.ignore(path + b"/" + n))
-        if isinstance(zone, Rules) or zone is _Zone.IGNORED:
+        if isinstance(zone, IgnoreRules):
+            cached.ignored = tuple(n for n in inner if zone.ignores(path + b"/" + n))
+        if isinstance(zone, IgnoreRules) or zone is _Zone.IGNORED:
             cached.generated = tuple(n for n in inner if is_generated(path + b"/" + n))
         return folder, inner
 
@@ -286,7 +286,7 @@ class Scan:
         path = os.path.join(folder.path, name)
         return path in self._live and status.st_size >= self._live[path]
 
-    def _count(self, statuses: list[os.stat_result], zone: Rules | _Zone) -> None:
+    def _count(self, statuses: list[os.stat_result], zone: IgnoreRules | _Zone) -> None:
         if zone is _Zone.GENERATED:
             self._files_left -= len(statuses)
             self._bytes_left -= sum(status.st_size for status in statuses)
@@ -298,7 +298,7 @@ class Scan:
             self._ignored_files += len(statuses)
             if self._listed_files + len(statuses) <= MAX_LISTED_IGNORED_FILES:
                 self._listed_files += len(statuses)
-        elif isinstance(zone, Rules):
+        elif isinstance(zone, IgnoreRules):
             self._files += len(statuses)
             if self._files > self._limits.most_files:
                 raise TooManyFilesError(f"it holds over {self._limits.most_files:,} files")

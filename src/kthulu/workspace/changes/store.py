@@ -1,6 +1,6 @@
 """Takes, compares and reverts one project's snapshots. It knows nothing of sessions or turns.
 
-Every method blocks, and one thread at a time may use a Store. ProcessSet share its folder freely.
+Every method blocks, and one thread at a time may use a store. ProcessSet share its folder freely.
 """
 
 import os
@@ -48,7 +48,7 @@ Snapshot = dict[str, Entry | None]
 _Cache = tuple[list[int], dict[bytes, dict[bytes, CachedFolder]]]
 
 
-class Store:
+class SnapshotStore:
     def __init__(self, project: Path, settings: CheckpointSettings) -> None:
         self.project, self.settings = project, settings
         follow_move(project)
@@ -58,7 +58,7 @@ class Store:
         self.objects = Objects(self.path / "objects", self.git_folders)
         self.reports: dict[str, ScanReport] = {}
         """This holds the report of each folder's latest scan."""
-        self.live: dict[bytes, int] = {}
+        self.live_files: dict[bytes, int] = {}
         """Quick scans skip these large files, which another program keeps writing to."""
         self._any_size: set[bytes] = set()
         self._taken: set[bytes] = set()
@@ -83,7 +83,7 @@ class Store:
         """Takes a snapshot of these folders, or of the project. Only `keep` makes it last."""
         snapshot: Snapshot = {}
         limits = replace(self.settings, most_files=sys.maxsize) if any_number else self.settings
-        live = self.live if depth is ScanDepth.SOURCE else None
+        live = self.live_files if depth is ScanDepth.SOURCE else None
         for folder in map(str, folders or [self.project]):
             key = os.fsencode(folder)
             for known in (self._known.get(key, {}), {}):
@@ -120,7 +120,7 @@ class Store:
                     if stat.S_ISREG(s.st_mode)
                 ):
                     return True
-        return bool(self.live)
+        return bool(self.live_files)
 
     def look(self, path: str, *, any_size: bool = False, linked: bool = False) -> Entry | None:
         """Saves what is at one path, ignored or not. Of a folder it saves only the mode.
@@ -173,7 +173,7 @@ class Store:
         )
 
     def show(self, path: str) -> str:
-        return text_diff.shown(path.removeprefix(os.path.join(self.project, "")))
+        return text_diff.printable_name(path.removeprefix(os.path.join(self.project, "")))
 
     def keep(self, name: str, snapshot: Snapshot) -> None:
         """Keeps a snapshot until `forget`, as the commits refs/checkpoints/NAME, NAME.1 and on."""

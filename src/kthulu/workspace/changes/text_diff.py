@@ -16,7 +16,7 @@ def is_text(data: bytes) -> bool:
     return len(data) <= MAX_TEXT_BYTES and b"\0" not in data
 
 
-def merged(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
     """Returns `base` with both sides' changes, or None if they changed the same lines."""
     if not all(map(is_text, (base, ours, theirs))):
         return None
@@ -34,7 +34,7 @@ def merged(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
     return b"".join(result) if all(line.endswith(b"\n") for line in result[:-1]) else None
 
 
-def shown(name: str) -> str:
+def printable_name(name: str) -> str:
     """Returns a file's name as one line of text, whatever its bytes."""
     return os.fsencode(name).decode("utf-8", "backslashreplace").replace("\n", "\\n")
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from kthulu.config.settings import CheckpointSettings
 from kthulu.protocol.errors import KthuluError
-from kthulu.workspace.changes.ignored import Rules
+from kthulu.workspace.changes.ignored import IgnoreRules
 from kthulu.workspace.changes.journal import Journal
-from kthulu.workspace.changes.objects import Change, DamagedError, Entry, net
-from kthulu.workspace.changes.store import Store
+from kthulu.workspace.changes.objects import Change, DamagedError, Entry, net_changes
+from kthulu.workspace.changes.store import SnapshotStore
 
 _RUN_OUTPUTS = (".pyc", ".log", ".coverage", ".tsbuildinfo", ".o")
 
@@ -40,7 +40,7 @@ def turn_changes(root: Path, settings: CheckpointSettings, checkpoint: str) -> F
     with _open_store(root, settings) as store:
         if (turn := Journal(store).get(checkpoint)) is None:
             raise KthuluError("This turn's checkpoint is gone, so its work is unchecked.")
-        changes = _without_outputs(root, net(turn.changes))
+        changes = _without_outputs(root, net_changes(turn.changes))
         reversal = store.plan(changes)
         # A reversal's `after` keeps what the user has saved in the file since.
         sides = {Path(c.path): (c.after, c.before) for c in reversal.changes if not c.is_folder}
@@ -48,14 +48,14 @@ def turn_changes(root: Path, settings: CheckpointSettings, checkpoint: str) -> F
         versions |= {Path(c.path): c.after for c in changes if c.path in reversal.left}
     originals = partial(_originals, root, settings, sides)
     touched = bool(_without_outputs(root, turn.changes))
-    own = [change for change in turn.changes if change not in turn.slow]
+    own = [change for change in turn.changes if change not in turn.overlapped]
     own_originals = partial(_own_originals, root, settings, own)
     return FileChanges(versions, originals, touched, turn.step is not None, own_originals)
 
 
 def _own_originals(root: Path, settings: CheckpointSettings, own: list[Change]) -> Contents | None:
     with _open_store(root, settings) as store:
-        reversal = store.plan(_without_outputs(root, net(own)))
+        reversal = store.plan(_without_outputs(root, net_changes(own)))
     sides = {Path(c.path): (c.after, c.before) for c in reversal.changes if not c.is_folder}
     return _originals(root, settings, sides, sides)
 
@@ -89,15 +89,15 @@ def _without_outputs(project: Path, changes: Sequence[Change]) -> list[Change]:
     root = os.fsencode(project)
 
     @cache
-    def rules(folder: bytes) -> Rules:
-        above = Rules() if folder == root else rules(os.path.dirname(folder))
-        return above.within(folder, (b".git", b".gitignore"))
+    def rules(folder: bytes) -> IgnoreRules:
+        above = IgnoreRules() if folder == root else rules(os.path.dirname(folder))
+        return above.with_folder(folder, (b".git", b".gitignore"))
 
     @cache
     def is_ignored(folder: bytes) -> bool:
         parent = os.path.dirname(folder)
         inside = folder.startswith(root + b"/")
-        return inside and (is_ignored(parent) or rules(parent).ignore(folder))
+        return inside and (is_ignored(parent) or rules(parent).ignores(folder))
 
     def is_output(change: Change) -> bool:
         path = os.fsencode(change.path)
@@ -109,9 +109,9 @@ def _without_outputs(project: Path, changes: Sequence[Change]) -> list[Change]:
 
 
 @contextmanager
-def _open_store(root: Path, settings: CheckpointSettings) -> Iterator[Store]:
+def _open_store(root: Path, settings: CheckpointSettings) -> Iterator[SnapshotStore]:
     try:
-        with closing(Store(root, settings)) as store:
+        with closing(SnapshotStore(root, settings)) as store:
             yield store
     except OSError as error:
         raise KthuluError(

@@ -11,12 +11,12 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
 from kthulu.runtime import locks
 from kthulu.workspace.changes import revert
-from kthulu.workspace.changes.journal import Doubt, Journal, Redone, Turn, Undoing, Undone
-from kthulu.workspace.changes.objects import Change, DamagedError, Entry, net
+from kthulu.workspace.changes.journal import Doubt, Journal, Redone, TurnRecord, Undoing, Undone
+from kthulu.workspace.changes.objects import Change, DamagedError, Entry, net_changes
 from kthulu.workspace.changes.open_files import IN_USE
 from kthulu.workspace.changes.recorder import catch_up, recover
 from kthulu.workspace.changes.revert import CHANGED_SINCE, Reversal
-from kthulu.workspace.changes.store import Store
+from kthulu.workspace.changes.store import SnapshotStore
 from kthulu.workspace.changes.text_diff import MAX_TEXT_BYTES
 
 OnUndo = Callable[[str, int, bool], None]
@@ -37,12 +37,12 @@ class Undo:
     """Undoes and redoes one session's turns, or without `session` all of the project's."""
 
     def __init__(
-        self, store: Store, session: str | None = None, on_undo: OnUndo | None = None
+        self, store: SnapshotStore, session: str | None = None, on_undo: OnUndo | None = None
     ) -> None:
         self._store, self._session, self._on_undo = store, session, on_undo
         self._destroyed: dict[tuple[Change, ...], list[str]] = {}
 
-    def turns(self) -> list[Turn]:
+    def turns(self) -> list[TurnRecord]:
         """Returns the turns that changed something or are doing so, the oldest first."""
         recover(self._store)
         journal = Journal(self._store)
@@ -57,7 +57,7 @@ class Undo:
             for turn in own
             if turn.step
             or turn.undone
-            or net(turn.all_changes)
+            or net_changes(turn.all_changes)
             or self.destroyed(turn.all_vcs_changes)
         ]
 
@@ -104,7 +104,7 @@ class Undo:
         with self._locked():
             return "\n".join(self._redo(t) for t in self.turns() if t.undone and t.undone.aside)
 
-    def due(self, *, redo: bool, force: bool) -> float:
+    def latest_time(self, *, redo: bool, force: bool) -> float:
         """Returns the time of what `redo` or `undo` would take back, or 0 if there is nothing."""
         turns = self.turns()
         undone = (turn.undone for turn in _last_undone(turns) if turn.undone)
@@ -116,14 +116,20 @@ class Undo:
         rows = []
         for turn in self.turns():
             when = time.strftime("%Y-%m-%d %H:%M", time.localtime(turn.started.time))
-            state = "running" if turn.step else "undone" if turn.undone else count(turn.all_changes)
-            state = "git only" if state == count([]) else state
+            state = (
+                "running"
+                if turn.step
+                else "undone"
+                if turn.undone
+                else file_count(turn.all_changes)
+            )
+            state = "git only" if state == file_count([]) else state
             rows.append(f"{turn.id}  {when}  {state:>10}  {one_line(turn.started.prompt, 50)}")
         return "\n".join(rows[::-1]) or f"The agent has changed nothing in {self._where}."
 
     def diff(self, *, last: bool = False) -> str:
         standing = [turn for turn in self.turns() if not turn.undone][-1 if last else 0 :]
-        changes = net([change for turn in standing for change in turn.changes])
+        changes = net_changes([change for turn in standing for change in turn.changes])
         link = self._store.objects.link
         linked = {c.path for c in changes if any(e and link(e.id) for e in (c.before, c.after))}
         diff = self._store.diff(change for change in changes if change.path not in linked)
@@ -134,34 +140,36 @@ class Undo:
     def _where(self) -> str:
         return "this session" if self._session else str(self._store.project)
 
-    def _is_watched(self, turn: Turn) -> bool:
+    def _is_watched(self, turn: TurnRecord) -> bool:
         """Returns whether a running session has a job alive and no call in progress."""
         step = turn.watching.step if turn.watching and not turn.step else None
         return step is not None and (self._store.path / "pulses" / step.pulse).exists()
 
-    def _unsure(self, turn: Turn) -> list[Change]:
+    def _unsure(self, turn: TurnRecord) -> list[Change]:
         """Returns the doubtful changes that still stand, which only a forced undo reverts."""
         paths = {change.path for change in set(turn.all_changes) - set(_undoable(turn))}
         first = {c.path: c for c in reversed(turn.all_changes) if c.path in paths}
         return [c for path, c in sorted(first.items()) if self._store.look(path) != c.before]
 
-    def _undo(self, turn: Turn, changes: list[Change], now: float, *, force: bool = False) -> str:
+    def _undo(
+        self, turn: TurnRecord, changes: list[Change], now: float, *, force: bool = False
+    ) -> str:
         if turn.step:
             raise KthuluError(
                 f"Session {turn.started.session} is changing files right now. "
                 "Stop it or wait for it, then undo."
             )
         committed = _head_moved(self._store, turn.started.time)
-        reversal = self._store.plan(net([c for c in changes if not c.is_vcs]), force=force)
+        reversal = self._store.plan(net_changes([c for c in changes if not c.is_vcs]), force=force)
         turn.add(Undoing(reversal.changes, time.time()))
         self._store.apply(reversal)
         taken = {c.path for c in reversal.changes if c.before and not c.before.is_folder}
-        slow = sorted(taken.intersection(change.path for change in turn.slow))
+        doubtful = sorted(taken.intersection(change.path for change in turn.overlapped))
         left = [p for p, why in reversal.left.items() if why.startswith((CHANGED_SINCE, IN_USE))]
         left += self._undo_vcs(turn, [c for c in changes if c.is_vcs], reversal, force)
         if not turn.undone:
             unsure = self._unsure(turn)
-            named = {c.path: _DOUBTS[turn.doubts[c.path]] for c in visible(unsure)}
+            named = {c.path: _DOUBTS[turn.doubts[c.path]] for c in without_parent_folders(unsure)}
             for change in turn.all_vcs_changes:
                 if change not in turn.vcs_changes and (destroyed := self.destroyed([change])):
                     named |= dict.fromkeys(destroyed, _DOUBTS[turn.doubts[change.path]])
@@ -172,8 +180,8 @@ class Undo:
         self._notify(turn)
         self._destroyed.clear()
         report = self._report("Undid", turn, reversal)
-        if slow:
-            names = ", ".join(fold_names([self._store.show(path) for path in slow], MAX_SHOWN))
+        if doubtful:
+            names = ", ".join(fold_names([self._store.show(path) for path in doubtful], MAX_SHOWN))
             report += (
                 f"\nChanged while a command ran, so possibly by you: {names}. "
                 "Redo brings those versions back."
@@ -189,7 +197,7 @@ class Undo:
             report += f"{', once it is no longer in use' * busy}; redo brings it back."
         return report
 
-    def _export_replaced(self, turn: Turn) -> Path | None:
+    def _export_replaced(self, turn: TurnRecord) -> Path | None:
         """Writes out the files as they were between two commands, which no undo or redo shows."""
         folder, objects = self._store.path / "replaced" / turn.id, self._store.objects
         doubtful, count = set[tuple[str, Entry]](), 0
@@ -201,12 +209,12 @@ class Undo:
                         name = f"{self._store.show(path).lstrip('/')}.{before.id[:7]}"
                         write_private(folder / name, objects.get(before.id))
                         count += 1
-            if after and (change in turn.slow or (is_edit and (path, before) in doubtful)):
+            if after and (change in turn.overlapped or (is_edit and (path, before) in doubtful)):
                 doubtful.add((path, after))
         return folder if count else None
 
     def _undo_vcs(
-        self, turn: Turn, changes: list[Change], total: Reversal, force: bool
+        self, turn: TurnRecord, changes: list[Change], total: Reversal, force: bool
     ) -> list[str]:
         """Reverts git's data and adds to `total`. Returns the folders where `force` does more."""
         from kthulu.workspace.changes import git_data
@@ -222,21 +230,23 @@ class Undo:
             conflicts |= CHANGED_SINCE in reversal.left.values()
         return [change.path for change in changes if conflicts]
 
-    def _redo(self, turn: Turn) -> str:
+    def _redo(self, turn: TurnRecord) -> str:
         reversal = self._store.apply(self._store.plan(turn.undoing))
         turn.add(Redone(reversal.changes, time.time()))
         self._notify(turn)
         return self._report("Redid", turn, reversal)
 
-    def _notify(self, turn: Turn) -> None:
+    def _notify(self, turn: TurnRecord) -> None:
         if self._on_undo:
             self._on_undo(turn.started.session, turn.started.seq, bool(turn.undone))
 
-    def _report(self, verb: str, turn: Turn, reversal: Reversal) -> str:
+    def _report(self, verb: str, turn: TurnRecord, reversal: Reversal) -> str:
         show = self._store.show
         done = []
         for word, present in (("restored", True), ("removed ", False)):
-            changes = (c for c in visible(reversal.changes) if bool(c.after) == present)
+            changes = (
+                c for c in without_parent_folders(reversal.changes) if bool(c.after) == present
+            )
             names = [show(change.path) + "/" * change.is_folder for change in changes]
             done += _truncated([f"  {word} {name}" for name in fold_names(names, MAX_SHOWN)])
         left = [f"  left     {show(path)}: {why}" for path, why in reversal.left.items()]
@@ -255,7 +265,7 @@ class Undo:
             ) from None
 
 
-def _undoable(turn: Turn) -> list[Change]:
+def _undoable(turn: TurnRecord) -> list[Change]:
     """Returns what a plain undo reverts: the agent's changes, and deletions during its calls."""
     sure = set(turn.changes)
     in_call = {path for path, doubt in turn.doubts.items() if doubt in ("check", "other")}
@@ -263,7 +273,7 @@ def _undoable(turn: Turn) -> list[Change]:
     return files + turn.vcs_changes
 
 
-def visible(changes: Sequence[Change]) -> list[Change]:
+def without_parent_folders(changes: Sequence[Change]) -> list[Change]:
     """Leaves out the folders that changed only because of the files in them."""
     parents = {change.path.rpartition("/")[0] for change in changes}
     return [change for change in changes if not (change.is_folder and change.path in parents)]
@@ -282,19 +292,19 @@ def fold_names(names: Sequence[str], most: int) -> list[str]:
     return [name for group in groups.values() for name in group]
 
 
-def count(changes: list[Change]) -> str:
-    number = len({change.path for change in visible(net(changes))})
+def file_count(changes: list[Change]) -> str:
+    number = len({change.path for change in without_parent_folders(net_changes(changes))})
     return f"{number:,} file{'' if number == 1 else 's'}"
 
 
-def _head_moved(store: Store, since: float) -> bool:
+def _head_moved(store: SnapshotStore, since: float) -> bool:
     for git in store.git_folders[:1]:
         with suppress(OSError):
             return Path(git, "logs/HEAD").stat().st_mtime > since
     return False
 
 
-def _last_undone(turns: list[Turn]) -> list[Turn]:
+def _last_undone(turns: list[TurnRecord]) -> list[TurnRecord]:
     last = max((turn.undone.time for turn in turns if turn.undone), default=None)
     return [turn for turn in turns if turn.undone and turn.undone.time == last]
 

@@ -42,7 +42,7 @@ class Merge:
         return sorted({*names, *self.conflicts})
 
     def name(self, path: str) -> str:
-        return text_diff.shown(os.path.relpath(path, self._top))
+        return text_diff.printable_name(os.path.relpath(path, self._top))
 
     def diff(self, changes: list[Change]) -> str:
         return "".join(
@@ -98,7 +98,7 @@ def unmerged(worktree: Worktree, top: Path) -> str:
 
 def ignored_outputs(worktree: Worktree, top: Path) -> str:
     """Words for the ignored files that only it has. Empty for none."""
-    names = ", ".join(map(text_diff.shown, worktree.outputs(top)))
+    names = ", ".join(map(text_diff.printable_name, worktree.outputs(top)))
     return names and f"ignored files to copy by hand (such as {names})"
 
 
