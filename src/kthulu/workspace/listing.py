@@ -5,15 +5,12 @@ import re
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kthulu.protocol.errors import ToolError
 from kthulu.workspace import git
+from kthulu.workspace.changes.ignored import IgnoreRules
 from kthulu.workspace.generated import SKIPPED_FOLDERS
 from kthulu.workspace.guard import Guard
-
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
 
 MAX_FILES = 500_000
 
@@ -45,7 +42,7 @@ def files_under(folder: Path, guard: Guard) -> list[str]:
 
 def unignored_names(folder: Path) -> Iterable[str]:
     """List what is not ignored, with no guard's checks. A nested repository is one name."""
-    return _known_to_git(folder) or _walk(str(folder), "", [])
+    return _known_to_git(folder) or _walk(str(folder), "", IgnoreRules())
 
 
 def matching(names: list[str], pattern: str) -> list[str]:
@@ -88,31 +85,17 @@ def _known_to_git(folder: Path, which: str = "-zco") -> list[str]:
     return [name.rstrip("/") for name in names]
 
 
-def _walk(folder: str, prefix: str, rules: "list[tuple[str, GitIgnoreSpec]]") -> Iterator[str]:
+def _walk(folder: str, prefix: str, rules: IgnoreRules) -> Iterator[str]:
     try:
         entries = list(os.scandir(folder))
     except OSError:
         return
-    if own := _ignore_rules(Path(folder, ".gitignore")):
-        rules = [(prefix, own), *rules]
+    rules = rules.with_folder(os.fsencode(folder), [b".gitignore"])
     for entry in entries:
         is_folder = entry.is_dir(follow_symlinks=False)
-        name = prefix + entry.name + ("/" if is_folder else "")
-        verdicts = (spec.check_file(name[len(base) :]).include for base, spec in rules)
-        if entry.name in SKIPPED_FOLDERS or next((v for v in verdicts if v is not None), False):
+        if entry.name in SKIPPED_FOLDERS or rules.ignores(os.fsencode(entry), is_folder=is_folder):
             continue
         if is_folder:
-            yield from _walk(entry.path, name, rules)
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", rules)
         else:
-            yield name
-
-
-def _ignore_rules(path: Path) -> "GitIgnoreSpec | None":
-    if not os.path.isfile(path):
-        return None
-    from pathspec import GitIgnoreSpec
-
-    try:
-        return GitIgnoreSpec.from_lines(path.read_text("utf-8-sig", "replace").splitlines())
-    except (OSError, ValueError):
-        return None
+            yield prefix + entry.name

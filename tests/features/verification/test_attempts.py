@@ -60,6 +60,12 @@ async def test_a_passing_attempt_replaces_the_work_as_one_undoable_edit(opened, 
     assert "Tidy add" in task and "6 != 5" in task
 
 
+async def test_an_attempt_keeps_what_was_saved_during_a_command(attempt, project):
+    saving = call("Bash", command="sh -c 'echo \\# mine >> calc.py'")  # nobody can tell who it was
+    ran = await attempt(BREAK, saving, "First.", edit("def add", "# second\ndef add"), "Second.")
+    assert len(ran.of(ev.Attempt)) == 1 and "# mine" in (project / "calc.py").read_text()
+
+
 async def test_attempts_that_fail_leave_the_first_in_place(attempt, project):
     ran = await attempt(BREAK, "One.", edit("a + b", "0"), "Two.", "Three.", attempts=3)
     assert ran.result.outcome == "failed" and (project / "calc.py").read_text() == BROKEN

@@ -29,10 +29,10 @@ class IgnoreRules(NamedTuple):
                 rules = IgnoreRules(((folder, text), *rules.files), zlib.crc32(text, rules.stamp))
         return rules
 
-    def ignores(self, folder: bytes) -> bool:
+    def ignores(self, path: bytes, *, is_folder: bool = True) -> bool:
         for base, text in self.files:
-            verdict = _parsed(text).check_file(os.fsdecode(folder[len(base) + 1 :]) + "/").include
-            if verdict is not None:
+            name = os.fsdecode(path[len(base) + 1 :]) + "/" * is_folder
+            if (verdict := _parsed(text).check_file(name).include) is not None:
                 return verdict
         return False
 
