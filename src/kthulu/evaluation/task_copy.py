@@ -1,4 +1,4 @@
-"""The copy of a task's repository that an agent works in."""
+"""Makes the copy of a task's repository that an agent works in."""
 
 import difflib
 import os
@@ -48,7 +48,7 @@ class TaskCopy:
         initial = self.read()
         self.before = edited(initial, task.setup, task.name)
         self.solved = edited(self.before, task.solution, task.name) if task.solution else initial
-        """The files after the reference solution or, without one, before the setup."""
+        """This is the tree after the reference solution or, without one, before the setup."""
         self.become(self.before)
         if self.before:
             _commit(self.root)

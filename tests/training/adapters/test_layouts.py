@@ -83,7 +83,7 @@ def trained(folder, modules, quantize, **order):
     lines = [{"input_ids": PROMPT[n:], "labels": [IGNORED] * 3 + PROMPT[n + 3 :]} for n in range(6)]
     for name in ("training", "held_back"):
         (run.folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, lines)))
-    usual = {"parent": 0, "devices": 0, "checkpoint_seconds": 1e6, "keep_checkpoints": 1}
+    usual = {"devices": 0, "checkpoint_seconds": 1e6, "keep_checkpoints": 1}
     fit(runs.WorkerConfig(run=run.name, **usual | order))
     return runs.checkpoint(run.folder, 3), runs.curve(run.folder)
 

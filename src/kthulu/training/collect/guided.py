@@ -1,4 +1,4 @@
-"""The short requests of a guided model, and which of their answers became the change."""
+"""Finds which answers to a guided model's short requests became the change."""
 
 import json
 from collections import Counter
@@ -17,7 +17,7 @@ class Sample(NamedTuple):
     prompt: tuple[Message, ...]
     prefill: str
     text: str
-    """What follows the prefill, with the ending that a stop sequence took away."""
+    """The text follows the prefill, with the ending that a stop sequence took away."""
 
     @property
     def answer(self) -> Message:
@@ -34,7 +34,7 @@ class _Code(NamedTuple):
     prefill: str
     fence: str
     start: str
-    """The part of `text` that was prefilled."""
+    """This part of `text` was prefilled."""
     text: str
 
     def sample(self) -> Sample:

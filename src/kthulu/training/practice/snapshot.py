@@ -1,4 +1,4 @@
-"""A private copy of the user's checkout, and a sandbox in which the checkout cannot be seen."""
+"""Takes a private copy of the user's checkout, and hides the checkout from the sandbox."""
 
 import hashlib
 import os

@@ -94,7 +94,7 @@ class Practice(Struct, kw_only=True):
 
     def as_task(self, exercise: Exercise, *, first_attempt: bool = False) -> Task:
         limit = 20 + 10 * exercise.test_seconds
-        # Trials would mend most faults with no model, and leave nothing to learn or to measure.
+        # Trials pick among candidates by running them, which would hide how good one answer is.
         verify = {"enabled": True, "commands": [exercise.test], "seconds": limit, "trials": False}
         solve = {"attempts": 1} if first_attempt else {}
         name = exercise.function.rpartition(".")[2]
