@@ -341,7 +341,21 @@ async def test_each_target_is_changed_and_sees_the_one_before(guided, server, pr
     answers = no_example, "\n    return 5", no_example, "\n    return one() + 1"
     await guided(prompt, action("edit", "one", "both"), *answers, files={"b.py": USER})
     assert "return 5" in text(project) and "one() + 1" in text(project, "b.py")
+    assert "add 1" not in server.requests[1]["messages"][1]["content"]
     assert "def one():\n    return 5" in server.requests[-1]["messages"][1]["content"]
+
+
+async def test_a_named_caller_that_the_model_left_out_is_pointed_out(guided):
+    events, intent = [], action("add_parameter", "one", new="step")
+    prompt, files = "Add a step parameter to one and both", {"b.py": USER}
+    await guided(prompt, intent, "=1):\n    return step", files=files, on_event=events.append)
+    assert any("also names both" in getattr(event, "text", "") for event in events)
+
+
+async def test_an_edit_that_drops_a_parameter_is_refused(guided, server, project):
+    server.otherwise, source = "a):\n    return a", "def f(a, n=2):\n    return a\n"
+    result = await guided("Fix f()", action("edit", "f"), files={"b.py": source})
+    assert (result.outcome, text(project, "b.py")) == ("failed", source)
 
 
 async def test_a_new_function_is_called_where_the_prompt_says(guided, project):

@@ -53,6 +53,7 @@ class Changes:
                 self._put(path, await writer.write(additions.settings(path, task, project)))
             case "rewrite":
                 await self._rewrite_all(pieces)
+                self._warn_of_callers(pieces)
             case _ if pieces:
                 await self._rewrite_one_of(pieces)
 
@@ -83,9 +84,14 @@ class Changes:
         parameter = name if task.action == "add_parameter" else ""
         if parameter:  # a function can pass it on only to one that takes it already
             pieces = sorted(pieces, key=lambda p: sum(f"{o.name}(" in p.text for o in pieces))
-        for piece in pieces:
+        # Given all of the prompt, a small model tries to do all of it in each piece.
+        clauses = task.clauses([p.name if p.name in task.words else p.parent for p in pieces])
+        for n, piece in enumerate(pieces):
+            instruction = clauses[n] if clauses and not parameter else task.text
+            if clauses and n and not parameter:
+                instruction = f"Done already: {' '.join(clauses[:n])}\nStill to do: {instruction}"
             field = name if task.action == "add_field" and piece == pieces[0] else ""
-            changed = await self._rewrite(piece, task.text, parameter=parameter, only_about=field)
+            changed = await self._rewrite(piece, instruction, parameter=parameter, only_about=field)
             if not changed and pieces[1:]:
                 self._asker.warn(f"The model did not manage to change {piece.name or piece.path}.")
         for old in pieces:
@@ -142,6 +148,13 @@ class Changes:
                 text = await self._writer.line(caller, lines[0], prompt, lead)
             if not self._put(caller.path, text):
                 await self._rewrite(caller, instruction, new)
+
+    def _warn_of_callers(self, pieces: Sequence[Piece]) -> None:
+        """The model may have left a caller out of its targets that the user wants changed too."""
+        handled = {piece.name for piece in (*pieces, *self._done)}
+        callers = {user.name for piece in pieces for user in self._users(piece.name)} - handled
+        if self._done and (named := sorted(callers.intersection(self._task.words))):
+            self._asker.warn(f"The prompt also names {', '.join(named)}, which was not changed.")
 
     async def _add_function(self, name: str, after: Piece, *callers: Piece) -> None:
         project, task = self._project, self._task

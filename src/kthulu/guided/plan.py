@@ -237,8 +237,8 @@ def _edit(task: Task, targets: list[Piece], scored: list[tuple[float, Piece]]) -
         if locate.rewritable(piece) and not is_settings(piece.path):
             same = best.setdefault(piece.name, piece)
             best[piece.name] = max(same, piece, key=lambda each: rank.get(each, 0))
-    if best and (task.action == "add_parameter" or any(map(task.has_identifier, best))):
-        sure = [p for p in best.values() if p.kind == "function" or task.has_identifier(p.name)]
+    sure = [p for p in best.values() if p.kind == "function" or task.has_identifier(p.name)]
+    if sure and (task.action == "add_parameter" or any(map(task.has_identifier, best))):
         return Plan("rewrite", sure)
     return Plan("choose", _candidates(scored, task) if scored else ())
 

@@ -105,4 +105,4 @@ def _schedule(suspects: Sequence[Piece], output: Sequence[str]) -> Iterator[tupl
             named = [line for line in piece.text.split("\n")[1:] if line.strip() in quoted - {""}]
             for line in list(dict.fromkeys([*named[:1], *code.busiest(piece.text)])):
                 yield piece, line, number
-            yield piece, "", number + 1
+            yield piece, "", 2 * number + 1  # an odd sample first says what it will do

@@ -9,8 +9,7 @@ from kthulu.guided.project import Piece, Project, pieces_of, whole_word
 from kthulu.guided.task import Task
 
 _ONE_LINE = ("\n",)
-_KEEP_SIGNATURE = ("edit", "fix_checks", "document", "add_function")
-"""Left to itself, a small model changes parameters that callers rely on."""
+_KEEP_SIGNATURE = ("edit", "fix_checks", "document", "add_function", "add_field")
 _MAY_SHRINK = ("remove", "refactor")
 
 
@@ -26,7 +25,7 @@ def request(
 ) -> CodeRequest:
     """A new `parameter` has to be used. With `only_about`, lines without that word stay."""
     path, old = piece.path, piece.flat
-    start, stop, subject = _bounds(piece, keep_signature=task.action in _KEEP_SIGNATURE)
+    start, stop, subject = _bounds(piece, keep_signature=_keeps_signature(piece, task))
     context = dict.fromkeys([*locate.needed_by(piece, project, 4), *shown])
     listing = [each.flat for each in context if each != piece]
     stub = "" if parameter else code.heading_of_stub(path, old)
@@ -41,7 +40,7 @@ def request(
         prompt = code.fenced(path, "\n\n".join(listing)) + f"\n{prompt}"
 
     def apply(written: str) -> str | None:
-        written = _trimmed(piece, written, task, one_line=stop == _ONE_LINE)
+        written = _trimmed(piece, written, task, project, one_line=stop == _ONE_LINE)
         if (word := parameter or only_about) and word in written and word not in old:
             written = code.only_about(word, old, written)
         unused = parameter and len(whole_word(parameter).findall(written)) < 2
@@ -50,6 +49,12 @@ def request(
 
     function = piece.name if piece.kind == "function" and not piece.parent else ""
     return CodeRequest(path, prompt, start, stop, len(old) // 2 + 200, apply, function, stub)
+
+
+def _keeps_signature(piece: Piece, task: Task) -> bool:
+    """Left to itself, a small model changes parameters that callers rely on."""
+    takes_field = task.action == "add_field" and piece.name in locate.CONSTRUCTORS
+    return task.action in _KEEP_SIGNATURE and not takes_field
 
 
 def _bounds(piece: Piece, *, keep_signature: bool) -> tuple[str, tuple[str, ...], str]:
@@ -67,14 +72,16 @@ def _bounds(piece: Piece, *, keep_signature: bool) -> tuple[str, tuple[str, ...]
     return start, tuple(each for each in AFTER_A_DEFINITION if each not in rest), subject
 
 
-def _trimmed(piece: Piece, written: str, task: Task, *, one_line: bool) -> str:
+def _trimmed(piece: Piece, written: str, task: Task, project: Project, *, one_line: bool) -> str:
     """Returns the code without the additions that nobody asked for."""
     if one_line:
         return written.partition("\n")[0].rstrip(",") + "," * piece.flat.endswith(",")
     if not piece.name:
         return written
     written = code.definition(piece.path, written, piece.name)
-    return code.without_inventions(piece.path, piece.flat, written, task.words)
+    # A method that the prompt names is new only if the project has nothing by that name.
+    wanted = [word for word in task.words if f"{word}(" in written and not project.defining(word)]
+    return code.without_inventions(piece.path, piece.flat, written, wanted)
 
 
 def _is_usable(piece: Piece, written: str, task: Task) -> bool:
@@ -89,5 +96,7 @@ def _is_usable(piece: Piece, written: str, task: Task) -> bool:
         for t in (old, written)
     )
     if had - has:  # only a confirmed removal deletes a method
+        return False
+    if _keeps_signature(piece, task) and signatures.loses_parameter(piece, written):
         return False
     return task.action in _MAY_SHRINK or not code.drops_much(old, written)

@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec.structs import replace
+
 from kthulu.guided.project import Piece, Project
 
 _LIST = r"\(((?:[^()]|\([^()]*\))*)\)"
@@ -34,6 +36,11 @@ def lacks(function: Piece, name: str) -> bool:
         function.kind == "function" and re.search(_LIST, function.text) and all(_names(function))
     )
     return bool(name and plain) and name not in _names(function)
+
+
+def loses_parameter(function: Piece, written: str) -> bool:
+    new = replace(function, text=written)
+    return function.kind == "function" and not set(_names(function)) <= set(_names(new))
 
 
 def opening(function: Piece, name: str) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 from kthulu.guided.intent import PATH, UNKNOWN, WORD, shortened
 from kthulu.protocol import events as ev
@@ -64,6 +65,20 @@ class Task:
         capitalised = name[0].isupper() and name != self.words[0]
         marked = re.search(rf"`{word}\b|\b{word}\(|\w\.{word}\b", self.text)
         return bool(marked or capitalised or _is_compound(name))
+
+    def clauses(self, names: Sequence[str]) -> list[str]:
+        """Cuts the prompt at punctuation, into one part for each name in turn, if it can."""
+        starts = [0]
+        for name in names[1:]:
+            at = re.search(rf"(?<!\w){re.escape(name)}(?!\w)", self.text)
+            cuts = [
+                cut.end() for cut in re.finditer(r"[,.;]\s", self.text[: at.start() if at else 0])
+            ]
+            if not cuts or cuts[-1] <= starts[-1]:
+                return []
+            starts.append(cuts[-1])
+        parts = [self.text[a:b].strip(" ,;") for a, b in pairwise([*starts, len(self.text)])]
+        return parts if names[0] in parts[0] else []
 
     def named_files(self, existing: Sequence[str]) -> list[str]:
         """Returns the existing files whose path, or the end of it, stands in the prompt."""
