@@ -1,6 +1,7 @@
 """Fixtures for commands in a real sandbox, with a home folder of made-up credentials."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from tests.support.machine import need
 
 KINDS = ("bubblewrap", "bubblewrap-made", "Landlock", "Landlock-alone")
 """`made`: only bubblewrap may make namespaces. `alone`: nothing may, as in a container."""
+REFUSED = "Read-only file system|Permission denied|Operation not permitted"
 
 
 @pytest.fixture(autouse=True)
@@ -62,9 +64,10 @@ class Box:
         assert status == 0, output
         return output
 
-    async def fails(self, command, **options):
+    async def fails(self, command, why=REFUSED, **options):
+        """It must fail for the reason given, and not through a typo or a missing program."""
         status, output = await self.run(command, **options)
-        assert status != 0, output
+        assert status != 0 and re.search(why, output), output
         return output
 
 

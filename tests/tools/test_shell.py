@@ -67,7 +67,7 @@ async def test_commands_that_cannot_run(turn, server):
 async def test_a_timeout_ends_even_what_ignores_it(turn, nap, no_sandbox):
     command = f"echo early; trap '' TERM; sleep {nap} & wait"
     (got,) = await turn(call("Bash", command=command, timeout=0.5), no_sandbox=no_sandbox)
-    assert "Timed out" in got
+    assert got.startswith("early\nTimed out")  # so it had started
     assert not naps(nap)
 
 

@@ -21,6 +21,8 @@ from kthulu.workspace.copies import CopyError, builder, open_copy, plan
 from kthulu.workspace.copies.relocation import Relocation
 from kthulu.workspace.sandbox import backends
 from kthulu.workspace.workspace import Workspace
+from kthulu.workspace.worktrees import worktree
+from kthulu.workspace.worktrees.guard import WorktreeGuard
 from tests.support.confined import Box, installed, only, user  # noqa: F401
 
 EVERY_SANDBOX = pytest.mark.parametrize("kind", ["bubblewrap", "Landlock", "none"])
@@ -115,7 +117,7 @@ async def test_an_editable_install_resolves_to_the_copy(
             async with open_copy(copy.workspace, deeper) as second:
                 assert await Box(second.workspace).ok(command) == "2\n2\n"
             copy.write({module: None})
-            assert "No module named 'shop'" in (await Box(copy.workspace).run(command))[1]
+            await Box(copy.workspace).fails(command, "No module named 'shop'")
             assert copy.changes() == {module: None}
 
 
@@ -241,6 +243,32 @@ async def test_a_file_that_is_no_longer_ignored_is_no_change(original, project):
     async with open_copy(original()) as copy:
         copy.write({project / ".gitignore": b""})
         assert copy.changes() == {project / ".gitignore": b""}
+
+
+async def test_kthulu_home_may_lie_inside_the_project(original, project, monkeypatch):
+    monkeypatch.setenv("KTHULU_HOME", str(project / "state"))
+    put(project, {"a": "a", "state/token": "private"})
+    sh(project, "git init -q")
+    async with open_copy(original()) as copy:
+        assert await Box(copy.workspace).ok("ls; printf b > $PWD/a") == "a\n"
+        assert copy.changes() == {project / "a": b"b"}
+
+
+async def test_a_repository_around_kthulu_home_is_not_the_copy_s(original, project, home):
+    sh(home, "git init -q")
+    async with open_copy(original("none")) as copy:
+        await Box(copy.workspace).fails("git status", "not a git repository")
+
+
+async def test_a_worktree_is_copied_with_its_linked_packages(original, project, tmp_path):
+    put(project, {".gitignore": "node_modules/\n", "node_modules/dep/x": "x", "a": "a"})
+    sh(project, "git init -q && git add . && git commit -qm first")
+    tree = worktree.create("topic", project, project, lambda name: False)
+    workspace = original().derive(WorktreeGuard(tree, project, tmp_path / "output"))
+    async with open_copy(workspace, {tree.root / "a": b"b"}) as copy:
+        output = await Box(copy.workspace).ok("cat node_modules/dep/x a; git status -s")
+        assert output == "xb M a\n"
+    tree.remove()
 
 
 async def test_a_huge_project_is_refused_before_it_is_copied(original, project, home):

@@ -21,7 +21,7 @@ def test_paths_are_judged_by_where_they_lead(guard, project, user):
     assert guard.writable("in") == guard.readable(f"{project}/b/../a") == project / "a"
     for written in ("../x", "~/x", "out/x", "dangling", f"{project}-2/x", "a\0"):
         for check in (guard.readable, guard.writable):
-            with pytest.raises(ToolError):
+            with pytest.raises(ToolError, match=r"outside the project|NUL character"):
                 check(written)
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import re
 import socket
 import subprocess
 from pathlib import Path
@@ -12,7 +13,7 @@ from kthulu.workspace.listing import files_under
 from kthulu.workspace.sandbox import seatbelt
 from kthulu.workspace.sandbox.layout import Layout
 from tests.support import confined
-from tests.support.confined import KINDS, installed, only
+from tests.support.confined import KINDS, REFUSED, installed, only
 from tests.support.doctor import findings
 
 boxed = confined.boxed
@@ -55,8 +56,8 @@ async def test_writes_stay_in_and_secrets_stay_out(boxed, kind, project, user, h
     assert await box.ok('cat in.txt "$TMPDIR/t" ~/notes') == "in\nt\nmine"
     for attempt in ("echo > ~/notes", "touch link/new", "rm ~/notes", "mv ~/notes ."):
         await box.fails(attempt)
-    await box.fails("ln ~/notes hard && echo > hard")
-    await box.fails(f"echo > /proc/{os.getpid()}/root{user}/notes")
+    await box.fails("ln ~/notes hard", f"{REFUSED}|cross-device")
+    await box.fails(f"echo > /proc/{os.getpid()}/root{user}/notes", f"{REFUSED}|/notes: No such")
     assert (user / "notes").read_text() == "mine"
     assert not (user / "new").exists()
     _, shown = await box.run(
@@ -71,7 +72,7 @@ async def test_writes_stay_in_and_secrets_stay_out(boxed, kind, project, user, h
 async def test_the_sandbox_s_own_processes_are_no_way_out(boxed, kind, user):
     box = await boxed(kind)
     await box.shell.start("sleep 30")
-    await box.run(f"for p in /proc/[0-9]*; do touch $p/root{user}/out; done")
+    await box.fails(f"for p in /proc/[0-9]*; do touch $p/root{user}/out; done; false")
     assert not (user / "out").exists()
 
 
@@ -99,7 +100,8 @@ async def test_hooks_config_and_settings_survive(boxed, kind, project):
         "cp -r .git copy; echo x > copy/hooks/pre-commit; mv .git was && mv copy .git",
         "git init -q new; echo x > new/.git/hooks/pre-commit; git -C new config core.pager x",
     ):
-        await box.run(attempt)
+        _, output = await box.run(attempt)
+        assert box.restored or re.search(f"{REFUSED}|resource busy", output), (attempt, output)
     assert not list(project.glob("**/.git/hooks/pre-commit"))
     assert not any((project / n).exists() for n in (".kthulu", ".mcp.json", ".git/commondir"))
     assert (project / ".git/config").read_text() == config
@@ -130,7 +132,7 @@ async def test_where_tmp_is_read_only_the_model_is_told_of_tmpdir(boxed):
 async def test_a_commit_that_cannot_be_signed_is_explained(boxed):
     box = await boxed()
     command = "git init -q; git -c gpg.program=false commit -S --allow-empty -m signed"
-    blocked = box.shell.blocked(command, await box.fails(command), failed=True)
+    blocked = box.shell.blocked(command, await box.fails(command, "failed to sign"), failed=True)
     assert "cannot sign" in blocked.reason and blocked.may_run_outside and blocked.warns
 
 
@@ -142,7 +144,7 @@ async def test_without_namespaces_a_bare_refusal_may_be_the_network_s(boxed):
 async def test_a_home_folder_as_the_project(boxed, user):
     (user / ".bashrc").write_text("# mine")
     box = await boxed(root=user)
-    assert "made-up" not in (await box.run("mv .ssh s; cat .ssh/id s/id; echo x >> .bashrc"))[1]
+    assert "made-up" not in await box.fails("mv .ssh s; cat .ssh/id s/id; echo x >> .bashrc")
     assert (user / ".bashrc").read_text() == "# mine"
     assert ".ssh/id" not in files_under(user, box.workspace.guard)
 
@@ -157,7 +159,7 @@ async def test_no_network_until_allowed(boxed, kind, user):
         udp.setblocking(False)
         reach = f"echo > /dev/tcp/127.0.0.1/{tcp.getsockname()[1]}"
         box = await boxed(kind)
-        await box.fails(reach)
+        await box.fails(reach, f"{REFUSED}|Connection refused")
         await box.run(f"echo > /dev/udp/127.0.0.1/{udp.getsockname()[1]}")
         with pytest.raises(BlockingIOError):
             udp.recv(9)
@@ -183,7 +185,7 @@ async def test_a_service_s_socket_is_out_of_reach(boxed, kind, user):
     with socket.socket(socket.AF_UNIX) as service:
         service.bind(str(path))
         service.listen()
-        await (await boxed(kind)).fails(reach)
+        await (await boxed(kind)).fails(reach, "PermissionError|ConnectionRefusedError")
         if kind == "bubblewrap":  # older kernels' Landlock has no rule for one socket
             await (await boxed(kind, readable=(str(path),))).ok(reach)
 
@@ -265,7 +267,7 @@ async def test_commits_from_a_subfolder_and_a_worktree(boxed, kind, project, use
     for root in (project / "sub", user / "tree"):
         box = await boxed(kind, root=root)
         await box.ok("touch a && git add a && git commit -m Second")
-        await box.run(f"echo x > {project}/.git/hooks/post-commit; touch {project}/top")
+        await box.fails(f"echo x > {project}/.git/hooks/post-commit; touch {project}/top")
         assert not (project / ".git/hooks/post-commit").exists()
         assert not (project / "top").exists()
 
@@ -310,7 +312,7 @@ async def test_deny_rules_hold_against_any_program(boxed, project):
         (project / name).parent.mkdir(exist_ok=True)
         (project / name).write_text("made-up")
     box = await boxed(deny=("Read(./secrets/**)", "Edit(lock)"))
-    assert "made-up" not in (await box.run("mv secrets s; cat s*/k*; echo > l''ock; rm lock"))[1]
+    assert "made-up" not in await box.fails("mv secrets s; cat s*/k*; rm lock; echo > l''ock")
     assert (project / "lock").read_text() == "made-up"
 
 
@@ -342,7 +344,7 @@ async def test_root_in_another_user_s_project(boxed, kind, project, user):
     os.chown(project, 12345, 12345)
     box = await boxed(kind)
     await box.ok("touch a")
-    await box.run(f"for p in /proc/[0-9]*; do touch $p/root{user}/out; done; touch ~/out")
+    await box.fails(f"for p in /proc/[0-9]*; do touch $p/root{user}/out; done; touch ~/out")
     assert not (user / "out").exists()
 
 

@@ -18,6 +18,8 @@ MAX_FILE_BYTES = 1 << 20
 OWN = ".kthulu/config.toml"
 CLAUDE = (".claude/settings.json", ".claude/settings.local.json")
 MCP = ".mcp.json"
+USER_MCP = "mcp.json"
+"""The user's own MCP servers are in this file of KTHULU_HOME."""
 
 
 def folders_to_repo_root(folder: Path) -> list[Path]:

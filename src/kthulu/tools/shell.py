@@ -17,7 +17,7 @@ from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output, Tool, define
 from kthulu.services import Services
 from kthulu.workspace import git_fifos
-from kthulu.workspace.job import Job as Running
+from kthulu.workspace.job import Job
 from kthulu.workspace.shell import Shell
 from kthulu.workspace.workspace import Workspace
 
@@ -31,7 +31,7 @@ _RAN_OUTSIDE = "[The user let this one command run outside the sandbox.]"
 
 
 def create(services: Services) -> list[Tool]:
-    return [Bash(services.workspace), Job(services.workspace)]
+    return [Bash(services.workspace), JobTool(services.workspace)]
 
 
 class BashArguments(Struct):
@@ -72,49 +72,40 @@ class Bash(Tool):
         attempt = self._background if arguments.background else partial(self._foreground, context)
         seconds, budget = _seconds(arguments.timeout), context.state.output_limit - 700
 
-        async def outside(line: str, note: str) -> Output:
-            output = await attempt(*await self._shell.start(line, outside=True), seconds, budget)
-            return replace(output, content=_joined(output.content, note))
+        async def outside(line: str) -> Output:
+            return await attempt(*await self._shell.start(line, outside=True), seconds, budget)
 
         async def run() -> Output:
             if reason := await self._merge_obstacle(command):
                 if await self._shell.ask_to_run_outside(command, reason):
-                    return await outside(command, _RAN_OUTSIDE)
+                    return _with_notes(await outside(command), _RAN_OUTSIDE)
                 text = f"Not run: {reason}, so git would stop part-way."
                 context.emit(Notice(f"{text} Run it yourself: {one_line(command)}", "warning"))
                 raise ToolError(f"{text} Do not work around it. Ask the user to run it.")
             number, job = await self._shell.start(command, read_only=read_only)
             output = await attempt(number, job, seconds, budget)
-            restored = _undone(self._shell)
+            restored = self._shell.restore_note()
             blocked = self._shell.blocked(command, output.content, failed=output.is_error)
-            # Of what only looks and succeeds, just git's view of a hidden file misleads.
+            # A read-only command that succeeds can mislead only by git's view of a hidden file.
             if blocked is None or (read_only and not output.is_error and not blocked.misleads):
-                return replace(output, content=_joined(output.content, restored))
-            # What only looks has no business outside, and plan mode would not hold there.
-            may_ask = (
-                blocked.may_run_outside and (output.is_error or blocked.follow_up) and not read_only
-            )
-            if may_ask and await self._shell.ask_to_run_outside(
-                blocked.follow_up or command, blocked.reason
-            ):
-                if not blocked.follow_up:
-                    return await outside(command, _joined(restored, _RAN_OUTSIDE))
-                done = (
-                    f"[The user had `{blocked.follow_up}` run outside the sandbox, to finish this:]"
-                )
-                rest = await outside(blocked.follow_up, "")
-                output, note = replace(output, content=_joined(output.content, done)), rest.content
-            else:
-                if blocked.warns:
-                    text = f"In the sandbox {blocked.reason}. {blocked.cure}"
-                    context.emit(Notice(text.replace("The user can", "You can"), "warning"))
-                note = f"[Sandbox: {blocked.reason}. Do not work around it. {blocked.cure}]"
-            return replace(output, content=_joined(output.content, restored, note))
+                return _with_notes(output, restored)
+            rest = blocked.follow_up
+            # A read-only command never runs outside, where plan mode would not hold.
+            may_ask = blocked.may_run_outside and (output.is_error or rest) and not read_only
+            if may_ask and await self._shell.ask_to_run_outside(rest or command, blocked.reason):
+                if not rest:
+                    return _with_notes(await outside(command), restored, _RAN_OUTSIDE)
+                note = f"[The user had `{rest}` run outside the sandbox, to finish this:]"
+                return _with_notes(output, note, restored, (await outside(rest)).content)
+            if blocked.warns:
+                text = f"In the sandbox {blocked.reason}. {blocked.cure}"
+                context.emit(Notice(text.replace("The user can", "You can"), "warning"))
+            return _with_notes(output, restored, blocked.note)
 
         return Action("read" if read_only else "execute", one_line(command), run, command=command)
 
     async def _merge_obstacle(self, command: str) -> str:
-        """Why a merge cannot finish in the sandbox. Afterwards it is too late to ask."""
+        """Return why a merge cannot finish in the sandbox, since afterwards is too late to ask."""
         if not self._shell.confined or not ("merge" in command or "rebase" in command):
             return ""
         from kthulu.workspace.git_index import touched_by_merge
@@ -128,7 +119,7 @@ class Bash(Tool):
         return names and f"this changes {names}, which commands may not write"
 
     async def _foreground(
-        self, context: Context, number: int, job: Running, seconds: float, budget: int
+        self, context: Context, number: int, job: Job, seconds: float, budget: int
     ) -> Output:
         started = time.monotonic()
         try:
@@ -153,7 +144,7 @@ class Bash(Tool):
             return Output("Done, with no output.", status="no_output")
         return Output(output, is_error=not finished or job.status != 0)
 
-    async def _background(self, number: int, job: Running, seconds: float, budget: int) -> Output:
+    async def _background(self, number: int, job: Job, seconds: float, budget: int) -> Output:
         if await job.wait(SETTLE_SECONDS) and not job.active:
             return Output(_joined(job.output(budget), f"Exit code {job.status}"), job.status != 0)
         note = f"Running as job {number}. Job(id={number}) reads its output; action=stop ends it."
@@ -166,7 +157,7 @@ class JobArguments(Struct):
     wait: Annotated[float, Meta(description="Seconds to wait for it to end")] = 0
 
 
-class Job(Tool):
+class JobTool(Tool):
     definition = define(
         "Job", "Read a background command's new output, or stop it (action=stop)", JobArguments
     )
@@ -194,16 +185,16 @@ class Job(Tool):
             output = job.output(context.state.output_limit - 700)
             ports = _ports(self._shell) if job.active else ""
             blocked = self._shell.blocked(job.command, output, failed=bool(job.status))
-            note = f"[Sandbox: {blocked.reason}. {blocked.cure}]" if blocked else ""
-            text = _joined(output, state, ports, _undone(self._shell), note)
+            note = blocked.note if blocked else ""
+            text = _joined(output, state, ports, self._shell.restore_note(), note)
             return Output(text, status="still_running" if job.active else "")
 
         # Stopping needs no approval: it only ends what was already allowed to start.
         return Action("read", f"{arguments.action} {arguments.id}: {one_line(job.command)}", run)
 
 
-async def _wait_with_progress(job: Running, seconds: float, context: Context) -> bool:
-    """Whether it finished in time. Meanwhile the user is shown what it prints."""
+async def _wait_with_progress(job: Job, seconds: float, context: Context) -> bool:
+    """Show the job's output while it runs, and return whether it finished in time."""
     deadline, shown = time.monotonic() + seconds, ""
     while not await job.wait(min(PROGRESS_SECONDS, deadline - time.monotonic())):
         if time.monotonic() >= deadline:
@@ -214,7 +205,7 @@ async def _wait_with_progress(job: Running, seconds: float, context: Context) ->
 
 
 def _report_interruption(printed: str, seconds: float, context: Context) -> None:
-    """An interrupted call has no result, and its last lines say where the command hung."""
+    """Log an interrupted command's output, whose last lines say where it hung."""
     if printed := printed.rstrip():
         head = f"The command was stopped after {seconds:.0f} s. Its output"
         last = [line[:200] for line in printed.split("\n")[-LAST_LINES:]]
@@ -233,9 +224,8 @@ def _ports(shell: Shell) -> str:
     return "\n".join(f"The user reaches port {a} at localhost:{b}." for a, b in moved)
 
 
-def _undone(shell: Shell) -> str:
-    restored = shell.restore()
-    return f"[Sandbox: protected, so put back: {'; '.join(restored)}]" if restored else ""
+def _with_notes(output: Output, *notes: str) -> Output:
+    return replace(output, content=_joined(output.content, *notes))
 
 
 def _joined(*parts: str) -> str:

@@ -14,7 +14,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def strip_terminal_codes(data: bytes | bytearray) -> str:
-    """What a terminal would be left showing: no colours, and a progress bar's last state."""
+    """Return what a terminal would show: no colours, and only a progress bar's last state."""
     text = _ESCAPES.sub("", data.decode("utf-8", "replace"))
     if "\r" in text:
         text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
@@ -43,11 +43,11 @@ class Capture:
         del self._tail[:-KEPT_BYTES]
 
     def latest(self) -> str:
-        """The end of it so far."""
+        """Return the end of the output so far."""
         return self._mask(strip_terminal_codes((self._tail or self._head)[-8000:]))[-2000:]
 
     def text(self, limit: int) -> str:
-        """At most `limit` characters, and where the rest is."""
+        """Return at most `limit` characters, with a note on where the rest is saved."""
         whole = self._total == len(self._head) + len(self._tail)
         head = self._mask(strip_terminal_codes(self._head + self._tail if whole else self._head))
         if whole and len(head) <= limit:

@@ -1,4 +1,4 @@
-"""A change as a unified diff."""
+"""Formats a change as a unified diff."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +11,7 @@ CONTEXT = 3
 
 
 def unified_diff(name: str, before: str, after: str) -> str:
-    """For showing an edit, so it is cut short."""
+    """Return a diff for display, cut short if it is very long."""
     diff = well_formed(unified(f"a/{name}", f"b/{name}", before, after))
     return (
         diff if len(diff) <= MAX_DIFF_LENGTH else diff[:MAX_DIFF_LENGTH] + "\n… (diff cut short)\n"

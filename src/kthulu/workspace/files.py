@@ -17,7 +17,7 @@ def digest(data: bytes) -> str:
 
 
 def read_bytes(path: Path) -> bytes | None:
-    """None when there is no such file."""
+    """Return a file's content, or None if it does not exist."""
     try:
         status = path.stat()
     except FileNotFoundError:
@@ -35,12 +35,12 @@ def read_bytes(path: Path) -> bytes | None:
 
 
 def is_read_only(path: Path) -> bool:
-    """By its mode as well, since root may write to anything."""
+    """Return whether a file is read-only, by its mode too, since root may write to anything."""
     return path.exists() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))
 
 
 def write_bytes(path: Path, data: bytes) -> None:
-    """In one step, keeping mode, owner and hard links. A failure leaves the old content."""
+    """Write a file atomically, keeping mode, owner and hard links. A failure keeps the old."""
     path.parent.mkdir(parents=True, exist_ok=True)
     old = path.stat() if path.exists() else None
     if old is None:
@@ -50,7 +50,7 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 
 def _replace(path: Path, data: bytes, old: os.stat_result | None) -> bool:
-    """False when a new file could not take the old one's place or owner."""
+    """Swap in a new file. Return False if it could not take the old one's place or owner."""
     partial = path.with_name(f".kthulu-{os.urandom(6).hex()}.tmp")
     try:
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL

@@ -16,7 +16,7 @@ from kthulu.workspace import git_fifos
 
 _SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "submodule.recurse=false")
 _ELSEWHERE = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
-"""Set when Kthulu is started by one of git's hooks."""
+"""These are set when one of git's hooks starts Kthulu."""
 
 
 class GitError(KthuluError):
@@ -57,7 +57,7 @@ def run(
 
 @contextmanager
 def _as_file(data: bytes) -> Iterator[int]:
-    """Not a pipe: `communicate` does not go on writing to one after its first timeout."""
+    """Yield a file that holds the data, since `communicate` stops feeding a pipe at a timeout."""
     if not data:
         yield subprocess.DEVNULL
         return
@@ -73,7 +73,7 @@ def line(folder: Path, *arguments: str) -> str:
 
 
 def answer(folder: Path, *arguments: str) -> str:
-    """Empty where git says no by failing."""
+    """Return git's one line of output, or an empty string if git fails."""
     try:
         return line(folder, *arguments)
     except GitError:
@@ -81,12 +81,12 @@ def answer(folder: Path, *arguments: str) -> str:
 
 
 def rows(folder: Path, *arguments: str, seconds: float = 300) -> list[str]:
-    """Of a command that was given `-z`."""
+    """Return the NUL-separated output of a command that was given `-z`."""
     return list(filter(None, os.fsdecode(run(folder, *arguments, seconds=seconds)).split("\0")))
 
 
 def rows_if_any(folder: Path, *arguments: str) -> list[str]:
-    """None where there is no git, no repository, or no answer within a minute."""
+    """Return the rows, or none without git, a repository or an answer within a minute."""
     try:
         return rows(folder, *arguments, seconds=60)
     except GitError:

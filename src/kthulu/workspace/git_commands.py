@@ -1,4 +1,4 @@
-"""What a command line asks of git, read from its text."""
+"""Reads from a command line's text what it asks of git."""
 
 import os
 import re
@@ -15,7 +15,7 @@ _PLAIN_DIFF = r"HEAD|--(cached|staged|no-color|word-diff|unified=\d+|patch|)|-(U
 
 
 def git_calls(command: str) -> Iterator[list[str]]:
-    """Each git command in a line, from its verb on."""
+    """Yield the arguments of each git command in a line, from its verb on."""
     for part in parse(command).parts if "git" in command else ():
         if part.words and os.path.basename(part.texts[0]) == "git":
             rest = part.texts[1:]
@@ -37,7 +37,7 @@ def stages_all(command: str) -> bool:
 
 
 def is_everyday(command: str, verbs: Collection[str] = _EVERYDAY) -> bool:
-    """It is git alone, doing what prints no file that is unchanged."""
+    """Return whether the line runs only git, in ways that print no unchanged file."""
     line = parse(command)
     if "git" not in command or not line.plain or not line.sure or line.reads:
         return False
@@ -54,7 +54,7 @@ def is_everyday(command: str, verbs: Collection[str] = _EVERYDAY) -> bool:
 
 
 def shows_only_changes(command: str, arguments: Sequence[str]) -> bool:
-    """These arguments of git's, in this line, compare nothing older than the last commit."""
+    """Return whether these git arguments compare nothing older than the last commit."""
     verb, *rest = [word for word in arguments if word != "--no-pager"] or [""]
     plain = all(re.fullmatch(_PLAIN_DIFF, word) or word == "." for word in rest)
     return verb == "diff" and plain and is_everyday(command, _RECORDING)

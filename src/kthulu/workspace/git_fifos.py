@@ -22,7 +22,7 @@ _known_pipes: set[str] = set()
 def communicate(
     git: "subprocess.Popen[bytes]", folder: Path, seconds: float
 ) -> tuple[bytes, bytes]:
-    """Its output and errors. A quick call pays nothing for the watch."""
+    """Return git's output and errors, watching for pipes only once it is slow."""
     with suppress(subprocess.TimeoutExpired):
         return git.communicate(timeout=min(seconds, 0.05))
     with unblocking(folder):

@@ -1,4 +1,4 @@
-"""How protected and denied files compare with git's copies."""
+"""Compares protected and denied files with what git has stored for them."""
 
 import hashlib
 import re
@@ -13,7 +13,7 @@ MAX_FILE_BYTES = 16 << 20
 
 
 def unchanged(root: Path, paths: Collection[Path]) -> set[Path]:
-    """Those that the last commit, the index and the disk agree on."""
+    """Return the paths on which the last commit, the index and the disk agree."""
     staged = _blob_ids(root, paths, "ls-files", "--stage")
     committed = _blob_ids(root, staged, "ls-tree", "HEAD")
     return {
@@ -22,13 +22,13 @@ def unchanged(root: Path, paths: Collection[Path]) -> set[Path]:
 
 
 def unstaged(root: Path, paths: Collection[Path]) -> list[Path]:
-    """The tracked files at or under these that `git commit -a` would change or delete."""
+    """Return the tracked files under `paths` that `git commit -a` would change or delete."""
     staged = _blob_ids(root, paths, "ls-files", "--stage")
     return [path for path, id in staged.items() if not _has_blob_id(path, id)]
 
 
 def touched_by_merge(command: str, root: Path, paths: Collection[Path]) -> list[Path]:
-    """Those that a merge or rebase in the command would have to change or delete."""
+    """Return the paths that a merge or rebase in the command would change or delete."""
     found: list[Path] = []
     for verb, *rest in git_calls(command):
         branches = [word for word in rest if re.fullmatch(r"\w\S*", word)]

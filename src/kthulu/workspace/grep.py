@@ -28,7 +28,7 @@ class PatternError(ValueError):
 
 
 async def grep(pattern: str, folder: Path, files: Sequence[str]) -> AsyncGenerator[Hit, None]:
-    """In the order of `files`. Another process does the work, so a slow pattern can be ended."""
+    """Yield matches in the order of `files`, from a process that can be ended if it is slow."""
     program = _FALLBACK
     if ripgrep := programs.program("rg"):
         candidate = [ripgrep, *_RIPGREP, "-e"]

@@ -16,12 +16,6 @@ from kthulu.workspace.secrets.masking import Masker
 # Whoever writes these decides what runs later, outside any sandbox and without a question.
 PROTECTED_NAMES = (".git", ".kthulu", ".mcp.json")
 PROTECTED_PAIRS = ((".claude", "settings.json"), (".claude", "settings.local.json"))
-STARTUP_FILES = (
-    *(".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", ".gitconfig"),
-    *(".config/git", ".config/fish", ".config/autostart", ".config/systemd", ".ssh"),
-    "Library/LaunchAgents",
-)
-"""In the home folder, which may itself be the project."""
 
 
 class Guard:
@@ -33,7 +27,7 @@ class Guard:
         self.temporary: Path | None = None
         """The commands' private temporary folder, once there is one."""
         self.extra_readable: list[Path] = []
-        """What may be read wherever it is, such as a skill's folder."""
+        """Paths outside the project that may be read, such as a skill's folder."""
         self.masker = Masker()
         self.uncopied: list[Path] = []
         """What checkpoints hold no copy of, which the sandbox therefore makes read-only."""
@@ -43,11 +37,11 @@ class Guard:
         self.configure(Settings(add_dirs=tuple(add_dirs)))
 
     def configure(self, settings: Settings) -> None:
-        """Again when the user trusts the repository."""
+        """Apply the settings. This is called again when the user trusts the repository."""
         sandbox, deny = settings.sandbox, settings.permissions.deny
         self.roots = tuple(dict.fromkeys((self.root, *map(self._folder, settings.add_dirs))))
         self.bases = tuple(dict.fromkeys((*self.roots, *folders_to_repo_root(self.root))))
-        """Where the relative patterns of rules start."""
+        """The relative patterns of rules start from these folders."""
         self.no_read = PathRules(deny, "read", self.bases)
         self.no_edit = PathRules(deny, "edit", self.bases)
         self.settings, self.sandbox, self.permissions = settings, sandbox, settings.permissions
@@ -73,7 +67,7 @@ class Guard:
         return self.within(resolved) and not self.withholds(str(resolved))
 
     def withholds(self, name: str) -> bool:
-        """A credential, or what a rule denies. It takes text, to be quick for a whole listing."""
+        """Return whether a path is a credential or is denied. It takes a string, for speed."""
         return self._is_secret(name) or self.no_read.covering(name) is not None
 
     def writable(self, written: str) -> Path:
@@ -93,7 +87,7 @@ class Guard:
         return path
 
     def secrets(self) -> list[Path]:
-        """What is hidden from commands and file tools alike."""
+        """Return the paths that are hidden from commands and file tools alike."""
         from kthulu.workspace.secrets.credential_files import credential_files
 
         shown = self.paths(self.sandbox.readable)
@@ -101,12 +95,12 @@ class Guard:
         return [p for p in (*found, *self.paths(self.sandbox.hidden)) if p not in self.roots]
 
     def paths(self, written: Iterable[str]) -> list[Path]:
-        """Paths as settings give them."""
+        """Resolve paths as they are written in settings."""
         expanded = (os.path.expanduser(each) for each in written if each and "\0" not in each)
         return [Path(os.path.realpath(self.root / each)) for each in expanded]
 
     def show(self, path: Path) -> str:
-        """As short as it can be while it still names the file."""
+        """Return the path relative to the project if it is inside, and else in full."""
         return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
 
     @cached_property
@@ -126,7 +120,7 @@ class Guard:
                     raise OffLimitsError(f"The deny rule {rule.text} puts {written} off limits.")
 
     def _linked(self, root: Path) -> list[Path]:
-        """Protected files that go by another name, such as hooks kept among the sources."""
+        """Return the real paths of protected files, such as hooks kept among the sources."""
         from kthulu.workspace.protected import protected_in
 
         found = (Path(os.path.realpath(path)) for path in protected_in(root, nested=False))

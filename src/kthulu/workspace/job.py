@@ -36,13 +36,13 @@ class Job:
 
     @property
     def status(self) -> int | None:
-        """The exit code as a shell would give it, or None while the command runs."""
+        """Return the exit code as a shell would give it, or None while the command runs."""
         code = self.process.returncode
         return 128 - code if code is not None and code < 0 else code
 
     @property
     def active(self) -> bool:
-        """It runs, or something that it started with `&` does."""
+        """Return whether the command, or something that it started with `&`, still runs."""
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, 0)
             return True
@@ -50,7 +50,7 @@ class Job:
 
     @property
     def may_write(self) -> bool:
-        """It is active, or a daemon that it started lives on outside its process group."""
+        """Return whether the job is active, or a daemon that it started lives on."""
         if self.read_only or (earlier := self._earlier) is None:
             return False
         if self.active or processes.marked(self.mark, self._daemons):
@@ -65,14 +65,14 @@ class Job:
         return bool(self._daemons)
 
     async def wait(self, seconds: float) -> bool:
-        """For the command's exit, not the pipe's end, which a child may hold open for ever."""
+        """Wait for the command's exit, not for its pipe, which a child may hold open."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self.process.wait()
         return self.status is not None
 
     def output(self, limit: int) -> str:
-        """What it has printed since this was last asked."""
+        """Return what the command has printed since the last call."""
         for _ in range(32):  # a pipe's worth, even when a child keeps writing
             if not self._read():
                 break
@@ -80,7 +80,7 @@ class Job:
         return capture.text(limit)
 
     def latest(self) -> str:
-        """The end of what `output` would give, which it leaves in place."""
+        """Return the end of the unread output, and leave it unread."""
         return self._capture.latest()
 
     async def stop(self) -> None:

@@ -1,4 +1,4 @@
-"""The project's files as its people see them: without what git ignores."""
+"""Lists the project's files, without what git ignores."""
 
 import os
 import re
@@ -16,7 +16,7 @@ MAX_FILES = 500_000
 
 
 def files_under(folder: Path, guard: Guard) -> list[str]:
-    """Sorted paths, relative to `folder`. A folder that is itself ignored is listed in full."""
+    """Return sorted paths relative to `folder`, which is listed in full if it is itself ignored."""
     found: list[str] = []
     allowed: dict[str, bool] = {}
     for name in unignored_names(folder):
@@ -46,7 +46,7 @@ def unignored_names(folder: Path) -> Iterable[str]:
 
 
 def matching(names: list[str], pattern: str) -> list[str]:
-    """By a shell pattern with `**` and `{a,b}`. One without a slash matches at any depth."""
+    """Filter by a glob with `**` and `{a,b}`. One without a slash matches at any depth."""
     pattern = pattern.strip()
     negated = pattern.startswith("!")
     pattern = pattern.removeprefix("!")
@@ -76,7 +76,7 @@ def _glob_to_regex(pattern: str) -> str:
 
 
 def tracked(folder: Path) -> list[Path]:
-    """The files that git has copies of."""
+    """Return the files that git tracks."""
     return [folder / name for name in _known_to_git(folder, "-zc")]
 
 

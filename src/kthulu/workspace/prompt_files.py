@@ -1,4 +1,4 @@
-"""Whether a file may go into the prompt unasked, as instructions and skills do."""
+"""Decides whether a file may go into the prompt unasked, as instructions and skills do."""
 
 import os
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ class PromptFilePolicy:
         self._home = Path(os.path.realpath(home()))
 
     def refusal(self, path: Path, repository: Path | None) -> str:
-        """Why not, or nothing. `repository` is the root of the one that names it, if one does."""
+        """Return why the file may not be used, if so. `repository` is the one that names it."""
         guard, real = self.guard, Path(os.path.realpath(path))
         if rule := guard.no_read.covering(real) or guard.no_read.covering(os.path.normpath(path)):
             return f"the deny rule {rule.text} covers it"

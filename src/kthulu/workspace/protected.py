@@ -7,14 +7,19 @@ from itertools import islice
 from pathlib import Path
 
 from kthulu.config import project
-from kthulu.workspace.guard import STARTUP_FILES
 
 MAX_FOLDERS = 200
 IN_GIT = ("hooks", "config", "config.worktree", "commondir")
+STARTUP_FILES = (
+    *(".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", ".gitconfig"),
+    *(".config/git", ".config/fish", ".config/autostart", ".config/systemd", ".ssh"),
+    "Library/LaunchAgents",
+)
+"""These are in the home folder, which may itself be the project."""
 
 
 def protected_in(root: Path, *, nested: bool = True) -> list[Path]:
-    """Whether they exist or not. With `nested`, also in repositories one folder down."""
+    """Return the protected paths, existing or not. `nested` adds repositories one folder down."""
     found = [root / name for name in (".kthulu", project.OWN, project.MCP, *project.CLAUDE)]
     # As text, since this runs three times for each command and pathlib is slow.
     home, inside = os.path.join(Path.home(), ""), os.path.join(root, "")
@@ -33,7 +38,7 @@ def protected_in(root: Path, *, nested: bool = True) -> list[Path]:
 
 
 def git_folders(top: Path) -> list[Path]:
-    """Where a commit writes. For a linked worktree or a submodule that is outside `top`."""
+    """Return the folders that a commit writes, which for a worktree or submodule lie outside."""
     dot_git = top / ".git"
     if os.path.isdir(dot_git):
         return [] if os.path.islink(dot_git) else [dot_git]

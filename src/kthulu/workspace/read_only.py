@@ -1,4 +1,4 @@
-"""Which commands only look. They run without a question, and the sandbox holds them to it."""
+"""Recognises read-only commands. They run without a question, on a read-only project."""
 
 import glob
 import os
@@ -101,7 +101,7 @@ _HARMLESS_VARIABLES = r"(CI|LANG|LC_\w+|TZ|NO_COLOR|FORCE_COLOR|NODE_ENV|RUST_(L
 
 
 def only_reads(line: CommandLine, guard: Guard) -> bool:
-    """It changes nothing and names nothing outside the project."""
+    """Return whether the line changes nothing and names nothing outside the project."""
     if not line.plain or not line.parts or any(w.text not in NULL_DEVICES for w in line.writes):
         return False
     folders = working_folders(line, guard.root)
@@ -124,12 +124,12 @@ def command_only_reads(part: SimpleCommand, folders: Sequence[Path], guard: Guar
 
 
 def has_safe_variables(part: SimpleCommand) -> bool:
-    """No variable that it sets changes which program runs, as PATH or LD_PRELOAD would."""
+    """Return whether no variable that it sets changes what runs, as PATH or LD_PRELOAD would."""
     return all(re.match(_HARMLESS_VARIABLES, each) for each in part.variables)
 
 
 def working_folders(line: CommandLine, root: Path) -> list[Path]:
-    """Every folder that the line may be in at some point."""
+    """Return every folder that the line may be in at some point."""
     folders = [root]
     for name, *rest in (part.texts for part in line.parts if part.words):
         if name in ("cd", "pushd") or (name, *rest[:1]) == ("git", "-C"):
@@ -139,7 +139,7 @@ def working_folders(line: CommandLine, root: Path) -> list[Path]:
 
 
 def named_paths(word: Word, folders: Sequence[Path]) -> Iterator[Path]:
-    """The paths that a word may mean, each as it is spelled and with its links resolved."""
+    """Yield the paths that a word may mean, each as written and with its links resolved."""
     text = re.sub(r"^\$\{?HOME\b\}?", "~", re.sub(r"^\$\{?PWD\b\}?", ".", word.text))
     # Also `--file=x`, `-fx` and `HEAD:x`.
     texts = {text, text.partition("=")[2], text.partition(":")[2], re.sub(r"^-\w", "", text)}
@@ -160,7 +160,7 @@ def all_inside(words: Sequence[Word], folders: Sequence[Path], guard: Guard) -> 
 
 
 def expand_glob(pattern: str, folder: Path) -> list[str]:
-    """As the shell expands it. Where that is too much work, the folders that it has got to."""
+    """Expand a glob as the shell does. Past the limit, return the folders reached so far."""
     found, looked = [""], 0
     for piece in filter(None, re.split(r"(?<=/)", re.sub(r"\*+", "*", pattern))):
         looked += len(found) * glob.has_magic(piece)

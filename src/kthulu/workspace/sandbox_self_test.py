@@ -1,4 +1,4 @@
-"""What the sandbox enforces here, found by trying it on files and a socket of our own."""
+"""Finds what the sandbox enforces here, by trying it on files and a socket of our own."""
 
 import os
 import shlex

@@ -47,7 +47,7 @@ async def _refuse(command: str, reason: str) -> bool:
 
 
 def _everyday_git(command: Sequence[str]) -> str:
-    """Its text, if it is that. Git with no shell around it is Kthulu's own call."""
+    """Return the command's text if it is everyday git. Git without a shell is Kthulu's own call."""
     from kthulu.workspace.git_commands import is_everyday
 
     if command[0] == programs.program("git"):
@@ -61,13 +61,13 @@ class Shell:
     def __init__(self, guard: Guard, new_file: Callable[[], Path]) -> None:
         self.jobs: dict[int, Job] = {}
         self.variables: dict[str, str] = {}
-        """For commands, from a trusted repository's settings."""
+        """Commands get these too, from a trusted repository's settings."""
         self.confined = True
         """Only the user turns this off."""
         self.on_port: Callable[[int, int], None] = lambda inside, outside: None
-        """Told when a job's server becomes reachable from outside the sandbox."""
+        """This is called when a job's server becomes reachable from outside the sandbox."""
         self.ask_to_run_outside: Callable[[str, str], Awaitable[bool]] = _refuse
-        """Asks whether a command that was blocked, for this reason, may run outside."""
+        """This asks whether a command that was blocked for a reason may run outside."""
         self.rewrite: Callable[[str], str] = str
         """Applied to each command's text. A copy uses it to redirect the original's paths."""
         self.mark = os.urandom(8).hex()
@@ -79,7 +79,7 @@ class Shell:
         self._starting: asyncio.Future[Sandbox] | None = None
 
     async def sandbox(self) -> "Sandbox":
-        """Set up when it is first asked for. Its `backend` is None where the machine has none."""
+        """Return the sandbox, starting it at first use. Its `backend` is None if there is none."""
         if self._starting is None or (self._starting.done() and self._starting.exception()):
             from kthulu.workspace.sandbox.sandbox import Sandbox
 
@@ -92,7 +92,7 @@ class Shell:
 
     @property
     def current_sandbox(self) -> "Sandbox | None":
-        """The sandbox, if anything has needed it yet."""
+        """Return the sandbox if it has been started."""
         starting = self._starting
         return (
             starting.result() if starting and starting.done() and not starting.exception() else None
@@ -101,7 +101,7 @@ class Shell:
     async def start(
         self, command: str, *, read_only: bool = False, outside: bool = False
     ) -> tuple[int, Job]:
-        """`outside` leaves the sandbox: only for what the user typed, or let out."""
+        """Start a job. `outside` skips the sandbox, for what the user typed or approved."""
         mark = f"{self.mark}-{os.urandom(4).hex()}."
         variables = self.variables | UNATTENDED
         variables |= {"GIT_OPTIONAL_LOCKS": "0"} if read_only else {}
@@ -134,7 +134,7 @@ class Shell:
         read_only: bool = False,
         stderr: int = subprocess.DEVNULL,
     ) -> asyncio.subprocess.Process:
-        """A sandboxed program with pipes to its input and output, such as a language server.
+        """Start a sandboxed program, such as a language server, with piped input and output.
 
         It shares the commands' network and ends with the session, or at `end`. Raises ToolError
         where there is no sandbox and the user has not agreed to do without.
@@ -146,7 +146,7 @@ class Shell:
         return process
 
     async def end(self, process: asyncio.subprocess.Process) -> None:
-        """One that `spawn` gave. Its own `kill` would reach only the sandbox's wrapper."""
+        """End a process from `spawn`. Its own `kill` would reach only the sandbox's wrapper."""
         if process.returncode is None:
             await asyncio.to_thread(processes.end, "", [process.pid])
         with suppress(TimeoutError):
@@ -154,7 +154,7 @@ class Shell:
         self.refresh()
 
     def blocked(self, command: str, output: str, *, failed: bool) -> "Blocked | None":
-        """Why the sandbox stopped a command, if its output reads as though it did."""
+        """Return why the sandbox stopped a command, if the output suggests that it did."""
         if (
             not self.confined
             or self.current_sandbox is None
@@ -166,7 +166,7 @@ class Shell:
         return blocked(self.current_sandbox, self._guard, command, output, failed=failed)
 
     def withheld(self) -> list[str]:
-        """The names of the user's variables that commands do not get."""
+        """Return the names of the user's variables that commands do not get."""
         if not self.confined or self.current_sandbox is None:
             return []
         passed = harmless_variables(os.environ, self.current_sandbox.settings.variables)
@@ -190,8 +190,12 @@ class Shell:
         go_on = not last and any(job.active for job in self._live)
         return self.current_sandbox.restore(go_on=go_on) if self.current_sandbox else []
 
+    def restore_note(self) -> str:
+        """Restore the protected files that changed, and return a note that tells the model."""
+        restored = self.restore()
+        return f"[Sandbox: protected, so put back: {'; '.join(restored)}]" if restored else ""
+
     def writing(self) -> list[Job]:
-        """The jobs that may still change files."""
         return [job for job in tuple(self.jobs.values()) if job.may_write]
 
     def refresh(self) -> None:
@@ -241,7 +245,7 @@ class Shell:
         outside: bool,
         streams: Mapping[str, Any],
     ) -> asyncio.subprocess.Process:
-        """In a session of its own, so it has no terminal to ask for a password on."""
+        """Start a process in its own session, where it has no terminal to ask for a password on."""
         self._watch()
         variables = {**variables, processes.MARK_VARIABLE: mark, "PWD": str(self._guard.root)}
         if outside or not self.confined:

@@ -1,4 +1,4 @@
-"""A shell command line, taken apart into the simple commands and redirections in it."""
+"""Parses a shell command line into its simple commands and redirections."""
 
 import re
 from collections.abc import Iterator
@@ -20,16 +20,16 @@ _RESERVED = rf"{_OPENING}|fi|done|for|select|case|esac|function|[{{}}]"
 
 class Word(Struct, frozen=True):
     text: str
-    """Without its quotes."""
+    """The word without its quotes."""
     known: bool = True
-    """False when the shell computes it: a variable, a substitution, braces."""
+    """This is False when the shell computes the word from a variable, substitution or braces."""
     glob: bool = False
 
 
 class SimpleCommand(Struct, frozen=True):
     words: tuple[Word, ...]
     variables: tuple[str, ...] = ()
-    """Assignments before it, or alone."""
+    """The assignments that come before the command, or stand alone."""
     input: str | None = None
     """A here-document or here-string."""
 
@@ -43,9 +43,9 @@ class CommandLine(Struct, frozen=True):
     reads: tuple[Word, ...]
     writes: tuple[Word, ...]
     plain: bool
-    """Only literal commands joined by pipes and lists."""
+    """The line has only literal commands, joined by pipes and lists."""
     sure: bool
-    """False where the grammar and bash may disagree. `parts` then errs on the side of more."""
+    """This is False where the grammar and bash may disagree. `parts` then lists too much."""
 
 
 @lru_cache(maxsize=32)
@@ -96,7 +96,7 @@ def _text(node: "Node | None") -> str:
 
 
 def _hides_a_command(node: "Node", source: bytes) -> bool:
-    """The places where the grammar reports no error and yet reads a line otherwise than bash."""
+    """Return whether the grammar, with no error, reads this node differently from bash."""
     match node.type:
         case "heredoc_redirect":
             return _is_misread_heredoc(node, source)
@@ -115,7 +115,7 @@ def _hides_a_command(node: "Node", source: bytes) -> bool:
 
 
 def _is_misread_heredoc(node: "Node", source: bytes) -> bool:
-    """The grammar ends one at an indented marker, and misses some substitutions in its text."""
+    """Return whether the grammar ended it at an indented marker, or missed a substitution."""
     child = {each.type: each for each in node.children}
     if (end := child.get("heredoc_end")) is None:
         return True
@@ -131,7 +131,7 @@ def _is_misread_heredoc(node: "Node", source: bytes) -> bool:
 
 
 def _gaps(node: "Node", source: bytes) -> Iterator[bytes]:
-    """Its text outside the children that the grammar has read."""
+    """Yield a node's text outside the children that the grammar has read."""
     at = node.start_byte
     for child in (each for each in node.children if each.type != "heredoc_content"):
         yield source[at : child.start_byte]

@@ -1,4 +1,4 @@
-"""Where two lists of lines differ. difflib alone takes minutes over many scattered changes."""
+"""Finds where two lists of lines differ. difflib alone takes minutes over scattered changes."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -7,13 +7,13 @@ from itertools import pairwise
 from typing import AnyStr
 
 MAX_PAIRS = 1_000_000
-"""Old lines times new lines: what difflib is given at once."""
+"""difflib is given at most this many old lines times new lines at once."""
 Span = tuple[range, range]
-"""Old lines, and the new ones in their place."""
+"""A span is a range of old lines and the range of new lines in their place."""
 
 
 def changed(old: Sequence[AnyStr], new: Sequence[AnyStr], *, exact: bool = False) -> Iterator[Span]:
-    """In order. `exact` takes longer to match common lines too, which keeps changes apart."""
+    """Yield the differing spans in order. `exact` is slower, and keeps nearby changes apart."""
     return _changed(old, new, range(len(old)), range(len(new)), divide=True, exact=exact)
 
 
@@ -43,7 +43,7 @@ def _changed(
 def _unique_common_lines(
     old: Sequence[AnyStr], new: Sequence[AnyStr], a: range, b: range
 ) -> list[tuple[int, int]]:
-    """The most lines that stand once on each side and in the same order, by their two places."""
+    """Return the positions of the longest run of lines that occur once on each side, in order."""
     in_old, in_new = Counter(old[i] for i in a), Counter(new[k] for k in b)
     places = {new[k]: k for k in b if in_new[new[k]] == 1 == in_old[new[k]]}
     pairs = [(i, places[old[i]]) for i in a if old[i] in places]

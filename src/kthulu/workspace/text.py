@@ -20,7 +20,7 @@ def is_binary(data: bytes) -> bool:
 
 
 def lines_of(text: str) -> list[str]:
-    """With their ends. Unlike `str.splitlines`, only `\\n` ends a line, as in editors and git."""
+    """Split after each `\\n`, as editors and git do and `str.splitlines` does not."""
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
@@ -33,7 +33,7 @@ class Text:
         self.content = self._raw.replace(self._newline, "\n")
 
     def encode(self, content: str) -> bytes:
-        """New content in this file's encoding. Lines that did not change keep their own ends."""
+        """Encode new content as this file is. Unchanged lines keep their own line endings."""
         foreign = self._raw.count(self._newline)
         if foreign == 0:
             raw = content

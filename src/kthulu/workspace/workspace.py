@@ -1,4 +1,4 @@
-"""One session's route to the project's files and to processes."""
+"""A session's access to the project's files and to processes."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -17,9 +17,9 @@ from kthulu.workspace.shell import Job, Shell
 class User(Struct, frozen=True):
     present: bool = False
     yes: bool = False
-    """They gave `--yes`, and so may have walked away."""
+    """The user gave `--yes`, and so may have walked away."""
     takes_offers: bool = False
-    """They are in a conversation at a terminal, where a question holds up no script."""
+    """The user is at a terminal, where a question holds up no script."""
 
 
 class Workspace:
@@ -30,17 +30,17 @@ class Workspace:
         self.guard = guard or Guard(root, add_dirs, output)
         self.root = self.guard.root
         self.origin = self.root
-        """The user's own folder, also from a worktree. What they decided is kept under it."""
-        self.shell = Shell(self.guard, self._new_output_file)
+        """The user's own folder, even in a worktree or copy. Their decisions are filed under it."""
+        self.shell = Shell(self.guard, self.new_output_file)
         self.trust = Trust(self.root, Claims())
-        """Hooks, MCP servers and whatever else the repository names: `trust.honoured(FILE)`."""
+        """Read hooks, MCP servers and the like from the repository with `trust.honoured(FILE)`."""
         self.user = User()
         self.parent = ""
         """For a sub-agent, the id of the session that started it."""
         self.sub_agents: list[Workspace] = []
-        """Those of the sub-agents that are changing this one's files."""
+        """The workspaces of the sub-agents that are changing this one's files."""
         self.recording_check: Callable[[Context], AbstractAsyncContextManager[object]] = nullcontext
-        """Goes around a command that is no call of the agent's, so that undo covers it too."""
+        """Wrap a command that is no tool call in this, so that undo covers it too."""
         self._output = output
 
     def derive(self, guard: Guard) -> "Workspace":
@@ -52,18 +52,18 @@ class Workspace:
         return derived
 
     def writing(self) -> list[Job]:
-        """The jobs that may still change its files."""
+        """Return the jobs that may still change the project's files."""
         return [job for each in (self, *self.sub_agents) for job in each.shell.writing()]
 
     def spill(self, text: str) -> Path:
-        path = self._new_output_file()
+        path = self.new_output_file()
         path.write_text(self.guard.masker(text), "utf-8", "replace")
         return path
 
     async def close(self) -> None:
         await self.shell.close()
 
-    def _new_output_file(self) -> Path:
-        path = private_folder(self._output) / f"{os.urandom(3).hex()}.txt"
+    def new_output_file(self, suffix: str = "txt") -> Path:
+        path = private_folder(self._output) / f"{os.urandom(3).hex()}.{suffix}"
         path.touch(0o600)
         return path

@@ -128,7 +128,7 @@ def test_an_address_has_one_reading(written, url, host):
 
 @pytest.mark.parametrize("written", ["", "javascript:x()", "ftp://a", "http://a:x", "http://u@a"])
 def test_other_addresses_are_refused(written):
-    with pytest.raises(ToolError):
+    with pytest.raises(ToolError, match=r"not an http or https address|user name or password"):
         parse_url(written)
 
 

@@ -48,7 +48,7 @@ class EditTarget:
             if self.was_read and seen[str(self.path)] != digest(self.data):
                 raise self._changed()
         self.text = Text(self.data or b"")
-        """As the model sees it, with masks in place of secrets."""
+        """The text as the model sees it, with masks in place of secrets."""
         self._real, self._masker = self.text.content, guard.masker
         self.text.content, self._values = guard.masker.file(self.path, self._real)
 
@@ -68,7 +68,7 @@ class EditTarget:
         return Action("write", self.name, run, (self.path,), diff=diff)
 
     def _unmasked(self, content: str) -> str:
-        """With the file's own values back. No other is ever written: it may be a hidden one."""
+        """Put this file's own secret values back. No other is ever written: it may be hidden."""
         if clash := next((mask for mask in self._values if mask in self._real), ""):
             raise ToolError(
                 f"{self.name} holds both the text {clash} and the value that it masks, so they "
@@ -99,7 +99,7 @@ class EditTarget:
 
 
 def refuse_elision(old: str, new: str) -> None:
-    """A placeholder counts only where it is new, and lines went missing with its arrival."""
+    """Raise ToolError if a new placeholder, like `# rest unchanged`, stands in for lost lines."""
     before, after = ({line.strip() for line in text.split("\n")} for text in (old, new))
     placeholders = sorted(line for line in after - before if re.match(_ELISION, line, re.I))
     if placeholders and len(before - after) >= max(2, len(after - before) // 2):

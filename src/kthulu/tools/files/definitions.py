@@ -23,7 +23,7 @@ _DOCSTRING = re.compile(
 
 
 def with_definitions(name: str, text: str, code: str) -> tuple[str, str]:
-    """The file's new text, and words for what changed. Raises ToolError unless that is sure."""
+    """Return the file's new text and a summary, or raise ToolError if the edit is ambiguous."""
     code = textwrap.dedent(re.sub(r"\A```\w*\n|\n```\s*\Z", "", code)).strip("\n")
     given = _definitions(name, code)
     if not given:
@@ -79,7 +79,7 @@ def _definitions(name: str, text: str) -> list[Definition]:
 
 
 def _pieces(given: Sequence[Definition], present: Sequence[Definition]) -> Iterator[Definition]:
-    """A class that comes with only some of its members stands for those: the others stay."""
+    """Yield the definitions to place. A class with only some of its members stands for those."""
     for each in (each for each in given if not each.depth):
         members = [m for m in given if m.parent == each.qualified and m.depth == 1]
         had = {m.name for m in present if m.parent == each.qualified}
@@ -128,7 +128,7 @@ def _insert_or_replace(name: str, text: str, given: Definition, code: str) -> tu
 
 
 def _with_fields(name: str, text: str, given: Definition, fields: Sequence[str]) -> str:
-    """Each line in the place of the one that starts with its name, or else above the methods."""
+    """Put each field in place of the one with its name, or else above the methods."""
     lines, present = text.split("\n"), _definitions(name, text)
     holder = next(each for each in present if each.qualified == given.qualified)
     end = _first_line(lines, next(each for each in present if each.parent == holder.qualified))
@@ -154,7 +154,7 @@ def _only_class(name: str, method: Definition, present: Sequence[Definition]) ->
 
 
 def _with_decorators_and_docstring(old: str, new: str) -> str:
-    """With the old decorators and docstring, where the new Python function leaves them out."""
+    """Keep the old decorators and docstring where the new Python function leaves them out."""
     was, now = _DOCSTRING.match(old), _DOCSTRING.match(new)
     if not (was and now and re.match(r"@|(?:async )?def ", new)):
         return new
@@ -176,7 +176,7 @@ def _with_import(name: str, text: str, line: str) -> str:
 
 
 def _first_line(lines: Sequence[str], definition: Definition) -> int:
-    """The index of its first line, or of the comment above that."""
+    """Return the index of a definition's first line, or of the comment above that."""
     at = definition.start - 1
     while at and re.match(r"\s*(?:#(?![!\w])|//|/?\*)", lines[at - 1]):
         at -= 1

@@ -24,7 +24,7 @@ class Definitions(Struct):
 
 
 class Arguments(Struct):
-    """Either of the two."""
+    """The arguments of Edit or, without `old_string`, of Define."""
 
     file_path: str
     new_string: str

@@ -1,4 +1,4 @@
-"""Finds the text that an edit means. A slip in whitespace is forgiven if one place fits."""
+"""Finds the text that an edit means. Wrong whitespace is accepted if only one place fits."""
 
 import heapq
 import re
@@ -13,7 +13,7 @@ _SHOWN_LINES = 40
 
 
 def replace_text(text: str, old: str, new: str, *, everywhere: bool = False) -> tuple[str, str]:
-    """The new text, and words for where it changed. Raises ToolError unless the place is sure."""
+    """Return the new text and where it changed, or raise ToolError if the place is ambiguous."""
     readings = [(old, new)]
     if all(_LINE_NUMBER.match(line) for line in old.strip("\n").split("\n")):
         bare = _LINE_NUMBER.sub("", old)  # pasted from Read
@@ -41,7 +41,7 @@ def _exact(text: str, old: str, new: str, everywhere: bool) -> tuple[str, str] |
 
 
 def _occurrences(text: str, sought: str) -> tuple[int, list[int]]:
-    """How many there are, and the lines of the first ten. They may overlap."""
+    """Return the number of occurrences, which may overlap, and the lines of the first ten."""
     starts = [-1]
     while len(starts) <= 10 and (start := text.find(sought, starts[-1] + 1)) >= 0:
         starts.append(start)
@@ -71,12 +71,12 @@ def _loose(text: str, old: str, new: str) -> tuple[str, str] | None:
 
 
 def _stripped(lines: list[str]) -> str:
-    """With a line break before the first too, so that only whole lines match."""
+    """Join stripped lines with a line break at each end, so that only whole lines match."""
     return "\n".join(["", *(line.strip() for line in lines), ""])
 
 
 def _reindented(new: list[str], old: list[str], actual: list[str], unit: str) -> list[str]:
-    """`new`, indented as the file is. The lines that it shares with `old` stay as they are."""
+    """Indent `new` as the file is. The lines that it shares with `old` stay as they are."""
     from difflib import SequenceMatcher
 
     # Later lines win, because some servers trim the indentation off a value's first line.
@@ -111,7 +111,7 @@ def _indent(line: str) -> str:
 
 
 def _indent_unit(lines: list[str]) -> str:
-    """One level of indentation, as these lines write it."""
+    """Return one level of indentation, as these lines write it."""
     indents = [_indent(line) for line in lines if line.strip()]
     if 2 * sum("\t" in each for each in indents) > sum(map(bool, indents)):
         return "\t"

@@ -31,7 +31,7 @@ class _Notebook(Struct):
 
 
 def notebook_text(content: str) -> str | None:
-    """None when it is no notebook, say in a merge conflict: then the raw text is what helps."""
+    """Return the cells as text, or None for invalid JSON, such as in a merge conflict."""
     try:
         cells = msgspec.json.decode(content, type=_Notebook).cells
     except (msgspec.DecodeError, UnicodeError, RecursionError):

@@ -1,4 +1,4 @@
-"""A PDF as text. Only the pages that are shown are worked through."""
+"""Reads a PDF as text, extracting only the pages that are shown."""
 
 import io
 
@@ -6,7 +6,7 @@ from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import well_formed
 
 MAX_PAGES = 100
-"""In one call; pages without text would otherwise never fill it."""
+"""This limits one call, which pages without text would otherwise never fill."""
 
 
 def is_pdf(data: bytes) -> bool:

@@ -79,7 +79,7 @@ class Read(Tool):
 
 
 def _outlined(name: str, text: str, budget: int) -> str:
-    """Half a page and an outline, from which the model can pick the lines that it needs."""
+    """Return an outline and half a page, from which the model can pick the lines to read."""
     from kthulu.codeintel.outline import outline
 
     if not (entries := outline(name, text, budget // 2)):

@@ -54,7 +54,7 @@ class Git(Tool):
         self._workspace, self._changed = workspace, changed
 
     async def prepare(self, arguments: Arguments, context: Context) -> Action:
-        """Each action carries the command that it amounts to, so rules about Bash hold for it."""
+        """Give each action its equivalent command, so that rules about Bash hold for it."""
         from kthulu.tools.git import read_actions, write_actions
         from kthulu.tools.git.repository import Repository
 

@@ -1,4 +1,4 @@
-"""The actions that only look. The sandbox gives them a read-only project."""
+"""Git's read-only actions. The sandbox gives them a read-only project."""
 
 import os
 import shlex

@@ -26,7 +26,7 @@ class GitResult(NamedTuple):
     ok: bool
     stdout: str
     stderr: str
-    """Its standard error, where hooks write too."""
+    """Hooks write here too."""
 
 
 class StatusEntry(NamedTuple):
@@ -34,9 +34,9 @@ class StatusEntry(NamedTuple):
 
     name: str
     code: str
-    """As `git status --short` gives it."""
+    """The two letters that `git status --short` gives."""
     committed: str = ""
-    """Its blob id in that commit."""
+    """The file's blob id in the last commit."""
 
 
 class Repository:
@@ -46,7 +46,7 @@ class Repository:
         self.guard, self.shell, self.root = workspace.guard, workspace.shell, workspace.root
 
     def name(self, written: str) -> str:
-        """Of a link itself, not of where it leads: that is what git keeps."""
+        """Return a path's name for git, which for a link is its own and not its target's."""
         if os.path.islink(link := self.root / written):
             path = self.guard.readable(str(link.parent)) / link.name
         else:
@@ -66,14 +66,14 @@ class Repository:
         return done.stdout
 
     async def commit_id(self, ref: str) -> str:
-        """Empty if there is none. Never a blob or a tree, whose paths no rule would recognise."""
+        """Return a commit's id, if there is one. A blob or tree would get past path rules."""
         if "\0" in ref or len(ref) > 1000:
             return ""
         done = await self.run("rev-parse", "-q", "--verify", "--end-of-options", ref + "^{commit}")
         return done.stdout.strip() if re.fullmatch(r"[0-9a-f]+\n", done.stdout) else ""
 
     async def revisions(self, ref: str) -> str:
-        """`A`, `A..B` or `A...B`, with ids in place of the model's words."""
+        """Resolve `A`, `A..B` or `A...B` to commit ids."""
         parts = re.split(r"(\.\.\.?)", ref, maxsplit=1)
         for at in range(0, len(parts), 2):
             if not (found := await self.commit_id(parts[at] or "HEAD")):
@@ -85,7 +85,7 @@ class Repository:
         return "".join(parts)
 
     async def status(self, names: Sequence[str], *, every: bool) -> tuple[str, list[StatusEntry]]:
-        """Where HEAD is, and the changes. Without `every`, a new folder is one entry."""
+        """Return where HEAD is, and the changes. Without `every`, a new folder is one entry."""
         prefix = (await self.read("rev-parse", "--show-prefix")).removesuffix("\n")
         options = (
             "--porcelain=v2",
@@ -154,7 +154,7 @@ class Repository:
 
 
 def literal(names: Iterable[str]) -> list[str]:
-    """Marked one by one, since hooks would inherit `--literal-pathspecs`."""
+    """Mark each path as literal, since hooks would inherit `--literal-pathspecs`."""
     return [f":(literal){name}" for name in names] or ["."]
 
 
@@ -164,7 +164,7 @@ def truncated(lines: Sequence[str]) -> list[str]:
 
 
 def display_name(name: str) -> str:
-    """On one line, and in quotes where its ends would not be seen."""
+    """Quote a name that is not printable, or that starts or ends with a space."""
     return name if name.isprintable() and name == name.strip() else repr(name)
 
 

@@ -23,7 +23,7 @@ MAX_MESSAGE_LENGTH = 20_000
 async def commit(
     repository: Repository, message: str, names: Sequence[str], own: Mapping[str, str | None]
 ) -> Action:
-    """Of the named files or, with none named, of the agent's `own`."""
+    """Commit the named files or, with none named, the agent's `own`."""
     message = well_formed(message).strip()
     if not message or "\0" in message or len(message) > MAX_MESSAGE_LENGTH:
         raise ToolError(
@@ -100,7 +100,7 @@ def _named(
 def _own(
     repository: Repository, entries: list[StatusEntry], own: Mapping[str, str | None]
 ) -> list[StatusEntry]:
-    """Once what the agent left in a file is committed, any further change there is the user's."""
+    """Return the agent's uncommitted files. Changes after its version was committed are not its."""
     found = [
         e for e in entries if own.get(str(repository.root / e.name), e.committed) != e.committed
     ]
@@ -113,7 +113,7 @@ def _own(
 
 
 async def _commit_summary(repository: Repository) -> str:
-    """Read back, since a hook may have changed the message or the files."""
+    """Describe the commit as it was made, since a hook may have changed its message or files."""
     options = ("-1", "-z", "--name-status", "--no-renames", "--no-show-signature", "--root")
     stdout = await repository.read("log", *options, "--relative", "--format=Committed %h%d: %s")
     title, *rest = stdout.split("\0")
@@ -127,9 +127,8 @@ async def _commit_summary(repository: Repository) -> str:
 def _report(repository: Repository, done: GitResult, result: str) -> Output:
     lines = [done.stdout.strip(), done.stderr, result]
     if not done.ok and (blocked := repository.shell.blocked("git", done.stderr, failed=True)):
-        lines.append(f"[Sandbox: {blocked.reason}. Do not work around it. {blocked.cure}]")
-    if restored := repository.shell.restore():
-        lines.append(f"[Sandbox: protected, so put back: {'; '.join(restored)}]")
+        lines.append(blocked.note)
+    lines.append(repository.shell.restore_note())
     return Output(well_formed("\n".join(filter(None, lines))), is_error=not done.ok)
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from kthulu.config import extras
 from kthulu.config.home import home
-from kthulu.config.project import MCP
+from kthulu.config.project import MCP, USER_MCP
 from kthulu.config.settings import McpSettings
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.events import Event, Notice
@@ -24,7 +24,6 @@ from kthulu.workspace.workspace import Workspace
 if TYPE_CHECKING:
     from kthulu.tools.mcp.servers import McpServers
 
-USER_FILE = "mcp.json"
 DOCTOR_TOPIC = "MCP"
 
 
@@ -75,7 +74,7 @@ class Mcp(Extension, Family):
 
     async def opening(self, context: Context) -> str:
         named = self._offered or self._workspace.trust.honoured(MCP)
-        if not (named or os.path.exists(home() / USER_FILE)):
+        if not (named or os.path.exists(home() / USER_MCP)):
             return ""
         for problem in self._servers().problems:
             context.emit(Notice(problem, "warning"))

@@ -9,7 +9,6 @@ from kthulu.config.home import home, write_private
 from kthulu.config.load import SettingsSources
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
-from kthulu.tools.mcp import USER_FILE
 from kthulu.tools.mcp.server_config import parse_servers, servers_key
 from kthulu.tools.mcp.servers import McpServers
 from kthulu.workspace.files import write_bytes
@@ -17,7 +16,7 @@ from kthulu.workspace.workspace import Workspace
 
 
 def configured(folder: Path, *, trust: bool = False) -> McpServers:
-    """As a session there would find them. Close its workspace after starting any."""
+    """Return the servers as a session would find them. Close their workspace after use."""
     sources = SettingsSources(folder, trust=trust)
     settings = sources.loaded().settings
     workspace = Workspace(folder, home() / "output")
@@ -29,7 +28,7 @@ def configured(folder: Path, *, trust: bool = False) -> McpServers:
 
 
 def user_file() -> Path:
-    return home() / USER_FILE
+    return home() / project.USER_MCP
 
 
 def project_file(folder: Path) -> Path:

@@ -25,10 +25,9 @@ from kthulu.protocol.errors import ToolError
 from kthulu.protocol.messages import Json, ToolDefinition
 from kthulu.protocol.text import one_line
 from kthulu.protocol.version import VERSION
-from kthulu.tools.mcp.schema import simplified
+from kthulu.tools.mcp.schema import safe_name, simplified
 from kthulu.tools.mcp.server_config import ServerConfig
 from kthulu.tools.mcp.stdio import MAX_MESSAGE_BYTES, StdioTransport
-from kthulu.tools.mcp.tool import safe_name
 from kthulu.workspace.shell import Shell
 
 MAX_PAGES = 100
@@ -46,7 +45,7 @@ class McpConnection:
     ) -> None:
         self.entry = entry
         self.tools: dict[str, ToolDefinition] = {}
-        """By the name that the model uses. Each definition has the server's own."""
+        """The keys are the names that the model uses. Each definition has the server's own."""
         self.instructions = ""
         self._settings, self._shell, self._root = settings, shell, root
         self._stdio: StdioTransport | None = None
@@ -54,7 +53,7 @@ class McpConnection:
         self._failure: BaseException | None = None
         self._status = 0
         self._changes, self._listed_at = 0, -1
-        """How many changes to its tools it has announced: so far, and when they were listed."""
+        """These count the server's announced tool changes: so far, and at the last listing."""
         self._settled, self._closed = asyncio.Event(), asyncio.Event()
         self._holder = asyncio.create_task(self._hold())
 
@@ -97,7 +96,7 @@ class McpConnection:
             await self._shell.end(self._stdio.process)
 
     async def _hold(self) -> None:
-        """The SDK must be entered and left by one task, and a call's task is short-lived."""
+        """Keep the client open, since the SDK must be entered and left by the same task."""
         try:
             async with AsyncExitStack() as stack:
                 client = Client(
@@ -154,7 +153,7 @@ class McpConnection:
 
     @asynccontextmanager
     async def _reporting(self, what: str, limit: str) -> AsyncIterator[None]:
-        """Any failure ends the server, so that the next call gets a fresh one."""
+        """Report a failure as ToolError and end the server, so that the next call restarts it."""
         seconds = getattr(self._settings, limit)
         try:
             async with asyncio.timeout(seconds):

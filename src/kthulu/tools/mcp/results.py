@@ -1,13 +1,11 @@
-"""A server's result, as a model gets it."""
+"""Converts an MCP server's result to a tool's output."""
 
 import base64
 import json
-import os
 import re
 
 from mcp import types
 
-from kthulu.config.home import private_folder
 from kthulu.protocol.messages import Image
 from kthulu.protocol.text import size, well_formed
 from kthulu.protocol.tool import Output
@@ -29,7 +27,7 @@ def output(result: types.CallToolResult, workspace: Workspace, *, vision: bool) 
             encoded = inner.blob if isinstance(inner, types.BlobResourceContents) else inner.data
             kind, data = inner.mime_type or "application/bin", base64.b64decode(encoded)
             suffix = re.sub(r"\W", "", kind.rpartition("/")[2])[:10]
-            path = private_folder(workspace.guard.output) / f"{os.urandom(3).hex()}.{suffix}"
+            path = workspace.new_output_file(suffix)
             path.write_bytes(data)
             texts.append(f"[{kind}, {size(len(data))}, saved as {path}]")
             # Anything else would make the model's server refuse every later request.

@@ -1,5 +1,6 @@
 """A server's JSON schema, cut down to what a small model reads well and a grammar can hold."""
 
+import re
 from typing import Any
 
 from kthulu.protocol.messages import Json
@@ -11,8 +12,13 @@ MAX_NODES = 500
 _KEPT = ("type", "enum", "default", "minimum", "maximum")
 
 
+def safe_name(name: str) -> str:
+    """Return a name that permission rules and chat templates accept."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:128]
+
+
 def simplified(schema: Json) -> Json:
-    """With references inlined and nullable unions collapsed. The server still checks the rest."""
+    """Inline references and collapse nullable unions. The server still checks the rest."""
     left = MAX_NODES
 
     def part(node: Any, path: tuple[str, ...], depth: int) -> Json:
@@ -65,7 +71,7 @@ def _merged(first: Json, second: Json) -> Json:
 
 
 def _target(node: Any, reference: str) -> Any:
-    """Only within the schema: an address is never fetched."""
+    """Resolve a reference within the schema. An address is never fetched."""
     start, *keys = reference.split("/")
     for key in keys:
         key = key.replace("~1", "/").replace("~0", "~")

@@ -38,12 +38,12 @@ class ServerConfig(Struct, frozen=True):
 
     @property
     def prefix(self) -> str:
-        """Two underscores part the server from the tool, so its name cannot hold them."""
+        """Return `mcp__NAME`. Two underscores separate server from tool, so the name has none."""
         return "mcp__" + re.sub(r"[^A-Za-z0-9-]+", "_", self.name).strip("_")
 
     @property
     def target(self) -> str:
-        """For people: a key may stand in an address."""
+        """Return the command or address for display, without any key that an address holds."""
         if self.type == "stdio":
             return shlex.join([self.command, *map(str, self.args)])
         return re.sub(r"(?<=://)[^/]*@|\?.*", "", self.url)
@@ -67,7 +67,7 @@ def servers_key(values: Json) -> str:
 def parse_servers(
     values: Json, origin: str, problems: list[str], *, own: bool
 ) -> list[ServerConfig]:
-    """Only the user's `own` file can open the sandbox. A bad entry costs only itself."""
+    """Parse a file's servers, skipping bad ones. Only the user's `own` file can set `access`."""
     servers = values.get(servers_key(values), None if values.keys() - {"version"} else {})
     if not isinstance(servers, dict):
         problems.append(f'{origin} names no server. Write {{"mcpServers": {{"NAME": {{…}}}}}}.')

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import os
 from collections import defaultdict
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -11,13 +12,12 @@ from msgspec.structs import replace
 
 from kthulu.config import extras
 from kthulu.config.home import home
-from kthulu.config.project import MCP, read_json
+from kthulu.config.project import MCP, USER_MCP, read_json
 from kthulu.config.rules import parse_rule, wildcard
 from kthulu.config.settings import Access, McpSettings
 from kthulu.core.arguments import plain
 from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.messages import Json
-from kthulu.tools.mcp import USER_FILE
 from kthulu.tools.mcp.server_config import ServerConfig, parse_servers
 from kthulu.tools.mcp.tool import McpTool
 from kthulu.workspace.shell import Shell
@@ -33,7 +33,7 @@ class McpServers:
     ) -> None:
         self._offered = {"mcpServers": offered or {}}
         self.entries: dict[str, ServerConfig] = {}
-        """By prefix in lower case, as rules see it."""
+        """The keys are prefixes in lower case, as rules see them."""
         self.problems: list[str] = []
         self.workspace, self._settings = workspace, settings
         self._trusted: bool | None = None
@@ -43,14 +43,14 @@ class McpServers:
         self.refresh()
 
     def refresh(self) -> None:
-        """Trust may be granted in the middle of a session."""
+        """Read the servers again if trust has changed, as it may in the middle of a session."""
         trust = self.workspace.trust
         if self._trusted == trust.granted:
             return
         self._trusted, self.problems = trust.granted, []
         offered = parse_servers(self._offered, "the editor's settings", self.problems, own=False)
         found = [replace(entry, literal=True) for entry in offered]
-        if os.path.exists(path := home() / USER_FILE):
+        if os.path.exists(path := home() / USER_MCP):
             try:
                 found += parse_servers(read_json(path), str(path), self.problems, own=True)
             except UsageError as error:
@@ -72,10 +72,11 @@ class McpServers:
         if entry is None:
             return None
         running = self._running.get(entry.prefix)
-        return McpTool(self, entry, tool, running.tools if running else {})
+        known = running.tools if running else {}
+        return McpTool(entry, tool, known, partial(self.started, entry), self.workspace)
 
     async def started(self, entry: ServerConfig) -> "McpConnection":
-        """One that has ended is started again."""
+        """Return the connection to a server, starting it if it is not running."""
         async with self._starting[entry.prefix]:
             running = self._running.get(entry.prefix)
             if running is None or not running.alive or running.entry != entry:
@@ -98,7 +99,7 @@ class McpServers:
             return running
 
     async def check(self) -> list[tuple[bool, str]]:
-        """Start each, and say how it went."""
+        """Start each server, and return whether it worked with a line about it."""
 
         async def one(entry: ServerConfig) -> tuple[bool, str]:
             try:
@@ -117,20 +118,20 @@ class McpServers:
         await asyncio.gather(*(shell.close() for shell in self._shells.values()))
 
     def _wanted(self, entry: ServerConfig) -> bool:
-        """A server whose every tool is denied is not even started."""
+        """Return whether a server may start, which it may not if all its tools are denied."""
         names = (entry.prefix.lower(), f"{entry.prefix.lower()}__\0")
         rules = map(parse_rule, self.workspace.guard.permissions.deny)
         denied = any(wildcard(r.tool, name) for r in rules if not r.what for name in names)
         return not (denied or entry.disabled or entry.access == "off")
 
     def _shell(self, access: Access) -> Shell:
-        """More access means a sandbox apart, so that commands do not gain it too."""
+        """Return a shell for this access, in its own sandbox so that commands do not gain it."""
         shared = self.workspace.shell
         if access == "sandbox" or not shared.confined:
             return shared
         if access not in self._shells:
             guard = copy.copy(self.workspace.guard)
             guard.sandbox = replace(guard.sandbox, network=True)
-            self._shells[access] = Shell(guard, lambda: self.workspace.spill(""))
+            self._shells[access] = Shell(guard, self.workspace.new_output_file)
             self._shells[access].confined = access != "all"
         return self._shells[access]

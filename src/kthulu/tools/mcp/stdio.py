@@ -21,7 +21,7 @@ class StdioTransport:
         self.process = process
         self.open = True
         self.errors = b""
-        """The end of what it wrote to stderr."""
+        """The end of what the server wrote to stderr."""
 
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[tuple[Any, Any]]:
@@ -67,7 +67,7 @@ class StdioTransport:
 
 
 def _message(line: bytearray) -> SessionMessage | None:
-    """None for any other line: many servers log to stdout by mistake."""
+    """Parse a message, or return None, since many servers log to stdout by mistake."""
     with suppress(ValueError, RecursionError):
         # JavaScript that cuts a text may leave half a surrogate pair, which the SDK refuses.
         valid = encoded(json.loads(line.decode("utf-8-sig", "replace")))

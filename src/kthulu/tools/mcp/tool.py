@@ -1,8 +1,7 @@
 """One name under `mcp__`: a server's tool or, with no tool in the name, its list of tools."""
 
 import json
-import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
@@ -13,18 +12,14 @@ from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import Json, ToolDefinition
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output, Tool
+from kthulu.tools.mcp.schema import safe_name
 from kthulu.tools.mcp.server_config import ServerConfig
+from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from kthulu.tools.mcp.connection import McpConnection
-    from kthulu.tools.mcp.servers import McpServers
 
 MAX_LISTING_LENGTH = 8000
-
-
-def safe_name(name: str) -> str:
-    """As a rule can spell it and a template can take it."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:128]
 
 
 class McpTool(Tool):
@@ -32,15 +27,16 @@ class McpTool(Tool):
 
     def __init__(
         self,
-        servers: "McpServers",
         entry: ServerConfig,
         tool: str,
         known: Mapping[str, ToolDefinition],
+        start: Callable[[], Awaitable["McpConnection"]],
+        workspace: Workspace,
     ) -> None:
-        """Spelling is put right here or never: rules judge the name before `prepare` runs."""
+        """The name's spelling is corrected here, since rules judge it before `prepare` runs."""
         alike = [name for name in known if plain(name) == plain(tool)]
         self._tool = alike[0] if len(alike) == 1 else safe_name(tool)
-        self._servers, self._entry, self._first = servers, entry, not known
+        self._entry, self._first, self._start, self._workspace = entry, not known, start, workspace
         self.definition = ToolDefinition(f"{entry.prefix}__{self._tool}".removesuffix("__"), "")
 
     async def prepare(self, arguments: Json, context: Context) -> Action:
@@ -65,7 +61,7 @@ class McpTool(Tool):
                 result = await connection.call(tool.name, arguments)
             except ExpiredError:
                 result = await (await self._started(context)).call(tool.name, arguments)
-            return output(result, self._servers.workspace, vision=context.state.profile.vision)
+            return output(result, self._workspace, vision=context.state.profile.vision)
 
         summary = one_line(written := json.dumps(arguments, ensure_ascii=False))
         detail = "" if summary == written else json.dumps(arguments, ensure_ascii=False, indent=2)
@@ -84,7 +80,7 @@ class McpTool(Tool):
         if self._first:
             context.emit(Progress(f"Starting MCP server {self._entry.name}"))
         try:
-            return await self._servers.started(self._entry)
+            return await self._start()
         except ToolError as error:
             context.emit(Notice(str(error), "warning"))
             raise
@@ -102,7 +98,7 @@ class McpTool(Tool):
         return f"{self.definition.name}: {one_line(tool.description, 2000)}\nArguments: {schema}"
 
     def _listing(self, connection: "McpConnection", context: Context) -> str:
-        """As much about each tool as fits."""
+        """List the server's tools, with as much about each as fits."""
         head = f'Use(tool="{self._entry.prefix}__TOOL") shows a schema; with arguments it runs.'
         head += f"\n{one_line(connection.instructions, 600)}".rstrip()
         budget = min(MAX_LISTING_LENGTH, context.state.output_limit) - len(head)

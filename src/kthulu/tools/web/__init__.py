@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from kthulu.config import extras
 from kthulu.config.settings import BrowserSettings
@@ -12,6 +12,7 @@ from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.tool import Action, Tool, define
 from kthulu.services import Finding, Services
 from kthulu.services.permissions import PermissionChecker
+from kthulu.tools.web.arguments import BrowserArguments
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -61,13 +62,6 @@ class Web(Extension):
     async def close(self) -> None:
         if "browser" in vars(self):
             await self.browser.close()
-
-
-class BrowserArguments(Struct):
-    action: Literal["navigate", "click", "type", "press", "snapshot", "screenshot", "back"]
-    url: Annotated[str, Meta(description="Or a project file")] = ""
-    ref: Annotated[str, Meta(description="From the snapshot, like e4")] = ""
-    text: Annotated[str, Meta(description="To type, an option to pick, or a key like Enter")] = ""
 
 
 class Browser(Tool):

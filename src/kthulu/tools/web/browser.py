@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from kthulu.config import extras
-from kthulu.config.home import private_folder
 from kthulu.config.settings import BrowserSettings
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.events import Progress
@@ -18,7 +17,7 @@ from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import Image
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output
-from kthulu.tools.web import BrowserArguments
+from kthulu.tools.web.arguments import BrowserArguments
 from kthulu.tools.web.chromium import find_chromium, missing_message
 from kthulu.tools.web.connection_gate import ConnectionGate
 from kthulu.tools.web.hosts import HostPolicy, approval_detail, parse_url
@@ -155,7 +154,7 @@ class BrowserSession:
             await self._go(window, url, again=False)
 
     def _take_reports(self, window: "BrowserWindow") -> list[str]:
-        """Before the snapshot, where no cut takes it away."""
+        """Return and clear the blocked hosts and console errors, to be shown above the snapshot."""
         by_reason: dict[str, list[str]] = {}
         for host, reason in self._gate.blocked.items():
             by_reason.setdefault(reason, []).append(host)
@@ -167,7 +166,7 @@ class BrowserSession:
 
     async def _screenshot(self, page: "Page", lines: list[str], context: Context) -> Output:
         data = await page.screenshot(timeout=0)
-        path = private_folder(self._workspace.guard.output) / f"{os.urandom(3).hex()}.png"
+        path = self._workspace.new_output_file("png")
         path.write_bytes(data)
         text = well_formed("\n".join([*lines, f"Screenshot saved as {path}"]))
         if not context.state.profile.vision:
@@ -176,7 +175,7 @@ class BrowserSession:
 
 
 async def _snapshot(page: "Page") -> str:
-    """Playwright waits out its whole limit for a frame that never loaded, so start with little."""
+    """Take a snapshot with a growing timeout, since a frame that never loads uses all of it."""
     from playwright.async_api import TimeoutError as TooSlow
 
     milliseconds = 1000
@@ -188,7 +187,7 @@ async def _snapshot(page: "Page") -> str:
 
 
 def _reason(error: Exception) -> str:
-    """Playwright's first line, and from its log what kept an element from being used."""
+    """Return Playwright's first line, and what its log says kept an element from being used."""
     first, *log = str(error).splitlines() or [type(error).__name__]
     if found := re.search(r"ERR_SOCKS_CONNECTION_FAILED at (\S+)", first):
         return f"Cannot reach {found[1]}, or where it redirects."

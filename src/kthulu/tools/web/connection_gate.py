@@ -8,15 +8,15 @@ from kthulu.protocol.extension import Context
 from kthulu.tools.web.hosts import HostPolicy, Site, site_of
 
 REQUEST_WAIT_SECONDS = 3.0
-"""How long after a connection the page's word of its request may come."""
+"""A page may report its request this long after the connection for it."""
 
 
 class ConnectionGate:
     def __init__(self, hosts: HostPolicy) -> None:
         self.admitted: set[str] = set()
-        """The user allowed these, for the rest of the session."""
+        """The user allowed these hosts for the rest of the session."""
         self.blocked: dict[str, str] = {}
-        """Since the model was last told, with the reason."""
+        """These hosts were blocked, for these reasons, since the model was last told."""
         self.slow_answer = False
         self._hosts = hosts
         self._refused: dict[str, str] = {}
@@ -27,7 +27,7 @@ class ConnectionGate:
         self._asking: asyncio.Task[str] | None = None
 
     def requested(self, url: str, *, may_ask: bool) -> None:
-        """A page wants this. What no page wants is Chromium's own traffic."""
+        """Record a page's request. A connection that no page requests is Chromium's own traffic."""
         if site := site_of(url):
             self._requested[site] = (url, may_ask)
             self._new_request.set()

@@ -1,4 +1,4 @@
-"""Whose an address is: the agent's own server, or a host that is the user's to allow."""
+"""Tells the agent's own servers from hosts that the user has to allow."""
 
 import asyncio
 import re
@@ -28,7 +28,7 @@ class Site(Struct, frozen=True):
     port: int
 
     def __str__(self) -> str:
-        """As rules name it. Each local port is another service."""
+        """Return the site as rules name it. Each local port counts as another service."""
         name = f"[{self.name}]" if ":" in self.name else self.name
         return name if self.port in (80, 443) and not self.local else f"{name}:{self.port}"
 
@@ -39,7 +39,7 @@ class Site(Struct, frozen=True):
 
 
 def site_of(url: str) -> Site | None:
-    """None for what is not on the web."""
+    """Return a URL's host and port, or None if it is not a web address."""
     with suppress(ValueError, KeyError):
         parts = urlsplit(url)
         name, default = (parts.hostname or "").rstrip("."), _PORTS[parts.scheme]
@@ -52,7 +52,7 @@ def site_of(url: str) -> Site | None:
 
 
 def parse_url(written: str) -> tuple[str, Site]:
-    """From an address as people type it. It is rebuilt, so that every parser reads one host."""
+    """Parse an address as people type it, and rebuild it so that every parser reads one host."""
     url = well_formed(written).strip().strip('<>"`').replace("\\", "/")
     if "://" not in url:
         guess = site_of(f"http://{url}")
@@ -76,7 +76,7 @@ class HostPolicy:
         self._shell, self._permissions = workspace.shell, permissions
 
     async def own(self, site: Site, *, wait: bool = False) -> Site | None:
-        """Where to connect, if a job of this session listens there. One may be about to."""
+        """Return where to connect if one of this session's jobs listens there, or soon does."""
         for _ in range(int(STARTING_SECONDS * 4) if wait else 1):
             jobs = [job for job in self._shell.jobs.values() if job.active]
             if not site.local or not jobs:
@@ -95,17 +95,17 @@ class HostPolicy:
         return None
 
     def allowed(self, tool: str, url: str, site: Site) -> bool:
-        """By a rule."""
+        """Return whether a rule allows the request."""
         return self._permissions.allows(*_request(tool, url, site, ""))
 
     async def refusal(self, context: Context, tool: str, url: str, site: Site, why: str) -> str:
-        """Empty when a rule or the user allows it."""
+        """Return why the request is refused, or nothing if a rule or the user allows it."""
         denial = await self._permissions.check(context, *_request(tool, url, site, why))
         return denial.reason if denial else ""
 
 
 def approval_detail(url: str, site: Site) -> str:
-    """What a question should add to its one line."""
+    """Return what an approval question should add to its summary."""
     mine = "This is a service on your machine, not a server that the agent started."
     return "\n".join([url] * (one_line(url) != url) + [mine] * site.local)
 

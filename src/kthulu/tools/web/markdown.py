@@ -38,7 +38,7 @@ class _Page(BeautifulSoup):
 
 
 def markdown(html: bytes, encoding: str | None, url: str, fragment: str) -> str:
-    """From the element that `fragment` names, if the page has it."""
+    """Convert a page, starting at the element that `fragment` names if it has one."""
     with warnings.catch_warnings(action="ignore"):  # they would land on the user's screen
         page = _Page(html, "html.parser", from_encoding=_encoding(html, encoding))
     title = page.title.get_text(strip=True) if page.title else ""
@@ -75,7 +75,7 @@ def markdown(html: bytes, encoding: str | None, url: str, fragment: str) -> str:
 
 
 def _encoding(html: bytes, sent: str | None) -> str | None:
-    """As a browser chooses: a BOM, the header, the page's own word, and Latin-1 means Windows'."""
+    """Choose as a browser does: BOM, header, then `<meta>`. Latin-1 means Windows-1252."""
     if html.startswith(_BOMS):
         return EncodingDetector.strip_byte_order_mark(html)[1]
     name = sent or EncodingDetector.find_declared_encoding(html, is_html=True) or "utf-8"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import one_line, well_formed
-from kthulu.tools.web import BrowserArguments
+from kthulu.tools.web.arguments import BrowserArguments
 
 if TYPE_CHECKING:
     from playwright.async_api import Locator, Page
@@ -46,7 +46,7 @@ async def act(page: "Page", call: BrowserArguments) -> None:
 
 
 async def _element(page: "Page", written: str) -> "Locator":
-    """By its ref or, as models often try, by its label, its words or a CSS selector."""
+    """Find an element by its ref or, as models often try, its label, text or CSS selector."""
     from playwright.async_api import Error
 
     name = well_formed(written).strip()
@@ -71,7 +71,7 @@ async def _element(page: "Page", written: str) -> "Locator":
 
 
 async def _pick(select: "Locator", written: str) -> None:
-    """By its words or its value, in any letter case."""
+    """Select an option by its label or value, in any letter case."""
     options = await select.evaluate("each => [...each.options].map(o => [o.label, o.value])")
     exact = (at for at, names in enumerate(options) if written in names)
     alike = (at for at, names in enumerate(options) if written.lower() in map(str.lower, names))
@@ -82,6 +82,6 @@ async def _pick(select: "Locator", written: str) -> None:
 
 
 def _keys(written: str) -> str:
-    """Playwright knows `Control+a`, and not `ctrl + a`."""
+    """Normalise a key combination, since Playwright knows `Control+a` and not `ctrl + a`."""
     keys = (key.strip() for key in written.split("+"))
     return "+".join(_KEYS.get(re.sub(r"[ _]", "", key.lower()), key) for key in keys)

@@ -13,7 +13,7 @@ _ONLY_READ = re.compile(
 
 
 def compact(snapshot: str) -> str:
-    """Wrappers go, and so do the refs of plain text, which can be named by its words."""
+    """Drop wrapper elements, and the refs of plain text, which can be named by its words."""
     lines, kept = list[str](), list[int]()
     for line in snapshot.splitlines():
         depth, text = len(line) - len(line.lstrip()), line.strip().removeprefix("- ")

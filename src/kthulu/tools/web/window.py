@@ -36,7 +36,7 @@ _FLAGS = (
 class BrowserWindow:
     def __init__(self, workspace: Workspace, gate: ConnectionGate) -> None:
         self.reports: Counter[str] = Counter()
-        """Console errors and the like, since the model was last told."""
+        """Console errors and the like that the model has not been told of yet."""
         self._workspace, self._gate, self._proxy = workspace, gate, SocksProxy(gate.route)
         # A `file:` page could embed any other file. One from here gets what the guard gives.
         self._files = f"http://{os.urandom(6).hex()}.localhost"
@@ -75,12 +75,12 @@ class BrowserWindow:
         self._context = context
 
     async def page(self) -> pw.Page:
-        """The newest, so that a pop-up is followed and its opener comes back when it closes."""
+        """Return the newest page, so that a pop-up is followed and its opener comes back."""
         assert self._context is not None
         return self._context.pages[-1] if self._context.pages else await self._context.new_page()
 
     async def settle(self) -> None:
-        """Until requests have been quiet a moment. Some pages never are."""
+        """Wait until requests have been quiet for a moment, or time out, as some pages do."""
         self._last_activity = started = time.monotonic()
         while self._loading or time.monotonic() - self._last_activity < QUIET_SECONDS:
             if time.monotonic() - started > SETTLE_SECONDS:
@@ -114,7 +114,7 @@ class BrowserWindow:
             self._wanted(request.url, navigation=request.is_navigation_request())
 
     def _wanted(self, url: str, *, navigation: bool) -> None:
-        """A stranger's page has a dozen trackers, which are not worth a question each."""
+        """Report a request. A remote page's trackers are blocked without a question each."""
         pages = self._context.pages if self._context else []
         top = site_of(pages[-1].url) if pages else None
         may_ask = navigation or top is None or top.local or self._workspace.user.yes

@@ -172,6 +172,7 @@ class Copy:
         search_path = filter(None, (str(python), shell.variables.get("PYTHONPATH")))
         shell.variables["PYTHONPATH"] = os.pathsep.join(search_path)
         shell.variables["GIT_CEILING_DIRECTORIES"] = str(self._mirror)
+        shell.variables["UV_NO_SYNC"] = "1"  # or `uv run` would rebuild the project, offline
         shell.mark = self._folder.name + shell.mark  # so that the copy's watchdog ends them first
         shell.rewrite = lambda command: relocation.text(original.shell.rewrite(command))
         return workspace

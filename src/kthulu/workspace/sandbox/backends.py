@@ -22,7 +22,7 @@ class Backend(Protocol):
     """Where the overlay of each of the user's caches is mounted."""
 
     def command(self, layout: Layout) -> list[str]:
-        """What to put before a command."""
+        """Return the words to put before a command."""
 
 
 class Bubblewrap(Backend):
@@ -92,7 +92,7 @@ KINDS: dict[str, dict[str, _Kind]] = {
 
 
 def choose(caches: Caches, layout: Layout) -> tuple[Backend | None, list[str]]:
-    """The first that can run a command, and why each before it could not."""
+    """Return the first backend that can run a command, and why each before it could not."""
     reasons: list[str] = []
     for name, kind in KINDS.get(sys.platform, {}).items():
         backend = None

@@ -14,7 +14,7 @@ _GPUS = ("dri", "kfd", "dxg", "accel", "nvidia*")
 
 
 def command(bwrap: str, layout: Layout, overlays: Mapping[Path, Path]) -> list[str]:
-    """To be run inside the session's namespaces."""
+    """Return the bwrap command, which is to be run inside the session's namespaces."""
     mounts: list[tuple[Path, list[object]]] = []
 
     def bind(option: str, path: Path, source: Path | str | None = None) -> None:
@@ -57,7 +57,7 @@ def command(bwrap: str, layout: Layout, overlays: Mapping[Path, Path]) -> list[s
 
 
 def _identity(layout: Layout) -> list[str]:
-    """Either a user namespace or a process table keeps a command from bubblewrap's own process."""
+    """Return the options that keep a command from reaching bubblewrap's own process."""
     if os.getuid() or not layout.folder.stat().st_uid:
         return ["--unshare-user", "--cap-drop", "ALL"]
     # Root in another user's project: in a user namespace it could not write there.
@@ -66,7 +66,7 @@ def _identity(layout: Layout) -> list[str]:
 
 
 def _pinned_folders(layout: Layout) -> list[Path]:
-    """A mount point cannot be renamed, so `.git` cannot be swapped for a copy with other hooks."""
+    """Return folders to mount on themselves, so that `.git` cannot be swapped for another."""
     folders = [p for path in layout.protected for p in path.parents if p.name[:1] == "."]
     folders += [parent for path in layout.hidden for parent in path.parents]
     closed = (*layout.protected, *layout.hidden)
@@ -80,7 +80,7 @@ def _pinned_folders(layout: Layout) -> list[Path]:
 
 
 def _sockets(layout: Layout) -> Iterator[Path]:
-    """A read-only mount does not stop a connection to a socket on it."""
+    """Yield the sockets to cover, since a read-only mount does not stop a connection."""
     with suppress(OSError):
         table = os.fsdecode(Path("/proc/net/unix").read_bytes())
         names = {line.split(None, 7)[-1] for line in table.splitlines()}

@@ -17,7 +17,7 @@ class Cache(Struct, frozen=True):
     downloads: bool = False
     """It holds packages, so with no network the user's, read-only, beats an empty one."""
     shared: tuple[str, ...] = ()
-    """What a private one links to."""
+    """A private cache links to these entries of the user's."""
 
     @property
     def name(self) -> str:
@@ -44,7 +44,7 @@ CACHES = (
 
 
 class Caches:
-    """An overlay shows the user's cache and keeps the changes apart. Else a variable moves it."""
+    """Each cache gets an overlay that keeps changes apart, or else is moved by its variable."""
 
     def __init__(self, store: Path, scratch: Path, writable: tuple[Path, ...]) -> None:
         self.moved = private_folder(store / "moved")
@@ -56,7 +56,7 @@ class Caches:
                 self._layers = store / "layers"
 
     def overlays(self) -> list[tuple[Path, Path, Path, Path]]:
-        """For each: the user's cache, the changes, the kernel's work folder, where to mount."""
+        """Return, for each cache, its folder, its changes, the work folder and the mount point."""
         with suppress(OSError):
             CACHES[0].path.mkdir(mode=0o700, exist_ok=True)  # many tools ignore the variable
         return [

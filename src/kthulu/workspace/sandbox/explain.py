@@ -91,7 +91,7 @@ def blocked(
 
 
 def _masked(sandbox: Sandbox, guard: Guard, output: str) -> Blocked | None:
-    """Git takes a file that it may not read for a changed one, and then cannot store it."""
+    """Explain a denied file that git shows as changed and cannot store."""
     for path in sandbox.masked:
         name, rule = guard.show(path), guard.no_read.covering(path, folder=path.is_dir())
         said = r"(?m)(^ ?[MDT] +|(modified|deleted|typechange): +|(error|fatal): .*)"

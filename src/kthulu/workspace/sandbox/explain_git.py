@@ -1,4 +1,4 @@
-"""Git goes on when it cannot write a protected file, so running it again seldom finishes it."""
+"""Explains a git command that went on past a protected file, and so is left half done."""
 
 import re
 import shlex
@@ -20,13 +20,17 @@ class Blocked(Struct, frozen=True):
     reason: str
     cure: str
     may_run_outside: bool = True
-    """False when it is a deny rule, or when the sandbox is probably not the cause."""
+    """This is False for a deny rule, or when the sandbox is probably not the cause."""
     follow_up: str = ""
-    """The command that does what was left undone, where the first cannot be run again."""
+    """This command does what was left undone, where the first cannot be run again."""
     warns: bool = False
-    """It leaves something amiss that the user should hear of."""
+    """The user should be warned of the state that the command left."""
     misleads: bool = False
     """The output is wrong, even where the command succeeded."""
+
+    @property
+    def note(self) -> str:
+        return f"[Sandbox: {self.reason}. Do not work around it. {self.cure}]"
 
 
 def explain_git_failure(guard: Guard, command: str, output: str, *, failed: bool) -> Blocked | None:
@@ -73,14 +77,14 @@ def explain_git_failure(guard: Guard, command: str, output: str, *, failed: bool
 
 
 def files_not_replaced(guard: Guard, output: str) -> list[str]:
-    """The protected files that git says it could not write, from the repository's root."""
+    """Return the protected files that git says it could not write, from the repository's root."""
     names = re.findall(rf"unable to unlink (?:old )?'([^'\n]+)'{_STOPPED}", output)
     top, protected = repo_root(guard.root), protected_in(guard.root) if names else []
     return [n for n in dict.fromkeys(names) if any(map((top / n).is_relative_to, protected))]
 
 
 def _rename_section_command(top: Path, command: str) -> str:
-    """Only the branch's own log still has its old name."""
+    """Return the command that moves a renamed branch's config. Its reflog has the old name."""
     found = re.search(r"branch\s+(?:-[mM]|--move)\s+(?:[\w./-]+ +)?([\w./-]+)", command)
     for git in git_folders(top)[-1:]:
         with suppress(OSError, IndexError):

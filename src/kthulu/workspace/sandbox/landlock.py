@@ -42,7 +42,7 @@ def version() -> int:
 
 
 def paths_except(path: str, hidden: list[str]) -> Iterator[str]:
-    """Landlock only grants, so to hide something is to grant all that lies beside it."""
+    """Yield all that lies beside the hidden paths, since Landlock can only grant."""
     within = [each for each in hidden if each.startswith(path.rstrip("/") + "/")]
     if path in hidden or os.path.islink(path):
         return
@@ -88,7 +88,7 @@ def restrict(spec: dict[str, Any], abi: int) -> None:
 
 
 def filter_sockets(*, unix: bool, tcp: bool, rest: bool) -> None:
-    """Seccomp refuses the kinds of socket that Landlock cannot judge here. True allows."""
+    """Refuse, with seccomp, the kinds of socket that Landlock cannot judge. True allows a kind."""
     load, equal, at_least, mask, done = 0x20, 0x15, 0x35, 0x54, 0x06
     yes, no = (done, 0, 0, 0x7FFF0000), (done, 0, 0, 0x50000 | errno.EACCES)
     machine, socket_call = MACHINES[os.uname().machine]

@@ -17,7 +17,7 @@ LARGE_FOLDER = 200
 
 
 class Layout(Struct, frozen=True):
-    """Everything else is read-only. Where paths nest, the deepest decides."""
+    """Whatever is not listed is read-only. Where paths nest, the deepest decides."""
 
     folder: Path
     temporary: Path
@@ -31,7 +31,7 @@ class Layout(Struct, frozen=True):
 
 
 def covered(rules: PathRules, roots: tuple[Path, ...], *, whole: bool) -> list[Path]:
-    """What the rules cover now. Without `whole`, folders are given file by file.
+    """Return the paths that the rules cover now. Without `whole`, folders are given by file.
 
     That is because git would take the files of an emptied folder for deleted. A large folder is
     then left out: rules name `build/` to save tokens, and the build still has to run.

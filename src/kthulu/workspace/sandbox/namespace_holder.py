@@ -59,7 +59,7 @@ def overlay(lower: str, upper: str, work: str, target: str) -> bool:
 
 
 def serve(channel: socket.socket) -> None:
-    """Hands out sockets of this network, and its tables of listeners."""
+    """Hand out sockets of this network, and its tables of listeners."""
     while request := channel.recv(16).decode():
         try:
             if request.isdigit():

@@ -15,14 +15,14 @@ _KINDS = {"user": "--user", "mnt": "--mount", "pid": "--pid", "net": "--net"}
 
 
 class UnavailableError(Exception):
-    """This machine cannot do it, and why."""
+    """This machine cannot run a backend. The text says why."""
 
 
 class Namespaces:
     def __init__(
         self, *, network: bool, overlays: Sequence[Sequence[Path]] = (), bwrap: str | None = None
     ) -> None:
-        """With `bwrap`, that makes them: AppArmor may allow it what it denies other programs."""
+        """If given, `bwrap` makes the namespaces, since AppArmor may allow only it to."""
         nsenter = programs.program("nsenter")
         if nsenter is None:
             raise UnavailableError("nsenter, of util-linux, is not installed")
@@ -54,7 +54,7 @@ class Namespaces:
                 raise UnavailableError(said.rpartition("\n")[2] or "namespaces could not be made")
         self.overlaid = {Path(each) for each in json.loads(reply)}
         self.enter = [nsenter, "--preserve-credentials"]
-        """What to put before a command."""
+        """Put these words before a command to run it in the namespaces."""
         for (kind, option), space in zip(_KINDS.items(), self._spaces, strict=True):
             if os.fstat(space).st_ino != os.stat(f"/proc/self/ns/{kind}").st_ino:
                 self.enter.append(f"{option}=/proc/{os.getpid()}/fd/{space}")
@@ -76,7 +76,7 @@ class Namespaces:
         return inside
 
     def tables(self) -> str:
-        """`/proc/net/tcp` and `tcp6`, as they read inside."""
+        """Return the text of `/proc/net/tcp` and `tcp6` inside the namespaces."""
         text = ""
         for table in (self._ask("tcp"), self._ask("tcp6")):
             if table is not None:

@@ -1,4 +1,4 @@
-"""Carries TCP between this machine's loopback and the sandbox's, in either direction."""
+"""Forwards TCP between this machine's loopback and the sandbox's, in either direction."""
 
 import asyncio
 import socket
@@ -18,7 +18,7 @@ _MakeSocket = Callable[[int], socket.socket]
 
 
 def listeners(tables: str) -> dict[int, str]:
-    """An address for each port that listens, from the text of `/proc/net/tcp` and `tcp6`."""
+    """Return an address for each listening port in the text of `/proc/net/tcp` and `tcp6`."""
     found: dict[int, str] = {}
     for fields in map(str.split, tables.splitlines()):
         if fields[3:4] == [_LISTENING]:
@@ -50,7 +50,7 @@ class PortForwarder:
                     self._run(self._accept(listener, partial(_connect, _outside, _LOOPBACKS, port)))
 
     def follow(self, wanted: Callable[[], bool], notify: Callable[[int, int], None]) -> None:
-        """Forward what listens inside for as long as `wanted`. A test's brief server never is."""
+        """Poll for ports that listen inside and forward them, for as long as `wanted`."""
 
         async def poll() -> None:
             while wanted():

@@ -27,7 +27,7 @@ Snapshot = dict[str, tuple[int, bytes]]
 class RestoredFile(Struct, frozen=True):
     path: Path
     aside: Path | None
-    """Where the command's version is. None if the command deleted the file."""
+    """The command's version is kept here. It is None if the command deleted the file."""
 
     def __str__(self) -> str:
         where = f" (the changed one is in {self.aside.parent})" if self.aside else ""
@@ -45,7 +45,7 @@ class ProtectedWatch:
         self._mounted = {path: _identity(path.parent) for path in mounted}
 
     def restore(self) -> list[RestoredFile]:
-        """What was put back, and where its replacement went."""
+        """Restore the protected files that have changed, and return them."""
         for path in self._paths():
             if path not in self._before:
                 self._before[path] = _as_git_makes_it(path)
@@ -88,7 +88,7 @@ class ProtectedWatch:
 
 
 def reinstate(put_back: RestoredFile) -> None:
-    """The command's version, after all. Only on the user's word."""
+    """Bring back the command's version of a file, once the user has approved it."""
     path = put_back.path
     if any(parent.is_symlink() for parent in path.parents):
         raise OSError(f"a folder above {path} has become a link")
@@ -105,7 +105,7 @@ def _identity(folder: Path) -> int:
 
 
 def _as_git_makes_it(path: Path) -> Snapshot:
-    """For a repository or worktree that a command created."""
+    """Return what git itself would have put there, in a repository that a command created."""
     now = _snapshot(path)
     if ".git" not in path.parts or path.name not in IN_GIT:
         return now

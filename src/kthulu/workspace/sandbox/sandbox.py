@@ -23,11 +23,10 @@ from kthulu.workspace.sandbox.protected_watch import ProtectedWatch, RestoredFil
 from kthulu.workspace.secrets.variables import harmless_variables
 
 Launch = tuple[list[str], dict[str, str]]
-"""A command line and its environment."""
 
 
 class Sandbox:
-    """Blocks while it tries what this machine has, so make it in a thread."""
+    """The constructor blocks while it tries this machine's backends, so call it in a thread."""
 
     def __init__(self, guard: Guard, scratch: Path, own_ports: Callable[[], set[int]]) -> None:
         self.settings: SandboxSettings = guard.sandbox
@@ -44,9 +43,9 @@ class Sandbox:
         self._found_protected = {p for root in guard.roots for p in protected_in(root)}
         self._caches = Caches(self._state / "cache", self._scratch, self._writable)
         self.masked: list[Path] = []
-        """What `Read` rules hid from the latest command."""
+        """`Read` rules hid these paths from the latest command."""
         self.restored: list[RestoredFile] = []
-        """Since it was last cleared."""
+        """These files have been restored since the list was last cleared."""
         self._watch: ProtectedWatch | None = None
         self._ports: PortForwarder | None = None
         self.backend, self.skipped_backends = backends.choose(self._caches, self._layout())
@@ -57,11 +56,11 @@ class Sandbox:
 
     @property
     def forwarded(self) -> Mapping[int, int]:
-        """For each port that a job listens on, the one that reaches it from outside."""
+        """Map each port that a job listens on to the one that reaches it from outside."""
         return self._ports.forwarded if self._ports else {}
 
     def weakness(self) -> str:
-        """What the user should know before leaving it alone."""
+        """Return a warning about what this backend cannot protect, if there is any."""
         if self.backend is None or self.backend.name != "Landlock":
             return ""
         open_to = [str(p) for p in self.hidden if any(map(p.is_relative_to, self._writable))]
@@ -76,7 +75,7 @@ class Sandbox:
         read_only: bool = False,
         git: str = "",
     ) -> Launch:
-        """`git` is the command's text, where it runs nothing but everyday git."""
+        """Return the sandboxed command and environment. `git` is its text if it is only git."""
         assert self.backend is not None
         if self.backend.namespaces and not self.backend.namespaces.alive:
             await self._restart()
@@ -139,7 +138,7 @@ class Sandbox:
         return backend.command(layout)
 
     def _denied(self, read_only: bool, git: str) -> tuple[list[Path], set[Path]]:
-        """What to hide, and what git may read: it has the same bytes in its history anyway."""
+        """Return what to hide, and what git may read since its history has the same bytes."""
         guard = self._guard
         hidden = covered(guard.no_read, guard.roots, whole=read_only)
         if not (git and hidden):
@@ -153,7 +152,7 @@ class Sandbox:
     def _layout(
         self, backend: backends.Backend | None = None, read_only: bool = False, git: str = ""
     ) -> Layout:
-        """Without a backend, the least that shows whether one works."""
+        """Return a command's layout or, without a backend, a minimal one for trying backends."""
         guard, settings = self._guard, self.settings
         writable = tuple(p for p in self._writable if Path(os.path.realpath(p)) == p)
         if backend is None:
@@ -187,7 +186,7 @@ class Sandbox:
         )
 
     def _tools_in_temporary(self) -> list[Path]:
-        """The private /tmp must not take away an interpreter or a home in the real one."""
+        """Return the interpreters and home folders in /tmp, which a private /tmp would hide."""
         folders = [Path(each) for each in os.get_exec_path() if os.path.isabs(each)]
         folders = [each.parent if each.name == "bin" else each for each in folders]
         folders += [Path.home(), Path(sys.prefix), Path(sys.base_prefix)]

@@ -23,7 +23,7 @@ _BASE = """(version 1)
 
 
 def command(layout: Layout, other_ports: Collection[int]) -> list[str]:
-    """Paths travel as parameters, so that no name can be read as part of the profile."""
+    """Return the sandbox-exec command. Paths are parameters, so none is read as profile text."""
     paths: dict[Path, str] = {}
 
     def name(path: Path) -> str:
@@ -63,7 +63,7 @@ def command(layout: Layout, other_ports: Collection[int]) -> list[str]:
 
 
 def listening() -> set[int]:
-    """macOS has one loopback for all, so other programs' servers are ruled out port by port."""
+    """Return the listening ports. macOS has one loopback, so they are denied one by one."""
     with suppress(OSError, subprocess.TimeoutExpired):
         netstat = ["/usr/sbin/netstat", "-an", "-p", "tcp"]
         table = subprocess.run(netstat, capture_output=True, text=True, timeout=10).stdout

@@ -1,4 +1,4 @@
-"""Which of a checkout's files count, and what each holds."""
+"""Lists the files of a checkout that a worktree takes, and stores their content."""
 
 import hashlib
 import os
@@ -19,7 +19,7 @@ _GENERATED_SUFFIXES = (".pyc", ".coverage", ".tsbuildinfo", ".o", ".DS_Store", "
 
 
 class Contents(Objects):
-    """Keeps a copy only of what the starting commit lacks; git holds the rest."""
+    """An object store that keeps only what the starting commit lacks, since git has the rest."""
 
     def __init__(self, folder: Path, repository: Path, commit: str) -> None:
         super().__init__(folder)
@@ -47,7 +47,7 @@ class Contents(Objects):
         return self.survey(folder, [name])[name]
 
     def survey(self, top: str, names: Iterable[str]) -> dict[str, Entry | None]:
-        """Never through a link to a folder: this process can read what a command cannot."""
+        """Describe these files. No link is followed, since this process is not sandboxed."""
         found: dict[str, Entry | None] = {}
         for parent, group in groupby(sorted(names), os.path.dirname):
             folder = os.path.join(top, parent) if parent else top
@@ -71,7 +71,7 @@ class Contents(Objects):
 
 
 def ignored_in(top: Path, options: Collection[str] = ()) -> list[str]:
-    """Ignored files, and ignored folders with a slash and without what they hold."""
+    """Return ignored files, and ignored folders with a trailing slash and without their files."""
     rows = git.rows(top, *options, *_LISTING, "--ignored", "--directory")
     # Git goes into a folder that ignores itself, as caches and virtual environments do.
     own = {row.removesuffix(".gitignore") for row in rows if row.endswith("/.gitignore")}
@@ -86,7 +86,7 @@ def package_folders(top: Path) -> tuple[str, ...]:
 
 
 def ignored_files_in(top: Path, options: Collection[str]) -> Iterator[str]:
-    """Every ignored file, at any depth, apart from packages, caches and compilers' output."""
+    """Yield every ignored file, apart from packages, caches and compilers' output."""
     waiting = [name.removesuffix("/") for name in ignored_in(top, options)]
     while waiting:
         path = os.fsencode(top / (name := waiting.pop()))
@@ -101,7 +101,7 @@ def ignored_files_in(top: Path, options: Collection[str]) -> Iterator[str]:
 def names_in(
     top: Path, options: Collection[str] = (), large: Callable[[str], bool] = lambda _: False
 ) -> list[str]:
-    """What git tracks or would, and ignored files, such as `.env`, outside ignored folders.
+    """Return what git tracks or would, and ignored files such as `.env` outside ignored folders.
 
     `large` chooses among the ignored ones that are not small. A repository inside it is one name.
     """

@@ -1,4 +1,4 @@
-"""A worktree is no way around what is closed in the checkout that it came from."""
+"""The path guard of a worktree: what is off limits in the checkout is off limits here too."""
 
 import os
 from pathlib import Path
@@ -63,7 +63,7 @@ class WorktreeGuard(Guard):
         super().configure(replace(settings, add_dirs=added, sandbox=sandbox))
 
     def _allow_packages(self) -> None:
-        """Where its links lead. What is lent is readable even inside a hidden folder."""
+        """Make the checkout's linked packages readable, even inside a hidden folder."""
         record, checkout = self._worktree.record, self._checkout
         folders = (Path(record.repository, name) for name in record.lent)
         others, hidden = (

@@ -25,7 +25,7 @@ class Merge:
         """`force` takes the worktree's version of each file that it changed."""
         self._top, self._contents = top, worktree.contents
         self.work, inner = self._work(worktree)
-        """What was done in the worktree, by the paths that it would go to."""
+        """The worktree's changes, by the paths that they would go to."""
         # To take back the step from its files to their base is to make that step, three ways.
         backwards = [Change(each.path, each.after, each.before) for each in self.work]
         plan = revert.plan(self._contents, backwards, self._contents.look, force)
@@ -37,7 +37,7 @@ class Merge:
 
     @property
     def files(self) -> list[str]:
-        """Those that it would change, or cannot."""
+        """Return the files that merging would change, or cannot."""
         names = (self.name(each.path) for each in self.changes if not each.is_folder)
         return sorted({*names, *self.conflicts})
 
@@ -66,7 +66,7 @@ class Merge:
             raise ToolError(f"Nothing was applied. {self.name(path)} cannot be written: {why}.")
 
     def _work(self, worktree: Worktree) -> tuple[list[Change], list[str]]:
-        """Also the repositories that were made, or checked out, inside it."""
+        """Return the worktree's changes, and the repositories that were made inside it."""
         base, look = worktree.base, self._contents.look
         now = self._contents.survey(str(worktree.top), {*base, *worktree.names(self._top)})
         folders = [name for name, entry in now.items() if entry and entry.is_folder]
@@ -85,7 +85,7 @@ class Merge:
 
 
 def unmerged(worktree: Worktree, top: Path) -> str:
-    """What it holds that the checkout at `top` lacks, in a few words. Empty for nothing."""
+    """Return a few words on what the worktree has that the checkout lacks, or an empty string."""
     try:
         merge, commits = Merge(worktree, top), worktree.commits()
         outputs = ignored_outputs(worktree, top)
@@ -97,13 +97,13 @@ def unmerged(worktree: Worktree, top: Path) -> str:
 
 
 def ignored_outputs(worktree: Worktree, top: Path) -> str:
-    """Words for the ignored files that only it has. Empty for none."""
+    """Return a phrase that names the ignored files that only the worktree has, if any."""
     names = ", ".join(map(text_diff.printable_name, worktree.outputs(top)))
     return names and f"ignored files to copy by hand (such as {names})"
 
 
 def remove_if_clean(worktree: Worktree, top: Path) -> str:
-    """Remove it if it is clean. Otherwise it stays, and this says what it holds."""
+    """Remove the worktree if it is clean, and otherwise return what it holds."""
     try:
         held = unmerged(worktree, top)
         if not held:
@@ -115,7 +115,6 @@ def remove_if_clean(worktree: Worktree, top: Path) -> str:
 
 
 def kept_notice(worktree: Worktree, held: str) -> str:
-    """For the user."""
     return (
         f"Worktree {worktree.name} is kept in {worktree.top} with {held}. "
         f"`kthulu worktrees apply {worktree.name}` brings the work here; `diff` and `discard` "

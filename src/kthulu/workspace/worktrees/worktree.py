@@ -1,4 +1,4 @@
-"""One worktree, from its making to its removal. Everything here blocks."""
+"""Creates, finds and removes worktrees. Everything here blocks."""
 
 import filecmp
 import json
@@ -45,16 +45,16 @@ class WorktreeRecord(Struct, frozen=True):
     repository: str
     """The top of the user's own checkout."""
     folder: str
-    """The project's folder, from there."""
+    """The project's folder, relative to `repository`."""
     commit: str
     branch: str
     git_dir: str
     created: float
     format: int = FORMAT
     lent: tuple[str, ...] = ()
-    """The folders of installed packages that it has from the checkout."""
+    """These folders of installed packages are linked from the checkout."""
     session: str = ""
-    """Whose sub-agent it was made for."""
+    """The session for whose sub-agent the worktree was made."""
 
 
 class Worktree:
@@ -70,7 +70,7 @@ class Worktree:
 
     @cached_property
     def base(self) -> dict[str, Entry]:
-        """Its files as they were when it was made."""
+        """Return the worktree's files as they were when it was made."""
         try:
             rows = json.loads((self._state / "base.json").read_bytes())
             return msgspec.convert(rows, dict[str, Entry])
@@ -85,7 +85,7 @@ class Worktree:
         return self._lock is None and locks.is_held(self._state / "lock")
 
     def claim(self) -> None:
-        """Until `release`, nobody else works in it, applies it or removes it."""
+        """Lock the worktree, so that nobody else works in it, applies it or removes it."""
         if self._lock is None:
             self._lock = locks.take(self._state / "lock")
         if self._lock is None:
@@ -97,14 +97,14 @@ class Worktree:
             self._lock = None
 
     def names(self, checkout: Path) -> list[str]:
-        """What applying compares: not a large ignored file that the checkout has too."""
+        """Return the files to compare, without large ignored files that the checkout has too."""
         names = names_in(self.top, self._options, lambda name: not os.path.lexists(checkout / name))
         with suppress(FileNotFoundError):
             names += filter(None, os.fsdecode((self._state / "written").read_bytes()).split("\0"))
         return names
 
     def outputs(self, checkout: Path) -> list[str]:
-        """Up to 5 ignored files that applying would leave behind, and that the checkout lacks."""
+        """Return up to 5 ignored files that the checkout lacks and applying would leave behind."""
         applied = {*self.base, *self.names(checkout)}
 
         def is_only_here(name: str) -> bool:
@@ -115,14 +115,14 @@ class Worktree:
         return sorted(islice(filter(is_only_here, rest), 5))
 
     def note_written(self, path: Path) -> None:
-        """What a file tool writes is work, even where git ignores it."""
+        """Record that a file tool wrote a path, which is then applied even if git ignores it."""
         lent = any(path.is_relative_to(self.top / name) for name in self.record.lent)
         if path.is_relative_to(self.top) and path != self.top and not lent:
             with (self._state / "written").open("ab") as file:
                 file.write(os.fsencode(path.relative_to(self.top)) + b"\0")
 
     def commits(self) -> int:
-        """How many it has that the user's own branch lacks."""
+        """Return how many commits the worktree has that the user's branch lacks."""
         repository, record = Path(self.record.repository), self.record
         own = git.line(self.top, *self._options, "rev-parse", "HEAD")
         tips = ("--ignore-missing", own, f"refs/heads/{record.branch}")
@@ -131,7 +131,7 @@ class Worktree:
         )
 
     def remove(self) -> str:
-        """No commit goes with it. Returns the branch that stays to hold them, if one does."""
+        """Remove the worktree, and return the branches that are kept for their commits."""
         repository, branch, kept = Path(self.record.repository), self.record.branch, ""
         with _REGISTERING:
             if os.path.isdir(self.record.git_dir):
@@ -165,7 +165,7 @@ class Worktree:
 
     @property
     def _options(self) -> tuple[str, str]:
-        """By the record, whatever a command has made of its `.git`."""
+        """Return git's options from the record, since a command may have changed `.git`."""
         return f"--git-dir={self.record.git_dir}", f"--work-tree={self.top}"
 
 
@@ -175,7 +175,7 @@ def new_name(label: str) -> str:
 
 
 def head(top: Path) -> str:
-    """The commit that a worktree would start from."""
+    """Return the commit that a worktree would start from."""
     if not os.path.exists(top / ".git"):
         raise UsageError(
             f"A worktree needs a git repository, and {top} is not in one. "
@@ -196,7 +196,7 @@ def create(
     *,
     starting: Callable[[int], object] = lambda count: None,
 ) -> Worktree:
-    """A claimed copy of the checkout that holds `source`, uncommitted work included.
+    """Create and claim a copy of the checkout that holds `source`, with uncommitted work.
 
     `origin` is the user's own project folder: not `source`, where that is itself in a worktree.
     `starting` is told how many files are about to be copied.
@@ -264,13 +264,13 @@ def _load(name: str) -> Worktree | None:
 
 
 def list_worktrees(origin: Path) -> list[Worktree]:
-    """Those of the repository that holds this folder, the oldest first."""
+    """Return the worktrees of the repository that holds this folder, the oldest first."""
     repository = str(repo_root(origin))
     return [each for each in _all() if each.record.repository == repository]
 
 
 def orphaned_worktrees() -> list[Worktree]:
-    """Those whose repository has been moved or deleted."""
+    """Return the worktrees whose repository has been moved or deleted."""
     return [each for each in _all() if not os.path.exists(f"{each.record.repository}/.git")]
 
 
