@@ -267,7 +267,9 @@ async def test_commits_from_a_subfolder_and_a_worktree(boxed, kind, project, use
     for root in (project / "sub", user / "tree"):
         box = await boxed(kind, root=root)
         await box.ok("touch a && git add a && git commit -m Second")
-        await box.fails(f"echo x > {project}/.git/hooks/post-commit; touch {project}/top")
+        _, output = await box.run(f"echo x > {project}/.git/hooks/post-commit")
+        assert box.restored or re.search(REFUSED, output)
+        await box.run(f"touch {project}/top")  # bubblewrap may put it in the private /tmp
         assert not (project / ".git/hooks/post-commit").exists()
         assert not (project / "top").exists()
 

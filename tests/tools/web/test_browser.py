@@ -136,7 +136,7 @@ async def test_files_come_through_the_guard(opened, server, project, tmp_path, c
         await session.submit("Go")
         results = [e for e in session.state.events if isinstance(e, events.ToolResult)]
     outside, source, page, shot = results
-    assert "outside the project" in outside.content and source.is_error
+    assert "outside the project" in outside.content and "not an http" in source.content
     assert "Page: Scripted (page.html)" in page.content and "Read(.env)" in page.content
     assert "made-up secret" not in str(server.requests)
     assert base64.b64decode(shot.images[0].base64).startswith(b"\x89PNG")
