@@ -245,6 +245,13 @@ async def test_a_file_that_is_no_longer_ignored_is_no_change(original, project):
         assert copy.changes() == {project / ".gitignore": b""}
 
 
+async def test_a_denied_or_merely_touched_file_is_no_change(original, project):
+    put(project, {"key": "a", "large": "x" * (2 << 20), "small": "x"})
+    async with open_copy(original("none", deny=("Read(key)",))) as copy:
+        await Box(copy.workspace).ok("touch large small; echo b > key")
+        assert copy.changes() == {}
+
+
 async def test_kthulu_home_may_lie_inside_the_project(original, project, monkeypatch):
     monkeypatch.setenv("KTHULU_HOME", str(project / "state"))
     put(project, {"a": "a", "state/token": "private"})
@@ -284,7 +291,7 @@ async def test_a_cancelled_copy_stops_and_is_removed(original, project, home, mo
     put(project, {str(n): "" for n in range(50)})
     started, copied = threading.Event(), []
 
-    def slowly(source, target):
+    def slowly(source, target, rewrite):
         started.set()
         time.sleep(0.1)
         copied.append(shutil.copy(source, target))

@@ -31,7 +31,7 @@ def communicate(
 
 @contextmanager
 def unblocking(folder: Path) -> Iterator[None]:
-    """While the block lasts, such pipes in the repository read as empty files.
+    """While the block lasts, make such pipes in the repository read as empty files.
 
     They are looked for only once git has been slow.
     """

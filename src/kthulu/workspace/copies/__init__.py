@@ -77,7 +77,7 @@ class Copy:
         self._relocation = Relocation({home().resolve(): home().resolve()} | moves)
         self._borrowed: list[Path] = []
         self._ignored: set[str] = set()
-        self._baseline: dict[Path, object] = {}
+        self._baseline: dict[str, object] = {}
 
     def path_of(self, original: Path) -> Path:
         """Return the place in the copy of one of the original's absolute paths."""
@@ -110,19 +110,21 @@ class Copy:
     def changes(self) -> dict[Path, bytes | None]:
         """Return the files that differ from when the copy was opened, by their original paths.
 
-        Ignored files, files that may not be read and symbolic links are left out.
+        Ignored files, installed packages, files that may not be read and links are left out.
         """
         changes: dict[Path, bytes | None] = {}
-        prefix = os.fsencode(f"{self._mirror}/")
-        for path in sorted({*self._baseline, *self._listed()}):
-            original = Path(self.as_original(str(path)))
-            if str(original) in self._ignored or os.path.islink(path):
+        guard, prefix = self.workspace.guard, os.fsencode(f"{self._mirror}/")
+        listed = (f"{root}/{name}" for root in guard.roots for name in files_under(root, guard))
+        for name in sorted({*self._baseline, *map(self.as_original, listed)} - self._ignored):
+            if self._fingerprint(name) == self._baseline.get(name):
                 continue
-            if self._fingerprint(path) != self._baseline.get(path):
+            original, path = Path(name), self.path_of(Path(name))
+            is_borrowed = any(map(original.is_relative_to, self._borrowed))
+            if guard.may_read(path) and not (is_borrowed or os.path.islink(path)):
                 data = self.read(original)
-                changes[original] = (
-                    data.replace(prefix, b"/") if data and not is_binary(data) else data
-                )
+                if data and not is_binary(data):
+                    data = data.replace(prefix, b"/")
+                changes[original] = data
         return changes
 
     async def build(self, files: Mapping[Path, bytes | None]) -> None:
@@ -149,7 +151,8 @@ class Copy:
                 (top / ".git").mkdir()
         self.workspace = self._new_workspace(builder.git_objects)
         self.write(files)
-        self._baseline = {path: self._fingerprint(path) for path in self._listed()}
+        self._baseline = {n: builder.digests.get(n) or self._fingerprint(n) for n in plan.sources}
+        self._baseline |= {str(path): self._fingerprint(str(path)) for path in files}
 
     def _new_workspace(self, git_objects: list[Path]) -> Workspace:
         original, relocation = self._original, self._relocation
@@ -177,14 +180,10 @@ class Copy:
         shell.rewrite = lambda command: relocation.text(original.shell.rewrite(command))
         return workspace
 
-    def _listed(self) -> list[Path]:
-        guard = self.workspace.guard
-        return [root / name for root in guard.roots for name in files_under(root, guard)]
-
-    def _fingerprint(self, path: Path) -> object:
+    def _fingerprint(self, original: str) -> object:
         """Return a value that changes with the file's content, or None for no regular file."""
         try:
-            with open_inside(self._mirror, path) as file:
+            with open_inside(self._mirror, self.path_of(Path(original))) as file:
                 status = os.fstat(file.fileno())
                 if status.st_size > MAX_HASHED_BYTES:
                     return status.st_size, status.st_mtime_ns
@@ -192,7 +191,7 @@ class Copy:
         except FileNotFoundError:
             return None
         except OSError:  # unreadable is not deleted
-            return self._baseline.get(path)
+            return self._baseline.get(original)
 
     def _expand_links(self, path: Path) -> None:
         """Turn each borrowed folder above a file into a folder of links, so that it can change."""

@@ -1,5 +1,6 @@
 """Creates the files of a copy, as its plan lists them."""
 
+import hashlib
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -23,6 +24,8 @@ class Builder:
         self.cancelled = threading.Event()
         self.git_objects: list[Path] = []
         """The original's object stores, which git reads from the copy."""
+        self.digests: dict[str, bytes] = {}
+        """The SHA-256 of each small source file, taken on the way so that it is read only once."""
         self._mirror, self._tops, self._relocation = mirror, tops, relocation
 
     def build(self, plan: Plan, withheld: Callable[[str], bool]) -> None:
@@ -32,7 +35,7 @@ class Builder:
             link_packages(Path(source), Path(target), relocation, withheld)
 
         self._each(plan.folders, lambda _, target: os.makedirs(target, exist_ok=True))
-        self._each(plan.sources, copy_file)
+        self._each(plan.sources, self._copy_source)
         # A database's address in `.env`, or a build folder's paths, must lead into the copy.
         self._each(plan.ignored, lambda source, target: copy_file(source, target, relocation.data))
         self._each(plan.symlinks, self._copy_symlink)
@@ -48,6 +51,13 @@ class Builder:
             # The user may delete a file meanwhile, and a container may have left one to root.
             with suppress(FileNotFoundError, PermissionError):
                 create(source, f"{self._mirror}{source}")
+
+    def _copy_source(self, source: str, target: str) -> None:
+        def record(data: bytes) -> bytes:
+            self.digests[source] = hashlib.sha256(data).digest()
+            return data
+
+        copy_file(source, target, record)
 
     def _copy_symlink(self, source: str, target: str) -> None:
         written, real = os.readlink(source), Path(os.path.realpath(source))

@@ -44,7 +44,7 @@ class WorktreeGuard(Guard):
             return self._top / path.relative_to(source) if path.is_relative_to(source) else path
 
         def existing_mirrors(paths: list[Path]) -> tuple[str, ...]:
-            """What may be written in the checkout may be written in the worktree instead."""
+            """Map the checkout's writable paths to those that exist in the worktree."""
             return tuple(str(each) for each in map(mirrored, paths) if os.path.exists(each))
 
         added = existing_mirrors(list(checkout.roots[1:]))
