@@ -12,56 +12,14 @@ from kthulu.workspace.shell_syntax import CommandLine, SimpleCommand, Word
 
 MAX_MATCHES = 10_000
 NULL_DEVICES = ("/dev/null", "/dev/stdout", "/dev/stderr")
-FILELESS_PROGRAMS = {
-    "echo",
-    "pwd",
-    "true",
-    "false",
-    "whoami",
-    "id",
-    "uname",
-    "nproc",
-    "which",
-    "type",
-    "tr",
-}
-FILELESS_PROGRAMS |= {"basename", "dirname", "seq", "printf", "date"}
-_READ_ONLY_PROGRAMS = {
-    "cat",
-    "head",
-    "tail",
-    "wc",
-    "ls",
-    "stat",
-    "du",
-    "df",
-    "cut",
-    "nl",
-    "tac",
-    "rev",
-    "od",
-}
-_READ_ONLY_PROGRAMS |= {
-    "diff",
-    "cmp",
-    "comm",
-    "paste",
-    "column",
-    "realpath",
-    "readlink",
-    "jq",
-    "strings",
-}
-_READ_ONLY_PROGRAMS |= {
-    "grep",
-    "egrep",
-    "fgrep",
-    "md5sum",
-    "sha1sum",
-    "sha256sum",
-    "cd",
-    *FILELESS_PROGRAMS,
-}
+FILELESS_PROGRAMS = """
+    echo pwd true false whoami id uname nproc which type tr basename dirname seq printf date
+""".split()  # noqa: SIM905
+_READ_ONLY_PROGRAMS = """
+    cat head tail wc ls stat du df cut nl tac rev od diff cmp comm paste column realpath readlink
+    jq strings grep egrep fgrep md5sum sha1sum sha256sum cd
+""".split()  # noqa: SIM905
+_READ_ONLY_PROGRAMS += FILELESS_PROGRAMS
 # An argument like this makes the program write or run something. GNU takes any unique prefix.
 _UNSAFE_ARGUMENTS = {
     "find": r"-(exec|ok|delete|fprint|fls|files0)",
@@ -72,26 +30,10 @@ _UNSAFE_ARGUMENTS = {
     "printf": r"-v",
     "date": r"--[sf]|-\w*[sf]|\d",
 }
-_READ_ONLY_GIT = {
-    "status",
-    "log",
-    "diff",
-    "show",
-    "blame",
-    "grep",
-    "shortlog",
-    "describe",
-    "rev-parse",
-}
-_READ_ONLY_GIT |= {
-    "rev-list",
-    "ls-files",
-    "ls-tree",
-    "cat-file",
-    "merge-base",
-    "show-ref",
-    "check-ignore",
-}
+_READ_ONLY_GIT = """
+    status log diff show blame grep shortlog describe rev-parse rev-list ls-files ls-tree cat-file
+    merge-base show-ref check-ignore
+""".split()  # noqa: SIM905
 _GIT_LISTS = (
     r"(branch|tag|remote)( (-[arvl]+|--(all|list|remotes|verbose|show-current|merged|no-merged)))*"
     r"|(stash|worktree) list|reflog"

@@ -93,10 +93,8 @@ class Shell:
     @property
     def current_sandbox(self) -> "Sandbox | None":
         """Return the sandbox if it has been started."""
-        starting = self._starting
-        return (
-            starting.result() if starting and starting.done() and not starting.exception() else None
-        )
+        task = self._starting
+        return task.result() if task and task.done() and not task.exception() else None
 
     async def start(
         self, command: str, *, read_only: bool = False, outside: bool = False
@@ -155,15 +153,12 @@ class Shell:
 
     def blocked(self, command: str, output: str, *, failed: bool) -> "Blocked | None":
         """Return why the sandbox stopped a command, if the output suggests that it did."""
-        if (
-            not self.confined
-            or self.current_sandbox is None
-            or self.current_sandbox.backend is None
-        ):
+        sandbox = self.current_sandbox
+        if not self.confined or sandbox is None or sandbox.backend is None:
             return None
         from kthulu.workspace.sandbox.explain import blocked
 
-        return blocked(self.current_sandbox, self._guard, command, output, failed=failed)
+        return blocked(sandbox, self._guard, command, output, failed=failed)
 
     def withheld(self) -> list[str]:
         """Return the names of the user's variables that commands do not get."""

@@ -67,12 +67,10 @@ class Git(Tool):
                 return read_actions.diff(repository, ref, names, staged=arguments.staged)
             case "log":
                 return read_actions.log(repository, ref, names, arguments.count)
+            case "branch" if ref:
+                return await write_actions.switch(repository, ref)
             case "branch":
-                return (
-                    await write_actions.switch(repository, ref)
-                    if ref
-                    else read_actions.branch(repository)
-                )
+                return read_actions.branch(repository)
             case "commit":
                 own = {} if names else self._changed(context.state.events)
                 return await write_actions.commit(repository, arguments.message, names, own)

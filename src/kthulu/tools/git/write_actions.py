@@ -56,11 +56,8 @@ async def commit(
             # After a commit, the index lacks what a hook reformatted. Otherwise it is put back.
             if settle := files if done.ok else new:
                 await asyncio.shield(on(settle, "reset", "--quiet"))
-        return _report(
-            repository,
-            done,
-            await _commit_summary(repository) if done.ok else "Nothing was committed.",
-        )
+        result = await _commit_summary(repository) if done.ok else "Nothing was committed."
+        return _report(repository, done, result)
 
     steps = [["git", "add", "--", *truncated(new)]] if new else []
     steps.append(["git", "commit", "-m", message, "--", *truncated(files)])

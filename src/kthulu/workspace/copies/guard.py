@@ -72,9 +72,8 @@ class CopyGuard(Guard):
         return super().withholds(name) or (is_outside and self._original.withholds(name))
 
     def _is_original(self, path: Path) -> bool:
-        return not path.is_relative_to(self._mirror) and any(
-            map(path.is_relative_to, self.extra_readable)
-        )
+        is_extra = any(map(path.is_relative_to, self.extra_readable))
+        return is_extra and not path.is_relative_to(self._mirror)
 
     def _mirrored(self, rules: Iterable[str]) -> Iterator[str]:
         """Yield each rule, and for one with an absolute path also its twin for the copy."""

@@ -66,10 +66,8 @@ class WorktreeGuard(Guard):
         """Make the checkout's linked packages readable, even inside a hidden folder."""
         record, checkout = self._worktree.record, self._checkout
         folders = (Path(record.repository, name) for name in record.lent)
-        others, hidden = (
-            [p for p in self.extra_readable if p not in self._packages],
-            checkout.secrets(),
-        )
+        others = [p for p in self.extra_readable if p not in self._packages]
+        hidden = checkout.secrets()
         self._packages = [
             each
             for each in folders
