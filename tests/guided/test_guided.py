@@ -194,6 +194,13 @@ async def test_nothing_changes_if_no_sample_fixes_the_test(guided, server, proje
     assert "tried in a copy" in result.result
 
 
+async def test_a_guess_is_tried_also_where_the_test_names_no_code(guided, server, project):
+    test = "import unittest\nclass T(unittest.TestCase):\n    def test_it(self):\n        1 / 0\n"
+    server.otherwise = "\n    return 5"
+    result = await guided("Math fails", FIX_TESTS, files={"test_a.py": test})
+    assert (result.outcome, text(project)) == ("failed", TWO)
+
+
 async def test_a_fix_that_breaks_another_test_is_passed_over(guided, project):
     files = expecting(77)
     files["test_a.py"] += "\n    def test_int(self):\n        assert type(a.two()) is int\n"

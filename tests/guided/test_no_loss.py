@@ -108,6 +108,11 @@ def test_a_rename_neither_replaces_a_definition_nor_leaves_the_function_of_a_par
     assert left["b.py"] == other
 
 
+def test_a_value_is_no_new_name():
+    files = {"c.toml": "debug = false\n"}
+    assert renamed("debug", "true", files) == files
+
+
 def test_a_removal_leaves_lines_and_tests_that_only_have_the_word():
     rest = "def run(d):\n    d.get(1)\n    print('we get it')\n    d.x()  # to get on\n"
     test = "def test_d(d):\n    assert d.get(1)\n"

@@ -1,8 +1,10 @@
 """Turns the action and the words that the model chose into real places in the project."""
 
 import builtins
+import keyword
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import PurePath
 from typing import Literal, NamedTuple
@@ -48,7 +50,10 @@ class Plan(NamedTuple):
 def plan(task: Task, project: Project) -> Plan:
     """An action whose operands the project does not have becomes an ordinary edit."""
     project.include(task.new_files(project.files))  # an ignored file is not a new one
-    if task.failures and (suspected := suspects(task, project)):
+    if task.failures:
+        # A test that starts a program names none of its code, so its output's words have to do.
+        by_words = replace(task, text=f"{task.text}\n{task.failure_text}")
+        suspected = suspects(task, project) or [p for _, p in locate.ranked(by_words, project)]
         return Plan("repair", suspected[:MAX_CANDIDATES])
     scored = locate.ranked(task, project)
     found = [piece for _, piece in scored]
@@ -110,7 +115,8 @@ def _files_to_create(task: Task, project: Project) -> list[str]:
 
 def _rename(task: Task, project: Project, targets: list[Piece]) -> Plan | None:
     new = task.new_name.rpartition(".")[2]
-    if not new.replace("$", "_").isidentifier():
+    is_value = keyword.iskeyword(new) or new in ("true", "false", "null")  # as in "debug -> true"
+    if is_value or not new.replace("$", "_").isidentifier():
         return None
     names = [name for name in _target_names(task, project) if name != new]
     # A field may have no definition of its own. In "size of Box", the class only says where.
@@ -177,6 +183,8 @@ def _add_function(
 ) -> Plan | None:
     """The first piece is the one that the new function follows; the others may have to call it."""
     name = task.new_name
+    if any(piece.name == name for piece in targets):
+        return None
     if not name or not (after := _neighbour(task, project, targets, found)):
         return None
     beside = (p for p in project.pieces(after.path) if p.parent == after.parent)

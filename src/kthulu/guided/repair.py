@@ -99,7 +99,7 @@ def _schedule(suspects: Sequence[Piece], output: Sequence[str]) -> Iterator[tupl
     """
     quoted = {line.lstrip("> ").strip() for line in output}
     samples_of = {piece: count() for piece in suspects}
-    for round_number in count():
+    for round_number in count() if suspects else ():
         for piece in suspects[: round_number + 2]:
             number = next(samples_of[piece])
             named = [line for line in piece.text.split("\n")[1:] if line.strip() in quoted - {""}]
