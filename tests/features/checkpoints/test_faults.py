@@ -53,6 +53,19 @@ def test_after_a_kill_only_what_came_before_it_is_undone(kthulu, server, project
     assert contents == {"a": b"old", "b": b"old", "c": b"mine", "later": b"mine"}
 
 
+def test_what_a_busy_command_writes_as_it_is_killed_is_undone_too(kthulu, server, project):
+    put(project, {f"f{n:04}": "old" for n in range(2000)})
+    before = state(project)
+    server.will(call("Bash", command="for f in f*; do echo new > $f; done; sleep 60"))
+    arguments = [KTHULU, "-p", "Go", "--yes", "--base-url", server.url]
+    with subprocess.Popen(arguments, cwd=project, stdin=subprocess.DEVNULL) as run:
+        while (project / "f0100").read_text() == "old" and run.poll() is None:
+            pass
+        run.kill()
+    time.sleep(0.5)
+    assert "possibly by you" in kthulu("undo").stdout and state(project) == before
+
+
 async def test_a_cancelled_command_is_undone(opened, server, project):
     server.will(call("Bash", command="touch a; sleep 60"))
     async with opened() as session:

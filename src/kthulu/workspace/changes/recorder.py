@@ -31,6 +31,7 @@ FULL_SCAN_COST_FACTOR = 20
 _MAX_CALL_SECONDS = 4000
 _KILL_GRACE_NS = 10_000_000_000
 """A command may go on creating files for this long after Kthulu itself was killed."""
+_LAST_MOMENT_NS, _BUSY_FILES = 500_000_000, 20
 
 
 class ChangeRecorder:
@@ -244,11 +245,18 @@ def _attributed(
         changes, shared = _without_other_sessions(store, turn, step, changes)
         doubts |= dict.fromkeys(shared, "session")
     if ended_ns:
-        doubts |= {c.path: "kill" for c in changes if _changed_ns(store, c) >= ended_ns}
+        doubts |= dict.fromkeys(_changed_after_kill(store, changes, ended_ns), "kill")
     if step.is_check:  # the user is free to work meanwhile, and a new file destroys nothing
         changes = [change for change in changes if change.before]
         doubts = {c.path: "check" for c in changes if not c.is_vcs or _changed_ns(store, c)}
     return CallEnd(changes, ended_ns / 1e9 or time.time(), doubts, overlapped=not step.is_edit)
+
+
+def _changed_after_kill(store: SnapshotStore, changes: list[Change], ended_ns: int) -> list[str]:
+    """A command that was busy writing files goes on for a moment, so those are still its own."""
+    ages = {change.path: _changed_ns(store, change) - ended_ns for change in changes}
+    was_busy = sum(-_LAST_MOMENT_NS < age < 0 for age in ages.values()) >= _BUSY_FILES
+    return [path for path, age in ages.items() if age >= (_LAST_MOMENT_NS if was_busy else 0)]
 
 
 def _outside(written: Collection[str], changes: list[Change]) -> list[str]:
