@@ -23,6 +23,7 @@ def test_flags_beat_environment_then_project_then_user(home, project, monkeypatc
         SAMPLE.encode("utf-8-sig"),
         SAMPLE.encode("utf-16"),
         SAMPLE.replace("\n", "\r\n").encode(),
+        SAMPLE.replace("max_turns", "maxTurns").encode(),
         SAMPLE.replace("max_turns = 7", 'Max-Turns = "7"').replace("plan", "Plan").encode(),
     ],
 )

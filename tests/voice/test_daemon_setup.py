@@ -26,7 +26,7 @@ def test_the_daemon_imports_no_model_library():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_preferences_are_read_as_people_type_them(home, encoding):
-    text = '{\r\n"URL": "4000", "Allow-Session": "true", "microphone": 3, "speaker": null}\r\n'
+    text = '{\r\n"URL": "4000", "allowSession": "true", "microphone": 3, "speaker": null}\r\n'
     (home / "daemon.json").write_text(text, encoding)
     found = preferences.load({"hotkey": "f2"})
     assert (found.url, found.allow_session) == ("ws://127.0.0.1:4000", True)
@@ -37,8 +37,8 @@ def test_preferences_are_read_as_people_type_them(home, encoding):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ('{"hotkey": "f9",}', "line 1"),
-        ("[]", "must be an object"),
+        ('{"hotkey": f9}', "line 1"),
+        ("[]", "Expected `object`"),
         ('{"microfone": 1}', "Did you mean microphone"),
         ('{"version": 2, "new": 1}', "newer Kthulu"),
         ('{"longest_seconds": 0}', "longest_seconds"),

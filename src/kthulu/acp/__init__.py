@@ -1,1 +1,1 @@
-"""`kthulu acp`: the front end for editors, over version 1 of the Agent Client Protocol."""
+"""Implements the front end for editors, over version 1 of the Agent Client Protocol."""

@@ -16,6 +16,9 @@ MAX_FILE_CHARACTERS = 4 << 20
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 
 
+Content = list[helpers.ToolCallContentVariant]
+
+
 class HunkSide(Struct):
     at: int
     """This many lines of the file come before the hunk."""
@@ -27,20 +30,18 @@ class FileDiff(Struct):
     hunks: list[tuple[HunkSide, HunkSide]]
 
 
-def proposed(diff: str, folder: Path) -> list[helpers.ToolCallContentVariant]:
+def proposed(diff: str, folder: Path) -> Content:
     """Convert the diff of a change that has not been made yet."""
-    shown: list[helpers.ToolCallContentVariant] = []
+    shown: Content = []
     for change in parse_diff(diff, folder):
         old = Text(_on_disk(change.path) or b"").content
         shown += _diff_content(change, old, _apply_hunks(old, change.hunks))
     return shown or [*code_content(diff, "diff")]
 
 
-def applied(
-    diff: str, folder: Path, seen: Mapping[str, str]
-) -> list[helpers.ToolCallContentVariant]:
+def applied(diff: str, folder: Path, seen: Mapping[str, str]) -> Content:
     """Convert an applied diff, using only its hunks if `seen` shows that the file changed since."""
-    shown: list[helpers.ToolCallContentVariant] = []
+    shown: Content = []
     for change in parse_diff(diff, folder):
         data, old = _on_disk(change.path), None
         new = Text(data or b"").content
@@ -103,9 +104,7 @@ def _apply_hunks(text: str, hunks: list[tuple[HunkSide, HunkSide]]) -> str | Non
     return "".join(lines)
 
 
-def _diff_content(
-    change: FileDiff, old: str | None, new: str | None
-) -> list[helpers.ToolCallContentVariant]:
+def _diff_content(change: FileDiff, old: str | None, new: str | None) -> Content:
     """Send the whole texts if both are known, and otherwise each hunk's."""
     pieces = (("".join(was.lines), "".join(now.lines)) for was, now in change.hunks)
     pairs = pieces if old is None or new is None else [(old, new)]

@@ -1,4 +1,4 @@
-"""JSON-RPC messages, one a line, on stdin and stdout.
+"""Carries JSON-RPC messages, one per line, on stdin and stdout.
 
 The SDK's own transport answers no malformed line, stops at one that is no object, and sends only
 from a coroutine. Here sending is a plain call, so messages leave in the order of their events.
@@ -60,27 +60,23 @@ class StdioTransport:
 
     def _parse(self, line: bytes) -> Json | None:
         if len(line) > MAX_MESSAGE_BYTES:
-            self._send_error(
-                None, -32600, f"A message is over {size(MAX_MESSAGE_BYTES)}. Attach less."
-            )
+            self._reject(None, -32600, f"A message is over {size(MAX_MESSAGE_BYTES)}. Attach less.")
             return None
         try:
             message = _decode(line)
         except (ValueError, RecursionError, msgspec.DecodeError):
-            self._send_error(None, -32700, "That line is not JSON. Send one message a line.")
+            self._reject(None, -32700, "That line is not JSON. Send one message a line.")
             return None
         id = message.get("id") if isinstance(message, dict) else None
         if not isinstance(id, int | str | None):
-            self._send_error(None, -32600, "An id is a whole number or a string.")
+            self._reject(None, -32600, "An id is a whole number or a string.")
         elif isinstance(message, dict) and _is_message(message):
             return message
         else:
-            self._send_error(
-                id, -32600, "A message is an object with a method, a result or an error."
-            )
+            self._reject(id, -32600, "A message is an object with a method, a result or an error.")
         return None
 
-    def _send_error(self, id: int | str | None, code: int, problem: str) -> None:
+    def _reject(self, id: int | str | None, code: int, problem: str) -> None:
         self.post({"id": id, "error": {"code": code, "message": problem}})
 
     def _read(self) -> None:

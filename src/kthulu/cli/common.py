@@ -49,7 +49,7 @@ def parse_overrides(assigned: Sequence[str]) -> dict[str, Any]:
         found = validate(tomllib.loads("\n".join(lines)), "--set")
     except ValueError as error:
         raise UsageError(f"In --set: {error}. Give each key once, as in config.toml.") from None
-    if _holds_key(found):
+    if any(secret.find_all(found)):
         raise UsageError(
             "--set is stored with the run. Give keys in KTHULU_API_KEY or in config.toml."
         )
@@ -59,9 +59,3 @@ def parse_overrides(assigned: Sequence[str]) -> dict[str, Any]:
 def print_lines(lines: Iterable[str]) -> None:
     for line in lines:
         click.echo(printable(line).rstrip())
-
-
-def _holds_key(table: object) -> bool:
-    return isinstance(table, dict) and any(
-        key in secret.KEYS or _holds_key(value) for key, value in table.items()
-    )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from kthulu.codeintel.languages import language_of
+from kthulu.config.project import repo_root
 from kthulu.protocol.text import one_line
 from kthulu.workspace import git
 
@@ -38,8 +39,8 @@ def layout(names: Sequence[str]) -> str:
 
 def git_state(root: Path, may_show: Callable[[str], bool]) -> str:
     """Describe the branch and uncommitted files, or return "" outside a repository."""
-    top = next((each for each in (root, *root.parents) if os.path.exists(each / ".git")), None)
-    if top is None:
+    top = repo_root(root)
+    if not os.path.exists(top / ".git"):
         return ""
     try:
         head, *entries = _status(root)

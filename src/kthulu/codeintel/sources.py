@@ -60,10 +60,8 @@ def stamp(root: str, name: str) -> tuple[str, int]:
 
 def text_of(root: str, name: str) -> str:
     """Read a file without following links, or return "" if it is binary, minified or gone."""
-    path, largest = (
-        os.path.join(root, name),
-        MAX_SOURCE_SIZE if language_of(name) else MAX_PROSE_BYTES,
-    )
+    path = os.path.join(root, name)
+    largest = MAX_SOURCE_SIZE if language_of(name) else MAX_PROSE_BYTES
     try:
         if os.path.realpath(path) != path:
             return ""

@@ -1,1 +1,1 @@
-"""Settings, and where Kthulu keeps its state."""
+"""Loads settings, and locates Kthulu's state."""

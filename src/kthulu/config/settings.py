@@ -167,7 +167,7 @@ class VerifySettings(Section, frozen=True):
     seconds: Seconds = 600
     """This is the timeout of one check."""
     trials: bool = True
-    """Whether a guided model's changes may be tried on a scratch copy first."""
+    """If true, a guided model's changes may be tried on a scratch copy first."""
 
 
 TIERS = {"haiku": "simple", "sonnet": "moderate", "opus": "complex"}
@@ -181,7 +181,7 @@ class Tier(Section, frozen=True):
 
 class SolveSettings(Section, frozen=True):
     attempts: Annotated[int, Meta(ge=1, le=100)] | None = None
-    """Unset, it depends on how the model is driven."""
+    """The default depends on the model's driver."""
     repairs: Annotated[int, Meta(ge=0, le=100)] = 3
     reflect: bool = True
     plan: Literal["auto", "always", "never"] = "auto"
@@ -208,7 +208,7 @@ class SkillSettings(Section, frozen=True):
 class HookSettings(Section, frozen=True):
     enabled: bool = True
     claude: bool = True
-    """Also run the hooks in `.claude` settings files."""
+    """If true, the hooks in `.claude` settings files run too."""
     format: bool = False
     protect: tuple[str, ...] = ()
     block_secrets: bool = False

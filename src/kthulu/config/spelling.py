@@ -1,4 +1,4 @@
-"""Mistakes in permissions that would leave a rule doing nothing, and what was probably meant."""
+"""Warns of typos in permissions that would leave a rule doing nothing."""
 
 from collections.abc import Iterable, Iterator, Sequence
 

@@ -89,4 +89,4 @@ class Trust:
 def _format_value(file: str, key: str, value: object) -> str:
     """Hide API keys only in Kthulu's own tables, as elsewhere that name could hide a command."""
     ours = file == project.OWN and key != "hooks"
-    return msgspec.json.encode(secret.hidden(key, value) if ours else value).decode()
+    return msgspec.json.encode(secret.redact(key, value) if ours else value).decode()

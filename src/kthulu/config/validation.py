@@ -1,5 +1,6 @@
 """Validates one source of settings, accepting keys in any case and with `-` or `_`."""
 
+import re
 from functools import cache
 from typing import Any
 
@@ -7,11 +8,12 @@ import msgspec
 from msgspec import inspect as types
 
 from kthulu.config import secret
-from kthulu.config.settings import HookSettings, Settings
+from kthulu.config.settings import HookSettings, Section, Settings
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line
 
+_type_info = cache(types.type_info)
 _SCALARS: dict[type, tuple[Any, str]] = {
     types.BoolType: (bool, "true or false"),
     types.IntType: (int, "a whole number"),
@@ -20,17 +22,12 @@ _SCALARS: dict[type, tuple[Any, str]] = {
 }
 
 
-def validate(values: Json, source: str) -> Json:
-    """Return the values under their canonical keys, or raise UsageError."""
+def validate(values: Json, source: str, schema: type[msgspec.Struct] = Settings) -> Json:
+    """Return the values under the schema's own keys, or raise UsageError."""
     try:
-        return dict(_value(values, _schema(), ""))
+        return dict(_value(values, _type_info(schema), ""))
     except ValueError as error:
         raise UsageError(f"In {source}: {error}") from None
-
-
-@cache
-def _schema() -> types.Type:
-    return types.type_info(Settings)
 
 
 def _value(value: Any, kind: types.Type, key: str) -> Any:
@@ -62,11 +59,12 @@ def _value(value: Any, kind: types.Type, key: str) -> Any:
 
 def _table(values: Json, kind: types.StructType, prefix: str) -> Json:
     fields = {field.name: field.type for field in kind.fields}
+    spellings = {name.replace("_", ""): name for name in fields}
     result: Json = {}
     for written, value in values.items():
-        name = written.strip().lower().replace("-", "_")
+        name = spellings.get(re.sub(r"[\s_-]", "", written.lower()), written.lower())
         if name not in fields:
-            raise ValueError(f"there is no setting {prefix}{written}. {_hint(name, fields)}")
+            raise ValueError(f"there is no setting {prefix}{written}. {_hint(name, kind)}")
         if name in result:
             raise ValueError(f"{prefix}{name} is set twice. Remove one.")
         result[name] = _value(value, fields[name], prefix + name)
@@ -104,11 +102,12 @@ def _scalar(value: Any, kind: types.Type, key: str) -> Any:
     return result
 
 
-def _hint(name: str, siblings: dict[str, types.Type]) -> str:
+def _hint(name: str, within: types.StructType) -> str:
     from difflib import get_close_matches
 
     places: dict[str, str] = {}
-    top = _schema()
+    siblings = [field.name for field in within.fields]
+    top = _type_info(Settings) if issubclass(within.cls, Section) else within
     assert isinstance(top, types.StructType)
     for field in top.fields:
         table, kind = field.name, field.type

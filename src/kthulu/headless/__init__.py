@@ -1,1 +1,1 @@
-"""The front end for scripts: one prompt in, an answer or events out."""
+"""Implements the front end for scripts, which takes one prompt and prints an answer or events."""

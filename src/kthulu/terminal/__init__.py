@@ -1,1 +1,1 @@
-"""The interactive front end."""
+"""Implements the interactive front end."""

@@ -88,9 +88,8 @@ def tool_result(result: ev.ToolResult, text: str, width: int, max_lines: int | N
     """Render an icon and at most `max_lines` lines, keeping the end of commands and failures."""
     passed = not result.is_error
     keep_end = result.is_error or result.name in ("Bash", "Job")
-    first, *rest = preview(text, "dim" if passed else "red", width - 4, max_lines, keep_end) or [
-        Text()
-    ]
+    style = "dim" if passed else "red"
+    first, *rest = preview(text, style, width - 4, max_lines, keep_end) or [Text()]
     return [Text.assemble("  ", _icon(passed), first), *(Text.assemble("    ", r) for r in rest)]
 
 

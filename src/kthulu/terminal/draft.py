@@ -22,7 +22,7 @@ _FOLDED = re.compile(r"\[Pasted #\d+: [\d,]+ \w+\]")
 class Draft:
     def __init__(self, history: History, clock: Callable[[], float] = time.monotonic) -> None:
         self.buffer = Buffer(
-            history=history, tempfile_suffix=".md", on_text_changed=self._on_text_changed
+            history=history, tempfile_suffix=".md", on_text_changed=self._on_change
         )
         self._clock = clock
         self._pastes: dict[str, str] = {}
@@ -41,9 +41,8 @@ class Draft:
             return bool(self._question_id)
         if self._started_at < self._asked_at:
             return False
-        instant = (
-            self._clock() < self._asked_at + REACTION_SECONDS
-        )  # a whole line this fast comes from a program
+        # A whole line that arrives this fast comes from a program.
+        instant = self._clock() < self._asked_at + REACTION_SECONDS
         chosen = choice(self.buffer.text) is not None
         return instant or chosen or self._started_at >= self._asked_at + REACTION_SECONDS
 
@@ -116,7 +115,7 @@ class Draft:
                 start, end = min(start, label.start()), max(end, label.end())
         self.buffer.document = Document(before[:start] + before[end:], start)
 
-    def _on_text_changed(self, buffer: Buffer) -> None:
+    def _on_change(self, buffer: Buffer) -> None:
         before, self._previous_text = self._previous_text, buffer.text
         if self._pastes:
             self._delete_partial_pastes(before)

@@ -40,11 +40,8 @@ class CompletionMenu:
         self._typed = ""
 
     def update(self) -> None:
-        self._typed, self._closed, self._selected = (
-            self._buffer.document.text_before_cursor,
-            False,
-            0,
-        )
+        self._typed = self._buffer.document.text_before_cursor
+        self._closed, self._selected = False, 0
         self.choices = self._choices(self._typed)
 
     def close(self) -> None:

@@ -1,15 +1,14 @@
 """Completes `@path` from the project's file names."""
 
-import asyncio
 import heapq
 import re
-import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from kthulu.codeintel.background import run_in_background
 from kthulu.config.home import home
 from kthulu.config.load import load
 from kthulu.protocol.errors import KthuluError
@@ -31,19 +30,15 @@ class PathCompleter:
         """Match against the cached listing, refreshing it in the background when stale."""
         if time.monotonic() >= self._stale_at:
             self._stale_at = float("inf")
-            # A daemon, since leaving must not wait for the walk of a huge folder.
-            loop = asyncio.get_running_loop()
-            threading.Thread(target=self._list, args=(loop,), daemon=True).start()
+            run_in_background(self._list).add_done_callback(lambda _: self._on_listed())
         return rank_paths(self._names, typed, limit)
 
-    def _list(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _list(self) -> None:
         with suppress(KthuluError, OSError):
             names = project_files(self._folder, trust=self._trust)
             folders = {name[: at.end()] for name in names for at in re.finditer("/", name)}
             self._names = sorted([*folders, *names], key=lambda n: n.rstrip("/").count("/"))
         self._stale_at = time.monotonic() + CACHE_SECONDS
-        with suppress(RuntimeError):  # the user has left
-            loop.call_soon_threadsafe(self._on_listed)
 
 
 def rank_paths(names: Sequence[str], typed: str, limit: int) -> list[str]:
@@ -51,21 +46,15 @@ def rank_paths(names: Sequence[str], typed: str, limit: int) -> list[str]:
     typed = typed.lower().removeprefix("./")
     found = list(islice((name for name in names if typed in name.lower()), MAX_RANKED))
     letters = "".join(f"[^{re.escape(each)}]*+{re.escape(each)}" for each in typed)
-    fuzzy_match = re.compile(letters).match
+    fuzzy = re.compile(letters).match
     if len(found) < limit:
-        fuzzy = (name for name in names if fuzzy_match(name.lower()) and typed not in name.lower())
-        found += islice(fuzzy, MAX_RANKED)
+        loose = (name for name in names if fuzzy(name.lower()) and typed not in name.lower())
+        found += islice(loose, MAX_RANKED)
 
     def rank(name: str) -> tuple[object, ...]:
         path = name.lower()
-        basename = path.rstrip("/").rpartition("/")[2]
-        tests = (
-            path == typed,
-            basename.startswith(typed),
-            typed in basename,
-            typed in path,
-            fuzzy_match(basename),
-        )
+        base = path.rstrip("/").rpartition("/")[2]
+        tests = (path == typed, base.startswith(typed), typed in base, typed in path, fuzzy(base))
         best = next((n for n, passed in enumerate(tests) if passed), len(tests))
         return (
             best,

@@ -365,10 +365,8 @@ class Repl:
         """Clear the questions and progress left behind once nothing is running."""
         if self._task is None:
             self.steering.clear()
-            notices, self._deferred_notices = (
-                (literal(each, "dim") for each in self._deferred_notices),
-                [],
-            )
+            notices = [literal(each, "dim") for each in self._deferred_notices]
+            self._deferred_notices.clear()
             self.transcript.add([r for each in notices for r in wrap(each, self._view.width())])
             if not self.loading:
                 self.questions = [each for each in self.questions if each.agent]

@@ -58,10 +58,8 @@ class _Output(asyncio.SubprocessProtocol):
 
     def _add(self, data: bytes) -> None:
         text = strip_terminal_codes(data) + "\n"
-        self._head, self._tail = (
-            (self._head + text)[:KEPT_CHARACTERS],
-            (self._tail + text)[-KEPT_CHARACTERS:],
-        )
+        self._head = (self._head + text)[:KEPT_CHARACTERS]
+        self._tail = (self._tail + text)[-KEPT_CHARACTERS:]
         self._length += len(text)
         if (room := MAX_SHOWN_LINES - self._lines) >= 0:
             lines = text[:-1].split("\n")

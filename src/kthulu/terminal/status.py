@@ -65,9 +65,8 @@ class Status:
                 self._activity = _WAITING
             case ev.AssistantMessage():
                 self._activity = "Working"
-        if self._activity != before or isinstance(
-            event, ev.Approval
-        ):  # do not count the user's time
+        # An approval restarts the clock, so that the user's time is not counted.
+        if self._activity != before or isinstance(event, ev.Approval):
             self._step_since = time.monotonic()
 
     def end(self) -> None:

@@ -52,19 +52,13 @@ class Transcript:
                 if self._settings.show_thinking:
                     self._feed(event.text, thinking=True)
             case ev.AssistantMessage():
-                if (
-                    not self._text_streamed
-                ):  # it comes from a log, or from a model that does not stream
+                if not self._text_streamed:  # it is from a log, or the model does not stream
                     self._feed(event.text, thinking=False)
                 self._end_reply()
-                self._reply_text, self._model_call_ids = (
-                    event.text,
-                    {call.id for call in event.calls},
-                )
+                self._reply_text = event.text
+                self._model_call_ids = {call.id for call in event.calls}
                 self._cache_known |= event.usage.cached_tokens > 0
-            case ev.Error() if (
-                event.message == self._reply_text
-            ):  # a stopped sub-agent's whole report
+            case ev.Error() if event.message == self._reply_text:  # a stopped sub-agent's report
                 self.add(blocks.error(event.message.partition("\n")[0], width))
             case ev.Retry():
                 self._retry(event)
@@ -175,11 +169,8 @@ class Transcript:
         self._stream, self._stream_shown, self._text_streamed = None, False, False
         if discarded or event.reason != self._retry_reason:
             self._retry_reason = event.reason
-            self.add(
-                blocks.notice(
-                    "↻", f"{retry_cause(event)}. Trying again.{discarded}", "yellow", self._width()
-                )
-            )
+            text = f"{retry_cause(event)}. Trying again.{discarded}"
+            self.add(blocks.notice("↻", text, "yellow", self._width()))
 
     def _show_header(self, call: ev.ToolStarted) -> None:
         if self._last_header != call.call_id:

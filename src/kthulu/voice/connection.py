@@ -91,9 +91,8 @@ async def open_connection(url: str, token: str, first: wire.Message) -> AsyncIte
         raise ConnectionLostError(f"what answers there says HTTP {status}") from None
     except (OSError, WebSocketException) as error:
         refused = isinstance(error, ConnectionRefusedError)
-        raise ConnectionLostError(
-            "nothing listens there" if refused else "there is no answer"
-        ) from None
+        cause = "nothing listens there" if refused else "there is no answer"
+        raise ConnectionLostError(cause) from None
     connection = Connection(socket)
     tasks = [asyncio.create_task(each) for each in (connection._write(), connection._ping())]
     try:

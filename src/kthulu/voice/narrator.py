@@ -23,11 +23,8 @@ class Narrator:
                 self._streamed = True
                 self._read(self._sentences.feed(event.text))
             case ev.Retry():
-                self._sentences, self._streamed, self._said_before_retry = (
-                    SentenceSplitter(),
-                    False,
-                    set(self._said),
-                )
+                self._sentences, self._streamed = SentenceSplitter(), False
+                self._said_before_retry = set(self._said)
             case ev.AssistantMessage():
                 if not self._streamed:
                     self._read(self._sentences.feed(event.text))

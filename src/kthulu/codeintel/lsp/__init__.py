@@ -1,1 +1,1 @@
-"""A small client for language servers, which run in the sandbox with a read-only project."""
+"""Talks to language servers, which run in the sandbox with a read-only project."""

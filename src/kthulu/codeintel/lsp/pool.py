@@ -15,6 +15,7 @@ from kthulu.workspace.sandbox.layout import covered
 from kthulu.workspace.workspace import Workspace
 
 T = TypeVar("T")
+Work = Callable[[LanguageServer], Awaitable[T]]
 ANSWER_SECONDS = 45
 Covered = dict[Path, int]
 """This maps each path that a Read rule covers to its inode."""
@@ -28,13 +29,10 @@ class ServerPool:
 
     def spec_for(self, path: Path) -> ServerSpec | None:
         suffix = path.suffix.lower()
-        return next(
-            (spec for spec in server_specs(self._settings()) if suffix in spec.extensions), None
-        )
+        specs = server_specs(self._settings())
+        return next((spec for spec in specs if suffix in spec.extensions), None)
 
-    async def use(
-        self, spec: ServerSpec, work: Callable[[LanguageServer], Awaitable[T]], *, rescan: bool
-    ) -> T:
+    async def use(self, spec: ServerSpec, work: Work[T], *, rescan: bool) -> T:
         """Run `work` with the server locked; without `rescan`, only open files are synced."""
         async with self._locks[spec]:
             try:
@@ -46,9 +44,7 @@ class ServerPool:
         """Ask the servers to exit; the session's shell kills any that remain."""
         await asyncio.gather(*(s.connection.shut_down() for s, _ in self._running.values()))
 
-    async def _attempt(
-        self, spec: ServerSpec, work: Callable[[LanguageServer], Awaitable[T]], rescan: bool
-    ) -> T:
+    async def _attempt(self, spec: ServerSpec, work: Work[T], rescan: bool) -> T:
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
                 return await work(await self._ready(spec, rescan))

@@ -98,10 +98,9 @@ class LanguageServer:
     def saved(self, path: Path) -> None:
         self._notify_changes({path: _CHANGED if path in self._on_disk else _CREATED})
         self._on_disk[path] = _stamp(path)
-        for other in (
-            [] if self.pulls_diagnostics else [each for each in self._open if each != path]
-        ):
-            self._close(other)
+        if not self.pulls_diagnostics:
+            for other in self._open.keys() - {path}:
+                self._close(other)
 
     def set_text(self, path: Path, text: str) -> None:
         """Open or update a document, so that the server uses this text instead of the disk's."""

@@ -3,26 +3,25 @@
 import json
 import re
 from contextlib import suppress
-from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct
 
 from kthulu.config.home import home, write_private
+from kthulu.config.project import read_json
+from kthulu.config.validation import validate
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import one_line
 from kthulu.voice import wire
 
-VERSION = 1
-MAX_FILE_BYTES = 1 << 16
 _SCHEMES = {"ws": "ws", "wss": "wss", "http": "ws", "https": "wss"}
 
 
 class Preferences(Struct, frozen=True):
-    version: int = VERSION
+    version: Literal[1] = 1
     url: str = f"ws://127.0.0.1:{wire.PORT}"
     token: str = ""
     name: wire.Label = ""
@@ -41,8 +40,9 @@ def path() -> Path:
 
 def load(flags: dict[str, Any]) -> Preferences:
     """Load the file's values, overridden by `flags`."""
-    saved = _validate(_read(), f"In {path()}: ")
-    wanted = _validate(msgspec.structs.asdict(saved) | flags, "")
+    values = _read()
+    saved = _convert(values, str(path()))
+    wanted = _convert(values | flags, "the arguments")
     if "token" not in flags and urlsplit(wanted.url).hostname != urlsplit(saved.url).hostname:
         return msgspec.structs.replace(wanted, token="")  # it is another machine's
     return wanted
@@ -50,50 +50,27 @@ def load(flags: dict[str, Any]) -> Preferences:
 
 def remember(flags: dict[str, Any]) -> None:
     saved = _read()
-    if (wanted := {"version": VERSION} | saved | flags) != saved:
+    if (wanted := {"version": 1} | saved | flags) != saved:
         write_private(path(), f"{json.dumps(wanted, indent=2)}\n".encode())
 
 
 def _read() -> dict[str, Any]:
-    try:
-        with path().open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except FileNotFoundError:
+    if not path().exists():
         return {}
     with suppress(OSError):
         path().chmod(0o600)  # an editor may have made it, and it holds the token
+    values = {key: value for key, value in read_json(path()).items() if value is not None}
+    return validate(values, str(path()), Preferences)
+
+
+def _convert(values: dict[str, Any], source: str) -> Preferences:
     try:
-        if len(data) > MAX_FILE_BYTES:
-            raise ValueError("it is over 64 KiB")
-        values = json.loads((data.strip() and data) or b"{}")
-        if not isinstance(values, dict):
-            raise ValueError('it must be an object, such as {"hotkey": "f9"}')
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"Cannot read {path()}: {error}. Fix or remove it.") from None
-    return {_canonical_key(key): value for key, value in values.items() if value is not None}
-
-
-def _canonical_key(key: str) -> str:
-    known = {field.replace("_", ""): field for field in Preferences.__struct_fields__}
-    return known.get(re.sub(r"[\s_-]", "", key.lower()), key)
-
-
-def _validate(values: dict[str, Any], where: str) -> Preferences:
-    values = {key: each.strip() if isinstance(each, str) else each for key, each in values.items()}
-    known, version = Preferences.__struct_fields__, str(values.get("version"))
-    if version.isdecimal() and int(version) > VERSION:
-        raise UsageError(f"{path()} is from a newer Kthulu. Upgrade to read it.")
-    for key in sorted(values.keys() - known):
-        near = get_close_matches(key.lower()[:100], known, 1)
-        advice = f"Did you mean {near[0]}?" if near else f"The keys are {', '.join(known)}."
-        raise UsageError(f'{where}"{one_line(key, 40)}" is not a setting. {advice}')
-    try:
-        found = msgspec.convert(values, Preferences, strict=False)
+        found = msgspec.convert(validate(values, source, Preferences), Preferences)
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise UsageError(f"{where}{str(error).replace('$.', '')}. Correct it.") from None
+        raise UsageError(f"In {source}: {str(error).replace('$.', '')}. Correct it.") from None
     if not (found.token.isascii() and found.token.isprintable()):
-        raise UsageError(f"{where}The token must be one line of ASCII. Copy it again.")
-    return msgspec.structs.replace(found, url=_parse_address(found.url, where))
+        raise UsageError(f"In {source}: the token must be one line of ASCII. Copy it again.")
+    return msgspec.structs.replace(found, url=_parse_address(found.url, f"In {source}: "))
 
 
 def _parse_address(typed: str, where: str) -> str:

@@ -79,9 +79,8 @@ class WhisperModel(SpeechModel):
                 )
             files = [each for each in sorted(self.source.iterdir()) if each.is_file()]
             stamp = [(each, each.stat().st_size, each.stat().st_mtime_ns) for each in files]
-            cache_name = (
-                f"{self.source.name}-{hashlib.sha256(repr(stamp).encode()).hexdigest()[:12]}"
-            )
+            digest = hashlib.sha256(repr(stamp).encode()).hexdigest()
+            cache_name = f"{self.source.name}-{digest[:12]}"
         elif HUB_ID.fullmatch(self.name):
             self._from_hub(self.name)
             cache_name = self.name.replace("/", "--")

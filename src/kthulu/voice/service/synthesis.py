@@ -101,9 +101,8 @@ class SpeechQueue:
             if self._live:
                 await asyncio.sleep(self._buffered_seconds() - MAX_BUFFERED_SECONDS)
             self._peer.send(frame := sound[start : start + step])
-            self._playing_until = (
-                time.monotonic() + self._buffered_seconds() + len(frame) / WIDTH / self._rate
-            )
+            seconds = len(frame) / WIDTH / self._rate
+            self._playing_until = time.monotonic() + self._buffered_seconds() + seconds
             await self._peer.drained()
 
     def _buffered_seconds(self) -> float:
@@ -111,7 +110,5 @@ class SpeechQueue:
 
     def _max_phrase(self) -> int:
         """Return how long a phrase can be synthesized before the buffered sound runs out."""
-        return min(
-            FIRST_PHRASE + int(self._buffered_seconds() * CHARACTERS_PER_BUFFERED_SECOND),
-            MAX_PHRASE,
-        )
+        extra = int(self._buffered_seconds() * CHARACTERS_PER_BUFFERED_SECOND)
+        return min(FIRST_PHRASE + extra, MAX_PHRASE)

@@ -25,13 +25,11 @@ class WhisperHandler:
         from faster_whisper.vad import VadOptions
 
         device = "cuda" if options["gpu"] else "cpu"
-        use_float16 = options["gpu"] and "float16" in ctranslate2.get_supported_compute_types(
-            device
-        )
+        supported = ctranslate2.get_supported_compute_types(device) if options["gpu"] else ()
         self._model = WhisperModel(
             options["path"],
             device,
-            compute_type="float16" if use_float16 else "auto",
+            compute_type="float16" if "float16" in supported else "auto",
             cpu_threads=options["threads"],
             num_workers=2,  # they share the weights; a final never queues behind a partial
             local_files_only=True,
@@ -55,8 +53,9 @@ class WhisperHandler:
         return {"spans": [(each["start"], each["end"]) for each in found]}, b""
 
     def _transcribe(self, sound: NDArray[np.float32], job: WorkerRequest) -> str:
-        """Whisper learned from sound padded to 30 s. With less padding it is several times as
-        fast, but may repeat itself; then it gets the whole window, and at last no hints."""
+        """Try a short window, which is several times as fast as the 30 s that Whisper was trained
+        on; if it then repeats itself, use the whole window, and at last no hints.
+        """
         seconds, hints = len(sound) / RATE, job.request["hints"]
         max_tokens = min(int(seconds * MAX_TOKENS_PER_SECOND) + 12, 224)
         window = max(int(seconds) + PADDING_SECONDS, MIN_WINDOW_SECONDS)
@@ -103,9 +102,8 @@ class WhisperHandler:
             **options,
         )
         tokens = result.sequences_ids[0]
-        return tokenizer.decode(tokens).strip(), result.scores[0] if len(
-            tokens
-        ) < max_tokens else -np.inf
+        likelihood = result.scores[0] if len(tokens) < max_tokens else -np.inf
+        return tokenizer.decode(tokens).strip(), likelihood
 
     def _tokenizer(self, encoded: Any = None) -> Any:
         from faster_whisper.tokenizer import Tokenizer

@@ -71,14 +71,12 @@ class ModelWorker:
         self._command = [*python_module(f"{__package__}.{module}"), json.dumps(options)]
         self._environment: dict[str, str] | None = None
         """This is None while the worker is not allowed to run."""
-        self._process: _WorkerProcess | None = None
+        self._worker: _WorkerProcess | None = None
         self._spawning, self._ids = asyncio.Lock(), count()
 
     @property
     def pids(self) -> list[int]:
-        return (
-            [self._process.process.pid] if self._process and not self._process.exited.done() else []
-        )
+        return [self._worker.process.pid] if self._worker and not self._worker.exited.done() else []
 
     def allow(self, environment: Mapping[str, str]) -> None:
         self._environment = {**os.environ, **ENVIRONMENT, **environment}
@@ -86,8 +84,8 @@ class ModelWorker:
     async def stop(self) -> None:
         self._environment = None
         async with self._spawning:
-            if self._process:
-                await self._process.end()
+            if self._worker:
+                await self._worker.end()
 
     async def call(self, request: Json, data: bytes = b"") -> tuple[Json, bytes]:
         for _ in range(2):
@@ -116,9 +114,9 @@ class ModelWorker:
         async with self._spawning:
             if self._environment is None:
                 raise KthuluError(f"{self._name} was stopped before it had finished. Try again.")
-            if self._process is None or self._process.exited.done():
+            if self._worker is None or self._worker.exited.done():
                 process = await spawn(
                     *self._command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=self._environment
                 )
-                self._process = _WorkerProcess(process)
-            return self._process
+                self._worker = _WorkerProcess(process)
+            return self._worker

@@ -84,7 +84,7 @@ class Masker:
                 for name, value in os.environ.items()
                 if len(value) >= 8 and not variables.is_listed(name, settings.sandbox.variables)
             }
-            self._variables |= secret.given(msgspec.to_builtins(settings))
+            self._variables |= secret.find_all(msgspec.to_builtins(settings))
 
     def __call__(self, value: T) -> T:
         """Masks a text, an event or a request. The model's own words are left as they are."""
