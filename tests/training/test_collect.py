@@ -10,7 +10,7 @@ import pytest
 
 from kthulu.config.settings import Settings, TrainingSettings
 from kthulu.protocol import events as ev
-from kthulu.protocol.errors import UsageError
+from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.messages import Image, Message, ToolCall, ToolDefinition
 from kthulu.protocol.model import Profile, Request
 from kthulu.store import annotations, sessions
@@ -146,6 +146,31 @@ def test_a_rating_does_not_vouch_for_later_turns():
 
 def test_checks_from_before_the_work_verify_nothing():
     logged(PASSED, *turn("Fix it", *step(), checks=None))
+    assert not found().examples
+
+
+async def test_a_failing_verify_keeps_the_turn_before_it_out(opened, server, configure, project):
+    configure('verify.commands = ["test ! -e broken"]')
+    server.will(call("Write", file_path="a.txt", content="two"), "Done.")
+    async with opened() as session:
+        await session.submit("Write a.txt")
+        await session.command("/verify")
+        assert len(found().examples) == 1
+        (project / "broken").touch()
+        with pytest.raises(KthuluError, match="Failing"):
+            await session.command("/verify")
+    assert (found().examples, found().dropped) == ([], {"turns whose checks failed": 1})
+
+
+def test_a_failing_verify_reaches_back_to_the_last_change_and_no_further():
+    changes = [*turn("One", *step(n=1)), *turn("Two", *step(n=2))]
+    question = turn("Why?", checks=None)
+    annotations.rate(logged(*changes, *question, FAILED, *turn("Three", *step(n=3))), GOOD)
+    assert [weights(each) for each in found().examples] == [[1, 1, 0, 0, 0, 1, 1]]
+
+
+def test_a_passing_verify_vouches_for_no_earlier_turn():
+    logged(*turn("Fix it", *step(), checks=FAILING), PASSED)  # the user may have fixed it
     assert not found().examples
 
 

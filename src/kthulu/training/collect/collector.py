@@ -93,7 +93,7 @@ class _Collector:
         if not isinstance(start, ev.SessionStart):
             return self.drop("logs that cannot be read")
         self.drop("damaged logs, from the damage on", lost < events[-1].seq)
-        found = list(turns(events))
+        found = turns(events)
         first = next((prompt.text for turn in found for prompt in turn.prompts), "")
         self._session, self._dated = start.session_id, exercise is None
         self._task = exercise.task if exercise else f"session:{digest(first.lower().split())}"
@@ -109,7 +109,7 @@ class _Collector:
             subagent_logs = self._subagent_logs(path)
             secrets = find_secrets(chain(events, *subagent_logs.values()), self._keys_of(start.cwd))
             if secrets:
-                found = list(turns(replace_all(events, secrets)))
+                found = turns(replace_all(events, secrets))
             subagent_logs = {id: replace_all(own, secrets) for id, own in subagent_logs.items()}
             kept = [found[number] for number, decision in decisions.items() if not decision.dropped]
             place = next((e.path for e in events if isinstance(e, ev.InWorktree)), start.cwd)

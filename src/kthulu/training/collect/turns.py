@@ -1,6 +1,6 @@
 """Splits a log into turns and steps, and rebuilds the request of each step."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
@@ -120,9 +120,10 @@ def first_missing_seq(events: Sequence[ev.Event], path: Path) -> int:
     return next(seq for seq in count(1) if seq not in whole)
 
 
-def turns(events: Sequence[ev.Event]) -> Iterator[Turn]:
+def turns(events: Sequence[ev.Event]) -> list[Turn]:
     standing = {event.seq for event in History(events).standing()}
     history, turn, attempt = History(), Turn(), 0
+    ended: list[Turn] = []
     waiting: list[ev.Exchange] = []
     sent: SentRequest | None = None
     for event in events:
@@ -145,6 +146,11 @@ def turns(events: Sequence[ev.Event]) -> Iterator[Turn]:
                 last.results.append(event)
             case ev.Verification() if stands and last:
                 turn.verify(event)
+            case ev.Verification() if not turn.prompts and checks_of(event) == "failed":
+                # /verify counts against the last turn, and the last one that changed something.
+                changing = [each for each in ended if each.has_status or each.checks is not None]
+                for each in ended[-1:] + changing[-1:]:
+                    each.checks = False
             case ev.Attempt(chosen=True) if last:  # /retry comes between turns
                 turn.winner, turn.own_checks, turn.checks = event.id, turn.checks, None
             case ev.UserMessage() if not last:
@@ -162,10 +168,9 @@ def turns(events: Sequence[ev.Event]) -> Iterator[Turn]:
             turn.steps[-1].sent = sent = _sent(history, sent)
         if isinstance(event, ev.TurnComplete):
             turn.outcome, turn.stands = event.outcome, stands
-            yield turn
+            ended.append(turn)
             turn = Turn()
-    if turn.prompts:
-        yield turn
+    return [*ended, turn] if turn.prompts else ended
 
 
 def _sent(history: History, before: SentRequest | None) -> SentRequest:
