@@ -1,24 +1,29 @@
 """The manual against the code: commands, settings, variables, examples and links."""
 
+import ast
 import re
 import shlex
 import tomllib
 from importlib import import_module
 from itertools import combinations
+from types import ModuleType
 
 import click
 import pytest
 from msgspec import NODEFAULT, inspect
 
+from kthulu.app import features
 from kthulu.cli import COMMANDS
 from kthulu.config.load import load
 from kthulu.config.settings import Settings
 from kthulu.voice.daemon.preferences import Preferences
 from tests.support.machine import ROOT
+from tests.support.server import call
 
 DOCS = ROOT / "docs"
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.rglob("*.md"))]
 REFERENCE = DOCS / "reference"
+SOURCE = ROOT / "src/kthulu"
 FENCE = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -86,7 +91,7 @@ def test_the_extras_and_variables_are_listed():
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert listed("## Extras") == set(project["optional-dependencies"])
-    source = "".join(path.read_text() for path in (ROOT / "src/kthulu").rglob("*.py"))
+    source = "".join(path.read_text() for path in SOURCE.rglob("*.py"))
     used = set(re.findall(r"\bKTHULU_[A-Z_]+", source))
     set_by_kthulu = {"KTHULU_ENV_FILE", "KTHULU_JOB", "KTHULU_PROJECT_DIR"}
     set_by_kthulu.add("KTHULU_LEASE_")
@@ -164,8 +169,6 @@ def test_its_command_lines_have_real_commands_and_options(page):
 
 @each_page
 def test_its_links_lead_somewhere(page):
-    if page.parent == DOCS and page.stem in {"solving", "guided", "tool-calls", "undo", "safety"}:
-        pytest.xfail("The page has yet to move to docs/reference.")
     prose = re.sub(r"`[^`\n]*`", "code", FENCE.sub("", page.read_text()))
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose):
         name, _, anchor = link.partition("#")
@@ -179,3 +182,55 @@ def test_its_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     linked = set(re.findall(r"\]\(docs/([\w/-]+\.md)", (ROOT / "README.md").read_text()))
     assert linked == {str(page.relative_to(DOCS)) for page in DOCS.rglob("*.md")}
+
+
+@each_page
+def test_the_source_paths_that_it_names_exist(page):
+    """A path starts at the checkout or, on the developers' pages, at the package."""
+    for_developers = page.name in ("architecture.md", "CONTRIBUTING.md")
+    prose = FENCE.sub("", page.read_text())
+    paths = re.findall(r"(?<![\w/.])(?:src/kthulu|benchmarks|scripts|fuzz)/[\w./-]*\w", prose)
+    if for_developers:
+        paths += [text for text in code(prose) if re.fullmatch(r"[\w.*/-]+(/|\.py|\.md)", text)]
+    roots = (ROOT, SOURCE) if for_developers else (ROOT,)
+    assert [path for path in paths if not any(any(root.glob(path)) for root in roots)] == []
+
+
+def test_pages_named_outside_the_manual_exist():
+    files = [*SOURCE.rglob("*.py"), *ROOT.glob("benchmarks/**/*.py"), ROOT / "compose.yaml"]
+    named = {name for f in files for name in re.findall(r"\bdocs/[\w/-]+\.md", f.read_text())}
+    assert named
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_messages_in_troubleshooting_are_real():
+    trees = (ast.parse(path.read_text()) for path in SOURCE.rglob("*.py"))
+    constants = (
+        node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)
+    )
+    strings = "\n".join(str(node.value) for node in constants)
+    symptoms = " ".join(row[0] for row in rows((DOCS / "troubleshooting.md").read_text()))
+    quoted = re.findall(r'"([^"]+?)(?: …)?"', symptoms)
+    assert quoted
+    assert [message for message in quoted if message not in strings] == []
+
+
+def test_the_architecture_names_every_package_feature_and_tool():
+    named = set(code(FENCE.sub("", (DOCS / "architecture.md").read_text())))
+    folders = (SOURCE, SOURCE / "features", SOURCE / "tools")
+    packages = [path for folder in folders for path in folder.glob("*/__init__.py")]
+    modules = [*SOURCE.glob("features/[a-z]*.py"), *SOURCE.glob("tools/[a-z]*.py")]
+    expected = {f"{path.parent.relative_to(SOURCE)}/" for path in packages}
+    expected |= {str(path.relative_to(SOURCE)) for path in modules}
+    assert expected - named == set()
+
+
+async def test_the_tool_and_feature_in_the_architecture_work(turn, server, monkeypatch):
+    for number, (_, source) in enumerate(FENCE.findall((DOCS / "architecture.md").read_text())):
+        module = ModuleType(f"example_{number}")
+        exec(source, vars(module))
+        monkeypatch.setitem(features.MODULES, module.__name__, module)
+        monkeypatch.setattr(features, "FEATURES", (*features.FEATURES, module.__name__))
+    await turn(call("Clock", format="%% noon"), "Done.")
+    assert server.results() == ["% noon"]
+    assert "Keep the changelog up to date." in server.requests[0]["messages"][1]["content"]

@@ -44,7 +44,7 @@ def install(tmp_path, monkeypatch):
 @pytest.fixture
 def example(install):
     """Installs the example in the docs, and gives the settings that turn it on."""
-    page = (ROOT / "docs/reference/python.md").read_text()
+    page = (ROOT / "docs/reference/python.md").read_text().partition("## Plugins")[2]
     source, package, settings = re.findall(r"```(?:python|toml)\n(.*?)```", page, re.DOTALL)
     ((name, target),) = tomllib.loads(package)["project"]["entry-points"]["kthulu.plugins"].items()
     install(name, target, source)

@@ -61,7 +61,9 @@ def test_nothing_in_a_query_is_an_operator(shop, code, parts):
     assert len(code().search("".join(parts) + "?", 20, 500, None)) <= 500
 
 
-@pytest.mark.parametrize("name", ["src/kthulu/core/history.py", "docs/safety.md", "pyproject.toml"])
+@pytest.mark.parametrize(
+    "name", ["src/kthulu/core/history.py", "docs/reference/safety.md", "pyproject.toml"]
+)
 def test_every_line_is_in_one_chunk(name):
     text = (ROOT / name).read_text()
     lines = text.split("\n")

@@ -1,11 +1,11 @@
-"""The tables of docs/reference/models.md say what the catalogue would pick."""
+"""The tables of docs/how-to/choose-a-model.md say what the catalogue would pick."""
 
 from pathlib import Path
 
 from kthulu.boss.catalogue import ENTRIES, WINDOW_ALLOWANCE, fitting
 from kthulu.boss.hardware import GIB, Gpu, Machine
 
-PAGE = Path(__file__).parents[2] / "docs/reference/models.md"
+PAGE = Path(__file__).parents[2] / "docs/how-to/choose-a-model.md"
 
 
 def table(corner):
