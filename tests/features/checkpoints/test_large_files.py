@@ -244,3 +244,17 @@ async def test_a_save_in_a_folder_that_quick_scans_skip_is_not_lost(
         await turn(session, "touch a", save)
         await session.command("/undo")
     assert (project / "data/labels").read_text() == "mine"
+
+
+async def test_in_the_home_folder_hidden_files_cannot_be_deleted(
+    opened, turn, project, monkeypatch
+):
+    need(shutil.which("bwrap"), "bubblewrap")
+    monkeypatch.setenv("HOME", str(project))
+    put(project, {".config/editor/keys": "mine", ".vimrc": "mine", "notes": "mine"})
+    before = state(project)
+    async with opened() as session:
+        await turn(session, "find . -type f -delete", "echo more >> .vimrc")
+        assert not (project / "notes").exists() and "more" in (project / ".vimrc").read_text()
+        await session.command("/undo")
+    assert before.items() <= state(project).items()

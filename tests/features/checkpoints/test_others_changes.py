@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from kthulu.features.checkpoints.tracker import ChangeTracker
 from kthulu.workspace.changes import open_files
 from tests.support.machine import eventually
 from tests.support.server import call
@@ -101,3 +102,17 @@ async def test_what_a_daemon_destroyed_comes_back(opened, turn, project):
         await turn(session, f"setsid sh -c '{script}' >/dev/null 2>&1 & sleep 0.2", let_go)
         await session.command("/undo")
     assert (project / "notes").read_text() == "mine"
+
+
+async def test_a_save_just_after_an_edit_is_named(opened, turn, project, monkeypatch):
+    note = ChangeTracker.note_edit_written
+
+    def save_afterwards(tracker):  # as while a language server checks the edit
+        note(tracker)
+        time.sleep(0.03)
+        put(project, {"a": "mine"})
+
+    monkeypatch.setattr(ChangeTracker, "note_edit_written", save_afterwards)
+    async with opened() as session:
+        await turn(session, call("Write", file_path="a", content="new"))
+        assert "possibly by you: a." in await session.command("/undo")
