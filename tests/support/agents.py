@@ -90,7 +90,7 @@ async def until(condition):
 
 async def command(session, line):
     """As a front end runs it: the turn's result if it starts one, else what it says."""
-    from kthulu.protocol.follow_up import FollowUp
+    from kthulu.protocol.events import FollowUp
 
     prompts = []
     stop = session.subscribe(lambda e: isinstance(e, FollowUp) and prompts.append(e.prompt))

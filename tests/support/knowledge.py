@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from kthulu import events
-from kthulu.protocol.follow_up import FollowUp
+from kthulu.protocol.events import FollowUp
 
 
 def sent(server, number=-1):

@@ -10,9 +10,9 @@ from rich.cells import cell_len
 from kthulu.config.settings import TerminalSettings
 from kthulu.core.history import UNFINISHED
 from kthulu.protocol import events as ev
+from kthulu.protocol.events import Printed
 from kthulu.protocol.messages import Usage
 from kthulu.protocol.model import Profile
-from kthulu.protocol.printed import Printed
 from kthulu.terminal import blocks
 from kthulu.terminal.diff import diff_rows
 from kthulu.terminal.rows import to_ansi, to_fragments

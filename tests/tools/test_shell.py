@@ -5,8 +5,7 @@ import subprocess
 import psutil
 import pytest
 
-from kthulu.protocol.events import Notice
-from kthulu.protocol.printed import Printed
+from kthulu.protocol.events import Notice, Printed
 from tests.support import confined
 from tests.support.machine import KTHULU, eventually
 from tests.support.server import call

@@ -19,7 +19,6 @@ from kthulu.config import extras
 from kthulu.protocol import events as ev
 from kthulu.protocol.display import describe_error
 from kthulu.protocol.errors import UsageError
-from kthulu.protocol.mcp_offer import McpOffer
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line, printable
 from kthulu.protocol.version import VERSION
@@ -133,7 +132,7 @@ class AcpAgent:
         session = conversation.session
         self._conversations[session.id] = conversation
         if (servers := _mcp_server_entries(request.mcp_servers or ())) and extras.has("mcp"):
-            session.emit(McpOffer(servers))
+            session.emit(ev.McpOffer(servers))
         elif servers:
             command = extras.command("mcp")
             session.emit(ev.Notice(f"The editor's MCP servers need: `{command}`", "warning"))

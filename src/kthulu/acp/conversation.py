@@ -21,7 +21,6 @@ from kthulu.core.session import Session
 from kthulu.protocol import events as ev
 from kthulu.protocol.display import unknown_command
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.follow_up import FollowUp
 from kthulu.protocol.messages import Mode, Usage
 from kthulu.protocol.text import one_line, printable
 
@@ -193,7 +192,7 @@ class Conversation:
                 question.close(allowed=event.allowed)
             case ev.UserMessage():
                 self._set_title(event)
-            case FollowUp():
+            case ev.FollowUp():
                 self._follow_ups.append(event.prompt)
 
     async def _ask(self, question: PermissionPrompt, job: "asyncio.Task[Any] | None") -> None:

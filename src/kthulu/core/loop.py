@@ -97,9 +97,7 @@ class Loop:
                 context.emit(ev.AssistantMessage("".join(shown), "".join(thought), cut_off=True))
             raise
         calls = tuple(self._tools.toolbox.canonical(call) for call in reply.calls)
-        message = context.emit(ev.AssistantMessage(**asdict(replace(reply, calls=calls))))
-        assert isinstance(message, ev.AssistantMessage)
-        return message, decision
+        return context.emit(ev.AssistantMessage(**asdict(replace(reply, calls=calls)))), decision
 
     def _on_stream(self, chunk: ev.Event) -> Continue | Halt | None:
         for extension in self._extensions:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import cast
 
 from msgspec.structs import asdict, replace
 
@@ -48,7 +47,7 @@ class Pipeline:
 
     async def run_one(self, call: ToolCall, action: Action | None = None) -> ToolResult:
         """Runs one call. A feature's own `action` is judged and recorded like a tool's."""
-        return cast(ToolResult, self._context.emit(await self._one(call, action)))
+        return self._context.emit(await self._one(call, action))
 
     async def _together(self, calls: Sequence[ToolCall]) -> None:
         tasks = [asyncio.create_task(self._one(call)) for call in calls]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import aclosing, suppress
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, cast
 
 from msgspec.structs import replace
 
@@ -15,11 +15,12 @@ from kthulu.core.pipeline import Pipeline
 from kthulu.core.questions import Questions
 from kthulu.core.toolbox import Toolbox
 from kthulu.protocol import events as ev
+from kthulu.protocol.context import E
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.extension import Command, Connect, Extension, Halt, State
 from kthulu.protocol.messages import Message
 from kthulu.protocol.model import Model, Reply, Request
-from kthulu.protocol.text import Mask
+from kthulu.protocol.text import Mask, split_word
 
 
 class Recorder(Protocol):
@@ -156,10 +157,10 @@ class Session:
 
     async def command(self, line: str) -> str:
         """Run `/name arguments`, and return what to show the user."""
-        name, arguments, *_ = (*line.strip().removeprefix("/").split(maxsplit=1), "", "")
+        name, arguments = split_word(line.strip().removeprefix("/"))
         if name.lower() not in self.commands:
             raise UsageError(f"There is no command /{name}. /help lists them.")
-        return await self.commands[name.lower()].run(self, arguments.strip())
+        return await self.commands[name.lower()].run(self, arguments)
 
     async def connect(self, connect: Connect | None = None) -> Model:
         """Find or load the model now, not at the first prompt. An argument switches models."""
@@ -183,10 +184,8 @@ class Session:
 
     async def aside(self, request: Request) -> Reply:
         """Ask the model something that is logged and stays out of the conversation."""
-        reply, request = (
-            Reply(),
-            replace(self._mask(request), tool_choice="none", form="free", allowed=()),
-        )
+        request = replace(self._mask(request), tool_choice="none", form="free", allowed=())
+        reply = Reply()
         reported: list[ev.Exchange] = []  # a guided model sends requests of its own making
         async with aclosing(self._connected().stream(request)) as stream:
             async for chunk in stream:
@@ -198,27 +197,33 @@ class Session:
                     self.emit(chunk)
         if self.model.profile.supports("conversation"):
             reported.append(ev.Exchange(request, reply.text))
-        for exchange in reported:
-            self.emit(
-                replace(exchange, usage=reply.usage) if exchange is reported[-1] else exchange
-            )
+        for each in reported:
+            self.emit(replace(each, usage=reply.usage) if each is reported[-1] else each)
         return reply
 
-    def emit(self, event: ev.Event) -> ev.Event:
+    def emit(self, event: E) -> E:
         event = replace(self._mask(event), time=round(time.time(), 3))
         if isinstance(event, ev.Exchange):
-            event = self._history.shortened(event)
+            event = cast(E, self._history.shortened(event))
         elif isinstance(event, ev.AssistantMessage) and self.stand_in:
             event, self.stand_in = replace(event, relayed=True), None
         if event.stored:
-            event = self._log.queue(event)
+            event = cast(E, self._log.queue(event))
             self._history.apply(event)
         try:
             if event.stored:
                 self._log.flush()
         finally:  # on a full disk the event still stands, and is written once there is room
-            self._publish(event)
+            for subscriber in tuple(self._subscribers):
+                subscriber(event)
         return event
+
+    def notify(self, event: ev.Event) -> None:
+        with suppress(KthuluError):
+            self.emit(event)
+
+    def warn(self, text: str) -> None:
+        self.notify(ev.Notice(text, "warning"))
 
     async def ask(self, request: ev.ApprovalRequest) -> ev.Approval:
         return await self._questions.ask(request, self.emit)
@@ -252,23 +257,13 @@ class Session:
     def _finish(self, outcome: ev.Outcome, text: str, started: float) -> ev.Result:
         steps, usage = self._history.turn_steps, self._history.turn_usage
         for unfinished in self._unfinished():
-            with suppress(KthuluError):
-                self.emit(unfinished)
+            self.notify(unfinished)  # an unwritable log must not hide how the turn ended
         for extension in self._active:
             with suppress(KthuluError):
                 extension.on_turn_end(self)
-        closing: list[ev.Event] = [*map(ev.UserMessage, self._loop.steering)]
-        self._loop.steering.clear()
+        while self._loop.steering:
+            self.notify(ev.UserMessage(self._loop.steering.popleft()))
         if outcome in ("failed", "stopped"):
-            closing.append(ev.Error(text))
-        closing.append(ev.TurnComplete(outcome, steps, usage, round(time.monotonic() - started, 3)))
-        for event in closing:
-            with suppress(KthuluError):  # an unwritable log must not hide how the turn ended
-                self.emit(event)
-        result = self.emit(ev.Result(outcome != "done", text, self.id, steps, usage, outcome))
-        assert isinstance(result, ev.Result)
-        return result
-
-    def _publish(self, event: ev.Event) -> None:
-        for subscriber in tuple(self._subscribers):
-            subscriber(event)
+            self.notify(ev.Error(text))
+        self.notify(ev.TurnComplete(outcome, steps, usage, round(time.monotonic() - started, 3)))
+        return self.emit(ev.Result(outcome != "done", text, self.id, steps, usage, outcome))

@@ -18,7 +18,6 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.commands import ALIASES, OWN
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.follow_up import FollowUp
 from kthulu.protocol.messages import Usage
 from kthulu.protocol.text import one_line, printable
 from kthulu.runtime.http import endpoint
@@ -57,7 +56,9 @@ class HeadlessRun:
             _reject_unknown_command(prompt, session.commands)
             return await session.submit(prompt)
         prompts: list[str] = []
-        session.subscribe(lambda e: prompts.append(e.prompt) if isinstance(e, FollowUp) else None)
+        session.subscribe(
+            lambda e: prompts.append(e.prompt) if isinstance(e, ev.FollowUp) else None
+        )
         self._command = asyncio.create_task(session.command(prompt))
         await asyncio.wait([self._command])
         if self._command.cancelled():

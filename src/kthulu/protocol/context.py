@@ -1,13 +1,15 @@
 """A session and its state, as tools and extensions see them."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Literal, Protocol
+from typing import Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
 from kthulu.protocol.events import Approval, ApprovalRequest, Event
 from kthulu.protocol.messages import Mode, Usage
 from kthulu.protocol.model import Model, Profile, Reply, Request
+
+E = TypeVar("E", bound=Event)
 
 
 class Halt(Struct, frozen=True):
@@ -64,8 +66,14 @@ class Context(Protocol):
     @property
     def model(self) -> Model: ...
 
-    def emit(self, event: Event) -> Event:
+    def emit(self, event: E) -> E:
         """Record an event and pass it to every subscriber. Returns it as it was recorded."""
+
+    def notify(self, event: Event) -> None:
+        """Like `emit`, but never fails: a full disk is reported by the turn's next `emit`."""
+
+    def warn(self, text: str) -> None:
+        """Shows the user a warning, by `notify`."""
 
     async def ask(self, request: ApprovalRequest) -> Approval: ...
 

@@ -172,6 +172,24 @@ class Rewind(Event, frozen=True, tag="rewind"):
     to: int
 
 
+# Between a front end and features.
+
+
+class FollowUp(Event, frozen=True, tag="follow_up"):
+    """The front end submits `prompt` once the slash command that emitted this has returned."""
+
+    stored = False
+    prompt: str
+
+
+class McpOffer(Event, frozen=True, tag="mcp_offer"):
+    """A front end adds servers before the first prompt. Not stored, as one may hold a key."""
+
+    stored = False
+    servers: dict[str, Json]
+    """As under `mcpServers` in a `.mcp.json`."""
+
+
 # Questions to the user.
 
 
@@ -206,6 +224,13 @@ class Token(Event, frozen=True, tag="token"):
 
 
 class Thinking(Event, frozen=True, tag="thinking"):
+    stored = False
+    text: str
+
+
+class Printed(Event, frozen=True, tag="printed"):
+    """The end of what a running command has printed so far. Each replaces the one before."""
+
     stored = False
     text: str
 

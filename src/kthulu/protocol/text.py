@@ -30,6 +30,12 @@ def one_line(text: str, width: int = 100) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def split_word(text: str) -> tuple[str, str]:
+    """Returns the first word and the rest, either of which may be empty."""
+    first, rest, *_ = (*text.split(maxsplit=1), "", "")
+    return first, rest.strip()
+
+
 def size(count: float) -> str:
     """Formats a number of bytes for people."""
     for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):

@@ -17,7 +17,6 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.commands import OWN
 from kthulu.protocol.display import describe_error, unknown_command
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.follow_up import FollowUp
 from kthulu.store import index
 from kthulu.terminal import blocks, commands, shell
 from kthulu.terminal.rows import literal, wrap
@@ -358,7 +357,7 @@ class Repl:
                 self.status.restore(self.session.state.mode, self.session.state.standing())
             case ev.InWorktree():
                 self._switcher.worktree = event
-            case FollowUp():
+            case ev.FollowUp():
                 self._follow_ups.append(event.prompt)
 
     def _on_idle(self) -> None:

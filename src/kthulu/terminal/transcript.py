@@ -8,7 +8,6 @@ from kthulu.config.settings import TerminalSettings
 from kthulu.core.history import UNFINISHED
 from kthulu.protocol import events as ev
 from kthulu.protocol.display import retry_cause, without_attachments
-from kthulu.protocol.printed import Printed
 from kthulu.protocol.text import one_line
 from kthulu.terminal import agents, blocks
 from kthulu.terminal.diff import diff_rows, is_diff
@@ -64,7 +63,7 @@ class Transcript:
                 self._retry(event)
             case ev.UserMessage():
                 self.add(blocks.prompt(event.text, width))
-            case Printed():
+            case ev.Printed():
                 self._live_output = event.text
             case ev.ToolStarted():
                 # Calls that overlap are each named above their own result.

@@ -10,9 +10,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from kthulu.protocol.errors import ToolError
-from kthulu.protocol.events import Note, Notice
+from kthulu.protocol.events import Note, Notice, Printed
 from kthulu.protocol.extension import Context
-from kthulu.protocol.printed import Printed
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output, Tool, define
 from kthulu.services import Services

@@ -10,7 +10,6 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.children import ENDINGS
 from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.extension import Context
-from kthulu.protocol.follow_up import FollowUp
 from kthulu.protocol.messages import Json, ToolCall
 from kthulu.protocol.text import one_line
 
@@ -87,7 +86,7 @@ async def _begin(launcher: Launcher, context: Context, verb: str, arguments: str
 def _as_turn(launcher: Launcher, context: Context, line: str, call: ToolCall) -> str:
     """Runs the call as a turn, so that it is budgeted, checked and undone like other work."""
     launcher.requested = line, call
-    context.emit(FollowUp(line))
+    context.emit(ev.FollowUp(line))
     return ""
 
 

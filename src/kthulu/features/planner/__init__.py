@@ -12,7 +12,6 @@ from kthulu.features.planner.steps import Planned, latest
 from kthulu.features.planner.tool import Plan, Shell
 from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, Continue, Deny, Extension
-from kthulu.protocol.follow_up import FollowUp
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Tool
 from kthulu.services import Services
@@ -83,7 +82,7 @@ class Planner(Extension):
     def on_event(self, event: ev.Event) -> None:
         if isinstance(event, Planned):
             self._plan = event
-        elif isinstance(event, FollowUp):
+        elif isinstance(event, ev.FollowUp):
             self._commanded = True
         elif isinstance(event, ev.Rewind | ev.TurnComplete):
             self._plan, self._reminded = None, False

@@ -15,7 +15,6 @@ from kthulu.features.skills.tool import SkillTool
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.extension import Command, Context, Deny, Extension, Grant, Halt
-from kthulu.protocol.follow_up import FollowUp
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output, Tool
@@ -164,7 +163,7 @@ class Skills(Extension):
                 raise UsageError(f"/{name} makes changes, which plan mode forbids. Run /act first.")
         elif skill and skill.problem and not self._file_policy.trust.undecided:
             raise UsageError(skill.problem)
-        context.emit(FollowUp(f"/{name} {arguments}".strip()))
+        context.emit(ev.FollowUp(f"/{name} {arguments}".strip()))
         return ""
 
     async def _list(self, context: Context, arguments: str) -> str:

@@ -11,9 +11,8 @@ from kthulu.config.home import home
 from kthulu.config.project import MCP, USER_MCP
 from kthulu.config.settings import McpSettings
 from kthulu.protocol.errors import ToolError
-from kthulu.protocol.events import Event, Notice
+from kthulu.protocol.events import Event, McpOffer, Notice
 from kthulu.protocol.extension import Command, Context, Extension
-from kthulu.protocol.mcp_offer import McpOffer
 from kthulu.protocol.messages import Json, ToolDefinition
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Family, Output, Tool
