@@ -370,3 +370,14 @@ async def test_repairs_and_reflections_are_bounded(solve, server):
     reflection = ran.of(ev.Reflection)[0]
     assert (reflection.issues, reflection.corrections) == (("`*` in add",), ("Use +.",))
     assert "Use +." in ran.notes("verification")[1]
+
+
+async def test_a_save_during_each_check_is_not_taken_for_the_models_answer(solve, project):
+    def save(event):
+        if isinstance(event, ev.Progress) and event.finished and UNITTEST in event.activity:
+            with (project / "calc.py").open("a") as file:
+                file.write("\n\n# mine\n")
+
+    ran = await solve("Tidy add", BREAK, files=GREEN, on_event=save)
+    assert (ran.result.outcome, ran.statuses[-1]) == ("failed", "failing")
+    assert len(ran.notes("verification")) == 1

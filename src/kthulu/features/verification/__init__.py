@@ -4,12 +4,12 @@ Only the turn's activity is kept as it goes. The rest is imported when there is 
 """
 
 import asyncio
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from kthulu.features.verification.activity import Activity
+from kthulu.features.verification.activity import SKIPPED, Activity
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.extension import Command, Context, Continue, Deny, Extension, Halt
@@ -77,12 +77,13 @@ class Verifier(Extension):
 
     async def before_model(self, context: Context) -> None:
         if self._activity and self._activity.is_fixing_checks and self._may_check(context):
-            await self._skippable(self._current(context).show_failing())
+            await self._skippable(self._current(context).show_failing(), lambda: None)
 
     async def before_commit(self, context: Context) -> Deny | None:
         if not (self._activity and self._activity.may_have_changed and self._may_check(context)):
             return None
-        return await self._skippable(self._current(context).before_commit())
+        turn = self._current(context)
+        return await self._skippable(turn.before_commit(), partial(turn.report_unchecked, SKIPPED))
 
     async def after_tool(
         self, context: Context, call: ToolCall, action: Action, output: Output
@@ -100,7 +101,7 @@ class Verifier(Extension):
             if not may_owe_a_change(context, self._activity, reply, self._services.workspace.root):
                 return None
         turn = self._current(context)
-        return await self._skippable(turn.on_stop(reply)) or turn.after_skip()
+        return await self._skippable(turn.on_stop(reply), turn.on_skip)
 
     def skip(self) -> bool:
         return not self._asking and self._running is not None and self._running.cancel()
@@ -149,17 +150,14 @@ class Verifier(Extension):
         self._turn = self._turn or Turn(self._services, context, self._runner, self._activity)
         return self._turn
 
-    async def _skippable(self, work: Awaitable[T]) -> T | None:
-        """The work's result, or None if the user skips it."""
+    async def _skippable(self, work: Awaitable[T], on_skip: Callable[[], T]) -> T:
         self._running = task = asyncio.ensure_future(work)
         try:
             return await task
         except asyncio.CancelledError:
             if (caller := asyncio.current_task()) and caller.cancelling():
                 raise
-            if self._turn:
-                self._turn.on_skip()
-            return None
+            return on_skip()
         finally:
             self._running = None
 

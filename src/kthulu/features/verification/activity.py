@@ -7,6 +7,7 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Output
 
+SKIPPED = "you skipped the checks"
 _GIT = r"git(?: -\S+(?: [^\s-]\S*)??)* "
 _EXTERNAL_EFFECT = (
     rf"\b{_GIT}(?:commit|push|pull|merge|rebase|checkout|switch|stash|reset|revert|cherry-pick|am)"

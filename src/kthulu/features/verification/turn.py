@@ -9,7 +9,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from kthulu.core.prompts import read_prompt
-from kthulu.features.verification.activity import Activity
+from kthulu.features.verification.activity import SKIPPED, Activity
 from kthulu.features.verification.checker import Checker
 from kthulu.features.verification.intent import OWED, IntentQuestions
 from kthulu.features.verification.runner import TIMED_OUT, Runner
@@ -21,7 +21,7 @@ from kthulu.protocol.extension import Context, Continue, Deny, Halt
 from kthulu.services import Services
 from kthulu.workspace.changes.turn import FileChanges, turn_changes
 from kthulu.workspace.checks.failures import describe
-from kthulu.workspace.checks.testfiles import holds_tests
+from kthulu.workspace.checks.testfiles import is_only_for_tests
 from kthulu.workspace.listing import files_under
 
 MAX_REMINDERS = 2
@@ -47,14 +47,14 @@ class Turn:
         self._verdict = Verdict()
         self._checked: object = None
         """The state of the work that `_verdict` is about."""
-        self._reported: object = None
-        """The versions of the files that the user was last given a result for."""
-        self._told: list[tuple[object, str]] = []
-        """Each time that the model heard of failures: the files' versions, and what it heard."""
+        self._reported = 0
+        """The count of the agent's changes when the user was last given a result."""
+        self._told: list[tuple[int, str]] = []
+        """Each time that the model heard of failures: that count, and what it heard."""
         self._fingerprint: int | None = None
         """That of the project when `_verdict` found failures."""
         self._reminders = 0
-        self._skipped = self._shown_failing = False
+        self._shown_failing = False
 
     async def verify(self) -> str:
         """Run all checks, for /verify. It raises when one fails or none ran, so scripts see it."""
@@ -87,9 +87,9 @@ class Turn:
         if not (changes := self._changes()).versions:
             return None
         verdict = await self._check(changes)
-        if not verdict.is_rejected or (self._told and self._told[-1][0] == changes.versions):
+        if not verdict.is_rejected or (self._told and self._told[-1][0] == changes.revision):
             return None
-        self._told.append((changes.versions, verdict.report))
+        self._told.append((changes.revision, verdict.report))
         return Deny(read_prompt(__file__, "commit", failures=verdict.report))
 
     async def on_stop(self, reply: ev.AssistantMessage) -> Continue | Halt | None:
@@ -125,23 +125,18 @@ class Turn:
             raise KthuluError(f"Your files are as they were. {self._verdict.summary}")
         return f"{answer}\n\n/undo goes back to the first attempt."
 
-    def on_skip(self) -> None:
-        self._skipped = True
-        self.report_unchecked("you skipped the checks")
-
-    def after_skip(self) -> Halt | None:
+    def on_skip(self) -> Halt | None:
         """Skipping what follows a failure does not make the work a success."""
-        skipped, self._skipped = self._skipped, False
-        return self._failure() if skipped and self._verdict.is_rejected else None
+        self.report_unchecked(SKIPPED)
+        return self._failure() if self._verdict.is_rejected else None
 
     def report_unchecked(self, why: str) -> None:
         """Give changes that have no result yet the result "not checked"."""
         changes = self._changes()
-        versions, in_call = changes.versions, changes.in_call
-        if in_call or (versions and versions != self._reported):
+        if changes.in_call or (changes.versions and changes.revision != self._reported):
             earlier = self._verdict.is_rejected and self._verdict.summary
             summary = f"Not checked: {why}." + (f" At the last check: {earlier}" if earlier else "")
-            self._verdict, self._checked, self._reported = Verdict(), None, versions
+            self._verdict, self._checked, self._reported = Verdict(), None, changes.revision
             self._context.emit(ev.Verification((), "not_checked", summary, needs_review=True))
 
     async def lasting_failures(self) -> FailureIds:
@@ -158,9 +153,9 @@ class Turn:
     def _changes(self) -> FileChanges:
         activity = self._activity
         if not activity.checkpoint:
-            return FileChanges(dict(activity.edits), touched=bool(activity.commands))
+            return FileChanges(dict(activity.edits), revision=sum(activity.edits.values()))
         if activity.commands and activity.only_moved:
-            return FileChanges({}, touched=True)
+            return FileChanges({}, revision=1)
         return turn_changes(self._workspace.root, self._settings.checkpoints, activity.checkpoint)
 
     async def _check(self, changes: FileChanges) -> Verdict:
@@ -170,17 +165,18 @@ class Turn:
         progress = (activity.successes, len(activity.prompts))
         passed = (changes.versions, None)
         if self._checked in (passed, (changes.versions, progress)):
+            self._reported = changes.revision
             return self._verdict
         verdict = await self._checker.check(changes, activity)
         self._fingerprint = await self._take_fingerprint() if verdict.new or verdict.old else None
         self._checked = passed if verdict.status == "passed" else (changes.versions, progress)
-        self._verdict, self._reported = verdict, changes.versions
+        self._verdict, self._reported = verdict, changes.revision
         self._context.emit(verdict.event())
         return verdict
 
     def _may_repair(self, changes: FileChanges, verdict: Verdict) -> bool:
         profile, told = self._context.state.profile, self._told
-        if not profile.supports("conversation") or (told and told[-1][0] == changes.versions):
+        if not profile.supports("conversation") or (told and told[-1][0] == changes.revision):
             return False
         # The same failure once more may only mean that it was misread; twice more is a stall.
         stalled = [report for _, report in told].count(verdict.report) > 1
@@ -193,13 +189,15 @@ class Turn:
             from kthulu.features.verification.reflection import reflect
 
             note += f"\n\n{await reflect(self._context, verdict.report)}".rstrip()
-        self._told.append((changes.versions, verdict.report))
+        self._told.append((changes.revision, verdict.report))
         return Continue(note, "verification")
 
     def _only_new_tests_fail(self, changes: FileChanges, verdict: Verdict) -> bool:
         """Whether the work is tests alone, so that no code was broken to make them fail."""
         changed = (os.path.relpath(path, self._workspace.root) for path in changes.versions)
-        return bool(verdict.new) and not verdict.fix_requested and all(map(holds_tests, changed))
+        return (
+            bool(verdict.new) and not verdict.fix_requested and all(map(is_only_for_tests, changed))
+        )
 
     async def _without_changes(
         self, reply: ev.AssistantMessage, changes: FileChanges
@@ -207,7 +205,7 @@ class Turn:
         context, activity = self._context, self._activity
         if self._told:
             return Halt("No file was changed: the model took back its failing change.", "failed")
-        if changes.touched or not may_owe_a_change(context, activity, reply, self._workspace.root):
+        if changes.revision or not may_owe_a_change(context, activity, reply, self._workspace.root):
             return None
         why = "not_made" if activity.intent else await self._questions.why_unchanged()
         if why is None:
@@ -230,7 +228,7 @@ class Turn:
         if not (winner := await attempts.run(count, self._verdict)):
             return None
         self._verdict, self._checked, self._fingerprint = winner.verdict, None, None
-        self._reported = self._changes().versions
+        self._reported = self._changes().revision
         self._context.emit(winner.verdict.event())
         return winner.answer
 

@@ -28,8 +28,8 @@ class FileChanges(NamedTuple):
     """Each changed file, with a value that differs whenever its content does."""
     originals: Callable[[Iterable[Path]], Contents | None] = lambda paths: None
     """Gives these files without the agent's changes, or None if one cannot be had so."""
-    touched: bool = False
-    """Whether something was changed, even if it was changed back."""
+    revision: int = 0
+    """How many changes the agent has made, also those that it took back."""
     in_call: bool = False
     """Whether a call has yet to end, so that what it changed is not on record."""
     own_originals: Callable[[], Contents | None] = lambda: None
@@ -47,10 +47,10 @@ def turn_changes(root: Path, settings: CheckpointSettings, checkpoint: str) -> F
         versions: dict[Path, object] = {path: now for path, (_, now) in sides.items()}
         versions |= {Path(c.path): c.after for c in changes if c.path in reversal.left}
     originals = partial(_originals, root, settings, sides)
-    touched = bool(_without_outputs(root, turn.changes))
+    revision = len(_without_outputs(root, turn.changes))
     own = [change for change in turn.changes if change not in turn.overlapped]
     own_originals = partial(_own_originals, root, settings, own)
-    return FileChanges(versions, originals, touched, turn.step is not None, own_originals)
+    return FileChanges(versions, originals, revision, turn.step is not None, own_originals)
 
 
 def _own_originals(root: Path, settings: CheckpointSettings, own: list[Change]) -> Contents | None:

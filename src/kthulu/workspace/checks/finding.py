@@ -12,9 +12,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from kthulu.workspace.generated import SKIPPED_FOLDERS
+
 Runner = Literal["pytest", "unittest", "node", "go", "cargo", "other"]
 _TEST_FOLDERS = ("tests", "test")
-_PASSED_OVER = frozenset(("node_modules", "venv", "env", "vendor", "target", "build", "dist"))
+_NOT_SEARCHED = SKIPPED_FOLDERS | {"venv", "env", "vendor", "target", "build", "dist"}
 MAX_FOLDERS = 200
 MAX_DEPTH = 3
 _PYTHON_TEST = re.compile(r"test_.*\.py|.*_test\.py|tests?\.py")
@@ -154,12 +156,12 @@ def _files(root: Path) -> Iterator[Path]:
             for entry in entries:
                 if not entry.is_dir(follow_symlinks=False):
                     yield folder / entry.name
-                elif len(folder.parts) < MAX_DEPTH and not _is_passed_over(entry.name):
+                elif len(folder.parts) < MAX_DEPTH and not _is_not_searched(entry.name):
                     folders.append(folder / entry.name)
 
 
-def _is_passed_over(name: str) -> bool:
-    return name.startswith((".", "__")) or name in _PASSED_OVER
+def _is_not_searched(name: str) -> bool:
+    return name.startswith((".", "__")) or name in _NOT_SEARCHED
 
 
 def _text(path: Path) -> str:

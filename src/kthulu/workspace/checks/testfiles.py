@@ -18,14 +18,18 @@ def is_test(path: str) -> bool:
     return bool(_TEST_FILE.search(path))
 
 
+def is_only_for_tests(path: str) -> bool:
+    return is_test(path) or bool(_TEST_INPUT.search(path))
+
+
 def holds_tests(path: str) -> bool:
     """Whether a change to this file can change what the tests ask."""
-    return is_test(path) or bool(_TEST_INPUT.search(path)) or path.endswith((".rs", *_MANIFESTS))
+    return is_only_for_tests(path) or path.endswith((".rs", *_MANIFESTS))
 
 
 def with_original_tests(path: str, before: bytes, now: bytes | None) -> bytes | None:
     """A changed file with its tests, or its settings for tests, as before and the rest as now."""
-    if is_test(path) or _TEST_INPUT.search(path):
+    if is_only_for_tests(path):
         return before
     if path.endswith(".rs"):
         tests = _RUST_TESTS.search(before)
