@@ -25,7 +25,7 @@ import httpx2
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from kthulu.boss.engines import installed, program
-from kthulu.boss.engines.launch import HOST, LaunchOptions, MemoryBudget
+from kthulu.boss.engines.launch import HOST, MemoryBudget, ModelSpec
 from kthulu.boss.engines.locate import BUNDLED
 from kthulu.boss.engines.manager import EngineManager
 from kthulu.boss.hardware import machine
@@ -71,21 +71,21 @@ def from_ollama(url, window, prompt, count):
 @asynccontextmanager
 async def kthulu(runs, model, window):
     settings, here = EngineSettings(program=runs, speculation=False, slots=1), machine()
-    rooms = [MemoryBudget(HOST, here.memory >> 20)]
+    budgets = [MemoryBudget(HOST, here.memory >> 20)]
     for n, gpu in enumerate(program.usable(runs, here)):
         device = f"gpu{n}" if gpu.memory else HOST
-        rooms = [each for each in rooms if each.device != device]
-        rooms.append(
+        budgets = [each for each in budgets if each.device != device]
+        budgets.append(
             MemoryBudget(device, (gpu.memory or here.memory) >> 20, gpu.maker, gpu.address)
         )
-    yard = EngineManager(settings)
+    manager = EngineManager(settings)
     name = f"{Path(runs).name}-measured"
-    engine = yard.engine(await yard.plan(name, model, rooms, LaunchOptions(window, (), settings)))
+    engine = manager.engine(manager.plan(ModelSpec(name, model, settings, window), budgets))
     try:
-        await engine.start()
+        await engine.load()
         yield partial(from_llama_cpp, engine.endpoint.root, engine.endpoint.authorization)
     finally:
-        await engine.stop(save=False)
+        await engine.unload(save=False)
 
 
 @asynccontextmanager

@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 
 from kthulu.boss import local, rpc
-from kthulu.boss.engines.launch import HOST, LaunchOptions, MemoryBudget
+from kthulu.boss.engines.launch import HOST, MemoryBudget, ModelSpec
 from kthulu.boss.engines.manager import EngineManager
 from kthulu.config.settings import EngineSettings
 from kthulu.models.frames import FrameStream
@@ -94,13 +94,10 @@ async def main(model, home, script_url):
     gateway = rpc.endpoint(await local.started())
     await rpc.call(gateway, "GET", "status")  # as it starts, it ends any engine in its home
     settings = EngineSettings(program="xllamacpp", speculation=False)
-    yard = EngineManager(settings)
-    engine = yard.engine(
-        await yard.plan(
-            "real", model, [MemoryBudget(HOST, 8192)], LaunchOptions(2048, (), settings)
-        )
-    )
-    await engine.start()
+    manager = EngineManager(settings)
+    spec = ModelSpec("real", model, settings, 2048)
+    engine = manager.engine(manager.plan(spec, [MemoryBudget(HOST, 8192)]))
+    await engine.load()
     real, key = engine.endpoint, engine.endpoint.authorization.split()[1]
     (home / "config.toml").write_text(
         f'boss.upstreams = [{{model = "scripted", url = "{script_url}"}}, '
@@ -126,7 +123,7 @@ async def main(model, home, script_url):
         await start_up(script_url, home)
     finally:
         await local.stop()
-        await engine.stop(save=False)
+        await engine.unload(save=False)
 
 
 if __name__ == "__main__":

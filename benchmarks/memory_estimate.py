@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from kthulu.boss.engines.launch import HOST, LaunchOptions, MemoryBudget
+from kthulu.boss.engines.launch import HOST, MemoryBudget, ModelSpec
 from kthulu.boss.engines.manager import EngineManager
 from kthulu.config.settings import EngineSettings
 from kthulu.runtime import http
@@ -20,18 +20,17 @@ BODY = {"messages": [{"role": "user", "content": "Count: " + "one two " * 70}], 
 
 
 async def measure(path, window):
-    yard = EngineManager(EngineSettings())
-    launch = await yard.plan(path.name, path, [MemoryBudget(HOST, 1 << 20)], LaunchOptions(window))
-    engine = yard.engine(launch)
+    manager = EngineManager(EngineSettings())
+    launch = manager.plan(ModelSpec(path.name, path, window=window), [MemoryBudget(HOST, 1 << 20)])
+    engine = manager.engine(launch)
     try:
-        await engine.start()
+        await engine.load()
         to = engine.endpoint
         async with http.send(to, f"{to.url}/chat/completions", json.dumps(BODY).encode()) as reply:
-            await reply.start()
             assert reply.status == 200, await reply.body()
         return launch.memory[HOST] - launch.cache_mib, engine.measured()[HOST]
     finally:
-        await engine.stop(save=False)
+        await engine.unload(save=False)
 
 
 def main():

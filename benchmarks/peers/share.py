@@ -44,7 +44,7 @@ def share(runs: int = 1) -> Iterator[Sample]:
         yield "Real tasks: Kthulu's own time in one, ms", "kthulu", own / len(PROMPTS) / runs * 1000
         yield "Real tasks: Kthulu's own share, %", "kthulu", own / wall * 100
         running = psutil.process_iter(["cmdline"], ad_value=[])
-        (boss,) = (each for each in running if "kthulu.boss.service" in each.info["cmdline"])
+        (boss,) = (p for p in running if "kthulu.boss.service.server" in p.info["cmdline"])
         yield "The boss's memory, without the engine, MiB", "kthulu", resident_mib(boss)
     finally:
         desk.start(["boss", "stop", "--force"]).wait()

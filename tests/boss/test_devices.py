@@ -7,12 +7,11 @@ import pytest
 
 from kthulu.boss import hardware
 from kthulu.boss.devices import Devices, Holder
-from kthulu.boss.engines.launch import LaunchOptions
+from kthulu.boss.engines.launch import ModelSpec
 from kthulu.boss.engines.manager import EngineManager
 from kthulu.boss.hardware import GIB, Gpu, Machine
 from kthulu.boss.leases.lease import Lease
 from kthulu.boss.leases.ledger import Ledger
-from kthulu.boss.service.engine_backend import ModelSpec
 from kthulu.boss.service.planner import Planner
 from kthulu.config.settings import EngineSettings
 from kthulu.config.sizes import mebibytes
@@ -218,7 +217,7 @@ def planning(tmp_path):
         toy_gguf.model(path := tmp_path / "toy.gguf")
         settings = EngineSettings(program=str(server), **settings)
         ledger = Ledger(Devices(machine), tmp_path / "leases.json")
-        spec = ModelSpec("toy", path, LaunchOptions(None, (), settings))
+        spec = ModelSpec("toy", path, settings)
         return ledger, Planner(EngineManager(settings), ledger), spec
 
     return make
@@ -227,7 +226,7 @@ def planning(tmp_path):
 async def test_a_card_that_the_build_cannot_use_is_passed_over(cards, planning):
     gpus = (Gpu("amd", "", 48 * GIB, "99"), *hardware.machine().gpus)
     _, planner, spec = planning(Machine(64 * GIB, 4, gpus))
-    assert set((await planner.plan(spec, "normal")).choices[0]) == {"gpu1", "cpu"}
+    assert set((await planner.plan(spec, "normal")).memory) == {"gpu1", "cpu"}
 
 
 async def test_what_a_tight_budget_costs_is_said(planning):
@@ -235,7 +234,7 @@ async def test_what_a_tight_budget_costs_is_said(planning):
     ledger.devices.configure(1000, {})
     model = await planner.plan(spec, "normal")
     assert model.warnings == []
-    launch = model.engine.launch
+    launch = model.launch
     ledger.devices.configure(launch.memory["cpu"] - launch.cache_mib - 1, {})
     (warning,) = (await planner.plan(spec, "normal")).warnings
     assert "a window of 4,096 tokens, not 8,192. Raise --memory" in warning
@@ -252,10 +251,10 @@ async def test_it_is_said_when_other_programs_push_a_model_off_the_card(cards, p
 async def test_a_model_is_planned_for_the_card_that_strangers_leave(cards, planning):
     ledger, planner, spec = planning(hardware.machine(), gpu_layers=99)
     cards[0].used = 23_990
-    assert set((await planner.plan(spec, "normal")).choices[0]) == {"gpu1", "cpu"}
+    assert set((await planner.plan(spec, "normal")).memory) == {"gpu1", "cpu"}
     cards[1].used = 23_995
     model = await planner.plan(spec, "normal")
-    id = ledger.enqueue(Lease(id="", holder="toy", choices=model.choices))
+    id = ledger.enqueue(Lease(holder="toy", choices=(model.memory,)))
     assert ledger.describe_wait(id).endswith("held by other programs")
     cards[0].used = 20_000
     ledger.reschedule()

@@ -8,7 +8,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from kthulu.boss.client import lease
-from kthulu.boss.engines.launch import HOST, LaunchOptions, MemoryBudget
+from kthulu.boss.engines.launch import HOST, MemoryBudget, ModelSpec
 from kthulu.boss.engines.manager import EngineManager
 from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import ContextOverflowError
@@ -111,11 +111,10 @@ async def test_a_converted_model_has_the_original_token_ids(small_gguf):
     original = CACHE / "SmolLM2-135M-Instruct/tokenizer.json"
     need(original.exists(), "SmolLM2-135M")
     text = "<|im_start|>def f(x):\n\n\n    return x**2 + 12345  # naïve 日本語 🙂\r\n\tI'm done"
-    yard = EngineManager(EngineSettings())
-    engine = yard.engine(
-        await yard.plan("small", small_gguf, [MemoryBudget(HOST, 4096)], LaunchOptions(2048))
-    )
-    await engine.start()
+    manager = EngineManager(EngineSettings())
+    spec = ModelSpec("small", small_gguf, window=2048)
+    engine = manager.engine(manager.plan(spec, [MemoryBudget(HOST, 4096)]))
+    await engine.load()
     try:
         answer = httpx2.post(
             f"{engine.endpoint.root}/tokenize",
@@ -124,5 +123,5 @@ async def test_a_converted_model_has_the_original_token_ids(small_gguf):
             trust_env=False,
         )
     finally:
-        await engine.stop()
+        await engine.unload()
     assert answer.json()["tokens"] == Tokenizer.from_file(str(original)).encode(text).ids

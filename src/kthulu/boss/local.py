@@ -42,11 +42,8 @@ def has_leases() -> bool:
 
 async def started() -> Running:
     """Return the running boss, starting one if need be."""
-    return await BOSS.started(
-        "kthulu.boss.service",
-        partial(listen, LOOPBACK, 0),
-        is_usable=lambda boss: not boss.is_stale,
-    )
+    module, listener = "kthulu.boss.service.server", partial(listen, LOOPBACK, 0)
+    return await BOSS.started(module, listener, is_usable=lambda boss: not boss.is_stale)
 
 
 def exit_error() -> ModelError:

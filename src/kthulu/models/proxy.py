@@ -27,12 +27,15 @@ class InterruptedReplyError(ModelError):
     """Part of the reply has gone out, so only the client can retry."""
 
 
-class UpstreamError(ModelError):
+class UpstreamError(HttpError, ModelError):
     """A server's own error, which goes to the client unchanged unless a replica does better."""
 
     def __init__(self, error: Json) -> None:
-        super().__init__(str(error["message"]))
-        self.body, self.status = {"error": error}, error["status"]
+        super().__init__(error["status"], str(error["message"]))
+        self._error = error
+
+    def body(self) -> Json:
+        return {"error": self._error}
 
 
 class ChatResponse(Struct, frozen=True):

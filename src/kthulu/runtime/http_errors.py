@@ -1,16 +1,10 @@
 """Errors as Kthulu's services answer them: a status, and a body in OpenAI's shape."""
 
-from kthulu.protocol.errors import (
-    DoesNotFitError,
-    KthuluError,
-    ModelBusyError,
-    ModelError,
-    UsageError,
-)
+from kthulu.protocol import errors
 from kthulu.protocol.messages import Json
 
 
-class HttpError(KthuluError):
+class HttpError(errors.KthuluError):
     def __init__(self, status: int, message: str, code: str | None = None) -> None:
         super().__init__(message)
         self.status, self.code = status, code
@@ -21,15 +15,15 @@ class HttpError(KthuluError):
         return {"error": error | {"status": self.status}}
 
 
-def as_http_error(error: KthuluError) -> HttpError:
+def as_http_error(error: errors.KthuluError) -> HttpError:
     match error:
         case HttpError():
             return error
-        case DoesNotFitError():
+        case errors.DoesNotFitError():
             return HttpError(422, str(error), "never_fits")
-        case UsageError():
+        case errors.UsageError():
             return HttpError(400, str(error))
-        case ModelBusyError():
+        case errors.ModelBusyError():
             return HttpError(429, str(error))
-    transient = isinstance(error, ModelError) and error.transient
+    transient = isinstance(error, errors.ModelError) and error.transient
     return HttpError(503 if transient else 502, str(error))

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import pytest
 
-from kthulu.boss.engines.launch import HOST, LaunchOptions, MemoryBudget
+from kthulu.boss.engines.launch import HOST, MemoryBudget, ModelSpec
 from kthulu.boss.engines.manager import EngineManager
 from kthulu.config.settings import EngineSettings
-from kthulu.runtime import http
 from tests.support import toy_gguf
 from tests.support.machine import CACHE, need
 
@@ -40,23 +39,19 @@ def either(request):
 
 @pytest.fixture
 def running():
-    """`async with running(path) as engine`, under a new Yard each time, as after a restart."""
+    """`async with running(path) as engine`, under a new manager each time, as after a restart."""
 
     @asynccontextmanager
     async def run(path, *, window=None, adapters=(), save=True, **settings):
         settings = EngineSettings(**{"program": "xllamacpp", "threads": 1} | settings)
-        manager, options = (
-            EngineManager(settings),
-            LaunchOptions(window, tuple(map(str, adapters)), settings),
-        )
-        engine = manager.engine(
-            await manager.plan("toy", path, [MemoryBudget(HOST, 4000)], options)
-        )
+        manager = EngineManager(settings)
+        spec = ModelSpec("toy", path, settings, window, tuple(map(str, adapters)))
+        engine = manager.engine(manager.plan(spec, [MemoryBudget(HOST, 4000)]))
         try:
-            await engine.start()
+            await engine.load()
             yield engine
         finally:
-            await engine.stop(save=save)
+            await engine.unload(save=save)
 
     return run
 
@@ -72,10 +67,8 @@ def ask():
         )
         body = {"messages": messages, "max_tokens": 4, "temperature": 0, "logprobs": True}
         body |= {"grammar": "root ::= [a-z]{20}", "top_logprobs": 1}
-        async with engine.request(body, conversation, str(adapter)) as routed:
-            url, data = f"{routed.endpoint.url}/chat/completions", json.dumps(routed.body).encode()
-            async with http.send(routed.endpoint, url, data) as response:
-                reply = json.loads(await response.body())
+        async with engine.chat(body, conversation, str(adapter), None) as response:
+            reply = json.loads(b"".join([chunk async for chunk in response.chunks]))
         assert response.status == 200, reply
         choice, timings = reply["choices"][0], reply["timings"]
         chance = math.exp(choice["logprobs"]["content"][0]["logprob"])

@@ -60,8 +60,7 @@ def test_a_model_that_cannot_rewind_gains_only_near_the_end_of_a_cache():
     assert long.reusable(hashes(*"abcdez"), rewinds=False) == long.sizes[-2]
 
 
-def test_whatever_shapes_the_prefix_parts_two_trails():
+def test_whatever_shapes_the_prefix_changes_every_hash():
     assert hashes("a").shared(hashes("a", temperature=1)) == 2
     for other in (hashes("a", system="t"), hashes("a", tools=[{}]), hashes("a", identity="lora")):
         assert hashes("a").shared(other) == 0
-    assert hash_request({"messages": 5}, "").size == hash_request({}, "").size

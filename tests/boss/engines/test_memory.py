@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kthulu.boss.engines import estimate, files
+from kthulu.boss.engines import estimate, manager
 from kthulu.boss.engines.fit import fit
 from kthulu.boss.engines.header import Header
 from kthulu.boss.engines.launch import HOST, MIB, Launch, MemoryBudget
@@ -185,9 +185,9 @@ def test_a_damaged_file_is_named(toy, kept):
 
 def test_files_of_the_wrong_kind_are_named(toy, tmp_path):
     with pytest.raises(UsageError, match="not a LoRA adapter"):
-        files.check_adapter(toy, toy)
+        manager.check_adapter(toy, toy)
     with pytest.raises(UsageError, match="for a gemma3 model"):
-        files.check_adapter(toy_gguf.adapter(tmp_path / "a.gguf", kind="gemma3"), toy)
+        manager.check_adapter(toy_gguf.adapter(tmp_path / "a.gguf", kind="gemma3"), toy)
     with pytest.raises(UsageError, match="does not describe a language model"):
         shape_of(tmp_path / "a.gguf")
     with pytest.raises(UsageError, match="No such file"):
@@ -198,9 +198,9 @@ def test_a_projector_is_taken_only_when_it_is_surely_the_models(tmp_path):
     (model := tmp_path / "Seer-9B-Q4_K_M.gguf").touch()
     (tmp_path / "Seer-9B-Q8_0.gguf").touch()
     unnamed = toy_gguf.projector(tmp_path / "mmproj-F16.gguf")
-    assert files.projector_for(model, toy_gguf.WIDTH) == unnamed
-    assert files.projector_for(model, 4096) is None
+    assert manager.projector_for(model, toy_gguf.WIDTH) == unnamed
+    assert manager.projector_for(model, 4096) is None
     (tmp_path / "Other-Q8_0.gguf").touch()
-    assert files.projector_for(model, toy_gguf.WIDTH) is None
+    assert manager.projector_for(model, toy_gguf.WIDTH) is None
     named = toy_gguf.projector(tmp_path / "mmproj-seer-9b-bf16.gguf")
-    assert files.projector_for(model, toy_gguf.WIDTH) == named
+    assert manager.projector_for(model, toy_gguf.WIDTH) == named

@@ -10,7 +10,7 @@ import pytest
 
 from kthulu.boss.engines import advice, process, program
 from kthulu.boss.engines import engine as engines
-from kthulu.boss.engines.launch import HOST, Launch, LaunchOptions, MemoryBudget
+from kthulu.boss.engines.launch import HOST, Launch, MemoryBudget, ModelSpec
 from kthulu.boss.engines.manager import EngineManager
 from kthulu.boss.hardware import GIB, Gpu, Machine
 from kthulu.config.settings import EngineSettings
@@ -40,12 +40,10 @@ BOSS = """\
 import asyncio, pathlib, sys
 from kthulu.boss.engines.manager import *
 async def main():
-    options = LaunchOptions(settings=EngineSettings(program=sys.argv[1]))
-    manager = EngineManager(options.settings)
-    path = pathlib.Path(sys.argv[2])
-    launch = await manager.plan("m", path, [MemoryBudget("cpu", 999)], options)
-    engine = manager.engine(launch)
-    await engine.start()
+    spec = ModelSpec("m", pathlib.Path(sys.argv[2]), EngineSettings(program=sys.argv[1]))
+    manager = EngineManager(spec.settings)
+    engine = manager.engine(manager.plan(spec, [MemoryBudget("cpu", 999)]))
+    await engine.load()
     print(engine.pid, flush=True)
     await engine.ended()
 asyncio.run(main())
@@ -109,7 +107,7 @@ async def test_one_that_hangs_is_restarted(running, toy, fake, ask, monkeypatch)
         hung = psutil.Process(engine.pid)
         with pytest.raises(ModelError, match="it hung") as caught:
             await ask(engine, "s", "u")
-        await engine.start()
+        await engine.load()
         assert caught.value.transient and gone(hung) and engine.restarts
 
 
@@ -145,10 +143,10 @@ async def test_rare_crashes_never_add_up(running, toy, fake, ask, monkeypatch):
 
 async def test_a_changed_file_is_never_loaded_under_the_old_plan(running, toy, fake):
     async with running(toy, program=str(fake)) as engine:
-        options = LaunchOptions(settings=engine.launch.settings)
-        assert engine.serves(toy, options)
+        spec = ModelSpec("toy", toy, engine.launch.settings)
+        assert engine.serves(spec)
         toy_gguf.model(toy, "gemma3")
-        assert not engine.serves(toy, options)
+        assert not engine.serves(spec)
         os.kill(engine.pid, signal.SIGKILL)
         assert "changed" in str(await engine.ended())
 
@@ -158,7 +156,7 @@ async def test_it_serves_whoever_would_get_no_better(running, toy, fake, tmp_pat
 
     def serves(window=None, adapters=(), **changes):
         settings = EngineSettings(**{"program": str(fake), "threads": 1} | changes)
-        return engine.serves(toy, LaunchOptions(window, adapters, settings))
+        return engine.serves(ModelSpec("toy", toy, settings, window, adapters))
 
     async with running(toy, program=str(fake), adapters=[lora]) as engine:
         assert serves() and serves(8192) and serves(99_999) and serves(idle_minutes=1)
@@ -171,10 +169,10 @@ async def test_it_serves_whoever_would_get_no_better(running, toy, fake, tmp_pat
 
 async def test_cancelling_a_start_leaves_nothing(toy, fake, home):
     fake.with_suffix(".orders").write_text("time.sleep(100)")
-    options = LaunchOptions(settings=EngineSettings(program=str(fake)))
-    manager = EngineManager(options.settings)
-    engine = manager.engine(await manager.plan("toy", toy, [MemoryBudget(HOST, 999)], options))
-    starting = asyncio.create_task(engine.start())
+    spec = ModelSpec("toy", toy, EngineSettings(program=str(fake)))
+    manager = EngineManager(spec.settings)
+    engine = manager.engine(manager.plan(spec, [MemoryBudget(HOST, 999)]))
+    starting = asyncio.create_task(engine.load())
     server = psutil.Process(await asyncio.to_thread(eventually, lambda: engine.pid))
     starting.cancel()
     await asyncio.wait([starting])
@@ -241,14 +239,12 @@ async def test_the_real_servers_take_what_a_plan_for_gpus_says(either, tmp_path,
     for name in ("LLAMA_ARG_LOG_VERBOSITY", "LLAMA_LOG_VERBOSITY"):
         monkeypatch.setenv(name, "5")
     path = toy_gguf.model(tmp_path / "toy.gguf", "qwen3next")
-    options = LaunchOptions(settings=EngineSettings(program=either, threads=1, cpu_moe=True))
-    manager, budgets = (
-        EngineManager(options.settings),
-        [MemoryBudget(HOST, 4000), MemoryBudget("gpu0", 8000, "nvidia", "GPU-0")],
-    )
-    engine = manager.engine(await manager.plan("toy", path, budgets, options))
-    await engine.start()
-    await engine.stop(save=False)
+    spec = ModelSpec("toy", path, EngineSettings(program=either, threads=1, cpu_moe=True))
+    manager = EngineManager(spec.settings)
+    budgets = [MemoryBudget(HOST, 4000), MemoryBudget("gpu0", 8000, "nvidia", "GPU-0")]
+    engine = manager.engine(manager.plan(spec, budgets))
+    await engine.load()
+    await engine.unload(save=False)
     assert engine.log.read_text().count("_exps.weight (0 MiB f32) buffer type overridden") >= 12
 
 

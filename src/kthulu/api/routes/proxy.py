@@ -12,7 +12,7 @@ from kthulu.api.service import ApiService, CurrentService
 from kthulu.app.connect import address, discovered, probe, wants_own_boss
 from kthulu.boss import local, rpc
 from kthulu.models import discovery
-from kthulu.models.proxy import UpstreamError, checked_messages, forward_chat, relay_reply
+from kthulu.models.proxy import checked_messages, forward_chat, relay_reply
 from kthulu.protocol.errors import KthuluError, ModelError, UsageError
 from kthulu.protocol.messages import Json
 from kthulu.runtime import guards, http
@@ -76,8 +76,6 @@ class _Chat(Response):
 
         try:
             await guards.cancel_on(wait_for_disconnect(receive), relay(), lambda: exchange.finished)
-        except UpstreamError as error:
-            await exchange.respond(error.body, error.status)
         except KthuluError as error:
             await exchange.fail(error)
         except TimeoutError:

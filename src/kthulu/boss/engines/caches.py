@@ -165,10 +165,8 @@ class PromptCaches:
             messages = [*system_messages(body), {"role": "user", "content": text}]
             asked = fields | {"messages": messages}
             rendered = (await self._process.post("/apply-template", asked))["prompt"]
-            split = await self._process.post(
-                "/tokenize", {"content": rendered, "add_special": True}
-            )
-            both.append(split["tokens"])
+            content = {"content": rendered, "add_special": True}
+            both.append((await self._process.post("/tokenize", content))["tokens"])
         same = takewhile(lambda pair: pair[0] == pair[1], zip(*both, strict=False))
         return [token for token, _ in same][:-1]  # the last one may merge with what follows
 
@@ -206,11 +204,7 @@ class PromptCaches:
     ) -> None:
         # The grammar, because some servers fail a reply that ends inside a character.
         body: Json = {"prompt": tokens, "n_predict": 1, "grammar": 'root ::= "a"'}
-        body |= self.request_fields(slot, adapter)
-        if progress:
-            await self._process.complete(body, progress)
-        else:
-            await self._process.post("/completion", body)
+        await self._process.complete(body | self.request_fields(slot, adapter), progress)
 
     async def _slot_action(self, slot: Slot, action: str, file: str) -> Json:
         return await self._process.post(f"/slots/{slot.number}?action={action}", {"filename": file})

@@ -4,27 +4,31 @@ import asyncio
 import re
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from pathlib import Path
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from kthulu.boss.engines import estimate, program
 from kthulu.boss.engines.caches import Prompt, PromptCaches
 from kthulu.boss.engines.disk_cache import DiskCache
 from kthulu.boss.engines.fit import AMPLE_WINDOW
-from kthulu.boss.engines.launch import Launch, LaunchOptions
+from kthulu.boss.engines.launch import Launch, ModelSpec
 from kthulu.boss.engines.prefix_hashes import hash_request
 from kthulu.boss.engines.process import ProgressCallback, ServerProcess
 from kthulu.boss.engines.shape import Shape
 from kthulu.boss.engines.slots import Slots
-from kthulu.boss.hardware import machine
+from kthulu.boss.hardware import Memory, machine
 from kthulu.boss.library import stamps
 from kthulu.boss.library.names import parts_of
+from kthulu.boss.wire import ModelStatus
 from kthulu.config.settings import EngineSettings
+from kthulu.models import discovery
+from kthulu.models.discovery import ServedModel
+from kthulu.models.proxy import ChatResponse, forward_chat
 from kthulu.protocol.errors import KthuluError, ModelError, UsageError
 from kthulu.protocol.messages import Json
+from kthulu.protocol.model import ServerKind
 from kthulu.runtime.http import Endpoint
 
 BACKOFF_SECONDS: tuple[float, ...] = (0.25, 1, 4, 16)
@@ -33,71 +37,64 @@ STABLE_SECONDS = 120
 """A crash after this much uptime resets the backoff."""
 
 
-class Routed(Struct, frozen=True):
-    """A request's destination, and its body with the slot and adapter filled in."""
-
-    endpoint: Endpoint
-    body: Json
-
-
-class _Running(Struct, frozen=True):
-    process: ServerProcess
-    caches: PromptCaches
-    slots: Slots
-
-
 def launch_stamp(launch: Launch) -> str:
     return stamps.stamp([launch.program, launch.path, launch.projector, *launch.adapters])
 
 
 class Engine:
-    """An engine comes from `EngineManager.engine`, and is started only once."""
+    """An engine comes from `EngineManager.engine`, and is loaded only once."""
 
     endpoint: Endpoint
     """The port and the key change at each restart."""
 
     def __init__(
-        self, launch: Launch, shape: Shape, disk: DiskCache, loaded: Callable[["Engine"], None]
+        self, launch: Launch, shape: Shape, disk: DiskCache, on_loaded: Callable[[Memory], None]
     ) -> None:
-        self.launch, self._shape, self._disk, self._loaded = launch, shape, disk, loaded
+        self.launch, self._shape, self._disk, self._on_loaded = launch, shape, disk, on_loaded
+        self.name, self.memory = launch.name, launch.memory
+        self.idle_seconds = launch.settings.idle_minutes * 60
+        self.warnings: list[str] = []
         self.restarts = self.busy = 0
         name = re.sub(r"[^\w.-]", "-", Path(launch.name).name, flags=re.ASCII)[:80]
         own = stamps.digest(launch.path, launch.window, launch.adapters)[:8]
         self.log = disk.folder.parent / "logs" / f"{name}-{own}.log"
         self._process: ServerProcess | None = None
-        self._running: _Running | None = None
+        self._slots: Slots | None = None
+        self._served: ServedModel | None = None
         self._identities: dict[str, str] = {}
         self._supervisor: asyncio.Task[None] | None = None
         self._failure: ModelError | None = None
         self._stopping = False
-        self._state_changed, self._ended = asyncio.Event(), asyncio.Event()
+        self._state_changed = asyncio.Event()
 
     @property
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
-    def measured(self) -> dict[str, int]:
+    def measured(self) -> Memory:
         """Return the MiB that the engine now uses on each device."""
         return self._process.measured() if self._process else {}
 
-    def serves(self, path: Path, options: LaunchOptions) -> bool:
-        """Return whether this engine is as good as a new launch with these options."""
+    def serves(self, spec: object) -> bool:
+        """Return whether this engine is as good as a new launch of the spec."""
+        if not isinstance(spec, ModelSpec):
+            return False
         launch = self.launch
-        if options.window is None:
+        if spec.window is None:
             ample = min(launch.max_window, AMPLE_WINDOW)
             suits = not launch.window_requested or launch.window >= ample
         else:
-            suits = launch.window == min(options.window, launch.max_window)
+            suits = launch.window == min(spec.window, launch.max_window)
         return (
             suits
-            and not (self._stopping or self._ended.is_set())
-            and parts_of(path.absolute())[0] == Path(launch.path)
-            and {str(Path(each).absolute()) for each in options.adapters} <= set(launch.adapters)
-            and _process_settings(options.settings) == _process_settings(launch.settings)
+            and not self._stopping
+            and parts_of(spec.path.absolute())[0] == Path(launch.path)
+            and {str(Path(each).absolute()) for each in spec.adapters} <= set(launch.adapters)
+            and _process_settings(spec.settings) == _process_settings(launch.settings)
             and launch_stamp(launch) == launch.stamp
         )
 
-    async def start(self) -> None:
+    async def load(self) -> None:
         """Wait until the engine answers. If the first call fails, no process is left."""
         if self._supervisor or self._stopping:
             await self._ready()
@@ -106,10 +103,10 @@ class Engine:
         try:
             await self._ready()
         except BaseException:
-            await self.stop(save=False)
+            await self.unload(save=False)
             raise
 
-    async def stop(self, *, save: bool = True) -> None:
+    async def unload(self, *, save: bool = True) -> None:
         """Stop the engine and free its memory. Requests under way fail."""
         self._stopping = True
         try:
@@ -120,56 +117,74 @@ class Engine:
                 if not self._supervisor.cancelling():
                     self._supervisor.cancel()
                 await asyncio.wait([self._supervisor])
-            self._ended.set()
             self._state_changed.set()
 
     async def ended(self) -> ModelError | None:
         """Wait until the engine has stopped, and return the failure if it gave up."""
-        await self._ended.wait()
+        if self._supervisor:
+            await asyncio.wait([self._supervisor])
         return self._failure
 
     async def save(self) -> None:
         """Save each conversation's cache to disk, ignoring failures."""
-        if self._running:
-            await self._running.slots.save()
+        if self._slots:
+            await self._slots.save()
+
+    async def describe(self) -> tuple[ServedModel, ServerKind]:
+        if self._served is None:
+            await self._ready()  # it may be restarting
+            server = discovery.Server(self.endpoint, "llama.cpp", ())
+            served = await discovery.describe(server, ServedModel(self.name))
+            if served.window is None:
+                raise ModelError(f"The engine does not answer. See {self.log}.", transient=True)
+            self._served = replace(served, window=min(served.window, self.launch.window))
+        return self._served, "llama.cpp"
+
+    def status(self) -> ModelStatus:
+        return ModelStatus(
+            name=self.name,
+            window=self.launch.window,
+            slots=self.launch.slots,
+            where=self.launch.program,
+            path=self.launch.path,
+            pid=self.pid,
+            restarts=self.restarts,
+            measured_mib=self.measured(),
+            log=str(self.log),
+        )
 
     @asynccontextmanager
-    async def request(
-        self,
-        body: Json,
-        conversation: str = "",
-        adapter: str = "",
-        on_progress: ProgressCallback | None = None,
-    ) -> AsyncIterator[Routed]:
-        """Hold a slot, with the best available cache, for one chat request."""
+    async def chat(
+        self, body: Json, conversation: str, adapter: str, on_progress: ProgressCallback | None
+    ) -> AsyncIterator[ChatResponse]:
+        """Send a chat request, in a slot that holds the best available cache for it."""
         adapter = adapter and str(Path(adapter).absolute())
         if adapter and adapter not in self.launch.adapters:
-            raise UsageError(f"{self.launch.name} was not loaded with {adapter}. Load it again.")
+            raise UsageError(f"{self.name} was not loaded with {adapter}. Load it again.")
         body = {key: value for key, value in body.items() if key not in ("lora", "id_slot")}
         self.busy += 1
         try:
-            async with AsyncExitStack() as stack:
-                while True:  # the process may die while this waits its turn
-                    running = await self._ready()
-                    hashes = hash_request(body, self._identities[adapter])
-                    prompt = Prompt(hashes, body, conversation, adapter, on_progress)
-                    await stack.enter_async_context(_reporting_crashes(running.process))
-                    slot = await stack.enter_async_context(running.slots.use(prompt))
-                    if running.process.pid is not None:
-                        break
-                    await stack.aclose()
-                request_fields = running.caches.request_fields(slot, adapter)
-                yield Routed(running.process.endpoint, body | request_fields)
+            while True:  # the process may die while this waits its turn
+                process, slots = await self._ready()
+                hashes = hash_request(body, self._identities[adapter])
+                async with (
+                    process.reporting_crashes("stopped in the middle of a reply"),
+                    slots.use(Prompt(hashes, body, conversation, adapter, on_progress)) as in_slot,
+                ):
+                    if process.pid is not None:
+                        async with forward_chat(process.endpoint, in_slot) as response:
+                            yield response
+                        return
         finally:
             self.busy -= 1
 
-    async def _ready(self) -> _Running:
-        while not (self._stopping or self._ended.is_set()):
-            if self._running and self._running.process.pid is not None:
-                return self._running
+    async def _ready(self) -> tuple[ServerProcess, Slots]:
+        while not self._stopping:
+            if self._slots and self._process and self._process.pid is not None:
+                return self._process, self._slots
             self._state_changed.clear()
             await self._state_changed.wait()
-        text = f"The engine of {self.launch.name} was stopped. Try again."
+        text = f"The engine of {self.name} was stopped. Try again."
         raise ModelError(str(self._failure or text), transient=self._failure is None)
 
     async def _supervise(self) -> None:
@@ -189,7 +204,7 @@ class Engine:
         except KthuluError as error:
             self._failure = ModelError(str(error))
         finally:
-            self._ended.set()
+            self._stopping = True
             self._state_changed.set()
 
     def _server_config(self) -> program.ServerConfig:
@@ -206,9 +221,8 @@ class Engine:
 
     async def _run(self, config: program.ServerConfig) -> tuple[ModelError, float]:
         """Run one process, and return why it ended and how many seconds it served."""
-        name = self.launch.name
         if launch_stamp(self.launch) != self.launch.stamp:
-            raise ModelError(f"The files of {name} changed while it was in use. Try again.")
+            raise ModelError(f"The files of {self.name} changed while it was in use. Try again.")
         records = self._disk.folder.parent / "running"
         process = self._process = ServerProcess(config, records, self.log)
         try:
@@ -216,28 +230,17 @@ class Engine:
         except ModelError as error:
             return error, 0
         caches = PromptCaches(self.launch, self._shape, process, self._disk)
-        running = self._running = _Running(process, caches, Slots(self.launch.slots, caches))
+        slots = self._slots = Slots(self.launch.slots, caches)
         try:
             self.endpoint, since = process.endpoint, time.monotonic()
-            self._loaded(self)
+            self._on_loaded(process.measured())
             self._state_changed.set()
             await process.watch()
-            return process.failure(f"of {name} crashed"), time.monotonic() - since
+            return process.failure(f"of {self.name} crashed"), time.monotonic() - since
         finally:
-            self._running = None
-            running.slots.close()
+            self._slots = None
+            slots.close()
             await process.end()
-
-
-@asynccontextmanager
-async def _reporting_crashes(process: ServerProcess) -> AsyncIterator[None]:
-    """Report a broken connection as a crash, if the process turns out to have died."""
-    try:
-        yield
-    except ModelError as error:
-        if await process.ends_within(2 if error.transient else 0):
-            raise process.failure("stopped in the middle of a reply", transient=True) from None
-        raise
 
 
 def _process_settings(settings: EngineSettings) -> EngineSettings:

@@ -1,5 +1,6 @@
-"""The options for an engine, its memory budget, and the launch that is planned from them."""
+"""A wanted model, its memory budget, and the launch that is planned from them."""
 
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct, field
@@ -24,13 +25,19 @@ class MemoryBudget(Struct, frozen=True):
     """A GPU may use this many MiB of the main memory that it shares; 0 means all."""
 
 
-class LaunchOptions(Struct, frozen=True):
-    """What is set here is honoured or refused. Everything else is chosen to fit."""
+class ModelSpec(Struct, frozen=True):
+    """A model that is wanted. What is set here is honoured or refused; the rest is chosen."""
 
+    name: str
+    path: Path
+    settings: EngineSettings = EngineSettings()
     window: int | None = None
     adapters: tuple[str, ...] = ()
-    """Each request may switch on one of these LoRA files."""
-    settings: EngineSettings = EngineSettings()
+    """The engine loads these LoRA files, and each request may switch on one."""
+    adapter: str = ""
+    memory_mib: int | None = None
+    """If this is set, it replaces the estimate."""
+    warning: str = ""
 
 
 class Launch(Struct, frozen=True):

@@ -1,13 +1,12 @@
 """Which llama.cpp runs: the user's own, else the installed one, else the bundled one."""
 
 import mmap
-import os
 import shutil
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
 from kthulu.boss.engines import installed
+from kthulu.boss.library import stamps
 from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import UsageError
 from kthulu.runtime import programs
@@ -32,13 +31,15 @@ def find(settings: EngineSettings) -> str:
     )
 
 
+@stamps.cached
 def is_unified(program: str) -> bool:
     """Return whether the program is llama.cpp's `llama`, which serves as `llama serve`.
 
     Other programs have that name too, so the file is searched and not run.
     """
-    with suppress(OSError, ValueError):
-        return Path(program).name == "llama" and _is_marked(program, os.stat(program).st_mtime_ns)
+    if Path(program).name == "llama":
+        with suppress(OSError, ValueError), open(program, "rb") as file:
+            return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ).find(b"LLAMA_APP_CMD") >= 0
     return False
 
 
@@ -47,9 +48,3 @@ def _on_path() -> str | None:
         return server
     unified = programs.program("llama")
     return unified if unified and is_unified(unified) else None
-
-
-@lru_cache(maxsize=4)
-def _is_marked(program: str, _modified: int) -> bool:
-    with open(program, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-        return data.find(b"LLAMA_APP_CMD") >= 0

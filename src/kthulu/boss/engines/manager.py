@@ -1,27 +1,27 @@
 """Plans and creates a boss's engines, which share a disk cache and past measurements."""
 
-import asyncio
+import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import partial
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from kthulu.boss.engines import files, locate, process
+from kthulu.boss.engines import locate, process
 from kthulu.boss.engines.disk_cache import DiskCache
 from kthulu.boss.engines.engine import Engine, launch_stamp
 from kthulu.boss.engines.estimate import estimate
 from kthulu.boss.engines.fit import fit
-from kthulu.boss.engines.launch import MIB, Launch, LaunchOptions, MemoryBudget
+from kthulu.boss.engines.header import facts
+from kthulu.boss.engines.launch import MIB, Launch, MemoryBudget, ModelSpec
 from kthulu.boss.engines.shape import Shape, shape_of
-from kthulu.boss.library import stamps
-from kthulu.boss.library.names import parts_of
+from kthulu.boss.library.names import parts_of, quant_of
 from kthulu.config.home import home, write_private
 from kthulu.config.settings import EngineSettings
-from kthulu.protocol.errors import DoesNotFitError, KthuluError
+from kthulu.protocol.errors import DoesNotFitError, KthuluError, UsageError
 
 PROJECTOR_SPACE = 512 * MIB
 _MAX_MEASUREMENTS = 200
@@ -48,39 +48,28 @@ class EngineManager:
         self.disk.remove_leftovers()
         return ended
 
-    async def plan(
-        self, name: str, path: Path, budgets: Sequence[MemoryBudget], options: LaunchOptions
-    ) -> Launch:
+    def plan(self, spec: ModelSpec, budgets: Sequence[MemoryBudget]) -> Launch:
         """Return the best launch, or raise UsageError if the model is unusable or too large."""
-        return await asyncio.to_thread(self._plan, name, path, budgets, options)
-
-    def engine(self, launch: Launch) -> Engine:
-        shape = _shape(launch)
-
-        def loaded(engine: Engine) -> None:
-            self._record_measurement(launch, shape, engine.measured())
-
-        return Engine(launch, shape, self.disk, loaded)
-
-    def _plan(
-        self, name: str, path: Path, budgets: Sequence[MemoryBudget], options: LaunchOptions
-    ) -> Launch:
-        path = parts_of(path.absolute())[0]
+        path = parts_of(spec.path.absolute())[0]
         start = Launch(
-            name,
+            spec.name,
             str(path),
-            options.window or 0,
-            window_requested=options.window is not None,
-            adapters=tuple(sorted({str(Path(each).absolute()) for each in options.adapters})),
-            program=locate.find(options.settings),
-            settings=options.settings,
+            spec.window or 0,
+            window_requested=spec.window is not None,
+            adapters=tuple(sorted({str(Path(each).absolute()) for each in spec.adapters})),
+            program=locate.find(spec.settings),
+            settings=spec.settings,
         )
         for adapter in start.adapters:
-            files.check_adapter(Path(adapter), path)
-        if options.settings.projector and (found := files.projector_for(path, _shape(start).width)):
+            check_adapter(Path(adapter), path)
+        if spec.settings.projector and (found := projector_for(path, shape_of(path).width)):
             with suppress(DoesNotFitError):
                 return self._fitted(replace(start, projector=str(found)), budgets)
         return self._fitted(start, budgets)
+
+    def engine(self, launch: Launch) -> Engine:
+        shape = _shape(launch)
+        return Engine(launch, shape, self.disk, partial(self._record_measurement, launch, shape))
 
     def _fitted(self, start: Launch, budgets: Sequence[MemoryBudget]) -> Launch:
         start = replace(start, stamp=launch_stamp(start))
@@ -103,9 +92,31 @@ def _shape(launch: Launch) -> Shape:
     for path in filter(None, (launch.projector, *launch.adapters)):
         with suppress(OSError):
             extras += Path(path).stat().st_size
-    return replace(_read(launch.path, stamps.stamp([launch.path])), extras=extras)
+    return replace(shape_of(Path(launch.path)), extras=extras)
 
 
-@lru_cache(maxsize=32)
-def _read(path: str, _stamp: str) -> Shape:
-    return shape_of(Path(path))
+def check_adapter(adapter: Path, model: Path) -> None:
+    own = facts(adapter)
+    if own.get("adapter.type") != "lora":
+        raise UsageError(f"{adapter} is not a LoRA adapter. Name one in GGUF format.")
+    made, used = own.get("general.architecture"), facts(model).get("general.architecture")
+    if made != used:
+        raise UsageError(f"{adapter} is for a {made} model, not a {used} one. Name another.")
+
+
+def projector_for(model: Path, width: int) -> Path | None:
+    """Return a vision projector in the model's folder that surely belongs to the model."""
+    files = sorted(model.parent.glob("*.[gG][gG][uU][fF]"))
+    projectors = [file for file in files if "mmproj" in file.name.lower()]
+    alone = {_family(file) for file in files if file not in projectors} == {_family(model)}
+    for file in sorted(projectors, key=lambda file: quant_of(file.name) != "F16"):
+        with suppress(UsageError):
+            named = alone or _family(model) in _family(file)
+            if named and facts(file).get("vision.projection_dim") == width:
+                return file
+    return None
+
+
+def _family(file: Path) -> str:
+    name = parts_of(file)[0].name.upper().replace(quant_of(file.name), "")
+    return re.sub(r"-\d{5}-OF-\d{5}|\.GGUF$|[\W_]", "", name)

@@ -44,24 +44,15 @@ class PrefixHashes(Struct, frozen=True):
 
 
 def system_messages(body: Json) -> list[Json]:
-    return list(takewhile(_is_system, _messages(body)))
+    return list(takewhile(lambda m: m.get("role") in ("system", "developer"), body["messages"]))
 
 
 def hash_request(body: Json, identity: str) -> PrefixHashes:
     """Hash a chat request. `identity` stands for all else that a cache depends on."""
     system, running = system_messages(body), hashlib.blake2b(identity.encode(), digest_size=12)
     marks, sizes, size = [], [], 0
-    for part in ([system, *map(body.get, TEMPLATE_FIELDS)], *_messages(body)[len(system) :]):
+    for part in ([system, *map(body.get, TEMPLATE_FIELDS)], *body["messages"][len(system) :]):
         running.update(data := encoded(part))
         marks.append(running.hexdigest())
         sizes.append(size := size + len(data))
     return PrefixHashes(tuple(marks), tuple(sizes))
-
-
-def _messages(body: Json) -> list[Json]:
-    messages = body.get("messages")
-    return messages if isinstance(messages, list) else []
-
-
-def _is_system(message: object) -> bool:
-    return isinstance(message, dict) and message.get("role") in ("system", "developer")

@@ -6,8 +6,8 @@ import re
 import signal
 import socket
 import subprocess
-from collections.abc import Awaitable, Callable
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -56,7 +56,8 @@ class ServerProcess:
         try:
             async with asyncio.timeout(LOADING_SECONDS):
                 await self._spawn()
-                while not await self._answers():
+                # /props needs the key, so another server that took the port does not pass.
+                while await self._status("/props", 5) != 200:
                     if await self.ends_within(0.03):
                         raise self.failure(loading)
         except BaseException as error:
@@ -105,13 +106,23 @@ class ServerProcess:
         text = one_line(data.decode("utf-8", "replace"), 200)
         raise ModelError(f"The engine refused {route}: {text}. See {self._log}.")
 
-    async def complete(self, body: Json, on_progress: ProgressCallback) -> None:
+    async def complete(self, body: Json, on_progress: ProgressCallback | None) -> None:
         body = body | {"stream": True, "return_progress": True}
         stream = FrameStream(self.endpoint, f"{self.endpoint.root}/completion", body)
         async with aclosing(stream.frames()) as frames:
             async for frame in frames:
-                if progress := frame.get("prompt_progress"):
+                if on_progress and (progress := frame.get("prompt_progress")):
                     await on_progress(progress)
+
+    @asynccontextmanager
+    async def reporting_crashes(self, what: str) -> AsyncIterator[None]:
+        """Report a broken connection as a crash, if the process turns out to have died."""
+        try:
+            yield
+        except ModelError as error:
+            if await self.ends_within(2 if error.transient else 0):
+                raise self.failure(what, transient=True) from None
+            raise
 
     def failure(self, what: str, *, transient: bool = False) -> ModelError:
         lines = []
@@ -189,10 +200,6 @@ class ServerProcess:
                 stderr=subprocess.STDOUT,
             )
         write_private(self._record, str(self._child.pid).encode())
-
-    async def _answers(self) -> bool:
-        """Check a route that needs the key, since another server may have taken the port."""
-        return await self._status("/props", 5) == 200
 
     async def _status(self, route: str, seconds: float) -> int | None:
         to = self.endpoint

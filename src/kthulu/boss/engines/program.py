@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import threading
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 
 import msgspec
 from msgspec import Struct
@@ -72,9 +72,8 @@ def version(program: str) -> str:
 
         return metadata.version(BUNDLED)
     text = re.findall(r"^version:.*", _run_with(program, "--version"), re.M)
-    return stamps.digest(
-        text, sorted(each for each in os.environ.items() if "LLAMA_ARG" in each[0])
-    )
+    variables = sorted(each for each in os.environ.items() if "LLAMA_ARG" in each[0])
+    return stamps.digest(text, variables)
 
 
 def command(config: ServerConfig) -> list[str]:
@@ -145,16 +144,13 @@ def usable(program: str, machine: Machine) -> list[Gpu]:
 
 def system_info(program: str) -> str:
     """Return llama.cpp's list of the instruction sets that it uses, if it gives one."""
-    if program == BUNDLED:
-        text = _run_with(program, "--system-info")
-    else:
-        text = _logged_system_info(program, stamps.stamp([program]))
+    text = _run_with(program, "--system-info") if program == BUNDLED else _logged_info(program)
     return "".join(re.findall(r"system_info:.*", text)[:1])
 
 
-@lru_cache(maxsize=16)
-def _logged_system_info(program: str, _stamp: str) -> str:
-    """A server that exits at once can lose its log, so this one waits for its model, a FIFO."""
+@stamps.cached
+def _logged_info(program: str) -> str:
+    """Return the `system_info` line. The model is a FIFO, since a quick exit can lose the log."""
     flags = ("--verbose", "--model", "model.gguf", "--host", "server.sock")
     with suppress(OSError), tempfile.TemporaryDirectory() as folder:
         os.mkfifo(f"{folder}/model.gguf")
@@ -194,13 +190,9 @@ def _invocation(program: str) -> list[str]:
     return [program, "serve"] if is_unified(program) else [program]
 
 
-def _run_with(program: str, *flags: str) -> str:
-    return _output(program, flags, stamps.stamp([program]))
-
-
-@lru_cache(maxsize=16)
-def _output(program: str, flags: tuple[str, ...], _stamp: str) -> str:
-    arguments = [*_invocation(program), *flags]
+@stamps.cached
+def _run_with(program: str, flag: str) -> str:
+    arguments = [*_invocation(program), flag]
     try:  # not in the project: llama.cpp loads any backend library that lies in its working folder
         done = subprocess.run(
             arguments, input=b"", capture_output=True, timeout=60, env=_inherited(), cwd="/"

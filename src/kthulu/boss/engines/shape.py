@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from kthulu.boss.engines.header import Header, read
+from kthulu.boss.library import stamps
 from kthulu.boss.library.names import parts_of
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
@@ -58,6 +59,7 @@ class Shape(Struct, frozen=True):
         return not any(layer.state or layer.reach for layer in self.layers)
 
 
+@stamps.cached
 def shape_of(path: Path) -> Shape:
     first, *others = map(read, parts_of(path))
     tensors = {name: size for part in (first, *others) for name, size in part.tensors.items()}

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from kthulu.boss.engines.caches import Prompt, PromptCaches, Slot
+from kthulu.protocol.messages import Json
 
 IDLE_SECONDS = 30
 SAVING_SECONDS = 60
@@ -23,13 +24,13 @@ class Slots:
         self._timer: asyncio.TimerHandle | None = None
 
     @asynccontextmanager
-    async def use(self, prompt: Prompt) -> AsyncIterator[Slot]:
-        """Hold a slot for the prompt. Requests are served in order of arrival."""
+    async def use(self, prompt: Prompt) -> AsyncIterator[Json]:
+        """Hold a slot, in order of arrival, and yield the request's body for that slot."""
         self._stop_timer()
         try:
             async with self._take(lambda slot: self._caches.affinity(slot, prompt)) as slot:
                 await self._caches.prepare(slot, prompt)
-                yield slot
+                yield prompt.body | self._caches.request_fields(slot, prompt.adapter)
         finally:
             self._stop_timer()
             self._timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._idle)

@@ -20,7 +20,7 @@ from kthulu.boss.engines.launch import Launch
 from kthulu.boss.engines.process import ServerProcess
 from kthulu.boss.hardware import Machine
 from kthulu.config.settings import EngineSettings
-from kthulu.protocol.errors import KthuluError, ModelError
+from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Event, Progress
 
 PROMPT, ANSWER = f"{string.ascii_uppercase * 2}a", "bcdefghijklm"
@@ -82,12 +82,8 @@ async def _generate(process: ServerProcess, log: Path) -> object:
     try:
         async with asyncio.timeout(SECONDS):
             await process.start()
-            try:
+            async with process.reporting_crashes("crashed in its test"):
                 return (await process.post("/completion", body)).get("content")
-            except ModelError:
-                if await process.ends_within(2):
-                    raise process.failure("crashed in its test") from None
-                raise
     except TimeoutError:
         raise KthuluError(f"It did not answer in {SECONDS // 60} minutes. See {log}.") from None
     finally:

@@ -17,7 +17,7 @@ class SchedulerRules(Struct, frozen=True):
 
 
 class Lease(Struct, frozen=True, kw_only=True):
-    id: str
+    id: str = ""
     holder: str
     choices: tuple[Memory, ...]
     """Any one of these will do."""

@@ -21,12 +21,7 @@ from kthulu.boss.leases import scheduler
 from kthulu.boss.leases.lease import Lease, Memory, SchedulerRules, fits, lease_variable
 from kthulu.boss.wire import format_mib
 from kthulu.config.home import write_private
-from kthulu.protocol.errors import (
-    DoesNotFitError,
-    KthuluError,
-    ModelBusyError,
-    ModelError,
-)
+from kthulu.protocol.errors import DoesNotFitError, KthuluError, ModelBusyError, ModelError
 from kthulu.protocol.text import one_line
 from kthulu.runtime.process_set import ProcessSet
 
@@ -43,10 +38,8 @@ class _SavedLeases(Struct):
 
 
 class Ledger:
-    def __init__(
-        self, devices: Devices, file: Path, clock: Callable[[], float] = time.monotonic
-    ) -> None:
-        self.devices, self.clock, self.rules = devices, clock, SchedulerRules()
+    def __init__(self, devices: Devices, file: Path) -> None:
+        self.devices, self.rules = devices, SchedulerRules()
         self.leases: dict[str, Lease] = {}
         self.pids: dict[str, Callable[[], Collection[int]]] = {}
         """This gives the processes of each model's lease."""
@@ -71,7 +64,7 @@ class Ledger:
         if len(self.leases) >= MAX_LEASES:
             raise ModelBusyError(f"There are {MAX_LEASES} leases already. Try again later.")
         id = os.urandom(8).hex()
-        self.leases[id] = replace(lease, id=id, asked=self.clock())
+        self.leases[id] = replace(lease, id=id, asked=time.monotonic())
         self._track(id, pids)
         self.reschedule()
         return id
@@ -82,7 +75,7 @@ class Ledger:
             self.leases[id] = replace(self.leases[id], **changes)
 
     def renew(self, id: str, pids: Collection[int] = ()) -> None:
-        self.change(id, renewed=self.clock())
+        self.change(id, renewed=time.monotonic())
         if pids:
             self._track(id, pids)
             self.reschedule()
@@ -93,7 +86,7 @@ class Ledger:
         self.wake()
 
     def reschedule(self) -> None:
-        now, before = self.clock(), self.leases
+        now, before = time.monotonic(), self.leases
         self._watch_processes(now)
         if any(each.memory is None for each in before.values()):
             self.measure()
@@ -111,13 +104,10 @@ class Ledger:
         self._save()
 
     def measure(self) -> None:
-        def pids(id: str) -> Collection[int]:
-            return (
-                self._processes[id].alive() if id in self._processes else self.pids.get(id, set)()
-            )
-
-        held = self.leases.items()
-        self.devices.measure([Holder(each.memory, pids(id)) for id, each in held if each.memory])
+        pids = {id: get() for id, get in self.pids.items()}
+        pids |= {id: each.alive() for id, each in self._processes.items()}
+        held = self.leases.values()
+        self.devices.measure([Holder(e.memory, pids.get(e.id, ())) for e in held if e.memory])
 
     def close(self) -> None:
         self._closed = True
@@ -216,7 +206,7 @@ class Ledger:
             saved = msgspec.json.decode(self._file.read_bytes(), type=_SavedLeases)
         except (OSError, msgspec.DecodeError):
             return
-        now, self._saved = self.clock(), saved.jobs
+        now, self._saved = time.monotonic(), saved.jobs
         self.devices.other_use |= saved.other_use
         for lease, started in saved.jobs:
             noticed = None if lease.noticed is None else now

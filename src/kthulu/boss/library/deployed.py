@@ -1,14 +1,13 @@
 """The adapter that training deployed for a model. Whatever is wrong with it, the model runs."""
 
 import hashlib
-from functools import lru_cache
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct, field
 
+from kthulu.boss.library import stamps
 from kthulu.boss.library.names import parts_of
-from kthulu.boss.library.stamps import stamp
 from kthulu.config.home import home
 
 FORMAT = 1
@@ -42,7 +41,7 @@ def file_of(adapter: str) -> Path:
 def adapter_for(model: Path) -> tuple[str, str]:
     """Return the deployed adapter's file, or else a warning if there should have been one."""
     try:
-        found = _read(registry_file(), stamp([str(registry_file())]))
+        found = _read(registry_file())
     except FileNotFoundError:
         return "", ""
     except (OSError, ValueError, msgspec.DecodeError):
@@ -66,31 +65,23 @@ def problem(adapter: str, sha256: str) -> str:
     return "" if intact else f"The adapter {adapter} is damaged."
 
 
-def checksum(file: Path) -> str:
-    return _checksum(file, stamp([str(file)]))
-
-
-def fingerprint(model: Path) -> str:
-    """Hash samples of a model's content, which is quick and survives a move."""
-    return _fingerprint(model, stamp([str(model)]))
-
-
-@lru_cache(maxsize=4)
-def _read(file: Path, _stamp: str) -> Deployments:
+@stamps.cached
+def _read(file: Path) -> Deployments:
     found = msgspec.json.decode(file.read_bytes(), type=Deployments)
     if found.version != FORMAT:
         raise ValueError
     return found
 
 
-@lru_cache(maxsize=32)
-def _checksum(file: Path, _stamp: str) -> str:
+@stamps.cached
+def checksum(file: Path) -> str:
     with file.open("rb") as opened:
         return hashlib.file_digest(opened, "sha256").hexdigest()
 
 
-@lru_cache(maxsize=32)
-def _fingerprint(model: Path, _stamp: str) -> str:
+@stamps.cached
+def fingerprint(model: Path) -> str:
+    """Hash samples of a model's content, which is quick and survives a move."""
     digest = hashlib.sha256()
     for part in parts_of(model):
         size = part.stat().st_size

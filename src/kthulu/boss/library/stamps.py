@@ -1,11 +1,15 @@
 """Tells whether a model's files have changed."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 from kthulu.boss.library.names import parts_of
+
+T = TypeVar("T")
 
 
 def digest(*values: object) -> str:
@@ -20,3 +24,9 @@ def stamp(paths: Iterable[str]) -> str:
             found = part.stat()
             seen.append((found.st_ino, found.st_size, found.st_mtime_ns))
     return digest(*seen)
+
+
+def cached(read: Callable[..., T]) -> Callable[..., T]:
+    """Cache a function's results until the file that is its first argument changes."""
+    remembered = lru_cache(maxsize=32)(lambda _stamp, *arguments: read(*arguments))
+    return lambda path, *rest: remembered(stamp([str(path)]), path, *rest)

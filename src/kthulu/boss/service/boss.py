@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -11,23 +12,22 @@ from msgspec import Struct
 
 from kthulu.boss import local
 from kthulu.boss.devices import Devices
+from kthulu.boss.engines.launch import ModelSpec
 from kthulu.boss.engines.manager import EngineManager
 from kthulu.boss.hardware import Machine
 from kthulu.boss.leases import scheduler
 from kthulu.boss.leases.lease import Lease, SchedulerRules, total
 from kthulu.boss.leases.ledger import Ledger
 from kthulu.boss.rpc import LIMITS
-from kthulu.boss.service.backend import Backend
-from kthulu.boss.service.engine_backend import EngineBackend, ModelSpec
 from kthulu.boss.service.planner import Planner
-from kthulu.boss.service.pool import ModelPool, PooledModel, Requester
+from kthulu.boss.service.pool import Backend, ModelPool, PooledModel, Requester, Source
 from kthulu.boss.service.replicas import Replicas
 from kthulu.boss.service.targets import Target
 from kthulu.boss.service.upstream import UpstreamBackend
 from kthulu.boss.wire import SESSION_TTL, DeviceStatus, Join, LeaseStatus, SessionStatus, Status
 from kthulu.config.home import home
 from kthulu.config.load import read_file
-from kthulu.config.settings import Settings, Upstream
+from kthulu.config.settings import Priority, Settings, Upstream
 from kthulu.config.sizes import mebibytes
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.version import VERSION
@@ -59,15 +59,15 @@ class SessionLease(Struct):
 class Boss:
     def __init__(self, machine: Machine, memory_mib: int | None = None) -> None:
         self.ledger = Ledger(Devices(machine), local.folder() / "leases.json")
-        self.pool = ModelPool(self.ledger)
-        self.replicas = Replicas(self.ledger.clock)
+        self.pool = ModelPool(self.ledger, self._plan)
+        self.replicas = Replicas()
         self.sessions: dict[str, SessionLease] = {}  # by key
         self.settings = Settings()
         self._memory_mib, self._settings_mtime = memory_mib, -1
         self.read_settings()
         self._engines = EngineManager(self.settings.engine)
         self._planner = Planner(self._engines, self.ledger)
-        self._last_active = self.ledger.clock()
+        self._last_active = time.monotonic()
         self._reclaiming: dict[Upstream, asyncio.Task[None]] = {}
 
     async def start(self) -> None:
@@ -93,7 +93,7 @@ class Boss:
         self.settings = settings
 
     def tick(self) -> None:
-        now = self.ledger.clock()
+        now = time.monotonic()
         try:
             self.read_settings()
         except (KthuluError, OSError) as error:
@@ -111,7 +111,7 @@ class Boss:
     @property
     def is_idle(self) -> bool:
         """Whether no lease has been held for `idle_minutes`."""
-        idle_for = self.ledger.clock() - self._last_active
+        idle_for = time.monotonic() - self._last_active
         return not self.ledger.leases and idle_for >= max(self.settings.engine.idle_minutes * 60, 2)
 
     def end_session(self, key: str) -> None:
@@ -119,23 +119,11 @@ class Boss:
             self.pool.end_turn(session.id)
 
     @asynccontextmanager
-    async def use(
-        self, source: ModelSpec | Upstream, requester: Requester
-    ) -> AsyncIterator[PooledModel]:
-        def matches(backend: Backend) -> bool:
-            if isinstance(source, Upstream):
-                return isinstance(backend, UpstreamBackend) and backend.upstream == source
-            return isinstance(backend, EngineBackend) and backend.serves(source)
-
-        async def make() -> Backend:
-            if isinstance(source, ModelSpec):
-                return await self._planner.plan(source, requester.priority)
-            return self._upstream(source)
-
-        self._last_active = self.ledger.clock()
+    async def use(self, source: Source, requester: Requester) -> AsyncIterator[PooledModel]:
+        self._last_active = time.monotonic()
         if isinstance(source, Upstream) and source in self._reclaiming:
             await asyncio.wait([self._reclaiming[source]])
-        async with self.pool.use(matches, make, requester) as model:
+        async with self.pool.use(source, requester) as model:
             yield model
 
     def status(self) -> Status:
@@ -179,18 +167,23 @@ class Boss:
             priority=lease.priority,
             memory_mib=lease.memory or lease.choices[0],
             state="held" if lease.idle_since is None else "idle",
-            seconds=int(self.ledger.clock() - (lease.granted if lease.memory else lease.asked)),
+            seconds=int(time.monotonic() - (lease.granted if lease.memory else lease.asked)),
         )
         if lease.memory is None or lease.noticed is not None:
             row.state = "waiting" if lease.memory is None else "leaving"
         return row
 
+    async def _plan(self, source: Source, priority: Priority) -> Backend:
+        if isinstance(source, ModelSpec):
+            return await self._planner.plan(source, priority)
+        return self._upstream(source)
+
     def _upstream(self, upstream: Upstream) -> UpstreamBackend:
-        choices: tuple[dict[str, int], ...] = ({},)
+        memory = {}
         if upstream.memory:
             mib = mebibytes(upstream.memory, f"memory of the upstream {upstream.model}")
-            choices = self.ledger.devices.choices(mib, upstream.devices)[:1]
-        return UpstreamBackend(upstream, choices, self.settings.engine.idle_minutes * 60)
+            memory = self.ledger.devices.choices(mib, upstream.devices)[0]
+        return UpstreamBackend(upstream, memory, self.settings.engine.idle_minutes * 60)
 
     async def _reclaim(self, upstream: Upstream) -> None:
         with suppress(KthuluError):  # one that is down holds nothing

@@ -3,14 +3,16 @@
 import asyncio
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from kthulu.boss.devices import Device
 from kthulu.boss.engines import advice, program
+from kthulu.boss.engines.engine import Engine
 from kthulu.boss.engines.fit import AMPLE_WINDOW
-from kthulu.boss.engines.launch import HOST, Launch, MemoryBudget
+from kthulu.boss.engines.launch import HOST, Launch, MemoryBudget, ModelSpec
 from kthulu.boss.engines.manager import EngineManager
 from kthulu.boss.leases.lease import Memory, fits, minus, plus, total
 from kthulu.boss.leases.ledger import Ledger
-from kthulu.boss.service.engine_backend import EngineBackend, ModelSpec
 from kthulu.boss.wire import format_mib
 from kthulu.config.settings import PRIORITIES, Priority
 from kthulu.protocol.errors import DoesNotFitError
@@ -23,19 +25,21 @@ class Planner:
     def __init__(self, manager: EngineManager, ledger: Ledger) -> None:
         self._engines, self._ledger = manager, ledger
 
-    async def plan(self, spec: ModelSpec, priority: Priority) -> EngineBackend:
+    async def plan(self, spec: ModelSpec, priority: Priority) -> Engine:
         launch = await self._launch(spec, priority)
         memory = launch.memory
         if spec.memory_mib:
             main = {at: mib for at, mib in memory.items() if mib and at != HOST} or memory
             share = spec.memory_mib / sum(main.values())
             memory = memory | {at: round(mib * share) for at, mib in main.items()}
-        executable, machine = launch.program, self._ledger.devices.machine
-        warnings = [await asyncio.to_thread(advice.gpu_advice, executable, machine)]
+        needed = {at: mib for at, mib in memory.items() if mib}
+        machine = self._ledger.devices.machine
+        warnings = [await asyncio.to_thread(advice.gpu_advice, launch.program, machine)]
         with suppress(DoesNotFitError):
             warnings.append(await self._shortage_warning(spec, launch))
-        needed = {at: mib for at, mib in memory.items() if mib}
-        return EngineBackend(self._engines.engine(launch), needed, [*filter(None, warnings)])
+        engine = self._engines.engine(replace(launch, memory=needed))
+        engine.warnings += filter(None, warnings)
+        return engine
 
     async def _shortage_warning(self, spec: ModelSpec, launch: Launch) -> str:
         """Describe what the model loses to other leases, `--memory` or other programs."""
@@ -100,7 +104,7 @@ class Planner:
         return 0 if self._ledger.devices.ignores_other_use else max(device.total // 10, 1024)
 
     async def _plan_within(self, spec: ModelSpec, space: Memory) -> Launch:
-        devices, executable = self._ledger.devices, spec.options.settings.program
+        devices, executable = self._ledger.devices, spec.settings.program
         usable, budgets = await asyncio.to_thread(program.usable, executable, devices.machine), []
         for each in devices.local_devices:
             mib = max(space[each.id], 0)
@@ -108,7 +112,7 @@ class Planner:
                 budgets.append(MemoryBudget(each.id, mib, gpu.maker, gpu.address, gpu.reach >> 20))
             elif each.id == HOST:
                 budgets.append(MemoryBudget(HOST, mib))
-        return await self._engines.plan(spec.name, spec.path, budgets, spec.options)
+        return await asyncio.to_thread(self._engines.plan, spec, budgets)
 
 
 def _capability(launch: Launch) -> tuple[int, ...]:

@@ -2,17 +2,20 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kthulu.boss.engines.engine import Engine
+from kthulu.boss.engines.launch import ModelSpec
 from kthulu.boss.leases.lease import Lease
 from kthulu.boss.leases.ledger import Ledger, WaitCallback
-from kthulu.boss.service.backend import Backend
+from kthulu.boss.service.upstream import UpstreamBackend
 from kthulu.boss.wire import ModelStatus
-from kthulu.config.settings import PRIORITIES, Priority
+from kthulu.config.settings import PRIORITIES, Priority, Upstream
 from kthulu.protocol.errors import KthuluError, ModelError
 
 REQUEST_GAP_SECONDS = 1
@@ -20,6 +23,8 @@ REQUEST_GAP_SECONDS = 1
 STEP_GAP_SECONDS = 60
 """A model is not idle for this long during a session's turn, whose tools may be running."""
 CLOSING_SECONDS = 50
+Backend = Engine | UpstreamBackend
+Source = ModelSpec | Upstream
 log = logging.getLogger("kthulu.boss")
 
 
@@ -42,23 +47,20 @@ class PooledModel:
 
 
 class ModelPool:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(
+        self, ledger: Ledger, plan: Callable[[Source, Priority], Awaitable[Backend]]
+    ) -> None:
         self.all: dict[PooledModel, asyncio.Task[None]] = {}
         self.loads = 0
-        self._ledger = ledger
+        self._ledger, self._plan = ledger, plan
         self._planning = asyncio.Lock()
 
     @asynccontextmanager
-    async def use(
-        self,
-        matches: Callable[[Backend], bool],
-        make: Callable[[], Awaitable[Backend]],
-        requester: Requester,
-    ) -> AsyncIterator[PooledModel]:
-        """Yield a loaded model that `matches`, which stays loaded until the block is left."""
-        if (model := self._find(matches)) is None:
+    async def use(self, source: Source, requester: Requester) -> AsyncIterator[PooledModel]:
+        """Yield a loaded model for the source, which stays loaded until the block is left."""
+        if (model := self._find(source)) is None:
             async with self._planning:
-                model = self._find(matches) or self._add(await make(), matches, requester.priority)
+                model = self._find(source) or await self._add(source, requester.priority)
         model.requesters.append(requester)
         try:
             self.update()
@@ -72,7 +74,7 @@ class ModelPool:
             yield model
         finally:
             model.requesters.remove(requester)
-            model.used = self._ledger.clock()
+            model.used = time.monotonic()
             if requester.session_id:
                 until = model.used + STEP_GAP_SECONDS
                 model.turns[requester.session_id] = requester.priority, until
@@ -84,12 +86,12 @@ class ModelPool:
 
     def retire(self, model: PooledModel, why: str) -> None:
         """Give the model no new request, and unload it after those that it has."""
-        self._ledger.change(model.lease, noticed=self._ledger.clock(), noticed_for=why)
+        self._ledger.change(model.lease, noticed=time.monotonic(), noticed_for=why)
         self.update()
 
     def update(self) -> None:
         """Tell the ledger how each model is used, and unload the idle and the preempted."""
-        now = self._ledger.clock()
+        now = time.monotonic()
         for each in self.all:
             if each.leaving:
                 continue
@@ -115,7 +117,7 @@ class ModelPool:
             await asyncio.wait(self.all.values(), timeout=CLOSING_SECONDS)
 
     def status(self) -> list[ModelStatus]:
-        now, found = self._ledger.clock(), []
+        now, found = time.monotonic(), []
         for each in self.all:
             lease, status = self._ledger.leases[each.lease], each.backend.status()
             if each.leaving or lease.noticed is not None:
@@ -128,21 +130,20 @@ class ModelPool:
             found.append(replace(status, requests=len(each.requesters), idle_seconds=idle))
         return found
 
-    def _find(self, matches: Callable[[Backend], bool]) -> PooledModel | None:
+    def _find(self, source: Source) -> PooledModel | None:
         for each in self.all:
             staying = not each.leaving and self._ledger.leases[each.lease].noticed is None
-            if staying and matches(each.backend):
+            if staying and each.backend.serves(source):
                 return each
         return None
 
-    def _add(
-        self, backend: Backend, matches: Callable[[Backend], bool], priority: Priority
-    ) -> PooledModel:
-        wanted = Lease(id="", holder=backend.name, choices=backend.choices, priority=priority)
+    async def _add(self, source: Source, priority: Priority) -> PooledModel:
+        backend = await self._plan(source, priority)
+        wanted = Lease(holder=backend.name, choices=(backend.memory,), priority=priority)
         lease = self._ledger.enqueue(replace(wanted, is_model=True, pinned=True))
-        self._ledger.pids[lease] = backend.pids
-        earlier = [task for each, task in self.all.items() if matches(each.backend)]
-        model = PooledModel(backend, lease, self._ledger.clock())
+        self._ledger.pids[lease] = lambda: [backend.pid] if backend.pid else []
+        earlier = [task for each, task in self.all.items() if each.backend.serves(source)]
+        model = PooledModel(backend, lease, time.monotonic())
         self.all[model] = asyncio.create_task(self._run_lifecycle(model, earlier))
         return model
 
@@ -153,7 +154,7 @@ class ModelPool:
         model.leaving = True
         self._ledger.wake()
         if (lease := self._ledger.leases[model.lease]).memory and lease.noticed is None:
-            self._ledger.change(lease.id, noticed=self._ledger.clock())
+            self._ledger.change(lease.id, noticed=time.monotonic())
         serving.cancel()
         try:
             await asyncio.wait([serving])

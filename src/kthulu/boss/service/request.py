@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from starlette.types import Scope, Send
 
-from kthulu.boss.service.boss import SessionLease
+from kthulu.boss.service.boss import Boss, SessionLease
 from kthulu.config.settings import PRIORITIES
 from kthulu.models.client import WAITING
 from kthulu.protocol.encoding import encoded
@@ -14,20 +14,19 @@ from kthulu.protocol.messages import Json
 from kthulu.runtime.exchange import EVENTS, Exchange
 
 REPEAT_SECONDS = 10
+SESSION_KEY_PREFIX = "kthulu-session-"
 
 
 class BossRequest(Exchange):
     CURES: ClassVar[Mapping[str, str]] = {"$.priority": f"Use one of: {', '.join(PRIORITIES)}"}
 
-    def __init__(self, scope: Scope, send: Send) -> None:
+    def __init__(self, boss: Boss, scope: Scope, send: Send) -> None:
         super().__init__(scope, send)
-        self.is_owner = False
+        self.boss, self.is_owner = boss, False
+        self.id = ""
+        """This is the part of the path that names a model, a session or a lease."""
         self.session: SessionLease | None = None
         self._last_text, self._last_sent = "", 0.0
-
-    @property
-    def id(self) -> str:
-        return str(self.scope["path_params"]["id"])
 
     async def send_waiting(self, text: str) -> None:
         """Say what the request waits for. An unchanged text is repeated only as a keep-alive."""

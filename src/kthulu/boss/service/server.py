@@ -3,13 +3,16 @@
 import asyncio
 import logging
 import socket
+import sys
+import traceback
 from collections.abc import Callable
 
 from kthulu.boss import local
 from kthulu.boss.hardware import machine
 from kthulu.boss.service.boss import Boss
-from kthulu.boss.service.middleware import Middleware
-from kthulu.boss.service.routes import routes
+from kthulu.boss.service.routes import App
+from kthulu.protocol.errors import KthuluError
+from kthulu.protocol.text import one_line
 from kthulu.runtime.server import Server, handle_log_and_signals
 from kthulu.runtime.tokens import api_token
 
@@ -27,10 +30,9 @@ async def serve(
 ) -> None:
     """Serve until stopped. The caller holds the lock that makes this the only boss."""
     boss = Boss(machine(), memory_mib)
+    grace = int(min(boss.settings.boss.grace_seconds, 60)) + 1
     server = Server(
-        Middleware(routes(boss), boss, me.key, api_token(), host),
-        ws="none",
-        timeout_graceful_shutdown=int(min(boss.settings.boss.grace_seconds, 60)) + 1,
+        App(boss, me.key, api_token(), host), ws="none", timeout_graceful_shutdown=grace
     )
 
     def stop() -> None:
@@ -59,3 +61,16 @@ async def serve(
     finally:
         ticking.cancel()
         await boss.pool.close()
+
+
+if __name__ == "__main__":  # a boss that was started on demand
+    inherited, state = local.BOSS.inherit()
+    with inherited:
+        try:
+            asyncio.run(serve(inherited, state))
+        except Exception as error:  # said before the socket closes, which is when clients look
+            if not isinstance(error, KthuluError):
+                traceback.print_exc()
+            print(f"{local.FAILED}{one_line(str(error), 500)}", file=sys.stderr, flush=True)
+            local.withdraw()
+            sys.exit(1)

@@ -7,9 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kthulu.boss.engines import locate
-from kthulu.boss.engines.launch import LaunchOptions
+from kthulu.boss.engines.launch import ModelSpec
 from kthulu.boss.library import deployed, local_models, names
-from kthulu.boss.service.engine_backend import ModelSpec
 from kthulu.boss.wire import Join
 from kthulu.config.home import home
 from kthulu.config.settings import Settings, Upstream
@@ -54,8 +53,7 @@ def resolve(settings: Settings, join: Join) -> Target:
     engine = join.engine or settings.engine
     engine = replace(engine, program=locate.find(engine))
     window = join.window or settings.for_model(join.model).context_window
-    options = LaunchOptions(window, adapters, engine)
-    return ModelSpec(name, path, options, adapter, join.memory_mib, warning)
+    return ModelSpec(name, path, engine, window, adapters, adapter, join.memory_mib, warning)
 
 
 def unknown(settings: Settings, name: str) -> HttpError:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager
 
 import msgspec
@@ -30,14 +29,17 @@ log = logging.getLogger("kthulu.boss")
 class UpstreamBackend:
     """A model on another server. With `memory` set, it holds a lease and can be unloaded."""
 
-    def __init__(
-        self, upstream: Upstream, choices: tuple[Memory, ...], idle_seconds: float
-    ) -> None:
+    pid = None
+
+    def __init__(self, upstream: Upstream, memory: Memory, idle_seconds: float) -> None:
         self.upstream, self.name = upstream, upstream.model
-        self.choices, self.idle_seconds = choices, idle_seconds
+        self.memory, self.idle_seconds = memory, idle_seconds
         self._to = http.endpoint(upstream.url, upstream.api_key, LIMITS)
         self._served = ServedModel(upstream.model)
         self._kind: ServerKind | None = None
+
+    def serves(self, source: object) -> bool:
+        return source == self.upstream
 
     async def load(self) -> None:
         server = await self._identify()
@@ -83,14 +85,9 @@ class UpstreamBackend:
             return forward_to_ollama(to, body, self._served)
         return forward_chat(to, body)
 
-    def pids(self) -> Collection[int]:
-        return ()
-
     def status(self) -> ModelStatus:
-        served = self._served
-        return ModelStatus(
-            name=self.name, window=served.window, slots=served.slots, where=self._to.url
-        )
+        window, slots = self._served.window, self._served.slots
+        return ModelStatus(name=self.name, window=window, slots=slots, where=self._to.url)
 
     async def _identify(self) -> discovery.Server:
         server = await discovery.probe(self._to)
