@@ -206,7 +206,24 @@ async def test_a_dev_server_is_reached_by_the_next_command_and_the_user(boxed, k
     assert (await reader.read()).endswith(b"\r\n\r\n" + b"x" * 3_000_000)
     writer.close()
     await job.stop()
-    await until(lambda: not box.shell.current_sandbox.forwarded)
+    if ports := box.shell.current_sandbox.ports:
+        await until(lambda: not ports.forwarded)
+
+
+async def test_a_forwarded_connection_outlasts_its_listener_and_a_half_close(boxed):
+    box, port = await boxed(), free_port()
+    once = (
+        f"import socket; s = socket.create_server(('127.0.0.1', {port})); c, _ = s.accept(); "
+        "s.close(); c.sendall(c.makefile('rb').read().upper())"
+    )
+    await box.shell.start(f'python -c "{once}"')
+    outside = await until(lambda: box.shell.forward_ports().get(port))
+    reader, writer = await asyncio.open_connection("127.0.0.1", outside)
+    await until(lambda: not box.shell.forward_ports())
+    writer.write(b"debugger")
+    writer.write_eof()
+    assert await reader.read() == b"DEBUGGER"
+    writer.close()
 
 
 async def test_a_taken_port_is_forwarded_from_another(boxed):

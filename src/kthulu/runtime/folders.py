@@ -1,7 +1,14 @@
-"""Removing a folder that commands have worked in."""
+"""Listing and removing folders that commands have worked in."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
+
+
+def entries(folder: str | os.PathLike[str]) -> Iterator[os.DirEntry[str]]:
+    """Yield a folder's entries, or none if it is gone or cannot be read."""
+    with suppress(OSError), os.scandir(folder) as found:
+        yield from found
 
 
 def remove_tree(folder: str | os.PathLike[str]) -> None:

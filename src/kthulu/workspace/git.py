@@ -6,8 +6,6 @@ or stages a file, which is when they run.
 
 import os
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from kthulu.protocol.errors import KthuluError
@@ -29,43 +27,21 @@ def run(
     """`index` names a file to use in place of the repository's index."""
     if (git := program("git")) is None:
         raise GitError("This needs git, which is not installed. Install it.")
-    environment = {name: value for name, value in os.environ.items() if name not in _ELSEWHERE}
-    environment |= {"GIT_INDEX_FILE": index} if index else {}
+    env = {name: value for name, value in os.environ.items() if name not in _ELSEWHERE}
+    env |= {"GIT_INDEX_FILE": index} if index else {}
+    env["GIT_ALLOW_PROTOCOL"] = "none"  # a partial clone would fetch
+    command = [git, *(word for each in _SETTINGS for word in ("-c", each)), *arguments]
     try:
-        with (
-            _as_file(input) as given,
-            subprocess.Popen(
-                [git, *(word for each in _SETTINGS for word in ("-c", each)), *arguments],
-                cwd=folder,
-                env=environment | {"GIT_ALLOW_PROTOCOL": "none"},  # a partial clone would fetch
-                stdin=given,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-            ) as process,
-        ):
-            try:
-                output, errors = git_fifos.communicate(process, folder, seconds)
-            finally:
-                process.kill()
+        with git_fifos.unblocking(folder):
+            done = subprocess.run(
+                command, cwd=folder, env=env, input=input, capture_output=True, timeout=seconds
+            )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise GitError(f"git could not run in {folder}: {error}") from None
-    if process.returncode:
-        said = " ".join(errors.decode(errors="replace").split())
-        raise GitError(f"git failed in {folder}: {said or process.returncode}")
-    return output
-
-
-@contextmanager
-def _as_file(data: bytes) -> Iterator[int]:
-    """Yield a file that holds the data, since `communicate` stops feeding a pipe at a timeout."""
-    if not data:
-        yield subprocess.DEVNULL
-        return
-    from tempfile import TemporaryFile
-
-    with TemporaryFile(buffering=0) as file:
-        os.pwrite(file.fileno(), data, 0)
-        yield file.fileno()
+    if done.returncode:
+        said = " ".join(done.stderr.decode(errors="replace").split())
+        raise GitError(f"git failed in {folder}: {said or done.returncode}")
+    return done.stdout
 
 
 def line(folder: Path, *arguments: str) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import stat
-import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,22 +18,9 @@ _READ_BY_GIT = (
 _known_pipes: set[str] = set()
 
 
-def communicate(
-    git: "subprocess.Popen[bytes]", folder: Path, seconds: float
-) -> tuple[bytes, bytes]:
-    """Return git's output and errors, watching for pipes only once it is slow."""
-    with suppress(subprocess.TimeoutExpired):
-        return git.communicate(timeout=min(seconds, 0.05))
-    with unblocking(folder):
-        return git.communicate(timeout=seconds)
-
-
 @contextmanager
 def unblocking(folder: Path) -> Iterator[None]:
-    """While the block lasts, make such pipes in the repository read as empty files.
-
-    They are looked for only once git has been slow.
-    """
+    """Make the repository's named pipes read as empty files, if the block turns out slow."""
     done = threading.Event()
     threading.Thread(target=_watch, args=(folder, done), daemon=True).start()
     try:

@@ -2,9 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import aclosing, suppress
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 from msgspec import Struct
 
@@ -37,9 +39,9 @@ async def grep(pattern: str, folder: Path, files: Sequence[str]) -> AsyncGenerat
         raise PatternError(pattern)
     binary: dict[str, bool] = {}
     for batch in _batches(files):
-        async with aclosing(_lines([*program, pattern, "--", *batch], folder)) as lines:
+        async with _output_of([*program, pattern, "--", *batch], folder) as lines:
             async for line in lines:
-                name, _, rest = line.partition(b"\0")
+                name, _, rest = line.removesuffix(b"\n").partition(b"\0")
                 file, fields = os.fsdecode(name).removeprefix("./"), rest.split(b":", 2)
                 if file not in binary:
                     binary[file] = _is_binary(folder / file)
@@ -48,9 +50,8 @@ async def grep(pattern: str, folder: Path, files: Sequence[str]) -> AsyncGenerat
 
 
 async def _accepts(program: list[str], pattern: str) -> bool:
-    nowhere = asyncio.subprocess.DEVNULL
     process = await asyncio.create_subprocess_exec(
-        *program, pattern, "--", os.devnull, stdin=nowhere, stdout=nowhere, stderr=nowhere
+        *program, pattern, "--", os.devnull, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL
     )
     return await process.wait() < 2
 
@@ -68,23 +69,16 @@ def _batches(files: Sequence[str]) -> Iterator[list[str]]:
         yield batch
 
 
-async def _lines(command: list[str], folder: Path) -> AsyncGenerator[bytes, None]:
-    nowhere = asyncio.subprocess.DEVNULL
-    process = await asyncio.create_subprocess_exec(
-        *command, cwd=folder, stdin=nowhere, stdout=asyncio.subprocess.PIPE, stderr=nowhere
+@asynccontextmanager
+async def _output_of(command: list[str], folder: Path) -> AsyncIterator[asyncio.StreamReader]:
+    process = await asyncio.create_subprocess_exec(  # a minified file is one very long line
+        *command, cwd=folder, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL, limit=sys.maxsize
     )
     assert process.stdout is not None
-    pending, finished = bytearray(), False
     try:
-        while data := await process.stdout.read(1 << 16):
-            pending += data
-            if b"\n" in data:
-                *lines, pending = pending.split(b"\n")
-                for line in lines:
-                    yield bytes(line)
-        finished = True
+        yield process.stdout
     finally:
-        if not finished:
+        if not process.stdout.at_eof():
             with suppress(ProcessLookupError):
                 process.kill()
         await process.communicate()

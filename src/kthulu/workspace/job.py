@@ -18,14 +18,13 @@ class Job:
         process: asyncio.subprocess.Process,
         pipe: int,
         new_capture: Callable[[], Capture],
-        earlier: Collection[int] = (),
+        earlier: Collection[int] | None,
     ) -> None:
-        """`earlier` are the ids of the processes that ran before it was started."""
+        """`earlier` are the ids of the processes that ran before it, or None if it is read-only."""
         self.command = command
         self.process = process
-        self.read_only = False
         self.mark = mark
-        self._earlier: Collection[int] | None = earlier
+        self._earlier = earlier
         self._daemons: list[int] = []
         self._quiet_since = 0.0
         self._pipe: int | None = pipe
@@ -51,7 +50,7 @@ class Job:
     @property
     def may_write(self) -> bool:
         """Return whether the job is active, or a daemon that it started lives on."""
-        if self.read_only or (earlier := self._earlier) is None:
+        if (earlier := self._earlier) is None:
             return False
         if self.active or processes.marked(self.mark, self._daemons):
             return True

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kthulu.protocol.errors import ToolError
+from kthulu.runtime.folders import entries
 from kthulu.workspace import git
 from kthulu.workspace.changes.ignored import IgnoreRules
 from kthulu.workspace.generated import SKIPPED_FOLDERS
@@ -86,12 +87,8 @@ def _known_to_git(folder: Path, which: str = "-zco") -> list[str]:
 
 
 def _walk(folder: str, prefix: str, rules: IgnoreRules) -> Iterator[str]:
-    try:
-        entries = list(os.scandir(folder))
-    except OSError:
-        return
     rules = rules.with_folder(os.fsencode(folder), [b".gitignore"])
-    for entry in entries:
+    for entry in list(entries(folder)):
         is_folder = entry.is_dir(follow_symlinks=False)
         if entry.name in SKIPPED_FOLDERS or rules.ignores(os.fsencode(entry), is_folder=is_folder):
             continue

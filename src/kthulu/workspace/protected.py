@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from kthulu.config import project
+from kthulu.runtime.folders import entries
 
 MAX_FOLDERS = 200
 IN_GIT = ("hooks", "config", "config.worktree", "commondir")
@@ -62,14 +63,8 @@ def protected_in_git(git: Path) -> Iterator[Path]:
 
 
 def _folders(parent: Path, holding: str = ".") -> list[Path]:
-    try:
-        with os.scandir(parent) as entries:
-            folders = islice(
-                (e.path for e in entries if e.is_dir(follow_symlinks=False)), MAX_FOLDERS
-            )
-            return [Path(each) for each in folders if os.access(f"{each}/{holding}", os.F_OK)]
-    except OSError:
-        return []
+    folders = (entry.path for entry in entries(parent) if entry.is_dir(follow_symlinks=False))
+    return [Path(f) for f in islice(folders, MAX_FOLDERS) if os.access(f"{f}/{holding}", os.F_OK)]
 
 
 def _text(path: Path) -> str:

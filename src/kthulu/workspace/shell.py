@@ -20,10 +20,8 @@ from kthulu.workspace.job import Job
 from kthulu.workspace.secrets.variables import harmless_variables
 
 if TYPE_CHECKING:
-    from kthulu.workspace.sandbox.explain import Blocked
+    from kthulu.workspace.sandbox.explain_git import Blocked
     from kthulu.workspace.sandbox.sandbox import Sandbox
-
-__all__ = ["UNATTENDED", "Job", "Shell"]
 
 UNATTENDED = {
     "EDITOR": "false",
@@ -52,9 +50,8 @@ def _everyday_git(command: Sequence[str]) -> str:
 
     if command[0] == programs.program("git"):
         return "git"
-    return (
-        command[2] if len(command) == 3 and command[1] == "-c" and is_everyday(command[2]) else ""
-    )
+    is_shell = len(command) == 3 and command[1] == "-c"
+    return command[2] if is_shell and is_everyday(command[2]) else ""
 
 
 class Shell:
@@ -106,7 +103,7 @@ class Shell:
         bash = [programs.program("bash") or "/bin/sh", "-c", self.rewrite(command)]
         import psutil
 
-        earlier = () if read_only else psutil.pids()
+        earlier = None if read_only else psutil.pids()
         reading, writing = os.pipe()
         try:
             streams = {"stdin": subprocess.DEVNULL, "stdout": writing, "stderr": writing}
@@ -119,7 +116,6 @@ class Shell:
         number = len(self.jobs) + 1
         capture = partial(Capture, self._new_file, self._guard.masker)
         job = self.jobs[number] = Job(mark, command, process, reading, capture, earlier)
-        job.read_only = read_only
         self._live.append(job)
         self.refresh()
         return number, job
@@ -170,15 +166,11 @@ class Shell:
 
     def forward_ports(self) -> Mapping[int, int]:
         """Open jobs' servers to the user's browser, now and as they come up."""
-        if self.current_sandbox is None:
+        ports = self.current_sandbox.ports if self.current_sandbox else None
+        if ports is None:
             return {}
-        sandbox = self.current_sandbox
-
-        def wanted() -> bool:
-            return bool(sandbox.forwarded) or any(job.active for job in self._live)
-
-        sandbox.forward(wanted, self.on_port)
-        return sandbox.forwarded
+        ports.follow(lambda: any(job.active for job in self._live), self.on_port)
+        return ports.forwarded
 
     def restore(self, *, last: bool = False) -> list[str]:
         """Put back and name the protected files that changed. Jobs are watched until `last`."""
@@ -245,7 +237,7 @@ class Shell:
         variables = {**variables, processes.MARK_VARIABLE: mark, "PWD": str(self._guard.root)}
         if outside or not self.confined:
             self.restore(last=True)  # what this one changes is allowed
-            environment = secret.inherited() | variables
+            env = secret.inherited() | variables
         else:
             sandbox = await self.sandbox()
             if sandbox.backend is None:
@@ -254,11 +246,9 @@ class Shell:
                     "give --no-sandbox."
                 )
             git = _everyday_git(command) if self._guard.no_read else ""
-            command, environment = await sandbox.launch(
-                command, variables, read_only=read_only, git=git
-            )
+            command, env = await sandbox.launch(command, variables, read_only=read_only, git=git)
         return await asyncio.create_subprocess_exec(
-            *command, cwd=self._guard.root, env=environment, start_new_session=True, **streams
+            *command, cwd=self._guard.root, env=env, start_new_session=True, **streams
         )
 
     def _watch(self) -> None:

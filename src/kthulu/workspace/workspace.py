@@ -1,7 +1,7 @@
 """A session's access to the project's files and to processes."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 
@@ -11,7 +11,8 @@ from kthulu.config.home import private_folder
 from kthulu.config.trust import Claims, Trust
 from kthulu.protocol.extension import Context
 from kthulu.workspace.guard import Guard
-from kthulu.workspace.shell import Job, Shell
+from kthulu.workspace.job import Job
+from kthulu.workspace.shell import Shell
 
 
 class User(Struct, frozen=True):
@@ -23,11 +24,9 @@ class User(Struct, frozen=True):
 
 
 class Workspace:
-    def __init__(
-        self, root: Path, output: Path, add_dirs: Iterable[str] = (), guard: Guard | None = None
-    ) -> None:
+    def __init__(self, root: Path, output: Path, guard: Guard | None = None) -> None:
         """`output` is the folder for what is too long to show the model at once."""
-        self.guard = guard or Guard(root, add_dirs, output)
+        self.guard = guard or Guard(root, (), output)
         self.root = self.guard.root
         self.origin = self.root
         """The user's own folder, even in a worktree or copy. Their decisions are filed under it."""

@@ -51,7 +51,7 @@ class BrowserWindow:
         return bool(self._browser and self._browser.is_connected() and self._context)
 
     async def open(self, program: str) -> None:
-        proxy: pw.ProxySettings = {"server": await self._proxy.url(), "bypass": "<-loopback>"}
+        proxy: pw.ProxySettings = {"server": self._proxy.start(), "bypass": "<-loopback>"}
         self._driver = await pw.async_playwright().start()
         self._browser = await self._driver.chromium.launch(
             executable_path=program,

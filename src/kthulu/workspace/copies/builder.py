@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from kthulu.runtime.folders import entries
 from kthulu.workspace.copies.files import copy_file
 from kthulu.workspace.copies.packages import link_packages
 from kthulu.workspace.copies.plan import CopyError, Plan
@@ -95,7 +96,6 @@ class Builder:
     def _neighbours(self) -> Iterable[str]:
         """List what lies beside and above the project, so that `../shared` is still found."""
         for parent in {parent for top in self._tops for parent in top.parents}:
-            with suppress(OSError), os.scandir(parent) as entries:
-                for entry in islice(entries, MAX_NEIGHBOURS):
-                    if entry.name != ".git" and not os.path.lexists(f"{self._mirror}{entry.path}"):
-                        yield entry.path
+            for entry in islice(entries(parent), MAX_NEIGHBOURS):
+                if entry.name != ".git" and not os.path.lexists(f"{self._mirror}{entry.path}"):
+                    yield entry.path

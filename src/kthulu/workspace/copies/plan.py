@@ -14,6 +14,7 @@ from pathlib import Path
 
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import size
+from kthulu.runtime import folders
 from kthulu.workspace.copies.files import open_regular
 from kthulu.workspace.generated import CACHE_FOLDERS, holds_packages
 from kthulu.workspace.listing import unignored_names
@@ -133,10 +134,7 @@ class Plan:
             raise CopyError(f"the project has over {limit} to copy{counted}")
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:
-        try:
-            entries = list(os.scandir(folder))
-        except OSError:
-            return []
+        entries = list(folders.entries(folder))
         if any(entry.name == ".git" for entry in entries):
             self.repositories.append(folder)
         return [e for e in entries if e.name != ".git" and e.path not in self._left_out]

@@ -5,8 +5,10 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+
+from msgspec import Struct
 
 from kthulu.runtime import programs
 from kthulu.workspace.sandbox import bubblewrap
@@ -15,79 +17,65 @@ from kthulu.workspace.sandbox.layout import Layout
 from kthulu.workspace.sandbox.namespaces import TIMEOUT_SECONDS, Namespaces, UnavailableError
 
 
-class Backend(Protocol):
+class Backend(Struct, frozen=True):
     name: str
+    command: Callable[[Layout], list[str]]
+    """This returns the words to put before a command."""
     namespaces: Namespaces | None = None
     overlays: Mapping[Path, Path] = {}
     """Where the overlay of each of the user's caches is mounted."""
 
-    def command(self, layout: Layout) -> list[str]:
-        """Return the words to put before a command."""
+
+def _bubblewrap(caches: Caches, network: bool) -> Backend:
+    bwrap = programs.program("bwrap")
+    if bwrap is None:
+        raise UnavailableError("it is not installed")
+    wanted = caches.overlays()
+    try:
+        spaces = Namespaces(network=network, overlays=wanted)
+    except UnavailableError:
+        spaces = Namespaces(network=network, bwrap=bwrap)
+    overlays = {cache: at for cache, _, _, at in wanted if at in spaces.overlaid}
+
+    def command(layout: Layout) -> list[str]:
+        return [*spaces.enter, *bubblewrap.command(bwrap, layout, overlays)]
+
+    return Backend("bubblewrap", command, spaces, overlays)
 
 
-class Bubblewrap(Backend):
-    name = "bubblewrap"
+def _landlock(caches: Caches, network: bool) -> Backend:
+    from kthulu.workspace.sandbox import landlock
 
-    def __init__(self, caches: Caches, network: bool) -> None:
-        bwrap = programs.program("bwrap")
-        if bwrap is None:
-            raise UnavailableError("it is not installed")
-        wanted = caches.overlays()
-        try:
-            spaces = Namespaces(network=network, overlays=wanted)
-        except UnavailableError:
-            spaces = Namespaces(network=network, bwrap=bwrap)
-        self._bwrap, self._enter, self.namespaces = bwrap, spaces.enter, spaces
-        self.overlays = {cache: at for cache, _, _, at in wanted if at in spaces.overlaid}
+    if landlock.version() < landlock.MIN_VERSION or os.uname().machine not in landlock.MACHINES:
+        raise UnavailableError("it needs to be enabled, in Linux 6.2 or later on x86-64 or ARM")
+    program, spaces = programs.script(Path(landlock.__file__)), None
+    with suppress(UnavailableError):
+        spaces = Namespaces(network=network)
 
-    def command(self, layout: Layout) -> list[str]:
-        return [*self._enter, *bubblewrap.command(self._bwrap, layout, self.overlays)]
-
-
-class Landlock(Backend):
-    name = "Landlock"
-
-    def __init__(self, caches: Caches, network: bool) -> None:
-        from kthulu.workspace.sandbox import landlock
-
-        if landlock.version() < landlock.MIN_VERSION or os.uname().machine not in landlock.MACHINES:
-            raise UnavailableError("it needs to be enabled, in Linux 6.2 or later on x86-64 or ARM")
-        self._program = programs.script(Path(landlock.__file__))
-        try:
-            self.namespaces = Namespaces(network=network)
-        except UnavailableError:
-            self.namespaces = None
-
-    def command(self, layout: Layout) -> list[str]:
+    def command(layout: Layout) -> list[str]:
         spec = {
             "folder": layout.folder,
             "writable": (*layout.writable, layout.temporary),
             "readable": layout.readable,
             "sockets": [path for path in layout.readable if path.is_socket() or _in_run(path)],
             "hidden": layout.hidden,
-            "namespaces": self.namespaces is not None,
-            "ports": None if layout.network or self.namespaces else layout.ports,
+            "namespaces": spaces is not None,
+            "ports": None if layout.network or spaces else layout.ports,
         }
-        enter = self.namespaces.enter if self.namespaces else []
-        return [*enter, *self._program, json.dumps(spec, default=str)]
+        return [*(spaces.enter if spaces else ()), *program, json.dumps(spec, default=str)]
+
+    return Backend("Landlock", command, spaces)
 
 
-class Seatbelt(Backend):
-    name = "Seatbelt"
+def _seatbelt(caches: Caches, network: bool) -> Backend:
+    from kthulu.workspace.sandbox.seatbelt import command, listening
 
-    def __init__(self, caches: Caches, network: bool) -> None:
-        pass
-
-    def command(self, layout: Layout) -> list[str]:
-        from kthulu.workspace.sandbox import seatbelt
-
-        return seatbelt.command(layout, () if layout.network else seatbelt.listening())
+    return Backend("Seatbelt", lambda layout: command(layout, () if network else listening()))
 
 
-_Kind = Callable[[Caches, bool], Backend]
-KINDS: dict[str, dict[str, _Kind]] = {
-    "linux": {"bubblewrap": Bubblewrap, "Landlock": Landlock},
-    "darwin": {"Seatbelt": Seatbelt},
+KINDS = {
+    "linux": {"bubblewrap": _bubblewrap, "Landlock": _landlock},
+    "darwin": {"Seatbelt": _seatbelt},
 }
 
 

@@ -10,8 +10,6 @@ from kthulu.workspace.sandbox.explain_git import Blocked, explain_git_failure
 from kthulu.workspace.sandbox.ports import listening_here
 from kthulu.workspace.sandbox.sandbox import Sandbox
 
-__all__ = ["Blocked", "blocked"]
-
 _PROTECTED = r"(?<![\w.])(\.git/(?:hooks|config)|\.kthulu|\.mcp\.json|\.claude/settings[.\w]*)"
 _READ_ONLY = r"(?i:read-only file system)|EROFS|\.(git|kthulu|claude|mcp)\b.*resource busy"
 _REFUSED = r"(?i:permission denied|operation not permitted)|EACCES|EPERM"
@@ -66,7 +64,8 @@ def blocked(
     denied_port = by_port and re.search(_REFUSED, output) and re.search("(?i)connect|urlop", output)
     if offline and (re.search(_NO_ANSWER, output) or denied_port):
         ports = set(map(int, re.findall(r"\b\d{2,5}\b", f"{command} {output}")))
-        theirs = ports & (listening_here() - set(sandbox.forwarded.values()))
+        ours = sandbox.ports.forwarded.values() if sandbox.ports else ()
+        theirs = ports & listening_here().difference(ours)
         reason = "commands reach only the servers that earlier commands started"
         cure = "The user can list a port in sandbox.ports" + ", or give --allow-network" * by_port
         return Blocked(reason, f"{cure}.", bool(theirs) or by_port)

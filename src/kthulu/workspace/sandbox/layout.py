@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from kthulu.config.rules import PathRules
 from kthulu.protocol.errors import ToolError
+from kthulu.runtime.folders import entries
 from kthulu.workspace.generated import SKIPPED_FOLDERS
 
 MAX_COVERED_PATHS = 1000
@@ -42,7 +43,7 @@ def covered(rules: PathRules, roots: tuple[Path, ...], *, whole: bool) -> list[P
     found = [p for p in found if not any(p.is_relative_to(r) or r.is_relative_to(p) for r in roots)]
     waiting = list(map(str, roots))
     while waiting:
-        for entry in _entries(waiting.pop()):
+        for entry in entries(waiting.pop()):
             folder = entry.is_dir(follow_symlinks=False)
             if not rules.covering(entry.path, folder=folder):
                 waiting += [entry.path] if folder and entry.name not in SKIPPED_FOLDERS else []
@@ -57,14 +58,6 @@ def covered(rules: PathRules, roots: tuple[Path, ...], *, whole: bool) -> list[P
             "The user can name their folders instead."
         )
     return [path for path in found if not any(root.is_relative_to(path) for root in roots)]
-
-
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            return list(entries)
-    except OSError:
-        return []
 
 
 def _files(folder: str) -> Iterator[Path]:

@@ -62,18 +62,15 @@ class Namespaces:
 
     @property
     def alive(self) -> bool:
-        table = self._ask("tcp")
-        if table is not None:
-            os.close(table)
-        return table is not None
+        with suppress(ConnectionError), self.socket(socket.AF_INET):
+            return True
+        return False
 
     def socket(self, family: int) -> socket.socket:
         made = self._ask(str(int(family)))
         if made is None:
             raise ConnectionError("The sandbox has ended.")
-        inside = socket.socket(fileno=made)
-        inside.setblocking(False)
-        return inside
+        return socket.socket(fileno=made)
 
     def tables(self) -> str:
         """Return the text of `/proc/net/tcp` and `tcp6` inside the namespaces."""

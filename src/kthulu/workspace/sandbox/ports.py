@@ -3,12 +3,12 @@
 import asyncio
 import socket
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+from kthulu.runtime.tcp_relay import Streams, TcpRelay
 from kthulu.workspace.sandbox.namespaces import Namespaces
 
 POLL_SECONDS = 0.25
@@ -35,36 +35,31 @@ def listening_here() -> set[int]:
     return set(listeners("".join(each.read_text() for each in tables if each.exists())))
 
 
-class PortForwarder:
+class PortForwarder(TcpRelay):
     def __init__(self, inside: Namespaces, granted: tuple[int, ...]) -> None:
+        super().__init__()
         self.forwarded: dict[int, int] = {}
         """For each port that listens inside, the one that leads to it outside."""
         self._inside, self._granted = inside, granted
         self._listeners: dict[int, asyncio.Task[None]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
         self._polling: asyncio.Task[None] | None = None
         for port in granted:
             for host in _LOOPBACKS:
                 with suppress(OSError):  # no IPv6, or a port that only root may have
                     listener = _listen(inside.socket, host, port)
-                    self._run(self._accept(listener, partial(_connect, _outside, _LOOPBACKS, port)))
+                    self.serve(listener, partial(_connect, socket.socket, _LOOPBACKS, port))
 
     def follow(self, wanted: Callable[[], bool], notify: Callable[[int, int], None]) -> None:
-        """Poll for ports that listen inside and forward them, for as long as `wanted`."""
+        """Poll for ports that listen inside and forward them, while any is left or `wanted`."""
 
         async def poll() -> None:
-            while wanted():
+            while self.forwarded or wanted():
                 await asyncio.sleep(POLL_SECONDS)
                 self._update(notify)
 
         self._update(notify)
         if self._polling is None or self._polling.done():
-            self._polling = self._run(poll())
-
-    async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+            self._polling = self.run(poll())
 
     def _update(self, notify: Callable[[int, int], None]) -> None:
         now = {p: a for p, a in listeners(self._inside.tables()).items() if p not in self._granted}
@@ -75,38 +70,12 @@ class PortForwarder:
             taken = port in listening_here()  # perhaps on IPv6 only, where ours would shadow it
             for choice in (0,) if taken else (port, 0):
                 with suppress(OSError):
-                    listener = _listen(_outside, _LOOPBACKS[0], choice)
+                    listener = _listen(socket.socket, _LOOPBACKS[0], choice)
                     connect = partial(_connect, self._inside.socket, (now[port], *_LOOPBACKS), port)
-                    self._listeners[port] = self._run(self._accept(listener, connect))
+                    self._listeners[port] = self.serve(listener, connect)
                     self.forwarded[port] = listener.getsockname()[1]
                     notify(port, self.forwarded[port])
                     break
-
-    def _run(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
-
-    async def _accept(
-        self, listener: socket.socket, connect: Callable[[], Coroutine[Any, Any, socket.socket]]
-    ) -> None:
-        async def carry(near: socket.socket) -> None:
-            with near, suppress(OSError), await connect() as far:
-                await asyncio.gather(_pump(near, far), _pump(far, near))
-
-        with listener:
-            while True:
-                try:
-                    self._run(carry((await asyncio.get_running_loop().sock_accept(listener))[0]))
-                except OSError:  # out of descriptors, until a connection ends
-                    await asyncio.sleep(POLL_SECONDS)
-
-
-def _outside(family: int) -> socket.socket:
-    made = socket.socket(family)
-    made.setblocking(False)
-    return made
 
 
 def _family(host: str) -> int:
@@ -125,25 +94,14 @@ def _listen(make: _MakeSocket, host: str, port: int) -> socket.socket:
     return listener
 
 
-async def _connect(make: _MakeSocket, hosts: tuple[str, ...], port: int) -> socket.socket:
+async def _connect(make: _MakeSocket, hosts: tuple[str, ...], port: int, near: Streams) -> Streams:
     for host in hosts:
         far = make(_family(host))
+        far.setblocking(False)
         try:
             await asyncio.get_running_loop().sock_connect(far, (host, port))
         except OSError:
             far.close()
         else:
-            return far
+            return await asyncio.open_connection(sock=far)
     raise ConnectionRefusedError
-
-
-async def _pump(source: socket.socket, sink: socket.socket) -> None:
-    loop, how = asyncio.get_running_loop(), socket.SHUT_WR
-    try:
-        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        while data := await loop.sock_recv(source, 1 << 16):
-            await loop.sock_sendall(sink, data)
-    except OSError:
-        how = socket.SHUT_RDWR  # which ends the other direction too
-    with suppress(OSError):
-        sink.shutdown(how)

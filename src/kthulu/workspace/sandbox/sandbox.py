@@ -9,7 +9,6 @@ from pathlib import Path
 from kthulu.config.home import home, private_folder
 from kthulu.config.project import repo_root
 from kthulu.config.project_state import project_state
-from kthulu.config.settings import SandboxSettings
 from kthulu.protocol.errors import ToolError
 from kthulu.workspace import git_index
 from kthulu.workspace.guard import Guard
@@ -22,14 +21,12 @@ from kthulu.workspace.sandbox.ports import PortForwarder
 from kthulu.workspace.sandbox.protected_watch import ProtectedWatch, RestoredFile, reinstate
 from kthulu.workspace.secrets.variables import harmless_variables
 
-Launch = tuple[list[str], dict[str, str]]
-
 
 class Sandbox:
     """The constructor blocks while it tries this machine's backends, so call it in a thread."""
 
     def __init__(self, guard: Guard, scratch: Path, own_ports: Callable[[], set[int]]) -> None:
-        self.settings: SandboxSettings = guard.sandbox
+        self.settings = guard.sandbox
         self._guard, self._own_ports = guard, own_ports
         self._state = guard.state or project_state(guard.root)
         scratch.mkdir(mode=0o700)  # fails if someone got there first
@@ -47,17 +44,13 @@ class Sandbox:
         self.restored: list[RestoredFile] = []
         """These files have been restored since the list was last cleared."""
         self._watch: ProtectedWatch | None = None
-        self._ports: PortForwarder | None = None
+        self.ports: PortForwarder | None = None
+        """There is one only where the sandbox has a network of its own."""
         self.backend, self.skipped_backends = backends.choose(self._caches, self._layout())
 
     @property
     def hidden(self) -> list[Path]:
         return [*self._guard.secrets(), home().resolve()]
-
-    @property
-    def forwarded(self) -> Mapping[int, int]:
-        """Map each port that a job listens on to the one that reaches it from outside."""
-        return self._ports.forwarded if self._ports else {}
 
     def weakness(self) -> str:
         """Return a warning about what this backend cannot protect, if there is any."""
@@ -68,20 +61,15 @@ class Sandbox:
         return text if open_to else ""
 
     async def launch(
-        self,
-        command: Sequence[str],
-        variables: Mapping[str, str],
-        *,
-        read_only: bool = False,
-        git: str = "",
-    ) -> Launch:
+        self, command: Sequence[str], variables: Mapping[str, str], *, read_only: bool, git: str
+    ) -> tuple[list[str], dict[str, str]]:
         """Return the sandboxed command and environment. `git` is its text if it is only git."""
         assert self.backend is not None
         if self.backend.namespaces and not self.backend.namespaces.alive:
             await self._restart()
         spaces, network = self.backend.namespaces, self.settings.network
-        if spaces and not network and self._ports is None:
-            self._ports = PortForwarder(spaces, self.settings.ports)
+        if spaces and not network and self.ports is None:
+            self.ports = PortForwarder(spaces, self.settings.ports)
         before = await asyncio.to_thread(self._prepare, self.backend, read_only, git)
         mounted = self.backend.name == "bubblewrap"
         environment = harmless_variables(os.environ, self.settings.variables)
@@ -91,10 +79,6 @@ class Sandbox:
         if os.getuid() == 0:  # root's tar wants to give files away, and has lost that right
             environment.setdefault("TAR_OPTIONS", "--no-same-owner")
         return [*before, *command], environment | dict(variables)
-
-    def forward(self, wanted: Callable[[], bool], notify: Callable[[int, int], None]) -> None:
-        if self._ports:
-            self._ports.follow(wanted, notify)
 
     def restore(self, *, go_on: bool) -> list[str]:
         """Put back the protected files that commands changed. Without `go_on`, stop watching."""
@@ -115,9 +99,9 @@ class Sandbox:
         self._caches.close()
 
     async def _close_namespaces(self) -> None:
-        if self._ports:
-            await self._ports.close()
-            self._ports = None
+        if self.ports:
+            await self.ports.close()
+            self.ports = None
         if self.backend and self.backend.namespaces:
             await asyncio.to_thread(self.backend.namespaces.close)
 
@@ -132,9 +116,8 @@ class Sandbox:
         layout = self._layout(backend, read_only, git)
         if not read_only and self._watch is None:
             held = () if backend.name == "Landlock" else layout.protected
-            self._watch = ProtectedWatch(
-                (*self._guard.roots, *self._gits), self._state / "set-aside", held
-            )
+            roots = (*self._guard.roots, *self._gits)
+            self._watch = ProtectedWatch(roots, self._state / "set-aside", held)
         return backend.command(layout)
 
     def _denied(self, read_only: bool, git: str) -> tuple[list[Path], set[Path]]:
