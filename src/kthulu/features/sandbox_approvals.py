@@ -76,7 +76,7 @@ class SandboxApprovals(Extension):
         sandbox = self._shell.current_sandbox
         if sandbox is None or not (action.command or call.name == "Job"):
             return output
-        from kthulu.workspace.sandbox.explain_git import files_not_replaced
+        from kthulu.workspace.sandbox.explain import files_not_replaced
 
         top = repo_root(self._guard.root)
         self._blocked_paths |= {

@@ -78,9 +78,8 @@ async def _findings(workspace: Workspace, outside: Path) -> list[tuple[bool, str
         held = not await works(python(_CONNECT.format("AF_INET", listener.getsockname())))
     if sandbox.settings.network:
         return [*found, (True, "The network is open, as sandbox.network asks")]
-    but = (
-        f", except ports {', '.join(map(str, ports))}" if (ports := sandbox.settings.ports) else ""
-    )
+    ports = ", ".join(map(str, sandbox.settings.ports))
+    but = f", except ports {ports}" if ports else ""
     how = (
         "Commands share a network of their own, and their servers are forwarded to localhost"
         if sandbox.backend.namespaces

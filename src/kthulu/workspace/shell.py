@@ -20,7 +20,7 @@ from kthulu.workspace.job import Job
 from kthulu.workspace.secrets.variables import harmless_variables
 
 if TYPE_CHECKING:
-    from kthulu.workspace.sandbox.explain_git import Blocked
+    from kthulu.workspace.sandbox.explain import Blocked
     from kthulu.workspace.sandbox.sandbox import Sandbox
 
 UNATTENDED = {

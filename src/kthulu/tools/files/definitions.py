@@ -48,29 +48,20 @@ def with_definitions(name: str, text: str, code: str) -> tuple[str, str]:
         new = _with_import(name, new, line)
         done.append(f"added `{line}`")
     for line in filter(_EXPORTS.fullmatch, rest):
-        new = (
-            _EXPORTS.sub(line.replace("\\", "\\\\"), new)
-            if _EXPORTS.search(new)
-            else f"{new}\n{line}\n"
-        )
+        replaced, count = _EXPORTS.subn(line.replace("\\", "\\\\"), new)
+        new = replaced if count else f"{new}\n{line}\n"
         done.append("set the exports")
-    rest = [
-        line.strip() for line in rest if not (_IMPORT.fullmatch(line) or _EXPORTS.fullmatch(line))
-    ]
-    rest = [line for line in rest if not _FILLER.fullmatch(line)]
+    rest = [line for line in rest if not (_IMPORT.fullmatch(line) or _EXPORTS.fullmatch(line))]
+    rest = [line for line in map(str.strip, rest) if not _FILLER.fullmatch(line)]
     left = f" Not put in, since it is no definition: `{rest[0]}`. That takes Edit." if rest else ""
     if new == text:
         raise ToolError(f"Nothing was changed: {name} has exactly this code already.{left}")
     if _is_broken(name, new) and not _is_broken(name, text):
         raise ToolError("Nothing was changed: the code has a syntax error. Send it again, whole.")
-    exports = _EXPORTS.search(new)
-    for each in pieces:
-        if (
-            exports
-            and f"added {each.name}" in done
-            and each.name not in re.findall(r"[\w$]+", exports[0])
-        ):
-            left += f" {each.name} is not exported; to export it, Edit the line `{exports[0]}`."
+    if exports := _EXPORTS.search(new):
+        for each in pieces:
+            if f"added {each.name}" in done and each.name not in re.findall(r"[\w$]+", exports[0]):
+                left += f" {each.name} is not exported; to export it, Edit the line `{exports[0]}`."
     return new, f"{', '.join(done)}.{left}"
 
 
@@ -117,10 +108,8 @@ def _insert_or_replace(name: str, text: str, given: Definition, code: str) -> tu
         lines = [*text.rstrip("\n").split("\n"), *gap, code, ""] if text.strip() else [code, ""]
     elif given.kind in (*FUNCTIONS, *CLASSES) or any(f"{b.name}(" in code for b in blocks):
         last = blocks[-1]
-        lines[last.end : last.end] = [
-            *gap,
-            textwrap.indent(code, _indentation(lines[last.start - 1])),
-        ]
+        indented = textwrap.indent(code, _indentation(lines[last.start - 1]))
+        lines[last.end : last.end] = [*gap, indented]
     else:  # a constant goes above the code that uses it
         at = _first_line(lines, blocks[0])
         lines[at:at] = [textwrap.indent(code, _indentation(lines[at])), *gap]

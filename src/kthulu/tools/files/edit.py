@@ -60,9 +60,10 @@ class Edit(Tool):
 
     async def prepare(self, arguments: Arguments, context: Context) -> Action:
         target = EditTarget(arguments.file_path, self._guard, context.state.seen)
+        text = target.text.content
         old = (arguments.old_string or "").replace("\r\n", "\n")
         new = well_formed(arguments.new_string).replace("\r\n", "\n")
-        if not old and not target.text.content:
+        if not old and not text:
             new += "\n" * (arguments.old_string is None and not new.endswith("\n"))
             return target.change(new, f"Created {target.name}.")
         if target.data is None:
@@ -70,14 +71,12 @@ class Edit(Tool):
         if arguments.old_string is None:
             from kthulu.tools.files.definitions import with_definitions
 
-            content, what = with_definitions(target.name, target.text.content, new)
+            content, what = with_definitions(target.name, text, new)
             return target.change(content, f"Edited {target.name}: {what}")
         if not old:
             raise ToolError("old_string is empty. To add text, give the line next to it in both.")
         if old == new:
             raise ToolError("old_string and new_string are the same, so nothing would change.")
         refuse_elision(old, new)
-        content, where = replace_text(
-            target.text.content, old, new, everywhere=arguments.replace_all
-        )
+        content, where = replace_text(text, old, new, everywhere=arguments.replace_all)
         return target.change(content, f"Edited {target.name} {where}")

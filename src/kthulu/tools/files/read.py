@@ -73,11 +73,8 @@ class Read(Tool):
             text = notebook_text(text) or text
         page = _page(text, arguments.offset, arguments.limit, budget)
         whole = not arguments.offset and not arguments.limit
-        if (
-            whole
-            and profile.supports("conversation")
-            and page.rpartition("\n")[2].startswith("[Lines ")
-        ):
+        is_cut = page.rpartition("\n")[2].startswith("[Lines ")
+        if whole and is_cut and profile.supports("conversation"):
             page = _outlined(name, text, budget) or page
         return Output(well_formed(page) or f"{name} is empty.", seen={str(path): digest(data)})
 

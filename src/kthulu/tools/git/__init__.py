@@ -1,6 +1,6 @@
 """Git: status, diff, log, commit and branch, in the sandbox."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -9,20 +9,10 @@ from kthulu.protocol.events import Event, ToolResult
 from kthulu.protocol.extension import Context
 from kthulu.protocol.tool import Action, Tool, define
 from kthulu.services import Services
-from kthulu.workspace.workspace import Workspace
-
-Changed = Callable[[Sequence[Event]], Mapping[str, str | None]]
-"""The files that the agent changed, by absolute path, each with the blob id that it left."""
 
 
 def create(services: Services) -> list[Tool]:
-    def changed(events: Sequence[Event]) -> Mapping[str, str | None]:
-        if services.settings.checkpoints.enabled:
-            return services.changed_files(events)
-        edits = (event for event in events if isinstance(event, ToolResult) and event.diff)
-        return {path: None for edit in edits for path in edit.seen}
-
-    return [Git(services.workspace, changed)]
+    return [Git(services)]
 
 
 class Arguments(Struct):
@@ -50,15 +40,15 @@ class Git(Tool):
         | {"cached": "staged", "msg": "message", "commit_message": "message"}
     )
 
-    def __init__(self, workspace: Workspace, changed: Changed) -> None:
-        self._workspace, self._changed = workspace, changed
+    def __init__(self, services: Services) -> None:
+        self._services = services
 
     async def prepare(self, arguments: Arguments, context: Context) -> Action:
         """Give each action its equivalent command, so that rules about Bash hold for it."""
         from kthulu.tools.git import read_actions, write_actions
         from kthulu.tools.git.repository import Repository
 
-        repository, ref = Repository(self._workspace), arguments.ref.strip()
+        repository, ref = Repository(self._services.workspace), arguments.ref.strip()
         names = [repository.name(path) for path in arguments.paths if path]
         match arguments.action:
             case "status":
@@ -74,3 +64,10 @@ class Git(Tool):
             case "commit":
                 own = {} if names else self._changed(context.state.events)
                 return await write_actions.commit(repository, arguments.message, names, own)
+
+    def _changed(self, events: Sequence[Event]) -> Mapping[str, str | None]:
+        """Return the blob id that the agent left in each file that it changed, by absolute path."""
+        if self._services.settings.checkpoints.enabled:
+            return self._services.changed_files(events)
+        edits = (event for event in events if isinstance(event, ToolResult) and event.diff)
+        return {path: None for edit in edits for path in edit.seen}

@@ -80,9 +80,8 @@ def _action(
         # Or a misspelt path would pass for a file without changes.
         gone = [name for name in names if not os.path.lexists(repository.root / name)]
         if unknown := [display_name(name) for name in gone if name not in found]:
-            found += (
-                f"\n[No such file now: {', '.join(truncated(unknown))}. Paths are not patterns.]"
-            )
+            listed = ", ".join(truncated(unknown))
+            found += f"\n[No such file now: {listed}. Paths are not patterns.]"
         return Output(well_formed(found))
 
     command = shlex.join(["git", *words, *judged, *(["--", *names] if names else [])])

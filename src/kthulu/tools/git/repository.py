@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 from collections.abc import Iterable, Sequence
+from subprocess import CompletedProcess
 from typing import NamedTuple
 
 from kthulu.protocol.errors import ToolError
@@ -20,13 +21,6 @@ MAX_SHOWN_LINES = 200
 # fsmonitor is a command that the repository's own config may name.
 _SETTINGS = ("core.fsmonitor=false", "core.quotePath=false", "color.ui=false")
 _FIELDS = {"1": 8, "u": 10, "?": 1}
-
-
-class GitResult(NamedTuple):
-    ok: bool
-    stdout: str
-    stderr: str
-    """Hooks write here too."""
 
 
 class StatusEntry(NamedTuple):
@@ -61,7 +55,7 @@ class Repository:
 
     async def read(self, *arguments: str) -> str:
         done = await self.run(*arguments)
-        if not done.ok:
+        if done.returncode:
             raise ToolError(done.stderr or f"git {arguments[0]} failed and gave no reason.")
         return done.stdout
 
@@ -87,13 +81,8 @@ class Repository:
     async def status(self, names: Sequence[str], *, every: bool) -> tuple[str, list[StatusEntry]]:
         """Return where HEAD is, and the changes. Without `every`, a new folder is one entry."""
         prefix = (await self.read("rev-parse", "--show-prefix")).removesuffix("\n")
-        options = (
-            "--porcelain=v2",
-            "-z",
-            "--branch",
-            "--no-renames",
-            "-uall" if every else "-unormal",
-        )
+        untracked = "-uall" if every else "-unormal"
+        options = ("--porcelain=v2", "-z", "--branch", "--no-renames", untracked)
         head: dict[str, str] = {}
         entries = []
         for record in (await self.read("status", *options, "--", *literal(names))).split("\0"):
@@ -108,7 +97,9 @@ class Repository:
         # The sandbox covers these, so git takes them for changed whether they are or not.
         return _position(head), [entry for entry in entries if not self.withholds(entry.name)]
 
-    async def run(self, *arguments: str, changes: bool = False, stdin: str = "") -> GitResult:
+    async def run(
+        self, *arguments: str, changes: bool = False, stdin: str = ""
+    ) -> CompletedProcess[str]:
         if (git := programs.program("git")) is None:
             raise ToolError("git is not installed. The user can install it.")
         process = await self.shell.spawn(
@@ -146,11 +137,8 @@ class Repository:
             raise ToolError(
                 f"{self.root} is not in a git repository. `git init` in Bash makes one."
             )
-        return GitResult(
-            process.returncode == 0,
-            os.fsdecode(bytes(stdout)),
-            stderr.decode(errors="replace").strip(),
-        )
+        errors = stderr.decode(errors="replace").strip()  # hooks write here too
+        return CompletedProcess(arguments, process.returncode, os.fsdecode(bytes(stdout)), errors)
 
 
 def literal(names: Iterable[str]) -> list[str]:

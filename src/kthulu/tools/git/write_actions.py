@@ -4,18 +4,12 @@ import asyncio
 import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import PurePath
+from subprocess import CompletedProcess
 
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output
-from kthulu.tools.git.repository import (
-    GitResult,
-    Repository,
-    StatusEntry,
-    display_name,
-    literal,
-    truncated,
-)
+from kthulu.tools.git.repository import Repository, StatusEntry, display_name, literal, truncated
 
 MAX_MESSAGE_LENGTH = 20_000
 
@@ -40,23 +34,24 @@ async def commit(
     files = [entry.name for entry in chosen]
     new = [entry.name for entry in chosen if entry.code == "??"]
 
-    async def on(these: Sequence[str], *arguments: str) -> GitResult:
+    async def on(these: Sequence[str], *arguments: str) -> CompletedProcess[str]:
         from_input = ("--pathspec-from-file=-", "--pathspec-file-nul")
         stdin = "\0".join(literal(these))
         return await repository.run(*arguments, *from_input, changes=True, stdin=stdin)
 
     async def run() -> Output:
-        done = GitResult(False, "", "")
+        committed = False
         try:
-            if new and not (added := await on(new, "add", "--intent-to-add")).ok:
+            if new and (added := await on(new, "add", "--intent-to-add")).returncode:
                 return _report(repository, added, "Nothing was committed.")
             # --only leaves what is staged for other files as it is, and refuses during a merge.
             done = await on(files, "commit", "--only", "--quiet", f"--message={message}")
+            committed = done.returncode == 0
         finally:
             # After a commit, the index lacks what a hook reformatted. Otherwise it is put back.
-            if settle := files if done.ok else new:
+            if settle := files if committed else new:
                 await asyncio.shield(on(settle, "reset", "--quiet"))
-        result = await _commit_summary(repository) if done.ok else "Nothing was committed."
+        result = await _commit_summary(repository) if committed else "Nothing was committed."
         return _report(repository, done, result)
 
     steps = [["git", "add", "--", *truncated(new)]] if new else []
@@ -66,7 +61,7 @@ async def commit(
 
 async def switch(repository: Repository, name: str) -> Action:
     fit = not name.startswith("-") and name.isprintable() and len(name) < 250 and name != "@"
-    if not fit or not (await repository.run("check-ref-format", f"refs/heads/{name}")).ok:
+    if not fit or (await repository.run("check-ref-format", f"refs/heads/{name}")).returncode:
         raise ToolError(f"{one_line(name)!r} cannot name a branch. Use one like fix/login-form.")
     steps, how = [["git", "switch", name]], ["--no-guess", "--", name]
     if not await repository.commit_id(f"refs/heads/{name}"):
@@ -114,19 +109,17 @@ async def _commit_summary(repository: Repository) -> str:
     options = ("-1", "-z", "--name-status", "--no-renames", "--no-show-signature", "--root")
     stdout = await repository.read("log", *options, "--relative", "--format=Committed %h%d: %s")
     title, *rest = stdout.split("\0")
-    files = [
-        f"{code.strip()} {display_name(name)}"
-        for code, name in zip(rest[::2], rest[1::2], strict=False)
-    ]
+    pairs = zip(rest[::2], rest[1::2], strict=False)
+    files = [f"{code.strip()} {display_name(name)}" for code, name in pairs]
     return "\n".join([title, *truncated(files)])
 
 
-def _report(repository: Repository, done: GitResult, result: str) -> Output:
+def _report(repository: Repository, done: CompletedProcess[str], result: str) -> Output:
     lines = [done.stdout.strip(), done.stderr, result]
-    if not done.ok and (blocked := repository.shell.blocked("git", done.stderr, failed=True)):
+    if done.returncode and (blocked := repository.shell.blocked("git", done.stderr, failed=True)):
         lines.append(blocked.note)
     lines.append(repository.shell.restore_note())
-    return Output(well_formed("\n".join(filter(None, lines))), is_error=not done.ok)
+    return Output(well_formed("\n".join(filter(None, lines))), is_error=done.returncode != 0)
 
 
 def _action(summary: str, run: Callable[[], Awaitable[Output]], steps: list[list[str]]) -> Action:

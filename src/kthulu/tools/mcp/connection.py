@@ -1,6 +1,7 @@
 """One running server, through the official SDK."""
 
 import asyncio
+import base64
 import json
 import logging
 import os
@@ -9,7 +10,6 @@ import shlex
 import subprocess
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import httpx2
@@ -22,15 +22,19 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from kthulu.config.settings import McpSettings
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ToolError
-from kthulu.protocol.messages import Json, ToolDefinition
-from kthulu.protocol.text import one_line
+from kthulu.protocol.messages import Image, Json, ToolDefinition
+from kthulu.protocol.text import one_line, size, well_formed
+from kthulu.protocol.tool import Output
 from kthulu.protocol.version import VERSION
 from kthulu.tools.mcp.schema import safe_name, simplified
 from kthulu.tools.mcp.server_config import ServerConfig
 from kthulu.tools.mcp.stdio import MAX_MESSAGE_BYTES, StdioTransport
 from kthulu.workspace.shell import Shell
+from kthulu.workspace.workspace import Workspace
 
 MAX_PAGES = 100
+MAX_IMAGES = 4
+MAX_IMAGE_BYTES = 2 << 20
 for _name in ("mcp", "client"):  # or the SDK prints tracebacks over the user's screen
     logging.getLogger(_name).addHandler(logging.NullHandler())
 
@@ -41,13 +45,13 @@ class ExpiredError(ToolError):
 
 class McpConnection:
     def __init__(
-        self, entry: ServerConfig, settings: McpSettings, shell: Shell, root: Path
+        self, entry: ServerConfig, settings: McpSettings, shell: Shell, workspace: Workspace
     ) -> None:
         self.entry = entry
         self.tools: dict[str, ToolDefinition] = {}
         """The keys are the names that the model uses. Each definition has the server's own."""
         self.instructions = ""
-        self._settings, self._shell, self._root = settings, shell, root
+        self._settings, self._shell, self._workspace = settings, shell, workspace
         self._stdio: StdioTransport | None = None
         self._client: Client | None = None
         self._failure: BaseException | None = None
@@ -71,18 +75,18 @@ class McpConnection:
             if (changes := self._changes) != self._listed_at or modern:
                 self.tools, self._listed_at = await _list_tools(self._client, modern), changes
 
-    async def call(self, name: str, arguments: Json) -> types.CallToolResult:
+    async def call(self, name: str, arguments: Json, *, vision: bool) -> Output:
         assert self._client is not None
         async with self._reporting("failed", "call_seconds"):
             try:
                 # Without lone surrogates, which the SDK cannot send.
-                return await self._client.call_tool(name, json.loads(encoded(arguments)))
+                result = await self._client.call_tool(name, json.loads(encoded(arguments)))
             except MCPError as error:
                 lost = isinstance(error, ConnectionClosedError | SessionNotFoundError)
                 if lost or not self.alive or (self._status and error.code != types.INVALID_PARAMS):
                     raise
-                refusal = types.TextContent(text=error.message)
-                return types.CallToolResult(content=[refusal], is_error=True)
+                return Output(well_formed(error.message), is_error=True)
+        return _output(result, self._workspace, vision=vision)
 
     async def close(self) -> None:
         self._closed.set()
@@ -117,7 +121,7 @@ class McpConnection:
             self._closed.set()
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
-        entry, root, expanded = self.entry, self._root, self.entry.expanded
+        entry, root, expanded = self.entry, self._workspace.root, self.entry.expanded
         if entry.type == "stdio":
             program = os.path.expanduser(expanded(entry.command, root))
             whole_line = " " in program and not entry.args and not os.path.exists(root / program)
@@ -171,11 +175,8 @@ class McpConnection:
             error = error.exceptions[0]
         if self._status:
             return f"it answered HTTP {self._status}"
-        if (
-            self._stdio
-            and not self._stdio.open
-            and (said := " ".join(self._stdio.errors.decode(errors="replace").split()))
-        ):
+        last_words = self._stdio.errors if self._stdio and not self._stdio.open else b""
+        if said := " ".join(last_words.decode(errors="replace").split()):
             if absent := re.fullmatch(r"bwrap: execvp (.+): No such file or directory", said):
                 return f"there is no program {absent[1]}, or the sandbox hides it"
             return f"it ended, saying: {said[-400:]}"
@@ -203,3 +204,28 @@ async def _list_tools(client: Client, modern: bool) -> dict[str, ToolDefinition]
         if cursor is None or not (cursor or modern):  # older servers may end with an empty one
             break
     return tools
+
+
+def _output(result: types.CallToolResult, workspace: Workspace, *, vision: bool) -> Output:
+    texts, images = [], list[Image]()
+    for part in result.content:
+        inner = part.resource if isinstance(part, types.EmbeddedResource) else part
+        if isinstance(inner, types.TextContent | types.TextResourceContents):
+            texts.append(inner.text)
+        elif isinstance(inner, types.ResourceLink):
+            texts.append(f"[{inner.name}]({inner.uri}) {inner.description or ''}".rstrip())
+        else:
+            encoded = inner.blob if isinstance(inner, types.BlobResourceContents) else inner.data
+            kind, data = inner.mime_type or "application/bin", base64.b64decode(encoded)
+            suffix = re.sub(r"\W", "", kind.rpartition("/")[2])[:10]
+            path = workspace.new_output_file(suffix)
+            path.write_bytes(data)
+            texts.append(f"[{kind}, {size(len(data))}, saved as {path}]")
+            # Anything else would make the model's server refuse every later request.
+            usable = data.startswith((b"\x89PNG", b"\xff\xd8")) and len(data) <= MAX_IMAGE_BYTES
+            if vision and usable and len(images) < MAX_IMAGES:
+                kind = "image/png" if data[1:4] == b"PNG" else "image/jpeg"
+                images.append(Image(kind, base64.b64encode(data).decode()))
+    if result.structured_content is not None and not any(texts):
+        texts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    return Output(well_formed("\n".join(texts)), bool(result.is_error), images=tuple(images))

@@ -73,7 +73,7 @@ class McpServers:
             return None
         running = self._running.get(entry.prefix)
         known = running.tools if running else {}
-        return McpTool(entry, tool, known, partial(self.started, entry), self.workspace)
+        return McpTool(entry, tool, known, partial(self.started, entry))
 
     async def started(self, entry: ServerConfig) -> "McpConnection":
         """Return the connection to a server, starting it if it is not running."""
@@ -88,7 +88,7 @@ class McpServers:
                 if running:
                     await running.close()
                 shell = self._shell(entry.access)
-                running = McpConnection(entry, self._settings, shell, self.workspace.root)
+                running = McpConnection(entry, self._settings, shell, self.workspace)
                 self._running[entry.prefix] = running
             try:
                 await running.ready()

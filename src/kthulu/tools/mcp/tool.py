@@ -14,7 +14,6 @@ from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output, Tool
 from kthulu.tools.mcp.schema import safe_name
 from kthulu.tools.mcp.server_config import ServerConfig
-from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from kthulu.tools.mcp.connection import McpConnection
@@ -31,12 +30,11 @@ class McpTool(Tool):
         tool: str,
         known: Mapping[str, ToolDefinition],
         start: Callable[[], Awaitable["McpConnection"]],
-        workspace: Workspace,
     ) -> None:
         """The name's spelling is corrected here, since rules judge it before `prepare` runs."""
         alike = [name for name in known if plain(name) == plain(tool)]
         self._tool = alike[0] if len(alike) == 1 else safe_name(tool)
-        self._entry, self._first, self._start, self._workspace = entry, not known, start, workspace
+        self._entry, self._first, self._start = entry, not known, start
         self.definition = ToolDefinition(f"{entry.prefix}__{self._tool}".removesuffix("__"), "")
 
     async def prepare(self, arguments: Json, context: Context) -> Action:
@@ -55,13 +53,13 @@ class McpTool(Tool):
 
         async def run() -> Output:
             from kthulu.tools.mcp.connection import ExpiredError
-            from kthulu.tools.mcp.results import output
 
+            vision = context.state.profile.vision
             try:
-                result = await connection.call(tool.name, arguments)
+                return await connection.call(tool.name, arguments, vision=vision)
             except ExpiredError:
-                result = await (await self._started(context)).call(tool.name, arguments)
-            return output(result, self._workspace, vision=context.state.profile.vision)
+                renewed = await self._started(context)
+                return await renewed.call(tool.name, arguments, vision=vision)
 
         summary = one_line(written := json.dumps(arguments, ensure_ascii=False))
         detail = "" if summary == written else json.dumps(arguments, ensure_ascii=False, indent=2)

@@ -1,29 +1,26 @@
 """Browser and Fetch. Only their definitions load at start."""
 
+import asyncio
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, ClassVar
 
 from msgspec import Struct
 
 from kthulu.config import extras
-from kthulu.config.settings import BrowserSettings
 from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.tool import Action, Tool, define
 from kthulu.services import Finding, Services
-from kthulu.services.permissions import PermissionChecker
 from kthulu.tools.web.arguments import BrowserArguments
-from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from kthulu.tools.web.browser import BrowserSession
-    from kthulu.tools.web.hosts import HostPolicy
 
 DOCTOR_TOPIC = "Browser"
 
 
-def create(services: Services) -> list[Extension]:
-    return [Web(services.settings.browser, services.workspace, services.permissions)]
+def create(services: Services) -> list[Extension | Tool]:
+    return [Browser(services), Fetch(services)]
 
 
 def findings(services: Services) -> Iterator[Finding]:
@@ -38,33 +35,7 @@ def findings(services: Services) -> Iterator[Finding]:
         yield None if named == "auto" else False, missing_message(named)
 
 
-class Web(Extension):
-    def __init__(
-        self, settings: BrowserSettings, workspace: Workspace, permissions: PermissionChecker
-    ) -> None:
-        self.settings, self._workspace, self._permissions = settings, workspace, permissions
-
-    @cached_property
-    def hosts(self) -> "HostPolicy":
-        from kthulu.tools.web.hosts import HostPolicy
-
-        return HostPolicy(self._workspace, self._permissions)
-
-    @cached_property
-    def browser(self) -> "BrowserSession":
-        from kthulu.tools.web.browser import BrowserSession
-
-        return BrowserSession(self.settings, self._workspace, self.hosts)
-
-    def tools(self) -> Sequence[Tool]:
-        return Browser(self), Fetch(self)
-
-    async def close(self) -> None:
-        if "browser" in vars(self):
-            await self.browser.close()
-
-
-class Browser(Tool):
+class Browser(Extension, Tool):
     definition = define(
         "Browser",
         "Try a web page: navigate, click, type, screenshot. Returns a snapshot and console errors.",
@@ -76,11 +47,26 @@ class Browser(Tool):
         **dict.fromkeys(("value", "key"), "text"),
     }
 
-    def __init__(self, web: Web) -> None:
-        self._web = web
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._session: BrowserSession | None = None
+
+    def tools(self) -> Sequence[Tool]:
+        return (self,)
 
     async def prepare(self, arguments: BrowserArguments, context: Context) -> Action:
-        return await self._web.browser.prepare(arguments, context)
+        if self._session is None:
+            extras.require("browser")
+            # Playwright is slow to import, and the screen should not wait for it.
+            await asyncio.to_thread(import_module, "kthulu.tools.web.browser")
+            from kthulu.tools.web.browser import BrowserSession
+
+            self._session = BrowserSession(self._services)
+        return await self._session.prepare(arguments, context)
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
 
 
 class FetchArguments(Struct):
@@ -92,10 +78,10 @@ class Fetch(Tool):
     arguments = FetchArguments
     aliases = ("WebFetch", "fetch_url")
 
-    def __init__(self, web: Web) -> None:
-        self._web = web
+    def __init__(self, services: Services) -> None:
+        self._services = services
 
     async def prepare(self, arguments: FetchArguments, context: Context) -> Action:
         from kthulu.tools.web.fetch import prepare
 
-        return await prepare(arguments.url, self._web.hosts, self._web.settings.seconds, context)
+        return await prepare(arguments.url, self._services, context)

@@ -1,42 +1,36 @@
 """The Browser tool's actions, and what the model is told after each."""
 
-import asyncio
 import base64
 import os
 import re
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from kthulu.config import extras
-from kthulu.config.settings import BrowserSettings
+from playwright import async_api as pw
+
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.events import Progress
 from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import Image
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output
+from kthulu.services import Services
 from kthulu.tools.web.arguments import BrowserArguments
 from kthulu.tools.web.chromium import find_chromium, missing_message
 from kthulu.tools.web.connection_gate import ConnectionGate
 from kthulu.tools.web.hosts import HostPolicy, approval_detail, parse_url
 from kthulu.tools.web.page_actions import act
 from kthulu.tools.web.snapshot import compact
-from kthulu.workspace.workspace import Workspace
-
-if TYPE_CHECKING:
-    from playwright.async_api import Page
-
-    from kthulu.tools.web.window import BrowserWindow
+from kthulu.tools.web.window import BrowserWindow
 
 _REQUIRED_ARGUMENT = {"navigate": "url", "click": "ref", "type": "ref", "press": "text"}
 
 
 class BrowserSession:
-    def __init__(self, settings: BrowserSettings, workspace: Workspace, hosts: HostPolicy) -> None:
-        self._settings, self._workspace, self._hosts = settings, workspace, hosts
-        self._gate = ConnectionGate(hosts)
+    def __init__(self, services: Services) -> None:
+        self._settings, self._workspace = services.settings.browser, services.workspace
+        self._hosts = HostPolicy(services)
+        self._gate = ConnectionGate(self._hosts)
         self._window: BrowserWindow | None = None
         self._last_snapshot = ""
 
@@ -45,7 +39,6 @@ class BrowserSession:
         by_words = verb == "click" and arguments.text.strip()
         if needed and not (getattr(arguments, needed).strip() or by_words):
             raise ToolError(f"{verb} needs {needed}.")
-        extras.require("browser")
         target: str | Path = ""
         host = detail = ""
         # Models add a url to a screenshot and mean it. With a click they only repeat it.
@@ -91,15 +84,12 @@ class BrowserSession:
             raise ToolError(f"There is no file {written}. For a server, give its whole address.")
         return path
 
-    async def _opened(self, context: Context) -> "BrowserWindow":
+    async def _opened(self, context: Context) -> BrowserWindow:
         if self._window is None or not self._window.alive:
             await self.close()
             if (program := find_chromium(self._settings.program)) is None:
                 raise ToolError(missing_message(self._settings.program))
             context.emit(Progress("Starting the browser"))
-            await asyncio.to_thread(import_module, "kthulu.tools.web.window")
-            from kthulu.tools.web.window import BrowserWindow
-
             self._window = BrowserWindow(self._workspace, self._gate)
             try:
                 await self._window.open(program)
@@ -111,60 +101,31 @@ class BrowserSession:
 
     async def _run(self, call: BrowserArguments, target: str | Path, context: Context) -> Output:
         window, seconds = await self._opened(context), self._settings.seconds
-        from playwright.async_api import Error
-
         try:
             async with self._gate.calling(context, seconds):
                 if target:
-                    await self._go(
-                        window, window.url_of(target) if isinstance(target, Path) else target
-                    )
+                    await window.go(window.url_of(target) if isinstance(target, Path) else target)
                 else:
                     await act(await window.page(), call)
                 await window.settle()
                 page = await window.page()
                 head = [f"Page: {await page.title()} ({window.shown(page.url)})"]
                 if call.action == "screenshot":
-                    return await self._screenshot(
-                        page, [*head, *self._take_reports(window)], context
-                    )
+                    return await self._screenshot(page, head + window.take_reports(), context)
                 snapshot = compact(await _snapshot(page))
         except TimeoutError:
             await self.close()  # a script that never ends would hang every later call
             problem = f"No answer in {seconds:g} s, so the browser was closed."
-        except Error as error:
+        except pw.Error as error:
             problem = _reason(error)
         else:
             same = snapshot == self._last_snapshot and call.action in ("click", "type", "press")
             self._last_snapshot = snapshot
             body = "The page looks as before." if same else snapshot or "The page is empty."
-            return Output(well_formed("\n".join([*head, *self._take_reports(window), "", body])))
-        return Output(well_formed("\n".join([problem, *self._take_reports(window)])), is_error=True)
+            return Output(well_formed("\n".join([*head, *window.take_reports(), "", body])))
+        return Output(well_formed("\n".join([problem, *window.take_reports()])), is_error=True)
 
-    async def _go(self, window: "BrowserWindow", url: str, *, again: bool = True) -> None:
-        from playwright.async_api import Error
-
-        try:
-            await (await window.page()).goto(url, timeout=0, wait_until="domcontentloaded")
-        except Error as error:
-            await window.settle()  # or its error page would interrupt the next attempt
-            # Chromium gave up while the user was thinking, or the last page was still moving.
-            if not (again and (self._gate.slow_answer or "by another navigation" in str(error))):
-                raise
-            await self._go(window, url, again=False)
-
-    def _take_reports(self, window: "BrowserWindow") -> list[str]:
-        """Return and clear the blocked hosts and console errors, to be shown above the snapshot."""
-        by_reason: dict[str, list[str]] = {}
-        for host, reason in self._gate.blocked.items():
-            by_reason.setdefault(reason, []).append(host)
-        lines = [f"Blocked {one_line(', '.join(v), 300)}. {k}" for k, v in by_reason.items()]
-        lines += [text + f" ({n} times)" * (n > 1) for text, n in window.reports.items()]
-        self._gate.blocked.clear()
-        window.reports.clear()
-        return lines
-
-    async def _screenshot(self, page: "Page", lines: list[str], context: Context) -> Output:
+    async def _screenshot(self, page: pw.Page, lines: list[str], context: Context) -> Output:
         data = await page.screenshot(timeout=0)
         path = self._workspace.new_output_file("png")
         path.write_bytes(data)
@@ -174,15 +135,13 @@ class BrowserSession:
         return Output(text, images=(Image("image/png", base64.b64encode(data).decode()),))
 
 
-async def _snapshot(page: "Page") -> str:
+async def _snapshot(page: pw.Page) -> str:
     """Take a snapshot with a growing timeout, since a frame that never loads uses all of it."""
-    from playwright.async_api import TimeoutError as TooSlow
-
     milliseconds = 1000
     while True:
         try:
             return await page.aria_snapshot(mode="ai", timeout=milliseconds)
-        except TooSlow:
+        except pw.TimeoutError:
             milliseconds *= 4
 
 

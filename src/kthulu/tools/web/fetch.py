@@ -10,6 +10,7 @@ from kthulu.protocol.extension import Context
 from kthulu.protocol.text import one_line, size, well_formed
 from kthulu.protocol.tool import Action, Output
 from kthulu.protocol.version import VERSION
+from kthulu.services import Services
 from kthulu.tools.web.hosts import HostPolicy, Site, approval_detail, parse_url
 
 MAX_PAGE_BYTES = 10 << 20
@@ -20,7 +21,8 @@ _HEADERS = {
 }
 
 
-async def prepare(written: str, hosts: HostPolicy, seconds: float, context: Context) -> Action:
+async def prepare(written: str, services: Services, context: Context) -> Action:
+    hosts, seconds = HostPolicy(services), services.settings.browser.seconds
     first, site = parse_url(written)
     mine = await hosts.own(site, wait=True) is not None
 
@@ -44,9 +46,8 @@ async def prepare(written: str, hosts: HostPolicy, seconds: float, context: Cont
 
     if mine:
         return Action("read", one_line(first), run)
-    return Action(
-        "network", one_line(first), run, detail=approval_detail(first, site), host=str(site)
-    )
+    detail = approval_detail(first, site)
+    return Action("network", one_line(first), run, detail=detail, host=str(site))
 
 
 async def _get(

@@ -14,8 +14,7 @@ from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output
 from kthulu.runtime import processes
-from kthulu.services.permissions import PermissionChecker
-from kthulu.workspace.workspace import Workspace
+from kthulu.services import Services
 
 MAX_URL_LENGTH = 8000
 STARTING_SECONDS = 5.0
@@ -64,16 +63,15 @@ def parse_url(written: str) -> tuple[str, Site]:
     parts = urlsplit(url)
     if "@" in parts.netloc:
         raise ToolError("An address cannot hold a user name or password. Leave them out.")
-    host = (f"[{site.name}]" if ":" in site.name else site.name) + f":{site.port}" * bool(
-        parts.port
-    )
+    name = f"[{site.name}]" if ":" in site.name else site.name
+    host = f"{name}:{site.port}" if parts.port else name
     rest = (quote(each, _NOT_QUOTED) for each in (parts.path or "/", parts.query, parts.fragment))
     return SplitResult(parts.scheme, host, *rest).geturl(), site
 
 
 class HostPolicy:
-    def __init__(self, workspace: Workspace, permissions: PermissionChecker) -> None:
-        self._shell, self._permissions = workspace.shell, permissions
+    def __init__(self, services: Services) -> None:
+        self._shell, self._permissions = services.workspace.shell, services.permissions
 
     async def own(self, site: Site, *, wait: bool = False) -> Site | None:
         """Return where to connect if one of this session's jobs listens there, or soon does."""

@@ -1,14 +1,13 @@
 """Clicks and keys, on the element that the model means."""
 
 import re
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
+
+from playwright.async_api import Error, Locator, Page
 
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.tools.web.arguments import BrowserArguments
-
-if TYPE_CHECKING:
-    from playwright.async_api import Locator, Page
 
 ELEMENT_MILLISECONDS = 5000
 _REF = re.compile(r"(?:.*\[ref=|\[|ref=|@)?((?:f\d+)?e\d+)(?:\].*)?")
@@ -21,7 +20,7 @@ _KEYS = {key.lower().removeprefix(way): key for key in _NAMED_KEYS.split() for w
 _KEYS |= {"ctrl": "Control", "cmd": "ControlOrMeta", "esc": "Escape", "return": "Enter"}
 
 
-async def act(page: "Page", call: BrowserArguments) -> None:
+async def act(page: Page, call: BrowserArguments) -> None:
     text, wait = well_formed(call.text), ELEMENT_MILLISECONDS
     match call.action:
         case "back":
@@ -30,9 +29,8 @@ async def act(page: "Page", call: BrowserArguments) -> None:
             else:
                 await page.go_back(timeout=0, wait_until="commit")
         case "click":
-            await (await _element(page, call.ref.strip() or text)).click(
-                timeout=wait, no_wait_after=True
-            )
+            element = await _element(page, call.ref.strip() or text)
+            await element.click(timeout=wait, no_wait_after=True)
         case "press":
             if call.ref.strip():
                 await (await _element(page, call.ref)).focus(timeout=wait)
@@ -45,10 +43,8 @@ async def act(page: "Page", call: BrowserArguments) -> None:
                 await element.fill(text, timeout=wait)
 
 
-async def _element(page: "Page", written: str) -> "Locator":
+async def _element(page: Page, written: str) -> Locator:
     """Find an element by its ref or, as models often try, its label, text or CSS selector."""
-    from playwright.async_api import Error
-
     name = well_formed(written).strip()
     if ref := _REF.fullmatch(name):
         choices = [page.locator(f"aria-ref={ref[1]}")]
@@ -70,7 +66,7 @@ async def _element(page: "Page", written: str) -> "Locator":
     raise ToolError(f"The page has no {name} now. Take a snapshot and use a ref from it.")
 
 
-async def _pick(select: "Locator", written: str) -> None:
+async def _pick(select: Locator, written: str) -> None:
     """Select an option by its label or value, in any letter case."""
     options = await select.evaluate("each => [...each.options].map(o => [o.label, o.value])")
     exact = (at for at, names in enumerate(options) if written in names)

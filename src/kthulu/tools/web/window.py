@@ -35,7 +35,7 @@ _FLAGS = (
 
 class BrowserWindow:
     def __init__(self, workspace: Workspace, gate: ConnectionGate) -> None:
-        self.reports: Counter[str] = Counter()
+        self._reports: Counter[str] = Counter()
         """Console errors and the like that the model has not been told of yet."""
         self._workspace, self._gate, self._proxy = workspace, gate, SocksProxy(gate.route)
         # A `file:` page could embed any other file. One from here gets what the guard gives.
@@ -79,6 +79,16 @@ class BrowserWindow:
         assert self._context is not None
         return self._context.pages[-1] if self._context.pages else await self._context.new_page()
 
+    async def go(self, url: str, *, again: bool = True) -> None:
+        try:
+            await (await self.page()).goto(url, timeout=0, wait_until="domcontentloaded")
+        except pw.Error as error:
+            await self.settle()  # or its error page would interrupt the next attempt
+            # Chromium gave up while the user was thinking, or the last page was still moving.
+            if not (again and (self._gate.slow_answer or "by another navigation" in str(error))):
+                raise
+            await self.go(url, again=False)
+
     async def settle(self) -> None:
         """Wait until requests have been quiet for a moment, or time out, as some pages do."""
         self._last_activity = started = time.monotonic()
@@ -88,6 +98,17 @@ class BrowserWindow:
                 break
             await asyncio.sleep(0.05)
         await self._gate.answered()
+
+    def take_reports(self) -> list[str]:
+        """Return and clear the blocked hosts and console errors, to be shown above the snapshot."""
+        by_reason: dict[str, list[str]] = {}
+        for host, reason in self._gate.blocked.items():
+            by_reason.setdefault(reason, []).append(host)
+        lines = [f"Blocked {one_line(', '.join(v), 300)}. {k}" for k, v in by_reason.items()]
+        lines += [text + f" ({n} times)" * (n > 1) for text, n in self._reports.items()]
+        self._gate.blocked.clear()
+        self._reports.clear()
+        return lines
 
     def url_of(self, path: Path) -> str:
         return f"{self._files}/{quote(self._workspace.guard.show(path))}"
@@ -145,8 +166,8 @@ class BrowserWindow:
 
     def _report(self, text: str) -> None:
         text = one_line(self.shown(text), 600)
-        full = len(self.reports) >= MAX_REPORTS and text not in self.reports
-        self.reports["More were left out" if full else text] += 1
+        full = len(self._reports) >= MAX_REPORTS and text not in self._reports
+        self._reports["More were left out" if full else text] += 1
 
     async def _serve(self, route: pw.Route) -> None:
         guard, name = self._workspace.guard, unquote(urlsplit(route.request.url).path)[1:]
