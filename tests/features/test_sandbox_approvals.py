@@ -130,6 +130,19 @@ async def test_trust_can_be_given_and_taken_by_command(opened, project):
     assert not SettingsSources(project).trust.granted
 
 
+async def test_trust_given_later_brings_settings_and_keeps_the_model(opened, server, project):
+    put(project, ".kthulu/config.toml", 'context_window = 9000\n[hooks]\nprotect = ["*.lock"]')
+    async with opened(interactive=True) as session:
+        answering(session, False, True)
+        await session.submit("go")
+        model = await session.command("/model")
+        await session.command("/permissions trust")
+        server.will(call("Write", file_path="a.lock", content="A"))
+        await session.submit("go")
+        assert await session.command("/model") == model
+    assert "protected *.lock" in server.results()[-1] and not (project / "a.lock").exists()
+
+
 def test_rules_add_up_and_an_untrusted_repository_only_tightens(project, configure):
     configure('mode = "plan"\npermissions.deny = ["Bash(a)"]')
     put(

@@ -2,6 +2,8 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from kthulu.app.connect import Connector
 from kthulu.config.load import SettingsSources
 from kthulu.protocol.events import Notice
@@ -9,6 +11,7 @@ from kthulu.protocol.extension import Context
 from kthulu.protocol.model import Model
 from kthulu.workspace.workspace import Workspace
 
+_CONNECTION = ("model", "base_url", "api_key", "context_window", "server", "boss", "engine")
 _AT_NEXT_START = (
     *("browser", "checkpoints", "map", "mcp", "plugins", "search", "terminal"),
     *("instructions", "memory", "skills"),
@@ -45,8 +48,8 @@ class TrustingConnector(Connector):
         self._workspace.guard.configure(after)
         if self._used:
             waiting += ("model", "base_url")
-        else:
-            self.settings = after
+        in_use = {key: getattr(self.settings, key) for key in _CONNECTION if self._used}
+        self.settings = replace(after, **in_use)
         if self._workspace.shell.current_sandbox:
             waiting += ("sandbox", "add_dirs")
         if later := [key for key in waiting if getattr(before, key) != getattr(after, key)]:

@@ -17,7 +17,7 @@ from kthulu.workspace.guard import Guard
 if TYPE_CHECKING:
     from kthulu.codeintel.lsp.pool import ServerPool
 
-MAX_SYMBOL_CHARACTERS = 1000
+MAX_SYMBOL_LENGTH = 1000
 _ACTIONS = ["definition", "hover", "references"]
 
 
@@ -53,10 +53,8 @@ class Lsp(Tool):
         name = self._guard.show(path)
         if not path.is_file():
             raise ToolError(f"There is no file {name}. Give one that defines or uses the symbol.")
-        if len(arguments.symbol) > MAX_SYMBOL_CHARACTERS:
-            raise ToolError(
-                f"symbol is over {MAX_SYMBOL_CHARACTERS:,} characters. Give just the name."
-            )
+        if len(arguments.symbol) > MAX_SYMBOL_LENGTH:
+            raise ToolError(f"symbol is over {MAX_SYMBOL_LENGTH:,} characters. Give just the name.")
         if (kind := pool.spec_for(path)) is None:
             raise ToolError(
                 f"No language server is set for {name}; the user can add one under "
