@@ -1,9 +1,10 @@
 """Runs the user's hooks. Where there are none, nothing beyond `sources` is imported."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kthulu.features.hooks.sources import sources, with_scripts_present
+from kthulu.features.hooks.sources import built_in, sources, with_scripts_present
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.extension import Command, Context, Continue, Deny, Extension, Halt, Revise
@@ -12,8 +13,8 @@ from kthulu.protocol.tool import Action, Output
 from kthulu.services import Finding, Services
 
 if TYPE_CHECKING:
-    from kthulu.features.hooks.runner import HookRunner
-    from kthulu.features.hooks.tool_hooks import HookAnswers, ToolHooks
+    from kthulu.features.hooks.runner import HookAnswers, HookRunner
+    from kthulu.features.hooks.tool_hooks import ToolHooks
 
 MAX_CONTINUES = 8
 """Stop hooks may send the model back to work this many times in one turn."""
@@ -26,7 +27,6 @@ def create(services: Services) -> list[Extension]:
 
 def findings(services: Services) -> Iterator[Finding]:
     """Runs no hook, so it also lists those of a repository that is not trusted."""
-    from kthulu.features.hooks.listing import built_in
     from kthulu.features.hooks.table import HookTable
 
     settings, trust = services.settings.hooks, services.workspace.trust
@@ -45,11 +45,11 @@ class Hooks(Extension):
     def __init__(self, services: Services) -> None:
         self._services, self._workspace = services, services.workspace
         self._read_for: object = None
-        self._runners: list[HookRunner] = []
-        """The last runner is in force, and an earlier one may still have background hooks."""
+        self._fingerprints: dict[Path, str] = {}
+        """These are of the accepted scripts. A sub-agent uses the user's, so it resets none."""
+        self._loaded: HookRunner | None = None
         self._tool_hooks: ToolHooks | None = None
         self._started = self._compacted = False
-        self._halt: Halt | None = None
         self._continues = 0
 
     def commands(self) -> Sequence[Command]:
@@ -57,41 +57,43 @@ class Hooks(Extension):
         return (Command("hooks", about, self._command, ("accept",)),)
 
     async def on_prompt(self, context: Context, prompt: str) -> str | Halt:
-        if not (runner := self._runner(context)) or self._workspace.parent:
+        if not (runner := self._runner()) or self._workspace.parent:
             return prompt
         await self._start(context, runner)
         if self._services.current_settings().hooks.block_secrets:
-            from kthulu.features.hooks.built_in import secret_in_prompt
+            from kthulu.workspace.secrets.patterns import find_secrets
 
-            if reason := secret_in_prompt(prompt):
-                return Halt(reason, "failed")
-        answers = [] if self._halt else await runner.fire("UserPromptSubmit", prompt=prompt)
+            for secret in find_secrets(prompt):
+                line = prompt.count("\n", 0, secret.start) + 1
+                problem = f"The prompt was not sent: line {line} holds {secret.kind}."
+                return Halt(f"{problem} Take it out, or turn hooks.block_secrets off.", "failed")
+        answers = [] if runner.halt else await runner.fire("UserPromptSubmit", prompt=prompt)
         for hook, answer in answers:
             if answer.decision == "deny":
                 return Halt(f"{hook.title} blocked the prompt. {answer.reason}".strip(), "failed")
-        self._apply_answers(context, answers)
+        runner.apply(answers)
         for hook, answer in answers:
             if answer.prompt:
                 context.emit(ev.Notice(f"{hook.title} changed the prompt."))
-                return self._halt or answer.prompt
-        return self._halt or prompt
+                return runner.halt or answer.prompt
+        return runner.halt or prompt
 
     async def before_model(self, context: Context) -> Halt | None:
-        if self._compacted and not self._workspace.parent and (runner := self._runner(context)):
+        if self._compacted and not self._workspace.parent and (runner := self._runner()):
             await self._start(context, runner)
-        return self._halt
+        return self._loaded.halt if self._loaded else None
 
     async def before_tool(
         self, context: Context, call: ToolCall, action: Action
     ) -> Deny | Revise | Action | None:
-        if self._halt:
+        if self._loaded and self._loaded.halt:
             return Deny("Not run: the user's hook has ended the turn.", "hook")
-        if not (self._runner(context) and self._tool_hooks):
+        if not (self._runner() and self._tool_hooks):
             return None
         return await self._tool_hooks.before(context, call, action)
 
     async def before_check(self, context: Context, call: ToolCall, action: Action) -> Deny | Action:
-        if not (self._runner(context) and self._tool_hooks):
+        if not (self._runner() and self._tool_hooks):
             return action
         verdict = await self._tool_hooks.before(context, call, action, fixed=True)
         return action if isinstance(verdict, Revise) else verdict
@@ -106,12 +108,11 @@ class Hooks(Extension):
     async def before_end(
         self, context: Context, reply: ev.AssistantMessage, halt: Halt | None
     ) -> Continue | Halt | None:
-        if not (runner := self._runner(context)):
+        if not (runner := self._runner()):
             return None
-        event, again = "SubagentStop" if self._workspace.parent else "Stop", self._continues > 0
-        answers = await runner.fire(
-            event, stop_hook_active=again, last_assistant_message=reply.text
-        )
+        event = "SubagentStop" if self._workspace.parent else "Stop"
+        fields = {"stop_hook_active": self._continues > 0, "last_assistant_message": reply.text}
+        answers = await runner.fire(event, "", **fields)
         stops = [answer.stop for _, answer in answers if answer.stop is not None]
         for reason in filter(None, stops):
             context.emit(ev.Notice(reason))
@@ -123,12 +124,12 @@ class Hooks(Extension):
         if self._continues >= MAX_CONTINUES:
             return Halt(f"{title} still objects after {MAX_CONTINUES} more tries: {reasons}")
         self._continues += 1
-        runner.warn(f"{title} sends the model back to work: {reasons}")
+        context.warn(f"{title} sends the model back to work: {reasons}")
         note = f"The user's hook does not let you finish yet:\n{reasons}"
         return Continue(note, "hook", as_prompt=reasons)
 
     async def before_compaction(self, context: Context, manual: bool, focus: str) -> str:
-        if self._workspace.parent or not (runner := self._runner(context)):
+        if self._workspace.parent or not (runner := self._runner()):
             return focus
         trigger = "manual" if manual else "auto"
         answers = await runner.fire(
@@ -139,25 +140,25 @@ class Hooks(Extension):
                 reason = answer.reason or answer.stop or ""
                 if manual:
                     raise KthuluError(f"{hook.title} blocked compaction. {reason}".strip())
-                runner.warn(f"{hook.title} objected, but the window is full. {reason}".strip())
+                context.warn(f"{hook.title} objected, but the window is full. {reason}".strip())
         return "\n".join(filter(None, (focus, *(answer.context for _, answer in answers))))
 
     def on_event(self, event: ev.Event) -> None:
         if isinstance(event, ev.Summary):
             self._compacted = True
-        elif isinstance(event, ev.TurnComplete):
-            self._halt, self._continues = None, 0
+        elif isinstance(event, ev.TurnComplete) and self._loaded:
+            self._loaded.halt, self._continues = None, 0
 
     async def close(self) -> None:
+        if not (runner := self._loaded):
+            return
         try:
             if self._started:
                 reason = "prompt_input_exit" if self._workspace.user.present else "other"
-                runner = self._runners[-1]
                 runner.scripts.watched = False  # nobody is left to answer
-                self._only_show(runner, await runner.fire("SessionEnd", reason, reason=reason))
+                self._only_show(await runner.fire("SessionEnd", reason, reason=reason))
         finally:
-            for runner in self._runners:
-                await runner.close()
+            await runner.close()
 
     async def _start(self, context: Context, runner: "HookRunner") -> None:
         """Fires SessionStart at the first prompt, when trust is settled, and after each summary."""
@@ -171,60 +172,55 @@ class Hooks(Extension):
         for source in due:
             model = context.state.profile.name
             answers = await runner.fire("SessionStart", source, source=source, model=model)
-            self._only_show(runner, answers)
-            self._apply_answers(context, answers)
+            self._only_show(answers)
+            runner.apply(answers)
 
-    def _apply_answers(self, context: Context, answers: "HookAnswers") -> None:
-        for hook, answer in answers:
-            if answer.context:
-                context.emit(ev.Note(f"From the user's hook:\n{answer.context}", "hook"))
-            if answer.stop is not None:
-                self._halt = Halt(f"{hook.title} ended the turn. {answer.stop}".strip())
-
-    def _only_show(self, runner: "HookRunner", answers: "HookAnswers") -> None:
+    def _only_show(self, answers: "HookAnswers") -> None:
         """Shows the objections to an event that cannot be blocked."""
         for hook, answer in answers:
             if answer.decision == "deny":
-                runner.warn(f"{hook.title} says: {answer.reason or 'exit status 2'}")
+                self._services.session.warn(
+                    f"{hook.title} says: {answer.reason or 'exit status 2'}"
+                )
 
-    def _runner(self, context: Context, *, even_idle: bool = False) -> "HookRunner | None":
+    def _runner(self) -> "HookRunner | None":
         """Returns None if there are no hooks. Their files are read again when trust is given."""
-        settings, workspace = self._services.current_settings().hooks, self._workspace
-        key = (workspace.trust.granted, settings)
-        if self._read_for != key or (even_idle and not self._runners):
+        services, workspace = self._services, self._workspace
+        settings = services.current_settings().hooks
+        if self._read_for != (key := (workspace.trust.granted, settings)):
             self._read_for = key
             found = sources(settings, workspace.root, workspace.trust.honoured)
-            chosen = settings.format or settings.protect or settings.block_secrets
-            if found or even_idle or self._runners or (chosen and settings.enabled):
+            if found or self._loaded or built_in(settings):
                 from kthulu.features.hooks.runner import HookRunner
                 from kthulu.features.hooks.table import HookTable
                 from kthulu.features.hooks.tool_hooks import ToolHooks
-                from kthulu.workspace.secrets.variables import without_secrets
 
                 found = [with_scripts_present(source, workspace.origin) for source in found]
-                table = HookTable(found, self._services.tool_names())
-                runner = HookRunner(table, workspace, context)
-                self._runners.append(runner)
-                matching = self._services.permissions.matching_rule
-                self._tool_hooks = ToolHooks(
-                    runner, settings, workspace, matching, self._apply_answers
-                )
-                kept = workspace.guard.sandbox.variables
-                workspace.shell.variables |= without_secrets(table.project_env, kept)
-                for problem in () if even_idle or workspace.parent else table.problems:
-                    runner.warn(problem)
-        return self._runners[-1] if self._runners and (settings.enabled or even_idle) else None
+                table = HookTable(found, services.tool_names())
+                self._loaded = self._loaded or HookRunner(workspace, services.session)
+                self._loaded.load(table, services.top.find(Hooks)._fingerprints)
+                self._tool_hooks = ToolHooks(self._loaded, services)
+                services.warn_once(table.problems)
+        return self._loaded if settings.enabled else None
 
     async def _command(self, context: Context, arguments: str) -> str:
-        from kthulu.features.hooks.listing import overview
+        from kthulu.features.hooks.table import HookTable
 
-        runner, trust = self._runner(context, even_idle=True), self._workspace.trust
-        assert runner is not None
+        runner, trust = self._runner(), self._workspace.trust
         if arguments.lower() == "accept":
-            names = ", ".join(map(self._workspace.guard.show, runner.scripts.accept()))
+            accepted = runner.scripts.accept() if runner else ()
+            names = ", ".join(map(self._workspace.guard.show, accepted))
             return f"Accepted as they are now: {names}" if names else "No script has changed."
         if arguments:
             raise UsageError("/hooks takes only `accept`. Hooks are changed in the settings files.")
-        files = {} if trust.granted else trust.claims.files
-        withheld = [name for name, claims in files.items() if "hooks" in claims]
-        return overview(runner.table, self._services.current_settings().hooks, withheld)
+        if not (settings := self._services.current_settings().hooks).enabled:
+            return "Hooks are off: hooks.enabled is false."
+        table = runner.table if runner else HookTable((), ())
+        lines = list(table.listing())
+        if chosen := built_in(settings):
+            lines.append(f"Built in: {'; '.join(chosen)}")
+        lines = lines or ["No hooks are active. They go under [hooks] in config.toml."]
+        withheld = ", ".join(name for name, each in trust.claims.files.items() if "hooks" in each)
+        if withheld and not trust.granted:
+            lines.append(f"Not trusted: those in {withheld}. /permissions trust asks.")
+        return "\n".join([*lines, *table.problems, *table.unsupported])

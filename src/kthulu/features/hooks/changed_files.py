@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kthulu.protocol.errors import ToolError
+from kthulu.protocol.extension import State
 from kthulu.protocol.text import well_formed
 from kthulu.protocol.tool import Output
 from kthulu.workspace.files import digest, read_bytes
@@ -16,9 +17,9 @@ from kthulu.workspace.text import Text
 MAX_FILES = 200
 
 
-def snapshot(seen: Mapping[str, str], edited: Mapping[str, str]) -> dict[Path, bytes]:
+def snapshot(state: State, output: Output) -> dict[Path, bytes]:
     """Returns the content of the files that are still as the model saw them."""
-    latest = dict(list(seen.items())[-MAX_FILES:]) | dict(edited)
+    latest = dict(list(state.seen.items())[-MAX_FILES:]) | output.seen
     found = ((Path(name), mark, _read(Path(name))) for name, mark in latest.items())
     return {path: data for path, mark, data in found if data is not None and digest(data) == mark}
 

@@ -57,14 +57,8 @@ def response(view: CallView, output: Output) -> object:
             kind = "create" if output.status == "created" else "update"
             return path | {"type": kind, "content": given.get("content"), "success": True}
         case "Edit":
-            old, new = given.get("old_string"), given.get("new_string")
-            everywhere = bool(given.get("replace_all"))
-            return path | {
-                "oldString": old,
-                "newString": new,
-                "replaceAll": everywhere,
-                "success": True,
-            }
+            texts = {"oldString": given.get("old_string"), "newString": given.get("new_string")}
+            return path | texts | {"replaceAll": bool(given.get("replace_all")), "success": True}
         case "Read":
             return {"type": "text", "file": path | {"content": text}}
         case "WebFetch" | "Fetch":

@@ -74,12 +74,10 @@ def command_for(path: Path, root: Path) -> list[str]:
     chosen.sort(key=lambda each: each.program != "black")
     bins = (".venv/bin", "venv/bin", "node_modules/.bin")
     own = os.pathsep.join(str(folder / name) for folder in folders for name in bins)
-    found = [(each, shutil.which(each.program, path=own)) for each in chosen or fitting]
-    found += [
-        (each, shutil.which(each.program)) for each in chosen or fitting if chosen or each.anywhere
-    ]
-    for formatter, program in found:
-        if program:
+    in_project = [(each, own) for each in chosen or fitting]
+    on_path = [(each, None) for each in chosen or fitting if chosen or each.anywhere]
+    for formatter, search_path in (*in_project, *on_path):
+        if program := shutil.which(formatter.program, path=search_path):
             arguments = [each.replace("{}", str(path)) for each in formatter.arguments]
             return [program, *arguments, *(_edition(folders) if path.suffix == ".rs" else ())]
     if chosen:

@@ -31,6 +31,12 @@ class Hook(Struct, frozen=True, kw_only=True):
     def title(self) -> str:
         return f"{self.event} hook `{one_line(self.label or self.text, 60)}`"
 
+    def describe(self) -> str:
+        when = " if ".join(filter(None, (self.matcher, self.rule)))
+        what = ("ask the model: " if self.kind == "prompt" else "") + one_line(self.text, 200)
+        about = [self.source, f"{self.seconds:g} s", *["in the background"] * self.background]
+        return f"{when + ' → ' if when else ''}{what}  ({', '.join(about)})"
+
     def matches(self, name: str) -> bool:
         if not self.matcher:
             return True

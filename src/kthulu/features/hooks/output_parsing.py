@@ -23,9 +23,8 @@ def parse_command_output(event: str, status: int, out: str, err: str) -> HookAns
     out, err = out.strip().removeprefix("\ufeff"), err.strip()
     values = _object(out)
     if status == 2:
-        return HookAnswer(
-            decision="deny", reason=err or (_answer(values).reason if values else out)
-        )
+        reason = err or (_answer(values).reason if values else out)
+        return HookAnswer(decision="deny", reason=reason)
     if status:
         how = f"exit status {status}" if status > 0 else f"signal {-status}"
         return HookAnswer(failure=f"{how}: {one_line(err[-300:], 300)}" if err else how)
@@ -71,14 +70,11 @@ def _answer(outer: Json) -> HookAnswer:
     def text(*keys: str) -> str:
         return next((_text(values[key]) for key in keys if values.get(key)), "")
 
-    word, changed = (
-        text("permissionDecision", "decision").strip().lower(),
-        values.get("updatedInput"),
-    )
+    word = text("permissionDecision", "decision").strip().lower()
+    changed = values.get("updatedInput")
     if word not in _DECISIONS:
-        return HookAnswer(
-            failure=f"there is no decision {one_line(word, 40)}; use allow, ask or deny"
-        )
+        failure = f"there is no decision {one_line(word, 40)}; use allow, ask or deny"
+        return HookAnswer(failure=failure)
     if not isinstance(changed, dict | None) and _DECISIONS[word] != "deny":
         return HookAnswer(failure="its updatedInput is not an object")
     outputs = (values.get(key) for key in ("updatedToolOutput", "updatedMCPToolOutput"))

@@ -43,9 +43,8 @@ _SCHEMA = {
 
 async def ask(context: Context, hook: Hook, given: Json) -> HookAnswer:
     state = context.state
-    facts = json.dumps(
-        {k: v for k, v in given.items() if k not in _HIDDEN_FIELDS}, ensure_ascii=False
-    )
+    shown = {key: value for key, value in given.items() if key not in _HIDDEN_FIELDS}
+    facts = json.dumps(shown, ensure_ascii=False)
     half, key = min(state.profile.window // 6, 12_000), _CHANGES.get(hook.event, "")
     if len(facts) > 2 * half:  # it could not give back the middle, so it may change nothing
         facts, key = f"{facts[:half]}…{facts[-half:]}", ""

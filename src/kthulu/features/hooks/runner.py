@@ -5,7 +5,8 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -16,9 +17,9 @@ from kthulu.features.hooks.hook import Hook, HookAnswer
 from kthulu.features.hooks.script_guard import ScriptGuard
 from kthulu.features.hooks.table import HookTable
 from kthulu.protocol.encoding import encoded
-from kthulu.protocol.errors import KthuluError, ModelError, ToolError
-from kthulu.protocol.events import Event, Notice, Progress
-from kthulu.protocol.extension import Context
+from kthulu.protocol.errors import ModelError, ToolError
+from kthulu.protocol.events import Note, Notice, Progress
+from kthulu.protocol.extension import Context, Halt
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line
 from kthulu.store.sessions import log_path
@@ -31,23 +32,29 @@ SHUTDOWN_SECONDS = 10
 """Background hooks get this long to finish once the session ends."""
 MAX_TEXT_CHARACTERS = 10_000
 MAX_ENV_FILE_CHARACTERS = 100_000
+HookAnswers = list[tuple[Hook, HookAnswer]]
 
 
 class HookRunner:
-    def __init__(self, table: HookTable, workspace: Workspace, context: Context) -> None:
-        self.table, self.scripts = table, ScriptGuard(table, workspace, context.id)
+    def __init__(self, workspace: Workspace, context: Context) -> None:
         self._workspace, self._context = workspace, context
-        self._running: dict[Hook, None] = {}
+        self._running: set[Hook] = set()
         self._background: set[asyncio.Task[HookAnswer]] = set()
+        self.halt: Halt | None = None
+        """This is set when a hook has asked to end the turn."""
 
-    async def fire(
-        self, event: str, value: str = "", **fields: object
-    ) -> list[tuple[Hook, HookAnswer]]:
+    def load(self, table: HookTable, fingerprints: dict[Path, str]) -> None:
+        """Puts these hooks in force. Earlier ones that run in the background go on."""
+        self.table, self.scripts = table, ScriptGuard(table, self._workspace, fingerprints)
+        kept = self._workspace.guard.sandbox.variables
+        self._workspace.shell.variables |= without_secrets(table.project_env, kept)
+
+    async def fire(self, event: str, value: str = "", **fields: object) -> HookAnswers:
         """Runs the hooks of an event whose matchers match `value`."""
         hooks = (hook for hook in self.table.hooks if hook.event == event and hook.matches(value))
         return await self.run([(hook, fields) for hook in hooks])
 
-    async def run(self, due: Sequence[tuple[Hook, Json]]) -> list[tuple[Hook, HookAnswer]]:
+    async def run(self, due: Sequence[tuple[Hook, Json]]) -> HookAnswers:
         """Runs each hook with its event's fields, and returns the answers in the order given."""
         once: dict[object, tuple[Hook, Json]] = {}
         for hook, fields in due:
@@ -65,15 +72,20 @@ class HookRunner:
             while waited and (await asyncio.wait(waited.values(), timeout=SHOWN_AFTER_SECONDS))[1]:
                 slow = next((hook for hook in waited if hook in self._running), None)
                 if slow and shown != slow.title:
-                    self._tell(Progress(f"Running {(shown := slow.title)}"))
+                    self._context.notify(Progress(f"Running {(shown := slow.title)}"))
         finally:
             await cancel_and_wait(waited.values())
             if shown:
-                self._tell(Progress(f"Running {shown}", finished=True))
+                self._context.notify(Progress(f"Running {shown}", finished=True))
         return [(hook, task.result()) for hook, task in waited.items()]
 
-    def warn(self, text: str) -> None:
-        self._tell(Notice(text, "warning"))
+    def apply(self, answers: HookAnswers) -> None:
+        """Passes on the answers' context to the model, and records a request to stop."""
+        for hook, answer in answers:
+            if answer.context:
+                self._context.emit(Note(f"From the user's hook:\n{answer.context}", "hook"))
+            if answer.stop is not None:
+                self.halt = Halt(f"{hook.title} ended the turn. {answer.stop}".strip())
 
     async def close(self) -> None:
         if tasks := list(self._background):
@@ -81,40 +93,38 @@ class HookRunner:
                 await asyncio.wait(tasks, timeout=SHUTDOWN_SECONDS)
             finally:
                 await cancel_and_wait(tasks)
-        self.scripts.close()
 
     async def _one(self, hook: Hook, given: Json) -> HookAnswer:
         if objection := await self.scripts.objection(self._context, hook):
-            self.warn(f"{hook.title} was not run: {objection}.")
+            self._context.warn(f"{hook.title} was not run: {objection}.")
             guards = hook.event == "PreToolUse" or hook.blocks_on_failure
             reason = "Its script has changed, and the user has to accept that first."
             return HookAnswer(decision="deny", reason=reason) if guards else HookAnswer()
-        started, self._running[hook] = time.monotonic(), None
+        started = time.monotonic()
+        self._running.add(hook)
         try:
             async with asyncio.timeout(hook.seconds):
                 answer = await self._answer(hook, given)
         except TimeoutError:
-            answer = HookAnswer(
-                failure=f"it was stopped after {hook.seconds:g} s; timeout allows more"
-            )
+            failure = f"it was stopped after {hook.seconds:g} s; timeout allows more"
+            answer = HookAnswer(failure=failure)
         except (OSError, ValueError, ModelError, ToolError) as error:
             answer = HookAnswer(failure=str(error))
         finally:
-            self._running.pop(hook, None)
+            self._running.discard(hook)
         if answer.failure:
-            self.warn(f"{hook.title} failed ({hook.source}): {answer.failure.rstrip('.')}.")
-            reason = f"It failed: {answer.failure}"
-            answer = (
-                HookAnswer(decision="deny", reason=reason)
-                if hook.blocks_on_failure
-                else HookAnswer()
+            self._context.warn(
+                f"{hook.title} failed ({hook.source}): {answer.failure.rstrip('.')}."
             )
+            if not hook.blocks_on_failure:
+                return HookAnswer()
+            answer = HookAnswer(decision="deny", reason=f"It failed: {answer.failure}")
         elif not hook.background and (seconds := time.monotonic() - started) > SLOW_SECONDS:
-            self._tell(Notice(f"{hook.title} took {seconds:.0f} s."))
+            self._context.notify(Notice(f"{hook.title} took {seconds:.0f} s."))
         if answer.message:
-            self.warn(_cut(answer.message, MAX_TEXT_CHARACTERS))
+            self._context.warn(_cut(answer.message, MAX_TEXT_CHARACTERS))
         if hook.background and answer.decision == "deny":
-            self.warn(f"{hook.title} said, too late to block: {_cut(answer.reason, 500)}")
+            self._context.warn(f"{hook.title} said, too late to block: {_cut(answer.reason, 500)}")
         room = self._context.state.output_limit
         most = min(MAX_TEXT_CHARACTERS, room // 2)
         return replace(
@@ -148,13 +158,12 @@ class HookRunner:
             with open(file.name, errors="replace") as written:  # it may have been replaced
                 text = written.read(MAX_ENV_FILE_CHARACTERS)
         shell, kept = self._workspace.shell, self._workspace.guard.sandbox.variables
-        found, skipped = parse_env_file(
-            text, harmless_variables(os.environ, kept) | shell.variables
-        )
+        known = harmless_variables(os.environ, kept) | shell.variables
+        found, skipped = parse_env_file(text, known)
         shell.variables |= without_secrets(found, kept)
         if skipped:
-            first = one_line(skipped[0], 60)
-            self.warn(f"{hook.title} left `{first}` in CLAUDE_ENV_FILE. Only NAME=value counts.")
+            problem = f"{hook.title} left `{one_line(skipped[0], 60)}` in CLAUDE_ENV_FILE."
+            self._context.warn(f"{problem} Only NAME=value counts.")
 
     def _common(self, hook: Hook) -> Json:
         context, workspace = self._context, self._workspace
@@ -169,10 +178,6 @@ class HookRunner:
             "hook_event_name": hook.event,
             **(child if workspace.parent else {}),
         }
-
-    def _tell(self, event: Event) -> None:
-        with suppress(KthuluError):  # a full disk is reported by the turn
-            self._context.emit(event)
 
 
 def _cut(text: str, most: int) -> str:

@@ -13,18 +13,13 @@ from kthulu.protocol.events import ApprovalRequest
 from kthulu.protocol.extension import Context
 from kthulu.workspace.workspace import Workspace
 
-_accepted: dict[str, dict[Path, str]] = {}
-"""These fingerprints are kept by session. A sub-agent shares its parent's, so it resets none."""
-
 
 class ScriptGuard:
-    def __init__(self, table: HookTable, workspace: Workspace, session: str) -> None:
-        self._workspace, self._session = workspace, session
+    def __init__(self, table: HookTable, workspace: Workspace, known: dict[Path, str]) -> None:
+        """`known` holds the accepted fingerprints, and gains those of scripts that are new."""
+        self._workspace, self._known = workspace, known
         commands = (hook for hook in table.hooks if hook.kind == "command")
         self._of = {hook: scripts(hook.text, hook.folder) for hook in commands}
-        self._known = _accepted[session] = _accepted.get(
-            workspace.parent, _accepted.get(session, {})
-        )
         for source in table.sources:
             for name, mark in source.scripts.items():
                 self._known.setdefault(source.folder / name, mark)
@@ -63,10 +58,8 @@ class ScriptGuard:
                 continue
             with suppress(OSError), path.open("rb") as file:
                 first, name = file.readline(300), self._workspace.guard.show(path)
-                if first.startswith(b"\xef\xbb\xbf#!") or (first[:2], first[-2:]) == (
-                    b"#!",
-                    b"\r\n",
-                ):
+                has_crlf = first.startswith(b"#!") and first.endswith(b"\r\n")
+                if has_crlf or first.startswith(b"\xef\xbb\xbf#!"):
                     return f"{name} was saved on Windows. Save it with LF line ends and no BOM"
                 if status == 126 and not os.access(path, os.X_OK):
                     return f"{name} is not executable. Run chmod +x on it"
@@ -75,9 +68,6 @@ class ScriptGuard:
     def accept(self) -> list[Path]:
         self._known.update(now := self._changed(self._all()))
         return list(now)
-
-    def close(self) -> None:
-        _accepted.pop(self._session, None)
 
     def _all(self) -> set[Path]:
         return {path for paths in self._of.values() for path in paths}

@@ -40,10 +40,18 @@ def sources(
     theirs = list(_claude_sources(root, honoured)) if settings.claude else []
     if any(source.disables for source in theirs):
         theirs = []
-    found = sorted(
-        [*theirs, *_kthulu_sources(settings, root, honoured)], key=lambda s: s.of_project
-    )
+    found = [*theirs, *_kthulu_sources(settings, root, honoured)]
+    found.sort(key=lambda source: source.of_project)
     return [source for source in found if source.events or source.env or source.problem]
+
+
+def built_in(settings: HookSettings) -> list[str]:
+    chosen = {
+        "format": settings.format,
+        f"protect {', '.join(settings.protect)}": settings.protect,
+        "block_secrets": settings.block_secrets,
+    }
+    return [name for name, on in chosen.items() if on and settings.enabled]
 
 
 def _claude_sources(root: Path, honoured: Callable[[str], Json]) -> Iterator[HookSource]:
@@ -51,10 +59,8 @@ def _claude_sources(root: Path, honoured: Callable[[str], Json]) -> Iterator[Hoo
     if os.path.exists(path):
         try:
             values = {key.strip().lower(): value for key, value in project.read_json(path).items()}
-            off = values.get("disableallhooks") is True
-            yield HookSource(
-                _shown(path), root, path, values.get("hooks"), values.get("env"), disables=off
-            )
+            events, env, off = map(values.get, ("hooks", "env", "disableallhooks"))
+            yield HookSource(_shown(path), root, path, events, env, disables=off is True)
         except KthuluError as error:
             yield HookSource(_shown(path), root, problem=str(error))
     for name in project.CLAUDE:

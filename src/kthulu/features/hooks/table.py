@@ -61,6 +61,12 @@ class HookTable:
         for source in sources:
             self._source(source)
 
+    def listing(self) -> Iterator[str]:
+        """Yields the lines of `/hooks`: each event, followed by its hooks."""
+        for event in EVENTS:
+            if hooks := [hook for hook in self.hooks if hook.event == event]:
+                yield from (event, *(f"  {hook.describe()}" for hook in hooks))
+
     def _source(self, source: HookSource) -> None:
         self.problems += filter(None, [source.problem])
         if source.env and not isinstance(source.env, dict):
@@ -107,9 +113,8 @@ class HookTable:
 def _entries(group: Any) -> Iterator[Any]:
     """Yields each handler with its group's matcher. Text alone is a command."""
     group = {"command": group} if isinstance(group, str) else group
-    inner = (
-        next((k for k in group if _plain(k) == "hooks"), None) if isinstance(group, dict) else None
-    )
+    keys = group if isinstance(group, dict) else ()
+    inner = next((key for key in keys if _plain(key) == "hooks"), None)
     if inner is None:
         yield group
         return

@@ -1,41 +1,31 @@
-"""Runs the hooks before and after a tool call."""
+"""Runs the hooks before and after a tool call, the built-in ones among them."""
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 
 from msgspec.structs import replace
 
-from kthulu.config.settings import HookSettings
 from kthulu.core.tasks import cancel_and_wait
-from kthulu.features.hooks import built_in, changed_files
+from kthulu.features.hooks import changed_files
 from kthulu.features.hooks.claude_format import CallView, changes, response, views
 from kthulu.features.hooks.hook import Hook, HookAnswer
-from kthulu.features.hooks.runner import HookRunner
+from kthulu.features.hooks.runner import HookAnswers, HookRunner
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.events import Notice, Progress
 from kthulu.protocol.extension import Context, Deny, Revise
 from kthulu.protocol.messages import Json, ToolCall
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output
-from kthulu.workspace.workspace import Workspace
-
-HookAnswers = list[tuple[Hook, HookAnswer]]
+from kthulu.services import Services
+from kthulu.workspace.files import read_bytes
+from kthulu.workspace.secrets.patterns import find_secrets
 
 
 class ToolHooks:
-    def __init__(
-        self,
-        runner: HookRunner,
-        settings: HookSettings,
-        workspace: Workspace,
-        matching_rule: built_in.MatchingRule,
-        apply_answers: Callable[[Context, HookAnswers], None],
-    ) -> None:
-        """`apply_answers` handles context for the model, and requests to stop."""
-        self._runner, self._settings, self._workspace = runner, settings, workspace
-        self._matching_rule, self._apply_answers = matching_rule, apply_answers
+    def __init__(self, runner: HookRunner, services: Services) -> None:
+        self._runner, self._services, self._workspace = runner, services, services.workspace
         self._revisers: tuple[str, HookAnswers] = ("", [])
         """This holds a call's id and the hooks that have changed it, which each may do once."""
         self._said: set[str] = set()
@@ -44,9 +34,9 @@ class ToolHooks:
         self, context: Context, call: ToolCall, action: Action, *, fixed: bool = False
     ) -> Deny | Revise | Action:
         """Runs the PreToolUse hooks. They cannot change a `fixed` call, which is Kthulu's own."""
-        apply_answers = (lambda *_: None) if fixed else self._apply_answers
+        apply_answers = (lambda *_: None) if fixed else self._runner.apply
         if reason := await asyncio.to_thread(self._guarded, call, action):
-            self._runner.warn(f"A built-in hook blocked this {call.name} call.")
+            context.warn(f"A built-in hook blocked this {call.name} call.")
             return _deny(reason)
         revisers = self._revisers[1] if self._revisers[0] == call.id and not fixed else []
         done = {hook.text for hook, _ in revisers}
@@ -55,10 +45,8 @@ class ToolHooks:
         answers = await self._runner.run([(h, _fields(call, view)) for h, view in due.items()])
         for hook, answer in answers:
             if answer.decision == "deny" or answer.stop is not None:
-                apply_answers(context, answers)
-                self._runner.warn(
-                    f"{hook.title} blocked {call.name} {one_line(action.summary, 60)}"
-                )
+                apply_answers(answers)
+                context.warn(f"{hook.title} blocked {call.name} {one_line(action.summary, 60)}")
                 return _deny(answer.reason if answer.decision == "deny" else "")
         for hook, answer in answers:
             if not (changed := changes(due[hook], answer.input)):
@@ -76,18 +64,15 @@ class ToolHooks:
         answers = [*revisers, *answers]
         if not fixed:
             self._revisers = "", []
-        apply_answers(context, answers)
-        asking = [
-            f"{h.title} asks: {a.reason or 'is this in order?'}"
-            for h, a in answers
-            if a.decision == "ask"
-        ]
+        apply_answers(answers)
+        asking = ((hook.title, a.reason) for hook, a in answers if a.decision == "ask")
+        cautions = (f"{title} asks: {reason or 'is this in order?'}" for title, reason in asking)
+        changes_others = action.changes_other_files or await self._may_change_others(call, action)
         return replace(
             action,
             granted=action.granted or any(answer.decision == "allow" for _, answer in answers),
-            caution="\n".join(filter(None, (action.caution, *asking))),
-            changes_other_files=action.changes_other_files
-            or await self._may_change_others(call, action),
+            caution="\n".join(filter(None, (action.caution, *cautions))),
+            changes_other_files=changes_others,
         )
 
     async def after(
@@ -95,14 +80,13 @@ class ToolHooks:
     ) -> Output:
         event = "PostToolUseFailure" if output.is_error else "PostToolUse"
         due = await self._due(event, call, action)
-        formats = self._settings.format and action.effect == "write" and not output.is_error
+        settings = self._services.current_settings().hooks
+        formats = settings.format and action.effect == "write" and not output.is_error
         if not (due or formats):
             return output
         before = {}
         if action.effect != "read":
-            before = await asyncio.to_thread(
-                changed_files.snapshot, context.state.seen, output.seen
-            )
+            before = await asyncio.to_thread(changed_files.snapshot, context.state, output)
         if formats:
             await self._format(context, action)
         given = []
@@ -111,7 +95,7 @@ class ToolHooks:
             result = failed if output.is_error else {"tool_response": response(view, output)}
             given.append((hook, _fields(call, view) | result))
         answers = await self._runner.run(given)
-        self._apply_answers(context, answers)
+        self._runner.apply(answers)
         content, objections = output.content, list[str]()
         for hook, answer in answers:
             if answer.output is not None:
@@ -120,20 +104,21 @@ class ToolHooks:
             if answer.decision == "deny":
                 said = answer.reason or "It gave no reason."
                 objections.append(f"[The call ran, and then a hook objected:]\n{said}")
-                self._runner.warn(f"{hook.title} objected.")
+                context.warn(f"{hook.title} objected.")
         output = replace(output, content="\n".join([content, *objections]))
         guard, room = self._workspace.guard, context.state.output_limit // 3
         return await asyncio.to_thread(changed_files.with_changes, output, before, guard, room)
 
     def _guarded(self, call: ToolCall, action: Action) -> str:
-        settings, scripts = self._settings, self._runner.scripts
+        settings, scripts = self._services.current_settings().hooks, self._runner.scripts
         if action.effect == "write" and not scripts.watched and scripts.among(action.paths):
             return "A hook runs this file outside the sandbox. Tell the user what to change there."
-        if settings.protect and (
-            why := built_in.protected(settings.protect, call, action, self._matching_rule)
-        ):
-            return why
-        return built_in.secret_in_call(call, action) if settings.block_secrets else ""
+        rules = [f"Edit({each})" for each in settings.protect if each.strip()]
+        matching_rule = self._services.permissions.matching_rule
+        if rules and action.effect != "read" and (rule := matching_rule(rules, call, action)):
+            what = rule[5:-1] if rule in rules else "what it may change"
+            return f"The user has protected {what}. Tell them what to change there."
+        return _secret_in_call(call, action) if settings.block_secrets else ""
 
     async def _due(self, event: str, call: ToolCall, action: Action) -> dict[Hook, CallView]:
         due: dict[Hook, CallView] = {}
@@ -142,7 +127,7 @@ class ToolHooks:
             view = next((view for view in seen_as if hook.matches(view.name)), None)
             if view is None:
                 continue
-            judged = partial(self._matching_rule, [hook.rule], call, action)
+            judged = partial(self._services.permissions.matching_rule, [hook.rule], call, action)
             if not hook.rule or len(await asyncio.to_thread(judged)):
                 due[hook] = view
         return due
@@ -169,7 +154,7 @@ class ToolHooks:
             except (ToolError, OSError) as error:
                 if str(error) not in self._said:
                     self._said.add(str(error))
-                    self._runner.warn(f"{name} was not formatted: {error}")
+                    context.warn(f"{name} was not formatted: {error}")
             finally:
                 await cancel_and_wait([work])
 
@@ -184,3 +169,25 @@ def _not_allowing(answer: HookAnswer) -> HookAnswer:
 
 def _deny(reason: str) -> Deny:
     return Deny(f"Not run: the user's hook blocks it. {reason}".strip(), "hook")
+
+
+def _secret_in_call(call: ToolCall, action: Action) -> str:
+    """Returns why the call is blocked, ignoring secrets that the file already holds."""
+    if action.effect == "read" and not action.command:
+        return ""
+    texts = _strings({key: value for key, value in call.arguments.items() if key != "old_string"})
+    found = {text[s.start : s.end]: s.kind for text in texts for s in find_secrets(text)}
+    if found and action.effect == "write":
+        for path in filter(lambda path: path.is_file(), action.paths):
+            held = (read_bytes(path) or b"").decode("utf-8", "replace").replace("\r\n", "\n")
+            found = {secret: kind for secret, kind in found.items() if secret not in held}
+    kind = next(iter(found.values()), "")
+    return kind and f"It holds {kind}. Read it from a variable, or write a placeholder."
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _strings(each)
