@@ -1,7 +1,7 @@
 """Starts one session's sub-agents, limits their number, and decides when each may run."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from kthulu.core.session import Session
 from kthulu.core.tasks import cancel_and_wait
 from kthulu.features import no_work
+from kthulu.features.agents.definitions import Definitions
 from kthulu.features.checkpoints import Checkpoints
 from kthulu.features.skills import Skills
 from kthulu.protocol import events as ev
@@ -18,6 +19,7 @@ from kthulu.protocol.children import Role
 from kthulu.protocol.errors import KthuluError, ToolError
 from kthulu.protocol.extension import Context, Deny, Extension, Halt
 from kthulu.protocol.messages import ToolCall
+from kthulu.protocol.model import Chunk, Profile, Reply, Request
 from kthulu.protocol.tool import Action
 from kthulu.services import Services
 from kthulu.services.children import Child
@@ -55,7 +57,7 @@ class Children(Extension):
     def session(self) -> Session:
         return self.services.session
 
-    async def __call__(self, parent: Context, role: Role, task: str) -> ev.Result:
+    async def run(self, role: Role, task: str) -> ev.Result:
         child = self.new(replace(role, background=False))
         try:
             result = await child.turn(task)
@@ -73,8 +75,6 @@ class Children(Extension):
         return child
 
     def role_named(self, name: str) -> Role:
-        from kthulu.features.agents.definitions import Definitions
-
         return Definitions(self.services.workspace.origin).require(name)
 
     def room_for(self, count: int) -> None:
@@ -144,8 +144,6 @@ class Children(Extension):
             return await pipeline.run_one(call, action)
 
     def reply_with(self, call: ToolCall) -> None:
-        from kthulu.core.stand_in import StandIn
-
         async def answer() -> str:
             start = len(self.session.state.events)
             result = await self.perform(call)
@@ -158,7 +156,7 @@ class Children(Extension):
                 self.session.emit(ev.Token(result.content))  # for front ends that show only those
             return result.content
 
-        self.session.stand_in = StandIn(self.session.state.profile, answer)
+        self.session.stand_in = _StandIn(self.session.state.profile, answer)
 
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> None:
         CURRENT_CALL.set(call.id)
@@ -183,3 +181,13 @@ class Children(Extension):
         slots = parallel or self.session.state.profile.slots
         width = 1 if self.services.parent else max(slots - background, 1)
         return self._slots.setdefault((background, width), asyncio.Semaphore(width))
+
+
+class _StandIn:
+    """Stands in for the model for one reply, so that all else in the turn goes as usual."""
+
+    def __init__(self, profile: Profile, answer: Callable[[], Awaitable[str]]) -> None:
+        self.profile, self._answer = profile, answer
+
+    async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        yield Reply(await self._answer())

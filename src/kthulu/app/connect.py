@@ -4,10 +4,10 @@ import asyncio
 import os
 import re
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from kthulu.app.session_lease import SessionLease
 from kthulu.config.load import ENVIRONMENT, LoadedSettings
 from kthulu.config.settings import Settings
 from kthulu.models import discovery
@@ -17,13 +17,16 @@ from kthulu.models.failures import NeedsTokenError
 from kthulu.models.profiles import profile_for
 from kthulu.models.retry import Retrying, RetryPolicy
 from kthulu.protocol.errors import ModelBusyError, ModelError, UsageError
-from kthulu.protocol.events import Notice, Setup
-from kthulu.protocol.extension import Context
+from kthulu.protocol.events import Event, Notice, Setup, TurnComplete, UserMessage
+from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.model import MCP_CLIENT, Model
 from kthulu.runtime import http
 from kthulu.runtime.tokens import VARIABLE
 from kthulu.services import Services
 from kthulu.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from kthulu.boss.model import BossModel
 
 
 class Connector:
@@ -92,7 +95,11 @@ class Connector:
         else:
             server = await discovered(settings)
         if server is None or server.is_boss:
-            return await self._from_boss(server, settings, context)
+            from kthulu.app.embedded import load_on_boss
+
+            model = await load_on_boss(server, settings, context, self._workspace)
+            await self.lease.hold(model)
+            return model
         served = await discovery.describe(server, server.choose(settings.model))
         own, to = settings.for_model(served.name), server.endpoint
         if own.api_key and not settings.api_key:
@@ -102,23 +109,9 @@ class Connector:
             context.emit(Notice(f"Using {profile.name} on the server at {to.url}."))
         if own.context_window and own.context_window > profile.window:
             text = f"The server has {profile.name} loaded with {profile.window:,} tokens"
-            context.emit(Notice(f"{text}, so that is the window.", "warning"))
+            context.warn(f"{text}, so that is the window.")
         await self.lease.hold(None)
         return Client(to, profile)
-
-    async def _from_boss(
-        self, server: discovery.Server | None, settings: Settings, context: Context
-    ) -> Model:
-        from kthulu.app.embedded import embedded, shared
-
-        parent = self._workspace.parent
-        if server is None:
-            model = await embedded(settings, context, parent, self._workspace.user.takes_offers)
-        else:
-            name = server.choose(settings.model).name
-            model = await shared(server.endpoint, name, settings, context, parent)
-        await self.lease.hold(model)
-        return model
 
 
 def address(settings: Settings, url: str) -> http.Endpoint:
@@ -172,3 +165,36 @@ async def _probe_with_retries(to: http.Endpoint, context: Context) -> discovery.
             retry = retries.after(error)
         context.emit(retry)
         await asyncio.sleep(retry.wait_seconds)
+
+
+class SessionLease(Extension):
+    """A session's lease on a model that a boss manages. On any other server there is none."""
+
+    def __init__(self) -> None:
+        self.model: BossModel | None = None
+        self._earlier: list[BossModel] = []
+        """These are the session's earlier models, which a sub-agent may still be using."""
+        self._in_turn = False
+
+    def mark_idle(self) -> None:
+        """Marks the model idle before a switch, so that the next one need not wait for it."""
+        if self.model is not None:
+            self.model.set_working(False)
+
+    async def hold(self, model: "BossModel | None") -> None:
+        before, self.model = self.model, model
+        if model is not None:
+            model.set_working(self._in_turn)
+        if before is not None:
+            self._earlier.append(before)
+            await before.release()
+
+    def on_event(self, event: Event) -> None:
+        if isinstance(event, UserMessage | TurnComplete):
+            self._in_turn = isinstance(event, UserMessage)
+            if self.model is not None:
+                self.model.set_working(self._in_turn)
+
+    async def close(self) -> None:
+        for model in filter(None, (self.model, *self._earlier)):
+            await model.release()

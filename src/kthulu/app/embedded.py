@@ -16,13 +16,19 @@ from kthulu.boss.model import BossModel
 from kthulu.boss.wire import Join
 from kthulu.config.settings import Settings
 from kthulu.config.sizes import mebibytes
-from kthulu.protocol.events import Notice
+from kthulu.models.discovery import Server
 from kthulu.protocol.extension import Context
-from kthulu.runtime import http
+from kthulu.workspace.workspace import Workspace
 
 
-async def embedded(settings: Settings, context: Context, parent: str, may_ask: bool) -> BossModel:
-    """Loads the model on the user's own boss. With `may_ask`, a better engine may be offered."""
+async def load_on_boss(
+    server: Server | None, settings: Settings, context: Context, workspace: Workspace
+) -> BossModel:
+    """Loads the model on that boss or, without one, on the user's own."""
+    parent, may_ask = workspace.parent, workspace.user.takes_offers
+    if server:
+        join = _join(server.choose(settings.model).name, settings, context, parent)
+        return await BossModel(join, settings, server.endpoint).load(context.emit)
     if not settings.model:  # the engine decides which model fits
         await offer(settings.engine, context, may_ask=may_ask)
     library, own = Library(context.emit, context.ask), settings.boss
@@ -47,13 +53,6 @@ async def embedded(settings: Settings, context: Context, parent: str, may_ask: b
     return await BossModel(join, settings).load(context.emit)
 
 
-async def shared(
-    to: http.Endpoint, name: str, settings: Settings, context: Context, parent: str
-) -> BossModel:
-    """Loads the model on the boss at that address."""
-    return await BossModel(_join(name, settings, context, parent), settings, to).load(context.emit)
-
-
 def _join(name: str, settings: Settings, context: Context, parent: str) -> Join:
     window, priority = settings.for_model(name).context_window, settings.boss.priority
     return Join(model=name, session=context.id, parent=parent, priority=priority, window=window)
@@ -74,7 +73,7 @@ async def _best(settings: Settings, library: Library, context: Context) -> tuple
         path = await library.obtain(name)
     if str(name) == catalogue.LAST_RESORT.name:
         text = f"Using {name}, which is {catalogue.LAST_RESORT.about}."
-        context.emit(Notice(f"{text} `kthulu models` lists better ones.", "warning"))
+        context.warn(f"{text} `kthulu models` lists better ones.")
     return name, path
 
 
@@ -84,7 +83,7 @@ async def _usable_machine(settings: Settings, context: Context) -> Machine:
 
     found = await asyncio.to_thread(machine)
     if warning := await asyncio.to_thread(advice.gpu_advice, locate.find(settings.engine), found):
-        context.emit(Notice(warning, "warning"))
+        context.warn(warning)
     return replace(found, gpus=()) if warning else found
 
 

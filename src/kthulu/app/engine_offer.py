@@ -4,7 +4,6 @@ import asyncio
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 from msgspec import Struct
@@ -30,14 +29,16 @@ async def offer(settings: EngineSettings, context: Context, *, may_ask: bool) ->
     """Offers the engine, or without `may_ask` names the command. Later calls cost two reads."""
     if settings.program != "auto" or os.environ.get(DISABLING_VARIABLE) == "0":
         return
-    offers, situation = _read(), _situation()
+    path, offers, situation = home() / "engine-offer.json", _Offers(), _situation()
+    with suppress(OSError, msgspec.DecodeError):
+        offers = msgspec.json.decode(path.read_bytes(), type=_Offers)
     if (settled := offers.settled.get(situation)) or (settled is False and not may_ask):
         return
 
     def remember(answered: bool) -> None:
         offers.settled[situation] = answered
         with suppress(OSError, KthuluError):
-            write_private(_path(), msgspec.json.encode(offers))
+            write_private(path, msgspec.json.encode(offers))
 
     runs = locate.find(settings)
     if runs not in (locate.BUNDLED, str(installed.path())):
@@ -78,7 +79,7 @@ async def _install(why: str, here: Machine, context: Context, answered: Callable
     except installer.DeclinedError:
         context.emit(Notice("Kthulu will not ask again. `kthulu engine install` does it later."))
     except KthuluError as error:
-        context.emit(Notice(f"{error}\n`kthulu engine install` tries again.", "warning"))
+        context.warn(f"{error}\n`kthulu engine install` tries again.")
     return True
 
 
@@ -89,13 +90,3 @@ def _situation() -> str:
     if record and record.is_outdated:
         state = f"older than b{installed.RELEASE} and b{installed.SOURCE_RELEASE}"
     return " ".join([installed.system(), *sorted(cpu.flags() & cpu.FAST.keys()), state or ""])
-
-
-def _path() -> Path:
-    return home() / "engine-offer.json"
-
-
-def _read() -> _Offers:
-    with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(_path().read_bytes(), type=_Offers)
-    return _Offers()

@@ -153,4 +153,4 @@ def _begin(session: Session, folder: Path, warnings: Sequence[str]) -> None:
             raise UsageError(f"Session {session.id} belongs to {start.cwd}. Resume it from there.")
         session.emit(ev.Note(f"The project has moved to {folder}.", "moved"))
     for warning in warnings:
-        session.emit(ev.Notice(warning, "warning"))
+        session.warn(warning)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from kthulu.app import subagent_services
 from kthulu.app.children import CURRENT_CALL, Children
 from kthulu.app.features import new_session
+from kthulu.app.subagent_services import ChildConnector, child_settings, new_workspace
 from kthulu.config.project import repo_root
 from kthulu.core.choice import with_question
 from kthulu.core.questions import ForwardedQuestions
@@ -65,9 +65,8 @@ class SubAgent:
         role, siblings = self.role, self._siblings
         async with siblings.scheduled(writes=self._in_place, background=role.background):
             began, self._usage, result = time.monotonic(), Usage(), None
-            self._parent.emit(
-                ev.ChildStarted(self.id, role.name, task, self._call, role.background)
-            )
+            started = ev.ChildStarted(self.id, role.name, task, self._call, role.background)
+            self._parent.emit(started)
             self._idle.clear()
             try:
                 with siblings.covering(task) if self._in_place else nullcontext():
@@ -105,7 +104,7 @@ class SubAgent:
             from kthulu.workspace.worktrees.merge import kept_notice
 
             text, self._unmerged = kept_notice(self._worktree, self._unmerged), ""
-            self._emit_to_parent(ev.Notice(text, "warning"))
+            self._parent.warn(text)
         self._siblings.live.discard(self)
         self._siblings.uncounted.discard(self)
 
@@ -144,8 +143,7 @@ class SubAgent:
         told = {e.topic: e for e in parent.state.standing() if isinstance(e, ev.Note)}
         for note in sorted(filter(None, map(told.get, _SHARED_NOTES)), key=lambda e: e.seq):
             session.emit(ev.Note(note.text, note.topic))
-        turns = subagent_services.max_turns(self._above, role)
-        session.emit(ev.Note(report.briefing(role, turns), "role"))
+        session.emit(ev.Note(report.briefing(role, services.settings.max_turns), "role"))
         return session
 
     def _assemble(self) -> Services:
@@ -153,19 +151,26 @@ class SubAgent:
         parent, role, stack = self._above, self.role, self._stack
         log = Log(sessions.child_log_path(self._siblings.log, self.id))
         stack.callback(log.close)
-        workspace = self._copy or subagent_services.new_workspace(parent, role, self._worktree)
+        workspace = self._copy or new_workspace(parent, role, self._worktree)
         if not self._copy:
             stack.push_async_callback(workspace.close)
         workspace.parent = self._parent.id
         if self._in_place:
             parent.owner.workspace.sub_agents.append(workspace)
             stack.callback(parent.owner.workspace.sub_agents.remove, workspace)
-        services, lease = subagent_services.child_services(
-            parent, role, workspace, writes_in_place=self._in_place, in_copy=bool(self._copy)
+        connector = ChildConnector(parent, role, workspace)
+        connector.services = services = Services(
+            child_settings(parent.settings, parent, role),
+            workspace,
+            connector,
+            parent=parent,
+            roles=[role, *parent.roles],
+            writes_in_place=self._in_place,
+            in_copy=bool(self._copy),
         )
         services.children = children = Children(services, log.path, SubAgent, self._siblings)
         questions = ForwardedQuestions(role.name, self._parent if role.asks else None)
-        new_session(self.id, services, log, questions, stack, [lease, children])
+        new_session(self.id, services, log, questions, stack, [connector.lease, children])
         services.find(Budgets).shared = self._spending
         return services
 
@@ -199,29 +204,25 @@ class SubAgent:
             self._unmerged = await asyncio.to_thread(remove_if_clean, self._worktree, top)
 
     def _report_end(self, result: ev.Result | None, seconds: float) -> None:
-        role = self.role
         if result is None:
             result = ev.Result(True, self.findings(), self.id, 0, self._usage, "interrupted")
-        figures = (result.num_turns, self._usage, round(seconds, 3), role.background)
-        self._emit_to_parent(
-            ev.ChildEnded(self.id, role.name, result.outcome, result.result, *figures)
-        )
+        figures = (result.num_turns, self._usage, round(seconds, 3), self.role.background)
+        ended = ev.ChildEnded(self.id, self.role.name, result.outcome, result.result, *figures)
+        self._parent.notify(ended)
 
     def _on_child_event(self, event: ev.Event) -> None:
         name = self.role.name
         match event:
             case ev.AssistantMessage() | ev.Exchange() | ev.ChildSpend() if event.usage != Usage():
                 self._usage += event.usage
-                self._emit_to_parent(ev.ChildSpend(self.id, event.usage))
+                self._parent.notify(ev.ChildSpend(self.id, event.usage))
             case ev.ToolStarted():
                 self._steps[event.call_id] = f"{event.name} {event.summary}"
                 self._show(self._steps[event.call_id])
             case ev.ToolResult(refused="feature" | "rule" | "hook"):
-                step = self._steps.get(event.call_id, event.name)
-                self._show(step, event.content)
+                self._show(self._steps.get(event.call_id, event.name), event.content)
             case ev.ChildActivity():
-                step = f"{event.name}: {event.activity}"
-                self._show(step, event.refusal)
+                self._show(f"{event.name}: {event.activity}", event.refusal)
             case ev.Retry():
                 self._show(f"Trying again. {one_line(event.reason)}")
             case ev.ToolResult(is_error=False) if event.diff:
@@ -230,11 +231,7 @@ class SubAgent:
                 # Its features say again what they said at the parent's start.
                 said = {e.text for e in self._parent.state.events if isinstance(e, ev.Notice)}
                 if said.isdisjoint((event.text, f"{name}: {event.text}")):
-                    self._emit_to_parent(ev.Notice(f"{name}: {event.text}", event.level))
+                    self._parent.notify(ev.Notice(f"{name}: {event.text}", event.level))
 
     def _show(self, activity: str, refusal: str = "") -> None:
-        self._emit_to_parent(ev.ChildActivity(self.id, self.role.name, activity, refusal))
-
-    def _emit_to_parent(self, event: ev.Event) -> None:
-        with suppress(KthuluError):  # a full disk is reported by the parent's own turn
-            self._parent.emit(event)
+        self._parent.notify(ev.ChildActivity(self.id, self.role.name, activity, refusal))

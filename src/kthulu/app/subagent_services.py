@@ -9,8 +9,7 @@ from kthulu.config.load import LoadedSettings
 from kthulu.config.settings import TIERS, Settings
 from kthulu.protocol.children import Role
 from kthulu.protocol.errors import KthuluError
-from kthulu.protocol.events import Notice
-from kthulu.protocol.extension import Context, Extension
+from kthulu.protocol.extension import Context
 from kthulu.protocol.model import Model
 from kthulu.services import Services
 from kthulu.services.models import for_tier
@@ -21,37 +20,10 @@ if TYPE_CHECKING:
     from kthulu.workspace.worktrees.worktree import Worktree
 
 
-def child_services(
-    parent: Services,
-    role: Role,
-    workspace: Workspace,
-    *,
-    writes_in_place: bool,
-    in_copy: bool,
-) -> tuple[Services, Extension]:
-    """Returns a sub-agent's services, and the lease on any model of its own."""
-    loaded = LoadedSettings(child_settings(parent.current_settings(), parent, role), {}, ())
-    connector = _ChildConnector(loaded, workspace, parent.session, role)
-    connector.services = Services(
-        child_settings(parent.settings, parent, role),
-        workspace,
-        connector,
-        parent=parent,
-        roles=[role, *parent.roles],
-        writes_in_place=writes_in_place,
-        in_copy=in_copy,
-    )
-    return connector.services, connector.lease
-
-
-def max_turns(parent: Services, role: Role) -> int:
-    wanted = role.max_turns or parent.current_settings().agents.max_turns
-    return min(wanted, parent.top.settings.max_turns or wanted)
-
-
 def child_settings(settings: Settings, parent: Services, role: Role) -> Settings:
     """Takes rules and folders as they are now, since trust may have come after the start."""
     guard = parent.workspace.guard
+    turns = role.max_turns or parent.current_settings().agents.max_turns
     if role.isolated:
         checkpoints = replace(settings.checkpoints, enabled=False)
         lsp = replace(settings.lsp, diagnostics=False)
@@ -61,7 +33,7 @@ def child_settings(settings: Settings, parent: Services, role: Role) -> Settings
         permissions=guard.permissions,
         sandbox=guard.sandbox,
         add_dirs=tuple(map(str, guard.roots[1:])),
-        max_turns=max_turns(parent, role),
+        max_turns=min(turns, parent.top.settings.max_turns or turns),
         solve=replace(settings.solve, plan="never"),
     )
 
@@ -79,14 +51,13 @@ def new_workspace(parent: Services, role: Role, worktree: "Worktree | None") -> 
     return parent.workspace.derive(guard)
 
 
-class _ChildConnector(Connector):
+class ChildConnector(Connector):
     """Gives the parent's model, unless the role names another."""
 
-    def __init__(
-        self, loaded: LoadedSettings, workspace: Workspace, parent: Context, role: Role
-    ) -> None:
-        super().__init__(loaded, workspace)
-        self._parent, self._role = parent, role
+    def __init__(self, parent: Services, role: Role, workspace: Workspace) -> None:
+        settings = child_settings(parent.current_settings(), parent, role)
+        super().__init__(LoadedSettings(settings, {}, ()), workspace)
+        self._parent, self._role = parent.session, role
 
     async def __call__(self, context: Context) -> Model:
         shared = await self._parent.connect()
@@ -94,8 +65,7 @@ class _ChildConnector(Connector):
             if (wanted := self._wanted()) != self.settings:
                 return await self._connect(wanted, context)
         except KthuluError as error:
-            text = f"Using {shared.profile.name} in place of {self._role.model}. {error}"
-            context.emit(Notice(text, "warning"))
+            context.warn(f"Using {shared.profile.name} in place of {self._role.model}. {error}")
         if shared.profile.driver == "guided":  # its driver reads one session's log and files
             return self._guided(shared, context)
         return shared

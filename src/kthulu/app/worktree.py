@@ -2,13 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from kthulu.config.project import repo_root
 from kthulu.config.settings import Settings
 from kthulu.protocol import events as ev
-from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import Context
 from kthulu.workspace.changes.history import destroyed_git_data
 from kthulu.workspace.guard import Guard
@@ -62,8 +60,7 @@ class SessionWorktree:
         """Removes the worktree unless it holds work. Its processes must have ended."""
         text = await asyncio.to_thread(self._leave)
         if text and self._session:
-            with suppress(KthuluError):
-                self._session.emit(ev.Notice(text, "warning"))
+            self._session.warn(text)
 
     def _leave(self) -> str:
         """Returns why the worktree stays, or "" if it was removed."""

@@ -45,7 +45,7 @@ class Attachments(Extension):
                 action = await self._services.prepare(context, "Read", asked)
                 output = await action.run()
             except (ToolError, OSError) as error:
-                context.emit(ev.Notice(f"@{name} is not attached: {error}", "warning"))
+                context.warn(f"@{name} is not attached: {error}")
                 continue
             cost = min(len(output.content), most) + IMAGE_CHARACTERS * len(output.images)
             if cost > room:
@@ -54,7 +54,7 @@ class Attachments(Extension):
                 room -= cost
                 _attach(context, action, output, asked)
         if left_out:
-            context.emit(ev.Notice(f"No room to attach {', '.join(left_out)}.", "warning"))
+            context.warn(f"No room to attach {', '.join(left_out)}.")
         return prompt
 
     def _mentions(self, prompt: str) -> Iterator[tuple[str, int, int]]:

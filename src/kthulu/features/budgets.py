@@ -2,13 +2,11 @@
 
 import asyncio
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from kthulu.config.settings import BudgetSettings
 from kthulu.core.tokens import TokenCounter, message_tokens
 from kthulu.protocol import events as ev
-from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import Context, Extension, Halt
 from kthulu.protocol.messages import Message
 from kthulu.services import Services
@@ -88,8 +86,7 @@ class Budgets(Extension):
     def _check(self, context: Context, budget: str, used: float) -> Halt | None:
         limit = self._limits[budget]
         if used >= limit:
-            with suppress(KthuluError):  # a full disk does not lift the limit
-                context.emit(ev.BudgetExceeded(budget, used, limit))
+            context.notify(ev.BudgetExceeded(budget, used, limit))  # a full disk lifts no limit
             amount = f"{limit:g} s" if budget == "time" else f"{used:,} {budget}"
             amount = amount.removesuffix("s") if budget != "time" and used == 1 else amount
             cure = f"Raise {_SETTINGS[budget]}, or go on with --continue."
@@ -101,8 +98,7 @@ class Budgets(Extension):
                 f"{used / limit:.0%} of the {budget} budget is used. "
                 "Finish what matters most, then say what is left."
             )
-            with suppress(KthuluError):
-                context.emit(ev.BudgetWarning(budget, used, limit))
+            context.notify(ev.BudgetWarning(budget, used, limit))
         return None
 
     async def _watch(self, context: Context, spending: Spending) -> None:

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from kthulu.protocol.extension import Context, Extension
@@ -23,14 +24,10 @@ class Environment(Extension):
     async def opening(self, context: Context) -> str:
         system = {"darwin": "macOS", "linux": "Linux"}.get(sys.platform, sys.platform)
         lines = [f"Project folder: {self._root} ({system}). Today is {time.strftime('%Y-%m-%d')}."]
-        try:
-            with os.scandir(self._root) as entries:
-                names = sorted(e.name + "/" * os.path.isdir(e) for e in entries if e.name[0] != ".")
-            lines.append(
-                f"It holds: {one_line(', '.join(names), MAX_LISTING_CHARACTERS) or 'nothing'}"
-            )
-        except OSError:
-            pass
+        with suppress(OSError), os.scandir(self._root) as entries:
+            names = sorted(e.name + "/" * os.path.isdir(e) for e in entries if e.name[0] != ".")
+            listing = one_line(", ".join(names), MAX_LISTING_CHARACTERS)
+            lines.append(f"It holds: {listing or 'nothing'}")
         if self._others:
             lines.append(f"You may also work in: {', '.join(map(str, self._others))}")
         return well_formed("\n".join(lines))

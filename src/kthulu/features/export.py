@@ -31,13 +31,12 @@ class Export(Extension):
         path = self._root / os.path.expanduser(written.strip("\"'"))
         if os.path.isdir(path):
             path /= f"kthulu-{context.id}.md"
-        text = "\n\n".join([f"# Kthulu session {context.id}", *_sections(events)])
+        title = f"# Kthulu session {context.id}"
+        text = "\n\n".join([title, *_sections(events)])
         try:
             # Only an earlier export of this very session is ever replaced.
-            with path.open(
-                "w" if _begins(path, text.partition("\n")[0]) else "x", -1, "utf-8"
-            ) as f:
-                f.write(printable(text) + "\n")
+            with path.open("w" if _begins(path, title) else "x", encoding="utf-8") as file:
+                file.write(printable(text) + "\n")
         except FileExistsError:
             raise UsageError(f"{path} exists. Name another file.") from None
         except OSError as error:

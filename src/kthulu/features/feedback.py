@@ -1,5 +1,6 @@
 """`/feedback`: a person's rating of the session. `kthulu feedback` shares the words."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -69,8 +70,6 @@ def in_words(score: "Score") -> str:
 
 
 def _parsed(arguments: str) -> "Rating":
-    import re
-
     from kthulu.store.records import Rating
 
     found = re.fullmatch(r"((?:[0-9]{1,3}(?:[\s,]+|$)){1,4})(.*)", arguments, re.DOTALL)

@@ -1,7 +1,7 @@
 """Goes on without a grammar or schema when the server refuses the one that a reply is held to."""
 
 from kthulu.protocol.errors import ContextOverflowError, ModelError
-from kthulu.protocol.events import Event, Notice, ReplyForm, TurnComplete
+from kthulu.protocol.events import Event, ReplyForm, TurnComplete
 from kthulu.protocol.extension import Context, Extension
 from kthulu.services import Services
 
@@ -19,7 +19,7 @@ class FormFallback(Extension):
         if self._refused or not lasting or context.state.request().form == "free":
             return False
         self._refused = True
-        context.emit(Notice(f"Asking again, with no form for the reply. {error}", "warning"))
+        context.warn(f"Asking again, with no form for the reply. {error}")
         return True
 
     async def before_model(self, context: Context) -> None:

@@ -38,15 +38,14 @@ class Permissions(Extension):
 
     async def _run(self, context: Context, arguments: str) -> str:
         verb, _, rule = (each.strip() for each in arguments.partition(" "))
+        remembered = self._checker.remembered()
         match verb.lower(), rule:
             case "", _:
                 pass
             case "allow", _ if rule:
                 self._checker.remember([rule])
-            case "forget", _ if rule == "all" or rule in self._checker.remembered():
-                kept = tuple(
-                    each for each in self._checker.remembered() if rule not in (each, "all")
-                )
+            case "forget", _ if rule == "all" or rule in remembered:
+                kept = tuple(each for each in remembered if rule not in (each, "all"))
                 save_decisions(self._workspace.origin, allow=kept)
             case "forget", _ if rule:
                 raise UsageError(f"{rule} is not remembered. /permissions lists those that are.")

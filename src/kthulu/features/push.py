@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import KthuluError
-from kthulu.protocol.events import Event, Notice, TurnComplete
+from kthulu.protocol.events import Event, TurnComplete
 from kthulu.protocol.extension import Context, Extension
 from kthulu.services import Finding, Services
 
@@ -53,7 +53,7 @@ class Push(Extension):
             problem = str(error)
         if problem and problem != self._last_problem:
             self._last_problem = problem
-            context.emit(Notice(f"Sessions are not being pushed. {problem}", "warning"))
+            context.warn(f"Sessions are not being pushed. {problem}")
         return prompt
 
     def on_event(self, event: Event) -> None:

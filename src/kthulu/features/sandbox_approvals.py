@@ -3,26 +3,23 @@
 import asyncio
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from kthulu.config.project import repo_root
-from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Approval, ApprovalRequest, Event, Notice, TurnComplete
 from kthulu.protocol.extension import Context, Deny, Extension
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Output
 from kthulu.services import Finding, Services
-from kthulu.workspace.workspace import Workspace
 
 AWAY_SECONDS = 60.0
 DOCTOR_TOPIC = "Safety"
 
 
 def create(services: Services) -> list[Extension]:
-    return [SandboxApprovals(services.workspace)]
+    return [SandboxApprovals(services)]
 
 
 def findings(services: Services) -> Iterator[Finding]:
@@ -33,28 +30,24 @@ def findings(services: Services) -> Iterator[Finding]:
 
 
 class SandboxApprovals(Extension):
-    def __init__(self, workspace: Workspace) -> None:
-        self._shell, self._user = workspace.shell, workspace.user
-        self._guard = workspace.guard
-        self._context: Context | None = None
+    def __init__(self, services: Services) -> None:
+        self._services, self._user = services, services.workspace.user
+        self._shell, self._guard = services.workspace.shell, services.workspace.guard
         self._blocked_paths: set[Path] = set()
         """These are the protected files that a command was kept from changing."""
         self._warned = self._away = False
         self._asked = ""
-        self._shell.on_port, self._shell.ask_to_run_outside = (
-            self._tell_port,
-            self._ask_to_run_outside,
-        )
+        self._shell.on_port = self._tell_port
+        self._shell.ask_to_run_outside = self._ask_to_run_outside
 
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> Deny | None:
-        self._context = context
         if not self._shell.confined or not (action.command or action.effect == "execute"):
             return None
         sandbox = await self._shell.sandbox()
         first, self._warned = not self._warned, True
         if sandbox.backend is not None:
             if first and (weakness := sandbox.weakness()):
-                context.emit(Notice(weakness, "warning"))
+                context.warn(weakness)
             sandbox.restored.clear()  # whoever put those back has said so
             return await self._commits_put_back(action.command)
         problem = f"There is no sandbox on this machine ({'; '.join(sandbox.skipped_backends)})."
@@ -64,7 +57,7 @@ class SandboxApprovals(Extension):
             self._shell.confined = False
             return None
         if first:
-            context.emit(Notice(f"{problem} Install bubblewrap, or give --no-sandbox.", "warning"))
+            context.warn(f"{problem} Install bubblewrap, or give --no-sandbox.")
         return Deny(
             "Not run: this machine has no sandbox, so no command can run until the user installs "
             "bubblewrap or gives --no-sandbox. The file tools still work."
@@ -78,10 +71,8 @@ class SandboxApprovals(Extension):
             return output
         from kthulu.workspace.sandbox.explain import files_not_replaced
 
-        top = repo_root(self._guard.root)
-        self._blocked_paths |= {
-            top / name for name in files_not_replaced(self._guard, output.content)
-        }
+        top, blocked = repo_root(self._guard.root), files_not_replaced(self._guard, output.content)
+        self._blocked_paths |= {top / name for name in blocked}
         put_back, sandbox.restored = sandbox.restored, []
         if not put_back:
             return output
@@ -96,7 +87,7 @@ class SandboxApprovals(Extension):
                 sandbox.keep(put_back)
                 return replace(output, content=f"{output.content}\n[The user let it stand.]")
             except OSError as error:
-                context.emit(Notice(f"The change could not be kept: {error}", "warning"))
+                context.warn(f"The change could not be kept: {error}")
         self._blocked_paths |= {each.path for each in put_back}
         text = f"A command changed protected files. Put back: {'; '.join(map(str, put_back))}."
         note = "Commands may not change these, since they control what git or an agent runs."
@@ -107,7 +98,7 @@ class SandboxApprovals(Extension):
                 " Git now shows that as a change, which is not yours: do not commit it, and "
                 f"stage files by name. Tell the user to run `{restore}`."
             )
-        context.emit(Notice(text, "warning"))
+        context.warn(text)
         return replace(output, content=f"{output.content}\n[{note}]")
 
     async def _commits_put_back(self, command: str) -> Deny | None:
@@ -139,10 +130,9 @@ class SandboxApprovals(Extension):
             self._asked = event.id
         elif isinstance(event, TurnComplete):
             self._away = False
-            if (restored := self._shell.restore(last=True)) and self._context:
+            if restored := self._shell.restore(last=True):
                 text = f"Changed while a command ran, and put back: {'; '.join(restored)}"
-                with suppress(KthuluError):
-                    self._context.emit(Notice(text, "warning"))
+                self._services.session.warn(text)
 
     async def _ask_to_run_outside(self, command: str, reason: str) -> bool:
         question = "Run this outside the sandbox, with all your access?"
@@ -151,18 +141,17 @@ class SandboxApprovals(Extension):
 
     async def _ask(self, request: ApprovalRequest) -> bool:
         """Asks the user. With `--yes` the question times out, so that it holds up no long run."""
-        if self._context is None or self._away or not self._user.present:
+        session = self._services.session
+        if self._away or not self._user.present:
             return False
         try:
             async with asyncio.timeout(AWAY_SECONDS if self._user.yes else None):
-                return (await self._context.ask(request)).allowed
+                return (await session.ask(request)).allowed
         except TimeoutError:
             self._away = True
-            self._context.emit(Approval(self._asked, False, reason="No answer.", by="nobody"))
+            session.emit(Approval(self._asked, False, reason="No answer.", by="nobody"))
             return False
 
     def _tell_port(self, inside: int, outside: int) -> None:
-        if self._context:
-            with suppress(KthuluError):  # a full disk is reported by the turn
-                text = f"The server on port {inside} is at http://localhost:{outside}"
-                self._context.emit(Notice(text))
+        text = f"The server on port {inside} is at http://localhost:{outside}"
+        self._services.session.notify(Notice(text))

@@ -9,7 +9,7 @@ from kthulu.config.settings import Settings
 from kthulu.core.session import Session
 from kthulu.protocol.children import Role
 from kthulu.protocol.commands import ALIASES, OWN
-from kthulu.protocol.events import CheckpointCreated, Event, Notice
+from kthulu.protocol.events import CheckpointCreated, Event
 from kthulu.protocol.extension import Context, Deny, Extension
 from kthulu.protocol.messages import Json, ToolCall
 from kthulu.protocol.text import well_formed
@@ -110,7 +110,7 @@ class Services:
         for problem in problems:
             if problem not in self._warned and not self.parent:
                 self._warned.add(problem)
-                self.session.emit(Notice(self.shortened(problem), "warning"))
+                self.session.warn(self.shortened(problem))
 
     def shortened(self, text: str) -> str:
         """Returns the text with paths in the project made relative."""

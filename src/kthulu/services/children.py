@@ -6,7 +6,6 @@ from typing import Protocol
 
 from kthulu.protocol.children import Role
 from kthulu.protocol.events import Result, ToolResult
-from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
 from kthulu.workspace.workspace import Workspace
@@ -36,7 +35,7 @@ class Child(Protocol):
 class Children(Protocol):
     """Starts the sub-agents of one session."""
 
-    async def __call__(self, parent: Context, role: Role, task: str) -> Result:
+    async def run(self, role: Role, task: str) -> Result:
         """Run one turn of a new child to its end. Cancelling this cancels the child."""
 
     def new(self, role: Role, *, workspace: Workspace | None = None) -> Child:

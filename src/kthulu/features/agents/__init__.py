@@ -1,36 +1,36 @@
-"""Sub-agents, teams and their worktrees. Only the tools' definitions load at start."""
+"""Sub-agents, teams and their worktrees."""
 
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from kthulu.config.home import home
 from kthulu.config.project import folders_to_repo_root
 from kthulu.config.spelling import unknown_tools
-from kthulu.features.agents.arguments import TEAM_MODES
-from kthulu.features.agents.tools import Agent, Merge, Team
+from kthulu.features.agents.agent import Agent
+from kthulu.features.agents.background import Background
+from kthulu.features.agents.definitions import Definitions
+from kthulu.features.agents.team import TEAM_MODES, Team
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import Command, Context, Continue, Extension
 from kthulu.protocol.messages import ToolCall
-from kthulu.protocol.tool import Tool
+from kthulu.protocol.tool import Action, Family, Tool, define
 from kthulu.services import Finding, Services
-
-if TYPE_CHECKING:
-    from kthulu.features.agents.launcher import Launcher
+from kthulu.workspace.workspace import Workspace
 
 DOCTOR_TOPIC = "Agents"
 
 
-def create(services: Services) -> list[Extension]:
-    agents = Agents(services)
-    return [agents, AgentNews(agents)]
+def create(services: Services) -> list[Extension | Tool]:
+    tools = [Agent(services), Team(services), MergeTool(services.workspace)]
+    return [Background(services), Agents(services), AgentNews(services), *tools]
 
 
 def findings(services: Services) -> Iterator[Finding]:
-    from kthulu.features.agents.definitions import Definitions
     from kthulu.workspace.worktrees.worktree import list_worktrees
 
     definitions = Definitions(services.workspace.root)
@@ -40,10 +40,8 @@ def findings(services: Services) -> Iterator[Finding]:
         if each.ignored:
             yield False, f"In {each.path}, not supported: {'; '.join(each.ignored)}"
         named = {"allow": each.role.tools or (), "deny": each.role.disallowed}
-        yield from (
-            (False, f"In {each.path}: {mistake}")
-            for mistake in unknown_tools(named, services.tool_names())
-        )
+        for mistake in unknown_tools(named, services.tool_names()):
+            yield False, f"In {each.path}: {mistake}"
     if names := ", ".join(each.name for each in list_worktrees(services.workspace.root)):
         yield True, f"Worktrees: {names}. `kthulu worktrees` says what they hold"
 
@@ -51,18 +49,11 @@ def findings(services: Services) -> Iterator[Finding]:
 class Agents(Extension):
     def __init__(self, services: Services) -> None:
         self._services, self._workspace = services, services.workspace
-        self.loaded: Launcher | None = None
+        self.catalog = ""
+        self._requested: tuple[str, ToolCall] | None = None
+        """A command's line, which comes back as the next prompt, and the call that it means."""
         self._due: ToolCall | None = None
         """The call that the user's command asked for, which stands in for the next reply."""
-
-    def launcher(self) -> "Launcher":
-        from kthulu.features.agents.launcher import Launcher
-
-        self.loaded = self.loaded or Launcher(self._services)
-        return self.loaded
-
-    def tools(self) -> Sequence[Tool]:
-        return Agent(self.launcher), Team(self.launcher), Merge(self._workspace)
 
     def commands(self) -> Sequence[Command]:
         agents = ("run", "start", "list", "read", "cancel")
@@ -77,18 +68,17 @@ class Agents(Extension):
         folders = (*folders_to_repo_root(self._workspace.origin), Path.home())
         places = [f / name for f in folders for name in (".kthulu", ".claude", ".agents")]
         if any(os.path.isdir(each / "agents") for each in (*places, home())):
-            for problem in self.launcher().definitions.problems:
-                context.emit(ev.Notice(problem, "warning"))
+            definitions = Definitions(self._workspace.origin)
+            self.catalog = definitions.catalog()
+            self._services.warn_once(definitions.problems)
         return ""
 
     async def on_prompt(self, context: Context, prompt: str) -> str:
-        if self.loaded and self.loaded.requested:
-            (line, call), self.loaded.requested = self.loaded.requested, None
+        if self._requested:
+            (line, call), self._requested = self._requested, None
             self._due = call if line in prompt else self._due
-        if any(isinstance(event, ev.BackgroundAgent) for event in context.state.events):
-            self.launcher().background.deliver(context, look_back=True)
         had_agents = any(isinstance(event, ev.ChildStarted) for event in context.state.events)
-        if had_agents and not self.launcher().background.running:
+        if had_agents and not self._services.find(Background).running:
             from kthulu.features.agents.worktrees import remind
 
             with suppress(KthuluError):  # /worktrees reports one that cannot be read
@@ -96,31 +86,29 @@ class Agents(Extension):
         return prompt
 
     async def before_model(self, context: Context) -> None:
-        if self.loaded:
-            self.loaded.background.deliver(context)
         if self._due:
             self._services.children.reply_with(self._due)
             self._due = None
 
-    async def on_stop(self, context: Context, reply: ev.AssistantMessage) -> None:
-        if self.loaded and self._services.current_settings().agents.wait:
-            await self.loaded.background.wait(context)
-
     def on_event(self, event: ev.Event) -> None:
         if isinstance(event, ev.TurnComplete):
             self._due = None
-        if self.loaded:
-            self.loaded.background.on_event(event)
 
     async def _run(self, context: Context, arguments: str) -> str:
         from kthulu.features.agents.commands import agents
 
-        return await agents(self.launcher(), context, arguments)
+        done = await agents(self._services, arguments)
+        return done if isinstance(done, str) else self._as_turn(context, *done)
 
     async def _team(self, context: Context, arguments: str) -> str:
         from kthulu.features.agents.commands import team
 
-        return team(self.launcher(), context, arguments)
+        return self._as_turn(context, *team(arguments))
+
+    def _as_turn(self, context: Context, line: str, call: ToolCall) -> str:
+        self._requested = line, call
+        context.emit(ev.FollowUp(line))
+        return ""
 
     async def _trees(self, context: Context, arguments: str) -> str:
         from kthulu.features.agents.worktrees import command
@@ -133,12 +121,35 @@ class AgentNews(Extension):
 
     requires = "conversation"
 
-    def __init__(self, agents: Agents) -> None:
-        self._agents = agents
+    def __init__(self, services: Services) -> None:
+        self._services = services
 
     async def opening(self, context: Context) -> str:
-        return self._agents.loaded.catalog() if self._agents.loaded else ""
+        return self._services.find(Agents).catalog
 
     async def on_stop(self, context: Context, reply: ev.AssistantMessage) -> Continue | None:
-        arrived = self._agents.loaded and self._agents.loaded.background.deliver(context)
+        arrived = self._services.find(Background).deliver(context)
         return Continue("Give your answer again, in the light of this.") if arrived else None
+
+
+class MergeArguments(Struct):
+    worktree: str
+    force: bool = False
+
+
+class MergeTool(Family):
+    """Merge is an empty family so that it is not listed. The report that needs it names it."""
+
+    definition = define("Merge", "Apply a worktree's changes to the project.", MergeArguments)
+    arguments = MergeArguments
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def member(self, name: str) -> None:
+        return None
+
+    async def prepare(self, arguments: MergeArguments, context: Context) -> Action:
+        from kthulu.features.agents.worktrees import prepare
+
+        return await prepare(self._workspace, arguments.worktree, force=arguments.force)

@@ -1,53 +1,55 @@
 """Runs agents while the conversation goes on. The log says which reports are still due."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from kthulu.features.agents import report
 from kthulu.protocol import events as ev
 from kthulu.protocol.children import ENDINGS, Role
-from kthulu.protocol.errors import KthuluError
-from kthulu.protocol.extension import Context
+from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.text import one_line
-from kthulu.services.children import Child, Children
+from kthulu.services import Services
+from kthulu.services.children import Child
 
 
-class Background:
-    def __init__(self, children: Children, spill: Callable[[str], Path]) -> None:
+class Background(Extension):
+    def __init__(self, services: Services) -> None:
+        self._services = services
         self.running: dict[str, tuple[Child, asyncio.Task[None]]] = {}
-        self._children, self._spill = children, spill
-        self._of_turn: list[str] = []
-        """These are the ids of the agents that the running turn launched."""
+        self._of_turn: list[asyncio.Task[None]] = []
+        """These are the agents that the running turn launched."""
         self._has_news = False
 
-    def launch(self, context: Context, role: Role, task: str) -> str:
-        child = self._children.new(role)
+    def launch(self, role: Role, task: str) -> str:
+        child, session = self._services.children.new(role), self._services.session
         launched = ev.BackgroundAgent(child.id, role.name, task)
-        context.emit(launched)
-        work = self._children.detach(self._work(context, child, launched))
+        session.emit(launched)
+        work = self._services.children.detach(self._work(child, launched))
         # A task that is cancelled before its first step runs none of its code.
-        work.add_done_callback(lambda _: self._ended(context, launched, "interrupted", ""))
+        work.add_done_callback(lambda _: self._ended(launched, "interrupted", ""))
         self.running[child.id] = child, work
-        if _in_turn(context.state.events):
-            self._of_turn.append(child.id)
+        if session.busy:
+            self._of_turn.append(work)
         return child.id
 
-    async def cancel(self, ids: Sequence[str]) -> None:
-        if tasks := self._cancel(ids):
-            await asyncio.wait(tasks)
+    async def on_prompt(self, context: Context, prompt: str) -> str:
+        self._has_news = bool(latest(context.state.events))  # a resumed log may have some
+        self.deliver(context)
+        return prompt
 
-    async def wait(self, context: Context) -> None:
-        if tasks := [task for _, task in self.running.values()]:
+    async def before_model(self, context: Context) -> None:
+        self.deliver(context)
+
+    async def on_stop(self, context: Context, reply: ev.AssistantMessage) -> None:
+        if self.running and self._services.current_settings().agents.wait:
             context.emit(ev.Progress("Waiting for the background agents"))
-            await asyncio.wait(tasks)
+            await asyncio.wait([task for _, task in self.running.values()])
 
-    def deliver(self, context: Context, *, look_back: bool = False) -> bool:
+    def deliver(self, context: Context) -> bool:
         """Tells the model of the agents that have ended. No request may be in flight."""
-        if not (self._has_news or look_back):
+        if not self._has_news:
             return False
         for lost in latest(context.state.events).values():
             if lost.outcome is None and lost.id not in self.running:  # its process was killed
@@ -60,7 +62,7 @@ class Background:
         for each in due:
             room = context.state.output_limit // len(due)
             head = f'The background agent {each.name} ("{one_line(each.task, 80)}")'
-            text = report.clipped(each.report, room, self._spill)
+            text = report.clipped(each.report, room, self._services.workspace.spill)
             ending = ENDINGS[each.outcome or "done"]
             context.emit(ev.Note(f"{head} {ending}:\n{text}", f"agent:{each.id}"))
         return bool(due)
@@ -69,11 +71,12 @@ class Background:
         if isinstance(event, ev.BackgroundAgent | ev.Rewind):
             self._has_news = True
         elif isinstance(event, ev.TurnComplete):
-            if event.outcome == "interrupted":
-                self._cancel(self._of_turn)
+            for task in self._of_turn:
+                if event.outcome == "interrupted" and not task.cancelling():
+                    task.cancel()
             self._of_turn = []
 
-    async def _work(self, context: Context, child: Child, launched: ev.BackgroundAgent) -> None:
+    async def _work(self, child: Child, launched: ev.BackgroundAgent) -> None:
         outcome: ev.Outcome = "interrupted"
         text = ""
         try:
@@ -86,27 +89,12 @@ class Background:
                 text = f"{text or child.findings()}\n\n{await child.finish(merge=False)}"
                 await child.close()
             finally:  # cancelled at this point, it still has its report
-                self._ended(context, launched, outcome, text)
+                self._ended(launched, outcome, text)
 
-    def _ended(
-        self, context: Context, launched: ev.BackgroundAgent, outcome: ev.Outcome, text: str
-    ) -> None:
+    def _ended(self, launched: ev.BackgroundAgent, outcome: ev.Outcome, text: str) -> None:
         if self.running.pop(launched.id, None):
-            with suppress(KthuluError):
-                context.emit(replace(launched, outcome=outcome, report=text.strip()))
-
-    def _cancel(self, ids: Sequence[str]) -> list[asyncio.Task[None]]:
-        tasks = [self.running[id][1] for id in ids if id in self.running]
-        for task in tasks:
-            if not task.cancelling():
-                task.cancel()
-        return tasks
+            self._services.session.notify(replace(launched, outcome=outcome, report=text.strip()))
 
 
 def latest(events: Sequence[ev.Event]) -> dict[str, ev.BackgroundAgent]:
     return {each.id: each for each in events if isinstance(each, ev.BackgroundAgent)}
-
-
-def _in_turn(events: Sequence[ev.Event]) -> bool:
-    bounds = (e for e in reversed(events) if isinstance(e, ev.UserMessage | ev.TurnComplete))
-    return isinstance(next(bounds, None), ev.UserMessage)

@@ -1,47 +1,58 @@
 """Implements /agents and /team, by which the user starts agents without the model's help."""
 
 import re
+from collections.abc import Collection, Iterator, Sequence
 
-from kthulu.features.agents.background import latest
-from kthulu.features.agents.definitions import DEFAULT
-from kthulu.features.agents.launcher import Launcher
+from kthulu.core.tasks import cancel_and_wait
+from kthulu.features.agents.agent import check_rules, start_in_background
+from kthulu.features.agents.background import Background, latest
+from kthulu.features.agents.definitions import DEFAULT, Definitions
 from kthulu.features.agents.team import mode_of
 from kthulu.protocol import events as ev
 from kthulu.protocol.children import ENDINGS
 from kthulu.protocol.errors import ToolError, UsageError
-from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import Json, ToolCall
-from kthulu.protocol.text import one_line
+from kthulu.protocol.text import one_line, split_word
+from kthulu.services import Services
 
 _AGENTS = "/agents run|start NAME TASK, list, read ID or cancel ID|all"
 _HINT = f"\n{_AGENTS}. start runs it in the background."
 _TEAM = "/team round-robin|debate|parallel [--rounds N] [--members A,B] TASK"
+_Run = ev.ChildStarted | ev.ChildEnded | ev.BackgroundAgent
+Turn = tuple[str, ToolCall]
+"""A line and its call. It runs as a turn, to be budgeted, checked and undone like other work."""
 
 
-async def agents(launcher: Launcher, context: Context, arguments: str) -> str:
-    verb, rest = _split_word(arguments)
+async def agents(services: Services, arguments: str) -> str | Turn:
+    verb, rest = split_word(arguments)
+    definitions, events = Definitions(services.workspace.origin), services.session.state.events
+    runs, running = _runs(events), services.find(Background).running
     match verb.lower():
         case "":
-            return "\n".join([*_definitions(launcher), *_listed(launcher, context), _HINT])
+            return "\n".join([*_definitions(definitions), *_listed(events, running), _HINT])
         case "list":
-            return "\n".join(_listed(launcher, context)) or "No agent has run in this session."
+            return "\n".join(_listed(events, running)) or "No agent has run in this session."
         case "read" if rest:
-            return _read(launcher, context, _find_id(context, rest))
+            if (id := _find_id(runs, rest)) in running:
+                return f"Still running.\n{running[id][0].findings()}".strip()
+            run = runs[id]
+            text = run.report if isinstance(run, ev.BackgroundAgent) else getattr(run, "result", "")
+            return text or "It left no report."
         case "cancel" if rest:
-            ids = list(launcher.background.running) if rest == "all" else [_find_id(context, rest)]
-            if not (ids := [id for id in ids if id in launcher.background.running]):
+            ids = list(running) if rest == "all" else [_find_id(runs, rest)]
+            if not (tasks := [running[id][1] for id in ids if id in running]):
                 raise UsageError("No such agent is running in the background.")
-            await launcher.background.cancel(ids)
+            await cancel_and_wait(tasks)
             return ""
         case "run" | "start" if rest:
-            return await _begin(launcher, context, verb.lower(), rest)
-    if rest and launcher.definitions.get(verb):
-        return await _begin(launcher, context, "run", arguments)
+            return await _begin(services, definitions, verb.lower(), rest)
+    if rest and definitions.get(verb):
+        return await _begin(services, definitions, "run", arguments)
     raise UsageError(f"Use {_AGENTS}.")
 
 
-def team(launcher: Launcher, context: Context, arguments: str) -> str:
-    written, task = _split_word(arguments)
+def team(arguments: str) -> Turn:
+    written, task = split_word(arguments)
     if not task:
         raise UsageError(f"Use {_TEAM}.")
     try:
@@ -64,35 +75,23 @@ def team(launcher: Launcher, context: Context, arguments: str) -> str:
         if len(members) != len(parts):
             raise UsageError(f"There are {len(parts)} tasks for {len(members)} members.")
         wanted["members"] = [m | {"task": part} for m, part in zip(members, parts, strict=True)]
-    return _as_turn(
-        launcher, context, f"/team {arguments}", ToolCall("Team", wanted | {"task": task})
-    )
+    return f"/team {arguments}", ToolCall("Team", wanted | {"task": task})
 
 
-async def _begin(launcher: Launcher, context: Context, verb: str, arguments: str) -> str:
-    name, task = _split_word(arguments)
-    launcher.reload()
-    if (role := launcher.definitions.get(name)) is None or not task:
-        known = ", ".join(launcher.definitions.found)
+async def _begin(services: Services, definitions: Definitions, verb: str, rest: str) -> str | Turn:
+    name, task = split_word(rest)
+    if (role := definitions.get(name)) is None or not task:
+        known = ", ".join(definitions.found)
         raise UsageError(f"Name an agent ({known}), then its task: /agents {verb} {DEFAULT} TASK.")
-    if verb == "start" and not launcher.services.current_settings().agents.wait:
-        await context.connect()
-        await launcher.check_rules(context, role)
-        return await launcher.launch(context, role, task)
+    if verb == "start" and not services.current_settings().agents.wait:
+        await services.session.connect()
+        await check_rules(services, role)
+        return await start_in_background(services, role, task)
     call = ToolCall("Agent", {"subagent_type": role.name, "prompt": task, "background": False})
-    return _as_turn(launcher, context, f"/agents {verb} {arguments}", call)
+    return f"/agents {verb} {rest}", call
 
 
-def _as_turn(launcher: Launcher, context: Context, line: str, call: ToolCall) -> str:
-    """Runs the call as a turn, so that it is budgeted, checked and undone like other work."""
-    launcher.requested = line, call
-    context.emit(ev.FollowUp(line))
-    return ""
-
-
-def _definitions(launcher: Launcher) -> list[str]:
-    launcher.reload()
-    definitions = launcher.definitions
+def _definitions(definitions: Definitions) -> list[str]:
     width = max(map(len, definitions.found))
     rows = [
         f"{name:<{width}}  {one_line(each.role.description, 70)}"
@@ -101,49 +100,25 @@ def _definitions(launcher: Launcher) -> list[str]:
     return [*rows, *definitions.problems]
 
 
-def _runs(context: Context) -> dict[str, ev.Event]:
+def _runs(events: Sequence[ev.Event]) -> dict[str, _Run]:
     """Returns the latest event about each agent of this session."""
-    background = latest(context.state.events)
-    kinds = ev.ChildStarted | ev.ChildEnded | ev.BackgroundAgent
-    return {e.id: background.get(e.id, e) for e in context.state.events if isinstance(e, kinds)}
+    return {event.id: event for event in events if isinstance(event, _Run)} | latest(events)
 
 
-def _listed(launcher: Launcher, context: Context) -> list[str]:
+def _listed(events: Sequence[ev.Event], running: Collection[str]) -> Iterator[str]:
     kinds = ev.ChildStarted | ev.BackgroundAgent
-    first = {e.id: e for e in reversed(context.state.events) if isinstance(e, kinds)}
-    return [
-        f"{id[-6:]}  {first[id].name} {_state(launcher, id, run)}: {one_line(first[id].task, 50)}"
-        for id, run in _runs(context).items()
-    ]
+    first = {event.id: event for event in reversed(events) if isinstance(event, kinds)}
+    for id, run in _runs(events).items():
+        outcome = None if isinstance(run, ev.ChildStarted) else run.outcome
+        state = "is running" if id in running else ENDINGS[outcome or "interrupted"]
+        yield f"{id[-6:]}  {run.name} {state}: {one_line(first[id].task, 50)}"
 
 
-def _state(launcher: Launcher, id: str, run: ev.Event) -> str:
-    if id in launcher.background.running:
-        return "is running"
-    outcome = run.outcome if isinstance(run, ev.ChildEnded | ev.BackgroundAgent) else None
-    return ENDINGS[outcome or "interrupted"]
-
-
-def _find_id(context: Context, written: str) -> str:
+def _find_id(runs: dict[str, _Run], written: str) -> str:
     """Returns the id of an agent, given the end of its id or its name."""
-    runs, wanted = _runs(context), written.lower()
+    wanted = written.lower()
     found = [id for id in runs if id.endswith(wanted)] if len(wanted) >= 3 else []
-    found = found or [id for id, run in runs.items() if getattr(run, "name", "").lower() == wanted]
+    found = found or [id for id, run in runs.items() if run.name.lower() == wanted]
     if not found:
-        raise UsageError(
-            f"No agent of this session is {one_line(written, 40)!r}. See /agents list."
-        )
+        raise UsageError(f"This session has no agent {one_line(written, 40)!r}. See /agents list.")
     return found[-1]
-
-
-def _read(launcher: Launcher, context: Context, id: str) -> str:
-    if id in launcher.background.running:
-        return f"Still running.\n{launcher.background.running[id][0].findings()}".strip()
-    run = _runs(context)[id]
-    text = run.report if isinstance(run, ev.BackgroundAgent) else getattr(run, "result", "")
-    return text or "It left no report."
-
-
-def _split_word(text: str) -> tuple[str, str]:
-    first, rest, *_ = (*text.split(maxsplit=1), "", "")
-    return first, rest.strip()

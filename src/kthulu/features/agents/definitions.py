@@ -14,6 +14,7 @@ from kthulu.protocol.text import one_line
 
 DEFAULT = "general"
 ALIASES = {"general-purpose": DEFAULT, "default": DEFAULT, "plan": "explore", "reviewer": "review"}
+MAX_CATALOG_CHARACTERS = 1200
 _BUILT_IN = Path(__file__).with_name("built_in")
 _MORE_PERMISSIVE_MODES = ("acceptEdits", "bypassPermissions", "auto", "delegate")
 _MODES = ("default", "manual", "plan", "dontAsk", *_MORE_PERMISSIVE_MODES)
@@ -24,10 +25,6 @@ class Definition(Struct, frozen=True):
     path: Path
     ignored: tuple[str, ...] = ()
     """These are the fields of its file that have no effect in Kthulu."""
-
-    @property
-    def built_in(self) -> bool:
-        return self.path.parent == _BUILT_IN
 
 
 class Definitions:
@@ -54,6 +51,17 @@ class Definitions:
             return role
         known = ", ".join(self.found)
         raise ToolError(f"There is no agent {one_line(written, 40)!r}. There are: {known}.")
+
+    def catalog(self) -> str:
+        """Lists the custom agents for the model, with as much about each as fits."""
+        roles = [each.role for each in self.found.values() if each.path.parent != _BUILT_IN]
+        if not roles:
+            return ""
+        width = min(MAX_CATALOG_CHARACTERS // len(roles) - 20, 160)
+        if width < 30:
+            return f"More types for Agent: {one_line(', '.join(r.name for r in roles), 2000)}"
+        lines = (f"- {role.name}: {one_line(role.description, width)}" for role in roles)
+        return "\n".join(["More types for Agent:", *lines])
 
     def _add(self, definition: Definition, folder: Path) -> None:
         first = self.found.setdefault(key(definition.role.name), definition)
@@ -93,13 +101,8 @@ def _read(path: Path) -> Definition:
     )
     document.ignore("color")
     unread = document.unread()
-    for each in unread:
-        _refuse_mistyped_limit(document, each)
+    for field in unread:  # to ignore a misspelled limit, as `tool: Read`, would grant every tool
+        if near := closest_name(field, ("tools", "disallowedTools", "permissionMode"), 0.8):
+            raise document.error(field, f"there is no such field. Did you mean {near}?")
     wider = [f"permissionMode: {mode}, since an agent never gets more than its parent"]
     return Definition(role, path, (*unread.values(), *wider * (mode in _MORE_PERMISSIVE_MODES)))
-
-
-def _refuse_mistyped_limit(document: front_matter.Document, field: str) -> None:
-    """Raises for a misspelled limit, as ignoring `tool: Read` would grant every tool."""
-    if near := closest_name(field, ("tools", "disallowedTools", "permissionMode"), 0.8):
-        raise document.error(field, f"there is no such field. Did you mean {near}?")

@@ -15,13 +15,13 @@ MAX_NAMED = 20
 LAST_RESULTS, MAX_RESULT_CHARACTERS = 3, 800
 
 
-def prompt(name: str) -> str:
-    return read_prompt(__file__, f"prompts/{name}")
+def prompt(name: str, /, **values: object) -> str:
+    return read_prompt(__file__, f"prompts/{name}", **values)
 
 
-def briefing(role: Role, turns: int) -> str:
+def briefing(role: Role, turns: int | None) -> str:
     """Returns the note that tells a sub-agent its limits, which its tool list does not show."""
-    lines = [prompt("briefing").format(name=role.name, turns=turns)]
+    lines = [prompt("briefing", name=role.name, turns=turns)]
     for each in filter(None, (role.base, role)):
         if each.tools is not None:
             lines.append(f"You may use only: {', '.join(each.tools) or 'no tools'}.")

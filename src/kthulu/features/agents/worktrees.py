@@ -8,20 +8,15 @@ from pathlib import Path
 from kthulu.config.project import repo_root
 from kthulu.features.agents import report
 from kthulu.protocol.errors import KthuluError, ToolError, UsageError
-from kthulu.protocol.events import ApprovalRequest, BackgroundAgent, Note, Notice, ToolResult
+from kthulu.protocol.events import ApprovalRequest, BackgroundAgent, Note, ToolResult
 from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output
 from kthulu.services.children import Children
 from kthulu.workspace.workspace import Workspace
-from kthulu.workspace.worktrees.merge import (
-    Merge,
-    ignored_outputs,
-    kept_notice,
-    remove_if_clean,
-    unmerged,
-)
+from kthulu.workspace.worktrees import merge as merging
+from kthulu.workspace.worktrees.merge import Merge, unmerged
 from kthulu.workspace.worktrees.worktree import Worktree, list_worktrees, orphaned_worktrees
 
 MAX_DIFF_CHARACTERS = 1_000_000
@@ -95,10 +90,10 @@ async def remind(workspace: Workspace, context: Context) -> None:
             continue
         with suppress(UsageError):  # its agent is still at work
             each.claim()
-            if held := await asyncio.to_thread(remove_if_clean, each, _top(workspace)):
+            if held := await asyncio.to_thread(merging.remove_if_clean, each, _top(workspace)):
                 text = f"A sub-agent left work. {report.waiting(each.name, held)}"
                 context.emit(Note(text, f"worktree:{each.name}"))
-                context.emit(Notice(kept_notice(each, held), "warning"))
+                context.warn(merging.kept_notice(each, held))
 
 
 def _planned(workspace: Workspace, worktree: Worktree, force: bool) -> tuple[Merge, str]:
@@ -113,9 +108,9 @@ def _planned(workspace: Workspace, worktree: Worktree, force: bool) -> tuple[Mer
         said = f"Nothing was applied. {_conflicts(merge)} Make the two sides agree, or {cure}"
         raise ToolError(f"{said}{_DIFF_HEADING}{merge.diff(merge.work)}")
     diff = merge.diff(merge.changes)
-    return merge, diff if len(
-        diff
-    ) <= MAX_DIFF_CHARACTERS else f"{diff[:MAX_DIFF_CHARACTERS]}\n… (cut short)\n"
+    if len(diff) > MAX_DIFF_CHARACTERS:
+        diff = f"{diff[:MAX_DIFF_CHARACTERS]}\n… (cut short)\n"
+    return merge, diff
 
 
 async def _discard(workspace: Workspace, context: Context, worktree: Worktree) -> str:
@@ -134,7 +129,7 @@ async def _discard(workspace: Workspace, context: Context, worktree: Worktree) -
 
 def _removed(worktree: Worktree, top: Path) -> str:
     with suppress(KthuluError, OSError):
-        if held := ignored_outputs(worktree, top):
+        if held := merging.ignored_outputs(worktree, top):
             return f" The worktree stays in {worktree.top} until it is discarded, with {held}."
         return _kept(worktree.remove())
     return f" The worktree could not be removed from {worktree.top}."

@@ -28,9 +28,8 @@ class EmbeddingModel:
         if not self._usable():
             return None
         own = self._settings.model and Path(self._settings.model).expanduser().absolute()
-        for folder in filter(
-            None, (own,) if own else (self._folder, hub_config.snapshot(REPOSITORY))
-        ):
+        folders = (own,) if own else (self._folder, hub_config.snapshot(REPOSITORY))
+        for folder in filter(None, folders):
             weights = next((folder / name for name in WEIGHTS if (folder / name).is_file()), None)
             if weights and (folder / TOKENIZER).is_file():
                 return weights, folder / TOKENIZER
@@ -43,9 +42,8 @@ class EmbeddingModel:
         return wanted and self.files() is None
 
     async def agreed(self, ask: Callable[[ApprovalRequest], Awaitable[Approval]]) -> bool:
-        question = (
-            f"Download {REPOSITORY} (23 MiB) from {hub_config.endpoint()}, to search by meaning?"
-        )
+        source = hub_config.endpoint()
+        question = f"Download {REPOSITORY} (23 MiB) from {source}, to search by meaning?"
         answer = await ask(ApprovalRequest(question, "download"))
         if not answer.allowed and answer.by == "user":
             write_private(self._refusal, b"")

@@ -5,20 +5,23 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from kthulu.codeintel.background import run_in_background
 from kthulu.config.settings import SearchSettings
 from kthulu.core.tasks import cancel_and_wait
-from kthulu.features.code_search.tool import Search
-from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, ToolError
 from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.messages import ToolCall
-from kthulu.protocol.tool import Action, Output, Tool
+from kthulu.protocol.text import one_line, well_formed
+from kthulu.protocol.tool import Action, Output, Tool, define
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from kthulu.codeintel.project_index import ProjectIndex
     from kthulu.features.code_search.embedding_model import EmbeddingModel
+
+NOTHING = "Nothing found. Try other words, or Grep for exact text."
 
 
 class CodeSearch(Extension):
@@ -43,7 +46,7 @@ class CodeSearch(Extension):
         return self._project
 
     def tools(self) -> Sequence[Tool]:
-        return (Search(self._workspace, self._find),)
+        return (Search(self, self._workspace),)
 
     async def on_prompt(self, context: Context, prompt: str) -> str:
         if self._project:
@@ -66,7 +69,7 @@ class CodeSearch(Extension):
         if self._project:
             self._project.close()
 
-    async def _find(self, context: Context, query: str, room: int) -> str:
+    async def find(self, context: Context, query: str, room: int) -> str:
         project, count = self.project(), self._settings.results
         try:
             files = None if self._failed else self.model.files()
@@ -77,7 +80,7 @@ class CodeSearch(Extension):
             if self._failed:
                 raise
             self._fail(context, error)
-            return await self._find(context, query, room)
+            return await self.find(context, query, room)
         self._searched = True
         if files and (self._embedding is None or self._embedding.done()):
             self._embedding = asyncio.create_task(self._embed(context))
@@ -103,4 +106,33 @@ class CodeSearch(Extension):
 
     def _fail(self, context: Context, error: Exception) -> None:
         self._failed = True
-        context.emit(ev.Notice(f"Search goes on without embeddings. {error}", "warning"))
+        context.warn(f"Search goes on without embeddings. {error}")
+
+
+class Arguments(Struct):
+    query: str
+
+
+class Search(Tool):
+    definition = define(
+        "Search",
+        "Find code by what it does or by a symbol's name. Gives the best few functions and "
+        "sections of the project, with their lines. For every match of exact text, use Grep.",
+        Arguments,
+    )
+    arguments = Arguments
+    concurrent = True
+    aliases = ("codebase_search", "semantic_search", "code_search", "search_code")
+    argument_aliases = dict.fromkeys(("q", "pattern", "text", "question", "symbol"), "query")
+
+    def __init__(self, index: CodeSearch, workspace: Workspace) -> None:
+        self._index, self._root = index, workspace.root
+
+    async def prepare(self, arguments: Arguments, context: Context) -> Action:
+        room = context.state.output_limit - 100
+
+        async def run() -> Output:
+            found = await self._index.find(context, well_formed(arguments.query), room)
+            return Output(found or NOTHING)
+
+        return Action("read", one_line(arguments.query), run, (self._root,))

@@ -93,7 +93,7 @@ class Compaction(Extension):
         context.emit(summary)
         if len(self._saved) > saved:
             text = "A message is too long for the window: the model has its start and end"
-            context.emit(ev.Notice(f"{text}, and a file with all of it.", "warning"))
+            context.warn(f"{text}, and a file with all of it.")
         if not state.profile.window_known and not earlier:
             text = f"The server does not report its window, so {state.profile.window:,} tokens"
             context.emit(ev.Notice(f"{text} is assumed. --context-window sets it."))

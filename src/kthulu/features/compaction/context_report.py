@@ -24,9 +24,8 @@ def report(state: State, used: int, limit: int) -> str:
         elif message.role == "assistant":
             parts["Replies and calls"] += size
         else:
-            notes = text_tokens(
-                message.content[lengths.get(message.call_id, len(message.content)) :]
-            )
+            length = lengths.get(message.call_id, len(message.content))
+            notes = text_tokens(message.content[length:])
             parts[f"Results of {names[message.call_id]}"] += size - notes
             parts["Notes and summary"] += notes
     assumed = "" if state.profile.window_known else " (assumed; --context-window sets it)"

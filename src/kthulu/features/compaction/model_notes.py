@@ -23,12 +23,11 @@ async def ask_for_notes(context: Context, focus: str, used: int, scale: float, e
     request, profile = context.state.request(), context.state.profile
     most = min(profile.window // 8, profile.max_output_tokens, 4096)
     text = read_prompt(__file__, "summarize", words=min(most // 3, 700))
-    ask = Message(
-        "user", f"{text}\n\nThe user wants this kept above all: {focus}" if focus else text
-    )
-    excess = (
-        used + most + (message_tokens(ask) + message_tokens(PAUSE)) * scale - profile.window * 0.97
-    )
+    if focus:
+        text += f"\n\nThe user wants this kept above all: {focus}"
+    ask = Message("user", text)
+    added = (message_tokens(ask) + message_tokens(PAUSE)) * scale
+    excess = used + most + added - profile.window * 0.97
     messages = list(request.messages)
     while excess > 0 and len(messages) > 1:  # whole steps, since a call needs its result
         while (dropped := messages.pop()).role == "tool":

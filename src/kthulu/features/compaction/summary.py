@@ -14,14 +14,9 @@ from kthulu.protocol.extension import State
 from kthulu.protocol.messages import Message
 from kthulu.protocol.text import one_line
 
-# Shares of the room. The first is of all of it; the others are of what the first leaves.
-LASTING_SHARE, LAST_STEP_SHARE, RECENT_SHARE, NOTES_SHARE, STEP_LOG_SHARE = (
-    0.65,
-    0.75,
-    0.2,
-    0.2,
-    0.1,
-)
+LASTING_SHARE = 0.65
+"""This share is of all the room. The other shares are of what this one leaves."""
+LAST_STEP_SHARE, RECENT_SHARE, NOTES_SHARE, STEP_LOG_SHARE = 0.75, 0.2, 0.2, 0.1
 MAX_RECENT_TOKENS, MAX_STEP_LOG_TOKENS = 12_000, 1500
 """These token limits are low because all that is kept must be read again, which is slow."""
 _MAX_STEPS, _MAX_NAMED = 100, 50
@@ -56,9 +51,8 @@ class SummaryBuilder:
             cut, recent = starts.pop(), recent + more
         kept, spare = messages[cut:], left - recent
         account = account and clipped(account, min(left * NOTES_SHARE, spare * 0.6))
-        record = latest(
-            list(self._steps(kept)), min(left * STEP_LOG_SHARE, spare * 0.25, MAX_STEP_LOG_TOKENS)
-        )
+        log_tokens = min(left * STEP_LOG_SHARE, spare * 0.25, MAX_STEP_LOG_TOKENS)
+        record = latest(list(self._steps(kept)), log_tokens)
         text, prompt = self._text(kept, room, account, "\n".join(record))
         return ev.Summary(text, len(kept), prompt=prompt, account=account)
 

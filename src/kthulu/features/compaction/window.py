@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from kthulu.protocol.events import Notice, WindowLearned
+from kthulu.protocol.events import WindowLearned
 from kthulu.protocol.extension import Context
 from kthulu.protocol.model import Profile
 from kthulu.services.models import Models
@@ -43,7 +43,7 @@ class WindowLearner:
         context.emit(WindowLearned(*self._claim, window))
         found = f"is {window:,} tokens, not" if named else "is smaller than"
         cure = "" if named else f" Trying {window:,}; --context-window sets it."
-        context.emit(Notice(f"The server's window {found} {profile.window:,}.{cure}", "warning"))
+        context.warn(f"The server's window {found} {profile.window:,}.{cure}")
         return True
 
     async def _resize(self, context: Context, window: int) -> None:

@@ -14,6 +14,7 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, Extension, State
 from kthulu.protocol.text import well_formed
 from kthulu.services import Finding, Services
+from kthulu.workspace.files import digest as file_digest
 from kthulu.workspace.prompt_files import PromptFilePolicy
 
 TAG = "instructions-file"
@@ -131,8 +132,7 @@ class Instructions(Extension):
         if losses and not self._services.parent:
             lost = ", ".join(losses[-6:]) + f" and {len(losses) - 6} more" * (len(losses) > 6)
             text = f"Instructions are over their {budget:,} tokens, so the model lacks {lost}."
-            cure = "Shorten them, or raise instructions.share or the window."
-            context.emit(ev.Notice(f"{text} {cure}", "warning"))
+            context.warn(f"{text} Shorten them, or raise instructions.share or the window.")
         return entries
 
     def _name(self, file: InstructionFile) -> str:
@@ -152,10 +152,8 @@ def _was_read(state: State, file: InstructionFile) -> bool:
     """Returns whether the model has itself read or written the file as it is now."""
     if (seen := state.seen.get(str(file.real))) is None:
         return False
-    from kthulu.workspace.files import digest
-
     try:
-        return seen == digest(file.real.read_bytes())
+        return seen == file_digest(file.real.read_bytes())
     except OSError:
         return False
 

@@ -42,6 +42,10 @@ class InstructionFile(Struct, frozen=True):
     unsupported: tuple[str, ...] = ()
 
 
+_Found = list[tuple[InstructionFile, Path | None]]
+"""Each file comes with the repository that names it, or None if it is the user's."""
+
+
 class InstructionFiles:
     def __init__(self, file_policy: PromptFilePolicy) -> None:
         self._file_policy, self._root = file_policy, file_policy.guard.root
@@ -62,7 +66,7 @@ class InstructionFiles:
             theirs += self._named(folder, top, any_case=True)
             here = (p for p in rules if p.repository and p.path.parents[1] == folder)
             theirs += (file for place in here for file in self._rules(place))
-        first: list[tuple[InstructionFile, Path | None]] = [(file, None) for file in own]
+        first: _Found = [(file, None) for file in own]
         first += ((file, top) for file in theirs)
         if self._file_policy.origin != self._root:  # git leaves these out of a worktree
             chain = folders_to_repo_root(self._file_policy.origin)
@@ -76,17 +80,15 @@ class InstructionFiles:
 
     def applying_to(self, touched: Iterable[Path]) -> list[InstructionFile]:
         """Returns the files of the touched subfolders, and the rules whose `paths` match."""
-        found: list[tuple[InstructionFile, Path | None]] = []
+        found: _Found = []
         folders: dict[Path, Path] = {}
         for path in touched:
             root = next((r for r in self._file_policy.guard.roots if path.is_relative_to(r)), None)
             if root is None:
                 continue
             top = self._chain[-1] if root == self._root else root
-            below = (
-                p for p in reversed(path.parents) if p.is_relative_to(root) and p != self._root
-            )
-            folders |= dict.fromkeys(below, top)
+            inside = (folder for folder in reversed(path.parents) if folder.is_relative_to(root))
+            folders |= {folder: top for folder in inside if folder != self._root}
             found += ((f, p.repository) for f, p, rules in self._waiting if rules.covering(path))
         for folder, top in folders.items():
             found += ((file, top) for file in self._named(folder, top, any_case=False))
@@ -115,9 +117,7 @@ class InstructionFiles:
             elif file:
                 yield file
 
-    def _with_imports(
-        self, first: list[tuple[InstructionFile, Path | None]]
-    ) -> list[InstructionFile]:
+    def _with_imports(self, first: _Found) -> list[InstructionFile]:
         """Returns each file followed by what it imports, with no file twice."""
         found: dict[Path, InstructionFile] = {}
         for start, top in first:

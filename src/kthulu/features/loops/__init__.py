@@ -76,9 +76,8 @@ class LoopDetector(Extension):
                 )
             if self._repeats[key] >= warn and not self._warned:
                 self._warned = True
-                context.emit(
-                    ev.Note(read_prompt(__file__, "waiting" if waiting else "calls"), "loop")
-                )
+                note = read_prompt(__file__, "waiting" if waiting else "calls")
+                context.emit(ev.Note(note, "loop"))
         return None
 
     def on_stream(self, context: Context, chunk: ev.Event) -> Continue | Halt | None:
@@ -94,7 +93,7 @@ class LoopDetector(Extension):
                 'Rephrase, or set presence_penalty under [models."NAME"].'
             )
         self._broken_off = True  # a second sample often escapes
-        context.emit(ev.Notice("The reply kept repeating itself. Asking again.", "warning"))
+        context.warn("The reply kept repeating itself. Asking again.")
         return Continue(read_prompt(__file__, "text"), "loop")
 
 

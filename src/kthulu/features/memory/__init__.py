@@ -14,7 +14,7 @@ from kthulu.features.memory.tool import TAG, MemoryTool, gist
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.extension import Command, Context, Extension
-from kthulu.protocol.text import one_line, well_formed
+from kthulu.protocol.text import one_line, split_word, well_formed
 from kthulu.protocol.tool import Tool
 from kthulu.services import Finding, Services
 
@@ -71,7 +71,7 @@ class Memory(Extension):
         self._warn(self._notes.problems)
 
     async def _command(self, context: Context, arguments: str) -> str:
-        verb, rest = (*arguments.split(maxsplit=1), "", "")[:2]
+        verb, rest = split_word(arguments)
         match verb.lower(), bool(rest):
             case "" | "list", False:
                 return self._overview()

@@ -1,5 +1,6 @@
 """Notes on disk: one Markdown file each and no index, so a hand edit leaves nothing to go stale."""
 
+import hashlib
 import os
 import re
 from collections.abc import AsyncIterator
@@ -14,6 +15,7 @@ from kthulu.config.home import home, write_private
 from kthulu.config.project import read_text, repo_root
 from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.text import well_formed
+from kthulu.runtime.locks import holding
 
 Scope = Literal["project", "user"]
 SCOPES: tuple[Scope, ...] = ("project", "user")
@@ -67,8 +69,6 @@ class MemoryStore:
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
         """Holds the lock between reading notes and a change that depends on them."""
-        from kthulu.runtime.locks import holding
-
         try:
             async with holding(self._top / ".lock", lambda: None):
                 yield
@@ -92,8 +92,6 @@ class MemoryStore:
     @cached_property
     def _key(self) -> str:
         """Names the project by git's common folder, which all its worktrees share."""
-        import hashlib
-
         from kthulu.workspace.protected import git_folders
 
         top = repo_root(self._project)

@@ -7,14 +7,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from kthulu.core.listings import entries_in_view
-from kthulu.features.memory.notes import (
-    MemoryNote,
-    MemoryStore,
-    Scope,
-    checked,
-    name_for,
-    split_label,
-)
+from kthulu.features.memory import notes
+from kthulu.features.memory.notes import MemoryNote, MemoryStore, Scope
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.extension import Context
 from kthulu.protocol.text import one_line
@@ -47,34 +41,33 @@ class MemoryTool(Tool):
         | dict.fromkeys(("key", "title", "topic"), "name")
     )
 
-    def __init__(self, notes: MemoryStore) -> None:
-        self._notes = notes
+    def __init__(self, store: MemoryStore) -> None:
+        self._store = store
         self._known: dict[str, str] = {}
         """This holds each note as the model last saw it."""
 
     async def prepare(self, arguments: Arguments, context: Context) -> Action:
         if arguments.action == "save":
-            text = checked(arguments.text)
-            scope, name = split_label(arguments.name or name_for(text), arguments.scope)
-            present = self._notes.find(name, scope)
+            text = notes.checked(arguments.text)
+            scope, name = notes.split_label(arguments.name or notes.name_for(text), arguments.scope)
+            present = self._store.find(name, scope)
             scope = present.scope if present and arguments.name else scope or "project"
             save = partial(self._save, context, scope, name, text, named=bool(arguments.name))
             return _change(scope, f"save {scope}/{name}: {one_line(text, 60)}", save, text)
         if arguments.action == "list" or (arguments.action == "read" and not arguments.name):
             return Action("read", "list", partial(self._list, arguments.scope))
-        if (note := self._notes.find(arguments.name, arguments.scope)) is None:
-            names = one_line(", ".join(each.label for each in self._notes.all()), 1000)
-            raise ToolError(
-                f"There is no note {one_line(arguments.name)!r}. Notes: {names or 'none'}."
-            )
+        if (note := self._store.find(arguments.name, arguments.scope)) is None:
+            names = one_line(", ".join(each.label for each in self._store.all()), 1000)
+            missing = one_line(arguments.name)
+            raise ToolError(f"There is no note {missing!r}. Notes: {names or 'none'}.")
         if arguments.action == "read":
             return Action("read", f"read {note.label}", partial(self._read, note))
         return _change(note.scope, f"forget {note.label}", partial(self._forget, note), note.text)
 
     async def _list(self, scope: Scope | None) -> Output:
-        notes = [each for each in self._notes.all() if scope in (None, each.scope)]
-        self._known |= {each.label: each.text for each in notes if len(each.text) <= WIDTH}
-        return Output("\n".join(f"- {each.label}: {gist(each)}" for each in notes) or "No notes.")
+        found = [each for each in self._store.all() if scope in (None, each.scope)]
+        self._known |= {each.label: each.text for each in found if len(each.text) <= WIDTH}
+        return Output("\n".join(f"- {each.label}: {gist(each)}" for each in found) or "No notes.")
 
     async def _read(self, note: MemoryNote) -> Output:
         self._known[note.label] = note.text
@@ -83,12 +76,12 @@ class MemoryTool(Tool):
     async def _save(
         self, context: Context, scope: Scope, name: str, text: str, *, named: bool
     ) -> Output:
-        async with self._notes.locked():
-            note = self._notes.find(name, scope)
+        async with self._store.locked():
+            note = self._store.find(name, scope)
             if note is None or (not named and note.text != text):
-                note = self._notes.add(scope, name, text)
+                note = self._store.add(scope, name, text)
             elif note.text == text or self._has_seen(context, note):
-                note = self._notes.write(note, text)
+                note = self._store.write(note, text)
             else:
                 self._known[note.label] = note.text
                 raise ToolError(
@@ -99,8 +92,8 @@ class MemoryTool(Tool):
         return Output(f"Saved as {note.label}.")
 
     async def _forget(self, note: MemoryNote) -> Output:
-        async with self._notes.locked():
-            if self._notes.find(note.label) not in (note, None):
+        async with self._store.locked():
+            if self._store.find(note.label) not in (note, None):
                 raise ToolError(f"Not forgotten: {note.label} has just changed. Read it again.")
             note.path.unlink(missing_ok=True)
         return Output(f"Forgot {note.label}, which said:\n{note.text}")

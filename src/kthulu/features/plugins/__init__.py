@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from kthulu.protocol.events import Notice
 from kthulu.protocol.extension import Context, Extension
 from kthulu.services import Finding, Services
 
@@ -45,5 +44,5 @@ class LoadProblems(Extension):
 
     async def on_prompt(self, context: Context, prompt: str) -> str:
         while self.problems:
-            context.emit(Notice(self.problems.pop(0), "warning"))
+            context.warn(self.problems.pop(0))
         return prompt

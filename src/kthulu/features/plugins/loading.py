@@ -5,23 +5,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from importlib.metadata import EntryPoint, entry_points
-from pathlib import Path
 from types import NoneType
 from typing import Any
 
 from kthulu.core.arguments import plain
+from kthulu.protocol import extension as ext
 from kthulu.protocol.errors import KthuluError
-from kthulu.protocol.events import Event, Notice
-from kthulu.protocol.extension import (
-    Command,
-    Context,
-    Continue,
-    Deny,
-    Extension,
-    Grant,
-    Halt,
-    Revise,
-)
+from kthulu.protocol.events import Event
+from kthulu.protocol.extension import Command, Context, Extension, Halt
 from kthulu.protocol.messages import ToolDefinition
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output, Tool
@@ -35,11 +26,11 @@ _RETURNS: dict[str, tuple[type, ...]] = {
     "opening": (str,),
     "on_prompt": (str, Halt),
     "before_model": (Halt, NoneType),
-    "before_tool": (Deny, Grant, Revise, Action, NoneType),
+    "before_tool": (ext.Deny, ext.Grant, ext.Revise, Action, NoneType),
     "after_tool": (Output,),
-    "on_stop": (Continue, Halt, NoneType),
-    "before_end": (Continue, Halt, NoneType),
-    "before_check": (Deny, Action),
+    "on_stop": (ext.Continue, Halt, NoneType),
+    "before_end": (ext.Continue, Halt, NoneType),
+    "before_check": (ext.Deny, Action),
     "before_compaction": (str,),
 }
 
@@ -55,7 +46,7 @@ def load(names: Sequence[str], services: Services) -> tuple[list["Plugin"], list
     taken = {plain(name): "Kthulu" for name in tools}
     taken |= {f"/{name}": "Kthulu" for name in services.command_names()}
     for key, name in {key_of(name): name for name in names}.items():
-        if key not in points:
+        if (point := points.get(key)) is None:
             others = f" Installed: {', '.join(points)}." if points else ""
             problems.append(
                 f"The plugin {name} is not installed. Install it beside Kthulu, or take it out "
@@ -63,26 +54,21 @@ def load(names: Sequence[str], services: Services) -> tuple[list["Plugin"], list
             )
             continue
         try:
-            made = _instantiate(points[key], _Project(services.workspace))
+            made = _instantiate(point, _Project(services.workspace))
             parts = [Plugin(name, each) for each in made]
             taken |= _claimed(name, parts, taken)
             loaded += parts
         except (Exception, SystemExit) as error:
-            problems.append(
-                f"The plugin {name} is left out: {_describe(error)}. {_cure(points[key])}"
-            )
+            package = point.dist.name if point.dist else point.module
+            cure = f"Update {package}, or take it out of plugins.enabled."
+            problems.append(f"The plugin {name} is left out: {_describe(error)}. {cure}")
     return loaded, problems
 
 
 class _Project:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self.root = workspace, workspace.root
-
-    def readable(self, path: str) -> Path:
-        return self._workspace.guard.readable(path)
-
-    def writable(self, path: str) -> Path:
-        return self._workspace.guard.writable(path)
+        self.readable, self.writable = workspace.guard.readable, workspace.guard.writable
 
     async def run(self, command: str, seconds: float = 120) -> Output:
         shell = self._workspace.shell
@@ -140,7 +126,7 @@ class Plugin(Extension):
     ) -> Callable[..., Any]:
         async def guarded(context: Context, *arguments: object) -> Any:
             if self._fault:
-                context.emit(Notice(self._fault, "warning"))
+                context.warn(self._fault)
                 self._fault = ""
             try:
                 given = await method(context, *arguments)
@@ -170,9 +156,8 @@ def _instantiate(point: EntryPoint, project: _Project) -> Iterator[Extension | T
         made = made(project) if _takes_project(made) else made()
     for each in made if isinstance(made, list | tuple) else [made]:
         if isinstance(each, type) or not (isinstance(each, Extension) or hasattr(each, "prepare")):
-            raise KthuluError(
-                f"{point.value} gives {one_line(repr(each), 60)}, not a Tool or Extension"
-            )
+            given = one_line(repr(each), 60)
+            raise KthuluError(f"{point.value} gives {given}, not a Tool or Extension")
         yield each
 
 
@@ -201,11 +186,6 @@ def _claimed(name: str, parts: Sequence[Extension], taken: dict[str, str]) -> di
 def _describe(error: BaseException) -> str:
     kind = "" if isinstance(error, KthuluError) else f"{type(error).__name__}: "
     return one_line(f"{kind}{error}", 300).rstrip(".")
-
-
-def _cure(point: EntryPoint) -> str:
-    package = point.dist.name if point.dist else point.module
-    return f"Update {package}, or take it out of plugins.enabled."
 
 
 def key_of(name: str) -> str:

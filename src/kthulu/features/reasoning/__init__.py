@@ -91,9 +91,8 @@ class Reasoning(Extension):
         if tokens <= (self._budget or budget(tokens / seconds, self._failures, level)) * 1.4 + 20:
             return None
         self._tokens, self._seconds, self._broken_off = tokens, seconds, True
-        return Continue(
-            read_prompt(__file__, "enough", reasoning="".join(self._thought)), "reasoning"
-        )
+        note = read_prompt(__file__, "enough", reasoning="".join(self._thought))
+        return Continue(note, "reasoning")
 
     def _count(self, usage: Usage) -> None:
         if usage.completion_tokens >= SAMPLE_TOKENS:

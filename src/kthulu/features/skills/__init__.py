@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from msgspec import Struct
+
 from kthulu.config.spelling import unknown_tools
 from kthulu.core.listings import append_changes, listing_note
 from kthulu.core.prompts import read_prompt
@@ -11,13 +13,12 @@ from kthulu.core.tokens import text_tokens
 from kthulu.features import no_work
 from kthulu.features.skills.activation import ActiveSkills
 from kthulu.features.skills.library import MAX_DESCRIPTION_CHARACTERS, Skill, SkillLibrary
-from kthulu.features.skills.tool import SkillTool
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.extension import Command, Context, Deny, Extension, Grant, Halt
 from kthulu.protocol.messages import ToolCall
-from kthulu.protocol.text import one_line
-from kthulu.protocol.tool import Action, Output, Tool
+from kthulu.protocol.text import one_line, split_word
+from kthulu.protocol.tool import Action, Output, Tool, define
 from kthulu.services import Finding, Services
 from kthulu.services.sharing import Vetoing
 from kthulu.workspace.prompt_files import PromptFilePolicy
@@ -47,10 +48,8 @@ def findings(services: Services) -> Iterator[Finding]:
         if skill.unsupported:
             yield False, f"In {skill.file.path}, not supported: {'; '.join(skill.unsupported)}"
         named = {"allow": (*(skill.tools or ()), *skill.approved)}
-        yield from (
-            (False, f"In {skill.file.path}: {each}")
-            for each in unknown_tools(named, services.tool_names())
-        )
+        for mistake in unknown_tools(named, services.tool_names()):
+            yield False, f"In {skill.file.path}: {mistake}"
 
 
 class Skills(Extension):
@@ -59,7 +58,7 @@ class Skills(Extension):
         self._services, self._share = services, settings.skills.share
         self._file_policy = PromptFilePolicy(services.workspace, settings.instructions.outside)
         self.library = SkillLibrary(self._file_policy, services.command_names())
-        self._active = ActiveSkills(self.library, self._file_policy, services)
+        self._active = ActiveSkills(self.library, services)
         self._review = self._stale = self._summarized = False
         self._loaded: dict[str, None] = {}
         """The model has loaded these skills in this turn. A summary drops their text."""
@@ -68,7 +67,7 @@ class Skills(Extension):
         self._scan()
 
     def tools(self) -> Sequence[Tool]:
-        return (SkillTool(self._prepare),)
+        return (SkillTool(self),)
 
     def commands(self) -> Sequence[Command]:
         library = self.library
@@ -127,7 +126,7 @@ class Skills(Extension):
             self._active.end()
             self._stale, self._fork, self._loaded, self._summarized = True, None, {}, False
 
-    def _prepare(self, context: Context, name: str, arguments: str) -> Action:
+    def prepare(self, context: Context, name: str, arguments: str) -> Action:
         by_user, self._fork = self._fork is not None, None
         if (found := self.library.find(name)) is None:
             self._scan()  # it may have written one
@@ -169,7 +168,7 @@ class Skills(Extension):
     async def _list(self, context: Context, arguments: str) -> str:
         self._scan()
         if arguments:
-            name, rest = (*arguments.split(maxsplit=1), "")[:2]
+            name, rest = split_word(arguments)
             if (skill := self.library.find(name)) is None or not skill.for_user:
                 raise UsageError(f"There is no skill {one_line(name, 64)}. /skills lists them.")
             return await self._start(self.library.command(skill.name), context, rest)
@@ -213,3 +212,26 @@ def _help(skill: Skill) -> str:
     text = one_line(skill.description.partition(". ")[0].rstrip("."), 80)
     mark = "" if skill.source == "built in" else f" ({skill.source})"
     return f"{text}{': ' * bool(skill.hint)}{skill.hint}{mark}"
+
+
+class Arguments(Struct):
+    skill: str
+    args: str = ""
+
+
+class SkillTool(Tool):
+    definition = define(
+        "Skill",
+        "Load a skill's instructions. The conversation names the skills; review is built in.",
+        Arguments,
+    )
+    arguments = Arguments
+    aliases = ("SlashCommand", "use_skill", "load_skill", "activate_skill")
+    argument_aliases = dict.fromkeys(("name", "skill_name", "command"), "skill")
+    argument_aliases["arguments"] = "args"
+
+    def __init__(self, skills: Skills) -> None:
+        self._skills = skills
+
+    async def prepare(self, arguments: Arguments, context: Context) -> Action:
+        return self._skills.prepare(context, arguments.skill, arguments.args.lstrip(" \t").rstrip())

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -18,16 +17,13 @@ from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import well_formed
 from kthulu.protocol.tool import Action
 from kthulu.services import Services
-from kthulu.workspace.prompt_files import PromptFilePolicy
 
 FORK_TURNS = 30
 
 
 class ActiveSkills:
-    def __init__(
-        self, library: SkillLibrary, file_policy: PromptFilePolicy, services: Services
-    ) -> None:
-        self._library, self._file_policy, self._services = library, file_policy, services
+    def __init__(self, library: SkillLibrary, services: Services) -> None:
+        self._library, self._services, self._workspace = library, services, services.workspace
         self._active: list[tuple[Skill, int]] = []
         """These are the active skills, each with the step at which it began."""
 
@@ -37,9 +33,9 @@ class ActiveSkills:
             raise ToolError(skill.problem)
         if not self._library.is_trusted(skill):
             kinds = " and ".join(each for each in ("allowed-tools", "model") if each in skill.claim)
-            if kinds and self._file_policy.trust.granted:  # otherwise the session has said so
-                text = f"{skill.name} has changed since this session began; ignoring its {kinds}."
-                context.emit(ev.Notice(text, "warning"))
+            if kinds and self._workspace.trust.granted:  # otherwise the session has said so
+                changed = f"{skill.name} has changed since this session began"
+                context.warn(f"{changed}; ignoring its {kinds}.")
             skill = replace(skill, approved=(), model="" if "model" in skill.claim else skill.model)
         tier = skill_files.tier(skill.model)
         solve = self._services.current_settings().solve
@@ -70,21 +66,21 @@ class ActiveSkills:
             model=skill.model or role.model,
         )
         task = await self._text(context, skill, arguments)
-        return await self._services.children(context, role, task)
+        return await self._services.children.run(role, task)
 
     def judge(self, call: ToolCall, action: Action) -> Deny | Grant | None:
+        if not self._active:
+            return None
+        from kthulu.services.permissions.roles import allows
+
+        guard = self._workspace.guard
         for skill, _ in self._active:
-            if skill.tools is not None and not self._includes(skill.tools, call, action):
+            if skill.tools is not None and not allows(skill.tools, call, action, guard):
                 tools = ", ".join(skill.tools) or "no tools"
                 return Deny(f"Not run: until this turn ends, the skill {skill.name} has {tools}.")
         rules = [rule for skill, _ in self._active for rule in skill.approved]
         allowed = rules and self._services.permissions.allows(call, action, also=rules)
         return Grant() if allowed else None
-
-    def _includes(self, tools: Sequence[str], call: ToolCall, action: Action) -> bool:
-        from kthulu.services.permissions.roles import allows
-
-        return allows(tools, call, action, self._file_policy.guard)
 
     def overrun(self, context: Context) -> Halt | None:
         for skill, began in self._active:
@@ -118,6 +114,6 @@ class ActiveSkills:
         return well_formed(text)
 
     def _variables(self, context: Context, skill: Skill) -> dict[str, str]:
-        project = repo_root(self._file_policy.guard.root)
+        project = repo_root(self._workspace.guard.root)
         values = {"SKILL_DIR": skill.folder, "PROJECT_DIR": project, "SESSION_ID": context.id}
         return {f"{by}_{k}": str(v) for k, v in values.items() for by in ("CLAUDE", "KTHULU")}

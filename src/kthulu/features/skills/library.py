@@ -92,19 +92,15 @@ class SkillLibrary:
 
     def is_trusted(self, skill: Skill) -> bool:
         """Returns whether the skill's privileges are the user's own, or ones that they trusted."""
-        trusted, key = (
-            self._file_policy.trust.honoured(skill_files.CLAIMS),
-            skill_files.key(skill.file),
-        )
+        trusted = self._file_policy.trust.honoured(skill_files.CLAIMS)
+        key = skill_files.key(skill.file)
         same = (trusted.get(kind, {}).get(key) == value for kind, value in skill.claim.items())
         return skill.file.place.repository is None or all(same)
 
     def _read(self, file: SkillFile) -> Skill:
         name = _slug(file.name)
-        refusal = file.place != BUILT_IN and self._file_policy.refusal(
-            file.path, file.place.repository
-        )
-        if refusal:
+        place, policy = file.place, self._file_policy
+        if place != BUILT_IN and (refusal := policy.refusal(file.path, place.repository)):
             return Skill(name, file, f"{file.path}: {refusal}.")
         try:
             return _parsed(file, name)
@@ -118,15 +114,14 @@ def _parsed(file: SkillFile, name: str) -> Skill:
         raise UsageError(f"{file.path} has no text below its front matter. Write the task there.")
     named, is_command = document.word("name"), file.place.path.name == "commands"
     described = f"{document.text('description')} {document.text('when-to-use')}".strip()
+    first_line = document.body.partition("\n")[0].lstrip("# ")
     hidden, agent = document.flag("disable-model-invocation"), document.word("agent")
     context = document.choice("context", ("fork", "forked", "inline", "inherit"))
     document.ignore(*_METADATA_FIELDS)
     skill = Skill(
         named.lower() if re.fullmatch(r"[\w:-]{1,64}", named) and not is_command else name,
         file,
-        description=one_line(
-            described or document.body.partition("\n")[0].lstrip("# "), MAX_DESCRIPTION_CHARACTERS
-        ),
+        description=one_line(described or first_line, MAX_DESCRIPTION_CHARACTERS),
         hint=one_line(document.text("argument-hint"), 60),
         body=document.body,
         for_model=not hidden and (bool(described) or not is_command),

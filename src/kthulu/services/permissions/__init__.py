@@ -10,7 +10,7 @@ from kthulu.config.project_state import load_decisions, save_decisions
 from kthulu.config.rules import parse_rule
 from kthulu.config.settings import PermissionSettings
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.events import ApprovalRequest, Notice
+from kthulu.protocol.events import ApprovalRequest
 from kthulu.protocol.extension import Context, Deny
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
@@ -44,7 +44,7 @@ class PermissionChecker:
             try:
                 self.remember(verdict.always if answer.always else ())
             except KthuluError as error:
-                context.emit(Notice(str(error), "warning"))
+                context.warn(str(error))
             return None
         if answer.by == "nobody":
             return Deny(

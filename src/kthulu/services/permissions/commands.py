@@ -38,9 +38,8 @@ def first_match(command: str, rules: Rules, guard: Guard) -> str:
         read, written = list(line.reads), list(line.writes)
         for part in line.parts:
             for words in _candidate_commands(part):
-                if rules.commands and (
-                    _computed(words[0]) or _reads_script_from_stdin(words, part)
-                ):
+                unknown = _computed(words[0]) or _reads_script_from_stdin(words, part)
+                if unknown and rules.commands:
                     return _unreadable(rules)
                 for text in _spellings(words):
                     if rule := next((r for r in rules.commands if _covers(r, text)), None):
@@ -49,9 +48,7 @@ def first_match(command: str, rules: Rules, guard: Guard) -> str:
             if part.words and part.texts[0] not in read_only.FILELESS_PROGRAMS:
                 read += part.words[1:]
         for paths, named in ((rules.read, read + written), (rules.edit, written)):
-            for path in (
-                p for word in named if paths for p in read_only.named_paths(word, folders)
-            ):
+            for path in _paths(named, folders) if paths else ():
                 real = paths is rules.edit or os.path.lexists(path)
                 if real and (rule := paths.covering(path, folder=os.path.isdir(path))):
                     return rule.text
@@ -77,13 +74,7 @@ def bypassed_read_rule(command: str, rules: Rules, guard: Guard, *, hidden: bool
                 denied = covered(rules.read, guard.roots, whole=True)
             else:
                 continue
-            operands = [word for word in words[1:] if not word.text.startswith("-")]
-            tops = [
-                p
-                for w in operands[1:]
-                for p in read_only.named_paths(w, folders)
-                if os.path.exists(p)
-            ]
+            tops = list(filter(os.path.exists, _paths(_operands(words)[1:], folders)))
             for path in denied:
                 rule = rules.read.covering(path, folder=path.is_dir())
                 if rule and any(map(path.is_relative_to, tops or folders)):
@@ -99,9 +90,7 @@ def deletes_history(command: str, guard: Guard) -> bool:
         for first, *rest in (each for part in line.parts for each in _candidate_commands(part)):
             if os.path.basename(first.text) == "rm":
                 # After a `cd`, `.git` more likely means another repository's.
-                named = {
-                    path for word in rest for path in read_only.named_paths(word, folders[-1:])
-                }
+                named = set(_paths(rest, folders[-1:]))
                 if named & {git, git / "objects", git / "refs", git.parent}:
                     return True
     return False
@@ -110,9 +99,7 @@ def deletes_history(command: str, guard: Guard) -> bool:
 def missing_allow_rules(command: str, allow: Rules, guard: Guard) -> tuple[str, ...] | None:
     """Returns the further allow rules that the command needs, or None if no rule could do."""
     line = parse(command)
-    if allow.commands and any(
-        r.what.replace("\\*", "*") == command.strip() for r in allow.commands
-    ):
+    if any(rule.what.replace("\\*", "*") == command.strip() for rule in allow.commands):
         return ()
     folders = read_only.working_folders(line, guard.root)
     whole = (_exactly(command.strip()),) if len(command) < 300 else None
@@ -182,6 +169,14 @@ def _candidate_commands(part: SimpleCommand) -> Iterator[Sequence[Word]]:
                 yield words[at:]
 
 
+def _operands(words: Sequence[Word]) -> list[Word]:
+    return [word for word in words[1:] if not word.text.startswith("-")]
+
+
+def _paths(words: Sequence[Word], folders: Sequence[Path]) -> Iterator[Path]:
+    return (path for word in words for path in read_only.named_paths(word, folders))
+
+
 def _spellings(words: Sequence[Word]) -> Iterator[str]:
     first, *rest = (word.text for word in words)
     name = os.path.basename(first)
@@ -213,16 +208,14 @@ def _unreadable(rules: Rules) -> str:
 def _changed_by(words: Sequence[Word]) -> Sequence[Word]:
     name = os.path.basename(words[0].text)
     in_place = name in ("sed", "perl") and any(re.match(r"-\w*i|--in-p", w.text) for w in words)
-    operands = [word for word in words[1:] if not word.text.startswith("-")]
     if name in ("cp", "ln", "install"):
-        return operands[-1:]
-    return operands if name in _CHANGING or in_place else ()
+        return _operands(words)[-1:]
+    return _operands(words) if name in _CHANGING or in_place else ()
 
 
 def _recursive(name: str, arguments: list[str]) -> bool:
-    deep = any(
-        re.match(r"-\w*[rR]|--(recursive|dereference-rec|directories)", a) for a in arguments
-    )
+    flag = r"-\w*[rR]|--(recursive|dereference-rec|directories)"
+    deep = any(re.match(flag, each) for each in arguments)
     return name in ("rg", "ag", "ack") or (name in ("grep", "egrep", "fgrep", "diff") and deep)
 
 

@@ -26,12 +26,8 @@ class Rules:
             names.add("read" if action.effect == "read" else "edit")
         if action.host:
             names.add("fetch")
-        for rule in self.all:
-            if any(wildcard(rule.tool, each) for each in names) and _matches_subject(
-                rule, call, action
-            ):
-                return rule
-        return None
+        naming = (rule for rule in self.all if any(wildcard(rule.tool, each) for each in names))
+        return next((rule for rule in naming if _matches_subject(rule, call, action)), None)
 
     def for_path(self, path: Path, action: Action) -> Rule | None:
         rules = self.read if action.effect == "read" else self.edit
