@@ -200,6 +200,15 @@ def test_only_plainly_harmless_variables_are_passed_on():
         "RUST_LOG": "info,hyper=warn",
         "TOKENIZERS_PARALLELISM": "false",
         "MAX_TOKENS": "4096",
+        "CC": "clang",
+        "GOOS": "darwin",
+        "COLORTERM": "truecolor",
+        "CONFIGURATION": "Release",
+        "QT_QPA_PLATFORM": "offscreen",
+        "MKL_THREADING_LAYER": "GNU",
+        "USE_NINJA": "Y",
+        "HOST_UID": "1001",
+        "FILTER": "sed",  # a program
     }
     other = {
         "ACME": "Zx9k8j7h6g5f",
@@ -207,6 +216,9 @@ def test_only_plainly_harmless_variables_are_passed_on():
         "DBPASS": "swordfish",
         "dbPassword": "swordfish",
         "CARD_PIN": "1234",
+        "STAGING_DB": "hunter",
+        "GOOGLE_LOGIN": "hunter",
+        "DOOR": "4711",
         "PIP_INDEX_URL": "https://mirror.invalid/Zx9k8j7h6g5f/simple",
         "HTTP_PROXY": "http://me:pw@proxy.corp",
         "MAVEN_OPTS": "-Ddb.password=swordfish",

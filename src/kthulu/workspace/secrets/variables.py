@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -46,6 +47,14 @@ _USUAL_VALUES = """
     console http https smtp public private latest main master stable redis sqlite postgres mysql
     docker cpu cuda
 """.split()  # noqa: SIM905
+_FIRST_WORDS_OF_CHOICES = """
+    BUILD RUSTC CCACHE SCCACHE BAZEL POETRY PDM HATCH TOX PYENV RBENV MKL OPENBLAS NCCL JAX QT SDL
+""".split()  # noqa: SIM905
+_LAST_WORDS_OF_CHOICES = """
+    BUILD CONFIG CONFIGURATION VARIANT FLAVOR PLATFORM PLATFORMS OS SDK ABI COMPILER LINKER BLAS
+    FEATURES TAGS GENERATOR BROWSER APP COLOR THEME UID GID PID LESS
+""".split()  # noqa: SIM905
+"""Under such a name one plain word chooses how to build, as in `CONFIGURATION=Release`."""
 _SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off", "none", "null")
 
 
@@ -58,7 +67,6 @@ def is_secret_name(name: str) -> bool:
     return not about and _mentions_secret(words)
 
 
-@lru_cache(1024)  # the environment is judged for every command
 def is_harmless(name: str, value: str) -> bool:
     """Returns whether this is a switch, number, word, path, address or known setting."""
     words = _words(name)
@@ -101,8 +109,7 @@ def harmless_variables(environment: Mapping[str, str], listed: Collection[str]) 
     """Returns the part of the user's environment that a sandboxed program gets."""
     passed = {}
     for name, value in environment.items():
-        is_handle = name.startswith(_SESSION_HANDLES) or name == "TMUX"
-        if is_listed(name, listed) or (not is_handle and is_harmless(name, value)):
+        if is_listed(name, listed) or _may_pass(name, value):
             passed[name] = value
         elif name.startswith("GIT_CONFIG_VALUE_"):  # git does not start without it
             passed[name] = ""
@@ -118,11 +125,23 @@ def without_secrets(variables: Mapping[str, str], listed: Collection[str]) -> di
     }
 
 
+@lru_cache(1024)  # the environment is judged for every command
+def _may_pass(name: str, value: str) -> bool:
+    """A word that may be a password passes only as a build's choice, or a program's name."""
+    if name.startswith(_SESSION_HANDLES) or name == "TMUX" or not is_harmless(name, value):
+        return False
+    if len(value) == 1 or not may_be_password(name, value):
+        return True
+    words = _words(name)
+    is_choice = words[0] in _FIRST_WORDS_OF_CHOICES or words[-1] in _LAST_WORDS_OF_CHOICES
+    return is_choice or words[-1].endswith(_OPAQUE) or bool(shutil.which(value))
+
+
 def _is_setting_name(name: str) -> bool:
     words = _words(name)
     if words[-1].endswith(tuple(_LAST_WORDS_OF_SETTINGS)) or words[-1] in _OPAQUE:
         return True
-    return words[0] in _FIRST_WORDS_OF_SETTINGS or name.startswith(("PYTHON", "GO"))
+    return words[0] in _FIRST_WORDS_OF_SETTINGS or bool(re.fullmatch("(PYTHON|GO)[A-Z0-9]+", name))
 
 
 def _holds_secret(value: str) -> bool:
