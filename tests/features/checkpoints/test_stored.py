@@ -6,9 +6,15 @@ import os
 import shutil
 import time
 import zlib
+from contextlib import closing
 from functools import partial
 
+import pytest
+
+from kthulu.config.settings import CheckpointSettings
+from kthulu.workspace.changes.journal import Journal, Started, Undone, erase_prompts
 from kthulu.workspace.changes.location import location
+from kthulu.workspace.changes.store import SnapshotStore
 from tests.support.server import call
 from tests.support.trees import put
 
@@ -92,3 +98,17 @@ async def test_what_the_first_release_had_set_aside_when_killed_comes_back(
         await turn(session)
     assert (project / "a").read_text() == "work\n"
     assert "undid" not in str(server.requests[-1]["messages"])
+
+
+@pytest.mark.parametrize("prompt", ["Go", "", "prompt", 'say "né" \\ and "prompt":"twice"'])
+def test_an_erased_prompt_leaves_the_rest_of_the_journal(project, prompt):
+    with closing(SnapshotStore(project, CheckpointSettings())) as store:
+        journal = Journal(store)
+        gone, kept = (journal.start(Started(id, 1, prompt, 1.0, {})) for id in ("gone", "kept"))
+        gone.add(Undone(2.0, ["left"]))
+        written = gone.path.stat().st_mtime_ns
+        erase_prompts({"gone"})
+        erased = journal.get(gone.id)
+        assert erased.started.prompt == ("(deleted)" if "twice" in prompt else "")
+        assert erased.undone == gone.undone and journal.get(kept.id).started.prompt == prompt
+        assert not gone.is_stale() and gone.path.stat().st_mtime_ns == written

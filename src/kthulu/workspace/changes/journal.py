@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from kthulu.config.home import private_folder
+from kthulu.config.home import home, private_folder
 from kthulu.workspace.changes.objects import Change, Entry
 from kthulu.workspace.changes.store import DAY, Snapshot, SnapshotStore
 
@@ -231,6 +231,21 @@ class Journal:
             needed = self._store.objects.reachable(e for t in self.turns() for e in t.entries())
             for link in (each for each in links if each.name not in needed):
                 link.unlink()
+
+
+def erase_prompts(sessions: Collection[str]) -> None:
+    """Blanks the prompts of these sessions' turns in every project. They can still be undone."""
+    for path in home().glob("checkpoints/*/turns/*.jsonl"):
+        with suppress(FileNotFoundError, ValueError), path.open("r+b") as file:
+            status, head = os.fstat(file.fileno()), file.readline() + file.readline()
+            started = msgspec.convert(json.loads(head), Started)
+            if started.session in sessions:
+                # In place and at the same length, since another process may be appending.
+                old = json.dumps(started.prompt).encode()
+                new = b'"(deleted)"' if len(old) >= len(b'"(deleted)"') else b'""'
+                at = head.index(old, head.index(b'"prompt":') + len(b'"prompt":'))
+                os.pwrite(file.fileno(), new.ljust(len(old)), at)
+                os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))  # turns expire by it
 
 
 def _read(path: Path) -> TurnRecord | None:
