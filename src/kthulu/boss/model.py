@@ -1,7 +1,7 @@
 """A session's side of a model that a boss manages, with the session's lease on it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
 import msgspec
@@ -15,7 +15,7 @@ from kthulu.models.failures import SessionExpiredError
 from kthulu.models.profiles import profile_for
 from kthulu.models.retry import RetryPolicy
 from kthulu.protocol.errors import KthuluError, ModelBusyError, ModelError
-from kthulu.protocol.events import Event, Notice, Progress
+from kthulu.protocol.events import Emit, Event, Notice, Progress
 from kthulu.protocol.model import Chunk, Profile, Request
 from kthulu.runtime import http
 
@@ -34,7 +34,7 @@ class BossModel:
         self._became_idle = asyncio.Event()
         self._heartbeats: asyncio.Task[None] | None = None
 
-    async def load(self, emit: Callable[[Event], object]) -> "BossModel":
+    async def load(self, emit: Emit) -> "BossModel":
         retries = RetryPolicy(self._settings.server)
         while self._joined is None:
             try:

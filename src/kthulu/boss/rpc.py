@@ -60,14 +60,10 @@ class _Error(msgspec.Struct):
     status: int
 
 
-class _Failure(msgspec.Struct):
-    error: _Error
-
-
 def _error(to: http.Endpoint, body: bytes, status: int) -> Exception:
     try:
-        error = msgspec.json.decode(body, type=_Failure).error
-    except msgspec.DecodeError:
+        error = msgspec.json.decode(body, type=dict[str, _Error])["error"]
+    except (msgspec.DecodeError, KeyError):
         text = f"{to.url} answered {status}, and not as a boss does. Check --base-url."
         return ModelError(text, transient=status >= 500)
     if error.status in (400, 422):

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from kthulu.models import ollama, openai
 from kthulu.models.call_assembler import CallAssembler
-from kthulu.models.delta import Delta
 from kthulu.models.frames import FrameStream
+from kthulu.models.openai import Delta
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.events import Progress, Thinking, Token

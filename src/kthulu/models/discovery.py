@@ -10,10 +10,10 @@ from urllib.parse import quote
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kthulu.models.delta import token_count
 from kthulu.models.failures import error_from_response
+from kthulu.models.openai import token_count, tool_call, tool_list
 from kthulu.protocol.errors import ModelError, UsageError
-from kthulu.protocol.messages import Json
+from kthulu.protocol.messages import Json, ToolDefinition
 from kthulu.protocol.model import ServerKind
 from kthulu.runtime import http
 from kthulu.runtime.http import Endpoint
@@ -138,9 +138,8 @@ async def find_servers(candidates: list[Endpoint]) -> list[Server]:
 async def _probe_template(to: Endpoint, model: ServedModel) -> ServedModel:
     """Check tool support by rendering a call: llama-server misjudges some, as GLM-5.3's."""
     parameters = {"type": "object", "properties": {"text": {"type": "string"}}}
-    tool = {"name": "kthulu_trial", "description": "", "parameters": parameters}
-    made = {"name": "kthulu_trial", "arguments": '{"text": "kthulu_argument"}'}
-    call = {"id": "kthulu123", "type": "function", "function": made}
+    offered = tool_list([ToolDefinition("kthulu_trial", "", parameters)])
+    call = tool_call("kthulu123", "kthulu_trial", {"text": "kthulu_argument"})
     messages = [
         {"role": "user", "content": "Hi"},
         {"role": "assistant", "content": "", "tool_calls": [call]},
@@ -148,8 +147,7 @@ async def _probe_template(to: Endpoint, model: ServedModel) -> ServedModel:
     ]
 
     async def rendered(count: int) -> str:
-        tools = [{"type": "function", "function": tool}]
-        asked = {"model": model.name, "messages": messages[:count], "tools": tools}
+        asked = {"model": model.name, "messages": messages[:count], "tools": offered}
         return str((await _get(to, f"{to.root}/apply-template", asked)).get("prompt") or "")
 
     opening, history = await asyncio.gather(rendered(1), rendered(3))

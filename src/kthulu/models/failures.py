@@ -102,9 +102,8 @@ def failure(url: str, detail: Any, status: int = 200) -> ModelError:
             return NeedsTokenError(f"{prefix}: {reason}. {cure}")
     elif status in (404, 405) or 300 <= status < 400:
         cure = "Check --base-url and --model."
-    return ModelError(
-        f"{prefix}: {reason}. {cure}", transient=status in (200, 408) or status >= 500
-    )
+    transient = status in (200, 408) or status >= 500
+    return ModelError(f"{prefix}: {reason}. {cure}", transient=transient)
 
 
 def _message(detail: Any) -> str:

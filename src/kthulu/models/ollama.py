@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 
 from kthulu.models import openai
-from kthulu.models.delta import Delta, token_count
+from kthulu.models.openai import Delta, token_count
 from kthulu.protocol.messages import Json, Message
 from kthulu.protocol.model import Profile, Request
 from kthulu.runtime.http import Endpoint
@@ -39,12 +39,7 @@ def payload(profile: Profile, request: Request, messages: Sequence[object] = ())
 
 
 def delta(frame: Json) -> Delta:
-    choice: Json = {"delta": message_to_openai(frame)}
-    chunk: Json = {"choices": [choice]}
-    if frame.get("done"):
-        choice["finish_reason"] = frame.get("done_reason") or "stop"
-        chunk["usage"] = usage_to_openai(frame)
-    result = openai.delta(chunk)
+    result = openai.delta(reply_to_openai(frame))
     # Calls arrive whole, so none may be taken for the continuation of an earlier frame's.
     result.calls = [call | {"index": object()} for call in result.calls]
     return result
@@ -99,19 +94,25 @@ def _message_from_openai(message: Json, names: dict[str, str]) -> Json:
     return result
 
 
-def message_to_openai(frame: Json, calls_before: int = 0) -> Json:
-    message = frame.get("message") or {}
-    result: Json = {"role": "assistant", "content": message.get("content") or ""}
-    if message.get("thinking"):
-        result["reasoning_content"] = message["thinking"]
+def reply_to_openai(frame: Json, key: str = "delta", calls_before: int = 0) -> Json:
+    """Translate a frame. `key` is "delta" in a stream, and "message" for a whole reply."""
+    message, calls = frame.get("message") or {}, []
     for index, call in enumerate(message.get("tool_calls") or (), calls_before):
         id, function = call.get("id") or f"call_{os.urandom(6).hex()}", call["function"]
         translated = openai.tool_call(id, function.get("name", ""), function.get("arguments") or {})
-        result.setdefault("tool_calls", []).append({"index": index} | translated)
-    return result
+        calls.append({"index": index} | translated)
+    result: Json = {"role": "assistant", "content": message.get("content") or ""}
+    result |= {"reasoning_content": message["thinking"]} if message.get("thinking") else {}
+    result |= {"tool_calls": calls} if calls else {}
+    choice = {"index": 0, key: result, "finish_reason": None}
+    if not frame.get("done"):
+        return {"choices": [choice]}
+    finish = "tool_calls" if calls or calls_before else "stop"
+    choice["finish_reason"] = "length" if frame.get("done_reason") == "length" else finish
+    return {"choices": [choice], "usage": _usage(frame)}
 
 
-def usage_to_openai(frame: Json) -> Json:
+def _usage(frame: Json) -> Json:
     read, wrote = token_count(frame.get("prompt_eval_count")), token_count(frame.get("eval_count"))
     usage: Json = {"prompt_tokens": read, "completion_tokens": wrote, "total_tokens": read + wrote}
     if cached := token_count(frame.get("prompt_eval_cached_count")):

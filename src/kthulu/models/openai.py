@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from kthulu.models import forms
-from kthulu.models.delta import Delta, token_count
 from kthulu.models.dialects.scanner import END_OF_THOUGHT
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.messages import Json, Message, ToolDefinition, Usage
@@ -22,6 +22,23 @@ _KEEP_REASONING = (
     (r"qwen3[._]6", {"preserve_thinking": True}),
     (r"glm", {"clear_thinking": False}),
 )
+
+
+class Delta(Struct):
+    """The part of a reply that one frame of a stream carries."""
+
+    text: str = ""
+    reasoning: str = ""
+    calls: list[Json] = field(default_factory=list)
+    finish: str = ""
+    usage: Usage | None = None
+    read: tuple[int, int] | None = None
+    """This is how many of the prompt's tokens the server has read, and their total."""
+
+
+def token_count(value: object) -> int:
+    """Return a server's token count, or 0 if it is implausible, since it is summed and stored."""
+    return int(value) if isinstance(value, int | float) and 0 < value < 1 << 31 else 0
 
 
 def url(to: Endpoint) -> str:
@@ -70,17 +87,10 @@ def payload(profile: Profile, request: Request, messages: Sequence[object] = ())
 
 
 def tool_list(tools: Sequence[ToolDefinition]) -> list[Json]:
-    return [
-        {
-            "type": "function",
-            "function": {
-                "name": t.name,
-                "description": t.description,
-                "parameters": t.input_schema,
-            },
-        }
-        for t in tools
-    ]
+    functions = (
+        {"name": t.name, "description": t.description, "parameters": t.input_schema} for t in tools
+    )
+    return [{"type": "function", "function": each} for each in functions]
 
 
 def tool_call(id: str, name: str, arguments: object) -> Json:

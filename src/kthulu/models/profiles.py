@@ -59,9 +59,8 @@ def profile_for(served: ServedModel, kind: ServerKind, url: str, own: ModelSetti
     weak = served.tools is False or size < MIN_NATIVE_PARAMETERS
     driver = own.driver or ("guided" if weak else "native")
     clues = (name, served.source.lower()) if driver == "native" else (name,)
-    family = next(
-        (f for clue in clues for f in _FAMILIES if re.search(f.pattern, clue)), Family("")
-    )
+    matches = (each for clue in clues for each in _FAMILIES if re.search(each.pattern, clue))
+    family = next(matches, Family(""))
     sampling = dict(family.sampling)
     if sampling and driver == "native" and kind in ("lmstudio", "ollama"):
         # LM Studio and older Ollamas default to 1.1, but an edit has to repeat code exactly.

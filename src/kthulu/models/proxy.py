@@ -76,7 +76,8 @@ async def _from_ollama(
     chunks: AsyncGenerator[bytes, None], body: Json
 ) -> AsyncGenerator[bytes, None]:
     streaming, calls = bool(body.get("stream")), 0
-    head = {
+    key = "delta" if streaming else "message"
+    head: Json = {
         "id": f"chatcmpl-{os.urandom(12).hex()}",
         "object": "chat.completion.chunk" if streaming else "chat.completion",
         "created": int(time.time()),
@@ -85,15 +86,8 @@ async def _from_ollama(
     async for frame in read_frames(chunks):
         if frame.get("error"):
             raise ModelError(f"Ollama failed: {frame['error']}. Check its log.", transient=True)
-        message = ollama.message_to_openai(frame, calls)
-        calls += len(message.get("tool_calls", ()))
-        choice: Json = {"index": 0, "finish_reason": None}
-        choice["delta" if streaming else "message"] = message
-        reply: Json = head | {"choices": [choice]}
-        if frame.get("done"):
-            cut_off = frame.get("done_reason") == "length"
-            choice["finish_reason"] = "length" if cut_off else "tool_calls" if calls else "stop"
-            reply["usage"] = ollama.usage_to_openai(frame)
+        reply = head | ollama.reply_to_openai(frame, key, calls)
+        calls += len(reply["choices"][0][key].get("tool_calls", ()))
         if streaming:
             yield b"data: %b\n\n" % encoded(reply) + b"data: [DONE]\n\n" * ("usage" in reply)
         else:

@@ -10,7 +10,7 @@ from kthulu.models.failures import SharedCacheFullError, UnparsedCallError
 from kthulu.protocol.errors import ModelBusyError, ModelError
 from kthulu.protocol.events import Retry
 from kthulu.protocol.messages import ToolCall
-from kthulu.protocol.model import Chunk, Model, Profile, Reply, Request
+from kthulu.protocol.model import Chunk, Model, Reply, Request
 
 UNPARSED = (
     "The call was not run: the server could not read it ({}). Send it again, to a listed tool, "
@@ -47,10 +47,7 @@ class RetryPolicy:
 class Retrying:
     def __init__(self, inner: Model, limits: ServerSettings) -> None:
         self._inner, self._limits = inner, limits
-
-    @property
-    def profile(self) -> Profile:
-        return self._inner.profile
+        self.profile = inner.profile
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         retries, unparsed = RetryPolicy(self._limits), 0

@@ -4,6 +4,7 @@ A new field needs a default, so that old logs still open. Any other change to a 
 raises its `v` and needs a migration in the log reader.
 """
 
+from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from msgspec import Struct, field
@@ -213,6 +214,10 @@ class Approval(Event, frozen=True, tag="approval"):
     always: bool = False
     reason: str = ""
     by: Literal["user", "flag", "nobody"] = "user"
+
+
+Emit = Callable[[Event], object]
+Ask = Callable[[ApprovalRequest], Awaitable[Approval]]
 
 
 # While the user waits.

@@ -12,7 +12,7 @@ from contextlib import suppress
 from kthulu.config import extras
 from kthulu.config.home import home, private_folder
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.events import Notice
+from kthulu.protocol.events import Ask, Emit, Notice
 from kthulu.runtime import locks
 from kthulu.runtime.children import python_module, spawn
 from kthulu.runtime.sockets import LOOPBACK, listen
@@ -29,7 +29,7 @@ class SharedService:
         self._path = home() / "voice" / "sessions.lock"
         self._share: int | None = None
 
-    async def join(self, emit: local.Emit, ask: local.Ask) -> local.ServiceState:
+    async def join(self, emit: Emit, ask: Ask) -> local.ServiceState:
         private_folder(self._path.parent)
         while self._share is None:
             self._share = locks.take(self._path, shared=True)
@@ -49,7 +49,7 @@ class SharedService:
                 os.close(exclusive)
 
 
-async def ensure_service(emit: local.Emit, ask: local.Ask) -> local.ServiceState:
+async def ensure_service(emit: Emit, ask: Ask) -> local.ServiceState:
     """Return the running service, or start one after asking to download its models."""
     if service := local.running():
         return service

@@ -61,6 +61,9 @@ async def test_the_official_client(server, upstream):
         picture = [{"type": "image_url", "image_url": {"url": f"{server.url}/picture.png"}}]
         with pytest.raises(openai.BadRequestError, match="fetches nothing"):
             await create(model=MODEL, messages=[{"role": "user", "content": picture}])
+        for wrong in (5, [], ["text"]):
+            with pytest.raises(openai.BadRequestError, match="must be a list of objects"):
+                await create(model=MODEL, messages=HELLO, extra_body={"messages": wrong})
     async with await boss.client() as http:
         assert (
             f'requests_total{{model="{MODEL}",status="200"}} 2' in (await http.get("/metrics")).text

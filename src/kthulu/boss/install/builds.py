@@ -104,14 +104,11 @@ def toolkit(backend: str) -> str | None:
 def _prebuilt(backend: str) -> Build:
     glibc, archives = PREBUILT[installed.system(), backend]
     record = Record(backend, RELEASE, False, installed.system(), glibc)
-    unmet_requirement = record.mismatch() and f"It {record.mismatch()}."
-    if backend == "cuda":
-        needed = 13 if record.system.endswith("aarch64") else 12
-        if _driver_cuda_version() < needed:
-            unmet_requirement = (
-                f"It needs an NVIDIA driver for CUDA {needed} or later. Install one."
-            )
-    return Build(record, archives, unmet_requirement)
+    unmet = record.mismatch() and f"It {record.mismatch()}."
+    needed = 13 if record.system.endswith("aarch64") else 12
+    if backend == "cuda" and _driver_cuda_version() < needed:
+        unmet = f"It needs an NVIDIA driver for CUDA {needed} or later. Install one."
+    return Build(record, archives, unmet)
 
 
 def _from_source(backend: str, machine: Machine) -> Build:

@@ -3,7 +3,6 @@
 import html
 import os
 import re
-from collections.abc import Callable
 from contextlib import aclosing
 from pathlib import Path
 from urllib.parse import urljoin
@@ -16,7 +15,7 @@ from kthulu.boss.install import builds
 from kthulu.boss.install.builds import Archive
 from kthulu.boss.library.hub import File, Hub
 from kthulu.protocol.errors import KthuluError
-from kthulu.protocol.events import Event
+from kthulu.protocol.events import Emit
 from kthulu.protocol.text import one_line
 
 MIRROR = "KTHULU_ENGINE_MIRROR"
@@ -29,7 +28,7 @@ def origin(archive: Archive) -> str:
     return re.sub(r"^\w+://([^/]*@)?([^/?]*).*", r"\2", _base(archive))
 
 
-async def fetch(archive: Archive, folder: Path, emit: Callable[[Event], object]) -> Path:
+async def fetch(archive: Archive, folder: Path, emit: Emit) -> Path:
     """Download an archive, resuming if possible, and check it against the pinned checksum."""
     listed = {"path": archive.name, "size": archive.size, "lfs": {"oid": archive.sha256}}
     async with aclosing(_Downloader(archive)) as downloader:
@@ -57,17 +56,15 @@ class _Downloader(Hub):
         self._check(page)
         if link := re.search(rf"""href=["']([^"'#]*{re.escape(name)}[^"'#]*)""", page.text):
             return urljoin(str(page.url), html.unescape(link[1]))
-        raise KthuluError(f"{origin(self._archive)} does not list {name}. {_cure(self._archive)}")
+        raise KthuluError(f"{self._origin} does not list {name}. {_cure(self._archive)}")
 
     def _check(self, response: httpx2.Response) -> None:
         status = one_line(f"{response.status_code} {response.reason_phrase}", 60)
         if response.is_server_error:  # it is tried again
             raise httpx2.HTTPError(status)
         if not response.is_success:
-            archive = self._archive
-            raise KthuluError(
-                f"{origin(archive)} refused {archive.name} ({status}). {_cure(archive)}"
-            )
+            name, cure = self._archive.name, _cure(self._archive)
+            raise KthuluError(f"{self._origin} refused {name} ({status}). {cure}")
 
 
 def _base(archive: Archive) -> str:

@@ -19,12 +19,11 @@ from kthulu.boss.install.builds import Build
 from kthulu.boss.install.unpack import Unpacker
 from kthulu.config.home import home, private_folder, write_private
 from kthulu.protocol.errors import KthuluError
-from kthulu.protocol.events import Event, Notice, Progress
+from kthulu.protocol.events import Emit, Notice, Progress
 from kthulu.protocol.text import size
 from kthulu.runtime import locks
 
 COMPILE_SPACE = GIB
-Emit = Callable[[Event], object]
 
 
 class DeclinedError(KthuluError):
@@ -42,19 +41,15 @@ def question(build: Build) -> str:
 
 
 async def install(
-    builds: Sequence[Build],
-    machine: Machine,
-    emit: Emit,
-    confirm: Callable[[str], Awaitable[bool]],
+    builds: Sequence[Build], machine: Machine, emit: Emit, confirm: Callable[[str], Awaitable[bool]]
 ) -> Record:
     """Install the first build that works, unless one of them is installed and works."""
     async with _install_lock(emit):
         existing = installed.record()
         if existing and any(existing == each.record for each in builds):
             with suppress(KthuluError), _work_folder() as work:
-                await smoke_test.check(
-                    installed.path(), existing.backend, machine, work, _log(existing, "test"), emit
-                )
+                log = _log(existing, "test")
+                await smoke_test.check(installed.path(), existing.backend, machine, work, log, emit)
                 return existing
         failures = []
         for build in _without_downgrades(builds, existing):

@@ -6,7 +6,6 @@ The model is made on the spot and weighs 1 MB, so the test needs no download and
 import asyncio
 import re
 import string
-from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from kthulu.boss.engines.process import ServerProcess
 from kthulu.boss.hardware import Machine
 from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import KthuluError
-from kthulu.protocol.events import Event, Progress
+from kthulu.protocol.events import Emit, Progress
 
 PROMPT, ANSWER = f"{string.ascii_uppercase * 2}a", "bcdefghijklm"
 """The prompt is long enough for the code that reads in batches."""
@@ -39,30 +38,23 @@ _DRIVER_CURES = {
 
 
 async def check(
-    server: Path,
-    backend: str,
-    machine: Machine,
-    work: Path,
-    log: Path,
-    emit: Callable[[Event], object],
+    server: Path, backend: str, machine: Machine, work: Path, log: Path, emit: Emit
 ) -> None:
     """Raise unless the server answers correctly and, if it is a GPU build, uses the GPU."""
     emit(testing := Progress("Testing the engine"))
     on_gpu, model = backend != "cpu", work / "test.gguf"
     await asyncio.to_thread(write_model, model)
     settings = EngineSettings(gpu_layers=99 if on_gpu else 0)
-    launch = Launch(
-        "a test model", str(model), 512, flash=on_gpu, program=str(server), settings=settings
-    )
+    name = "a test model"
+    launch = Launch(name, str(model), 512, flash=on_gpu, program=str(server), settings=settings)
     async with AsyncExitStack() as stack:
         variables = {"LLAMA_ARG_LOG_VERBOSITY": "5"}
         if on_gpu and machine.gpus and local.running():  # its models may fill the GPU
             wanted = lease(LEASE_MIB, holder="engine test", on_wait=lambda s: emit(Progress(s)))
             variables |= (await stack.enter_async_context(wanted)).environment
             emit(testing)
-        config = program.ServerConfig(
-            launch, min(machine.cores, 2), 0, str(work), variables=variables
-        )
+        threads = min(machine.cores, 2)
+        config = program.ServerConfig(launch, threads, 0, str(work), variables=variables)
         answer = await _generate(ServerProcess(config, work, log), log)
     if answer != ANSWER:
         raise KthuluError(f"It computes wrongly: {answer!r} in place of {ANSWER!r}. See {log}.")
@@ -70,9 +62,8 @@ async def check(
         holds = rf"{_DEVICES[backend]}\d+\S* +model buffer size"
         used = re.search(holds, log.read_text("utf-8", "replace"))
         # Vulkan may have found only the processor's own graphics.
-        if not used or (
-            machine.gpus and not await asyncio.to_thread(program.usable, str(server), machine)
-        ):
+        sees_card = await asyncio.to_thread(program.usable, str(server), machine)
+        if not used or (machine.gpus and not sees_card):
             gpu = machine.gpus[0].name if machine.gpus else "any GPU"
             raise KthuluError(f"It runs, but not on {gpu}. {_DRIVER_CURES[backend]} See {log}.")
 

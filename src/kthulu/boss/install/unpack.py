@@ -4,14 +4,14 @@ import asyncio
 import os
 import re
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from kthulu.boss import hardware
 from kthulu.boss.engines.installed import PROGRAM, SOURCE_RELEASE
 from kthulu.boss.install import builds
 from kthulu.protocol.errors import KthuluError
-from kthulu.protocol.events import Event, Progress
+from kthulu.protocol.events import Emit, Progress
 from kthulu.protocol.text import one_line
 from kthulu.runtime import children, processes, programs
 
@@ -31,7 +31,7 @@ _CURES = {
 
 
 class Unpacker:
-    def __init__(self, log: Path, emit: Callable[[Event], object]) -> None:
+    def __init__(self, log: Path, emit: Emit) -> None:
         self._log, self._emit = log, emit
 
     async def extract(self, archive: Path, target: Path, inner: str = "") -> None:

@@ -63,9 +63,8 @@ def convert(name: Name, folder: Path, target: Path) -> Generator[tuple[int, int]
         tensors = list(_tensors(folder, config, Kind[name.quant]))
         for tensor in tensors:
             shape = gguf.quant_shape_to_byte_shape(tensor.values.shape, tensor.kind)
-            writer.add_tensor_info(
-                tensor.name, shape, np.dtype(np.uint8), math.prod(shape), tensor.kind
-            )
+            size = math.prod(shape)
+            writer.add_tensor_info(tensor.name, shape, np.dtype(np.uint8), size, tensor.kind)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()

@@ -17,12 +17,13 @@ from msgspec import Struct
 from kthulu.boss.library.hub_config import endpoint, token
 from kthulu.config.home import private_folder
 from kthulu.protocol.errors import KthuluError
-from kthulu.protocol.events import Event, Progress
+from kthulu.protocol.events import Emit, Progress
 from kthulu.protocol.text import one_line, size
 from kthulu.protocol.version import VERSION
 
 MAX_ATTEMPTS = 4
 """A download gives up after this many attempts in a row without a new byte."""
+_OnProgress = Callable[[int], object]
 
 
 class HubRefusedError(KthuluError):
@@ -71,12 +72,7 @@ class Hub:
         return {file.path: file for file in safe if file.type == "file"}
 
     async def fetch(
-        self,
-        name: str,
-        files: Sequence[File],
-        folder: Path,
-        emit: Callable[[Event], object],
-        copies: int = 1,
+        self, name: str, files: Sequence[File], folder: Path, emit: Emit, copies: int = 1
     ) -> None:
         """Download files, showing progress. The disk needs room for `copies` of them."""
         total, done, last_report = sum(file.size for file in files), 0, 0.0
@@ -99,9 +95,7 @@ class Hub:
             await self.download(file, target, on_progress)
             done += file.size
 
-    async def download(
-        self, file: File, target: Path, on_progress: Callable[[int], object]
-    ) -> None:
+    async def download(self, file: File, target: Path, on_progress: _OnProgress) -> None:
         """Download one file, and tell `on_progress` how many of its bytes are on disk."""
         if target.exists() and target.stat().st_size == file.size:
             return
@@ -129,9 +123,7 @@ class Hub:
     async def _url_of(self, file: File) -> str:
         return f"{endpoint()}/{self._repository}/resolve/main/{quote(file.path)}"
 
-    async def _append(
-        self, file: File, partial: Path, on_progress: Callable[[int], object]
-    ) -> None:
+    async def _append(self, file: File, partial: Path, on_progress: _OnProgress) -> None:
         have = partial.stat().st_size
         headers = {"Range": f"bytes={have}-"} if have else {}
         async with self._get(await self._url_of(file), headers) as response:

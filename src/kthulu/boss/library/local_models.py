@@ -3,6 +3,7 @@
 import hashlib
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -46,12 +47,10 @@ def folder_for(name: Name) -> Path:
 def list_all() -> list[LocalModel]:
     found = []
     for path in sorted((home() / "models").glob("*/model.json")):
-        try:
+        with suppress(OSError, msgspec.DecodeError):
             model = msgspec.json.decode(path.read_bytes(), type=LocalModel)
-        except (OSError, msgspec.DecodeError):
-            continue
-        if all(part.is_file() for part in parts_of(model.path)):
-            found.append(model)
+            if all(part.is_file() for part in parts_of(model.path)):
+                found.append(model)
     return found
 
 

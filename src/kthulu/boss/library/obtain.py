@@ -3,8 +3,8 @@
 import asyncio
 import re
 import shutil
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, aclosing, closing, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ from kthulu.boss.library.local_models import LocalModel
 from kthulu.boss.library.names import Name, gguf_files, parse, parts_of, quant_of
 from kthulu.config.home import private_folder
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.events import Approval, ApprovalRequest, Event, Notice, Progress
+from kthulu.protocol.events import ApprovalRequest, Ask, Emit, Notice, Progress
 from kthulu.runtime import locks
 
 if TYPE_CHECKING:
@@ -30,11 +30,7 @@ _INDEX = "model.safetensors.index.json"
 
 
 class Library:
-    def __init__(
-        self,
-        emit: Callable[[Event], object],
-        ask: Callable[[ApprovalRequest], Awaitable[Approval]],
-    ) -> None:
+    def __init__(self, emit: Emit, ask: Ask) -> None:
         self._emit, self._ask = emit, ask
 
     async def obtain(self, name: Name) -> Path:
@@ -44,10 +40,7 @@ class Library:
             return found[0].path
         if model := await self._from_cache(name):
             return model.path
-        await self._confirm_download(name)
-        from kthulu.boss.library.hub import Hub
-
-        async with aclosing(Hub(name.source)) as hub:
+        async with self._open_hub(name) as hub:
             return (await self._download(name, hub)).path
 
     async def best_for(self, machine: Machine) -> tuple[Name, Path]:
@@ -70,10 +63,7 @@ class Library:
             if _has_all_weights(folder):
                 await validate(folder)
                 return folder
-        await self._confirm_download(name)
-        from kthulu.boss.library.hub import Hub
-
-        async with aclosing(Hub(source)) as hub, self._lock(name):
+        async with self._open_hub(name) as hub, self._lock(name):
             files = await hub.files()
             weights = [path for path in files if re.fullmatch(r"model[^/]*\.safetensors", path)]
             if not weights:
@@ -115,7 +105,8 @@ class Library:
                     return found[0] if found else await self._convert(name, folder)
         return None
 
-    async def _confirm_download(self, name: Name) -> None:
+    @asynccontextmanager
+    async def _open_hub(self, name: Name) -> AsyncIterator["Hub"]:
         if hub_config.offline():
             raise KthuluError(f"{name} is not downloaded, and HF_HUB_OFFLINE is set. Unset it.")
         entry = entry_for(str(name))
@@ -127,6 +118,10 @@ class Library:
                 f"{name} is not downloaded{about}. Add --yes to download it, or name another "
                 "model with --model or a server with --base-url."
             )
+        from kthulu.boss.library.hub import Hub
+
+        async with aclosing(Hub(name.source)) as hub:
+            yield hub
 
     async def _download(self, name: Name, hub: "Hub") -> LocalModel:
         files = await hub.files()

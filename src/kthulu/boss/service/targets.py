@@ -1,7 +1,6 @@
 """What a model's name means to the boss. A name never leads to a path or a download of its own."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -32,9 +31,13 @@ def resolve(settings: Settings, join: Join) -> Target:
     if not join.path:
         if replicas := tuple(each for each in boss.upstreams if each.model.lower() == wanted):
             return replicas
-        named = [each for key, each in boss.models.items() if key.lower() == wanted]
-        if named:
+        if named := [each for key, each in boss.models.items() if key.lower() == wanted]:
             name, path = _configured(named[0].model)
+            if not os.path.isfile(path):
+                raise UsageError(
+                    f"{named[0].model}, named under [boss.models], is neither a GGUF file nor "
+                    "downloaded. Correct it, or get it with `kthulu models pull`."
+                )
             adapter = adapter or _adapter(named[0].adapter)
         elif stored := _downloaded(wanted):
             name, path = stored
@@ -46,9 +49,7 @@ def resolve(settings: Settings, join: Join) -> Target:
     elif adapter == deployed.NONE:
         adapter = ""
     # All that may be asked for are loaded, so that switching takes no restart.
-    others = (
-        _file(each.adapter) for each in boss.models.values() if _is_same_file(each.model, path)
-    )
+    others = (_file(m.adapter) for m in boss.models.values() if _configured(m.model)[1] == path)
     adapters = tuple(filter(None, {adapter, *filter(os.path.isfile, others)}))
     engine = join.engine or settings.engine
     engine = replace(engine, program=locate.find(engine))
@@ -64,11 +65,10 @@ def unknown(settings: Settings, name: str) -> HttpError:
 
 def loaded_as(settings: Settings, name: str) -> str:
     """Return the file of an engine's model, which has many names, or an upstream's one name."""
-    with suppress(UsageError):
-        named = settings.boss.models.get(name)
-        if not any(each.model == name for each in settings.boss.upstreams):
-            return str(_configured(named.model if named else name)[1])
-    return name
+    if any(each.model == name for each in settings.boss.upstreams):
+        return name
+    named = settings.boss.models.get(name)
+    return str(_configured(named.model if named else name)[1])
 
 
 def _downloaded(wanted: str) -> tuple[str, Path] | None:
@@ -79,21 +79,9 @@ def _downloaded(wanted: str) -> tuple[str, Path] | None:
 
 
 def _configured(model: str) -> tuple[str, Path]:
-    if stored := _downloaded(model) or _downloaded(_file(model)):
-        return stored
-    if os.path.isfile(path := _file(model)):
-        return path, names.parts_of(Path(path))[0]
-    raise UsageError(
-        f"{model}, named under [boss.models], is neither a GGUF file nor downloaded. "
-        "Correct it, or get it with `kthulu models pull`."
-    )
-
-
-def _is_same_file(model: str, path: Path) -> bool:
-    try:
-        return _configured(model)[1] == path
-    except UsageError:
-        return False
+    """Return the name and the file, which may be missing, of a model in the settings."""
+    file = _file(model)
+    return _downloaded(model) or _downloaded(file) or (file, names.parts_of(Path(file))[0])
 
 
 def _adapter(written: str) -> str:

@@ -9,25 +9,21 @@ from kthulu.models import forms
 from kthulu.models.dialects.lenient import sole_value
 from kthulu.models.dialects.reply_parser import ReplyParser
 from kthulu.protocol.events import Progress, Thinking, Token
-from kthulu.protocol.model import Chunk, Model, Profile, Reply, Request
+from kthulu.protocol.model import Chunk, Model, Reply, Request
 
 
 class Dialects:
     def __init__(self, inner: Model, is_tool: Callable[[str], bool]) -> None:
         """`is_tool` says whether a name means one of the session's tools."""
         self._inner, self._is_tool = inner, is_tool
-
-    @property
-    def profile(self) -> Profile:
-        return self._inner.profile
+        self.profile = inner.profile
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         parser, held = ReplyParser(self._is_tool), 0
         in_json = forms.method(self.profile, request) == "schema"  # read only once it is whole
         # The rest of a prefilled reply is code, whose leading whitespace counts.
-        is_prefilled = not request.tools and any(
-            m.role == "assistant" for m in request.messages[-1:]
-        )
+        ends_in_reply = any(each.role == "assistant" for each in request.messages[-1:])
+        is_prefilled = ends_in_reply and not request.tools
         async with aclosing(self._inner.stream(request)) as stream:
             async for chunk in stream:
                 chunks: list[Chunk] = []

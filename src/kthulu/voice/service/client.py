@@ -9,12 +9,11 @@ from websockets.exceptions import WebSocketException
 
 from kthulu.config import extras
 from kthulu.protocol.errors import KthuluError
-from kthulu.protocol.events import Progress
+from kthulu.protocol.events import Ask, Emit, Progress
 from kthulu.runtime.sockets import LOOPBACK, listen
 from kthulu.voice import wire
 from kthulu.voice.service import local
 from kthulu.voice.service.engines import PAUSED
-from kthulu.voice.service.local import Ask, Emit
 
 FRAME = 1 << 16
 

@@ -1,6 +1,5 @@
 """Holds the state, token and settings of this KTHULU_HOME's speech service."""
 
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import msgspec
@@ -8,15 +7,11 @@ import msgspec
 from kthulu.config.home import home
 from kthulu.config.load import read_file
 from kthulu.config.settings import VoiceSettings
-from kthulu.protocol.events import Approval, ApprovalRequest, Event
 from kthulu.runtime.daemon import Daemon, DaemonState
 from kthulu.runtime.tokens import token_from
 
 TOKEN_VARIABLE = "KTHULU_VOICE_TOKEN"
 SHUTDOWN_SECONDS = 30
-
-Emit = Callable[[Event], object]
-Ask = Callable[[ApprovalRequest], Awaitable[Approval]]
 
 
 class ServiceState(DaemonState, frozen=True):

@@ -20,11 +20,11 @@ from kthulu.config import extras
 from kthulu.config.home import home
 from kthulu.config.settings import VoiceSettings
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.events import ApprovalRequest, Progress
+from kthulu.protocol.events import ApprovalRequest, Ask, Emit, Progress
 from kthulu.protocol.text import one_line
 from kthulu.runtime import locks
 from kthulu.runtime.children import python_module, spawn
-from kthulu.voice.service.local import Ask, Emit, folder
+from kthulu.voice.service.local import folder
 
 FOR_GPU = "openai/whisper-large-v3-turbo"
 FOR_CPU, FOR_FEW_CORES = "openai/whisper-small", "openai/whisper-base"
