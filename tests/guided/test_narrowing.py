@@ -116,6 +116,11 @@ async def test_a_fix_is_found_in_a_copy_and_then_made_as_a_call(run, project, co
     assert (project / "calc.py").read_text() == files["calc.py"].replace("-", "+")
 
 
+async def test_no_edit_is_offered_for_tests_that_do_not_fail(run):
+    ran = await run("Fix the half test", action("fix_tests"))
+    assert not any(form.allowed for form in ran.of(events.ReplyForm))
+
+
 async def test_a_held_call_has_a_token_limit(run, server):
     await run("half is wrong", action("edit"), define("calc.py", TRIPLE))
     assert server.requests[0]["max_tokens"] < 1000

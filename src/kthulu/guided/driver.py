@@ -17,7 +17,7 @@ from kthulu.guided import code, intent
 from kthulu.guided.asker import Asker
 from kthulu.guided.changes import Changes
 from kthulu.guided.listing import open_project
-from kthulu.guided.plan import Plan, plan
+from kthulu.guided.plan import Plan, has_nothing_to_fix, plan
 from kthulu.guided.project import Piece, Project
 from kthulu.guided.questions import UNUSABLE
 from kthulu.guided.repair import find_fix
@@ -135,8 +135,7 @@ class GuidedModel:
                 return project, planned
         project = open_project(self._guard)
         planned = plan(task, project)
-        spelled_out = any(task.has_identifier(piece.name) for piece in planned.pieces)
-        if task.action == "fix_checks" and not (task.failures or spelled_out):
+        if has_nothing_to_fix(task, planned):
             raise ModelError(
                 "Nothing was changed, since no check was seen to fail. Name the function and what "
                 "is wrong with it, or name the test command in verify.commands."

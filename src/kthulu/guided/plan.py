@@ -81,6 +81,12 @@ def plan(task: Task, project: Project) -> Plan:
     return special or _edit(task, targets, scored)
 
 
+def has_nothing_to_fix(task: Task, plan: Plan) -> bool:
+    """Whether the task is to fix checks, though none fails and the prompt names no code."""
+    names_code = any(task.has_identifier(piece.name) for piece in plan.pieces)
+    return task.action == "fix_checks" and not (task.failures or names_code)
+
+
 def _target_names(task: Task, project: Project) -> list[str]:
     words = (word for word in task.targets if not files_called(word, project.files))
     return list(dict.fromkeys(name for w in words if w[:1] != "-" for name in WORD.findall(w)))

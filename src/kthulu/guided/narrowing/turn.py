@@ -10,7 +10,7 @@ from kthulu.guided.asker import Asker
 from kthulu.guided.listing import open_project
 from kthulu.guided.narrowing import calls
 from kthulu.guided.narrowing.excerpts import Excerpt, excerpts
-from kthulu.guided.plan import Plan, plan
+from kthulu.guided.plan import Plan, has_nothing_to_fix, plan
 from kthulu.guided.project import Project
 from kthulu.guided.repair import Fix, find_fix
 from kthulu.guided.task import Task, current_task
@@ -58,7 +58,8 @@ class NarrowedTurn:
         """Holds the next reply to the calls that make sense now."""
         task, request = current_task(context.state.standing()), context.state.request()
         wants_work = task.action == "command" or (task.intent and task.intent.change_owed)
-        if not wants_work or any(result.refused for _, result in task.done):
+        was_refused = any(result.refused for _, result in task.done)
+        if not wants_work or was_refused or has_nothing_to_fix(task, self.plan):
             return
         tools = {tool.name: tool for tool in request.tools}
         allowed, owed = await asyncio.to_thread(self._allowed, task, tools)
