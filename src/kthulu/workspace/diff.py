@@ -13,9 +13,9 @@ CONTEXT = 3
 def unified_diff(name: str, before: str, after: str) -> str:
     """Return a diff for display, cut short if it is very long."""
     diff = well_formed(unified(f"a/{name}", f"b/{name}", before, after))
-    return (
-        diff if len(diff) <= MAX_DIFF_LENGTH else diff[:MAX_DIFF_LENGTH] + "\n… (diff cut short)\n"
-    )
+    if len(diff) > MAX_DIFF_LENGTH:
+        return diff[:MAX_DIFF_LENGTH] + "\n… (diff cut short)\n"
+    return diff
 
 
 def unified(old_name: str, new_name: str, before: str, after: str) -> str:

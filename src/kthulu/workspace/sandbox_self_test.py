@@ -61,7 +61,7 @@ async def _findings(workspace: Workspace, outside: Path) -> list[tuple[bool, str
     text = "Commands write only in the project, a private temporary folder and private caches"
     found.append(either(held, text, "Commands can write outside the project"))
     held = not await works("echo > .git/hooks/pre-commit")
-    sandbox.restore(go_on=False)
+    sandbox.restore(keep_watching=False)
     then = "" if hook.exists() else "; a change is put back when the command ends"
     then += "" if sandbox.backend.name == "bubblewrap" else ". Install bubblewrap"
     what = "Git's hooks and config and the agent's settings are"

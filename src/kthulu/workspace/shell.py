@@ -80,7 +80,7 @@ class Shell:
         if self._starting is None or (self._starting.done() and self._starting.exception()):
             from kthulu.workspace.sandbox.sandbox import Sandbox
 
-            self._watch()
+            self._start_watchdog()
             remove_tree(str(self._scratch))  # of an attempt that failed
             own_ports = partial(processes.listening_ports, self.mark)
             make = asyncio.to_thread(Sandbox, self._guard, self._scratch, own_ports)
@@ -174,8 +174,8 @@ class Shell:
 
     def restore(self, *, last: bool = False) -> list[str]:
         """Put back and name the protected files that changed. Jobs are watched until `last`."""
-        go_on = not last and any(job.active for job in self._live)
-        return self.current_sandbox.restore(go_on=go_on) if self.current_sandbox else []
+        is_busy = not last and any(job.active for job in self._live)
+        return self.current_sandbox.restore(keep_watching=is_busy) if self.current_sandbox else []
 
     def restore_note(self) -> str:
         """Restore the protected files that changed, and return a note that tells the model."""
@@ -186,7 +186,7 @@ class Shell:
         return [job for job in tuple(self.jobs.values()) if job.may_write]
 
     def refresh(self) -> None:
-        """Forget the sessions that are over, since their numbers may be given to strangers."""
+        """Forget the process sessions that have ended, since their ids may be reused."""
         self._live = [job for job in self._live if job.active]
         self._piped = [process for process in self._piped if process.returncode is None]
         if self._watchdog:
@@ -233,7 +233,7 @@ class Shell:
         streams: Mapping[str, Any],
     ) -> asyncio.subprocess.Process:
         """Start a process in its own session, where it has no terminal to ask for a password on."""
-        self._watch()
+        self._start_watchdog()
         variables = {**variables, processes.MARK_VARIABLE: mark, "PWD": str(self._guard.root)}
         if outside or not self.confined:
             self.restore(last=True)  # what this one changes is allowed
@@ -251,6 +251,6 @@ class Shell:
             *command, cwd=self._guard.root, env=env, start_new_session=True, **streams
         )
 
-    def _watch(self) -> None:
+    def _start_watchdog(self) -> None:
         if self._watchdog is None:
             self._watchdog = Watchdog(self.mark, processes.GRACE_SECONDS, self._scratch)

@@ -20,10 +20,15 @@ from kthulu.tools.web.chromium import find_chromium, missing_message
 from kthulu.tools.web.connection_gate import ConnectionGate
 from kthulu.tools.web.hosts import HostPolicy, approval_detail, parse_url
 from kthulu.tools.web.page_actions import act
-from kthulu.tools.web.snapshot import compact
 from kthulu.tools.web.window import BrowserWindow
 
 _REQUIRED_ARGUMENT = {"navigate": "url", "click": "ref", "type": "ref", "press": "text"}
+_NOISE = re.compile(r" \[(?:active|cursor=pointer)\]")
+_REF = re.compile(r" \[ref=\w+\]")
+_ONLY_READ = re.compile(
+    r"(?:generic|paragraph|heading|list|listitem|table|rowgroup|row|cell|columnheader|main|banner"
+    r"|navigation|contentinfo|separator|code|strong|emphasis|article|region|term|definition)\b"
+)
 
 
 class BrowserSession:
@@ -112,7 +117,7 @@ class BrowserSession:
                 head = [f"Page: {await page.title()} ({window.shown(page.url)})"]
                 if call.action == "screenshot":
                     return await self._screenshot(page, head + window.take_reports(), context)
-                snapshot = compact(await _snapshot(page))
+                snapshot = _compact(await _snapshot(page))
         except TimeoutError:
             await self.close()  # a script that never ends would hang every later call
             problem = f"No answer in {seconds:g} s, so the browser was closed."
@@ -143,6 +148,28 @@ async def _snapshot(page: pw.Page) -> str:
             return await page.aria_snapshot(mode="ai", timeout=milliseconds)
         except pw.TimeoutError:
             milliseconds *= 4
+
+
+def _compact(snapshot: str) -> str:
+    """Drop wrapper elements, and the refs of plain text, which can be named by its words."""
+    lines, kept = list[str](), list[int]()
+    for line in snapshot.splitlines():
+        depth, text = len(line) - len(line.lstrip()), line.strip().removeprefix("- ")
+        while kept and kept[-1] >= depth:
+            kept.pop()
+        if _ONLY_READ.match(text) and "[cursor=pointer]" not in text:
+            text = _REF.sub("", text, count=1)
+        text = _NOISE.sub("", text).removesuffix(":")
+        if text in ("generic", "rowgroup", "paragraph", '/url: "#"'):
+            continue
+        if text.startswith("/baseURI: "):
+            continue
+        if text.startswith("/url: ") and lines:
+            lines[-1] += f" -> {one_line(text[6:], 80)}"
+            continue
+        lines.append(" " * len(kept) + re.sub(r"^(?:generic|text|paragraph): ", "", text))
+        kept.append(depth)
+    return "\n".join(lines)
 
 
 def _reason(error: Exception) -> str:

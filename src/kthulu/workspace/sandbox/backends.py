@@ -1,4 +1,4 @@
-"""The ways to confine a command, best first. Each is tried before it is believed."""
+"""The ways to confine a command, best first. Each is tested before it is used."""
 
 import json
 import os
@@ -95,9 +95,9 @@ def choose(caches: Caches, layout: Layout) -> tuple[Backend | None, list[str]]:
     return None, reasons or [f"there is none for {sys.platform}"]
 
 
-def _try(before: list[str]) -> None:
+def _try(prefix: list[str]) -> None:
     done = subprocess.run(
-        [*before, "/bin/sh", "-c", "exit 42"],
+        [*prefix, "/bin/sh", "-c", "exit 42"],
         cwd="/",
         stdin=subprocess.DEVNULL,
         capture_output=True,

@@ -70,7 +70,7 @@ class Sandbox:
         spaces, network = self.backend.namespaces, self.settings.network
         if spaces and not network and self.ports is None:
             self.ports = PortForwarder(spaces, self.settings.ports)
-        before = await asyncio.to_thread(self._prepare, self.backend, read_only, git)
+        prefix = await asyncio.to_thread(self._prepare, self.backend, read_only, git)
         mounted = self.backend.name == "bubblewrap"
         environment = harmless_variables(os.environ, self.settings.variables)
         environment |= self._caches.variables(self.backend.overlays, network=network)
@@ -78,17 +78,17 @@ class Sandbox:
         environment |= dict.fromkeys(("TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR"), temporary)
         if os.getuid() == 0:  # root's tar wants to give files away, and has lost that right
             environment.setdefault("TAR_OPTIONS", "--no-same-owner")
-        return [*before, *command], environment | dict(variables)
+        return [*prefix, *command], environment | dict(variables)
 
-    def restore(self, *, go_on: bool) -> list[str]:
-        """Put back the protected files that commands changed. Without `go_on`, stop watching."""
-        watch, self._watch = self._watch, self._watch if go_on else None
+    def restore(self, *, keep_watching: bool) -> list[str]:
+        """Put back the protected files that commands changed, and describe each."""
+        watch, self._watch = self._watch, self._watch if keep_watching else None
         done = watch.restore() if watch else []
         self.restored += done
         return list(map(str, done))
 
     def keep(self, files: Sequence[RestoredFile]) -> None:
-        """Let the commands' versions stand after all."""
+        """Bring back the commands' versions of restored files, once the user has approved them."""
         for each in files:
             reinstate(each)
             if self._watch:

@@ -21,8 +21,8 @@ class WorktreeGuard(Guard):
 
     def readable(self, written: str) -> Path:
         path = super().readable(written)
-        lent = any(map(path.is_relative_to, self._packages))
-        return self._checkout.readable(str(path)) if lent else path
+        is_linked = any(map(path.is_relative_to, self._packages))
+        return self._checkout.readable(str(path)) if is_linked else path
 
     def withholds(self, name: str) -> bool:
         return super().withholds(name) or (

@@ -26,7 +26,7 @@ class Merge:
         self._top, self._contents = top, worktree.contents
         self.work, inner = self._work(worktree)
         """The worktree's changes, by the paths that they would go to."""
-        # To take back the step from its files to their base is to make that step, three ways.
+        # Reverting the opposite of each change applies it, with undo's three-way merge.
         backwards = [Change(each.path, each.after, each.before) for each in self.work]
         plan = revert.plan(self._contents, backwards, self._contents.look, force)
         self.changes = plan.changes
@@ -55,14 +55,14 @@ class Merge:
             if contents.look(change.path) != change.before:
                 name = self.name(change.path)
                 raise ToolError(f"{name} has just changed, so nothing was applied. Try again.")
-        doing = revert.Reversal(list(self.changes))
+        reversal = revert.Reversal(list(self.changes))
         try:
-            revert.apply(contents, doing)
+            revert.apply(contents, reversal)
         except OSError as error:
-            doing.left[str(self._top)] = error.strerror or str(error)
-        if doing.left:
+            reversal.left[str(self._top)] = error.strerror or str(error)
+        if reversal.left:
             revert.apply(contents, revert.plan(contents, self.changes, contents.look, force=True))
-            path, why = next(iter(doing.left.items()))
+            path, why = next(iter(reversal.left.items()))
             raise ToolError(f"Nothing was applied. {self.name(path)} cannot be written: {why}.")
 
     def _work(self, worktree: Worktree) -> tuple[list[Change], list[str]]:

@@ -116,8 +116,8 @@ class Worktree:
 
     def note_written(self, path: Path) -> None:
         """Record that a file tool wrote a path, which is then applied even if git ignores it."""
-        lent = any(path.is_relative_to(self.top / name) for name in self.record.lent)
-        if path.is_relative_to(self.top) and path != self.top and not lent:
+        is_linked = any(path.is_relative_to(self.top / name) for name in self.record.lent)
+        if path.is_relative_to(self.top) and path != self.top and not is_linked:
             with (self._state / "written").open("ab") as file:
                 file.write(os.fsencode(path.relative_to(self.top)) + b"\0")
 
@@ -126,9 +126,8 @@ class Worktree:
         repository, record = Path(self.record.repository), self.record
         own = git.line(self.top, *self._options, "rev-parse", "HEAD")
         tips = ("--ignore-missing", own, f"refs/heads/{record.branch}")
-        return int(
-            git.line(repository, "rev-list", "--count", *tips, "--not", record.commit, "HEAD")
-        )
+        bounds = ("--not", record.commit, "HEAD")
+        return int(git.line(repository, "rev-list", "--count", *tips, *bounds))
 
     def remove(self) -> str:
         """Remove the worktree, and return the branches that are kept for their commits."""
@@ -206,7 +205,7 @@ def create(
     if top.is_relative_to(checkout) and not git.answer(checkout, "check-ignore", str(top.parent)):
         raise UsageError(f"KTHULU_HOME is inside {checkout}. For a worktree, move it or ignore it.")
     private_folder(top.parent)
-    lent = package_folders(checkout)
+    packages = package_folders(checkout)
     branch = f"kthulu/{name}"
     if git.answer(checkout, "rev-parse", "-q", "--verify", f"refs/heads/{branch}"):
         branch += f"-{os.urandom(2).hex()}"
@@ -215,7 +214,7 @@ def create(
     git_dir = git.line(top, "rev-parse", "--absolute-git-dir")
     repository, folder = repo_root(origin), source.relative_to(checkout)
     record = WorktreeRecord(str(repository), str(folder), commit, branch, git_dir, time.time())
-    made = Worktree(name, replace(record, lent=lent, session=session))
+    made = Worktree(name, replace(record, lent=packages, session=session))
     try:
         private_folder(state)
         made.claim()
@@ -227,15 +226,14 @@ def create(
         for each in tracked.difference(copied):
             if (checkout / each).is_dir() and (checkout / each).resolve() == checkout / each:
                 (top / each).mkdir(parents=True, exist_ok=True)  # a submodule stays empty
-        for each in lent:
+        for each in packages:
             with suppress(PermissionError):  # such as what a container installed as root
                 link_packages(checkout / each, top / each, Relocation({checkout: top}), withheld)
         made.root.mkdir(parents=True, exist_ok=True)
         base = made.contents.survey(str(top), copied)
         write_private(state / "base.json", json.dumps(base).encode())
-        write_private(
-            state / "worktree.json", json.dumps(msgspec.to_builtins(made.record)).encode()
-        )
+        fields = msgspec.to_builtins(made.record)
+        write_private(state / "worktree.json", json.dumps(fields).encode())
     except BaseException as error:
         made.remove()
         if isinstance(error, OSError):
