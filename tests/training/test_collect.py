@@ -18,7 +18,6 @@ from kthulu.store.log import Log
 from kthulu.store.records import Rating
 from kthulu.training.collect.collector import collect
 from kthulu.training.collect.example import write
-from kthulu.training.collect.redaction import user_secrets
 from kthulu.training.split import is_held_out
 from tests.support.agents import Cast, define, repository
 from tests.support.logs import USAGE, lines
@@ -59,7 +58,7 @@ def logged(*events, id="s1", profile=NATIVE):
 
 
 def found(**settings):
-    return collect(TrainingSettings(**settings))
+    return collect(Settings(training=TrainingSettings(**settings)))
 
 
 def weights(example):
@@ -319,7 +318,7 @@ def test_known_secrets_go_even_where_nothing_marks_them(monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", "fromenv77")
     read, used = step(result="DB_PASSWORD=s3cr3tpw"), step(command="./connect s3cr3tpw")
     logged(*turn("Try open-sesame or fromenv77", *read, *used))
-    (example,) = collect(TrainingSettings(), user_secrets(Settings(api_key="open-sesame"))).examples
+    (example,) = collect(Settings(api_key="open-sesame")).examples
     assert example.messages[1]["content"] == "Try [REDACTED] or [REDACTED]"
     assert "s3cr3tpw" not in str(example) and weights(example) == [1, 0, 1]
 

@@ -7,7 +7,7 @@ import venv
 import pexpect
 import pytest
 
-from kthulu.config.settings import TrainingSettings
+from kthulu.config.settings import Settings
 from kthulu.evaluation import runner
 from kthulu.evaluation.task import read_tasks
 from kthulu.protocol.errors import KthuluError, UsageError
@@ -45,7 +45,7 @@ def run(project, server):
 
 
 def gathered():
-    return collect(TrainingSettings())
+    return collect(Settings())
 
 
 def tree(folder):
@@ -69,7 +69,7 @@ def test_the_command_teaches_from_the_original_and_goes_on(kthulu, project, serv
     assert all(
         each.messages[-1]["content"].endswith("return a + b\n```") for each in found.examples
     )
-    assert len(found.examples) == 2 and "twice" in store.held_out_tasks(project)[0].prompt
+    assert len(found.examples) == 2 and "twice" in store.held_out_tasks()[0].prompt
 
 
 def test_the_command_asks_before_a_download(run, project, server, monkeypatch):
@@ -170,11 +170,14 @@ async def test_tests_that_are_missing_or_fail_are_named(run, project):
         await run(test="")
 
 
-async def test_the_time_limit_ends_it_between_tasks(run, project, server):
+async def test_the_time_limit_ends_it_between_tasks(run, project, server, monkeypatch):
     options = PracticeOptions(count=9, minutes=1.5, teacher="original", test=TEST)
     said = []
     student = {"base_url": server.url}
-    tally = await practise(project, student, options, said.append, clock=lambda: 100 * len(said))
+    monkeypatch.setattr(
+        "kthulu.training.practice.run.monotonic", lambda: 100 * str(said).count("✓")
+    )
+    tally = await practise(project, student, options, said.append)
     assert (tally.attempted, tally.ended) == (1, "The time is up.")
 
 

@@ -5,24 +5,23 @@ import os
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import click
 import msgspec
 
 from kthulu.cli.common import parse_overrides, print_lines, run_interruptibly, set_option
-from kthulu.config.home import private_folder
 from kthulu.config.load import ENVIRONMENT
 from kthulu.evaluation import report, results, runner, suites
 from kthulu.evaluation.loading import load_model
 from kthulu.evaluation.results import EvalRun, RunConfig
 from kthulu.evaluation.sandbox import require_sandbox
+from kthulu.evaluation.storage import locked
 from kthulu.evaluation.task import Task
-from kthulu.headless.reporter import Reporter
+from kthulu.headless.reporter import Reporter, print_status
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import printable
-from kthulu.runtime import locks
 from kthulu.runtime.folders import remove_tree
 
 _suites = click.argument("names", nargs=-1, metavar="[SUITE]...")
@@ -86,7 +85,7 @@ def run_tasks(
     settings = {key: value for key, value in named.items() if value} | parse_overrides(assigned)
     setup = RunConfig(suites=_canonical(names), settings=settings, **options)
     tasks = suites.select(setup.suites, setup.only, setup.limit)
-    run = runner.new_run(name or time.strftime("%Y%m%d-%H%M%S"), setup, tasks)
+    run = EvalRun(name=name or time.strftime("%Y%m%d-%H%M%S"), setup=setup, tasks=[])
     with _lock_run(run.name):
         if fresh:
             remove_tree(run.folder / "tasks")
@@ -176,32 +175,24 @@ def _run_remaining(run: EvalRun, tasks: Sequence[Task], yes: bool, as_json: bool
     run.tasks = [task.name for task in tasks]
     width = max(map(len, run.tasks))
 
-    def place(name: str) -> str:
-        return f"{run.tasks.index(name) + 1:>{len(str(len(tasks)))}}/{len(tasks)}"
+    async def work() -> None:
+        await require_sandbox()
+        with Reporter(yes=yes) as reporter:
+            warm = not (run.setup.agent or run.setup.plain)
+            await load_model(run.setup.settings, reporter, reporter.agree, warm=warm)
+        run.save()
+        for number, task in enumerate(tasks, 1):
+            if task.name in run.remaining:
+                place = f"{number:>{len(str(len(tasks)))}}/{len(tasks)}"
+                with _spinner(f"{place} {task.name}"):
+                    result = await runner.run_task(run, task)
+                print_status(f"{place} {report.line(result, width)}")
 
-    with ExitStack() as waiting:
-
-        def on_start(task: Task) -> None:
-            waiting.enter_context(_spinner(f"{place(task.name)} {task.name}"))
-
-        def on_result(result: results.Result) -> None:
-            waiting.close()
-            click.echo(printable(f"{place(result.task)} {report.line(result, width)}"), err=True)
-
-        async def work() -> None:
-            await require_sandbox()
-            reporter, setup = Reporter(yes=yes), run.setup
-            warm = not (setup.agent or setup.plain)
-            await load_model(setup.settings, reporter, reporter.agree, warm=warm)
-            reporter.clear()
-            run.save()
-            await runner.finish(run, tasks, on_start, on_result)
-
-        try:
-            run_interruptibly(work())
-            status = 0 if run.counted else 1
-        except KeyboardInterrupt:
-            status = 130
+    try:
+        run_interruptibly(work())
+        status = 0 if run.counted else 1
+    except KeyboardInterrupt:
+        status = 130
     _summarize(run, as_json)
     return status
 
@@ -220,13 +211,9 @@ def _spinner(text: str) -> AbstractContextManager[object]:
     return progress
 
 
-def _lock_run(name: str) -> ExitStack:
-    descriptor = locks.take(private_folder(results.folder_of(name)) / "run.lock")
-    if descriptor is None:
-        raise UsageError(f"The run {name} is running elsewhere. Wait, or give another --name.")
-    stack = ExitStack()
-    stack.callback(os.close, descriptor)
-    return stack
+def _lock_run(name: str) -> AbstractContextManager[None]:
+    busy = UsageError(f"The run {name} is running elsewhere. Wait, or give another --name.")
+    return locked(results.folder_of(name) / "run.lock", busy)
 
 
 def _canonical(names: Sequence[str]) -> tuple[str, ...]:

@@ -1,35 +1,38 @@
 """Defines `kthulu train`, which goes from sessions to a deployed adapter."""
 
 import os
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
-import msgspec
 
 from kthulu.cli.common import parse_overrides, print_lines, run_interruptibly, set_option
-from kthulu.cli.train_data import COMMANDS
 from kthulu.config import extras
-from kthulu.config.home import home, private_folder
 from kthulu.config.load import SettingsSources
-from kthulu.headless.reporter import Reporter
+from kthulu.config.settings import Settings
+from kthulu.evaluation.storage import locked
+from kthulu.headless.reporter import Reporter, print_status
+from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Approval, ApprovalRequest
+from kthulu.protocol.messages import Json
 from kthulu.protocol.text import printable
-from kthulu.runtime import locks
+from kthulu.training import overview, registry, report, runs
 
 if TYPE_CHECKING:
-    from kthulu.training.registry import Adapter
+    from kthulu.training.collect.example import Example, Pair
     from kthulu.training.trainer import Trainer
 
 REFUSED = 3
 T = TypeVar("T")
+_Path, _STDOUT = click.Path(path_type=Path), Path("-")
 _name = click.argument("name", required=False)
 _model = click.option("--model", metavar="NAME", help="The model that your sessions run.")
 _weights = click.option("--weights", metavar="NAME", help="Its safetensors: a hub id or a folder.")
 _tasks = click.option("--tasks", multiple=True, metavar="SUITE", help="The held-out tasks.")
-_yes = click.option("-y", "--yes", is_flag=True, help="Let weights be downloaded.")
+_yes = click.option("-y", "--yes", is_flag=True, help="Let models be downloaded.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
@@ -37,51 +40,7 @@ class BusyError(KthuluError):
     exit_status = 4
 
 
-class _TrainCommand:
-    """Holds the settings and the lock of a long-running command; only one runs at a time."""
-
-    def __init__(
-        self,
-        assigned: Sequence[str],
-        model: str | None = None,
-        weights: str | None = None,
-        tasks: Sequence[str] = (),
-        yes: bool = False,
-    ) -> None:
-        self.given, self.emit = parse_overrides(assigned), Reporter(yes=yes)
-        own = {key: value for key, value in (("weights", weights), ("tasks", tasks)) if value}
-        flags = {"model": model, "training": own}
-        self.settings = SettingsSources(Path.cwd(), flags, self.given).loaded().settings
-
-    def trainer(self) -> "Trainer":
-        extras.require("train")
-        from kthulu.boss.library.obtain import Library
-        from kthulu.training.trainer import Trainer
-
-        return Trainer(self.settings, Library(self.emit, self._agree), self.emit)
-
-    def do(self, job: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        if (lock := locks.take(private_folder(home() / "training") / "busy.lock")) is None:
-            raise BusyError("Another `kthulu train` is running. `kthulu train status` shows it.")
-        try:
-            return run_interruptibly(job())
-        except KeyboardInterrupt:
-            self.emit.clear()
-            click.echo("kthulu: Stopped. The same command resumes from here.", err=True)
-            raise click.Abort from None
-        finally:
-            self.emit.clear()
-            os.close(lock)
-
-    async def _agree(self, request: ApprovalRequest) -> Approval:
-        if not (answer := await self.emit.agree(request)).allowed:
-            raise KthuluError(
-                f"{request.question} Add --yes to agree, or name files that are here."
-            )
-        return answer
-
-
-@click.group(commands=COMMANDS)
+@click.group()
 def command() -> None:
     """Turn verified sessions into a better model.
 
@@ -90,6 +49,78 @@ def command() -> None:
     kthulu train run          train an adapter on what was verified
     kthulu train deploy       use it, if it beats the model in use
     """
+
+
+@command.command("export")
+@click.option("--out", required=True, type=_Path, metavar="FILE", help="The examples; - is stdout.")
+@click.option("--pairs", type=_Path, metavar="FILE", help="Also write preference pairs there.")
+def export_examples(out: Path, pairs: Path | None) -> None:
+    """Write what is worth learning from sessions and practice, as JSONL for TRL."""
+    from kthulu.app.session import project_folder
+    from kthulu.training.collect.collector import collect, counted
+    from kthulu.training.collect.example import write
+
+    def written(path: Path, lines: "Sequence[Example | Pair]", noun: str) -> str:
+        if path == _STDOUT:
+            for line in lines:
+                click.echo(encoded(line))
+        else:
+            write(path, lines)
+        return f"Wrote {counted(len(lines), noun)} to {'stdout' if path == _STDOUT else path}."
+
+    out, pairs = out.expanduser(), pairs and pairs.expanduser()
+    if pairs and os.path.realpath(pairs) == os.path.realpath(out):
+        raise UsageError("--out and --pairs name the same file. Give each its own.")
+    found = collect(SettingsSources(project_folder()).loaded().settings)
+    lines = [*found.report(), written(out, found.examples, "example")]
+    if pairs:
+        lines.append(written(pairs, found.pairs, "preference pair"))
+    elif count := len(found.pairs):
+        lines.append(f"--pairs FILE would also write {counted(count, 'preference pair')}.")
+    if not found.examples:
+        lines.append("`kthulu feedback` rates a session, and `kthulu train practice` makes more.")
+    click.echo(printable("\n".join(lines)), err=_STDOUT in (out, pairs))
+
+
+@command.command()
+@click.argument("folder", default=".", type=_Path)
+@click.option("--count", default=50, type=click.IntRange(0), metavar="N", help="Attempts: 50.")
+@click.option("--minutes", type=click.FloatRange(0, min_open=True), metavar="N", help="Time limit.")
+@click.option("--model", metavar="NAME", help="The model that is to learn.")
+@click.option("--base-url", metavar="URL", help="Its server.")
+@click.option("--teacher", metavar="NAME", help="A stronger model, or `original`: your own code.")
+@click.option("--teacher-base-url", metavar="URL", help="The teacher's server, if it is another.")
+@click.option(
+    "--kind",
+    "kinds",
+    multiple=True,
+    default=("break", "blank"),
+    type=click.Choice(("break", "blank"), case_sensitive=False),
+    help="Only this kind of task.",
+)
+@click.option(
+    "--held-out", default=60, type=click.IntRange(0), metavar="N", help="Tasks to set aside: 60."
+)
+@click.option("--test", default="", metavar="COMMAND", help="Runs the tests; it may hold {files}.")
+@click.option("--seed", default=0, metavar="N", help="Decides the order and the faults: 0.")
+@_yes
+def practice(
+    folder: Path, model: str | None, base_url: str | None, yes: bool, **options: Any
+) -> None:
+    """Make tasks from this repository's tested functions, and keep what the tests verify.
+
+    It works in sandboxed copies. The same command again continues with further tasks.
+    """
+    from kthulu.training.practice.run import PracticeOptions, practise
+
+    named = {key: value for key, value in (("model", model), ("base_url", base_url)) if value}
+    reporter = Reporter(yes=yes)
+    work = practise(folder, named, PracticeOptions(**options, agree=reporter.agree), reporter)
+    done = _run(work, reporter)
+    summary = f"Solved {done.solved} of {done.attempted}. Held out for the gate: {done.held_out}."
+    print_lines([f"{summary} {done.ended}"])
+    if done.attempted and not done.solved:
+        click.echo("Try a stronger --teacher, or --teacher original.")
 
 
 @command.command("run")
@@ -107,19 +138,18 @@ def command() -> None:
 @_yes
 @_json
 def run_training(
-    data: tuple[Path, ...], name: str | None, fresh: bool, as_json: bool, **options: Any
+    data: tuple[Path, ...], name: str | None, fresh: bool, yes: bool, as_json: bool, **options: Any
 ) -> None:
     """Train an adapter. After an interruption, the same command resumes."""
-    from kthulu.training import overview, report
+    reporter = Reporter(yes=yes)
+    trainer = _trainer(_settings(**options)[0], reporter)
 
-    job = _TrainCommand(**options)
-    trainer = job.trainer()
-
-    async def train() -> tuple["Adapter", bool]:
+    async def train() -> tuple[registry.Adapter, bool]:
         run = await trainer.run_for(data, name, fresh)
         return await trainer.finish(run), run.state == "trained"
 
-    adapter, already = job.do(train)
+    with _lock():
+        adapter, already = _run(train(), reporter)
     run = next(each for each in overview.overview().runs if each.name == adapter.name)
     done = "was trained on these examples already" if already else "is trained"
     ending = f"{adapter.name} {done}. `kthulu train deploy {adapter.name}` uses it if it is better."
@@ -133,7 +163,7 @@ def run_training(
 @_json
 def gate_only(name: str | None, as_json: bool, **options: Any) -> int:
     """Compare an adapter (the latest, unless named) with the model in use."""
-    return _judge(_TrainCommand(**options), name, as_json, deploys=False)
+    return _judge(name, as_json, *_settings(**options), deploys=False)
 
 
 @command.command()
@@ -143,15 +173,13 @@ def gate_only(name: str | None, as_json: bool, **options: Any) -> int:
 @_json
 def deploy(name: str | None, as_json: bool, **options: Any) -> int:
     """Compare as `gate` does, and deploy the adapter if it passes."""
-    return _judge(_TrainCommand(**options), name, as_json, deploys=True)
+    return _judge(name, as_json, *_settings(**options), deploys=True)
 
 
 @command.command()
 @click.option("--model", metavar="TEXT", help="Only for the model with this in its name.")
 def rollback(model: str | None) -> None:
     """Roll back the latest deployment."""
-    from kthulu.training import registry
-
     print_lines([registry.roll_back(model)])
 
 
@@ -160,8 +188,6 @@ def rollback(model: str | None) -> None:
 @_json
 def status(name: str | None, as_json: bool) -> int:
     """Show what is deployed and what was trained, or one run in full."""
-    from kthulu.training import overview, report, runs
-
     found = overview.overview()
     if name is not None:
         runs.load(name)
@@ -170,7 +196,7 @@ def status(name: str | None, as_json: bool) -> int:
         return 0
     _print(found if as_json else None, report.status(found))
     for problem in found.problems:
-        click.echo(printable(f"kthulu: {problem}"), err=True)
+        print_status(f"kthulu: {problem}")
     return 1 if found.problems else 0
 
 
@@ -179,15 +205,15 @@ def status(name: str | None, as_json: bool) -> int:
 @click.option(
     "--for", "server", required=True, type=click.Choice(["vllm", "ollama", "llama.cpp"], False)
 )
-@click.option("--out", required=True, metavar="FOLDER", type=click.Path(path_type=Path))
+@click.option("--out", required=True, metavar="FOLDER", type=_Path)
 def export_adapter(name: str | None, server: str, out: Path) -> None:
     """Write an adapter (the latest, unless named) for another server."""
-    from kthulu.training import export, registry
+    from kthulu.training import export
 
     adapter = registry.load().find(name)
     line = export.export(adapter, server, out.expanduser().absolute())
     if not (adapter.verdict and adapter.verdict.passed):
-        click.echo(printable(f"kthulu: {adapter.name} has not passed the gate."), err=True)
+        print_status(f"kthulu: {adapter.name} has not passed the gate.")
     print_lines([f"Wrote {adapter.name} to {out}. Serve it with:", line])
 
 
@@ -205,52 +231,78 @@ def export_adapter(name: str | None, server: str, out: Path) -> None:
 @_tasks
 @set_option
 @_yes
-def cycle(practice: tuple[Path, ...], count: int, **options: Any) -> int:
+def cycle(practice: tuple[Path, ...], count: int, yes: bool, **options: Any) -> int:
     """Practise, train, compare and deploy, unattended.
 
     The exit status is 0 if it deployed or had nothing to do, 3 if the adapter was refused, and 4
     if another is running.
     """
-    job = _TrainCommand(**options)
-    trainer = job.trainer()
-    from kthulu.training import cycle as training_cycle
+    (settings, given), reporter = _settings(**options), Reporter(yes=yes)
+    trainer = _trainer(settings, reporter)
+    from kthulu.training.cycle import run_cycle
     from kthulu.training.practice.run import PracticeOptions
 
-    practice_options = PracticeOptions(count=count, agree=job.emit.agree)
-    found = job.do(
-        lambda: training_cycle.cycle(
-            trainer, job.settings, job.given, practice, practice_options, job.emit
-        )
-    )
+    rounds = PracticeOptions(count=count, agree=reporter.agree)
+    with _lock():
+        found = _run(run_cycle(trainer, settings, given, practice, rounds, reporter), reporter)
     if isinstance(found, str):
         print_lines([f"Nothing to do. {found}"])
         return 0
     return _conclude(found, as_json=False, deploys=True)
 
 
-def _judge(job: _TrainCommand, name: str | None, as_json: bool, *, deploys: bool) -> int:
-    from kthulu.training import gate, registry
+def _settings(
+    assigned: Sequence[str], model: str | None = None, **training: Any
+) -> tuple[Settings, Json]:
+    """Returns the settings with the flags applied, and those that `--set` gave."""
+    given = parse_overrides(assigned)
+    flags = {"model": model, "training": {key: value for key, value in training.items() if value}}
+    return SettingsSources(Path.cwd(), flags, given).loaded().settings, given
 
-    async def judge() -> "Adapter":
-        known = registry.load()
+
+def _trainer(settings: Settings, reporter: Reporter) -> "Trainer":
+    extras.require("train")
+    from kthulu.boss.library.obtain import Library
+    from kthulu.training.trainer import Trainer
+
+    async def agree(request: ApprovalRequest) -> Approval:
+        if (answer := await reporter.agree(request)).allowed:
+            return answer
+        raise KthuluError(f"{request.question} Add --yes to agree, or name files that are here.")
+
+    return Trainer(settings, Library(reporter, agree), reporter)
+
+
+def _lock() -> AbstractContextManager[None]:
+    busy = BusyError("Another `kthulu train` is running. `kthulu train status` shows it.")
+    return locked(runs.root() / "busy.lock", busy)
+
+
+def _run(work: Awaitable[T], reporter: Reporter) -> T:
+    try:
+        with reporter:
+            return run_interruptibly(work)
+    except KeyboardInterrupt:
+        print_status("kthulu: Stopped. What was done is kept, and the same command resumes.")
+        raise click.Abort from None
+
+
+def _judge(name: str | None, as_json: bool, settings: Settings, given: Json, deploys: bool) -> int:
+    from kthulu.training.gate import AdapterGate
+
+    with _lock():
+        known, reporter = registry.load(), Reporter()
         adapter = known.find(name)
-        if known.current(adapter.base) == adapter.name:
-            if deploys:
-                return adapter
+        if known.current(adapter.base) != adapter.name:
+            _run(AdapterGate(settings, given, reporter).judge(adapter, deploy=deploys), reporter)
+        elif not deploys:
             raise UsageError(
                 f"{adapter.name} is in use. `kthulu train status NAME` has its scores."
             )
-        adapter.verdict = await gate.AdapterGate(job.settings, job.given, job.emit).judge(adapter)
-        if deploys and adapter.verdict.passed:
-            registry.deploy(adapter.name)
-        return adapter
-
-    return _conclude(job.do(judge), as_json, deploys)
+    return _conclude(adapter, as_json, deploys)
 
 
-def _conclude(adapter: "Adapter", as_json: bool, deploys: bool) -> int:
-    from kthulu.training import overview, report
-
+def _conclude(adapter: registry.Adapter, as_json: bool, deploys: bool) -> int:
     assert adapter.verdict is not None
     found = overview.comparison(adapter.verdict)
     lines = list(report.comparison(found))
@@ -267,4 +319,4 @@ def _print(data: object, lines: Iterable[str]) -> None:
     if data is None:
         print_lines(lines)
     else:
-        click.echo(msgspec.json.encode(data))
+        click.echo(encoded(data))

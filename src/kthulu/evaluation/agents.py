@@ -46,7 +46,6 @@ _FENCE = re.compile(r"^```[^\n]*\n(.*?)(?:^```|\Z)", re.MULTILINE | re.DOTALL)
 
 class AgentInput(Struct, frozen=True):
     copy: TaskCopy
-    seconds: float
     settings: Mapping[str, Any]
     records: Path
     """The agent's log or output is saved in this folder."""
@@ -62,10 +61,10 @@ class AgentResult(Struct, frozen=True):
 
 async def kthulu(job: AgentInput, connect: Connect | None = None) -> AgentResult:
     async with _session(job, connect) as session:
-        model, started = session.model.profile.name, time.monotonic()
-        timer = asyncio.get_running_loop().call_later(job.seconds, session.halt, Halt(TIME_LIMIT))
+        task, model, started = job.copy.task, session.model.profile.name, time.monotonic()
+        timer = asyncio.get_running_loop().call_later(task.seconds, session.halt, Halt(TIME_LIMIT))
         try:
-            result = await session.submit(job.copy.task.prompt)
+            result = await session.submit(task.prompt)
             answer, outcome = result.result, _outcome(result, session)
         except Exception:  # a fault of ours fails the task, not the night's run
             answer, outcome = traceback.format_exc(), CRASH
@@ -76,31 +75,26 @@ async def kthulu(job: AgentInput, connect: Connect | None = None) -> AgentResult
 
 async def command(line: str, job: AgentInput) -> AgentResult:
     """Runs another agent, which may reach only the model server since many phone home."""
+    task = job.copy.task
     async with _server(job) as (profile, url, key, settings):
-        return await _command(line, job, profile, url, key, settings)
-
-
-async def _command(
-    line: str, job: AgentInput, profile: Profile, url: str, key: str | None, settings: Settings
-) -> AgentResult:
-    variables = {
-        "TASK_PROMPT": job.copy.task.prompt,
-        "TASK_FILES": "\n".join(job.copy.sources),
-        "TASK_TEST": job.copy.task.test,
-        "OPENAI_MODEL": profile.name,
-        "OPENAI_BASE_URL": url,
-        "OPENAI_API_BASE": url,
-    }
-    exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
-    # By a file, since every user of the machine can read a command line.
-    secret = job.copy.scratch / ".key"
-    secret.write_text(key or "none")
-    script = f'export {exports} OPENAI_API_KEY="$(cat {shlex.quote(str(secret))})"\n{line}'
-    ports = [] if settings.sandbox.network else [_loopback_port(url)]
-    opened = {"sandbox": {"ports": ports, "readable": [str(secret)]}}
-    started = time.monotonic()
-    status, output = await run_sandboxed(script, job.copy, job.seconds, job.settings, opened)
-    seconds = min(time.monotonic() - started, job.seconds)
+        variables = {
+            "TASK_PROMPT": task.prompt,
+            "TASK_FILES": "\n".join(job.copy.sources),
+            "TASK_TEST": task.test,
+            "OPENAI_MODEL": profile.name,
+            "OPENAI_BASE_URL": url,
+            "OPENAI_API_BASE": url,
+        }
+        exports = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
+        # By a file, since every user of the machine can read a command line.
+        secret = job.copy.scratch / ".key"
+        secret.write_text(key or "none")
+        script = f'export {exports} OPENAI_API_KEY="$(cat {shlex.quote(str(secret))})"\n{line}'
+        ports = [] if settings.sandbox.network else [_loopback_port(url)]
+        opened = {"sandbox": {"ports": ports, "readable": [str(secret)]}}
+        started = time.monotonic()
+        status, output = await run_sandboxed(script, job.copy, task.seconds, job.settings, opened)
+        seconds = min(time.monotonic() - started, task.seconds)
     (job.records / "output.txt").write_text(output)
     if status in (126, 127) and job.copy.read() == job.copy.before:
         raise UsageError(f"The agent's command did not start: {output[-300:].strip()}")
@@ -110,23 +104,21 @@ async def _command(
 
 async def plain(job: AgentInput) -> AgentResult:
     """Runs the baseline: one request that shows the file, with no tools, checks or retry."""
-    async with _server(job) as (profile, url, key, settings):
-        return await _plain(job, Client(http.endpoint(url, key, settings.server), profile))
-
-
-async def _plain(job: AgentInput, client: Client) -> AgentResult:
     task, name = job.copy.task, next(iter(job.copy.sources), "")
     code, fence = job.copy.before.get(name, ""), opening_fence(name)
-    # A small model would talk around the code, so it is made to go on from the stub.
-    continues = task.stub and client.profile.driver == "guided"
-    if continues:
-        begun = (Message("user", task.prompt), Message("assistant", fence + code.rstrip()))
-        request = Request(begun, temperature=0, stop=_AFTER_THE_BODY)
-    else:
-        text = f"{fence}{code}```\n{task.prompt}\nReply with the whole file."
-        request = Request((Message("user", text),), temperature=0)
-    started = time.monotonic()
-    reply, outcome = await _completion(client, request, job.seconds)
+    async with _server(job) as (profile, url, key, settings):
+        # A small model would talk around the code, so it is made to go on from the stub.
+        continues = task.stub and profile.driver == "guided"
+        if continues:
+            begun = (Message("user", task.prompt), Message("assistant", fence + code.rstrip()))
+            request = Request(begun, temperature=0, stop=_AFTER_THE_BODY)
+        else:
+            text = f"{fence}{code}```\n{task.prompt}\nReply with the whole file."
+            request = Request((Message("user", text),), temperature=0)
+        client = Client(http.endpoint(url, key, settings.server), profile)
+        started = time.monotonic()
+        reply, outcome = await _completion(client, request, task.seconds)
+        seconds = time.monotonic() - started
     if name and outcome == "done" and not task.answer_matches:
         if continues:
             written = unfenced(reply.text, "```", code.rstrip())
@@ -135,8 +127,7 @@ async def _plain(job: AgentInput, client: Client) -> AgentResult:
         # As HumanEval is scored: after the stub, whose imports and helpers the reply may leave out.
         job.copy.write({name: f"{code}\n{written}" if task.stub else written})
     (job.records / "output.txt").write_bytes(as_bytes(reply.text))
-    seconds = time.monotonic() - started
-    return AgentResult(client.profile.name, outcome, reply.text, seconds, reply.usage)
+    return AgentResult(profile.name, outcome, reply.text, seconds, reply.usage)
 
 
 async def _completion(client: Client, request: Request, seconds: float) -> tuple[Reply, str]:

@@ -85,9 +85,8 @@ def polyglot(top: Path) -> list[Task]:
 def _exercise(folder: Path) -> Task:
     language = folder.parents[2].name
     try:
-        files = msgspec.json.decode(
-            (folder / ".meta/config.json").read_bytes(), type=_Exercise
-        ).files
+        config = (folder / ".meta/config.json").read_bytes()
+        files = msgspec.json.decode(config, type=_Exercise).files
         if not all(map(is_inside, (*files.solution, *files.test))):
             raise ValueError("its files are outside it")
         tests = {name: as_text((folder / name).read_bytes()) for name in files.test}
@@ -98,12 +97,11 @@ def _exercise(folder: Path) -> Task:
     pages = ("introduction.md", "instructions.md", "instructions.append.md")
     texts = [p.read_text("utf-8", "replace") for n in pages if (p := folder / ".docs" / n).exists()]
     sources = tuple(name for name in files.solution if name not in ("Cargo.toml", "CMakeLists.txt"))
+    request = f"Implement this in {', '.join(sources)}. Keep the given names."
     return Task(
         name=f"{folder.name}/{language}",  # CMake takes the exercise's name from the folder's
         kind=language,
-        prompt="\n".join(
-            [*texts, f"Implement this in {', '.join(sources)}. Keep the given names."]
-        ),
+        prompt="\n".join([*texts, request]),
         repo=str(folder),
         sources=sources,
         hidden=tests,

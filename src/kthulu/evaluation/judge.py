@@ -44,9 +44,8 @@ async def judge(copy: TaskCopy, answer: str, settings: Mapping[str, Any]) -> Jud
         if copy.solved == copy.before:
             edited = ", ".join(name for name in touched if name in copy.before)
             return Judgement("collateral damage", f"Changed: {edited}") if edited else Judgement()
-    verdict = next(_collateral_damage(copy, after), None) or await _run_checks(
-        copy, touched, settings
-    )
+    damage = next(_collateral_damage(copy, after), None)
+    verdict = damage or await _run_checks(copy, touched, settings)
     return Judgement("no change", verdict.detail) if verdict.failure and not touched else verdict
 
 
@@ -70,9 +69,8 @@ async def _run_checks(copy: TaskCopy, touched: list[str], settings: Mapping[str,
             script = script.replace(texts[0], texts[1])
     copy.write({f".check{suffix}": f"{script}\n{last_line.format(mark)}\n"})
     status, output = await run_sandboxed(f"{program} .check{suffix}", copy, seconds, settings)
-    return (
-        Judgement() if status == 0 and mark in output else Judgement("hidden check fails", output)
-    )
+    passed = status == 0 and mark in output
+    return Judgement() if passed else Judgement("hidden check fails", output)
 
 
 def _protected_files(copy: TaskCopy) -> Tree:

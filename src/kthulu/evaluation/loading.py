@@ -10,6 +10,7 @@ from kthulu.evaluation.task_copy import NOTHING, copy_of
 from kthulu.protocol.events import Approval, ApprovalRequest, Event
 from kthulu.protocol.model import Profile
 
+Emit = Callable[[Event], object]
 Agree = Callable[[ApprovalRequest], Awaitable[Approval]]
 
 
@@ -18,7 +19,7 @@ async def refuse(request: ApprovalRequest) -> Approval:
 
 
 async def load_model(
-    settings: Mapping[str, Any], emit: Callable[[Event], object], agree: Agree, *, warm: bool
+    settings: Mapping[str, Any], emit: Emit, agree: Agree, *, warm: bool
 ) -> Profile:
     """Loads the model; with `warm` it also reads the fixed prefix, as it does in the REPL."""
     questions: list[asyncio.Task[None]] = []
@@ -35,10 +36,9 @@ async def load_model(
         if isinstance(event, ApprovalRequest):
             questions.append(asyncio.create_task(answer(event)))
 
+    settings = {**NO_EXTRAS, **settings}
     with copy_of(NOTHING) as empty:
-        opened = open_session(
-            empty.root, settings={**NO_EXTRAS, **settings}, interactive=True, on_event=on_event
-        )
+        opened = open_session(empty.root, settings=settings, interactive=True, on_event=on_event)
         async with opened as session:
             model = await session.connect()
             if warm:

@@ -20,9 +20,7 @@ def line(result: Result, width: int) -> str:
     if result.tokens_read is not None:
         tokens = f"{result.tokens_read:>7,} read{result.tokens_written:>6,} written"
     mark = "✓" if result.solved else "✗"
-    return (
-        f"{mark} {result.task:<{width}} {result.seconds:>4.0f} s{tokens}  {result.failure}".rstrip()
-    )
+    return f"{mark} {result.task:<{width}} {result.seconds:>4.0f} s{tokens}  {result.failure}"
 
 
 def title(run: EvalRun) -> str:
@@ -42,7 +40,7 @@ def summary(run: EvalRun) -> Iterator[str]:
     if len(kinds) > 1:
         solved = Counter(each.kind for each in run.counted if each.solved)
         yield "By kind   " + ", ".join(f"{k} {solved[k]}/{n}" for k, n in sorted(kinds.items()))
-    if left := len(set(run.tasks) - {each.task for each in run.counted}):
+    if left := len(run.remaining):
         yield f"Left      {left} of {len(run.tasks)}: `kthulu eval resume {run.name}` runs them"
 
 

@@ -1,6 +1,7 @@
 """Stores evaluation runs in `KTHULU_HOME/evals/NAME`."""
 
 import re
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,8 +11,9 @@ import msgspec
 from msgspec import Struct, field
 
 from kthulu.config.home import home, write_private
-from kthulu.evaluation.versioned import read_versioned
+from kthulu.evaluation.storage import read_versioned
 from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.protocol.version import VERSION
 
 FORMAT = 1
 SERVER_ERROR = "server error"
@@ -35,7 +37,6 @@ class Result(Struct, frozen=True, kw_only=True):
     task: str
     kind: str
     failure: str = ""
-    """The failure is empty when the task was solved."""
     outcome: str = ""
     """This is how the agent itself said that it ended."""
     model: str = ""
@@ -57,8 +58,8 @@ class Result(Struct, frozen=True, kw_only=True):
 class EvalRun(Struct, kw_only=True):
     version: int = FORMAT
     name: str
-    kthulu_version: str
-    started: float
+    kthulu_version: str = VERSION
+    started: float = field(default_factory=time.time)
     setup: RunConfig
     tasks: list[str]
     results: dict[str, Result] = field(default_factory=dict)
@@ -70,6 +71,10 @@ class EvalRun(Struct, kw_only=True):
     @property
     def counted(self) -> list[Result]:
         return [each for each in self.results.values() if each.counts]
+
+    @property
+    def remaining(self) -> set[str]:
+        return set(self.tasks) - {each.task for each in self.counted}
 
     def save(self) -> None:
         write_private(self.folder / "run.json", msgspec.json.format(msgspec.json.encode(self)))

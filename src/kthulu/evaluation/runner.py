@@ -1,19 +1,19 @@
-"""Takes a run through its tasks, one at a time, and stores each result as it comes."""
+"""Has an agent attempt a task, judges its work, and stores the result."""
 
 import shutil
-import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from kthulu.config.home import private_folder
 from kthulu.evaluation import agents
 from kthulu.evaluation.judge import Judgement, judge
-from kthulu.evaluation.results import SERVER_ERROR, SKIPPED, EvalRun, Result, RunConfig
+from kthulu.evaluation.results import SERVER_ERROR, SKIPPED, EvalRun, Result
 from kthulu.evaluation.task import Task, as_bytes
 from kthulu.evaluation.task_copy import copy_of, diff
-from kthulu.protocol.version import VERSION
 from kthulu.runtime.folders import remove_tree
 
 Agent = Callable[[agents.AgentInput], Awaitable[agents.AgentResult]]
@@ -21,28 +21,15 @@ _ABORTED = (agents.TIME_LIMIT, agents.CRASH, SERVER_ERROR, "stopped")
 """These outcomes explain a failure better than the state that the files were left in."""
 
 
-def new_run(name: str, setup: RunConfig, tasks: Sequence[Task]) -> EvalRun:
-    names = [task.name for task in tasks]
-    return EvalRun(name=name, kthulu_version=VERSION, started=time.time(), setup=setup, tasks=names)
-
-
-async def finish(
-    run: EvalRun,
-    tasks: Sequence[Task],
-    on_start: Callable[[Task], object] = lambda task: None,
-    on_result: Callable[[Result], object] = lambda result: None,
-) -> None:
-    """Attempts the tasks that have no result yet."""
+async def run_task(run: EvalRun, task: Task) -> Result:
+    """Attempts one task with a run's options, and saves the run with the result."""
     agent: Agent = agents.plain if run.setup.plain else agents.kthulu
     if run.setup.agent:
         agent = partial(agents.command, run.setup.agent)
-    for task in tasks:
-        if task.name in run.results and run.results[task.name].counts:
-            continue
-        on_start(task)
-        result = run.results[task.name] = await attempt(task, run.setup, run.folder, agent)
-        run.save()
-        on_result(result)
+    task = replace(task, seconds=run.setup.seconds or task.seconds)
+    result = run.results[task.name] = await attempt(task, agent, run.setup.settings, run.folder)
+    run.save()
+    return result
 
 
 async def validate(task: Task) -> str:
@@ -62,29 +49,26 @@ def missing_programs(task: Task) -> list[str]:
     return [program for program in task.needs if not shutil.which(program)]
 
 
-async def attempt(task: Task, setup: RunConfig, folder: Path, agent: Agent) -> Result:
+async def attempt(task: Task, agent: Agent, given: Mapping[str, Any], folder: Path) -> Result:
     """Runs an agent on a task and judges it, keeping the records in `folder/tasks`."""
     if absent := missing_programs(task):
         outcome = f"needs {', '.join(absent)}"
         return Result(task=task.name, kind=task.kind, failure=SKIPPED, outcome=outcome)
     records = folder / "tasks" / task.name
     remove_tree(records)
+    settings = task.over(given)
+    sandbox = settings.get("sandbox", {})
+    hiding = {"sandbox": sandbox | {"hidden": [*sandbox.get("hidden", ()), *task.secrets]}}
     with copy_of(task) as copy:
-        seconds, settings = setup.seconds or task.seconds, task.over(setup.settings)
-        hidden = _with_secrets_hidden(task, settings)
-        work = await agent(agents.AgentInput(copy, seconds, hidden, private_folder(records)))
+        work = await agent(agents.AgentInput(copy, settings | hiding, private_folder(records)))
         (records / "changes.diff").write_bytes(as_bytes(diff(copy.before, copy.read())))
         if work.outcome == agents.CRASH:
             verdict = Judgement(agents.CRASH)
         else:
             verdict = await judge(copy, work.answer, settings)
-    report = {
-        "Prompt": task.prompt,
-        "Answer": work.answer,
-        "Verdict": verdict.failure or "solved",
-    }
-    text = "".join(f"{title}: {words.strip()}\n" for title, words in report.items())
-    (records / "verdict.txt").write_text(text + verdict.detail, "utf-8", "replace")
+    story = f"Prompt: {task.prompt.strip()}\nAnswer: {work.answer.strip()}\n"
+    story += f"Verdict: {verdict.failure or 'solved'}\n{verdict.detail}"
+    (records / "verdict.txt").write_text(story, "utf-8", "replace")
     usage, ended = work.usage, work.outcome in _ABORTED
     return Result(
         task=task.name,
@@ -97,9 +81,3 @@ async def attempt(task: Task, setup: RunConfig, folder: Path, agent: Agent) -> R
         tokens_cached=usage.cached_tokens if usage else None,
         tokens_written=usage.completion_tokens if usage else None,
     )
-
-
-def _with_secrets_hidden(task: Task, settings: Mapping[str, Any]) -> dict[str, Any]:
-    sandbox = settings.get("sandbox", {})
-    hidden = [*sandbox.get("hidden", ()), *task.secrets]
-    return {**settings, "sandbox": sandbox | {"hidden": hidden}}

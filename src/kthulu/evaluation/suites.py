@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kthulu.evaluation import benchmarks
-from kthulu.evaluation.task import Task, read_tasks
+from kthulu.evaluation.task import SEE_FORMAT, Task, read_tasks
 from kthulu.protocol.errors import UsageError
 
 SHIPPED = Path(__file__).with_name("suite")
@@ -59,9 +59,8 @@ def _matches(task: Task, pattern: str) -> bool:
 def _tasks(suite: str) -> list[Task]:
     if suite in _PARTS:
         part, count = _PARTS[suite]
-        found = (
-            task for path in sorted((SHIPPED / part).glob("*.toml")) for task in read_tasks(path)
-        )
+        files = sorted((SHIPPED / part).glob("*.toml"))
+        found = (task for file in files for task in read_tasks(file))
         tasks = [replace(task, secrets=(str(SHIPPED),), bare_python=True) for task in found]
         return stratified_sample(tasks, count) if count else tasks
     path = Path(suite)
@@ -73,9 +72,7 @@ def _tasks(suite: str) -> list[Task]:
         raise UsageError(f"There is no {suite}. Name a folder of tasks, or {', '.join(NAMES)}.")
     tasks = benchmarks.polyglot(path) or [t for file in _files(path) for t in read_tasks(file)]
     if not tasks:
-        raise UsageError(
-            f"There is no task.toml under {path}. docs/reference/evaluation.md has the format."
-        )
+        raise UsageError(f"There is no task.toml under {path}. {SEE_FORMAT}")
     return tasks
 
 

@@ -13,6 +13,7 @@ from kthulu.config.project import read_text
 from kthulu.protocol.errors import UsageError
 
 FORMAT = 1
+SEE_FORMAT = "docs/reference/evaluation.md has the format."
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 Edit = Annotated[tuple[str, ...], Meta(min_length=1, max_length=3)]
 """`[PATH]` deletes, `[PATH, TEXT]` appends or creates, `[GLOB, OLD, NEW]` replaces."""
@@ -81,9 +82,7 @@ def read_tasks(path: Path) -> list[Task]:
         named = {f"{stem}/{k}": _normalize_keys(_table(v, f"tasks.{k}")) for k, v in tables.items()}
         return [_task(name, shared, own, path) for name, own in (named or {stem: {}}).items()]
     except (ValueError, RecursionError, re.error, msgspec.ValidationError) as error:
-        raise UsageError(
-            f"In {path}: {error}. docs/reference/evaluation.md has the format."
-        ) from None
+        raise UsageError(f"In {path}: {error}. {SEE_FORMAT}") from None
 
 
 def _task(name: str, shared: dict[str, Any], own: dict[str, Any], path: Path) -> Task:
@@ -98,7 +97,7 @@ def _task(name: str, shared: dict[str, Any], own: dict[str, Any], path: Path) ->
     if all(isinstance(each.get("check"), str) for each in (shared, own)):
         values["check"] = f"{shared['check']}\n{own['check']}"
     hidden = path.with_name("hidden")
-    values["hidden"] = texts_under(hidden) | values["hidden"]
+    values["hidden"] = _texts_under(hidden) | values["hidden"]
     task = msgspec.convert(values | {"name": name, "secrets": [str(path), str(hidden)]}, Task)
     repo = path.parent / Path(task.repo or "repo").expanduser()
     if task.repo and not repo.is_dir():
@@ -121,7 +120,7 @@ def is_inside(written: str) -> bool:
     return bool(path.parts) and not path.is_absolute() and ".." not in path.parts
 
 
-def texts_under(folder: Path) -> dict[str, str]:
+def _texts_under(folder: Path) -> dict[str, str]:
     files = (p for p in sorted(folder.rglob("*")) if p.is_file() and "__pycache__" not in p.parts)
     return {p.relative_to(folder).as_posix(): as_text(p.read_bytes()) for p in files}
 

@@ -1,12 +1,13 @@
 """Practises, trains, compares and deploys unattended, resuming wherever it stopped."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from kthulu.config.settings import Settings
+from kthulu.evaluation.loading import Emit
 from kthulu.protocol.errors import KthuluError
-from kthulu.protocol.events import Event, Notice
+from kthulu.protocol.events import Notice
 from kthulu.training import gate, registry, verdict
 from kthulu.training.dataset import SESSIONS
 from kthulu.training.practice.run import PracticeOptions, practise
@@ -15,13 +16,13 @@ from kthulu.training.runs import StoredRun
 from kthulu.training.trainer import TooFewExamplesError, Trainer
 
 
-async def cycle(
+async def run_cycle(
     trainer: Trainer,
     settings: Settings,
     given: Mapping[str, Any],
     repositories: Sequence[Path],
     practice: PracticeOptions,
-    emit: Callable[[Event], object],
+    emit: Emit,
 ) -> Adapter | str:
     """Returns the adapter that was judged, deployed if it passed, or why there is none."""
     judge, base = gate.AdapterGate(settings, given, emit), await trainer.base()
@@ -31,7 +32,7 @@ async def cycle(
         student = {**given, "model": base.name, "base_url": ""}
         for folder in repositories:
             try:
-                await practise(folder, student, practice, lambda text: emit(Notice(text)), emit)
+                await practise(folder, student, practice, emit)
             except KthuluError as error:
                 emit(Notice(f"No practice in {folder}: {error}", "warning"))
         # An adapter that could never be deployed is not worth the night.
@@ -44,9 +45,7 @@ async def cycle(
         if _is_settled(run):
             return f"There are no new examples since {run.name}."
     adapter = await trainer.finish(run)
-    adapter.verdict = await judge.judge(adapter)
-    if adapter.verdict.passed:
-        registry.deploy(adapter.name)
+    await judge.judge(adapter, deploy=True)
     return adapter
 
 

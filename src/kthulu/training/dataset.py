@@ -2,14 +2,14 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
-from kthulu.config.settings import TrainingSettings
+from kthulu.config.settings import Settings
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 from kthulu.training.collect.collector import collect
@@ -63,13 +63,11 @@ class _Line(Struct):
     version: int = FORMAT
 
 
-def gather(
-    settings: TrainingSettings, files: Sequence[Path], keys: Collection[str] = ()
-) -> Examples:
+def gather(settings: Settings, files: Sequence[Path]) -> Examples:
     if files:
         found, dropped = [each for file in files for each in _read(file)], {}
     else:
-        collected = collect(settings, keys)
+        collected = collect(settings)
         found, dropped = collected.examples, dict(collected.dropped.most_common())
     whole = hashlib.sha256()
     for each in found:
@@ -127,9 +125,7 @@ def _example(line: _Line) -> Example:
             raise ValueError(f"the role {known.role[:40]!r} is none of {', '.join(_ROLES)}")
         message |= {"role": role, "content": known.content or ""}
         message |= {key: getattr(known, key) for key in ("weight", "prefilled") if key in message}
-        for call, given in zip(
-            message.get("tool_calls") or (), known.tool_calls or (), strict=True
-        ):
+        for call, given in zip(message.get("tool_calls", ()), known.tool_calls or (), strict=True):
             if isinstance(text := given.function.arguments, str):  # as OpenAI's API has them
                 call["function"]["arguments"] = msgspec.json.decode(text, type=Json)
     if not any(each["role"] == "assistant" and each.get("weight", 1) for each in line.messages):

@@ -1,9 +1,8 @@
 """Compares the base model, the deployed adapter and a candidate on the same tasks."""
 
-import hashlib
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -18,7 +17,7 @@ from kthulu.config.load import SettingsSources
 from kthulu.config.settings import Settings
 from kthulu.evaluation import results, runner, suites
 from kthulu.evaluation.agents import CRASH
-from kthulu.evaluation.loading import load_model, refuse
+from kthulu.evaluation.loading import Emit, load_model, refuse
 from kthulu.evaluation.sandbox import require_sandbox
 from kthulu.evaluation.task import Task
 from kthulu.evaluation.task_copy import NOTHING, copy_of
@@ -28,6 +27,7 @@ from kthulu.protocol.version import VERSION
 from kthulu.training import registry, runs, verdict
 from kthulu.training.practice.store import held_out_tasks
 from kthulu.training.registry import Adapter
+from kthulu.training.split import digest
 from kthulu.training.verdict import GateVerdict, Side
 
 _IRRELEVANT_SETTINGS = ("training", "service", "voice", "terminal", "hooks", "memory", "api_key")
@@ -40,17 +40,15 @@ def held_out(settings: Settings) -> list[Task]:
 
 
 class AdapterGate:
-    def __init__(
-        self, settings: Settings, given: Mapping[str, Any], emit: Callable[[Event], object]
-    ) -> None:
+    def __init__(self, settings: Settings, given: Mapping[str, Any], emit: Emit) -> None:
         """`given` holds the settings from the command line."""
         self._settings, self._emit = settings, emit
         self._given = {key: value for key, value in given.items() if key != "training"}
-        self.general = _select(settings.training.general, settings.training.general_limit)
+        self._general = _select(settings.training.general, settings.training.general_limit)
         self._repository = cache(_tree_digest)
 
-    async def judge(self, adapter: Adapter) -> GateVerdict:
-        """Compares an adapter with what is deployed, and saves the verdict in the registry."""
+    async def judge(self, adapter: Adapter, *, deploy: bool) -> None:
+        """Compares an adapter with what is deployed, and gives it the verdict, which is saved."""
         known, significance = registry.load(), self._settings.training.significance
         against = known.current(adapter.base)
         adapter.require_intact()
@@ -68,16 +66,16 @@ class AdapterGate:
             sides = {}
             for side, own in (adapters | {"candidate": adapter}).items():
                 held = await self._run(adapter, side, own, "held-out", tasks)
-                general = await self._run(adapter, side, own, "general", self.general)
-                solved = _solved(held, tasks), _solved(general, self.general)
-                sides[side] = Side(*solved, runs=(held.name, general.name))
+                general = await self._run(adapter, side, own, "general", self._general)
+                sides[side] = Side(_solved(held), _solved(general), (held.name, general.name))
             found = verdict.decide(sides, against, significance, time.time())
         with registry.changing() as changed:
             before = changed.find(adapter.name).verdict
-            changed.find(adapter.name).verdict = found
+            adapter.verdict = changed.find(adapter.name).verdict = found
             if before is None or before.reason != found.reason:
                 changed.note("passed" if found.passed else "refused", adapter.name, found.reason)
-        return found
+        if deploy and found.passed:
+            registry.deploy(adapter.name)
 
     async def _check_base(self, adapter: Adapter) -> None:
         """Raises unless the base model's name still leads to the file that was trained for."""
@@ -104,14 +102,19 @@ class AdapterGate:
         self, adapter: Adapter, side: str, own: Adapter | None, suite: str, tasks: Sequence[Task]
     ) -> results.EvalRun:
         """Evaluates one side, under a name that hashes its inputs so that results are reused."""
-        training, overrides = self._settings.training, self._overrides(adapter, own)
-        with copy_of(NOTHING) as empty:
-            relevant = msgspec.to_builtins(SettingsSources(empty.root, overrides).loaded().settings)
-        relevant = {
-            key: value for key, value in relevant.items() if key not in _IRRELEVANT_SETTINGS
+        training, given = self._settings.training, self._given
+        overrides = given | {
+            "model": adapter.base.name,
+            "base_url": "",
+            "boss": given.get("boss", {}) | {"adapter": str(own.file) if own else deployed.NONE},
+            "solve": given.get("solve", {}) | {"attempts": 1},
         }
+        with copy_of(NOTHING) as empty:
+            settings = SettingsSources(empty.root, overrides).loaded().settings
+        values = msgspec.to_builtins(settings, order="sorted")
+        relevant = {key: value for key, value in values.items() if key not in _IRRELEVANT_SETTINGS}
         model_key = adapter.base.fingerprint, own and own.sha256
-        key = _digest([VERSION, model_key, relevant, training.task_seconds])[:10]
+        key = digest(VERSION, model_key, relevant, training.task_seconds)[:10]
         name = f"gate-{own.name if own else 'base'}-{suite}-{key}"
         named = training.general if suite == "general" else training.tasks
         setup = results.RunConfig(
@@ -120,9 +123,8 @@ class AdapterGate:
             seconds=training.task_seconds,
             settings=overrides,
         )
-        run = runner.new_run(name, setup, tasks)
-        digests = {task.name: _digest([task, self._repository(task.repo)]) for task in tasks}
-        earlier: dict[str, str] = {}
+        digests = {task.name: digest(ascii(task), self._repository(task.repo)) for task in tasks}
+        run = results.EvalRun(name=name, setup=setup, tasks=list(digests))
         with suppress(UsageError, OSError, msgspec.DecodeError):
             kept = (run.folder / "digests.json").read_bytes()
             earlier = msgspec.json.decode(kept, type=dict[str, str])
@@ -133,27 +135,18 @@ class AdapterGate:
             }
         run.save()
         write_private(run.folder / "digests.json", msgspec.json.encode(digests))
-        if len(run.results) < len(tasks):
+        if remaining := [task for task in tasks if task.name not in run.results]:
             title = f"The {side} model attempts {len(tasks)} {suite} tasks"
             self._emit(Progress(title, len(run.results), len(tasks)))
             await load_model(overrides, self._loading, refuse, warm=True)
-            await runner.finish(
-                run, tasks, lambda task: self._emit(Progress(title, len(run.results), len(tasks)))
-            )
+            for task in remaining:
+                self._emit(Progress(title, len(run.results), len(tasks)))
+                await runner.run_task(run, task)
         return run
 
     def _loading(self, event: Event) -> None:
         if isinstance(event, Progress) and event.unit != "tokens":
             self._emit(event)
-
-    def _overrides(self, adapter: Adapter, own: Adapter | None) -> dict[str, Any]:
-        given = self._given
-        return given | {
-            "model": adapter.base.name,
-            "base_url": "",
-            "boss": given.get("boss", {}) | {"adapter": str(own.file) if own else deployed.NONE},
-            "solve": given.get("solve", {}) | {"attempts": 1},
-        }
 
 
 def _select(named: Sequence[str], limit: int | None) -> list[Task]:
@@ -170,13 +163,9 @@ def _counts(result: results.Result) -> bool:
     return result.counts and result.failure != CRASH
 
 
-def _solved(run: results.EvalRun, tasks: Sequence[Task]) -> dict[str, bool]:
-    found = (run.results[task.name] for task in tasks if task.name in run.results)
+def _solved(run: results.EvalRun) -> dict[str, bool]:
+    found = (run.results[task] for task in run.tasks)
     return {each.task: each.solved for each in found if _counts(each)}
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(msgspec.to_builtins(value, order="sorted")).encode()).hexdigest()
 
 
 def _tree_digest(folder: str) -> str:
@@ -185,4 +174,4 @@ def _tree_digest(folder: str) -> str:
         folders[:] = sorted(set(folders) - {".git", "__pycache__"})
         for path in (Path(parent, name) for name in sorted(files)):
             seen.append((str(path), (found := path.lstat()).st_size, found.st_mtime_ns))
-    return _digest(seen)
+    return digest(seen)

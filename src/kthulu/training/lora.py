@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from contextlib import closing
 from pathlib import Path
 
 import gguf
@@ -31,10 +32,8 @@ _NAMES = {
 
 def mappable(modules: Collection[str], base: Path) -> tuple[str, ...]:
     """Returns the modules that a GGUF file has tensors for; some builds fuse or rename them."""
-    parts = names.parts_of(base)
-    present = {
-        name.split(".")[-2] for part in parts for name in header.read(part).tensors if "." in name
-    }
+    tensors = (name for part in names.parts_of(base) for name in header.read(part).tensors)
+    present = {name.split(".")[-2] for name in tensors if "." in name}
     return tuple(each for each in modules if _NAMES[each] in present)
 
 
@@ -43,8 +42,7 @@ def to_gguf(adapter: Path, model: Architecture, target: Path) -> None:
     halves = {name: convert.as_floats(each) for name, each in convert.mapped(adapter / WEIGHTS)}
     if not all(np.isfinite(each).all() for each in halves.values()):
         raise KthuluError("Training diverged. Lower training.learning_rate.")
-    writer = gguf.GGUFWriter(target, GGUF_NAMES[model.model_type])
-    try:
+    with closing(gguf.GGUFWriter(target, GGUF_NAMES[model.model_type])) as writer:
         writer.add_type(gguf.GGUFType.ADAPTER)
         writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
         writer.add_float32(gguf.Keys.Adapter.LORA_ALPHA, read_json(adapter / CONFIG)["lora_alpha"])
@@ -57,8 +55,6 @@ def to_gguf(adapter: Path, model: Architecture, target: Path) -> None:
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
-    finally:
-        writer.close()
 
 
 def _laid_out(module: str, up: Floats, model: Architecture) -> Iterator[tuple[str, Floats]]:

@@ -1,17 +1,17 @@
 """Gathers what `kthulu train status` and the dashboard show of training. It needs no extra."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
+from msgspec import Struct
 
 from kthulu.boss.library import deployed
 from kthulu.evaluation.statistics import wilson_interval
 from kthulu.protocol.errors import KthuluError
 from kthulu.runtime import locks
 from kthulu.training import registry, runs
-from kthulu.training.registry import Action, Registry
+from kthulu.training.registry import Change, Registry
 from kthulu.training.verdict import GateVerdict
 
 MAX_POINTS = 500
@@ -20,18 +20,14 @@ State = Literal[
 ]
 Suite = Literal["held-out", "general"]
 SideName = Literal["base", "current", "candidate"]
-_SUITES: tuple[Suite, ...] = ("held-out", "general")
-_SIDES: tuple[SideName, ...] = ("base", "current", "candidate")
 
 
-@dataclass(frozen=True)
-class Dropped:
+class Dropped(Struct, frozen=True):
     reason: str
     count: int
 
 
-@dataclass(frozen=True)
-class DataSet:
+class DataSet(Struct, frozen=True):
     at: float
     examples: int
     training: int
@@ -40,28 +36,24 @@ class DataSet:
     dropped: tuple[Dropped, ...]
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(Struct, frozen=True):
     key: str
     value: str
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(Struct, frozen=True):
     step: int
     loss: float
 
 
-@dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(Struct, frozen=True):
     step: int
     held_back_loss: float | None
     kept: bool
     chosen: bool
 
 
-@dataclass(frozen=True)
-class Score:
+class Score(Struct, frozen=True):
     side: SideName
     suite: Suite
     solved: int
@@ -70,8 +62,7 @@ class Score:
     high: float
 
 
-@dataclass(frozen=True)
-class TaskRow:
+class TaskRow(Struct, frozen=True):
     """A side is None where it has no result for the task."""
 
     task: str
@@ -81,8 +72,7 @@ class TaskRow:
     candidate: bool | None
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(Struct, frozen=True):
     at: float
     passed: bool
     reason: str
@@ -94,8 +84,7 @@ class Comparison:
     tasks: tuple[TaskRow, ...]
 
 
-@dataclass(frozen=True)
-class TrainingRun:
+class TrainingRun(Struct, frozen=True):
     name: str
     base: str
     started: float
@@ -111,25 +100,14 @@ class TrainingRun:
     comparison: Comparison | None
 
 
-@dataclass(frozen=True)
-class Deployment:
+class Deployment(Struct, frozen=True):
     base: str
     adapter: str
     since: float
     problem: str
 
 
-@dataclass(frozen=True)
-class Change:
-    at: float
-    action: Action
-    adapter: str
-    base: str
-    note: str
-
-
-@dataclass(frozen=True)
-class Overview:
+class Overview(Struct, frozen=True):
     data: DataSet | None
     runs: tuple[TrainingRun, ...]
     deployed: tuple[Deployment, ...]
@@ -149,35 +127,25 @@ def overview() -> Overview:
     return Overview(
         data=found[0].data if found else None,
         runs=found,
-        deployed=tuple(
-            Deployment(
-                known.base_of(each.adapter),
-                each.adapter,
-                each.since,
-                deployed.problem(each.adapter, each.sha256),
-            )
-            for each in tops
-        ),
-        history=tuple(Change(*msgspec.structs.astuple(each)) for each in reversed(known.history)),
+        deployed=tuple(_deployment(each, known) for each in tops),
+        history=tuple(reversed(known.history)),
         problems=tuple(problems),
     )
 
 
 def comparison(verdict: GateVerdict) -> Comparison:
-    scores, rows = [], []
-    for suite in _SUITES:
+    scores, rows, sides = [], [], get_args(SideName)
+    for suite in get_args(Suite):
         solved = {
             name: side.general if suite == "general" else side.held_out
             for name, side in verdict.sides.items()
         }
-        for side in _SIDES:
+        for side in sides:
             if own := solved.get(side):
-                count = sum(own.values())
-                scores.append(
-                    Score(side, suite, count, len(own), *wilson_interval(count, len(own)))
-                )
+                count, total = sum(own.values()), len(own)
+                scores.append(Score(side, suite, count, total, *wilson_interval(count, total)))
         for task in dict.fromkeys(task for own in solved.values() for task in own):
-            rows.append(TaskRow(task, suite, *(solved.get(side, {}).get(task) for side in _SIDES)))
+            rows.append(TaskRow(task, suite, *(solved.get(side, {}).get(task) for side in sides)))
     return Comparison(
         at=verdict.at,
         passed=verdict.passed,
@@ -191,9 +159,15 @@ def comparison(verdict: GateVerdict) -> Comparison:
     )
 
 
+def _deployment(top: deployed.Deployed, known: Registry) -> Deployment:
+    problem = deployed.problem(top.adapter, top.sha256)
+    return Deployment(known.base_of(top.adapter), top.adapter, top.since, problem)
+
+
 def _run(run: runs.StoredRun, known: Registry) -> TrainingRun:
     adapter, data = known.adapters.get(run.name), run.data
     curve, kept = runs.curve(run.folder), runs.checkpoints(run.folder)
+    chosen = adapter and adapter.step
     state: State = run.state
     if adapter and known.current(run.base) == run.name:
         state = "deployed"
@@ -218,24 +192,19 @@ def _run(run: runs.StoredRun, known: Registry) -> TrainingRun:
             for key, value in msgspec.structs.asdict(run.recipe).items()
             if value is not None
         ),
-        loss=tuple(_downsample(curve.loss)),
-        held_back_loss=tuple(_downsample(curve.held_back)),
+        loss=tuple(downsample(curve.loss)),
+        held_back_loss=tuple(downsample(curve.held_back)),
         checkpoints=tuple(
-            Checkpoint(
-                step,
-                curve.held_back.get(step),
-                kept=step in kept,
-                chosen=adapter is not None and adapter.step == step,
-            )
+            Checkpoint(step, curve.held_back.get(step), kept=step in kept, chosen=step == chosen)
             for step in sorted(curve.saved, reverse=True)
         ),
         comparison=comparison(adapter.verdict) if adapter and adapter.verdict else None,
     )
 
 
-def _downsample(losses: dict[int, float]) -> Iterator[Point]:
-    """Yields at most MAX_POINTS points, each the mean loss since the one before."""
-    steps, stride = sorted(losses), -(-len(losses) // MAX_POINTS) or 1
+def downsample(losses: dict[int, float], most: int = MAX_POINTS) -> Iterator[Point]:
+    """Yields at most `most` points, each the mean loss since the one before."""
+    steps, stride = sorted(losses), -(-len(losses) // most) or 1
     for start in range(0, len(steps), stride):
         some = steps[start : start + stride]
         yield Point(some[-1], sum(losses[step] for step in some) / len(some))

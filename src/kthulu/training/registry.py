@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from kthulu.boss.library import deployed
 from kthulu.boss.library.deployed import Deployed, Deployments
 from kthulu.config.home import private_folder, write_private
-from kthulu.evaluation.versioned import read_versioned
+from kthulu.evaluation.storage import read_versioned
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.runtime import locks
 from kthulu.training.runs import FORMAT, AdapterBase, Data, Recipe
@@ -43,18 +43,18 @@ class Adapter(Struct, kw_only=True):
             raise KthuluError(f"{wrong} Train another with `kthulu train run --fresh`.")
 
 
-class HistoryEntry(Struct, frozen=True):
+class Change(Struct, frozen=True):
     at: float
     action: Action
     adapter: str
     base: str
-    note: str = ""
+    note: str
 
 
 class Registry(Deployments, kw_only=True):
     adapters: dict[str, Adapter] = field(default_factory=dict)
     """Adapters are kept oldest first, as is the history."""
-    history: list[HistoryEntry] = field(default_factory=list)
+    history: list[Change] = field(default_factory=list)
 
     def find(self, name: str | None) -> Adapter:
         """Returns the named adapter, or by default the latest."""
@@ -77,7 +77,7 @@ class Registry(Deployments, kw_only=True):
         return {each.adapter for stack in self.deployed.values() for each in stack}
 
     def note(self, action: Action, adapter: str, note: str = "") -> None:
-        self.history.append(HistoryEntry(time.time(), action, adapter, self.base_of(adapter), note))
+        self.history.append(Change(time.time(), action, adapter, self.base_of(adapter), note))
         del self.history[:-_MAX_HISTORY]
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from kthulu.evaluation import statistics
-from kthulu.training.overview import Comparison, Overview, Point, TrainingRun
+from kthulu.training.overview import Comparison, Overview, Point, TrainingRun, downsample
 
 _BARS, _WIDTH = "▁▂▃▄▅▆▇█", 40
 _MARKS = {True: "✓", False: "✗", None: "-"}
@@ -48,7 +48,7 @@ def run(found: TrainingRun) -> Iterator[str]:
 def curves(found: TrainingRun) -> Iterator[str]:
     if found.loss:
         first, last = found.loss[0].loss, found.loss[-1].loss
-        yield f"Loss        {first:.3f} {_line(found.loss)} {last:.3f}"
+        yield f"Loss        {first:.3f} {_sparkline(found.loss)} {last:.3f}"
     if found.held_back_loss:
         yield "Held back   " + ", ".join(f"{p.loss:.3f} at {p.step}" for p in found.held_back_loss)
 
@@ -69,10 +69,8 @@ def comparison(found: Comparison) -> Iterator[str]:
     yield f"{'Passed' if found.passed else 'Refused'}. {found.reason}"
 
 
-def _line(points: Sequence[Point]) -> str:
-    stride = -(-len(points) // _WIDTH)
-    groups = (points[start : start + stride] for start in range(0, len(points), stride))
-    means = [sum(each.loss for each in group) / len(group) for group in groups]
+def _sparkline(points: Sequence[Point]) -> str:
+    means = [each.loss for each in downsample({p.step: p.loss for p in points}, _WIDTH)]
     low, span = min(means), max(means) - min(means) or 1
     return "".join(_BARS[int((mean - low) / span * 7.99)] for mean in means)
 

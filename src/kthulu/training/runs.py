@@ -1,7 +1,6 @@
 """Stores training runs in `KTHULU_HOME/training/runs/NAME`."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -10,7 +9,7 @@ import msgspec
 from msgspec import Struct, field
 
 from kthulu.config.home import home, write_private
-from kthulu.evaluation.versioned import read_versioned
+from kthulu.evaluation.storage import read_versioned
 from kthulu.protocol.errors import KthuluError, UsageError
 
 FORMAT = 1
@@ -80,8 +79,6 @@ class StoredRun(Struct, kw_only=True):
 
 
 class WorkerConfig(Struct, frozen=True, kw_only=True):
-    """Holds the arguments for one start of the worker."""
-
     run: str
     devices: int
     """Each process has this many GPUs; 0 means the CPU."""
@@ -165,17 +162,12 @@ def stored(problems: list[str] | None = None) -> list[StoredRun]:
     return sorted(found, key=lambda run: run.started, reverse=True)
 
 
-def entries(data: bytes) -> Iterator[CurveEntry]:
-    for line in data.splitlines():
-        with suppress(msgspec.DecodeError, UnicodeDecodeError):  # torn by a kill
-            yield msgspec.json.decode(line, type=CurveEntry)
-
-
 def curve(folder: Path) -> Curve:
     found = Curve()
     with suppress(OSError):
-        for entry in entries((folder / "curve.jsonl").read_bytes()):
-            found.add(entry)
+        for line in (folder / "curve.jsonl").read_bytes().splitlines():
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):  # torn by a kill
+                found.add(msgspec.json.decode(line, type=CurveEntry))
     return found
 
 

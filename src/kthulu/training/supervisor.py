@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -16,8 +15,9 @@ from kthulu.boss import hardware
 from kthulu.boss.client import HeldLease, lease
 from kthulu.boss.engines.launch import HOST
 from kthulu.config.settings import TrainingSettings
+from kthulu.evaluation.loading import Emit
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.events import Event, Notice, Progress
+from kthulu.protocol.events import Notice, Progress
 from kthulu.protocol.text import one_line
 from kthulu.runtime.children import python_module, spawn
 from kthulu.runtime.process_set import ProcessSet
@@ -40,15 +40,10 @@ _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false"
 
 class Supervisor:
     def __init__(
-        self,
-        run: StoredRun,
-        settings: TrainingSettings,
-        plan: MemoryPlan,
-        emit: Callable[[Event], object],
+        self, run: StoredRun, settings: TrainingSettings, plan: MemoryPlan, emit: Emit
     ) -> None:
         self._run, self._settings, self._plan, self._emit = run, settings, plan, emit
         self._processes = ProcessSet()
-        self._curve, self._read = runs.Curve(), 0
         self._first: tuple[int, float] | None = None
         self._shown_stage = -1
 
@@ -76,13 +71,13 @@ class Supervisor:
         folder = self._run.folder
         for name in (runs.STOP, runs.FAILURE):
             (folder / name).unlink(missing_ok=True)
-        self._read_curve()
-        self._starts, self._first = len(self._curve.starts), None
+        self._starts, self._first = len(runs.curve(folder).starts), None
         self._emit(Progress("Loading the weights"))
         worker = await self._start(held)
         try:
             while worker.returncode is None and not held.preempted.is_set():
-                await asyncio.sleep(0.1)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(held.preempted.wait(), 0.5)
                 self._show_progress()
             if worker.returncode is None:
                 self._emit(Notice(f"Training gives way, since {held.reason}. It will go on."))
@@ -103,11 +98,10 @@ class Supervisor:
     async def _stop(self, worker: asyncio.subprocess.Process, seconds: float) -> None:
         """Asks the worker to save and stop, without waiting for one that is still loading."""
         (self._run.folder / runs.STOP).touch()
-        self._read_curve()
-        deadline = time.monotonic() + seconds * (len(self._curve.starts) > self._starts)
         self._emit(Progress("Saving a checkpoint"))
-        while worker.returncode is None and time.monotonic() < deadline:
-            await asyncio.sleep(0.05)
+        if len(runs.curve(self._run.folder).starts) > self._starts:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(worker.wait(), seconds)
 
     async def _start(self, held: HeldLease) -> asyncio.subprocess.Process:
         settings, plan = self._settings, self._plan
@@ -144,17 +138,8 @@ class Supervisor:
         self._processes.add_descendants()
         return list(self._processes.alive())
 
-    def _read_curve(self) -> None:
-        with suppress(FileNotFoundError), (self._run.folder / "curve.jsonl").open("rb") as file:
-            file.seek(self._read)
-            lines, newline, _ = file.read().rpartition(b"\n")
-            self._read += len(lines + newline)
-            for entry in runs.entries(lines):
-                self._curve.add(entry)
-
     def _show_progress(self) -> None:
-        self._read_curve()
-        curve, now = self._curve, time.monotonic()
+        curve, now = runs.curve(self._run.folder), time.monotonic()
         if len(curve.starts) == self._starts:
             return
         if self._first is None and curve.starts[-1]:
@@ -176,7 +161,7 @@ class Supervisor:
     def _failure(self, status: int) -> KthuluError:
         folder, cause = self._run.folder, f"its process ended with status {status}"
         if status == -signal.SIGKILL:
-            cause = "its process was killed, perhaps for want of memory"
+            cause = "its process was killed, perhaps because memory ran out"
         with suppress(OSError):
             cause = one_line((folder / runs.FAILURE).read_text("utf-8", "replace"), 300)
         return KthuluError(

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,12 +15,12 @@ from kthulu.boss.library.obtain import Library
 from kthulu.boss.wire import Status, format_mib
 from kthulu.config.home import home, private_folder, write_private
 from kthulu.config.settings import Settings
+from kthulu.evaluation.loading import Emit
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.events import Event, Notice, Progress
+from kthulu.protocol.events import Notice, Progress
 from kthulu.runtime import locks
 from kthulu.runtime.folders import remove_tree
 from kthulu.training import architectures, base, dataset, gate, lora, memory, registry, runs
-from kthulu.training.collect.redaction import user_secrets
 from kthulu.training.dataset import Encoded, Examples
 from kthulu.training.runs import AdapterBase, Data, Recipe, StoredRun
 from kthulu.training.supervisor import Supervisor, launch_arguments
@@ -34,15 +34,11 @@ class TooFewExamplesError(KthuluError):
 class Trainer:
     """Trains adapters. The caller must hold the lock of `kthulu train`."""
 
-    def __init__(
-        self, settings: Settings, library: Library, emit: Callable[[Event], object]
-    ) -> None:
+    def __init__(self, settings: Settings, library: Library, emit: Emit) -> None:
         self._settings, self._training, self._library = settings, settings.training, library
         self._emit = emit
         launch_arguments(self._training)
-        self._recipe = Recipe(
-            **{key: getattr(self._training, key) for key in Recipe.__struct_fields__}
-        )
+        self._recipe = msgspec.convert(self._training, Recipe, from_attributes=True)
 
     async def base(self) -> AdapterBase:
         return await base.served(self._settings, self._library)
@@ -59,7 +55,7 @@ class Trainer:
             raise UsageError(f"{name} is deployed, or a rollback needs it. Give another --name.")
         model = await self.base()
         self._emit(Progress("Collecting the examples"))
-        examples = dataset.gather(self._training, files, user_secrets(self._settings))
+        examples = dataset.gather(self._settings, files)
         for run in () if fresh else self.matching_runs(model):
             # New sessions are no reason to throw away hours of training.
             resumable = run.state in ("waiting", "training") and run.data.source == examples.source
@@ -96,7 +92,7 @@ class Trainer:
 
     async def _begin(self, name: str, model: AdapterBase, examples: Examples) -> StoredRun:
         self._require(len(examples.all), examples.dropped)
-        tasks, started = len(gate.held_out(self._settings)), time.time()
+        tasks = len(gate.held_out(self._settings))
         encoded: Encoded | None = None
         modules: tuple[str, ...] = ()
 
@@ -127,7 +123,7 @@ class Trainer:
         )
         run = StoredRun(
             name=name,
-            started=started,
+            started=time.time(),
             base=model,
             recipe=self._recipe,
             weights=str(weights),
@@ -219,10 +215,7 @@ def _delete_run(name: str) -> None:
     """Deletes everything of a run except its lines in the history."""
     with registry.changing() as known:
         known.adapters.pop(name, None)
-    judged = (
-        folder
-        for suite in ("held-out", "general")
-        for folder in (home() / "evals").glob(f"gate-{name}-{suite}-{'?' * 10}")
-    )
+    patterns = (f"gate-{name}-{suite}-{'?' * 10}" for suite in ("held-out", "general"))
+    judged = (folder for pattern in patterns for folder in (home() / "evals").glob(pattern))
     for folder in (runs.folder_of(name), deployed.file_of(name).parent, *judged):
         remove_tree(folder)

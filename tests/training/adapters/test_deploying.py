@@ -1,10 +1,10 @@
 """The registry, and how a deployed adapter reaches sessions."""
 
-import dataclasses
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
 
 from kthulu.boss.library import deployed
@@ -119,7 +119,7 @@ def test_the_overview_forgets_steps_that_a_kill_lost(toy):
     assert [each.step for each in run.checkpoints] == [2000, 9, 8]
     assert runs.curve(runs.folder_of("one")).best == 9
     assert "torn" in found.problems[0] and found.data.dropped[0].count == 2
-    json.dumps(dataclasses.asdict(found), allow_nan=False)
+    json.dumps(msgspec.to_builtins(found), allow_nan=False)
 
 
 def test_an_export_overwrites_nothing(toy, tmp_path):

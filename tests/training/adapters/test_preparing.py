@@ -80,7 +80,7 @@ def test_speed_is_given_up_only_as_memory_runs_short():
 
 def test_files_read_alike_however_they_were_saved(tmp_path):
     clean = adapters.write_examples(tmp_path / "a.jsonl", [("é", "b"), ("c", "d")])
-    text, digest = clean.read_text(), dataset.gather(TrainingSettings(), [clean]).digest
+    text, digest = clean.read_text(), dataset.gather(Settings(), [clean]).digest
     for data in (
         b"\xef\xbb\xbf" + text.replace("\n", "\r\n\r\n").encode(),
         text.encode("utf-16"),
@@ -88,13 +88,13 @@ def test_files_read_alike_however_they_were_saved(tmp_path):
         text.replace('"user"', '"user", "weight": null, "tool_calls": null').encode(),
     ):
         clean.write_bytes(data)
-        assert dataset.gather(TrainingSettings(), [clean]).digest == digest
+        assert dataset.gather(Settings(), [clean]).digest == digest
 
 
 def test_whole_numbers_may_have_a_point(tmp_path):
     answer = '{"role": "assistant", "content": "ab", "weight": 1.0, "prefilled": 1.0}'
     (file := tmp_path / "a.jsonl").write_text(f'{{"messages": [{{"role": "user"}}, {answer}]}}')
-    said = dataset.gather(TrainingSettings(), [file]).all[0].messages[1]
+    said = dataset.gather(Settings(), [file]).all[0].messages[1]
     assert said["content"][said["prefilled"] :] == "b"
 
 
@@ -119,7 +119,7 @@ async def test_a_model_on_a_server_is_refused_with_the_way_round():
 def test_a_bad_line_is_named(tmp_path, line, why):
     (file := tmp_path / "a.jsonl").write_text(f"\n{line}\n")
     with pytest.raises(KthuluError, match=f"line 2: .*{why}"):
-        dataset.gather(TrainingSettings(), [file])
+        dataset.gather(Settings(), [file])
 
 
 async def test_no_task_is_on_both_sides_and_long_answers_are_counted(tmp_path):
@@ -127,7 +127,7 @@ async def test_no_task_is_on_both_sides_and_long_answers_are_counted(tmp_path):
     encoder = base.encoder(await library().obtain(names.parse(str(folder))), folder)
     pairs = [(f"{task:02}", said) for task in range(30) for said in ("a", "b", "c" * 40)]
     file = adapters.write_examples(tmp_path / "a.jsonl", pairs)
-    found = dataset.encode(dataset.gather(TrainingSettings(), [file]).all, encoder, 30)
+    found = dataset.encode(dataset.gather(Settings(), [file]).all, encoder, 30)
     trained, held = (
         {tuple(s.input_ids[:3]) for s in side} for side in msgspec.structs.astuple(found)[:2]
     )

@@ -104,6 +104,8 @@ def test_what_cannot_work_is_refused_before_anything_is_loaded(tmp_path, kthulu,
     data = adapters.write_examples(tmp_path / "data.jsonl", [(str(n), "a") for n in range(40)])
     run = ["train", "run", "--model", tiny_model.write(tmp_path / "tiny")]
     assert "There are 0 examples" in kthulu(*run).stderr
+    nightly = kthulu("train", "cycle", *run[2:])
+    assert nightly.returncode == 0 and "Nothing to do. With 0 held-out tasks" in nightly.stdout
     refused = kthulu(*run, "--data", data)
     assert refused.returncode == 1 and "which has 500.0 MiB" in refused.stderr
     assert overview().runs == ()

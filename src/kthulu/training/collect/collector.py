@@ -1,23 +1,22 @@
 """Reads every log, and keeps the examples and preference pairs that are worth learning."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import chain, groupby
 from pathlib import Path
 
 from kthulu.config.home import home
-from kthulu.config.settings import TrainingSettings
+from kthulu.config.settings import Settings
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.model import MCP_CLIENT
 from kthulu.store import annotations, log, session_files
-from kthulu.training.collect import guided, native, subagents
+from kthulu.training.collect import guided, native, redaction, subagents
 from kthulu.training.collect.example import Example, Pair, has_secret
 from kthulu.training.collect.pairs import Pairs, Trajectory, content_digest
-from kthulu.training.collect.quality import Decision, SessionFeedback, decide
-from kthulu.training.collect.redaction import find_secrets, project_secrets, replace_all
+from kthulu.training.collect.quality import Decision, decide, decide_practice
 from kthulu.training.collect.turns import Step, Turn, first_missing_seq, turns
 from kthulu.training.practice import store
 from kthulu.training.split import digest
@@ -49,23 +48,23 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def collect(settings: TrainingSettings, keys: Collection[str] = ()) -> Collected:
-    """Collects from all sessions and practice, redacting `keys` whatever their shape."""
-    collector = _Collector(settings, keys)
+def collect(settings: Settings) -> Collected:
+    collector = _Collector(settings)
     for path in sorted((home() / "sessions").glob("*.jsonl")):
         collector.read(path)
     for practice in store.stored(lambda _: collector.drop("practice records that cannot be read")):
         for tried in practice.attempts:
-            collector.read(practice.log_of(tried), practice.exercises[tried.exercise], tried.solved)
+            exercise = practice.exercises[tried.exercise]
+            collector.read(practice.log_of(tried), exercise, solved=not tried.failure)
     collector.found.pairs = list(collector.pairs)
     return collector.found
 
 
 class _Collector:
-    def __init__(self, settings: TrainingSettings, keys: Collection[str]) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.found, self.pairs = Collected(), Pairs()
-        self._settings = settings
-        self._keys_of = cache(lambda folder: {*keys, *project_secrets(folder)})
+        self._settings, keys = settings.training, redaction.user_secrets(settings)
+        self._keys_of = cache(lambda folder: keys | redaction.project_secrets(folder))
         self._seen: set[str] = set()
         self._task = self._session = self._place = ""
         """These describe the current log. Only attempts in one place can be paired."""
@@ -76,15 +75,13 @@ class _Collector:
             self.found.dropped[why] += count
 
     def read(
-        self, path: Path, exercise: store.Exercise | None = None, solved: bool | None = None
+        self, path: Path, exercise: store.Exercise | None = None, solved: bool = False
     ) -> None:
         self.found.logs += 1
         try:
             events = log.read(path) if path.is_file() else []
-            lost, known = first_missing_seq(events, path), SessionFeedback(solved=solved)
-            if exercise is None:
-                marked = annotations.read(path)
-                known = SessionFeedback(marked.rating, set(marked.undone))
+            lost = first_missing_seq(events, path)
+            marks = None if exercise else annotations.read(path)
         except (OSError, KthuluError):
             return self.drop("logs that cannot be read")
         if any(isinstance(e, ev.Setup) and e.profile.name == MCP_CLIENT for e in events):
@@ -96,25 +93,26 @@ class _Collector:
         found = turns(events)
         first = next((prompt.text for turn in found for prompt in turn.prompts), "")
         self._session, self._dated = start.session_id, exercise is None
-        self._task = exercise.task if exercise else f"session:{digest(first.lower().split())}"
-        self._place = exercise.name if exercise else start.cwd
+        self._task, self._place = f"session:{digest(first.lower().split())}", start.cwd
+        if exercise:
+            self._task, self._place = store.task_of(exercise.function), exercise.name
         decisions = {
-            number: decide(turn, known, self._settings)
+            number: decide(turn, marks, self._settings) if marks else decide_practice(turn, solved)
             for number, turn in enumerate(found)
             if turn.steps and turn.prompts and turn.events[-1].seq < lost
         }
         # The search for secrets is the slow part, and most logs give nothing.
         rewound = any(isinstance(event, ev.Rewind) for event in events)
         if rewound or any(each.wrong or not each.dropped for each in decisions.values()):
-            subagent_logs = self._subagent_logs(path)
-            secrets = find_secrets(chain(events, *subagent_logs.values()), self._keys_of(start.cwd))
-            if secrets:
-                found = turns(replace_all(events, secrets))
-            subagent_logs = {id: replace_all(own, secrets) for id, own in subagent_logs.items()}
+            logs = self._subagent_logs(path)
+            everything = chain(events, *logs.values())
+            if secrets := redaction.find_secrets(everything, self._keys_of(start.cwd)):
+                found = turns(redaction.replace_all(events, secrets))
+                logs = {id: redaction.replace_all(own, secrets) for id, own in logs.items()}
             kept = [found[number] for number, decision in decisions.items() if not decision.dropped]
             place = next((e.path for e in events if isinstance(e, ev.InWorktree)), start.cwd)
-            winners = (subagents.winning_turns(turn, subagent_logs, place) for turn in kept)
-            for own in chain(subagents.verified_turns(kept, subagent_logs, place), winners):
+            winners = (subagents.winning_turns(turn, logs, place) for turn in kept)
+            for own in chain(subagents.verified_turns(kept, logs, place), winners):
                 self._add_turns([(turn, Decision()) for turn in own])
         self._add_turns([(found[number], decision) for number, decision in decisions.items()])
         return None
@@ -131,9 +129,9 @@ class _Collector:
                 self.drop("logs that cannot be read")
         return found
 
-    def _add_turns(self, decision: Sequence[tuple[Turn, Decision]]) -> None:
+    def _add_turns(self, decided: Sequence[tuple[Turn, Decision]]) -> None:
         """Adds the examples and trajectories of turns that all come from one log."""
-        good = [step for turn, found in decision for step in self._good_steps(turn, found)]
+        good = [step for turn, found in decided for step in self._good_steps(turn, found)]
         for window in native.windows(good):
             own = content_digest([each for each in window.messages if each.get("weight")])
             self._keep(digest(self._task, own), window)
@@ -188,10 +186,8 @@ class _Collector:
         if any(step.sent is None or step.shows_image for step in steps):
             return
         if (messages := native.trajectory(steps)) and not any(has_secret(s.message) for s in steps):
-            asked, opening = (
-                turn.parent_prompt or turn.prompts[0],
-                partial(native.opening, steps[0]),
-            )
+            asked = turn.parent_prompt or turn.prompts[0]
+            opening = partial(native.opening, steps[0])
             attempt = Trajectory(self._task, opening, messages, asked.time * self._dated)
             key = digest(self._task, self._place, asked.text.lower().split())
             self.pairs.add(key, attempt, passed=passed)

@@ -1,4 +1,4 @@
-"""Defines the lines of a data set as TRL reads them, and splits them by task."""
+"""Defines the lines of a data set as TRL reads them."""
 
 import operator
 import os

@@ -54,6 +54,5 @@ def content_digest(messages: list[Json]) -> str:
 
 
 def _without_weights(messages: list[Json]) -> list[Json]:
-    return [
-        {k: v for k, v in each.items() if k not in ("weight", "prefilled")} for each in messages
-    ]
+    keys = ("weight", "prefilled")
+    return [{k: v for k, v in each.items() if k not in keys} for each in messages]

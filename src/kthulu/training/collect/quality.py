@@ -1,10 +1,9 @@
 """Decides whether a turn is worth learning from."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kthulu.config.settings import TrainingSettings
-from kthulu.store.records import DIMENSIONS, Rating, Score
+from kthulu.store.records import DIMENSIONS, Marks, Score
 from kthulu.store.score import score_events
 from kthulu.training.collect.turns import Turn
 
@@ -16,25 +15,17 @@ class Decision(NamedTuple):
     """The work is known to be bad, so it can be the rejected side of a pair."""
 
 
-@dataclass
-class SessionFeedback:
-    """Holds what is known about a session apart from its log."""
-
-    rating: Rating | None = None
-    undone: set[int] = field(default_factory=set)
-    """This holds the `seq` of each prompt whose changes were undone."""
-    solved: bool | None = None
-    """In practice, this says whether the tests passed afterwards."""
+def decide_practice(turn: Turn, solved: bool) -> Decision:
+    if solved and turn.ended_well:
+        return Decision()
+    return Decision("practice attempts that failed", wrong=not solved)
 
 
-def decide(turn: Turn, known: SessionFeedback, settings: TrainingSettings) -> Decision:
-    if known.solved is not None:
-        solved = known.solved and turn.outcome == "done" and turn.checks is not False
-        return Decision() if solved else Decision("practice attempts that failed", not known.solved)
-    if any(prompt.seq in known.undone for prompt in turn.prompts) or not turn.stands:
+def decide(turn: Turn, marks: Marks, settings: TrainingSettings) -> Decision:
+    if any(prompt.seq in marks.undone for prompt in turn.prompts) or not turn.stands:
         return Decision("turns that were undone", wrong=True)
     # A rating says nothing of what was done after it.
-    rating = known.rating if known.rating and known.rating.time >= turn.events[-1].time else None
+    rating = marks.rating if marks.rating and marks.rating.time >= turn.events[-1].time else None
     if rating and not _meets(rating, settings):
         return Decision("turns that were rated below a threshold", turn.checks is False)
     if turn.checks is False:

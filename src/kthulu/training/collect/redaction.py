@@ -4,8 +4,9 @@ A false alarm costs a step of training, while a miss ends up in weights that may
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,8 @@ def project_secrets(folder: str) -> set[str]:
 def find_secrets(events: Iterable[ev.Event], keys: Collection[str]) -> set[str]:
     """Finds the values that look like secrets anywhere in a log, to redact them everywhere."""
     said = [msgspec.to_builtins(event) for event in events if isinstance(event, _TEXT_EVENTS)]
-    texts = set(_strings(said))
+    texts: set[str] = set()
+    _map_strings(said, texts.add)
     shown = {text[start:end] for text in texts for start, end in find_possible_secrets(text)}
     return {*filter(is_rare, shown), *(key for key in keys if any(key in t for t in texts))}
 
@@ -60,8 +62,9 @@ def replace_all(
     if not known:
         return list(events)
     pattern = re.compile("|".join(map(re.escape, sorted(known, key=len, reverse=True))))
+    change = partial(pattern.sub, lambda _: new)
     return [
-        msgspec.convert(_replaced(msgspec.to_builtins(event), pattern, new), type(event))
+        msgspec.convert(_map_strings(msgspec.to_builtins(event), change), type(event))
         if isinstance(event, _TEXT_EVENTS)
         else event
         for event in events
@@ -84,17 +87,9 @@ def without_secrets(value: Any, key: str = "") -> Any:
     return "".join(pieces) + text[at:]
 
 
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _strings(each)
-
-
-def _replaced(value: Any, known: re.Pattern[str], new: str) -> Any:
+def _map_strings(value: Any, change: Callable[[str], object]) -> Any:
     if isinstance(value, dict):
-        return {key: _replaced(each, known, new) for key, each in value.items()}
+        return {key: _map_strings(each, change) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_replaced(each, known, new) for each in value]
-    return known.sub(lambda _: new, value) if isinstance(value, str) else value
+        return [_map_strings(each, change) for each in value]
+    return change(value) if isinstance(value, str) else value

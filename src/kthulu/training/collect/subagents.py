@@ -26,7 +26,7 @@ def verified_turns(
         own = [
             turn
             for turn in turns(events)
-            if _ended_well(turn)
+            if turn.ended_well
             if any(start <= turn.prompts[0].time <= end for start, end in times)
         ]
         yield own
@@ -38,12 +38,8 @@ def winning_turns(turn: Turn, logs: Mapping[str, Sequence[ev.Event]], place: str
     events = logs.get(turn.winner)
     if not (events and isinstance(events[0], ev.SessionStart)):
         return []
-    own = filter(_ended_well, turns(replace_all(events, {events[0].cwd}, place)))
-    return [replace(each, parent_prompt=turn.prompts[0]) for each in own]
-
-
-def _ended_well(turn: Turn) -> bool:
-    return turn.outcome == "done" and turn.checks is not False and bool(turn.prompts)
+    own = turns(replace_all(events, {events[0].cwd}, place))
+    return [replace(each, parent_prompt=turn.prompts[0]) for each in own if each.ended_well]
 
 
 def _spans(turn: Turn) -> Iterator[tuple[ev.ChildStarted, ev.ChildEnded]]:

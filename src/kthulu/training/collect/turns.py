@@ -98,6 +98,10 @@ class Turn:
         self.has_status |= bool(event.status) and not event.before
 
     @property
+    def ended_well(self) -> bool:
+        return self.outcome == "done" and self.checks is not False and bool(self.prompts)
+
+    @property
     def prompts(self) -> list[ev.UserMessage]:
         return [event for event in self.events if isinstance(event, ev.UserMessage)]
 
@@ -160,12 +164,9 @@ def turns(events: Sequence[ev.Event]) -> list[Turn]:
                     turn.steps.append(Step(profile, attempt, stands=False, exchanges=waiting))
                 attempt, waiting = attempt + 1, []
         history.apply(event)
-        if (
-            turn.steps
-            and turn.steps[-1].reply is event
-            and turn.steps[-1].profile.driver == "native"
-        ):
-            turn.steps[-1].sent = sent = _sent(history, sent)
+        step = turn.steps[-1] if turn.steps else None
+        if step and step.reply is event and step.profile.driver == "native":
+            step.sent = sent = _sent(history, sent)
         if isinstance(event, ev.TurnComplete):
             turn.outcome, turn.stands = event.outcome, stands
             ended.append(turn)
@@ -177,8 +178,8 @@ def _sent(history: History, before: SentRequest | None) -> SentRequest:
     """Returns the request for the reply that the history ends with."""
     assert history.setup is not None
     window, length = history.messages, len(history.messages) - 1
-    seen, has_image = (
-        (before.length, before.has_image) if before and before.window is window else (0, False)
-    )
+    seen, has_image = 0, False
+    if before and before.window is window:
+        seen, has_image = before.length, before.has_image
     has_image = has_image or any(message.images for message in window[seen:length])
     return SentRequest(history.setup, window, length, has_image)

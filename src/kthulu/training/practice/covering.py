@@ -3,16 +3,17 @@
 import re
 import shlex
 import time
-from collections.abc import Callable
 from pathlib import PurePath
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from kthulu.config.settings import VerifySettings
+from kthulu.evaluation.loading import Emit
 from kthulu.evaluation.sandbox import RunCommand
 from kthulu.evaluation.task_copy import TaskCopy
 from kthulu.protocol.errors import KthuluError
+from kthulu.protocol.events import Notice
 from kthulu.protocol.text import one_line
 from kthulu.training.practice.mutations import Function
 from kthulu.workspace.checks.failures import read
@@ -37,10 +38,8 @@ class TestCommand(NamedTuple):
 
 
 class CoveringTests:
-    def __init__(
-        self, copy: TaskCopy, run: RunCommand, verify: VerifySettings, say: Callable[[str], object]
-    ) -> None:
-        self._copy, self._run, self._say = copy, run, say
+    def __init__(self, copy: TaskCopy, run: RunCommand, verify: VerifySettings, emit: Emit) -> None:
+        self.copy, self._run, self._emit = copy, run, emit
         self._checks = [each for each in checks_of(verify, copy.root) if each.kind == "tests"]
         if not self._checks:
             raise KthuluError(
@@ -75,12 +74,12 @@ class CoveringTests:
 
     async def detect(self, tests: TestCommand, function: Function, faulty: str) -> bool:
         """Says whether the tests fail on `faulty`; a hang or a failed build does not count."""
-        sound = self._copy.before[function.path]
-        self._copy.write({function.path: sound.replace(function.text, faulty)})
+        sound = self.copy.before[function.path]
+        self.copy.write({function.path: sound.replace(function.text, faulty)})
         try:
             status, output = await self._run(tests.command, 5 + 5 * tests.seconds)
         finally:
-            self._copy.write({function.path: sound})
+            self.copy.write({function.path: sound})
         return bool(status) and not _NOT_BUILT.search(output)
 
     async def _baseline(self, command: str, check: Check) -> float | None:
@@ -91,19 +90,18 @@ class CoveringTests:
         if not check.fallback:
             why = f"takes over {MAX_SECONDS} s"
             if status is not None:
-                failure = read(output, self._copy.root)[0]
+                failure = read(output, self.copy.root)[0]
                 named = () if failure.id == "It failed." else (failure.id,)
                 said = ": ".join(dict.fromkeys((*named, *failure.lines[-1:])))
                 why = f"fails with nothing broken ({one_line(said or f'status {status}', 200)})"
             self.problems.append(f"`{command}` {why}")
-            self._say(f"Leaving out what these tests cover: {self.problems[-1]}.")
+            self._emit(Notice(f"Leaving out what these tests cover: {self.problems[-1]}."))
         return None
 
     def _relevant_files(self, function: Function, check: Check) -> tuple[str, ...]:
         path = PurePath(function.path)
-        candidates = [
-            name for name in self._words if name.endswith(_SUFFIXES.get(check.runner, ""))
-        ]
+        suffix = _SUFFIXES.get(check.runner, "")
+        candidates = [name for name in self._words if name.endswith(suffix)]
         if check.runner == "go":
             return tuple(name for name in candidates if PurePath(name).parent == path.parent)
         naming = check if check.runner != "other" else replace(check, runner="node")
@@ -111,12 +109,8 @@ class CoveringTests:
         module = path.parent.name if path.stem in ("__init__", "index") else path.stem
 
         def relevance(name: str) -> int:
-            words = self._words[name]
-            return (
-                2 * (name in named_after)
-                + 2 * (function.definition.name in words)
-                + (module in words)
-            )
+            names_it = function.definition.name in self._words[name]
+            return 2 * (name in named_after) + 2 * names_it + (module in self._words[name])
 
         best = max(map(relevance, candidates), default=0)
         near = [name for name in candidates if relevance(name) == best]
@@ -124,7 +118,7 @@ class CoveringTests:
 
     def _command(self, check: Check, files: tuple[str, ...]) -> str:
         command = command_for(check, files).strip().replace(FILES, shlex.join(files))
-        under_src = any(n.startswith("src/") and n.endswith(".py") for n in self._copy.before)
+        under_src = any(n.startswith("src/") and n.endswith(".py") for n in self.copy.before)
         if under_src and "PYTHONPATH" not in command:
             # An installed copy, or an editable install of the checkout, would be tested instead.
             return f"export PYTHONPATH=src; {command}"

@@ -6,7 +6,6 @@ from collections.abc import AsyncGenerator, Callable, Collection
 from contextlib import aclosing
 
 from kthulu.codeintel.languages import language_of
-from kthulu.evaluation.task_copy import Tree
 from kthulu.guided.code import essence
 from kthulu.protocol.text import well_formed
 from kthulu.training.practice.covering import CoveringTests, TestCommand
@@ -23,34 +22,33 @@ class ExerciseGenerator:
     def __init__(
         self,
         practice: Practice,
-        tree: Tree,
         covering: CoveringTests,
         kinds: Collection[Kind],
         seed: int,
         has_time: Callable[[], bool],
     ) -> None:
-        self._practice, self._tree, self._covering = practice, tree, covering
+        self._practice, self._tree, self._covering = practice, covering.copy.before, covering
         self._kinds, self._seed, self._has_time = kinds, seed, has_time
-        lent = tuple(f"{name}/" for name in practice.packages)
+        packages = tuple(f"{name}/" for name in practice.packages)
         self._functions = [
             function
-            for path, text in tree.items()
-            if language_of(path) and not is_test(path) and not path.startswith(lent)
+            for path, text in self._tree.items()
+            if language_of(path) and not is_test(path) and not path.startswith(packages)
             if well_formed(path + text) == path + text
             for function in functions(path, text)
         ]
         self._functions.sort(key=lambda each: digest(seed, each.path, each.definition.qualified))
+        self._untried = filter(_is_held_out, self._functions)
 
-    async def held_out(self) -> AsyncGenerator[Exercise, None]:
-        """Yields one exercise for each held-out function, so that results are independent."""
+    async def next_held_out(self) -> Exercise | None:
+        """Returns one exercise for each held-out function, so that results are independent."""
         have = {each.function for each in self._practice.held_out}
-        for function in filter(_is_held_out, self._functions):
+        for function in self._untried:
             if function.definition.qualified not in have and self._has_time():
                 async with aclosing(self._of(function)) as own:
-                    exercise = await anext(own, None)
-                if exercise:
-                    have.add(exercise.function)
-                    yield exercise
+                    if exercise := await anext(own, None):
+                        return exercise
+        return None
 
     async def training(self, done: Collection[str]) -> AsyncGenerator[Exercise, None]:
         """Yields one exercise for every function, then a second, and so on, skipping `done`."""
@@ -71,9 +69,9 @@ class ExerciseGenerator:
             return  # the answer could be looked up
         found = mutants(function, self._tree[function.path])
         mutations = sorted(found.broken, key=lambda text: digest(self._seed, text))[:MAX_MUTANTS]
-        planned: list[tuple[Kind, str]] = [
-            ("break", t) for t in mutations if "break" in self._kinds
-        ]
+        planned: list[tuple[Kind, str]] = []
+        if "break" in self._kinds:
+            planned += [("break", text) for text in mutations]
         if found.blank and "blank" in self._kinds:
             planned.insert(int(digest(self._seed, function.text), 16) % 2, ("blank", found.blank))
         tests = await self._covering.of(function) if planned else None
@@ -88,7 +86,18 @@ class ExerciseGenerator:
                 for probe in (*mutations[:3], found.no_op):
                     usable = usable or await self._caught(tests, function, probe)
             if usable:
-                yield self._exercise(name, kind, function, faulty, tests)
+                yield Exercise(
+                    name=name,
+                    kind=kind,
+                    function=function.definition.qualified,
+                    path=function.path,
+                    sound=function.text,
+                    faulty=faulty,
+                    test=tests.command,
+                    test_files=tests.files,
+                    test_seconds=tests.seconds,
+                    snapshot=self._practice.snapshot,
+                )
             elif found.blank and not await self._caught(tests, function, found.blank):
                 return  # they never call it
 
@@ -101,22 +110,6 @@ class ExerciseGenerator:
     def _name(self, function: Function, faulty: str) -> str:
         plain = re.sub(r"[^A-Za-z0-9_.]", "_", function.definition.qualified)[-60:]
         return f"{self._practice.title}/{plain}-{digest(function.path, function.text, faulty)[:6]}"
-
-    def _exercise(
-        self, name: str, kind: Kind, function: Function, faulty: str, tests: TestCommand
-    ) -> Exercise:
-        return Exercise(
-            name=name,
-            kind=kind,
-            function=function.definition.qualified,
-            path=function.path,
-            sound=function.text,
-            faulty=faulty,
-            test=tests.command,
-            test_files=tests.files,
-            test_seconds=tests.seconds,
-            snapshot=self._practice.snapshot,
-        )
 
 
 def _is_held_out(function: Function) -> bool:

@@ -1,7 +1,6 @@
 """Stores one repository's practice in `KTHULU_HOME/training/practice`."""
 
 import glob
-import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,8 +9,8 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from kthulu.config.home import home, write_private
+from kthulu.evaluation.storage import read_versioned
 from kthulu.evaluation.task import Origin, Task
-from kthulu.evaluation.versioned import read_versioned
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError
 from kthulu.training.split import digest
@@ -43,27 +42,18 @@ class Exercise(Struct, frozen=True, kw_only=True):
     test_seconds: float
     snapshot: str
 
-    @property
-    def task(self) -> str:
-        return task_of(self.function)
 
-
-class PracticeAttempt(Struct, frozen=True, kw_only=True):
+class PracticeAttempt(Struct, frozen=True):
     exercise: str
     teacher: str
     driver: str
     failure: str
-
-    @property
-    def solved(self) -> bool:
-        return not self.failure
 
 
 class Practice(Struct, kw_only=True):
     version: int = FORMAT
     repository: str
     snapshot: str = ""
-    """This names the latest snapshot."""
     packages: tuple[str, ...] = ()
     sandbox: dict[str, Any] = field(default_factory=dict)
     caught: dict[str, bool] = field(default_factory=dict)
@@ -133,13 +123,11 @@ def stored(on_damage: Callable[[KthuluError], object] = lambda error: None) -> I
             on_damage(error)
 
 
-def held_out_tasks(folder: Path | None = None) -> list[Task]:
+def held_out_tasks() -> list[Task]:
     """Returns the tasks that adapters are measured on, each limited to one attempt."""
-    wanted = folder and os.path.realpath(folder)
     return [
         practice.as_task(exercise, first_attempt=True)
         for practice in stored()
-        if wanted in (None, practice.repository)
         for exercise in practice.held_out
         if (practice.folder / "snapshots" / exercise.snapshot).is_dir()
     ]

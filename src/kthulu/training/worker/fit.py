@@ -7,8 +7,8 @@ import resource
 import shutil
 import sys
 import time
-from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,10 +36,12 @@ class _Trainer(SFTTrainer):  # type: ignore[misc]
     """Treats a batch as one step's sequences, split into as many passes as they need."""
 
     def __init__(self, run: StoredRun, config: WorkerConfig, **options: Any) -> None:
+        self._rows = partial(models.rows, max_tokens=config.row)
         super().__init__(data_collator=lambda batch: {"rows": self._rows(batch)}, **options)
         self.remove_callback(PrinterCallback)
         self.processing_class = None  # else each checkpoint gets a copy of the tokenizer
         self._config, self._folder = config, run.folder
+        self._writes = self.args.local_process_index == 0  # one process on each machine
         self._held_back = _sequences(run.folder / "held_back.jsonl")
         self._saved_at, self._loss = time.monotonic(), 0.0
         hooks = TrainerCallback()
@@ -97,7 +99,7 @@ class _Trainer(SFTTrainer):  # type: ignore[misc]
 
     def _stop_if_asked(self) -> None:
         """Stops within a step if this is the only process; several must agree at its end."""
-        if self._is_alone and (self._folder / runs.STOP).exists():
+        if self.args.world_size == 1 and (self._folder / runs.STOP).exists():
             raise _StoppedError
 
     def _measure_held_back(self) -> None:
@@ -112,9 +114,8 @@ class _Trainer(SFTTrainer):  # type: ignore[misc]
                     self._stop_if_asked()
                 loss += float(self.compute_loss(self.model, self._prepare_inputs(row)))
                 count += row["answers"].numel()
-        self._record(
-            CurveEntry(self.state.global_step, held_back=self._sum(loss) / self._sum(count))
-        )
+        mean = self._sum(loss) / self._sum(count)
+        self._record(CurveEntry(self.state.global_step, held_back=mean))
 
     def _save_complete(self) -> None:
         step = self.state.global_step
@@ -149,9 +150,6 @@ class _Trainer(SFTTrainer):  # type: ignore[misc]
                 # A kill may have left half a line.
                 file.write(b"\n" * bool(entry.steps) + msgspec.json.encode(entry) + b"\n")
 
-    def _rows(self, sequences: Sequence[dict[str, list[int]]]) -> list[dict[str, Any]]:
-        return models.rows(sequences, self._config.row)
-
     def _sum(self, own: float) -> float:
         return float(self._gathered(own).sum())
 
@@ -160,15 +158,6 @@ class _Trainer(SFTTrainer):  # type: ignore[misc]
 
     def _gathered(self, own: float) -> Any:
         return self.accelerator.gather(torch.tensor([float(own)], device=self.args.device))
-
-    @property
-    def _is_alone(self) -> bool:
-        return bool(self.args.world_size == 1)
-
-    @property
-    def _writes(self) -> bool:
-        """One process on each machine writes the files."""
-        return bool(self.args.local_process_index == 0)
 
 
 def fit(config: WorkerConfig) -> None:

@@ -1,11 +1,16 @@
-"""Reads a stored record of evaluation or training, unless a newer Kthulu wrote it."""
+"""Reads and locks the stored records of evaluation and training."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
+from kthulu.config.home import private_folder
 from kthulu.protocol.errors import KthuluError
+from kthulu.runtime import locks
 
 T = TypeVar("T")
 
@@ -19,3 +24,15 @@ def read_versioned(path: Path, kind: type[T], newest: int, cure: str) -> T:
     except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise KthuluError(f"Cannot read {path}: {cause}. {cure}") from None
+
+
+@contextmanager
+def locked(path: Path, busy: KthuluError) -> Iterator[None]:
+    """Holds a lock during the block, or raises `busy` if another process has it."""
+    private_folder(path.parent)
+    if (descriptor := locks.take(path)) is None:
+        raise busy
+    try:
+        yield
+    finally:
+        os.close(descriptor)
