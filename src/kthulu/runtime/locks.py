@@ -3,9 +3,10 @@
 import asyncio
 import fcntl
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from kthulu.config.home import private_folder
 
@@ -47,14 +48,9 @@ def is_held(path: Path) -> bool:
         return False
 
 
-@contextmanager
-def exclusive(path: Path) -> Iterator[None]:
-    """Hold the lock during the block. Waiting for it blocks the thread, unlike `holding`."""
-    descriptor = wait_for(path)
-    try:
-        yield
-    finally:
-        os.close(descriptor)
+def exclusive(path: Path) -> BinaryIO:
+    """Block until the lock is free, and return a file that holds it until it is closed."""
+    return open(wait_for(path), "rb")
 
 
 @asynccontextmanager

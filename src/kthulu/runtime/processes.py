@@ -29,7 +29,7 @@ def end(mark: str, sessions: Collection[int], grace_seconds: float = GRACE_SECON
 
     def is_wanted(process: psutil.Process) -> bool:
         with suppress(OSError):
-            return os.getsid(process.pid) in sessions or _has_mark(process, mark)
+            return os.getsid(process.pid) in sessions or _has_mark(process.pid, mark)
         return False
 
     # Several rounds, since a process may start another while it is being ended.
@@ -48,14 +48,7 @@ def end(mark: str, sessions: Collection[int], grace_seconds: float = GRACE_SECON
 
 def marked(mark: str, pids: Collection[int]) -> list[int]:
     """Return those of the processes that have inherited the mark."""
-    import psutil
-
-    found = []
-    for pid in pids:
-        with suppress(psutil.Error):
-            if _has_mark(psutil.Process(pid), mark):
-                found.append(pid)
-    return found
+    return [pid for pid in pids if _has_mark(pid, mark)]
 
 
 def listening_ports(mark: str) -> set[int]:
@@ -63,10 +56,10 @@ def listening_ports(mark: str) -> set[int]:
     import psutil
 
     found: set[int] = set()
-    for process in psutil.process_iter():
+    for pid in marked(mark, psutil.pids()):
         with suppress(psutil.Error, OSError):
-            if _has_mark(process, mark):
-                found |= {c.laddr.port for c in process.net_connections() if c.status == "LISTEN"}
+            connections = psutil.Process(pid).net_connections()
+            found |= {each.laddr.port for each in connections if each.status == "LISTEN"}
     return found
 
 
@@ -82,11 +75,11 @@ def is_alive(process: "psutil.Process") -> bool:
         return False
 
 
-def _has_mark(process: "psutil.Process", mark: str) -> bool:
+def _has_mark(pid: int, mark: str) -> bool:
     import psutil
 
     with suppress(psutil.Error, OSError):
-        return bool(mark) and process.environ().get(MARK_VARIABLE, "").startswith(mark)
+        return bool(mark) and psutil.Process(pid).environ().get(MARK_VARIABLE, "").startswith(mark)
     return False
 
 
