@@ -6,12 +6,12 @@ import pynvml
 import pytest
 
 from kthulu.boss import hardware
-from kthulu.boss.devices import Devices, Holder
+from kthulu.boss.devices import Devices
 from kthulu.boss.engines.launch import ModelSpec
 from kthulu.boss.engines.manager import EngineManager
 from kthulu.boss.hardware import GIB, Gpu, Machine
-from kthulu.boss.leases.lease import Lease
 from kthulu.boss.leases.ledger import Ledger
+from kthulu.boss.leases.scheduler import Lease
 from kthulu.boss.service.planner import Planner
 from kthulu.config.settings import EngineSettings
 from kthulu.config.sizes import mebibytes
@@ -81,7 +81,7 @@ def test_strangers_count_and_our_own_do_not_count_twice(cards, used, processes, 
     devices = Devices(hardware.machine())
     devices.measure([])
     cards[0].used, cards[0].processes = used, processes
-    devices.measure([Holder({"gpu0": 8_000}, [7])])
+    devices.measure([({"gpu0": 8_000}, [7])])
     assert (devices.available()["gpu0"], devices.available()["gpu1"]) == (
         24_000 - other_use,
         23_500,
@@ -132,13 +132,13 @@ def test_what_a_holder_takes_through_a_gpu_that_shares_main_memory_is_its_own(ca
     cards[0].total, cards[0].processes = UNSUPPORTED, {os.getpid(): 50_000}
     monkeypatch.setattr(hardware, "main_memory", lambda: (120_000 * MIB, 68_000 * MIB))
     devices = Devices(hardware.machine())
-    devices.measure([Holder({"cpu": 50_000}, [os.getpid()])])
+    devices.measure([({"cpu": 50_000}, [os.getpid()])])
     assert devices.available() == {"cpu": 118_000}
 
 
 def test_pinned_memory_is_its_holders(monkeypatch):
     """CUDA pins memory in a shared mapping, as this one is."""
-    devices, holders = Devices(Machine(9000 * MIB, 1)), [Holder({"cpu": 9000}, [os.getpid()])]
+    devices, holders = Devices(Machine(9000 * MIB, 1)), [({"cpu": 9000}, [os.getpid()])]
     monkeypatch.setattr(hardware, "main_memory", lambda: (9000 * MIB, 0))
     devices.measure(holders)
     before = devices.available()["cpu"]

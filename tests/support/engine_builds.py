@@ -11,7 +11,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from kthulu.boss.engines import cpu, installed
+from kthulu.boss import hardware
+from kthulu.boss.engines import installed
 from kthulu.boss.install import builds
 from tests.support.machine import CACHE, need
 
@@ -102,6 +103,6 @@ def processor(monkeypatch, tmp_path):
 
     def have(flags):
         (tmp_path / "cpuinfo").write_text(f"processor\t: 0\nflags\t\t: fpu smep {flags}\n")
-        monkeypatch.setattr(cpu, "CPUINFO", tmp_path / "cpuinfo")
+        monkeypatch.setattr(hardware, "CPUINFO", tmp_path / "cpuinfo")
 
     return have

@@ -8,8 +8,8 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from kthulu.boss.engines import cpu, installed, locate
-from kthulu.boss.hardware import Machine, machine
+from kthulu.boss.engines import installed, locate
+from kthulu.boss.hardware import FAST_INSTRUCTIONS, Machine, cpu_flags, machine
 from kthulu.config.home import home, write_private
 from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import KthuluError
@@ -89,4 +89,5 @@ def _situation() -> str:
     state = record and record.mismatch()
     if record and record.is_outdated:
         state = f"older than b{installed.RELEASE} and b{installed.SOURCE_RELEASE}"
-    return " ".join([installed.system(), *sorted(cpu.flags() & cpu.FAST.keys()), state or ""])
+    fast = sorted(cpu_flags() & FAST_INSTRUCTIONS.keys())
+    return " ".join([installed.system(), *fast, state or ""])

@@ -22,11 +22,6 @@ class Device(Struct, frozen=True):
     gpu: Gpu | None = None
 
 
-class Holder(Struct, frozen=True):
-    memory: Memory
-    pids: Collection[int]
-
-
 class Devices:
     def __init__(self, machine: hardware.Machine) -> None:
         self.machine = machine
@@ -74,21 +69,20 @@ class Devices:
         given = ((gpu.maker, gpu.address) for id, gpu in gpus.items() if id in memory)
         return hardware.visibility_variables(given, {gpu.maker for gpu in gpus.values()})
 
-    def measure(self, holders: Sequence[Holder]) -> None:
+    def measure(self, holders: Sequence[tuple[Memory, Collection[int]]]) -> None:
+        """Find what other programs use, given each lease's memory and processes."""
         for device in self.local_devices:
-            ours, gpu = [each for each in holders if device.id in each.memory], device.gpu
+            ours = [(memory[device.id], pids) for memory, pids in holders if device.id in memory]
+            gpu = device.gpu
             by_pid = Counter(hardware.gpu_processes(gpu.maker, gpu.address) if gpu else {})
             if device.id == HOST:  # what a process takes through a GPU is not in its own size
                 memory, available = hardware.main_memory()
                 used: int | None = memory - available
-                by_pid.update({pid: _resident(pid) for each in ours for pid in each.pids})
+                by_pid.update({pid: _resident(pid) for _, pids in ours for pid in pids})
             else:
                 used = hardware.gpu_use(gpu) if gpu else None
             if used is not None:
-                uses = [
-                    (each.memory[device.id], sum(by_pid[pid] for pid in each.pids) >> 20)
-                    for each in ours
-                ]
+                uses = [(mib, sum(by_pid[pid] for pid in pids) >> 20) for mib, pids in ours]
                 before = self.other_use.get(device.id, 0)
                 self.other_use[device.id] = other_use(used >> 20, uses, before)
 

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,6 +15,22 @@ GIB = 1 << 30
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
 DRM = Path("/sys/class/drm")
+CPUINFO = Path("/proc/cpuinfo")
+FAST_INSTRUCTIONS = {
+    "avx2": ("AVX2", "AVX2"),
+    "avx_vnni": ("AVX-VNNI", "AVX_VNNI|AVX512_VNNI"),
+    "avx512bw": ("AVX-512", "AVX512"),
+    "avx512_vnni": ("AVX-512 VNNI", "AVX512_VNNI"),
+    "amx_int8": ("AMX", "AMX_INT8"),
+    "asimddp": ("dotprod", "DOTPROD"),
+    "i8mm": ("i8mm", "MATMUL_INT8"),
+}
+"""Each Linux flag maps to its usual name, and to llama.cpp's names for it."""
+_INSTRUCTIONS = re.compile(
+    r"(s?sse|avx|amx|bmi|fma|apx|asimd|sve|sme|i8mm|bf16|fphp|atomics|[iu]?lrcpc|sha).*"
+    r"|f16c|movbe|popcnt|abm|adx|gfni|vaes|vpclmulqdq"
+)
+"""A compiler may use these flags. The others change with the kernel and the hypervisor."""
 MIG = "MIG-"
 """The address of an instance of a partitioned NVIDIA card begins with this."""
 Maker = Literal["nvidia", "amd", "apple"]
@@ -58,6 +75,16 @@ def machine() -> Machine:
         cores = min(cores, max(quota // period, 1))
     memory = main_memory()[0]
     return Machine(memory, cores, (*_nvidia(), *_amd(), *_apple(memory)))
+
+
+def cpu_flags() -> frozenset[str]:
+    """Return the instruction sets of this processor, which only Linux lists."""
+    with suppress(OSError), CPUINFO.open(errors="replace") as lines:
+        for line in lines:
+            name, _, words = line.partition(":")
+            if name.strip() in ("flags", "Features"):
+                return frozenset(filter(_INSTRUCTIONS.fullmatch, words.split())) - {"smep"}
+    return frozenset()
 
 
 def main_memory() -> tuple[int, int]:

@@ -13,7 +13,7 @@ from typing import NoReturn
 import psutil
 
 from kthulu.boss.client import HeldLease
-from kthulu.boss.leases.lease import lease_variable
+from kthulu.boss.wire import lease_variable
 from kthulu.runtime.process_set import ProcessSet
 
 _KEYBOARD_SIGNALS = (signal.SIGINT, signal.SIGQUIT)

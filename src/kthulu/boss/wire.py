@@ -23,6 +23,11 @@ def format_mib(mib: int) -> str:
     return f"{mib} MiB" if mib < 1024 else size(mib << 20)
 
 
+def lease_variable(lease_id: str) -> str:
+    """Return the name of the variable that every process of a job inherits."""
+    return f"KTHULU_LEASE_{lease_id}"
+
+
 class LeaseRequest(Struct, kw_only=True):
     memory_mib: Mib
     priority: Priority = "normal"

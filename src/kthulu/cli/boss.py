@@ -3,18 +3,19 @@ import os
 import shlex
 import shutil
 import socket
+from collections.abc import Sequence
 
 import click
 import msgspec
 
-from kthulu.boss import client, local, report, rpc
-from kthulu.boss.wire import Status
+from kthulu.boss import client, local, rpc
+from kthulu.boss.wire import LeaseStatus, ModelStatus, Status, format_mib
 from kthulu.config.settings import PRIORITIES, Priority
 from kthulu.config.sizes import mebibytes
 from kthulu.headless.reporter import Reporter, print_status
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Progress
-from kthulu.protocol.text import printable
+from kthulu.protocol.text import one_line, printable
 from kthulu.runtime import tokens
 from kthulu.runtime.http import Endpoint
 from kthulu.runtime.sockets import LOOPBACK, listen
@@ -80,7 +81,7 @@ def status(as_json: bool, base_url: str | None) -> None:
             msgspec.json.encode({"running": True, "url": to.url} | msgspec.to_builtins(found))
         )
     else:
-        click.echo(printable(report.format_status(found, to.url)))
+        click.echo(printable(_format_status(found, to.url)))
 
 
 @command.command(context_settings={"allow_interspersed_args": False})
@@ -130,7 +131,7 @@ def run(
 def stop(force: bool) -> None:
     """Unload every model, and end the boss."""
     boss = None if force else local.running()
-    if boss and (users := report.active_users(_status(rpc.endpoint(boss)))):
+    if boss and (users := _active_users(_status(rpc.endpoint(boss)))):
         raise KthuluError(
             f"The boss is in use by: {', '.join(users)}. `kthulu boss stop --force` stops it all "
             "the same; jobs then run on, and keep their leases."
@@ -148,3 +149,75 @@ def _status(to: Endpoint) -> Status:
         ) from None
     except msgspec.ValidationError:
         raise KthuluError(f"{to.url} does not answer as a boss does. Check --base-url.") from None
+
+
+def _format_status(status: Status, url: str) -> str:
+    devices = [
+        (
+            each.id,
+            *map(format_mib, (each.total_mib, each.leased_mib, each.strangers_mib, each.free_mib)),
+            each.name,
+        )
+        for each in status.devices
+    ]
+    queue = [
+        (f"{place}. {row[0]}", *row[1:]) for place, row in enumerate(map(_lease, status.queue), 1)
+    ]
+    sessions = [
+        (each.session, each.priority, "working" if each.working else "idle", each.model)
+        for each in status.sessions
+    ]
+    columns = ("Memory", "Priority", "State", "For")
+    parts = [
+        f"The boss is at {url} (process {status.pid}).",
+        _table(("Device", "Total", "Leased", "Others", "Free", ""), devices),
+        _table(("Lease", *columns), [*map(_lease, status.leases)]) or "No lease is held.",
+        _table(("Queue", *columns), queue),
+        *map(_model, status.models),
+        _table(("Session", "Priority", "State", "Model"), sessions),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _active_users(status: Status) -> list[str]:
+    """Return the jobs and busy models that stopping the boss would interrupt."""
+    jobs = (each for each in (*status.leases, *status.queue) if each.kind == "job")
+    busy = (each for each in status.models if each.requests or each.state == "working")
+    return [one_line(name, 60) for name in (*(j.holder for j in jobs), *(m.name for m in busy))]
+
+
+def _lease(lease: LeaseStatus) -> tuple[str, ...]:
+    memory = ", ".join(f"{format_mib(mib)} {device}" for device, mib in lease.memory_mib.items())
+    holder = lease.holder.rpartition("/")[2] if lease.kind == "model" else lease.holder
+    return one_line(holder, 34), memory, lease.priority, lease.state, _duration(lease.seconds)
+
+
+def _model(model: ModelStatus) -> str:
+    state: str = model.state
+    if model.requests:
+        state += f", {model.requests} request{'s' * (model.requests > 1)}"
+    elif state == "idle":
+        state += f" for {_duration(model.idle_seconds)}"
+    slots = f", {model.slots} slots" * (model.slots > 1)
+    process = f", process {model.pid}" * bool(model.pid)
+    rows = {
+        "Model": model.name,
+        "State": state + f"; restarts: {model.restarts}" * bool(model.restarts),
+        "Window": f"{model.window:,} tokens{slots}" if model.window else "",
+        "Uses": ", ".join(f"{format_mib(mib)} {at}" for at, mib in model.measured_mib.items()),
+        "Runs on": model.where + process,
+        "Log": model.log,
+    }
+    return "\n".join(f"{label:<9}{value}" for label, value in rows.items() if value)
+
+
+def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(head, *rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in (head, *rows))
+    return "\n".join(lines) if rows else ""
+
+
+def _duration(seconds: int) -> str:
+    if seconds < 120:
+        return f"{seconds} s"
+    return f"{seconds // 60} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

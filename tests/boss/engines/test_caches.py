@@ -28,7 +28,7 @@ async def test_after_a_restart_a_session_goes_on_and_a_new_one_has_the_prefix(
     async with running(path, program=either, save=False) as engine:
         new = await ask(engine, SYSTEM, "Hello", conversation="c")
         first = await ask(engine, SYSTEM, ONE, conversation="a")
-        await engine.save()
+        await engine._slots.save()
         second = await ask(engine, SYSTEM, ONE, first.text, "Go on", conversation="a")
     async with running(path, program=either) as engine:
         again = await ask(engine, SYSTEM, ONE, first.text, "Go on", conversation="a")

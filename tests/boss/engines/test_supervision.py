@@ -74,7 +74,8 @@ async def test_it_listens_on_loopback_behind_a_key(running, toy, either, monkeyp
         async with http.send(keyless, f"{keyless.url}/chat/completions", b"{}") as response:
             pass
         assert response.status == 401 and engine.measured()[HOST] > 10
-    assert await engine.ended() is None and engine.measured() == {}
+    await engine.ended()
+    assert engine.measured() == {}
     eventually(lambda: all(map(gone, family)))
 
 
@@ -92,7 +93,9 @@ async def test_it_restarts_after_a_crash_and_gives_up_with_the_cause(running, to
             with pytest.raises(ModelError, match=r"middle of a reply.*GGML_ASSERT") as caught:
                 await ask(engine, "s", "u")
             assert caught.value.transient and engine.restarts >= restarts
-        assert "GGML_ASSERT" in str(await engine.ended()) and engine.restarts == 2
+        with pytest.raises(ModelError, match="GGML_ASSERT"):
+            await engine.ended()
+        assert engine.restarts == 2
         with pytest.raises(ModelError, match="at each restart") as caught:
             await ask(engine, "s", "u")
         assert not caught.value.transient and engine.busy == 0
@@ -107,7 +110,7 @@ async def test_one_that_hangs_is_restarted(running, toy, fake, ask, monkeypatch)
         hung = psutil.Process(engine.pid)
         with pytest.raises(ModelError, match="it hung") as caught:
             await ask(engine, "s", "u")
-        await engine.load()
+        await engine._ready()
         assert caught.value.transient and gone(hung) and engine.restarts
 
 
@@ -148,7 +151,8 @@ async def test_a_changed_file_is_never_loaded_under_the_old_plan(running, toy, f
         toy_gguf.model(toy, "gemma3")
         assert not engine.serves(spec)
         os.kill(engine.pid, signal.SIGKILL)
-        assert "changed" in str(await engine.ended())
+        with pytest.raises(ModelError, match="changed"):
+            await engine.ended()
 
 
 async def test_it_serves_whoever_would_get_no_better(running, toy, fake, tmp_path):
@@ -167,7 +171,7 @@ async def test_it_serves_whoever_would_get_no_better(running, toy, fake, tmp_pat
         assert serves(2048) and not serves()
 
 
-async def test_cancelling_a_start_leaves_nothing(toy, fake, home):
+async def test_cancelling_a_start_leaves_nothing(toy, fake):
     fake.with_suffix(".orders").write_text("time.sleep(100)")
     spec = ModelSpec("toy", toy, EngineSettings(program=str(fake)))
     manager = EngineManager(spec.settings)
@@ -176,7 +180,7 @@ async def test_cancelling_a_start_leaves_nothing(toy, fake, home):
     server = psutil.Process(await asyncio.to_thread(eventually, lambda: engine.pid))
     starting.cancel()
     await asyncio.wait([starting])
-    assert gone(server) and not list((home / "engines/running").iterdir())
+    assert gone(server)
 
 
 @pytest.mark.parametrize("watched", [True, False])
@@ -190,17 +194,17 @@ async def test_nothing_outlives_a_killed_boss(toy, fake, watched):
         finally:
             boss.kill()
     if not watched:
-        assert not gone(server) and await EngineManager(EngineSettings()).sweep() == 1
+        assert not gone(server)
+        EngineManager(EngineSettings()).sweep()
     eventually(lambda: gone(server) and gone(watcher), 30)
 
 
-async def test_a_number_that_went_to_another_process_is_left_alone(home):
-    (records := home / "engines/running").mkdir(parents=True)
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as other:
-        (records / "old").write_text(str(other.pid))
-        (records / "torn").write_text("")
-        assert await EngineManager(EngineSettings()).sweep() == 0
-        assert other.poll() is None and not list(records.iterdir())
+async def test_another_homes_engines_are_left_alone(running, toy, fake, tmp_path, monkeypatch):
+    async with running(toy, program=str(fake)) as engine:
+        server = psutil.Process(engine.pid)
+        monkeypatch.setenv("KTHULU_HOME", str(tmp_path / "other"))
+        EngineManager(EngineSettings()).sweep()
+        assert not gone(server)
 
 
 async def test_a_load_that_took_more_corrects_the_next_estimate(running, toy, fake, home):
@@ -219,20 +223,17 @@ def test_the_server_sees_only_the_gpus_that_it_was_given(fake):
     launch = Launch(
         "m", "m.gguf", 4096, gpus=gpus, layers=(3, 30), cpu_experts=2, program=str(fake)
     )
-    start = program.ServerConfig(launch, 1, 1, "saved")
-    assert program.environment(start)["CUDA_VISIBLE_DEVICES"] == "GPU-c,GPU-a"
-    command = " ".join(program.command(start))
+    assert program.environment(launch)["CUDA_VISIBLE_DEVICES"] == "GPU-c,GPU-a"
+    command = " ".join(program.command(launch, 1))
     assert r"--n-gpu-layers 33 --tensor-split 3,30 --override-tensor blk\.(0|1)\.ffn" in command
-    without = program.environment(program.ServerConfig(Launch("m", "m.gguf", 4096), 1, 1, "saved"))
+    without = program.environment(Launch("m", "m.gguf", 4096))
     assert without["CUDA_VISIBLE_DEVICES"] == without["HIP_VISIBLE_DEVICES"] == "-1"
 
 
 def test_a_gpu_that_kthulu_does_not_see_is_not_hidden_when_it_is_asked_for(monkeypatch):
     monkeypatch.delenv("HIP_VISIBLE_DEVICES", raising=False)
     launch = Launch("m", "m.gguf", 4096, settings=EngineSettings(gpu_layers=99))
-    assert "HIP_VISIBLE_DEVICES" not in program.environment(
-        program.ServerConfig(launch, 1, 1, "saved")
-    )
+    assert "HIP_VISIBLE_DEVICES" not in program.environment(launch)
 
 
 async def test_the_real_servers_take_what_a_plan_for_gpus_says(either, tmp_path, monkeypatch):

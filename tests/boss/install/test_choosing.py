@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from kthulu.boss.engines import advice, cpu, installed, locate, program
+from kthulu.boss.engines import advice, installed, locate, program
 from kthulu.boss.hardware import GIB, Machine
 from kthulu.boss.install import builds
 from kthulu.config.settings import EngineSettings
@@ -84,16 +84,17 @@ async def test_the_unified_program_serves_and_gets_no_offer(start, mirror, on_pa
         ("asimd asimddp i8mm", "NEON = 1 | DOTPROD = 1", ["i8mm"]),
     ],
 )
-def test_unused_instruction_sets(processor, flags, info, unused):
+def test_unused_instruction_sets(processor, on_path, flags, info, unused):
     processor(flags)
-    assert cpu.unused(info) == unused
+    problem = advice.cpu_problem(on_path("server", f"#!/bin/sh\necho 'system_info: {info}'"))
+    assert f"processor's {', '.join(unused)}, so" in problem if unused else not problem
 
 
 def test_real_engines_say_what_they_were_built_for(processor, mirror):
     processor("avx2 amx_int8")
     problem, cure = advice.report(str(REAL), "auto", Machine(GIB, 1))
     assert "AMX" in problem and 'program = "installed"' in cure
-    assert advice.unused_instructions("xllamacpp")[-1] == "AMX"
+    assert "AMX" in advice.cpu_problem("xllamacpp")
 
 
 async def test_a_yes_to_the_offer_runs_this_session_on_the_new_engine(start, mirror):

@@ -3,8 +3,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from msgspec.structs import replace
 
-from kthulu.boss.leases.lease import Lease, SchedulerRules, minus, total
-from kthulu.boss.leases.scheduler import KILL_SECONDS, schedule
+from kthulu.boss.leases.scheduler import KILL_SECONDS, Lease, SchedulerRules, minus, schedule, total
 from kthulu.config.settings import PRIORITIES
 
 RULES = SchedulerRules(ageing=10, turn=3, grace=2)

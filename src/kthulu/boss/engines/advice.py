@@ -1,8 +1,10 @@
 """What an engine leaves unused on this machine, and what the user can do about it."""
 
-from kthulu.boss.engines import cpu, installed, program
+import re
+
+from kthulu.boss.engines import installed, program
 from kthulu.boss.engines.locate import BUNDLED, INSTALLED
-from kthulu.boss.hardware import Machine
+from kthulu.boss.hardware import FAST_INSTRUCTIONS, Machine, cpu_flags
 
 INSTALL = "`kthulu engine install`"
 _RECOMPILE = "With a newer compiler, run `kthulu engine remove` and install with --compile."
@@ -27,8 +29,8 @@ def report(executable: str, setting: str, machine: Machine) -> list[str]:
     """Return the engine's problems and then their cure, or nothing if it suits the machine."""
     if found := problems(executable, machine):
         return [*found, cure(executable, setting)]
-    unused = unused_instructions(executable) if is_installed(executable) else []
-    return [f"{_unused_message(unused)} {_RECOMPILE}"] if unused else []
+    unused = is_installed(executable) and cpu_problem(executable)
+    return [f"{unused} {_RECOMPILE}"] if unused else []
 
 
 def problems(executable: str, machine: Machine) -> list[str]:
@@ -40,17 +42,20 @@ def problems(executable: str, machine: Machine) -> list[str]:
     elif record and record.is_outdated and is_installed(executable):
         found.append(f"The installed engine, b{record.release}, is older than this Kthulu's.")
     # A fresh compile that lacks some has met the compiler's limit; another would do no better.
-    if not is_installed(executable) and (unused := unused_instructions(executable)):
-        found.append(_unused_message(unused))
+    if not is_installed(executable):
+        found.append(cpu_problem(executable))
     return [*filter(None, found)]
 
 
-def unused_instructions(executable: str) -> list[str]:
-    """Return the fast instruction sets that the engine is known not to use."""
-    here = cpu.flags() & cpu.FAST.keys()
+def cpu_problem(executable: str) -> str:
+    """Return a warning if the engine is known not to use a fast instruction set."""
+    here = cpu_flags() & FAST_INSTRUCTIONS.keys()
     if here <= ({"avx2"} if executable == BUNDLED else set()):  # saves starting it
-        return []
-    return cpu.unused(info) if (info := program.system_info(executable)) else []
+        return ""
+    info = program.system_info(executable)
+    known = (names for flag, names in FAST_INSTRUCTIONS.items() if flag in here and info)
+    unused = ", ".join(name for name, used in known if not re.search(rf"\b({used}) = 1", info))
+    return unused and f"The engine does not use this processor's {unused}, so it is slower."
 
 
 def gpu_problem(executable: str, machine: Machine) -> str:
@@ -72,7 +77,3 @@ def gpu_advice(executable: str, machine: Machine) -> str:
     """Return the GPU warning with its cure, or an empty string."""
     problem = gpu_problem(executable, machine)
     return problem and f"{problem} {cure(executable, 'auto')}"
-
-
-def _unused_message(unused: list[str]) -> str:
-    return f"The engine does not use this processor's {', '.join(unused)}, so it is slower."

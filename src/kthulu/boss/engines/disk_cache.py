@@ -12,11 +12,11 @@ import msgspec
 from msgspec import Struct, field
 
 from kthulu.boss.engines.prefix_hashes import PrefixHashes
-from kthulu.config.home import private_folder, write_private
+from kthulu.boss.library import stamps
+from kthulu.config.home import home, private_folder, write_private
 
 FREE_BYTES = 1 << 30
 """This much of the disk is always left free."""
-_SAMPLES = 64
 
 
 class CacheEntry(Struct, frozen=True):
@@ -31,6 +31,10 @@ class CacheEntry(Struct, frozen=True):
     @property
     def file(self) -> str:
         return f"{self.name}.cache"
+
+
+def folder() -> Path:
+    return home() / "engines" / "saved"
 
 
 class DiskCache:
@@ -48,8 +52,7 @@ class DiskCache:
         """Remove files that are unfinished or of another format, while no engine runs."""
         for path in self.folder.glob("*"):
             if path.stem not in self.entries or path.suffix == ".part":
-                with suppress(OSError):
-                    path.unlink()
+                _delete(path)
         self._trim()
 
     def has_room(self, size: int) -> bool:
@@ -64,8 +67,7 @@ class DiskCache:
         try:
             yield path
         finally:
-            with suppress(OSError):
-                path.unlink()
+            _delete(path)
 
     def keep(self, draft: Path, entry: CacheEntry) -> None:
         entry = msgspec.structs.replace(entry, check=_check(draft))
@@ -87,9 +89,8 @@ class DiskCache:
 
     def drop(self, entry: CacheEntry) -> None:
         self.entries.pop(entry.name, None)
-        for name in (f"{entry.name}.json", entry.file):
-            with suppress(OSError):
-                (self.folder / name).unlink()
+        _delete(self.folder / f"{entry.name}.json")
+        _delete(self.folder / entry.file)
 
     def _trim(self) -> None:
         total = 0
@@ -106,9 +107,9 @@ class DiskCache:
 
 def _check(path: Path) -> tuple[int, int]:
     """Return the file's size and a checksum of samples, which is enough to detect a crash."""
-    with path.open("rb", buffering=0) as file:
-        size, total = os.fstat(file.fileno()).st_size, 0
-        for number in range(_SAMPLES + 1):
-            offset = max(size - 4096, 0) * number // _SAMPLES
-            total = zlib.crc32(os.pread(file.fileno(), 4096, offset), total)
-    return size, total
+    return path.stat().st_size, zlib.crc32(stamps.sample(path, 64, 4096))
+
+
+def _delete(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()

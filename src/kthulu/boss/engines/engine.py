@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kthulu.boss.engines import estimate, program
+from kthulu.boss.engines import program
 from kthulu.boss.engines.caches import Prompt, PromptCaches
 from kthulu.boss.engines.disk_cache import DiskCache
 from kthulu.boss.engines.fit import AMPLE_WINDOW
@@ -18,10 +18,11 @@ from kthulu.boss.engines.prefix_hashes import hash_request
 from kthulu.boss.engines.process import ProgressCallback, ServerProcess
 from kthulu.boss.engines.shape import Shape
 from kthulu.boss.engines.slots import Slots
-from kthulu.boss.hardware import Memory, machine
+from kthulu.boss.hardware import Memory
 from kthulu.boss.library import stamps
 from kthulu.boss.library.names import parts_of
 from kthulu.boss.wire import ModelStatus
+from kthulu.config.home import folder_key, home
 from kthulu.config.settings import EngineSettings
 from kthulu.models import discovery
 from kthulu.models.discovery import ServedModel
@@ -35,6 +36,11 @@ BACKOFF_SECONDS: tuple[float, ...] = (0.25, 1, 4, 16)
 """These are the delays before consecutive restarts. After the last, the engine gives up."""
 STABLE_SECONDS = 120
 """A crash after this much uptime resets the backoff."""
+
+
+def engine_mark() -> str:
+    """Return what the process marks of this KTHULU_HOME's engines begin with."""
+    return f"engine-{folder_key(home())}-"
 
 
 def launch_stamp(launch: Launch) -> str:
@@ -95,10 +101,7 @@ class Engine:
         )
 
     async def load(self) -> None:
-        """Wait until the engine answers. If the first call fails, no process is left."""
-        if self._supervisor or self._stopping:
-            await self._ready()
-            return
+        """Wait until the engine answers. If that fails, no process is left."""
         self._supervisor = asyncio.create_task(self._supervise())
         try:
             await self._ready()
@@ -107,11 +110,11 @@ class Engine:
             raise
 
     async def unload(self, *, save: bool = True) -> None:
-        """Stop the engine and free its memory. Requests under way fail."""
+        """Save the caches to disk, and stop the engine. Requests under way fail."""
         self._stopping = True
         try:
-            if save:
-                await self.save()
+            if save and self._slots:
+                await self._slots.save()
         finally:
             if self._supervisor:
                 if not self._supervisor.cancelling():
@@ -119,16 +122,12 @@ class Engine:
                 await asyncio.wait([self._supervisor])
             self._state_changed.set()
 
-    async def ended(self) -> ModelError | None:
-        """Wait until the engine has stopped, and return the failure if it gave up."""
+    async def ended(self) -> None:
+        """Wait until the engine has stopped, and raise the failure if it gave up."""
         if self._supervisor:
             await asyncio.wait([self._supervisor])
-        return self._failure
-
-    async def save(self) -> None:
-        """Save each conversation's cache to disk, ignoring failures."""
-        if self._slots:
-            await self._slots.save()
+        if self._failure:
+            raise self._failure
 
     async def describe(self) -> tuple[ServedModel, ServerKind]:
         if self._served is None:
@@ -189,8 +188,8 @@ class Engine:
 
     async def _supervise(self) -> None:
         try:
-            config = await asyncio.to_thread(self._server_config)
-            failure, uptime = await self._run(config)
+            self._identities = await asyncio.to_thread(_cache_identities, self.launch)
+            failure, uptime = await self._run()
             delays = iter(BACKOFF_SECONDS)
             while self.restarts or uptime:  # what never loaded is not tried again
                 delays = iter(BACKOFF_SECONDS) if uptime > STABLE_SECONDS else delays
@@ -199,7 +198,7 @@ class Engine:
                     break
                 await asyncio.sleep(delay)
                 self.restarts += 1
-                failure, uptime = await self._run(config)
+                failure, uptime = await self._run()
             self._failure = failure
         except KthuluError as error:
             self._failure = ModelError(str(error))
@@ -207,24 +206,11 @@ class Engine:
             self._stopping = True
             self._state_changed.set()
 
-    def _server_config(self) -> program.ServerConfig:
-        launch = self.launch
-        made_by = program.version(launch.program), launch.settings.cache_type
-        # The server refuses a file written with other slots, or with its values laid out otherwise.
-        common = made_by, launch.slots, launch.flash, bool(launch.gpus)
-        for adapter in ("", *launch.adapters):
-            stamp = stamps.stamp([launch.program, launch.path, launch.projector, adapter])
-            self._identities[adapter] = stamps.digest(common, stamp)
-        threads = launch.settings.threads or machine().cores
-        checkpoints = estimate.checkpoints(self._shape, launch)
-        return program.ServerConfig(launch, threads, checkpoints, str(self._disk.folder))
-
-    async def _run(self, config: program.ServerConfig) -> tuple[ModelError, float]:
+    async def _run(self) -> tuple[ModelError, float]:
         """Run one process, and return why it ended and how many seconds it served."""
         if launch_stamp(self.launch) != self.launch.stamp:
             raise ModelError(f"The files of {self.name} changed while it was in use. Try again.")
-        records = self._disk.folder.parent / "running"
-        process = self._process = ServerProcess(config, records, self.log)
+        process = self._process = ServerProcess(self.launch, self.log, engine_mark())
         try:
             await process.start()
         except ModelError as error:
@@ -241,6 +227,15 @@ class Engine:
             self._slots = None
             slots.close()
             await process.end()
+
+
+def _cache_identities(launch: Launch) -> dict[str, str]:
+    """Return for each adapter a digest of all that a cache depends on, beside its prompt."""
+    made_by = program.version(launch.program), launch.settings.cache_type
+    # The server refuses a file written with other slots, or with its values laid out otherwise.
+    common = made_by, launch.slots, launch.flash, bool(launch.gpus)
+    files, adapters = [launch.program, launch.path, launch.projector], ("", *launch.adapters)
+    return {each: stamps.digest(common, stamps.stamp([*files, each])) for each in adapters}
 
 
 def _process_settings(settings: EngineSettings) -> EngineSettings:

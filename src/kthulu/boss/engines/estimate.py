@@ -19,7 +19,7 @@ def estimate(shape: Shape, launch: Launch) -> dict[str, int]:
     """Return the MiB needed on each device, with every slot and the prompt cache full."""
     need = Counter({HOST: PROCESS + shape.embeddings + launch.cache_mib * MIB})
     need[HOST] += shape.vocabulary * _BYTES_PER_WORD + compute(shape, launch, on_host=True)
-    need[HOST] += launch.slots * (checkpoints(shape, launch) + 1) * checkpoint(shape, launch)
+    need[HOST] += launch.slots * (launch.checkpoints + 1) * checkpoint(shape, launch)
     need[HOST] += DRIVER if launch.gpus else shape.extras
     devices = [HOST] * (len(shape.layers) - sum(launch.layers))
     for gpu, count in zip(launch.gpus, launch.layers, strict=True):

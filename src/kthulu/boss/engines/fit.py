@@ -151,6 +151,7 @@ class _Fitter:
         # are, but takes in the whole file, with what should stay off the GPU.
         on_apple = any(gpu.gpu == "apple" for gpu in launch.gpus)
         launch = replace(launch, mapped=on_apple and self._cpu_work(launch) == CpuWork.NOTHING)
+        launch = replace(launch, checkpoints=estimate.checkpoints(self._shape, launch))
         need = estimate.estimate(self._shape, launch).items()
         return replace(launch, memory={at: mib + self._excess.get(at, 0) for at, mib in need})
 

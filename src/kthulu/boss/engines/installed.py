@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from kthulu.boss.engines import cpu
+from kthulu.boss.hardware import cpu_flags
 from kthulu.config.home import home
 
 RELEASE = 11445
@@ -49,7 +49,7 @@ class Record(Struct, frozen=True):
             return f"is for {self.system}, not {system()}"
         if self.glibc > glibc():
             return f"needs glibc {'.'.join(map(str, self.glibc))} or later"
-        if lacking := self.cpu_flags and sorted(set(self.cpu_flags) - cpu.flags()):
+        if lacking := self.cpu_flags and sorted(set(self.cpu_flags) - cpu_flags()):
             return f"was compiled for another processor, one with {lacking[0]}"
         return ""
 

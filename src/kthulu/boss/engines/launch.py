@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from kthulu.boss.engines.shape import EXPERTS
 from kthulu.config.settings import EngineSettings
 
 HOST = "cpu"
@@ -59,6 +60,9 @@ class Launch(Struct, frozen=True):
     """This many of the first layers keep their experts in main memory."""
     cache_mib: int = 0
     """This part of `memory` holds the prompts that are in no slot."""
+    checkpoints: int = 0
+    """Each slot keeps this many copies of the state that cannot be rewound."""
+    threads: int = 1
     flash: bool = True
     """Flash attention is allowed."""
     mapped: bool = False
@@ -76,3 +80,18 @@ class Launch(Struct, frozen=True):
     def batch(self) -> int:
         """The number of prompt tokens between two progress reports, or chances to cancel."""
         return 2048 if self.gpus else 128
+
+    @property
+    def gpu_layers(self) -> int:
+        """The planned GPU layers, or those asked for on a GPU that Kthulu cannot see."""
+        return sum(self.layers) or self.settings.gpu_layers or 0
+
+    @property
+    def draft(self) -> int:
+        """The number of tokens to speculate. On a processor, each wrong one costs time."""
+        return 16 if self.gpu_layers else 4
+
+    @property
+    def overrides(self) -> str:
+        layers = "|".join(map(str, range(self.cpu_experts)))
+        return rf"blk\.({layers}){EXPERTS}=CPU" if layers else ""

@@ -10,18 +10,20 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from kthulu.boss.engines import locate, process
+from kthulu.boss.engines import disk_cache, locate
 from kthulu.boss.engines.disk_cache import DiskCache
-from kthulu.boss.engines.engine import Engine, launch_stamp
+from kthulu.boss.engines.engine import Engine, engine_mark, launch_stamp
 from kthulu.boss.engines.estimate import estimate
 from kthulu.boss.engines.fit import fit
 from kthulu.boss.engines.header import facts
 from kthulu.boss.engines.launch import MIB, Launch, MemoryBudget, ModelSpec
 from kthulu.boss.engines.shape import Shape, shape_of
+from kthulu.boss.hardware import machine
 from kthulu.boss.library.names import parts_of, quant_of
 from kthulu.config.home import home, write_private
 from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import DoesNotFitError, KthuluError, UsageError
+from kthulu.runtime import processes
 
 PROJECTOR_SPACE = 512 * MIB
 _MAX_MEASUREMENTS = 200
@@ -35,18 +37,16 @@ class _Measured(Struct):
 
 class EngineManager:
     def __init__(self, settings: EngineSettings) -> None:
-        self.folder = home() / "engines"
-        self.disk = DiskCache(self.folder / "saved", settings.saved_cache_mib * MIB)
+        self._file = home() / "engines" / "measured.json"
+        self.disk = DiskCache(disk_cache.folder(), settings.saved_cache_mib * MIB)
         self._measured = _Measured()
         with suppress(OSError, msgspec.DecodeError):
-            data = (self.folder / "measured.json").read_bytes()
-            self._measured = msgspec.json.decode(data, type=_Measured)
+            self._measured = msgspec.json.decode(self._file.read_bytes(), type=_Measured)
 
-    async def sweep(self) -> int:
-        """Kill the engines that an earlier boss left, and return their number."""
-        ended = await process.sweep(self.folder / "running")
+    def sweep(self) -> None:
+        """Kill the engines that an earlier boss left, and remove their unfinished files."""
+        processes.end(engine_mark(), [], 0)
         self.disk.remove_leftovers()
-        return ended
 
     def plan(self, spec: ModelSpec, budgets: Sequence[MemoryBudget]) -> Launch:
         """Return the best launch, or raise UsageError if the model is unusable or too large."""
@@ -57,6 +57,7 @@ class EngineManager:
             spec.window or 0,
             window_requested=spec.window is not None,
             adapters=tuple(sorted({str(Path(each).absolute()) for each in spec.adapters})),
+            threads=spec.settings.threads or machine().cores,
             program=locate.find(spec.settings),
             settings=spec.settings,
         )
@@ -84,7 +85,7 @@ class EngineManager:
             known = dict(list(known.items())[-_MAX_MEASUREMENTS:]) | {launch.stamp: over}
             self._measured = _Measured(known)
             with suppress(OSError, KthuluError):
-                write_private(self.folder / "measured.json", msgspec.json.encode(self._measured))
+                write_private(self._file, msgspec.json.encode(self._measured))
 
 
 def _shape(launch: Launch) -> Shape:

@@ -6,18 +6,17 @@ import re
 import signal
 import socket
 import subprocess
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 
 import msgspec
 import psutil
-from msgspec.structs import replace
 
 from kthulu.boss import hardware
 from kthulu.boss.engines import program
-from kthulu.boss.engines.launch import HOST, MIB
-from kthulu.config.home import private_folder, write_private
+from kthulu.boss.engines.launch import HOST, MIB, Launch
+from kthulu.config.home import write_private
 from kthulu.models.frames import FrameStream
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError
@@ -39,9 +38,9 @@ _HARMLESS = re.compile(r"no \w+-capable device|of pinned memory")
 class ServerProcess:
     endpoint: http.Endpoint
 
-    def __init__(self, config: program.ServerConfig, records: Path, log: Path) -> None:
-        self._config, self._log = config, log
-        self._record = records / os.urandom(12).hex()
+    def __init__(self, launch: Launch, log: Path, mark: str = "") -> None:
+        """`mark` begins the mark that the process inherits, by which others can find it."""
+        self._launch, self._log, self._mark = launch, log, mark + os.urandom(12).hex()
         self._child: asyncio.subprocess.Process | None = None
         self._logged = 0
         self._hung = False
@@ -50,12 +49,12 @@ class ServerProcess:
     def pid(self) -> int | None:
         return self._child.pid if self._child and self._child.returncode is None else None
 
-    async def start(self) -> None:
+    async def start(self, variables: Mapping[str, str] = {}) -> None:
         """Start the server and wait until it answers. On failure, no process is left."""
-        loading = f"could not load {self._config.launch.name}"
+        loading = f"could not load {self._launch.name}"
         try:
             async with asyncio.timeout(LOADING_SECONDS):
-                await self._spawn()
+                await self._spawn(variables)
                 # /props needs the key, so another server that took the port does not pass.
                 while await self._status("/props", 5) != 200:
                     if await self.ends_within(0.03):
@@ -82,7 +81,10 @@ class ServerProcess:
         """
         failed, used = 0, self._cpu_seconds()
         while not await self.ends_within(CHECK_SECONDS):
-            self._trim_log()
+            if self._log_size() > MAX_LOG_BYTES:
+                with suppress(OSError):
+                    os.truncate(self._log, 0)
+                    self._logged = 1
             before, used = used, self._cpu_seconds()
             computes = abs(used - before) > CHECK_SECONDS / 100
             failed = 0 if computes or await self._status("/slots", CHECK_SECONDS) else failed + 1
@@ -93,10 +95,8 @@ class ServerProcess:
     async def end(self) -> None:
         """Kill the server, which has nothing to save, and wait until its memory is free."""
         sessions = [self.pid] if self.pid else []
-        await asyncio.to_thread(processes.end, self._record.name, sessions, 0)
+        await asyncio.to_thread(processes.end, self._mark, sessions, 0)
         await self.ends_within(None)
-        with suppress(OSError):
-            self._record.unlink()
 
     async def post(self, route: str, body: Json) -> Json:
         status, data = await http.fetch(self.endpoint, self.endpoint.root + route, encoded(body))
@@ -144,7 +144,7 @@ class ServerProcess:
         cure = ""
         if re.search("memory|alloc", cause):
             cure = "; a smaller model or --context-window may help"
-        elif self._config.launch.projector:
+        elif self._launch.projector:
             cure = "; projector = false under [engine] may help"
         return ModelError(
             f"The engine {what}: {cause.rstrip('.')}. See {self._log}{cure}.", transient=transient
@@ -155,7 +155,7 @@ class ServerProcess:
         found, family = {}, self._process_tree()
         with suppress(psutil.Error):
             found[HOST] = sum(each.memory_info().rss for each in family)
-        for gpu in self._config.launch.gpus:
+        for gpu in self._launch.gpus:
             by_pid = hardware.gpu_processes(gpu.gpu, gpu.address)
             used = sum(by_pid.get(each.pid, 0) for each in family)
             found[gpu.device] = max(used, found.get(gpu.device, 0))
@@ -174,32 +174,24 @@ class ServerProcess:
                 return [leader, *leader.children(recursive=True)]
         return []
 
-    def _trim_log(self) -> None:
-        if self._log_size() > MAX_LOG_BYTES:
-            with suppress(OSError):
-                os.truncate(self._log, 0)
-                self._logged = 1
-
-    async def _spawn(self) -> None:
+    async def _spawn(self, variables: Mapping[str, str]) -> None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
-            config = replace(self._config, port=probe.getsockname()[1])
+            port = probe.getsockname()[1]
         key = os.urandom(24).hex()
-        self.endpoint = http.Endpoint(f"http://127.0.0.1:{config.port}/v1", f"Bearer {key}")
-        command = await asyncio.to_thread(program.command, config)
-        private_folder(Path(config.saved))
+        self.endpoint = http.Endpoint(f"http://127.0.0.1:{port}/v1", f"Bearer {key}")
+        command = await asyncio.to_thread(program.command, self._launch, port)
         write_private(self._log, b"")
         with self._log.open("ab") as log:
             self._child = await children.spawn(
                 *command,
-                env=program.environment(config) | {"LLAMA_API_KEY": key},
-                mark=self._record.name,
+                env={**program.environment(self._launch), **variables, "LLAMA_API_KEY": key},
+                mark=self._mark,
                 cwd=self._log.parent,
                 umask=0o077,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
             )
-        write_private(self._record, str(self._child.pid).encode())
 
     async def _status(self, route: str, seconds: float) -> int | None:
         to = self.endpoint
@@ -212,16 +204,3 @@ class ServerProcess:
         with suppress(OSError):
             return self._log.stat().st_size
         return 0
-
-
-async def sweep(records: Path) -> int:
-    """Kill the recorded engines that still run. The mark proves that an id is still theirs."""
-    ended = 0
-    for record in records.glob("*"):
-        with suppress(OSError, ValueError):
-            if pids := processes.marked(record.name, [int(record.read_text())]):
-                await asyncio.to_thread(processes.end, record.name, pids, 0)
-                ended += 1
-        with suppress(OSError):
-            record.unlink()
-    return ended

@@ -12,14 +12,13 @@ from contextlib import suppress
 from functools import partial
 
 import msgspec
-from msgspec import Struct
 
-from kthulu.boss.engines import installed
+from kthulu.boss.engines import disk_cache, installed
 from kthulu.boss.engines.launch import Launch
 from kthulu.boss.engines.locate import BUNDLED, is_unified
-from kthulu.boss.engines.shape import EXPERTS
 from kthulu.boss.hardware import Gpu, Machine, visibility_variables
 from kthulu.boss.library import stamps
+from kthulu.config.home import private_folder
 from kthulu.runtime.children import python_module
 
 NGRAM_MATCH = 4
@@ -38,33 +37,6 @@ _FOR_ANOTHER_SERVER = re.compile(
 """These variables would move its routes, open it to others, or make it serve something else."""
 
 
-class ServerConfig(Struct, frozen=True):
-    """The arguments of one start. The key is in the environment, which `ps` does not show."""
-
-    launch: Launch
-    threads: int
-    checkpoints: int
-    saved: str
-    """The server saves caches in this folder."""
-    port: int = 0
-    variables: dict[str, str] = {}
-
-    @property
-    def gpu_layers(self) -> int:
-        """The planned GPU layers, or those asked for on a GPU that Kthulu cannot see."""
-        return sum(self.launch.layers) or self.launch.settings.gpu_layers or 0
-
-    @property
-    def draft(self) -> int:
-        """The number of tokens to speculate. On a processor, each wrong one costs time."""
-        return 16 if self.gpu_layers else 4
-
-    @property
-    def overrides(self) -> str:
-        layers = "|".join(map(str, range(self.launch.cpu_experts)))
-        return rf"blk\.({layers}){EXPERTS}=CPU" if layers else ""
-
-
 def version(program: str) -> str:
     """Return a version that changes with the program, and with its LLAMA_ARG variables."""
     if program == BUNDLED:
@@ -76,32 +48,33 @@ def version(program: str) -> str:
     return stamps.digest(text, variables)
 
 
-def command(config: ServerConfig) -> list[str]:
-    launch, settings = config.launch, config.launch.settings
+def command(launch: Launch, port: int) -> list[str]:
+    """Return a server's command. Its key goes in the environment, which `ps` does not show."""
+    settings, saved = launch.settings, str(private_folder(disk_cache.folder()))
     if launch.program == BUNDLED:
-        return [*_RUNNER, msgspec.json.encode(config).decode()]
+        return [*_RUNNER, msgspec.json.encode(launch).decode(), str(port), saved]
     known = _run_with(launch.program, "--help")
     flags: dict[str, object] = {
         "--model": launch.path,
         "--alias": launch.name,
         "--host": "127.0.0.1",
-        "--port": config.port,
+        "--port": port,
         "--parallel": launch.slots,
         "--ctx-size": launch.window * launch.slots,
-        "--threads": config.threads,
+        "--threads": launch.threads,
         "--batch-size": launch.batch,
         "--cache-type-k": settings.cache_type,
         "--cache-type-v": settings.cache_type,
-        "--n-gpu-layers": config.gpu_layers,
+        "--n-gpu-layers": launch.gpu_layers,
         "--tensor-split": ",".join(map(str, launch.layers)),
-        "--override-tensor": config.overrides,
-        "--slot-save-path": config.saved,
+        "--override-tensor": launch.overrides,
+        "--slot-save-path": saved,
         "--mmproj": launch.projector,
         "--jinja": None,
     }
     optional: dict[str, object] = {"--offline": None, "--fit": "off"}
     optional |= {"--no-ui" if "--no-ui " in known else "--no-webui": None}
-    optional |= {"--cache-ram": launch.cache_mib, "--ctx-checkpoints": config.checkpoints}
+    optional |= {"--cache-ram": launch.cache_mib, "--ctx-checkpoints": launch.checkpoints}
     optional |= {"--no-kv-unified": None, "--no-cache-idle-slots": None}
     if not launch.flash and "--flash-attn [on|off" in known:
         optional |= {"--flash-attn": "off"}
@@ -109,27 +82,27 @@ def command(config: ServerConfig) -> list[str]:
         optional |= {"--load-mode": "none"} if "--load-mode" in known else {"--no-mmap": None}
     if settings.speculation and "ngram-simple" in known:
         optional |= {"--spec-type": "ngram-simple", "--spec-ngram-simple-size-n": NGRAM_MATCH}
-        optional |= {"--spec-ngram-simple-size-m": config.draft}
+        optional |= {"--spec-ngram-simple-size-m": launch.draft}
     flags |= {flag: value for flag, value in optional.items() if flag in known}
     arguments = _invocation(launch.program)
     adapters = launch.adapters
     if re.search(r"^--lora .*comma-separated", known, re.M):  # older ones take the flag again
-        adapters = (_row(adapters),)
+        csv.writer(row := io.StringIO(), lineterminator="").writerow(adapters)
+        adapters = (row.getvalue(),)
     for flag, value in (*flags.items(), *(("--lora", each) for each in adapters)):
         if value != "":
             arguments += [flag] if value is None else [flag, str(value)]
     return arguments
 
 
-def environment(config: ServerConfig) -> dict[str, str]:
-    variables = _inherited() | config.variables
+def environment(launch: Launch) -> dict[str, str]:
+    variables = _inherited()
     # Threads that spin while they wait make it several times slower on a busy machine.
     variables.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    gpus = config.launch.gpus
-    if gpus or not config.gpu_layers:  # else it was asked to use one that Kthulu cannot see
-        given = ((gpu.gpu, gpu.address) for gpu in gpus)
+    if launch.gpus or not launch.gpu_layers:  # else it was asked to use one that Kthulu cannot see
+        given = ((gpu.gpu, gpu.address) for gpu in launch.gpus)
         variables |= visibility_variables(given, ("nvidia", "amd"))
-    if not config.gpu_layers:
+    if not launch.gpu_layers:
         variables["GGML_VK_VISIBLE_DEVICES"] = ""
     return variables
 
@@ -173,11 +146,6 @@ def _logged_info(program: str) -> str:
                 with suppress(OSError):
                     stop()
     return ""
-
-
-def _row(values: tuple[str, ...]) -> str:
-    csv.writer(row := io.StringIO(), lineterminator="").writerow(values)
-    return row.getvalue()
 
 
 def _inherited() -> dict[str, str]:

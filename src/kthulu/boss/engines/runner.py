@@ -1,4 +1,4 @@
-"""Runs the llama-server in the xllamacpp wheel. The argument is a ServerConfig, or a flag."""
+"""Runs the llama-server in the xllamacpp wheel. It takes `LAUNCH PORT FOLDER`, or a flag."""
 
 import os
 import sys
@@ -7,31 +7,32 @@ import time
 import msgspec
 import xllamacpp
 
-from kthulu.boss.engines.program import NGRAM_MATCH, ServerConfig
+from kthulu.boss.engines.launch import Launch
+from kthulu.boss.engines.program import NGRAM_MATCH
 
 _MAX_DEVICES = 128
 
 
-def serve(config: ServerConfig) -> None:
-    launch, params = config.launch, xllamacpp.CommonParams()
+def serve(launch: Launch, port: int, saved: str) -> None:
+    params = xllamacpp.CommonParams()
     params.model.path, params.model_alias = launch.path, {launch.name}
-    params.hostnames, params.port = ["127.0.0.1"], config.port
+    params.hostnames, params.port = ["127.0.0.1"], port
     params.api_keys = [os.environ["LLAMA_API_KEY"]]
     params.use_jinja, params.ui, params.offline = True, False, True
     params.verbosity = int(os.environ.get("LLAMA_ARG_LOG_VERBOSITY") or params.verbosity)
     params.n_ctx, params.n_parallel = launch.window * launch.slots, launch.slots
-    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = config.threads
-    params.n_batch, params.n_ctx_checkpoints = launch.batch, config.checkpoints
-    params.cache_ram_mib, params.slot_save_path = launch.cache_mib, config.saved + os.sep
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = launch.threads
+    params.n_batch, params.n_ctx_checkpoints = launch.batch, launch.checkpoints
+    params.cache_ram_mib, params.slot_save_path = launch.cache_mib, saved + os.sep
     params.fit_params = params.kv_unified = params.cache_idle_slots = False
     kind = xllamacpp.ggml_type[f"GGML_TYPE_{launch.settings.cache_type.upper()}"]
     params.cache_type_k = params.cache_type_v = kind
     if not launch.flash:
         params.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
-    params.n_gpu_layers = config.gpu_layers
+    params.n_gpu_layers = launch.gpu_layers
     params.tensor_split = [*launch.layers, *[0] * (_MAX_DEVICES - len(launch.layers))]
-    if config.overrides:
-        params.tensor_buft_overrides = config.overrides
+    if launch.overrides:
+        params.tensor_buft_overrides = launch.overrides
     if not launch.mapped:
         params.load_mode = xllamacpp.llama_load_mode.LLAMA_LOAD_MODE_NONE
     params.lora_adapters = [xllamacpp.CommonAdapterLoraInfo(each) for each in launch.adapters]
@@ -40,7 +41,7 @@ def serve(config: ServerConfig) -> None:
         kinds = xllamacpp.common_speculative_type
         params.speculative.types = [kinds.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE]
         params.speculative.ngram_simple.size_n = NGRAM_MATCH
-        params.speculative.ngram_simple.size_m = config.draft
+        params.speculative.ngram_simple.size_m = launch.draft
     server = xllamacpp.Server(params)
     while server:  # it serves from threads of its own, for as long as it is referred to
         time.sleep(3600)
@@ -53,4 +54,4 @@ if __name__ == "__main__":
     elif sys.argv[1] == "--system-info":
         print(f"system_info: {xllamacpp.get_system_info()}")
     else:
-        serve(msgspec.json.decode(sys.argv[1], type=ServerConfig))
+        serve(msgspec.json.decode(sys.argv[1], type=Launch), int(sys.argv[2]), sys.argv[3])

@@ -20,20 +20,18 @@ class Slots:
         self._free = list(self._all)
         """The least recently used slot comes first."""
         self._semaphore = asyncio.Semaphore(count)
-        self._background: set[asyncio.Task[None]] = set()
-        self._timer: asyncio.TimerHandle | None = None
+        self._idle: asyncio.Task[None] | None = None
 
     @asynccontextmanager
     async def use(self, prompt: Prompt) -> AsyncIterator[Json]:
         """Hold a slot, in order of arrival, and yield the request's body for that slot."""
-        self._stop_timer()
         try:
             async with self._take(lambda slot: self._caches.affinity(slot, prompt)) as slot:
                 await self._caches.prepare(slot, prompt)
                 yield prompt.body | self._caches.request_fields(slot, prompt.adapter)
         finally:
-            self._stop_timer()
-            self._timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._idle)
+            self.close()
+            self._idle = asyncio.create_task(self._save_when_idle())
 
     async def save(self, *, grown_by: float = 0) -> None:
         """Save the caches of all prompts that are not in the middle of a request."""
@@ -51,9 +49,8 @@ class Slots:
                             await self._caches.save_from_memory(slot, prompt)
 
     def close(self) -> None:
-        self._stop_timer()
-        for task in self._background:
-            task.cancel()
+        if self._idle:
+            self._idle.cancel()
 
     @asynccontextmanager
     async def _take(self, affinity: Callable[[Slot], int]) -> AsyncIterator[Slot]:
@@ -65,13 +62,8 @@ class Slots:
             finally:
                 self._free.append(slot)
 
-    def _idle(self) -> None:
+    async def _save_when_idle(self) -> None:
         """Save grown caches, so a crash loses little. All writes total at most 5 of the last."""
+        await asyncio.sleep(IDLE_SECONDS)
         if len(self._free) == len(self._all):
-            task = asyncio.create_task(self.save(grown_by=0.25))
-            self._background.add(task)
-            task.add_done_callback(self._background.discard)
-
-    def _stop_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
+            await asyncio.shield(self.save(grown_by=0.25))  # the server would go on writing

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from kthulu.boss.engines import cpu, installed
+from kthulu.boss.engines import installed
 from kthulu.boss.engines.installed import RELEASE, SOURCE_RELEASE, Record
-from kthulu.boss.hardware import Machine
+from kthulu.boss.hardware import Machine, cpu_flags
 from kthulu.runtime import programs
 
 SOURCE_VERSION = f"2026.10.{SOURCE_RELEASE}"
@@ -113,7 +113,7 @@ def _prebuilt(backend: str) -> Build:
 
 def _from_source(backend: str, machine: Machine) -> Build:
     cards = sorted({gpu.name for gpu in machine.gpus}) if backend in ("cuda", "rocm") else ()
-    needs = installed.system(), installed.glibc(), tuple(sorted(cpu.flags())), tuple(cards)
+    needs = installed.system(), installed.glibc(), tuple(sorted(cpu_flags())), tuple(cards)
     return Build(Record(backend, SOURCE_RELEASE, True, *needs), (SOURCE,), _missing_tools(backend))
 
 

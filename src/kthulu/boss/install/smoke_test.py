@@ -53,9 +53,7 @@ async def check(
             wanted = lease(LEASE_MIB, holder="engine test", on_wait=lambda s: emit(Progress(s)))
             variables |= (await stack.enter_async_context(wanted)).environment
             emit(testing)
-        threads = min(machine.cores, 2)
-        config = program.ServerConfig(launch, threads, 0, str(work), variables=variables)
-        answer = await _generate(ServerProcess(config, work, log), log)
+        answer = await _generate(ServerProcess(launch, log), variables, log)
     if answer != ANSWER:
         raise KthuluError(f"It computes wrongly: {answer!r} in place of {ANSWER!r}. See {log}.")
     if on_gpu:
@@ -68,11 +66,11 @@ async def check(
             raise KthuluError(f"It runs, but not on {gpu}. {_DRIVER_CURES[backend]} See {log}.")
 
 
-async def _generate(process: ServerProcess, log: Path) -> object:
+async def _generate(process: ServerProcess, variables: dict[str, str], log: Path) -> object:
     body = {"prompt": PROMPT, "n_predict": len(ANSWER), "temperature": 0}
     try:
         async with asyncio.timeout(SECONDS):
-            await process.start()
+            await process.start(variables)
             async with process.reporting_crashes("crashed in its test"):
                 return (await process.post("/completion", body)).get("content")
     except TimeoutError:

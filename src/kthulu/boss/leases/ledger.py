@@ -16,10 +16,11 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from kthulu.boss.devices import Devices, Holder
+from kthulu.boss.devices import Devices
+from kthulu.boss.hardware import Memory
 from kthulu.boss.leases import scheduler
-from kthulu.boss.leases.lease import Lease, Memory, SchedulerRules, fits, lease_variable
-from kthulu.boss.wire import format_mib
+from kthulu.boss.leases.scheduler import Lease, SchedulerRules, fits
+from kthulu.boss.wire import format_mib, lease_variable
 from kthulu.config.home import write_private
 from kthulu.protocol.errors import DoesNotFitError, KthuluError, ModelBusyError, ModelError
 from kthulu.protocol.text import one_line
@@ -107,7 +108,7 @@ class Ledger:
         pids = {id: get() for id, get in self.pids.items()}
         pids |= {id: each.alive() for id, each in self._processes.items()}
         held = self.leases.values()
-        self.devices.measure([Holder(e.memory, pids.get(e.id, ())) for e in held if e.memory])
+        self.devices.measure([(e.memory, pids.get(e.id, ())) for e in held if e.memory])
 
     def close(self) -> None:
         self._closed = True

@@ -1,6 +1,5 @@
 """Safetensors to GGUF, for llama and SmolLM3. Memory use is a few rows of one tensor."""
 
-import json
 import math
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -156,14 +155,8 @@ def _tensors(folder: Path, config: Json, kind: Kind) -> Iterator[_Tensor]:
 
 
 def mapped(file: Path) -> Iterator[tuple[str, NDArray[Any]]]:
-    data = np.memmap(file, np.uint8, "r")
-    start = 8 + int.from_bytes(data[:8].tobytes(), "little")
-    if start > 100 << 20:
-        raise ValueError(f"{file.name} is not a safetensors file")
-    for name, entry in json.loads(data[8:start].tobytes()).items():
-        if name != "__metadata__":
-            first, last = (start + offset for offset in entry["data_offsets"])
-            yield name, data[first:last].view(_STORAGE[entry["dtype"]]).reshape(entry["shape"])
+    for name, tensor in gguf.utility.SafetensorsLocal(file).tensors.items():
+        yield name, tensor.mmap_bytes().view(_STORAGE[tensor.dtype]).reshape(tensor.shape)
 
 
 def _rows(tensor: _Tensor) -> Iterator[NDArray[np.float32]]:

@@ -13,7 +13,6 @@ from kthulu.config.home import home
 FORMAT = 1
 NONE = "none"
 """As the value of `boss.adapter`, this runs the model alone, whatever is deployed."""
-_SAMPLES, _SAMPLE = 16, 1 << 16
 
 
 class Deployed(Struct, frozen=True):
@@ -84,10 +83,6 @@ def fingerprint(model: Path) -> str:
     """Hash samples of a model's content, which is quick and survives a move."""
     digest = hashlib.sha256()
     for part in parts_of(model):
-        size = part.stat().st_size
-        digest.update(str(size).encode())
-        with part.open("rb") as file:
-            for number in range(_SAMPLES + 1):
-                file.seek(max(size - _SAMPLE, 0) * number // _SAMPLES)
-                digest.update(file.read(_SAMPLE))
+        digest.update(str(part.stat().st_size).encode())
+        digest.update(stamps.sample(part, 16, 1 << 16))
     return digest.hexdigest()[:24]

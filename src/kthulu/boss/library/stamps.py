@@ -1,6 +1,7 @@
 """Tells whether a model's files have changed."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import lru_cache
@@ -24,6 +25,13 @@ def stamp(paths: Iterable[str]) -> str:
             found = part.stat()
             seen.append((found.st_ino, found.st_size, found.st_mtime_ns))
     return digest(*seen)
+
+
+def sample(path: Path, gaps: int, length: int) -> bytes:
+    """Return evenly spaced pieces of a file, from its start to its end."""
+    last = max(path.stat().st_size - length, 0)
+    with path.open("rb") as file:
+        return b"".join(os.pread(file.fileno(), length, last * n // gaps) for n in range(gaps + 1))
 
 
 def cached(read: Callable[..., T]) -> Callable[..., T]:

@@ -16,14 +16,13 @@ from kthulu.boss.engines.launch import ModelSpec
 from kthulu.boss.engines.manager import EngineManager
 from kthulu.boss.hardware import Machine
 from kthulu.boss.leases import scheduler
-from kthulu.boss.leases.lease import Lease, SchedulerRules, total
 from kthulu.boss.leases.ledger import Ledger
+from kthulu.boss.leases.scheduler import Lease, SchedulerRules, total
 from kthulu.boss.rpc import LIMITS
 from kthulu.boss.service.planner import Planner
 from kthulu.boss.service.pool import Backend, ModelPool, PooledModel, Requester, Source
-from kthulu.boss.service.replicas import Replicas
 from kthulu.boss.service.targets import Target
-from kthulu.boss.service.upstream import UpstreamBackend
+from kthulu.boss.service.upstream import Replicas, UpstreamBackend
 from kthulu.boss.wire import SESSION_TTL, DeviceStatus, Join, LeaseStatus, SessionStatus, Status
 from kthulu.config.home import home
 from kthulu.config.load import read_file
@@ -71,8 +70,7 @@ class Boss:
         self._reclaiming: dict[Upstream, asyncio.Task[None]] = {}
 
     async def start(self) -> None:
-        if ended := await self._engines.sweep():
-            log.info("Ended %d engines that an earlier boss left", ended)
+        await asyncio.to_thread(self._engines.sweep)
         self.ledger.reschedule()
         for each in self.settings.boss.upstreams:
             if each.memory:

@@ -2,8 +2,8 @@
 
 import time
 
-from kthulu.boss.leases.lease import Lease
 from kthulu.boss.leases.ledger import Ledger
+from kthulu.boss.leases.scheduler import Lease
 from kthulu.boss.service.request import BossRequest
 from kthulu.boss.wire import Granted, LeaseRequest, Renewal
 from kthulu.protocol.text import one_line

@@ -11,8 +11,9 @@ from kthulu.boss.engines.engine import Engine
 from kthulu.boss.engines.fit import AMPLE_WINDOW
 from kthulu.boss.engines.launch import HOST, Launch, MemoryBudget, ModelSpec
 from kthulu.boss.engines.manager import EngineManager
-from kthulu.boss.leases.lease import Memory, fits, minus, plus, total
+from kthulu.boss.hardware import Memory
 from kthulu.boss.leases.ledger import Ledger
+from kthulu.boss.leases.scheduler import fits, minus, total
 from kthulu.boss.wire import format_mib
 from kthulu.config.settings import PRIORITIES, Priority
 from kthulu.protocol.errors import DoesNotFitError
@@ -74,7 +75,13 @@ class Planner:
         fixed = total(each for each in leases if not each.is_model and each.rank <= rank)
         ample = self._ample_budget()
         free = minus(ample, total(leases))
-        for space in (minus(ample, fixed), minus(available, fixed), ample, available):
+        whole = {each.id: each.total for each in devices.local_devices}
+        # If it must wait for other programs, it asks for as little of what they hold as will do.
+        later = [
+            {at: available[at] + (mib - available[at]) * eighths // 8 for at, mib in whole.items()}
+            for eighths in range(8)
+        ]
+        for space in (minus(ample, fixed), minus(available, fixed), ample, *later):
             with suppress(DoesNotFitError):
                 best = await self._plan_within(spec, space)
                 if not fits(best.memory, minus(available, total(leases))):
@@ -83,13 +90,6 @@ class Planner:
                         if _capability(smaller) == _capability(best):
                             return smaller
                 return best
-        # It must wait for other programs, so it asks for as little of what they hold as will do.
-        whole = {each.id: each.total for each in devices.local_devices}
-        taken = {at: mib - available[at] for at, mib in whole.items()}
-        for eighths in range(1, 8):
-            with suppress(DoesNotFitError):
-                space = plus(available, {at: mib * eighths // 8 for at, mib in taken.items()})
-                return await self._plan_within(spec, space)
         return await self._plan_within(spec, whole | ({HOST: 1 << 30} if spec.memory_mib else {}))
 
     def _ample_budget(self) -> Memory:

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from kthulu.boss.engines.engine import Engine
 from kthulu.boss.engines.launch import ModelSpec
-from kthulu.boss.leases.lease import Lease
 from kthulu.boss.leases.ledger import Ledger, WaitCallback
+from kthulu.boss.leases.scheduler import Lease
 from kthulu.boss.service.upstream import UpstreamBackend
 from kthulu.boss.wire import ModelStatus
 from kthulu.config.settings import PRIORITIES, Priority, Upstream
@@ -43,7 +43,6 @@ class PooledModel:
         """Each session in a turn has its priority, and the time until which that counts."""
         self.ready = self.leaving = False
         self.failure: KthuluError | None = None
-        self.unload_requested = asyncio.Event()
 
 
 class ModelPool:
@@ -107,12 +106,11 @@ class ModelPool:
             )
             unwanted = lease.memory is None or lease.noticed is not None
             if not each.requesters and (unwanted or now >= each.used + each.backend.idle_seconds):
-                each.leaving = True
-                each.unload_requested.set()
+                self._unload(each)
 
     async def close(self) -> None:
         for each in self.all:
-            each.unload_requested.set()
+            self._unload(each)
         if self.all:
             await asyncio.wait(self.all.values(), timeout=CLOSING_SECONDS)
 
@@ -144,44 +142,43 @@ class ModelPool:
         self._ledger.pids[lease] = lambda: [backend.pid] if backend.pid else []
         earlier = [task for each, task in self.all.items() if each.backend.serves(source)]
         model = PooledModel(backend, lease, time.monotonic())
-        self.all[model] = asyncio.create_task(self._run_lifecycle(model, earlier))
+        self.all[model] = asyncio.create_task(self._run(model, earlier))
         return model
 
-    async def _run_lifecycle(self, model: PooledModel, earlier: list[asyncio.Task[None]]) -> None:
-        serving = asyncio.create_task(self._serve(model, earlier))
-        serving.add_done_callback(lambda _: model.unload_requested.set())
-        await model.unload_requested.wait()
-        model.leaving = True
-        self._ledger.wake()
-        if (lease := self._ledger.leases[model.lease]).memory and lease.noticed is None:
-            self._ledger.change(lease.id, noticed=time.monotonic())
-        serving.cancel()
-        try:
-            await asyncio.wait([serving])
-            await model.backend.unload()
-        finally:
-            del self.all[model], self._ledger.pids[model.lease]
-            self._ledger.release(model.lease)
+    def _unload(self, model: PooledModel) -> None:
+        if not model.leaving:
+            model.leaving = True
+            self.all[model].cancel()
 
-    async def _serve(self, model: PooledModel, earlier: list[asyncio.Task[None]]) -> None:
-        backend = model.backend
-        while self._ledger.leases[model.lease].memory is None:
-            await self._ledger.changed()
-        if earlier:  # the same model on its way out, which may be saving its caches
-            await asyncio.wait(earlier)
+    async def _run(self, model: PooledModel, earlier: list[asyncio.Task[None]]) -> None:
+        """Serve a model until it fails or this is cancelled, and then free its memory."""
+        backend, ledger = model.backend, self._ledger
         try:
+            while ledger.leases[model.lease].memory is None:
+                await ledger.changed()
+            if earlier:  # the same model on its way out, which may be saving its caches
+                await asyncio.wait(earlier)
             await backend.load()
             self.loads += 1
             model.ready = True
-            self._ledger.wake()
-            model.failure = await backend.ended()
+            ledger.wake()
+            await backend.ended()
         except KthuluError as error:
+            log.warning("%s", error)
             model.failure = error
         except Exception as error:
             log.exception("Loading %s went wrong", backend.name)
             model.failure = ModelError(f"Loading {backend.name} went wrong: {error!r}.")
-        if model.failure:
-            log.warning("%s", model.failure)
+        finally:
+            model.leaving = True
+            ledger.wake()
+            if (lease := ledger.leases[model.lease]).memory and lease.noticed is None:
+                ledger.change(lease.id, noticed=time.monotonic())
+            try:
+                await backend.unload()
+            finally:
+                del self.all[model], ledger.pids[model.lease]
+                ledger.release(model.lease)
 
     def _describe_wait(self, model: PooledModel) -> str:
         if self._ledger.leases[model.lease].memory is None:

@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
+import time
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 
 import msgspec
 from msgspec.structs import replace
 
 from kthulu.boss.engines.process import ProgressCallback
-from kthulu.boss.leases.lease import Memory
+from kthulu.boss.hardware import Memory
 from kthulu.boss.rpc import LIMITS
 from kthulu.boss.wire import ModelStatus
 from kthulu.config.settings import Upstream
@@ -23,6 +26,8 @@ from kthulu.protocol.model import ServerKind
 from kthulu.runtime import http
 
 UNLOADING_SECONDS = 120
+COOLDOWN_SECONDS = 10
+MAX_CONVERSATIONS = 10_000
 log = logging.getLogger("kthulu.boss")
 
 
@@ -56,8 +61,8 @@ class UpstreamBackend:
         await self._identify()
         await self.unload()
 
-    async def ended(self) -> ModelError | None:
-        return await asyncio.Future[ModelError | None]()
+    async def ended(self) -> None:
+        await asyncio.Future[None]()
 
     async def unload(self) -> None:
         """Free the server's memory. This retries, keeping the lease, while the server is up."""
@@ -139,3 +144,35 @@ class UpstreamBackend:
         async with http.send(self._to, f"{self._to.root}/{route}", encoded(body or {})) as response:
             if response.status != 200:
                 raise await error_from_response(response)
+
+
+class Replicas:
+    """Chooses which of several servers with one model a conversation goes to."""
+
+    def __init__(self) -> None:
+        self.requests = Counter[Upstream]()
+        self._assigned: dict[tuple[str, str], Upstream] = {}
+        self._failed: dict[Upstream, float] = {}
+        self._last_assigned: dict[Upstream, float] = {}
+
+    def ranked(self, replicas: Sequence[Upstream], conversation: str) -> list[Upstream]:
+        """Order replicas: the conversation's own, then the least busy and least recent."""
+        home, now = self._assigned.get((replicas[0].model, conversation)), time.monotonic()
+
+        def rank(each: Upstream) -> tuple[float, ...]:
+            cooling_down = each in self._failed and now < self._failed[each] + COOLDOWN_SECONDS
+            assigned = self._last_assigned.get(each, -1)
+            return cooling_down, each != home, self.requests[each], assigned
+
+        return sorted(replicas, key=rank)
+
+    def assign(self, replica: Upstream, conversation: str) -> None:
+        key = replica.model, conversation
+        if self._assigned.pop(key, None) != replica:
+            self._last_assigned[replica] = time.monotonic()
+        self._assigned[key] = replica
+        if len(self._assigned) > MAX_CONVERSATIONS:
+            del self._assigned[next(iter(self._assigned))]
+
+    def mark_failed(self, replica: Upstream) -> None:
+        self._failed[replica] = time.monotonic()
