@@ -38,7 +38,7 @@ def mutate(data, chance):
 
 def _read(data):
     _path.write_bytes(data)
-    return front_matter.read(_path)
+    return front_matter.Document(_path)
 
 
 def _all_of(data):
@@ -47,7 +47,7 @@ def _all_of(data):
     except UsageError as error:
         return _refusal(error)
     found = [document.body, document.unread()]
-    ways = (document.text, document.word, document.flag, document.count, document.items)
+    ways = (document.text, document.flag, document.count, document.items)
     for key in _KEYS:
         for way in (*ways, document.rules):
             try:
@@ -66,5 +66,5 @@ def _refusal(error):
 def _valid_yaml_means_what_it_says(text):
     """A JSON string is a YAML string."""
     document = _read(f"---\ndescription: {json.dumps(text)}\nname: x\n---\n{text}".encode())
-    assert (document.text("description"), document.word("name")) == (text.strip(), "x")
+    assert (document.text("description"), document.text("name")) == (" ".join(text.split()), "x")
     assert document.body == text.strip()

@@ -17,7 +17,7 @@ CLEAN = "---\nname: x\ndescription: Fix #12: now\nmaxTurns: 3\nhidden: true\n---
 def read(tmp_path):
     def written(content):
         put(tmp_path, {"a.md": content})
-        return front_matter.read(tmp_path / "a.md")
+        return front_matter.Document(tmp_path / "a.md")
 
     return written
 
@@ -38,7 +38,7 @@ def read(tmp_path):
 )
 def test_files_read_alike_however_they_are_saved(read, content):
     document = read(content)
-    assert (document.word("name"), document.text("description")) == ("x", "Fix #12: now")
+    assert (document.text("name"), document.text("description")) == ("x", "Fix #12: now")
     assert (document.count("maxTurns"), document.flag("hidden")) == (3, True)
     assert (document.body, document.unread()) == ("Body\n---\nMore", {})
 
@@ -50,14 +50,26 @@ def test_files_read_alike_however_they_are_saved(read, content):
         "Read Bash(git diff:*) Bash(echo a, #b)  # three",
         "[Read, \"Bash(git diff:*)\", 'Bash(echo a, #b)']",
         '"Read, Bash(git diff:*), Bash(echo a, #b)"',
-        "\n- Read\n- Bash(git diff:*) # only looks\n- Bash(echo a, #b)",
-        "[\n\tRead,\n\tBash(git diff:*),\n\tBash(echo a, #b),\n]",
+        "\n- Read\n- Bash(git diff:*) # only looks\n- 'Bash(echo a, #b)'",
+        "[\n\tRead,\n\tBash(git diff:*),\n\t'Bash(echo a, #b)',\n]",
         ">\n  Read, Bash(git diff:*),\n  Bash(echo a, #b)",
     ],
 )
 def test_lists(read, written):
     rules = read(f"---\ntools: {written}\nname: x\n---\n").rules("tools")
     assert rules == ("Read", "Bash(git diff:*)", "Bash(echo a, #b)")
+
+
+@pytest.mark.parametrize("line", ["tools Read", "tools = Read"])
+def test_a_limit_without_its_colon_still_holds(read, line):
+    assert read(f"---\ndescription: x\n{line}\n---\n").rules("tools") == ("Read",)
+
+
+@pytest.mark.parametrize(
+    "written", ["*.py, **/*.{a,b}", "\n  - *.py\n  - **/*.{a,b}", '"*.py", "**/*.{a,b}"']
+)
+def test_globs_need_no_quotes(read, written):
+    assert read(f"---\npaths: {written}\n---\n").items("paths") == ("*.py", "**/*.{a,b}")
 
 
 def test_a_lone_quote_in_a_rule_does_not_join_it_to_the_next(read):
@@ -68,14 +80,14 @@ def test_a_lone_quote_in_a_rule_does_not_join_it_to_the_next(read):
 def test_an_empty_list_is_not_an_absent_one(read):
     document = read("---\na: []\nb:\nhint: [x] [y]\ntext: |\n  one\n  ---\n  two\n---\n")
     assert (document.items("a"), document.items("b"), document.items("c")) == ((), None, None)
-    assert (document.text("hint"), document.text("text")) == ("[x] [y]", "one\n---\ntwo")
+    assert (document.text("hint"), document.text("text")) == ("[x] [y]", "one --- two")
 
 
 def test_a_dialogue_in_a_description_holds_no_fields(read):
     example = "<example>\nContext: one\nuser: hi\n</example>"
     document = read(f"---\ndescription: Use it\nwhen asked.\n{example}\nmodel: opus\n---\n")
     assert "user: hi" in document.text("description")
-    assert (document.word("context"), document.word("model")) == ("", "opus")
+    assert (document.text("context"), document.text("model")) == ("", "opus")
 
 
 def test_an_example_that_is_never_closed_swallows_no_fields(read):
@@ -92,9 +104,8 @@ def test_a_description_may_go_on_with_one_very_long_word(read):
     [
         ("name: x\nhidden: maybe\n---", "line 3, hidden: 'maybe' is not allowed"),
         ("maxTurns: 0\n---", "line 2, maxTurns"),
-        ("tools: Bash(ls\n---", "line 2, tools: a bracket"),
+        ("tools: Bash(ls\n---", "line 2, tools: 'Bash(ls' is not a rule"),
         ("tools:\n  read: true\n---", "line 2, tools: it must be a list"),
-        ("description: x\nallowed-tools Read\n---", "line 3: 'allowed-tools Read' is not a field"),
         ("tools: Read\nTools: Bash\n---", "line 3: Tools is also on line 2"),
         ("name: x", "line 1: the front matter does not end"),
         ("a: b\n" * 20_000 + "---", "within 64,000 characters"),

@@ -117,7 +117,7 @@ async def test_changes_are_appended(opened, server, project):
 
 async def test_a_broken_file_is_named_and_skipped(opened, server, project):
     put(project, {"AGENTS.md": "Good.", "CLAUDE.md": b"\x80\0"})
-    put(project, {".claude/rules/a.md": "---\npaths: 'src\n---\nBad."})
+    put(project, {".claude/rules/a.md": "---\nalwaysApply: often\n---\nBad."})
     said = await first(opened)
     assert "CLAUDE.md is not UTF-8" in said and ".claude/rules/a.md, line 2" in said
     assert "Good." in sent(server) and "Bad." not in sent(server)

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
@@ -59,18 +59,19 @@ def fingerprint(path: Path) -> str:
 
 def pinned(hooks: object, folder: Path) -> dict[str, str]:
     """Map each script that the hooks run to its hash, so that trust covers its content."""
-    paths = (path for command in _commands(hooks) for path in scripts(command, folder))
+    commands = strings_in(hooks, skipping=("prompt", "protect", "matcher", "if"))
+    paths = (path for command in commands for path in scripts(command, folder))
     found = {str(path.relative_to(folder)): fingerprint(path) for path in dict.fromkeys(paths)}
     return {name: digest for name, digest in found.items() if digest}
 
 
-def _commands(value: object, depth: int = 0) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict) and depth < 8:
-        for key, each in value.items():
-            if key.strip().lower() not in ("prompt", "protect", "matcher", "if"):
-                yield from _commands(each, depth + 1)
-    elif isinstance(value, list) and depth < 8:
-        for each in value:
-            yield from _commands(each, depth + 1)
+def strings_in(value: object, skipping: Collection[str]) -> Iterator[str]:
+    """Yield the strings in nested tables and lists, except under the keys in `skipping`."""
+    queue = [value]
+    for each in queue:
+        if isinstance(each, str):
+            yield each
+        elif isinstance(each, dict):
+            queue += (inner for key, inner in each.items() if key.strip().lower() not in skipping)
+        elif isinstance(each, list):
+            queue += each

@@ -31,26 +31,13 @@ def claude_home() -> Path:
 def search_folders(folder: Path, kind: str) -> list[SearchFolder]:
     """List the existing folders named `kind`, the project's nearest first, then the user's."""
     chain = folders_to_repo_root(folder)
-    user_folders = [
-        SearchFolder(each / kind) for each in (home(), claude_home(), Path.home() / ".agents")
-    ]
-    project_folders = [
-        SearchFolder(each / name / kind, chain[-1]) for each in chain for name in CONFIG_FOLDERS
-    ]
-    user_folders, project_folders = (
-        [each for each in group if os.path.isdir(each.path)]
-        for group in (user_folders, project_folders)
-    )
-    user_paths = {
-        os.path.realpath(each.path) for each in user_folders
-    }  # the project may be the home folder
+    own = [SearchFolder(each / kind) for each in (home(), claude_home(), Path.home() / ".agents")]
+    shared = [SearchFolder(f / name / kind, chain[-1]) for f in chain for name in CONFIG_FOLDERS]
     found: dict[str, SearchFolder] = {}
-    for place in (
-        *(each for each in project_folders if os.path.realpath(each.path) not in user_paths),
-        *user_folders,
-    ):
-        found.setdefault(os.path.realpath(place.path), place)
-    return list(found.values())
+    for place in (*own, *shared):  # the project may be the home folder
+        if os.path.isdir(place.path):
+            found.setdefault(os.path.realpath(place.path), place)
+    return sorted(found.values(), key=lambda place: place.repository is None)
 
 
 def markdown_files(place: SearchFolder) -> list[Path]:

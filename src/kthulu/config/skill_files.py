@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from glob import glob
 from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct
 
-from kthulu.config import front_matter
 from kthulu.config.front_matter import Document
 from kthulu.config.rules import parse_rule
 from kthulu.config.search_path import (
@@ -25,6 +25,7 @@ from kthulu.protocol.messages import Json
 CLAIMS = "skills"
 """Skills are listed under this name among a repository's claims."""
 MAX_DEPTH = 3
+_READING = ("read", "grep", "glob", "ls")
 COMMAND = r"^[ \t]*```![ \t]*\n(?P<script>.*?)\n[ \t]*```|(?<![^\s(\[:=*])!`(?P<line>[^`\n]+)`"
 """This pattern matches a shell command in a skill's body, and needs the flags `(?ms)`."""
 
@@ -63,19 +64,19 @@ def claims(folder: Path) -> dict[str, Json]:
     for file in find_all(folder):
         if file.place.repository:
             with suppress(UsageError):  # it is skipped, and reported then
-                for kind, value in claim(file, front_matter.read(file.path)).items():
+                for kind, value in claim(file, Document(file.path)).items():
                     kinds.setdefault(kind, {})[key(file)] = value
     return {CLAIMS: kinds} if kinds else {}
 
 
 def claim(file: SkillFile, document: Document) -> Json:
     """Return what one skill needs trust for, which excludes read-only tools and model tiers."""
-    rules = [each for each in document.rules("allowed-tools") or () if not _only_reads(each)]
-    model = document.word("model")
+    allowed, model = document.rules("allowed-tools") or (), document.text("model")
+    rules = [each for each in allowed if parse_rule(each).tool not in _READING]
+    commands = re.finditer(f"(?ms){COMMAND}", document.body if rules else "")
     claimed = {
         "allowed-tools": rules,
-        "approval of commands": rules
-        and [m["script"] or m["line"] for m in _commands(document.body)],
+        "approval of commands": [each["script"] or each["line"] for each in commands],
         "model": "" if tier(model) else model,
         "links": "" if file.place.holds(file.path) else _text(os.path.realpath(file.path)),
     }
@@ -93,24 +94,13 @@ def tier(model: str) -> str:
     return found[1] if found else ""
 
 
-def _commands(body: str) -> Iterator[re.Match[str]]:
-    return re.finditer(f"(?ms){COMMAND}", body) if "!`" in body or "`!" in body else iter(())
-
-
-def _only_reads(rule: str) -> bool:
-    return parse_rule(rule).tool in ("read", "grep", "glob", "ls")
-
-
 def _text(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
 def _skills(folder: Path, depth: int) -> Iterator[Path]:
     """Find skills in nested folders, and single-file skills at the top level."""
-    try:
-        names = sorted(name for name in os.listdir(folder) if name[0] != ".")
-    except OSError:
-        return
+    names = sorted(glob("*", root_dir=folder))
     if depth < MAX_DEPTH and (own := [name for name in names if name.lower() == "skill.md"]):
         yield folder / own[0]
         return

@@ -60,10 +60,11 @@ def closest_name(word: str, names: Iterable[str], cutoff: float) -> str:
     """Returns the name most like `word`, ignoring case and punctuation, or "" if none is close."""
     from difflib import get_close_matches
 
-    spelled = {_letters(name): name for name in names}
-    near = get_close_matches(_letters(word[:100]), spelled, 1, cutoff)
+    spelled = {plain(name): name for name in names}
+    near = get_close_matches(plain(word[:100]), spelled, 1, cutoff)
     return spelled[near[0]] if near else ""
 
 
-def _letters(name: str) -> str:
+def plain(name: str) -> str:
+    """Normalizes a name, so that `maxTurns`, `max_turns` and `Max-Turns` are equal."""
     return "".join(filter(str.isalnum, name.lower()))

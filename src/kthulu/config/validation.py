@@ -1,6 +1,5 @@
 """Validates one source of settings, accepting keys in any case and with `-` or `_`."""
 
-import re
 from functools import cache
 from typing import Any
 
@@ -9,6 +8,7 @@ from msgspec import inspect as types
 
 from kthulu.config import secret
 from kthulu.config.settings import HookSettings, Section, Settings
+from kthulu.config.spelling import closest_name, plain
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line
@@ -25,9 +25,14 @@ _SCALARS: dict[type, tuple[Any, str]] = {
 def validate(values: Json, source: str, schema: type[msgspec.Struct] = Settings) -> Json:
     """Return the values under the schema's own keys, or raise UsageError."""
     try:
-        return dict(_value(values, _type_info(schema), ""))
+        return checked(values, schema)
     except ValueError as error:
         raise UsageError(f"In {source}: {error}") from None
+
+
+def checked(values: Json, schema: type[msgspec.Struct]) -> Json:
+    """Return the values under the schema's own keys, or raise ValueError."""
+    return dict(_value(values, _type_info(schema), ""))
 
 
 def _value(value: Any, kind: types.Type, key: str) -> Any:
@@ -58,16 +63,14 @@ def _value(value: Any, kind: types.Type, key: str) -> Any:
 
 
 def _table(values: Json, kind: types.StructType, prefix: str) -> Json:
-    fields = {field.name: field.type for field in kind.fields}
-    spellings = {name.replace("_", ""): name for name in fields}
+    fields = {plain(field.encode_name): field for field in kind.fields}
     result: Json = {}
     for written, value in values.items():
-        name = spellings.get(re.sub(r"[\s_-]", "", written.lower()), written.lower())
-        if name not in fields:
-            raise ValueError(f"there is no setting {prefix}{written}. {_hint(name, kind)}")
-        if name in result:
+        if not (field := fields.get(plain(written))):
+            raise ValueError(f"there is no setting {prefix}{written}. {_hint(written, kind)}")
+        if (name := field.encode_name) in result:
             raise ValueError(f"{prefix}{name} is set twice. Remove one.")
-        result[name] = _value(value, fields[name], prefix + name)
+        result[name] = _value(value, field.type, prefix + name)
     return result
 
 
@@ -103,8 +106,6 @@ def _scalar(value: Any, kind: types.Type, key: str) -> Any:
 
 
 def _hint(name: str, within: types.StructType) -> str:
-    from difflib import get_close_matches
-
     places: dict[str, str] = {}
     siblings = [field.name for field in within.fields]
     top = _type_info(Settings) if issubclass(within.cls, Section) else within
@@ -117,8 +118,8 @@ def _hint(name: str, within: types.StructType) -> str:
             places |= {inner.name: f"{inner.name} under [{table}]" for inner in kind.fields}
     places |= {field.name: f"{field.name}, above the first [table]" for field in top.fields}
     places |= {sibling: sibling for sibling in siblings}
-    if near := get_close_matches(name, places, n=1):
-        return f"Did you mean {places[near[0]]}?"
+    if near := closest_name(name, places, 0.6):
+        return f"Did you mean {places[near]}?"
     return f"The settings here are {', '.join(siblings)}."
 
 

@@ -1,8 +1,5 @@
 """Holds a sub-agent to its role and its ancestors' roles. The user's rules apply after this."""
 
-from collections.abc import Iterable, Iterator
-
-from kthulu.protocol.children import Role
 from kthulu.protocol.extension import Context, Deny, Extension, Grant
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action
@@ -25,14 +22,8 @@ class RoleLimits(Extension):
         roles, guard = self._services.roles, self._services.workspace.guard
         if action.effect != "read" and self._services.in_plan_mode():
             return Deny("Not run: plan mode allows only reading. Report what you would do.")
-        for role in _with_bases(roles):
+        for role in roles:
             if why := refusal(role, call, action, guard):
                 return Deny(f"Not run: {role.name} {why}. Do not work around it.")
         approved = roles[0].approved
         return Grant() if approved and allows(approved, call, action, guard) else None
-
-
-def _with_bases(roles: Iterable[Role]) -> Iterator[Role]:
-    for role in roles:
-        yield role
-        yield from _with_bases([role.base] if role.base else [])

@@ -87,7 +87,7 @@ async def test_a_broken_entry_is_named_with_its_line_and_the_rest_run(run, proje
     ran = await run(trust=True)
     assert [path.name for path in project.glob("[rn]*")] == ["ran"]
     mistakes = (
-        "config.toml, line 4: a Stop hook is skipped: its timeout must be seconds",
+        "config.toml, line 5: a Stop hook is skipped: timeout must be a number",
         "config.toml, line 7: there is no event PreToolUs. Did you mean PreToolUse?",
         "config.toml, line 11: a PreToolUse hook is skipped: there is no field macher",
         ".claude/settings.json, line 9: a PreToolUse hook is skipped: its matcher is not a regular",

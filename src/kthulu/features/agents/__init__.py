@@ -1,14 +1,11 @@
 """Sub-agents, teams and their worktrees."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from msgspec import Struct
 
-from kthulu.config.home import home
-from kthulu.config.project import folders_to_repo_root
+from kthulu.config.search_path import search_folders
 from kthulu.config.spelling import unknown_tools
 from kthulu.features.agents.agent import Agent
 from kthulu.features.agents.background import Background
@@ -65,9 +62,7 @@ class Agents(Extension):
         )
 
     async def opening(self, context: Context) -> str:
-        folders = (*folders_to_repo_root(self._workspace.origin), Path.home())
-        places = [f / name for f in folders for name in (".kthulu", ".claude", ".agents")]
-        if any(os.path.isdir(each / "agents") for each in (*places, home())):
+        if search_folders(self._workspace.origin, "agents"):
             definitions = Definitions(self._workspace.origin)
             self.catalog = definitions.catalog()
             self._services.warn_once(definitions.problems)

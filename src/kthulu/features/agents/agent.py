@@ -1,9 +1,9 @@
 """The Agent tool, and the checks that teams and slash commands share with it."""
 
 import asyncio
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from kthulu.config.project import repo_root
@@ -13,34 +13,25 @@ from kthulu.features.agents.definitions import ALIASES
 from kthulu.protocol.children import Role
 from kthulu.protocol.errors import KthuluError, ToolError
 from kthulu.protocol.extension import Context
-from kthulu.protocol.messages import ToolCall, ToolDefinition
+from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line
-from kthulu.protocol.tool import Action, Output, Tool
+from kthulu.protocol.tool import Action, Output, Tool, define
 from kthulu.services import Services
 
 
 class AgentArguments(Struct):
     prompt: str
     subagent_type: str = ""
-    background: bool | None = None
-    isolation: str = ""
+    background: Annotated[bool | None, Meta(description="Its report comes later")] = None
+    isolation: Annotated[str, Meta(extra_json_schema={"enum": ["none", "worktree"]})] = ""
 
 
 class Agent(Tool):
-    definition = ToolDefinition(
+    definition = define(
         "Agent",
         "Delegate to explore, review or general. It sees only your prompt, and you only its "
         "report. explore finds things and review judges changes; neither writes.",
-        {
-            "type": "object",
-            "properties": {
-                "prompt": {"type": "string"},
-                "subagent_type": {"type": "string"},
-                "background": {"type": "boolean", "description": "Its report comes later"},
-                "isolation": {"type": "string", "enum": ["none", "worktree"]},
-            },
-            "required": ["prompt"],
-        },
+        AgentArguments,
     )
     arguments = AgentArguments
     concurrent = True  # those that would get in each other's way wait their turn

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kthulu.config import front_matter
+from kthulu.config.front_matter import Document
 from kthulu.config.search_path import SearchFolder, markdown_files, search_folders
 from kthulu.config.spelling import closest_name
 from kthulu.protocol.children import Role
@@ -75,14 +75,14 @@ def key(name: str) -> str:
 
 
 def _read(path: Path) -> Definition:
-    document = front_matter.read(path)
-    name = key(document.word("name") or path.name[:-3].removesuffix(".agent"))
+    document = Document(path)
+    name = key(document.text("name") or path.name[:-3].removesuffix(".agent"))
     if not re.fullmatch(r"\w[\w.:+#-]{0,63}", name):
         problem = f"{one_line(name, 40)!r} is not allowed. Write up to 64 letters, digits and -."
-        raise document.error("name", problem)
+        raise document.error(["name"], problem)
     if not (description := document.text("description")):
         problem = "an agent needs a description. Put `description: …` between two lines of ---."
-        raise document.error("description", problem)
+        raise document.error(["description"], problem)
     mode = document.choice("permissionMode", _MODES)
     tools = document.rules("tools", "allowed-tools")
     role = Role(
@@ -92,17 +92,16 @@ def _read(path: Path) -> Definition:
         tools=None if " ".join(tools or ()).lower() in ("all", "all tools") else tools,
         disallowed=document.rules("disallowedTools") or (),
         max_turns=document.count("maxTurns"),
-        model=document.word("model") or None,
+        model=document.text("model") or None,
         read_only=document.flag("readonly"),
         plans=mode == "plan",
         asks=mode != "dontAsk",
         isolated=document.choice("isolation", ("worktree", "none")) == "worktree",
         background=document.flag("background", "is_background"),
     )
-    document.ignore("color")
-    unread = document.unread()
+    unread = document.unread("color")
     for field in unread:  # to ignore a misspelled limit, as `tool: Read`, would grant every tool
         if near := closest_name(field, ("tools", "disallowedTools", "permissionMode"), 0.8):
-            raise document.error(field, f"there is no such field. Did you mean {near}?")
+            raise document.error([field], f"there is no such field. Did you mean {near}?")
     wider = [f"permissionMode: {mode}, since an agent never gets more than its parent"]
     return Definition(role, path, (*unread.values(), *wider * (mode in _MORE_PERMISSIVE_MODES)))

@@ -13,7 +13,7 @@ from kthulu.protocol.tool import Action, Output
 from kthulu.services import Finding, Services
 
 if TYPE_CHECKING:
-    from kthulu.features.hooks.runner import HookAnswers, HookRunner
+    from kthulu.features.hooks.runner import HookRunner
     from kthulu.features.hooks.tool_hooks import ToolHooks
 
 MAX_CONTINUES = 8
@@ -156,7 +156,7 @@ class Hooks(Extension):
             if self._started:
                 reason = "prompt_input_exit" if self._workspace.user.present else "other"
                 runner.scripts.watched = False  # nobody is left to answer
-                self._only_show(await runner.fire("SessionEnd", reason, reason=reason))
+                await runner.announce("SessionEnd", reason, reason=reason)
         finally:
             await runner.close()
 
@@ -171,17 +171,7 @@ class Hooks(Extension):
         self._started, self._compacted = True, False
         for source in due:
             model = context.state.profile.name
-            answers = await runner.fire("SessionStart", source, source=source, model=model)
-            self._only_show(answers)
-            runner.apply(answers)
-
-    def _only_show(self, answers: "HookAnswers") -> None:
-        """Shows the objections to an event that cannot be blocked."""
-        for hook, answer in answers:
-            if answer.decision == "deny":
-                self._services.session.warn(
-                    f"{hook.title} says: {answer.reason or 'exit status 2'}"
-                )
+            runner.apply(await runner.announce("SessionStart", source, source=source, model=model))
 
     def _runner(self) -> "HookRunner | None":
         """Returns None if there are no hooks. Their files are read again when trust is given."""
@@ -204,8 +194,6 @@ class Hooks(Extension):
         return self._loaded if settings.enabled else None
 
     async def _command(self, context: Context, arguments: str) -> str:
-        from kthulu.features.hooks.table import HookTable
-
         runner, trust = self._runner(), self._workspace.trust
         if arguments.lower() == "accept":
             accepted = runner.scripts.accept() if runner else ()
@@ -215,12 +203,12 @@ class Hooks(Extension):
             raise UsageError("/hooks takes only `accept`. Hooks are changed in the settings files.")
         if not (settings := self._services.current_settings().hooks).enabled:
             return "Hooks are off: hooks.enabled is false."
-        table = runner.table if runner else HookTable((), ())
-        lines = list(table.listing())
+        lines = list(runner.table.listing()) if runner else []
         if chosen := built_in(settings):
             lines.append(f"Built in: {'; '.join(chosen)}")
         lines = lines or ["No hooks are active. They go under [hooks] in config.toml."]
         withheld = ", ".join(name for name, each in trust.claims.files.items() if "hooks" in each)
         if withheld and not trust.granted:
             lines.append(f"Not trusted: those in {withheld}. /permissions trust asks.")
-        return "\n".join([*lines, *table.problems, *table.unsupported])
+        remarks = [*runner.table.problems, *runner.table.unsupported] if runner else []
+        return "\n".join([*lines, *remarks])

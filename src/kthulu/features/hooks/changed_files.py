@@ -20,7 +20,7 @@ MAX_FILES = 200
 def snapshot(state: State, output: Output) -> dict[Path, bytes]:
     """Returns the content of the files that are still as the model saw them."""
     latest = dict(list(state.seen.items())[-MAX_FILES:]) | output.seen
-    found = ((Path(name), mark, _read(Path(name))) for name, mark in latest.items())
+    found = ((Path(name), mark, readable_bytes(Path(name))) for name, mark in latest.items())
     return {path: data for path, mark, data in found if data is not None and digest(data) == mark}
 
 
@@ -28,7 +28,11 @@ def with_changes(output: Output, before: Mapping[Path, bytes], guard: Guard, roo
     """Adds the changes to a result, so that the next edit is not aimed at old text."""
     seen, notes = dict(output.seen), list[str]()
     for path, old in before.items():
-        if (new := _read(path)) is None or new == old or not guard.may_read(path.resolve()):
+        if (
+            (new := readable_bytes(path)) is None
+            or new == old
+            or not guard.may_read(path.resolve())
+        ):
             continue
         seen[str(path)], name = digest(new), guard.show(path)
         was, now = (Text(each).content.split("\n") for each in (old, new))
@@ -44,7 +48,7 @@ def with_changes(output: Output, before: Mapping[Path, bytes], guard: Guard, roo
     return replace(output, content=well_formed("\n".join([output.content, *notes])), seen=seen)
 
 
-def _read(path: Path) -> bytes | None:
+def readable_bytes(path: Path) -> bytes | None:
     try:
         return read_bytes(path)
     except (OSError, ToolError):

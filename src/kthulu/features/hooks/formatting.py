@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kthulu.config.project import folders_to_repo_root
+from kthulu.features.hooks.changed_files import readable_bytes
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import one_line
 from kthulu.workspace.capture import strip_terminal_codes
@@ -117,7 +118,4 @@ def _edition(folders: Sequence[Path]) -> list[str]:
 
 
 def _text(path: Path) -> str:
-    try:
-        return (read_bytes(path) or b"").decode("utf-8", "replace")
-    except (OSError, ToolError):
-        return ""
+    return (readable_bytes(path) or b"").decode("utf-8", "replace")

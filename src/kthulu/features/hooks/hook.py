@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from kthulu.config.settings import Seconds
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line
 
@@ -13,17 +14,22 @@ NAMES = re.compile(r"[\w\s,|-]+")
 """A matcher like this is a list of names. Any other is a regular expression."""
 
 
-class Hook(Struct, frozen=True, kw_only=True):
-    event: str
-    kind: Literal["command", "prompt"]
-    text: str
+class HookOptions(Struct, frozen=True, kw_only=True):
+    """These fields of a hook are used as its settings file gives them."""
+
+    kind: Literal["command", "prompt"] = field(name="type", default="command")
     matcher: str = ""
-    rule: str = ""
-    """This is its `if`, a permission rule that the call has to match."""
-    seconds: float
-    label: str = ""
-    background: bool = False
-    blocks_on_failure: bool = False
+    rule: str = field(name="if", default="")
+    """The call has to match this permission rule."""
+    seconds: Seconds = field(name="timeout", default=600)
+    label: str = field(name="status_message", default="")
+    background: bool = field(name="async", default=False)
+    on_failure: Literal["continue", "block"] = "continue"
+
+
+class Hook(HookOptions, frozen=True, kw_only=True):
+    event: str
+    text: str
     source: str
     folder: Path
 

@@ -13,25 +13,11 @@ from kthulu.protocol.messages import Json, Message
 from kthulu.protocol.model import Request
 from kthulu.protocol.text import well_formed
 
-_HIDDEN_FIELDS = (
-    "session_id",
-    "transcript_path",
-    "agent_transcript_path",
-    "agent_id",
-    "tool_use_id",
-    "cwd",
-    "permission_mode",
-)
 _CHANGES = {
-    "UserPromptSubmit": "updatedPrompt",
-    "PreToolUse": "updatedInput",
-    "PostToolUse": "updatedToolOutput",
-    "PostToolUseFailure": "updatedToolOutput",
-}
-_VALUES = {
-    "updatedPrompt": '"the whole new prompt"',
-    "updatedInput": '{"each argument to change": "its new value"}',
-    "updatedToolOutput": '"the whole new result"',
+    "UserPromptSubmit": ("updatedPrompt", '"the whole new prompt"'),
+    "PreToolUse": ("updatedInput", '{"each argument to change": "its new value"}'),
+    "PostToolUse": ("updatedToolOutput", '"the whole new result"'),
+    "PostToolUseFailure": ("updatedToolOutput", '"the whole new result"'),
 }
 _SCHEMA = {
     "type": "object",
@@ -43,9 +29,9 @@ _SCHEMA = {
 
 async def ask(context: Context, hook: Hook, given: Json) -> HookAnswer:
     state = context.state
-    shown = {key: value for key, value in given.items() if key not in _HIDDEN_FIELDS}
-    facts = json.dumps(shown, ensure_ascii=False)
-    half, key = min(state.profile.window // 6, 12_000), _CHANGES.get(hook.event, "")
+    facts = json.dumps({"hook_event_name": hook.event} | given, ensure_ascii=False)
+    half = min(state.profile.window // 6, 12_000)
+    key, value = _CHANGES.get(hook.event, ("", ""))
     if len(facts) > 2 * half:  # it could not give back the middle, so it may change nothing
         facts, key = f"{facts[:half]}…{facts[-half:]}", ""
     check = hook.text if "$ARGUMENTS" in hook.text else f"{hook.text}\n\n$ARGUMENTS"
@@ -53,7 +39,7 @@ async def ask(context: Context, hook: Hook, given: Json) -> HookAnswer:
     if not state.profile.supports("conversation"):
         return parse_model_reply((await context.aside(_standalone(state, text))).text)
     if key:
-        text += " " + read_prompt(__file__, "modify", key=key, value=_VALUES[key])
+        text += " " + read_prompt(__file__, "modify", key=key, value=value)
     request = _in_conversation(state, text, during_call="tool_name" in given)
     return parse_model_reply((await context.aside(request)).text, key)
 

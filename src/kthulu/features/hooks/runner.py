@@ -54,6 +54,13 @@ class HookRunner:
         hooks = (hook for hook in self.table.hooks if hook.event == event and hook.matches(value))
         return await self.run([(hook, fields) for hook in hooks])
 
+    async def announce(self, event: str, value: str, **fields: object) -> HookAnswers:
+        """Fires an event that cannot be blocked, so objections are only shown."""
+        for hook, answer in (answers := await self.fire(event, value, **fields)):
+            if answer.decision == "deny":
+                self._context.warn(f"{hook.title} says: {answer.reason or 'exit status 2'}")
+        return answers
+
     async def run(self, due: Sequence[tuple[Hook, Json]]) -> HookAnswers:
         """Runs each hook with its event's fields, and returns the answers in the order given."""
         once: dict[object, tuple[Hook, Json]] = {}
@@ -61,7 +68,7 @@ class HookRunner:
             once.setdefault((hook.kind, hook.text, hook.background), (hook, fields))
         waited: dict[Hook, asyncio.Task[HookAnswer]] = {}
         for hook, fields in once.values():
-            task = asyncio.create_task(self._one(hook, self._common(hook) | fields))
+            task = asyncio.create_task(self._one(hook, fields))
             if hook.background:
                 self._background.add(task)
                 task.add_done_callback(self._background.discard)
@@ -97,7 +104,7 @@ class HookRunner:
     async def _one(self, hook: Hook, given: Json) -> HookAnswer:
         if objection := await self.scripts.objection(self._context, hook):
             self._context.warn(f"{hook.title} was not run: {objection}.")
-            guards = hook.event == "PreToolUse" or hook.blocks_on_failure
+            guards = hook.event == "PreToolUse" or hook.on_failure == "block"
             reason = "Its script has changed, and the user has to accept that first."
             return HookAnswer(decision="deny", reason=reason) if guards else HookAnswer()
         started = time.monotonic()
@@ -112,11 +119,9 @@ class HookRunner:
             answer = HookAnswer(failure=str(error))
         finally:
             self._running.discard(hook)
-        if answer.failure:
-            self._context.warn(
-                f"{hook.title} failed ({hook.source}): {answer.failure.rstrip('.')}."
-            )
-            if not hook.blocks_on_failure:
+        if failure := answer.failure.rstrip("."):
+            self._context.warn(f"{hook.title} failed ({hook.source}): {failure}.")
+            if hook.on_failure != "block":
                 return HookAnswer()
             answer = HookAnswer(decision="deny", reason=f"It failed: {answer.failure}")
         elif not hook.background and (seconds := time.monotonic() - started) > SLOW_SECONDS:
@@ -141,7 +146,7 @@ class HookRunner:
 
             return await ask(self._context, hook, given)
         folder = dict.fromkeys(("CLAUDE_PROJECT_DIR", "KTHULU_PROJECT_DIR"), str(hook.folder))
-        variables, line = self.table.env | folder, encoded(given) + b"\n"
+        variables, line = self.table.env | folder, encoded(self._common(hook) | given) + b"\n"
         with self._env_file(hook) as more:
             done = await process.run(hook.text, line, hook.folder, variables | more)
         if fault := self.scripts.fault(hook, done[0], done[2]):

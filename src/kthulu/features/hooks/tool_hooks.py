@@ -2,11 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import Iterator
 from functools import partial
 
 from msgspec.structs import replace
 
+from kthulu.config.hook_scripts import strings_in
 from kthulu.core.tasks import cancel_and_wait
 from kthulu.features.hooks import changed_files
 from kthulu.features.hooks.claude_format import CallView, changes, response, views
@@ -175,7 +175,7 @@ def _secret_in_call(call: ToolCall, action: Action) -> str:
     """Returns why the call is blocked, ignoring secrets that the file already holds."""
     if action.effect == "read" and not action.command:
         return ""
-    texts = _strings({key: value for key, value in call.arguments.items() if key != "old_string"})
+    texts = strings_in(call.arguments, skipping=("old_string",))
     found = {text[s.start : s.end]: s.kind for text in texts for s in find_secrets(text)}
     if found and action.effect == "write":
         for path in filter(lambda path: path.is_file(), action.paths):
@@ -183,11 +183,3 @@ def _secret_in_call(call: ToolCall, action: Action) -> str:
             found = {secret: kind for secret, kind in found.items() if secret not in held}
     kind = next(iter(found.values()), "")
     return kind and f"It holds {kind}. Read it from a variable, or write a placeholder."
-
-
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _strings(each)

@@ -4,6 +4,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def findings(services: Services) -> Iterator[Finding]:
     if not services.settings.instructions.enabled:
         return
     files = services.find(Instructions).files
-    read = [*files.always_applying(), *files.waiting()]
+    read = [*files.always_applying(), *files.waiting]
     names = (f"{f.path} (for {' '.join(f.patterns)})" if f.patterns else str(f.path) for f in read)
     yield True, f"Instructions: {', '.join(names) or 'none; /init writes an AGENTS.md'}"
     yield from ((False, problem) for problem in files.problems)
@@ -150,12 +151,10 @@ def _recent(state: State) -> list[Path]:
 
 def _was_read(state: State, file: InstructionFile) -> bool:
     """Returns whether the model has itself read or written the file as it is now."""
-    if (seen := state.seen.get(str(file.real))) is None:
-        return False
-    try:
-        return seen == file_digest(file.real.read_bytes())
-    except OSError:
-        return False
+    seen = state.seen.get(str(file.real))
+    with suppress(OSError):
+        return seen is not None and seen == file_digest(file.real.read_bytes())
+    return False
 
 
 def _note(heading: str, entries: Sequence[ev.ListEntry]) -> ev.Note:

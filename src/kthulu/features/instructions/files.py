@@ -4,11 +4,12 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from glob import glob
 from pathlib import Path
 
 from msgspec import Struct
 
-from kthulu.config import front_matter
+from kthulu.config.front_matter import Document
 from kthulu.config.home import home
 from kthulu.config.project import folders_to_repo_root, read_text
 from kthulu.config.rules import PathRules
@@ -35,6 +36,8 @@ _IMPORT = r"""(?<![^\s(\[*_])@(?:"(?P<quoted>[^"\n]{1,1024})"|(?P<bare>(?:\\ |\S
 class InstructionFile(Struct, frozen=True):
     path: Path
     real: Path
+    repository: Path | None
+    """This is the repository that names the file, or None if it is the user's."""
     text: str
     imports: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()
@@ -42,67 +45,51 @@ class InstructionFile(Struct, frozen=True):
     unsupported: tuple[str, ...] = ()
 
 
-_Found = list[tuple[InstructionFile, Path | None]]
-"""Each file comes with the repository that names it, or None if it is the user's."""
-
-
 class InstructionFiles:
     def __init__(self, file_policy: PromptFilePolicy) -> None:
         self._file_policy, self._root = file_policy, file_policy.guard.root
         self._chain = folders_to_repo_root(self._root)
-        self._cache: dict[Path, tuple[tuple[int, ...], InstructionFile]] = {}
-        self._waiting: list[tuple[InstructionFile, SearchFolder, PathRules]] = []
+        self._cache: dict[Path, tuple[object, InstructionFile]] = {}
+        self.waiting: dict[InstructionFile, PathRules] = {}
+        """These are the rules with `paths`, as of the last call of `always_applying`."""
         self.problems: dict[str, None] = {}
         """These are all the problems met so far, in order."""
 
     def always_applying(self) -> list[InstructionFile]:
         """Returns the user's files, and then the project's from its root down."""
         paths = (claude_home() / "CLAUDE.md", home() / "AGENTS.md")
-        rules, self._waiting = search_folders(self._root, "rules")[::-1], []
-        own = [file for path in paths if (file := self._read(path, None))]
-        own += (file for place in rules if not place.repository for file in self._rules(place))
-        top, theirs = self._chain[-1], list[InstructionFile]()
+        rules, self.waiting = search_folders(self._root, "rules")[::-1], {}
+        found = [self._read(path, None) for path in paths]
+        found += (file for place in rules if not place.repository for file in self._rules(place))
         for folder in reversed(self._chain):
-            theirs += self._named(folder, top, any_case=True)
+            found += self._named(folder, self._chain[-1], any_case=True)
             here = (p for p in rules if p.repository and p.path.parents[1] == folder)
-            theirs += (file for place in here for file in self._rules(place))
-        first: _Found = [(file, None) for file in own]
-        first += ((file, top) for file in theirs)
+            found += (file for place in here for file in self._rules(place))
         if self._file_policy.origin != self._root:  # git leaves these out of a worktree
             chain = folders_to_repo_root(self._file_policy.origin)
             local = (folder / n for folder in reversed(chain) for n in NAMES if ".local." in n)
-            first += ((file, chain[-1]) for path in local if (file := self._read(path, chain[-1])))
-        return self._with_imports(first)
-
-    def waiting(self) -> list[InstructionFile]:
-        """Returns the rules with `paths`, as of the last call of `always_applying`."""
-        return [file for file, _, _ in self._waiting]
+            found += (self._read(path, chain[-1]) for path in local)
+        return self._with_imports(filter(None, found))
 
     def applying_to(self, touched: Iterable[Path]) -> list[InstructionFile]:
         """Returns the files of the touched subfolders, and the rules whose `paths` match."""
-        found: _Found = []
+        found: list[InstructionFile] = []
         folders: dict[Path, Path] = {}
         for path in touched:
-            root = next((r for r in self._file_policy.guard.roots if path.is_relative_to(r)), None)
-            if root is None:
-                continue
-            top = self._chain[-1] if root == self._root else root
-            inside = (folder for folder in reversed(path.parents) if folder.is_relative_to(root))
-            folders |= {folder: top for folder in inside if folder != self._root}
-            found += ((f, p.repository) for f, p, rules in self._waiting if rules.covering(path))
+            if root := next(filter(path.is_relative_to, self._file_policy.guard.roots), None):
+                top = self._chain[-1] if root == self._root else root
+                inside = (each for each in reversed(path.parents) if each.is_relative_to(root))
+                folders |= {folder: top for folder in inside if folder != self._root}
+                found += (file for file, rules in self.waiting.items() if rules.covering(path))
         for folder, top in folders.items():
-            found += ((file, top) for file in self._named(folder, top, any_case=False))
+            found += self._named(folder, top, any_case=False)
         return self._with_imports(found)
 
     def _named(self, folder: Path, top: Path, *, any_case: bool) -> Iterator[InstructionFile]:
         """Yields a folder's files. Case counts in subfolders, where `agents.md` may be a doc."""
-        listings: dict[Path, list[str]] = {}
         for path in (folder / name for name in NAMES):
-            if not any_case and not os.path.lexists(path):
-                continue
-            if path.parent not in listings:
-                listings[path.parent] = _listing(path.parent)
-            for name in listings[path.parent]:
+            listed = any_case or os.path.lexists(path)
+            for name in sorted(glob("*.[mM][dD]", root_dir=path.parent)) if listed else ():
                 same = name.lower() == path.name.lower() if any_case else name == path.name
                 if same and (file := self._read(path.parent / name, top)):
                     yield file
@@ -112,15 +99,15 @@ class InstructionFiles:
         for path in markdown_files(place):
             file = self._read(path, place.repository, rule=True)
             if file and file.patterns:
-                rules = PathRules([f"Read({each})" for each in file.patterns], "read", [base])
-                self._waiting.append((file, place, rules))
+                rules = [f"Read({each})" for each in file.patterns]
+                self.waiting[file] = PathRules(rules, "read", [base])
             elif file:
                 yield file
 
-    def _with_imports(self, first: _Found) -> list[InstructionFile]:
+    def _with_imports(self, first: Iterable[InstructionFile]) -> list[InstructionFile]:
         """Returns each file followed by what it imports, with no file twice."""
         found: dict[Path, InstructionFile] = {}
-        for start, top in first:
+        for start in first:
             queue = deque([(start, 0)])
             while queue and len(found) < MAX_FILES:
                 file, hops = queue.popleft()
@@ -130,7 +117,7 @@ class InstructionFiles:
                 for path in (p for p in paths if Path(os.path.realpath(p)) not in found):
                     if hops == MAX_IMPORT_DEPTH:
                         self._problem(path, f"it is more than {MAX_IMPORT_DEPTH} imports away.")
-                    elif imported := self._read(path, top):
+                    elif imported := self._read(path, start.repository):
                         queue.append((imported, hops + 1))
             if queue:
                 self._problem(start.path, f"the most is {MAX_FILES} instruction files.")
@@ -158,10 +145,10 @@ class InstructionFiles:
         if refusal := self._file_policy.refusal(path, top):
             self._problem(path, f"{refusal}.")
             return None
-        stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, rule)
+        stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, rule, top)
         if path not in self._cache or self._cache[path][0] != stamp:
             try:
-                self._cache[path] = stamp, _parsed(path, rule)
+                self._cache[path] = stamp, _parsed(path, top, rule)
             except UsageError as error:
                 self.problems[f"Skipped: {error}"] = None
                 return None
@@ -171,20 +158,19 @@ class InstructionFiles:
         self.problems[f"{path} is left out of the instructions: {why}"] = None
 
 
-def _parsed(path: Path, rule: bool) -> InstructionFile:
-    patterns, unsupported = list[str](), list[str]()
+def _parsed(path: Path, top: Path | None, rule: bool) -> InstructionFile:
+    patterns, unsupported = list[str](), tuple[str, ...]()
     if rule:
-        document = front_matter.read(path)
+        document = Document(path)
         for written in document.items("paths", "path", "globs", spaces=False) or ():
             patterns += _expand_braces(written)
         if len(patterns) > MAX_PATTERNS or any(len(each) > 1000 for each in patterns):
-            raise document.error("paths", f"the most is {MAX_PATTERNS} short patterns.")
+            raise document.error(["paths"], f"the most is {MAX_PATTERNS} short patterns.")
         if document.flag("alwaysApply") or {"*", "**", "**/*"} & set(patterns):
             patterns.clear()
-        document.ignore("name", "description")
-        text, unsupported = document.body, list(document.unread().values())
-    elif "\0" in (text := read_text(path)):
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+        text, unsupported = document.body, tuple(document.unread("name", "description").values())
+    else:
+        text = read_text(path)
     if "<!--" in text:  # written for people, and it would cost tokens
         text = re.sub(f"(?ms){_CODE}|{_COMMENT}", lambda m: "" if m["comment"] else m[0], text)
     marks = re.finditer(f"(?ms){_CODE}|{_IMPORT}", text) if "@" in text else ()
@@ -195,7 +181,7 @@ def _parsed(path: Path, rule: bool) -> InstructionFile:
     elif imports and all(word[0] == "@" for word in text.split()):
         text = ""
     real = Path(os.path.realpath(path))
-    return InstructionFile(path, real, text.strip(), imports, tuple(patterns), tuple(unsupported))
+    return InstructionFile(path, real, top, text.strip(), imports, tuple(patterns), unsupported)
 
 
 def _expand_braces(pattern: str) -> list[str]:
@@ -209,10 +195,3 @@ def _expand_braces(pattern: str) -> list[str]:
         else:
             done.append(each)
     return done
-
-
-def _listing(folder: Path) -> list[str]:
-    try:
-        return sorted(name for name in os.listdir(folder) if name[-3:].lower() == ".md")
-    except OSError:
-        return []

@@ -49,7 +49,7 @@ class MemoryStore:
         notes: dict[str, MemoryNote] = {}
         for (_, path), scope in sorted(found, key=lambda pair: (-pair[0][0], pair[0][1])):
             try:
-                text = read_text(path).replace("\0", "").strip()
+                text = read_text(path).strip()
             except UsageError as error:
                 if os.path.lexists(path):  # else another session has just forgotten it
                     self.problems[f"Skipped: {error}"] = None

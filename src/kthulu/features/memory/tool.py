@@ -1,5 +1,6 @@
 """The Memory tool, by which the model saves and reads notes."""
 
+import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Annotated, Literal
@@ -106,10 +107,7 @@ class MemoryTool(Tool):
 
 def gist(note: MemoryNote) -> str:
     """Returns a note's line for the index, skipping front matter from another agent."""
-    text = note.text
-    if text.startswith("---\n") and "\n---\n" in text:
-        return one_line(text.partition("\n---\n")[2], WIDTH)
-    return one_line(text, WIDTH)
+    return one_line(re.sub(r"(?s)\A---\n.*?\n---\n", "", note.text), WIDTH)
 
 
 def _change(

@@ -5,34 +5,21 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from importlib.metadata import EntryPoint, entry_points
-from types import NoneType
-from typing import Any
+from typing import Any, get_args
 
 from kthulu.core.arguments import plain
-from kthulu.protocol import extension as ext
 from kthulu.protocol.errors import KthuluError
-from kthulu.protocol.events import Event
-from kthulu.protocol.extension import Command, Context, Extension, Halt
+from kthulu.protocol.events import Event, Note
+from kthulu.protocol.extension import Command, Context, Extension
 from kthulu.protocol.messages import ToolDefinition
 from kthulu.protocol.text import one_line
-from kthulu.protocol.tool import Action, Output, Tool
+from kthulu.protocol.tool import Output, Tool
 from kthulu.services import Services
 from kthulu.workspace.workspace import Workspace
 
 GROUP = "kthulu.plugins"
 _RESERVED = ("Use", "Skill", "WebFetch", "Task", "Shell", "LS")
 """Names that a plugin's tool may not have, besides those of the tools created before it."""
-_RETURNS: dict[str, tuple[type, ...]] = {
-    "opening": (str,),
-    "on_prompt": (str, Halt),
-    "before_model": (Halt, NoneType),
-    "before_tool": (ext.Deny, ext.Grant, ext.Revise, Action, NoneType),
-    "after_tool": (Output,),
-    "on_stop": (ext.Continue, Halt, NoneType),
-    "before_end": (ext.Continue, Halt, NoneType),
-    "before_check": (ext.Deny, Action),
-    "before_compaction": (str,),
-}
 
 
 def installed() -> dict[str, EntryPoint]:
@@ -94,10 +81,11 @@ class Plugin(Extension):
         for each in inner.commands():
             run = self._guarded(each.run, f"/{each.name}", (str,))
             self._commands.append(Command(each.name.lower(), each.help, run, each.choices))
-        for method, _ in inspect.getmembers(Extension, inspect.iscoroutinefunction):
-            if method != "close":
-                kinds = _RETURNS.get(method, (object,))
-                setattr(self, method, self._guarded(getattr(inner, method), method, kinds))
+        for hook, method in inspect.getmembers(Extension, inspect.iscoroutinefunction):
+            if hook != "close":
+                returns = method.__annotations__["return"]
+                kinds = get_args(returns) or (returns,)
+                setattr(self, hook, self._guarded(getattr(inner, hook), hook, kinds))
 
     def tools(self) -> Sequence[Tool]:
         return self._tools
@@ -136,8 +124,8 @@ class Plugin(Extension):
                 raise self._failure(error) from None
             if isinstance(given, kinds):
                 return given
-            if given is None and kinds == (str,):
-                return ""
+            if given is None and kinds in ((str,), (str, Note), (bool,)):
+                return kinds[0]()
             wanted = " or ".join(kind.__name__.removesuffix("Type") for kind in kinds)
             said = f"{name} returned {one_line(repr(given), 60)}, not {wanted}"
             raise self._failure(KthuluError(said))

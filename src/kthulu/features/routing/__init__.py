@@ -1,8 +1,6 @@
 """Gives each request to the model for its tier, and to a stronger one after a failure."""
 
-from collections.abc import Awaitable, Callable
-
-from kthulu.config.settings import Settings, SolveSettings, Tier
+from kthulu.config.settings import Settings, Tier
 from kthulu.core.choice import choose
 from kthulu.core.prompts import read_prompt
 from kthulu.features import FAILURE_TOPICS
@@ -20,25 +18,14 @@ MAX_RATED = 2000
 
 def create(services: Services) -> list[Extension]:
     """There is no routing for a sub-agent, or where the user named a model for this run."""
-    models, began = services.models, list[Settings]()
-
-    async def switch(context: Context, tier: Tier) -> None:
-        began.append(models.settings)
-        await models.switch(context, **for_tier(began[0], tier))
-
-    if services.parent or "model" in models.named:
-        return []
-    return [Router(lambda: services.current_settings().solve, switch)]
+    return [] if services.parent or "model" in services.models.named else [Router(services)]
 
 
 class Router(Extension):
-    def __init__(
-        self,
-        settings: Callable[[], SolveSettings],
-        switch: Callable[[Context, Tier], Awaitable[None]],
-    ) -> None:
-        """`switch` takes an empty tier to mean the model that the session began with."""
-        self._settings, self._switch = settings, switch
+    def __init__(self, services: Services) -> None:
+        self._models = services.models
+        self._first: Settings | None = None
+        """An empty tier means the model of these settings, which the session began with."""
         self._level = 0
         self._floor = 0
         """The lowest level for the next prompt, raised after a failed turn."""
@@ -98,7 +85,8 @@ class Router(Extension):
         tier, before, self._level = self._tiers()[level], _present(context), level
         if tier != self._tier:
             try:
-                await self._switch(context, tier)
+                self._first = self._first or self._models.settings
+                await self._models.switch(context, **for_tier(self._first, tier))
                 self._tier = tier
             except KthuluError as error:
                 text = f"Staying with {before[0]}: the model for solve.{LEVELS[level]} failed."
@@ -109,7 +97,7 @@ class Router(Extension):
         return self._model != before
 
     def _tiers(self) -> tuple[Tier, ...]:
-        settings = self._settings()
+        settings = self._models.settings.solve
         return settings.simple, settings.moderate, settings.complex
 
 

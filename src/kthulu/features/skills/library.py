@@ -8,7 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kthulu.config import front_matter, skill_files
+from kthulu.config import skill_files
+from kthulu.config.front_matter import Document
 from kthulu.config.search_path import SearchFolder
 from kthulu.config.skill_files import SkillFile
 from kthulu.protocol.errors import UsageError
@@ -109,16 +110,15 @@ class SkillLibrary:
 
 
 def _parsed(file: SkillFile, name: str) -> Skill:
-    document = front_matter.read(file.path)
+    document = Document(file.path)
     if not document.body:
         raise UsageError(f"{file.path} has no text below its front matter. Write the task there.")
-    named, is_command = document.word("name"), file.place.path.name == "commands"
+    named, is_command = document.text("name"), file.place.path.name == "commands"
     described = f"{document.text('description')} {document.text('when-to-use')}".strip()
     first_line = document.body.partition("\n")[0].lstrip("# ")
-    hidden, agent = document.flag("disable-model-invocation"), document.word("agent")
+    hidden, agent = document.flag("disable-model-invocation"), document.text("agent")
     context = document.choice("context", ("fork", "forked", "inline", "inherit"))
-    document.ignore(*_METADATA_FIELDS)
-    skill = Skill(
+    return Skill(
         named.lower() if re.fullmatch(r"[\w:-]{1,64}", named) and not is_command else name,
         file,
         description=one_line(described or first_line, MAX_DESCRIPTION_CHARACTERS),
@@ -130,12 +130,12 @@ def _parsed(file: SkillFile, name: str) -> Skill:
         approved=document.rules("allowed-tools") or (),
         tools=document.rules("tools"),
         max_turns=document.count("maxTurns"),
-        model=document.word("model"),
+        model=document.text("model"),
         fork=context.startswith("fork") or (bool(agent) and not context),
         agent=agent,
         claim=skill_files.claim(file, document),
+        unsupported=tuple(document.unread(*_METADATA_FIELDS).values()),
     )
-    return replace(skill, unsupported=tuple(document.unread().values()))
 
 
 def _slug(name: str) -> str:

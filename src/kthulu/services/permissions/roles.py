@@ -37,7 +37,7 @@ def refusal(role: Role, call: ToolCall, action: Action, guard: Guard) -> str:
         return f"may not use {rule}"
     if (changes and not can_write(role)) or (role.read_only and action.effect != "read"):
         return "may only read" + ", as with ls, grep and git log" * bool(action.command)
-    return ""
+    return refusal(role.base, call, action, guard) if role.base else ""
 
 
 def _disallowing(written: Sequence[str], call: ToolCall, action: Action, guard: Guard) -> str:
