@@ -5,12 +5,14 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from kthulu.codeintel import sources
+from kthulu.codeintel import search, sources
 from kthulu.codeintel.index import FILE_NAME, IndexDatabase
 from kthulu.codeintel.repo_map import repo_map
+from kthulu.codeintel.worker import IndexWorkers
 from kthulu.config.home import private_folder
 from kthulu.config.project_state import project_state
 from kthulu.config.rules import PathRules
@@ -21,7 +23,6 @@ from kthulu.workspace.listing import files_under
 
 if TYPE_CHECKING:
     from kthulu.codeintel.embeddings import Embedder
-    from kthulu.codeintel.worker import IndexJob, IndexWorker
 
 LISTING_SECONDS = 10
 MAX_INLINE_BYTES = 150_000
@@ -46,10 +47,9 @@ class ProjectIndex:
         self._path = project_state(self.root) / FILE_NAME
         self._listing: tuple[object, float, list[str]] | None = None
         self._changes = 0
-        self._walking, self._refreshing, self._starting = (threading.Lock() for _ in range(3))
-        self._workers: set[IndexWorker] = set()
-        self._closed = False
-        self._embedder: tuple[tuple[Path, Path], Embedder] | None = None
+        self._walking, self._refreshing = threading.Lock(), threading.Lock()
+        self._workers = IndexWorkers(self._path, self.root)
+        self._embedder = lru_cache(1)(_load_embedder)
 
     @classmethod
     def at(cls, folder: Path, settings: Settings) -> "ProjectIndex":
@@ -89,13 +89,11 @@ class ProjectIndex:
 
     def search(self, query: str, count: int, room: int, model: tuple[Path, Path] | None) -> str:
         """Search with the vectors that exist so far, and return "" if nothing is found."""
-        from kthulu.codeintel import search
-
         if not query.strip() or len(query) > MAX_QUERY_LENGTH:
             raise ToolError(f"The query must be 1 to {MAX_QUERY_LENGTH:,} characters.")
 
         def find(db: sqlite3.Connection, names: set[str]) -> str:
-            embedder = self._load_embedder(model) if model and search.coverage(db) else None
+            embedder = self._embedder(model) if model and search.coverage(db) else None
             ranking = search.fuse(db, query, search.rankings(db, query, embedder))
             return search.format_hits(
                 str(self.root), search.hits(db, ranking, names, count), query, room
@@ -105,23 +103,16 @@ class ProjectIndex:
 
     def embed(self, model: tuple[Path, Path]) -> None:
         """Fill in the vectors that are missing."""
-        from kthulu.codeintel.search import coverage
-        from kthulu.codeintel.worker import IndexJob
 
         def complete(db: sqlite3.Connection, _: set[str]) -> bool:
             made_by = db.execute("SELECT model FROM vectors LIMIT 1").fetchone()
-            return coverage(db) == 1 and made_by == (self._load_embedder(model).name,)
+            return search.coverage(db) == 1 and made_by == (self._embedder(model).name,)
 
         if not self._query(complete, True):
-            self._run_worker(
-                IndexJob(str(self._path), str(self.root), model=(str(model[0]), str(model[1])))
-            )
+            self._workers.run((), True, model)
 
     def close(self) -> None:
-        with self._starting:
-            self._closed = True
-            for worker in tuple(self._workers):
-                worker.end()
+        self._workers.close()
 
     def _query(
         self,
@@ -138,7 +129,12 @@ class ProjectIndex:
         private_folder(self._path.parent)
         try:
             with self._refreshing, closing(IndexDatabase(self._path, self.root)) as index:
-                self._refresh(index, names, chunked, slow)
+                stale = index.stale(names, chunked=chunked)
+                if sum(stale.values()) <= MAX_INLINE_BYTES:
+                    index.update(list(stale), chunked=chunked)
+                else:
+                    slow()
+                    self._workers.run(list(stale), chunked)
                 index.db.execute("BEGIN")  # another session may be writing
                 # That session may have other rules, so what is read is checked against ours.
                 return read(index.db, set(names))
@@ -151,33 +147,8 @@ class ProjectIndex:
             Path(f"{self._path}{suffix}").unlink(missing_ok=True)
         return self._query(read, chunked, slow, again=False)
 
-    def _refresh(
-        self, index: IndexDatabase, names: list[str], chunked: bool, slow: Callable[[], object]
-    ) -> None:
-        stale = index.stale(names, chunked=chunked)
-        if sum(stale.values()) <= MAX_INLINE_BYTES:
-            index.update(list(stale), chunked=chunked)
-        else:
-            slow()
-            from kthulu.codeintel.worker import IndexJob
 
-            self._run_worker(IndexJob(str(self._path), str(self.root), tuple(stale), chunked))
+def _load_embedder(model: tuple[Path, Path]) -> "Embedder":
+    from kthulu.codeintel.embeddings import Embedder
 
-    def _run_worker(self, job: "IndexJob") -> None:
-        from kthulu.codeintel.worker import IndexWorker
-
-        with self._starting:
-            if self._closed:
-                raise ToolError("The session has ended.")
-            self._workers.add(worker := IndexWorker(job))
-        try:
-            worker.wait()
-        finally:
-            self._workers.discard(worker)
-
-    def _load_embedder(self, model: tuple[Path, Path]) -> "Embedder":
-        from kthulu.codeintel.embeddings import Embedder
-
-        if self._embedder is None or self._embedder[0] != model:
-            self._embedder = model, Embedder(*model)
-        return self._embedder[1]
+    return Embedder(*model)

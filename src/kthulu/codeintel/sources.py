@@ -2,11 +2,11 @@
 
 import os
 import re
-import stat
+from pathlib import Path
 
 from kthulu.codeintel.languages import language_of
 from kthulu.codeintel.symbols import MAX_SOURCE_SIZE
-from kthulu.workspace.text import Text, is_binary
+from kthulu.workspace.files import read_text
 
 MAX_PROSE_BYTES = 200_000
 """A larger file without a grammar is taken to be data."""
@@ -62,16 +62,5 @@ def text_of(root: str, name: str) -> str:
     """Read a file without following links, or return "" if it is binary, minified or gone."""
     path = os.path.join(root, name)
     largest = MAX_SOURCE_SIZE if language_of(name) else MAX_PROSE_BYTES
-    try:
-        if os.path.realpath(path) != path:
-            return ""
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            found = os.fstat(file.fileno())
-            wanted = stat.S_ISREG(found.st_mode) and found.st_size <= largest
-            data = file.read(largest) if wanted else b""
-    except OSError:
-        return ""
-    if is_binary(data) or len(data) > MAX_AVERAGE_LINE * (data.count(b"\n") + 10):
-        return ""
-    text = Text(data).content
-    return text if text.isascii() else text.encode("utf-8", "replace").decode()
+    text = (os.path.realpath(path) == path and read_text(Path(path), largest)) or ""
+    return text if len(text) <= MAX_AVERAGE_LINE * (text.count("\n") + 10) else ""

@@ -28,7 +28,6 @@ USE = ToolDefinition(
     },
 )
 _USE_ALIASES = {"name": "tool", "tool_name": "tool", "args": "arguments", "input": "arguments"}
-_ID_LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
 
 class Toolbox:
@@ -65,7 +64,7 @@ class Toolbox:
     def canonical(self, call: ToolCall) -> ToolCall:
         """Returns the call as the model should have made it, which is what history keeps."""
         # Nine letters or digits is the one shape of id that every template takes.
-        call = replace(call, id="".join(_ID_LETTERS[b % 62] for b in os.urandom(9)))
+        call = replace(call, id=os.urandom(5).hex()[:9])
         name = self._resolve(call.name)
         if name is None:
             return replace(call, name=re.sub(r"[^\w.-]", "_", call.name)[:64] or "unnamed")

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -33,8 +32,3 @@ def search_path() -> str:
 
 def _is_writable(path: str) -> bool:
     return any(Path(path).resolve().is_relative_to(each) for each in _writable)
-
-
-def script(path: Path) -> list[str]:
-    """Return the command that runs one of our files with the standard library alone."""
-    return [os.path.realpath(sys.executable), "-I", "-S", str(path)]

@@ -2,12 +2,14 @@
 
 import hashlib
 import os
+import shutil
 import stat
 from contextlib import suppress
 from pathlib import Path
 
 from kthulu.protocol.errors import ToolError
-from kthulu.protocol.text import size
+from kthulu.protocol.text import size, well_formed
+from kthulu.workspace.text import Text, is_binary
 
 MAX_FILE_BYTES = 64 << 20
 
@@ -34,6 +36,15 @@ def read_bytes(path: Path) -> bytes | None:
     return path.read_bytes()
 
 
+def read_text(path: Path, max_bytes: int) -> str | None:
+    """Return a file's text, or None if it is missing, unreadable, binary or too large."""
+    with suppress(OSError, ToolError):
+        data = read_bytes(path) if path.stat().st_size <= max_bytes else None
+        if data is not None and not is_binary(data):
+            return well_formed(Text(data).content)
+    return None
+
+
 def is_read_only(path: Path) -> bool:
     """Return whether a file is read-only, by its mode too, since root may write to anything."""
     return path.exists() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))
@@ -43,9 +54,8 @@ def write_bytes(path: Path, data: bytes) -> None:
     """Write a file atomically, keeping mode, owner and hard links. A failure keeps the old."""
     path.parent.mkdir(parents=True, exist_ok=True)
     old = path.stat() if path.exists() else None
-    if old is None:
-        _replace(path, data, None)
-    elif old.st_nlink > 1 or not os.access(path.parent, os.W_OK) or not _replace(path, data, old):
+    must_stay = old is not None and (old.st_nlink > 1 or not os.access(path.parent, os.W_OK))
+    if must_stay or not _replace(path, data, old):
         _overwrite(path, data)
 
 
@@ -61,8 +71,8 @@ def _replace(path: Path, data: bytes, old: os.stat_result | None) -> bool:
         try:
             if old:
                 os.chown(partial, old.st_uid, old.st_gid)
-                _copy_attributes(path, partial)
-                os.chmod(partial, stat.S_IMODE(old.st_mode))
+                shutil.copystat(path, partial)  # the mode and the extended attributes
+                partial.touch()
             partial.replace(path)
         except OSError:  # another user's file, or one mounted into a container
             if old is None:
@@ -71,13 +81,6 @@ def _replace(path: Path, data: bytes, old: os.stat_result | None) -> bool:
         return True
     finally:
         partial.unlink(missing_ok=True)
-
-
-def _copy_attributes(source: Path, target: Path) -> None:
-    if hasattr(os, "listxattr"):
-        with suppress(OSError):
-            for name in os.listxattr(source):
-                os.setxattr(target, name, os.getxattr(source, name))
 
 
 def _overwrite(path: Path, data: bytes) -> None:

@@ -1,7 +1,6 @@
 """Lists the project's files, without what git ignores."""
 
 import os
-import re
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -47,33 +46,16 @@ def unignored_names(folder: Path) -> Iterable[str]:
 
 
 def matching(names: list[str], pattern: str) -> list[str]:
-    """Filter by a glob with `**` and `{a,b}`. One without a slash matches at any depth."""
-    pattern = pattern.strip()
-    negated = pattern.startswith("!")
-    pattern = pattern.removeprefix("!")
-    anywhere = "" if "/" in pattern.rstrip("/") else "(?:.*/)?"
-    pattern = pattern.removeprefix("./") + ("**" if pattern.endswith("/") else "")
-    try:
-        regex = re.compile(anywhere + _glob_to_regex(pattern), re.DOTALL)
-    except re.error:
-        raise ToolError(f"{pattern} is not a valid glob. Check its brackets and braces.") from None
+    """Filter by a glob with `**`, `{a,b}` and `!`. One without a slash matches at any depth."""
+    from wcmatch import glob
+
+    negated, pattern = pattern.strip().startswith("!"), pattern.strip().removeprefix("!")
+    anywhere = "" if "/" in pattern.rstrip("/") else "**/"
+    pattern = anywhere + pattern.removeprefix("./") + ("**" if pattern.endswith("/") else "")
     # Web frameworks name folders like [id], which a pattern then means literally.
-    return [n for n in names if (n == pattern or regex.fullmatch(n) is not None) != negated]
-
-
-def _glob_to_regex(pattern: str) -> str:
-    parts, depth = [], 0
-    for token in re.findall(r"(?:\*\*/)+|\*+|\[[^\]/]+\]|\\.|.", pattern, re.DOTALL):
-        depth += (token == "{") - (token == "}")
-        if token.startswith("**"):
-            parts.append("(?:.*/)?" if token.endswith("/") else ".*")
-        elif token.startswith("[") and len(token) > 1:
-            inner = re.sub(r"^!", "^", token[1:-1]).replace("[", r"\[")
-            parts.append(f"(?:[{inner}]|{re.escape(token)})")
-        else:
-            special = {"*": "[^/]*", "?": "[^/]", "{": "(?:", "}": ")", ",": "|" if depth else ","}
-            parts.append(special.get(token) or re.escape(token[-1]))
-    return "".join(parts)
+    readings = [pattern.replace("/**.", "/**/*."), pattern.replace("[", "[[]")]
+    found = set(glob.globfilter(names, readings, flags=glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB))
+    return [name for name in names if (name in found) != negated]
 
 
 def tracked(folder: Path) -> list[Path]:

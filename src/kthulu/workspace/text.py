@@ -1,7 +1,9 @@
 """A file as plain text with `\\n` line ends, and the way back to the bytes it came from."""
 
 import codecs
+import io
 import re
+from typing import TextIO
 
 from kthulu.protocol.errors import ToolError
 from kthulu.workspace.spans import changed
@@ -17,6 +19,16 @@ SNIFFED_BYTES = 8192
 def is_binary(data: bytes) -> bool:
     wide = data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) and data[2:4] != b"\0\0"
     return not wide and b"\0" in data[:SNIFFED_BYTES]
+
+
+def open_text(path: str) -> TextIO:
+    """Open a file of any size, in the encoding of its start. A binary file reads as empty."""
+    with open(path, "rb") as file:
+        start = file.read(SNIFFED_BYTES)
+    if is_binary(start):
+        return io.StringIO()
+    wide = start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    return open(path, encoding="utf-16" if wide else "utf-8-sig", errors="replace", newline="\n")
 
 
 def lines_of(text: str) -> list[str]:

@@ -6,9 +6,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kthulu.codeintel.lsp.mentions import mentions
 from kthulu.codeintel.lsp.server import MAX_OPEN_FILES, LanguageServer, path_of, read_source
-from kthulu.codeintel.symbols import symbols
+from kthulu.codeintel.symbols import Definition, symbols
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import one_line
 from kthulu.workspace.guard import Guard
@@ -35,7 +34,7 @@ async def answer(action: str, path: Path, symbol: str, server: LanguageServer) -
     server.set_text(path, text)
     # ty knows the whole project. Others, without an index or a tsconfig, know what is open.
     if action != "hover" and server.program != "ty":
-        others = await mentions(server, [name], path, MAX_OTHER_FILES)
+        others = await server.mentions([name], path, MAX_OTHER_FILES)
         for other in others.items():
             server.set_text(*other)
         if server.program == "clangd":
@@ -57,8 +56,9 @@ async def answer(action: str, path: Path, symbol: str, server: LanguageServer) -
         elif action == "definition":
             reply = await server.ask(action, path, position=position)
             # From a definition, clangd leads back to the prototype.
-            own = [Location(path, line)] if reply and _defines(path, text, line, name) else []
-            places = own or _locations(reply, guard)
+            own = _defined_at(Location(path, line), text, name)
+            is_own = reply and own and own.kind != "prototype"
+            places = [Location(path, line)] if is_own else _locations(reply, guard)
             found = "\n\n".join(_definition(p, name, guard) for p in places[:MAX_DEFINITIONS])
         else:
             reply = await server.ask(action, path, position=position)
@@ -80,17 +80,16 @@ def _locate(
         raise ToolError("symbol must be a name such as parse, Parser.parse or, by line, parse:42.")
     name, lines = parts[-1], text.split("\n")
 
-    def uses(names: Sequence[str]) -> list[tuple[int, int]]:
+    def uses(names: Sequence[str], line: int = int(number or 0)) -> list[tuple[int, int]]:
         joined = r"(?:\??\.|::|->)".join(map(re.escape, names))
         pattern = re.compile(rf"(?<![\w$]){joined}(?![\w$])")
-        rows = ((n, line) for n, line in enumerate(lines) if not number or n + 1 == int(number))
-        return [(n, hit.end() - len(name)) for n, line in rows for hit in pattern.finditer(line)]
+        hits = ((n, hit) for n, row in enumerate(lines) for hit in pattern.finditer(row))
+        return [(n, hit.end() - len(name)) for n, hit in hits if line in (0, n + 1)]
 
     everywhere = uses([name])
     if not everywhere:
         where = guard.show(path)
-        word = re.compile(rf"(?<![\w$]){re.escape(name)}(?![\w$])")
-        if rows := [n for n, line in enumerate(lines, 1) if word.search(line)]:
+        if rows := {n + 1 for n, _ in uses([name], 0)}:
             nearest = sorted(sorted(rows, key=lambda n: abs(n - int(number)))[:5])
             choices = ", ".join(f"{name}:{n}" for n in nearest)
             raise ToolError(f"{name} is not on line {number} of {where}. The nearest: {choices}")
@@ -115,9 +114,9 @@ def _locate(
     return name, units, notes
 
 
-def _defines(path: Path, text: str, line: int, name: str) -> bool:
-    found = symbols(path.name, text).definitions
-    return any((d.line - 1, d.name) == (line, name) and d.kind != "prototype" for d in found)
+def _defined_at(place: Location, text: str, name: str) -> Definition | None:
+    found = symbols(place.path.name, text).definitions
+    return next((d for d in found if (d.line - 1, d.name) == (place.line, name)), None)
 
 
 def _locations(reply: Any, guard: Guard) -> list[Location]:
@@ -141,9 +140,8 @@ def _definition(place: Location, name: str, guard: Guard) -> str:
     title, text = f"{guard.show(place.path)}:{place.line + 1}", _text(place.path, guard)
     if not text:
         return f"{title} (outside the project; hover gives its signature)"
-    found = symbols(place.path.name, text).definitions
-    spans = ((d.start, d.end) for d in found if (d.line - 1, d.name) == (place.line, name))
-    start, end = next(spans, (place.line + 1, place.line + 1))
+    found = _defined_at(place, text, name)
+    start, end = (found.start, found.end) if found else (place.line + 1, place.line + 1)
     shown = text.split("\n")[start - 1 : end][:DEFINITION_LINES]
     rest = [f"[It continues to line {end}.]"] if end - start >= DEFINITION_LINES else []
     return "\n".join([title, *(line[:300] for line in shown), *rest])

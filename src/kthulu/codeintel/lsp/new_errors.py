@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from kthulu.codeintel.lsp.mentions import mentions
 from kthulu.codeintel.lsp.server import Diagnostic, LanguageServer, read_source
 from kthulu.codeintel.symbols import FUNCTIONS, symbols
 from kthulu.protocol.text import one_line
@@ -28,7 +27,7 @@ async def describe_new_errors(path: Path, old: str | None, server: LanguageServe
     server.set_text(path, new)
     texts = {path: new}
     if old and server.pulls_diagnostics and (names := _changed_signatures(path, old, new)):
-        texts |= await mentions(server, names, path, MAX_DEPENDENTS)
+        texts |= await server.mentions(names, path, MAX_DEPENDENTS)
     after: dict[Path, list[Diagnostic]] = {}
     for each, text in texts.items():
         server.set_text(each, text)

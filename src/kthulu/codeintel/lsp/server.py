@@ -2,21 +2,21 @@
 
 import asyncio
 import os
+import re
 import time
-from contextlib import suppress
+from collections.abc import Collection
+from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from kthulu.codeintel.lsp.connection import Connection
 from kthulu.codeintel.lsp.server_specs import LANGUAGES, ServerSpec, options
-from kthulu.protocol.errors import ToolError
 from kthulu.protocol.messages import Json
-from kthulu.protocol.text import well_formed
-from kthulu.workspace.files import read_bytes
+from kthulu.workspace.files import read_text
+from kthulu.workspace.grep import grep
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.listing import files_under
-from kthulu.workspace.text import Text, is_binary
 
 MAX_FILE_BYTES = 2_000_000
 MAX_OPEN_FILES = 24
@@ -78,6 +78,24 @@ class LanguageServer:
     @property
     def sources(self) -> list[Path]:
         return [path for path in self._on_disk if path.suffix.lower() in self.spec.extensions]
+
+    async def mentions(self, names: Collection[str], near: Path, limit: int) -> dict[Path, str]:
+        """Return up to `limit` other files that hold any of these names, the nearest first."""
+        folders = [os.path.join(folder, "") for folder in near.parents]
+        others = [str(path) for path in self.sources if path != near]
+        others.sort(key=lambda name: -sum(map(name.startswith, folders)))
+        words = "|".join(re.escape(name.strip("$#~")) for name in names)
+        found: dict[Path, str] = {}
+        async with aclosing(grep(rf"\b(?:{words})\b", self.guard.root, others)) as hits:
+            async for hit in hits:
+                allowed = (path := Path(hit.file)) not in found and self.guard.may_read(
+                    path.resolve()
+                )
+                if allowed and (text := read_source(path)) is not None:
+                    found[path] = text
+                    if len(found) == limit:
+                        break
+        return found
 
     async def sync(self, *, everywhere: bool) -> None:
         """Tell the server what changed on disk, in the open files or the whole project."""
@@ -214,12 +232,9 @@ class LanguageServer:
 
 def read_source(path: Path) -> str | None:
     """Read a source file, or return None if it is missing, binary or too large."""
-    with suppress(OSError, ToolError):
-        data = read_bytes(path) if path.stat().st_size <= MAX_FILE_BYTES else None
-        if data is not None and not is_binary(data):
-            # To the protocol a stray carriage return ends a line, and to Read it does not.
-            return well_formed(Text(data).content).replace("\r", " ")
-    return None
+    text = read_text(path, MAX_FILE_BYTES)
+    # To the protocol a stray carriage return ends a line, and to Read it does not.
+    return text and text.replace("\r", " ")
 
 
 def path_of(uri: str) -> Path:
