@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -32,3 +33,8 @@ def search_path() -> str:
 
 def _is_writable(path: str) -> bool:
     return any(Path(path).resolve().is_relative_to(each) for each in _writable)
+
+
+def script(path: Path) -> list[str]:
+    """Return the command that runs one of our files with the standard library alone."""
+    return [os.path.realpath(sys.executable), "-I", "-S", str(path)]

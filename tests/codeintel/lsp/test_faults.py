@@ -8,7 +8,7 @@ from kthulu.protocol.messages import ToolCall
 from tests.support.confined import answering, only
 from tests.support.doctor import findings
 from tests.support.lsp import edit, errors, lsp, running, write
-from tests.support.server import call
+from tests.support.server import call, calls
 
 TY = f"{sys.prefix}/bin/ty"
 
@@ -110,13 +110,22 @@ def test_doctor_raises_no_alarm_over_a_server_that_nobody_asked_for(
     assert [ok for ok, _ in findings(lsp_feature, project)] == [False, True, None]
 
 
-@pytest.mark.parametrize(("driver", "shown"), [("native", True), ("guided", False)])
-async def test_a_guided_model_gets_no_diagnostics(opened, driver, shown):
+@pytest.mark.parametrize(("driver", "started"), [("native", True), ("guided", False)])
+async def test_a_guided_model_gets_no_diagnostics(opened, driver, started):
     settings = {"models": {"*": {"driver": driver}}, "lsp": {"wait_seconds": 60}}
     async with opened(settings=settings) as session:
         await session.connect()
         await session.pipeline.run(
             [ToolCall("Write", {"file_path": "a.py", "content": "x\n"}, "1")]
         )
-    result = session.state.events[-1].content
-    assert result.startswith("Created") and bool(errors(result)) == shown
+        await session.submit("Go on.")
+        assert bool(running("ty")) == started
+
+
+async def test_what_the_same_reply_fixes_is_not_reported(turn, files):
+    files({"a.py": "def f(): ...\n", "b.py": "import a\n\na.f()\n"})
+    rename = [("a.py", "def f", "def g"), ("b.py", "a.f()", "a.g(size)")]
+    rename += [("b.py", "a.g(size)", "a.g()\nleft")]
+    names = ("file_path", "old_string", "new_string")
+    results = await turn(calls(*(("Edit", dict(zip(names, r, strict=True))) for r in rename)))
+    assert [errors(r) for r in results] == [[], [], ["b.py:4: Name `left` used when not defined"]]

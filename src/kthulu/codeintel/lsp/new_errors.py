@@ -1,10 +1,10 @@
-"""Finds the errors that an edit caused, which the server does not report for the old text."""
+"""Finds the errors that edits caused, which the server does not report for the old text."""
 
 import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,44 +12,47 @@ from kthulu.codeintel.lsp.server import Diagnostic, LanguageServer, read_source
 from kthulu.codeintel.symbols import FUNCTIONS, symbols
 from kthulu.protocol.text import one_line
 
-MAX_SHOWN = 5
 MAX_DEPENDENTS = 8
 # TypeScript: a module, or the types of Node, a test runner or JSX, cannot be found.
 _NEEDS_PACKAGES = {"2307", "2580", "2582", "2591", "2593", "2688", "2875", "7016", "7026"}
 _C_FLAGS = ("compile_commands.json", "build/compile_commands.json", "compile_flags.txt", ".clangd")
 
 
-async def describe_new_errors(path: Path, old: str | None, server: LanguageServer) -> str:
-    """List the errors caused by an edit to `path`, where `old` is None for a new file."""
-    if (new := read_source(path)) is None:
-        return ""
-    server.saved(path)
-    server.set_text(path, new)
-    texts = {path: new}
-    if old and server.pulls_diagnostics and (names := _changed_signatures(path, old, new)):
-        texts |= await server.mentions(names, path, MAX_DEPENDENTS)
+async def errors_caused(edited: Mapping[Path, str | None], server: LanguageServer) -> list[str]:
+    """List the errors that edits caused, given each file's earlier text, or None if it is new."""
+    now = {path: new for path, old in edited.items() if (new := read_source(path)) != old}
+    texts = {path: new for path, new in now.items() if new is not None}
+    olds = {path: old for path in texts if (old := edited[path]) is not None}
+    for path in now:
+        server.saved(path)
+    for path, old in olds.items() if server.pulls_diagnostics else ():
+        if names := _changed_signatures(path, old, texts[path]):
+            texts |= await server.mentions(names, path, MAX_DEPENDENTS)
     after: dict[Path, list[Diagnostic]] = {}
     for each, text in texts.items():
         server.set_text(each, text)
         if problems := _without_noise(await server.errors(each), each, server):
             after[each] = problems
     # Most edits leave no error, and so need no second look.
-    if after and old is not None:
-        server.set_text(path, old)
+    if after and olds:
         try:
             for each, problems in after.items():
-                was = old if each == path else texts[each]
-                after[each] = _new(problems, texts[each], await server.errors(each), was)
+                if each in olds or each not in now:
+                    earlier = {each: texts[each]} | olds
+                    for path, old in earlier.items():
+                        server.set_text(path, old)
+                    after[each] = _new(
+                        problems, texts[each], await server.errors(each), earlier[each]
+                    )
         finally:
-            server.set_text(path, new)
+            for path in olds:
+                server.set_text(path, texts[path])
     lines = [
         f"{server.guard.show(each)}:{problem.line + 1}: {one_line(problem.message, 200)}"
         for each, problems in after.items()
         for problem in sorted(problems)
     ]
-    lines = list(dict.fromkeys(lines))
-    more = [f"[and {len(lines) - MAX_SHOWN} more]"] if len(lines) > MAX_SHOWN else []
-    return "\n".join(["New errors:", *lines[:MAX_SHOWN], *more]) if lines else ""
+    return list(dict.fromkeys(lines))
 
 
 def _new(

@@ -114,7 +114,8 @@ class LanguageServer:
             self._close(path) if text is None else self.set_text(path, text)
 
     def saved(self, path: Path) -> None:
-        self._notify_changes({path: _CHANGED if path in self._on_disk else _CREATED})
+        kind = _CHANGED if path in self._on_disk else _CREATED
+        self._notify_changes({path: kind if path.exists() else _DELETED})
         self._on_disk[path] = _stamp(path)
         if not self.pulls_diagnostics:
             for other in self._open.keys() - {path}:

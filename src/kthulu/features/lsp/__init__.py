@@ -3,43 +3,27 @@
 No server can fail an edit or hold it up.
 """
 
-import asyncio
-import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
-from msgspec.structs import replace
-
-from kthulu.config.settings import LspSettings
-from kthulu.core.tasks import cancel_and_wait
 from kthulu.features.lsp.tool import Lsp
 from kthulu.protocol.errors import ToolError
-from kthulu.protocol.events import Event, UserMessage
+from kthulu.protocol.events import Event, Note, UserMessage
 from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Output, Tool
 from kthulu.services import Finding, Services
-from kthulu.services.sharing import Borrowed
 
 if TYPE_CHECKING:
     from kthulu.codeintel.lsp.pool import ServerPool
-    from kthulu.codeintel.lsp.server import LanguageServer
-    from kthulu.codeintel.lsp.server_specs import ServerSpec
 
-MAX_FAILURES = 3
 DOCTOR_TOPIC = "LSP"
 
 
 def create(services: Services) -> list[Extension]:
-    """Sessions that work in the same folder share its servers."""
-    if not services.settings.lsp.enabled:
-        return []
-    if services.owner is not services:
-        return [Borrowed(services.owner.find(LanguageServers))]
-    return [LanguageServers(services)]
+    return [LanguageServers(services)] if services.settings.lsp.enabled else []
 
 
 def findings(services: Services) -> Iterator[Finding]:
@@ -57,100 +41,54 @@ def findings(services: Services) -> Iterator[Finding]:
             yield False, f"lsp.servers.{kind.name} reads no files. Set its extensions."
 
 
-class _ServerHealth(Struct):
-    """How one language server has behaved so far."""
-
-    check: "asyncio.Task[str] | None" = None
-    warm: bool = False
-    slow: bool = False
-    failures: int = 0
-    stale: bool = False
-    """Files may have changed without its hearing of it."""
-
-
 class LanguageServers(Extension):
     requires = "conversation"
 
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._started: ServerPool | None = None
-        self._health: defaultdict[ServerSpec, _ServerHealth] = defaultdict(_ServerHealth)
-        self._edit: tuple[str, ServerSpec, str | None] | None = None
-        """This holds the running edit's call id, its server, and the file's earlier text."""
+        self._owner = self if services.owner is services else services.owner.find(LanguageServers)
+        """Sessions that work in the same folder share its servers."""
+        self._edited: dict[Path, str | None] = {}
+        """The text that each file had before the latest reply, or None for a new file."""
+        self._changes = 0
+        """This counts the times that files may have changed without the servers' hearing of it."""
 
-    def tools(self) -> Sequence[Tool]:
-        return [Lsp(self._services.workspace.guard, self._pool)]
-
-    def _settings(self) -> LspSettings:
-        return self._services.current_settings().lsp
-
+    @cached_property
     def _pool(self) -> "ServerPool":
         from kthulu.codeintel.lsp.pool import ServerPool
 
-        self._started = self._started or ServerPool(self._settings, self._services.workspace)
-        return self._started
+        return ServerPool(lambda: self._services.current_settings().lsp, self._services.workspace)
+
+    def tools(self) -> Sequence[Tool]:
+        return [Lsp(self._services.workspace.guard, lambda: self._owner._pool)]
 
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> None:
-        edits = action.effect == "write" and len(action.paths) == 1
-        edits = edits and call.name != "Merge"  # which the user can ask for with no model
-        if edits and self._settings().diagnostics:
+        edits = action.effect == "write" and call.name != "Merge"  # which may be the user's
+        if edits and self._services.current_settings().lsp.diagnostics:
             from kthulu.codeintel.lsp.server import read_source
 
-            if kind := self._pool().spec_for(action.paths[0]):
-                self._edit = call.id, kind, read_source(action.paths[0])
+            for path in filter(self._owner._pool.spec_for, action.paths):
+                self._edited.setdefault(path, read_source(path))
 
     async def after_tool(
         self, context: Context, call: ToolCall, action: Action, output: Output
     ) -> Output:
-        if not self._edit or self._edit[0] != call.id:
-            if action.effect != "read" or call.name == "Job":
-                self._all_stale()
-            return output
-        (_, kind, old), self._edit = self._edit, None
-        health = self._health[kind]
-        busy = health.check is not None and not health.check.done()
-        if busy or output.is_error or health.failures >= MAX_FAILURES:
-            health.stale = True
-            return output
-        health.check = asyncio.create_task(self._check(kind, action.paths[0], old))
-        # A slow server goes on in the background, which shows when it has become quick again.
-        timeout = 0 if health.slow else self._settings().wait_seconds
-        await asyncio.wait([health.check], timeout=timeout)
-        errors = health.check.result() if health.check.done() else ""
-        return replace(output, content=f"{output.content}\n\n{errors}") if errors else output
+        is_known = bool(action.paths) and all(path in self._edited for path in action.paths)
+        self._owner._changes += call.name == "Job" or not (action.effect == "read" or is_known)
+        return output
+
+    async def before_model(self, context: Context) -> None:
+        """Checks once a reply's calls have all run, since one edit may complete another."""
+        edited, self._edited = self._edited, {}
+        if edited and (errors := await self._owner._pool.new_errors(edited, self._owner._changes)):
+            context.emit(Note(errors, "errors"))
+
+    def on_turn_end(self, context: Context) -> None:
+        self._edited = {}
 
     def on_event(self, event: Event) -> None:
-        if isinstance(event, UserMessage):  # they may have been editing too
-            self._all_stale()
+        self._owner._changes += isinstance(event, UserMessage)  # they may have been editing too
 
     async def close(self) -> None:
-        await cancel_and_wait(each.check for each in self._health.values() if each.check)
-        if self._started:
-            await self._started.close()
-
-    async def _check(self, kind: "ServerSpec", path: Path, old: str | None) -> str:
-        from kthulu.codeintel.lsp.new_errors import describe_new_errors
-
-        health = self._health[kind]
-
-        async def work(server: "LanguageServer") -> str:
-            started = time.monotonic()
-            errors = await describe_new_errors(path, old, server)
-            # The first answer includes loading the project, and says little about the next.
-            late = time.monotonic() - started > self._settings().wait_seconds
-            health.slow, health.warm = late and health.warm, True
-            return errors
-
-        rescan, health.stale = health.stale, False
-        try:
-            errors = await self._pool().use(kind, work, rescan=rescan)
-        except Exception:  # whatever a server says or does, the edit stands; Lsp gives the reason
-            health.failures += 1
-            health.slow = True
-            return ""
-        health.failures = 0
-        return errors
-
-    def _all_stale(self) -> None:
-        for health in self._health.values():
-            health.stale = True
+        if "_pool" in vars(self):
+            await self._pool.close()
