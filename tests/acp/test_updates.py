@@ -3,9 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kthulu.acp import diffs
-from kthulu.acp.markdown import escape, fence_code
+from kthulu.acp.markdown import escape
 from kthulu.acp.updates import UpdateSender
 from kthulu.protocol import events as ev
+from kthulu.protocol.display import fence_code
 from kthulu.workspace.diff import unified_diff
 from kthulu.workspace.files import digest
 

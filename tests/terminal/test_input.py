@@ -2,8 +2,8 @@ import pytest
 from prompt_toolkit.history import InMemoryHistory
 
 from kthulu.protocol.answers import choice, takes_reason
+from kthulu.protocol.commands import parse
 from kthulu.protocol.events import ApprovalRequest
-from kthulu.terminal.commands import parse
 from kthulu.terminal.draft import Draft
 from kthulu.terminal.history import PromptHistory
 from kthulu.terminal.path_completion import project_files, rank_paths

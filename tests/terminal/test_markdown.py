@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from kthulu.terminal.markdown import MarkdownStream
-from kthulu.terminal.rows import to_fragments
+from kthulu.terminal.markdown import MAX_PENDING_LINE, MarkdownStream
+from tests.support.rows import to_fragments
 
 PIECES = [
     *("\n", "\n\n", "\r\n", " ", "    ", "\t", "word", "漢字", "# ", "- ", "1. ", "> ", "---"),
@@ -37,12 +37,12 @@ def test_what_is_held_back_stays_small(opening, unit):
     markdown = MarkdownStream(lambda: 80)
     markdown.feed(opening)
     for _ in range(1500):
-        markdown.feed(unit)
-    assert len(markdown.tail()) <= 26
+        markdown.feed(unit * 3)
+    assert sum(map(len, markdown.tail())) <= MAX_PENDING_LINE
 
 
 def test_a_long_paragraph_wraps_like_a_short_one():
-    rows = streamed("- " + "some **bold words** and `code` " * 100, 7)
+    rows = streamed("- " + "some **bold words** and `code` " * 100, 97)
     assert " ".join(row.plain.strip() for row in rows) == "• " + " ".join(
         ["some bold words and code"] * 100
     )

@@ -15,9 +15,10 @@ from kthulu.protocol.messages import Usage
 from kthulu.protocol.model import Profile
 from kthulu.terminal import blocks
 from kthulu.terminal.diff import diff_rows
-from kthulu.terminal.rows import to_ansi, to_fragments
+from kthulu.terminal.rows import to_ansi
 from kthulu.terminal.status import Status
 from kthulu.terminal.transcript import Transcript
+from tests.support.rows import to_fragments
 
 WIDTH = 59
 USAGE = Usage(12_000, 450, 11_400, 1.0, 10.0)
@@ -145,7 +146,7 @@ def test_a_long_command_is_said_once_and_its_refusal_is_worded_for_the_user():
     command = "make build && make check && make install PREFIX=/opt/somewhere"
     events = [
         ev.ToolStarted("1", "Bash", {}, command),
-        ev.ApprovalRequest(f"Allow Bash {command}?", "tool", command),
+        ev.ApprovalRequest(f"Allow Bash {command}?", "tool", command, call_id="1", summary=command),
         ev.ToolResult("1", "Bash", "The user refused this call.", True, refused="user"),
     ]
     text = plain(rendered(events))
@@ -167,7 +168,7 @@ def test_a_command_shows_its_verdict():
 def test_a_failed_check_shows_its_end_and_a_plan_stands_apart_from_its_reasons():
     check = ev.Check("tests", False, "frame\n" * 9 + "AssertionError")
     assert plain(rendered([ev.Verification((check,))])).endswith("AssertionError")
-    asked = ev.ApprovalRequest("Carry out this plan?", detail="Task: mend")
+    asked = ev.ApprovalRequest("Carry out this plan?", "plan", "Task: mend")
     events = [*cases()["tool_call"], *cases()["plan"], asked]
     assert "A step, failed\n\n  Task: mend\n" in plain(rendered(events))
 

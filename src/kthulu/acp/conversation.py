@@ -1,7 +1,6 @@
 """Runs one editor session's prompts, one at a time, and forwards its permission requests."""
 
 import asyncio
-import re
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
@@ -11,21 +10,22 @@ from typing import Any
 from acp import helpers, schema
 from acp.connection import Connection
 
-from kthulu.acp.markdown import escape, fence_code, quote
-from kthulu.acp.permissions import PermissionPrompt
+from kthulu.acp.markdown import escape, quote
+from kthulu.acp.permissions import ask_editor
 from kthulu.acp.prompt import AttachmentSender, Prompt
 from kthulu.acp.transport import StdioTransport
 from kthulu.acp.updates import UpdateSender
 from kthulu.app.session import open_session, project_folder
 from kthulu.core.session import Session
+from kthulu.core.tasks import cancel_and_wait
 from kthulu.protocol import events as ev
-from kthulu.protocol.display import unknown_command
+from kthulu.protocol.commands import parse
+from kthulu.protocol.display import fence_code, unknown_command
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.messages import Mode, Usage
 from kthulu.protocol.text import one_line, printable
 
 MODES: dict[Mode, str] = {"act": "Change files and run commands", "plan": "Look and plan only"}
-_COMMAND = re.compile(r"/([\w:-]+)(?:\s+(.*))?", re.DOTALL)
 
 
 class Conversation:
@@ -45,8 +45,9 @@ class Conversation:
         self._commands: list[schema.AvailableCommand] = []
         self._jobs: list[asyncio.Task[schema.StopReason]] = []
         self._prompt_lock = asyncio.Lock()
-        self._questions: dict[str, tuple[PermissionPrompt, asyncio.Task[None]]] = {}
+        self._questions: dict[str, asyncio.Task[None]] = {}
         self._follow_ups: deque[str] = deque()
+        self._usages: list[Usage] = []
 
     async def open(self, options: Mapping[str, Any]) -> None:
         """Open the session with these `open_session` options."""
@@ -74,7 +75,7 @@ class Conversation:
     async def close(self) -> None:
         self.cancel()
         await asyncio.gather(*self._jobs, return_exceptions=True)
-        self._drop_questions()
+        await cancel_and_wait(self._questions.values())
         await self._stack.aclose()
 
     def modes(self) -> schema.SessionModeState:
@@ -114,42 +115,29 @@ class Conversation:
     async def _run_prompt(self, prompt: Prompt, usages: list[Usage]) -> schema.StopReason:
         async with self._prompt_lock:
             self.updates.new_turn()
-            self._attachments.waiting = prompt.attachments
+            self._attachments.waiting, self._usages = prompt.attachments, usages
             reason: schema.StopReason = "end_turn"
             finished = False
-            unsubscribe = self.session.subscribe(
-                lambda e: usages.append(e.usage) if isinstance(e, ev.Result) else None
-            )
             try:
                 await self._dispatch(prompt.text)
                 while self._follow_ups and reason == "end_turn":
                     reason = await self._turn(self._follow_ups.popleft())
                 finished = reason == "end_turn"
-            except asyncio.CancelledError:
-                reason = "cancelled"
-                raise
             finally:
-                unsubscribe()
                 self._follow_ups.clear()
                 self._attachments.waiting = []
                 self.updates.end_activity(failed=not finished)
-                if reason != "end_turn":
-                    self._drop_questions()
             return reason
 
     async def _dispatch(self, text: str) -> None:
         """Run a slash command, and queue any text for the model as a follow-up."""
-        found = _COMMAND.fullmatch(text)
-        if found is None:
+        name, arguments = parse(text)
+        if not name:
             self._follow_ups.append(text)
             return
-        name, arguments = found[1].lower(), found[2] or ""
         if name in self.session.commands:
             output = await self.session.command(f"/{name} {arguments}")
-            if name in MODES and arguments:
-                self._follow_ups.append(arguments)
-            elif name in MODES:
-                output = f"In {name} mode."
+            output = f"In {name} mode." if name in MODES and not arguments else output
         elif name == "help":
             output = "\n".join(f"/{each.name:<13} {each.description}" for each in self._commands)
         else:
@@ -182,39 +170,28 @@ class Conversation:
         self.updates(event)
         match event:
             case ev.ApprovalRequest():
-                question = PermissionPrompt(event, self.updates)
-                running = (each for each in self._jobs if not (each.done() or event.agent))
-                job = next(running, None)
-                self._questions[event.id] = question, asyncio.create_task(self._ask(question, job))
+                self._questions[event.id] = asyncio.create_task(self._ask(event))
             case ev.Approval() if event.id in self._questions:
-                question, asking = self._questions.pop(event.id)
-                asking.cancel()
-                question.close(allowed=event.allowed)
+                self._questions.pop(event.id).cancel()
             case ev.UserMessage():
                 self._set_title(event)
+            case ev.Result():
+                self._usages.append(event.usage)
             case ev.FollowUp():
                 self._follow_ups.append(event.prompt)
 
-    async def _ask(self, question: PermissionPrompt, job: "asyncio.Task[Any] | None") -> None:
-        answer = await question.ask(self._connection, self.session.id)
-        if answer is None and job is not None and not job.done():
+    async def _ask(self, request: ev.ApprovalRequest) -> None:
+        """Ask the editor. A sub-agent's question may outlive the prompt; others end with it."""
+        job = next((each for each in self._jobs if not (each.done() or request.agent)), None)
+        if job and (asking := asyncio.current_task()):
+            job.add_done_callback(lambda _: asking.cancel())
+        answer = await ask_editor(request, self.session, self.updates, self._connection)
+        if answer is None and job is not None:
             _cancel_once(job)  # and no refusal, which for trust or a download would be remembered
             return
-        self._answer(answer or ev.Approval(question.request.id, allowed=False))
-
-    def _answer(self, answer: ev.Approval) -> None:
-        try:
+        answer = answer or ev.Approval(request.id, allowed=False)
+        with suppress(UsageError):  # it has expired
             self.session.answer(answer.id, answer.allowed, always=answer.always)
-        except UsageError:  # it has expired
-            with suppress(KeyError):
-                self._questions.pop(answer.id)[0].close(allowed=False)
-
-    def _drop_questions(self) -> None:
-        """Refuse the open questions, except those of sub-agents, which may outlive the turn."""
-        for id, (question, asking) in list(self._questions.items()):
-            if not question.request.agent:
-                asking.cancel()
-                self._answer(ev.Approval(id, allowed=False))
 
     def _set_title(self, prompt: ev.UserMessage) -> None:
         first = next((e for e in self.session.state.events if isinstance(e, ev.UserMessage)), None)
@@ -231,8 +208,7 @@ class Conversation:
             offered.append(
                 schema.AvailableCommand(name=name, description=command.help, input=taken)
             )
-        if "help" not in self.session.commands:
-            offered.append(schema.AvailableCommand(name="help", description="List the commands"))
+        offered.append(schema.AvailableCommand(name="help", description="List the commands"))
         self._commands = offered
         self._send(helpers.update_available_commands(offered))
 

@@ -4,12 +4,8 @@ import re
 
 from acp import helpers, schema
 
+from kthulu.protocol.display import fence_code
 from kthulu.protocol.text import one_line, printable
-
-
-def fence_code(text: str, language: str = "") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
 
 
 def escape(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -9,12 +10,13 @@ from acp import helpers, schema
 
 from kthulu.acp import diffs
 from kthulu.acp.markdown import code_content, quote, title
-from kthulu.acp.sub_agents import SubAgentCards
 from kthulu.core.history import UNFINISHED
 from kthulu.protocol import events as ev
-from kthulu.protocol.display import retry_cause, without_attachments
-from kthulu.protocol.text import size
+from kthulu.protocol.display import progress_amount, retry_cause, without_attachments
+from kthulu.protocol.messages import Json
+from kthulu.protocol.text import one_line
 
+MAX_STEPS_SHOWN = 8
 KINDS: dict[str, schema.ToolKind] = {
     "Read": "read",
     "Attach": "read",
@@ -50,7 +52,8 @@ class UpdateSender:
         self.plan = ev.Plan(())
         self.folder, self._send = folder, send
         self.window = 0
-        self._sub_agents = SubAgentCards(self.send)
+        self._agents: dict[str, tuple[str, deque[str]]] = {}
+        """This maps each running sub-agent's id to its card's id and its latest steps."""
         self._message = ""
         """This is the id of the reply being streamed."""
         self._text, self._thought = list[str](), False
@@ -94,8 +97,7 @@ class UpdateSender:
                 self._usage(event.tokens_after)
             case ev.Verification():
                 for check in event.checks:
-                    status: schema.ToolCallStatus = "completed" if check.passed else "failed"
-                    self.card(f"Check: {check.name}", "execute", status, check.detail)
+                    self.card(f"Check: {check.name}", "execute", ended(check.passed), check.detail)
                 if event.needs_review:
                     self.say(quote(event.summary))
             case ev.Attempt():
@@ -107,8 +109,16 @@ class UpdateSender:
                 self._end_turn()
             case ev.InWorktree():
                 self.folder = Path(event.path)
-            case _:
-                self._sub_agents(event)
+            case ev.ChildStarted():
+                name = f"{event.name}{' (background)' * event.background}: {event.task}"
+                card = self.card(name, "think", "in_progress")
+                self._agents[event.id] = card, deque(maxlen=MAX_STEPS_SHOWN)
+            case ev.ChildActivity() if event.id in self._agents:
+                card, steps = self._agents[event.id]
+                steps.append(one_line(event.refusal or event.activity))
+                self.send(helpers.update_tool_call(card, content=code_content("\n".join(steps))))
+            case ev.ChildEnded() if event.id in self._agents:
+                self._end_agent(event.id, event.result, done=event.outcome == "done")
 
     def replay(self, events: Sequence[ev.Event]) -> None:
         for event in without_attachments(events):
@@ -120,7 +130,8 @@ class UpdateSender:
             elif not isinstance(event, _TRANSIENT):
                 self(event)
         self._end_turn()  # its process may have been killed
-        self._sub_agents.abandon()
+        for id in list(self._agents):
+            self._end_agent(id, "Interrupted.", done=False)
 
     def send(self, update: schema.BaseModel) -> None:
         if isinstance(update, schema.ContentChunk | schema.ToolCallStart):
@@ -160,8 +171,7 @@ class UpdateSender:
     def end_activity(self, *, failed: bool) -> None:
         if self._activity is not None:
             (activity, id, _), self._activity = self._activity, None
-            status: schema.ToolCallStatus = "failed" if failed else "completed"
-            self.send(helpers.update_tool_call(id, title=title(activity), status=status))
+            self.send(helpers.update_tool_call(id, title=title(activity), status=ended(not failed)))
 
     def _stream(self, text: str) -> None:
         opens = not (self._message and self._text)
@@ -211,16 +221,8 @@ class UpdateSender:
 
     def _started(self, call: ev.ToolStarted) -> None:
         self.calls[call.call_id] = call
-        self.send(
-            helpers.start_tool_call(
-                call.call_id,
-                title_of(call),
-                kind=KINDS.get(call.name, "other"),
-                status="in_progress",
-                locations=locations_of(call, self.folder),
-                raw_input=call.arguments,
-            )
-        )
+        fields = call_fields(call, self.folder)
+        self.send(helpers.start_tool_call(call.call_id, status="in_progress", **fields))
 
     def _result(self, result: ev.ToolResult) -> None:
         if result.call_id not in self.calls:  # the turn ended before it began
@@ -236,7 +238,7 @@ class UpdateSender:
         self.send(
             helpers.update_tool_call(
                 result.call_id,
-                status="failed" if result.is_error else "completed",
+                status=ended(not result.is_error),
                 content=[*content, *code_content(text), *map(helpers.tool_content, images)],
                 locations=changed or None,
             )
@@ -247,15 +249,16 @@ class UpdateSender:
             self.end_activity(failed=False)
         if event.finished or event.unit == "tokens":  # the editor has a spinner for those
             return
-        line = event.activity
-        if event.total:
-            amount = f" of {size(event.total)}" if event.unit == "bytes" else ""
-            line += f": {min(event.done / event.total, 1):.0%}{amount}"
+        line = event.activity + f": {progress_amount(event)}" * bool(event.total)
         if self._activity is None:
             self._activity = event.activity, self.card(line, "other", "in_progress"), line
         elif line != self._activity[2]:
             self._activity = event.activity, self._activity[1], line
             self.send(helpers.update_tool_call(self._activity[1], title=title(line)))
+
+    def _end_agent(self, id: str, result: str, *, done: bool) -> None:
+        card, content = self._agents.pop(id)[0], code_content(result)
+        self.send(helpers.update_tool_call(card, status=ended(done), content=content))
 
     def _end_turn(self) -> None:
         self._end_reply()
@@ -264,17 +267,19 @@ class UpdateSender:
             self._result(ev.ToolResult(id, "", UNFINISHED, is_error=True))
 
 
-def title_of(call: ev.ToolStarted) -> str:
-    return title(f"{call.name} {call.summary}")
+def ended(success: bool) -> schema.ToolCallStatus:
+    return "completed" if success else "failed"
 
 
-def locations_of(call: ev.ToolStarted, folder: Path) -> list[schema.ToolCallLocation]:
-    written, line = call.arguments.get("file_path"), call.arguments.get("offset")
-    if not isinstance(written, str) or not written or "\0" in written:
-        return []
-    path = os.path.normpath(folder / os.path.expanduser(written))
-    line = line if isinstance(line, int) and 0 < line < 1 << 31 else None
-    return [schema.ToolCallLocation(path=path, line=line)]
+def call_fields(call: ev.ToolStarted, folder: Path) -> Json:
+    """Return what an editor shows of a call: its title, kind, file and arguments."""
+    written, line, locations = call.arguments.get("file_path"), call.arguments.get("offset"), []
+    if isinstance(written, str) and written and "\0" not in written:
+        path = os.path.normpath(folder / os.path.expanduser(written))
+        line = line if isinstance(line, int) and 0 < line < 1 << 31 else None
+        locations = [schema.ToolCallLocation(path=path, line=line)]
+    name, kind = title(f"{call.name} {call.summary}"), KINDS.get(call.name, "other")
+    return {"title": name, "kind": kind, "locations": locations, "raw_input": call.arguments}
 
 
 def _entry(step: ev.PlanStep) -> schema.PlanEntry:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from kthulu.cli.agent import command as agent
+from kthulu.cli.agent import options_named
 from kthulu.config import extras
 
 _SHARED_OPTIONS = (
@@ -17,7 +17,7 @@ _SHARED_OPTIONS = (
 )
 
 
-@click.command(params=[each for each in agent.params if each.name in _SHARED_OPTIONS])
+@click.command(params=options_named(*_SHARED_OPTIONS))
 def command(**options: Any) -> None:
     """Serve an editor by the Agent Client Protocol, on stdin and stdout.
 

@@ -1,6 +1,9 @@
 """Defines `kthulu [PROMPT]`, which runs the agent in the REPL or headless."""
 
 import asyncio
+import io
+import os
+import sys
 from typing import Any
 
 import click
@@ -107,12 +110,9 @@ def command(
 
         text = "\n\n".join(part for part in (text, read_piped(needed=not prompt)) if part.strip())
     if not headless:
-        with importing():
-            from kthulu.terminal.run import run, take_keyboard
-
-        if prompt:
-            take_keyboard()
-        return asyncio.run(run(text or None, options, verbose=verbose))
+        if prompt and os.isatty(1) and not os.isatty(0):
+            os.dup2(1, 0)  # the pipe has been read, and the keyboard takes its place
+        return asyncio.run(_converse(text or None, options, verbose))
 
     with importing():
         from kthulu.headless.run import HeadlessRun
@@ -120,6 +120,26 @@ def command(
     if not text:
         raise UsageError('There is no prompt. Give one, as in kthulu -p "Fix the failing test".')
     return asyncio.run(HeadlessRun(output_format or "text", verbose=verbose)(text, options))
+
+
+def options_named(*names: str) -> list[click.Parameter]:
+    """Return some of the agent's options, for another command that takes them too."""
+    return [each for each in command.params if each.name in names]
+
+
+async def _converse(prompt: str | None, options: dict[str, Any], verbose: bool) -> int:
+    """Run the REPL with the view that the terminal or pipe supports."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # for a locale without our symbols
+    options["offers"] = on_terminal = os.isatty(0) and os.isatty(1)
+    if on_terminal and os.environ.get("TERM", "").lower() not in ("dumb", "unknown"):
+        with importing():
+            from kthulu.terminal.screen import ScreenView
+
+        return await ScreenView(options, verbose=verbose).run(prompt)
+    from kthulu.terminal.plain import PlainView
+
+    return await PlainView(options, verbose=verbose).run(prompt)
 
 
 def _refuse_misplaced_command(prompt: tuple[str, ...]) -> None:

@@ -3,16 +3,17 @@ from typing import Any
 
 import click
 
-from kthulu.app.session import project_folder
+from kthulu.app.session import idle_services, project_folder
+from kthulu.cli.agent import options_named
 from kthulu.config import extras
+from kthulu.config.load import SettingsSources
 from kthulu.config.project import MCP
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import printable
-from kthulu.tools.mcp import config_files
+from kthulu.tools.mcp import Mcp, config_files
 from kthulu.tools.mcp.servers import McpServers
 
-_TRUST = click.option("--trust", is_flag=True, help="Honour this repository's settings.")
 _WHERE = {"sandbox": "sandbox", "network": "sandbox with network", "all": "no sandbox"}
 
 
@@ -63,12 +64,13 @@ def add(name: str, target: tuple[str, ...], **given: Any) -> None:
     click.echo(printable(f"Added {name} to {path}. `{check}` tries it."))
 
 
-@command.command("list")
+@command.command("list", params=options_named("trust"))
 @click.option("--check", is_flag=True, help="Start each server and count its tools.")
-@_TRUST
 def listing(check: bool, trust: bool) -> int:
     """List the servers that a session here would have."""
-    servers = config_files.configured(project_folder(), trust=trust)
+    sources = SettingsSources(folder := project_folder(), trust=trust)
+    servers = idle_services(folder, sources).find(Mcp).servers()
+    servers.problems += [each for each in sources.warnings if MCP in each]
     lines = [(False, problem) for problem in servers.problems]
     if check or not servers.entries:
         lines = asyncio.run(_checked(servers))
@@ -96,13 +98,8 @@ def remove(name: str, project: bool) -> None:
     raise UsageError(f"There is no server {name}. `kthulu mcp list` names them.")
 
 
-@command.command()
+@command.command(params=options_named("mode", "trust", "add_dirs", "allow_network", "no_sandbox"))
 @click.option("-y", "--yes", is_flag=True, help="Approve what would ask; the client may ask.")
-@click.option("--mode", type=click.Choice(["plan", "act"]), help="plan allows only reading.")
-@click.option("--add-dir", "add_dirs", multiple=True, metavar="DIR", help="Another folder.")
-@click.option("--allow-network", is_flag=True, help="Let commands reach the network.")
-@click.option("--no-sandbox", is_flag=True, help="Run commands without the sandbox.")
-@_TRUST
 def serve(**options: Any) -> None:
     """Offer Kthulu's tools for this folder to an MCP client, on stdin and stdout."""
     extras.require("mcp")

@@ -1,11 +1,11 @@
 """Implements `/export`, which writes the conversation to a Markdown file."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kthulu.protocol import events as ev
+from kthulu.protocol.display import fence_code
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.extension import Command, Context, Extension
 from kthulu.protocol.text import one_line, printable
@@ -71,15 +71,10 @@ def _sections(events: Iterable[ev.Event]) -> Iterator[str]:
             case ev.ToolResult() if event.call_id in summaries:
                 summary = one_line(summaries[event.call_id], 200)
                 yield f"**{event.name}** {summary}{' (failed)' * event.is_error}"
-                yield _fenced(event.diff or event.content, "diff" if event.diff else "")
+                yield fence_code(event.diff or event.content, "diff" if event.diff else "")
             case ev.Note(topic="user_command"):
-                yield _fenced(event.text, "")
+                yield fence_code(event.text)
             case ev.Summary():
                 yield "*The context was compressed here.*"
             case ev.Error():
                 yield f"**Error:** {event.message}"
-
-
-def _fenced(text: str, language: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"

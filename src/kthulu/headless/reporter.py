@@ -10,8 +10,8 @@ from typing import Self
 from kthulu.protocol import answers
 from kthulu.protocol import events as ev
 from kthulu.protocol.children import ENDINGS
-from kthulu.protocol.display import retry_cause
-from kthulu.protocol.text import one_line, printable, size
+from kthulu.protocol.display import progress_amount, retry_cause
+from kthulu.protocol.text import one_line, printable
 
 
 class Reporter:
@@ -129,7 +129,8 @@ class Reporter:
         elif fresh or time.monotonic() - self._drawn_at > 0.1:
             self._drawn_at = time.monotonic()
             width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-            meter = _progress_bar(event)
+            filled = round(16 * min(event.done / event.total, 1)) if event.total else 0
+            meter = f" [{'#' * filled:-<16}]" * bool(event.total) + f" {progress_amount(event)}"
             activity = one_line(printable(event.activity), max(width - len(meter) - 1, 8))
             print(f"\r{activity}{meter}\x1b[K", end="", file=sys.stderr, flush=True)
 
@@ -174,11 +175,3 @@ def _refusal_reason(refusal: str) -> str:
     """Return a refusal's first sentence, without the advice to the model that follows."""
     why = re.sub(r"^Not run[.:] ", "", refusal).partition(". ")[0].rstrip(".")
     return f"{one_line(why, 200)}."
-
-
-def _progress_bar(event: ev.Progress) -> str:
-    if not event.total:
-        return f" ({event.done} {event.unit})" if event.done else ""
-    share = min(event.done / event.total, 1)
-    amount = f" of {size(event.total)}" if event.unit == "bytes" else ""
-    return f" [{'#' * round(share * 16):-<16}] {share:.0%}{amount}"

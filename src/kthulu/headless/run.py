@@ -2,10 +2,9 @@
 
 import asyncio
 import os
-import re
 import signal
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -15,7 +14,7 @@ from kthulu.config.settings import ServerSettings
 from kthulu.core.session import Session
 from kthulu.headless.reporter import Reporter, ask, can_ask, print_status
 from kthulu.protocol import events as ev
-from kthulu.protocol.commands import ALIASES, OWN
+from kthulu.protocol.commands import OWN, parse
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.messages import Usage
@@ -51,9 +50,13 @@ class HeadlessRun:
         return ev.EXIT_STATUS[result.outcome]
 
     async def _run_prompt(self, session: Session, prompt: str) -> ev.Result:
-        name = prompt.split(maxsplit=1)[0]
-        if not (name.startswith("/") and name[1:].lower() in session.commands):
-            _reject_unknown_command(prompt, session.commands)
+        name, arguments = parse(prompt)
+        if name in OWN:
+            raise UsageError(f"/{name} works only in a conversation. Run `kthulu` without -p.")
+        if name and not arguments and name not in session.commands:
+            names = ", ".join(f"/{each}" for each in sorted(session.commands))
+            raise UsageError(f"There is no command /{one_line(name, 40)}. There are {names}.")
+        if name not in session.commands:  # such as `/tmp is full`
             return await session.submit(prompt)
         prompts: list[str] = []
         session.subscribe(
@@ -112,15 +115,3 @@ class HeadlessRun:
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             if self._session is not None:
                 self._session.cancel()
-
-
-def _reject_unknown_command(prompt: str, known: Collection[str]) -> None:
-    """Reject a slash command that -p cannot run, while letting `/tmp is full` through."""
-    found = re.match(r"/([\w:?-]+)(\s+\S)?(?(2)|\s*$)", prompt.lstrip())
-    if found is None:
-        return
-    if found[1].lower() in (*OWN, *ALIASES):
-        raise UsageError(f"/{found[1]} works only in a conversation. Run `kthulu` without -p.")
-    if not found[2]:
-        names = ", ".join(f"/{each}" for each in sorted(known))
-        raise UsageError(f"There is no command /{one_line(found[1], 40)}. There are {names}.")

@@ -1,10 +1,11 @@
 """Wording and event filtering that all front ends share."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.text import one_line
+from kthulu.protocol.text import one_line, printable, size
 
 
 def describe_error(error: Exception) -> str:
@@ -19,6 +20,21 @@ def describe_error(error: Exception) -> str:
 def retry_cause(event: ev.Retry) -> str:
     """Return why a request is being retried, without the advice in its last sentence."""
     return (event.reason.rpartition(". ")[0] or event.reason).rstrip(".")
+
+
+def progress_amount(event: ev.Progress, *, brief: bool = False) -> str:
+    """Say how far slow work has come. With `brief`, a share does not say of what."""
+    count = event.total or event.done
+    amount = size(count) if event.unit == "bytes" else f"{count:,} {event.unit}".strip()
+    if not event.total:
+        return amount.removesuffix("s" * (count == 1)) if count else ""
+    return f"{min(event.done / count, 1):.0%}" + f" of {amount}" * bool(event.unit and not brief)
+
+
+def fence_code(text: str, language: str = "") -> str:
+    """Wrap text in a Markdown code block that nothing in it can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
 
 
 def unknown_command(name: str, known: Iterable[str]) -> UsageError:

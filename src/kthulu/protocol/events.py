@@ -181,6 +181,8 @@ class FollowUp(Event, frozen=True, tag="follow_up"):
 
     stored = False
     prompt: str
+    verbatim: bool = False
+    """It is the user's own words, and no task that says how to go about it."""
 
 
 class McpOffer(Event, frozen=True, tag="mcp_offer"):
@@ -206,6 +208,12 @@ class ApprovalRequest(Event, frozen=True, tag="approval_request"):
     id: str = ""
     agent: str = ""
     """The sub-agent that asks. Its question may outlast the turn, and an `approval` ends it."""
+    call_id: str = ""
+    summary: str = ""
+    """With `call_id`, what that call would do. A hook may have revised it since it started."""
+
+    def is_about(self, call: ToolStarted) -> bool:
+        return (self.call_id, self.summary) == (call.call_id, call.summary)
 
 
 class Approval(Event, frozen=True, tag="approval"):

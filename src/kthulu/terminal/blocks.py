@@ -6,6 +6,7 @@ from pathlib import Path
 from rich.text import Text
 
 from kthulu.protocol import events as ev
+from kthulu.protocol.children import ENDINGS
 from kthulu.protocol.messages import Mode, Usage
 from kthulu.protocol.text import one_line
 from kthulu.protocol.version import VERSION
@@ -22,7 +23,7 @@ _STEP_STYLES = {
     "done": ("●", "green", "dim"),
     "failed": ("✗", "red", "red"),
 }
-_OUTCOME_COLORS = {"failed": "red", "stopped": "red", "interrupted": "yellow"}
+_OUTCOME_COLORS = {"done": "green", "failed": "red", "stopped": "red", "interrupted": "yellow"}
 
 
 def event_rows(event: ev.Event, width: int, preview_lines: int | None) -> list[Text]:
@@ -40,6 +41,8 @@ def event_rows(event: ev.Event, width: int, preview_lines: int | None) -> list[T
             return _verification(event, width, preview_lines)
         case ev.Attempt():
             return notice("↻", f"Attempt {event.number}: {event.summary}", "dim", width)
+        case ev.BackgroundAgent() if event.outcome:
+            return _agent_report(event, event.outcome, width)
         case ev.Reflection():
             return _reflection(event, width)
         case ev.ModeChange():
@@ -203,3 +206,22 @@ def _reflection(event: ev.Reflection, width: int) -> list[Text]:
     for correction in event.corrections:
         rows += wrap(literal(correction), width, Text("  → ", "cyan"))
     return rows
+
+
+def agent_ended(event: ev.ChildEnded, width: int) -> list[Text]:
+    tokens = event.usage.prompt_tokens + event.usage.completion_tokens
+    stats = (
+        "" if event.outcome == "done" else ENDINGS[event.outcome],
+        f"{event.steps} step{'s' * (event.steps != 1)}" * bool(event.steps),
+        f"{count(tokens)} tokens" * bool(tokens),
+        duration(event.seconds),
+    )
+    name = literal(f"  ● {event.name}", _OUTCOME_COLORS[event.outcome])
+    return [clip(name + Text(" · ".join(("", *filter(None, stats))), "dim"), width)]
+
+
+def _agent_report(event: ev.BackgroundAgent, outcome: ev.Outcome, width: int) -> list[Text]:
+    head = literal(f"● {event.name} {ENDINGS[outcome]}", _OUTCOME_COLORS[outcome])
+    hint = Text(f" · /agents read {event.id[-6:]}", "dim")
+    report = preview(event.report, "dim", width - 2, 3)
+    return [*wrap(head + hint, width), *(Text("  ") + row for row in report)]

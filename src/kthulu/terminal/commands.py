@@ -1,27 +1,23 @@
 """Parses slash commands, and renders the output of the terminal's built-in ones."""
 
-import re
 import time
 from collections.abc import Mapping, Sequence
 
 from rich.text import Text
 
-from kthulu.protocol.commands import ALIASES
+from kthulu.protocol.commands import parse
 from kthulu.protocol.text import one_line
 from kthulu.store.sessions import SessionListing
 from kthulu.terminal.rows import clip, literal, wrap
 
 IMMEDIATE = ("act", "help", "plan", "quit", "sessions")
 """These commands run without waiting for the current turn to end."""
-MODES = ("act", "plan")
-"""Text after one of these commands is sent as a prompt."""
 AFTER_FAILURE = {
     **dict.fromkeys(("k", "keep"), ""),
     **dict.fromkeys(("t", "try again"), "/retry"),
     **dict.fromkeys(("u", "undo"), "/undo"),
 }
 """The command that each answer stands for, when a turn has left failing changes."""
-_COMMAND = re.compile(r"/([\w:?-]*)(?:\s+(.*))?", re.DOTALL)
 _KEYS = {
     "Enter": "Send; during a turn, steer it",
     "Alt-Enter": "New line; so is \\ then Enter",
@@ -34,15 +30,6 @@ _KEYS = {
     "@path": "Attach a file, image, PDF or notebook",
     "!command": "Run it yourself; the model sees the output",
 }
-
-
-def parse(line: str) -> tuple[str, str]:
-    """Split a line into command name and arguments; a prompt, even `/usr/bin …`, has no name."""
-    found = _COMMAND.fullmatch("/?" if line.strip() == "?" else line.strip())
-    if found is None:
-        return "", ""
-    name = found[1].lower() or "help"
-    return ALIASES.get(name, name), found[2] or ""
 
 
 def is_immediate(name: str, arguments: str) -> bool:

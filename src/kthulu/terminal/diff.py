@@ -74,11 +74,7 @@ def _highlight_change(body: Text, lines: list[str], at: int) -> None:
     if signs[1:3] != "-+" or signs[0] == "-" or signs[3] == "+":
         return
     own, other = body.plain, literal(lines[first + (first == at)][1:]).plain
-    head = _common_prefix_length(own, other)
-    tail = _common_prefix_length(own[head:][::-1], other[head:][::-1])
+    head = sum(takewhile(bool, map(str.__eq__, own, other)))
+    tail = sum(takewhile(bool, map(str.__eq__, own[head:][::-1], other[head:][::-1])))
     if head + tail >= max(len(own), len(other)) // 2:
         body.stylize("reverse", head, len(own) - tail)
-
-
-def _common_prefix_length(one: str, other: str) -> int:
-    return sum(takewhile(bool, map(str.__eq__, one, other)))

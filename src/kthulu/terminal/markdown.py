@@ -11,9 +11,8 @@ from kthulu.terminal.inline import closing_marks, inline
 from kthulu.terminal.rows import wrap
 from kthulu.terminal.table import MarkdownTable
 
-MAX_PENDING_PROSE = 500
-"""At most this many characters of an unfinished paragraph can still be restyled."""
 MAX_PENDING_LINE = 4000
+"""A longer line is broken, so that redrawing its unfinished part stays cheap."""
 MAX_PENDING_TABLE_ROWS = 24
 
 _FENCE = re.compile(r"( *)((?:[-*+]|\d+[.)]) +)?(`{3,}(?=[^`]*$)|~{3,}) *([\w+#-]*)")
@@ -31,22 +30,16 @@ class MarkdownStream:
         self._table: MarkdownTable | None = None
         self._header: str | None = None
         """A line containing `|` waits here until the next line shows whether it heads a table."""
-        self._paragraph: tuple[Text, Text, Text] | None = None
-        """A long paragraph keeps its last row, that row's margin and later rows' margin here."""
         self._in_list = self._started = self._gap = False
 
     def feed(self, text: str) -> list[Text]:
         """Add text, and return the rows that no later text can change."""
         *lines, self._line = (self._line + text).split("\n")
         rows = [row for line in lines for row in self._finish(line)]
-        while len(self._line) > MAX_PENDING_PROSE:
-            if self._code is None and not self._line.lstrip().startswith("|"):
-                rows += self._flush_long_paragraph()
-            elif len(self._line) > MAX_PENDING_LINE:
-                head, self._line = self._line[:MAX_PENDING_LINE], self._line[MAX_PENDING_LINE:]
-                rows += self._finish(head)
-            else:
-                break
+        while len(self._line) > MAX_PENDING_LINE:
+            cut = self._line.rfind(" ", 0, MAX_PENDING_LINE) + 1 or MAX_PENDING_LINE
+            head, self._line = self._line[:cut], self._line[cut:]
+            rows += self._finish(head)
         return rows
 
     def tail(self) -> list[Text]:
@@ -59,21 +52,18 @@ class MarkdownStream:
                 rows = [self._code_row(self._code, line, finished=False)]
         else:
             rows = [] if self._header is None else self._prose(self._header)
-            if self._paragraph or (line.strip(" #*-`|:") and not _FENCE.match(line)):
+            if line.strip(" #*-`|:") and not _FENCE.match(line):
                 line = line.rstrip("*` ")
                 rows += self._prose(line + closing_marks(line))
         return [Text(), *rows] if rows and self._gap else rows
 
     def close(self) -> list[Text]:
         line, self._line = self._line, ""
-        rows = self._finish(line) if line or self._paragraph else []
+        rows = self._finish(line) if line else []
         return rows + self._with_gap(self._flush_table())
 
     def _finish(self, line: str) -> list[Text]:
         line = self._clean(line)
-        if self._paragraph:
-            rows, self._paragraph = self._prose(line), None
-            return self._with_gap(rows)
         if self._code is not None:
             return self._with_gap(self._in_fence(self._code, line))
         if self._table is not None and "|" in line:
@@ -121,44 +111,23 @@ class MarkdownStream:
         return [] if header is None else self._prose(header)
 
     def _prose(self, line: str) -> list[Text]:
-        body, first, rest = self._parts(line)
-        return wrap(body, self._width(), first, rest)
-
-    def _parts(self, line: str) -> tuple[Text, Text, Text]:
-        """Split a line into its text, its first row's margin and its other rows' margin."""
-        if self._paragraph:
-            body, first, rest = self._paragraph
-            return Text.assemble(body, inline(line)), first, rest
+        width = self._width()
         if _RULE.fullmatch(line):
-            return Text("─" * min(self._width(), 40), "dim"), Text(), Text()
+            return [Text("─" * min(width, 40), "dim")]
         if heading := _HEADING.fullmatch(line):
             body = inline(heading[2])
             body.stylize("bold underline" if len(heading[1]) == 1 else "bold")
-            return body, Text(), Text()
+            return wrap(body, width)
         prefix = _prefix(line)
         if len(prefix[1]) >= 4 and not (self._in_list or prefix[4]):  # code, marked by its indent
-            return Text(line), Text(), Text()
-        limit = self._width() // 4
+            return wrap(Text(line), width)
+        limit = width // 4
         margin = Text.assemble(
             prefix[1][:limit], ("▎ " * prefix[2].count(">"), "dim"), prefix[3][:limit]
         )
         bullet = f"{'•' if len(prefix[4]) == 1 else prefix[4]} " if prefix[4] else ""
-        return inline(line[prefix.end() :]), margin + bullet, margin + " " * len(bullet)
-
-    def _flush_long_paragraph(self) -> list[Text]:
-        """Finish the early rows of a long paragraph, cutting where no markup is open."""
-        spaces = [found.end() for found in re.finditer(" ", self._line[:MAX_PENDING_PROSE])]
-        late = (at for at in reversed(spaces) if at > MAX_PENDING_PROSE // 4)
-        cut = next((at for at in late if _is_balanced(self._line[:at])), MAX_PENDING_PROSE)
-        head, self._line = self._line[:cut], self._line[cut:]
-        released = self._with_gap(self._flush_table())
-        body, first, rest = self._parts(printable(head).expandtabs(4))
-        *rows, last = wrap(body, self._width(), first, rest)
-        margin = rest if rows else first
-        last = last[len(margin) :]
-        last.rstrip()
-        self._paragraph = (last + " " * head.endswith(" "), margin, rest)
-        return released + self._with_gap(rows)
+        body = inline(line[prefix.end() :])
+        return wrap(body, width, margin + bullet, margin + " " * len(bullet))
 
     def _clean(self, line: str) -> str:
         """Escape control characters and expand tabs, counting from the code's margin in a fence."""
@@ -178,8 +147,3 @@ def _prefix(line: str) -> re.Match[str]:
     found = _PREFIX.match(line)
     assert found  # every part of it is optional
     return found
-
-
-def _is_balanced(text: str) -> bool:
-    emphases = len(re.findall(r"(?<![\w*])\*(?=\w)|(?<=\S)(?<!\*)\*(?![\w*])", text))
-    return not closing_marks(text) and emphases % 2 == 0 and text.rfind("[") <= text.rfind("]")

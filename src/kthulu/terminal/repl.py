@@ -14,7 +14,7 @@ from kthulu.config.load import load
 from kthulu.core.session import Session
 from kthulu.protocol import answers
 from kthulu.protocol import events as ev
-from kthulu.protocol.commands import OWN
+from kthulu.protocol.commands import OWN, parse
 from kthulu.protocol.display import describe_error, unknown_command
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.store import index
@@ -104,11 +104,11 @@ class Repl:
                 self.transcript.reply("The changes stay.")
                 self._view.changed()
                 return
-        name, arguments = commands.parse(line)
+        name, arguments = parse(line)
         if self._task is not None and commands.is_immediate(name, arguments):
             self._echo(line)
             self._run_immediate(name, arguments)
-            if name in commands.MODES and arguments and not self._try_steer(arguments):
+            if name in ("act", "plan") and arguments and not self._try_steer(arguments):
                 self.queue.append(line)
         elif not (commands.is_prompt(line) and self._try_steer(line)):
             self.queue.append(line)
@@ -120,7 +120,7 @@ class Repl:
         request, choice = self.questions[0], answers.choice(typed)
         if choice == "always" and not request.always:
             return False
-        if choice is None and (not answers.takes_reason(request) or commands.parse(typed)[0]):
+        if choice is None and (not answers.takes_reason(request) or parse(typed)[0]):
             self.enter(typed)  # a prompt or a command; the question stays
             return True
         del self.questions[0]
@@ -220,7 +220,7 @@ class Repl:
             self._show_error(error)
 
     async def _handle(self, line: str) -> None:
-        name, arguments = commands.parse(line)
+        name, arguments = parse(line)
         self._echo(line)
         if line.startswith("!"):
             await self._shell(line[1:].strip())
@@ -256,8 +256,6 @@ class Repl:
         self.transcript.reply(await self.session.command(line))
         if model_commands:
             self._switcher.model_commands.append(line)
-        elif name in commands.MODES and arguments:
-            self._follow_ups.append(arguments)
 
     def _run_immediate(self, name: str, arguments: str) -> None:
         width = self._view.width()

@@ -6,11 +6,9 @@ rows read well on a light and on a dark terminal.
 
 import io
 from collections.abc import Iterable
-from functools import cache
 
 from rich.color import ColorSystem
 from rich.console import Console
-from rich.style import Style
 from rich.text import Text
 
 from kthulu.protocol.text import printable
@@ -46,25 +44,9 @@ def clip(row: Text, width: int) -> Text:
 def to_ansi(rows: Iterable[Text], *, color: bool) -> str:
     parts = []
     for row in rows:
-        for text, style in _runs(row):
-            style = style if color else style.without_color
-            parts.append(style.render(text, color_system=ColorSystem.STANDARD))
+        base = _CONSOLE.get_style(row.style or "none")
+        for each in row.render(_CONSOLE, end=""):
+            style = base + each.style if color else (base + each.style).without_color
+            parts.append(style.render(each.text, color_system=ColorSystem.STANDARD))
         parts.append("\n")
     return "".join(parts)
-
-
-def to_fragments(row: Text) -> list[tuple[str, str]]:
-    """Convert a row to prompt_toolkit's formatted text."""
-    return [(_toolkit_style(style), text) for text, style in _runs(row)]
-
-
-def _runs(row: Text) -> list[tuple[str, Style]]:
-    base = _CONSOLE.get_style(row.style) if row.style else Style.null()
-    return [(each.text, base + each.style) for each in row.render(_CONSOLE, end="") if each.text]
-
-
-@cache
-def _toolkit_style(style: Style) -> str:
-    names = ("bold", "dim", "italic", "underline", "strike", "reverse")
-    color = [f"ansi{style.color.name}"] if style.color else []
-    return " ".join([*color, *(name for name in names if getattr(style, name))])

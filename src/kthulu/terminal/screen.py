@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from prompt_toolkit.application import Application
 from prompt_toolkit.filters import is_searching
-from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples
 from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.layout import AnyContainer, ConditionalContainer, HSplit, Layout, Window
-from prompt_toolkit.layout.controls import BufferControl, UIContent, UIControl
+from prompt_toolkit.layout.controls import BufferControl, FormattedTextControl
 from prompt_toolkit.layout.processors import AfterInput, TabsProcessor
 from prompt_toolkit.widgets import SearchToolbar
 from rich.text import Text
@@ -26,7 +26,7 @@ from kthulu.terminal.keys import KeyHandler
 from kthulu.terminal.menu import CompletionMenu
 from kthulu.terminal.output import TerminalOutput
 from kthulu.terminal.repl import Repl
-from kthulu.terminal.rows import clip, literal, to_fragments, wrap
+from kthulu.terminal.rows import clip, literal, to_ansi, wrap
 from kthulu.terminal.word_wrap import WordWrap
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class ScreenView:
         self._keys = KeyHandler(repl, self._draft, self._menu, self._word_wrap)
         self._voice: VoiceController | None = None
         self._frame: asyncio.TimerHandle | None = None
-        self._above, self._below = _RowsControl(), _RowsControl()
+        self._above, self._below = FormattedTextControl(), FormattedTextControl()
         self._app: Application[None] = Application(
             self._layout(),
             key_bindings=self._keys.bindings,
@@ -200,7 +200,7 @@ class ScreenView:
         above = [*repl.transcript.tail(), Text()]
         if active:
             above.append(repl.status.activity(width))
-        above += repl.status.agents.rows(width)
+        above += repl.status.agent_rows(width)
         above += self._voice.rows(width) if self._voice else []
         for typed in (*repl.steering, *repl.queue):
             above.append(literal(f"  ↳ {one_line(typed, width)}", "dim"))
@@ -209,8 +209,8 @@ class ScreenView:
         line = Text(hint, "yellow") if hint else repl.status.line(width - 2)
         below = self._menu.rows(width) or [Text.assemble("  ", line)]
         room = max(self._output.get_size().rows // 2, 3)
-        self._above.set([clip(row, width) for row in above[-room:]])
-        self._below.set([clip(row, width) for row in below])
+        self._above.text = _formatted(above[-room:], width)
+        self._below.text = _formatted(below, width)
         if active or hint:
             self._schedule_draw(SPINNER_SECONDS)
 
@@ -227,16 +227,5 @@ class ScreenView:
         return wrap(row.append(" · or say what to do" * takes_reason(request)), width, "  ")
 
 
-class _RowsControl(UIControl):
-    def __init__(self) -> None:
-        self._lines: list[StyleAndTextTuples] = []
-
-    def set(self, rows: list[Text]) -> None:
-        self._lines = [list(to_fragments(row)) for row in rows]
-
-    def preferred_height(self, *_: object, **__: object) -> int:
-        return len(self._lines)
-
-    def create_content(self, width: int, height: int) -> UIContent:
-        lines = self._lines or [[]]
-        return UIContent(lines.__getitem__, len(lines), show_cursor=False)
+def _formatted(rows: list[Text], width: int) -> ANSI:
+    return ANSI(to_ansi((clip(row, width) for row in rows), color=True).removesuffix("\n"))

@@ -6,22 +6,23 @@ from collections.abc import Iterable
 from rich.text import Text
 
 from kthulu.protocol import events as ev
+from kthulu.protocol.display import progress_amount
 from kthulu.protocol.messages import Mode, Usage
 from kthulu.protocol.model import Profile
-from kthulu.protocol.text import one_line, size
+from kthulu.protocol.text import one_line
 from kthulu.terminal import blocks
-from kthulu.terminal.agents import RunningAgents
 from kthulu.terminal.rows import clip, literal
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _BAR_WIDTH = 12
+MAX_AGENT_ROWS = 6
 _WAITING = "Waiting for the model"
 
 
 class Status:
     def __init__(self) -> None:
         self.mode: Mode = "act"
-        self.agents = RunningAgents()
+        self._agents: dict[str, tuple[str, str]] = {}
         self._profile: Profile | None = None
         self._usage = Usage()
         self._context = 0
@@ -43,7 +44,6 @@ class Status:
         self._since = self._step_since = time.monotonic()
 
     def __call__(self, event: ev.Event) -> None:
-        self.agents(event)
         if isinstance(event, ev.Progress) and not event.finished:
             if self._progress is None or self._progress.activity != event.activity:
                 self._progress_start = (time.monotonic(), event.done)
@@ -65,6 +65,12 @@ class Status:
                 self._activity = _WAITING
             case ev.AssistantMessage():
                 self._activity = "Working"
+            case ev.ChildStarted():
+                self._agents[event.id] = event.name, event.task
+            case ev.ChildActivity() if event.id in self._agents:
+                self._agents[event.id] = event.name, event.activity
+            case ev.ChildEnded():
+                self._agents.pop(event.id, None)
         # An approval restarts the clock, so that the user's time is not counted.
         if self._activity != before or isinstance(event, ev.Approval):
             self._step_since = time.monotonic()
@@ -90,6 +96,14 @@ class Status:
             row.append(more * (row.cell_len + len(more) <= width), "dim")
         return clip(row, width)
 
+    def agent_rows(self, width: int) -> list[Text]:
+        rows = [
+            Text.assemble(literal(f"  ◦ {name} ", "cyan"), literal(one_line(step, width), "dim"))
+            for name, step in list(self._agents.values())[:MAX_AGENT_ROWS]
+        ]
+        more = len(self._agents) - MAX_AGENT_ROWS
+        return [*rows, Text(f"  … {more} more", "dim")] if more > 0 else rows
+
     def line(self, width: int) -> Text:
         """Render the status line, shortening the model's name first on a narrow screen."""
         row, profile = blocks.badge(self.mode), self._profile
@@ -109,10 +123,8 @@ class Status:
     def _track_usage(self, event: ev.Event) -> None:
         match event:
             case ev.Setup():
-                self._profile, self._cache_known = (
-                    event.profile,
-                    event.profile.server == "llama.cpp",
-                )
+                self._profile = event.profile
+                self._cache_known = event.profile.server == "llama.cpp"
             case ev.ModeChange():
                 self.mode = event.mode
             case ev.AssistantMessage(usage=usage) if usage.prompt_tokens:
@@ -122,22 +134,17 @@ class Status:
                 self._context = event.tokens_after
 
     def _progress_bar(self, progress: ev.Progress, width: int) -> Text:
+        words = progress_amount(progress, brief=width < 80)
         if not progress.total:
-            amount = f"{progress.done:,} {progress.unit}".strip()
-            amount = amount.removesuffix("s" * (progress.done == 1))
-            amount = size(progress.done) if progress.unit == "bytes" else amount
-            return Text(f" {amount} ·" if progress.done else "", "dim")
+            return Text(f" {words} ·" if words else "", "dim")
         share = min(progress.done / progress.total, 1)
-        filled, words = round(share * _BAR_WIDTH), f" {share:.0%}"
-        if progress.unit and width >= 80:
-            whole = f"{progress.total:,} tokens"
-            words += f" of {size(progress.total) if progress.unit == 'bytes' else whole}"
+        filled = round(share * _BAR_WIDTH)
         started, start = self._progress_start
         if share < 1 and progress.done > start and (spent := time.monotonic() - started) > 2:
             left = (progress.total - progress.done) * spent / (progress.done - start)
             words += f", {_clock(left)} left"
         bar = Text.assemble(("━" * filled, "cyan"), ("─" * (_BAR_WIDTH - filled), "dim"))
-        return Text.assemble(" ", bar, (f"{words} ·", "dim"))
+        return Text.assemble(" ", bar, (f" {words} ·", "dim"))
 
 
 def _clock(seconds: float) -> str:

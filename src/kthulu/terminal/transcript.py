@@ -9,7 +9,7 @@ from kthulu.core.history import UNFINISHED
 from kthulu.protocol import events as ev
 from kthulu.protocol.display import retry_cause, without_attachments
 from kthulu.protocol.text import one_line
-from kthulu.terminal import agents, blocks
+from kthulu.terminal import blocks
 from kthulu.terminal.diff import diff_rows, is_diff
 from kthulu.terminal.markdown import MarkdownStream
 from kthulu.terminal.rows import literal, wrap
@@ -38,8 +38,6 @@ class Transcript:
         self._last_header = ""
         """This is the id of the call whose header was shown last."""
         self._approved_diff = self._retry_reason = self._live_output = self._reply_text = ""
-        self._after_plan = False
-        """The rows shown last were a plan's steps."""
         self._last_result: ev.ToolResult | None = None
 
     def __call__(self, event: ev.Event) -> None:
@@ -79,9 +77,7 @@ class Transcript:
                 answer = f"{word}: {event.reason}" if event.reason else word
                 self.add(wrap(literal(answer, "dim"), width, Text("  › ", "dim")), gap=False)
             case ev.ChildEnded(background=False):
-                self.add(agents.ended_rows(event, width), gap=False)
-            case ev.BackgroundAgent() if event.outcome:
-                self.add(agents.report_rows(event, event.outcome, width))
+                self.add(blocks.agent_ended(event, width), gap=False)
             case ev.Setup():
                 self._cache_known = event.profile.server == "llama.cpp"
             case ev.TurnComplete():
@@ -93,11 +89,9 @@ class Transcript:
                 if self._calls and isinstance(event, ev.Notice):  # it belongs to the call above
                     rows = [Text("    ") + row for row in blocks.event_rows(event, width - 4, None)]
                 self.add(rows, gap=not self._calls)
-                self._after_plan |= isinstance(event, ev.Plan)
 
     def add(self, rows: list[Text], *, gap: bool = True) -> None:
         if rows:
-            self._after_plan = False
             self._show([Text(), *rows] if gap else rows)
 
     def reply(self, text: str) -> None:
@@ -193,8 +187,8 @@ class Transcript:
         self, result: ev.ToolResult, max_lines: int | None, words: bool = True
     ) -> list[Text]:
         content = "Interrupted." if result.content == UNFINISHED else result.content
-        if result.refused == "user":  # worded for the model
-            content = content.replace("The user refused", "You refused", 1)
+        if result.refused == "user":  # its text is worded for the model
+            content = "You refused this call."
         rows = blocks.tool_result(result, content, self._width(), max_lines) if words else []
         if not result.diff or result.diff == self._approved_diff:
             return rows
@@ -211,8 +205,9 @@ class Transcript:
             rows += diff_rows(request.diff, width, names=several or not self._calls)
             self._approved_diff = request.diff
         if request.detail not in request.question:
-            rows += [Text()] * self._after_plan  # or it would read as part of the last step
-            rows += wrap(literal(request.detail), width, "  " if self._after_plan else "    ")
+            is_plan = request.kind == "plan"
+            rows += [Text()] * is_plan  # or it would read as part of the last step
+            rows += wrap(literal(request.detail), width, "  " if is_plan else "    ")
         question = literal(self._question_text(request), "bold")
         rows += wrap(question, width, Text("  ? ", "bold yellow"))
         self.add(rows, gap=not self._calls)
@@ -222,7 +217,7 @@ class Transcript:
         call, width = self._calls.get(self._last_header), self._width()
         if call is None or len(self._calls) > 1 or request.diff:
             return request.question
-        repeats = request.question == f"Allow {call.name} {call.summary}?"
+        repeats = request.is_about(call)
         whole = one_line(call.summary, blocks.CALL_ROWS * width) == call.summary
         long = len(request.question) + 4 > width
         return f"Allow this {call.name} call?" if repeats and whole and long else request.question

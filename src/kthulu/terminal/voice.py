@@ -14,6 +14,7 @@ from rich.text import Text
 
 from kthulu.codeintel.project_index import ProjectIndex
 from kthulu.config.load import load
+from kthulu.core.tasks import cancel_and_wait
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import one_line, printable
@@ -63,7 +64,7 @@ class VoiceController:
             await asyncio.wait([self._shutdown])
         self._remote = {"local": False, "remote": True}.get(words, self._remote)
         service = await self._service.join(self._repl.session.emit, self._repl.session.ask)
-        await _cancel_all(self._detach())
+        await cancel_and_wait(self._detach())
         if not (self._remote or control.is_running()):
             self._start_task("daemon", partial(launcher.run_daemon, service, self._note))
         title = one_line(printable(self._repl.folder.name or "/"))
@@ -197,7 +198,7 @@ class VoiceController:
         tasks, earlier = self._detach(), self._shutdown
 
         async def end() -> None:
-            await _cancel_all(tasks)
+            await cancel_and_wait(tasks)
             if earlier is not None:
                 await earlier
             with suppress(KthuluError, OSError):  # left alone, it ends once it is idle
@@ -212,13 +213,6 @@ class VoiceController:
             closing(ProjectIndex.at(self._repl.folder, self._settings)) as project,
         ):
             link.hint(await asyncio.to_thread(project.vocabulary, wire.MAX_HINTS))
-
-
-async def _cancel_all(tasks: list[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        task.cancel()
-    if tasks:
-        await asyncio.wait(tasks)
 
 
 def _key_sequence(key: str, keys: KeyBindings) -> tuple[str, ...]:

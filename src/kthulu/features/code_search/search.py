@@ -24,7 +24,22 @@ if TYPE_CHECKING:
 NOTHING = "Nothing found. Try other words, or Grep for exact text."
 
 
-class CodeSearch(Extension):
+class Arguments(Struct):
+    query: str
+
+
+class CodeSearch(Extension, Tool):
+    definition = define(
+        "Search",
+        "Find code by what it does or by a symbol's name. Gives the best few functions and "
+        "sections of the project, with their lines. For every match of exact text, use Grep.",
+        Arguments,
+    )
+    arguments = Arguments
+    concurrent = True
+    aliases = ("codebase_search", "semantic_search", "code_search", "search_code")
+    argument_aliases = dict.fromkeys(("q", "pattern", "text", "question", "symbol"), "query")
+
     def __init__(self, workspace: Workspace, settings: SearchSettings) -> None:
         self._workspace, self._settings = workspace, settings
         self._project: ProjectIndex | None = None
@@ -46,7 +61,13 @@ class CodeSearch(Extension):
         return self._project
 
     def tools(self) -> Sequence[Tool]:
-        return (Search(self, self._workspace),)
+        return (self,)
+
+    async def prepare(self, arguments: Arguments, context: Context) -> Action:
+        async def run() -> Output:
+            return Output(await self._find(context, well_formed(arguments.query)) or NOTHING)
+
+        return Action("read", one_line(arguments.query), run, (self._workspace.root,))
 
     async def on_prompt(self, context: Context, prompt: str) -> str:
         if self._project:
@@ -69,8 +90,9 @@ class CodeSearch(Extension):
         if self._project:
             self._project.close()
 
-    async def find(self, context: Context, query: str, room: int) -> str:
+    async def _find(self, context: Context, query: str) -> str:
         project, count = self.project(), self._settings.results
+        room = context.state.output_limit - 100
         try:
             files = None if self._failed else self.model.files()
             found = await run_in_background(lambda: project.search(query, count, room, files))
@@ -80,7 +102,7 @@ class CodeSearch(Extension):
             if self._failed:
                 raise
             self._fail(context, error)
-            return await self.find(context, query, room)
+            return await self._find(context, query)
         self._searched = True
         if files and (self._embedding is None or self._embedding.done()):
             self._embedding = asyncio.create_task(self._embed(context))
@@ -107,32 +129,3 @@ class CodeSearch(Extension):
     def _fail(self, context: Context, error: Exception) -> None:
         self._failed = True
         context.warn(f"Search goes on without embeddings. {error}")
-
-
-class Arguments(Struct):
-    query: str
-
-
-class Search(Tool):
-    definition = define(
-        "Search",
-        "Find code by what it does or by a symbol's name. Gives the best few functions and "
-        "sections of the project, with their lines. For every match of exact text, use Grep.",
-        Arguments,
-    )
-    arguments = Arguments
-    concurrent = True
-    aliases = ("codebase_search", "semantic_search", "code_search", "search_code")
-    argument_aliases = dict.fromkeys(("q", "pattern", "text", "question", "symbol"), "query")
-
-    def __init__(self, index: CodeSearch, workspace: Workspace) -> None:
-        self._index, self._root = index, workspace.root
-
-    async def prepare(self, arguments: Arguments, context: Context) -> Action:
-        room = context.state.output_limit - 100
-
-        async def run() -> Output:
-            found = await self._index.find(context, well_formed(arguments.query), room)
-            return Output(found or NOTHING)
-
-        return Action("read", one_line(arguments.query), run, (self._root,))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from kthulu.core.prompts import read_prompt
-from kthulu.protocol.events import Event, ModeChange, Note, Rewind, Summary
+from kthulu.protocol.events import Event, FollowUp, ModeChange, Note, Summary
 from kthulu.protocol.extension import Command, Context, Deny, Extension
 from kthulu.protocol.messages import Mode, ToolCall
 from kthulu.protocol.tool import Action
@@ -18,9 +18,6 @@ def create(services: Services) -> list[Extension]:
 
 
 class PlanMode(Extension):
-    def __init__(self) -> None:
-        self._told: Mode | None = None
-
     def commands(self) -> Sequence[Command]:
         return (
             Command("plan", "Look and plan; change nothing", partial(_switch, "plan")),
@@ -40,16 +37,11 @@ class PlanMode(Extension):
             return Deny(f"Not run: plan mode allows only reading{shell}. Put this in your plan.")
         return None
 
-    def on_event(self, event: Event) -> None:
-        if isinstance(event, Rewind | Summary):
-            self._told = None
-
     def _tell(self, context: Context) -> None:
         """Announces the mode in a note, since changing the system message would lose the cache."""
         mode = context.state.mode
-        if (self._told or _last_told(context.state.standing())) != mode:
+        if _last_told(context.state.standing()) != mode:
             context.emit(Note(read_prompt(__file__, mode), f"{mode}_mode"))
-        self._told = mode
 
 
 def _last_told(events: Sequence[Event]) -> Mode | None:
@@ -64,7 +56,10 @@ def _last_told(events: Sequence[Event]) -> Mode | None:
 
 
 async def _switch(mode: Mode, context: Context, arguments: str) -> str:
+    """Switches the mode. Any words after the command are the next prompt."""
+    if arguments:
+        context.emit(FollowUp(arguments, verbatim=True))
     if context.state.mode == mode:
-        return f"Already in {mode} mode."
+        return "" if arguments else f"Already in {mode} mode."
     context.emit(ModeChange(mode))
     return ""

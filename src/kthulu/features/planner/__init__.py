@@ -83,7 +83,7 @@ class Planner(Extension):
         if isinstance(event, Planned):
             self._plan = event
         elif isinstance(event, ev.FollowUp):
-            self._commanded = True
+            self._commanded = not event.verbatim
         elif isinstance(event, ev.Rewind | ev.TurnComplete):
             self._plan, self._reminded = None, False
         if isinstance(event, ev.TurnComplete):

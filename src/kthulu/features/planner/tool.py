@@ -95,7 +95,7 @@ class Plan(Tool):
             return Output("Recorded. Now answer with the plan; the user decides what comes next.")
         if asks:
             question = "Leave plan mode and carry out" if planning else "Carry out"
-            request = ev.ApprovalRequest(f"{question} this plan?", detail=plan.reasons())
+            request = ev.ApprovalRequest(f"{question} this plan?", "plan", plan.reasons())
             answer = await context.ask(replace(request, needs_person=True))
             self.declined = not answer.allowed
             if answer.reason and self.declined:

@@ -39,7 +39,7 @@ class PermissionChecker:
         question, always = f"Allow {call.name} {action.summary}?", ", ".join(verdict.always)
         detail = "\n".join(filter(None, (action.command or action.detail, action.caution)))
         request = ApprovalRequest(question, "tool", detail, action.diff, always)
-        answer = await context.ask(request)
+        answer = await context.ask(replace(request, call_id=call.id, summary=action.summary))
         if answer.allowed:
             try:
                 self.remember(verdict.always if answer.always else ())

@@ -15,7 +15,7 @@ from kthulu.protocol.events import Event, McpOffer, Notice
 from kthulu.protocol.extension import Command, Context, Extension
 from kthulu.protocol.messages import Json, ToolDefinition
 from kthulu.protocol.text import one_line
-from kthulu.protocol.tool import Action, Family, Output, Tool
+from kthulu.protocol.tool import Action, Family, Tool
 from kthulu.services import Finding, Services
 from kthulu.services.sharing import Borrowed
 from kthulu.workspace.workspace import Workspace
@@ -34,9 +34,7 @@ def create(services: Services) -> list[Extension]:
 
 
 def findings(services: Services) -> Iterator[Finding]:
-    from kthulu.tools.mcp.servers import McpServers
-
-    servers = McpServers(services.settings.mcp, services.workspace)
+    servers = services.find(Mcp).servers()
     yield from ((False, problem) for problem in servers.problems)
     if names := ", ".join(entry.name for entry in servers.entries.values()):
         missing = "" if extras.has("mcp") else f". They need: {extras.command('mcp')}"
@@ -75,33 +73,29 @@ class Mcp(Extension, Family):
         named = self._offered or self._workspace.trust.honoured(MCP)
         if not (named or os.path.exists(home() / USER_MCP)):
             return ""
-        for problem in self._servers().problems:
+        for problem in self.servers().problems:
             context.emit(Notice(problem, "warning"))
-        entries = self._servers().entries.values()
+        entries = self.servers().entries.values()
         lines = [f"- {e.prefix}: {one_line(e.description)}".removesuffix(": ") for e in entries]
         head = 'MCP servers. Use(tool="mcp__NAME") lists the tools of one:'
         return "\n".join([head, *lines]) if lines else ""
 
     def member(self, name: str) -> Tool | None:
-        return self._servers().member(name) if name[:5].lower() == "mcp__" else None
+        return self.servers().member(name) if name[:5].lower() == "mcp__" else None
 
     async def prepare(self, arguments: Lookup, context: Context) -> Action:
         name = arguments.name.strip()
-        member = self._servers().member(name) or self._servers().member(f"mcp__{name}")
+        member = self.servers().member(name) or self.servers().member(f"mcp__{name}")
         if member is None:
-            known = ", ".join(entry.prefix for entry in self._servers().entries.values())
+            known = ", ".join(entry.prefix for entry in self.servers().entries.values())
             raise ToolError(f"No such MCP server. There are: {known or 'none'}.")
-
-        async def run() -> Output:
-            return Output(await member.describe(context))
-
-        return Action("read", member.definition.name, run)
+        return member.description(context, member.definition.name)
 
     async def close(self) -> None:
         if self._loaded:
             await self._loaded.close()
 
-    def _servers(self) -> "McpServers":
+    def servers(self) -> "McpServers":
         from kthulu.tools.mcp.servers import McpServers
 
         self._loaded = self._loaded or McpServers(self._settings, self._workspace, self._offered)
@@ -109,4 +103,4 @@ class Mcp(Extension, Family):
         return self._loaded
 
     async def _status(self, context: Context, arguments: str) -> str:
-        return "\n".join(line for _, line in await self._servers().check())
+        return "\n".join(line for _, line in await self.servers().check())

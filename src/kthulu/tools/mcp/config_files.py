@@ -1,4 +1,4 @@
-"""The MCP servers of a project outside any session: finding, adding and removing them."""
+"""Adds and removes MCP servers in the user's and the repository's files."""
 
 import json
 import os
@@ -6,25 +6,10 @@ from pathlib import Path
 
 from kthulu.config import project
 from kthulu.config.home import home, write_private
-from kthulu.config.load import SettingsSources
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 from kthulu.tools.mcp.server_config import parse_servers, servers_key
-from kthulu.tools.mcp.servers import McpServers
 from kthulu.workspace.files import write_bytes
-from kthulu.workspace.workspace import Workspace
-
-
-def configured(folder: Path, *, trust: bool = False) -> McpServers:
-    """Return the servers as a session would find them. Close their workspace after use."""
-    sources = SettingsSources(folder, trust=trust)
-    settings = sources.loaded().settings
-    workspace = Workspace(folder, home() / "output")
-    workspace.guard.configure(settings)
-    workspace.trust = sources.trust
-    servers = McpServers(settings.mcp, workspace)
-    servers.problems += [each for each in sources.warnings if project.MCP in each]
-    return servers
 
 
 def user_file() -> Path:

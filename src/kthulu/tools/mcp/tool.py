@@ -38,13 +38,9 @@ class McpTool(Tool):
         self.definition = ToolDefinition(f"{entry.prefix}__{self._tool}".removesuffix("__"), "")
 
     async def prepare(self, arguments: Json, context: Context) -> Action:
-        connection = await self._started(context)
         if not self._tool:
-
-            async def listing() -> Output:
-                return Output(self._listing(connection, context))
-
-            return Action("read", "", listing)
+            return self.description(context, "")
+        connection = await self._started(context)
         tool = self._definition(connection)
         schema = tool.input_schema
         arguments = coerced(renamed(arguments, schema, {}), schema)
@@ -67,12 +63,17 @@ class McpTool(Tool):
         local = self._entry.type == "stdio"
         return Action("execute" if local else "network", summary, run, detail=detail)
 
-    async def describe(self, context: Context) -> str:
-        connection = await self._started(context)
-        if not self._tool:
-            return self._listing(connection, context)
-        usage = self._usage(self._definition(connection))
-        return f"{usage}\nNot run yet: call it with arguments, {{}} if it takes none."
+    def description(self, context: Context, summary: str) -> Action:
+        """Return the action that shows the tool's schema, or lists the server's tools."""
+
+        async def run() -> Output:
+            connection = await self._started(context)
+            if not self._tool:
+                return Output(self._listing(connection, context))
+            usage = self._usage(self._definition(connection))
+            return Output(f"{usage}\nNot run yet: call it with arguments, {{}} if it takes none.")
+
+        return Action("read", summary, run)
 
     async def _started(self, context: Context) -> "McpConnection":
         if self._first:
