@@ -14,7 +14,8 @@ from pathlib import Path
 
 from peers.agents import Aider
 
-from kthulu.evaluation import report, results
+from kthulu.evaluation import report
+from kthulu.evaluation.results import EvalRun
 
 KTHULU = [sys.executable, "-m", "kthulu", "eval"]
 # aider is told the files to change and the test command; Kthulu is told neither. It is also spared
@@ -54,7 +55,7 @@ def main() -> int:
         if status := subprocess.run([*KTHULU, *arguments]).returncode:
             return status
 
-    sides = list(zip(*report.pairs(results.load(ours), results.load(theirs)), strict=True))
+    sides = list(zip(*report.pairs(EvalRun.load(ours), EvalRun.load(theirs)), strict=True))
     solved = [sum(each.solved for each in side) for side in sides]
     print(f"\nFailures: {len(sides[0]) - solved[0]} against aider's {len(sides[1]) - solved[1]}")
     if all(solved):

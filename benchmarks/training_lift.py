@@ -16,7 +16,8 @@ import sys
 import time
 from pathlib import Path
 
-from kthulu.evaluation import results, statistics
+from kthulu.evaluation import statistics
+from kthulu.evaluation.results import EvalRun
 from kthulu.protocol.events import Exchange
 from kthulu.store import log
 from kthulu.training import registry
@@ -121,7 +122,7 @@ def lay_out(library: Path) -> None:
 
 def first_attempts(name: str) -> dict[str, bool]:
     """Solved, and by the first code that the model wrote."""
-    run = results.load(name)
+    run = EvalRun.load(name)
 
     def samples(task: str) -> int:
         events = log.read(run.folder / "tasks" / task / "log.jsonl")

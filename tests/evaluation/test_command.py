@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from kthulu.cli.eval import command
-from kthulu.evaluation import results
+from kthulu.evaluation.results import EvalRun
 from kthulu.protocol.errors import KthuluError, UsageError
 from tests.support.machine import KTHULU, eventually
 from tests.support.server import Answer, Server, call, refuse
@@ -29,7 +29,7 @@ def evaluate(capsys):
 def run(evaluate, tasks, server):
     def run(name, *options):
         evaluate(tasks.folder, "--name", name, "--base-url", server.url, *options)
-        return results.load(name).results["double"]
+        return EvalRun.load(name).results["double"]
 
     server.will("Warm.")
     return run
@@ -89,9 +89,9 @@ def test_an_interrupted_run_goes_on(tasks, server, stall, evaluate):
         eventually(lambda: stall not in server.script, 60)
         process.send_signal(signal.SIGINT)
         assert "kthulu eval resume a" in process.communicate()[0] and process.returncode == 130
-    first = results.load("a").results["double"]
+    first = EvalRun.load("a").results["double"]
     assert "2 of 2" in evaluate(*arguments[2:])
-    assert results.load("a").results["double"] == first
+    assert EvalRun.load("a").results["double"] == first
 
 
 def test_another_agent_reaches_the_model_server_alone(run, tasks, server, home):
@@ -187,5 +187,5 @@ def test_a_run_of_version_one_opens(home, evaluate):
     path.write_text(stored)
     assert "1 of 1" in evaluate("show", "old")
     path.write_text(stored.replace('"version": 1', '"version": 2'))
-    with pytest.raises(UsageError, match="newer Kthulu"):
+    with pytest.raises(KthuluError, match="newer Kthulu"):
         evaluate("show", "old")

@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 from collections import Counter
+from contextlib import asynccontextmanager
 
 import pytest
 
@@ -15,11 +16,15 @@ TUNE, REPORT = suites.select(["tune"]), suites.select(["report"])
 def quickly(monkeypatch):
     """The shipped solutions are our own code, and a sandbox for each would triple the time."""
 
-    async def unconfined(command, made, seconds, settings):
-        done = subprocess.run(command, shell=True, cwd=made.root, capture_output=True, text=True)
-        return done.returncode, done.stdout + done.stderr
+    @asynccontextmanager
+    async def unconfined(made, settings):
+        async def run(line, seconds):
+            done = subprocess.run(line, shell=True, cwd=made.root, capture_output=True, text=True)
+            return done.returncode, done.stdout + done.stderr
 
-    monkeypatch.setattr(judge, "run_sandboxed", unconfined)
+        yield run
+
+    monkeypatch.setattr(task_copy.TaskCopy, "sandbox", unconfined)
     monkeypatch.setattr(task_copy, "_commit", lambda root: None)
 
 
@@ -31,7 +36,8 @@ async def test_a_check_fails_at_first_and_passes_on_the_solution(task):
     with copy_of(task) as made:
         assert made.sources and task.test
         if task.kind == "failing-test":
-            assert (await judge.run_sandboxed(task.test, made, 60, {}))[0] != 0
+            async with made.sandbox({}) as run:
+                assert (await run(task.test, 60))[0] != 0
 
 
 def test_the_parts_have_the_same_mix_and_share_no_repository():

@@ -40,7 +40,9 @@ def deploy(name):
     """As if it had passed the gate."""
     with registry.changing() as known:
         against = known.current(known.adapters[name].base)
-        known.adapters[name].verdict = GateVerdict(at=0, passed=True, reason="", against=against)
+        known.adapters[name].verdict = GateVerdict(
+            at=0, passed=True, reason="", against=against, wins=5, losses=0, p=0.03
+        )
     registry.deploy(name)
 
 

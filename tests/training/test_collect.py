@@ -243,6 +243,29 @@ async def test_a_real_further_attempt_is_exported_and_paired(opened, server, con
     assert [each["arguments"]["content"] for each in sides] == ["right", "wrong"]
 
 
+async def test_the_winner_of_a_retry_is_exported_until_it_is_undone(opened, server, configure):
+    configure('verify.commands = ["! grep -q wrong a.txt"]')
+    wrong, right = (call("Write", file_path="a.txt", content=each) for each in ("wrong", "right"))
+    server.intent["attempt_complete"] = "yes"
+    server.will(wrong, "Done.", "It stays.", right, "Written.")
+    async with opened() as session:
+        assert (await session.submit("Write a.txt")).is_error and not found().examples
+        await session.command("/retry")
+        (example,), (pair,) = found().examples, found().pairs
+        assert example.messages[-1]["content"] == "Written." and weights(example) == [1, 1]
+        assert "right" in str(pair.chosen[0]) and "wrong" in str(pair.rejected[0])
+        await session.command("/undo")
+    assert (found().examples, found().dropped) == ([], {"turns that were undone": 1})
+
+
+def test_a_rewound_turn_is_paired_with_the_prompt_that_it_was_sent():
+    first, wrong = turn("One", *step(n=1)), turn("Two", *step(new="wrong"))
+    logged(*first, *wrong, ev.Rewind(len(first) + 2), *turn("Two", *step(new="right")))
+    (pair,) = found().pairs
+    assert [each["role"][0] for each in pair.prompt] == list("suatau")
+    assert "right" in str(pair.chosen) and "wrong" in str(pair.rejected)
+
+
 def test_a_failure_that_was_accepted_is_no_rejected_side():
     logged(*turn("Fix it", *step(new="red"), checks=FAILING))
     logged(*turn("Fix it", *step(new="green")), id="s2")
@@ -451,9 +474,15 @@ def test_of_several_samples_the_best_is_kept_even_if_it_is_not_the_last():
     assert len(result.pairs) == 2
 
 
-def test_the_work_grows_in_step_with_the_log():
+@pytest.mark.parametrize("rewinds", [False, True])
+def test_the_work_grows_in_step_with_the_log(rewinds):
     def calls_for(count):
-        log = logged(*(e for n in range(count) for e in turn(f"Do {n}", *step(n=n))))
+        events = []
+        for n in range(count):
+            events += turn(f"Do {n}", *step(n=n))
+            if rewinds:
+                events += [*turn(f"Undo {n}", *step()), ev.Rewind(len(events) + 2)]
+        log = logged(*events)
         tracemalloc.start()
         with cProfile.Profile() as profile:
             (example,) = found().examples
@@ -464,7 +493,7 @@ def test_the_work_grows_in_step_with_the_log():
         return pstats.Stats(profile).total_calls, peak
 
     calls_for(1)  # compiles the patterns
-    (few, small), (many, large) = calls_for(40), calls_for(400)
+    (few, small), (many, large) = calls_for(20), calls_for(200)
     assert many < 12 * few and large < 12 * small
 
 

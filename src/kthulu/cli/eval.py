@@ -14,11 +14,11 @@ import msgspec
 from kthulu.cli.common import parse_overrides, print_lines, run_interruptibly, set_option
 from kthulu.config.load import ENVIRONMENT
 from kthulu.evaluation import report, results, runner, suites
-from kthulu.evaluation.loading import load_model
+from kthulu.evaluation.agents import load_model
 from kthulu.evaluation.results import EvalRun, RunConfig
-from kthulu.evaluation.sandbox import require_sandbox
 from kthulu.evaluation.storage import locked
 from kthulu.evaluation.task import Task
+from kthulu.evaluation.task_copy import require_sandbox
 from kthulu.headless.reporter import Reporter, print_status
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import printable
@@ -90,8 +90,8 @@ def run_tasks(
         if fresh:
             remove_tree(run.folder / "tasks")
             (run.folder / "run.json").unlink(missing_ok=True)
-        if results.exists(run.name):
-            run = results.load(run.name)
+        if EvalRun.exists(run.name):
+            run = EvalRun.load(run.name)
             if run.setup != setup:
                 raise UsageError(
                     f"The run {run.name} was started with other options. Give another --name, "
@@ -108,7 +108,7 @@ def resume(name: str | None, yes: bool, as_json: bool) -> int:
     """Resume a run, by default the latest."""
     name = _load_run(name).name
     with _lock_run(name):
-        run = results.load(name)
+        run = EvalRun.load(name)
         tasks = suites.select(run.setup.suites, run.setup.only, run.setup.limit)
         return _run_remaining(run, tasks, yes, as_json)
 
@@ -136,7 +136,7 @@ def show(name: str | None, task: str | None, as_json: bool) -> None:
 @click.argument("second")
 def compare(first: str, second: str) -> None:
     """Compare two runs, task by task."""
-    runs = results.load(first), results.load(second)
+    runs = EvalRun.load(first), EvalRun.load(second)
     if not report.pairs(*runs):
         raise UsageError(f"{first} and {second} have no task in common. Run both on one suite.")
     print_lines(report.comparison(*runs))
@@ -145,7 +145,7 @@ def compare(first: str, second: str) -> None:
 @command.command("list")
 def list_runs() -> None:
     """List the stored runs, the latest first."""
-    if not (runs := list(results.stored())):
+    if not (runs := EvalRun.stored()):
         click.echo("There are no runs yet. `kthulu eval` makes one.", err=True)
     for run in runs:
         score = f"{sum(each.solved for each in run.counted)}/{len(run.counted)}"
@@ -213,7 +213,7 @@ def _spinner(text: str) -> AbstractContextManager[object]:
 
 def _lock_run(name: str) -> AbstractContextManager[None]:
     busy = UsageError(f"The run {name} is running elsewhere. Wait, or give another --name.")
-    return locked(results.folder_of(name) / "run.lock", busy)
+    return locked(EvalRun.folder_of(name) / "run.lock", busy)
 
 
 def _canonical(names: Sequence[str]) -> tuple[str, ...]:
@@ -221,10 +221,12 @@ def _canonical(names: Sequence[str]) -> tuple[str, ...]:
 
 
 def _load_run(name: str | None) -> EvalRun:
-    run = results.load(name) if name else next(results.stored(), None)
-    if run is None:
+    """Returns the named run, or by default the one that was last worked on."""
+    if name:
+        return EvalRun.load(name)
+    if not (runs := EvalRun.stored()):
         raise UsageError("There is no run yet. `kthulu eval` makes one.")
-    return run
+    return max(runs, key=lambda run: (run.folder / "run.json").stat().st_mtime)
 
 
 def _summarize(run: EvalRun, as_json: bool) -> None:

@@ -10,6 +10,7 @@ import click
 
 from kthulu.cli.common import parse_overrides, print_lines, run_interruptibly, set_option
 from kthulu.config import extras
+from kthulu.config.home import home
 from kthulu.config.load import SettingsSources
 from kthulu.config.settings import Settings
 from kthulu.evaluation.storage import locked
@@ -19,7 +20,8 @@ from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Approval, ApprovalRequest
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import printable
-from kthulu.training import overview, registry, report, runs
+from kthulu.training import overview, registry, report
+from kthulu.training.runs import StoredRun
 
 if TYPE_CHECKING:
     from kthulu.training.collect.example import Example, Pair
@@ -117,8 +119,8 @@ def practice(
     reporter = Reporter(yes=yes)
     work = practise(folder, named, PracticeOptions(**options, agree=reporter.agree), reporter)
     done = _run(work, reporter)
-    summary = f"Solved {done.solved} of {done.attempted}. Held out for the gate: {done.held_out}."
-    print_lines([f"{summary} {done.ended}"])
+    held_out = f"Held out for the gate: {len(done.practice.held_out)}."
+    print_lines([f"Solved {done.solved} of {done.attempted}. {held_out} {done.ended}"])
     if done.attempted and not done.solved:
         click.echo("Try a stronger --teacher, or --teacher original.")
 
@@ -190,7 +192,7 @@ def status(name: str | None, as_json: bool) -> int:
     """Show what is deployed and what was trained, or one run in full."""
     found = overview.overview()
     if name is not None:
-        runs.load(name)
+        StoredRun.load(name)
         run = next(each for each in found.runs if each.name == name)
         _print(run if as_json else None, report.run(run))
         return 0
@@ -208,10 +210,10 @@ def status(name: str | None, as_json: bool) -> int:
 @click.option("--out", required=True, metavar="FOLDER", type=_Path)
 def export_adapter(name: str | None, server: str, out: Path) -> None:
     """Write an adapter (the latest, unless named) for another server."""
-    from kthulu.training import export
+    from kthulu.training import lora
 
     adapter = registry.load().find(name)
-    line = export.export(adapter, server, out.expanduser().absolute())
+    line = lora.export(adapter, server, out.expanduser().absolute())
     if not (adapter.verdict and adapter.verdict.passed):
         print_status(f"kthulu: {adapter.name} has not passed the gate.")
     print_lines([f"Wrote {adapter.name} to {out}. Serve it with:", line])
@@ -275,7 +277,7 @@ def _trainer(settings: Settings, reporter: Reporter) -> "Trainer":
 
 def _lock() -> AbstractContextManager[None]:
     busy = BusyError("Another `kthulu train` is running. `kthulu train status` shows it.")
-    return locked(runs.root() / "busy.lock", busy)
+    return locked(home() / "training" / "busy.lock", busy)
 
 
 def _run(work: Awaitable[T], reporter: Reporter) -> T:

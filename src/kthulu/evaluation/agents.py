@@ -21,9 +21,8 @@ from kthulu.config.load import SettingsSources
 from kthulu.config.settings import Settings
 from kthulu.core.session import Session
 from kthulu.evaluation.results import SERVER_ERROR
-from kthulu.evaluation.sandbox import run_sandboxed
 from kthulu.evaluation.task import as_bytes
-from kthulu.evaluation.task_copy import TaskCopy
+from kthulu.evaluation.task_copy import NOTHING, TaskCopy, copy_of
 from kthulu.guided.code import opening_fence, unfenced
 from kthulu.models.client import Client
 from kthulu.protocol import events as ev
@@ -57,6 +56,41 @@ class AgentResult(Struct, frozen=True):
     answer: str
     seconds: float
     usage: Usage | None = None
+
+
+async def refuse(request: ev.ApprovalRequest) -> ev.Approval:
+    return ev.Approval("", False)
+
+
+async def load_model(
+    settings: Mapping[str, Any], emit: ev.Emit, agree: ev.Ask, *, warm: bool
+) -> Profile:
+    """Loads the model; with `warm` it also reads the fixed prefix, as it does in the REPL.
+
+    This comes before any task, since a task's session would approve the model's download.
+    """
+    questions: list[asyncio.Task[None]] = []
+
+    async def answer(request: ev.ApprovalRequest) -> None:
+        allowed = False
+        try:
+            allowed = (await agree(request)).allowed
+        finally:
+            session.answer(request.id, allowed)
+
+    def on_event(event: ev.Event) -> None:
+        emit(event)
+        if isinstance(event, ev.ApprovalRequest):
+            questions.append(asyncio.create_task(answer(event)))
+
+    settings = {**NO_EXTRAS, **settings}
+    with copy_of(NOTHING) as empty:
+        opened = open_session(empty.root, settings=settings, interactive=True, on_event=on_event)
+        async with opened as session:
+            model = await session.connect()
+            if warm:
+                await session.warm()
+            return model.profile
 
 
 async def kthulu(job: AgentInput, connect: Connect | None = None) -> AgentResult:
@@ -93,7 +127,8 @@ async def command(line: str, job: AgentInput) -> AgentResult:
         ports = [] if settings.sandbox.network else [_loopback_port(url)]
         opened = {"sandbox": {"ports": ports, "readable": [str(secret)]}}
         started = time.monotonic()
-        status, output = await run_sandboxed(script, job.copy, task.seconds, job.settings, opened)
+        async with job.copy.sandbox(job.settings, opened) as run:
+            status, output = await run(script, task.seconds)
         seconds = min(time.monotonic() - started, task.seconds)
     (job.records / "output.txt").write_text(output)
     if status in (126, 127) and job.copy.read() == job.copy.before:

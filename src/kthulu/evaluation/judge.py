@@ -11,9 +11,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from kthulu.evaluation.sandbox import run_sandboxed
 from kthulu.evaluation.task import as_bytes
-from kthulu.evaluation.task_copy import TaskCopy, Tree, changed
+from kthulu.evaluation.task_copy import RunCommand, TaskCopy, Tree, changed
 
 _DEFINITION = re.compile(r"^[ \t]*(?:export |async )*(?:def|class|function) (\w+)", re.MULTILINE)
 _ASSIGNED = re.compile(r"\b(\w+) = (?:async |lambda\b|function\b|\(|\w+ =>)")
@@ -44,20 +43,20 @@ async def judge(copy: TaskCopy, answer: str, settings: Mapping[str, Any]) -> Jud
         if copy.solved == copy.before:
             edited = ", ".join(name for name in touched if name in copy.before)
             return Judgement("collateral damage", f"Changed: {edited}") if edited else Judgement()
-    damage = next(_collateral_damage(copy, after), None)
-    verdict = damage or await _run_checks(copy, touched, settings)
+    if not (verdict := next(_collateral_damage(copy, after), None)):
+        async with copy.sandbox(settings) as run:
+            verdict = await _run_checks(copy, touched, run)
     return Judgement("no change", verdict.detail) if verdict.failure and not touched else verdict
 
 
-async def _run_checks(copy: TaskCopy, touched: list[str], settings: Mapping[str, Any]) -> Judgement:
+async def _run_checks(copy: TaskCopy, touched: list[str], run: RunCommand) -> Judgement:
     task = copy.task
     # As they were, since an added line can switch a test off.
     kept = _protected_files(copy)
     copy.write({n: kept[n] for n in touched if n in kept and copy.solved.get(n) == kept[n]})
     copy.write(task.hidden)
-    seconds = task.check_seconds
     if task.test:
-        status, output = await run_sandboxed(task.test, copy, seconds, settings)
+        status, output = await run(task.test, task.check_seconds)
         if status != 0:
             return Judgement("tests hang" if status is None else "tests fail", output)
     if not task.check:
@@ -68,7 +67,7 @@ async def _run_checks(copy: TaskCopy, touched: list[str], settings: Mapping[str,
         if name == "*" and len(texts) == 2:  # a rename reaches the check that tasks share
             script = script.replace(texts[0], texts[1])
     copy.write({f".check{suffix}": f"{script}\n{last_line.format(mark)}\n"})
-    status, output = await run_sandboxed(f"{program} .check{suffix}", copy, seconds, settings)
+    status, output = await run(f"{program} .check{suffix}", task.check_seconds)
     passed = status == 0 and mark in output
     return Judgement() if passed else Judgement("hidden check fails", output)
 

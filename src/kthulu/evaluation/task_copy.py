@@ -6,23 +6,29 @@ import shutil
 import subprocess
 import tempfile
 import venv
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
+from kthulu.config.load import SettingsSources
 from kthulu.config.project_state import project_state
 from kthulu.evaluation.task import Edit, Task, as_bytes, as_text
-from kthulu.protocol.errors import UsageError
+from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.runtime import programs
 from kthulu.runtime.folders import remove_tree
 from kthulu.workspace.copies.files import write_inside
 from kthulu.workspace.copies.packages import link_packages
 from kthulu.workspace.copies.relocation import Relocation
 from kthulu.workspace.generated import SKIPPED_FOLDERS
+from kthulu.workspace.workspace import Workspace
 
 Tree = dict[str, str]
+RunCommand = Callable[[str, float], Awaitable[tuple[int | None, str]]]
+"""This runs a command for up to some seconds, and returns its status, if any, and its output."""
 MAX_READ_BYTES = 1 << 20
+OUTPUT_LIMIT = 200_000
 NOTHING = Task(name="empty", prompt="")
 """A copy of this task is an empty project."""
 _NOT_READ = SKIPPED_FOLDERS | {"target", ".aider.tags.cache.v4"}
@@ -79,6 +85,38 @@ class TaskCopy:
         for name in now.keys() - tree.keys():
             write_inside(self.root, self.root / name, None)
         self.write({name: text for name, text in tree.items() if now.get(name) != text})
+
+    @asynccontextmanager
+    async def sandbox(self, *settings: Mapping[str, Any]) -> AsyncIterator[RunCommand]:
+        """Opens one sandbox for many commands, since setup takes longer than a quick test."""
+        workspace = Workspace(self.root, self.scratch / ".output")
+        workspace.guard.configure(SettingsSources(self.root, *settings).loaded().settings)
+
+        async def run(command: str, seconds: float) -> tuple[int | None, str]:
+            _, job = await workspace.shell.start(command)
+            await job.wait(seconds)
+            ended = job.status, job.output(OUTPUT_LIMIT)
+            if job.active:
+                await job.stop()
+            return ended
+
+        try:
+            yield run
+        finally:
+            await workspace.close()
+
+
+async def require_sandbox() -> None:
+    """Raises unless there is a sandbox, since tasks run a model's code unattended."""
+    with copy_of(NOTHING) as empty:
+        workspace = Workspace(empty.root, empty.scratch)
+        try:
+            sandbox = await workspace.shell.sandbox()
+        finally:
+            await workspace.close()
+    if sandbox.backend is None:
+        why = "; ".join(sandbox.skipped_backends)
+        raise KthuluError(f"Tasks run only in a sandbox ({why}). Install bubblewrap.")
 
 
 @contextmanager

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from kthulu.config.settings import Settings
-from kthulu.evaluation.loading import Emit
 from kthulu.protocol.errors import KthuluError
-from kthulu.protocol.events import Notice
+from kthulu.protocol.events import Emit, Notice
 from kthulu.training import gate, registry, verdict
 from kthulu.training.dataset import SESSIONS
 from kthulu.training.practice.run import PracticeOptions, practise

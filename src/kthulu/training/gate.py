@@ -16,17 +16,17 @@ from kthulu.config.home import write_private
 from kthulu.config.load import SettingsSources
 from kthulu.config.settings import Settings
 from kthulu.evaluation import results, runner, suites
-from kthulu.evaluation.agents import CRASH
-from kthulu.evaluation.loading import Emit, load_model, refuse
-from kthulu.evaluation.sandbox import require_sandbox
+from kthulu.evaluation.agents import CRASH, load_model, refuse
+from kthulu.evaluation.results import EvalRun
 from kthulu.evaluation.task import Task
-from kthulu.evaluation.task_copy import NOTHING, copy_of
+from kthulu.evaluation.task_copy import NOTHING, copy_of, require_sandbox
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.events import Event, Notice, Progress
+from kthulu.protocol.events import Emit, Event, Notice, Progress
 from kthulu.protocol.version import VERSION
-from kthulu.training import registry, runs, verdict
+from kthulu.training import registry, verdict
 from kthulu.training.practice.store import held_out_tasks
 from kthulu.training.registry import Adapter
+from kthulu.training.runs import StoredRun
 from kthulu.training.split import digest
 from kthulu.training.verdict import GateVerdict, Side
 
@@ -55,7 +55,9 @@ class AdapterGate:
         await self._check_base(adapter)
         tasks = self._unseen(adapter)
         if few := verdict.too_few(len(tasks), significance):
-            found = GateVerdict(at=time.time(), passed=False, reason=few, against=against)
+            found = GateVerdict(
+                at=time.time(), passed=False, reason=few, against=against, wins=0, losses=0, p=1
+            )
         else:
             await require_sandbox()
             adapters: dict[str, Adapter | None] = {"base": None}
@@ -91,7 +93,9 @@ class AdapterGate:
     def _unseen(self, adapter: Adapter) -> list[Task]:
         seen: list[str] = []
         with suppress(OSError, msgspec.DecodeError):
-            seen = msgspec.json.decode((runs.folder_of(adapter.name) / "tasks.json").read_bytes())
+            seen = msgspec.json.decode(
+                (StoredRun.folder_of(adapter.name) / "tasks.json").read_bytes()
+            )
         tasks = held_out(self._settings)
         unseen = [task for task in tasks if task.name not in seen]
         if left := len(tasks) - len(unseen):
@@ -130,7 +134,7 @@ class AdapterGate:
             earlier = msgspec.json.decode(kept, type=dict[str, str])
             run.results = {
                 task: result
-                for task, result in results.load(name).results.items()
+                for task, result in EvalRun.load(name).results.items()
                 if task in digests and earlier.get(task) == digests[task] and _counts(result)
             }
         run.save()

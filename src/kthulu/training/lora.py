@@ -1,6 +1,8 @@
-"""Converts a PEFT adapter to llama.cpp's GGUF format."""
+"""Converts a PEFT adapter to llama.cpp's GGUF format, and exports it for other servers."""
 
 import re
+import shlex
+import shutil
 from collections.abc import Collection, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -12,10 +14,12 @@ from numpy.typing import NDArray
 from kthulu.boss.engines import header
 from kthulu.boss.library import convert, names
 from kthulu.boss.library.vocabulary import read_json
-from kthulu.protocol.errors import KthuluError
+from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.training.architectures import GGUF_NAMES, Architecture
+from kthulu.training.registry import Adapter
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
+_VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 Floats = NDArray[np.float32]
 _NAMES = {
     "q_proj": "attn_q",
@@ -55,6 +59,27 @@ def to_gguf(adapter: Path, model: Architecture, target: Path) -> None:
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
+
+
+def export(adapter: Adapter, server: str, folder: Path) -> str:
+    """Writes the adapter's files, and returns the command that serves them."""
+    adapter.require_intact()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} is not an empty folder. Name a new one.")
+    folder.mkdir(parents=True, exist_ok=True)
+    if server == "vllm":
+        config = read_json(adapter.file.with_name(CONFIG))
+        for name in (WEIGHTS, CONFIG):
+            shutil.copyfile(adapter.file.with_name(name), folder / name)
+        rank = min(each for each in _VLLM_RANKS if each >= adapter.recipe.rank)
+        served = ["vllm", "serve", config["base_model_name_or_path"], "--enable-lora"]
+        own = ["--max-lora-rank", str(rank), "--lora-modules", f"{adapter.name}={folder}"]
+        return shlex.join([*served, *own])
+    file = shutil.copyfile(adapter.file, folder / adapter.file.name)
+    if server == "llama.cpp":
+        return shlex.join(["llama-server", "-m", adapter.base.file, "--lora", str(file)])
+    (folder / "Modelfile").write_text(f'FROM "{adapter.base.file}"\nADAPTER ./{file.name}\n')
+    return shlex.join(["ollama", "create", f"kthulu-{adapter.name}", "-f", f"{folder}/Modelfile"])
 
 
 def _laid_out(module: str, up: Floats, model: Architecture) -> Iterator[tuple[str, Floats]]:

@@ -12,7 +12,8 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.runtime import locks
 from kthulu.training import registry, runs
 from kthulu.training.registry import Change, Registry
-from kthulu.training.verdict import GateVerdict
+from kthulu.training.runs import StoredRun
+from kthulu.training.verdict import Decision, GateVerdict
 
 MAX_POINTS = 500
 State = Literal[
@@ -72,14 +73,7 @@ class TaskRow(Struct, frozen=True):
     candidate: bool | None
 
 
-class Comparison(Struct, frozen=True):
-    at: float
-    passed: bool
-    reason: str
-    against: str
-    wins: int
-    losses: int
-    p: float
+class Comparison(Decision, frozen=True):
     scores: tuple[Score, ...]
     tasks: tuple[TaskRow, ...]
 
@@ -122,7 +116,7 @@ def overview() -> Overview:
         known = registry.load()
     except KthuluError as error:
         known, problems = Registry(), [str(error)]
-    found = tuple(_run(each, known) for each in runs.stored(problems))
+    found = tuple(_run(each, known) for each in StoredRun.stored(problems.append))
     tops = sorted((s[-1] for s in known.deployed.values() if s), key=lambda each: -each.since)
     return Overview(
         data=found[0].data if found else None,
@@ -146,17 +140,9 @@ def comparison(verdict: GateVerdict) -> Comparison:
                 scores.append(Score(side, suite, count, total, *wilson_interval(count, total)))
         for task in dict.fromkeys(task for own in solved.values() for task in own):
             rows.append(TaskRow(task, suite, *(solved.get(side, {}).get(task) for side in sides)))
-    return Comparison(
-        at=verdict.at,
-        passed=verdict.passed,
-        reason=verdict.reason,
-        against=verdict.against or "base",
-        wins=verdict.wins,
-        losses=verdict.losses,
-        p=verdict.p,
-        scores=tuple(scores),
-        tasks=tuple(rows),
-    )
+    decision = {name: getattr(verdict, name) for name in Decision.__struct_fields__}
+    decision["against"] = verdict.against or "base"
+    return Comparison(tuple(scores), tuple(rows), **decision)
 
 
 def _deployment(top: deployed.Deployed, known: Registry) -> Deployment:

@@ -16,7 +16,7 @@ from kthulu.config.home import private_folder, write_private
 from kthulu.evaluation.storage import read_versioned
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.runtime import locks
-from kthulu.training.runs import FORMAT, AdapterBase, Data, Recipe
+from kthulu.training.runs import AdapterBase, Data, Recipe
 from kthulu.training.verdict import GateVerdict
 
 Action = Literal["trained", "passed", "refused", "deployed", "rolled back"]
@@ -85,7 +85,7 @@ def load() -> Registry:
     if not os.path.lexists(path := deployed.registry_file()):
         return Registry()
     cure = f"Put {path.name}.old in its place, or remove it."
-    return read_versioned(path, Registry, FORMAT, cure)
+    return read_versioned(path, Registry, cure)
 
 
 @contextmanager

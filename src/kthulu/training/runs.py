@@ -1,6 +1,5 @@
 """Stores training runs in `KTHULU_HOME/training/runs/NAME`."""
 
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -8,11 +7,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, field
 
-from kthulu.config.home import home, write_private
-from kthulu.evaluation.storage import read_versioned
-from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.evaluation.storage import Run
 
-FORMAT = 1
 COMPLETE = "whole"
 """This file appears in a checkpoint's folder once all of it is on the disk."""
 STOP, FINISHED, FAILURE = "stop", "finished", "failure.txt"
@@ -57,10 +53,11 @@ class Data(Struct, frozen=True, kw_only=True):
     held_out_tasks: int
 
 
-class StoredRun(Struct, kw_only=True):
-    version: int = FORMAT
-    name: str
-    started: float
+class StoredRun(Run, kw_only=True):
+    PARENT = "training/runs"
+    LISTED_BY = "kthulu train status"
+    MAX_NAME_LENGTH = 60
+
     base: AdapterBase
     recipe: Recipe
     weights: str
@@ -69,13 +66,6 @@ class StoredRun(Struct, kw_only=True):
     data: Data
     state: Literal["waiting", "training", "failed", "trained"] = "waiting"
     detail: str = ""
-
-    @property
-    def folder(self) -> Path:
-        return folder_of(self.name)
-
-    def save(self) -> None:
-        write_private(self.folder / "run.json", msgspec.json.format(msgspec.json.encode(self)))
 
 
 class WorkerConfig(Struct, frozen=True, kw_only=True):
@@ -131,35 +121,6 @@ class Curve(Struct):
         judged = {at: loss for at, loss in self.held_back.items() if at in self.saved}
         limit = min(judged.values(), default=0) * OVERFITTED + 0.01
         return max([at for at, loss in judged.items() if loss <= limit] or self.saved, default=0)
-
-
-def root() -> Path:
-    return home() / "training"
-
-
-def folder_of(name: str) -> Path:
-    if not re.fullmatch(r"\w[\w.+=-]{0,59}", name, re.ASCII):
-        raise UsageError(f"{name!r} cannot name a run. Use up to 60 letters, digits, . and -.")
-    return root() / "runs" / name
-
-
-def load(name: str) -> StoredRun:
-    if not (path := folder_of(name) / "run.json").exists():
-        raise UsageError(f"There is no run {name!r}. `kthulu train status` names them.")
-    run = read_versioned(path, StoredRun, FORMAT, "Remove its folder.")
-    return msgspec.structs.replace(run, name=name)
-
-
-def stored(problems: list[str] | None = None) -> list[StoredRun]:
-    """Returns the stored runs, the latest first."""
-    found = []
-    for path in (root() / "runs").glob("*/run.json"):
-        try:
-            found.append(load(path.parent.name))
-        except KthuluError as error:
-            if problems is not None:
-                problems.append(str(error))
-    return sorted(found, key=lambda run: run.started, reverse=True)
 
 
 def curve(folder: Path) -> Curve:

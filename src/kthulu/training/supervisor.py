@@ -15,9 +15,8 @@ from kthulu.boss import hardware
 from kthulu.boss.client import HeldLease, lease
 from kthulu.boss.engines.launch import HOST
 from kthulu.config.settings import TrainingSettings
-from kthulu.evaluation.loading import Emit
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.events import Notice, Progress
+from kthulu.protocol.events import Emit, Notice, Progress
 from kthulu.protocol.text import one_line
 from kthulu.runtime.children import python_module, spawn
 from kthulu.runtime.process_set import ProcessSet

@@ -15,9 +15,8 @@ from kthulu.boss.library.obtain import Library
 from kthulu.boss.wire import Status, format_mib
 from kthulu.config.home import home, private_folder, write_private
 from kthulu.config.settings import Settings
-from kthulu.evaluation.loading import Emit
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.events import Notice, Progress
+from kthulu.protocol.events import Emit, Notice, Progress
 from kthulu.runtime import locks
 from kthulu.runtime.folders import remove_tree
 from kthulu.training import architectures, base, dataset, gate, lora, memory, registry, runs
@@ -46,11 +45,11 @@ class Trainer:
     def matching_runs(self, model: AdapterBase) -> list[StoredRun]:
         """Returns the runs with this base and these settings, the latest first."""
         own = model.fingerprint, self._recipe
-        return [run for run in runs.stored() if (run.base.fingerprint, run.recipe) == own]
+        return [run for run in StoredRun.stored() if (run.base.fingerprint, run.recipe) == own]
 
     async def run_for(self, files: Sequence[Path], name: str | None, fresh: bool) -> StoredRun:
         """Returns the run that the same command made earlier, or else begins one."""
-        known, taken = registry.load(), name is not None and _is_stored(name)
+        known, taken = registry.load(), name is not None and StoredRun.exists(name)
         if name and fresh and name in known.needed:
             raise UsageError(f"{name} is deployed, or a rollback needs it. Give another --name.")
         model = await self.base()
@@ -186,7 +185,7 @@ class Trainer:
 
     def _prune_runs(self, latest: str) -> None:
         needed = {latest, *registry.load().needed}
-        for run in runs.stored()[self._training.keep_runs :]:
+        for run in StoredRun.stored()[self._training.keep_runs :]:
             if run.name not in needed:
                 _delete_run(run.name)
 
@@ -200,15 +199,11 @@ def _describe(run: StoredRun, plan: memory.MemoryPlan) -> str:
     )
 
 
-def _is_stored(name: str) -> bool:
-    return (runs.folder_of(name) / "run.json").exists()
-
-
 def _unused_name(known: registry.Registry) -> str:
     day = time.strftime("%Y%m%d")
     used = {*known.adapters, *(each.adapter for each in known.history)}
     names = (f"{day}-{number}" for number in range(1, 1 << 30))
-    return next(name for name in names if name not in used and not _is_stored(name))
+    return next(name for name in names if name not in used and not StoredRun.exists(name))
 
 
 def _delete_run(name: str) -> None:
@@ -217,5 +212,5 @@ def _delete_run(name: str) -> None:
         known.adapters.pop(name, None)
     patterns = (f"gate-{name}-{suite}-{'?' * 10}" for suite in ("held-out", "general"))
     judged = (folder for pattern in patterns for folder in (home() / "evals").glob(pattern))
-    for folder in (runs.folder_of(name), deployed.file_of(name).parent, *judged):
+    for folder in (StoredRun.folder_of(name), deployed.file_of(name).parent, *judged):
         remove_tree(folder)

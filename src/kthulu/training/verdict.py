@@ -18,15 +18,18 @@ class Side(Struct, frozen=True):
     """`kthulu eval show` takes these names."""
 
 
-class GateVerdict(Struct, frozen=True, kw_only=True):
+class Decision(Struct, frozen=True, kw_only=True):
     at: float
     passed: bool
     reason: str
     against: str
-    """This names the deployed adapter, and is empty for the base model."""
-    wins: int = 0
-    losses: int = 0
-    p: float = 1.0
+    """This names the deployed adapter. For the base model it is empty, or `base` in the API."""
+    wins: int
+    losses: int
+    p: float
+
+
+class GateVerdict(Decision, frozen=True, kw_only=True):
     sides: dict[str, Side] = field(default_factory=dict)
     """The sides are `base`, `candidate`, and `current` if an adapter is deployed."""
     is_complete: bool = False

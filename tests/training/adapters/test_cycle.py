@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from kthulu.boss.library import convert
-from kthulu.evaluation import results
-from kthulu.training import runs
+from kthulu.evaluation.results import EvalRun
 from kthulu.training.overview import overview
+from kthulu.training.runs import StoredRun
 from tests.support import adapters
 from tests.support.machine import CACHE, need
 
@@ -81,7 +81,7 @@ async def test_sessions_become_a_deployed_adapter_and_a_harmful_one_is_refused(
     [run] = overview().runs
     assert run.state == "deployed" and run.comparison.wins >= 5 and run.comparison.p <= 0.05
     assert await adapters.reply("small", prompt) != before
-    log = (runs.folder_of(run.name) / "worker.log").read_text()
+    log = (StoredRun.folder_of(run.name) / "worker.log").read_text()
     peak, leased = re.search(r"Peak memory: (\d+)", log), re.search(r"([\d.]+) GiB on", done.stderr)
     assert 0.5 < int(peak[1]) / 1024 / float(leased[1]) < 1.1
     assert "no new examples" in kthulu("train", "cycle", "--model", model).stdout
@@ -90,9 +90,9 @@ async def test_sessions_become_a_deployed_adapter_and_a_harmful_one_is_refused(
     assert await adapters.reply("small", prompt) == before
 
     adapters.registered("harmful", model, lambda path: silencing(weights, path))
-    earlier = {each.name: each.results for each in results.stored()}
+    earlier = {each.name: each.results for each in EvalRun.stored()}
     refused = kthulu("train", "deploy", "harmful", "--json", timeout=600)
     assert refused.returncode == 3
     assert "general tasks it falls behind" in json.loads(refused.stdout)["reason"]
     assert overview().deployed == () and await adapters.reply("small", prompt) == before
-    assert earlier.items() <= {each.name: each.results for each in results.stored()}.items()
+    assert earlier.items() <= {each.name: each.results for each in EvalRun.stored()}.items()

@@ -12,8 +12,9 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Notice
 from kthulu.protocol.messages import Message
 from kthulu.protocol.model import Request
-from kthulu.training import export, registry, runs
+from kthulu.training import lora, registry, runs
 from kthulu.training.overview import overview
+from kthulu.training.runs import StoredRun
 from tests.support import adapters, toy_gguf
 
 
@@ -110,22 +111,22 @@ def test_the_overview_forgets_steps_that_a_kill_lost(toy):
     lines += [{"step": n, "held_back": loss, "saved": True} for n, loss in ((8, 1), (9, 1.05))]
     lines += [{"step": 2000, "held_back": 1.4, "saved": True}]
     text = "".join(f"{json.dumps(line)}\n" for line in lines)
-    (runs.folder_of("one") / "curve.jsonl").write_text(f'{text}{{"step": 20')
-    (runs.folder_of("torn")).mkdir()
-    (runs.folder_of("torn") / "run.json").write_bytes(b"\xff")
+    (StoredRun.folder_of("one") / "curve.jsonl").write_text(f'{text}{{"step": 20')
+    (StoredRun.folder_of("torn")).mkdir()
+    (StoredRun.folder_of("torn") / "run.json").write_bytes(b"\xff")
     found = overview()
     [run] = found.runs
     assert [(p.step, p.loss) for p in run.loss[:2]] == [(4, 9), (8, 1)] and len(run.loss) == 500
     assert [each.step for each in run.checkpoints] == [2000, 9, 8]
-    assert runs.curve(runs.folder_of("one")).best == 9
+    assert runs.curve(StoredRun.folder_of("one")).best == 9
     assert "torn" in found.problems[0] and found.data.dropped[0].count == 2
     json.dumps(msgspec.to_builtins(found), allow_nan=False)
 
 
 def test_an_export_overwrites_nothing(toy, tmp_path):
     adapter, out = adapters.registered("one", toy), tmp_path / "out"
-    assert export.export(adapter, "ollama", out).startswith("ollama create kthulu-one")
+    assert lora.export(adapter, "ollama", out).startswith("ollama create kthulu-one")
     assert (out / "Modelfile").read_text() == f'FROM "{toy}"\nADAPTER ./adapter.gguf\n'
     assert (out / "adapter.gguf").read_bytes() == adapter.file.read_bytes()
     with pytest.raises(KthuluError, match="not an empty folder"):
-        export.export(adapter, "llama.cpp", out)
+        lora.export(adapter, "llama.cpp", out)

@@ -9,6 +9,7 @@ import pytest
 from kthulu.boss.library import names
 from kthulu.config.settings import TrainingSettings
 from kthulu.training import architectures, lora, memory, runs
+from kthulu.training.runs import StoredRun
 from kthulu.training.supervisor import OFFLINE
 from kthulu.training.tokens import IGNORED
 from tests.boss.test_library import library
@@ -71,7 +72,7 @@ def trained(folder, modules, quantize, **order):
 
     recipe = {"quantize": quantize, "learning_rate": 0.02, "max_steps": 3, "rank": 4, "batch": 3}
     run = runs.StoredRun(
-        name=f"{folder.name}-{len(runs.stored())}",
+        name=f"{folder.name}-{len(StoredRun.stored())}",
         started=0,
         base=runs.AdapterBase("", "", ""),
         recipe=runs.msgspec.structs.replace(adapters.RECIPE, **recipe),
@@ -165,7 +166,7 @@ def check_what_stays_unquantised(folder):
         checkpoint_seconds=1,
         keep_checkpoints=1,
     )
-    [run] = (each for each in runs.stored() if each.weights == str(folder))
+    [run] = (each for each in StoredRun.stored() if each.weights == str(folder))
     parts = memory.estimate(
         architectures.read(folder),
         TrainingSettings(),

@@ -13,6 +13,7 @@ from kthulu.boss.client import lease
 from kthulu.boss.library import convert, deployed
 from kthulu.training import runs
 from kthulu.training.overview import overview
+from kthulu.training.runs import StoredRun
 from kthulu.training.split import digest, is_held_out
 from tests.support import adapters, boss, tiny_model
 from tests.support.machine import KTHULU, eventually
@@ -22,7 +23,7 @@ STEPS = 160
 
 
 def step():
-    return runs.curve(runs.folder_of("one")).step
+    return runs.curve(StoredRun.folder_of("one")).step
 
 
 def workers(command):
@@ -58,13 +59,17 @@ async def test_a_preempted_and_killed_run_ends_as_that_of_two_processes_does(
         async with asyncio.TaskGroup() as group:
 
             async def go_on():
-                await asyncio.to_thread(eventually, (runs.folder_of("one") / "stop").exists, 60)
+                await asyncio.to_thread(
+                    eventually, (StoredRun.folder_of("one") / "stop").exists, 60
+                )
                 first.resume()
 
             group.create_task(go_on())
             async with lease(2900, holder="a game", priority="high"):
                 saved = step()
-                assert boss.gone(first) and runs.checkpoints(runs.folder_of("one"))[-1] == saved
+                assert (
+                    boss.gone(first) and runs.checkpoints(StoredRun.folder_of("one"))[-1] == saved
+                )
                 await asyncio.to_thread(eventually, lambda: overview().runs[0].state == "waiting")
         eventually(lambda: step() > saved + 2, 200)
         [second] = workers(command)
@@ -75,7 +80,7 @@ async def test_a_preempted_and_killed_run_ends_as_that_of_two_processes_does(
     assert re.findall(r"from the checkpoint at step (\d+)", said) in ([], [str(saved)])
     eventually(lambda: boss.gone(second))
     assert overview().runs[0].state == "interrupted"
-    torn = runs.checkpoint(runs.folder_of("one"), STEPS - 1)
+    torn = runs.checkpoint(StoredRun.folder_of("one"), STEPS - 1)
     torn.mkdir()
     (torn / "optimizer.pt").write_text("half of it")
 
@@ -90,7 +95,7 @@ async def test_a_preempted_and_killed_run_ends_as_that_of_two_processes_does(
 
     twice = ["--name", "two", "--set", "training.processes=2", "--json"]
     other = json.loads(kthulu(*run, *twice, timeout=300).stdout)
-    assert list(runs.checkpoint(runs.folder_of("two"), STEPS).glob("rng_state_1.pth"))
+    assert list(runs.checkpoint(StoredRun.folder_of("two"), STEPS).glob("rng_state_1.pth"))
     assert [p["loss"] for p in other["loss"]] == pytest.approx([p.loss for p in found.loss], 1e-3)
     assert np.allclose(weights("one"), weights("two"), atol=1e-3)
 

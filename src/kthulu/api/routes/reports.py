@@ -10,8 +10,9 @@ from kthulu.api.responses import JSON, json, returns
 from kthulu.api.routes.sessions import Text
 from kthulu.api.service import CurrentService
 from kthulu.evaluation import report, results, statistics
+from kthulu.evaluation.results import EvalRun
 from kthulu.protocol.encoding import encoded
-from kthulu.protocol.errors import UsageError
+from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.version import VERSION
 from kthulu.runtime.http_errors import HttpError
 from kthulu.store.records import Filter
@@ -68,15 +69,15 @@ async def get_analytics(
 @router.get("/evaluations", **returns(Evaluations))
 def list_evaluations() -> Response:
     """Lists the runs of `kthulu eval` on this machine, the latest first."""
-    return json(Evaluations([_summary(each) for each in results.stored()]))
+    return json(Evaluations([_summary(each) for each in EvalRun.stored()]))
 
 
 @router.get("/evaluations/{name}", **returns(EvaluationDetail))
 def get_evaluation(name: str) -> Response:
     try:
-        run = results.load(name)
-    except (UsageError, OSError) as error:
-        said = error if isinstance(error, UsageError) else "There is no such run. Check its name."
+        run = EvalRun.load(name)
+    except (KthuluError, OSError) as error:
+        said = error if isinstance(error, KthuluError) else "There is no such run. Check its name."
         raise HttpError(404, str(said)) from None
     return json(EvaluationDetail(**vars(_summary(run)), results=list(run.results.values())))
 

@@ -11,10 +11,10 @@ from kthulu.config.home import home
 from kthulu.config.settings import Settings
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError
-from kthulu.protocol.model import MCP_CLIENT
+from kthulu.protocol.model import MCP_CLIENT, Profile
 from kthulu.store import annotations, log, session_files
 from kthulu.training.collect import guided, native, redaction, subagents
-from kthulu.training.collect.example import Example, Pair, has_secret
+from kthulu.training.collect.example import Example, Pair, as_json, has_secret
 from kthulu.training.collect.pairs import Pairs, Trajectory, content_digest
 from kthulu.training.collect.quality import Decision, decide, decide_practice
 from kthulu.training.collect.turns import Step, Turn, first_missing_seq, turns
@@ -132,9 +132,9 @@ class _Collector:
     def _add_turns(self, decided: Sequence[tuple[Turn, Decision]]) -> None:
         """Adds the examples and trajectories of turns that all come from one log."""
         good = [step for turn, found in decided for step in self._good_steps(turn, found)]
-        for window in native.windows(good):
+        for profile, window in native.windows(good):
             own = content_digest([each for each in window.messages if each.get("weight")])
-            self._keep(digest(self._task, own), window)
+            self._keep(digest(self._task, own), profile, window)
 
     def _good_steps(self, turn: Turn, decision: Decision) -> Iterator[Step]:
         """Yields a native model's good steps, and keeps a guided model's samples directly."""
@@ -151,7 +151,7 @@ class _Collector:
                 continue
             self._add_trajectory(turn, steps, passed=True)
             for step in steps:
-                if step.sent is None:
+                if not step.is_native:
                     self._samples(step)
                 elif why := step.flaw or _drop_reason(step):
                     self.drop(why)
@@ -174,7 +174,7 @@ class _Collector:
                 continue
             self._sample(sample, passed=True)
             messages = sample.messages
-            self._keep(digest(messages), native.Transcript(step.profile, messages, []))
+            self._keep(digest(messages), step.profile, native.Transcript(messages, []))
 
     def _failed(self, turn: Turn, steps: Sequence[Step]) -> None:
         self._add_trajectory(turn, steps, passed=False)
@@ -183,34 +183,34 @@ class _Collector:
                 self._sample(sample, passed=False)
 
     def _add_trajectory(self, turn: Turn, steps: Sequence[Step], *, passed: bool) -> None:
-        if any(step.sent is None or step.shows_image for step in steps):
+        if any(not step.is_native or has_secret(step.message) for step in steps):
             return
-        if (messages := native.trajectory(steps)) and not any(has_secret(s.message) for s in steps):
-            asked = turn.parent_prompt or turn.prompts[0]
-            opening = partial(native.opening, steps[0])
-            attempt = Trajectory(self._task, opening, messages, asked.time * self._dated)
-            key = digest(self._task, self._place, asked.text.lower().split())
-            self.pairs.add(key, attempt, passed=passed)
+        asked = turn.parent_prompt or turn.prompts[0]
+        written = content_digest([as_json(step.message) for step in steps])
+        build = cache(partial(native.trajectory, steps))
+        attempt = Trajectory(self._task, written, build, asked.time * self._dated)
+        key = digest(self._task, self._place, asked.text.lower().split())
+        self.pairs.add(key, attempt, passed=passed)
 
     def _sample(self, sample: guided.Sample, *, passed: bool) -> None:
         *prompt, answer = sample.messages
-        attempt = Trajectory(self._task, lambda: (prompt, []), [answer])
+        built = native.Transcript(prompt, []), [answer]
+        attempt = Trajectory(self._task, content_digest([answer]), lambda: built)
         self.pairs.add(digest(prompt, sample.prefill), attempt, passed=passed)
 
-    def _keep(self, key: str, conversation: native.Transcript) -> None:
+    def _keep(self, key: str, profile: Profile, conversation: native.Transcript) -> None:
         if key in self._seen:
             self.drop("duplicate examples")
             return
         self._seen.add(key)
-        profile, messages, tools = conversation
         self.found.examples.append(
             Example(
                 task=self._task,
                 session=self._session,
                 model=profile.name,
                 driver=profile.driver,
-                messages=messages,
-                tools=tools,
+                messages=conversation.messages,
+                tools=conversation.tools,
             )
         )
 

@@ -10,54 +10,44 @@ from kthulu.protocol.messages import Json, Message
 from kthulu.protocol.model import Profile
 from kthulu.training.collect.example import as_json
 from kthulu.training.collect.redaction import without_secrets
-from kthulu.training.collect.turns import SentRequest, Step
+from kthulu.training.collect.turns import Step
 
 
 class Transcript(NamedTuple):
-    profile: Profile
     messages: list[Json]
     tools: list[Json]
 
 
-def windows(steps: Sequence[Step]) -> Iterator[Transcript]:
+def windows(steps: Sequence[Step]) -> Iterator[tuple[Profile, Transcript]]:
     """Yields conversations with loss only on `steps`, each ending with the last it holds."""
     good: set[int] = set()
     for step, following in zip(steps, [*steps[1:], None], strict=False):
-        sent = _sent(step)
-        good.add(sent.length + 1)
+        good.add(step.sent.length + 1)
         if following is None or not _continues(following, step):
-            messages = _as_sent(step.profile, (*sent.messages(), step.message), good)
-            yield Transcript(step.profile, messages, _tools(step))
+            messages = _as_sent(step.profile, (*step.sent.messages(), step.message), good)
+            yield step.profile, Transcript(messages, _tools(step))
             good = set()
 
 
-def opening(step: Step) -> tuple[list[Json], list[Json]]:
-    """Returns the messages and tools that a step was sent."""
-    return _as_sent(step.profile, _sent(step).messages()), _tools(step)
-
-
-def trajectory(attempt: Sequence[Step]) -> list[Json]:
-    """Returns all that followed an attempt's opening, or nothing if it spans two windows."""
-    first, last = attempt[0], attempt[-1]
-    if first is not last and not _continues(last, first):
-        return []
-    return _as_sent(last.profile, (*_sent(last).messages(_sent(first).length + 1), last.message))
-
-
-def _sent(step: Step) -> SentRequest:
-    assert step.sent is not None
-    return step.sent
+def trajectory(steps: Sequence[Step]) -> tuple[Transcript, list[Json]] | None:
+    """Returns an attempt's opening and all that followed, unless it spans two windows."""
+    first, last = steps[0], steps[-1]
+    if last.shows_image or (first is not last and not _continues(last, first)):
+        return None
+    opening = Transcript(_as_sent(first.profile, first.sent.messages()), _tools(first))
+    rest = (*last.sent.messages(first.sent.length + 1), last.message)
+    return opening, _as_sent(last.profile, rest)
 
 
 def _tools(step: Step) -> list[Json]:
     if step.profile.text_calls:  # its system message describes them
         return []
-    return list(without_secrets(openai.tool_list(_sent(step).setup.tools)))
+    return list(without_secrets(openai.tool_list(step.sent.setup.tools)))
 
 
 def _continues(later: Step, earlier: Step) -> bool:
-    new, old = later.sent, _sent(earlier)
-    if new is None or later.profile != earlier.profile or new.length <= old.length:
+    new, old = later.sent, earlier.sent
+    if later.profile != earlier.profile or new.length <= old.length:
         return False
     if (new.setup.system, new.setup.tools) != (old.setup.system, old.setup.tools):
         return False

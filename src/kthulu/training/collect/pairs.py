@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from kthulu.protocol.messages import Json
 from kthulu.training.collect.example import Pair
+from kthulu.training.collect.native import Transcript
 from kthulu.training.split import digest
 
 DAY = 86_400
@@ -13,9 +14,9 @@ DAY = 86_400
 
 class Trajectory(NamedTuple):
     task: str
-    opening: Callable[[], tuple[list[Json], list[Json]]]
-    """The prompt and tools are built lazily, since they are large and few become a pair."""
-    messages: list[Json]
+    digest: str
+    build: Callable[[], tuple[Transcript, list[Json]] | None]
+    """The opening and what followed are built lazily, since few attempts become a pair."""
     time: float = 0.0
     """This is set where only the prompt identifies a task, which may differ a day later."""
 
@@ -32,18 +33,18 @@ class Pairs:
         """Yields pairs with the failure's prompt, since a later attempt's may mention it."""
         for key, failures in self._failed.items():
             passed = self._passed.get(key, [])
-            seen = {content_digest(each.messages) for each in passed}
-            for failed in failures:
-                chosen = next((p for p in passed if abs(p.time - failed.time) < DAY), None)
-                if chosen and (rejected := content_digest(failed.messages)) not in seen:
-                    seen.add(rejected)
-                    prompt, tools = failed.opening()
+            seen = {each.digest for each in passed}
+            for failed in (each for each in failures if each.digest not in seen):
+                built = (each.build() for each in passed if abs(each.time - failed.time) < DAY)
+                if (chosen := next(filter(None, built), None)) and (rejected := failed.build()):
+                    seen.add(failed.digest)
+                    opening, messages = rejected
                     yield Pair(
-                        task=chosen.task,
-                        prompt=_without_weights(prompt),
-                        chosen=_without_weights(chosen.messages),
-                        rejected=_without_weights(failed.messages),
-                        tools=tools,
+                        task=failed.task,
+                        prompt=_without_weights(opening.messages),
+                        chosen=_without_weights(chosen[1]),
+                        rejected=_without_weights(messages),
+                        tools=opening.tools,
                     )
 
 

@@ -22,7 +22,7 @@ def decide_practice(turn: Turn, solved: bool) -> Decision:
 
 
 def decide(turn: Turn, marks: Marks, settings: TrainingSettings) -> Decision:
-    if any(prompt.seq in marks.undone for prompt in turn.prompts) or not turn.stands:
+    if any(each.seq in marks.undone for each in (*turn.prompts, *turn.retry)) or not turn.stands:
         return Decision("turns that were undone", wrong=True)
     # A rating says nothing of what was done after it.
     rating = marks.rating if marks.rating and marks.rating.time >= turn.events[-1].time else None

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import count
+from functools import cached_property
+from itertools import count, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,13 +36,13 @@ class SentRequest(NamedTuple):
 
 @dataclass
 class Step:
+    log: Sequence[ev.Event]
     profile: Profile
     attempt: int
     stands: bool
     """No rewind has taken the step back."""
     reply: ev.AssistantMessage | None = None
     """The reply is None where a guided model wrote nothing usable."""
-    sent: SentRequest | None = None
     exchanges: list[ev.Exchange] = field(default_factory=list)
     """These are a guided model's exchanges, with their requests in full."""
     results: list[ev.ToolResult] = field(default_factory=list)
@@ -49,8 +50,18 @@ class Step:
     """The model said that it was done, and Kthulu made it continue."""
 
     @property
+    def is_native(self) -> bool:
+        return self.profile.driver == "native"
+
+    @cached_property
+    def sent(self) -> SentRequest:
+        """Rebuilds a rewound step's request, which is slow; `turns` sets all the others."""
+        assert self.reply is not None
+        return _sent(History(self.log[: self.log.index(self.reply) + 1]), None)
+
+    @property
     def shows_image(self) -> bool:
-        return self.profile.vision and self.sent is not None and self.sent.has_image
+        return self.profile.vision and self.sent.has_image
 
     @property
     def message(self) -> Message:
@@ -90,6 +101,16 @@ class Turn:
     """This is what `checks` was when the winner's files were applied."""
     parent_prompt: ev.UserMessage | None = None
     """In a winner's own log, this is the prompt that the attempt was made for."""
+    retry: Sequence[ev.Event] = ()
+    """These are the events of the /retry that gave the winner."""
+
+    def extend_with(self, retry: list[ev.Event], verification: ev.Verification) -> None:
+        """Makes a /retry that won a part of the turn, like an attempt before the turn's end."""
+        *own, complete = self.events
+        assert isinstance(complete, ev.TurnComplete)
+        ending = replace(complete, outcome="done", seq=verification.seq, time=verification.time)
+        self.events, self.retry, self.outcome = [*own, *retry, ending], retry, "done"
+        self.verify(verification)
 
     def verify(self, event: ev.Verification) -> None:
         checks = checks_of(event)
@@ -130,6 +151,7 @@ def turns(events: Sequence[ev.Event]) -> list[Turn]:
     ended: list[Turn] = []
     waiting: list[ev.Exchange] = []
     sent: SentRequest | None = None
+    retried: Turn | None = None
     for event in events:
         profile = history.setup and history.setup.profile
         last, stands = turn.steps[-1] if turn.steps else None, event.seq in standing
@@ -141,7 +163,7 @@ def turns(events: Sequence[ev.Event]) -> list[Turn]:
             case ev.AssistantMessage(relayed=False) if profile:
                 if last and last.reply and not last.reply.calls and last.attempt == attempt:
                     last.stopped_early = not any(p.seq > last.reply.seq for p in turn.prompts)
-                turn.steps.append(Step(profile, attempt, stands, event, exchanges=waiting))
+                turn.steps.append(Step(events, profile, attempt, stands, event, exchanges=waiting))
                 # A status holds until the next, since a later change to the files brings one.
                 if stands and not turn.has_status:
                     turn.checks = None
@@ -150,23 +172,31 @@ def turns(events: Sequence[ev.Event]) -> list[Turn]:
                 last.results.append(event)
             case ev.Verification() if stands and last:
                 turn.verify(event)
+            case ev.Verification() if retried and stands:
+                retried.extend_with(turn.events, event)
+                turn, retried = Turn(), None
             case ev.Verification() if not turn.prompts and checks_of(event) == "failed":
                 # /verify counts against the last turn, and the last one that changed something.
-                changing = [each for each in ended if each.has_status or each.checks is not None]
-                for each in ended[-1:] + changing[-1:]:
+                changing = (e for e in reversed(ended) if e.has_status or e.checks is not None)
+                for each in (*ended[-1:], *islice(changing, 1)):
                     each.checks = False
-            case ev.Attempt(chosen=True) if last:  # /retry comes between turns
-                turn.winner, turn.own_checks, turn.checks = event.id, turn.checks, None
+            case ev.Attempt(chosen=True) if last or (ended and stands):
+                retried = None if last else ended[-1]  # /retry comes between turns
+                won = retried or turn
+                won.winner, won.own_checks, won.checks = event.id, won.checks, None
             case ev.UserMessage() if not last:
-                waiting = []  # asides from before the turn
+                waiting, retried = [], None  # they are from before the turn
             case ev.Rewind() | ev.TurnComplete():
                 if waiting and profile:
-                    turn.steps.append(Step(profile, attempt, stands=False, exchanges=waiting))
+                    turn.steps.append(
+                        Step(events, profile, attempt, stands=False, exchanges=waiting)
+                    )
                 attempt, waiting = attempt + 1, []
-        history.apply(event)
-        step = turn.steps[-1] if turn.steps else None
-        if step and step.reply is event and step.profile.driver == "native":
-            step.sent = sent = _sent(history, sent)
+        # Applying a rewind would fold the whole log again, so what it takes back is left out.
+        if stands or isinstance(event, ev.Setup | ev.Exchange):
+            history.apply(event)
+        if stands and turn.steps and turn.steps[-1].reply is event:
+            turn.steps[-1].sent = sent = _sent(history, sent)
         if isinstance(event, ev.TurnComplete):
             turn.outcome, turn.stands = event.outcome, stands
             ended.append(turn)

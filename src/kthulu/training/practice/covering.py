@@ -9,11 +9,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kthulu.config.settings import VerifySettings
-from kthulu.evaluation.loading import Emit
-from kthulu.evaluation.sandbox import RunCommand
-from kthulu.evaluation.task_copy import TaskCopy
+from kthulu.evaluation.task_copy import RunCommand, TaskCopy
 from kthulu.protocol.errors import KthuluError
-from kthulu.protocol.events import Notice
+from kthulu.protocol.events import Emit, Notice
 from kthulu.protocol.text import one_line
 from kthulu.training.practice.mutations import Function
 from kthulu.workspace.checks.failures import read

@@ -16,13 +16,12 @@ from kthulu.config.load import SettingsSources
 from kthulu.config.settings import Settings, Tier
 from kthulu.core.toolbox import LARGE_WINDOW
 from kthulu.evaluation import agents, runner
-from kthulu.evaluation.loading import Agree, Emit, load_model, refuse
+from kthulu.evaluation.agents import load_model, refuse
 from kthulu.evaluation.results import Result
-from kthulu.evaluation.sandbox import require_sandbox, sandboxed
 from kthulu.evaluation.storage import locked
-from kthulu.evaluation.task_copy import copy_of
+from kthulu.evaluation.task_copy import copy_of, require_sandbox
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.events import Notice
+from kthulu.protocol.events import Ask, Emit, Notice
 from kthulu.protocol.messages import Json
 from kthulu.protocol.model import Profile
 from kthulu.services.models import for_tier
@@ -48,20 +47,11 @@ class PracticeOptions(Struct, frozen=True, kw_only=True):
     """Held-out exercises are added until there are this many in all."""
     test: str = ""
     """This command replaces the tests that are found."""
-    agree: Agree = refuse
+    agree: Ask = refuse
     """This is asked before a model is downloaded."""
 
 
-@dataclass
-class RoundResult:
-    attempted: int = 0
-    solved: int = 0
-    held_out: int = 0
-    ended: str = ""
-    """This says why fewer exercises were attempted than were asked for."""
-
-
-async def practise(folder: Path, given: Json, options: PracticeOptions, emit: Emit) -> RoundResult:
+async def practise(folder: Path, given: Json, options: PracticeOptions, emit: Emit) -> "Round":
     """Runs a round for the student that the `given` settings name."""
     deadline = monotonic() + 60 * (options.minutes or float("inf"))
 
@@ -81,10 +71,10 @@ async def practise(folder: Path, given: Json, options: PracticeOptions, emit: Em
         with copy_of(practice.whole()) as copy:
             practice.sandbox["hidden"] += await snapshot.installed_modules(copy, folder)
         copy = stack.enter_context(copy_of(practice.whole()))
-        run = await stack.enter_async_context(sandboxed(copy, copy.task.over({})))
+        run = await stack.enter_async_context(copy.sandbox(copy.task.over({})))
         covering = CoveringTests(copy, run, verify, emit)
         generator = ExerciseGenerator(practice, covering, options.kinds, options.seed, has_time)
-        this_round = _Round(practice, generator, options, emit)
+        this_round = Round(practice, generator, options, emit)
         if options.count:
             teacher, settings = await _teacher(given, own, options, emit)
             await this_round.attempt_all(teacher, settings)
@@ -96,49 +86,52 @@ async def practise(folder: Path, given: Json, options: PracticeOptions, emit: Em
             "Make the tests pass, or name another command with --test."
         )
     if not has_time():
-        this_round.totals.ended = "The time is up."
+        this_round.ended = "The time is up."
     elif (options.count or options.held_out) and not (practice.attempts or practice.held_out):
         raise KthuluError(
             "No function was found whose tests fail when it is broken. "
             "Check that the tests run this folder's code, or name their command with --test."
         )
-    return this_round.totals
+    return this_round
 
 
-class _Round:
-    def __init__(
-        self, practice: Practice, generator: ExerciseGenerator, options: PracticeOptions, emit: Emit
-    ) -> None:
-        self._practice, self._generator = practice, generator
-        self._options, self._emit = options, emit
-        self.totals, self._errors = RoundResult(held_out=len(practice.held_out)), 0
+@dataclass
+class Round:
+    practice: Practice
+    _generator: ExerciseGenerator
+    _options: PracticeOptions
+    _emit: Emit
+    attempted: int = 0
+    solved: int = 0
+    ended: str = ""
+    """This says why fewer exercises were attempted than were asked for."""
+    _errors: int = 0
 
     async def attempt_all(self, teacher: Profile, settings: Json) -> None:
         """Alternates held-out and training exercises, so a time limit leaves some of each."""
         # Another teacher's failure is set again, to make a pair.
-        alike = (each for each in self._practice.attempts if each.driver == teacher.driver)
+        alike = (each for each in self.practice.attempts if each.driver == teacher.driver)
         done = {each.exercise for each in alike if not each.failure or each.teacher == teacher.name}
         async with aclosing(self._generator.training(done)) as exercises:
-            while self.totals.attempted < self._options.count:
+            while self.attempted < self._options.count:
                 await self.hold_out()
                 if (exercise := await anext(exercises, None)) is None:
-                    self.totals.ended = "There are no more tasks for this teacher."
+                    self.ended = "There are no more tasks for this teacher."
                     return
                 await self._attempt(exercise, teacher, settings)
 
     async def hold_out(self) -> bool:
         """Adds one held-out exercise, and says whether there was one to add."""
-        held, wanted = self._practice.held_out, self._options.held_out
+        held, wanted = self.practice.held_out, self._options.held_out
         if len(held) >= wanted or (exercise := await self._generator.next_held_out()) is None:
             return False
         held.append(exercise)
-        self._practice.save()
-        self.totals.held_out += 1
+        self.practice.save()
         self._emit(Notice(f"Held out {len(held)}/{wanted}: {exercise.kind} {exercise.function}"))
         return True
 
     async def _attempt(self, exercise: Exercise, teacher: Profile, settings: Json) -> None:
-        practice, totals = self._practice, self.totals
+        practice = self.practice
         folder = practice.records(teacher.name, teacher.driver)
         agent: runner.Agent = agents.kthulu
         if teacher.name == original.NAME:
@@ -157,8 +150,8 @@ class _Round:
         practice.exercises[exercise.name] = exercise
         practice.attempts.append(tried)
         practice.save()
-        totals.attempted, totals.solved = totals.attempted + 1, totals.solved + (not failure)
-        mark, place = "✗" if failure else "✓", f"{totals.attempted}/{self._options.count}"
+        self.attempted, self.solved = self.attempted + 1, self.solved + (not failure)
+        mark, place = "✗" if failure else "✓", f"{self.attempted}/{self._options.count}"
         what = f"{exercise.kind} {exercise.function}, {result.seconds:.0f} s"
         self._emit(Notice(f"{place} {mark} {what}{f': {failure}' if failure else ''}"))
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from kthulu.config.home import private_folder
 from kthulu.config.project import repo_root
 from kthulu.config.settings import Settings
-from kthulu.evaluation.sandbox import run_sandboxed
 from kthulu.evaluation.task_copy import TaskCopy
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import size
@@ -81,7 +80,8 @@ async def installed_modules(copy: TaskCopy, checkout: Path) -> list[str]:
     if not own:
         return []
     command = f"{interpreter(copy.root)} -c 'import sys; print(*sys.path, sep=chr(10))'"
-    output = (await run_sandboxed(command, copy, 60, copy.task.over({})))[1]
+    async with copy.sandbox(copy.task.over({})) as run:
+        _, output = await run(command, 60)
     sites = [Path(line) for line in output.splitlines() if line.endswith("-packages")]
     sites = [checkout / s.relative_to(copy.root) if copy.root in s.parents else s for s in sites]
     return [str(path) for site in sites for name in sorted(own) for path in _modules(site, name)]

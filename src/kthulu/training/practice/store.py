@@ -9,13 +9,12 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from kthulu.config.home import home, write_private
-from kthulu.evaluation.storage import read_versioned
+from kthulu.evaluation.storage import FORMAT, read_versioned
 from kthulu.evaluation.task import Origin, Task
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError
 from kthulu.training.split import digest
 
-FORMAT = 1
 Kind = Literal["break", "blank"]
 _PROMPTS = {
     "break": "The tests fail because of a bug in `{name}` in {path}. Fix it.",
@@ -139,7 +138,7 @@ def _top() -> Path:
 
 def _read(path: Path) -> Practice:
     cure = "Remove it to start afresh."
-    practice = read_versioned(path, Practice, FORMAT, cure)
+    practice = read_versioned(path, Practice, cure)
     if any(each.exercise not in practice.exercises for each in practice.attempts):
         raise KthuluError(f"Cannot read {path}: an attempt has no task. {cure}")
     return practice

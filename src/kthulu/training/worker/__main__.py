@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from kthulu.protocol.errors import KthuluError
 from kthulu.training import runs
-from kthulu.training.runs import WorkerConfig
+from kthulu.training.runs import StoredRun, WorkerConfig
 
 
 def main(config: WorkerConfig) -> NoReturn:
     os.umask(0o077)
     gc.disable()  # importing makes many objects and no garbage
-    folder, status = runs.folder_of(config.run), 0
+    folder, status = StoredRun.folder_of(config.run), 0
     try:
         if config.launch:
             _launch(config)

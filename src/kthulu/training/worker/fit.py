@@ -161,7 +161,7 @@ class _Trainer(SFTTrainer):  # type: ignore[misc]
 
 
 def fit(config: WorkerConfig) -> None:
-    run, kind = runs.load(config.run), models.dtype_for(config)
+    run, kind = StoredRun.load(config.run), models.dtype_for(config)
     recipe, sequences = run.recipe, _sequences(run.folder / "training.jsonl")
     processes = int(os.environ.get("WORLD_SIZE", 1))
     batch = math.ceil(recipe.batch / processes)
