@@ -10,7 +10,7 @@ from contextlib import aclosing, suppress
 from msgspec.structs import replace
 
 from kthulu.protocol.errors import ToolError
-from kthulu.protocol.events import Notice, UserMessage
+from kthulu.protocol.events import UserMessage
 from kthulu.protocol.extension import Context, Deny, Extension
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Output
@@ -48,7 +48,7 @@ class Secrets(Extension):
         if (masked := masker(UserMessage(prompt)).text) != prompt:
             masks = ", ".join(dict.fromkeys(re.findall(MASK, masked)))
             text = f"The prompt holds a secret, so the model gets {masks}. See sandbox.unmasked."
-            context.emit(Notice(text, "warning"))
+            context.warn(text)
         return prompt
 
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> Deny | None:
@@ -82,11 +82,10 @@ class Secrets(Extension):
             )
             if not self._named.issuperset(names):
                 self._named.update(names)
-                text = (
+                context.warn(
                     f"The sandbox withholds {listed} from commands. To pass a variable on, list "
                     "it in sandbox.variables."
                 )
-                context.emit(Notice(text, "warning"))
         return replace(output, content="\n".join([output.content, *notes])) if notes else output
 
     async def _withheld_causes(self, call: ToolCall, action: Action, output: Output) -> list[str]:

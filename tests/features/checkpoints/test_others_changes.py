@@ -7,7 +7,7 @@ import time
 import pytest
 
 from kthulu.features.checkpoints.tracker import ChangeTracker
-from kthulu.workspace.changes import open_files
+from kthulu.workspace.changes import revert
 from tests.support.machine import eventually
 from tests.support.server import call
 from tests.support.trees import put
@@ -65,7 +65,7 @@ async def test_a_save_during_the_undo_is_left(opened, turn, project, monkeypatch
         time.sleep(0.03)
         put(project, {"a": "mine"})
 
-    monkeypatch.setattr(open_files, "skip_open_files", save)
+    monkeypatch.setattr(revert, "skip_open_files", save)
     async with opened() as session:
         await turn(session, "echo new > a")
         assert "left     a: it was changed afterwards" in await session.command("/undo")

@@ -4,8 +4,6 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
 from kthulu.config.settings import CheckpointSettings
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, UsageError
@@ -20,6 +18,11 @@ if TYPE_CHECKING:
     from kthulu.features.checkpoints.tracker import ChangeTracker
 
 _PARTS = ("both", "files", "conversation")
+_NOT_SAVED = "The call was not run. Free some space for KTHULU_HOME or fix its permissions"
+_EXPOSED = (
+    "The command was not run. Start in a smaller folder, raise checkpoints.most_files, "
+    "install bubblewrap if it is missing"
+)
 
 
 def create(services: Services) -> list[Extension]:
@@ -67,8 +70,7 @@ class Checkpoints(Extension):
             with suppress(OSError, KthuluError):  # the next change reports what is wrong
                 tracker = self._opened(context)
                 await tracker.restore_set_aside()
-                for note in await tracker.notes():
-                    context.emit(note)
+                await tracker.tell_of_undos()
         return prompt
 
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> None:
@@ -167,30 +169,15 @@ class Checkpoints(Extension):
                 await tracker.before(self._prompt, action)
                 exposed = await tracker.exposed()
         except (OSError, KthuluError) as error:
-            await self._ask_to_go_on_without_undo(context, error)
+            why = f"{error.strerror or error}." if isinstance(error, OSError) else str(error)
+            problem = f"A checkpoint could not be saved: {why}"
+            await _confirm(context, "Go on without undo for this turn?", problem, _NOT_SAVED)
+            self._is_skipped = True
             return
         if exposed:
             risk = f"Undo has no copy of {exposed}, and a command could destroy what is there."
-            question = "Run this session's commands anyway?"
-            request = ev.ApprovalRequest(question, "checkpoint", risk, needs_person=True)
-            if not (await context.ask(request)).allowed:
-                raise KthuluError(
-                    f"{risk} The command was not run. Start in a smaller folder, raise "
-                    "checkpoints.most_files, install bubblewrap if it is missing, or set "
-                    "checkpoints.enabled = false to work without undo."
-                )
+            await _confirm(context, "Run this session's commands anyway?", risk, _EXPOSED)
             self._risk_accepted = True
-
-    async def _ask_to_go_on_without_undo(self, context: Context, error: Exception) -> None:
-        why = f"{error.strerror or error}." if isinstance(error, OSError) else str(error)
-        problem = f"A checkpoint could not be saved: {why}"
-        question = ev.ApprovalRequest("Go on without undo for this turn?", "checkpoint", problem)
-        if not (await context.ask(replace(question, needs_person=True))).allowed:
-            raise KthuluError(
-                f"{problem} The call was not run. Free some space for KTHULU_HOME or fix its "
-                "permissions, or set checkpoints.enabled = false to work without undo."
-            )
-        self._is_skipped = True
 
     async def _undo(self, context: Context, arguments: str) -> str:
         force = _flag("undo", arguments, "force")
@@ -292,6 +279,13 @@ class SubAgentCheckpoints(Extension):
             for job in jobs:
                 await job.stop()
             await self._checkpoints.check_jobs()
+
+
+async def _confirm(context: Context, question: str, problem: str, cure: str) -> None:
+    request = ev.ApprovalRequest(question, "checkpoint", problem, needs_person=True)
+    if not (await context.ask(request)).allowed:
+        off = "set checkpoints.enabled = false to work without undo"
+        raise KthuluError(f"{problem} {cure}, or {off}.")
 
 
 def _flag(command: str, arguments: str, word: str) -> bool:

@@ -2,24 +2,19 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kthulu.config.settings import CheckpointSettings
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.messages import ToolCall
-from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output
-
-if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
-
-    from kthulu.workspace.changes.journal import TurnRecord
-    from kthulu.workspace.changes.recorder import ChangeRecorder
-    from kthulu.workspace.changes.store import SnapshotStore
+from kthulu.workspace.changes.journal import TurnRecord
+from kthulu.workspace.changes.recorder import ChangeRecorder
+from kthulu.workspace.changes.store import SnapshotStore
 
 
 class SharedGit(Extension):
@@ -27,8 +22,7 @@ class SharedGit(Extension):
 
     def __init__(self, settings: CheckpointSettings, owner: Context, project: Path) -> None:
         self._settings, self._owner, self._project = settings, owner, project
-        self._thread: ThreadPoolExecutor | None = None
-        self._store: SnapshotStore | None = None
+        self._thread = ThreadPoolExecutor(1)  # so cancelled work ends before the next begins
         self._recorder: ChangeRecorder | None = None
         self._turn: TurnRecord | None = None
 
@@ -50,30 +44,20 @@ class SharedGit(Extension):
         return output
 
     async def close(self) -> None:
-        if self._thread:
-            await self._run(self._close)
-            self._thread.shutdown()
+        await self._run(self._close)
+        self._thread.shutdown()
 
     async def _run(self, work: Callable[[], None]) -> None:
-        """Uses one thread, so that cancelled work still ends before the next begins."""
-        from concurrent.futures import ThreadPoolExecutor
-
-        self._thread = self._thread or ThreadPoolExecutor(1)
         await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     def _before(self) -> None:
-        from kthulu.workspace.changes.recorder import ChangeRecorder
-        from kthulu.workspace.changes.store import SnapshotStore
-
-        self._store = self._store or SnapshotStore(self._project, self._settings)
-        self._recorder = self._recorder or ChangeRecorder(self._store, ())
+        if self._recorder is None:
+            self._recorder = ChangeRecorder(SnapshotStore(self._project, self._settings), ())
         if self._turn is None or self._turn.is_stale():
             events = self._owner.state.events
             prompts = (e for e in reversed(events) if isinstance(e, ev.UserMessage))
             prompt = next(prompts, ev.UserMessage("A sub-agent's task", seq=events[-1].seq))
-            self._turn = self._recorder.start(
-                self._owner.id, prompt.seq, one_line(prompt.text, 200)
-            )
+            self._turn = self._recorder.start(self._owner.id, prompt.seq, prompt.text)
         self._recorder.before(self._turn, (), is_edit=False)
 
     def _after(self) -> None:
@@ -85,5 +69,4 @@ class SharedGit(Extension):
         self._after()
         if self._recorder:
             self._recorder.close()
-        if self._store:
-            self._store.close()
+            self._recorder.store.close()

@@ -23,11 +23,10 @@ from kthulu.workspace.changes.objects import Change, net_changes
 from kthulu.workspace.changes.protection import WriteProtection
 from kthulu.workspace.changes.recorder import ChangeRecorder
 from kthulu.workspace.changes.store import SnapshotStore
-from kthulu.workspace.changes.undo import Undo, fold_names, without_parent_folders
+from kthulu.workspace.changes.undo import Undo, list_names, without_parent_folders
 from kthulu.workspace.workspace import Workspace
 
 T = TypeVar("T")
-MAX_NAMES = 20
 _PROGRESS_SECONDS = 0.5
 _POLL_SECONDS = 0.05
 _RETRY_SECONDS = 0.5
@@ -52,7 +51,7 @@ class ChangeTracker:
         self._recorder = ChangeRecorder(self.store, guard.roots, self._on_progress)
         self._protection = WriteProtection(self.store, guard)
         self._jobs = workspace.writing
-        self._job_watcher = JobWatcher(self.store, self._recorder, guard, self._jobs)
+        self._job_watcher = JobWatcher(self._recorder, workspace)
         self._poller: asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1)
@@ -85,16 +84,14 @@ class ChangeTracker:
         """
         recorder = self._recorder
         command, edited = (action.command, action.paths) if action else ("", ())
-        is_edit = bool(
-            action and action.effect == "write" and edited and not action.changes_other_files
-        )
+        is_write = action and action.effect == "write" and not action.changes_other_files
+        is_edit = bool(is_write and edited)
 
         def work() -> TurnRecord:
             self._job_watcher.end_call()
             turn = self._turn_for(prompt)
             self._note_changes(self._job_watcher.record(then=turn))
-            named = (*edited, *named_paths(command, self._guard))
-            paths = [path for path in named if any(map(path.is_relative_to, self._guard.roots))]
+            paths = (*edited, *named_paths(command, self._guard))
             writes = written_paths(command, self._guard) if command else Writes()
             step = recorder.before(turn, paths, is_edit=is_edit, writes=writes, is_check=not action)
             if not is_edit:
@@ -121,7 +118,8 @@ class ChangeTracker:
             return ""
         backend = (await self._shell.sandbox()).backend
         is_enforced = backend is None or backend.name != "Landlock"
-        return self._names(self._protection.exposed(step, too_large, is_enforced=is_enforced))
+        paths = self._protection.exposed(step, too_large, is_enforced=is_enforced)
+        return list_names(self.store, paths)
 
     async def copy_large_files(self) -> None:
         """Ends the open call and copies what was too large. Call `before` again afterwards."""
@@ -134,10 +132,9 @@ class ChangeTracker:
             turn = Journal(self.store).get(turn.id)
         if turn and not turn.undone and (prompt is None or turn.started.seq == prompt.seq):
             return turn
-        prompt = prompt or ev.UserMessage(
-            "The project's checks", seq=self._context.state.events[-1].seq
-        )
-        return self._recorder.start(self._context.id, prompt.seq, one_line(prompt.text, 200))
+        seq = (prompt or self._context.state.events[-1]).seq
+        text = prompt.text if prompt else "The project's checks"
+        return self._recorder.start(self._context.id, seq, text)
 
     def after(self) -> "asyncio.Future[None]":
         """Starts to record the end of the call. After a failure, `before` tries again."""
@@ -175,28 +172,23 @@ class ChangeTracker:
             text = "Kthulu was ended while these changes were set aside for a check. They are back."
             self._context.emit(ev.Notice(f"{text}\n{report}"))
 
-    async def notes(self) -> list[ev.Note]:
-        """Returns a note for each turn whose changes the model wrongly believes there, or gone."""
-        state = self._context.state
+    async def tell_of_undos(self) -> None:
+        """Tells the model of each turn whose changes it wrongly believes there, or gone."""
         believed: dict[str, bool] = {}
-        for event in state.standing():
+        for event in self._context.state.standing():
             if isinstance(event, ev.CheckpointCreated):
                 believed[event.id] = True
             elif isinstance(event, ev.Note) and event.topic.startswith(("undone:", "standing:")):
                 kind, _, id = event.topic.partition(":")
                 believed[id] = kind == "standing"
-        notes = []
         for turn in await self._turns():
-            changes = without_parent_folders(
-                net_changes(turn.undoing if turn.undone else turn.changes)
-            )
+            changes = net_changes(turn.undoing if turn.undone else turn.changes)
             if changes and believed.get(turn.id, False) == bool(turn.undone):
                 kind = "undone" if turn.undone else "standing"
-                files = self._names([change.path for change in changes])
+                files = list_names(self.store, (c.path for c in without_parent_folders(changes)))
                 prompt = one_line(turn.started.prompt, 60)
                 text = read_prompt(__file__, kind, prompt=prompt, files=files)
-                notes.append(ev.Note(text, f"{kind}:{turn.id}"))
-        return notes
+                self._context.emit(ev.Note(text, f"{kind}:{turn.id}"))
 
     async def close(self) -> None:
         if self._poller:
@@ -249,20 +241,14 @@ class ChangeTracker:
         has = self.store.objects.has
         lost = (c for c in changes if c.before and not (c.before.is_folder or has(c.before.id)))
         gone = (c for c in lost if not (c.after and c.after.is_folder))  # else only now saved
-        if names := self._names([change.path for change in gone]):
+        if names := list_names(self.store, (change.path for change in gone)):
             text = f"Undo cannot bring back {names}: checkpoints hold no copy."
             self._loop.call_soon_threadsafe(self._warn, names, text)
-
-    def _names(self, paths: list[str]) -> str:
-        names = fold_names([self.store.show(path) for path in dict.fromkeys(paths)], MAX_NAMES)
-        more = f" and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else ""
-        return ", ".join(names[:MAX_NAMES]) + more
 
     def _warn(self, about: str, text: str) -> None:
         if about not in self._warned:
             self._warned.add(about)
-            with suppress(KthuluError):
-                self._context.emit(ev.Notice(text, "warning"))
+            self._context.warn(text)
 
     def _on_progress(self, done: int, total: int) -> None:
         if self._cancelled:

@@ -8,7 +8,7 @@ import os
 import re
 import stat
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -95,12 +95,12 @@ class _Repository:
     def __init__(self, store: SnapshotStore, changes: list[Change], force: bool) -> None:
         self._store, self._objects, self._force = store, store.objects, force
         self._path = changes[0].path
+        self._git_dir = f"--git-dir={self._path}"
         self._sides = [[_SavedGitFolder(store.objects, side) for side in c[1:3]] for c in changes]
         self._first = self._sides[0][0]
         self._files: dict[str, list[Change]] = {}
-        for change in net_changes(
-            [c for each in changes for c in store.objects.changes_inside(*each[:3])]
-        ):
+        inside = [c for each in changes for c in store.objects.changes_inside(*each[:3])]
+        for change in net_changes(inside):
             name = os.path.relpath(change.path, self._path)
             if not name.startswith(("worktrees/", "modules/")) and not name.endswith(".lock"):
                 self._files.setdefault(name, []).append(change)
@@ -150,9 +150,8 @@ class _Repository:
     def _refs(self) -> Reversal:
         """Plans to restore the refs that were deleted, or moved off their commits."""
         moves: dict[str, list[tuple[str, str]]] = {}
-        loose = {
-            n for n, cs in self._files.items() if n.startswith("refs/") and not cs[0].is_folder
-        }
+        files = (name for name, changes in self._files.items() if not changes[0].is_folder)
+        loose = {name for name in files if name.startswith("refs/")}
         for before, after in self._sides:
             for name in loose | {name for name, _ in before.packed.items() ^ after.packed.items()}:
                 if (old := before.ref(name)) != (new := after.ref(name)):
@@ -205,9 +204,7 @@ class _Repository:
             old, now = sides[0][0], _entries(self._read(name))
             if not dropped.intersection(old) - now.keys():
                 continue
-            rows = list(
-                dict.fromkeys([*(row for row in old if row in dropped or row in now), *now])
-            )
+            rows = {row: None for row in old if row in dropped or row in now} | now
             ids = [row.split()[0] for row in rows]
             earlier = [b"0" * len(ids[0]), *ids]
             lines = (b"%s %s" % each for each in zip(earlier, rows, strict=False))
@@ -245,18 +242,14 @@ class _Repository:
                 run("read-tree", "--end-of-options", head)
                 committed = _index_rows(run("ls-files", "--stage", "-z"))
             now = listed(self._read("index"))
-            rows = self._index_edits(steps, now, None if exact else committed.get, reversal)
+            rows = self._index_edits(steps, now, None if exact else committed, reversal)
             if rows:
                 run("update-index", "-z", "--index-info", input=b"\0".join(rows) + b"\0")
                 reversal.changes.append(self._write("index", copy.read_bytes()))
         return reversal
 
     def _index_edits(
-        self,
-        steps: list[list[_Index]],
-        now: _Index,
-        committed: Callable[[bytes], object] | None,
-        reversal: Reversal,
+        self, steps: list[list[_Index]], now: _Index, committed: _Index | None, reversal: Reversal
     ) -> list[bytes]:
         """Returns the input for `git update-index --index-info`."""
         moves: dict[bytes, list[list[bytes] | None]] = {}
@@ -267,9 +260,9 @@ class _Repository:
         for name, (old, new) in moves.items():
             if old in (new, now.get(name)):
                 continue
-            if committed and (not old or len(old) > 1 or old == committed(name)):
+            if committed is not None and (not old or len(old) > 1 or old == committed.get(name)):
                 continue
-            theirs = committed and not self._is_own()
+            theirs = committed is not None and not self._is_own()
             if (theirs or now.get(name) != new) and not self._force:
                 reversal.left[f"{self._path}/index"] = CHANGED_SINCE
                 continue
@@ -283,9 +276,7 @@ class _Repository:
         return self._path == own or not (self._path in shared or self._first.read("commondir"))
 
     def _head(self) -> str:
-        return git.answer(
-            Path("/"), f"--git-dir={self._path}", "rev-parse", "-q", "--verify", "HEAD"
-        )
+        return git.answer(Path("/"), self._git_dir, "rev-parse", "-q", "--verify", "HEAD")
 
     def _old_head(self) -> str:
         head = self._first.ref("HEAD")
@@ -298,7 +289,7 @@ class _Repository:
         return self._first.ref(name)
 
     def _git(self, *arguments: str, index: str = "", input: bytes = b"") -> bytes:
-        return git.run(Path("/"), f"--git-dir={self._path}", *arguments, index=index, input=input)
+        return git.run(Path("/"), self._git_dir, *arguments, index=index, input=input)
 
     def _read(self, name: str) -> bytes:
         return self._content(self._store.look(f"{self._path}/{name}"))

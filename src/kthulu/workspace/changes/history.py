@@ -40,10 +40,8 @@ def changed_files(
         with suppress(OSError, KthuluError), closing(SnapshotStore(project, settings)) as store:
             for turn in map(Journal(store).get, turn_ids):
                 if turn and not turn.undone:
-                    found |= {
-                        c.path: c.after and c.after.id
-                        for c in without_parent_folders(net_changes(turn.changes))
-                    }
+                    for change in without_parent_folders(net_changes(turn.changes)):
+                        found[change.path] = change.after and change.after.id
                     if turn.step and turn.step.is_edit:  # its end is still being recorded
                         found |= dict.fromkeys(turn.step.paths)
     return found

@@ -5,7 +5,7 @@ takes back only what is all but certainly the job's, or costs the user nothing.
 """
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -13,26 +13,20 @@ from kthulu.workspace.changes.command_paths import named_paths, written_paths
 from kthulu.workspace.changes.journal import CallStart, Journal, TurnRecord, Watching
 from kthulu.workspace.changes.objects import Change
 from kthulu.workspace.changes.recorder import ChangeRecorder, catch_up
-from kthulu.workspace.changes.store import SnapshotStore
-from kthulu.workspace.guard import Guard
 from kthulu.workspace.job import Job
+from kthulu.workspace.workspace import Workspace
 
 
 class JobWatcher:
     """Its methods block, and run on the recorder's thread."""
 
-    def __init__(
-        self,
-        store: SnapshotStore,
-        recorder: ChangeRecorder,
-        guard: Guard,
-        running: Callable[[], Sequence[Job]],
-    ) -> None:
+    def __init__(self, recorder: ChangeRecorder, workspace: Workspace) -> None:
         self.idle = False
         """This is true while no turn is running."""
         self.turn: TurnRecord | None = None
         """Changes are recorded in this turn for as long as a job is watched."""
-        self._store, self._recorder, self._guard, self._running = store, recorder, guard, running
+        self._store, self._recorder = recorder.store, recorder
+        self._guard, self._running = workspace.guard, workspace.writing
         self._pending_writes: dict[Job, set[str]] = {}
         """These are the paths that each job plainly writes, and has not been seen to change."""
 
@@ -47,9 +41,8 @@ class JobWatcher:
             return self._seen(self._recorder.after())
         new = [job for job in self._running() if job not in self._pending_writes]
         changes = self._recorder.after()
-        self._pending_writes |= {
-            job: set(written_paths(job.command, self._guard).paths) for job in new
-        }
+        for job in new:
+            self._pending_writes[job] = set(written_paths(job.command, self._guard).paths)
         self._seen(changes)
         if new and self.turn:
             return changes + self.record()
@@ -65,16 +58,11 @@ class JobWatcher:
             return []
         turn = Journal(self._store).get(self.turn.id) if self.turn.is_stale() else self.turn
         assert turn is not None  # nothing is pruned while a store is open
-        alive = {job: paths for job, paths in self._pending_writes.items() if job.may_write}
-        over = (
-            paths
-            for job, paths in self._pending_writes.items()
-            if not (job in alive or job in stopped)
-        )
-        written = {path for paths in over for path in paths}
+        pending = self._pending_writes
+        alive = {job: paths for job, paths in pending.items() if job.may_write}
+        written = {path for job in pending.keys() - {*alive, *stopped} for path in pending[job]}
         named = [path for job in alive for path in named_paths(job.command, self._guard)]
-        roots = self._guard.roots
-        step = self._recorder.step([p for p in named if any(map(p.is_relative_to, roots))])
+        step = self._recorder.step(named)
         target, changes = catch_up(self._store, turn, now=step.folders, written=written)
         target = then or target
         if not alive or target.id != turn.id:

@@ -8,19 +8,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from kthulu.protocol.text import one_line
+from kthulu.workspace.changes import journal
 from kthulu.workspace.changes.command_paths import Writes
 from kthulu.workspace.changes.disk import lstat_in_place
 from kthulu.workspace.changes.heartbeat import Heartbeat, killed_runs
-from kthulu.workspace.changes.journal import (
-    CallEnd,
-    CallStart,
-    Doubt,
-    Journal,
-    Noticed,
-    Started,
-    TurnRecord,
-    Watching,
-)
+from kthulu.workspace.changes.journal import CallEnd, CallStart, Doubt, Journal, Noticed, TurnRecord
 from kthulu.workspace.changes.objects import Change, Entry
 from kthulu.workspace.changes.scan import OnProgress, ScanDepth, TooManyFilesError
 from kthulu.workspace.changes.store import Snapshot, SnapshotStore
@@ -48,7 +41,7 @@ class ChangeRecorder:
         """This is the turn whose call has not ended."""
         self.edited_ns = 0
         """The open edit finished writing at this time. A later change may be the user's."""
-        self._store, self._journal, self._on_progress = store, Journal(store), on_progress
+        self.store, self._own_roots, self._on_progress = store, roots, on_progress
         # Commands may write to the git folder of a worktree, or of a project that is a subfolder.
         shared = (Path(git) for git in store.git_folders[-1:])
         outside = (git for git in shared if not any(map(git.is_relative_to, roots)))
@@ -64,13 +57,12 @@ class ChangeRecorder:
 
     def start(self, session: str, seq: int, prompt: str) -> TurnRecord:
         """Takes a new turn's checkpoint. Call `before` next."""
-        recover(self._store)
-        self._store.live_files.clear()
-        is_first = self._heartbeat is None
-        self._fresh = self._full_scan(
-            ScanDepth.EVERYTHING if is_first else ScanDepth.SOURCE_AND_IGNORED
-        )
-        return self._journal.start(Started(session, seq, prompt, time.time(), self._fresh))
+        recover(self.store)
+        self.store.live_files.clear()
+        depth = ScanDepth.SOURCE_AND_IGNORED if self._heartbeat else ScanDepth.EVERYTHING
+        self._fresh = self._full_scan(depth)
+        started = journal.Started(session, seq, one_line(prompt, 200), time.time(), self._fresh)
+        return Journal(self.store).start(started)
 
     def before(
         self,
@@ -96,23 +88,24 @@ class ChangeRecorder:
 
     def step(self, paths: Sequence[Path], *, is_edit: bool = False) -> CallStart:
         """Saves the present state of all that a call may change."""
-        self._heartbeat = self._heartbeat or Heartbeat(self._store.path / "pulses")
+        self._heartbeat = self._heartbeat or Heartbeat(self.store.path / "pulses")
         began, fresh, self._fresh = time.time(), self._fresh, None
-        names = [name for path in paths for name in _with_missing_parents(str(path))]
+        inside = (path for path in paths if any(map(path.is_relative_to, self._own_roots)))
+        names = [name for path in inside for name in _with_missing_parents(str(path))]
         folders: Snapshot = {}
         if not is_edit:
             folders = self._take(self._roots) if fresh is None else dict(fresh)
             for folder in folders if fresh is None else ():  # no call was running
-                self._store.live_files |= self._store.reports[folder].rewritten
+                self.store.live_files |= self.store.reports[folder].rewritten
             whole = tuple(os.path.join(folder, "") for folder in folders)
             loose = (n for n in names if not os.path.join(n, "").startswith(whole))
             folders |= self._take([n for n in loose if os.path.isdir(n) or not os.path.lexists(n)])
-        named = {name: self._store.look(name, any_size=is_edit) for name in names}
+        named = {name: self.store.look(name, any_size=is_edit) for name in names}
         return CallStart(self._heartbeat.path.name, began, folders, named, is_edit)
 
     def after(self) -> list[Change]:
         """Records and returns what the open call changed. After a failure, call it again."""
-        turn, store = self.open, self._store
+        turn, store = self.open, self.store
         if turn is None or (step := turn.step) is None:
             return []
         late, self._ended_ns = self._ended_ns, self._ended_ns or time.time_ns()
@@ -128,10 +121,10 @@ class ChangeRecorder:
     def record_missed(self) -> list[Change]:
         """Records the writes that the quick scans around the turn's commands could not see."""
         turn, self._scanned = self._scanned, None
-        if turn is None or self.open or not self._store.may_have_missed():
+        if turn is None or self.open or not self.store.may_have_missed():
             return []
         before = self._take(self._roots)
-        changes = self._store.changes(before, self._take(self._roots, ScanDepth.EVERYTHING))
+        changes = self.store.changes(before, self._take(self._roots, ScanDepth.EVERYTHING))
         if changes:
             turn.add(Noticed(changes, time.time(), [c.path for c in changes], "unwatched"))
         return changes
@@ -150,7 +143,7 @@ class ChangeRecorder:
 
     def _take(self, folders: Sequence[str], depth: ScanDepth = ScanDepth.SOURCE) -> Snapshot:
         snapshot: Snapshot = {}
-        take = partial(self._store.take, on_progress=self._on_progress, depth=depth)
+        take = partial(self.store.take, on_progress=self._on_progress, depth=depth)
         for folder in folders:
             try:
                 if folder not in self.too_large:
@@ -158,7 +151,7 @@ class ChangeRecorder:
             except TooManyFilesError as error:
                 self.too_large[folder] = str(error)
             if folder in self.too_large:
-                gits = [git for git in self._store.git_folders[-1:] if git.startswith(f"{folder}/")]
+                gits = [git for git in self.store.git_folders[-1:] if git.startswith(f"{folder}/")]
                 snapshot |= take(gits) if gits else {}
         return snapshot
 
@@ -172,7 +165,7 @@ def recover(store: SnapshotStore) -> None:
                 turn.add(_attributed(store, turn, turn.step, changes, death))
             if turn.watching and turn.watching.step and turn.watching.step.pulse == heartbeat.name:
                 catch_up(store, turn, until_ns=death)
-                turn.add(Watching(None))
+                turn.add(journal.Watching(None))
         heartbeat.unlink(missing_ok=True)
 
 
@@ -188,23 +181,23 @@ def catch_up(
 
     Any process may, at any time. `written` are the paths that a job is known to have changed.
     """
-    watching, journal = turn.watching, Journal(store)
+    watching = turn.watching
     if watching is None or (step := watching.step) is None:
         return turn, []
-    turns = (turn, *journal.turns(written_after=step.time - 2, but=turn))
-    writes = sorted(
-        (w for t in turns for w in t.writes if w.time > step.time), key=lambda w: w.time
-    )
+    turns = (turn, *Journal(store).turns(written_after=step.time - 2, but=turn))
+    writes = [write for each in turns for write in each.writes if write.time > step.time]
+    writes.sort(key=lambda write: write.time)
     known = {change.path: change.after for write in writes for change in write.changes}
     found = _since(store, step, ScanDepth.SOURCE_AND_IGNORED, now)
-    found = _without_later_files(store, found, until_ns)
+    found = _without_later(store, found, until_ns)
     found = [c for c in found if c.is_saved or c.path not in known]
     found = [c._replace(before=known.get(c.path, c.before)) for c in found]
     changes = [change for change in found if change.before != change.after]
     # Bringing a file back loses nothing, whoever deleted it.
     unsure = [c.path for c in changes if c.path not in written and (c.after or watching.idle)]
     if turn.undone and len(unsure) < len(changes):
-        turn = journal.start(replace(turn.started, time=time.time(), checkpoint=step.folders))
+        started = replace(turn.started, time=time.time(), checkpoint=step.folders)
+        turn = Journal(store).start(started)
     if changes:
         turn.add(Noticed(changes, time.time(), unsure))
     return turn, changes
@@ -237,7 +230,7 @@ def _attributed(
     store: SnapshotStore, turn: TurnRecord, step: CallStart, changes: list[Change], ended_ns: int
 ) -> CallEnd:
     """Builds the record of a step's end. `ended_ns` is 0 unless it ended earlier, as by a kill."""
-    changes = _without_later_files(store, changes, ended_ns)
+    changes = _without_later(store, changes, ended_ns)
     doubts: dict[str, Doubt] = {}
     if step.exact:
         doubts |= dict.fromkeys(_outside(step.writes, changes), "other")
@@ -267,9 +260,7 @@ def _outside(written: Collection[str], changes: list[Change]) -> list[str]:
     return [str(path) for path in paths if tops.isdisjoint((path, *path.parents))]
 
 
-def _without_later_files(
-    store: SnapshotStore, changes: list[Change], ended_ns: int
-) -> list[Change]:
+def _without_later(store: SnapshotStore, changes: list[Change], ended_ns: int) -> list[Change]:
     latest = ended_ns + _KILL_GRACE_NS
     return [c for c in changes if not ended_ns or c.before or _changed_ns(store, c) < latest]
 

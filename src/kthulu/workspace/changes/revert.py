@@ -2,9 +2,10 @@
 
 import errno
 import os
+import re
 import stat
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,8 @@ from kthulu.workspace.files import write_bytes
 CHANGED_SINCE = "it was changed afterwards"
 DAMAGED = "its saved copy is damaged"
 NOT_SAVED = "checkpoints hold no copy of it"
+IN_USE = "it is in use by"
+_DATABASE_PART = re.compile(r"-(wal|shm|journal)$")
 
 
 @dataclass
@@ -55,6 +58,19 @@ def plan(
         if wanted != now:
             reversal.changes.append(Change(path, now, wanted, all(c.in_place for c in each)))
     return reversal
+
+
+def skip_open_files(reversal: Reversal) -> None:
+    """Moves the files that a program is writing to `left`, since its later writes would be lost.
+
+    An SQLite database and its journals stay or go together.
+    """
+    files = [change for change in reversal.changes if not change.is_folder]
+    groups = {change.path: _DATABASE_PART.sub("", change.path) for change in files}
+    why = {_DATABASE_PART.sub("", path): reason for path, reason in reversal.left.items()}
+    why |= _writers({groups[c.path] for c in files if c.before or groups[c.path] != c.path})
+    reversal.left |= {path: why[group] for path, group in groups.items() if group in why}
+    reversal.changes = [c for c in reversal.changes if c.path not in reversal.left]
 
 
 def skip_saved_since(reversal: Reversal) -> None:
@@ -146,6 +162,19 @@ def _merge(objects: Objects, base: str, ours: str, theirs: str, is_edit: bool) -
     if data is None:
         raise _LeftError(CHANGED_SINCE)
     return objects.put(data)
+
+
+def _writers(paths: Collection[str]) -> dict[str, str]:
+    import psutil
+
+    found = {}
+    for process in psutil.process_iter() if paths else ():
+        with suppress(psutil.Error, OSError):
+            for file in process.open_files():
+                # Only Linux says how a file was opened.
+                if file.path in paths and getattr(file, "mode", "w") != "r":
+                    found[file.path] = f"{IN_USE} {process.name()} (process {process.pid})"
+    return found
 
 
 def _is_listed(path: str) -> bool:

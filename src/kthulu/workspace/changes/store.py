@@ -1,6 +1,6 @@
 """Takes, compares and reverts one project's snapshots. It knows nothing of sessions or turns.
 
-Every method blocks, and one thread at a time may use a store. ProcessSet share its folder freely.
+Every method blocks, and one thread at a time may use a store. Processes share its folder freely.
 """
 
 import os
@@ -23,7 +23,7 @@ from kthulu.config.project import repo_root
 from kthulu.config.settings import CheckpointSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.runtime import locks
-from kthulu.workspace.changes import disk, open_files, revert, text_diff
+from kthulu.workspace.changes import disk, revert, text_diff
 from kthulu.workspace.changes.location import follow_move, identity, location
 from kthulu.workspace.changes.objects import Change, DamagedError, Entry, Objects
 from kthulu.workspace.changes.revert import Reversal
@@ -60,6 +60,8 @@ class SnapshotStore:
         """This holds the report of each folder's latest scan."""
         self.live_files: dict[bytes, int] = {}
         """Quick scans skip these large files, which another program keeps writing to."""
+        self._refs = self.path / "refs" / "checkpoints"
+        self._cache_key = [_CACHE_FORMAT, settings.largest_file_mib, settings.most_new_mib]
         self._any_size: set[bytes] = set()
         self._taken: set[bytes] = set()
         self._looked: dict[tuple[int, int], Entry] = {}
@@ -114,11 +116,8 @@ class SnapshotStore:
             for path in report.skipped:
                 statuses = listing.statuses if (listing := disk.list_folder(path)) else ()
                 stamps = zip(statuses, array("q", known[path].stamps), strict=False)
-                if any(
-                    hash(disk.STAMP_FIELDS(s)) != old
-                    for s, old in stamps
-                    if stat.S_ISREG(s.st_mode)
-                ):
+                changed = (now for now, old in stamps if hash(disk.STAMP_FIELDS(now)) != old)
+                if any(stat.S_ISREG(status.st_mode) for status in changed):
                     return True
         return bool(self.live_files)
 
@@ -146,12 +145,10 @@ class SnapshotStore:
 
     def plan(self, changes: Sequence[Change], *, force: bool = False) -> Reversal:
         """Plans to revert changes, given oldest first. `force` gives up later edits to them."""
-        latest = {change.path: change.after or change.before for change in changes}
-        linked = {path for path, entry in latest.items() if entry and self.objects.link(entry.id)}
+        latest = {c.path: entry.id for c in changes if (entry := c.after or c.before)}
+        linked = {path for path, id in latest.items() if self.objects.link(id)}
         copied = {change.path for change in changes if change.in_place}
-        copied |= {
-            path for path, entry in latest.items() if entry and self.objects.is_large(entry.id)
-        }
+        copied |= {path for path, id in latest.items() if self.objects.is_large(id)}
 
         def look(path: str) -> Entry | None:
             return self.look(path, any_size=path in copied, linked=path in linked)
@@ -160,7 +157,7 @@ class SnapshotStore:
 
     def apply(self, reversal: Reversal) -> Reversal:
         """Carries out a plan. Files that are open for writing, or were just saved, are left."""
-        open_files.skip_open_files(reversal)
+        revert.skip_open_files(reversal)
         revert.skip_saved_since(reversal)
         revert.apply(self.objects, reversal)
         reversal.left = reversal.partial | reversal.left
@@ -168,9 +165,8 @@ class SnapshotStore:
 
     def diff(self, changes: Iterable[Change]) -> str:
         """Returns the changes as a unified diff in git's form."""
-        return "".join(
-            text_diff.diff(self.objects, c, self.show(c.path).lstrip("/")) for c in changes
-        )
+        diffs = (text_diff.diff(self.objects, c, self.show(c.path).lstrip("/")) for c in changes)
+        return "".join(diffs)
 
     def show(self, path: str) -> str:
         return text_diff.printable_name(path.removeprefix(os.path.join(self.project, "")))
@@ -198,10 +194,8 @@ class SnapshotStore:
         for ref in self._refs.glob("[!.]*"):
             with suppress(DamagedError):
                 commit = ref.read_text("ascii", "replace").strip()
-                roots += (
-                    Entry(0, commit),
-                    Entry(stat.S_IFDIR, self.objects.get(commit)[5:45].decode()),
-                )
+                tree = self.objects.get(commit)[5:45].decode()  # it starts with "tree ID"
+                roots += (Entry(0, commit), Entry(stat.S_IFDIR, tree))
         self._save_cache()
         for known in self._cached().values():
             roots += (Entry(stat.S_IFDIR, seen.tree) for seen in known.values())
@@ -215,10 +209,6 @@ class SnapshotStore:
     @cached_property
     def _known(self) -> dict[bytes, dict[bytes, CachedFolder]]:
         return self._cached()
-
-    @property
-    def _refs(self) -> Path:
-        return self.path / "refs" / "checkpoints"
 
     def _create(self) -> None:
         config = self.path / "config"
@@ -241,15 +231,12 @@ class SnapshotStore:
         with suppress(OSError):
             write_private(self.path / "identity", "\n".join(identity(self.project)).encode())
 
-    def _cache_key(self) -> list[int]:
-        return [_CACHE_FORMAT, self.settings.largest_file_mib, self.settings.most_new_mib]
-
     def _cached(self) -> dict[bytes, dict[bytes, CachedFolder]]:
         with suppress(OSError, msgspec.DecodeError, DamagedError):
             key, known = msgspec.msgpack.decode((self.path / "seen").read_bytes(), type=_Cache)
             for top in (seen[folder] for folder, seen in known.items() if folder in seen):
                 self.objects.tree(top.tree)  # someone may have cleared the objects out
-            if key == self._cache_key():
+            if key == self._cache_key:
                 return known
         return {}
 
@@ -258,6 +245,4 @@ class SnapshotStore:
             wanted = self._taken | set(map(os.fsencode, (str(self.project), *self.git_folders)))
             known = {folder: seen for folder, seen in self._known.items() if folder in wanted}
             with suppress(OSError):
-                write_private(
-                    self.path / "seen", msgspec.msgpack.encode((self._cache_key(), known))
-                )
+                write_private(self.path / "seen", msgspec.msgpack.encode((self._cache_key, known)))

@@ -9,8 +9,6 @@ from kthulu.workspace.spans import changed
 
 MAX_TEXT_BYTES = 4 << 20
 
-_Hunk = tuple[int, int, list[bytes]]
-
 
 def is_text(data: bytes) -> bool:
     return len(data) <= MAX_TEXT_BYTES and b"\0" not in data
@@ -20,9 +18,9 @@ def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
     """Returns `base` with both sides' changes, or None if they changed the same lines."""
     if not all(map(is_text, (base, ours, theirs))):
         return None
-    lines = _lines(base)
-    hunks = _hunks(lines, _lines(ours))
-    hunks += [hunk for hunk in _hunks(lines, _lines(theirs)) if hunk not in hunks]
+    lines = BytesIO(base).readlines()
+    hunks = _hunks(lines, ours)
+    hunks += [hunk for hunk in _hunks(lines, theirs) if hunk not in hunks]
     result: list[bytes] = []
     last = (-1, 0)
     for start, end, new in sorted(hunks):
@@ -55,9 +53,8 @@ def diff(objects: Objects, change: Change, name: str) -> str:
         text += f"{'new' if new else 'deleted'} file mode {only.mode:o}\n"
     names = (f"a/{name}" if old else "/dev/null", f"b/{name}" if new else "/dev/null")
     binary = f"{text}Binary files {names[0]} and {names[1]} differ\n"
-    if any(
-        e and (objects.is_large(e.id, MAX_TEXT_BYTES) or not objects.has(e.id)) for e in (old, new)
-    ):
+    ids = [entry.id for entry in (old, new) if entry]
+    if any(objects.is_large(id, MAX_TEXT_BYTES) or not objects.has(id) for id in ids):
         return binary
     before, after = (objects.get(entry.id) if entry else b"" for entry in (old, new))
     if not (is_text(before) and is_text(after)):
@@ -65,9 +62,6 @@ def diff(objects: Objects, change: Change, name: str) -> str:
     return text + unified(*names, *(d.decode("utf-8", "backslashreplace") for d in (before, after)))
 
 
-def _lines(data: bytes) -> list[bytes]:
-    return BytesIO(data).readlines()
-
-
-def _hunks(old: list[bytes], new: list[bytes]) -> list[_Hunk]:
+def _hunks(old: list[bytes], data: bytes) -> list[tuple[int, int, list[bytes]]]:
+    new = BytesIO(data).readlines()
     return [(a.start, a.stop, new[b.start : b.stop]) for a, b in changed(old, new, exact=True)]

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,9 +13,8 @@ from kthulu.runtime import locks
 from kthulu.workspace.changes import revert
 from kthulu.workspace.changes.journal import Doubt, Journal, Redone, TurnRecord, Undoing, Undone
 from kthulu.workspace.changes.objects import Change, DamagedError, Entry, net_changes
-from kthulu.workspace.changes.open_files import IN_USE
 from kthulu.workspace.changes.recorder import catch_up, recover
-from kthulu.workspace.changes.revert import CHANGED_SINCE, Reversal
+from kthulu.workspace.changes.revert import CHANGED_SINCE, IN_USE, Reversal
 from kthulu.workspace.changes.store import SnapshotStore
 from kthulu.workspace.changes.text_diff import MAX_TEXT_BYTES
 
@@ -23,6 +22,7 @@ OnUndo = Callable[[str, int, bool], None]
 """An undo or redo calls this with the session, the prompt's `seq` and whether it is undone."""
 
 MAX_SHOWN = 40
+MAX_LISTED = 20
 _DOUBTS: dict[Doubt, str] = {
     "job": "a background job or you changed it",
     "check": "a check or you changed it",
@@ -52,14 +52,7 @@ class Undo:
                 catch_up(self._store, turn)
             turns = journal.turns()
         own = (turn for turn in turns if self._session in (None, turn.started.session))
-        return [
-            turn
-            for turn in own
-            if turn.step
-            or turn.undone
-            or net_changes(turn.all_changes)
-            or self.destroyed(turn.all_vcs_changes)
-        ]
+        return [turn for turn in own if turn.step or turn.undone or self._has_changes(turn)]
 
     def destroyed(self, changes: list[Change]) -> list[str]:
         """Returns the paths in version control folders that an undo would bring back."""
@@ -67,9 +60,8 @@ class Undo:
 
         if (key := tuple(changes)) not in self._destroyed:
             plans = git_data.plans(self._store, changes)
-            self._destroyed[key] = [
-                p for r in plans for p in (*(c.path for c in r.changes), *r.left)
-            ]
+            paths = ([*(change.path for change in plan.changes), *plan.left] for plan in plans)
+            self._destroyed[key] = [path for each in paths for path in each]
         return self._destroyed[key]
 
     def undo(self, *, force: bool = False) -> str:
@@ -116,14 +108,8 @@ class Undo:
         rows = []
         for turn in self.turns():
             when = time.strftime("%Y-%m-%d %H:%M", time.localtime(turn.started.time))
-            state = (
-                "running"
-                if turn.step
-                else "undone"
-                if turn.undone
-                else file_count(turn.all_changes)
-            )
-            state = "git only" if state == file_count([]) else state
+            files = file_count(turn.all_changes) if net_changes(turn.all_changes) else "git only"
+            state = "running" if turn.step else "undone" if turn.undone else files
             rows.append(f"{turn.id}  {when}  {state:>10}  {one_line(turn.started.prompt, 50)}")
         return "\n".join(rows[::-1]) or f"The agent has changed nothing in {self._where}."
 
@@ -133,12 +119,15 @@ class Undo:
         link = self._store.objects.link
         linked = {c.path for c in changes if any(e and link(e.id) for e in (c.before, c.after))}
         diff = self._store.diff(change for change in changes if change.path not in linked)
-        names = ", ".join(fold_names(sorted(map(self._store.show, linked)), MAX_SHOWN))
+        names = list_names(self._store, sorted(linked))
         return f"{diff}Packages and large files, not compared: {names}\n" if names else diff
 
     @property
     def _where(self) -> str:
         return "this session" if self._session else str(self._store.project)
+
+    def _has_changes(self, turn: TurnRecord) -> bool:
+        return bool(net_changes(turn.all_changes) or self.destroyed(turn.all_vcs_changes))
 
     def _is_watched(self, turn: TurnRecord) -> bool:
         """Returns whether a running session has a job alive and no call in progress."""
@@ -181,11 +170,9 @@ class Undo:
         self._destroyed.clear()
         report = self._report("Undid", turn, reversal)
         if doubtful:
-            names = ", ".join(fold_names([self._store.show(path) for path in doubtful], MAX_SHOWN))
-            report += (
-                f"\nChanged while a command ran, so possibly by you: {names}. "
-                "Redo brings those versions back."
-            )
+            names = ", ".join(_folded([self._store.show(path) for path in doubtful], MAX_SHOWN))
+            report += f"\nChanged while a command ran, so possibly by you: {names}. "
+            report += "Redo brings those versions back."
         if folder := self._export_replaced(turn):
             report += f"\nVersions that may be yours and that a command replaced are in {folder}."
         if reversal.changes and committed:
@@ -242,13 +229,10 @@ class Undo:
 
     def _report(self, verb: str, turn: TurnRecord, reversal: Reversal) -> str:
         show = self._store.show
-        done = []
+        done, shown = [], without_parent_folders(reversal.changes)
         for word, present in (("restored", True), ("removed ", False)):
-            changes = (
-                c for c in without_parent_folders(reversal.changes) if bool(c.after) == present
-            )
-            names = [show(change.path) + "/" * change.is_folder for change in changes]
-            done += _truncated([f"  {word} {name}" for name in fold_names(names, MAX_SHOWN)])
+            names = [show(c.path) + "/" * c.is_folder for c in shown if bool(c.after) == present]
+            done += _truncated([f"  {word} {name}" for name in _folded(names, MAX_SHOWN)])
         left = [f"  left     {show(path)}: {why}" for path, why in reversal.left.items()]
         rows = done + _truncated(left) or ["  The files were already so."]
         return "\n".join([f'{verb} "{one_line(turn.started.prompt, 60)}"', *rows])
@@ -279,7 +263,13 @@ def without_parent_folders(changes: Sequence[Change]) -> list[Change]:
     return [change for change in changes if not (change.is_folder and change.path in parents)]
 
 
-def fold_names(names: Sequence[str], most: int) -> list[str]:
+def list_names(store: SnapshotStore, paths: Iterable[str]) -> str:
+    names = _folded([store.show(path) for path in dict.fromkeys(paths)], MAX_LISTED)
+    more = f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else ""
+    return ", ".join(names[:MAX_LISTED]) + more
+
+
+def _folded(names: Sequence[str], most: int) -> list[str]:
     """Replaces the fullest folders' names by a count, so that build output hides no source."""
     groups: dict[str, list[str]] = {}
     for name in names:

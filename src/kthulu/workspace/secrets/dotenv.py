@@ -13,13 +13,8 @@ from contextlib import suppress
 from functools import lru_cache
 
 from kthulu.workspace.generated import SKIPPED_FOLDERS
-from kthulu.workspace.secrets.variables import (
-    URL_PASSWORD,
-    is_harmless,
-    is_secret,
-    may_be_password,
-    random_words,
-)
+from kthulu.workspace.secrets import variables
+from kthulu.workspace.secrets.variables import URL_PASSWORD, is_harmless, is_secret, random_words
 
 MAX_FOLDERS = 20_000
 MAX_FILE_BYTES = 1 << 20
@@ -76,7 +71,7 @@ def secrets_in(file_name: str, text: str) -> Iterator[tuple[str, str]]:
             continue
         literal = re.sub(r"://[^/\s]*:@", "://", literal)  # its password was a reference
         if is_env and not is_prose:
-            counts = not is_harmless(name, literal) or may_be_password(name, literal)
+            counts = not is_harmless(name, literal) or variables.may_be_password(name, literal)
         else:
             counts = is_secret(name, literal)
         if counts:

@@ -33,16 +33,8 @@ from kthulu.workspace.secrets.values import SecretValues
 from kthulu.workspace.text import Text, is_binary
 
 T = TypeVar("T")
-_NEVER_MASKED = (
-    ev.Token,
-    ev.Thinking,
-    ev.Setup,
-    ev.SessionStart,
-    ev.InWorktree,
-    Image,
-    Usage,
-    ToolDefinition,
-)
+_STREAMED = (ev.Token, ev.Thinking)
+_NEVER_MASKED = (*_STREAMED, ev.Setup, ev.SessionStart, ev.InWorktree, Image, Usage, ToolDefinition)
 _UNMASKED_FIELDS = {
     *("id", "call_id", "name", "topic", "kind", "role", "outcome", "level", "by", "seen"),
     *("v", "seq", "time", "seconds"),
@@ -232,10 +224,8 @@ class Masker:
     def _note_assignments(self, text: str) -> None:
         """Learns random values after names such as `API_KEY=`, as git shows a deleted `.env`."""
         for found in islice(re.finditer(_ASSIGNED, text), MAX_ASSIGNMENTS):
-            before, value = (
-                text[max(found.start() - 100, 0) : found.start()],
-                found[1].rstrip(",;)]}"),
-            )
+            before = text[max(found.start() - 100, 0) : found.start()]
+            value = found[1].rstrip(",;)]}")
             name = before[len(before.rstrip("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")) :]
             if (name, value) in self._values or re.search(r"[$(\[{<]", value):
                 continue

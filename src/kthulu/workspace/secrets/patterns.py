@@ -127,9 +127,8 @@ def _shaped(text: str) -> Iterator[SecretMatch]:
         for match in re.finditer(shape, text):
             start, end = match.span("it" if "it" in match.re.groupindex else 0)
             sample = text[start:end][:200]
-            if kind == "a private key" or not (
-                is_made_up(sample) or (loose and not _random(sample))
-            ):
+            is_false_alarm = is_made_up(sample) or (loose and not _random(sample))
+            if kind == "a private key" or not is_false_alarm:
                 yield SecretMatch(kind, start, end)
 
 
@@ -158,11 +157,8 @@ def _secret_of(match: re.Match[str]) -> str:
     if is_rare(value, 6 if is_password else MIN_SECRET_LENGTH):
         return value
     if in_env:
-        return (
-            value
-            if is_password or (len(value) >= MIN_SECRET_LENGTH and not value.isdigit())
-            else ""
-        )
+        is_long = len(value) >= MIN_SECRET_LENGTH and not value.isdigit()
+        return value if is_password or is_long else ""
     if match["quote"]:
         is_label = re.search(r"(?i)\s|^(?:\w*[_-])?password$", value)
         return value if (is_password or "secret" in name.lower()) and not is_label else ""

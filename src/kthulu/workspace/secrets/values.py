@@ -12,13 +12,8 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from kthulu.workspace.secrets.variables import (
-    URL_PASSWORD,
-    WORD,
-    is_harmless,
-    is_secret_name,
-    random_words,
-)
+from kthulu.workspace.secrets import variables
+from kthulu.workspace.secrets.variables import URL_PASSWORD, WORD, random_words
 
 MASK = r"\[secret:[\w.#:-]{1,250}\]"
 MIN_PART_LENGTH = 8
@@ -64,17 +59,16 @@ class SecretValues:
         return text in self._masks
 
     def everywhere(self) -> set[str]:
-        return {
-            needle.text for needle in self._needles if not needle.before and self._applies(needle)
-        }
+        return {each.text for each in self._needles if not each.before and self._applies(each)}
 
     def add(self, name: str, value: str, *, is_public: bool = False) -> None:
         """Learns a value. `is_public` says that the same word is in use as a name."""
         self._known.add((name, value))
         before = rf"{re.escape(name)}[\"']?\]?[ \t]*[:?]?[=:][ \t]*[\"'`]{{0,3}}"
-        is_secret = is_secret_name(name)
+        is_secret = variables.is_secret_name(name)
         if url := re.search(URL_PASSWORD, value):
-            if is_harmless("URL", value.replace(url[0], "://")):  # the rest is of use to the model
+            # The rest of a harmless address is of use to the model.
+            if variables.is_harmless("URL", value.replace(url[0], "://")):
                 value, before = url["it"], re.escape(value[url.start() : url.start("it")])
                 is_secret, is_public = True, value in url.string.replace(f":{value}@", "")
             else:
@@ -186,12 +180,8 @@ def _forms(value: str) -> list[str]:
 
     plain = re.sub(r"\\([\\\"'$])", r"\1", value)
     escaped = plain.replace("\\", "\\\\")
-    forms = [
-        plain,
-        escaped.replace('"', '\\"'),
-        escaped.replace("'", "\\'"),
-        plain.replace("$$", "$"),
-    ]
+    quoted = (escaped.replace(mark, f"\\{mark}") for mark in "\"'")
+    forms = [plain, *quoted, plain.replace("$$", "$")]
     data = plain.encode("utf-8", "replace")
     forms += [quote(data, safe=""), quote_plus(data), unquote(plain), plain.partition("#")[0]]
     for skipped in range(3):
