@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from itertools import groupby
+from operator import attrgetter
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
-from kthulu.store.metrics import COUNTS, MetricColumns
+from kthulu.store.metrics import COUNTS, Cell
 from kthulu.store.records import EVERYTHING, Failure, Filter, ToolUse
 
 if TYPE_CHECKING:
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 MAX_GROUPS = 200
 """A report lists at most this many models, and this many projects."""
-Rows = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -83,79 +82,48 @@ async def analyze(store: "SqlStore", where: Filter = EVERYTHING) -> Report:
     return Report(*groups, tools, failures)
 
 
-def aggregate(cells: MetricColumns) -> Groups:
-    if not cells.day:
-        return _figures("", 0, [0.0] * len(COUNTS), None, None, None), [], [], []
-    table = _Table(cells)
-    [total] = table.by([""] * len(cells.day))
-    by_model, by_project = (
-        sorted(table.by(keys), key=lambda group: -group.sessions)[:MAX_GROUPS]
-        for keys in (cells.model, cells.project)
-    )
-    return total, table.by(cells.day), by_model, by_project
+def aggregate(cells: Sequence[Cell]) -> Groups:
+    by_day = [_figures(*group) for group in _grouped(cells, "day")]
+    return _figures("", cells), by_day, _busiest(cells, "model"), _busiest(cells, "project")
 
 
-class _Table:
-    """Holds the metrics as arrays, so that each group is summed as one sorted range."""
-
-    def __init__(self, cells: MetricColumns) -> None:
-        self._sessions = _factorize(cells.session)[1]
-        self._counts = np.frombuffer(b"".join(cells.counts), "<f8").reshape(-1, len(COUNTS))
-        self._times = [_Times(each) for each in (cells.first_token, cells.reply, cells.turn)]
-
-    def by(self, keys: Sequence[str]) -> list[Figures]:
-        """Returns the figures of each distinct key, sorted by key."""
-        names, groups = _factorize(keys)
-        order = np.lexsort((self._sessions, groups))
-        begins = np.diff(groups[order], prepend=-1) != 0
-        starts = np.flatnonzero(begins)
-        another_session = begins | (np.diff(self._sessions[order], prepend=-1) != 0)
-        sessions = np.add.reduceat(another_session, starts).tolist()
-        counts = np.add.reduceat(self._counts[order], starts).tolist()
-        latencies = [each.latencies(order, starts) for each in self._times]
-        return list(map(_figures, names, sessions, counts, *latencies))
+def _grouped(cells: Sequence[Cell], field: str) -> list[tuple[str, list[Cell]]]:
+    key = attrgetter(field)
+    return [(name, list(group)) for name, group in groupby(sorted(cells, key=key), key)]
 
 
-class _Times:
-    def __init__(self, packed: Sequence[bytes]) -> None:
-        self._packed = np.fromiter(packed, object)
-        self._sizes = np.fromiter(map(len, packed), np.intp) // 4
-
-    def latencies(self, order: Rows, starts: Rows) -> list[Latency | None]:
-        times = np.frombuffer(bytearray().join(self._packed[order].tolist()), "<f4")
-        sizes = np.add.reduceat(self._sizes[order], starts)
-        ends = np.cumsum(sizes)
-        for start, end in pairwise([0, *ends.tolist()]):
-            times[start:end].sort()
-        ranks = (ends - sizes)[:, None] + (sizes[:, None] * (50, 90, 95, 99) - 1) // 100
-        found = iter(times[ranks[sizes > 0]].astype(float).round(3).tolist())
-        return [Latency(*next(found)) if size else None for size in sizes.tolist()]
+def _busiest(cells: Sequence[Cell], field: str) -> list[Figures]:
+    groups = sorted(_grouped(cells, field), key=lambda group: -_sessions(group[1]))
+    return [_figures(*group) for group in groups[:MAX_GROUPS]]
 
 
-def _factorize(keys: Sequence[Any]) -> tuple[list[Any], Rows]:
-    """Returns the distinct keys in order, and the index of each key among them."""
-    names = sorted(set(keys))
-    places = {name: place for place, name in enumerate(names)}
-    return names, np.fromiter(map(places.__getitem__, keys), np.intp)
+def _sessions(cells: Sequence[Cell]) -> int:
+    return len({cell.session for cell in cells})
 
 
-def _figures(key: str, sessions: int, sums: list[float], *latencies: Latency | None) -> Figures:
-    counts = dict(zip(COUNTS, sums, strict=True))
+def _latency(packed: list[bytes]) -> Latency | None:
+    times = np.sort(np.frombuffer(b"".join(packed), "<f4"))
+    ranks = [(times.size * percent - 1) // 100 for percent in (50, 90, 95, 99)]
+    return Latency(*times[ranks].astype(float).round(3).tolist()) if times.size else None
+
+
+def _figures(key: str, cells: Sequence[Cell]) -> Figures:
+    table = np.frombuffer(b"".join([cell.counts for cell in cells]), "<f8").reshape(-1, len(COUNTS))
+    counts = dict(zip(COUNTS, table.sum(axis=0).tolist(), strict=True))
     speed = _rate(counts.pop("timed_tokens"), counts.pop("write_seconds"))
     whole = {name: int(count) for name, count in counts.items()}
-    first_token, reply, turn = latencies
     return Figures(
         key=key,
-        sessions=sessions,
+        sessions=_sessions(cells),
         turns=whole["done"] + whole["failed"] + whole["stopped"] + whole["interrupted"],
         **whole,
         cache_hit_rate=_rate(whole["cached_tokens"], whole["prompt_tokens"]),
         failure_rate=_rate(whole["failed_calls"], whole["calls"]),
         repair_rate=min(_rate(whole["repaired_calls"], whole["calls"]), 1.0),
         tokens_per_second=round(speed, 1),
-        first_token=first_token,
-        reply=reply,
-        turn=turn,
+        first_token=_latency([cell.first_token for cell in cells]),
+        reply=_latency([cell.reply for cell in cells]),
+        turn=_latency([cell.turn for cell in cells]),
     )
 
 

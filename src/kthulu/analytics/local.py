@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kthulu.analytics.analyzer import Report, aggregate
 from kthulu.config.home import home
 from kthulu.store import metrics, session_files, wire
-from kthulu.store.metrics import Bucket, LogMetrics, MetricColumns
+from kthulu.store.metrics import Bucket, LogMetrics
 from kthulu.store.records import EVERYTHING, MAX_FAILURES, MAX_TOOLS, Failure, Filter, ToolUse
 
 
@@ -30,8 +30,7 @@ def read_rows() -> Iterator[Row]:
 
 def analyze_rows(rows: Sequence[Row], where: Filter = EVERYTHING) -> Report:
     rows = [row for row in rows if _matches(row, where)]
-    cells = [(id, b.day, b.model, project, *b.packed()) for id, project, b in rows]
-    groups = aggregate(MetricColumns(*zip(*cells, strict=True)))
+    groups = aggregate([row.bucket.cell(row.session, row.project) for row in rows])
     return Report(*groups, _tools(rows), _failures(rows))
 
 

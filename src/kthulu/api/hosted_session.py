@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kthulu.api.bus import Bus, Update
 from kthulu.api.claims import SessionClaims
+from kthulu.api.middleware import FAULT
 from kthulu.api.options import ServeOptions
 from kthulu.api.schemas import Live
 from kthulu.app.session import open_session
@@ -135,13 +136,11 @@ class HostedSession:
             while self._prompts:
                 prompt, self._prompt_logged = self._prompts.popleft(), False
                 result = await self._session.submit(prompt)
-                if (
-                    result.outcome == "failed" and not self._prompt_logged
-                ):  # no shell's history has it
-                    self._emit_quietly(ev.Notice(f"This was not sent: {prompt}", "warning"))
+                if result.outcome == "failed" and not self._prompt_logged:  # no history has it
+                    self._session.warn(f"This was not sent: {prompt}")
         except Exception:
             log.exception("A fault in session %s", self.id)
-            self._emit_quietly(ev.Error("Kthulu failed. The output of `kthulu serve` says where."))
+            self._session.notify(ev.Error(FAULT))
             self.close()
         finally:
             self._task = None
@@ -176,14 +175,9 @@ class HostedSession:
 
     def _decline(self, question: ev.ApprovalRequest) -> None:
         """Declines without remembering the answer, so that a terminal will still ask."""
-        text = f"Declined, since only a terminal may allow it: {question.question}"
-        self._emit_quietly(ev.Notice(text, "warning"))
+        self._session.warn(f"Declined, since only a terminal may allow it: {question.question}")
         with suppress(UsageError):
             self._session.answer(question.id, False, by="nobody")
-
-    def _emit_quietly(self, event: ev.Event) -> None:
-        with suppress(KthuluError):  # it is written once the disk has room
-            self._session.emit(event)
 
     def _changed(self) -> None:
         if self._timer:

@@ -31,6 +31,7 @@ SECURITY_HEADERS = {
     "referrer-policy": "no-referrer",
     "x-content-type-options": "nosniff",
 }
+FAULT = "Kthulu failed. The output of `kthulu serve` says where."
 _NO_TOKEN = (
     "The token is missing or wrong. Open the link that `kthulu serve` prints, or send its token "
     "as Authorization: Bearer."
@@ -116,7 +117,7 @@ def as_refusal(error: Exception) -> HttpError:
         case HTTPException():
             text = f"{error.detail}. /api/openapi.json describes the routes."
             return HttpError(error.status_code, text)
-    return HttpError(500, "Kthulu failed. The output of `kthulu serve` says where.")
+    return HttpError(500, FAULT)
 
 
 def _error_response(error: HttpError) -> Response:

@@ -43,12 +43,12 @@ class RedisClient:
         self._to_send, self._tried = asyncio.Event(), asyncio.Event()
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator["RedisClient"]:
+    async def running(self) -> AsyncIterator[None]:
         self._bus.broadcast = self._queue
         tasks = [asyncio.create_task(each) for each in (self._listen(), self._send())]
         try:
             await self._tried.wait()
-            yield self
+            yield
         finally:
             while tasks := [each for each in tasks if each.cancel()]:  # redis may swallow one
                 await asyncio.wait(tasks, timeout=0.1)

@@ -60,10 +60,8 @@ async def serve(
 ) -> None:
     async with _worker(options, settings) as server:
         configuration = msgspec.json.encode((options, settings)) + b"\n"
-        others = [
-            asyncio.create_task(_supervise_worker(listener, configuration))
-            for _ in range(workers - 1)
-        ]
+        supervisors = (_supervise_worker(listener, configuration) for _ in range(workers - 1))
+        others = list(map(asyncio.create_task, supervisors))
         on_ready()
         try:
             await server.serve([listener])

@@ -33,9 +33,7 @@ class ApiService:
         self.model_state: tuple[float, asyncio.Task[bool]] | None = None
         """This holds the time and the result of the last probe of the model server."""
         self._scanning = asyncio.Lock()
-        self._next_scan: asyncio.Task[None] | None = None
-        self._thorough = False
-        self._scans: set[asyncio.Task[None]] = set()
+        self._scan_began = 0.0
 
     def changed(self, ids: Sequence[str]) -> None:
         for id in ids:
@@ -53,44 +51,23 @@ class ApiService:
 
     async def index_all(self, *, thorough: bool = False) -> None:
         """Indexes every log as it is now. Calls that come during one scan share the next."""
-        self._thorough |= thorough
-        if self._next_scan is None:
-            self._next_scan = asyncio.create_task(self._scan())
-            self._scans.add(self._next_scan)
-            self._next_scan.add_done_callback(self._scanned)
-        await asyncio.shield(self._next_scan)
+        asked = time.monotonic()
+        async with self._scanning:
+            if thorough or self._scan_began <= asked:
+                self._scan_began = time.monotonic()
+                self.changed(await self.archive.sync(thorough=thorough))
 
-    @asynccontextmanager
-    async def indexing(self) -> AsyncIterator[None]:
-        """Scans in the background, for remote workers and for what quick scans skip."""
-
-        async def repeat() -> None:
-            while True:
-                started = time.monotonic()
+    async def keep_indexing(self) -> None:
+        """Scans until cancelled, for remote workers and for what quick scans skip."""
+        while True:
+            started = time.monotonic()
+            try:
                 with suppress(KthuluError):
                     await self.index_all(thorough=True)
-                # A scan that took long was cut short: thousands of new logs take several.
-                await asyncio.sleep(
-                    0.1 if time.monotonic() > started + SCAN_SECONDS else SCAN_INTERVAL_SECONDS
-                )
-
-        repeating = asyncio.create_task(repeat())
-        try:
-            yield
-        finally:
-            for task in (repeating, *self._scans):
-                task.cancel()
-            await asyncio.wait([repeating, *self._scans])
-
-    async def _scan(self) -> None:
-        async with self._scanning:
-            thorough, self._thorough, self._next_scan = self._thorough, False, None
-            self.changed(await self.archive.sync(thorough=thorough))
-
-    def _scanned(self, scan: "asyncio.Task[None]") -> None:
-        self._scans.remove(scan)
-        if not scan.cancelled() and not isinstance(scan.exception(), KthuluError | None):
-            log.error("A fault in indexing the logs", exc_info=scan.exception())
+            except Exception:
+                log.exception("A fault in indexing the logs")
+            is_cut_short = time.monotonic() > started + SCAN_SECONDS  # as by thousands of new logs
+            await asyncio.sleep(0.1 if is_cut_short else SCAN_INTERVAL_SECONDS)
 
 
 @asynccontextmanager
@@ -100,10 +77,9 @@ async def open_service(options: ServeOptions, settings: Settings) -> AsyncIterat
         if url := os.environ.get("KTHULU_REDIS_URL", "").strip():
             from kthulu.api.redis_client import RedisClient
 
-            service.redis_client = await stack.enter_async_context(
-                RedisClient(url, service.bus).running()
-            )
-        await stack.enter_async_context(service.indexing())
+            service.redis_client = RedisClient(url, service.bus)
+            await stack.enter_async_context(service.redis_client.running())
+        stack.callback(asyncio.create_task(service.keep_indexing()).cancel)
         await stack.enter_async_context(service.sessions.running())
         yield service
 

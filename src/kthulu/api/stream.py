@@ -9,6 +9,7 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -71,23 +72,15 @@ class Stream(Response):
 
     async def _poll(self, subscription: Subscription) -> None:
         service, id = self._service, self._id
-        live = service.sessions.hosted_state(
-            id
-        )  # first, so that all that led to it is sent before it
+        live = service.sessions.hosted_state(id)  # first, so that what led to it is sent before it
         await service.index(id)
         live = live or service.sessions.live(await service.archive.session(id))
-        while not subscription.closed and (
-            lines := await service.archive.lines(
-                id, agent=self._agent, after=self._sent, limit=BATCH
-            )
-        ):
+        read = partial(service.archive.lines, id, agent=self._agent, limit=BATCH)
+        while not subscription.closed and (lines := await read(after=self._sent)):
             frames = []
             for line in lines:
-                frames += [
-                    self._transient(subscription),
-                    b"id: %d\n" % line.seq,
-                    _frame(as_json(line)),
-                ]
+                frames.append(self._transient(subscription))
+                frames.append(b"id: %d\n" % line.seq + _frame(as_json(line)))
                 self._sent = line.seq
             await self._write(b"".join(frames))
         await self._write(self._transient(subscription))

@@ -42,9 +42,8 @@ def set_undone(session: str, prompt: int, undone: bool) -> None:
     with suppress(OSError, KthuluError):  # the files are back all the same
         if log.exists():
             others = set(_undone(log)) - {prompt}
-            sidecar.write(
-                sidecar.path_for(log, "undone"), sorted(others | {prompt} if undone else others)
-            )
+            prompts = others | {prompt} if undone else others
+            sidecar.write(sidecar.path_for(log, "undone"), sorted(prompts))
             outbox.enqueue_update(log)
 
 

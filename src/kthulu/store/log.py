@@ -55,16 +55,17 @@ class Log:
             event = msgspec.json.decode(line, type=type(event))
         self._lines += 1
         self._unwritten += line + b"\n"
-        self._wanted = self._wanted or isinstance(
-            event, UserMessage | ChildStarted | BackgroundAgent
-        )
+        self._wanted |= isinstance(event, UserMessage | ChildStarted | BackgroundAgent)
         return event
 
     def flush(self) -> None:
         if self._descriptor is None and self._wanted:
             self._open()
-        if self._descriptor is not None:
-            self._write(self._descriptor)
+        try:
+            while self._unwritten and self._descriptor is not None:
+                self._unwritten = self._unwritten[os.write(self._descriptor, self._unwritten) :]
+        except OSError as error:
+            raise self._unwritable(error) from None
 
     def close(self) -> None:
         with suppress(KthuluError):  # the disk may have room again
@@ -103,13 +104,6 @@ class Log:
                 f"Session {self.path.stem} is open in another kthulu. Quit that one first."
             )
         self._descriptor = descriptor
-
-    def _write(self, descriptor: int) -> None:
-        try:
-            while self._unwritten:
-                self._unwritten = self._unwritten[os.write(descriptor, self._unwritten) :]
-        except OSError as error:
-            raise self._unwritable(error) from None
 
     def _unwritable(self, error: OSError) -> KthuluError:
         return KthuluError(

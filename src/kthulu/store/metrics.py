@@ -27,7 +27,6 @@ COUNTS = (
     *("prompt_tokens", "completion_tokens", "cached_tokens", "timed_tokens", "write_seconds"),
     *("calls", "failed_calls", "repaired_calls"),
 )
-"""A bucket packs these counts as little-endian doubles, and its times as little-endian floats."""
 TOOL_COUNTS = ("calls", "failures", "refused", "repaired", "seconds")
 MAX_MESSAGE_CHARS, MAX_SEARCH_CHARS, MAX_QUERY_WORDS = 20_000, 500_000, 50
 """These limit what search sees of a message, of a session's distinct words, and of a query."""
@@ -37,6 +36,20 @@ _VARYING = re.compile(
     r"""(?<!\w)(?:"[^"]*"|'[^']*'|`[^`]*`)|[\w.~-]*(?:/[\w.@~-]+)+/?|\b[\w-]+\.[a-z]\w{0,4}\b"""
     r"|\b\d(?:[\w.,]*\w)?"
 )
+
+
+class Cell(NamedTuple):
+    """Holds a bucket as the database stores it and a report sums it."""
+
+    session: int | str
+    day: str
+    model: str
+    project: str
+    counts: bytes
+    """These are the `COUNTS` as little-endian doubles. The times are little-endian floats."""
+    first_token: bytes
+    reply: bytes
+    turn: bytes
 
 
 class Bucket(Struct, array_like=True):
@@ -52,14 +65,10 @@ class Bucket(Struct, array_like=True):
     failures: dict[str, dict[str, int]] = {}
     """Failures are counted by source, then by message."""
 
-    def packed(self) -> tuple[bytes, bytes, bytes, bytes]:
+    def cell(self, session: int | str, project: str) -> Cell:
         counts = struct.pack(f"<{len(COUNTS)}d", *(self.counts[name] for name in COUNTS))
-        return (
-            counts,
-            _pack_floats(self.first_token),
-            _pack_floats(self.reply),
-            _pack_floats(self.turn),
-        )
+        times = (struct.pack(f"<{len(t)}f", *t) for t in (self.first_token, self.reply, self.turn))
+        return Cell(session, self.day, self.model, project, counts, *times)
 
     def tool(self, name: str) -> dict[str, float]:
         return self.tools.setdefault(sanitize(name, 80), dict.fromkeys(TOOL_COUNTS, 0.0))
@@ -68,19 +77,6 @@ class Bucket(Struct, array_like=True):
         messages = self.failures.setdefault(sanitize(source, 80), {})
         kind = one_line(_VARYING.sub("…", sanitize(message, 400)), 120)
         messages[kind] = messages.get(kind, 0) + 1
-
-
-class MetricColumns(NamedTuple):
-    """Holds many buckets as one sequence for each field, packed by `Bucket.packed`."""
-
-    session: Sequence[int | str] = ()
-    day: Sequence[str] = ()
-    model: Sequence[str] = ()
-    project: Sequence[str] = ()
-    counts: Sequence[bytes] = ()
-    first_token: Sequence[bytes] = ()
-    reply: Sequence[bytes] = ()
-    turn: Sequence[bytes] = ()
 
 
 class LogMetrics(Struct):
@@ -183,10 +179,8 @@ class LogMetrics(Struct):
                 self.model = sanitize(event.profile.name, 200)
             case ev.SessionStart() if not self.project:
                 self.project = sanitize(event.cwd, 4096)
-                self.parent, self.call_id = (
-                    sanitize(event.parent, 100),
-                    sanitize(event.call_id, 100),
-                )
+                self.parent = sanitize(event.parent, 100)
+                self.call_id = sanitize(event.call_id, 100)
 
     @property
     def _has_stepped(self) -> bool:
@@ -208,11 +202,8 @@ class LogMetrics(Struct):
 
     def _request(self, usage: Usage) -> None:
         bucket, (prompt, written, cached) = self._bucket, self._add_tokens(usage)
-        wait, write, counts = (
-            _valid_seconds(usage.wait_seconds),
-            _valid_seconds(usage.write_seconds),
-            bucket.counts,
-        )
+        wait, write = _valid_seconds(usage.wait_seconds), _valid_seconds(usage.write_seconds)
+        counts = bucket.counts
         counts["requests"] += 1
         counts["prompt_tokens"] += prompt
         counts["completion_tokens"] += written
@@ -302,7 +293,3 @@ def _valid_count(count: int) -> int:
 
 def _valid_seconds(seconds: float) -> float:
     return round(seconds, 4) if 0 < seconds < 1e9 else 0.0
-
-
-def _pack_floats(values: list[float]) -> bytes:
-    return struct.pack(f"<{len(values)}f", *values)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,13 +22,16 @@ def erase(logs: Sequence[Path]) -> None:
     folders = {event.cwd for event in events if isinstance(event, ev.SessionStart)}
     said = {event.text.strip() for event in events if isinstance(event, ev.UserMessage)}
 
-    def in_history(line: bytes) -> bytes:
-        entry = json.loads(line)
-        # Older entries name no session.
-        is_same = entry["cwd"] in folders and entry["text"].strip() in said
-        return b" " * len(line) if is_same or entry.get("session") in ids else line
-
-    _overwrite(home() / "history.jsonl", in_history)
+    with suppress(FileNotFoundError), (home() / "history.jsonl").open("r+b") as file:
+        for line in file:
+            with suppress(ValueError, LookupError, TypeError, AttributeError):  # a torn line
+                entry = json.loads(line)
+                # Older entries name no session.
+                is_same = entry["cwd"] in folders and entry["text"].strip() in said
+                if is_same or entry.get("session") in ids:
+                    # In place and at the same length, since another process may be appending.
+                    blank = b" " * len(line.rstrip(b"\n"))
+                    os.pwrite(file.fileno(), blank, file.tell() - len(line))
     journal.erase_prompts(ids)
     # An engine's saved cache holds a conversation's tokens, and does not say whose.
     for note in home().glob("engines/saved/*.json"):
@@ -36,15 +39,3 @@ def erase(logs: Sequence[Path]) -> None:
             if not json.loads(note.read_bytes()).get("rendered"):  # not just the fixed prefix
                 note.with_suffix(".cache").unlink(missing_ok=True)
                 note.unlink()
-
-
-def _overwrite(path: Path, change: Callable[[bytes], bytes]) -> None:
-    """Rewrites lines in place at the same length, since another process may be appending."""
-    with suppress(FileNotFoundError), path.open("r+b") as file:
-        offset = 0
-        for line in file:
-            old = line.rstrip(b"\n")
-            with suppress(ValueError, LookupError, TypeError, AttributeError):  # a torn line
-                if (new := change(old)) != old:
-                    os.pwrite(file.fileno(), new, offset)
-            offset += len(line)

@@ -123,9 +123,7 @@ def score_turns(
 
 
 def _efficiency(evidence: Evidence) -> int:
-    failing = max(evidence.failed_calls - 1, 0) / max(
-        evidence.calls, 1
-    )  # the first failure is free
+    failing = max(evidence.failed_calls - 1, 0) / max(evidence.calls, 1)  # the first is free
     steps = evidence.steps / evidence.turns
     return 5 - _penalty(steps, STEP_LIMITS) - _penalty(failing, FAILED_CALL_LIMITS)
 

@@ -22,8 +22,6 @@ BATCH_BYTES, BATCH_LINES = 1 << 20, 5000
 def machine_id() -> str:
     """Returns a random id for this KTHULU_HOME, since host names repeat and change."""
     path = private_folder(home()) / "machine.json"
-    if (name := sidecar.read(path, str)) and wire.is_valid_id(name):
-        return name
     with locks.exclusive(path.with_suffix(".lock")):  # of two that start together, the first wins
         if not ((name := sidecar.read(path, str)) and wire.is_valid_id(name)):
             sidecar.write(path, name := os.urandom(8).hex())
@@ -57,11 +55,8 @@ def head_digest(log: Path) -> str:
 def fingerprint(log: Path) -> str:
     """Returns a value that changes whenever one of the session's files does."""
     signatures = []
-    for path in (
-        *log_paths(log).values(),
-        sidecar.path_for(log, "rating"),
-        sidecar.path_for(log, "undone"),
-    ):
+    marks = [sidecar.path_for(log, name) for name in ("rating", "undone")]
+    for path in (*log_paths(log).values(), *marks):
         with suppress(FileNotFoundError, NotADirectoryError):
             status = path.stat()
             signatures.append((path.name, status.st_ino, status.st_size, status.st_mtime_ns))

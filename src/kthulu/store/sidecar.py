@@ -1,6 +1,5 @@
 """Reads and writes the small JSON files beside a log, which any process may replace."""
 
-import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -13,7 +12,6 @@ from kthulu.protocol.errors import KthuluError
 
 FORMAT = 1
 T = TypeVar("T")
-_write_lock = threading.Lock()  # a process's threads share the name of the partial file
 
 
 class _File(msgspec.Struct, Generic[T]):
@@ -32,8 +30,7 @@ def read(path: Path, kind: type[T]) -> T | None:
 
 
 def write(path: Path, value: object) -> None:
-    with _write_lock:
-        write_private(path, encoded(_File(FORMAT, value)) + b"\n")
+    write_private(path, encoded(_File(FORMAT, value)) + b"\n")
 
 
 def path_for(log: Path, name: str) -> Path:

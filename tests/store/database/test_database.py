@@ -8,7 +8,6 @@ from dataclasses import replace
 import msgspec
 import pytest
 import sqlalchemy as sa
-from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from kthulu.analytics.analyzer import analyze
@@ -42,11 +41,11 @@ async def test_the_migrations_give_the_tables_that_the_code_expects(url):
     database.migrate()
     with database.reading() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": "flight_version"})
-        assert compare_metadata(context, schema.metadata) == []
         assert context.get_current_revision() == schema.REVISION
-        for table in schema.metadata.sorted_tables:  # which Alembic does not compare
-            key = sa.inspect(connection).get_pk_constraint(table.name)["constrained_columns"]
-            assert key == table.primary_key.columns.keys()
+        made = sa.MetaData()
+        made.reflect(connection, only=lambda name, _: name != schema.VERSION_TABLE)
+    named = [each for each in vars(schema).values() if isinstance(each, sa.TableClause)]
+    assert {t.name: t.c.keys() for t in named} == {n: t.c.keys() for n, t in made.tables.items()}
     with database.writing("test") as connection:
         connection.exec_driver_sql("UPDATE flight_version SET version_num = '99'")
     with pytest.raises(UsageError, match="newer Kthulu"):

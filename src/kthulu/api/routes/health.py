@@ -94,10 +94,7 @@ async def get_devices() -> Response:
 async def _model(service: ApiService) -> bool | None:
     if not service.settings.base_url:
         return None
-    if (
-        service.model_state is None
-        or time.monotonic() > service.model_state[0] + MODEL_CHECK_SECONDS
-    ):
+    if not service.model_state or time.monotonic() > service.model_state[0] + MODEL_CHECK_SECONDS:
         asking = asyncio.create_task(_succeeds(configured_server(service)))
         service.model_state = time.monotonic(), asking
     return await asyncio.shield(service.model_state[1])

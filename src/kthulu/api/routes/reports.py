@@ -1,13 +1,12 @@
 """Serves the analytics, the evaluation runs and the training overview."""
 
 from dataclasses import dataclass
-from datetime import date
 
 from fastapi import APIRouter, Response
 
 from kthulu.analytics.analyzer import Report, analyze
 from kthulu.api.responses import JSON, json, returns
-from kthulu.api.routes.sessions import Text
+from kthulu.api.routes.sessions import Where
 from kthulu.api.service import CurrentService
 from kthulu.evaluation import report, results, statistics
 from kthulu.evaluation.results import EvalRun
@@ -15,7 +14,6 @@ from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.version import VERSION
 from kthulu.runtime.http_errors import HttpError
-from kthulu.store.records import Filter
 from kthulu.training.overview import Overview, overview
 
 router = APIRouter(prefix="/api", tags=["figures"])
@@ -49,15 +47,8 @@ class Evaluations:
 
 
 @router.get("/analytics", **returns(Report))
-async def get_analytics(
-    service: CurrentService,
-    since: date | None = None,
-    until: date | None = None,
-    model: Text = "",
-    project: Text = "",
-) -> Response:
+async def get_analytics(service: CurrentService, where: Where) -> Response:
     """Days are in UTC, and both ends of the range are included."""
-    where = Filter(since, until, model, project)
 
     async def afresh() -> bytes:
         return encoded(await analyze(service.archive, where))

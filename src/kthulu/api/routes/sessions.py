@@ -5,7 +5,7 @@ from datetime import date
 from typing import Annotated
 
 import msgspec
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 
 from kthulu.api.claims import Action, AnswerApproval, CancelTurn, CloseSession, SendPrompt
 from kthulu.api.responses import EVENTS, content, json, returns
@@ -27,7 +27,6 @@ from kthulu.protocol.events import Approval
 from kthulu.runtime.http_errors import HttpError
 from kthulu.store import records, wire
 from kthulu.store.push import deliver
-from kthulu.store.wire import as_json
 
 router = APIRouter(prefix="/api", tags=["sessions"])
 MAX_POSITION = 1 << 53
@@ -36,31 +35,29 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 Text = Annotated[str, Query(max_length=4096)]
 
 
+async def _filter(
+    since: date | None = None, until: date | None = None, model: Text = "", project: Text = ""
+) -> records.Filter:
+    return records.Filter(since, until, model, project)
+
+
+Where = Annotated[records.Filter, Depends(_filter)]
+
+
 @router.get("/sessions", **returns(SessionPage))
 async def list_sessions(
     service: CurrentService,
+    where: Where,
     q: Text = "",
     status: records.Status | None = None,
     rated: bool | None = None,
-    model: Text = "",
-    project: Text = "",
-    since: date | None = None,
-    until: date | None = None,
     limit: Limit = 50,
     offset: Position = 0,
 ) -> Response:
     """Lists the latest first. Each word of `q` must be in the id, a prompt or an answer."""
     await service.index_all()
     query = records.Query(
-        since,
-        until,
-        model,
-        project,
-        words=q,
-        status=status,
-        rated=rated,
-        limit=limit,
-        offset=offset,
+        **vars(where), words=q, status=status, rated=rated, limit=limit, offset=offset
     )
     page, live = await service.archive.sessions(query), service.sessions.live
     rows = [SessionRow(**vars(each), state=live(each).state) for each in page.sessions]
@@ -82,15 +79,11 @@ async def get_session(
     after: Position = 0,
     limit: Annotated[int, Query(ge=0, le=1000)] = 200,
 ) -> Response:
-    hosted_state = (
-        service.sessions.hosted_state(id) if is_local(id) else None
-    )  # never newer than the events
+    live = service.sessions.hosted_state(id) if is_local(id) else None  # not newer than the events
     await service.index(id)
     detail = await service.archive.session(id)
-    live, timeline = (
-        hosted_state or service.sessions.live(detail),
-        await _page(service, id, "", after, limit),
-    )
+    live = live or service.sessions.live(detail)
+    timeline = await _page(service, id, "", after, limit)
     return json(SessionDetail(**vars(detail), live=live, timeline=timeline))
 
 
@@ -143,9 +136,7 @@ async def send_message(service: CurrentService, id: str, body: NewMessage) -> Re
 async def answer_question(
     service: CurrentService, id: str, question: str, body: NewApproval
 ) -> None:
-    await _dispatch(
-        service, id, AnswerApproval(Approval(question, body.allowed, body.always, body.reason))
-    )
+    await _dispatch(service, id, AnswerApproval(Approval(question, **body.model_dump())))
 
 
 @router.post("/sessions/{id}/cancel", status_code=204)
@@ -190,4 +181,4 @@ async def _page(service: ApiService, id: str, agent: str, after: int, limit: int
     lines = await read(id, agent=agent, after=after, limit=limit) if limit else []
     last = lines[-1].seq if lines else after
     more = bool(await read(id, agent=agent, after=last, limit=1))
-    return EventPage([msgspec.Raw(as_json(each)) for each in lines], last, more)
+    return EventPage([msgspec.Raw(wire.as_json(each)) for each in lines], last, more)

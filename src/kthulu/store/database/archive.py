@@ -4,20 +4,20 @@ import logging
 import threading
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
+from functools import cached_property
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from kthulu.protocol.errors import KthuluError
-from kthulu.store import annotations, session_files, wire
+from kthulu.store import session_files, wire
 from kthulu.store.database import writes
 from kthulu.store.database.connection import Database
-from kthulu.store.database.queries import SqlStore
+from kthulu.store.database.queries import SqlStore, threaded
 from kthulu.store.database.scanner import LogScanner
 from kthulu.store.database.schema import sessions
 from kthulu.store.errors import ConflictError, DatabaseUnavailableError, UnknownSessionError
-from kthulu.store.records import Rating
 from kthulu.store.sessions import database_url, log_path
 
 SCAN_SECONDS = 2
@@ -37,67 +37,39 @@ async def open_archive(url: str | None = None) -> AsyncIterator["SessionArchive"
 class SessionArchive(SqlStore):
     def __init__(self, database: Database, machine: str) -> None:
         super().__init__(database, machine)
-        self._folder = log_path("any").parent
         self._suffix = session_files.alias("")
         self._scan_lock = threading.Lock()
-        self._stamps: dict[str, str] = {}
-        """The database has indexed each local session at this fingerprint."""
-        self._scanner, self._loaded = LogScanner(self._folder), False
+        self._scanner = LogScanner(log_path("any").parent)
 
-    async def sync(self, id: str | None = None, *, thorough: bool = True) -> list[str]:
+    @cached_property
+    def _stamps(self) -> dict[str, str]:
+        """The database has indexed each local session at this fingerprint."""
+        own = sa.select(sessions.c.id, sessions.c.stamp).where(sessions.c.machine == self._machine)
+        return {id.removesuffix(self._suffix): stamp for id, stamp in self._rows(own)}
+
+    @threaded
+    def sync(self, id: str | None = None, *, thorough: bool = True) -> list[str]:
         """Indexes one session or all, and returns the ids of those that had changed on disk.
 
         Unless it is `thorough`, it may miss a change to an old log among thousands.
         """
         if id is None:
-            return await self._database.run(lambda: self._scan(thorough))
-        if not wire.is_valid_id(id):
-            return []
-        return await self._database.run(lambda: self._index(id.removesuffix(self._suffix)))
-
-    def _rate(self, id: str, rating: Rating, *, stamp: bool = True) -> Rating:
-        if (log := self._own_log(id)) is None:
-            return super()._rate(id, rating)
-        return super()._rate(id, annotations.rate(log, rating), stamp=False)
-
-    def _delete(self, id: str) -> None:
-        if (log := self._own_log(id)) is None:
-            super()._delete(id)
-            return
-        session_files.erase(log)
-        with suppress(UnknownSessionError):  # a scan has missed the log already
-            super()._delete(id)
-
-    def _log(self, id: str) -> Path:
-        return self._folder / f"{id}.jsonl"
+            return self._scan(thorough)
+        return self._index(id.removesuffix(self._suffix)) if wire.is_valid_id(id) else []
 
     def _own_log(self, id: str) -> Path | None:
         if not wire.is_valid_id(id):
             raise UnknownSessionError(id)
-        log = self._log(id.removesuffix(self._suffix))
+        log = log_path(id.removesuffix(self._suffix))
         self._index(log.stem)
-        with self._database.reading() as connection:
-            row = writes.get(connection, id)
-        return (
-            log
-            if row.machine == self._machine and row.head == session_files.head_digest(log)
-            else None
-        )
+        row = self._get(id)
+        is_own = row.machine == self._machine and row.head == session_files.head_digest(log)
+        return log if is_own else None
 
     def _scan(self, thorough: bool) -> list[str]:
         with self._scan_lock:
-            if not self._loaded:
-                own = sa.select(*sessions.c["id", "stamp"]).where(
-                    sessions.c.machine == self._machine
-                )
-                with self._database.reading() as connection:
-                    rows = connection.execute(own).all()
-                self._stamps |= {row.id.removesuffix(self._suffix): row.stamp for row in rows}
-                self._loaded = True
             changed, deadline = list[str](), time.monotonic() + SCAN_SECONDS
-            for id, is_modified in self._scanner.pending(
-                self._stamps.copy().keys(), thorough=thorough
-            ):
+            for id, is_modified in self._scanner.pending(set(self._stamps), thorough=thorough):
                 if changed and time.monotonic() > deadline:
                     break
                 try:
@@ -110,7 +82,7 @@ class SessionArchive(SqlStore):
             return changed
 
     def _index(self, id: str) -> list[str]:
-        log = self._log(id)
+        log = log_path(id)
         if not log.is_file():
             names = [name for name in self._names(id) if self._drop(name, unless=log)]
             self._stamps.pop(id, None)
@@ -138,8 +110,7 @@ class SessionArchive(SqlStore):
     def _names(self, id: str) -> list[str]:
         """Returns a local session's id in the database, which may be an alias, if it is there."""
         own = (sessions.c.id.in_([id, id + self._suffix]), sessions.c.machine == self._machine)
-        with self._database.reading() as connection:
-            return list(connection.scalars(sa.select(sessions.c.id).where(*own)))
+        return [row.id for row in self._rows(sa.select(sessions.c.id).where(*own))]
 
     def _drop(self, name: str, unless: Path | None = None) -> bool:
         """Removes a session without a tombstone, so that a restored log shows again."""

@@ -93,11 +93,6 @@ class Database:
             yield connection
             connection.commit()
 
-    def columns(self, connection: Connection, statement: sa.Executable) -> list[tuple[Any, ...]]:
-        """Fetches columns straight from the driver, as SQLAlchemy's rows are twice as slow."""
-        with connection.execute(statement) as result:
-            return list(zip(*result.cursor.fetchall(), strict=True))
-
     def contains(self, text: sa.ColumnElement[str], word: str) -> sa.ColumnElement[bool]:
         if self.kind == "postgresql":
             return sa.func.strpos(text, word) > 0

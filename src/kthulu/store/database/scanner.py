@@ -35,9 +35,7 @@ class LogScanner:
         candidates = ids
         if not thorough and len(ids) > FULL_SCAN_LIMIT:
             candidates = ids.difference(self._seen) | ids.intersection(self._latest)
-        now = {
-            id: signature for id in candidates if (signature := self._signature(id, id in names))
-        }
+        now = {id: found for id in candidates if (found := self._signature(id, id in names))}
         order = sorted(now, key=now.__getitem__, reverse=True)
         self._latest, recent = order[:MAX_RUNNING], time.time_ns() - RECENT_SECONDS * 10**9
         for id in known - ids:

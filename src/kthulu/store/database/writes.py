@@ -10,17 +10,8 @@ import sqlalchemy as sa
 from sqlalchemy import Connection, Row, bindparam
 
 from kthulu.store import annotations, metrics, wire
-from kthulu.store.database.schema import (
-    cells,
-    changes,
-    deleted,
-    events,
-    failures,
-    logs,
-    sessions,
-    tools,
-    words,
-)
+from kthulu.store.database import schema
+from kthulu.store.database.schema import cells, events, failures, logs, sessions, tools, words
 from kthulu.store.errors import UnknownSessionError
 from kthulu.store.metrics import LogMetrics
 from kthulu.store.records import Marks, Rating, Summary
@@ -30,7 +21,7 @@ Record: TypeAlias = "Row[*tuple[Any, ...]]"
 
 # Built once: building a statement costs more than running it.
 _SESSION = sa.select(sessions).where(sessions.c.id == bindparam("of"))
-_TOMBSTONE = sa.select(deleted).where(deleted.c.digest == bindparam("of"))
+_TOMBSTONE = sa.select(schema.deleted).where(schema.deleted.c.digest == bindparam("of"))
 _POSITIONS = sa.select(*logs.c["key", "agent", "lines", "size", "last"]).where(
     logs.c.session == bindparam("of")
 )
@@ -44,8 +35,8 @@ _LINES = (
 _SET_SESSION = sa.update(sessions).where(sessions.c.key == bindparam("of"))
 _SET_LOG = sa.update(logs).where(logs.c.key == bindparam("of"))
 _SET_WORDS = sa.update(words).where(words.c.session == bindparam("of"))
-_SET_TOKEN = sa.update(changes)
-_ADD = {table: sa.insert(table) for table in (events, words, cells, tools, failures, deleted)}
+_SET_TOKEN = sa.update(schema.changes)
+_ADD = {table: sa.insert(table) for table in (events, words, cells, tools, failures)}
 _ADD |= {table: sa.insert(table).returning(table.c.key) for table in (sessions, logs)}
 _CLEAR = {
     t: sa.delete(t).where(t.c.log == bindparam("of")) for t in (cells, tools, failures, events)
@@ -88,7 +79,7 @@ def rate(connection: Connection, id: str, rating: Rating, *, stamp: bool) -> Rat
 
 
 def add_tombstone(connection: Connection, id: str, head: str, row: "Record | None") -> None:
-    connection.execute(_ADD[deleted], {"digest": _tombstone_key(id, head)})
+    connection.execute(sa.insert(schema.deleted), {"digest": _tombstone_key(id, head)})
     if row:
         remove(connection, row)
 
@@ -179,13 +170,12 @@ class _Ingest:
             self._run(_SET_LOG, {"of": log, **values})
             for table in (cells, tools, failures):
                 self._run(_CLEAR[table], {"of": log})
-        rows: dict[sa.Table, list[dict[str, Any]]] = {cells: [], tools: [], failures: []}
+        rows: dict[sa.TableClause, list[dict[str, Any]]] = {cells: [], tools: [], failures: []}
         numbered = enumerate(lines, before.lines + 1)
         rows[events] = [{"log": log, "seq": seq, "data": data} for seq, data in numbered]
         for each in folded.slices.values():
             where = {"log": log, "day": each.day, "model": each.model, "project": project}
-            packed = zip(("counts", "first_token", "reply", "turn"), each.packed(), strict=True)
-            rows[cells].append({**where, "session": session, **dict(packed)})
+            rows[cells].append({"log": log, **each.cell(session, project)._asdict()})
             rows[tools] += ({**where, "name": name, **sums} for name, sums in each.tools.items())
             rows[failures] += (
                 {**where, "id": self._push.session, "source": source, "message": text, "times": n}

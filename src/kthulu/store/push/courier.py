@@ -92,10 +92,9 @@ class Courier:
         if entry is None and path.exists():
             raise KthuluError(f"Cannot read {path}. Upgrade Kthulu, or remove the file.")
         if entry and entry.deleted_head:
+            push = Push(entry.session, entry.deleted_head, session_files.machine_id(), delete=True)
             with suppress(ConflictError):  # what has that id there was never ours
-                self._server.send(
-                    Push(entry.session, entry.deleted_head, session_files.machine_id(), delete=True)
-                )
+                self._server.send(push)
         elif entry and (log := log_path(entry.session)).exists():
             stamp = session_files.fingerprint(log)
             if self._sent.get(entry.session) != stamp:

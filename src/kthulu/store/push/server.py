@@ -41,9 +41,8 @@ class TeamServer(Struct, frozen=True):
         if not (token and token.isascii() and token.isprintable()):
             raise UsageError(f"Set service.push_token (KTHULU_PUSH_TOKEN) to {_TOKEN}.")
         path = parts.path.rstrip("/").removesuffix("/api/push").removesuffix("/api")
-        return cls(
-            f"{parts.scheme}://{parts.netloc.lower()}{quote(path, '/%', errors='replace')}", token
-        )
+        path = quote(path, "/%", errors="replace")
+        return cls(f"{parts.scheme}://{parts.netloc.lower()}{path}", token)
 
     def send(self, push: "Push") -> "Receipt":
         from kthulu.store import wire

@@ -7,6 +7,7 @@ from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary
 revision = "1"
 down_revision = None
 Text = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+"""Text is sorted by code point on every database, which is also the quickest way."""
 
 
 def upgrade() -> None:
@@ -58,6 +59,7 @@ def upgrade() -> None:
         *(Column(name, LargeBinary, nullable=False) for name in ("counts", "first_token", "reply")),
         Column("turn", LargeBinary, nullable=False),
     )
+    # These two are kept in the order that they are summed in, which spares SQLite a sort.
     op.create_table(
         "flight_tools",
         Column("name", Text, primary_key=True),
