@@ -6,14 +6,14 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import sysconfig
 import threading
 import time
-import venv
 from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 from kthulu.config.settings import PermissionSettings, SandboxSettings, Settings
 from kthulu.protocol.errors import ToolError
@@ -59,13 +59,14 @@ def state(folder):
 
 
 def install_editable(project, environment):
-    """With the real pip and setuptools, which write a .pth path for `src/` and else a finder."""
-    venv.create(environment, symlinks=True)
-    command = "-m pip install -q --no-index --no-build-isolation --no-deps --no-compile -e ."
+    """With the real uv and setuptools, which write a .pth path for `src/` and else a finder."""
+    uv = [find_uv_bin(), "--quiet", "--offline", "--no-cache", "--no-config"]
+    subprocess.run([*uv, "venv", "--python", sys.executable, environment], check=True)
+    install = "pip install --no-index --no-build-isolation --no-deps -e . --python"
     subprocess.run(
-        [environment / "bin/python", *command.split()],
+        [*uv, *install.split(), environment],
         cwd=project,
-        env=os.environ | {"PYTHONPATH": sysconfig.get_path("purelib")},
+        env=os.environ | {"PYTHONPATH": str(Path(find_spec("setuptools").origin).parents[1])},
         check=True,
     )
 
