@@ -228,3 +228,8 @@ def test_only_plainly_harmless_variables_are_passed_on():
     header = {"GIT_CONFIG_VALUE_0": f"Authorization: Bearer {KEY}"}
     passed = harmless_variables(harmless | other | header | {"MY_KEY": KEY}, ["MY_*"])
     assert passed == harmless | {"GIT_CONFIG_VALUE_0": "", "MY_KEY": KEY}
+
+
+def test_the_start_of_a_huge_secret_file_is_read(project):
+    masker = masking(project, f"MAPS={KEY}\n" + "# a note\n" * 150_000)
+    assert masker(f"got {KEY}") == "got [secret:maps]"

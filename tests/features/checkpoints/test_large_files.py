@@ -19,6 +19,7 @@ from tests.support.server import call
 from tests.support.trees import put, state
 
 MIB = 1 << 20
+NEW_FILE = {"file_path": "a", "content": "new"}
 
 
 def stored(project):
@@ -226,24 +227,27 @@ async def test_a_large_package_folder_comes_back(opened, turn, project, monkeypa
     assert state(project) == before
 
 
-@pytest.mark.parametrize(("command", "seconds"), [("rm -r data", 60), ("find data -delete", 0)])
+@pytest.mark.parametrize("folder", ["data", "node_modules"])
+@pytest.mark.parametrize("first", [call("Bash", command="touch a"), call("Write", **NEW_FILE)])
+@pytest.mark.parametrize("command", ["rm -r {}", "find . -name 'label?' -delete"])
 async def test_a_save_in_a_folder_that_quick_scans_skip_is_not_lost(
-    opened, turn, project, monkeypatch, command, seconds
+    opened, turn, project, monkeypatch, folder, first, command
 ):
     monkeypatch.setattr(scan, "MAX_LISTED_IGNORED_FILES", 0)
-    monkeypatch.setattr(recorder, "FULL_SCAN_SECONDS", seconds)
-    monkeypatch.setattr(recorder, "FULL_SCAN_COST_FACTOR", 0)
-    put(project, {".gitignore": "data/\n", "data/labels": "old"})
+    monkeypatch.setattr(scan, "MAX_GENERATED_FILES", 0)
+    monkeypatch.setattr(recorder, "FULL_SCAN_SECONDS", 60)
+    put(project, {".gitignore": f"{folder}/\n", f"{folder}/labels": "old"})
     time.sleep(0.05)
 
     def save(_):
-        put(project, {"data/labels": "mine"})
-        return call("Bash", command=command)
+        put(project, {f"{folder}/labels": "mine"})
+        return call("Bash", command=command.format(folder))
 
     async with opened() as session:
-        await turn(session, "touch a", save)
+        await turn(session, first, save)
+        assert not (project / folder / "labels").exists()
         await session.command("/undo")
-    assert (project / "data/labels").read_text() == "mine"
+    assert (project / folder / "labels").read_text() == "mine"
 
 
 async def test_in_the_home_folder_hidden_files_cannot_be_deleted(

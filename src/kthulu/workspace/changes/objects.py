@@ -137,6 +137,15 @@ class Objects:
                 return path if link_id(status) == id else None
         return None
 
+    def relink(self, id: str, *, written_before: float) -> str | None:
+        """Gives a new id to a link whose file was written to after linking and before this time."""
+        for folder in _LINK_FOLDERS:
+            with suppress(OSError):
+                status = os.lstat(path := f"{self._folder}/{folder}/{id}")
+                if link_id(status) != id and status.st_mtime < written_before:
+                    return self.put_link(path, status)
+        return None
+
     def large_links(self) -> list[Path]:
         return list(Path(self._folder, "linked").glob("*"))
 

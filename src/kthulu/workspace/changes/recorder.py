@@ -79,6 +79,10 @@ class ChangeRecorder:
         if is_due and not is_edit and self._fresh is None:
             self._fresh = self._full_scan(ScanDepth.SOURCE_AND_IGNORED)
         step = self.step(paths, is_edit=is_edit)
+        # A command whose reach is unknown could destroy a save that the quick scan did not see.
+        if not (is_edit or writes.exact) and self.store.has_missed(only_ignored=True):
+            self._fresh = self._full_scan(ScanDepth.SOURCE_AND_IGNORED)
+            step = self.step(paths)
         step = replace(step, writes=sorted(writes.paths), exact=writes.exact, is_check=is_check)
         turn.add(step)
         self.open, self.waits, self.edited_ns = turn, [], 0
@@ -121,7 +125,7 @@ class ChangeRecorder:
     def record_missed(self) -> list[Change]:
         """Records the writes that the quick scans around the turn's commands could not see."""
         turn, self._scanned = self._scanned, None
-        if turn is None or self.open or not self.store.may_have_missed():
+        if turn is None or self.open or not (self.store.live_files or self.store.has_missed()):
             return []
         before = self._take(self._roots)
         changes = self.store.changes(before, self._take(self._roots, ScanDepth.EVERYTHING))
@@ -217,13 +221,22 @@ def _since(
     now = now or {}
     if missing := [folder for folder in step.folders if folder not in now]:
         now = now | store.take(missing, any_number=True, depth=depth)
-    found = {change.path: change for change in store.changes(step.folders, now)}
+    found = {c.path: _with_last_save(store, step, c) for c in store.changes(step.folders, now)}
     for path, before in step.paths.items():
         change = Change(path, before, store.look(path, any_size=step.is_edit), step.is_edit)
         # Of a folder, a snapshot knows more: whether what is in it was saved.
         if change.before != change.after and not (change.is_folder and path in found):
             found[path] = change
     return list(found.values())
+
+
+def _with_last_save(store: SnapshotStore, step: CallStart, change: Change) -> Change:
+    """A linked file may have been saved unseen before the call, and its link holds that version."""
+    before, after = change.before, change.after
+    if before and (id := store.objects.relink(before.id, written_before=step.time)):
+        is_still_there = after and after.id == id
+        return change if is_still_there else change._replace(before=Entry(before.mode, id))
+    return change
 
 
 def _attributed(

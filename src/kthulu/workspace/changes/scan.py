@@ -83,6 +83,8 @@ class ScanReport:
 
     skipped: list[bytes] = field(default_factory=list)
     """The folders that were not listed, so that a write to a file in one went unseen."""
+    skipped_ignored: list[bytes] = field(default_factory=list)
+    """Those of them that may hold the user's own files, of which no link is kept."""
     rewritten: dict[bytes, int] = field(default_factory=dict)
     """The size of each file over LARGE_FILE_BYTES that has changed since the last scan."""
     uncopied: list[bytes] = field(default_factory=list)
@@ -159,6 +161,8 @@ class Scan:
             return None
         if mode := self._mode_if_skipped(path, zone, known):
             self.report.skipped.append(path)
+            if zone is _Zone.IGNORED:
+                self.report.skipped_ignored.append(path)
             self._ignored_files += len(known.stamps) // 8 * is_ignored
             if not (known.folders or known.uncopied):
                 self.cache[path] = known

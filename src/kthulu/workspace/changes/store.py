@@ -109,17 +109,17 @@ class SnapshotStore:
                 self._any_size.update(files)
                 self.take([folder], on_progress, depth=ScanDepth.SOURCE)
 
-    def may_have_missed(self) -> bool:
-        """Returns whether a file that the latest scans did not check has changed."""
+    def has_missed(self, *, only_ignored: bool = False) -> bool:
+        """Returns whether a file has changed in a folder that the latest scans did not list."""
         for folder, report in self.reports.items():
             known = self._known[os.fsencode(folder)]
-            for path in report.skipped:
+            for path in report.skipped_ignored if only_ignored else report.skipped:
                 statuses = listing.statuses if (listing := disk.list_folder(path)) else ()
                 stamps = zip(statuses, array("q", known[path].stamps), strict=False)
                 changed = (now for now, old in stamps if hash(disk.STAMP_FIELDS(now)) != old)
                 if any(stat.S_ISREG(status.st_mode) for status in changed):
                     return True
-        return bool(self.live_files)
+        return False
 
     def look(self, path: str, *, any_size: bool = False, linked: bool = False) -> Entry | None:
         """Saves what is at one path, ignored or not. Of a folder it saves only the mode.

@@ -160,8 +160,7 @@ class Masker:
                 status = os.stat(path)
                 stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
                 # A password manager may serve one as a pipe, which reading would empty.
-                is_plain = stat.S_ISREG(status.st_mode) and status.st_size <= dotenv.MAX_FILE_BYTES
-                if is_plain and stamp != known:
+                if stat.S_ISREG(status.st_mode) and stamp != known:
                     self._read(Path(path))
                     self._files[path] = stamp if dotenv.settled(status.st_mtime_ns) else None
 
@@ -174,7 +173,8 @@ class Masker:
                     self._add(name, value)
 
     def _read(self, path: Path) -> None:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(dotenv.MAX_FILE_BYTES)
         text = "" if is_binary(data) else Text(data).content
         found = list(dotenv.secrets_in(path.name, text))
         shown = {value for _, value in re.findall(r"(?m)^(\w+_(?:NAME|USER|DB))=\W?([\w-]+)", text)}
