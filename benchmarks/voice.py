@@ -20,7 +20,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from kthulu.boss import local as boss
-from kthulu.protocol.events import Approval
+from kthulu.protocol.events import Approval, Ask
 from kthulu.voice import launcher, wire
 from kthulu.voice.service import audio, backends, local, models
 from tests.support.machine import CACHE
@@ -97,7 +97,7 @@ def cached(name: str) -> str:
     return str(found[0]) if found else name
 
 
-async def recordings(texts: list[str], ask: local.Ask) -> list[bytes]:
+async def recordings(texts: list[str], ask: Ask) -> list[bytes]:
     await models.obtain([voice := models.PiperVoice(cached(TALKER))], lambda _: None, ask)
     await (piper := backends.Piper(voice, 1.0)).start({})
     try:
@@ -175,7 +175,7 @@ async def main(options: argparse.Namespace) -> bool:
         try:
             return await measure(options)
         finally:
-            await local.stop()
+            await local.SERVICE.stop()
             await boss.stop()
 
 

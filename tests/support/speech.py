@@ -131,13 +131,14 @@ async def speech_service(port=0, recognizer=None, voice=None):
     lock = locks.take(private_folder(local.folder()) / "alive.lock")
     try:
         with listen(LOOPBACK, port) as listening:
-            me = local.new_state(listening, NOBODY, automatic=False)
-            async with server.serving(listening, me.key, engines, local.user_settings()) as routes:
+            me = local.SERVICE.new_state(listening, NOBODY, automatic=False)
+            routes = server.Service(engines, me.key, local.user_settings())
+            async with routes.running(listening):
                 await engines.loaded()
-                local.publish(me)
+                local.SERVICE.publish(me)
                 yield SimpleNamespace(
                     url=me.url,
-                    port=me.port,
+                    port=listening.getsockname()[1],
                     key=me.key,
                     routes=routes,
                     token=local.pairing_token(),
@@ -146,7 +147,7 @@ async def speech_service(port=0, recognizer=None, voice=None):
                     lease=lease,
                 )
     finally:
-        local.withdraw()
+        local.SERVICE.withdraw()
         os.close(lock)
 
 
@@ -223,7 +224,7 @@ def real_settings():
 def real_speech(text, rate=wire.RATE):
     async def speak():
         piper = backends.Piper(voice, 1.0)
-        piper.allow({})
+        await piper.start({})
         try:
             spoken.append(audio.resample(*await piper.speak(text), rate))
         finally:

@@ -94,9 +94,7 @@ def test_over_ssh(terminal, server, service, project):
     server.will(Answer([*first.parts[:-1], gate.wait, *rest.parts]))
     shown = terminal(columns=140, **SSH).sees("Ask for").send("/voice")
     shown.sees(f"={service.token} kthulu voice daemon --allow-session")
-    assert re.search(
-        rf"-L 31770:127.0.0.1:{local.running().port} -p 2222 \S+@192.0.2.7", shown.text
-    )
+    assert re.search(rf"-L 31770:127.0.0.1:{service.port} -p 2222 \S+@192.0.2.7", shown.text)
     with closing(Laptop(service)) as laptop:
         shown.sees("Voice is on, through laptop").press(f"ab{LEFT}{CTRL_T}")
         laptop.gets(wire.Listen)
@@ -193,7 +191,7 @@ def test_speech_reaches_the_model_and_its_answer_the_speaker(
         assert "elephant" not in heard
 
         assert shown.press("\x04").ended() == 0
-        assert started and local.running() is None and not control.is_running()
+        assert started and local.SERVICE.running() is None and not control.is_running()
     finally:
         kthulu("voice", "stop")
         kthulu("boss", "stop")

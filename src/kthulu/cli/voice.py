@@ -3,23 +3,27 @@ import os
 import re
 import sys
 import textwrap
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import click
 
-from kthulu.cli.voice_daemon import COMMANDS
 from kthulu.config import extras
 from kthulu.headless.reporter import Reporter
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import printable, well_formed
 from kthulu.runtime.sockets import LOOPBACK, listen
 from kthulu.voice import wire
+from kthulu.voice.daemon import control, preferences
+from kthulu.voice.daemon.devices import NAMES, Devices, portaudio
 from kthulu.voice.service import local
+from kthulu.voice.service.local import SERVICE
 
 _YES = click.option("-y", "--yes", is_flag=True, help="Download models without asking.")
 
 
-@click.group(commands=list(COMMANDS))
+@click.group()
 def command() -> None:
     """Talk to the agent, also over SSH."""
 
@@ -39,12 +43,12 @@ def serve(host: str, port: int | None, yes: bool) -> None:
 
     async def serving(reporter: Reporter) -> None:
         await models.obtain(choice.all, reporter, reporter.agree)
-        async with local.starting():
-            if (other := local.running()) and not other.automatic:
+        async with SERVICE.starting():
+            if (other := SERVICE.running()) and not other.automatic:
                 raise KthuluError(f"Speech is served at {other.url}. `kthulu voice stop` ends it.")
-            await local.take_over()  # the lock is this process's until it ends
+            await SERVICE.take_over()  # the lock is this process's until it ends
             listening = listen(host, settings.port if port is None else port)
-            me = local.publish(local.new_state(listening, os.getpid(), automatic=False))
+            me = SERVICE.publish(SERVICE.new_state(listening, os.getpid(), automatic=False))
         click.echo(f"Speech is served at {me.url}\n`kthulu voice token` shows the pairing token.")
         await server.serve(listening, me, host)
 
@@ -55,7 +59,7 @@ def serve(host: str, port: int | None, yes: bool) -> None:
 @command.command()
 def stop() -> None:
     """End the speech service."""
-    ran = asyncio.run(local.stop())
+    ran = asyncio.run(SERVICE.stop())
     click.echo("The speech service has ended." if ran else "The speech service is not running.")
 
 
@@ -67,7 +71,7 @@ def token(new: bool) -> None:
         if os.environ.get(local.TOKEN_VARIABLE, "").strip():
             raise UsageError(f"The token comes from {local.TOKEN_VARIABLE}. Change it there.")
         (local.folder() / "token").unlink(missing_ok=True)
-        if local.running():
+        if SERVICE.running():
             click.echo("Daemons that are connected stay so until `kthulu voice stop`.", err=True)
     click.echo(local.pairing_token())
 
@@ -140,3 +144,64 @@ def transcribe(file: Path, hints: tuple[str, ...], yes: bool) -> None:
     with Reporter(yes=yes) as reporter:
         text = asyncio.run(client.transcribe(sound, names, reporter, reporter.agree))
     click.echo(printable(text or f"No speech was heard in {file}."), err=not text)
+
+
+@command.command()
+@click.option("--url", metavar="URL", help="The speech service; a port or HOST:PORT will do.")
+@click.option("--token", envvar="KTHULU_VOICE_TOKEN", help="To pair; or KTHULU_VOICE_TOKEN.")
+@click.option("--microphone", metavar="DEVICE", help="Its number, or a part of its name.")
+@click.option("--speaker", metavar="DEVICE", help="Its number, or a part of its name.")
+@click.option("--hotkey", metavar="KEYS", help="Held to talk: f9, ctrl+alt+space, none, …")
+@click.option("--name", metavar="NAME", help="What sessions call this machine.")
+@click.option(
+    "--allow-session/--no-allow-session",
+    default=None,
+    help="Whether a key in the session may open the microphone.",
+)
+@click.option("--for-session", is_flag=True, hidden=True)
+def daemon(for_session: bool, **flags: Any) -> None:
+    """Be the microphone and speaker of a session, here or over SSH.
+
+    Once it has paired, what the flags say is remembered in daemon.json.
+    """
+    portaudio()  # first, since it names the extra that the next import needs too
+    from kthulu.voice.daemon.run import run
+
+    given = {name: value for name, value in flags.items() if value is not None}
+    asyncio.run(run(given, _say, for_session=for_session))
+
+
+@command.command()
+def devices() -> None:
+    """List this machine's microphones and speakers."""
+    wanted, found = preferences.load({}), Devices()
+    for kind, what in NAMES.items():
+        click.echo(f"{what.title()}s")
+        try:
+            chosen, problem = found.find(kind, getattr(wanted, what)), ""
+        except KthuluError as error:
+            chosen, problem = -1, str(error).partition(" `kthulu")[0]
+        for number, device in found.listing(kind).items():
+            _say(f"{'*' if number == chosen else ' '} {number:>3}  {device['name']}")
+        if problem:
+            _say(f"  {problem}")
+    click.echo("* is in use. To choose: kthulu voice daemon --microphone NAME --speaker NAME")
+
+
+@command.command()
+@click.argument(
+    "action",
+    type=click.Choice(["toggle", "start", "stop", "once", "cancel"], case_sensitive=False),
+    default="toggle",
+)
+def talk(action: str) -> None:
+    """Open or close the daemon's microphone: the command to bind to a key.
+
+    `once` listens until you pause. `cancel` drops what was said.
+    """
+    control.tell(action)
+
+
+def _say(line: str) -> None:
+    with suppress(OSError):  # nobody is reading any more
+        click.echo(printable(line))

@@ -1,9 +1,8 @@
 """The model client, which streams a chat request in its server's wire format."""
 
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Protocol
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -23,23 +22,16 @@ WAITING = "kthulu_waiting"
 """In a frame from the boss, this key says what the request is waiting for."""
 
 
-class WireFormat(Protocol):
-    def url(self, to: Endpoint) -> str: ...
-    def encode_messages(self, profile: Profile, messages: Sequence[Message]) -> list[Json]: ...
-    def payload(self, profile: Profile, request: Request, messages: Sequence[object]) -> Json: ...
-    def delta(self, frame: Json) -> Delta: ...
-
-
 class Client:
     def __init__(self, to: Endpoint, profile: Profile) -> None:
         self.to, self.profile = to, profile
+        self._wire = ollama if profile.server == "ollama" else openai
         self._cached: tuple[Message, ...] = ()
         self._encoded = b""
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
-        wire: WireFormat = ollama if self.profile.server == "ollama" else openai
-        body = wire.payload(self.profile, request, self._messages(wire, request.messages))
-        stream = FrameStream(self.to, wire.url(self.to), body)
+        body = self._wire.payload(self.profile, request, self._messages(request.messages))
+        stream = FrameStream(self.to, self._wire.url(self.to), body)
         text, reasoning, fragments = list[str](), list[str](), CallAssembler()
         finish, usage, written = "", Usage(), 0
         sent = first = time.monotonic()
@@ -48,7 +40,7 @@ class Client:
                 if WAITING in frame:
                     yield Progress(str(frame[WAITING]))
                     continue
-                delta = self._delta(wire, frame)
+                delta = self._delta(frame)
                 finish, usage = delta.finish or finish, delta.usage or usage
                 # With a grammar, llama-server sends the template's own blank space before it reads.
                 if not stream.started and (f"{delta.text}{delta.reasoning}".strip() or delta.calls):
@@ -77,22 +69,22 @@ class Client:
             cut_off = usage.completion_tokens in (body.get("max_tokens"), room or None)
         yield Reply("".join(text), "".join(reasoning), fragments.calls(), cut_off, usage)
 
-    def _messages(self, wire: WireFormat, messages: tuple[Message, ...]) -> list[Raw]:
+    def _messages(self, messages: tuple[Message, ...]) -> list[Raw]:
         """Encode the messages, reusing the bytes of those before the latest reply."""
         if messages[: len(self._cached)] != self._cached:
             self._cached, self._encoded = (), b""
         start = len(self._cached)
         replies = (n for n in range(start, len(messages)) if messages[n].role == "assistant")
         end = max(replies, default=start)
-        fresh = encoded(wire.encode_messages(self.profile, messages[start:end]))[1:-1]
-        rest = encoded(wire.encode_messages(self.profile, messages[end:]))[1:-1]
+        fresh = encoded(self._wire.encode_messages(self.profile, messages[start:end]))[1:-1]
+        rest = encoded(self._wire.encode_messages(self.profile, messages[end:]))[1:-1]
         self._cached = messages[:end]
         self._encoded = b",".join(filter(None, (self._encoded, fresh)))
         return [Raw(part) for part in (self._encoded, rest) if part]
 
-    def _delta(self, wire: WireFormat, frame: Json) -> Delta:
+    def _delta(self, frame: Json) -> Delta:
         try:
-            delta = wire.delta(frame)
+            delta: Delta = self._wire.delta(frame)
             functions = (call.get("function") or call for call in delta.calls)
             well_formed = all(isinstance(each, dict) for each in functions)
         except (AttributeError, KeyError, TypeError):

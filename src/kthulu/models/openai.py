@@ -105,12 +105,9 @@ def arrange(profile: Profile, messages: Sequence[Message]) -> Iterator[Message]:
 
         yield from as_text(profile, messages)
         return
-    if not profile.one_call_per_message:
-        yield from messages
-        return
     waiting: dict[str, Message] = {}
     for message in messages:
-        if message.calls:
+        if message.calls and profile.one_call_per_message:
             # gpt-oss refuses a call that has both text and reasoning.
             first = replace(message, reasoning="") if message.content else message
             waiting = {

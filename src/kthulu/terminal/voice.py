@@ -4,9 +4,8 @@ import asyncio
 import math
 import re
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import closing, suppress
-from functools import partial
+from collections.abc import Callable
+from contextlib import AsyncExitStack, closing, suppress
 
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.key_binding import KeyBindings
@@ -14,10 +13,10 @@ from rich.text import Text
 
 from kthulu.codeintel.project_index import ProjectIndex
 from kthulu.config.load import load
-from kthulu.core.tasks import cancel_and_wait
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.text import one_line, printable
+from kthulu.runtime.daemon import DaemonState
 from kthulu.terminal import blocks, commands
 from kthulu.terminal.draft import Draft
 from kthulu.terminal.repl import Repl
@@ -44,10 +43,9 @@ class VoiceController:
         self._repl, self._draft, self._width, self._clock = repl, draft, width, clock
         self.changed = changed
         self._settings = load(repl.folder, trust=repl.trust).settings
-        self._service = launcher.SharedService()
         self._link: SessionLink | None = None
-        self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._shutdown: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._has_own_daemon = False
         self._remote, self._pressed = launcher.over_ssh(), -math.inf
         self._key = self._settings.voice.talk_key.strip().title()
         keys.add(*_key_sequence(self._key, keys), filter=Condition(lambda: self._link is not None))(
@@ -60,17 +58,15 @@ class VoiceController:
         """Turn voice on, or restart it in case the service or the user has moved."""
         if words not in ("", "on", "local", "remote"):
             raise UsageError("/voice takes on, off, status, local or remote.")
-        if self._shutdown is not None:
-            await asyncio.wait([self._shutdown])
         self._remote = {"local": False, "remote": True}.get(words, self._remote)
-        service = await self._service.join(self._repl.session.emit, self._repl.session.ask)
-        await cancel_and_wait(self._detach())
-        if not (self._remote or control.is_running()):
-            self._start_task("daemon", partial(launcher.run_daemon, service, self._note))
-        title = one_line(printable(self._repl.folder.name or "/"))
-        self._link = SessionLink(title, self, speak=self._settings.voice.speak)
-        self._start_task("link", self._link.run)
-        self._start_task("hints", partial(self._send_vocabulary, self._link))
+        async with AsyncExitStack() as stack:
+            joining = launcher.shared_service(self._repl.session.emit, self._repl.session.ask)
+            service = await stack.enter_async_context(joining)
+            await self.close()  # only now, so that a restart leaves the service running
+            self._has_own_daemon = not (self._remote or control.is_running())
+            title = one_line(printable(self._repl.folder.name or "/"))
+            self._link = SessionLink(title, self, speak=self._settings.voice.speak)
+            self._task = asyncio.create_task(self._run(self._link, service, stack.pop_all()))
 
     def command(self, words: str) -> None:
         if words == "off":
@@ -79,8 +75,8 @@ class VoiceController:
 
     async def close(self) -> None:
         self._turn_off()
-        if self._shutdown is not None:
-            await self._shutdown
+        if self._task is not None:
+            await asyncio.wait([self._task])
 
     def follow(self, event: ev.Event) -> None:
         if self._link is not None:
@@ -136,14 +132,14 @@ class VoiceController:
             self._note(f"Voice is on, through {daemon}. {self._key} starts and ends talking.")
         elif before is not None and self._remote:
             self.warn(f"The link to {before} is lost. It returns by itself once the tunnel does.")
-        elif before is not None and "daemon" not in self._tasks:
+        elif before is not None and not self._has_own_daemon:
             self.warn(f"The daemon on {before} has gone. /voice starts another.")
-        elif self._remote and (service := local.running()):
+        elif self._remote and (service := local.SERVICE.running()):
             self._note("On the machine that you sit at, run these (`/voice local` if it is this):")
             # Not wrapped, so that each is copied as one line.
             lines = [literal(f"  {each}", "cyan") for each in launcher.laptop_commands(service)]
             self._repl.transcript.add(lines, gap=False)
-        elif "daemon" not in self._tasks and control.is_running():
+        elif not self._has_own_daemon and control.is_running():
             self._note("Waiting for the daemon that runs here. If it connects elsewhere, stop it.")
 
     def warn(self, line: str) -> None:
@@ -179,32 +175,23 @@ class VoiceController:
             f"and answers are {'spoken' if voice.speak else 'not spoken'}."
         )
 
-    def _start_task(self, name: str, job: Callable[[], Awaitable[None]]) -> None:
-        async def watched() -> None:
+    async def _run(self, link: SessionLink, service: DaemonState, share: AsyncExitStack) -> None:
+        async with share:
             try:
-                await job()
-            except (KthuluError, OSError) as error:
-                self.warn(str(error))
-                self._turn_off()
-            self._tasks.pop(name, None)
-
-        self._tasks[name] = asyncio.create_task(watched())
-
-    def _detach(self) -> list[asyncio.Task[None]]:
-        tasks, self._link, self._tasks = list(self._tasks.values()), None, {}
-        return tasks
+                async with asyncio.TaskGroup() as jobs:
+                    jobs.create_task(link.run())
+                    jobs.create_task(self._send_vocabulary(link))
+                    if self._has_own_daemon:
+                        jobs.create_task(launcher.run_daemon(service, self._note))
+            except* (KthuluError, OSError) as errors:
+                self._link = None
+                self.warn(str(errors.exceptions[0]))
+                self.changed()
 
     def _turn_off(self) -> None:
-        tasks, earlier = self._detach(), self._shutdown
-
-        async def end() -> None:
-            await cancel_and_wait(tasks)
-            if earlier is not None:
-                await earlier
-            with suppress(KthuluError, OSError):  # left alone, it ends once it is idle
-                await self._service.leave()
-
-        self._shutdown = asyncio.create_task(end())
+        if self._link is not None and self._task is not None:
+            self._task.cancel()
+        self._link = None
         self.changed()
 
     async def _send_vocabulary(self, link: SessionLink) -> None:

@@ -1,11 +1,13 @@
-"""Connects to the speech service by a WebSocket that never blocks a sender and detects stalls."""
+"""The speech service's WebSockets, which never block a sender, and how a client opens one."""
 
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
+from typing import Self
 
-from websockets.asyncio.client import ClientConnection, connect
+from websockets.asyncio.client import connect
+from websockets.asyncio.connection import Connection as WebSocket
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
 from kthulu.protocol.errors import KthuluError
@@ -15,6 +17,7 @@ from kthulu.voice import wire
 PING_SECONDS = 3.0
 TIMEOUT_SECONDS = 10.0
 RETRY_SECONDS = (0.1, 0.3, 1.0, 2.0)
+MAX_UNSENT = 10_000
 _QUIET = logging.Logger("kthulu.voice.connection", logging.CRITICAL)
 
 
@@ -31,44 +34,62 @@ class WrongTokenError(RefusedError):
 
 
 class Connection:
-    def __init__(self, socket: ClientConnection) -> None:
+    """Either end of a WebSocket. It hangs up on a peer that has stopped reading."""
+
+    def __init__(self, socket: WebSocket) -> None:
         self._socket = socket
-        self._outbox: asyncio.Queue[str | bytes] = asyncio.Queue()
+        self._outbox: asyncio.Queue[wire.Message | bytes] = asyncio.Queue(MAX_UNSENT)
+        self.drained, self.close = self._outbox.join, asyncio.create_task(self._write()).cancel
 
     def send(self, message: wire.Message | bytes) -> None:
-        self._outbox.put_nowait(message if isinstance(message, bytes) else wire.encode(message))
+        if self._outbox.full():
+            self._socket.transport.abort()
+        else:
+            self._outbox.put_nowait(message)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> wire.Message | bytes:
+        with suppress(ConnectionClosed):
+            while True:
+                if (message := wire.decode(await self._socket.recv())) is not None:
+                    return message
+        raise StopAsyncIteration
 
     async def receive(self) -> wire.Message | bytes:
-        while True:
-            try:
-                frame = await self._socket.recv()
-                message = frame if isinstance(frame, bytes) else wire.decode(frame)
-            except ConnectionClosed:
-                raise ConnectionLostError("it was cut off") from None
-            except ValueError:
-                raise ConnectionLostError("what answers there is not a speech service") from None
-            if isinstance(message, wire.Problem) and message.fatal:
-                raise RefusedError(one_line(message.text, 300))
-            if message is not None:
-                return message
+        """Return the service's next message, or raise the reason why there is none."""
+        try:
+            message = await anext(self)
+        except StopAsyncIteration:
+            raise ConnectionLostError("it was cut off") from None
+        except wire.MalformedError:
+            raise ConnectionLostError("what answers there is not a speech service") from None
+        if isinstance(message, wire.Problem) and message.fatal:
+            raise RefusedError(one_line(message.text, 600))
+        return message
 
     async def _write(self) -> None:
         with suppress(ConnectionClosed):
             while True:
-                await self._socket.send(await self._outbox.get())
+                await self._socket.send(wire.encode(message := await self._outbox.get()))
+                self._outbox.task_done()
+                if isinstance(message, wire.Problem) and message.fatal:
+                    return await self._socket.close(1008)
 
-    async def _ping(self) -> None:
-        """Ping by hand, since the library's pings would queue behind sound in a dead tunnel."""
-        with suppress(ConnectionClosed, TimeoutError):
-            while True:
-                await asyncio.sleep(PING_SECONDS)
-                async with asyncio.timeout(TIMEOUT_SECONDS):
-                    await (await self._socket.ping())
-        self._socket.transport.abort()
+
+async def _ping(socket: WebSocket) -> None:
+    """Ping by hand, since the library's pings would queue behind sound in a dead tunnel."""
+    with suppress(ConnectionClosed, TimeoutError):
+        while True:
+            await asyncio.sleep(PING_SECONDS)
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                await (await socket.ping())
+    socket.transport.abort()
 
 
 @asynccontextmanager
-async def open_connection(url: str, token: str, first: wire.Message) -> AsyncIterator[Connection]:
+async def open_connection(url: str, token: str, *first: wire.Message) -> AsyncIterator[Connection]:
     """Connect, send `first`, and yield once the service has answered with its welcome."""
     try:
         socket = await connect(
@@ -93,18 +114,17 @@ async def open_connection(url: str, token: str, first: wire.Message) -> AsyncIte
         refused = isinstance(error, ConnectionRefusedError)
         cause = "nothing listens there" if refused else "there is no answer"
         raise ConnectionLostError(cause) from None
-    connection = Connection(socket)
-    tasks = [asyncio.create_task(each) for each in (connection._write(), connection._ping())]
+    pinging = asyncio.create_task(_ping(socket))
     try:
-        connection.send(first)
-        await connection.receive()
-        yield connection
+        with closing(Connection(socket)) as connection:
+            for message in first:
+                connection.send(message)
+            await connection.receive()
+            yield connection
     finally:
-        for task in tasks:
-            task.cancel()
+        pinging.cancel()
         with suppress(TimeoutError):
-            async with asyncio.timeout(1):
-                await socket.close()
+            await asyncio.wait_for(socket.close(), 1)
         socket.transport.abort()
 
 

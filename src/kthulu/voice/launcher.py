@@ -6,52 +6,40 @@ import os
 import shlex
 import socket
 from asyncio.subprocess import DEVNULL, PIPE
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from urllib.parse import urlsplit
 
 from kthulu.config import extras
-from kthulu.config.home import home, private_folder
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Ask, Emit, Notice
 from kthulu.runtime import locks
 from kthulu.runtime.children import python_module, spawn
+from kthulu.runtime.daemon import DaemonState
 from kthulu.runtime.sockets import LOOPBACK, listen
 from kthulu.voice import wire
 from kthulu.voice.service import local
+from kthulu.voice.service.local import SERVICE
 
 SHUTDOWN_SECONDS = 5
 
 
-class SharedService:
+@asynccontextmanager
+async def shared_service(emit: Emit, ask: Ask) -> AsyncIterator[DaemonState]:
     """Sessions share the service, and the last to leave stops it unless it was started by hand."""
-
-    def __init__(self) -> None:
-        self._path = home() / "voice" / "sessions.lock"
-        self._share: int | None = None
-
-    async def join(self, emit: Emit, ask: Ask) -> local.ServiceState:
-        private_folder(self._path.parent)
-        while self._share is None:
-            self._share = locks.take(self._path, shared=True)
-            await asyncio.sleep(0.05 * (self._share is None))  # another session is ending it
-        return await ensure_service(emit, ask)
-
-    async def leave(self) -> None:
-        if self._share is None:
-            return
-        os.close(self._share)
-        self._share = None
-        if (exclusive := locks.take(self._path)) is not None:
-            try:
-                if (running := local.running()) and running.automatic:
-                    await local.stop()
-            finally:
-                os.close(exclusive)
+    path = local.folder() / "sessions.lock"
+    async with locks.holding(path, lambda: None, shared=True) as share:
+        try:
+            yield await ensure_service(emit, ask)
+        finally:
+            if locks.lock(share) and (running := SERVICE.running()) and running.automatic:
+                with suppress(KthuluError, OSError):  # left alone, it ends once it is idle
+                    await SERVICE.stop()
 
 
-async def ensure_service(emit: Emit, ask: Ask) -> local.ServiceState:
+async def ensure_service(emit: Emit, ask: Ask) -> DaemonState:
     """Return the running service, or start one after asking to download its models."""
-    if service := local.running():
+    if service := SERVICE.running():
         return service
     extras.require("voice")
     from kthulu.voice.service import models
@@ -67,10 +55,10 @@ async def ensure_service(emit: Emit, ask: Ask) -> local.ServiceState:
             emit(Notice(f"Port {settings.port} is taken, so speech is served on {port}."))
             return other
 
-    return await local.SERVICE.started("kthulu.voice.service", listening)
+    return await SERVICE.started("kthulu.voice.service.server", listening)
 
 
-async def run_daemon(service: local.ServiceState, say: Callable[[str], None]) -> None:
+async def run_daemon(service: DaemonState, say: Callable[[str], None]) -> None:
     """Run a local daemon until cancelled, and raise the reason if it exits by itself."""
     child = await spawn(
         *python_module("kthulu"),
@@ -104,12 +92,13 @@ def over_ssh() -> bool:
     return any(os.environ.get(name) for name in ("SSH_CONNECTION", "SSH_CLIENT", "SSH_TTY"))
 
 
-def laptop_commands(service: local.ServiceState) -> list[str]:
+def laptop_commands(service: DaemonState) -> list[str]:
     connection = os.environ.get("SSH_CONNECTION", "").split()
     host, port = connection[2:] if len(connection) == 4 else (socket.gethostname(), "22")
     with suppress(KeyError, OSError):  # a container's user may have no name
         host = f"{getpass.getuser()}@{host}"
     ssh = ["ssh", "-fN", "-o", "ExitOnForwardFailure=yes", "-o", "ServerAliveInterval=5"]
-    ssh += ["-L", f"{wire.PORT}:127.0.0.1:{service.port}", *["-p", port] * (port != "22"), host]
+    tunnel = f"{wire.PORT}:127.0.0.1:{urlsplit(service.url).port}"
+    ssh += ["-L", tunnel, *["-p", port] * (port != "22"), host]
     token = shlex.quote(local.pairing_token())
     return [shlex.join(ssh), f"KTHULU_VOICE_TOKEN={token} kthulu voice daemon --allow-session"]

@@ -50,7 +50,7 @@ class SessionLink:
         """Stay connected to the speech service until cancelled or refused."""
 
         def connect() -> AbstractAsyncContextManager[Connection]:
-            if (service := local.running()) is None:
+            if (service := local.SERVICE.running()) is None:
                 raise ConnectionLostError("it has ended")
             return open_connection(service.url + wire.SESSION, service.key, wire.Link(self._title))
 

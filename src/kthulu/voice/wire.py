@@ -4,10 +4,12 @@ A text frame is one of these messages, as JSON with its kind in `type`. A binary
 mono, signed 16-bit, little-endian. Readers skip kinds and fields that they do not know.
 """
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
+
+from kthulu.protocol.errors import KthuluError
 
 VERSION = 1
 PORT = 31770
@@ -156,22 +158,25 @@ class Problem(Message, frozen=True):
     fatal: bool = False
 
 
-class _Kind(Struct):
-    type: str
+class MalformedError(KthuluError):
+    pass
 
 
-_KINDS: dict[str, Any] = {kind.__name__.lower(): kind for kind in Message.__subclasses__()}
+_KINDS = {kind.__name__.lower(): kind for kind in Message.__subclasses__()}
 
 
-def encode(message: Message) -> str:
-    return msgspec.json.encode(message).decode()
+def encode(message: Message | bytes) -> str | bytes:
+    return message if isinstance(message, bytes) else msgspec.json.encode(message).decode()
 
 
-def decode(frame: str) -> Message | None:
-    """Decode a frame, returning None for an unknown kind; raise ValueError if malformed."""
+def decode(frame: str | bytes) -> Message | bytes | None:
+    """Return a frame's message or sound, or None if its kind is unknown."""
+    if isinstance(frame, bytes):
+        return frame
     try:
-        kind = _KINDS.get(msgspec.json.decode(frame, type=_Kind).type)
-        message: Message | None = kind and msgspec.json.decode(frame, type=kind)
+        fields = msgspec.json.decode(frame, type=dict)
+        kind = _KINDS.get(msgspec.convert(fields.get("type"), str))
+        return msgspec.convert(fields, kind) if kind else None
     except (msgspec.DecodeError, RecursionError) as error:
-        raise ValueError(str(error)[:200]) from None
-    return message
+        cause = str(error)[:200]
+        raise MalformedError(f"That is not a speech message: {cause}. Correct it.") from None

@@ -37,10 +37,10 @@ async def test_it_hears_what_it_says_under_a_lease_and_outlives_its_voice(config
             assert await recognizer.until(wire.Final) == wire.Final("")
             assert "piper" not in str(psutil.Process(service.pid).memory_maps())
             workers = psutil.Process(service.pid).children()
-        assert await local.stop()
+        assert await local.SERVICE.stop()
         assert (await status())["leases"] == []
         assert len(workers) == 4 and all(map(gone, workers))  # two, and their watchdogs
         assert "settings" not in (home / "voice/voice.log").read_text()
     finally:
-        await local.stop()
+        await local.SERVICE.stop()
         await boss.stop()

@@ -1,4 +1,4 @@
-"""The door, /ws/stt and /ws/tts, with stand-in models."""
+"""The guards, /ws/stt and /ws/tts, with stand-in models."""
 
 import asyncio
 

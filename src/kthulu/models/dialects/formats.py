@@ -1,8 +1,8 @@
 """Each model family's markup for a call. A reader takes the text and the place where it starts."""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 from kthulu.models.dialects.lenient import call_from, skip, value_at
 from kthulu.protocol.messages import Json, ToolCall
@@ -10,17 +10,6 @@ from kthulu.protocol.messages import Json, ToolCall
 Found = tuple[list[ToolCall], int]
 Reader = Callable[[str, int], Found | None]
 """A reader returns None if the text is prose after all, and raises ValueError for a broken call."""
-
-
-class Dialect(NamedTuple):
-    readers: Mapping[str, Reader] = {}
-    """The readers are keyed by the text that opens a call."""
-    closers: tuple[str, ...] = ()
-    """These are dropped after a call. Elsewhere they may be someone's XML."""
-    wrappers: tuple[str, ...] = ()
-    """This markup carries no meaning, and is dropped."""
-    thoughts: Mapping[str, str] = {}
-    """This maps what opens reasoning at the start of a reply to what closes it."""
 
 
 _NAME = r"([\w.:-]{1,100})"
@@ -194,61 +183,42 @@ def _past(pattern: str, text: str, at: int) -> int:
 _HARMONY = _named_json(r"(?:<\|channel\|>\w+)? to=" + _NAME + r"[^{]{0,80}?<\|message\|>")
 _KIMI = _named_json(r"<\|tool_call_begin\|>\s*" + _NAME + r"\s*<\|tool_call_argument_begin\|>")
 _DSML = ("｜DSML｜", "｜DSML｜ ")
+_DSML_BLOCKS = ("function_calls", "tool_calls", " calls")
 
-DIALECTS = {
-    "Hermes, Qwen and GLM": Dialect(
-        {"<tool_call>": _tool_call, "<function=": _qwen},
-        closers=("</function>", "</tool_call>"),
-        wrappers=("<|im_end|>",),
-        thoughts={"<think>": "</think>", "<thinking>": "</thinking>"},
-    ),
-    "Llama": Dialect(wrappers=("<|python_tag|>", "<|eom_id|>", "<|eot_id|>")),
-    "MiniMax": Dialect(
-        {"<invoke name=": _invoke("")},
-        closers=("</invoke>",),
-        wrappers=("<minimax:tool_call>", "</minimax:tool_call>"),
-    ),
-    "Mistral": Dialect({"[TOOL_CALLS]": _mistral}, thoughts={"[THINK]": "[/THINK]"}),
-    "gpt-oss": Dialect(
-        dict.fromkeys(
-            ("<|channel|>commentary to=", "<|channel|>analysis to=", " to=functions."), _HARMONY
-        ),
-        wrappers=(
-            *("<|channel|>final<|message|>", "<|channel|>commentary<|message|>"),
-            *("<|start|>assistant", "<|call|>", "<|end|>", "<|return|>"),
-        ),
-        thoughts={"<|channel|>analysis<|message|>": "<|end|>"},
-    ),
-    "DeepSeek to V3.1": Dialect(
-        {"<｜tool▁call▁begin｜>": _deepseek},
-        wrappers=("<｜tool▁calls▁begin｜>", "<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>"),
-    ),
-    "DeepSeek from V3.2": Dialect(
-        {f"<{space}invoke name=": _invoke(space) for space in _DSML},
-        closers=tuple(f"</{space}invoke>" for space in _DSML),
-        wrappers=tuple(
-            f"<{slash}｜DSML｜{block}>"
-            for slash in ("", "/")
-            for block in ("function_calls", "tool_calls", " calls")
-        ),
-    ),
-    "Kimi": Dialect(
-        {"<|tool_call_begin|>": _KIMI},
-        wrappers=(
-            "<|tool_calls_section_begin|>",
-            "<|tool_call_end|>",
-            "<|tool_calls_section_end|>",
-        ),
-    ),
-    "Gemma 4": Dialect(
-        {"<|tool_call>": _named_json(r"<\|tool_call>\s*call:" + _NAME)},
-        wrappers=("<tool_call|>",),
-        thoughts={"<|channel>thought": "<channel|>"},
-    ),
+READERS: dict[str, Reader] = {
+    "<tool_call>": _tool_call,  # Hermes, Qwen and GLM
+    "<function=": _qwen,
+    "<invoke name=": _invoke(""),  # MiniMax
+    "[TOOL_CALLS]": _mistral,
+    "<|channel|>commentary to=": _HARMONY,  # gpt-oss
+    "<|channel|>analysis to=": _HARMONY,
+    " to=functions.": _HARMONY,
+    "<｜tool▁call▁begin｜>": _deepseek,  # to V3.1
+    **{f"<{space}invoke name=": _invoke(space) for space in _DSML},  # DeepSeek from V3.2
+    "<|tool_call_begin|>": _KIMI,
+    "<|tool_call>": _named_json(r"<\|tool_call>\s*call:" + _NAME),  # Gemma 4
 }
-"""Every reply is read for all of them: a model's name does not tell which it writes."""
-
-READERS = {mark: read for each in DIALECTS.values() for mark, read in each.readers.items()}
-CLOSERS = tuple(mark for each in DIALECTS.values() for mark in each.closers)
-WRAPPERS = tuple(mark for each in DIALECTS.values() for mark in each.wrappers)
-THOUGHTS = {mark: end for each in DIALECTS.values() for mark, end in each.thoughts.items()}
+"""The keys open a call. Every reply is read for all: a model's name does not tell its dialect."""
+CLOSERS = ("</function>", "</tool_call>", "</invoke>", *(f"</{each}invoke>" for each in _DSML))
+"""These are dropped after a call. Elsewhere they may be someone's XML."""
+WRAPPERS = (
+    "<|im_end|>",  # Hermes and Qwen
+    *("<|python_tag|>", "<|eom_id|>", "<|eot_id|>"),  # Llama
+    *("<minimax:tool_call>", "</minimax:tool_call>"),
+    *("<|channel|>final<|message|>", "<|channel|>commentary<|message|>"),  # gpt-oss
+    *("<|start|>assistant", "<|call|>", "<|end|>", "<|return|>"),
+    *("<｜tool▁calls▁begin｜>", "<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>"),  # DeepSeek
+    *(f"<｜DSML｜{block}>" for block in _DSML_BLOCKS),
+    *(f"</｜DSML｜{block}>" for block in _DSML_BLOCKS),
+    *("<|tool_calls_section_begin|>", "<|tool_call_end|>", "<|tool_calls_section_end|>"),  # Kimi
+    "<tool_call|>",  # Gemma 4
+)
+"""This markup carries no meaning, and is dropped."""
+THOUGHTS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "[THINK]": "[/THINK]",  # Mistral
+    "<|channel|>analysis<|message|>": "<|end|>",  # gpt-oss
+    "<|channel>thought": "<channel|>",  # Gemma 4
+}
+"""This maps what opens reasoning at the start of a reply to what closes it."""

@@ -38,15 +38,17 @@ class VoiceDaemon:
 
     async def run(self, paired: Callable[[], None]) -> None:
         """Run until cancelled or refused, calling `paired` whenever the token is accepted."""
-        jobs = (self._stay_linked(paired), self._speaker.run(), self._record())
-        tasks = [asyncio.create_task(each) for each in jobs]
-        try:
-            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            ended.pop().result()
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+        url, token = self._preferences.url, self._preferences.token
+        hello = wire.Hello(self._preferences.name or socket.gethostname()[:200], RATE)
+        advice = "Is the SSH tunnel up, and /voice on? Trying until it is back."
+        async with asyncio.TaskGroup() as jobs:
+            jobs.create_task(self._speaker.run())
+            jobs.create_task(self._record())
+            await stay_connected(
+                partial(open_connection, url + wire.DAEMON, token, hello),
+                partial(self._serve, paired),
+                lambda error: self._say(f"No link to {url}: {error}. {advice}"),
+            )
 
     def start(self, *, until_silence: bool = False, by_session: bool = False) -> None:
         if self._link is None or self._session is None:
@@ -69,16 +71,6 @@ class VoiceDaemon:
             self.stop()
         else:
             self.start(until_silence=word == "once")
-
-    async def _stay_linked(self, paired: Callable[[], None]) -> None:
-        url, token = self._preferences.url, self._preferences.token
-        hello = wire.Hello(self._preferences.name or socket.gethostname()[:200], RATE)
-        advice = "Is the SSH tunnel up, and /voice on? Trying until it is back."
-        await stay_connected(
-            partial(open_connection, url + wire.DAEMON, token, hello),
-            partial(self._serve, paired),
-            lambda error: self._say(f"No link to {url}: {error}. {advice}"),
-        )
 
     async def _serve(self, paired: Callable[[], None], link: Connection) -> None:
         paired()

@@ -3,7 +3,6 @@
 import asyncio
 import subprocess
 import sys
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Literal
@@ -95,7 +94,7 @@ class Devices:
             except self._library.PortAudioError as error:
                 raise KthuluError(f"The sound system failed: {error.args[0]}.") from None
 
-        opening = self._call(opened)
+        opening = asyncio.wrap_future(self._thread.submit(opened))
         try:
             return await asyncio.shield(opening)
         except asyncio.CancelledError:
@@ -108,10 +107,11 @@ class Devices:
             self._streams.discard(stream)
             stream.close()
 
-        await asyncio.shield(self._call(closing))
-
-    def _call(self, function: Callable[[], object]) -> asyncio.Future[Any]:
-        return asyncio.get_running_loop().run_in_executor(self._thread, function)
+        closed = asyncio.wrap_future(self._thread.submit(closing))
+        try:
+            await asyncio.shield(closed)
+        finally:  # even a daemon that is ending waits until the microphone is closed
+            await closed
 
     def _open(self, kind: Kind, wanted: int | str, rate: int, callback: Any) -> Any:
         library, reason = self._library, ""

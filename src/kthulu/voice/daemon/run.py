@@ -4,16 +4,17 @@ import asyncio
 import os
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.voice.connection import WrongTokenError
+from kthulu.runtime.guards import cancel_on
+from kthulu.voice.connection import RefusedError, WrongTokenError
 from kthulu.voice.daemon import control, preferences
 from kthulu.voice.daemon.daemon import VoiceDaemon
-from kthulu.voice.daemon.devices import Devices
+from kthulu.voice.daemon.devices import NAMES, Devices
 from kthulu.voice.daemon.hotkey import Hotkey
 
 _PAIRING_HINT = (
@@ -41,19 +42,15 @@ async def run(flags: dict[str, Any], say: Callable[[str], None], *, for_session:
             except (KthuluError, OSError) as error:
                 say(f"The pairing is not saved, so give the token again next time. {error}")
 
-        running, loop = asyncio.create_task(daemon.run(paired)), asyncio.get_running_loop()
-
-        def end() -> None:
-            if not running.cancelling():
-                running.cancel()
-
+        stopped = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            loop.add_signal_handler(number, end)
+            asyncio.get_running_loop().add_signal_handler(number, stopped.set)
         try:
-            with suppress(asyncio.CancelledError):
-                await running
-        except WrongTokenError as error:
-            raise KthuluError(f"{error} {_PAIRING_HINT}") from None
+            await cancel_on(stopped.wait(), daemon.run(paired))
+        except* RefusedError as errors:
+            error = errors.exceptions[0]
+            hint = f" {_PAIRING_HINT}" if isinstance(error, WrongTokenError) else ""
+            raise KthuluError(f"{error}{hint}") from None
 
 
 def _warnings(wanted: preferences.Preferences, devices: Devices) -> list[str]:
@@ -63,14 +60,11 @@ def _warnings(wanted: preferences.Preferences, devices: Devices) -> list[str]:
         lines.append(f"Your voice and the token go to {address.hostname} unencrypted. Use ssh -L.")
     if not devices.listing("input") and not devices.listing("output"):
         return [*lines, "This machine has no microphone and no speaker. Plug them in."]
-    try:
-        devices.find("input", wanted.microphone)
-    except KthuluError as error:
-        lines.append(str(error))
-    try:
-        devices.find("output", wanted.speaker)
-    except KthuluError as error:
-        lines.append(str(error))
+    for kind, what in NAMES.items():
+        try:
+            devices.find(kind, getattr(wanted, what))
+        except KthuluError as error:
+            lines.append(str(error))
     return lines
 
 

@@ -3,27 +3,22 @@
 import asyncio
 import io
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Mapping, Sequence
 
 from kthulu.boss import hardware
-from kthulu.boss.client import HeldLease, lease
-from kthulu.config import extras
 from kthulu.config.settings import ServerSettings, VoiceSettings
-from kthulu.config.sizes import mebibytes
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.runtime import http
 from kthulu.voice.service import audio, models
-from kthulu.voice.service.engines import Engines, Recognizer, Span, Synthesizer
 from kthulu.voice.service.worker import ModelWorker
 from kthulu.voice.wire import RATE
 
 MAX_THREADS = 8
 SERVER_SECONDS = 120
-WHISPER_MIB, WHISPER_GPU_MIB, PIPER_MIB = 500, 1_200, 400
-"""Each engine needs this much memory on top of its weights."""
+Span = tuple[int, int]
+"""A span is the first and last sample of a stretch of speech."""
 
 
 class MissingEngine:
@@ -51,6 +46,8 @@ class MissingEngine:
 
 
 class Whisper(ModelWorker):
+    """Takes sound at 16 kHz that is at most 30 s long."""
+
     def __init__(self, model: models.WhisperModel, on_gpu: bool, language: str) -> None:
         language = language.strip().lower().replace("_", "-").partition("-")[0] or "auto"
         options = {"path": str(model.path), "gpu": on_gpu, "language": language}
@@ -61,7 +58,7 @@ class Whisper(ModelWorker):
     async def start(self, environment: Mapping[str, str]) -> None:
         folders = [os.environ.get("LD_LIBRARY_PATH"), models.cublas_folder()]
         path = os.pathsep.join(str(each) for each in folders if each)
-        self.allow({**environment, **({"LD_LIBRARY_PATH": path} if path else {})})
+        await super().start({**environment, **({"LD_LIBRARY_PATH": path} if path else {})})
         silence = bytes(RATE * audio.WIDTH)
         await self.speech(silence)
         await self.transcribe(silence, (), final=False)
@@ -79,7 +76,7 @@ class Piper(ModelWorker):
         super().__init__("Piper", "piper_process", options, "Check voice.voice.")
 
     async def start(self, environment: Mapping[str, str]) -> None:
-        self.allow({})
+        await super().start({})
         await self.speak("This is never heard, and warms it up.")
 
     async def speak(self, text: str) -> tuple[bytes, int]:
@@ -126,36 +123,6 @@ class RemoteSynthesizer(MissingEngine):
 
     def _failed(self, how: str) -> KthuluError:
         return KthuluError(f"The speech server {how}. Check it, and [voice.server].")
-
-
-def build_engines(settings: VoiceSettings, choice: models.ModelChoice) -> Engines:
-    """Create the engines for models that have already been downloaded."""
-    recognizer: Recognizer = MissingEngine("This service only speaks.")
-    voice: Synthesizer = MissingEngine(
-        f"Speaking needs the tts extra. Install it: {extras.command('tts')}"
-    )
-    memory = 0
-    if choice.voice:
-        voice = Piper(choice.voice, settings.speed)
-        memory += 0 if choice.on_gpu else PIPER_MIB + (choice.voice.path.stat().st_size >> 20)
-    elif settings.server.url:
-        voice = RemoteSynthesizer(settings)
-    if choice.whisper:
-        recognizer = Whisper(choice.whisper, choice.on_gpu, settings.language)
-        memory += (choice.whisper.path / "model.bin").stat().st_size >> 20
-        memory += WHISPER_GPU_MIB if choice.on_gpu else WHISPER_MIB
-
-    def leasing(on_wait: Callable[[str], object]) -> AbstractAsyncContextManager[HeldLease]:
-        return lease(
-            mebibytes(settings.memory or memory, "voice.memory"),
-            holder="speech",
-            priority=settings.priority,
-            devices=() if choice.on_gpu else ("cpu",),
-            on_wait=on_wait,
-            pids=lambda: [*recognizer.pids, *voice.pids],
-        )
-
-    return Engines(recognizer, voice, leasing if memory else None)
 
 
 def _threads() -> int:

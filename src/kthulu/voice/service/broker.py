@@ -6,7 +6,7 @@ from itertools import count
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line, printable
 from kthulu.voice import wire
-from kthulu.voice.service.client_socket import ClientSocket
+from kthulu.voice.connection import Connection
 from kthulu.voice.service.engines import Engines
 from kthulu.voice.service.synthesis import MAX_QUEUED, SpeechQueue
 from kthulu.voice.service.transcription import Transcriber
@@ -21,6 +21,17 @@ class Broker:
         self.daemons: list[DaemonClient] = []
         self.sessions: list[SessionClient] = []
 
+    async def serve(self, peer: Connection, first: wire.Hello | wire.Link) -> None:
+        if isinstance(first, wire.Hello):
+            client: DaemonClient | SessionClient = DaemonClient(self, peer, first)
+        else:
+            client = SessionClient(self, peer, first)
+        try:
+            async for message in peer:
+                client.receive(message)
+        finally:
+            client.leave()
+
     def update(self) -> None:
         """Reassign daemons to sessions, and notify those whose assignment changed."""
         for session in self.sessions:
@@ -34,7 +45,7 @@ class Broker:
 
 
 class DaemonClient:
-    def __init__(self, broker: Broker, peer: ClientSocket, hello: wire.Hello) -> None:
+    def __init__(self, broker: Broker, peer: Connection, hello: wire.Hello) -> None:
         self._broker, self.peer = broker, peer
         self.name = _label(hello.name, 60) or "daemon"
         self.session: SessionClient | None = None
@@ -55,22 +66,15 @@ class DaemonClient:
         match message:
             case _ if self not in self._broker.daemons:
                 pass
-            case bytes():
-                self.transcriber.hear(message)
+            case bytes() | wire.Done() | wire.Cancel():
+                self.transcriber.receive(message)
             case wire.Talk():
                 self._talk(message)
-            case wire.Done():
-                self.transcriber.finish()
-            case wire.Cancel():
-                self.transcriber.cancel()
             case wire.Played() if message.id in self._pending:
                 self._last_error = ""
                 self._pending.pop(message.id)(True)
             case wire.Problem() if self.session:
                 self.session.peer.send(wire.Problem(f"{self.name}: {_label(message.text, 400)}"))
-
-    def paused(self) -> None:
-        self.transcriber.cut_short()
 
     def leave(self) -> None:
         if self in self._broker.daemons:
@@ -83,17 +87,13 @@ class DaemonClient:
         if session is not self.session:
             self.stop_speaking()
             # An utterance goes to the session for which it began, if that is still there.
-            if self.session not in self._broker.sessions:
-                self.drop_utterance()
+            if self.transcriber.is_open and self.session not in self._broker.sessions:
+                self.peer.send(wire.Cancel())
+                self.transcriber.cancel()
             self.session = session
         if (linked := wire.Linked(session.title if session else None)) != self._linked:
             self._linked = linked
             self.peer.send(linked)
-
-    def drop_utterance(self) -> None:
-        if self.transcriber.is_open:
-            self.peer.send(wire.Cancel())
-            self.transcriber.cancel()
 
     def speak(self, text: str, done: Callable[[bool], object]) -> None:
         if len(self._pending) > 2 * MAX_QUEUED:  # it does not say what it has played
@@ -135,7 +135,7 @@ class DaemonClient:
 
 
 class SessionClient:
-    def __init__(self, broker: Broker, peer: ClientSocket, link: wire.Link) -> None:
+    def __init__(self, broker: Broker, peer: Connection, link: wire.Link) -> None:
         self._broker, self.peer = broker, peer
         self.title = self.wanted = ""
         self.daemon: DaemonClient | None = None
@@ -171,9 +171,6 @@ class SessionClient:
                 self.peer.send(wire.Spoken(message.id, heard=False))
             case wire.Hush() if daemon:
                 daemon.stop_speaking()
-
-    def paused(self) -> None:
-        pass
 
     def leave(self) -> None:
         self._broker.sessions.remove(self)

@@ -1,4 +1,4 @@
-"""Converts Whisper from safetensors to CTranslate2 without torch; it takes the two folders."""
+"""Converts Whisper from safetensors to CTranslate2 without torch, in a worker process."""
 
 import shutil
 import sys
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from kthulu.boss.library.convert import as_floats, mapped
 from kthulu.boss.library.vocabulary import read_json
-from kthulu.protocol.errors import KthuluError
+from kthulu.voice.service.worker_process import Json, WorkerRequest, serve
 
 
 class _Weights:
@@ -55,10 +55,11 @@ class _Weights:
             self.linear(layer.ffn.linear_1, f"{name}.fc2")
 
 
-def convert(source: Path, target: Path) -> None:
-    """Convert the model, creating `target` only once it is complete."""
+def convert(job: WorkerRequest) -> tuple[Json, bytes]:
+    """Convert the model in the folder `source`, creating `target` only once it is complete."""
     from ctranslate2.specs import WhisperSpec
 
+    source, target = Path(job.request["source"]), Path(job.request["target"])
     config = read_json(source / "config.json")
     if config.get("model_type") != "whisper":
         raise ValueError("it is not a Whisper model")
@@ -93,11 +94,9 @@ def convert(source: Path, target: Path) -> None:
     partial.mkdir()
     spec.save(str(partial))
     partial.rename(target)
+    return {}, b""
 
 
 if __name__ == "__main__":
     sys.modules["torch"] = None  # type: ignore[assignment]  # else it is imported, for nothing
-    try:
-        convert(Path(sys.argv[1]), Path(sys.argv[2]))
-    except (KthuluError, OSError, ValueError, KeyError) as error:
-        sys.exit(f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip("."))
+    serve(lambda _: convert)

@@ -2,44 +2,26 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
-from typing import Protocol
 
-from kthulu.boss.client import HeldLease
+from kthulu.boss.client import HeldLease, lease
+from kthulu.config import extras
+from kthulu.config.settings import VoiceSettings
+from kthulu.config.sizes import mebibytes
 from kthulu.protocol.errors import KthuluError
 from kthulu.runtime.guards import cancel_on
+from kthulu.voice.service.backends import MissingEngine, Piper, RemoteSynthesizer, Whisper
+from kthulu.voice.service.models import ModelChoice
 from kthulu.voice.wire import Status
 
 LOADING = Status(False, "Loading the speech models.")
 PAUSED = "Speech is paused"
-Span = tuple[int, int]
-"""A span is the first and last sample of a stretch of speech."""
+WHISPER_MIB, WHISPER_GPU_MIB, PIPER_MIB = 500, 1_200, 400
+"""Each engine needs this much memory on top of its weights."""
 
-
-class Engine(Protocol):
-    @property
-    def pids(self) -> Sequence[int]: ...
-
-    async def start(self, environment: Mapping[str, str]) -> None:
-        """Load the model and warm it up."""
-
-    async def stop(self) -> None: ...
-
-
-class Recognizer(Engine, Protocol):
-    """Takes sound at 16 kHz that is at most 30 s long."""
-
-    async def speech(self, sound: bytes) -> list[Span]: ...
-
-    async def transcribe(self, sound: bytes, hints: Sequence[str], *, final: bool) -> str: ...
-
-
-class Synthesizer(Engine, Protocol):
-    async def speak(self, text: str) -> tuple[bytes, int]:
-        """Synthesize text, and return the sound and its sample rate."""
-
-
+Recognizer = Whisper | MissingEngine
+Synthesizer = Piper | RemoteSynthesizer | MissingEngine
 LeaseFactory = Callable[[Callable[[str], object]], AbstractAsyncContextManager[HeldLease]]
 """A factory's argument is called with the reason whenever the lease has to wait."""
 
@@ -52,7 +34,8 @@ class Engines:
         self.status = LOADING
         self.failed = False
         self.watchers: list[Callable[[], object]] = []
-        self._settled, self._users = asyncio.Event(), 0
+        self._users: list[Callable[[], object]] = []
+        self._settled = asyncio.Event()
 
     @property
     def unavailable(self) -> str:
@@ -65,13 +48,13 @@ class Engines:
             raise KthuluError(self.unavailable)
 
     @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Delay giving up the memory, so that words already spoken are transcribed."""
-        self._users += 1
+    def in_use(self, finish: Callable[[], object]) -> Iterator[None]:
+        """Delay giving up the memory, and call `finish` when it is wanted back."""
+        self._users.append(finish)
         try:
             yield
         finally:
-            self._users -= 1
+            self._users.remove(finish)
 
     async def run(self) -> None:
         """Load the engines whenever the lease is held, returning only once they have failed."""
@@ -111,5 +94,35 @@ class Engines:
         if status != self.status:
             self.status = status
             (self._settled.clear if status is LOADING else self._settled.set)()
-            for watcher in list(self.watchers):
+            for watcher in [*self.watchers, *(self._users if self.unavailable else ())]:
                 watcher()
+
+
+def build_engines(settings: VoiceSettings, choice: ModelChoice) -> Engines:
+    """Create the engines for models that have already been downloaded."""
+    recognizer: Recognizer = MissingEngine("This service only speaks.")
+    voice: Synthesizer = MissingEngine(
+        f"Speaking needs the tts extra. Install it: {extras.command('tts')}"
+    )
+    memory = 0
+    if choice.voice:
+        voice = Piper(choice.voice, settings.speed)
+        memory += 0 if choice.on_gpu else PIPER_MIB + (choice.voice.path.stat().st_size >> 20)
+    elif settings.server.url:
+        voice = RemoteSynthesizer(settings)
+    if choice.whisper:
+        recognizer = Whisper(choice.whisper, choice.on_gpu, settings.language)
+        memory += (choice.whisper.path / "model.bin").stat().st_size >> 20
+        memory += WHISPER_GPU_MIB if choice.on_gpu else WHISPER_MIB
+
+    def leasing(on_wait: Callable[[str], object]) -> AbstractAsyncContextManager[HeldLease]:
+        return lease(
+            mebibytes(settings.memory or memory, "voice.memory"),
+            holder="speech",
+            priority=settings.priority,
+            devices=() if choice.on_gpu else ("cpu",),
+            on_wait=on_wait,
+            pids=lambda: [*recognizer.pids, *voice.pids],
+        )
+
+    return Engines(recognizer, voice, leasing if memory else None)

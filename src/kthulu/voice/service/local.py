@@ -14,22 +14,11 @@ TOKEN_VARIABLE = "KTHULU_VOICE_TOKEN"
 SHUTDOWN_SECONDS = 30
 
 
-class ServiceState(DaemonState, frozen=True):
-    """Describes a running service, whose key also opens the route for sessions."""
-
-    @property
-    def port(self) -> int:
-        return int(self.url.rpartition(":")[2])
-
-
 def folder() -> Path:
     return home() / "voice"
 
 
-SERVICE = Daemon("The speech service", folder, ServiceState, "ws://{}", SHUTDOWN_SECONDS)
-new_state = SERVICE.new_state
-running, publish, withdraw = SERVICE.running, SERVICE.publish, SERVICE.withdraw
-starting, take_over, stop = SERVICE.starting, SERVICE.take_over, SERVICE.stop
+SERVICE = Daemon("The speech service", folder, DaemonState, "ws://{}", SHUTDOWN_SECONDS)
 
 
 def pairing_token() -> str:

@@ -1,6 +1,5 @@
 """Chooses and locates the speech models, and downloads them with the user's consent."""
 
-import asyncio
 import hashlib
 import os
 import re
@@ -21,10 +20,9 @@ from kthulu.config.home import home
 from kthulu.config.settings import VoiceSettings
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import ApprovalRequest, Ask, Emit, Progress
-from kthulu.protocol.text import one_line
 from kthulu.runtime import locks
-from kthulu.runtime.children import python_module, spawn
 from kthulu.voice.service.local import folder
+from kthulu.voice.service.worker import ModelWorker
 
 FOR_GPU = "openai/whisper-large-v3-turbo"
 FOR_CPU, FOR_FEW_CORES = "openai/whisper-small", "openai/whisper-base"
@@ -34,10 +32,7 @@ _SIZES = {FOR_GPU: "1.5 GiB", FOR_CPU: "930 MiB", FOR_FEW_CORES: "280 MiB"}
 _SIZES[VoiceSettings().voice] = "61 MiB"
 _WHISPER_SIZE = re.compile(r"(tiny|base|small|medium|large)[\w.-]*", re.ASCII)
 _VOICE = re.compile(r"(([a-z]{2,3})_[A-Z]{2})-(\w+)-(\w+)")
-_METADATA_FILES = (
-    *("config.json", "generation_config.json", "tokenizer.json"),
-    *("vocabulary.json", "vocabulary.txt"),
-)
+_METADATA_FILES = ("config.json", "generation_config.json", "vocabulary.json", "vocabulary.txt")
 
 
 class SpeechModel:
@@ -62,7 +57,7 @@ class SpeechModel:
 
     def _from_hub(self, repository: str) -> None:
         self.repository = repository
-        self.source = _models_folder() / repository.replace("/", "--")
+        self.source = folder() / "models" / repository.replace("/", "--")
         if (cached := hub_config.snapshot(repository)) and self.has_files(cached):
             self.source = cached
 
@@ -88,7 +83,7 @@ class WhisperModel(SpeechModel):
             raise UsageError(
                 f"voice.whisper is {written!r}. Name a size such as small, a hub id or a folder."
             )
-        self._converted = _models_folder() / f"{cache_name}.ct2"
+        self._converted = folder() / "models" / f"{cache_name}.ct2"
 
     @property
     def path(self) -> Path:
@@ -109,29 +104,21 @@ class WhisperModel(SpeechModel):
         if not (weights and "tokenizer.json" in listed and "config.json" in listed):
             raise UsageError(f"{self.name} is not a Whisper model. Check voice.whisper.")
         # The tokenizer comes last, so that a download that was cut off never looks whole.
-        metadata = [name for name in _METADATA_FILES if name in listed and name != "tokenizer.json"]
+        metadata = [name for name in _METADATA_FILES if name in listed]
         return [*metadata, *weights, "tokenizer.json"]
 
     async def prepare(self, emit: Emit) -> None:
         if self.path.exists():
             return
         emit(Progress(f"Converting {self.name}"))
-        process = await spawn(
-            *python_module(f"{__package__}.convert"),
-            str(self.source),
-            str(self.path),
-            stdin=asyncio.subprocess.DEVNULL,
-            stderr=asyncio.subprocess.PIPE,
-        )
+        folders = {"source": str(self.source), "target": str(self.path)}
+        worker = ModelWorker(f"Converting {self.source}", "convert", {}, "Check voice.whisper.")
         try:
-            stderr = (await process.communicate())[1].decode(errors="replace").strip()
+            await worker.start({})
+            await worker.call(folders)
         finally:
-            with suppress(ProcessLookupError):
-                process.kill()
-        if process.returncode:
-            cause = one_line(stderr.rpartition("\n")[2], 200) or "it ran out of memory"
-            raise KthuluError(f"Cannot convert {self.source}: {cause}. Check voice.whisper.")
-        if self.repository and self.source.parent == _models_folder():
+            await worker.stop()
+        if self.repository and self.source.parent == folder() / "models":
             shutil.rmtree(self.source)
 
 
@@ -205,7 +192,7 @@ async def obtain(models: Sequence[SpeechModel], emit: Emit, ask: Ask) -> None:
             )
     waiting = Progress("Waiting for another kthulu that is fetching speech models")
     try:
-        async with locks.holding(_models_folder() / "lock", lambda: emit(waiting)):
+        async with locks.holding(folder() / "models" / "lock", lambda: emit(waiting)):
             for model in models:
                 if model.needs_download:
                     await _download(model, emit)
@@ -245,7 +232,3 @@ def _local_path(written: str) -> Path | None:
     if written.startswith(("/", ".", "~")) and not path.exists():
         raise UsageError(f"There is no model at {path}. Check the path under [voice].")
     return path if written and path.exists() else None
-
-
-def _models_folder() -> Path:
-    return folder() / "models"

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 
 from kthulu.protocol.errors import KthuluError
 from kthulu.voice import wire
+from kthulu.voice.connection import Connection
 from kthulu.voice.service.audio import WIDTH, resample
-from kthulu.voice.service.client_socket import ClientSocket
 from kthulu.voice.service.engines import Engines
 
 FIRST_PHRASE, MAX_PHRASE, MIN_PHRASE = 40, 300, 12
@@ -48,7 +48,7 @@ class SpeechQueue:
     def __init__(
         self,
         engines: Engines,
-        peer: ClientSocket,
+        peer: Connection,
         failed: Callable[[int, str], object],
         rate: int = 0,
     ) -> None:

@@ -4,13 +4,15 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import printable
 from kthulu.voice import wire
 from kthulu.voice.service.audio import WIDTH, Resampler
-from kthulu.voice.service.engines import LOADING, Engines, Span
+from kthulu.voice.service.backends import Span
+from kthulu.voice.service.engines import LOADING, Engines
 from kthulu.voice.service.vocabulary import Vocabulary
 
 # In samples.
@@ -50,9 +52,14 @@ class Transcriber:
         self._unfinished[task] = self._open
         task.add_done_callback(self._unfinished.pop)
 
-    def hear(self, sound: bytes) -> None:
-        if self._open:
-            self._open.hear(sound)
+    def receive(self, message: wire.Message | bytes) -> None:
+        """Take the sound of the open utterance, or its end."""
+        if isinstance(message, bytes) and self._open:
+            self._open.hear(message)
+        elif isinstance(message, wire.Done):
+            self.finish()
+        elif isinstance(message, wire.Cancel):
+            self.cancel()
 
     def finish(self) -> None:
         if utterance := self._open:
@@ -108,6 +115,7 @@ class _Utterance:
     ) -> None:
         self._engines, self._talk, self._pause, self._names = engines, talk, pause, names
         self.send, self._stop = send, stop
+        self._transcribe = partial(engines.recognizer.transcribe, hints=names.prompt)
         self._resampler = Resampler(talk.rate, wire.RATE)
         self._sound = bytearray()
         """This is the sound not yet transcribed, which begins at sample `_offset` of the whole."""
@@ -132,7 +140,7 @@ class _Utterance:
         self._new_audio.set()
 
     async def _transcript(self) -> str:
-        with self._engines.in_use():
+        with self._engines.in_use(self._stop):
             try:
                 if self._engines.status is LOADING:
                     await self._engines.loaded()
@@ -178,9 +186,6 @@ class _Utterance:
         with suppress(KthuluError):  # the final will say so
             if words := await self._transcribe(speech, final=False):
                 self.send(wire.Partial(self._text(words)))
-
-    async def _transcribe(self, speech: bytes, *, final: bool) -> str:
-        return await self._engines.recognizer.transcribe(speech, self._names.prompt, final=final)
 
     def _drop_partial(self) -> None:
         if self._partial:

@@ -3,7 +3,13 @@
 import re
 from typing import Any
 
+import ctranslate2
 import numpy as np
+from faster_whisper import WhisperModel
+from faster_whisper.feature_extractor import FeatureExtractor
+from faster_whisper.tokenizer import Tokenizer
+from faster_whisper.transcribe import get_suppressed_tokens
+from faster_whisper.vad import VadOptions, get_speech_timestamps
 from numpy.typing import NDArray
 
 from kthulu.voice.service.worker_process import Json, WorkerRequest, serve
@@ -19,11 +25,6 @@ MIN_LOG_PROBABILITY = -0.8
 
 class WhisperHandler:
     def __init__(self, options: Json) -> None:
-        import ctranslate2
-        from faster_whisper import WhisperModel
-        from faster_whisper.feature_extractor import FeatureExtractor
-        from faster_whisper.vad import VadOptions
-
         device = "cuda" if options["gpu"] else "cpu"
         supported = ctranslate2.get_supported_compute_types(device) if options["gpu"] else ()
         self._model = WhisperModel(
@@ -44,8 +45,6 @@ class WhisperHandler:
         self._suppressed = self._suppressed_tokens()
 
     def __call__(self, job: WorkerRequest) -> tuple[Json, bytes]:
-        from faster_whisper.vad import get_speech_timestamps
-
         sound = (np.frombuffer(job.data, "<i2") / 32768).astype(np.float32)
         if "hints" in job.request:
             return {"text": self._transcribe(sound, job)}, b""
@@ -106,8 +105,6 @@ class WhisperHandler:
         return tokenizer.decode(tokens).strip(), likelihood
 
     def _tokenizer(self, encoded: Any = None) -> Any:
-        from faster_whisper.tokenizer import Tokenizer
-
         language, multilingual = self._language, self._model.model.is_multilingual
         if language == "auto":
             guess = (
@@ -119,8 +116,6 @@ class WhisperHandler:
     def _suppressed_tokens(self) -> list[int]:
         """Return Whisper's list of symbols to avoid, less the slash. The underscore stays on it:
         once hints have shown it one, it puts them between plain words too."""
-        from faster_whisper.transcribe import get_suppressed_tokens
-
         tokenizer = self._tokenizer()
         needed = tokenizer.encode("/")
         return [each for each in get_suppressed_tokens(tokenizer, [-1]) if each not in needed]

@@ -7,7 +7,6 @@ from asyncio.subprocess import PIPE, Process
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import count
-from typing import Any
 
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
@@ -25,44 +24,6 @@ ENVIRONMENT = {
 TIMEOUT_SECONDS = 300
 
 
-class _WorkerProcess:
-    def __init__(self, process: Process) -> None:
-        self.process = process
-        self.pending: dict[int, asyncio.Future[tuple[Json, bytes]]] = {}
-        self.exited = asyncio.create_task(self._wait_for_exit())
-
-    def write(self, request: Json, data: bytes = b"") -> None:
-        if self.process.stdin and not self.process.stdin.is_closing():
-            self.process.stdin.write(pack(request, data))
-
-    async def end(self) -> None:
-        with suppress(ProcessLookupError):
-            self.process.kill()
-        await asyncio.wait([self.exited])
-
-    async def _wait_for_exit(self) -> str:
-        """Wait for the process to exit, and return why it did."""
-        last_line, _ = await asyncio.gather(self._last_stderr_line(), self._read_replies())
-        status = await self.process.wait()
-        return last_line if last_line and status != -9 else f"it ended with status {status}"
-
-    async def _read_replies(self) -> None:
-        assert self.process.stdout
-        with suppress(ValueError, EOFError):
-            while line := await self.process.stdout.readline():
-                reply = json.loads(line)
-                data = await self.process.stdout.readexactly(reply["size"])
-                if future := self.pending.pop(reply["id"], None):
-                    future.set_result((reply, data))
-
-    async def _last_stderr_line(self) -> str:
-        assert self.process.stderr
-        tail = b""
-        while chunk := await self.process.stderr.read(4096):
-            tail = (tail + chunk)[-2000:]
-        return tail.decode(errors="replace").strip().rpartition("\n")[2]
-
-
 class ModelWorker:
     """Restarts the process if it dies, and retries the failed request once."""
 
@@ -71,52 +32,79 @@ class ModelWorker:
         self._command = [*python_module(f"{__package__}.{module}"), json.dumps(options)]
         self._environment: dict[str, str] | None = None
         """This is None while the worker is not allowed to run."""
-        self._worker: _WorkerProcess | None = None
+        self._running: tuple[Process, asyncio.Task[str]] | None = None
+        self._pending: dict[int, asyncio.Future[tuple[Json, bytes]]] = {}
         self._spawning, self._ids = asyncio.Lock(), count()
 
     @property
     def pids(self) -> list[int]:
-        return [self._worker.process.pid] if self._worker and not self._worker.exited.done() else []
+        return [self._running[0].pid] if self._running else []
 
-    def allow(self, environment: Mapping[str, str]) -> None:
+    async def start(self, environment: Mapping[str, str]) -> None:
         self._environment = {**os.environ, **ENVIRONMENT, **environment}
 
     async def stop(self) -> None:
         self._environment = None
         async with self._spawning:
-            if self._worker:
-                await self._worker.end()
+            if self._running:
+                await _kill(*self._running)
 
     async def call(self, request: Json, data: bytes = b"") -> tuple[Json, bytes]:
         for _ in range(2):
-            worker, number = await self._ensure_running(), next(self._ids)
-            answer: asyncio.Future[tuple[Json, bytes]] = asyncio.Future()
-            worker.pending[number] = answer
-            worker.write(request | {"id": number}, data)
-            ends: list[asyncio.Future[Any]] = [answer, worker.exited]
+            (process, ended), number = await self._ensure_running(), next(self._ids)
+            answer = self._pending[number] = asyncio.Future[tuple[Json, bytes]]()
+            assert process.stdin
+            process.stdin.write(pack(request | {"id": number}, data))
             try:
+                ends = answer, ended
                 await asyncio.wait(ends, timeout=TIMEOUT_SECONDS, return_when="FIRST_COMPLETED")
             finally:
-                if worker.pending.pop(number, None):
-                    worker.write({"id": number, "cancel": True})
+                if self._pending.pop(number, None) and not process.stdin.is_closing():
+                    process.stdin.write(pack({"id": number, "cancel": True}))
             if not answer.done():
-                await worker.end()
-                cause = worker.exited.result()
-            elif (cause := answer.result()[0].get("error", "")) == "":
-                return answer.result()
-            else:
+                cause = await _kill(process, ended)
+            elif cause := answer.result()[0].get("error", ""):
                 break
-        raise KthuluError(
-            f"{self._name} failed: {one_line(cause, 300).rstrip('.')}. {self._advice}"
-        )
+            else:
+                return answer.result()
+        cause = one_line(cause, 300).rstrip(".")
+        raise KthuluError(f"{self._name} failed: {cause}. {self._advice}")
 
-    async def _ensure_running(self) -> _WorkerProcess:
+    async def _ensure_running(self) -> tuple[Process, asyncio.Task[str]]:
         async with self._spawning:
             if self._environment is None:
                 raise KthuluError(f"{self._name} was stopped before it had finished. Try again.")
-            if self._worker is None or self._worker.exited.done():
+            if self._running is None:
                 process = await spawn(
                     *self._command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=self._environment
                 )
-                self._worker = _WorkerProcess(process)
-            return self._worker
+                self._running = process, asyncio.create_task(self._read_replies(process))
+            return self._running
+
+    async def _read_replies(self, process: Process) -> str:
+        """Deliver replies until the process exits, and return why it did."""
+        assert process.stdout
+        reason = asyncio.create_task(_exit_reason(process))
+        with suppress(ValueError, EOFError):
+            while line := await process.stdout.readline():
+                reply = json.loads(line)
+                data = await process.stdout.readexactly(reply["size"])
+                if answer := self._pending.pop(reply["id"], None):
+                    answer.set_result((reply, data))
+        cause = await reason
+        self._running = None
+        return cause
+
+
+async def _kill(process: Process, ended: asyncio.Task[str]) -> str:
+    with suppress(ProcessLookupError):
+        process.kill()
+    return await asyncio.shield(ended)
+
+
+async def _exit_reason(process: Process) -> str:
+    assert process.stderr
+    last_line = (await process.stderr.read()).decode(errors="replace").strip().rpartition("\n")[2]
+    if (status := await process.wait()) == -9:
+        return "it was killed, as for a lack of memory or time"
+    return last_line or f"it ended with status {status}"

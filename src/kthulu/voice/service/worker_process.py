@@ -44,7 +44,8 @@ def serve(load: Callable[[Json], Handler]) -> NoReturn:
         try:
             reply, data = handle(job)
         except Exception as error:
-            reply, data = {"error": str(error) or type(error).__name__}, b""
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+            reply, data = {"error": cause or type(error).__name__}, b""
         del jobs[job.request["id"]]
         with writing:
             output.write(pack(reply | {"id": job.request["id"]}, data))
