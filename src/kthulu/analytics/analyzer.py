@@ -1,10 +1,9 @@
 """Sums session metrics by day, model and project, with exact latency percentiles."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
-from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -88,8 +87,10 @@ def aggregate(cells: Sequence[Cell]) -> Groups:
 
 
 def _grouped(cells: Sequence[Cell], field: str) -> list[tuple[str, list[Cell]]]:
-    key = attrgetter(field)
-    return [(name, list(group)) for name, group in groupby(sorted(cells, key=key), key)]
+    groups, place = defaultdict[str, list[Cell]](list), Cell._fields.index(field)
+    for cell in cells:
+        groups[str(cell[place])].append(cell)
+    return sorted(groups.items())
 
 
 def _busiest(cells: Sequence[Cell], field: str) -> list[Figures]:

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from kthulu.api.bus import Bus, Update
@@ -55,8 +56,7 @@ class SessionManager:
         try:
             # With a log from the start, a question or a failure before the prompt can be seen.
             write_private(path, b"")
-            await self._ensure_open(id, folder)
-            await self.dispatch(id, first)
+            await self._dispatch_unhosted(id, first, folder)
         except (KthuluError, OSError):
             await self.dispatch(id, CloseSession())
             path.unlink(missing_ok=True)
@@ -104,38 +104,29 @@ class SessionManager:
             return Live("idle", None, f"Sessions may not work in {session.project}. {HOW_TO_ALLOW}")
         return Live("idle", None, "")
 
-    async def _dispatch_unhosted(self, id: str, action: Action) -> bool:
-        if isinstance(action, SendPrompt):
-            await self._ensure_open(id)
-            if id in self._open:
-                return await self.dispatch(id, action)
+    async def _dispatch_unhosted(self, id: str, action: Action, folder: Path | None = None) -> bool:
+        """Forwards the action to the worker that has the session, or opens it for a prompt."""
         async with self._claims.opening():
             claim = self._claims.foreign_claim(id)
-            if not claim and id not in self._open and _is_locked(id):
-                raise HttpError(409, IN_TERMINAL)
-        if claim:
-            return await forward(claim, id, action)
-        if isinstance(action, SendPrompt) or id in self._open:  # it changed hands just now
-            return await self.dispatch(id, action)
-        if isinstance(action, AnswerApproval):
-            raise HttpError(409, NO_QUESTION)
-        return False
+            if not claim and id not in self._open:
+                if _is_locked(id):
+                    raise HttpError(409, IN_TERMINAL)
+                if isinstance(action, AnswerApproval):
+                    raise HttpError(409, NO_QUESTION)
+                if not isinstance(action, SendPrompt):
+                    return False
+                await self._host(id, folder or self._folder_of(id))
+        return await (forward(claim, id, action) if claim else self.dispatch(id, action))
 
-    async def _ensure_open(self, id: str, folder: Path | None = None) -> None:
-        """Opens the session unless a worker, a terminal or an editor has it open."""
-        async with self._claims.opening():
-            if self.hosted_state(id) or _is_locked(id):
-                return
-            folder = folder or self._folder_of(id)
-            self._evict_if_full()
-            hosted = HostedSession(
-                id, self._bus, self._claims, self._idle_seconds, lambda: self._open.pop(id, None)
-            )
-            try:
-                await hosted.open(folder, self._options)
-            except KthuluError as error:  # the project's settings, say: not the request's fault
-                raise HttpError(409, str(error)) from None
-            self._open[id] = hosted
+    async def _host(self, id: str, folder: Path) -> None:
+        self._evict_if_full()
+        on_closed = partial(self._open.pop, id, None)
+        hosted = HostedSession(id, self._bus, self._claims, self._idle_seconds, on_closed)
+        try:
+            await hosted.open(folder, self._options)
+        except KthuluError as error:  # the project's settings, say: not the request's fault
+            raise HttpError(409, str(error)) from None
+        self._open[id] = hosted
 
     def _evict_if_full(self) -> None:
         if self._stopping:
