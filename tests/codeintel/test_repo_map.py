@@ -22,8 +22,16 @@ def test_what_most_files_use_comes_first(shop, kthulu):
 
 @pytest.mark.parametrize("prompt", ["coupons are applied twice", "apply_coupon", "see cart.py"])
 def test_the_prompt_comes_before_references(shop, code, prompt):
-    first = "shop/cart.py\n 3: class Cart\n  4: def apply_coupon(self, code)\n"
+    first = "shop/cart.py\n 3: class Cart\n  4: def apply_coupon(self, code)"
     assert code().map(prompt, 60).startswith(first)
+
+
+def test_a_prompt_gets_what_bears_on_it_or_nothing(shop, code):
+    assert code().map("What is the capital of France?", 2000) == ""
+    assert code().map("Show me a haiku about autumn", 2000) == ""  # six files have a show_page
+    by_words, by_name = code().map("The emails bounce", 2000), code().map("Fix apply_coupon", 2000)
+    assert "send_email" in by_words and "round_price" not in by_words
+    assert "round_price" in by_name and "send_email" not in by_name
 
 
 def test_it_fits_its_budget_by_a_real_tokenizer(project, kthulu):

@@ -25,6 +25,8 @@ async def test_the_first_task_brings_facts_and_a_map_once(opened, server, projec
     async with opened(settings=PATIENT) as session:
         await session.submit("Hi there!")
         assert "Git:" not in said(server) and HEADING not in said(server)
+        await session.submit("What is the capital of France?")
+        assert HEADING not in said(server)
         await session.submit(TASK)
         await session.submit("And the emails")
     text = said(server)
@@ -39,7 +41,7 @@ async def test_the_map_is_sized_to_the_window(opened, server, project):
     sizes = []
     for window in (8192, 32768):
         async with opened(settings=PATIENT, context_window=window) as session:
-            await session.submit(TASK)
+            await session.submit("Explain bulk")
         sizes.append(len(said(server).partition(HEADING)[2]))
     assert 0 < 3 * sizes[0] < sizes[1] < 32768 / 8
 

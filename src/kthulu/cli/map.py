@@ -14,11 +14,12 @@ from kthulu.protocol.text import printable, well_formed
     "--tokens", type=click.IntRange(1, 100_000), default=2000, help="Its size; 2,000 by default."
 )
 def command(prompt: tuple[str, ...], tokens: int) -> None:
-    """Print the project's most used definitions, or those that matter most to PROMPT."""
+    """Print the project's most used definitions, or those that bear on PROMPT."""
     here = Path.cwd()
     with closing(ProjectIndex.at(here, load(here).settings)) as project:
         text = project.map(well_formed(" ".join(prompt)), tokens)
     if text:
         click.echo(printable(text))
     else:
-        click.echo("Nothing to map: no definition was found here, or none fits --tokens.", err=True)
+        none = "no definition bears on that prompt" if prompt else "no definition was found here"
+        click.echo(f"Nothing to map: {none}, or none fits --tokens.", err=True)

@@ -1,4 +1,4 @@
-"""Builds the repo map: the definitions most relevant to a prompt, within a token budget."""
+"""Builds the repo map: the definitions that bear on a prompt, or without one the most used."""
 
 import json
 import math
@@ -13,9 +13,13 @@ from kthulu.codeintel.words import identifiers, terms, tokens
 MAX_PROMPT_LENGTH = 4000
 MAX_TERMS = 16
 FOCUS_FILES = 4
-"""References are followed from this many files, those closest to the prompt."""
+"""References are followed from this many files, of those that the prompt names."""
 SAME_FILE_DECAY = 0.8
 """Each further definition of a file is discounted by this, so that no file takes all."""
+MIN_SHARE = 0.1
+"""A match by words that scores less than this share of the best one is left out."""
+RARE_IN_FILES = 3
+"""A word that so few files have points to them by itself."""
 _TASK_WORDS = re.compile(
     r"\b(?:fix(?:es|ed)?|bugs?|fail(?:s|ed|ing)?|wrong|broken|implement|make|code|function|method"
     r"|explain|instead|works?)\b(?![.(`]\S)",
@@ -75,21 +79,15 @@ def repo_map(db: Connection, allowed: Collection[str], prompt: str, budget: int)
 
 
 def _scores(db: Connection, paths: dict[int, str], prompt: str, budget: int) -> Scores:
-    """Score definitions up to 1 for references, and several times that for the prompt."""
+    """Score the definitions that the prompt points to. References add up to 1 to each."""
     scores = Scores(Counter)
 
     def add(file: int, id: int, amount: float) -> None:
         scores[file][id] += round(1000 * amount) + 1
 
-    used = db.execute(_BY_REFERENCES, (budget,)).fetchall()
-    for id, file, score in used:
-        add(file, id, math.sqrt(score / used[0][2]))
-    if not prompt:
-        return scores
     focus = defaultdict[int, float](float)
     for (file, id), share in _by_words(db, _TASK_WORDS.sub("", prompt)).items():
         add(file, id, 4 * share)
-        focus[file] = max(focus[file], share)
     for id, file, _, definers in db.execute(_BY_NAME, (json.dumps(identifiers(prompt)),)):
         add(file, id, 8 / definers)
         focus[file] += 2 / definers
@@ -100,23 +98,36 @@ def _scores(db: Connection, paths: dict[int, str], prompt: str, budget: int) -> 
     for near in sorted(focus, key=lambda file: -focus[file])[:FOCUS_FILES]:
         (uses,) = db.execute("SELECT uses FROM files WHERE id = ?", (near,)).fetchone()
         for id, file, weight, definers in db.execute(_BY_NAME, (json.dumps(uses.split()),)):
-            add(file, id, 0.5 * min(focus[near], 1) * weight / definers)
+            if definers == 1:  # a name that several define may mean any of them
+                add(file, id, 0.5 * min(focus[near], 1) * weight)
+    used = db.execute(_BY_REFERENCES, (budget,)).fetchall()
+    for id, file, score in used:
+        if not prompt or id in scores[file]:
+            add(file, id, math.sqrt(score / used[0][2]))
     return scores
 
 
 def _by_words(db: Connection, prompt: str) -> dict[tuple[int, int], float]:
-    """Score up to 1, counting a word for more in a file that has the other words too."""
+    """Score up to 1, counting a word for more in a file that has the other words too.
+
+    In a large project almost any word is part of some name. Nothing is therefore scored unless
+    some file has two of the prompt's words, its only word, or a rare one.
+    """
     own, files = defaultdict[tuple[int, int], float](float), defaultdict[int, float](float)
-    for term in terms(prompt)[:MAX_TERMS]:
+    wanted, evidence = terms(prompt)[:MAX_TERMS], Counter[int]()
+    for term in wanted:
         best = defaultdict[int, float](float)
         for id, file, score in db.execute(_BY_WORDS, (term,)):
             own[file, id] += score
             best[file] = max(best[file], score)
         for file, score in best.items():
             files[file] += score
+            evidence[file] += 2 if len(best) <= RARE_IN_FILES or len(wanted) == 1 else 1
+    if max(evidence.values(), default=0) < 2:
+        return {}
     scores = {key: score**1.5 * files[key[0]] ** 0.5 for key, score in own.items()}
-    top = max(scores.values(), default=0) or 1
-    return {key: score / top for key, score in scores.items()}
+    top = max(scores.values()) or 1
+    return {key: score / top for key, score in scores.items() if score / top >= MIN_SHARE}
 
 
 def _named_files(paths: dict[int, str], prompt: str) -> Iterator[int]:
