@@ -5,6 +5,7 @@ import click
 
 from kthulu.app.session import idle_services, project_folder
 from kthulu.cli.agent import options_named
+from kthulu.cli.common import print_lines, run_interruptibly
 from kthulu.config import extras
 from kthulu.config.load import SettingsSources
 from kthulu.config.project import MCP
@@ -19,7 +20,7 @@ _WHERE = {"sandbox": "sandbox", "network": "sandbox with network", "all": "no sa
 
 @click.group()
 def command() -> None:
-    """Add, list and remove MCP servers, or be one."""
+    """Add, list and remove MCP servers, sign in to them, or be one."""
 
 
 @command.command(
@@ -68,9 +69,7 @@ def add(name: str, target: tuple[str, ...], **given: Any) -> None:
 @click.option("--check", is_flag=True, help="Start each server and count its tools.")
 def listing(check: bool, trust: bool) -> int:
     """List the servers that a session here would have."""
-    sources = SettingsSources(folder := project_folder(), trust=trust)
-    servers = idle_services(folder, sources).find(Mcp).servers()
-    servers.problems += [each for each in sources.warnings if MCP in each]
+    servers = _servers(trust)
     lines = [(False, problem) for problem in servers.problems]
     if check or not servers.entries:
         lines = asyncio.run(_checked(servers))
@@ -98,6 +97,21 @@ def remove(name: str, project: bool) -> None:
     raise UsageError(f"There is no server {name}. `kthulu mcp list` names them.")
 
 
+@command.command(params=options_named("trust"))
+@click.argument("name")
+def login(name: str, trust: bool) -> None:
+    """Sign in to an HTTP server in your browser, by OAuth."""
+    done = run_interruptibly(_servers(trust).sign(name, lambda text: print_lines([text])))
+    print_lines([done])
+
+
+@command.command(params=options_named("trust"))
+@click.argument("name")
+def logout(name: str, trust: bool) -> None:
+    """Revoke and forget your tokens for a server."""
+    print_lines([run_interruptibly(_servers(trust).sign(name, click.echo, out=True))])
+
+
 @command.command(params=options_named("mode", "trust", "add_dirs", "allow_network", "no_sandbox"))
 @click.option("-y", "--yes", is_flag=True, help="Approve what would ask; the client may ask.")
 def serve(**options: Any) -> None:
@@ -106,6 +120,14 @@ def serve(**options: Any) -> None:
     from kthulu.app import mcp_serve
 
     asyncio.run(mcp_serve.serve(options))
+
+
+def _servers(trust: bool) -> McpServers:
+    """Return the servers that a session here would have."""
+    sources = SettingsSources(folder := project_folder(), trust=trust)
+    servers = idle_services(folder, sources).find(Mcp).servers()
+    servers.problems += [each for each in sources.warnings if MCP in each]
+    return servers
 
 
 async def _checked(servers: McpServers) -> list[tuple[bool, str]]:

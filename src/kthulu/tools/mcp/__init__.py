@@ -10,11 +10,11 @@ from kthulu.config import extras
 from kthulu.config.home import home
 from kthulu.config.project import MCP, USER_MCP
 from kthulu.config.settings import McpSettings
-from kthulu.protocol.errors import ToolError
-from kthulu.protocol.events import Event, McpOffer, Notice
+from kthulu.protocol.errors import ToolError, UsageError
+from kthulu.protocol.events import Event, FollowUp, McpOffer, Note, Notice
 from kthulu.protocol.extension import Command, Context, Extension
 from kthulu.protocol.messages import Json, ToolDefinition
-from kthulu.protocol.text import one_line
+from kthulu.protocol.text import one_line, split_word
 from kthulu.protocol.tool import Action, Family, Tool
 from kthulu.services import Finding, Services
 from kthulu.services.sharing import Borrowed
@@ -58,20 +58,22 @@ class Mcp(Extension, Family):
         self._settings, self._workspace = settings, workspace
         self._loaded: McpServers | None = None
         self._offered: Json = {}
+        self._chosen: tuple[str, Note] | None = None
+        """A command's line, which comes back as the next prompt, and the text that it fetched."""
 
     def tools(self) -> Sequence[Tool]:
         return (self,)
 
     def commands(self) -> Sequence[Command]:
-        return (Command("mcp", "Start the MCP servers and show how each is doing", self._status),)
+        text = "Show the MCP servers or one of them; send its prompt; log in or out"
+        return (Command("mcp", text, self._run, ("login", "logout")),)
 
     def on_event(self, event: Event) -> None:
         if isinstance(event, McpOffer):
             self._offered = event.servers
 
     async def opening(self, context: Context) -> str:
-        named = self._offered or self._workspace.trust.honoured(MCP)
-        if not (named or os.path.exists(home() / USER_MCP)):
+        if not self._is_configured():
             return ""
         for problem in self.servers().problems:
             context.emit(Notice(problem, "warning"))
@@ -79,6 +81,16 @@ class Mcp(Extension, Family):
         lines = [f"- {e.prefix}: {one_line(e.description)}".removesuffix(": ") for e in entries]
         head = 'MCP servers. Use(tool="mcp__NAME") lists the tools of one:'
         return "\n".join([head, *lines]) if lines else ""
+
+    async def on_prompt(self, context: Context, prompt: str) -> str:
+        chosen, self._chosen = self._chosen, None
+        if chosen and chosen[0] in prompt:
+            context.emit(chosen[1])
+        if self._is_configured() and "@" in prompt:
+            from kthulu.tools.mcp.user_input import attach_resources
+
+            await attach_resources(self.servers(), prompt, context)
+        return prompt
 
     def member(self, name: str) -> Tool | None:
         return self.servers().member(name) if name[:5].lower() == "mcp__" else None
@@ -102,5 +114,29 @@ class Mcp(Extension, Family):
         self._loaded.refresh()
         return self._loaded
 
-    async def _status(self, context: Context, arguments: str) -> str:
-        return "\n".join(line for _, line in await self.servers().check())
+    def _is_configured(self) -> bool:
+        named = self._offered or self._workspace.trust.honoured(MCP)
+        return bool(named) or os.path.exists(home() / USER_MCP)
+
+    async def _run(self, context: Context, arguments: str) -> str:
+        from kthulu.tools.mcp.user_input import overview, prompt_note
+
+        servers, (name, rest) = self.servers(), split_word(arguments)
+        if not name:
+            return "\n".join(line for _, line in await servers.check())
+        if name in ("login", "logout") and rest:
+            out = name == "logout"
+            return await servers.sign(rest, lambda text: context.emit(Notice(text)), out=out)
+        if (entry := servers.named(name)) is None:
+            raise UsageError(
+                "Use /mcp, /mcp SERVER [PROMPT ARGUMENTS] or /mcp login|logout SERVER."
+            )
+        try:
+            connection = await servers.started(entry)
+            if not rest:
+                return await overview(connection)
+            self._chosen = f"/mcp {arguments}", await prompt_note(connection, rest, context)
+        finally:
+            self._workspace.shell.restore()  # no turn is running whose end would stop the watch
+        context.emit(FollowUp(self._chosen[0]))
+        return ""

@@ -3,21 +3,22 @@
 import asyncio
 import base64
 import json
-import logging
 import os
 import re
 import shlex
 import subprocess
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx2
 from mcp import Client, types
+from mcp.client.oauth import AuthorizationRequiredError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from msgspec.structs import replace
 
 from kthulu.config.settings import McpSettings
 from kthulu.protocol.encoding import encoded
@@ -26,21 +27,31 @@ from kthulu.protocol.messages import Image, Json, ToolDefinition
 from kthulu.protocol.text import one_line, size, well_formed
 from kthulu.protocol.tool import Output
 from kthulu.protocol.version import VERSION
+from kthulu.tools.mcp.oauth import signed_in, uses_proxy
 from kthulu.tools.mcp.schema import safe_name, simplified
 from kthulu.tools.mcp.server_config import ServerConfig
 from kthulu.tools.mcp.stdio import MAX_MESSAGE_BYTES, StdioTransport
 from kthulu.workspace.shell import Shell
 from kthulu.workspace.workspace import Workspace
 
+T = TypeVar("T")
 MAX_PAGES = 100
+READ_RESOURCE = ToolDefinition(
+    "",
+    "Read one of the resources by its URI.",
+    {"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]},
+)
+"""A server that has resources gets this as one more tool, so that the same rules judge it."""
 MAX_IMAGES = 4
 MAX_IMAGE_BYTES = 2 << 20
-for _name in ("mcp", "client"):  # or the SDK prints tracebacks over the user's screen
-    logging.getLogger(_name).addHandler(logging.NullHandler())
 
 
 class ExpiredError(ToolError):
     """The server has forgotten the session, and so did nothing. A new connection may ask again."""
+
+
+class RefusedError(ToolError):
+    """The server is well, and answered this request with an error."""
 
 
 class McpConnection:
@@ -71,22 +82,46 @@ class McpConnection:
             if self._client is None:
                 raise self._failure or ConnectionError("it has ended")
             # A modern server announces changes only to subscribers, so it is asked each time.
-            modern = self._client.protocol_version in MODERN_PROTOCOL_VERSIONS
-            if (changes := self._changes) != self._listed_at or modern:
-                self.tools, self._listed_at = await _list_tools(self._client, modern), changes
+            if (changes := self._changes) != self._listed_at or self._is_modern:
+                self.tools, self._listed_at = await self._list_tools(), changes
 
     async def call(self, name: str, arguments: Json, *, vision: bool) -> Output:
-        assert self._client is not None
-        async with self._reporting("failed", "call_seconds"):
-            try:
-                # Without lone surrogates, which the SDK cannot send.
-                result = await self._client.call_tool(name, json.loads(encoded(arguments)))
-            except MCPError as error:
-                lost = isinstance(error, ConnectionClosedError | SessionNotFoundError)
-                if lost or not self.alive or (self._status and error.code != types.INVALID_PARAMS):
-                    raise
-                return Output(well_formed(error.message), is_error=True)
-        return _output(result, self._workspace, vision=vision)
+        if name == READ_RESOURCE.name:
+            return await self.read_resource(arguments["uri"], vision=vision)
+        # Without lone surrogates, which the SDK cannot send.
+        result = await self._request(self._session.call_tool(name, json.loads(encoded(arguments))))
+        output = _output(result.content, self._workspace, vision=vision)
+        if result.structured_content is not None and not output.content.strip():
+            output = Output(well_formed(json.dumps(result.structured_content, ensure_ascii=False)))
+        return replace(output, is_error=bool(result.is_error))
+
+    async def read_resource(self, uri: str, *, vision: bool) -> Output:
+        result = await self._request(self._session.read_resource(well_formed(uri)))
+        return _output(result.contents, self._workspace, vision=vision)
+
+    async def get_prompt(self, name: str, arguments: dict[str, str], *, vision: bool) -> Output:
+        result = await self._request(self._session.get_prompt(name, arguments))
+        return _output((each.content for each in result.messages), self._workspace, vision=vision)
+
+    async def prompts(self) -> list[types.Prompt]:
+        pages = []
+        if self._session.server_capabilities.prompts:
+            with suppress(RefusedError):  # some announce what they do not implement
+                pages = await self._request(self._pages(self._session.list_prompts))
+        return [prompt for page in pages for prompt in page.prompts]
+
+    async def resources(self) -> dict[str, str]:
+        """Return the description of each resource and template, by its URI."""
+        client, found = self._session, dict[str, str]()
+        if client.server_capabilities.resources:
+            with suppress(RefusedError):  # many implement only one of the two lists
+                for page in await self._request(self._pages(client.list_resources)):
+                    found |= {each.uri: each.description or each.name for each in page.resources}
+            with suppress(RefusedError):
+                for page in await self._request(self._pages(client.list_resource_templates)):
+                    templates = page.resource_templates
+                    found |= {t.uri_template: t.description or t.name for t in templates}
+        return found
 
     async def close(self) -> None:
         self._closed.set()
@@ -98,6 +133,44 @@ class McpConnection:
             with suppress(TimeoutError):  # its input is closed, so it may save and go by itself
                 await asyncio.wait_for(self._stdio.process.wait(), 0.5)
             await self._shell.end(self._stdio.process)
+
+    @property
+    def _session(self) -> Client:
+        assert self._client is not None
+        return self._client
+
+    @property
+    def _is_modern(self) -> bool:
+        return self._session.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+    async def _request(self, request: Awaitable[T]) -> T:
+        async with self._reporting("failed", "call_seconds"):
+            try:
+                return await request
+            except MCPError as error:
+                lost = isinstance(error, ConnectionClosedError | SessionNotFoundError)
+                if lost or not self.alive or (self._status and error.code != types.INVALID_PARAMS):
+                    raise
+                refusal = well_formed(error.message)
+        raise RefusedError(refusal)
+
+    async def _pages(self, listing: Callable[..., Awaitable[Any]]) -> list[Any]:
+        pages, cursor = [], None
+        for _ in range(MAX_PAGES):
+            pages.append(await listing(cursor=cursor))
+            cursor = pages[-1].next_cursor
+            if cursor is None or not (cursor or self._is_modern):  # older ones may end with ""
+                break
+        return pages
+
+    async def _list_tools(self) -> dict[str, ToolDefinition]:
+        offers = self._session.server_capabilities
+        tools = {"read_resource": READ_RESOURCE} if offers.resources else {}
+        for page in await self._pages(self._session.list_tools) if offers.tools else ():
+            for tool in page.tools:
+                about, schema = tool.description or "", simplified(tool.input_schema)
+                tools[safe_name(tool.name)] = ToolDefinition(tool.name, about, schema)
+        return tools
 
     async def _hold(self) -> None:
         """Keep the client open, since the SDK must be entered and left by the same task."""
@@ -135,16 +208,21 @@ class McpConnection:
         headers = {name: expanded(value, root).strip() for name, value in entry.headers.items()}
         if not all(each.isascii() and each.isprintable() for each in headers.values()):
             raise ToolError("a header holds a line break or a non-ASCII character")
+        has_token = "authorization" in map(str.lower, headers)
+        auth = None if has_token else await signed_in(entry, url)
 
         async def note(response: httpx2.Response) -> None:
             if response.request.method == "POST" or entry.type == "sse":
                 self._status = response.status_code if response.is_error else 0
 
         def http(*_: object, **__: object) -> httpx2.AsyncClient:
-            local = httpx2.URL(url).host in ("localhost", "127.0.0.1", "::1")  # never by a proxy
             hooks = {"response": [note]}
             return httpx2.AsyncClient(
-                headers=headers, timeout=None, trust_env=not local, event_hooks=hooks
+                headers=headers,
+                auth=auth,
+                timeout=None,
+                trust_env=uses_proxy(url),
+                event_hooks=hooks,
             )
 
         if entry.type == "sse":
@@ -173,6 +251,9 @@ class McpConnection:
     def _reason(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
+        if isinstance(error, AuthorizationRequiredError):
+            self._status = self._status or 401
+            return "its sign-in has expired, or does not allow this"
         if self._status:
             return f"it answered HTTP {self._status}"
         last_words = self._stdio.errors if self._stdio and not self._stdio.open else b""
@@ -185,7 +266,8 @@ class McpConnection:
     def _cure(self) -> str:
         cure = f" Check its entry in {self.entry.origin}."
         if self._status in (401, 403):
-            return f"{cure} It may need a token in its headers."
+            login = shlex.join(["kthulu", "mcp", "login", self.entry.name])
+            return f" The user can sign in with `{login}`, or put a token in its headers."
         if self._stdio and self._shell.confined and b"execvp" not in self._stdio.errors:
             wider = "network" if self.entry.access == "sandbox" else "all"
             setting = f'mcp.access."{self.entry.name}" = "{wider}"'
@@ -193,22 +275,9 @@ class McpConnection:
         return cure
 
 
-async def _list_tools(client: Client, modern: bool) -> dict[str, ToolDefinition]:
-    tools, cursor = {}, None
-    for _ in range(MAX_PAGES if client.server_capabilities.tools else 0):
-        page = await client.list_tools(cursor=cursor)
-        for tool in page.tools:
-            schema = simplified(tool.input_schema)
-            tools[safe_name(tool.name)] = ToolDefinition(tool.name, tool.description or "", schema)
-        cursor = page.next_cursor
-        if cursor is None or not (cursor or modern):  # older servers may end with an empty one
-            break
-    return tools
-
-
-def _output(result: types.CallToolResult, workspace: Workspace, *, vision: bool) -> Output:
+def _output(parts: Iterable[Any], workspace: Workspace, *, vision: bool) -> Output:
     texts, images = [], list[Image]()
-    for part in result.content:
+    for part in parts:
         inner = part.resource if isinstance(part, types.EmbeddedResource) else part
         if isinstance(inner, types.TextContent | types.TextResourceContents):
             texts.append(inner.text)
@@ -226,6 +295,4 @@ def _output(result: types.CallToolResult, workspace: Workspace, *, vision: bool)
             if vision and usable and len(images) < MAX_IMAGES:
                 kind = "image/png" if data[1:4] == b"PNG" else "image/jpeg"
                 images.append(Image(kind, base64.b64encode(data).decode()))
-    if result.structured_content is not None and not any(texts):
-        texts.append(json.dumps(result.structured_content, ensure_ascii=False))
-    return Output(well_formed("\n".join(texts)), bool(result.is_error), images=tuple(images))
+    return Output(well_formed("\n".join(texts)), images=tuple(images))

@@ -21,6 +21,14 @@ _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _Scalar = str | bool | int | float
 
 
+class OAuthConfig(Struct, frozen=True, rename="camel"):
+    """What an authorization server needs if it does not register clients by itself."""
+
+    client_id: str = ""
+    callback_port: int = 0
+    scopes: str | tuple[str, ...] = ()
+
+
 class ServerConfig(Struct, frozen=True):
     name: str
     origin: str
@@ -30,6 +38,7 @@ class ServerConfig(Struct, frozen=True):
     env: dict[str, _Scalar] = field(default_factory=dict)
     url: str = ""
     headers: dict[str, _Scalar] = field(default_factory=dict)
+    oauth: OAuthConfig = OAuthConfig()
     description: str = ""
     disabled: bool = False
     access: Access = "sandbox"
@@ -95,6 +104,8 @@ def _entry(name: str, origin: str, written: Any, own: bool) -> ServerConfig:
         raise ValueError('it needs a "command", or a "url" with type http')
     if isinstance(values.get("args"), str):
         values["args"] = shlex.split(values["args"])
+    if not isinstance(values.get("oauth"), dict):  # some agents write true or false
+        values.pop("oauth", None)
     if not own:
         values.pop("access", None)
     values |= {"name": name, "origin": origin, "type": _KINDS[kind], "literal": False}

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -75,6 +76,22 @@ class McpServers:
         known = running.tools if running else {}
         return McpTool(entry, tool, known, partial(self.started, entry))
 
+    def named(self, name: str) -> ServerConfig | None:
+        return next((e for e in self.entries.values() if e.name.lower() == name.lower()), None)
+
+    async def sign(self, name: str, say: Callable[[str], object], *, out: bool = False) -> str:
+        """Sign the user in to a server, or out of it, and return what to tell them."""
+        if (entry := self.named(name)) is None:
+            raise UsageError(f"There is no server {name}. `kthulu mcp list` names them.")
+        extras.require("mcp")
+        from kthulu.tools.mcp.oauth import log_in, log_out
+
+        root = self.workspace.root
+        done = await (log_out(entry, root) if out else log_in(entry, root, say))
+        if running := self._running.get(entry.prefix):
+            await running.close()  # the next call connects as the new user
+        return done
+
     async def started(self, entry: ServerConfig) -> "McpConnection":
         """Return the connection to a server, starting it if it is not running."""
         async with self._starting[entry.prefix]:
@@ -103,10 +120,16 @@ class McpServers:
 
         async def one(entry: ServerConfig) -> tuple[bool, str]:
             try:
-                count = len((await self.started(entry)).tools)
+                running = await self.started(entry)
+                counts = {
+                    "tool": sum(bool(each.name) for each in running.tools.values()),
+                    "resource": len(await running.resources()),
+                    "prompt": len(await running.prompts()),
+                }
             except ToolError as error:
                 return False, str(error)
-            return True, f"{entry.name}: {count} tool{'s' * (count != 1)}"
+            offers = ", ".join(f"{n} {kind}{'s' * (n != 1)}" for kind, n in counts.items() if n)
+            return True, f"{entry.name}: {offers or '0 tools'}"
 
         found = dict.fromkeys(await asyncio.gather(*map(one, self.entries.values())))
         self.workspace.shell.restore()  # no turn is running whose end would stop the watch

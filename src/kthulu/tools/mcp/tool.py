@@ -1,8 +1,10 @@
 """One name under `mcp__`: a server's tool or, with no tool in the name, its list of tools."""
 
 import json
+from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Mapping
 from difflib import get_close_matches
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from kthulu.core.arguments import coerced, plain, renamed
@@ -69,7 +71,7 @@ class McpTool(Tool):
         async def run() -> Output:
             connection = await self._started(context)
             if not self._tool:
-                return Output(self._listing(connection, context))
+                return Output(await self._listing(connection, context))
             usage = self._usage(self._definition(connection))
             return Output(f"{usage}\nNot run yet: call it with arguments, {{}} if it takes none.")
 
@@ -96,11 +98,13 @@ class McpTool(Tool):
         schema = json.dumps(tool.input_schema, separators=(",", ":"), ensure_ascii=False)
         return f"{self.definition.name}: {one_line(tool.description, 2000)}\nArguments: {schema}"
 
-    def _listing(self, connection: "McpConnection", context: Context) -> str:
-        """List the server's tools, with as much about each as fits."""
+    async def _listing(self, connection: "McpConnection", context: Context) -> str:
+        """List the server's tools and resources, with as much about each as fits."""
         head = f'Use(tool="{self._entry.prefix}__TOOL") shows a schema; with arguments it runs.'
         head += f"\n{one_line(connection.instructions, 600)}".rstrip()
         budget = min(MAX_LISTING_LENGTH, context.state.output_limit) - len(head)
+        resources = resource_lines(await connection.resources(), budget // 3)
+        budget -= sum(map(len, resources))
         calls = [
             (f"- {name}({', '.join(tool.input_schema['properties'])})", tool.description)
             for name, tool in connection.tools.items()
@@ -110,4 +114,12 @@ class McpTool(Tool):
             "\n".join(call for call, _ in calls),
         )
         body = next((each for each in choices if len(each) < budget), ", ".join(connection.tools))
-        return f"{head}\n{body or 'It has no tools.'}"
+        return "\n".join([head, body or "It has no tools.", *resources])
+
+
+def resource_lines(resources: Mapping[str, str], room: int) -> list[str]:
+    """List as many resources as fit in this many characters."""
+    lines = [f"- {uri}: {one_line(about)}" for uri, about in resources.items()]
+    count = bisect_right(list(accumulate(map(len, lines))), room)
+    more = [f"… and {len(lines) - count:,} more"] * (count < len(lines))
+    return ["Resources:", *lines[:count], *more] if lines else []
