@@ -1,13 +1,14 @@
 import asyncio
 import base64
 import io
+import json
 import threading
 
 import acp
 import pytest
 from PIL import Image
 
-from tests.support.server import Answer, call, frame, refuse, say
+from tests.support.server import Answer, call, calls, frame, refuse, say
 
 LINES = "".join(f"line {n}\n" for n in range(1, 41))
 
@@ -265,3 +266,42 @@ async def test_paths_are_under_the_folder_as_the_editor_named_it(editor, server,
     asked, [made] = e.asked[0]["toolCall"], e.calls()
     assert diffs(asked) == diffs(made) == [(f"{link}/a.txt", LINES, LINES.replace("line 20", "x"))]
     assert [each["locations"][0]["path"] for each in (asked, made)] == [f"{link}/a.txt"] * 2
+
+
+async def test_a_doubled_answer_does_not_approve_the_next_question(editor, server, project):
+    (project / "precious").touch()
+    write = ("Write", {"file_path": "a.txt", "content": "a"})
+    server.will(calls(write, ("Bash", {"command": "rm precious"})))
+    e, offered = await editor(), []
+    allow = {"outcome": {"outcome": "selected", "optionId": "allow_once"}}
+
+    async def second_click(id):
+        e.process.stdin.write(json.dumps({"jsonrpc": "2.0", "id": id, "result": allow}).encode())
+        e.process.stdin.write(b"\n")
+        await asyncio.sleep(0.25)
+        offered.append(len(e.asked))
+
+    async def first_click():
+        clicks.append(asyncio.create_task(second_click(e.log[-1]["id"])))
+        return allow
+
+    clicks, e.answers = [], [first_click, "reject_once"]
+    await e.prompt(await e.new(), "go")
+    assert offered == [1] and len(e.asked) == 2 and (project / "precious").exists()
+
+
+async def test_choices_a_to_do_list_and_a_fork(editor, server):
+    which = call("Ask", question="Where?", options=["Here", "There"])
+    server.will(call("Todo", todos=["Store it"]), which, which)
+    e = await editor("--yes")
+    e.answers = ["allow_choice_2", "reject_once"]
+    await e.prompt(id := await e.new(), "walrus")
+    assert [o["name"] for o in e.asked[0]["options"]] == ["Here", "There", "Answer in a message"]
+    assert server.results()[1].endswith("There") and "chose nothing" in server.results()[2]
+    assert e.of("plan")[0]["entries"][0]["content"] == "Store it"
+
+    fork = await e.agent.fork_session(session_id=id, cwd=str(e.project))
+    await e.prompt(fork.session_id, "otter")
+    assert "walrus" in str(server.requests[-1])
+    await e.prompt(id, "seal")
+    assert "otter" not in str(server.requests[-1])

@@ -92,6 +92,24 @@ def test_from_the_command_to_its_timeline_to_a_stored_rating(
     complaints[:] = [each for each in complaints if "404" not in each]  # a refresh may cross it
 
 
+def test_the_models_question_takes_a_choice_or_words(page, server):
+    where = call("Ask", question="Where?", options=["Here", "<b>There</b>"])
+    server.will(call("Todo", todos=["Store it"]), where, call("Ask", question="Why?"))
+    page.get_by_role("link", name="New session").click()
+    page.get_by_label("Prompt").fill("Store it somewhere")
+    page.keyboard.press("Enter")
+    button(page, "<b>There</b>").click()
+    expect(page.get_by_role("alert")).to_have_text("Why?")
+    page.get_by_label("Your answer").fill("It is near")
+    page.keyboard.press("Enter")
+    expect(page.locator(".rule")).to_contain_text("done")
+    expect(page.locator(".head b", has_text="To do")).to_be_visible()
+    assert [each.partition(": ")[2] for each in server.results()[1:]] == [
+        "<b>There</b>",
+        "It is near",
+    ]
+
+
 def test_a_live_session_streams_asks_and_is_cancelled(page, server, project):
     seen, cancelled = threading.Event(), threading.Event()
     first = Answer([frame(content="Half an "), lambda: seen.wait(60)])

@@ -31,7 +31,7 @@ def answering(session, *answers):
 
     def answer(event):
         if isinstance(event, ev.ApprovalRequest):
-            given = waiting.pop(0) if "plan?" in event.question else True
+            given = waiting.pop(0) if event.kind == "plan" else True
             session.answer(event.id, given is True, reason=given if isinstance(given, str) else "")
 
     session.subscribe(answer)
@@ -106,7 +106,8 @@ async def test_the_user_edits_a_plan_and_nothing_changes_until_they_approve(open
     assert "Drop the second step" in asked and early.startswith("Not run")
     assert approved.startswith("Go ahead") and not written.startswith("Not run")
     detail = of(session, ev.ApprovalRequest)[0].detail
-    assert detail == "Task: Need a\nOption: By hand\nOption: By script\nDecision: Hand"
+    assert detail.startswith("Task: Need a\nOption: By hand\nOption: By script\nDecision: Hand")
+    assert detail.endswith("\nRuns unasked: test -f a.txt")
 
 
 async def test_refining_keeps_progress_approval_and_the_check(opened, server):
@@ -161,3 +162,28 @@ async def test_bad_calls_are_explained(opened, server):
     expected = ("needs a text", "at most 30", "Give steps", "Go ahead", "from 1 to 2")
     for part, said in zip(expected, server.results(), strict=True):
         assert part in said
+
+
+async def test_approving_a_plan_approves_the_checks_that_it_showed(opened, server, project):
+    first, later = {"text": "One", "check": "touch a"}, {"text": "Two", "check": "touch b"}
+    by_hand, longer = call("Bash", command="touch a"), call("Bash", command="touch a && touch c")
+    server.will(call("Plan", steps=[first, "Two"]), by_hand, longer, done(1))
+    server.will(call("Plan", steps=[first, later]), done(2), "Done.", by_hand)
+    async with opened(yes=False, interactive=True) as session:
+        answering(session, True)
+        await session.submit("go")
+        await session.submit("again, now that the plan is over")
+    asked = [each.detail for each in of(session, ev.ApprovalRequest)]
+    assert asked == ["Runs unasked: touch a", "touch a && touch c", "touch b", "touch a"]
+
+
+@pytest.mark.parametrize("why", ["nobody", "refused", "ask rule"])
+async def test_checks_that_no_approval_covers(opened, server, project, why):
+    server.will(call("Plan", steps=[{"text": "One", "check": "touch a"}]), "Done.", "Done.")
+    settings = {"permissions": {"ask": ["Bash(touch *)"] * (why == "ask rule")}}
+    async with opened(yes=False, interactive=why != "nobody", settings=settings) as session:
+        answering(session, why == "ask rule")
+        await session.submit("go")
+        server.script[:] = [call("Bash", command="touch a")]
+        await session.submit("go on")
+    assert len(of(session, ev.Approval)) == (1 if why == "nobody" else 2)

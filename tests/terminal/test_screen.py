@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+import time
 
 import psutil
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from kthulu.protocol.events import Approval
 from kthulu.terminal.plain import PlainView
 from tests.support.machine import eventually
-from tests.support.server import MODEL, Answer, call, frame, refuse
+from tests.support.server import MODEL, Answer, call, calls, frame, refuse
 
 ESC, UP, TAB, SHIFT_TAB, ALT_ENTER = "\x1b", "\x1b[A", "\t", "\x1b[Z", "\x1b\r"
 READY = "Ask for anything"
@@ -74,6 +75,61 @@ def test_keys_pressed_during_start_up_do_not_grant_trust(terminal, server, proje
     shown.send("a real prompt").send("n").sees("› no").sees("Done.", 2)
     said = [m["content"] for m in server.requests[-1]["messages"] if m["role"] == "user"]
     assert [text.rpartition("\n")[2] for text in said] == ["y", "a real prompt"]
+
+
+@pytest.mark.parametrize("pause", [0, 0.25])
+@pytest.mark.parametrize(("term", "flags"), [("xterm", ()), ("dumb", ()), ("xterm", ("-p",))])
+def test_a_doubled_answer_does_not_approve_the_next_question(
+    terminal, server, project, term, flags, pause
+):
+    (project / "precious").touch()
+    write = ("Write", {"file_path": "a.txt", "content": "a"})
+    server.will(calls(write, ("Bash", {"command": "rm precious"})))
+    ready = "y yes" if (term, flags) == ("xterm", ()) else "y, n"
+    shown = terminal(*flags, "go", TERM=term).sees(ready).send("y")
+    time.sleep(pause)
+    shown.send("y").until(lambda: ready in shown.text.partition("Allow Bash")[2], "the second")
+    shown.send("n").sees("Done.")
+    assert (project / "a.txt").exists() and (project / "precious").exists()
+    assert [each["role"] for each in server.requests[-1]["messages"]].count("user") == 1
+
+
+@pytest.mark.parametrize(("term", "flags"), [("xterm", ()), ("dumb", ()), ("xterm", ("-p",))])
+def test_the_model_asks_with_choices_and_shows_its_list(terminal, server, term, flags):
+    server.will(
+        call("Todo", todos=["Store it"]), call("Ask", question="Where?", options=["A", "B"])
+    )
+    shown = terminal(*flags, "go", TERM=term).sees("Store it").sees("2. B").sees("1 to 2, or in")
+    shown.send("2").sees("Done.")
+    assert server.results()[-1] == "The user answered: B"
+
+
+def test_an_unattended_run_does_not_wait_for_an_answer(terminal, server):
+    server.will(call("Ask", question="Where?", options=["A", "B"]))
+    shown = terminal("-y", "-p", "go")
+    assert shown.ended() == 0 and "Nobody answered the model's question: Where?" in shown.text
+
+
+def test_jobs_are_in_the_status_line_and_stop_during_a_turn(terminal, server, gate):
+    server.will(call("Bash", command="sleep 100", background=True), Answer([gate.wait]))
+    shown = terminal("-y", "go").sees("context · 1 job").send("/jobs stop 1").sees("Stopped job 1.")
+    shown.until(lambda: "· 1 job" not in shown.text)
+
+
+def test_a_fork_leaves_the_original_as_it_was(terminal, kthulu, server, project):
+    server.will(call("Write", file_path="a.txt", content="a"), "Written.", "Otters.")
+    shown = terminal("-y").sees(READY).send("/fork").sees("nothing to fork").send("walrus").idle()
+    shown.send("/fork and otters?").idle(2)
+    assert "walrus" in json.dumps(server.requests[-1])
+    shown.send("/undo").until(lambda: not (project / "a.txt").exists())
+    original = re.search(r"/resume (\w{6}) goes back", shown.text)[1]
+    shown.send(f"/resume {original}").sees("Kthulu 0", 2).send("seals").sees("Done.")
+    said = json.dumps(server.requests[-1])
+    assert "walrus" in said and "otters" not in said
+    assert shown.idle(4).send("/quit").ended() == 0
+    assert "(fork) walrus" in kthulu("sessions").stdout
+    total = json.loads(kthulu("stats", "--json").stdout)["total"]
+    assert (total["sessions"], total["calls"]) == (2, 1)
 
 
 def test_always_covers_the_next_call(terminal, server, project):

@@ -502,3 +502,12 @@ def test_an_older_log_loses_what_the_project_s_dot_env_holds(project):
     log = logged(*turn("Go", *step("Bash", "It is q7Zr2Lm9Xv4Kb8Tn."), *step()))
     log.write_text(log.read_text().replace("/project", str(project)))
     assert "It is [REDACTED]." in str(found().examples)
+
+
+def test_a_fork_adds_only_its_own_turns():
+    logged(*turn("First", *step(file_path="a")))
+    log = Log(sessions.log_path(sessions.fork("s1")))
+    for event in turn("Second", *step(file_path="b")):
+        log.append(event)
+    log.close()
+    assert sorted(map(weights, found().examples)) == [[0, 0, 1, 1], [1, 1]]

@@ -18,7 +18,7 @@ from kthulu.acp.transport import StdioTransport
 from kthulu.config import extras
 from kthulu.protocol import events as ev
 from kthulu.protocol.display import describe_error
-from kthulu.protocol.errors import UsageError
+from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line, printable
 from kthulu.protocol.version import VERSION
@@ -28,6 +28,7 @@ PROTOCOL_VERSION = 1
 PAGE_SIZE = 100
 INVALID_PARAMS, INTERNAL_ERROR, NOT_FOUND = -32602, -32603, -32002
 ReopenRequest = schema.LoadSessionRequest | schema.ResumeSessionRequest
+OpenRequest = schema.NewSessionRequest | schema.ForkSessionRequest | ReopenRequest
 
 
 class AcpAgent:
@@ -42,6 +43,7 @@ class AcpAgent:
             "session/new": (schema.NewSessionRequest, self._new),
             "session/load": (schema.LoadSessionRequest, self._reopen),
             "session/resume": (schema.ResumeSessionRequest, self._reopen),
+            "session/fork": (schema.ForkSessionRequest, self._fork),
             "session/list": (schema.ListSessionsRequest, self._list),
             "session/close": (schema.CloseSessionRequest, self._close),
             "session/set_mode": (schema.SetSessionModeRequest, self._set_mode),
@@ -85,6 +87,7 @@ class AcpAgent:
             session_capabilities=schema.SessionCapabilities(
                 list=schema.SessionListCapabilities(),
                 resume=schema.SessionResumeCapabilities(),
+                fork=schema.SessionForkCapabilities(),
                 close=schema.SessionCloseCapabilities(),
                 additional_directories=schema.SessionAdditionalDirectoriesCapabilities(),
             ),
@@ -101,6 +104,18 @@ class AcpAgent:
             opened = await self._open_conversation(request, self._options)
         asyncio.get_running_loop().call_soon(opened.begin)
         return schema.NewSessionResponse(session_id=opened.session.id, modes=opened.modes())
+
+    async def _fork(self, request: schema.ForkSessionRequest) -> schema.ForkSessionResponse:
+        id = sessions.fork(sessions.find(request.session_id))
+        try:
+            async with self._lock:
+                options = self._options | {"resume": id, "mode": None}
+                opened = await self._open_conversation(request, options)
+        except KthuluError:
+            sessions.log_path(id).unlink()
+            raise
+        asyncio.get_running_loop().call_soon(opened.begin)
+        return schema.ForkSessionResponse(session_id=id, modes=opened.modes())
 
     async def _reopen(self, request: ReopenRequest) -> schema.LoadSessionResponse:
         id = request.session_id
@@ -124,7 +139,7 @@ class AcpAgent:
         return schema.LoadSessionResponse(modes=opened.modes())
 
     async def _open_conversation(
-        self, request: schema.NewSessionRequest | ReopenRequest, options: Mapping[str, Any]
+        self, request: OpenRequest, options: Mapping[str, Any]
     ) -> Conversation:
         named = [_absolute(each) for each in (request.cwd, *(request.additional_directories or ()))]
         conversation = Conversation(named, self._transport, self._connection)

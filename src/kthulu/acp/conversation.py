@@ -191,7 +191,9 @@ class Conversation:
             return
         answer = answer or ev.Approval(request.id, allowed=False)
         with suppress(UsageError):  # it has expired
-            self.session.answer(answer.id, answer.allowed, always=answer.always)
+            self.session.answer(
+                answer.id, answer.allowed, always=answer.always, reason=answer.reason
+            )
 
     def _set_title(self, prompt: ev.UserMessage) -> None:
         first = next((e for e in self.session.state.events if isinstance(e, ev.UserMessage)), None)

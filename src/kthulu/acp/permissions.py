@@ -1,5 +1,6 @@
 """Sends a session's approval requests to the editor, where only a chosen option allows anything."""
 
+import asyncio
 from contextlib import suppress
 
 from acp import RequestError, helpers, schema
@@ -23,6 +24,9 @@ async def ask_editor(
     updates.send(helpers.update_tool_call(id, status="pending", content=call.content))
     asked = schema.RequestPermissionRequest(session_id=session.id, tool_call=call, options=options)
     try:
+        await asyncio.sleep(
+            request.wait_seconds
+        )  # or its buttons would take a double click's second
         with suppress(RequestError, ValidationError, ConnectionError):
             answer = await connection.send_request(
                 "session/request_permission", asked.model_dump(by_alias=True, exclude_none=True)
@@ -37,7 +41,8 @@ async def ask_editor(
         elif allowed and id in updates.calls:  # its result will end it
             updates.send(helpers.update_tool_call(id, status="in_progress"))
     always = chosen == "allow_always" and bool(request.always)
-    return ev.Approval(request.id, allowed, always) if chosen else None
+    reason = _choices(request).get(chosen, "")
+    return ev.Approval(request.id, allowed, always, reason) if chosen else None
 
 
 def _shown_call(
@@ -60,11 +65,23 @@ def _shown_call(
     return shown
 
 
+def _choices(request: ev.ApprovalRequest) -> dict[str, str]:
+    return {f"allow_choice_{number}": each for number, each in enumerate(request.choices, 1)}
+
+
 def _options(request: ev.ApprovalRequest) -> list[schema.PermissionOption]:
+    option = schema.PermissionOption
+    if request.kind == "question":
+        choices = _choices(request).items()
+        other = option(option_id="reject_once", name="Answer in a message", kind="reject_once")
+        return [
+            *(option(option_id=k, name=printable(c), kind="allow_once") for k, c in choices),
+            other,
+        ]
     names: dict[schema.PermissionOptionKind, str] = {"allow_once": "Allow"}
     if request.always:
         names["allow_always"] = f"Always allow {printable(request.always)} in this project"
     names["reject_once"] = "Reject"
     if request.kind == "trust":  # either answer is remembered
         names = {"allow_always": "Trust these settings", "reject_always": "Ignore these settings"}
-    return [schema.PermissionOption(option_id=k, name=name, kind=k) for k, name in names.items()]
+    return [option(option_id=k, name=name, kind=k) for k, name in names.items()]

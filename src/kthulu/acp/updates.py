@@ -31,7 +31,9 @@ KINDS: dict[str, schema.ToolKind] = {
     "Git": "execute",
     "Fetch": "fetch",
     "Browser": "fetch",
+    "WebSearch": "fetch",
     "Plan": "think",
+    "Todo": "think",
 }
 _STEP_STATUS: dict[str, schema.PlanEntryStatus] = {
     "in_progress": "in_progress",

@@ -33,11 +33,14 @@ FEATURES = (
     "kthulu.features.agents",
     "kthulu.features.plan_mode",
     "kthulu.features.verification.commit_gate",
+    "kthulu.features.planner.checks",
     "kthulu.features.permissions",
     "kthulu.features.sandbox_approvals",
     "kthulu.features.checkpoints",  # after all that may refuse a call
     "kthulu.features.attachments",
     "kthulu.features.export",
+    "kthulu.features.jobs",
+    "kthulu.features.agent_steps",
     "kthulu.features.code_search",
     "kthulu.features.lsp",
     "kthulu.tools.git",
@@ -49,6 +52,8 @@ FEATURES = (
     "kthulu.features.nudge",
     "kthulu.features.routing",  # before all that ask which model it is
     "kthulu.features.planner",
+    "kthulu.features.todo",
+    "kthulu.features.ask",
     "kthulu.guided",  # before verification, which runs the checks if the task is to fix them
     "kthulu.features.verification",
     "kthulu.guided.narrowing",  # after verification, which shows what fails

@@ -26,7 +26,7 @@ from kthulu.protocol.model import MCP_CLIENT, Chunk, Profile, Request
 from kthulu.protocol.text import one_line, printable
 from kthulu.protocol.version import VERSION
 
-_NOT_SERVED = (USE.name, "Agent", "Team", "Merge", "Plan")
+_NOT_SERVED = (USE.name, "Agent", "Team", "Merge", "Plan", "Todo", "Ask")
 """These tools are not served, because they need a model of ours."""
 
 

@@ -20,6 +20,8 @@ _TOOL_ALIASES = {
     **dict.fromkeys(("glob", "grep", "ls"), "read"),
     "webfetch": "fetch",
     "task": "agent",
+    "todowrite": "todo",
+    "askuserquestion": "ask",
     "shell": "bash",
 }
 

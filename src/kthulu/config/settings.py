@@ -153,6 +153,11 @@ class BrowserSettings(Section, frozen=True):
     """This is the timeout of one action or fetch, not counting the wait for approval."""
 
 
+class WebSettings(Section, frozen=True):
+    search_url: str = ""
+    """This is the address of a SearXNG server. Without one there is no web search."""
+
+
 class McpSettings(Section, frozen=True):
     start_seconds: Seconds = 60
     call_seconds: Seconds = 600
@@ -372,6 +377,7 @@ class Settings(Section, frozen=True):
     search: SearchSettings = SearchSettings()
     lsp: LspSettings = LspSettings()
     browser: BrowserSettings = BrowserSettings()
+    web: WebSettings = WebSettings()
     mcp: McpSettings = McpSettings()
     verify: VerifySettings = VerifySettings()
     solve: SolveSettings = SolveSettings()

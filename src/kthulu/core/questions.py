@@ -1,7 +1,9 @@
 """Questions to the user, and who answers when the user is not there."""
 
 import asyncio
+import math
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -11,12 +13,17 @@ from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Approval, ApprovalRequest, Event
 from kthulu.protocol.extension import Context
 
+RECENT_SECONDS = 10
+READING_SECONDS = 1.0
+"""A question that follows a recent answer takes none for this long, so that it is seen first."""
+
 
 class Questions:
     def __init__(self, *, yes: bool, interactive: bool) -> None:
         self._yes, self._interactive = yes, interactive
         self._waiting: dict[str, asyncio.Future[Approval]] = {}
         self._turn = asyncio.Lock()  # agents that run side by side ask one after another
+        self._answered_at = -math.inf
 
     async def ask(self, request: ApprovalRequest, emit: Callable[[Event], object]) -> Approval:
         """Front ends see an `approval_request` only when an answer is expected from them."""
@@ -28,7 +35,9 @@ class Questions:
             approval = Approval(id, allowed=False, reason=reason, by="nobody")
         else:
             async with self._turn:
-                approval = await self._answered(replace(request, id=id), emit)
+                wait = READING_SECONDS * (time.monotonic() - self._answered_at < RECENT_SECONDS)
+                approval = await self._answered(replace(request, id=id, wait_seconds=wait), emit)
+                self._answered_at = time.monotonic()
         emit(approval)
         return approval
 

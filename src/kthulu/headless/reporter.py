@@ -68,6 +68,8 @@ class Reporter:
             case ev.ChildActivity() if event.refusal:
                 step = one_line(f"{event.name}: {event.activity}", 200)
                 self._refused(step, _refusal_reason(event.refusal))
+            case ev.Plan() if detailed or can_ask():
+                print_status("\n".join(f"  [{step.status}] {step.text}" for step in event.steps))
             case ev.ToolStarted() if detailed:
                 print_status(f"{event.name} {event.summary}")
             case ev.ChildActivity() if detailed:
@@ -90,7 +92,7 @@ class Reporter:
         if self._yes or not can_ask():
             return ev.Approval("", self._yes, by="flag" if self._yes else "nobody")
         self.clear()
-        return ev.Approval("", (await ask(request))[0])
+        return ev.Approval("", (await ask(request)).allowed)
 
     def clear(self) -> None:
         if self._activity and self._live:
@@ -147,28 +149,27 @@ def can_ask() -> bool:
         return False
 
 
-async def ask(request: ev.ApprovalRequest) -> tuple[bool, bool, str]:
-    """Ask on the terminal, and return (allowed, always, reason for refusing)."""
+async def ask(request: ev.ApprovalRequest) -> ev.Approval:
+    """Ask on the terminal, and return the answer."""
     import termios
 
     if request.diff:
         print_status(request.diff)
     if request.detail not in request.question:
         print_status(request.detail)
+    keyed = answers.keyed_choices(request)
+    lines = [request.question, *(f"  {key}. {choice}" for key, choice in keyed.items())]
+    print(printable("\n".join(lines)), end="\n" if keyed else " ", file=sys.stderr, flush=True)
+    await asyncio.sleep(request.wait_seconds)
     termios.tcflush(0, termios.TCIFLUSH)  # what was typed earlier is not an answer to this
-    offer = answers.always_allows(request)
-    choices = f"y, n, a for always ({offer})" if offer else "y or n"
-    print(printable(f"{request.question} [{choices}] "), end="", file=sys.stderr, flush=True)
+    print(printable(f"[{answers.hint(request)}] "), end="", file=sys.stderr, flush=True)
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(0, ready.set)
     try:
         await ready.wait()
     finally:
         loop.remove_reader(0)
-    typed = os.read(0, 4096).decode("utf-8", "replace").strip()
-    choice = answers.choice(typed)
-    always = choice == "always" and bool(request.always)
-    return always or choice == "yes", always, "" if choice else typed
+    return answers.read(request, os.read(0, 4096).decode("utf-8", "replace"))
 
 
 def _refusal_reason(refusal: str) -> str:

@@ -27,11 +27,13 @@ class HeadlessRun:
         self._format = output_format
         self._reporter = Reporter(verbose=verbose)
         self._session: Session | None = None
+        self._unattended = False
         self._question: asyncio.Task[None] | None = None
         self._command: asyncio.Task[str] | None = None
 
     async def __call__(self, prompt: str, options: Mapping[str, Any]) -> int:
         """Run the prompt with these `open_session` options, and return the exit status."""
+        self._unattended = bool(options.get("yes"))
         try:
             if options.get("base_url"):
                 endpoint(options["base_url"], None, ServerSettings())  # a wrong flag exits with 2
@@ -89,9 +91,12 @@ class HeadlessRun:
             self._question.cancel()  # it may have expired
 
     async def _answer(self, request: ev.ApprovalRequest) -> None:
-        allowed, always, reason = await ask(request)
-        if self._session is not None:
-            self._session.answer(request.id, allowed, always=always, reason=reason)
+        assert self._session is not None
+        if self._unattended and request.kind == "question":
+            self._session.answer(request.id, False, reason="The run is unattended.", by="nobody")
+            return
+        answer = await ask(request)
+        self._session.answer(request.id, answer.allowed, always=answer.always, reason=answer.reason)
 
     def _print_result(self, result: ev.Result) -> None:
         refused = self._reporter.refused

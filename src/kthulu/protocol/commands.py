@@ -4,6 +4,7 @@ import re
 
 OWN = {
     "clear": "Start a new conversation; this one stays resumable",
+    "fork": "Go on in a copy of this conversation; this one stays as it is",
     "help": "List the commands and keys",
     "quit": "Leave",
     "resume": "Search past conversations, and go on with one",

@@ -36,6 +36,9 @@ class SessionStart(Event, frozen=True, tag="session_start"):
     parent: str = ""
     """For a sub-agent: the session that started it, and the call that did."""
     call_id: str = ""
+    forked_from: str = ""
+    inherited: int = 0
+    """In a fork, the events up to this `seq` are copies. They count for `forked_from` alone."""
 
 
 class InWorktree(Event, frozen=True, tag="in_worktree"):
@@ -211,6 +214,10 @@ class ApprovalRequest(Event, frozen=True, tag="approval_request"):
     call_id: str = ""
     summary: str = ""
     """With `call_id`, what that call would do. A hook may have revised it since it started."""
+    choices: tuple[str, ...] = ()
+    """For the model's own `question`. The answer is the `reason`: choices or any other words."""
+    wait_seconds: float = 0.0
+    """It follows another closely. An answer given sooner than this is that one's, doubled."""
 
     def is_about(self, call: ToolStarted) -> bool:
         return (self.call_id, self.summary) == (call.call_id, call.summary)
@@ -246,6 +253,13 @@ class Printed(Event, frozen=True, tag="printed"):
 
     stored = False
     text: str
+
+
+class RunningJobs(Event, frozen=True, tag="running_jobs"):
+    """The numbers of the commands that now run in the background."""
+
+    stored = False
+    jobs: tuple[int, ...]
 
 
 class Progress(Event, frozen=True, tag="progress"):
@@ -287,6 +301,8 @@ class PlanStep(Struct, frozen=True):
 
 class Plan(Event, frozen=True, tag="plan"):
     steps: tuple[PlanStep, ...]
+    todo: bool = False
+    """It is the model's own to-do list, which nobody approves."""
 
 
 class Failure(Struct, frozen=True):

@@ -51,6 +51,8 @@ class Command(Struct, frozen=True):
     run: Callable[[Context, str], Awaitable[str]]
     choices: tuple[str, ...] = ()
     """Completions for its argument."""
+    immediate: bool = False
+    """It may run during a turn, so the terminal does not hold it back until that ends."""
 
 
 class Extension:

@@ -12,7 +12,7 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import well_formed
 from kthulu.store.log import parse
-from kthulu.store.sessions import SessionListing
+from kthulu.store.sessions import SessionListing, title_mark
 
 VERSION = 1
 """The version is in the file's name, so that two releases each keep their own index."""
@@ -111,16 +111,16 @@ def _update(connection: sqlite3.Connection, id: str, log: Path, status: os.stat_
     with log.open("rb") as file:
         file.seek(row.indexed)
         data = file.read()
-    texts = [row.words]
+    texts, mark = [row.words], ""
     for event in parse(data.split(b"\n"), log):
         if isinstance(event, ev.SessionStart):
-            row.cwd = event.cwd
+            row.cwd, mark = event.cwd, title_mark(event)
         elif isinstance(event, ev.Setup):
             row.model = event.profile.name
         elif isinstance(event, ev.UserMessage | ev.AssistantMessage):
             text = event.text[:MAX_MESSAGE_CHARS].replace("\0", " ")
             texts.append(text.casefold())
-            row.prompt = row.prompt or text * isinstance(event, ev.UserMessage)
+            row.prompt = row.prompt or (mark + text) * isinstance(event, ev.UserMessage)
     indexed = row.indexed + data.rfind(b"\n") + 1
     progress = (status.st_mtime, status.st_size, indexed)
     connection.execute(

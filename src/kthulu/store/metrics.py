@@ -84,6 +84,7 @@ class LogMetrics(Struct):
     project: str = ""
     parent: str = ""
     call_id: str = ""
+    inherited: int = 0
     model: str = ""
     prompt: str = ""
     started: float = 0.0
@@ -104,6 +105,10 @@ class LogMetrics(Struct):
         """Counts more lines, and returns the prompts and answers in them for search."""
         texts = []
         for event in _events(iter(lines)):
+            if isinstance(event, ev.SessionStart):
+                self.inherited = event.inherited
+            elif 0 < event.seq <= self.inherited and not isinstance(event, ev.Setup):
+                continue  # a fork's copy of what another session counted
             if 0 < event.time < _MAX_TIME:
                 self.started, self.updated = self.started or event.time, event.time
             score.apply_event(self.turns, event)

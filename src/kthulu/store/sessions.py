@@ -3,11 +3,14 @@
 import os
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from kthulu.config.home import home
+from kthulu.config.home import home, write_private
+from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import SessionStart, Setup, UserMessage
 from kthulu.protocol.model import MCP_CLIENT
@@ -29,6 +32,26 @@ def new_id() -> str:
 
 def log_path(session_id: str) -> Path:
     return home() / "sessions" / f"{session_id}.jsonl"
+
+
+def fork(session_id: str) -> str:
+    """Copies a session's log to a new session, and returns the new id."""
+    path, id = log_path(session_id), new_id()
+    lines = []
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        lines = file.readlines()
+    start = next(parse(lines[:1], path), None)
+    if not isinstance(start, SessionStart):
+        raise UsageError("There is nothing to fork yet. Send a prompt first.")
+    inherited = max(event.seq for event in parse(lines, path))
+    start = replace(start, session_id=id, forked_from=session_id, inherited=inherited)
+    write_private(log_path(id), b"".join([encoded(start), b"\n", *lines[1:]]))
+    return id
+
+
+def title_mark(start: SessionStart) -> str:
+    """Returns what sets a fork apart in a list, where it has its original's first prompt."""
+    return "(fork) " if start.forked_from else ""
 
 
 def child_log_path(parent: Path, child_id: str) -> Path:
@@ -81,16 +104,16 @@ def _logs() -> list[tuple[float, Path]]:
 
 
 def _listing(path: Path, updated: float) -> SessionListing | None:
-    cwd = model = ""
+    cwd = model = mark = ""
     try:
         with path.open("rb") as lines:
             for event in parse(lines, path):
                 if isinstance(event, SessionStart):
-                    cwd = event.cwd
+                    cwd, mark = event.cwd, title_mark(event)
                 elif isinstance(event, Setup):
                     model = event.profile.name
                 elif isinstance(event, UserMessage):
-                    return SessionListing(path.stem, cwd, model, event.text, updated)
+                    return SessionListing(path.stem, cwd, model, mark + event.text, updated)
     except (OSError, KthuluError):
         return None
     return SessionListing(path.stem, cwd, model, "", updated) if cwd else None

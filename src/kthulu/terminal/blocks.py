@@ -36,7 +36,8 @@ def event_rows(event: ev.Event, width: int, preview_lines: int | None) -> list[T
         case ev.Notice():
             return wrap(literal(_with_slash_commands(event.text), "dim"), width)
         case ev.Plan():
-            return [Text("Plan", "bold"), *(r for each in event.steps for r in _step(each, width))]
+            title = Text("To do" if event.todo else "Plan", "bold")
+            return [title, *(row for each in event.steps for row in _step(each, width))]
         case ev.Verification():
             return _verification(event, width, preview_lines)
         case ev.Attempt():
@@ -215,6 +216,7 @@ def agent_ended(event: ev.ChildEnded, width: int) -> list[Text]:
         f"{event.steps} step{'s' * (event.steps != 1)}" * bool(event.steps),
         f"{count(tokens)} tokens" * bool(tokens),
         duration(event.seconds),
+        f"/steps {event.id[-6:]}",
     )
     name = literal(f"  ● {event.name}", _OUTCOME_COLORS[event.outcome])
     return [clip(name + Text(" · ".join(("", *filter(None, stats))), "dim"), width)]
@@ -222,6 +224,6 @@ def agent_ended(event: ev.ChildEnded, width: int) -> list[Text]:
 
 def _agent_report(event: ev.BackgroundAgent, outcome: ev.Outcome, width: int) -> list[Text]:
     head = literal(f"● {event.name} {ENDINGS[outcome]}", _OUTCOME_COLORS[outcome])
-    hint = Text(f" · /agents read {event.id[-6:]}", "dim")
+    hint = Text(f" · /agents read {event.id[-6:]} · /steps {event.id[-6:]}", "dim")
     report = preview(event.report, "dim", width - 2, 3)
     return [*wrap(head + hint, width), *(Text("  ") + row for row in report)]

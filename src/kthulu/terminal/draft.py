@@ -43,7 +43,7 @@ class Draft:
             return False
         # A whole line that arrives this fast comes from a program.
         instant = self._clock() < self._asked_at + REACTION_SECONDS
-        chosen = choice(self.buffer.text) is not None
+        chosen = choice(self.buffer.text) is not None or self.buffer.text.isdecimal()
         return instant or chosen or self._started_at >= self._asked_at + REACTION_SECONDS
 
     def ask(self, id: str) -> None:

@@ -1,6 +1,7 @@
 """Runs the REPL on a pipe or a dumb terminal, line by line and without escape sequences."""
 
 import asyncio
+import math
 import os
 import shutil
 import signal
@@ -16,7 +17,7 @@ from typing import Any
 from rich.text import Text
 
 from kthulu.protocol import events as ev
-from kthulu.protocol.answers import always_allows, takes_reason
+from kthulu.protocol.answers import hint
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import printable
 from kthulu.terminal.repl import Repl
@@ -66,17 +67,16 @@ class PlainView:
                 self._progress = (event.activity, quarter)
                 self._write(printable(event.activity) + f" {quarter * 25}%" * bool(quarter) + "\n")
         elif isinstance(event, ev.ApprovalRequest):
-            with suppress(termios.error):  # half a line from before is no answer
-                termios.tcflush(0, termios.TCIFLUSH)
-            self._asked_at = time.monotonic()
-            always = f", a for always ({always_allows(event)})" if event.always else ""
-            reason = ", or what to do instead" * takes_reason(event)
-            self._write(printable(f"    Answer y, n{always}{reason}: "))
+            self._asked_at = math.inf
+            if event.wait_seconds:
+                asyncio.get_running_loop().call_later(event.wait_seconds, self._invite, event)
+            else:
+                self._invite(event)
         elif isinstance(event, ev.Approval) and event.by == "nobody":
-            hint = event.reason or "--yes gives it."
-            if hint not in self._shown_hints:
-                self._shown_hints.add(hint)
-                self._write(printable(f"! Refused a step that needs your approval. {hint}\n"))
+            cure = event.reason or "--yes gives it."
+            if cure not in self._shown_hints:
+                self._shown_hints.add(cure)
+                self._write(printable(f"! Refused a step that needs your approval. {cure}\n"))
 
     def ring(self) -> None:
         pass
@@ -89,6 +89,14 @@ class PlainView:
 
     def voice_command(self, words: str) -> None:
         self._write("Voice is off.\n")
+
+    def _invite(self, request: ev.ApprovalRequest) -> None:
+        """Take lines as answers from now on."""
+        if request in self._repl.questions:
+            with suppress(termios.error):  # half a line from before is no answer
+                termios.tcflush(0, termios.TCIFLUSH)
+            self._asked_at = time.monotonic()
+            self._write(printable(f"    Answer {hint(request)}: "))
 
     async def _feed(self, line: str | None) -> None:
         repl = self._repl
@@ -106,7 +114,7 @@ class PlainView:
                 return repl.quit()
             if repl.questions and typed > self._asked_at:
                 if not (line.strip() and repl.answer(line)):
-                    self._write("    Answer y or n: ")
+                    self._write(printable(f"    Answer {hint(repl.questions[0])}: "))
                 line = None
 
     def _interrupt(self) -> None:

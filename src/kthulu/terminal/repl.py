@@ -1,6 +1,7 @@
 """Runs the user's input lines one at a time, independently of how they are displayed."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,7 +12,9 @@ from rich.text import Text
 
 from kthulu.app.session import project_folder
 from kthulu.config.load import load
+from kthulu.core.questions import RECENT_SECONDS
 from kthulu.core.session import Session
+from kthulu.core.tasks import cancel_and_wait
 from kthulu.protocol import answers
 from kthulu.protocol import events as ev
 from kthulu.protocol.commands import OWN, parse
@@ -63,6 +66,8 @@ class Repl:
         self._offering = False
         """The latest turn left failing changes, and the next line may say what to do with them."""
         self._greeted_id = ""
+        self._last_answer, self._answered_at = "", 0.0
+        self._immediate: set[asyncio.Task[None]] = set()
         self._wake = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._warm_up: asyncio.Task[bool] | None = None
@@ -105,7 +110,14 @@ class Repl:
                 self._view.changed()
                 return
         name, arguments = parse(line)
-        if self._task is not None and commands.is_immediate(name, arguments):
+        command = self.session.commands.get(name) if self._task else None
+        if self._is_repeated_answer(line):
+            self.transcript.reply("Ignored: you answered that, and no new question was ready.")
+        elif command and command.immediate:
+            self._echo(line)
+            self._immediate.add(task := asyncio.create_task(self._run_beside_turn(line)))
+            task.add_done_callback(self._immediate.discard)
+        elif self._task is not None and commands.is_immediate(name, arguments):
             self._echo(line)
             self._run_immediate(name, arguments)
             if name in ("act", "plan") and arguments and not self._try_steer(arguments):
@@ -118,15 +130,20 @@ class Repl:
     def answer(self, typed: str) -> bool:
         """Answer the open question with a choice or a reason; False means not on offer."""
         request, choice = self.questions[0], answers.choice(typed)
-        if choice == "always" and not request.always:
+        if choice == "always" and not request.always and request.kind != "question":
             return False
-        if choice is None and (not answers.takes_reason(request) or parse(typed)[0]):
+        name = parse(typed)[0]
+        is_command = name in self.commands() if request.kind == "question" else bool(name)
+        if choice is None and (is_command or not answers.takes_reason(request)):
             self.enter(typed)  # a prompt or a command; the question stays
             return True
         del self.questions[0]
-        allowed, reason = choice in ("yes", "always"), "" if choice else typed.strip()
+        answer = answers.read(request, typed)
+        self._last_answer, self._answered_at = typed.strip().lower(), time.monotonic()
         with suppress(UsageError):  # its turn has just ended
-            self.session.answer(request.id, allowed, always=choice == "always", reason=reason)
+            self.session.answer(
+                answer.id, answer.allowed, always=answer.always, reason=answer.reason
+            )
         return True
 
     def interrupt(self) -> bool:
@@ -159,6 +176,17 @@ class Repl:
             self.interrupt()
         self._wake.set()
 
+    def _is_repeated_answer(self, line: str) -> bool:
+        """Tell whether a line doubles the last answer, which would be no use to the model."""
+        recent = time.monotonic() - self._answered_at < RECENT_SECONDS
+        return recent and self._task is not None and line.strip().lower() == self._last_answer
+
+    async def _run_beside_turn(self, line: str) -> None:
+        try:
+            self.transcript.reply(await self.session.command(line))
+        except Exception as error:
+            self._show_error(error)
+
     def _return_queued(self) -> None:
         """Put queued prompts back in the input, and report queued commands as not run."""
         if prompts := [line for line in self.queue if commands.is_prompt(line)]:
@@ -170,6 +198,7 @@ class Repl:
         if self._greeted_id != self.session.id:  # a second recap would bury a failed /resume
             self._greeted_id = self.session.id
             self._greet()
+        self.status.jobs = 0  # those of an earlier session ended with it
         self._warm_up = asyncio.create_task(self._warm())
         self._warm_up.add_done_callback(lambda _: self._on_idle())
         self.opened.set()
@@ -185,8 +214,7 @@ class Repl:
                 self._on_idle()
         finally:
             self.opened.clear()
-            tasks = [task for task in (self._task, self._warm_up) if task and task.cancel()]
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await cancel_and_wait(filter(None, (self._task, self._warm_up, *self._immediate)))
 
     def _greet(self) -> None:
         state = self.session.state
@@ -228,6 +256,8 @@ class Repl:
             await self._turn(line, line)
         elif name == "clear":
             self._switcher.clear()
+        elif name == "fork":
+            self._fork(arguments)
         elif name == "resume":
             self._resume(arguments)
         elif name == "voice" and not commands.is_immediate(name, arguments):
@@ -302,6 +332,14 @@ class Repl:
             self._offering = True
             text = "Type k to keep the changes, t to try again, u to undo them, or just go on."
             self.transcript.add(blocks.notice("?", text, "yellow", self._view.width()))
+
+    def _fork(self, prompt: str) -> None:
+        self._greeted_id = self._switcher.fork()  # its past is on the screen already
+        self.transcript.reply(f"This is now a copy. /resume {self.session.id[-6:]} goes back.")
+        if self.status.jobs:
+            self.transcript.reply("The original's jobs are stopped.")
+        if prompt:
+            self.queue.appendleft(prompt)
 
     def _resume(self, words: str) -> None:
         found = index.search(words, self.folder)

@@ -3,6 +3,7 @@
 import asyncio
 import select
 import signal
+import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,7 @@ from rich.text import Text
 
 from kthulu.config import extras
 from kthulu.protocol import events as ev
-from kthulu.protocol.answers import always_allows, takes_reason
+from kthulu.protocol.answers import always_allows, hint, takes_reason
 from kthulu.protocol.text import one_line
 from kthulu.terminal.draft import Draft
 from kthulu.terminal.history import PromptHistory
@@ -192,8 +193,9 @@ class ScreenView:
         repl, width = self._repl, self.width()
         self._draft.ask(repl.questions[0].id if repl.questions else "")  # it may just have gone
         if repl.questions and not self._draft.asking:
-            if select.select([0], [], [], 0)[0]:
-                self.changed()  # keys pressed before this frame are read first
+            early = time.time() < repl.questions[0].time + repl.questions[0].wait_seconds
+            if early or select.select([0], [], [], 0)[0]:
+                self.changed()  # keys pressed until then are read first, and are no answer
             else:
                 self._draft.shown()
         active = (repl.working or repl.loading) and not repl.questions
@@ -205,13 +207,13 @@ class ScreenView:
         for typed in (*repl.steering, *repl.queue):
             above.append(literal(f"  ↳ {one_line(typed, width)}", "dim"))
         above += self._answer_hint(width) if self._draft.asking else [Text()] * active
-        hint = self._keys.hint
-        line = Text(hint, "yellow") if hint else repl.status.line(width - 2)
+        warning = self._keys.hint
+        line = Text(warning, "yellow") if warning else repl.status.line(width - 2)
         below = self._menu.rows(width) or [Text.assemble("  ", line)]
         room = max(self._output.get_size().rows // 2, 3)
         self._above.text = _formatted(above[-room:], width)
         self._below.text = _formatted(below, width)
-        if active or hint:
+        if active or warning:
             self._schedule_draw(SPINNER_SECONDS)
 
     def _answer_hint(self, width: int) -> list[Text]:
@@ -221,6 +223,8 @@ class ScreenView:
             )
             return wrap(Text(words, "yellow"), width, "  ")
         request, key = self._repl.questions[0], "bold yellow"
+        if request.kind == "question":
+            return wrap(Text(f"Answer {hint(request)}"), width, "  ")
         row = Text.assemble(("y", key), " yes · ", ("n", key), " no")
         if always := always_allows(request):
             row = Text.assemble(row, " · ", ("a", key), " always: ", literal(always))

@@ -22,6 +22,7 @@ _WAITING = "Waiting for the model"
 class Status:
     def __init__(self) -> None:
         self.mode: Mode = "act"
+        self.jobs = 0
         self._agents: dict[str, tuple[str, str]] = {}
         self._profile: Profile | None = None
         self._usage = Usage()
@@ -48,6 +49,9 @@ class Status:
             if self._progress is None or self._progress.activity != event.activity:
                 self._progress_start = (time.monotonic(), event.done)
             self._progress = event
+            return
+        if isinstance(event, ev.RunningJobs):
+            self.jobs = len(event.jobs)
             return
         self._progress = None
         self._track_usage(event)
@@ -114,6 +118,7 @@ class Status:
         if width >= 80:
             used = f"{share:.0%} of {blocks.count(profile.window)} context"
         stats = Text.assemble((" · ", "dim"), (used, "yellow" if share >= 0.8 else "dim"))
+        stats.append(f" · {self.jobs} job{'s' * (self.jobs > 1)}" * bool(self.jobs), "cyan")
         for stat in (blocks.speed(self._usage), blocks.cached(self._usage) * self._cache_known):
             stats.append(f" · {stat}" if stat else "", "dim")
         name = literal(one_line(profile.name.rstrip("/").rpartition("/")[2]), "dim")

@@ -1,4 +1,4 @@
-"""Opens the REPL's session, and switches to another on /clear or /resume."""
+"""Opens the REPL's session, and switches to another on /clear, /fork or /resume."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -55,6 +55,11 @@ class SessionSwitcher:
 
     def clear(self) -> None:
         self._next = self._open_options(None, self.session.state.mode)
+
+    def fork(self) -> str:
+        copy = sessions.fork(self.session.id)
+        self._next = self._open_options(self.session.id, None) | {"resume": copy}
+        return copy
 
     def resume(self, id: str) -> None:
         self.model_commands.clear()  # its log names its model

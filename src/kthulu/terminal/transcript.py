@@ -7,6 +7,7 @@ from rich.text import Text
 from kthulu.config.settings import TerminalSettings
 from kthulu.core.history import UNFINISHED
 from kthulu.protocol import events as ev
+from kthulu.protocol.answers import keyed_choices
 from kthulu.protocol.display import retry_cause, without_attachments
 from kthulu.protocol.text import one_line
 from kthulu.terminal import blocks
@@ -39,6 +40,8 @@ class Transcript:
         """This is the id of the call whose header was shown last."""
         self._approved_diff = self._retry_reason = self._live_output = self._reply_text = ""
         self._last_result: ev.ToolResult | None = None
+        self.unlisted = {"Ask", "Todo"}
+        """These calls are left out, since the question or the list that they show says it all."""
 
     def __call__(self, event: ev.Event) -> None:
         width = self._width()
@@ -63,6 +66,8 @@ class Transcript:
                 self.add(blocks.prompt(event.text, width))
             case ev.Printed():
                 self._live_output = event.text
+            case ev.ToolStarted() | ev.ToolResult(is_error=False) if event.name in self.unlisted:
+                pass
             case ev.ToolStarted():
                 # Calls that overlap are each named above their own result.
                 self._calls[event.call_id] = event
@@ -74,7 +79,9 @@ class Transcript:
                 self._question(event)
             case ev.Approval(by="user"):
                 word = ("always" if event.always else "yes") if event.allowed else "no"
-                answer = f"{word}: {event.reason}" if event.reason else word
+                answer = ": ".join(
+                    filter(None, ("" if event.reason and event.allowed else word, event.reason))
+                )
                 self.add(wrap(literal(answer, "dim"), width, Text("  › ", "dim")), gap=False)
             case ev.ChildEnded(background=False):
                 self.add(blocks.agent_ended(event, width), gap=False)
@@ -124,6 +131,7 @@ class Transcript:
             return
         rows: list[Text] = []
         past = Transcript(rows.extend, self._width, self._settings)
+        past.unlisted.remove("Ask")  # no question is repeated, so its call stands in
         for event in without_attachments(events[prompts[-RECAP_PROMPTS:][0] :]):
             if not isinstance(event, ev.Notice | ev.ApprovalRequest | ev.Approval | ev.Retry):
                 past(event)
@@ -210,6 +218,8 @@ class Transcript:
             rows += wrap(literal(request.detail), width, "  " if is_plan else "    ")
         question = literal(self._question_text(request), "bold")
         rows += wrap(question, width, Text("  ? ", "bold yellow"))
+        for key, choice in keyed_choices(request).items():
+            rows += wrap(literal(choice), width, Text(f"    {key}. ", "bold yellow"))
         self.add(rows, gap=not self._calls)
 
     def _question_text(self, request: ev.ApprovalRequest) -> str:

@@ -30,6 +30,7 @@ class Job:
         self._pipe: int | None = pipe
         self._new_capture = new_capture
         self._capture = new_capture()
+        self._recent = b""
         os.set_blocking(pipe, False)
         asyncio.get_running_loop().add_reader(pipe, self._read)
 
@@ -82,6 +83,12 @@ class Job:
         """Return the end of the unread output, and leave it unread."""
         return self._capture.latest()
 
+    def recent(self) -> str:
+        """Return the end of all output, read or not."""
+        capture = self._new_capture()
+        capture.add(self._recent)
+        return capture.latest()
+
     async def stop(self) -> None:
         await asyncio.to_thread(processes.end, self.mark, [self.process.pid] if self.active else [])
         await self.wait(2)
@@ -101,6 +108,7 @@ class Job:
             return False
         if data:
             self._capture.add(data)
+            self._recent = (self._recent + data)[-8000:]
         else:
             self.close()
         return bool(data)

@@ -201,7 +201,7 @@ export const Happening = memo(function Happening({
     case "plan":
       return (
         <Item mark="≡" tone="blue" major>
-          <Head name="Plan" time={event.time} />
+          <Head name={event.todo ? "To do" : "Plan"} time={event.time} />
           <Steps steps={event.steps} />
         </Item>
       );

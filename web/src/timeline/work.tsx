@@ -94,7 +94,8 @@ export function Asked(props: {
   running: boolean;
 }) {
   const { question, answer } = props;
-  const verdict = answer?.allowed ? (answer.always ? "always allowed" : "allowed") : "refused";
+  const allowed = question.kind === "question" ? "answered" : "allowed";
+  const verdict = answer?.allowed ? (answer.always ? "always allowed" : allowed) : "refused";
   return (
     <Item mark="?" tone="yellow">
       <Head name="Asked" about={oneLine(question.question, 2000)}>

@@ -46,6 +46,10 @@ class ChangeTracker:
         self.store = SnapshotStore(guard.root, settings)
         self.undo = Undo(self.store, context.id, set_undone)
         """Call its methods through `run`."""
+        past = context.state.events
+        self.undo.inherited = {
+            event.id for event in past if isinstance(event, ev.CheckpointCreated)
+        }
         self.in_call = False
         self._guard, self._shell, self._context = guard, workspace.shell, context
         self._recorder = ChangeRecorder(self.store, guard.roots, self._on_progress)

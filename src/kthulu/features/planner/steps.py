@@ -26,11 +26,17 @@ class Planned(ev.Event, frozen=True, tag="planned"):
     options: tuple[str, ...] = ()
     decision: str = ""
     approved: bool = False
+    approved_checks: tuple[str, ...] = ()
+    """The user saw these commands when they approved. A check that came later still asks."""
 
     @property
     def open(self) -> list[int]:
         """Returns the numbers of the steps that have not ended."""
         return [n for n, s in enumerate(self.steps, 1) if s.status in ("pending", "in_progress")]
+
+    @property
+    def checks(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(filter(None, (step.check.strip() for step in self.steps))))
 
     def shown(self) -> ev.Plan:
         return ev.Plan(tuple(ev.PlanStep(_line(step), step.status) for step in self.steps))
@@ -40,7 +46,8 @@ class Planned(ev.Event, frozen=True, tag="planned"):
 
     def reasons(self) -> str:
         rows = [("Task", self.task), *(("Option", each) for each in self.options)]
-        return "\n".join(f"{n}: {text}" for n, text in [*rows, ("Decision", self.decision)] if text)
+        rows += [("Decision", self.decision), *(("Runs unasked", each) for each in self.checks)]
+        return "\n".join(f"{name}: {text}" for name, text in rows if text)
 
 
 def latest(events: Sequence[ev.Event]) -> Planned | None:

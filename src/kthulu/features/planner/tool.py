@@ -102,7 +102,7 @@ class Plan(Tool):
                 return Output(f"Not approved. Call Plan again with this change: {answer.reason}")
             if self.declined:
                 return Output("The user turned this plan down. Change nothing; ask what they want.")
-            context.emit(replace(plan, approved=True))
+            context.emit(replace(plan, approved=True, approved_checks=plan.checks))
             if planning:
                 context.emit(ev.ModeChange("act"))
         how = "End each step with Plan(step, status), in one reply with your next call."
@@ -128,6 +128,7 @@ def _revised(plan: Planned | None, arguments: PlanArguments, steps: list[Step]) 
         arguments.options or plan.options,
         arguments.decision or plan.decision,
         plan.approved and same_course,
+        plan.approved_checks,
     )
 
 

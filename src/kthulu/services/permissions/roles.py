@@ -22,10 +22,11 @@ _TOOL_ALIASES = {
     "webfetch": "fetch",
     "task": "agent",
     "shell": "bash",
-    "todowrite": "plan",
+    "todowrite": "todo",
+    "askuserquestion": "ask",
 }
 _READING = {"read", "glob", "grep", "search", "lsp", "fetch", "websearch", "job", "plan"}
-_READING |= {"agent", "team", "skill", "askuserquestion"}
+_READING |= {"agent", "team", "skill", "ask", "todo"}
 
 
 def refusal(role: Role, call: ToolCall, action: Action, guard: Guard) -> str:

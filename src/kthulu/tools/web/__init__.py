@@ -1,14 +1,18 @@
-"""Browser and Fetch. Only their definitions load at start."""
+"""Browser, Fetch and WebSearch. Only their definitions load at start."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, ClassVar
 
 from msgspec import Struct
 
 from kthulu.config import extras
+from kthulu.config.settings import Settings
+from kthulu.protocol.errors import ToolError
 from kthulu.protocol.extension import Context, Extension
+from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Tool, define
 from kthulu.services import Finding, Services
 from kthulu.tools.web.arguments import BrowserArguments
@@ -20,7 +24,8 @@ DOCTOR_TOPIC = "Browser"
 
 
 def create(services: Services) -> list[Extension | Tool]:
-    return [Browser(services), Fetch(services)]
+    searching = [WebSearch(services.settings)] if services.settings.web.search_url else []
+    return [Browser(services), Fetch(services), *searching]
 
 
 def findings(services: Services) -> Iterator[Finding]:
@@ -85,3 +90,27 @@ class Fetch(Tool):
         from kthulu.tools.web.fetch import prepare
 
         return await prepare(arguments.url, self._services, context)
+
+
+class WebSearchArguments(Struct):
+    query: str
+
+
+class WebSearch(Tool):
+    definition = define("WebSearch", "Search the web. Fetch reads a result.", WebSearchArguments)
+    arguments = WebSearchArguments
+    aliases = ("google_web_search", "search_web")
+    argument_aliases = dict.fromkeys(("q", "search_term"), "query")
+
+    def __init__(self, settings: Settings) -> None:
+        self._url, self._seconds = settings.web.search_url, settings.browser.seconds
+
+    async def prepare(self, arguments: WebSearchArguments, context: Context) -> Action:
+        from kthulu.tools.web.search import MAX_QUERY_LENGTH, search
+
+        query = " ".join(well_formed(arguments.query).split())
+        if not 0 < len(query) <= MAX_QUERY_LENGTH:
+            raise ToolError(f"The query must be 1 to {MAX_QUERY_LENGTH:,} characters.")
+        # The server passes the words on to public engines, so this asks as a fetch does.
+        run = partial(search, query, self._url, self._seconds, context)
+        return Action("network", one_line(query), run, detail=query)

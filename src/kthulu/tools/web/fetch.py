@@ -35,7 +35,7 @@ async def prepare(written: str, services: Services, context: Context) -> Action:
                 if refusal := await hosts.refusal(context, "Fetch", url, at, why):
                     raise ToolError(f"It redirects to {url}. {refusal}")
                 allowed.add(str(at))
-            response, body = await _get(url, at, own, seconds)
+            response, body = await get(url, at, own, seconds)
             if not response.has_redirect_location:
                 text = await asyncio.to_thread(_text, response, body, url)
                 notes = [f"[Redirected to {url}]"] * (url != first)
@@ -50,7 +50,7 @@ async def prepare(written: str, services: Services, context: Context) -> Action:
     return Action("network", one_line(first), run, detail=detail, host=str(site))
 
 
-async def _get(
+async def get(
     url: str, site: Site, own: Site | None, seconds: float
 ) -> tuple[httpx2.Response, bytes]:
     target, body = httpx2.URL(url), bytearray()

@@ -99,7 +99,7 @@ class _Collector:
         decisions = {
             number: decide(turn, marks, self._settings) if marks else decide_practice(turn, solved)
             for number, turn in enumerate(found)
-            if turn.steps and turn.prompts and turn.events[-1].seq < lost
+            if turn.steps and turn.prompts and start.inherited < turn.events[-1].seq < lost
         }
         # The search for secrets is the slow part, and most logs give nothing.
         rewound = any(isinstance(event, ev.Rewind) for event in events)

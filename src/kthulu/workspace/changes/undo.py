@@ -40,6 +40,8 @@ class Undo:
         self, store: SnapshotStore, session: str | None = None, on_undo: OnUndo | None = None
     ) -> None:
         self._store, self._session, self._on_undo = store, session, on_undo
+        self.inherited: set[str] = set()
+        """A fork also takes back the turns with these ids, which its original made."""
         self._destroyed: dict[tuple[Change, ...], list[str]] = {}
 
     def turns(self) -> list[TurnRecord]:
@@ -51,7 +53,11 @@ class Undo:
             for turn in watched:
                 catch_up(self._store, turn)
             turns = journal.turns()
-        own = (turn for turn in turns if self._session in (None, turn.started.session))
+        own = (
+            turn
+            for turn in turns
+            if self._session in (None, turn.started.session) or turn.id in self.inherited
+        )
         return [turn for turn in own if turn.step or turn.undone or self._has_changes(turn)]
 
     def destroyed(self, changes: list[Change]) -> list[str]:

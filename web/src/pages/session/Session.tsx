@@ -14,6 +14,7 @@ import { Empty, Loaded, Loading, Said } from "../../ui/states";
 import { checksOf, standing } from "../SessionTable";
 import { About, Agents } from "./About";
 import { Composer, Question } from "./controls";
+import { ModelQuestion } from "./ModelQuestion";
 import { Rating } from "./Rating";
 
 const NEAR_THE_END = 120;
@@ -129,7 +130,11 @@ function Followed({ session, agent }: { session: Schemas["SessionDetail"]; agent
               <code>kthulu serve</code> is running.
             </p>
           )}
-          {question && <Question key={question.id} session={session.id} question={question} />}
+          {question?.kind === "question" ? (
+            <ModelQuestion key={question.id} session={session.id} question={question} />
+          ) : (
+            question && <Question key={question.id} session={session.id} question={question} />
+          )}
           {blocked && (
             <p className="alert small" data-tone="muted">
               <Said text={blocked} />
