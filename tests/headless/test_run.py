@@ -52,6 +52,26 @@ def test_an_open_silent_stdin_does_not_hang(project):
         assert (process.wait(60), process.stdout.read()) == (0, b"Done.\n")
 
 
+@pytest.mark.parametrize("producer", ["sleep 4; echo late", "echo early; sleep 4; echo late"])
+def test_a_slow_pipe_is_waited_for(project, server, producer):
+    line = f"({producer}) | {KTHULU} -p go"
+    subprocess.run(line, shell=True, cwd=project, check=True, capture_output=True)
+    assert server.requests[0]["messages"][-1]["content"].endswith("late")
+
+
+def test_text_that_comes_after_the_wait_is_a_failure(project, server):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    server.will(lambda _: process.stdin.write(b"late") and "Done.")
+    with subprocess.Popen([KTHULU, "-p", "go"], cwd=project, bufsize=0, **pipes) as process:
+        assert process.wait(60) == 2 and b"too late" in process.stderr.read()
+
+
+@pytest.mark.parametrize("prompt", ["- one\n- two", "--verbose is broken", "--size=1 fails"])
+def test_a_prompt_may_start_with_a_dash(kthulu, server, prompt):
+    kthulu("-p", prompt, "--max-turns", "2")
+    assert server.requests[0]["messages"][-1]["content"].endswith(f"\n{prompt}")
+
+
 def test_a_failure_is_a_line_a_status_and_a_result(kthulu, server):
     server.otherwise = refuse(400, "bad template")
     done = kthulu("-p", "go", "--output-format", "json")

@@ -25,6 +25,7 @@ FEATURES = (
     "kthulu.features.budgets",
     "kthulu.features.loops",
     "kthulu.features.compaction",  # after those two: a turn that is stopped is not compacted
+    "kthulu.features.refused_images",
     "kthulu.features.plugins",
     "kthulu.features.hooks",
     "kthulu.features.instructions",

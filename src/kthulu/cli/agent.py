@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+import re
 import sys
 from typing import Any
 
@@ -40,7 +41,21 @@ def _session_ids(_: click.Context, __: click.Parameter, typed: str) -> list[str]
     return [each.id for each in listings(Path.cwd()) if each.id.startswith(typed)]
 
 
-@click.command(epilog=_EPILOG)
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Take several words that start with a dash, such as a list, for the prompt."""
+        options = [each for each in self.params if isinstance(each, click.Option)]
+        valued = {name for each in options if not each.is_flag for name in each.opts}
+        marked = [
+            f"\0{each}"  # no real argument holds a NUL
+            if re.match(r"-\S*\s", each) and valued.isdisjoint((before, each.partition("=")[0]))
+            else each
+            for before, each in zip(["", *args], args, strict=False)
+        ]
+        return super().parse_args(ctx, marked)
+
+
+@click.command(cls=_Command, epilog=_EPILOG)
 @click.argument("prompt", nargs=-1)
 @click.option(
     "-p", "--print", "headless", is_flag=True, help="Do one task, print the answer, exit."
@@ -98,7 +113,7 @@ def command(
     **options: Any,
 ) -> int:
     """A coding agent for the model on your own machine."""
-    text = well_formed(" ".join(prompt))
+    text = well_formed(" ".join(prompt)).replace("\0", "")
     if not headless:
         _refuse_misplaced_command(prompt)
     if options["continue_latest"] and options["resume"] is not None:
@@ -106,7 +121,7 @@ def command(
     if output_format and not headless:
         raise UsageError("--output-format goes with -p. Add -p.")
     if headless or prompt:  # otherwise a pipe's lines are the REPL's input
-        from kthulu.headless.stdin import read_piped
+        from kthulu.headless.stdin import read_piped, refuse_late_input
 
         text = "\n\n".join(part for part in (text, read_piped(needed=not prompt)) if part.strip())
     if not headless:
@@ -119,7 +134,10 @@ def command(
 
     if not text:
         raise UsageError('There is no prompt. Give one, as in kthulu -p "Fix the failing test".')
-    return asyncio.run(HeadlessRun(output_format or "text", verbose=verbose)(text, options))
+    status = asyncio.run(HeadlessRun(output_format or "text", verbose=verbose)(text, options))
+    if not status:
+        refuse_late_input()
+    return status
 
 
 def options_named(*names: str) -> list[click.Parameter]:

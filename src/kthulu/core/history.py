@@ -1,6 +1,7 @@
 """The fold from a log to a request.
 
-Only a summary or a rewind rewrites it. All else appends, so the server's cache stays good.
+Only a summary, a rewind or a refused image rewrites it. All else appends, so the server's cache
+stays good.
 
 Whatever the events, the messages obey the strictest chat templates:
 - one system message, first, and a user message next;
@@ -11,6 +12,7 @@ Whatever the events, the messages obey the strictest chat templates:
 
 from collections.abc import Iterable
 from itertools import dropwhile, takewhile
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -155,6 +157,8 @@ class History:
         match event:
             case ev.Note():
                 self._notes.append(event)
+                if event.images_kept is not None:
+                    self._drop_images(event.images_kept)
             case ev.UserMessage():
                 self._user(event)
             case ev.AssistantMessage():
@@ -219,6 +223,14 @@ class History:
         last = ending.pop()
         content = f"{last.content}\n\n{notes}"
         return [*ending, replace(last, content=content, images=last.images + images)]
+
+    def _drop_images(self, kept: int) -> None:
+        holders: list[Any]
+        for holders in (self._notes, self.messages):
+            for at, each in reversed(list(enumerate(holders))):
+                if each.images:
+                    holders[at] = replace(each, images=each.images[-kept:] if kept else ())
+                    kept -= len(holders[at].images)
 
     def _unfinished(self) -> list[Message]:
         return [Message("tool", UNFINISHED, call_id=c.id, failed=True) for c in self.open_calls]

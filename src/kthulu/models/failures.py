@@ -4,7 +4,12 @@ import json
 import re
 from typing import Any
 
-from kthulu.protocol.errors import ContextOverflowError, ModelBusyError, ModelError
+from kthulu.protocol.errors import (
+    ContextOverflowError,
+    ImageRefusedError,
+    ModelBusyError,
+    ModelError,
+)
 from kthulu.protocol.text import one_line
 from kthulu.runtime.http import Response
 
@@ -35,6 +40,7 @@ _CURES = {
     ),
     r"requires more system memory": "Give a smaller --context-window, or use a smaller model.",
 }
+_IMAGE = r"(?i)(?<![a-z])(?:images?|multi-?modal|mmproj|vision)(?![a-z])"
 _BUSY = r"(?i)loading model|is loading|no slot|unavailable_error|server busy"
 
 
@@ -95,6 +101,8 @@ def failure(url: str, detail: Any, status: int = 200) -> ModelError:
     prefix = f"{url} failed mid-reply" if status == 200 else f"{url} answered {status}"
     if status == 429 or (status == 503 and re.search(_BUSY, whole)):
         return ModelBusyError(f"{prefix}: {reason}. Try again when it is ready.")
+    if status == 413 or (status in (200, 400, 415, 422, 500) and re.search(_IMAGE, reason)):
+        return ImageRefusedError(f"{prefix}: {reason}. Check the server's limits.")
     cure = next((_CURES[s] for s in _CURES if re.search(s, whole)), "Check the server's log.")
     if status in (401, 403):
         cure = "Put the server's key in KTHULU_API_KEY."

@@ -40,6 +40,10 @@ class ModelBusyError(ModelError):
         super().__init__(message, transient=True)
 
 
+class ImageRefusedError(ModelError):
+    """The server does not take one of the request's images, or not so many."""
+
+
 class ContextOverflowError(ModelError):
     """The request is larger than the window. `window` is the real one, if the server named it."""
 

@@ -79,6 +79,8 @@ class Note(Event, frozen=True, tag="note"):
     images: tuple[Image, ...] = ()
     entries: tuple[ListEntry, ...] = ()
     """The list items that `text` shows, as data."""
+    images_kept: int | None = None
+    """If set, only this many of the conversation's images, the newest, are sent from here on."""
 
 
 class AssistantMessage(Event, frozen=True, tag="assistant_message"):

@@ -147,6 +147,21 @@ def test_reasoning_is_kept_apart(opener, closer):
     assert (reply.reasoning, reply.text) == ("Maybe so.", "Yes.")
 
 
+@pytest.mark.parametrize(
+    ("thought", "answer"),
+    [
+        ("<think>Easy.</think>", "It ends with\n</think>\nas always."),
+        ("<think></think>", "Split at x.</think>y."),
+        ("Easy.</think>", "Strip the tag.</think> Done."),
+        ("", "Your parser keeps the </think> tag."),
+        ("", 'It looks for "</think>" first.'),
+        ("", "Drop <think>this</think> part."),
+    ],
+)
+def test_an_answer_may_mention_the_closing_tag(thought, answer):
+    assert read(thought + answer)[1].text == read(*thought, *answer)[1].text == answer
+
+
 @pytest.mark.parametrize("opener", ["<think>", ""])
 def test_a_call_in_reasoning_counts_only_when_there_is_nothing_else(opener):
     thought = f"{opener}Hm. {DIALECTS['qwen']}</think>"

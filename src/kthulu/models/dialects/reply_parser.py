@@ -29,6 +29,7 @@ class ReplyParser:
         return self._answer.holding
 
     def reasoning(self, text: str, *, final: bool = False) -> list[Event]:
+        self._answer.has_thought |= bool(text.strip())
         return self._shown(Thinking, self._thought.feed(text, final=final))
 
     def text(self, text: str, *, final: bool = False) -> list[Event]:
@@ -48,6 +49,7 @@ class ReplyParser:
                 self._undecided = thought[keep:]
                 return self.reasoning(thought[:keep])
             events, self._closer = self.reasoning(thought), ""
+            self._answer.has_thought = True
         return events + self._shown(Token, self._answer.feed(text, final=final))
 
     def finish(self, raw: Reply) -> tuple[list[Event], Reply]:

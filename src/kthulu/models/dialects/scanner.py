@@ -20,6 +20,7 @@ _STARTS = sorted({rf"{re.escape(mark[0])}(?={re.escape(mark[1])}|\Z)" for mark i
 _NOTABLE = re.compile("|".join([r"[\[{`~\n]", *_STARTS]))
 """JSON, code or a mark may start where this matches."""
 _FENCE = re.compile(r"(`{3,}|~{3,})([^`\n]*)(\n|\Z)")
+_IN_SENTENCE = re.compile(r"""(?:[^\s.!?] |[\s(][("'“‘*_]{1,2})\Z""")
 _LOOK_AHEAD = 160
 _JSON_START = re.compile(r"(?:\[\s*)?(?:\{\s*)?")
 _JSON_CALL = re.compile(
@@ -40,6 +41,8 @@ class Scanner:
         self.prose: list[str] = []
         self.thought: Scanner | None = None
         """This holds what came before a closing reasoning tag that nothing had opened."""
+        self.has_thought = False
+        """The reasoning is over already, so a closing tag after some prose is only mentioned."""
         self.holding = False
         self.stray_call = False
         """The prose holds a call that is not introduced as an example."""
@@ -158,7 +161,7 @@ class Scanner:
         end = self._at + len(mark)
         if mark in READERS:
             return self._call(mark) if self._final else self._hold()
-        if mark == END_OF_THOUGHT and self.thought is None:
+        if mark == END_OF_THOUGHT and self._ends_thought():
             self.thought = Scanner(self._is_tool)
             self.thought.prose, self.thought.calls = self.prose, self.calls
             self.prose, self.calls = [], []
@@ -166,6 +169,11 @@ class Scanner:
             return self._emit_prose(end)
         self._at = end
         return True
+
+    def _ends_thought(self) -> bool:
+        before = "".join(self.prose)
+        is_mention = self.has_thought or "<think>" in before or _IN_SENTENCE.search(before[-3:])
+        return self.thought is None and not (is_mention and before.strip())
 
     def _call(self, mark: str) -> bool:
         with suppress(ValueError):
