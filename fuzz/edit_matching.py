@@ -9,8 +9,8 @@ from pathlib import Path
 
 from kthulu.acp.diffs import parse_diff
 from kthulu.protocol.errors import ToolError
-from kthulu.tools.files.change import refuse_elision
 from kthulu.tools.files.matching import replace_text
+from kthulu.tools.files.placeholders import refuse_elision
 from kthulu.workspace.diff import MAX_DIFF_LENGTH, unified_diff
 from kthulu.workspace.text import Text, is_binary, lines_of
 

@@ -1,4 +1,5 @@
 import os
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import assume, given, settings
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 
 from kthulu.protocol.errors import ToolError
 from kthulu.tools.files.matching import replace_text
+from kthulu.tools.files.placeholders import refuse_elision
 from kthulu.workspace.text import Text
 from tests.support.server import call
 
@@ -96,3 +98,83 @@ async def test_a_long_file_is_read_in_pages(turn, project):
         call("Read", file_path="a.txt"), call("Read", file_path="a.txt", offset="9000")
     )
     assert "Go on with offset=" in first and later == "9000\tline 9000"
+
+
+@pytest.mark.parametrize(
+    ("comment", "encoding"),
+    [
+        ("计算订单的总价", "gbk"),
+        ("合計金額を計算する", "shift_jis"),
+        ("ユーザーリスト、ファイルサイズ", "shift_jis"),
+        ("Привет, мир", "cp1251"),
+        ("주문 합계를 계산한다", "euc-kr"),
+        ("café à la carte", "latin-1"),
+        ("it’s “quoted” – €5", "cp1252"),
+    ],
+)
+def test_older_encodings_are_read_and_kept(comment, encoding):
+    source = "int a;\r\n" * 3000 + f"// {comment}\r\nint b;\r\n"
+    text = Text(source.encode(encoding))
+    assert comment in text.content
+    edited = text.encode(text.content.replace("int b;", f"// {comment}"))
+    assert edited == source.replace("int b;", f"// {comment}").encode(encoding)
+
+
+@settings(max_examples=200)
+@given(st.binary(max_size=40))
+def test_no_guess_loses_a_byte(data):
+    assert Text(data).encode(Text(data).content) == data
+
+
+PLACEHOLDERS = """\
+# ... rest of the file unchanged ...
+// ... existing code ...
+/* rest of the implementation */
+{/* ... other components ... */}
+# other methods remain the same
+// existing imports here
+<!-- keep the existing content unchanged -->
+# (remaining test cases omitted)
+# previous code...
+// rest unchanged
+# same as before
+... (rest of the file)
+# Helpers omitted for brevity"""
+COMMENTS = """\
+# Reuse the existing connection here
+# The original list stays unchanged
+// Other errors are handled here
+# Skip the rest of the file if the header is bad
+# Wait for the other thread...
+// Keep the previous value as is when the input is empty
+# Same as before, but retries
+# remaining tests run in parallel"""
+
+
+@pytest.mark.parametrize("line", [*PLACEHOLDERS.split("\n"), *COMMENTS.split("\n")])
+def test_only_a_comment_that_stands_for_code_is_a_placeholder(line):
+    with pytest.raises(ToolError) if line in PLACEHOLDERS.split("\n") else nullcontext():
+        refuse_elision("a()\nb()\nc()\n", f"    {line}\nd()\n")
+
+
+async def test_names_that_look_alike_are_one_file(turn, project):
+    (project / "re\u0301sume\u0301").mkdir()
+    real = project / "re\u0301sume\u0301/Shot at 4.10\u202fPM.txt"
+    real.write_text("one\n")
+    typed = "r\xe9sum\xe9/Shot at 4.10 PM.txt"
+    found, _ = await turn(call("Glob", pattern="* PM.txt"), edit("one", "two", typed))
+    assert project / found == real and real.read_text() == "two\n"
+
+
+async def test_the_sessions_temporary_folder_is_shared_with_commands(turn, project):
+    name = f"{os.urandom(6).hex()}.sh"
+    made, _, ran, *outside = await turn(
+        call("Write", file_path=f"/tmp/{name}", content="echo one\n"),
+        edit("one", "two", f"$TMPDIR/{name}"),
+        call("Bash", command=f"sh $TMPDIR/{name}"),
+        call("Write", file_path=str(project.parent / name), content="x"),
+        call("Write", file_path="$TMPDIR/../x", content="x"),
+    )
+    assert all("outside" in each for each in outside)
+    assert made.startswith(f"Created $TMPDIR/{name}") and ran == "two"
+    assert not os.path.exists(f"/tmp/{name}") and not os.listdir(project)

@@ -43,6 +43,19 @@ def test_thousands_of_scattered_changes_are_shown_in_time():
     assert "\n y0 = 1\n-x1 = old()\n+x1 = new()\n y1 = 1\n" in shown
 
 
+@pytest.mark.parametrize("changed", [[0], [7000], [7000, 7010], [19_999], [5, 15_000]])
+def test_a_large_file_is_compared_from_its_first_change(changed):
+    old = [f"line {n}\n" for n in range(20_000)]
+    new = [f"{line}more\n" if n in changed else line for n, line in enumerate(old)]
+    whole = diff.unified_diff("f", "".join(old), "".join(new))
+    with patch.object(diff, "WINDOW", 40_000):
+        shown = diff.unified_diff("f", "".join(old), "".join(new))
+    far_apart = changed[-1] - changed[0] > 10_000
+    assert shown == (
+        whole.partition("@@ -149")[0] + "\n… (diff cut short)\n" if far_apart else whole
+    )
+
+
 @pytest.mark.timeout(60)
 def test_so_are_they_merged_and_given_their_line_ends():
     old = "".join(f"x{n} = old()\r\ny{n} = 1\n" for n in range(10_000)).encode()

@@ -2,12 +2,24 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from kthulu.protocol.messages import Json
 
 _ENVELOPES = ("arguments", "parameters", "args", "input")
+_REMARKS = re.compile(
+    r"description|explanation|reason(ing)?|justification|instructions?|summary|thoughts?|purpose"
+    r"|requiresapproval|securityrisk|taskprogress|linecount|maxoutputtokens|prompt|element|block"
+)
+"""Other agents' tools take these, and they change nothing of what a call does."""
+_AS_USUAL = re.compile(
+    r"(dryrun|multiline|hidden|recursive|tty|login|dangerouslydisablesandbox"
+    r"|withescalatedpermissions|shouldreadentirefile|noignore)=false"
+    r"|(n|linenumbers?|showlinenumbers|isregexp?|createdirs|respectgitignore)=true"
+    r"|encoding=utf8|sandboxpermissions=usedefault|shell=(bin)?bash"
+)
+"""These ask for what our tools do anyway."""
 
 
 def plain(name: str) -> str:
@@ -23,11 +35,24 @@ def renamed(arguments: Json, schema: Json, aliases: Mapping[str, str]) -> Json:
             arguments = inner
     names = {plain(alias): name for alias, name in aliases.items()}
     names |= {plain(name): name for name in declared}
-    result = {}
+    result: Json = {}
     for key, value in arguments.items():
         name = key if key in declared else names.get(plain(key), key)
-        result[key if name in arguments else name] = value
+        clashes = (arguments | result).get(name, value) != value  # then it is refused as unknown
+        result[key if clashes else name] = value
     return result
+
+
+def unknown(arguments: Json, known: Collection[str]) -> list[str]:
+    """Returns the names of the arguments that ask for something which the tool would not do."""
+    return [
+        key
+        for key, value in arguments.items()
+        if key not in known
+        and value not in (None, "", [], {})
+        and not _REMARKS.fullmatch(plain(key))
+        and not _AS_USUAL.fullmatch(f"{plain(key)}={plain(str(value)[:20])}")
+    ]
 
 
 def coerced(arguments: Json, schema: Json) -> Json:

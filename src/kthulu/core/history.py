@@ -225,8 +225,8 @@ class History:
         return [*ending, replace(last, content=content, images=last.images + images)]
 
     def _drop_images(self, kept: int) -> None:
-        holders: list[Any]
-        for holders in (self._notes, self.messages):
+        newest_first: tuple[list[Any], ...] = (self._notes, self.messages)
+        for holders in newest_first:
             for at, each in reversed(list(enumerate(holders))):
                 if each.images:
                     holders[at] = replace(each, images=each.images[-kept:] if kept else ())

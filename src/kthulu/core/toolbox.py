@@ -9,12 +9,12 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from kthulu.core.arguments import coerced, plain, renamed
+from kthulu.core.arguments import coerced, plain, renamed, unknown
 from kthulu.core.prompts import read_prompt
 from kthulu.protocol.errors import ToolError
-from kthulu.protocol.messages import ToolCall, ToolDefinition
+from kthulu.protocol.messages import Json, ToolCall, ToolDefinition
 from kthulu.protocol.model import Profile
-from kthulu.protocol.tool import Family, Tool
+from kthulu.protocol.tool import Family, Tool, define
 
 Listing = Literal["auto", "core", "full"]
 LARGE_WINDOW = 64_000
@@ -35,7 +35,7 @@ class Toolbox:
         self._tools = {tool.definition.name: tool for tool in tools}
         self._listing = listing
         self._names = {plain(a): name for name, t in self._tools.items() for a in t.aliases}
-        self._shorthands = {t.shorthand.name: t for t in self._tools.values() if t.shorthand}
+        self._shorthands = {each.name: t for t in self._tools.values() for each in t.shorthands()}
         self._names |= {plain(name): name for name in (*self._shorthands, *self._tools, USE.name)}
         self._families = [t for t in self._tools.values() if isinstance(t, Family)]
         self._fixed = {n: t for n, t in self._tools.items() if not isinstance(t, Family)}
@@ -46,9 +46,9 @@ class Toolbox:
         full = self._listing == "full" or (self._listing == "auto" and ample)
         listed = [t.definition for t in self._fixed.values() if t.core or full]
         others = [t.definition for t in self._fixed.values() if not (t.core or full)]
+        listed[1:1] = (each for t in self._fixed.values() for each in t.shorthands(profile))
         sections = [read_prompt(__file__, "system_small" if profile.text_calls else "system")]
         if profile.text_calls:  # the template is given no tools, so they are described here
-            listed[1:1] = (t.shorthand for t in self._shorthands.values() if t.shorthand)
             lines = (f"{_signature(each)}: {each.description}" for each in (*listed, USE))
             sections.append("\n".join(["Tools:", *lines]))
         if others:
@@ -71,11 +71,13 @@ class Toolbox:
         tool = self._tools.get(name)
         if tool is None and name != USE.name:  # a shorthand, or a family's member
             return replace(call, name=name, repaired=call.repaired or name != call.name)
-        schema = (tool.definition if tool else USE).input_schema
+        schema = _accepted(tool) if tool else USE.input_schema
         aliases = tool.argument_aliases if tool else _USE_ALIASES
-        arguments = coerced(renamed(call.arguments, schema, aliases), schema)
-        repaired = call.repaired or (name, arguments) != (call.name, call.arguments)
-        return replace(call, name=name, arguments=arguments, repaired=repaired)
+        meant = replace(call, name=name, arguments=renamed(call.arguments, schema, aliases))
+        meant = tool.translated(meant) if tool else meant
+        arguments = coerced(meant.arguments, schema)
+        repaired = call.repaired or (meant.name, arguments) != (call.name, call.arguments)
+        return replace(meant, arguments=arguments, repaired=repaired)
 
     def unwrapped(self, call: ToolCall) -> ToolCall:
         """Returns the call that `Use` or a shorthand stands for, which rules and hooks judge."""
@@ -94,7 +96,8 @@ class Toolbox:
         arguments = beside.pop("arguments", beside)
         if not isinstance(arguments, dict):
             return replace(call, fault="The arguments of Use must be a JSON object.")
-        return replace(self.canonical(ToolCall(name, arguments)), id=call.id)
+        inner = replace(self.canonical(ToolCall(name, arguments)), id=call.id)
+        return self.unwrapped(inner) if inner.name in self._shorthands else inner
 
     def validated(self, call: ToolCall) -> tuple[Tool, Any]:
         if call.fault:
@@ -106,6 +109,9 @@ class Toolbox:
             problem = "Use needs a tool's name" if call.name == USE.name else "No such tool"
             raise ToolError(f"{problem}: {call.name}. The tools are {', '.join(self._fixed)}.")
         try:
+            fields = getattr(tool.arguments, "__struct_encode_fields__", call.arguments)
+            if names := unknown(call.arguments, fields):
+                raise msgspec.ValidationError(f"it has no {', '.join(names)[:200]}, so nothing ran")
             return tool, msgspec.convert(call.arguments, tool.arguments)
         except msgspec.ValidationError as error:
             definition = tool.definition
@@ -130,6 +136,15 @@ class Toolbox:
     def _member(self, name: str) -> tuple[Family, Tool] | None:
         members = ((family, family.member(name)) for family in self._families)
         return next(((family, member) for family, member in members if member), None)
+
+
+def _accepted(tool: Tool) -> Json:
+    """Returns the tool's schema, with the arguments that it takes but does not list."""
+    schema = tool.definition.input_schema
+    if not issubclass(tool.arguments, msgspec.Struct):
+        return schema
+    every = define("", "", tool.arguments).input_schema["properties"]
+    return schema | {"properties": every | schema.get("properties", {})}
 
 
 def _signature(definition: ToolDefinition) -> str:

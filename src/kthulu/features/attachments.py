@@ -9,6 +9,7 @@ from kthulu.protocol.errors import ToolError
 from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.tool import Action, Output
 from kthulu.services import Services
+from kthulu.workspace.look_alike import existing_spelling
 
 MAX_FILES = 20
 MAX_MENTIONS = 200
@@ -71,7 +72,9 @@ class Attachments(Extension):
 
     def _exists(self, name: str) -> bool:
         plausible = name.strip("./") and "\0" not in name
-        return bool(plausible) and os.path.exists(self._guard.root / os.path.expanduser(name))
+        return bool(plausible) and os.path.exists(
+            existing_spelling(self._guard.root / os.path.expanduser(name))
+        )
 
 
 def _attach(context: Context, action: Action, output: Output, asked: dict[str, object]) -> None:

@@ -24,6 +24,7 @@ class Family(NamedTuple):
     one_call: bool = False
     levels: Mapping[Reasoning, Reasoning] = {}
     """This maps each reasoning level that the family lacks to the one to ask for instead."""
+    patches: bool = False
     drops_calls: bool = False
     """The maker's template drops calls. This counts if the server does not show its output."""
 
@@ -38,7 +39,13 @@ _FAMILIES = (
     Family(r"qwen3\.8", _QWEN_REASONING, levels={"high": "on"}),
     Family(r"qwen3", _QWEN_REASONING),
     Family(r"qwen2", _QWEN | {"repeat_penalty": 1.05}),
-    Family(r"gpt.?oss", {"temperature": 1.0, "top_p": 1.0}, one_call=True, levels={"off": "low"}),
+    Family(
+        r"gpt.?oss",
+        {"temperature": 1.0, "top_p": 1.0},
+        one_call=True,
+        levels={"off": "low"},
+        patches=True,
+    ),
     Family(r"devstral", {"temperature": 0.15}, levels=_NO_LEVELS),
     Family(r"mistral.?small", {"temperature": 0.15}),
     Family(r"glm", {"temperature": 0.7, "top_p": 1.0}),
@@ -87,6 +94,7 @@ def profile_for(served: ServedModel, kind: ServerKind, url: str, own: ModelSetti
         slots=served.slots or _USUAL_SLOTS.get(kind, 0),
         thinks=served.thinks or "</think>" in served.template,
         least_reasoning="auto" if served.thinks is False else family.levels.get("off", "off"),
+        patches=family.patches,
         text_calls=drops_calls and driver == "native",
     )
 

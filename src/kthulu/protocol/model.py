@@ -42,6 +42,8 @@ class Profile(Struct, frozen=True, kw_only=True):
     """What to ask for when it is to reason as little as it can."""
     text_calls: bool = False
     """Its template drops calls, so Kthulu writes tools, calls and results into the text."""
+    patches: bool = False
+    """It was trained to edit with `apply_patch`, and so is offered that."""
 
     def supports(self, capability: Capability) -> bool:
         """A guided model supports neither, since its driver asks it narrow questions instead."""

@@ -1,6 +1,6 @@
 """A tool works in two steps, so that a call can be shown, judged and refused before it acts."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Struct, field
 
 from kthulu.protocol.context import Context
-from kthulu.protocol.messages import Image, Json, OutputStatus, ToolDefinition
+from kthulu.protocol.messages import Image, Json, OutputStatus, ToolCall, ToolDefinition
+from kthulu.protocol.model import Profile
 
 Effect = Literal["read", "write", "execute", "network"]
 
@@ -50,15 +51,21 @@ class Tool(Protocol):
 
     definition: ToolDefinition
     arguments: type
-    """The Struct that `prepare` receives, or `dict`."""
+    """The Struct that `prepare` receives, or `dict`. It may have fields that are not listed."""
     core: ClassVar[bool] = False
     """A core tool is listed in full even in a small window."""
     concurrent: ClassVar[bool] = False
     """No call changes anything, so several may run at once."""
     aliases: ClassVar[tuple[str, ...]] = ()
     argument_aliases: ClassVar[Mapping[str, str]] = {}
-    shorthand: ClassVar[ToolDefinition | None] = None
-    """A simpler use of it, listed as a tool for small models. Rules and hooks see this tool."""
+
+    def shorthands(self, profile: Profile | None = None) -> Sequence[ToolDefinition]:
+        """Returns the other forms that a model is offered, or all. Rules see only this tool."""
+        return ()
+
+    def translated(self, call: ToolCall) -> ToolCall:
+        """Returns the call in this tool's terms, where another agent's differ beyond names."""
+        return call
 
     async def prepare(self, arguments: Any, context: Context, /) -> Action:
         """Check the call and change nothing. This and the action's `run` may raise ToolError."""

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.events import Note, Notice, Printed
 from kthulu.protocol.extension import Context
+from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output, Tool, define
 from kthulu.services import Services
@@ -47,16 +48,35 @@ class Bash(Tool):
     )
     arguments = BashArguments
     core = True
-    aliases = ("shell", "run_shell_command", "run_command", "execute_command", "execute_bash")
+    aliases = (
+        "shell",
+        "run_shell_command",
+        "run_command",
+        "execute_command",
+        "execute_bash",
+        "exec",
+        "exec_command",
+        "shell_command",
+        "run_terminal_cmd",
+    )
     argument_aliases: ClassVar = {
         "cmd": "command",
-        "timeout_ms": "timeout",
+        **dict.fromkeys(
+            ("cwd", "directory", "dir_path", "working_directory", "working_dir", "work_dir"),
+            "workdir",
+        ),
+        **dict.fromkeys(("timeout_seconds", "timeout_sec", "timeout_s"), "timeout"),
         "run_in_background": "background",
         "is_background": "background",
     }
 
     def __init__(self, workspace: Workspace) -> None:
         self._shell, self._guard = workspace.shell, workspace.guard
+
+    def translated(self, call: ToolCall) -> ToolCall:
+        from kthulu.workspace.shell_forms import translated
+
+        return translated(call, self._guard.root)
 
     async def prepare(self, arguments: BashArguments, context: Context) -> Action:
         command = well_formed(arguments.command)
@@ -67,6 +87,10 @@ class Bash(Tool):
         from kthulu.workspace.read_only import only_reads
         from kthulu.workspace.shell_syntax import parse
 
+        if any(
+            part.texts[:1] in (["apply_patch"], ["applypatch"]) for part in parse(command).parts
+        ):
+            raise ToolError("Nothing was run. Call apply_patch by itself, then run the rest.")
         read_only = only_reads(parse(command), self._guard)
         attempt = self._background if arguments.background else partial(self._foreground, context)
         seconds, budget = _seconds(arguments.timeout), context.state.output_limit - 700
@@ -163,6 +187,7 @@ class JobTool(Tool):
     arguments = JobArguments
     aliases = ("BashOutput", "TaskOutput", "job_output")
     argument_aliases = dict.fromkeys(("job", "job_id", "bash_id", "shell_id", "task_id"), "id")
+    argument_aliases["timeout"] = "wait"
 
     def __init__(self, workspace: Workspace) -> None:
         self._shell = workspace.shell
@@ -215,7 +240,7 @@ def _report_interruption(printed: str, seconds: float, context: Context) -> None
 def _seconds(timeout: float) -> float:
     if not timeout > 0:
         return DEFAULT_SECONDS
-    return min(timeout / 1000 if timeout >= 1000 else timeout, MAX_SECONDS)
+    return min(timeout / 1000 if timeout > MAX_SECONDS else timeout, MAX_SECONDS)
 
 
 def _ports(shell: Shell) -> str:

@@ -20,20 +20,29 @@ class Hit(Struct, frozen=True):
     file: str
     line: int
     text: str
+    matches: bool
+    """This is False for a line that is only near a match."""
 
 
 class PatternError(ValueError):
     pass
 
 
-async def grep(pattern: str, folder: Path, files: Sequence[str]) -> AsyncGenerator[Hit, None]:
-    """Yield the matching lines in the order of `files`."""
+async def grep(
+    pattern: str,
+    folder: Path,
+    files: Sequence[str],
+    around: tuple[int, int] = (0, 0),
+    most: int = 0,
+) -> AsyncGenerator[Hit, None]:
+    """Yield each file's matches, or its first `most`, with `around` lines before and after."""
+    arguments = json.dumps([pattern, files, programs.program("rg"), around, most])
     process = await asyncio.create_subprocess_exec(
         *_WORKER, cwd=folder, stdin=PIPE, stdout=PIPE, stderr=DEVNULL
     )
     assert process.stdin and process.stdout
     try:
-        process.stdin.write(f"{json.dumps([pattern, files, programs.program('rg')])}\n".encode())
+        process.stdin.write(f"{arguments}\n".encode())
         async for line in process.stdout:
             yield Hit(*json.loads(line))
     finally:

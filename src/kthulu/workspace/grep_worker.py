@@ -4,17 +4,20 @@ import json
 import os
 import subprocess
 import sys
+from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 
 import regex
 
 from kthulu.workspace.text import open_text
 
 MAX_LINE_WIDTH = 300
-BATCH = 200
+BATCH = 500
 
 
-def main(pattern: str, files: list[str], ripgrep: str | None) -> None:
+def main(pattern: str, files: list[str], ripgrep: str | None, around: list[int], most: int) -> None:
     words = {r"\<": r"\m", r"\>": r"\M"}  # the start and the end of a word, as grep writes them
     compiled = regex.compile(
         regex.sub(r"\\.", lambda found: words.get(found[0], found[0]), pattern)
@@ -24,7 +27,8 @@ def main(pattern: str, files: list[str], ripgrep: str | None) -> None:
         # Beyond ASCII, ripgrep would miss what is not saved as UTF-8.
         for name in _likely(ripgrep, pattern, batch) if ripgrep and pattern.isascii() else batch:
             with suppress(OSError, UnicodeError):
-                _search(compiled, name)
+                for hit in islice(_search(compiled, name, *around), most or None):
+                    print(json.dumps([name, *hit]), flush=True)
 
 
 def _likely(ripgrep: str, pattern: str, files: list[str]) -> list[str]:
@@ -36,12 +40,22 @@ def _likely(ripgrep: str, pattern: str, files: list[str]) -> list[str]:
     return [name for path, name in paths.items() if path in found or done.returncode > 1]
 
 
-def _search(pattern: regex.Pattern[str], name: str) -> None:
+def _search(
+    pattern: regex.Pattern[str], name: str, before: int, after: int
+) -> Iterator[tuple[int, str, bool]]:
+    earlier, last_shown = deque[tuple[int, str]](maxlen=before), 0
     with open_text(name) as lines:
         for number, line in enumerate(lines, 1):
             line = line.removesuffix("\n").removesuffix("\r")
             if found := pattern.search(line):
-                print(json.dumps([name, number, _excerpt(line, found.start())]), flush=True)
+                yield from ((at, _excerpt(text, 0), False) for at, text in earlier)
+                yield number, _excerpt(line, found.start()), True
+                earlier.clear()
+                last_shown = number + after
+            elif number <= last_shown:
+                yield number, _excerpt(line, 0), False
+            elif before:
+                earlier.append((number, line))
 
 
 def _excerpt(line: str, column: int) -> str:

@@ -1,6 +1,7 @@
 """The path guard: which files a model may read and change. Links are judged by where they lead."""
 
 import os
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -11,11 +12,13 @@ from kthulu.config.rules import PathRules
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import OffLimitsError, ToolError, UsageError
 from kthulu.runtime import programs
+from kthulu.workspace.look_alike import existing_spelling
 from kthulu.workspace.secrets.masking import Masker
 
 # Whoever writes these decides what runs later, outside any sandbox and without a question.
 PROTECTED_NAMES = (".git", ".kthulu", ".mcp.json")
 PROTECTED_PAIRS = ((".claude", "settings.json"), (".claude", "settings.local.json"))
+_TMPDIR = re.compile(r"^\$(?:TMPDIR|\{TMPDIR\})(?=/|$)")
 
 
 class Guard:
@@ -72,6 +75,10 @@ class Guard:
 
     def writable(self, written: str) -> Path:
         path = self._resolved(written)
+        if self.temporary and not self.within(path) and self.names_temporary(written):
+            path = self._resolved(re.sub("^/tmp/", "$TMPDIR/", written))
+        if self.is_temporary(path):
+            return path
         root = self._root_of(path)
         if root is None:
             raise self._outside(written, path)
@@ -85,6 +92,14 @@ class Guard:
                 "Tell the user what to change there."
             )
         return path
+
+    def names_temporary(self, written: str) -> bool:
+        """Return whether a path is in `$TMPDIR`, or in /tmp but in nothing of the user's."""
+        inside = re.match(r"/tmp/[^/\0]+", os.path.normpath(written))
+        return bool(_TMPDIR.match(written) or (inside and not os.path.lexists(inside[0])))
+
+    def is_temporary(self, resolved: Path) -> bool:
+        return self.temporary is not None and resolved.is_relative_to(self.temporary)
 
     def secrets(self) -> list[Path]:
         """Return the paths that are hidden from commands and file tools alike."""
@@ -101,6 +116,8 @@ class Guard:
 
     def show(self, path: Path) -> str:
         """Return the path relative to the project if it is inside, and else in full."""
+        if self.temporary and self.is_temporary(path):
+            return str("$TMPDIR" / path.relative_to(self.temporary))
         return str(path.relative_to(self.root) if path.is_relative_to(self.root) else path)
 
     @cached_property
@@ -138,7 +155,8 @@ class Guard:
         if "\0" in written or len(written) > 4096:
             raise ToolError("That is not a path: it is too long or holds a NUL character.")
         if not os.path.lexists(self.root / written):
-            written = os.path.expanduser(written.strip())
+            written = _TMPDIR.sub(lambda _: str(self.temporary or "/tmp"), written.strip())
+            written = str(existing_spelling(self.root / os.path.expanduser(written)))
         return Path(os.path.realpath(self.root / written))
 
     def _outside(self, written: str, path: Path) -> ToolError:

@@ -2,15 +2,16 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kthulu.protocol.errors import ToolError
 from kthulu.runtime.folders import entries
 from kthulu.workspace import git
 from kthulu.workspace.changes.ignored import IgnoreRules
-from kthulu.workspace.generated import SKIPPED_FOLDERS
+from kthulu.workspace.generated import CACHE_FOLDERS, SKIPPED_FOLDERS
 from kthulu.workspace.guard import Guard
+from kthulu.workspace.look_alike import folded
 
 MAX_FILES = 500_000
 
@@ -45,17 +46,49 @@ def unignored_names(folder: Path) -> Iterable[str]:
     return _known_to_git(folder) or _walk(str(folder), "", IgnoreRules())
 
 
-def matching(names: list[str], pattern: str) -> list[str]:
-    """Filter by a glob with `**`, `{a,b}` and `!`. One without a slash matches at any depth."""
+def matching(names: list[str], patterns: Sequence[str], prefix: str = "") -> list[str]:
+    """Keep the names that fit any glob and none that starts with `!`, with or without `prefix`."""
+    wanted = [each for each in patterns if not each.startswith("!")]
+    unwanted = _fitting(names, [each[1:] for each in patterns if each not in wanted], prefix)
+    found = _fitting(names, wanted or ["**"], prefix) - unwanted
+    return [name for name in names if name in found]
+
+
+def _fitting(names: list[str], patterns: Sequence[str], prefix: str) -> set[str]:
+    """A glob may hold `**` and `{a,b}`. One without a slash matches at any depth."""
     from wcmatch import glob
 
-    negated, pattern = pattern.strip().startswith("!"), pattern.strip().removeprefix("!")
-    anywhere = "" if "/" in pattern.rstrip("/") else "**/"
-    pattern = anywhere + pattern.removeprefix("./") + ("**" if pattern.endswith("/") else "")
-    # Web frameworks name folders like [id], which a pattern then means literally.
-    readings = [pattern.replace("/**.", "/**/*."), pattern.replace("[", "[[]")]
-    found = set(glob.globfilter(names, readings, flags=glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB))
-    return [name for name in names if (name in found) != negated]
+    readings = []
+    for pattern in map(folded, patterns):
+        anywhere = "" if "/" in pattern.rstrip("/") else "**/"
+        pattern = anywhere + pattern.removeprefix("./") + ("**" if pattern.endswith("/") else "")
+        # Web frameworks name folders like [id], which a pattern then means literally.
+        readings += [pattern.replace("/**.", "/**/*."), pattern.replace("[", "[[]")]
+    try:
+        fits = glob.compile(readings, flags=glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB).match
+    except Exception:  # the library does not export its class for this
+        raise ToolError("That glob has over 500 alternatives. Use * in their place.") from None
+    return {
+        name for start in {"", prefix} if readings for name in names if fits(folded(start + name))
+    }
+
+
+def left_out(folder: Path, names: Sequence[str], guard: Guard) -> list[os.DirEntry[str]]:
+    """Return the ignored entries and linked folders beside a folder's files, the nearest first."""
+    parents = {
+        str(p) for each in set(map(os.path.dirname, names)) for p in (Path(each) / "x").parents
+    }
+    known = {os.path.join(folder, each) for each in (*names, *parents)}
+    nearest = sorted(parents | {"."}, key=lambda each: (len(Path(each).parts), each))[:2000]
+    return [
+        entry
+        for each in nearest
+        for entry in sorted(entries(folder / each), key=lambda entry: entry.name)
+        if entry.path not in known
+        and entry.name not in (".git", *CACHE_FOLDERS)
+        and not guard.withholds(entry.path + "/" * os.path.isdir(entry))
+        and (os.path.isfile(entry) or any(entries(entry)))
+    ]
 
 
 def tracked(folder: Path) -> list[Path]:

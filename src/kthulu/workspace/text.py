@@ -3,6 +3,8 @@
 import codecs
 import io
 import re
+from contextlib import suppress
+from itertools import islice
 from typing import TextIO
 
 from kthulu.protocol.errors import ToolError
@@ -14,6 +16,9 @@ _BOMS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 SNIFFED_BYTES = 8192
+SAMPLE_BYTES = 1 << 20
+# Among all encodings, a few short comments are too often taken for a rare one.
+_LEGACY = ("cp1252", "cp1251", "gb18030", "big5", "cp932", "euc-jp", "cp949")
 
 
 def is_binary(data: bytes) -> bool:
@@ -24,11 +29,12 @@ def is_binary(data: bytes) -> bool:
 def open_text(path: str) -> TextIO:
     """Open a file of any size, in the encoding of its start. A binary file reads as empty."""
     with open(path, "rb") as file:
-        start = file.read(SNIFFED_BYTES)
+        start = file.read(SAMPLE_BYTES) + file.readline(SAMPLE_BYTES)
     if is_binary(start):
         return io.StringIO()
     wide = start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return open(path, encoding="utf-16" if wide else "utf-8-sig", errors="replace", newline="\n")
+    encoding = "utf-16" if wide else _decoded(start)[1].replace("utf-8", "utf-8-sig")
+    return open(path, encoding=encoding, errors="replace", newline="\n")
 
 
 def lines_of(text: str) -> list[str]:
@@ -68,13 +74,32 @@ def _decoded(data: bytes) -> tuple[bytes, str, str]:
         return mark, encoding, data[len(mark) :].decode(encoding)
     except UnicodeDecodeError:
         pass
-    # No guessing: both readings below keep every byte. They differ only in what a model sees.
     mark = mark if encoding == "utf-8" else b""
-    text = data[len(mark) :].decode("utf-8", "surrogateescape")
-    stray = len(re.findall("[\udc80-\udcff]", text))
-    if mark or len(re.findall("[^\0-\x7f]", text)) > 2 * stray:
-        return mark, "utf-8", text
+    lines = (found[0] for found in re.finditer(rb"[\x80-\xff][^\n]{0,300}", data))
+    sample = b"\n".join(islice(lines, 200)).decode("utf-8", "surrogateescape")
+    stray = len(re.findall("[\udc80-\udcff]", sample))
+    if mark or len(re.findall("[^\0-\x7f]", sample)) > 2 * stray:  # UTF-8 with some damage
+        return mark, "utf-8", data[len(mark) :].decode("utf-8", "surrogateescape")
+    encoding = _guess(data)
+    # A guess is used only if it leads back to every byte, as Latin-1 always does.
+    with suppress(UnicodeError):
+        if (text := data.decode(encoding)).encode(encoding) == data:
+            return b"", encoding, text
     return b"", "latin-1", data.decode("latin-1")
+
+
+def _guess(data: bytes) -> str:
+    """Guess from the lines beyond ASCII, since the code around them would pass for English."""
+    sample = b"".join(islice((line for line in io.BytesIO(data) if not line.isascii()), 200))
+    # chardet misjudges two kinds of short text: kana without kanji, and scattered accents.
+    if re.search(rb"(?:[\x82\x83][\x40-\xf1]){3}", sample):
+        return "cp932"
+    if not re.search(rb"[\x80-\xff]{3}|[\x81-\x83]", sample):
+        return "cp1252"
+    import chardet
+
+    found = chardet.detect(sample, include_encodings=_LEGACY, compat_names=False)
+    return found["encoding"] or "latin-1"
 
 
 def _with_line_endings(new: list[str], raw: list[str]) -> list[str]:

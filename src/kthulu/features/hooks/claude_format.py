@@ -15,7 +15,9 @@ class CallView(Struct, frozen=True):
     name: str
     input: Json
     stands_in: bool = False
-    """This view is the Bash command that another tool's call amounts to."""
+    """This view is what another tool's call amounts to, so a hook cannot change it."""
+    files: tuple[Json, ...] = ()
+    """A patch is shown as one call for each of its files, with this input."""
 
 
 def views(call: ToolCall, action: Action, root: Path) -> list[CallView]:
@@ -26,10 +28,15 @@ def views(call: ToolCall, action: Action, root: Path) -> list[CallView]:
             whole = os.path.normpath(root / os.path.expanduser(written))
             given[key] = str(action.paths[0]) if len(action.paths) == 1 else whole
     if call.name == "Bash":
-        if 0 < (timeout := given.get("timeout", 0)) < 1000:
+        if 0 < (timeout := given.get("timeout", 0)) <= 3600:  # more is milliseconds already
             given["timeout"] = round(timeout * 1000)
         if "background" in given:
             given["run_in_background"] = given.pop("background")
+    if call.name == "Edit" and "patch" in given:
+        files = tuple(
+            {"file_path": str(path), "new_string": given["patch"]} for path in action.paths
+        )
+        return [CallView(name, given, True, files) for name in ("Edit", "Write", "apply_patch")]
     found = [CallView(name, given) for name in _NAMES.get(call.name, (call.name,))]
     if action.command and call.name != "Bash":
         found.insert(0, CallView("Bash", {"command": action.command}, stands_in=True))
@@ -41,6 +48,8 @@ def changes(view: CallView, updated: Json | None) -> Json:
     changed = {key: value for key, value in (updated or {}).items() if view.input.get(key) != value}
     if view.name == "Bash":
         changed.pop("description", None)
+        if isinstance(changed.get("timeout"), int | float):
+            changed["timeout"] = min(changed["timeout"] / 1000, 3600)
         if "run_in_background" in changed:
             changed["background"] = changed.pop("run_in_background")
     return changed

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
@@ -42,7 +43,7 @@ class ToolHooks:
         done = {hook.text for hook, _ in revisers}
         due = await self._due("PreToolUse", call, action)
         due = {hook: view for hook, view in due.items() if hook.text not in done}
-        answers = await self._runner.run([(h, _fields(call, view)) for h, view in due.items()])
+        answers = await self._run(call, due, lambda view: {})
         for hook, answer in answers:
             if answer.decision == "deny" or answer.stop is not None:
                 apply_answers(answers)
@@ -89,12 +90,12 @@ class ToolHooks:
             before = await asyncio.to_thread(changed_files.snapshot, context.state, output)
         if formats:
             await self._format(context, action)
-        given = []
-        for hook, view in due.items():
-            failed = {"error": output.content, "is_interrupt": False}
-            result = failed if output.is_error else {"tool_response": response(view, output)}
-            given.append((hook, _fields(call, view) | result))
-        answers = await self._runner.run(given)
+        failed = {"error": output.content, "is_interrupt": False}
+        answers = await self._run(
+            call,
+            due,
+            lambda v: failed if output.is_error else {"tool_response": response(v, output)},
+        )
         self._runner.apply(answers)
         content, objections = output.content, list[str]()
         for hook, answer in answers:
@@ -108,6 +109,18 @@ class ToolHooks:
         output = replace(output, content="\n".join([content, *objections]))
         guard, room = self._workspace.guard, context.state.output_limit // 3
         return await asyncio.to_thread(changed_files.with_changes, output, before, guard, room)
+
+    async def _run(
+        self, call: ToolCall, due: dict[Hook, CallView], more: Callable[[CallView], Json]
+    ) -> HookAnswers:
+        """Runs the hooks, for a patch once a file. Allowing one file of several allows nothing."""
+        files = next((view.files for view in due.values()), ())
+        answers: HookAnswers = []
+        for file in files or [None]:
+            seen_as = {hook: replace(view, input=file or view.input) for hook, view in due.items()}
+            given = [(hook, _fields(call, view) | more(view)) for hook, view in seen_as.items()]
+            answers += await self._runner.run(given)
+        return [(hook, _not_allowing(a)) for hook, a in answers] if files[1:] else answers
 
     def _guarded(self, call: ToolCall, action: Action) -> str:
         settings, scripts = self._services.current_settings().hooks, self._runner.scripts

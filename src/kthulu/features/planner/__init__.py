@@ -23,7 +23,7 @@ def create(services: Services) -> list[Extension]:
     """A plan that the user has yet to approve also holds back sub-agents in their folder."""
 
     async def shell(command: str, context: Context) -> Action:
-        seconds = min(services.current_settings().verify.seconds, 999)  # more means milliseconds
+        seconds = min(services.current_settings().verify.seconds, 3600)  # more means milliseconds
         return await services.prepare(context, "Bash", {"command": command, "timeout": seconds})
 
     planner = Planner(lambda: services.current_settings().solve, services.workspace.user, shell)

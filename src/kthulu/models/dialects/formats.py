@@ -13,6 +13,7 @@ Reader = Callable[[str, int], Found | None]
 
 
 _NAME = r"([\w.:-]{1,100})"
+_BARE_PATCH = re.compile(r"\s*\*{3} Begin Patch.*?\n\*{3} End Patch", re.DOTALL)
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 
 
@@ -40,6 +41,8 @@ def _named_json(head: str) -> Reader:
     def read(text: str, at: int) -> Found | None:
         if not (found := re.compile(head).match(text, at)):
             return None
+        if patch := _BARE_PATCH.match(text, found.end()):
+            return [call_from(found[1], patch[0])], patch.end()
         arguments, end = value_at(text, found.end())
         return [call_from(found[1], arguments)], end
 

@@ -54,7 +54,9 @@ def call_from(name: str, arguments: Any) -> ToolCall:
     """Make a call whose arguments are an object, its JSON, or that encoded once more."""
     written = arguments
     for _ in range(2):
-        if isinstance(arguments, str):
+        if isinstance(arguments, str) and arguments.lstrip().startswith("*** Begin Patch"):
+            arguments = {"input": arguments}  # gpt-oss was trained to send a patch bare
+        elif isinstance(arguments, str):
             arguments = sole_value(arguments) if arguments.strip() not in ("", "null") else {}
     if not isinstance(arguments, dict):
         return ToolCall(name, {}, fault=UNREADABLE)

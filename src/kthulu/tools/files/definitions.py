@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from kthulu.codeintel.symbols import CLASSES, FUNCTIONS, Definition, symbols, syntax_tree
 from kthulu.protocol.errors import ToolError
-from kthulu.tools.files.change import refuse_elision
+from kthulu.tools.files.placeholders import refuse_elision
 
 _IMPORT = re.compile(r"(?:import|from|use|using|#include) .*[^({,\\]")
 _FILLER = re.compile(r"\s*(?:(?:#(?!include)|//|/?\*|```).*|\.\.\.|pass|[})];?)?\s*")

@@ -24,7 +24,7 @@ def replace_text(text: str, old: str, new: str, *, everywhere: bool = False) -> 
         result = _exact(text, wanted, instead, everywhere) or _loose(text, wanted, instead)
         if result:
             return result
-    raise _not_found_error(text, *readings[-1])
+    raise not_found_error(text, *readings[-1], "old_string is not in the file")
 
 
 def _exact(text: str, old: str, new: str, everywhere: bool) -> tuple[str, str] | None:
@@ -64,7 +64,7 @@ def _loose(text: str, old: str, new: str) -> tuple[str, str] | None:
     if count > 1:
         raise _ambiguous_error(count, found, "")
     start, end = found[0] - 1, found[0] - 1 + len(wanted)
-    fitted = _reindented(instead if new else [], wanted, lines[start:end], _indent_unit(lines))
+    fitted = reindented(instead if new else [], wanted, lines, start)
     lines[start:end] = fitted
     shown = _numbered(lines, start, start + len(fitted))
     return "\n".join(lines), f"at line {start + 1}, where the whitespace differed. Now:\n{shown}"
@@ -75,12 +75,14 @@ def _stripped(lines: list[str]) -> str:
     return "\n".join(["", *(line.strip() for line in lines), ""])
 
 
-def _reindented(new: list[str], old: list[str], actual: list[str], unit: str) -> list[str]:
-    """Indent `new` as the file is. The lines that it shares with `old` stay as they are."""
+def reindented(new: list[str], old: list[str], lines: list[str], start: int) -> list[str]:
+    """Indent `new` as the file is at `start`. The lines shared with `old` stay as they are."""
     from difflib import SequenceMatcher
 
+    actual, unit = lines[start : start + len(old)], _indent_unit(lines)
     # Later lines win, because some servers trim the indentation off a value's first line.
     known = {_indent(o): _indent(a) for o, a in zip(old, actual, strict=True) if o.strip()}
+    known = known or {"": ""}
     own_unit = _indent_unit([*old, *new])
     result = [
         _shifted(_indent(line), known, own_unit, unit) + line.lstrip(" \t") if line.strip() else ""
@@ -127,8 +129,8 @@ def _ambiguous_error(count: int, lines: list[int], other_cure: str) -> ToolError
     )
 
 
-def _not_found_error(text: str, old: str, new: str) -> ToolError:
-    message = "Nothing was changed: old_string is not in the file."
+def not_found_error(text: str, old: str, new: str, problem: str) -> ToolError:
+    message = f"Nothing was changed: {problem}."
     if len(new.strip()) > 20 and new not in old and new in text:
         message += " new_string is, so this edit may have been made already."
     lines = text.removesuffix("\n").split("\n")

@@ -2,13 +2,16 @@
 
 import asyncio
 import os
+import re
 from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.extension import Context
+from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.model import Profile
 from kthulu.protocol.text import size, well_formed
 from kthulu.protocol.tool import Action, Output, Tool, define
@@ -22,10 +25,14 @@ from kthulu.workspace.workspace import Workspace
 MAX_LINE_WIDTH = 2000
 
 
-class Arguments(Struct):
+class Listed(Struct):
     file_path: str
     offset: int = 0
     limit: int = 0
+
+
+class Arguments(Listed):
+    end_line: int = 0
 
 
 class Read(Tool):
@@ -33,17 +40,32 @@ class Read(Tool):
         "Read",
         "Read a file, image or PDF, or list a folder. offset (from 1) and limit count lines. "
         "The line numbers are not in the file.",
-        Arguments,
+        Listed,
     )
     arguments = Arguments
     core = concurrent = True
     aliases = ("read_file", "view", "view_file", "open_file", "cat", "ls", "list_directory")
-    argument_aliases = PATH_ALIASES | {"start_line": "offset", "line_start": "offset"}
+    argument_aliases = (
+        PATH_ALIASES
+        | dict.fromkeys(("start_line", "line_start", "start_line_one_indexed", "start"), "offset")
+        | dict.fromkeys(("line_end", "end_line_one_indexed_inclusive", "end"), "end_line")
+        | dict.fromkeys(("max_lines", "num_lines", "line_count", "head"), "limit")
+    )
 
     def __init__(self, workspace: Workspace) -> None:
         self._guard = workspace.guard
 
+    def translated(self, call: ToolCall) -> ToolCall:
+        given = dict(call.arguments)
+        for key in given.keys() & {"view_range", "line_range", "range", "pages"}:
+            if span := re.fullmatch(r"\[?(\d{1,9})(?:\s*[-,:]\s*(-?\d{1,9}))?\]?", str(given[key])):
+                del given[key]
+                given |= {"offset": int(span[1]), "end_line": int(span[2] or span[1])}
+        return replace(call, arguments=given)
+
     async def prepare(self, arguments: Arguments, context: Context) -> Action:
+        if arguments.end_line > 0:
+            arguments.limit = max(arguments.end_line - max(arguments.offset, 1) + 1, 1)
         path = self._guard.readable(arguments.file_path)
         budget = context.state.output_limit - 200
         summary = self._guard.show(path)

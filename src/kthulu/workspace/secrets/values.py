@@ -103,7 +103,7 @@ class SecretValues:
         """Returns the masked text, and what each mask that was put into it stands for."""
         if not self._known:
             return text, {}
-        long = set(re.findall(f"[A-Za-z0-9]{{{MIN_PART_LENGTH},}}", text))
+        long = {found[0] for found in re.finditer(f"[A-Za-z0-9]{{{MIN_PART_LENGTH},}}", text)}
         random = [word for word in long if not re.fullmatch(WORD, word)]
         anchors = " ".join(random)
         present = [n for n in self._needles if n.anchor in anchors and n.text in text]
