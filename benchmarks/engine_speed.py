@@ -70,7 +70,7 @@ def from_ollama(url, window, prompt, count):
 
 @asynccontextmanager
 async def kthulu(runs, model, window):
-    settings, here = EngineSettings(program=runs, speculation=False, slots=1), machine()
+    settings, here = EngineSettings(program=runs, speculation="off", slots=1), machine()
     budgets = [MemoryBudget(HOST, here.memory >> 20)]
     for n, gpu in enumerate(program.usable(runs, here)):
         device = f"gpu{n}" if gpu.memory else HOST

@@ -93,7 +93,7 @@ async def start_up(script_url, home):
 async def main(model, home, script_url):
     gateway = rpc.endpoint(await local.started())
     await rpc.call(gateway, "GET", "status")  # as it starts, it ends any engine in its home
-    settings = EngineSettings(program="xllamacpp", speculation=False)
+    settings = EngineSettings(program="xllamacpp", speculation="off")
     manager = EngineManager(settings)
     spec = ModelSpec("real", model, settings, 2048)
     engine = manager.engine(manager.plan(spec, [MemoryBudget(HOST, 8192)]))

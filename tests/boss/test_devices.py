@@ -2,20 +2,23 @@ import mmap
 import os
 from types import SimpleNamespace
 
+import psutil
 import pynvml
 import pytest
 
 from kthulu.boss import hardware
 from kthulu.boss.devices import Devices
+from kthulu.boss.engines import program
 from kthulu.boss.engines.launch import ModelSpec
 from kthulu.boss.engines.manager import EngineManager
 from kthulu.boss.hardware import GIB, Gpu, Machine
 from kthulu.boss.leases.ledger import Ledger
 from kthulu.boss.leases.scheduler import Lease
+from kthulu.boss.service import pool
 from kthulu.boss.service.planner import Planner
 from kthulu.config.settings import EngineSettings
 from kthulu.config.sizes import mebibytes
-from kthulu.protocol.errors import UsageError
+from kthulu.protocol.errors import DoesNotFitError, UsageError
 from tests.support import toy_gguf
 
 MIB = 1 << 20
@@ -249,13 +252,44 @@ async def test_it_is_said_when_other_programs_push_a_model_off_the_card(cards, p
 
 
 async def test_a_model_is_planned_for_the_card_that_strangers_leave(cards, planning):
-    ledger, planner, spec = planning(hardware.machine(), gpu_layers=99)
+    _, planner, spec = planning(hardware.machine(), gpu_layers=99)
     cards[0].used = 23_990
     assert set((await planner.plan(spec, "normal")).memory) == {"gpu1", "cpu"}
     cards[1].used = 23_995
-    model = await planner.plan(spec, "normal")
-    id = ledger.enqueue(Lease(holder="toy", choices=(model.memory,)))
-    assert ledger.describe_wait(id).endswith("held by other programs")
-    cards[0].used = 20_000
-    ledger.reschedule()
-    assert "gpu0" in ledger.leases[id].memory
+    with pytest.raises(DoesNotFitError, match=r"now: other programs use .*23.4 GiB of gpu1"):
+        await planner.plan(spec, "normal")
+
+
+async def test_a_model_never_waits_for_other_programs(cards, planning, monkeypatch):
+    """It waits behind a job, and meanwhile another program takes the card."""
+    del cards[1]
+    ledger, planner, spec = planning(hardware.machine(), gpu_layers=99)
+    monkeypatch.setattr(pool, "BLOCKED_SECONDS", 0)
+    ledger.enqueue(Lease(holder="job", choices=({"gpu0": 23_400},), priority="high"))
+
+    async def on_wait(text):
+        cards[0].used = 23_900
+        ledger.release(next(iter(ledger.leases))) if "job" in text else None
+
+    with pytest.raises(DoesNotFitError, match="other programs use"):
+        async with pool.ModelPool(ledger, planner.plan).use(spec, pool.Requester("low", on_wait)):
+            pass
+
+
+def test_what_macos_can_compress_counts_as_available(monkeypatch):
+    """psutil's figure there is the free and the inactive pages."""
+    pages = SimpleNamespace(total=18 * GIB, available=7 * GIB, active=8 * GIB)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: pages)
+    monkeypatch.setattr(hardware, "MEMBERSHIP", hardware.Path("/nowhere"))
+    assert hardware.main_memory()[1] == 7 * GIB
+    monkeypatch.setattr(hardware.platform, "system", lambda: "Darwin")
+    assert hardware.main_memory()[1] == 11 * GIB
+
+
+def test_metals_limit_is_the_one_that_the_engine_lists(tmp_path):
+    listing = "  BLAS: Accelerate (0 MiB, 0 MiB free)\n  MTL0: Apple M4 (25559 MiB, 900 MiB free)"
+    (server := tmp_path / "llama-server").write_text(f"#!/bin/sh\necho '{listing}'")
+    server.chmod(0o700)
+    mac = Machine(32 * GIB, 8, (Gpu("apple", "the Apple GPU", 0),))
+    (budget,) = Devices(mac).budgets({"cpu": 30_000}, program.usable(str(server), mac))
+    assert (budget.gpu, budget.reach) == ("apple", 25_559)

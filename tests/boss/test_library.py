@@ -9,12 +9,12 @@ import pytest
 
 from kthulu.boss import catalogue
 from kthulu.boss.engines.header import facts
-from kthulu.boss.hardware import GIB, Gpu, Machine
+from kthulu.boss.engines.manager import projector_for
 from kthulu.boss.library import hub_config, local_models, names
 from kthulu.boss.library.obtain import Library
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Approval
-from tests.support import tiny_model
+from tests.support import tiny_model, toy_gguf
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -93,7 +93,7 @@ async def test_the_hub_hears_nothing_until_the_user_agrees(hub):
 
 async def test_every_part_of_the_wanted_quant_is_fetched_once(hub, kthulu):
     parts = {f"Q4_K_M/m-Q4_K_M-0000{n}-of-00002.gguf": b"part%d" % n for n in (1, 2)}
-    hub.repositories["o/m"] = parts | {"m-Q8_0.gguf": b"8", "mmproj-Q4_K_M.gguf": b"p"}
+    hub.repositories["o/m"] = parts | {"m-Q8_0.gguf": b"8", "imatrix-Q4_K_M.gguf": b"i"}
     path = await obtain("o/m")
     assert sorted(files_of(path.parent).values()) == [b"part1", b"part2"]
     hub.asked.clear()
@@ -220,7 +220,7 @@ async def test_the_last_resort_is_converted_when_the_hub_refuses_the_others(hub,
     last = names.parse(catalogue.LAST_RESORT.name)
     hub.repositories[last.source] = files_of(tiny_model.write(tmp_path / "tiny"))
     seen = []
-    name, path = await library(emit=seen.append).best_for(Machine(8 * GIB, 4))
+    name, path = await library(emit=seen.append).first_of(catalogue.ENTRIES[-2:])
     assert name == last and facts(path)["block_count"] == 1
     assert any("refused" in getattr(event, "text", "") for event in seen)
     assert set(files_of(path.parent)) == {"model.gguf", "model.json"}
@@ -251,16 +251,10 @@ async def test_a_folder_is_converted_again_when_it_changes_and_damage_is_named(t
         await obtain(folder)
 
 
-@pytest.mark.parametrize(
-    ("machine", "best"),
-    [
-        (Machine(64 * GIB, 16, (Gpu("nvidia", "", 24 * GIB),)), "Qwen3-Coder-Next"),
-        (Machine(32 * GIB, 16, (Gpu("nvidia", "", 24 * GIB),)), "35B-A3B"),
-        (Machine(128 * GIB, 12, (Gpu("apple", "", 0),)), "Qwen3-Coder-Next"),
-        (Machine(32 * GIB, 8), "35B-A3B"),
-        (Machine(8 * GIB, 2, (Gpu("nvidia", "", 6 * GIB),)), "4B"),
-        (Machine(4 * GIB, 2), "SmolLM2"),
-    ],
-)
-def test_the_best_model_that_fits_is_chosen(machine, best):
-    assert best in catalogue.fitting(machine)[0].name
+async def test_a_models_projector_is_fetched_and_put_beside_it(hub, tmp_path):
+    seeing = toy_gguf.projector(tmp_path / "p.gguf").read_bytes()
+    others = {"mmproj-BF16.gguf": b"b", "mmproj-F32.gguf": b"f", "other/mmproj-F16.gguf": b"o"}
+    hub.repositories["o/m"] = {"Q8_0/m-Q8_0.gguf": b"8", "mmproj-F16.gguf": seeing} | others
+    path = await obtain("o/m")
+    assert projector_for(path, toy_gguf.WIDTH).read_bytes() == seeing
+    assert len([asked for asked, _ in hub.asked if "mmproj" in asked]) == 1

@@ -45,6 +45,12 @@ def _latent(layer):
     return shapes | {"attn_output": (WIDTH, HEADS * 32)} | (_MIXTURE if layer else _DENSE)
 
 
+def _drafting(layer):
+    """The fifth layer is a head for multi-token prediction."""
+    head = {"nextn.eh_proj": (WIDTH, 2 * WIDTH), "nextn.enorm": (WIDTH,), "nextn.hnorm": (WIDTH,)}
+    return _hybrid(layer) if layer < 4 else _hybrid(3) | head
+
+
 _SSM = {"conv_kernel": 4, "inner_size": 256, "state_size": 64, "time_step_rank": 4}
 _SSM |= {"group_count": 2}
 _MLA = {"head_count_kv": 1, "key_length": 96, "value_length": 64, "q_lora_rank": 32}
@@ -63,9 +69,11 @@ KINDS = {
 }
 
 
-def model(path, kind="llama", *, seed=0, template=TEMPLATE, **options):
+def model(path, kind="llama", *, seed=0, template=TEMPLATE, draft_head=False, **options):
     """Each byte is a token. `options` go to the writer, which can split the file."""
     count, layer, own = KINDS[kind]
+    if draft_head:
+        count, layer, own = 5, _drafting, own | {"nextn_predict_layers": 1}
     writer = gguf.GGUFWriter(path, kind, **options)
     settings = {"block_count": count, "context_length": 8192, "embedding_length": WIDTH}
     settings |= {"feed_forward_length": WIDE, "rope.dimension_count": HEAD}

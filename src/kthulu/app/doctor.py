@@ -14,7 +14,7 @@ from kthulu.app.connect import address, discovered, probe, wants_own_boss
 from kthulu.app.embedded import downloaded_choice
 from kthulu.app.features import MODULES
 from kthulu.app.session import idle_services
-from kthulu.boss import catalogue, local
+from kthulu.boss import capacity, local
 from kthulu.boss.engines import advice, locate
 from kthulu.boss.hardware import GIB, Machine, machine
 from kthulu.boss.library import local_models, names
@@ -58,7 +58,7 @@ async def examine(folder: Path, flags: Json, *, trust: bool) -> list[Finding]:
     ]
     found += await asyncio.to_thread(list, _features(services))
     try:
-        found += await _model(loaded.settings, here)
+        found += await _model(loaded.settings)
     except KthuluError as error:
         found.append(Finding("Model", str(error), "error"))
     return found
@@ -120,7 +120,7 @@ def _engine(settings: Settings, here: Machine) -> Iterator[Finding]:
         yield Finding("Engine", " ".join(unused), "warning")
 
 
-async def _model(settings: Settings, here: Machine) -> list[Finding]:
+async def _model(settings: Settings) -> list[Finding]:
     server = None
     if settings.base_url:
         server = await probe(address(settings, settings.base_url))
@@ -129,7 +129,7 @@ async def _model(settings: Settings, here: Machine) -> list[Finding]:
     elif not wants_own_boss(settings):
         server = await discovered(settings)
     if server is None:
-        best = str(downloaded_choice() or catalogue.fitting(here)[0].name)
+        best = str(downloaded_choice() or (await capacity.measure(settings)).choices()[0].name)
         name = names.parse(settings.model or best)
         if name.is_local or local_models.find(name):
             return [Finding("Model", f"{name}, on the embedded engine")]

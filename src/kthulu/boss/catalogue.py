@@ -2,13 +2,27 @@
 
 from msgspec import Struct
 
-from kthulu.boss.hardware import GIB, Machine
 
-WINDOW_ALLOWANCE = 2 * GIB
-SPLIT_SHARE = 0.07
-"""A model that spills from a GPU needs this share of its weights again as working space."""
-CORES_PER_BILLION = 0.8
-"""Without a GPU, fewer cores than this for each billion active parameters is too slow to use."""
+class Layout(Struct, frozen=True, kw_only=True):
+    """What a model's file would say of its size, so that it can be planned before a download."""
+
+    layers: int
+    width: int
+    heads: int
+    values: int
+    """A layer that attends caches this many numbers for each token."""
+    active_width: int
+    """The feed-forward networks that one token passes have this width together."""
+    vocabulary: int
+    max_window: int = 262_144
+    expert_share: float = 0
+    """This part of the file is experts."""
+    tied: bool = False
+    """The output layer is a copy of the embeddings, which the file does not hold."""
+    hybrid: bool = False
+    """Three layers in four are recurrent."""
+    sliding_window: int = 0
+    """Every other layer looks back only this far."""
 
 
 class CatalogueEntry(Struct, frozen=True):
@@ -17,52 +31,54 @@ class CatalogueEntry(Struct, frozen=True):
     weights_gib: float
     active_billions: float
     about: str
-
-    def fits(self, machine: Machine) -> bool:
-        needed = self.weights_gib * GIB + WINDOW_ALLOWANCE
-        on_gpu = any(not gpu.memory for gpu in machine.gpus) or needed <= machine.gpu_memory
-        if machine.gpus and not on_gpu:
-            needed += self.weights_gib * GIB * SPLIT_SHARE
-        # With a GPU for the rest, the few active experts of a mixture are quick on any processor.
-        offloaded = bool(machine.gpus) and self.active_billions < 4
-        quick = on_gpu or offloaded or machine.cores >= self.active_billions * CORES_PER_BILLION
-        return needed <= machine.usable_memory and quick
+    layout: Layout
 
 
-LAST_RESORT = CatalogueEntry(
-    "HuggingFaceTB/SmolLM2-1.7B-Instruct:Q4_0",
-    3.2,
-    1.0,
-    1.7,
-    "very limited: small, plainly stated changes to one file, and often wrong",
-)
+AUTOMATIC = (
+    CatalogueEntry(
+        "unsloth/Qwen3-Coder-Next-GGUF:Q4_K_M", 45, 45, 3, "made for coding agents",
+        Layout(layers=48, width=2048, heads=16, values=1024, active_width=5632,
+               vocabulary=151_936, expert_share=0.96, hybrid=True),
+    ),
+    CatalogueEntry(
+        "unsloth/Qwen3.6-35B-A3B-GGUF:UD-Q4_K_XL", 22, 21, 3, "a strong coder that reasons",
+        Layout(layers=40, width=2048, heads=16, values=1024, active_width=4608,
+               vocabulary=248_320, expert_share=0.88, hybrid=True),
+    ),
+    CatalogueEntry(
+        "unsloth/Qwen3-Coder-30B-A3B-Instruct-GGUF:Q4_K_M", 17, 17, 3.3, "a quick coder",
+        Layout(layers=48, width=2048, heads=32, values=1024, active_width=6144,
+               vocabulary=151_936, expert_share=0.94),
+    ),
+    CatalogueEntry(
+        "ggml-org/gpt-oss-20b-GGUF:MXFP4", 11, 11, 3.6, "reasons, and is good with tools",
+        Layout(layers=24, width=2880, heads=64, values=1024, active_width=11_520,
+               vocabulary=201_088, max_window=131_072, expert_share=0.84, sliding_window=128),
+    ),
+    CatalogueEntry(
+        "unsloth/Qwen3.5-9B-GGUF:Q4_K_M", 6.2, 5.3, 9, "for an 8 GiB GPU",
+        Layout(layers=32, width=4096, heads=16, values=2048, active_width=12_288,
+               vocabulary=248_320, hybrid=True),
+    ),
+    CatalogueEntry(
+        "unsloth/Qwen3.5-4B-GGUF:Q4_K_M", 3.2, 2.6, 4, "for small tasks",
+        Layout(layers=32, width=2560, heads=16, values=2048, active_width=9216,
+               vocabulary=248_320, tied=True, hybrid=True),
+    ),
+)  # fmt: skip
 SMOLLM3 = CatalogueEntry(
-    "HuggingFaceTB/SmolLM3-3B:Q4_0", 5.7, 1.7, 3.1, "calls tools; small changes, and only by name"
-)
+    "HuggingFaceTB/SmolLM3-3B:Q4_0", 5.7, 1.7, 3.1, "calls tools; small changes, and only by name",
+    Layout(layers=36, width=2048, heads=16, values=1024, active_width=11_008,
+           vocabulary=128_256, max_window=65_536, tied=True),
+)  # fmt: skip
 """SmolLM3 is never picked automatically: it solves no more than LAST_RESORT in guided mode."""
-_AUTOMATIC = (
-    CatalogueEntry("unsloth/Qwen3-Coder-Next-GGUF:Q4_K_M", 45, 45, 3, "made for coding agents"),
-    CatalogueEntry(
-        "unsloth/Qwen3.6-35B-A3B-GGUF:UD-Q4_K_XL", 21, 21, 3, "a strong coder that reasons"
-    ),
-    CatalogueEntry(
-        "unsloth/Qwen3-Coder-30B-A3B-Instruct-GGUF:Q4_K_M", 17, 17, 3.3, "a quick coder"
-    ),
-    CatalogueEntry(
-        "ggml-org/gpt-oss-20b-GGUF:MXFP4", 11, 11, 3.6, "reasons, and is good with tools"
-    ),
-    CatalogueEntry("unsloth/Qwen3.5-9B-GGUF:Q4_K_M", 5.3, 5.3, 9, "for an 8 GiB GPU"),
-    CatalogueEntry("unsloth/Qwen3.5-4B-GGUF:Q4_K_M", 2.6, 2.6, 4, "for small tasks"),
-)
-ENTRIES = (*_AUTOMATIC, SMOLLM3, LAST_RESORT)
-
-
-def fitting(machine: Machine) -> list[CatalogueEntry]:
-    """Return the entries that suit the machine, best first, or else the smallest with tools."""
-    entries = [entry for entry in _AUTOMATIC if entry.fits(machine)]
-    if not entries and _AUTOMATIC[-1].weights_gib * GIB + WINDOW_ALLOWANCE <= machine.usable_memory:
-        entries = [_AUTOMATIC[-1]]
-    return [*entries, LAST_RESORT]
+LAST_RESORT = CatalogueEntry(
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct:Q4_0", 3.2, 1.0, 1.7,
+    "very limited: small, plainly stated changes to one file, and often wrong",
+    Layout(layers=24, width=2048, heads=32, values=4096, active_width=8192,
+           vocabulary=49_152, max_window=8192, tied=True),
+)  # fmt: skip
+ENTRIES = (*AUTOMATIC, SMOLLM3, LAST_RESORT)
 
 
 def entry_for(name: str) -> CatalogueEntry | None:

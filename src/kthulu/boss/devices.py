@@ -10,9 +10,13 @@ import psutil
 from msgspec import Struct
 
 from kthulu.boss import hardware
-from kthulu.boss.engines.launch import HOST
+from kthulu.boss.engines.launch import HOST, MemoryBudget
 from kthulu.boss.hardware import Gpu, Memory
+from kthulu.boss.wire import format_mib
 from kthulu.protocol.errors import UsageError
+
+GPU_MARGIN = 256
+"""A desktop's GPU use may grow by this many MiB before a plan stops fitting."""
 
 
 class Device(Struct, frozen=True):
@@ -53,6 +57,31 @@ class Devices:
             return 0
         beyond = (device.gpu.memory >> 20) - device.total if device.gpu else 0
         return min(max(self.other_use.get(device.id, 0) - max(beyond, 0), 0), device.total)
+
+    def describe_other_use(self) -> str:
+        parts = (
+            f"{format_mib(used)} of the {format_mib(each.total)} of "
+            f"{'main memory' if each.id == HOST else each.id}"
+            for each in self.local_devices
+            if (used := self.used_by_others(each))
+        )
+        return f"other programs use {' and '.join(parts) or 'the memory'}"
+
+    def less_margins(self, available: Memory) -> Memory:
+        """Return what a model should stay within, so that the user's own work can grow."""
+        host = 0 if self.ignores_other_use else max(self.local_devices[-1].total // 10, 1024)
+        return {id: mib - (host if id == HOST else GPU_MARGIN) for id, mib in available.items()}
+
+    def budgets(self, space: Memory, usable: Sequence[Gpu]) -> list[MemoryBudget]:
+        """Return the budgets for a plan within `space`, on an engine that can use these GPUs."""
+        found, by_address = [], {(gpu.maker, gpu.address): gpu for gpu in usable}
+        for each in self.local_devices:
+            mib = max(space.get(each.id, 0), 0)
+            if each.gpu and (gpu := by_address.get((each.gpu.maker, each.gpu.address))):
+                found.append(MemoryBudget(each.id, mib, gpu.maker, gpu.address, gpu.reach))
+            elif each.id == HOST:
+                found.append(MemoryBudget(HOST, mib))
+        return found
 
     def choices(self, mib: int, named: Sequence[str]) -> tuple[Memory, ...]:
         """Return the ways to place `mib`: on each named device, any one GPU, or main memory."""

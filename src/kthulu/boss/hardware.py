@@ -46,22 +46,13 @@ class Gpu(Struct, frozen=True):
     address: str = ""
     """The driver names a GPU by NVIDIA's UUID, or by AMD's index."""
     reach: int = 0
-    """The GPU may use this many bytes of main memory, where there is such a limit."""
+    """The engine says that the GPU may use this many MiB of main memory; 0 means all."""
 
 
 class Machine(Struct, frozen=True):
     memory: int
     cores: int
     gpus: tuple[Gpu, ...] = ()
-
-    @property
-    def gpu_memory(self) -> int:
-        return sum(gpu.memory for gpu in self.gpus)
-
-    @property
-    def usable_memory(self) -> int:
-        """The bytes for a model and its window, leaving the user some for their own work."""
-        return self.memory - min(max(self.memory // 5, 2 * GIB), self.memory // 2) + self.gpu_memory
 
 
 def machine() -> Machine:
@@ -73,8 +64,7 @@ def machine() -> Machine:
     with suppress(OSError, ValueError):
         quota, period = map(int, (CGROUPS / "cpu.max").read_text().split())
         cores = min(cores, max(quota // period, 1))
-    memory = main_memory()[0]
-    return Machine(memory, cores, (*_nvidia(), *_amd(), *_apple(memory)))
+    return Machine(main_memory()[0], cores, (*_nvidia(), *_amd(), *_apple()))
 
 
 def cpu_flags() -> frozenset[str]:
@@ -93,6 +83,10 @@ def main_memory() -> tuple[int, int]:
 
     whole = psutil.virtual_memory()
     memory, available = whole.total, whole.available
+    if platform.system() == "Darwin":
+        # psutil counts only free and inactive pages. Active ones are files, which macOS drops on
+        # demand, or programs' data, which it compresses; it is taken to free half of them.
+        available += whole.active // 2
     for folder, limit_file, use_file, prefix in _memory_groups():
         with suppress(OSError, ValueError, KeyError):
             if (limit := int((folder / limit_file).read_text())) < whole.total:
@@ -237,14 +231,6 @@ def _amd() -> list[Gpu]:
     return [gpu for gpu in found if gpu.memory > 2 * GIB]
 
 
-def _apple(memory: int) -> list[Gpu]:
-    """Return the Apple GPU, limited to Metal's default working set, beyond which it fails."""
-    if (platform.system(), platform.machine()) != ("Darwin", "arm64"):
-        return []
-    import subprocess
-
-    reach = memory * 3 // 4 if memory > 32 * GIB else memory * 2 // 3
-    with suppress(OSError, ValueError):
-        asked = ["/usr/sbin/sysctl", "-n", "iogpu.wired_limit_mb"]
-        reach = int(subprocess.run(asked, capture_output=True).stdout) << 20 or reach
-    return [Gpu("apple", "the Apple GPU", 0, reach=reach)]
+def _apple() -> list[Gpu]:
+    is_apple = (platform.system(), platform.machine()) == ("Darwin", "arm64")
+    return [Gpu("apple", "the Apple GPU", 0)] if is_apple else []

@@ -11,7 +11,7 @@ from kthulu.config.settings import ServerSettings
 from kthulu.models.failures import error_from_response
 from kthulu.models.frames import read_frames
 from kthulu.protocol.encoding import encoded
-from kthulu.protocol.errors import ModelError, UsageError
+from kthulu.protocol.errors import DoesNotFitError, ModelError, UsageError
 from kthulu.protocol.messages import Json
 from kthulu.runtime import http
 
@@ -67,5 +67,5 @@ def _error(to: http.Endpoint, body: bytes, status: int) -> Exception:
         text = f"{to.url} answered {status}, and not as a boss does. Check --base-url."
         return ModelError(text, transient=status >= 500)
     if error.status in (400, 422):
-        return UsageError(error.message)
+        return (DoesNotFitError if error.status == 422 else UsageError)(error.message)
     return BossError(error.message, error.status)

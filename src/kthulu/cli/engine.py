@@ -1,4 +1,7 @@
+from statistics import mean
+
 import click
+from msgspec.structs import replace
 
 from kthulu.app.session import project_folder
 from kthulu.boss.engines import advice, installed, locate, program
@@ -7,6 +10,7 @@ from kthulu.cli.common import run_interruptibly
 from kthulu.config.load import load
 from kthulu.config.settings import EngineSettings
 from kthulu.headless.reporter import Reporter
+from kthulu.protocol.errors import UsageError
 from kthulu.protocol.events import ApprovalRequest
 from kthulu.protocol.text import printable, size
 
@@ -14,7 +18,7 @@ from kthulu.protocol.text import printable, size
 @click.group(invoke_without_command=True)
 @click.pass_context
 def command(context: click.Context) -> None:
-    """Show, install and remove the llama.cpp that runs the embedded models."""
+    """Show, install, tune and remove the llama.cpp that runs the embedded models."""
     if context.invoked_subcommand is None:
         context.invoke(status)
 
@@ -60,6 +64,38 @@ def install(yes: bool, backend: str | None, compile: bool) -> None:
         how = f'set program = "{locate.INSTALLED}" under [engine]'
         lines.append(f"{runs} still comes first. To use the new engine, {how}.")
     click.echo(printable("\n".join(lines)))
+
+
+@command.command()
+@click.option("--model", metavar="NAME", help="In place of the one that a session would use.")
+@click.option(
+    "--minutes", type=click.FloatRange(0, 600), default=3, help="How long to search. [default: 3]"
+)
+def tune(model: str | None, minutes: float) -> None:
+    """Time the engine's settings for a model on this machine, and keep those that are faster."""
+    from kthulu.app.embedded import downloaded_choice
+    from kthulu.boss import tuning
+    from kthulu.boss.engines.launch import ModelSpec
+    from kthulu.boss.library import names
+    from kthulu.boss.service import targets
+    from kthulu.boss.wire import Join
+
+    settings = load(project_folder(), {}).settings
+    if not (written := model or settings.model or str(downloaded_choice() or "")):
+        raise UsageError("There is no model to tune. `kthulu models pull` gets one.")
+    path = names.parse(written).source if written.lower().endswith(".gguf") else ""
+    spec = targets.resolve(settings, Join(model=path or written, path=path))
+    if not isinstance(spec, ModelSpec):
+        raise UsageError(f"{written} runs on another server. Name one of `kthulu models`.")
+    spec = replace(spec, settings=replace(settings.engine, program=spec.settings.program))
+    with Reporter() as reporter:
+        result = run_interruptibly(tuning.tune(spec, settings, minutes * 60, reporter))
+    if result.changes:
+        ratio = mean(result.tuned_seconds) / mean(result.default_seconds)
+        found = f"{tuning.describe(result.changes)} takes {ratio:.0%} of the defaults' time."
+        click.echo(printable(f"{found} New sessions of {spec.name} use that."))
+    else:
+        click.echo(printable(f"Nothing was clearly faster, so {spec.name} keeps the defaults."))
 
 
 @command.command()

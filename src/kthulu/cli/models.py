@@ -3,11 +3,12 @@ import asyncio
 import click
 
 from kthulu.app.embedded import downloaded_choice
-from kthulu.boss import catalogue, local, rpc
-from kthulu.boss.hardware import machine
+from kthulu.app.session import project_folder
+from kthulu.boss import capacity, catalogue, local, rpc
 from kthulu.boss.library import local_models, names
 from kthulu.boss.library.obtain import Library
-from kthulu.headless.reporter import Reporter
+from kthulu.config.load import load
+from kthulu.headless.reporter import Reporter, print_status
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Approval, ApprovalRequest
 from kthulu.protocol.text import printable, size
@@ -24,7 +25,7 @@ def command(context: click.Context) -> None:
 @command.command("list")
 def list_models() -> None:
     """Show the downloaded models and the catalogue."""
-    here, fitting = local_models.list_all(), catalogue.fitting(found := machine())
+    here, fitting = local_models.list_all(), (found := _capacity()).choices()
     default = str(downloaded_choice() or fitting[0].name)
     lines = ["Downloaded:" if here else "No model is downloaded."]
     for model in here:
@@ -33,8 +34,8 @@ def list_models() -> None:
         )
     lines.append("\nCatalogue, the most capable first:")
     for entry in catalogue.ENTRIES:
-        suits = entry in fitting or entry.fits(found)
-        verdict = "" if suits else "; too large or too slow for this machine"
+        suits = entry in fitting or found.suits(entry)
+        verdict = "" if suits else "; too large or too slow here now"
         mark = "*" if entry.name == default and not here else " "
         lines += [f"{mark} {entry.name}", f"    {entry.download_gib:g} GiB; {entry.about}{verdict}"]
     lines.append("\n* is used when no model is named and no server is running.")
@@ -55,7 +56,7 @@ def pull(name: str | None, yes: bool) -> None:
     with Reporter(yes=yes) as reporter:
         library = Library(reporter, agree)
         if name is None:
-            wanted, path = asyncio.run(library.best_for(machine()))
+            wanted, path = asyncio.run(library.first_of(_capacity().choices()))
         else:
             path = asyncio.run(library.obtain(wanted := names.parse(name)))
     click.echo(printable(f"{wanted} is ready: {path}"))
@@ -72,3 +73,10 @@ def remove(name: str) -> None:
     if paths and (boss := local.running()):
         asyncio.run(rpc.call(rpc.endpoint(boss), "POST", "unload", {"path": paths[0]}))
     click.echo(printable(f"Removed {wanted}; {size(freed)} freed."))
+
+
+def _capacity() -> capacity.Capacity:
+    found = asyncio.run(capacity.measure(load(project_folder(), {}).settings))
+    if found.warning:
+        print_status(f"kthulu: {found.warning}")
+    return found

@@ -64,7 +64,9 @@ class EngineSettings(Section, frozen=True):
     threads: Count | None = None
     gpu_layers: Whole | None = None
     cpu_moe: bool = False
-    speculation: bool = True
+    speculation: Literal["on", "off", "short", "long", "mtp"] = "on"
+    micro_batch: Annotated[int, Meta(ge=32, le=16_384)] | None = None
+    flash_attention: bool | None = None
     slots: Annotated[int, Meta(ge=1, le=256)] | None = None
     cache_type: Literal["f16", "q8_0", "q4_0"] = "f16"
     saved_cache_mib: Whole = 16_384

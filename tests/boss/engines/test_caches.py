@@ -115,3 +115,15 @@ async def test_each_request_picks_its_adapter_and_no_cache_is_mixed(
             again = await ask(engine, SYSTEM, ONE, conversation="a", adapter=each)
             assert again.like(answers[each]) and again.read < 10
         assert (await ask(engine, SYSTEM, ONE, conversation="a", adapter=two)).like(answers[one])
+
+
+async def test_a_model_that_drafts_with_its_own_head_goes_on_after_a_restart(
+    running, ask, tmp_path
+):
+    path = toy_gguf.model(tmp_path / "toy.gguf", "qwen3next", draft_head=True)
+    answers = []
+    for _ in range(2):
+        async with running(path, speculation="mtp") as engine:
+            answers.append(await ask(engine, SYSTEM, ONE, conversation="a"))
+            assert not engine.restarts
+    assert answers[0].like(answers[1]) and answers[1].cached > len(SYSTEM)

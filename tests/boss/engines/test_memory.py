@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from kthulu.boss.engines import estimate, manager
 from kthulu.boss.engines.fit import fit
 from kthulu.boss.engines.header import Header
-from kthulu.boss.engines.launch import HOST, MIB, Launch, MemoryBudget
+from kthulu.boss.engines.launch import HOST, MIB, Launch, MemoryBudget, ModelSpec
 from kthulu.boss.engines.shape import shape_of, shaped
 from kthulu.config.settings import EngineSettings
 from kthulu.protocol.errors import DoesNotFitError, UsageError
@@ -45,9 +45,9 @@ NEXT = described(
 
 
 def planned(shape, host, *gpus, window=None, **settings):
-    budgets = [MemoryBudget(HOST, host * 1024)]
+    budgets = [MemoryBudget(HOST, int(host * 1024))]
     budgets += (
-        MemoryBudget(f"gpu{n}", gib * 1024, "nvidia", f"GPU-{n}") for n, gib in enumerate(gpus)
+        MemoryBudget(f"gpu{n}", int(gib * 1024), "nvidia", f"GPU-{n}") for n, gib in enumerate(gpus)
     )
     start = Launch(
         "m", "m", window or 0, window_requested=bool(window), settings=EngineSettings(**settings)
@@ -107,6 +107,59 @@ def test_a_mixture_gives_up_experts_before_layers():
     assert small.layers == (49,) and 24 < small.cpu_experts < 36 and small.window == 131_072
     assert (small.slots, large.slots, large.cpu_experts) == (1, 4, 0)
     assert planned(NEXT, 64, 80, cpu_moe=True).cpu_experts == 48
+
+
+def test_experts_in_main_memory_get_a_large_micro_batch_if_there_is_room():
+    spilled, cramped = planned(NEXT, 50, 24), planned(NEXT, 50, 4.25, window=32_768)
+    assert (spilled.micro_batch, spilled.batch) == (2048, 2048)
+    assert cramped.layers == (49,) and cramped.micro_batch == 1024
+    assert planned(NEXT, 50, 80).micro_batch == planned(DENSE, 50, 12).micro_batch == 512
+    assert planned(NEXT, 64).micro_batch == planned(NEXT, 64, 0).micro_batch == 128
+    assert planned(NEXT, 50, 24, micro_batch=512).cpu_experts < spilled.cpu_experts
+
+
+def test_speculation_suits_the_model_unless_it_is_set():
+    assert [planned(each, 64).speculation for each in (SMALL, NEXT)] == ["short", "long"]
+    chosen = [planned(NEXT, 64, speculation=each).speculation for each in ("off", "short", "mtp")]
+    assert chosen == ["off", "short", "long"]  # it has no draft head
+
+
+def test_checkpoints_give_way_to_the_window():
+    roomy, tight = planned(NEXT, 64), planned(NEXT, 47.25)
+    assert roomy.window == tight.window == 32_768 and tight.checkpoints < roomy.checkpoints
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    ("speculation", "method"),
+    [("on", "ngram-mod"), ("short", "ngram-simple"), ("mtp", "draft-mtp")],
+)
+async def test_the_engine_takes_the_speculation_and_the_micro_batch(
+    running, ask, tmp_path, monkeypatch, speculation, method
+):
+    monkeypatch.setenv("LLAMA_ARG_LOG_VERBOSITY", "4")
+    path = toy_gguf.model(tmp_path / "toy.gguf", "qwen3next", draft_head=True)
+    async with running(path, speculation=speculation, micro_batch=2048, save=False) as engine:
+        assert (await ask(engine, "s", "u")).text
+    log, shape, launch = engine.log.read_text(), shape_of(path), engine.launch
+    assert re.search(r"n_ubatch += 2048", log) and f"implementation '{method}'" in log
+    states = sum(estimate.cache(layer, launch) for layer in shape.layers if layer.state)
+    assert float(re.findall(r"RS buffer size = +([\d.]+)", log)[0]) <= states / MIB + 0.01
+    working = float(re.findall(r"compute buffer size = +([\d.]+)", log)[0])
+    assert 0.5 < working * MIB / estimate.compute(shape, launch, on_host=True) <= 1
+
+
+def test_a_projector_leaves_the_card_before_the_model_does(toy):
+    toy_gguf.projector(toy.with_name("mmproj-F16.gguf"))
+    engines = manager.EngineManager(EngineSettings())
+
+    def projector(host, card):
+        budgets = [MemoryBudget(HOST, host), MemoryBudget("gpu0", card, "nvidia", "GPU-0")]
+        launch = engines.plan(ModelSpec("toy", toy), budgets)
+        assert launch.layers == (3,)
+        return launch.projector and ("cpu" if launch.projector_on_cpu else "gpu")
+
+    assert [projector(2000, 2000), projector(2000, 700), projector(700, 700)] == ["gpu", "cpu", ""]
 
 
 def test_a_dense_model_shortens_its_window_before_it_leaves_the_gpu():

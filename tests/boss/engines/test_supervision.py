@@ -101,6 +101,17 @@ async def test_it_restarts_after_a_crash_and_gives_up_with_the_cause(running, to
         assert not caught.value.transient and engine.busy == 0
 
 
+async def test_a_crash_for_lack_of_memory_asks_for_a_smaller_plan(running, toy, fake, ask):
+    fake.write_text(fake.read_text().replace("GGML_ASSERT(n > 0) failed", "std::bad_alloc"))
+    async with running(toy, program=str(fake)) as engine:
+        with pytest.raises(process.OutOfMemoryError) as caught:
+            await ask(engine, "s", "u")
+        with pytest.raises(process.OutOfMemoryError):
+            await engine.ended()
+        assert caught.value.transient and not engine.restarts
+    assert EngineManager(EngineSettings()).history.limits(str(toy))[HOST] < engine.memory[HOST]
+
+
 async def test_one_that_hangs_is_restarted(running, toy, fake, ask, monkeypatch):
     monkeypatch.setattr(process, "CHECK_SECONDS", 0.2)
     fake.write_text(

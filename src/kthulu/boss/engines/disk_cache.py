@@ -41,7 +41,7 @@ class DiskCache:
     def __init__(self, folder: Path, max_bytes: int) -> None:
         self.folder, self.max_bytes = folder, max_bytes
         self.entries: dict[str, CacheEntry] = {}
-        for note in folder.glob("*.json"):
+        for note in folder.glob("*.json") if max_bytes else ():
             with suppress(OSError, msgspec.DecodeError):
                 entry = msgspec.json.decode(note.read_bytes(), type=CacheEntry)
                 hashes = entry.hashes

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from kthulu.boss.engines import program
 from kthulu.boss.engines.caches import Prompt, PromptCaches
 from kthulu.boss.engines.disk_cache import DiskCache
-from kthulu.boss.engines.fit import AMPLE_WINDOW
-from kthulu.boss.engines.launch import Launch, ModelSpec
+from kthulu.boss.engines.history import History
+from kthulu.boss.engines.launch import AMPLE_WINDOW, Launch, ModelSpec
 from kthulu.boss.engines.prefix_hashes import hash_request
-from kthulu.boss.engines.process import ProgressCallback, ServerProcess
+from kthulu.boss.engines.process import OutOfMemoryError, ProgressCallback, ServerProcess
 from kthulu.boss.engines.shape import Shape
 from kthulu.boss.engines.slots import Slots
 from kthulu.boss.hardware import Memory
@@ -53,10 +53,8 @@ class Engine:
     endpoint: Endpoint
     """The port and the key change at each restart."""
 
-    def __init__(
-        self, launch: Launch, shape: Shape, disk: DiskCache, on_loaded: Callable[[Memory], None]
-    ) -> None:
-        self.launch, self._shape, self._disk, self._on_loaded = launch, shape, disk, on_loaded
+    def __init__(self, launch: Launch, shape: Shape, disk: DiskCache, history: History) -> None:
+        self.launch, self._shape, self._disk, self._history = launch, shape, disk, history
         self.name, self.memory = launch.name, launch.memory
         self.idle_seconds = launch.settings.idle_minutes * 60
         self.warnings: list[str] = []
@@ -183,15 +181,16 @@ class Engine:
                 return self._process, self._slots
             self._state_changed.clear()
             await self._state_changed.wait()
-        text = f"The engine of {self.name} was stopped. Try again."
-        raise ModelError(str(self._failure or text), transient=self._failure is None)
+        stopped = ModelError(f"The engine of {self.name} was stopped. Try again.", transient=True)
+        raise self._failure or stopped
 
     async def _supervise(self) -> None:
         try:
             self._identities = await asyncio.to_thread(_cache_identities, self.launch)
             failure, uptime = await self._run()
             delays = iter(BACKOFF_SECONDS)
-            while self.restarts or uptime:  # what never loaded is not tried again
+            # What never loaded is not tried again, and what lacked memory needs another plan.
+            while (self.restarts or uptime) and not isinstance(failure, OutOfMemoryError):
                 delays = iter(BACKOFF_SECONDS) if uptime > STABLE_SECONDS else delays
                 if (delay := next(delays, None)) is None:
                     failure = ModelError(f"{failure} It failed again at each restart.")
@@ -199,6 +198,9 @@ class Engine:
                 await asyncio.sleep(delay)
                 self.restarts += 1
                 failure, uptime = await self._run()
+            if isinstance(failure, OutOfMemoryError):
+                self._history.record_shortage(self.launch, failure.devices)
+                failure.transient = True
             self._failure = failure
         except KthuluError as error:
             self._failure = ModelError(str(error))
@@ -219,7 +221,7 @@ class Engine:
         slots = self._slots = Slots(self.launch.slots, caches)
         try:
             self.endpoint, since = process.endpoint, time.monotonic()
-            self._on_loaded(process.measured())
+            self._history.record_use(self.launch, self._shape, process.measured())
             self._state_changed.set()
             await process.watch()
             return process.failure(f"of {self.name} crashed"), time.monotonic() - since
@@ -233,10 +235,10 @@ def _cache_identities(launch: Launch) -> dict[str, str]:
     """Return for each adapter a digest of all that a cache depends on, beside its prompt."""
     made_by = program.version(launch.program), launch.settings.cache_type
     # The server refuses a file written with other slots, or with its values laid out otherwise.
-    common = made_by, launch.slots, launch.flash, bool(launch.gpus)
+    common = made_by, launch.slots, launch.flash, bool(launch.gpus), launch.speculation == "mtp"
     files, adapters = [launch.program, launch.path, launch.projector], ("", *launch.adapters)
     return {each: stamps.digest(common, stamps.stamp([*files, each])) for each in adapters}
 
 
 def _process_settings(settings: EngineSettings) -> EngineSettings:
-    return replace(settings, idle_minutes=1, saved_cache_mib=0)
+    return replace(settings, idle_minutes=1, saved_cache_mib=min(settings.saved_cache_mib, 1))

@@ -11,6 +11,11 @@ from kthulu.config.settings import EngineSettings
 HOST = "cpu"
 """This device stands for main memory."""
 MIB = 1 << 20
+AMPLE_WINDOW = 32_768
+"""This many tokens are enough for real work."""
+Speculation = Literal["off", "short", "long", "mtp"]
+MTP_DRAFT = 3
+"""A model's own draft head guesses this many tokens, which is llama.cpp's default."""
 
 
 class MemoryBudget(Struct, frozen=True):
@@ -41,6 +46,14 @@ class ModelSpec(Struct, frozen=True):
     warning: str = ""
 
 
+class SpeculationMethod(Struct, frozen=True):
+    """One of llama.cpp's types of speculation, with its `--spec-GROUP-KEY` flags."""
+
+    name: str
+    group: str
+    sizes: dict[str, int]
+
+
 class Launch(Struct, frozen=True):
     """One way to run a model. Equal launches can share an engine."""
 
@@ -63,12 +76,16 @@ class Launch(Struct, frozen=True):
     checkpoints: int = 0
     """Each slot keeps this many copies of the state that cannot be rewound."""
     threads: int = 1
+    micro_batch: int = 128
+    """At most this many tokens are computed at once."""
+    speculation: Speculation = "off"
     flash: bool = True
     """Flash attention is allowed."""
     mapped: bool = False
     """The weights are memory-mapped instead of read."""
     adapters: tuple[str, ...] = ()
     projector: str = ""
+    projector_on_cpu: bool = False
     max_window: int = 0
     window_requested: bool = False
     program: str = ""
@@ -79,7 +96,7 @@ class Launch(Struct, frozen=True):
     @property
     def batch(self) -> int:
         """The number of prompt tokens between two progress reports, or chances to cancel."""
-        return 2048 if self.gpus else 128
+        return max(self.micro_batch, 2048 if self.gpus else 0)
 
     @property
     def gpu_layers(self) -> int:
@@ -87,9 +104,14 @@ class Launch(Struct, frozen=True):
         return sum(self.layers) or self.settings.gpu_layers or 0
 
     @property
-    def draft(self) -> int:
-        """The number of tokens to speculate. On a processor, each wrong one costs time."""
-        return 16 if self.gpu_layers else 4
+    def speculation_method(self) -> SpeculationMethod | None:
+        draft = 16 if self.gpu_layers else 4  # on a processor, each wrong token costs time
+        short, long = {"size-n": 4, "size-m": draft}, {"n-match": 24, "n-min": 48, "n-max": 64}
+        return {
+            "short": SpeculationMethod("ngram-simple", "ngram-simple", short),
+            "long": SpeculationMethod("ngram-mod", "ngram-mod", long),
+            "mtp": SpeculationMethod("draft-mtp", "draft", {"n-max": MTP_DRAFT}),
+        }.get(self.speculation)
 
     @property
     def overrides(self) -> str:

@@ -6,7 +6,7 @@ import re
 import signal
 import socket
 import subprocess
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
 
@@ -31,8 +31,16 @@ CHECK_SECONDS, MAX_FAILED_CHECKS = 5.0, 6
 ProgressCallback = Callable[[Json], Awaitable[None]]
 """The callback is given llama.cpp's `prompt_progress`."""
 _FAILURE = re.compile(r"\berror\b|out of memory|failed|couldn't bind|GGML_ASSERT|\.cpp:\d+: ", re.I)
-_HARMLESS = re.compile(r"no \w+-capable device|of pinned memory")
-"""A GPU build logs these, and goes on, when it has no GPU or cannot pin its buffers."""
+_OUT_OF_MEMORY = re.compile(r"out ?of ?(device)?memory|(failed|unable) to allocate|bad_alloc", re.I)
+_GPU_BUFFER = re.compile(r"(CUDA|ROCm|Vulkan)\d|(CUDA|ROCm) error|Malloc failed|DeviceMemory")
+_HARMLESS = re.compile(r"no \w+-capable device|pinned memory|for prompt cache")
+"""The server logs these and goes on: without a GPU, a pinned buffer or a cached prompt."""
+
+
+class OutOfMemoryError(ModelError):
+    def __init__(self, message: str, devices: Sequence[str], *, transient: bool = False) -> None:
+        super().__init__(message, transient=transient)
+        self.devices = devices
 
 
 class ServerProcess:
@@ -43,7 +51,7 @@ class ServerProcess:
         self._launch, self._log, self._mark = launch, log, mark + os.urandom(12).hex()
         self._child: asyncio.subprocess.Process | None = None
         self._logged = 0
-        self._hung = False
+        self._hung = self._is_loaded = False
 
     @property
     def pid(self) -> int | None:
@@ -66,6 +74,7 @@ class ServerProcess:
                 raise ModelError(f"The engine {loading}: {cause}. See {self._log}.") from None
             raise
         self._logged = self._log_size()
+        self._is_loaded = True
 
     async def ends_within(self, seconds: float | None) -> bool:
         with suppress(TimeoutError):
@@ -84,7 +93,7 @@ class ServerProcess:
             if self._log_size() > MAX_LOG_BYTES:
                 with suppress(OSError):
                     os.truncate(self._log, 0)
-                    self._logged = 1
+                    self._logged = 0
             before, used = used, self._cpu_seconds()
             computes = abs(used - before) > CHECK_SECONDS / 100
             failed = 0 if computes or await self._status("/slots", CHECK_SECONDS) else failed + 1
@@ -136,19 +145,24 @@ class ServerProcess:
         elif status == -signal.SIGKILL:
             cause = "it was ended, perhaps for lack of memory"
         elif errors:  # while loading, the first error causes the rest
-            cause = one_line(re.sub(r"^[\d.]+ [EW] ", "", errors[-1 if self._logged else 0]), 200)
+            error = errors[-1 if self._is_loaded else 0]
+            cause = one_line(re.sub(r"^[\d.]+ [EW] ", "", error), 200)
         elif status < 0:
             cause = (signal.strsignal(-status) or "a signal").lower()
         else:
             cause = one_line(lines[-1], 200) if lines else f"it ended with status {status}"
+        lacking = [line for line in errors if _OUT_OF_MEMORY.search(line)]
         cure = ""
-        if re.search("memory|alloc", cause):
+        if lacking or re.search("memory|alloc", cause):
             cure = "; a smaller model or --context-window may help"
         elif self._launch.projector:
             cure = "; projector = false under [engine] may help"
-        return ModelError(
-            f"The engine {what}: {cause.rstrip('.')}. See {self._log}{cure}.", transient=transient
-        )
+        text = f"The engine {what}: {cause.rstrip('.')}. See {self._log}{cure}."
+        killed_loading = status == -signal.SIGKILL and not self._is_loaded
+        if not (lacking or killed_loading):
+            return ModelError(text, transient=transient)
+        gpus = [gpu.device for gpu in self._launch.gpus if any(map(_GPU_BUFFER.search, lacking))]
+        return OutOfMemoryError(text, gpus or [HOST], transient=transient)
 
     def measured(self) -> dict[str, int]:
         """Return the MiB in use on each device that reports it."""

@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
 from kthulu.boss.engines import disk_cache, installed
 from kthulu.boss.engines.launch import Launch
@@ -21,7 +22,6 @@ from kthulu.boss.library import stamps
 from kthulu.config.home import private_folder
 from kthulu.runtime.children import python_module
 
-NGRAM_MATCH = 4
 PROBE_SECONDS = 20
 _RUNNER = python_module("kthulu.boss.engines.runner")
 _DEVICES = {
@@ -63,6 +63,7 @@ def command(launch: Launch, port: int) -> list[str]:
         "--ctx-size": launch.window * launch.slots,
         "--threads": launch.threads,
         "--batch-size": launch.batch,
+        "--ubatch-size": launch.micro_batch,
         "--cache-type-k": settings.cache_type,
         "--cache-type-v": settings.cache_type,
         "--n-gpu-layers": launch.gpu_layers,
@@ -80,9 +81,11 @@ def command(launch: Launch, port: int) -> list[str]:
         optional |= {"--flash-attn": "off"}
     if not launch.mapped:
         optional |= {"--load-mode": "none"} if "--load-mode" in known else {"--no-mmap": None}
-    if settings.speculation and "ngram-simple" in known:
-        optional |= {"--spec-type": "ngram-simple", "--spec-ngram-simple-size-n": NGRAM_MATCH}
-        optional |= {"--spec-ngram-simple-size-m": launch.draft}
+    if launch.projector_on_cpu:
+        optional |= {"--no-mmproj-offload": None}
+    if (method := launch.speculation_method) and method.name in known:
+        optional |= {"--spec-type": method.name}
+        optional |= {f"--spec-{method.group}-{key}": size for key, size in method.sizes.items()}
     flags |= {flag: value for flag, value in optional.items() if flag in known}
     arguments = _invocation(launch.program)
     adapters = launch.adapters
@@ -108,11 +111,16 @@ def environment(launch: Launch) -> dict[str, str]:
 
 
 def usable(program: str, machine: Machine) -> list[Gpu]:
-    """Return the GPUs that the program was built for."""
+    """Return the GPUs that the program was built for, with Metal's limit as it reports it."""
     listed = _run_with(program, "--list-devices") if machine.gpus else ""
     record = installed.record() if program == str(installed.path()) else None
-    gpus = (g for g in machine.gpus if not (record and record.gpus) or g.name in record.gpus)
-    return [gpu for gpu in gpus if re.search(rf"^\s*({_DEVICES[gpu.maker]})", listed, re.M)]
+    found = []
+    for gpu in machine.gpus:
+        line = re.search(rf"^\s*({_DEVICES[gpu.maker]}).*", listed, re.M)
+        if line and (not (record and record.gpus) or gpu.name in record.gpus):
+            limit = gpu.maker == "apple" and re.search(r"\((\d+) MiB", line[0])
+            found.append(replace(gpu, reach=int(limit[1])) if limit else gpu)
+    return found
 
 
 def system_info(program: str) -> str:

@@ -8,7 +8,6 @@ import msgspec
 import xllamacpp
 
 from kthulu.boss.engines.launch import Launch
-from kthulu.boss.engines.program import NGRAM_MATCH
 
 _MAX_DEVICES = 128
 
@@ -22,7 +21,8 @@ def serve(launch: Launch, port: int, saved: str) -> None:
     params.verbosity = int(os.environ.get("LLAMA_ARG_LOG_VERBOSITY") or params.verbosity)
     params.n_ctx, params.n_parallel = launch.window * launch.slots, launch.slots
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = launch.threads
-    params.n_batch, params.n_ctx_checkpoints = launch.batch, launch.checkpoints
+    params.n_batch, params.n_ubatch = launch.batch, launch.micro_batch
+    params.n_ctx_checkpoints = launch.checkpoints
     params.cache_ram_mib, params.slot_save_path = launch.cache_mib, saved + os.sep
     params.fit_params = params.kv_unified = params.cache_idle_slots = False
     kind = xllamacpp.ggml_type[f"GGML_TYPE_{launch.settings.cache_type.upper()}"]
@@ -36,12 +36,13 @@ def serve(launch: Launch, port: int, saved: str) -> None:
     if not launch.mapped:
         params.load_mode = xllamacpp.llama_load_mode.LLAMA_LOAD_MODE_NONE
     params.lora_adapters = [xllamacpp.CommonAdapterLoraInfo(each) for each in launch.adapters]
-    params.mmproj.path = launch.projector
-    if launch.settings.speculation:
-        kinds = xllamacpp.common_speculative_type
-        params.speculative.types = [kinds.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE]
-        params.speculative.ngram_simple.size_n = NGRAM_MATCH
-        params.speculative.ngram_simple.size_m = launch.draft
+    params.mmproj.path, params.mmproj_use_gpu = launch.projector, not launch.projector_on_cpu
+    if method := launch.speculation_method:
+        kind = f"COMMON_SPECULATIVE_TYPE_{method.name.upper().replace('-', '_')}"
+        params.speculative.types = [xllamacpp.common_speculative_type[kind]]
+        group = getattr(params.speculative, method.group.replace("-", "_"))
+        for key, size in method.sizes.items():
+            setattr(group, key.replace("-", "_"), size)
     server = xllamacpp.Server(params)
     while server:  # it serves from threads of its own, for as long as it is referred to
         time.sleep(3600)
@@ -50,7 +51,7 @@ def serve(launch: Launch, port: int, saved: str) -> None:
 if __name__ == "__main__":
     if sys.argv[1] == "--list-devices":
         for device in xllamacpp.get_device_info():
-            print(f"{device['name']}: {device['description']}")
+            print(f"{device['name']}: {device['description']} ({device['memory_total'] >> 20} MiB)")
     elif sys.argv[1] == "--system-info":
         print(f"system_info: {xllamacpp.get_system_info()}")
     else:

@@ -46,8 +46,12 @@ class Shape(Struct, frozen=True):
     heads: int
     needs_flash: bool
     """Without flash attention its cache would be padded, or copied at each step."""
-    extras: int = 0
-    """Adapters and a vision projector take this many bytes."""
+    has_draft_head: bool = False
+    """It has layers for multi-token prediction."""
+    adapters: int = 0
+    """The adapters take this many bytes."""
+    projector: int = 0
+    """The vision projector takes this many bytes, with its working space."""
 
     @property
     def weights(self) -> int:
@@ -107,6 +111,7 @@ def shaped(header: Header) -> Shape:
         widest=max(_widest(facts, number) for number in range(count)),
         heads=max(_of(facts, "attention.head_count", number) for number in range(count)),
         needs_flash=_LATENT in facts or len({each.values for each in layers} - {0}) > 1,
+        has_draft_head=any(".nextn." in name for name in header.tensors),
     )
 
 

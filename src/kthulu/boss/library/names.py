@@ -65,6 +65,24 @@ def gguf_files(name: Name, files: Iterable[str]) -> list[str]:
     raise UsageError(f"{name.source} {problem}. Put one of these after a colon: {offered}.")
 
 
+def projector_file(model: str, files: Iterable[str]) -> str | None:
+    """Return the vision projector, among a repository's files, that best suits a model file."""
+
+    def rank(file: Path) -> tuple[bool, bool, bool, bool]:
+        quant, named = quant_of(file.name), family(Path(model)) in family(file)
+        return not named, file.parent != Path(model).parent, quant != "F16", quant == "F32"
+
+    found = (Path(each) for each in sorted(files) if re.search(r"(?i)mmproj[^/]*\.gguf$", each))
+    best = min((f for f in found if f.parent in Path(model).parents), key=rank, default=None)
+    return str(best) if best else None
+
+
+def family(file: Path) -> str:
+    """Return a file's name without its quant, part number and punctuation."""
+    name = parts_of(file)[0].name.upper().replace(quant_of(file.name), "")
+    return re.sub(r"-\d{5}-OF-\d{5}|\.GGUF$|[\W_]", "", name)
+
+
 def quant_of(file: str) -> str:
     found = _QUANT.search(_PART.sub("", file))
     return found[0].upper() if found else ""

@@ -3,16 +3,15 @@
 import asyncio
 import re
 import shutil
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kthulu.boss.catalogue import entry_for, fitting
-from kthulu.boss.hardware import Machine
+from kthulu.boss.catalogue import CatalogueEntry, entry_for
 from kthulu.boss.library import hub_config, local_models
 from kthulu.boss.library.local_models import LocalModel
-from kthulu.boss.library.names import Name, gguf_files, parse, parts_of, quant_of
+from kthulu.boss.library.names import Name, gguf_files, parse, parts_of, projector_file, quant_of
 from kthulu.config.home import private_folder
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import ApprovalRequest, Ask, Emit, Notice, Progress
@@ -43,11 +42,11 @@ class Library:
         async with self._open_hub(name) as hub:
             return (await self._download(name, hub)).path
 
-    async def best_for(self, machine: Machine) -> tuple[Name, Path]:
-        """Get the best model in the catalogue that fits, and that the hub gives."""
+    async def first_of(self, entries: Sequence[CatalogueEntry]) -> tuple[Name, Path]:
+        """Get the first of these models that the hub gives."""
         from kthulu.boss.library.hub import HubRefusedError
 
-        *better, last = (parse(entry.name) for entry in fitting(machine))
+        *better, last = (parse(entry.name) for entry in entries)
         for name in better:
             try:
                 return name, await self.obtain(name)
@@ -141,7 +140,12 @@ class Library:
                 return found[0]
             folder = local_models.folder_for(name)
             if wanted:
+                if projector := projector_file(wanted[0], files):
+                    wanted.append(projector)
                 await hub.fetch(str(name), [files[path] for path in wanted], folder, self._emit)
+                if projector:  # it is looked for beside the model, which may be in a subfolder
+                    beside = (folder / wanted[0]).with_name(Path(projector).name)
+                    (folder / projector).rename(beside)
                 return local_models.put(LocalModel(name.source, name.quant, wanted[0]))
             from kthulu.boss.library.convert import check
 

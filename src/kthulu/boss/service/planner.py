@@ -5,21 +5,17 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from kthulu.boss.devices import Device
 from kthulu.boss.engines import advice, program
 from kthulu.boss.engines.engine import Engine
-from kthulu.boss.engines.fit import AMPLE_WINDOW
-from kthulu.boss.engines.launch import HOST, Launch, MemoryBudget, ModelSpec
+from kthulu.boss.engines.launch import AMPLE_WINDOW, HOST, Launch, ModelSpec
 from kthulu.boss.engines.manager import EngineManager
 from kthulu.boss.hardware import Memory
 from kthulu.boss.leases.ledger import Ledger
 from kthulu.boss.leases.scheduler import fits, minus, total
+from kthulu.boss.library.names import parts_of
 from kthulu.boss.wire import format_mib
 from kthulu.config.settings import PRIORITIES, Priority
 from kthulu.protocol.errors import DoesNotFitError
-
-GPU_MARGIN = 256
-"""A desktop's GPU use may grow by this many MiB before a plan stops fitting."""
 
 
 class Planner:
@@ -38,6 +34,11 @@ class Planner:
         warnings = [await asyncio.to_thread(advice.gpu_advice, launch.program, machine)]
         with suppress(DoesNotFitError):
             warnings.append(await self._shortage_warning(spec, launch))
+        if self._engines.history.limits(launch.path):
+            warnings.append(
+                f"{spec.name} ran out of memory, so for a week it gets less. "
+                f"Deleting {self._engines.history.file} undoes that."
+            )
         engine = self._engines.engine(replace(launch, memory=needed))
         engine.warnings += filter(None, warnings)
         return engine
@@ -75,13 +76,7 @@ class Planner:
         fixed = total(each for each in leases if not each.is_model and each.rank <= rank)
         ample = self._ample_budget()
         free = minus(ample, total(leases))
-        whole = {each.id: each.total for each in devices.local_devices}
-        # If it must wait for other programs, it asks for as little of what they hold as will do.
-        later = [
-            {at: available[at] + (mib - available[at]) * eighths // 8 for at, mib in whole.items()}
-            for eighths in range(8)
-        ]
-        for space in (minus(ample, fixed), minus(available, fixed), ample, *later):
+        for space in (minus(ample, fixed), minus(available, fixed), ample, available):
             with suppress(DoesNotFitError):
                 best = await self._plan_within(spec, space)
                 if not fits(best.memory, minus(available, total(leases))):
@@ -90,30 +85,35 @@ class Planner:
                         if _capability(smaller) == _capability(best):
                             return smaller
                 return best
-        return await self._plan_within(spec, whole | ({HOST: 1 << 30} if spec.memory_mib else {}))
+        if spec.memory_mib:  # the user's figure counts, whatever the estimate
+            return await self._plan_within(spec, available | {HOST: 1 << 30})
+        raise await self._refusal(spec)
+
+    async def _refusal(self, spec: ModelSpec) -> DoesNotFitError:
+        """Say why no plan fits: an earlier load, other programs, or the machine itself."""
+        devices, path = self._ledger.devices, str(parts_of(spec.path.absolute())[0])
+        if self._engines.history.limits(path):
+            self._engines.history.forget_limits(path)  # or it could never be tried again
+            return DoesNotFitError(
+                f"{spec.name} ran out of memory, and cannot run in less. Close other programs, "
+                "or use a smaller model or --context-window."
+            )
+        await self._plan_within(spec, {each.id: each.total for each in devices.local_devices})
+        return DoesNotFitError(
+            f"{spec.name} does not fit now: {devices.describe_other_use()}. Close some of them, "
+            f"or use a smaller model{' or --context-window' * bool(spec.window)}."
+        )
 
     def _ample_budget(self) -> Memory:
         """Return the memory with no lease held, less a margin for the user's own work."""
-        devices = self._ledger.devices
-        margins = {each.id: self._margin(each) for each in devices.local_devices}
-        return minus(devices.available(), margins)
-
-    def _margin(self, device: Device) -> int:
-        if device.id != HOST:
-            return GPU_MARGIN
-        return 0 if self._ledger.devices.ignores_other_use else max(device.total // 10, 1024)
+        return self._ledger.devices.less_margins(self._ledger.devices.available())
 
     async def _plan_within(self, spec: ModelSpec, space: Memory) -> Launch:
-        devices, executable = self._ledger.devices, spec.settings.program
-        usable, budgets = await asyncio.to_thread(program.usable, executable, devices.machine), []
-        for each in devices.local_devices:
-            mib = max(space[each.id], 0)
-            if (gpu := each.gpu) and gpu in usable:
-                budgets.append(MemoryBudget(each.id, mib, gpu.maker, gpu.address, gpu.reach >> 20))
-            elif each.id == HOST:
-                budgets.append(MemoryBudget(HOST, mib))
-        return await asyncio.to_thread(self._engines.plan, spec, budgets)
+        devices = self._ledger.devices
+        usable = await asyncio.to_thread(program.usable, spec.settings.program, devices.machine)
+        return await asyncio.to_thread(self._engines.plan, spec, devices.budgets(space, usable))
 
 
 def _capability(launch: Launch) -> tuple[int, ...]:
-    return sum(launch.layers), -launch.cpu_experts, launch.window, bool(launch.projector)
+    placement = sum(launch.layers), -launch.cpu_experts
+    return *placement, launch.window, launch.micro_batch, bool(launch.projector)

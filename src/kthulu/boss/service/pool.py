@@ -11,18 +11,23 @@ from msgspec.structs import replace
 
 from kthulu.boss.engines.engine import Engine
 from kthulu.boss.engines.launch import ModelSpec
+from kthulu.boss.engines.process import OutOfMemoryError
 from kthulu.boss.leases.ledger import Ledger, WaitCallback
-from kthulu.boss.leases.scheduler import Lease
+from kthulu.boss.leases.scheduler import Lease, fits
 from kthulu.boss.service.upstream import UpstreamBackend
 from kthulu.boss.wire import ModelStatus
 from kthulu.config.settings import PRIORITIES, Priority, Upstream
-from kthulu.protocol.errors import KthuluError, ModelError
+from kthulu.protocol.errors import DoesNotFitError, KthuluError, ModelError
 
 REQUEST_GAP_SECONDS = 1
 """A model is not idle for this long after a request, since a client often asks again at once."""
 STEP_GAP_SECONDS = 60
 """A model is not idle for this long during a session's turn, whose tools may be running."""
 CLOSING_SECONDS = 50
+MAX_PLANS = 4
+"""A model whose memory turns out not to be there is planned this many times in all."""
+BLOCKED_SECONDS = 5
+"""A plan is given up once other programs have held its memory for this long."""
 Backend = Engine | UpstreamBackend
 Source = ModelSpec | Upstream
 log = logging.getLogger("kthulu.boss")
@@ -57,27 +62,19 @@ class ModelPool:
     @asynccontextmanager
     async def use(self, source: Source, requester: Requester) -> AsyncIterator[PooledModel]:
         """Yield a loaded model for the source, which stays loaded until the block is left."""
-        if (model := self._find(source)) is None:
-            async with self._planning:
-                model = self._find(source) or await self._add(source, requester.priority)
-        model.requesters.append(requester)
-        try:
-            self.update()
-            while not model.ready:
-                if model.leaving:
-                    raise model.failure or ModelError("It was unloaded.", transient=True)
-                self._ledger.raise_if_closed()
-                await self._ledger.changed(0.2)
-                if not (model.ready or model.leaving):
-                    await requester.on_wait(self._describe_wait(model))
-            yield model
-        finally:
-            model.requesters.remove(requester)
-            model.used = time.monotonic()
-            if requester.session_id:
-                until = model.used + STEP_GAP_SECONDS
-                model.turns[requester.session_id] = requester.priority, until
-            self.update()
+        for _ in range(MAX_PLANS):
+            async with self._requesting(source, requester) as model:
+                while not (model.ready or model.leaving):
+                    self._ledger.raise_if_closed()
+                    await self._ledger.changed(0.2)
+                    if not (model.ready or model.leaving):
+                        await requester.on_wait(self._describe_wait(model))
+                if model.ready:
+                    yield model
+                    return
+            if not isinstance(model.failure, OutOfMemoryError):
+                raise model.failure or ModelError("It was unloaded.", transient=True)
+        raise DoesNotFitError(str(model.failure))
 
     def end_turn(self, session_id: str) -> None:
         for each in self.all:
@@ -128,6 +125,23 @@ class ModelPool:
             found.append(replace(status, requests=len(each.requesters), idle_seconds=idle))
         return found
 
+    @asynccontextmanager
+    async def _requesting(self, source: Source, requester: Requester) -> AsyncIterator[PooledModel]:
+        if (model := self._find(source)) is None:
+            async with self._planning:
+                model = self._find(source) or await self._add(source, requester.priority)
+        model.requesters.append(requester)
+        try:
+            self.update()
+            yield model
+        finally:
+            model.requesters.remove(requester)
+            model.used = time.monotonic()
+            if requester.session_id:
+                until = model.used + STEP_GAP_SECONDS
+                model.turns[requester.session_id] = requester.priority, until
+            self.update()
+
     def _find(self, source: Source) -> PooledModel | None:
         for each in self.all:
             staying = not each.leaving and self._ledger.leases[each.lease].noticed is None
@@ -154,8 +168,7 @@ class ModelPool:
         """Serve a model until it fails or this is cancelled, and then free its memory."""
         backend, ledger = model.backend, self._ledger
         try:
-            while ledger.leases[model.lease].memory is None:
-                await ledger.changed()
+            await self._wait_for_lease(model)
             if earlier:  # the same model on its way out, which may be saving its caches
                 await asyncio.wait(earlier)
             await backend.load()
@@ -179,6 +192,17 @@ class ModelPool:
             finally:
                 del self.all[model], ledger.pids[model.lease]
                 ledger.release(model.lease)
+
+    async def _wait_for_lease(self, model: PooledModel) -> None:
+        """Wait behind other leases, but not for other programs, which may never leave."""
+        ledger, backend, possible_at = self._ledger, model.backend, time.monotonic()
+        while ledger.leases[model.lease].memory is None:
+            if fits(backend.memory, ledger.devices.available()):
+                possible_at = time.monotonic()
+            elif time.monotonic() > possible_at + BLOCKED_SECONDS:
+                text = f"{backend.name} does not fit now: {ledger.devices.describe_other_use()}."
+                raise OutOfMemoryError(f"{text} Close some of them, or use a smaller model.", ())
+            await ledger.changed()
 
     def _describe_wait(self, model: PooledModel) -> str:
         if self._ledger.leases[model.lease].memory is None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kthulu.boss.engines import locate
+from kthulu.boss.engines import locate, tuned
 from kthulu.boss.engines.launch import ModelSpec
 from kthulu.boss.library import deployed, local_models, names
 from kthulu.boss.wire import Join
@@ -52,7 +52,7 @@ def resolve(settings: Settings, join: Join) -> Target:
     others = (_file(m.adapter) for m in boss.models.values() if _configured(m.model)[1] == path)
     adapters = tuple(filter(None, {adapter, *filter(os.path.isfile, others)}))
     engine = join.engine or settings.engine
-    engine = replace(engine, program=locate.find(engine))
+    engine = tuned.apply(replace(engine, program=locate.find(engine)), path)
     window = join.window or settings.for_model(join.model).context_window
     return ModelSpec(name, path, engine, window, adapters, adapter, join.memory_mib, warning)
 
