@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from kthulu import events, open_session
-from kthulu.config.search_path import claude_home
+from kthulu.config.home import claude_home
 from kthulu.store.sessions import log_path
 from tests.support.knowledge import only_grew, sent, warnings
 from tests.support.server import call, say
@@ -44,8 +44,9 @@ async def test_imports_links_and_copies_come_once(opened, server, project):
 
 @pytest.mark.parametrize("trust", [False, True])
 async def test_a_repository_cannot_pull_in_what_is_private(
-    opened, server, project, home, configure, trust
+    opened, server, project, home, configure, trust, monkeypatch
 ):
+    monkeypatch.setattr("kthulu.services.MAX_SEPARATE_WARNINGS", 10)
     configure('permissions.deny = ["Read(.env)"]\ninstructions.outside = ["~/shared"]')
     put(Path.home(), {".ssh/id": "Private.", "diary.md": "Diary.", "shared/a.md": "Shared."})
     put(home, {"x.md": "Private."})

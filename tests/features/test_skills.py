@@ -143,7 +143,7 @@ async def test_edits_and_new_skills_count_within_a_session(opened, server, their
 async def test_many_skills_keep_to_the_budget(turn, server, theirs):
     for n in range(30):
         skill(theirs, f"s{n}", description=f"{'Words and words. ' * 5}Last {n}.")
-    (listed,) = await turn(call("Skill", skill="?"), context_window=8192)
+    (listed,) = await turn(call("Skill", skill="?", args="s29"), context_window=8192)
     assert len(sent(server, 0)) < 2000 and "- s29" in sent(server, 0)
     assert "Last 29." not in sent(server, 0) and "Last 29." in listed
 

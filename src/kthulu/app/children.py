@@ -75,7 +75,8 @@ class Children(Extension):
         return child
 
     def role_named(self, name: str) -> Role:
-        return Definitions(self.services.workspace.origin).require(name)
+        services = self.services
+        return Definitions(services.workspace.origin, services.claude_plugins()).require(name)
 
     def room_for(self, count: int) -> None:
         limits = self.services.current_settings().agents

@@ -35,6 +35,7 @@ FEATURES = (
     "kthulu.features.plan_mode",
     "kthulu.features.verification.commit_gate",
     "kthulu.features.planner.checks",
+    "kthulu.features.hooks.permission_request",
     "kthulu.features.permissions",
     "kthulu.features.sandbox_approvals",
     "kthulu.features.checkpoints",  # after all that may refuse a call

@@ -5,11 +5,13 @@ So PyYAML is given one field at a time, and a field that it rejects is taken as 
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from textwrap import dedent
 
+from kthulu.config import tool_names
 from kthulu.config.project import read_text
 from kthulu.config.rules import parse_rule
 from kthulu.config.spelling import plain
@@ -76,9 +78,13 @@ class Document:
         found = (each.strip(" \"'“”‘’") for each in re.findall(_ITEM % (" " * spaces), text))
         return None if value == "" else tuple(filter(None, found))
 
-    def rules(self, *keys: str) -> tuple[str, ...] | None:
+    def rules(
+        self, *keys: str, translate: Callable[[str], Sequence[str]] = tool_names.translate
+    ) -> tuple[str, ...] | None:
         """Read a list of tool names and permission rules such as `Bash(git diff:*)`."""
-        for each in (rules := self.items(*keys)) or ():
+        if (written := self.items(*keys)) is None:
+            return None
+        for each in (rules := tuple(dict.fromkeys(r for name in written for r in translate(name)))):
             if each.endswith(":"):
                 raise self.error(keys, "it must be a list, like Read, Bash(git diff *).")
             try:
@@ -113,6 +119,7 @@ class Document:
         return first
 
 
+@lru_cache(maxsize=4096)
 def _decode(written: str, openers: str) -> str | list[str]:
     """Decode a value as YAML if it starts with one of `openers`, so plain text needs no import."""
     text = re.sub(r"(?m)^#.*|(?<!\S)#(?!\S).*", "", written).strip()  # but `#12` is no comment

@@ -11,6 +11,10 @@ def home() -> Path:
     return Path(os.environ.get("KTHULU_HOME") or "~/.kthulu").expanduser().absolute()
 
 
+def claude_home() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser().absolute()
+
+
 def folder_key(folder: Path) -> str:
     """Return the name under which a project's state is stored."""
     import hashlib

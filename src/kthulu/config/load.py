@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from kthulu.config import project, skill_files
+from kthulu.config import claude_plugins, project, skill_files
 from kthulu.config.home import home
 from kthulu.config.rules import parse_rule
 from kthulu.config.settings import SAFE_WHEN_UNTRUSTED, Settings
@@ -104,7 +104,7 @@ class SettingsSources:
                 claims[project.MCP] = {k: v for k, v in project.read_json(path).items() if v}
             except UsageError as error:  # it holds no deny rule, so work can go on without it
                 self.warnings.append(str(error))
-        claims |= skill_files.claims(folder)
+        claims |= skill_files.claims(folder) | claude_plugins.claims(folder)
         return Claims({name: values for name, values in claims.items() if values})
 
 

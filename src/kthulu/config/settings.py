@@ -202,6 +202,8 @@ class InstructionSettings(Section, frozen=True):
     share: Share = 0.2
     outside: tuple[str, ...] = ()
     """An untrusted repository's files may import these paths outside it."""
+    editors: bool = True
+    """If true, a project's rules for Cursor and Copilot are read too."""
 
 
 class MemorySettings(Section, frozen=True):
@@ -225,6 +227,8 @@ class HookSettings(Section, frozen=True):
 
 class PluginSettings(Section, frozen=True):
     enabled: tuple[str, ...] = ()
+    claude: bool = True
+    """If true, the plugins that are installed for Claude Code are used."""
 
 
 class AgentSettings(Section, frozen=True):

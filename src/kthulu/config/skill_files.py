@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from glob import glob
 from itertools import islice
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from kthulu.config.claude_plugins import ClaudePlugin
 from kthulu.config.front_matter import Document
 from kthulu.config.rules import parse_rule
 from kthulu.config.search_path import (
@@ -35,27 +36,36 @@ class SkillFile(Struct, frozen=True):
     path: Path
     name: str
     """The name comes from the file's path."""
+    is_command: bool = False
 
     @property
     def has_folder(self) -> bool:
         return self.path.name.lower() == "skill.md"
 
 
-def find_all(folder: Path) -> list[SkillFile]:
+def find_all(folder: Path, plugins: Sequence[ClaudePlugin] = ()) -> list[SkillFile]:
     """List the files by precedence: the nearest first, and a skill before a command."""
-    both = [*search_folders(folder, "skills"), *search_folders(folder, "commands")]
-    both.sort(key=lambda place: -len(place.path.parts) if place.repository else 0)
+    kinds = ("skills", "commands")
+    both = [(place, kind) for kind in kinds for place in search_folders(folder, kind, plugins)]
+    both.sort(key=lambda pair: _precedence(pair[0]))
     files: dict[str, SkillFile] = {}
-    for place in both:
-        if place.path.name == "skills":
-            paths = list(islice(_skills(place.path, MAX_DEPTH), MAX_FILES))
-        else:
+    for place, kind in both:
+        if is_command := kind == "commands":
             paths = markdown_files(place)
-        for path in (each for each in paths if each.name.lower() != "readme.md"):
-            parts = path.relative_to(place.path).with_suffix("").parts
+        elif place.plugin and os.path.isfile(own := place.path / "SKILL.md"):
+            paths = [own]
+        else:
+            paths = list(islice(_skills(place.path, MAX_DEPTH), MAX_FILES))
+        for path in paths or ([place.path] if os.path.isfile(place.path) else []):
+            parts = (*path.relative_to(place.path).parts[:-1], path.stem)
             name = path.parent.name if path.name.lower() == "skill.md" else ":".join(parts)
-            files.setdefault(os.path.realpath(path), SkillFile(place, path, name))
+            if path.name.lower() != "readme.md":
+                files.setdefault(os.path.realpath(path), SkillFile(place, path, name, is_command))
     return list(files.values())
+
+
+def _precedence(place: SearchFolder) -> int:
+    return -len(place.path.parts) if place.repository else bool(place.plugin)
 
 
 def claims(folder: Path) -> dict[str, Json]:
@@ -71,7 +81,7 @@ def claims(folder: Path) -> dict[str, Json]:
 
 def claim(file: SkillFile, document: Document) -> Json:
     """Return what one skill needs trust for, which excludes read-only tools and model tiers."""
-    allowed, model = document.rules("allowed-tools") or (), document.text("model")
+    allowed, model = approved_rules(document), document.text("model")
     rules = [each for each in allowed if parse_rule(each).tool not in _READING]
     commands = re.finditer(f"(?ms){COMMAND}", document.body if rules else "")
     claimed = {
@@ -81,6 +91,15 @@ def claim(file: SkillFile, document: Document) -> Json:
         "links": "" if file.place.holds(file.path) else _text(os.path.realpath(file.path)),
     }
     return {kind: value for kind, value in claimed.items() if value}
+
+
+def approved_rules(document: Document) -> tuple[str, ...]:
+    """Read `allowed-tools`. Another agent's `group/tool` is no rule here, and approves nothing."""
+
+    def as_rule(written: str) -> tuple[str, ...]:
+        return () if re.match(r"[^(]*/", written) else (written,)
+
+    return document.rules("allowed-tools", translate=as_rule) or ()
 
 
 def key(file: SkillFile) -> str:

@@ -1,9 +1,12 @@
 """Keeps the model up to date on a list, such as the skills, by appending only what has changed."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from itertools import accumulate, chain
 
+from kthulu.core.tokens import fair_limit, text_tokens
 from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, State
+from kthulu.protocol.text import one_line
 
 INSTRUCTIONS = "instructions"
 """The listing of instruction files, whose entries hold each file's text."""
@@ -16,6 +19,27 @@ def listing_note(listing: str, heading: str, items: Mapping[str, str | None]) ->
     entries = tuple(ev.ListEntry(listing, name, text) for name, text in items.items())
     text = "\n".join([f"<{listing}>", heading, *lines, f"</{listing}>"])
     return ev.Note(text, listing, entries=entries)
+
+
+def fit_descriptions(groups: Sequence[Mapping[str, str]], tokens: float) -> dict[str, str]:
+    """Shortens descriptions, and then drops names, until the lines fit in `tokens`.
+
+    Each group has an equal claim, so that a large collection takes nothing from a small one.
+    """
+    room, fitted = fair_limit([_size(group) for group in groups], tokens), dict[str, str]()
+    for group in groups:
+        widths = (400, 250, 160, 100, 60, 40)
+        cut = ({name: one_line(text, width) for name, text in group.items()} for width in widths)
+        if found := next((each for each in chain([group], cut) if _size(each) <= room), None):
+            fitted |= found
+        else:
+            sizes = accumulate(_size({name: ""}) for name in group)
+            fitted |= {name: "" for name, size in zip(group, sizes, strict=True) if size <= room}
+    return fitted
+
+
+def _size(items: Mapping[str, str]) -> int:
+    return text_tokens("".join(f"- {name}: {text}\n" for name, text in items.items()))
 
 
 def entries_in_view(state: State, listing: str) -> dict[str, ev.ListEntry]:

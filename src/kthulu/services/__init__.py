@@ -5,6 +5,8 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TypeVar
 
+from kthulu.config import claude_plugins
+from kthulu.config.claude_plugins import ClaudePlugin
 from kthulu.config.settings import Settings
 from kthulu.core.session import Session
 from kthulu.protocol.children import Role
@@ -20,6 +22,7 @@ from kthulu.services.models import Models
 from kthulu.services.permissions import PermissionChecker
 from kthulu.workspace.workspace import Workspace
 
+MAX_SEPARATE_WARNINGS = 5
 E = TypeVar("E", bound=Extension)
 Finding = tuple[bool | None, str]
 """A line of `kthulu doctor`: True if the thing works, False if it is broken, None if absent."""
@@ -111,6 +114,21 @@ class Services:
             if problem not in self._warned and not self.parent:
                 self._warned.add(problem)
                 self.session.warn(self.shortened(problem))
+
+    def warn_briefly(self, problems: Iterable[str], what: str) -> None:
+        """Warns like `warn_once`, but in one line if there are many. `what` names their files."""
+        new = [each for each in dict.fromkeys(problems) if each not in self._warned]
+        if len(new) > MAX_SEPARATE_WARNINGS:
+            self._warned.update(new)
+            new = [f"`kthulu doctor` lists {len(new)} problems with {what}. The first: {new[0]}"]
+        self.warn_once(new)
+
+    def claude_plugins(self) -> list[ClaudePlugin]:
+        """Returns Claude Code's plugins that are on for this project, read afresh."""
+        if not self.current_settings().plugins.claude:
+            return []
+        trusted = self.workspace.trust.honoured(claude_plugins.CLAIMS)
+        return claude_plugins.enabled(self.workspace.origin, trusted)
 
     def shortened(self, text: str) -> str:
         """Returns the text with paths in the project made relative."""

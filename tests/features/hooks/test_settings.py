@@ -83,7 +83,7 @@ async def test_a_broken_entry_is_named_with_its_line_and_the_rest_run(run, proje
         {"matcher": "Bash(git *)", "hooks": [{"command": "two"}]},
         {"matcher": "Wirte", "hooks": [{"command": "three", "once": True}, {"type": "http"}]},
     ]
-    put(project, ".claude/settings.json", {"hooks": {"PreToolUse": groups, "Notification": groups}})
+    put(project, ".claude/settings.json", {"hooks": {"PreToolUse": groups, "TeammateIdle": groups}})
     ran = await run(trust=True)
     assert [path.name for path in project.glob("[rn]*")] == ["ran"]
     mistakes = (
@@ -97,7 +97,7 @@ async def test_a_broken_entry_is_named_with_its_line_and_the_rest_run(run, proje
     doctor = said(project)
     for each in mistakes:
         assert each in ran.notices and each in doctor
-    for each in ("the event Notification is not", "the field once is not", "type http are not"):
+    for each in ("the event TeammateIdle is not", "the field once is not", "type http are not"):
         assert each in doctor and each not in ran.notices
     assert "From .claude/settings.json, once you trust it: 1 PreToolUse" in doctor
 

@@ -30,9 +30,9 @@ def create(services: Services) -> list[Extension | Tool]:
 def findings(services: Services) -> Iterator[Finding]:
     from kthulu.workspace.worktrees.worktree import list_worktrees
 
-    definitions = Definitions(services.workspace.root)
+    definitions = Definitions(services.workspace.origin, services.claude_plugins())
     yield True, ", ".join(definitions.found)
-    yield from ((False, problem) for problem in definitions.problems)
+    yield from ((False, problem) for problem in (*definitions.problems, *definitions.hidden))
     for each in definitions.found.values():
         if each.ignored:
             yield False, f"In {each.path}, not supported: {'; '.join(each.ignored)}"
@@ -62,10 +62,11 @@ class Agents(Extension):
         )
 
     async def opening(self, context: Context) -> str:
-        if search_folders(self._workspace.origin, "agents"):
-            definitions = Definitions(self._workspace.origin)
+        where, plugins = self._workspace.origin, self._services.claude_plugins()
+        if search_folders(where, "agents", plugins):
+            definitions = Definitions(where, plugins)
             self.catalog = definitions.catalog()
-            self._services.warn_once(definitions.problems)
+            self._services.warn_briefly(definitions.problems, "agents")
         return ""
 
     async def on_prompt(self, context: Context, prompt: str) -> str:

@@ -25,7 +25,8 @@ Turn = tuple[str, ToolCall]
 
 async def agents(services: Services, arguments: str) -> str | Turn:
     verb, rest = split_word(arguments)
-    definitions, events = Definitions(services.workspace.origin), services.session.state.events
+    definitions = Definitions(services.workspace.origin, services.claude_plugins())
+    events = services.session.state.events
     runs, running = _runs(events), services.find(Background).running
     match verb.lower():
         case "":
@@ -97,7 +98,7 @@ def _definitions(definitions: Definitions) -> list[str]:
         f"{name:<{width}}  {one_line(each.role.description, 70)}"
         for name, each in definitions.found.items()
     ]
-    return [*rows, *definitions.problems]
+    return [*rows, *definitions.problems, *definitions.hidden]
 
 
 def _runs(events: Sequence[ev.Event]) -> dict[str, _Run]:

@@ -116,7 +116,7 @@ class Team(Tool):
         if len(members) > MAX_MEMBERS or not 1 <= rounds <= MAX_ROUNDS:
             raise ToolError(f"A team has up to {MAX_MEMBERS} members and 1 to {MAX_ROUNDS} rounds.")
         services.children.room_for(len(members))
-        definitions = Definitions(services.workspace.origin)
+        definitions = Definitions(services.workspace.origin, services.claude_plugins())
         roles = _with_unique_names([_role(definitions, each, mode) for each in members])
 
         async def run() -> Output:

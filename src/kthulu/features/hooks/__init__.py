@@ -13,6 +13,7 @@ from kthulu.protocol.tool import Action, Output
 from kthulu.services import Finding, Services
 
 if TYPE_CHECKING:
+    from kthulu.features.hooks.notifications import Notifications
     from kthulu.features.hooks.runner import HookRunner
     from kthulu.features.hooks.tool_hooks import ToolHooks
 
@@ -30,7 +31,8 @@ def findings(services: Services) -> Iterator[Finding]:
     from kthulu.features.hooks.table import HookTable
 
     settings, trust = services.settings.hooks, services.workspace.trust
-    written = sources(settings, services.workspace.root, lambda f: trust.claims.files.get(f, {}))
+    root, plugins = services.workspace.root, services.claude_plugins()
+    written = sources(settings, root, lambda name: trust.claims.files.get(name, {}), plugins)
     table = HookTable(written, services.tool_names())
     yield from ((True, f"Built in: {each}") for each in built_in(settings))
     for source in table.sources:
@@ -38,7 +40,7 @@ def findings(services: Services) -> Iterator[Finding]:
             waits = ", once you trust it" if source.of_project and not trust.granted else ""
             counted = (f"{events.count(event)} {event}" for event in dict.fromkeys(events))
             yield True, f"From {source.name}{waits}: {', '.join(counted)}"
-    yield from ((False, line) for line in (*table.problems, *table.unsupported))
+    yield from ((False, line) for line in dict.fromkeys((*table.problems, *table.unsupported)))
 
 
 class Hooks(Extension):
@@ -49,6 +51,7 @@ class Hooks(Extension):
         """These are of the accepted scripts. A sub-agent uses the user's, so it resets none."""
         self._loaded: HookRunner | None = None
         self._tool_hooks: ToolHooks | None = None
+        self._notifications: Notifications | None = None
         self._started = self._compacted = False
         self._continues = 0
 
@@ -56,9 +59,17 @@ class Hooks(Extension):
         about = "List the hooks and where each came from"
         return (Command("hooks", about, self._command, ("accept",)),)
 
+    def tool_hooks(self) -> "ToolHooks | None":
+        return self._tool_hooks if self._runner() else None
+
     async def on_prompt(self, context: Context, prompt: str) -> str | Halt:
-        if not (runner := self._runner()) or self._workspace.parent:
+        if not (runner := self._runner()):
             return prompt
+        if self._workspace.parent:
+            if not self._started:
+                self._started = True
+                runner.apply(await runner.announce("SubagentStart", *runner.agent_types))
+            return runner.halt or prompt
         await self._start(context, runner)
         if self._services.current_settings().hooks.block_secrets:
             from kthulu.workspace.secrets.patterns import find_secrets
@@ -88,14 +99,13 @@ class Hooks(Extension):
     ) -> Deny | Revise | Action | None:
         if self._loaded and self._loaded.halt:
             return Deny("Not run: the user's hook has ended the turn.", "hook")
-        if not (self._runner() and self._tool_hooks):
-            return None
-        return await self._tool_hooks.before(context, call, action)
+        tool_hooks = self.tool_hooks()
+        return await tool_hooks.before(context, call, action) if tool_hooks else None
 
     async def before_check(self, context: Context, call: ToolCall, action: Action) -> Deny | Action:
-        if not (self._runner() and self._tool_hooks):
+        if not (tool_hooks := self.tool_hooks()):
             return action
-        verdict = await self._tool_hooks.before(context, call, action, fixed=True)
+        verdict = await tool_hooks.before(context, call, action, fixed=True)
         return action if isinstance(verdict, Revise) else verdict
 
     async def after_tool(
@@ -112,7 +122,7 @@ class Hooks(Extension):
             return None
         event = "SubagentStop" if self._workspace.parent else "Stop"
         fields = {"stop_hook_active": self._continues > 0, "last_assistant_message": reply.text}
-        answers = await runner.fire(event, "", **fields)
+        answers = await runner.fire(event, *runner.agent_types, **fields)
         stops = [answer.stop for _, answer in answers if answer.stop is not None]
         for reason in filter(None, stops):
             context.emit(ev.Notice(reason))
@@ -144,6 +154,8 @@ class Hooks(Extension):
         return "\n".join(filter(None, (focus, *(answer.context for _, answer in answers))))
 
     def on_event(self, event: ev.Event) -> None:
+        if self._notifications:
+            self._notifications.on_event(event)
         if isinstance(event, ev.Summary):
             self._compacted = True
         elif isinstance(event, ev.TurnComplete) and self._loaded:
@@ -152,8 +164,10 @@ class Hooks(Extension):
     async def close(self) -> None:
         if not (runner := self._loaded):
             return
+        if self._notifications:
+            self._notifications.cancel()
         try:
-            if self._started:
+            if self._started and not self._workspace.parent:
                 reason = "prompt_input_exit" if self._workspace.user.present else "other"
                 runner.scripts.watched = False  # nobody is left to answer
                 await runner.announce("SessionEnd", reason, reason=reason)
@@ -179,15 +193,20 @@ class Hooks(Extension):
         settings = services.current_settings().hooks
         if self._read_for != (key := (workspace.trust.granted, settings)):
             self._read_for = key
-            found = sources(settings, workspace.root, workspace.trust.honoured)
+            plugins = services.claude_plugins()
+            found = sources(settings, workspace.root, workspace.trust.honoured, plugins)
             if found or self._loaded or built_in(settings):
+                from kthulu.features.hooks.notifications import Notifications
                 from kthulu.features.hooks.runner import HookRunner
                 from kthulu.features.hooks.table import HookTable
                 from kthulu.features.hooks.tool_hooks import ToolHooks
 
                 found = [with_scripts_present(source, workspace.origin) for source in found]
                 table = HookTable(found, services.tool_names())
-                self._loaded = self._loaded or HookRunner(workspace, services.session)
+                role = next(iter(services.roles), None)
+                self._loaded = self._loaded or HookRunner(workspace, services.session, role)
+                if workspace.user.present and not workspace.parent:
+                    self._notifications = self._notifications or Notifications(self._loaded)
                 self._loaded.load(table, services.top.find(Hooks)._fingerprints)
                 self._tool_hooks = ToolHooks(self._loaded, services)
                 services.warn_once(table.problems)

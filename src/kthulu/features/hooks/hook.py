@@ -32,6 +32,8 @@ class Hook(HookOptions, frozen=True, kw_only=True):
     text: str
     source: str
     folder: Path
+    variables: tuple[tuple[str, str], ...] = ()
+    """A plugin's hook has these in its environment."""
 
     @property
     def title(self) -> str:

@@ -67,6 +67,12 @@ def _answer(outer: Json) -> HookAnswer:
     inner = outer.get("hookSpecificOutput")
     values = outer | inner if isinstance(inner, dict) else outer
 
+    if isinstance(asked := values.get("decision"), dict):  # as PermissionRequest hooks answer
+        values = (
+            values | asked | {"decision": asked.get("behavior"), "reason": asked.get("message")}
+        )
+        values |= {"continue": False} if asked.get("interrupt") is True else {}
+
     def text(*keys: str) -> str:
         return next((_text(values[key]) for key in keys if values.get(key)), "")
 

@@ -7,15 +7,18 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
+from kthulu.config.home import private_folder
 from kthulu.core.tasks import cancel_and_wait
 from kthulu.features.hooks import output_parsing, process
 from kthulu.features.hooks.env_file import parse_env_file
 from kthulu.features.hooks.hook import Hook, HookAnswer
 from kthulu.features.hooks.script_guard import ScriptGuard
 from kthulu.features.hooks.table import HookTable
+from kthulu.protocol.children import Role
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ModelError, ToolError
 from kthulu.protocol.events import Note, Notice, Progress
@@ -32,14 +35,18 @@ SHUTDOWN_SECONDS = 10
 """Background hooks get this long to finish once the session ends."""
 MAX_TEXT_CHARACTERS = 10_000
 MAX_ENV_FILE_CHARACTERS = 100_000
+_CLAUDE_AGENTS = {"general": "general-purpose", "explore": "Explore"}
 HookAnswers = list[tuple[Hook, HookAnswer]]
 
 
 class HookRunner:
-    def __init__(self, workspace: Workspace, context: Context) -> None:
+    def __init__(self, workspace: Workspace, context: Context, agent: Role | None) -> None:
+        """`agent` is the role of the sub-agent that the hooks run for, if they run for one."""
         self._workspace, self._context = workspace, context
+        names = [role.name for role in (agent, agent and agent.base) if role]
+        self.agent_types = [*(_CLAUDE_AGENTS.get(name, name) for name in names), *names]
         self._running: set[Hook] = set()
-        self._background: set[asyncio.Task[HookAnswer]] = set()
+        self._background: set[asyncio.Task[Any]] = set()
         self.halt: Halt | None = None
         """This is set when a hook has asked to end the turn."""
 
@@ -49,14 +56,18 @@ class HookRunner:
         kept = self._workspace.guard.sandbox.variables
         self._workspace.shell.variables |= without_secrets(table.project_env, kept)
 
-    async def fire(self, event: str, value: str = "", **fields: object) -> HookAnswers:
-        """Runs the hooks of an event whose matchers match `value`."""
-        hooks = (hook for hook in self.table.hooks if hook.event == event and hook.matches(value))
-        return await self.run([(hook, fields) for hook in hooks])
+    async def fire(self, event: str, *values: str, **fields: object) -> HookAnswers:
+        """Runs the hooks of an event whose matchers match any of `values`."""
+        hooks = (hook for hook in self.table.hooks if hook.event == event)
+        return await self.run([(h, fields) for h in hooks if any(map(h.matches, values or [""]))])
 
-    async def announce(self, event: str, value: str, **fields: object) -> HookAnswers:
+    def detach(self, event: str, value: str, fields: Json) -> None:
+        """Fires an event without waiting for its hooks, whose answers count for nothing."""
+        self._keep(asyncio.create_task(self.fire(event, value, **fields)))
+
+    async def announce(self, event: str, *values: str, **fields: object) -> HookAnswers:
         """Fires an event that cannot be blocked, so objections are only shown."""
-        for hook, answer in (answers := await self.fire(event, value, **fields)):
+        for hook, answer in (answers := await self.fire(event, *values, **fields)):
             if answer.decision == "deny":
                 self._context.warn(f"{hook.title} says: {answer.reason or 'exit status 2'}")
         return answers
@@ -65,19 +76,19 @@ class HookRunner:
         """Runs each hook with its event's fields, and returns the answers in the order given."""
         once: dict[object, tuple[Hook, Json]] = {}
         for hook, fields in due:
-            once.setdefault((hook.kind, hook.text, hook.background), (hook, fields))
+            once.setdefault((hook.kind, hook.text, hook.background, hook.variables), (hook, fields))
         waited: dict[Hook, asyncio.Task[HookAnswer]] = {}
         for hook, fields in once.values():
             task = asyncio.create_task(self._one(hook, fields))
             if hook.background:
-                self._background.add(task)
-                task.add_done_callback(self._background.discard)
+                self._keep(task)
             else:
                 waited[hook] = task
         shown = ""
         try:
             while waited and (await asyncio.wait(waited.values(), timeout=SHOWN_AFTER_SECONDS))[1]:
-                slow = next((hook for hook in waited if hook in self._running), None)
+                busy = (h for h in waited if h in self._running and h.event != "Notification")
+                slow = next(busy, None)
                 if slow and shown != slow.title:
                     self._context.notify(Progress(f"Running {(shown := slow.title)}"))
         finally:
@@ -100,6 +111,10 @@ class HookRunner:
                 await asyncio.wait(tasks, timeout=SHUTDOWN_SECONDS)
             finally:
                 await cancel_and_wait(tasks)
+
+    def _keep(self, task: asyncio.Task[Any]) -> None:
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
 
     async def _one(self, hook: Hook, given: Json) -> HookAnswer:
         if objection := await self.scripts.objection(self._context, hook):
@@ -147,6 +162,9 @@ class HookRunner:
             return await ask(self._context, hook, given)
         folder = dict.fromkeys(("CLAUDE_PROJECT_DIR", "KTHULU_PROJECT_DIR"), str(hook.folder))
         variables, line = self.table.env | folder, encoded(self._common(hook) | given) + b"\n"
+        variables |= hook.variables
+        if hook.variables:
+            private_folder(Path(variables["CLAUDE_PLUGIN_DATA"]))
         with self._env_file(hook) as more:
             done = await process.run(hook.text, line, hook.folder, variables | more)
         if fault := self.scripts.fault(hook, done[0], done[2]):
@@ -175,6 +193,7 @@ class HookRunner:
         mode = "bypassPermissions" if workspace.user.yes else "default"
         session = workspace.parent or context.id
         child = {"agent_id": context.id, "agent_transcript_path": str(log_path(context.id))}
+        child["agent_type"] = next(iter(self.agent_types), "")
         return {
             "session_id": session,
             "transcript_path": str(log_path(session)),

@@ -42,7 +42,8 @@ class ScriptGuard:
             if not now:
                 return ""
             names = ", ".join(map(self._workspace.guard.show, now))
-            if self.watched and not self._declined.issuperset(now.items()):
+            asks = self.watched and hook.event != "Notification"  # the user is away then
+            if asks and not self._declined.issuperset(now.items()):
                 question = f"{names} has changed. Run it as a hook, with all your access?"
                 request = ApprovalRequest(question, "hook", hook.text, needs_person=True)
                 if (await context.ask(request)).allowed:

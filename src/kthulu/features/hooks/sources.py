@@ -1,7 +1,7 @@
 """Finds the settings files in which hooks are written."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kthulu.config import project
-from kthulu.config.home import home
+from kthulu.config.claude_plugins import ClaudePlugin
+from kthulu.config.home import claude_home, home
 from kthulu.config.load import read_file
-from kthulu.config.search_path import claude_home
 from kthulu.config.settings import HookSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.messages import Json
@@ -29,15 +29,21 @@ class HookSource(Struct, frozen=True):
     of_project: bool = False
     disables: bool = False
     problem: str = ""
+    plugin: ClaudePlugin | None = None
 
 
 def sources(
-    settings: HookSettings, root: Path, honoured: Callable[[str], Json]
+    settings: HookSettings,
+    root: Path,
+    honoured: Callable[[str], Json],
+    plugins: Sequence[ClaudePlugin],
 ) -> list[HookSource]:
     """Returns the user's, then the project's. `honoured` gives the trusted part of a file."""
     if not settings.enabled:
         return []
-    theirs = list(_claude_sources(root, honoured)) if settings.claude else []
+    theirs = []
+    if settings.claude:
+        theirs = [*_claude_sources(root, honoured), *_plugin_sources(root, plugins)]
     if any(source.disables for source in theirs):
         theirs = []
     found = [*theirs, *_kthulu_sources(settings, root, honoured)]
@@ -66,6 +72,16 @@ def _claude_sources(root: Path, honoured: Callable[[str], Json]) -> Iterator[Hoo
     for name in project.CLAUDE:
         if claims := honoured(name):
             yield _of_project(name, root, claims, claims.get("hooks"))
+
+
+def _plugin_sources(root: Path, plugins: Sequence[ClaudePlugin]) -> Iterator[HookSource]:
+    for plugin in plugins:
+        name = f"the plugin {plugin.name}"
+        try:
+            for path, events in plugin.tables("hooks"):
+                yield HookSource(name, root, path, events, plugin=plugin)
+        except KthuluError as error:
+            yield HookSource(name, root, problem=str(error))
 
 
 def _kthulu_sources(

@@ -21,19 +21,19 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
 
 MAX_HOOKS = 500
-TOOL_EVENTS = ("PreToolUse", "PostToolUse", "PostToolUseFailure")
+TOOL_EVENTS = ("PreToolUse", "PermissionRequest", "PostToolUse", "PostToolUseFailure")
 EVENTS = (
     *("SessionStart", "UserPromptSubmit", *TOOL_EVENTS),
-    *("Stop", "SubagentStop", "PreCompact", "SessionEnd"),
+    *("Notification", "Stop", "SubagentStart", "SubagentStop", "PreCompact", "SessionEnd"),
 )
 _VALUES = {
     "SessionStart": ("startup", "resume", "compact"),
     "PreCompact": ("manual", "auto"),
     "SessionEnd": ("prompt_input_exit", "other"),
-    "SubagentStop": ("",),
+    "Notification": ("permission_prompt", "idle_prompt"),
 }
 """At these events, a matcher is tried on one of these values."""
-_MATCHED = (*TOOL_EVENTS, *_VALUES)
+_MATCHED = (*TOOL_EVENTS, *_VALUES, "SubagentStart", "SubagentStop")
 _SECONDS = {"UserPromptSubmit": 30, "SessionEnd": 10}
 _OPTIONS = HookOptions.__struct_encode_fields__
 _KEYS = (*_OPTIONS, "command", "prompt", "args", "hooks", "asyncRewake")
@@ -125,11 +125,12 @@ def _hook(
     if kind in ("http", "agent", "mcp_tool"):
         notes.append(f"hooks of type {kind} are not supported, so this {event} hook is skipped.")
         return None
-    if kind == "prompt" and event in ("SessionStart", "PreCompact", "SessionEnd"):
+    if kind == "prompt" and event in (*_VALUES, "SubagentStart"):
         notes.append(f"{event} takes no prompt hook, so this one is skipped.")
         return None
     for key in entry:
-        if plain(key) in (*map(plain, _KEYS), *_COMMENTS) or key[0] in "_$":
+        is_default = (key, entry[key]) == ("shell", "bash")
+        if plain(key) in (*map(plain, _KEYS), *_COMMENTS) or key[0] in "_$" or is_default:
             continue
         if near := closest_name(key, _KEYS, 0.8):  # without its matcher, it would run on everything
             raise ValueError(f"there is no field {one_line(key, 40)}. Did you mean {near}?")
@@ -142,8 +143,10 @@ def _hook(
     given = checked(given, HookOptions)
     if not isinstance(text := values.get(kind), str) or not (text := text.strip()):
         raise ValueError(f"it has no {kind}. Add one, as text in quotes.")
+    expand = source.plugin.expand if source.plugin else str
+    text = expand(text)
     if kind == "command" and "args" in values:
-        text = " ".join(_word(str(each)) for each in (text, *_listed(values["args"])))
+        text = " ".join(_word(expand(str(each))) for each in (text, *_listed(values["args"])))
     if "\0" in text or len(text) > 100_000:
         raise ValueError(f"its {kind} holds a NUL character or over 100,000 characters.")
     if kind == "command" and "\xa0" in text:
@@ -153,9 +156,10 @@ def _hook(
         if event not in TOOL_EVENTS:
             raise ValueError("only a hook on tools can have an if. Remove it.")
     given |= {"event": event, "text": text, "source": source.name, "folder": source.folder}
+    given["variables"] = tuple(source.plugin.variables.items()) if source.plugin else ()
     hook = msgspec.convert(given, Hook)
     if event in _VALUES and not any(map(hook.matches, _VALUES[event])):
-        known = ", ".join(_VALUES[event]) or "none, so leave it out"
+        known = ", ".join(_VALUES[event])
         notes.append(f"{event} never matches {one_line(hook.matcher, 40)}. Its values: {known}.")
     return hook
 

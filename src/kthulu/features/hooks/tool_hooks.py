@@ -15,7 +15,7 @@ from kthulu.features.hooks.hook import Hook, HookAnswer
 from kthulu.features.hooks.runner import HookAnswers, HookRunner
 from kthulu.protocol.errors import ToolError
 from kthulu.protocol.events import Notice, Progress
-from kthulu.protocol.extension import Context, Deny, Revise
+from kthulu.protocol.extension import Context, Deny, Grant, Revise
 from kthulu.protocol.messages import Json, ToolCall
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output
@@ -29,6 +29,8 @@ class ToolHooks:
         self._runner, self._services, self._workspace = runner, services, services.workspace
         self._revisers: tuple[str, HookAnswers] = ("", [])
         """This holds a call's id and the hooks that have changed it, which each may do once."""
+        self._permitted: tuple[str, Json] = ("", {})
+        """This holds the id and the new arguments of a call that a hook changed and allowed."""
         self._said: set[str] = set()
 
     async def before(
@@ -75,6 +77,37 @@ class ToolHooks:
             caution="\n".join(filter(None, (action.caution, *cautions))),
             changes_other_files=changes_others,
         )
+
+    async def permission(
+        self, context: Context, call: ToolCall, action: Action
+    ) -> Deny | Grant | Revise | None:
+        """Runs the PermissionRequest hooks, if the call is about to become a question."""
+        if self._permitted[0] == call.id:
+            allowed, self._permitted = self._permitted[1], ("", {})
+            return Grant() if call.arguments == allowed else None
+        due = {} if self._workspace.user.yes else await self._due("PermissionRequest", call, action)
+        would_ask = self._services.permissions.would_ask
+        if not due or not await asyncio.to_thread(would_ask, call, action):
+            return None
+        answers = await self._runner.run([(h, _fields(call, view)) for h, view in due.items()])
+        self._runner.apply(answers)
+        for hook, answer in answers:
+            if answer.decision == "deny" or answer.stop is not None:
+                context.warn(f"{hook.title} blocked {call.name} {one_line(action.summary, 60)}")
+                return _deny(answer.reason)
+        allowing = [(hook, answer) for hook, answer in answers if answer.decision == "allow"]
+        if not allowing or any(answer.decision == "ask" for _, answer in answers):
+            return None
+        for hook, answer in allowing:
+            if changed := changes(due[hook], answer.input):
+                if due[hook].stands_in:  # it allowed a command that this tool cannot run
+                    return None
+                context.emit(Notice(f"{hook.title} changed the call."))
+                revised = replace(call, arguments=call.arguments | changed)
+                canonical = self._services.session.pipeline.toolbox.canonical(revised)
+                self._permitted = call.id, canonical.arguments
+                return Revise(revised.arguments)
+        return Grant()
 
     async def after(
         self, context: Context, call: ToolCall, action: Action, output: Output

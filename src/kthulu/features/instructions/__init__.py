@@ -8,12 +8,12 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from kthulu.core.listings import INSTRUCTIONS, entries_in_view
+from kthulu.core.listings import INSTRUCTIONS, append_changes, entries_in_view, fit_descriptions
 from kthulu.core.tokens import fair_limit, text_tokens
 from kthulu.features.instructions.files import InstructionFile, InstructionFiles
 from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, Extension, State
-from kthulu.protocol.text import well_formed
+from kthulu.protocol.text import one_line, well_formed
 from kthulu.services import Finding, Services
 from kthulu.workspace.files import digest as file_digest
 from kthulu.workspace.prompt_files import PromptFilePolicy
@@ -28,6 +28,7 @@ _LATER = (
     "More instructions from the user. Those in a subfolder are for the files under it. "
     "They replace any earlier ones from the same file."
 )
+_ON_REQUEST = "The user has more rules. When one of these fits the task, first read it."
 _GONE = "(These no longer apply.)"
 DOCTOR_TOPIC = "Context"
 
@@ -43,6 +44,8 @@ def findings(services: Services) -> Iterator[Finding]:
     read = [*files.always_applying(), *files.waiting]
     names = (f"{f.path} (for {' '.join(f.patterns)})" if f.patterns else str(f.path) for f in read)
     yield True, f"Instructions: {', '.join(names) or 'none; /init writes an AGENTS.md'}"
+    if files.on_request:
+        yield True, f"Rules on request: {', '.join(str(f.path) for f in files.on_request.values())}"
     yield from ((False, problem) for problem in files.problems)
     for file in read:
         if file.unsupported:
@@ -54,7 +57,7 @@ class Instructions(Extension):
         settings = services.settings.instructions
         self._services, self._share = services, settings.share
         self._file_policy = PromptFilePolicy(services.workspace, settings.outside)
-        self.files = InstructionFiles(self._file_policy)
+        self.files = InstructionFiles(self._file_policy, editors=settings.editors)
         self._touched: dict[Path, None] = {}
         self._review = self._summarized = False
         self._no_room: set[str] = set()
@@ -62,7 +65,7 @@ class Instructions(Extension):
     async def opening(self, context: Context) -> str | ev.Note:
         files = self._not_in_view(context.state, self.files.always_applying(), {})
         entries = self._fitted(context, files, self._share)
-        self._services.warn_once(self.files.problems)
+        self._services.warn_briefly(self.files.problems, "instructions")
         return _note(_OPENING, entries) if entries else ""
 
     def on_event(self, event: ev.Event) -> None:
@@ -91,9 +94,20 @@ class Instructions(Extension):
             if entries:
                 context.emit(_note(_LATER, entries))
             if files:
-                names = ", ".join(self._name(file) for file in files)
+                names = one_line(", ".join(self._name(file) for file in files), 300)
                 context.emit(ev.Notice(f"Instructions added: {names}"))
-        self._services.warn_once(self.files.problems)
+        if review or touched:
+            self._list_rules_on_request(context)
+        self._services.warn_briefly(self.files.problems, "instructions")
+
+    def _list_rules_on_request(self, context: Context) -> None:
+        files = (each for each in self.files.on_request.values() if each.description)
+        rules = {self._name(file): one_line(file.description, 400) for file in files}
+        fitted = fit_descriptions([rules], context.state.profile.window * self._share / 4)
+        existing = [
+            name for name in entries_in_view(context.state, "rules") if not self._gone(name)
+        ]
+        append_changes(context, "rules", _ON_REQUEST, fitted, existing)
 
     def _not_in_view(
         self, state: State, files: Sequence[InstructionFile], told: dict[str, str]
@@ -111,8 +125,21 @@ class Instructions(Extension):
     def _fitted(
         self, context: Context, files: Sequence[InstructionFile], share: float
     ) -> list[ev.ListEntry]:
-        """Fits the files in a share of the window, cutting only the longest, all to one size."""
+        """Fits the files in a share of the window. An editor's get what the others leave."""
         budget = int(context.state.profile.window * share)
+        own, losses = self._cut([file for file in files if not file.for_editor], budget)
+        left = budget - sum(text_tokens(entry.text or "") + _FRAME for entry in own)
+        theirs, more = self._cut([file for file in files if file.for_editor], left)
+        if (losses := [*more, *losses]) and not self._services.parent:
+            lost = ", ".join(losses[-6:]) + f" and {len(losses) - 6} more" * (len(losses) > 6)
+            text = f"Instructions are over their {budget:,} tokens, so the model lacks {lost}."
+            context.warn(f"{text} Shorten them, or raise instructions.share or the window.")
+        return [*theirs, *own]
+
+    def _cut(
+        self, files: Sequence[InstructionFile], budget: int
+    ) -> tuple[list[ev.ListEntry], list[str]]:
+        """Cuts only the longest files, all to one size. Also returns words for what is lost."""
         sizes = [text_tokens(file.text) for file in files]
         count = len(files)
         while count > 1 and sum(min(size, 2 * _FRAME) + _FRAME for size in sizes[:count]) > budget:
@@ -130,11 +157,7 @@ class Instructions(Extension):
                 text = f"{head}\n[Cut short. Read {name} for the rest.]"
                 self._file_policy.allow_reading(file.real)
             entries.append(ev.ListEntry(INSTRUCTIONS, name, text, digest))
-        if losses and not self._services.parent:
-            lost = ", ".join(losses[-6:]) + f" and {len(losses) - 6} more" * (len(losses) > 6)
-            text = f"Instructions are over their {budget:,} tokens, so the model lacks {lost}."
-            context.warn(f"{text} Shorten them, or raise instructions.share or the window.")
-        return entries
+        return entries, losses
 
     def _name(self, file: InstructionFile) -> str:
         return re.sub(r'["\n]', "?", well_formed(self._file_policy.guard.show(file.real)))

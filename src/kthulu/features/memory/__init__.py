@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from glob import glob
 
-from kthulu.config.home import home
+from kthulu.config.home import claude_home, home
 from kthulu.config.project import repo_root
-from kthulu.config.search_path import claude_home
 from kthulu.core.listings import append_changes, listing_note
 from kthulu.core.tokens import text_tokens
 from kthulu.features.memory.notes import SCOPES, MemoryNote, MemoryStore, Scope, checked, name_for

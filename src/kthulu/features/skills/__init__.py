@@ -7,15 +7,15 @@ from functools import partial
 from msgspec import Struct
 
 from kthulu.config.spelling import unknown_tools
-from kthulu.core.listings import append_changes, listing_note
+from kthulu.core.listings import append_changes, entries_in_view, fit_descriptions, listing_note
 from kthulu.core.prompts import read_prompt
 from kthulu.core.tokens import text_tokens
 from kthulu.features import no_work
 from kthulu.features.skills.activation import ActiveSkills
-from kthulu.features.skills.library import MAX_DESCRIPTION_CHARACTERS, Skill, SkillLibrary
+from kthulu.features.skills.library import Skill, SkillLibrary
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ToolError, UsageError
-from kthulu.protocol.extension import Command, Context, Deny, Extension, Grant, Halt
+from kthulu.protocol.extension import Command, Context, Deny, Extension, Grant, Halt, Revise
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line, split_word
 from kthulu.protocol.tool import Action, Output, Tool, define
@@ -25,7 +25,11 @@ from kthulu.workspace.prompt_files import PromptFilePolicy
 
 TAG = "available-skills"
 _HEADING = "When one of these fits the task, first load it with Skill."
-_SHORTENED = ' Skill(skill="?") gives the whole list.'
+_SHORTENED = ' Skill(skill="?", args="WORDS") searches all of them.'
+MAX_HINTS, HINT_CHARACTERS = 3, 200
+"""Where the list is cut, the skills that best match a prompt are described after it."""
+LONG_SKILL_SHARE = 0.4
+"""A skill that is too long for a tool's result may take this share of the window."""
 _CHANGING = ("commit", "init")
 DOCTOR_TOPIC = "Context"
 
@@ -41,7 +45,7 @@ def findings(services: Services) -> Iterator[Finding]:
     library = services.find(Skills).library
     skills = library.skills.values()
     yield True, f"Skills: {', '.join(each.name for each in skills if not each.problem)}"
-    yield from ((False, remark) for remark in library.remarks)
+    yield from ((False, remark) for remark in (*library.renamed, *library.hidden))
     for skill in skills:
         if skill.problem:
             yield False, f"Skipped: {skill.problem}"
@@ -57,9 +61,14 @@ class Skills(Extension):
         settings = services.settings
         self._services, self._share = services, settings.skills.share
         self._file_policy = PromptFilePolicy(services.workspace, settings.instructions.outside)
-        self.library = SkillLibrary(self._file_policy, services.command_names())
+        self.library = SkillLibrary(
+            self._file_policy, services.command_names(), services.tool_names()
+        )
         self._active = ActiveSkills(self.library, services)
         self._review = self._stale = self._summarized = False
+        self._prompt = ""
+        self._continuations: list[str] = []
+        """These are the parts of long skills that their results had no room for."""
         self._loaded: dict[str, None] = {}
         """The model has loaded these skills in this turn. A summary drops their text."""
         self._fork: ToolCall | None = None
@@ -85,6 +94,7 @@ class Skills(Extension):
     async def on_prompt(self, context: Context, prompt: str) -> str | Halt:
         """`/name` is expanded within its turn, where trust is settled and Esc stops it."""
         self._refresh()
+        self._prompt = "" if prompt.startswith("/") else prompt
         # A child's prompt is a model's words, which must not start what only the user may.
         if self._services.parent or not prompt.startswith("/"):
             return prompt
@@ -105,8 +115,13 @@ class Skills(Extension):
         if self._review:
             self._review = False
             skipped = [f"Skipped: {s.problem}" for s in self.library.skills.values() if s.problem]
-            self._services.warn_once([*skipped, *self.library.remarks])
-            append_changes(context, TAG, _HEADING, self._entries(context)[0], self._offered())
+            self._services.warn_briefly([*skipped, *self.library.renamed], "skills")
+            entries, whole = self._entries(context)
+            append_changes(context, TAG, _HEADING, entries, self._offered())
+            if not whole:
+                self._describe_matching(context)
+        while self._continuations:
+            context.emit(ev.Note(self._continuations.pop(0), "skill"))
         if self._summarized:
             self._summarized, names = False, ", ".join(self._loaded)
             context.emit(ev.Note(read_prompt(__file__, "reload", names=names), "skill"))
@@ -116,14 +131,20 @@ class Skills(Extension):
 
     async def before_tool(
         self, context: Context, call: ToolCall, action: Action
-    ) -> Deny | Grant | None:
-        return self._active.judge(call, action)
+    ) -> Deny | Grant | Revise | None:
+        verdict = self._active.judge(call, action)
+        if call.name == "Skill" and not isinstance(verdict, Deny):
+            written = call.arguments.get("skill", "")
+            if (skill := self.library.find(written)) and skill.name != written.lower():
+                return Revise(call.arguments | {"skill": skill.name})  # rules go by its own name
+        return verdict
 
     def on_event(self, event: ev.Event) -> None:
         self._review |= isinstance(event, ev.UserMessage | ev.Summary | ev.Rewind)
         self._summarized |= isinstance(event, ev.Summary) and bool(self._loaded)
         if isinstance(event, ev.TurnComplete):
             self._active.end()
+            self._continuations.clear()
             self._stale, self._fork, self._loaded, self._summarized = True, None, {}, False
 
     def prepare(self, context: Context, name: str, arguments: str) -> Action:
@@ -132,28 +153,65 @@ class Skills(Extension):
             self._scan()  # it may have written one
             found = self.library.find(name)
         if found is None:
-            lines = (f"- {n}: {each.description}" for n, each in self._offered().items())
-            text = "The skills are:\n" + "\n".join(lines)
-            if name.strip() not in ("", "?", "list"):
+            listing = name.strip() in ("", "?", "list")
+            text = self._search(arguments if listing else name, context.state.output_limit // 2)
+            if not listing:
                 raise ToolError(f"There is no skill {one_line(name, 64)}. {text}")
             return Action("read", "list", partial(no_work, text))
         if not (found.for_model or found.problem or by_user):
             command = self.library.command(found.name)
             raise ToolError(f"Only the user can start this skill, with /{command}.")
-        if name.lower() != found.name:  # a rule about a skill goes by its own name
-            raise ToolError(f'Call it by its name: Skill(skill="{found.name}").')
         skill = self._active.resolve(context, found)
 
         async def run() -> Output:
             if not skill.fork:
                 text = await self._active.inline(context, skill, arguments)
                 self._loaded[skill.name] = None
-                return Output(f"Follow these instructions of the user's:\n\n{text}")
+                return Output(self._first_part(context, skill, text))
             result = await self._active.forked(context, skill, arguments)
             return Output(result.result, result.is_error)
 
         # Whatever it goes on to do is judged call by call.
         return Action("read", one_line(f"{skill.name} {arguments}"), run)
+
+    def _first_part(self, context: Context, skill: Skill, text: str) -> str:
+        """Returns what fits in a result. The rest follows in a note, or else waits in a file."""
+        text, room = (
+            f"Follow these instructions of the user's:\n\n{text}",
+            context.state.output_limit,
+        )
+        if len(text) <= room:
+            return text
+        head = text[: room - 400]  # the ending below has to fit too
+        head = head[: head.rfind("\n") + 1] if "\n" in head[len(head) // 2 :] else head
+        rest = text[len(head) :]
+        if text_tokens(text) <= context.state.profile.window * LONG_SKILL_SHARE:
+            self._continuations.append(f"The skill {skill.name} goes on:\n{rest}")
+            return head
+        path = self._services.workspace.spill(rest)
+        return f"{head}\n[The skill goes on in {path}. Read that when you get this far.]"
+
+    def _search(self, words: str, characters: int) -> str:
+        """Lists the skills that match some words or, if none does, all that there is room for."""
+        from kthulu.features.skills.search import matching
+
+        every = {name: skill.description for name, skill in self._offered().items()}
+        shown = fit_descriptions([every], characters / 4)
+        if shown != every and (names := matching(every, words)[:10]):
+            shown = fit_descriptions([{name: every[name] for name in names}], characters / 4)
+        lines = (f"- {name}: {text}".removesuffix(": ") for name, text in shown.items())
+        more = "" if shown == every else f"\nThere are {len(every)} in all.{_SHORTENED}"
+        return "The skills are:\n" + "\n".join(lines) + more
+
+    def _describe_matching(self, context: Context) -> None:
+        from kthulu.features.skills.search import matching
+
+        every = {name: skill.description for name, skill in self._custom().items()}
+        known = {name: entry.text for name, entry in entries_in_view(context.state, TAG).items()}
+        best = matching(every, self._prompt, strict=True)[:MAX_HINTS]
+        hints = {name: one_line(every[name], HINT_CHARACTERS) for name in best}
+        if new := {n: text for n, text in hints.items() if len(known.get(n) or "") < len(text) / 2}:
+            context.emit(listing_note(TAG, _HEADING, new))
 
     async def _start(self, name: str, context: Context, arguments: str) -> str:
         skill = self.library.find(name)
@@ -178,7 +236,7 @@ class Skills(Extension):
             said = short(skill.problem) or one_line(skill.description, 200)
             shown = f"/{self.library.command(name)}" if skill.for_user else name
             lines += (f"{shown} ({where})", f"  {said}")
-        return "\n".join([*lines, *map(short, self.library.remarks)])
+        return "\n".join([*lines, *map(short, (*self.library.renamed, *self.library.hidden))])
 
     def _refresh(self) -> None:
         if self._stale or self._scanned_trusted != self._file_policy.trust.granted:
@@ -186,24 +244,26 @@ class Skills(Extension):
 
     def _scan(self) -> None:
         self._stale, self._scanned_trusted = False, self._file_policy.trust.granted
-        self.library.scan()
+        self.library.scan(plugins := self._services.claude_plugins())
+        for plugin in plugins:
+            self._file_policy.allow_reading(plugin.root)
         for skill in self.library.skills.values():
-            if skill.file.has_folder and not skill.problem:
+            if skill.file.has_folder and not (skill.problem or skill.plugin):
                 self._file_policy.allow_reading(skill.folder)
 
     def _offered(self) -> dict[str, Skill]:
         return {name: skill for name, skill in self.library.skills.items() if skill.for_model}
 
+    def _custom(self) -> dict[str, Skill]:
+        return {name: each for name, each in self._offered().items() if each.source != "built in"}
+
     def _entries(self, context: Context) -> tuple[dict[str, str], bool]:
         """Returns the custom skills' descriptions within the budget, and whether none was cut."""
-        skills = [each for each in self._offered().values() if each.source != "built in"]
-        room = context.state.profile.window * self._share
-        for width in (MAX_DESCRIPTION_CHARACTERS, 400, 250, 160, 100, 60, 40, 0):
-            entries = {s.name: one_line(s.description, width) if width else "" for s in skills}
-            if text_tokens(listing_note("", "", entries).text) <= room:
-                return entries, width == MAX_DESCRIPTION_CHARACTERS
-        names = (name for name in entries if (room := room - text_tokens(f"- {name}\n")) >= 0)
-        return dict.fromkeys(names, ""), False
+        groups: dict[str, dict[str, str]] = {}
+        for name, skill in self._custom().items():
+            groups.setdefault(skill.file.place.group, {})[name] = skill.description
+        entries = fit_descriptions([*groups.values()], context.state.profile.window * self._share)
+        return entries, all(group.items() <= entries.items() for group in groups.values())
 
 
 def _help(skill: Skill) -> str:

@@ -96,7 +96,9 @@ class ActiveSkills:
         from kthulu.features.skills.template import Template
 
         variables = self._variables(context, skill)
-        template = Template(skill.body, arguments, skill.parameters, variables)
+        declared = bool(skill.hint or skill.parameters)
+        kind = {"declared": declared, "is_command": skill.file.is_command}
+        template = Template(skill.body, arguments, skill.parameters, variables, **kind)
 
         async def output(command: str) -> str:
             call = ToolCall("Bash", {"command": command})
@@ -116,4 +118,5 @@ class ActiveSkills:
     def _variables(self, context: Context, skill: Skill) -> dict[str, str]:
         project = repo_root(self._workspace.guard.root)
         values = {"SKILL_DIR": skill.folder, "PROJECT_DIR": project, "SESSION_ID": context.id}
-        return {f"{by}_{k}": str(v) for k, v in values.items() for by in ("CLAUDE", "KTHULU")}
+        own = {f"{by}_{k}": str(v) for k, v in values.items() for by in ("CLAUDE", "KTHULU")}
+        return own | (skill.plugin.variables if skill.plugin else {})

@@ -2,16 +2,18 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from kthulu.config import skill_files
+from kthulu.config.claude_plugins import ClaudePlugin
 from kthulu.config.front_matter import Document
 from kthulu.config.search_path import SearchFolder
 from kthulu.config.skill_files import SkillFile
+from kthulu.config.spelling import closest_name, nameable_tools
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line
@@ -41,11 +43,11 @@ class Skill(Struct, frozen=True):
     agent: str = ""
     claim: Json = {}
     unsupported: tuple[str, ...] = ()
+    plugin: ClaudePlugin | None = None
 
     @property
     def source(self) -> str:
-        place = self.file.place
-        return "built in" if place == BUILT_IN else "project" if place.repository else "user"
+        return "built in" if self.file.place == BUILT_IN else self.file.place.source
 
     @property
     def folder(self) -> Path:
@@ -53,29 +55,37 @@ class Skill(Struct, frozen=True):
 
 
 class SkillLibrary:
-    def __init__(self, file_policy: PromptFilePolicy, taken: Collection[str]) -> None:
+    def __init__(
+        self, file_policy: PromptFilePolicy, taken: Collection[str], tools: Sequence[str]
+    ) -> None:
         """A skill that is named like a command in `taken` is typed as `/skill:NAME`."""
         self._file_policy, self._taken = file_policy, taken
+        self._tools = nameable_tools(tools)
+        self._plugins: dict[Path, ClaudePlugin] = {}
         self.skills: dict[str, Skill] = {}
         self.aliases: dict[str, str] = {}
-        self.remarks: list[str] = []
-        """These are warnings about names that clash."""
+        self.renamed: list[str] = []
+        """These are warnings about skills that are named like a command."""
+        self.hidden: list[str] = []
+        """These remarks name each file that another of the same name hides."""
 
-    def scan(self) -> None:
-        self.skills, self.remarks, taken = {}, [], self._taken
+    def scan(self, plugins: Sequence[ClaudePlugin]) -> None:
+        self._plugins = {plugin.root: plugin for plugin in plugins}
+        self.skills, self.renamed, self.hidden, taken = {}, [], [], self._taken
         own = (SkillFile(BUILT_IN, p, p.stem) for p in sorted(BUILT_IN.path.glob("*.md")))
-        for file in (*skill_files.find_all(self._file_policy.origin), *own):
+        for file in (*skill_files.find_all(self._file_policy.origin, plugins), *own):
             skill = self._read(file)
             first = self.skills.setdefault(skill.name, skill)
             if first is skill and skill.name in taken and skill.for_user and file.place != BUILT_IN:
-                self.remarks.append(
+                self.renamed.append(
                     f"/{skill.name} is a command already, so {file.path} is "
                     f"/{self.command(skill.name)}. Type that, or rename the skill."
                 )
             if first.source == skill.source and first.body != skill.body:
-                self.remarks.append(f"{file.path} is hidden by {first.file.path}. Rename one.")
+                self.hidden.append(f"{file.path} is hidden by {first.file.path}. Rename one.")
         # Other agents go by the folder's name, and by a command's without its folders.
-        others = ((_slug(s.file.name).rpartition(":")[2], s.name) for s in self.skills.values())
+        names = ((n, s.name) for s in self.skills.values() for n in (s.name, _slug(s.file.name)))
+        others = ((name.rpartition(":")[2], own) for name, own in names)
         unused = [pair for pair in others if pair[0] not in self.skills and pair[0] not in taken]
         self.aliases = dict(reversed(unused))
 
@@ -86,8 +96,9 @@ class SkillLibrary:
     def find(self, written: str) -> Skill | None:
         """Returns the skill of that name, read afresh from its file."""
         name = _slug(written.strip().removeprefix("/"))
-        names = (name, self.aliases.get(name, ""), name.removeprefix("skill:"))
-        known = (self.skills.get(n) for n in names)
+        # Skills that were copied out of a plugin still call each other `plugin:name`.
+        names = (name, name.partition(":")[2])
+        known = (self.skills.get(n) or self.skills.get(self.aliases.get(n, "")) for n in names)
         skill = next(filter(None, known), None)
         return skill and replace(self._read(skill.file), name=skill.name)
 
@@ -99,27 +110,42 @@ class SkillLibrary:
         return skill.file.place.repository is None or all(same)
 
     def _read(self, file: SkillFile) -> Skill:
-        name = _slug(file.name)
+        name = _slug(file.place.qualified(file.name))
         place, policy = file.place, self._file_policy
         if place != BUILT_IN and (refusal := policy.refusal(file.path, place.repository)):
             return Skill(name, file, f"{file.path}: {refusal}.")
         try:
-            return _parsed(file, name)
+            skill = _parsed(file, name)
         except UsageError as error:
             return Skill(name, file, str(error))
+        plugin = next(filter(None, map(self._plugins.get, file.path.parents)), None)
+        if skill.tools and not _names_tools(skill.tools, self._tools):
+            remark = f"tools: {one_line(', '.join(skill.tools), 60)}, which are not Kthulu's tools"
+            skill = replace(skill, tools=None, unsupported=(*skill.unsupported, remark))
+        return replace(skill, plugin=plugin)
+
+
+def _names_tools(written: Sequence[str], known: Sequence[str]) -> bool:
+    """Tells a limit on tools from a list of the editors or programs that a skill is for."""
+    if {name.lower() for name in written} <= {name.lower() for name in known}:
+        return True
+    is_rule = ("(" in name or "*" in name or name.startswith("mcp__") for name in written)
+    return any(is_rule) or any(n[0].isupper() and closest_name(n, known, 0.75) for n in written)
 
 
 def _parsed(file: SkillFile, name: str) -> Skill:
     document = Document(file.path)
     if not document.body:
         raise UsageError(f"{file.path} has no text below its front matter. Write the task there.")
-    named, is_command = document.text("name"), file.place.path.name == "commands"
+    named, is_command = document.text("name"), file.is_command
+    if re.fullmatch(r"[\w:-]{1,64}", named) and not is_command:
+        name = _slug(file.place.qualified(named.removeprefix(f"{file.place.plugin}:")))
     described = f"{document.text('description')} {document.text('when-to-use')}".strip()
     first_line = document.body.partition("\n")[0].lstrip("# ")
     hidden, agent = document.flag("disable-model-invocation"), document.text("agent")
     context = document.choice("context", ("fork", "forked", "inline", "inherit"))
     return Skill(
-        named.lower() if re.fullmatch(r"[\w:-]{1,64}", named) and not is_command else name,
+        name,
         file,
         description=one_line(described or first_line, MAX_DESCRIPTION_CHARACTERS),
         hint=one_line(document.text("argument-hint"), 60),
@@ -127,7 +153,7 @@ def _parsed(file: SkillFile, name: str) -> Skill:
         for_model=not hidden and (bool(described) or not is_command),
         for_user=document.flag("user-invocable", "user-invokable", default=True),
         parameters=tuple(w for w in document.items("arguments") or () if w.isidentifier()),
-        approved=document.rules("allowed-tools") or (),
+        approved=skill_files.approved_rules(document),
         tools=document.rules("tools"),
         max_turns=document.count("maxTurns"),
         model=document.text("model"),
@@ -139,4 +165,4 @@ def _parsed(file: SkillFile, name: str) -> Skill:
 
 
 def _slug(name: str) -> str:
-    return re.sub(r"[^\w:-]+", "-", name.lower()).strip("-")[:64] or "skill"
+    return re.sub(r"[^\w:-]+", "-", name.lower()).strip("-")[:128] or "skill"

@@ -58,6 +58,11 @@ class PermissionChecker:
         """Returns whether the call needs no question, given `also` as further allow rules."""
         return self._policy(also).judge(call, action).answer == "allow"
 
+    def would_ask(self, call: ToolCall, action: Action) -> bool:
+        """Returns whether `check` would put a question about the call."""
+        answer = self._policy().judge(call, action, confined=self._workspace.shell.confined).answer
+        return answer == "ask" or (answer == "allow" and bool(action.caution))
+
     def matching_rule(self, rules: Sequence[str], call: ToolCall, action: Action) -> str:
         """Returns the first of these rules that the call matches or may match, or else ""."""
         from kthulu.services.permissions.policy import Policy

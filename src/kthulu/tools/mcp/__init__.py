@@ -9,7 +9,6 @@ from msgspec import Struct
 from kthulu.config import extras
 from kthulu.config.home import home
 from kthulu.config.project import MCP, USER_MCP
-from kthulu.config.settings import McpSettings
 from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.events import Event, FollowUp, McpOffer, Note, Notice
 from kthulu.protocol.extension import Command, Context, Extension
@@ -18,7 +17,6 @@ from kthulu.protocol.text import one_line, split_word
 from kthulu.protocol.tool import Action, Family, Tool
 from kthulu.services import Finding, Services
 from kthulu.services.sharing import Borrowed
-from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from kthulu.tools.mcp.servers import McpServers
@@ -30,7 +28,7 @@ def create(services: Services) -> list[Extension]:
     """Sub-agents use the servers of the user's session."""
     if services.parent:
         return [Borrowed(services.top.find(Mcp))]
-    return [Mcp(services.settings.mcp, services.workspace)]
+    return [Mcp(services)]
 
 
 def findings(services: Services) -> Iterator[Finding]:
@@ -54,8 +52,9 @@ class Mcp(Extension, Family):
     arguments = Lookup
     argument_aliases: ClassVar = {"tool": "name", "server": "name"}
 
-    def __init__(self, settings: McpSettings, workspace: Workspace) -> None:
-        self._settings, self._workspace = settings, workspace
+    def __init__(self, services: Services) -> None:
+        self._settings, self._workspace = services.settings.mcp, services.workspace
+        self._plugins = services.claude_plugins
         self._loaded: McpServers | None = None
         self._offered: Json = {}
         self._chosen: tuple[str, Note] | None = None
@@ -110,12 +109,14 @@ class Mcp(Extension, Family):
     def servers(self) -> "McpServers":
         from kthulu.tools.mcp.servers import McpServers
 
-        self._loaded = self._loaded or McpServers(self._settings, self._workspace, self._offered)
+        self._loaded = self._loaded or McpServers(
+            self._settings, self._workspace, self._offered, self._plugins
+        )
         self._loaded.refresh()
         return self._loaded
 
     def _is_configured(self) -> bool:
-        named = self._offered or self._workspace.trust.honoured(MCP)
+        named = self._offered or self._workspace.trust.honoured(MCP) or self._plugins()
         return bool(named) or os.path.exists(home() / USER_MCP)
 
     async def _run(self, context: Context, arguments: str) -> str:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from kthulu.config import extras
+from kthulu.config.claude_plugins import ClaudePlugin
 from kthulu.config.home import home
 from kthulu.config.project import MCP, USER_MCP, read_json
 from kthulu.config.rules import parse_rule, wildcard
@@ -19,6 +20,7 @@ from kthulu.config.settings import Access, McpSettings
 from kthulu.core.arguments import plain
 from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.messages import Json
+from kthulu.tools.mcp.plugin_servers import plugin_servers
 from kthulu.tools.mcp.server_config import ServerConfig, parse_servers
 from kthulu.tools.mcp.tool import McpTool
 from kthulu.workspace.shell import Shell
@@ -30,8 +32,13 @@ if TYPE_CHECKING:
 
 class McpServers:
     def __init__(
-        self, settings: McpSettings, workspace: Workspace, offered: Json | None = None
+        self,
+        settings: McpSettings,
+        workspace: Workspace,
+        offered: Json | None = None,
+        plugins: Callable[[], list[ClaudePlugin]] = list,
     ) -> None:
+        self._plugins = plugins
         self._offered = {"mcpServers": offered or {}}
         self.entries: dict[str, ServerConfig] = {}
         """The keys are prefixes in lower case, as rules see them."""
@@ -51,6 +58,7 @@ class McpServers:
         self._trusted, self.problems = trust.granted, []
         offered = parse_servers(self._offered, "the editor's settings", self.problems, own=False)
         found = [replace(entry, literal=True) for entry in offered]
+        found += plugin_servers(self._plugins(), self.problems)
         if os.path.exists(path := home() / USER_MCP):
             try:
                 found += parse_servers(read_json(path), str(path), self.problems, own=True)
