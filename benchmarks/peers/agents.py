@@ -9,7 +9,7 @@ from pathlib import Path
 from .server import MODEL, WINDOW, Call, Reply, Request
 from .task import Step
 
-CACHE = Path(__file__).resolve().parents[2] / ".cache"
+CACHE = (Path(__file__).resolve().parents[2] / ".cache").resolve()
 OUTPUT = 8192
 """Tokens for a reply, for those that must be told."""
 

@@ -26,7 +26,7 @@ from kthulu.runtime.folders import remove_tree
 
 _suites = click.argument("names", nargs=-1, metavar="[SUITE]...")
 _only = click.option("--only", multiple=True, metavar="TEXT", help="Tasks of this name or kind.")
-_yes = click.option("-y", "--yes", is_flag=True, help="Let the model be downloaded.")
+_yes = click.option("-y", "--yes", is_flag=True, help="Let the model and tasks be downloaded.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 
 
@@ -54,7 +54,7 @@ def command() -> None:
 @click.option("--fresh", is_flag=True, help="Replace the run of that name.")
 @_only
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="A fixed sample of N tasks.")
-@click.option("--seconds", type=click.IntRange(1, 86_400), metavar="N", help="Task timeout: 120.")
+@click.option("--seconds", type=click.IntRange(1, 86_400), metavar="N", help="Each task's timeout.")
 @click.option("--model", metavar="NAME", help="A server's model, a hub id or a GGUF file.")
 @click.option("--base-url", metavar="URL", help="The model server to use.")
 @set_option
@@ -75,8 +75,8 @@ def run_tasks(
 ) -> int:
     """Run tasks, each in a sandboxed copy.
 
-    SUITE is quick (the default), tune, report, sample, humaneval, a folder of your own tasks, or a
-    checkout of aider's polyglot benchmark.
+    SUITE is quick (the default), tune, report, sample, bugs, bugs-report, humaneval, a folder of
+    your own tasks, or a checkout of aider's polyglot benchmark.
     """
     if options["agent"] and options["plain"]:
         raise UsageError("Give --agent or --plain, not both.")
@@ -84,7 +84,7 @@ def run_tasks(
     named = {key: given[key] or os.environ.get(v) for v, key in ENVIRONMENT.items() if key in given}
     settings = {key: value for key, value in named.items() if value} | parse_overrides(assigned)
     setup = RunConfig(suites=_canonical(names), settings=settings, **options)
-    tasks = suites.select(setup.suites, setup.only, setup.limit)
+    tasks = _select(setup, yes)
     run = EvalRun(name=name or time.strftime("%Y%m%d-%H%M%S"), setup=setup, tasks=[])
     with _lock_run(run.name):
         if fresh:
@@ -109,7 +109,7 @@ def resume(name: str | None, yes: bool, as_json: bool) -> int:
     name = _load_run(name).name
     with _lock_run(name):
         run = EvalRun.load(name)
-        tasks = suites.select(run.setup.suites, run.setup.only, run.setup.limit)
+        tasks = _select(run.setup, yes)
         return _run_remaining(run, tasks, yes, as_json)
 
 
@@ -156,9 +156,10 @@ def list_runs() -> None:
 @_suites
 @_only
 @click.option("--verify", is_flag=True, help="See that checks fail at first and pass when solved.")
-def list_tasks(names: tuple[str, ...], only: tuple[str, ...], verify: bool) -> int:
+@_yes
+def list_tasks(names: tuple[str, ...], only: tuple[str, ...], verify: bool, yes: bool) -> int:
     """List the names and kinds of a suite's tasks."""
-    tasks, flaws = suites.select(_canonical(names), only), 0
+    tasks, flaws = _select(RunConfig(suites=_canonical(names), only=only), yes), 0
     width = max(len(task.name) for task in tasks)
     for task in tasks:
         note = ""
@@ -169,6 +170,12 @@ def list_tasks(names: tuple[str, ...], only: tuple[str, ...], verify: bool) -> i
             note, flaws = f"  ✗ {flaw}" if flaw else "  ✓", flaws + bool(flaw)
         print_lines([f"{task.name:<{width}}  {task.kind}{note}"])
     return 1 if flaws else 0
+
+
+def _select(setup: RunConfig, yes: bool) -> list[Task]:
+    with Reporter(yes=yes) as reporter:
+        run_interruptibly(suites.download(setup.suites, reporter, reporter.agree))
+    return suites.select(setup.suites, setup.only, setup.limit)
 
 
 def _run_remaining(run: EvalRun, tasks: Sequence[Task], yes: bool, as_json: bool) -> int:

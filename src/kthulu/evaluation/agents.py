@@ -115,6 +115,7 @@ async def command(line: str, job: AgentInput) -> AgentResult:
             "TASK_PROMPT": task.prompt,
             "TASK_FILES": "\n".join(job.copy.sources),
             "TASK_TEST": task.test,
+            "MODEL_WINDOW": str(profile.window),
             "OPENAI_MODEL": profile.name,
             "OPENAI_BASE_URL": url,
             "OPENAI_API_BASE": url,

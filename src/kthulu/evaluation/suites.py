@@ -9,9 +9,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kthulu.evaluation import benchmarks
+from kthulu.evaluation import benchmarks, bugs, releases
 from kthulu.evaluation.task import SEE_FORMAT, Task, read_tasks
 from kthulu.protocol.errors import UsageError
+from kthulu.protocol.events import Ask, Emit
 
 SHIPPED = Path(__file__).with_name("suite")
 _PARTS = {
@@ -20,13 +21,21 @@ _PARTS = {
     "quick": ("tune", 12),
     "sample": ("report", 20),
 }
-NAMES = (*_PARTS, "humaneval")
+_BUGS = {name: SHIPPED / f"{name}.toml" for name in ("bugs", "bugs-report")}
+NAMES = (*_PARTS, *_BUGS, "humaneval")
+ONLY_FOR_REPORTS = ("report", "sample", "bugs-report")
 
 
 def canonical(written: str) -> str:
     """Makes a suite's path absolute, so that a run can be resumed from another folder."""
     name = written.strip().lower()
     return name if name in NAMES else str(Path(written).expanduser().resolve())
+
+
+async def download(suites: Sequence[str], emit: Emit, ask: Ask) -> None:
+    """Obtains what `select` needs for these suites, if the user agrees."""
+    listed = (package for name in suites if name in _BUGS for package in bugs.packages(_BUGS[name]))
+    await releases.obtain([package.release for package in listed], emit, ask)
 
 
 def select(suites: Sequence[str], only: Sequence[str] = (), limit: int | None = None) -> list[Task]:
@@ -63,6 +72,8 @@ def _tasks(suite: str) -> list[Task]:
         found = (task for file in files for task in read_tasks(file))
         tasks = [replace(task, secrets=(str(SHIPPED),), bare_python=True) for task in found]
         return stratified_sample(tasks, count) if count else tasks
+    if suite in _BUGS:
+        return list(bugs.tasks(_BUGS[suite]))
     path = Path(suite)
     if suite == "humaneval" or path.name.endswith((".jsonl", ".jsonl.gz")):
         return benchmarks.humaneval(None if suite == "humaneval" else path)

@@ -27,6 +27,8 @@ class Origin(Struct, frozen=True):
     """Each copy borrows these virtual environments and `node_modules`."""
     settings: dict[str, dict[str, Any]]
     """These sections override the settings of the run."""
+    programs: str = ""
+    """This folder of the copy is put first on PATH, as if its environment were activated."""
 
 
 class Task(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -51,6 +53,8 @@ class Task(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     answer: str = ""
     """This is the reference answer to a question."""
     solution: tuple[Edit, ...] = ()
+    functions: tuple[str, ...] = ()
+    """The fault is in these, each written `PATH::DOTTED_NAME`, so that locating can be scored."""
     needs: tuple[str, ...] = ()
     seconds: Seconds = 120
     check_seconds: Seconds = 60
@@ -91,13 +95,13 @@ def _task(name: str, shared: dict[str, Any], own: dict[str, Any], path: Path) ->
         raise ValueError("there is no key `origin`")
     for key in ("files", "hidden"):
         values[key] = _table(shared.get(key, {}), key) | _table(own.get(key, {}), key)
-    for key in ("sources", "keep", "answer_matches", "needs"):
+    for key in ("sources", "functions", "keep", "answer_matches", "needs"):
         if isinstance(values.get(key), str):
             values[key] = [values[key]]
     if all(isinstance(each.get("check"), str) for each in (shared, own)):
         values["check"] = f"{shared['check']}\n{own['check']}"
     hidden = path.with_name("hidden")
-    values["hidden"] = _texts_under(hidden) | values["hidden"]
+    values["hidden"] = texts_under(hidden) | values["hidden"]
     task = msgspec.convert(values | {"name": name, "secrets": [str(path), str(hidden)]}, Task)
     repo = path.parent / Path(task.repo or "repo").expanduser()
     if task.repo and not repo.is_dir():
@@ -120,7 +124,7 @@ def is_inside(written: str) -> bool:
     return bool(path.parts) and not path.is_absolute() and ".." not in path.parts
 
 
-def _texts_under(folder: Path) -> dict[str, str]:
+def texts_under(folder: Path) -> dict[str, str]:
     files = (p for p in sorted(folder.rglob("*")) if p.is_file() and "__pycache__" not in p.parts)
     return {p.relative_to(folder).as_posix(): as_text(p.read_bytes()) for p in files}
 

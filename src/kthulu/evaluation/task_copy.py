@@ -39,7 +39,8 @@ class TaskCopy:
         self.task, self.scratch = task, scratch
         self.root = scratch / task.name.partition("/")[0]
         if task.repo:
-            left_out = shutil.ignore_patterns("__pycache__", ".git")
+            borrowed = task.origin.packages if task.origin else ()
+            left_out = shutil.ignore_patterns("__pycache__", ".git", *borrowed)
             shutil.copytree(task.repo, self.root, symlinks=True, ignore=left_out)
         self.root.mkdir(exist_ok=True)
         for secret in map(Path, task.secrets):  # `repo = "."` holds them
@@ -124,11 +125,14 @@ def copy_of(task: Task) -> Iterator[TaskCopy]:
     scratch = Path(tempfile.mkdtemp(prefix="eval-")).resolve()
     path = os.environ.get("PATH", os.defpath)
     try:
+        copy = TaskCopy(task, scratch)
+        # Sessions take their commands' variables from this process.
         if task.bare_python:
             venv.create(scratch / ".python", symlinks=True)
-            # Sessions take their commands' variables from this process.
             os.environ["PATH"] = f"{scratch / '.python' / 'bin'}{os.pathsep}{path}"
-        copy = TaskCopy(task, scratch)
+        elif task.origin and task.origin.programs:
+            programs.distrust([copy.root])
+            os.environ["PATH"] = f"{copy.root / task.origin.programs}{os.pathsep}{path}"
         try:
             yield copy
         finally:
