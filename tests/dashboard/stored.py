@@ -9,6 +9,7 @@ import msgspec
 from kthulu.config.home import write_private
 from kthulu.evaluation import results
 from kthulu.training import registry, runs, verdict
+from tests.support import adapters
 
 
 def evaluation(name, failures):
@@ -63,7 +64,7 @@ def training(name, solved, steps=60):
         side: verdict.Side({f"held/{n}": n < count for n in range(40)}, {"shop/rounding": True})
         for side, count in (("base", 10), ("candidate", solved))
     }
-    judged = verdict.decide(sides, "", 0.05, time.time())
+    judged = adapters.judged(sides)
     digest = hashlib.sha256(b"").hexdigest()
     adapter = registry.Adapter(made=0, step=steps, sha256=digest, verdict=judged, **common)
     write_private(adapter.file, b"")

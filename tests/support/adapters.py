@@ -7,7 +7,7 @@ from kthulu.boss.library import deployed
 from kthulu.config.settings import TrainingSettings
 from kthulu.training import registry
 from kthulu.training.runs import AdapterBase, Data, Recipe, StoredRun
-from kthulu.training.verdict import GateVerdict
+from kthulu.training.verdict import GateVerdict, Side, decide
 from tests.support import boss, toy_gguf
 
 RECIPE = Recipe(**{key: getattr(TrainingSettings(), key) for key in Recipe.__struct_fields__})
@@ -44,6 +44,15 @@ def deploy(name):
             at=0, passed=True, reason="", against=against, wins=5, losses=0, p=0.03
         )
     registry.deploy(name)
+
+
+def judged(sides):
+    """The verdict on sides that solve the same tasks in every round."""
+    rounds, against = [sides], "old" if "current" in sides else ""
+    while isinstance(found := decide(rounds, against, TrainingSettings()), str):
+        field = found.replace("-", "_")
+        rounds.append({name: Side(**{field: each.solved(found)}) for name, each in sides.items()})
+    return found
 
 
 async def reply(model, messages=boss.HELLO):

@@ -326,6 +326,7 @@ class TrainingSettings(Section, frozen=True):
     general_limit: Count | None = None
     task_seconds: Annotated[float, Meta(gt=0, le=86_400)] | None = None
     significance: Annotated[float, Meta(ge=1e-6, le=0.1)] = 0.05
+    margin: Annotated[float, Meta(ge=0.02, le=0.9)] = 0.15
 
 
 class SpeechServer(Section, frozen=True):

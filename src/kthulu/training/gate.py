@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -28,7 +29,7 @@ from kthulu.training.practice.store import held_out_tasks
 from kthulu.training.registry import Adapter
 from kthulu.training.runs import StoredRun
 from kthulu.training.split import digest
-from kthulu.training.verdict import GateVerdict, Side
+from kthulu.training.verdict import GateVerdict, Side, Suite
 
 _IRRELEVANT_SETTINGS = ("training", "service", "voice", "terminal", "hooks", "memory", "api_key")
 """These settings change no task's result."""
@@ -65,12 +66,7 @@ class AdapterGate:
                 current = adapters["current"] = known.find(against)
                 if wrong := deployed.problem(against, current.sha256):
                     raise KthuluError(f"{wrong} Retire it with `kthulu train rollback`.")
-            sides = {}
-            for side, own in (adapters | {"candidate": adapter}).items():
-                held = await self._run(adapter, side, own, "held-out", tasks)
-                general = await self._run(adapter, side, own, "general", self._general)
-                sides[side] = Side(_solved(held), _solved(general), (held.name, general.name))
-            found = verdict.decide(sides, against, significance, time.time())
+            found = await self._compare(adapter, adapters | {"candidate": adapter}, tasks, against)
         with registry.changing() as changed:
             before = changed.find(adapter.name).verdict
             adapter.verdict = changed.find(adapter.name).verdict = found
@@ -78,6 +74,32 @@ class AdapterGate:
                 changed.note("passed" if found.passed else "refused", adapter.name, found.reason)
         if deploy and found.passed:
             registry.deploy(adapter.name)
+
+    async def _compare(
+        self,
+        adapter: Adapter,
+        sides: Mapping[str, Adapter | None],
+        held_out: Sequence[Task],
+        against: str,
+    ) -> GateVerdict:
+        """Runs both suites once, and then whichever leaves the verdict unclear."""
+        tasks: dict[Suite, Sequence[Task]] = {"held-out": held_out, "general": self._general}
+        rounds: list[dict[str, Side]] = []
+        wanted, counts = list(tasks), Counter[Suite]()
+        while True:
+            counts.update(wanted)
+            rounds.append({})
+            for side, own in sides.items():
+                made = {
+                    suite: await self._run(adapter, side, own, suite, tasks[suite], counts[suite])
+                    for suite in wanted
+                }
+                held, general = (_solved(made[suite]) if suite in made else {} for suite in tasks)
+                rounds[-1][side] = Side(held, general, tuple(run.name for run in made.values()))
+            found = verdict.decide(rounds, against, self._settings.training)
+            if isinstance(found, GateVerdict):
+                return found
+            wanted = [found]
 
     async def _check_base(self, adapter: Adapter) -> None:
         """Raises unless the base model's name still leads to the file that was trained for."""
@@ -103,9 +125,15 @@ class AdapterGate:
         return unseen
 
     async def _run(
-        self, adapter: Adapter, side: str, own: Adapter | None, suite: str, tasks: Sequence[Task]
+        self,
+        adapter: Adapter,
+        side: str,
+        own: Adapter | None,
+        suite: Suite,
+        tasks: Sequence[Task],
+        number: int,
     ) -> results.EvalRun:
-        """Evaluates one side, under a name that hashes its inputs so that results are reused."""
+        """Runs one side's round, under a name that hashes its inputs so that results are reused."""
         training, given = self._settings.training, self._given
         overrides = given | {
             "model": adapter.base.name,
@@ -118,7 +146,7 @@ class AdapterGate:
         values = msgspec.to_builtins(settings, order="sorted")
         relevant = {key: value for key, value in values.items() if key not in _IRRELEVANT_SETTINGS}
         model_key = adapter.base.fingerprint, own and own.sha256
-        key = digest(VERSION, model_key, relevant, training.task_seconds)[:10]
+        key = digest(VERSION, model_key, relevant, training.task_seconds, number)[:10]
         name = f"gate-{own.name if own else 'base'}-{suite}-{key}"
         named = training.general if suite == "general" else training.tasks
         setup = results.RunConfig(
@@ -140,7 +168,7 @@ class AdapterGate:
         run.save()
         write_private(run.folder / "digests.json", msgspec.json.encode(digests))
         if remaining := [task for task in tasks if task.name not in run.results]:
-            title = f"The {side} model attempts {len(tasks)} {suite} tasks"
+            title = f"The {side} model attempts {len(tasks)} {suite} tasks, round {number}"
             self._emit(Progress(title, len(run.results), len(tasks)))
             await load_model(overrides, self._loading, refuse, warm=True)
             for task in remaining:
@@ -158,7 +186,7 @@ def _select(named: Sequence[str], limit: int | None) -> list[Task]:
         raise UsageError("training.general names no suite. Name quick, tune or tasks of your own.")
     canonical = [suites.canonical(each) for each in named]
     for each in canonical:
-        if each in ("report", "sample") or Path(each).is_relative_to(suites.SHIPPED / "report"):
+        if each in suites.ONLY_FOR_REPORTS or Path(each).is_relative_to(suites.SHIPPED / "report"):
             raise UsageError(f"{each} is only for reports, not for choosing. Name quick or tune.")
     return suites.select(canonical, (), limit)
 

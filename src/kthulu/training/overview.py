@@ -13,13 +13,12 @@ from kthulu.runtime import locks
 from kthulu.training import registry, runs
 from kthulu.training.registry import Change, Registry
 from kthulu.training.runs import StoredRun
-from kthulu.training.verdict import Decision, GateVerdict
+from kthulu.training.verdict import Decision, GateVerdict, Suite
 
 MAX_POINTS = 500
 State = Literal[
     "waiting", "training", "interrupted", "failed", "trained", "passed", "refused", "deployed"
 ]
-Suite = Literal["held-out", "general"]
 SideName = Literal["base", "current", "candidate"]
 
 
@@ -130,10 +129,7 @@ def overview() -> Overview:
 def comparison(verdict: GateVerdict) -> Comparison:
     scores, rows, sides = [], [], get_args(SideName)
     for suite in get_args(Suite):
-        solved = {
-            name: side.general if suite == "general" else side.held_out
-            for name, side in verdict.sides.items()
-        }
+        solved = {name: side.solved(suite) for name, side in verdict.sides.items()}
         for side in sides:
             if own := solved.get(side):
                 count, total = sum(own.values()), len(own)

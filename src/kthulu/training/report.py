@@ -56,6 +56,8 @@ def curves(found: TrainingRun) -> Iterator[str]:
 def comparison(found: Comparison) -> Iterator[str]:
     sides = list(dict.fromkeys(each.side for each in found.scores))
     differing = [row for row in found.tasks if len({getattr(row, side) for side in sides}) > 1]
+    if found.scores:
+        yield "In the first round:"
     if differing:
         width = max(len(row.task) for row in differing)
         yield f"{'':<{width + 10}}" + "".join(f"  {side:<9}" for side in sides)

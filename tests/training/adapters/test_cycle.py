@@ -72,7 +72,7 @@ async def test_sessions_become_a_deployed_adapter_and_a_harmful_one_is_refused(
     configure(f'context_window = 2048\nboss.models.small.model = "{model}"')
     configure(f'[training]\ntasks = "{tmp_path}/held-out"\ngeneral = "{tmp_path}/general"')
     configure(f'weights = "{weights}"\nmin_examples = 8\nbatch = 2\nlearning_rate = 1e-3')
-    configure('epochs = 1.5\npriority = "normal"')
+    configure('epochs = 1.5\npriority = "normal"\nmargin = 0.9')
     prompt = [{"role": "user", "content": "Set height in app.toml to the house value."}]
     before = await adapters.reply("small", prompt)
 
@@ -93,6 +93,8 @@ async def test_sessions_become_a_deployed_adapter_and_a_harmful_one_is_refused(
     earlier = {each.name: each.results for each in EvalRun.stored()}
     refused = kthulu("train", "deploy", "harmful", "--json", timeout=600)
     assert refused.returncode == 3
-    assert "general tasks it falls behind" in json.loads(refused.stdout)["reason"]
+    found = json.loads(refused.stdout)
+    assert "so it is" in found["reason"]
+    assert [each["solved"] for each in found["scores"] if each["suite"] == "general"] == [1, 0]
     assert overview().deployed == () and await adapters.reply("small", prompt) == before
     assert earlier.items() <= {each.name: each.results for each in EvalRun.stored()}.items()

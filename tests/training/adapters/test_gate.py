@@ -37,13 +37,14 @@ def test_results_are_reused_until_a_task_changes_and_only_a_win_deploys(
         write_task(tmp_path / f"held/t{number}", "hard" if number else "impossible")
     write_task(tmp_path / "general", "easy")
     configure(f'[training]\ntasks = "{tmp_path}/held"\ngeneral = "{tmp_path}/general"')
+    configure("margin = 0.9")
     adapters.registered("one", toy_gguf.model(tmp_path / "toy.gguf"))
 
     assert train("deploy") == 3 and overview().deployed == ()
-    assert len(attempted) == 12 and overview().runs[0].comparison.wins == 4
+    assert len(attempted) == 22 and overview().runs[0].comparison.wins == 4
     write_task(tmp_path / "held/t0", "hard")
     assert train("gate") == 0 and overview().deployed == ()
     assert train("deploy") == 0 and overview().deployed[0].adapter == "one"
-    assert attempted[12:] == ["t0", "t0"]
+    assert attempted[22:] == ["t0"] * 4 + ["general"] * 2
     with pytest.raises(UsageError, match="is in use"):
         train("gate")
