@@ -112,5 +112,5 @@ def _figures(pushes):
     for lines in pushes:
         tally.add(lines)
         tally = msgspec.json.decode(msgspec.json.encode(tally), type=LogMetrics)
-    packed = [each.packed() for each in tally.slices.values()]
-    return encoded(tally.summary("id", 0, "host", Marks(), local=True)), packed
+    cells = [each.cell("id", "project") for each in tally.slices.values()]
+    return encoded(tally.summary("id", 0, "host", Marks(), local=True)), cells
