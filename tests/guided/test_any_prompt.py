@@ -3,6 +3,7 @@
 import ast
 import asyncio
 import json
+import time
 from contextlib import suppress
 
 from hypothesis import given, settings
@@ -11,12 +12,13 @@ from hypothesis import strategies as st
 from kthulu.guided.changes import Changes
 from kthulu.guided.intent import OPERANDS
 from kthulu.guided.plan import plan
-from kthulu.guided.project import Project
-from kthulu.guided.repair import find_fix
 from kthulu.guided.task import Task
 from kthulu.guided.writer import Writer
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.events import Failure, Intent
+from kthulu.protocol.model import Reply
+from kthulu.solver.project import Project
+from kthulu.solver.solve import Solver
 
 FILES = {
     "box.py": "import os\nLIMIT = 3\n\n\nclass Box:\n    def size(self):\n        return LIMIT\n",
@@ -48,6 +50,9 @@ class Babbler:
     async def name(self, shown, kind):
         return "size"
 
+    async def send(self, request):
+        return Reply(self._written)
+
     async def write(self, path, asked, start, sample, **limits):
         return start + self._written
 
@@ -63,8 +68,9 @@ def definitions(files):
 async def carry_out(task, project, model):
     writer, planned = Writer(task, project, model, None), plan(task, project)
     if planned.kind == "repair":
-        if fix := (await find_fix(writer, planned.pieces, None)).fix:
-            project.put(*fix)
+        solver = Solver(task, task.failures, project, None, model.send, id, time.time() + 60)
+        if fix := await solver.solve():
+            project.put(fix.piece.path, fix.text)
     elif planned.kind not in ("answer", "move_file"):
         await Changes(writer).make(planned)
 
@@ -80,7 +86,7 @@ async def carry_out(task, project, model):
 def test_no_choice_breaks_a_file_or_loses_a_definition(action, targets, new, written, confirms):
     failures = [Failure("test_size")] * (action == "fix_checks")
     task = Task(
-        " ".join([*targets, new]), Intent(action, True, targets=targets, new_name=new), failures
+        " ".join([*targets, new]), (), Intent(action, True, targets=targets, new_name=new), failures
     )
     project = Project(list(FILES), FILES.get)
     model = Babbler(written, targets[0] if confirms and targets else "bug")

@@ -10,12 +10,13 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from kthulu.core.replay import requests
-from kthulu.guided import code, driver, examples
+from kthulu.guided import driver, examples
 from kthulu.models.openai import payload
+from kthulu.solver import code
 from tests.support.knowledge import slash
 from tests.support.machine import need
 from tests.support.server import say
-from tests.support.small_model import action, removing
+from tests.support.small_model import action, removing, solving
 from tests.support.trees import put
 
 TWO = "import math\n\n\ndef one():\n    return 1\n\n\ndef two():\n    return 1 + 2\n"
@@ -27,17 +28,19 @@ RENAME, IMPLEMENT = action("rename", "one", new="first"), action("add_function",
 @pytest.fixture
 def guided(opened, server, configure, project):
     tests = f"test ! -e test_a.py || {os.path.realpath(sys.executable)} -S -m unittest"
+    configure("agents.parallel = 1")
     configure(f'verify.commands = ["{tests}"]\n[models."*"]\ndriver = "guided"')
     (project / "a.py").write_text(TWO)
 
-    async def run(prompt, intent, *answers, files=None, **options):
+    async def run(prompt, intent, *answers, files=None, out_of_time=False, **options):
         server.action = intent
         for name, text in (files or {}).items():
             (project / name).write_text(text)
         server.will(*answers)
         async with opened(**options) as session:
             result = await session.submit(prompt)
-        assert [payload(*each) for each in requests(session.state.events)] == server.received
+        logged = [payload(*each) for each in requests(session.state.events)]
+        assert logged == server.received[: len(logged) if out_of_time else None]
         return result
 
     return run
@@ -178,17 +181,17 @@ def expecting(value):
     }
 
 
-async def test_only_the_change_that_fixes_the_test_reaches_the_project(guided, project):
-    events, answers = [], ("return 5", "Return 77.", "\n    return 77")
+async def test_only_the_change_that_fixes_the_test_reaches_the_project(guided, server, project):
+    events, server.otherwise = [], solving("    return 5", "    return 77")
     result = await guided(
-        "Die Tests sind rot", FIX_TESTS, *answers, files=expecting(77), on_event=events.append
+        "Die Tests sind rot", FIX_TESTS, files=expecting(77), on_event=events.append
     )
     assert result.outcome == "done" and text(project) == TWO.replace("1 + 2", "77")
     assert [e.name for e in events if e.type == "tool_call"] == ["Read", "Edit"]
 
 
 async def test_nothing_changes_if_no_sample_fixes_the_test(guided, server, project):
-    server.otherwise = "return 5"
+    server.otherwise = solving("    return 5")
     result = await guided("The test fails", FIX_TESTS, files=expecting(-1))
     assert (result.outcome, text(project)) == ("failed", TWO)
     assert "tried in a copy" in result.result
@@ -196,22 +199,23 @@ async def test_nothing_changes_if_no_sample_fixes_the_test(guided, server, proje
 
 async def test_a_guess_is_tried_also_where_the_test_names_no_code(guided, server, project):
     test = "import unittest\nclass T(unittest.TestCase):\n    def test_it(self):\n        1 / 0\n"
-    server.otherwise = "\n    return 5"
+    server.otherwise = solving("    return 5")
     result = await guided("Math fails", FIX_TESTS, files={"test_a.py": test})
     assert (result.outcome, text(project)) == ("failed", TWO)
 
 
-async def test_a_fix_that_breaks_another_test_is_passed_over(guided, project):
+async def test_a_fix_that_breaks_another_test_is_passed_over(guided, server, project):
     files = expecting(77)
     files["test_a.py"] += "\n    def test_int(self):\n        assert type(a.two()) is int\n"
-    await guided("It fails", FIX_TESTS, "return 77.0", "So.", "\n    return 77", files=files)
+    server.otherwise = solving("    return 77.0", "    return 77")
+    await guided("It fails", FIX_TESTS, files=files)
     assert text(project) == TWO.replace("1 + 2", "77")
 
 
 async def test_the_search_ends_within_the_time_budget(guided, server, project, configure):
-    configure("[budget]\nseconds = 15")
+    configure("[budget]\nseconds = 8")
     server.otherwise = lambda body: time.sleep(1) or "return 5"
-    result = await guided("The test fails", FIX_TESTS, files=expecting(-1))
+    result = await guided("The test fails", FIX_TESTS, files=expecting(-1), out_of_time=True)
     assert (result.outcome, text(project)) == ("failed", TWO)
 
 
@@ -228,14 +232,24 @@ async def test_passing_tests_are_not_fixed(guided, server, project):
 
 @pytest.mark.parametrize("option", ["allow_network", "no_sandbox"])
 async def test_no_unread_code_runs_where_it_could_reach_something(guided, project, option):
-    await guided("The test fails", FIX_TESTS, "return 5", files=expecting(-1), **{option: True})
+    await guided(
+        "The test fails",
+        FIX_TESTS,
+        "So.",
+        "So.",
+        "\n    return 5",
+        files=expecting(-1),
+        **{option: True},
+    )
     assert text(project) == TWO.replace("1 + 2", "5")  # a trial would have rejected it
 
 
 async def test_a_bug_in_what_prepares_the_test_is_found(guided, project):
     test = expecting(0)["test_a.py"].replace("a.two(), 0", "self.value, -1")
     test += "\n    def setUp(self):\n        self.value = a.two()\n"
-    await guided("The test fails", FIX_TESTS, "return 1 - 2", files={"test_a.py": test})
+    await guided(
+        "The test fails", FIX_TESTS, "So.", "So.", "\n    return 1 - 2", files={"test_a.py": test}
+    )
     assert "1 - 2" in text(project)
 
 

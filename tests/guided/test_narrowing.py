@@ -105,7 +105,7 @@ async def test_a_fix_is_found_in_a_copy_and_then_made_as_a_call(run, project, co
     test = "import unittest, calc\nclass T(unittest.TestCase):\n    def test_add(self):\n"
     files = {"calc.py": "def add(a, b):\n    return a - b\n"}
     files["test_calc.py"] = f"{test}        self.assertEqual(calc.add(1, 2), 3)\n"
-    samples = "return a * b", "Add them.", "\n    return a + b"
+    samples = "So.", "So.", "\n    return a * b", "So.", "So.", "return a - b", "return a + b"
     values = (f"```python\n    return a {sign} b\n\n```\n" for sign in "-+")
     edit = "<tool_call>Edit\nfile_path: calc.py\nold_string:\n{}new_string:\n{}</tool_call>"
     ran = await run(

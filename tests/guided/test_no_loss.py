@@ -7,12 +7,12 @@ import pytest
 from kthulu.guided import refactor
 from kthulu.guided.changes import Changes
 from kthulu.guided.plan import plan
-from kthulu.guided.project import Project
-from kthulu.guided.suspects import failing_tests
 from kthulu.guided.task import Task
 from kthulu.guided.writer import Writer
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.events import Intent
+from kthulu.solver import tests
+from kthulu.solver.project import Project
 
 OLD, NEW = "def old_sum():\n    return 1\n", "def new_sum():\n    return 2\n"
 SUMS = f"{OLD}\n\n{NEW}"
@@ -44,7 +44,7 @@ class Scripted:
 
 
 def asked(prompt, files, action="edit", targets=(), new=""):
-    return Task(prompt, Intent(action, True, targets=targets, new_name=new)), Project(
+    return Task(prompt, (), Intent(action, True, targets=targets, new_name=new)), Project(
         list(files), files.get
     )
 
@@ -201,4 +201,5 @@ def test_an_export_is_not_put_into_a_method():
 
 def test_thousands_of_one_line_tests_are_read():
     text = "".join(f"it('case {n}', () => same('a', 'b'));\n" for n in range(1000))
-    assert failing_tests(*asked("Fix it", {"a.test.js": text})) == ([text], [])
+    _, project = asked("Fix it", {"a.test.js": text})
+    assert [each.text for each in tests.failing_tests([], project)] == [text]

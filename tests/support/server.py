@@ -62,6 +62,7 @@ class Server:
         """The answers to verification's questions, which are not in `requests`."""
         self.action = {"action": "edit", "target": []}
         """A small model's answer to what a prompt asks for. Nor are those questions there."""
+        self.kind = "order"
         self.received = []
         self.headers = []
         self.routes = {}
@@ -100,7 +101,7 @@ class Server:
                 reply = {"message": {"content": text}, "done": True, "done_reason": "stop"}
                 return Answer([json.dumps(reply).encode() + b"\n"])
         if self.action and '"remark"' in (schema := json.dumps(body.get("response_format"))):
-            return say(json.dumps(self.action if "anyOf" in schema else {"kind": "order"}))
+            return say(json.dumps(self.action if "anyOf" in schema else {"kind": self.kind}))
         self.requests.append(body)
         tokens = len(json.dumps(body["messages"] + body.get("tools", []))) // 4
         if tokens + body.get("max_tokens", 0) > self.window:

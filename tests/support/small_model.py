@@ -31,3 +31,18 @@ def define(path, code):
 def replace_all(path, old, new):
     values = f"old_string:\n```python\n{old}\n```\nnew_string:\n```python\n{new}\n```\n"
     return f"<tool_call>Edit\nfile_path: {path}\n{values}replace_all: true\n</tool_call>"
+
+
+def solving(*bodies, name="", tests=()):
+    """Answers the solver: each request for the function gets the next body, the last for ever."""
+    bodies, tests = list(bodies), list(tests)
+
+    def answer(request):
+        begun = request["messages"][-1]["content"]
+        if "test_reported_bug" in begun and tests:
+            return "\n" + tests.pop(0)
+        if "Here is the fixed function" in begun and f"def {name}" in begun:
+            return "\n" + (bodies.pop(0) if bodies[1:] else bodies[0])
+        return "?"
+
+    return answer

@@ -45,6 +45,7 @@ FEATURES = (
     "kthulu.features.agent_steps",
     "kthulu.features.code_search",
     "kthulu.features.lsp",
+    "kthulu.tools.locate",
     "kthulu.tools.git",
     "kthulu.tools.web",
     "kthulu.tools.mcp",

@@ -23,7 +23,6 @@ from kthulu.core.session import Session
 from kthulu.evaluation.results import SERVER_ERROR
 from kthulu.evaluation.task import as_bytes
 from kthulu.evaluation.task_copy import NOTHING, TaskCopy, copy_of
-from kthulu.guided.code import opening_fence, unfenced
 from kthulu.models.client import Client
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ModelError, UsageError
@@ -32,6 +31,7 @@ from kthulu.protocol.messages import Message, Usage
 from kthulu.protocol.model import Profile, Reply, Request
 from kthulu.runtime import http
 from kthulu.runtime.folders import remove_tree
+from kthulu.solver.code import opening_fence, unfenced
 from kthulu.store import sessions
 from kthulu.workspace.workspace import Workspace
 

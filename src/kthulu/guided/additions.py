@@ -3,10 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from kthulu.guided import code, locate, refactor
+from kthulu.guided import refactor
 from kthulu.guided.code_request import AFTER_A_DEFINITION, CodeRequest
-from kthulu.guided.project import Piece, Project
 from kthulu.guided.task import Task
+from kthulu.solver import code
+from kthulu.solver.project import Piece, Project
+from kthulu.solver.search import needed_by, rewritable, stems
 from kthulu.workspace.checks.testfiles import is_test
 
 MAX_SHOWN_LINES = 36
@@ -20,7 +22,7 @@ def definition(name: str, after: Piece, task: Task, project: Project) -> CodeReq
     if path.endswith(".py") and after.parent:
         start += "self"
     if len(lines) > MAX_SHOWN_LINES:
-        shown = "\n\n".join(p.text for p in [*locate.needed_by(after, project), after])
+        shown = "\n\n".join(p.text for p in [*needed_by(after, project), after])
     shown = "\n\n".join([*(p.text for p in _data_classes(path, task, project)), shown])
     kind = "method" if after.parent else "function"
     asked = f"{code.fenced(path, shown)}\n{task.text}\nWrite only the new {kind}."
@@ -73,7 +75,7 @@ def file(path: str, related: Sequence[Piece], task: Task, project: Project) -> C
 
 def _data_classes(path: str, task: Task, project: Project, *, own: bool = False) -> list[Piece]:
     """Returns the small classes that a file's code works with."""
-    wanted = locate.stems(task.text + project.text(path))
-    paths = [path] if own else [each for each in project.sources[:200] if each != path]
+    wanted = stems(task.text + project.text(path))
+    paths = [path] if own else [each for each in list(project.sources)[:200] if each != path]
     classes = (p for each in paths for p in project.pieces(each) if p.kind == "class")
-    return [p for p in classes if locate.rewritable(p) and locate.stems(p.name) & wanted][:1]
+    return [p for p in classes if rewritable(p) and stems(p.name) & wanted][:1]

@@ -7,18 +7,19 @@ from msgspec.structs import replace
 
 from kthulu.core.listings import INSTRUCTIONS, entries_in_view
 from kthulu.core.prompts import read_prompt
-from kthulu.guided import code, intent
+from kthulu.guided import intent
 from kthulu.guided.questions import UNUSABLE, answer_in, object_of, one_of, question
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.events import Event, Notice
 from kthulu.protocol.extension import State
 from kthulu.protocol.messages import Json, Message
 from kthulu.protocol.model import Reply, Request
+from kthulu.solver import code
 
 MAX_INSTRUCTIONS = 600
 """Characters of the project's instruction files. More would distract a small model."""
-Send = Callable[[Request, str], Awaitable[Reply]]
-"""Sends a request and logs it. It shows the given activity or, without one, the reply's text."""
+Send = Callable[[Request, str | None], Awaitable[Reply]]
+"""Sends a request and logs it. It shows the given activity, the reply for "", or nothing."""
 
 
 class Asker:
@@ -87,6 +88,9 @@ class Asker:
     async def answer(self, messages: Sequence[Message], max_tokens: int = 300) -> Reply:
         request = Request((self._system, *messages), max_tokens=max_tokens, temperature=0)
         return await self._send(request, "")
+
+    async def quietly(self, request: Request) -> Reply:
+        return await self._send(request, None)
 
     def warn(self, text: str) -> None:
         self.emit(Notice(text, "warning"))

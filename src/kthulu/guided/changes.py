@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from kthulu.guided import additions, code, refactor, references, rewriting, signatures
+from kthulu.guided import additions, refactor, references, rewriting, signatures
 from kthulu.guided.intent import MAX_TARGETS
 from kthulu.guided.plan import Plan
-from kthulu.guided.project import Piece, is_settings, whole_word
 from kthulu.guided.writer import Writer
 from kthulu.protocol.errors import ModelError
+from kthulu.solver import code
+from kthulu.solver.project import Piece, is_settings, whole_word
 from kthulu.workspace.checks.testfiles import is_test
 
 MAX_SHOWN = 1400

@@ -13,15 +13,13 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from kthulu.guided import code, intent
+from kthulu.guided import intent
 from kthulu.guided.asker import Asker
 from kthulu.guided.changes import Changes
-from kthulu.guided.listing import open_project
 from kthulu.guided.plan import Plan, has_nothing_to_fix, plan
-from kthulu.guided.project import Piece, Project
 from kthulu.guided.questions import UNUSABLE
-from kthulu.guided.repair import find_fix
-from kthulu.guided.task import Task, current_task, files_called
+from kthulu.guided.repair import solver_for
+from kthulu.guided.task import Task, current_task
 from kthulu.guided.writer import Writer
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ModelError
@@ -29,6 +27,10 @@ from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import Message, ToolCall, Usage
 from kthulu.protocol.model import Chunk, Model, Profile, Reply, Request
 from kthulu.services import Services
+from kthulu.solver import code
+from kthulu.solver.listing import open_project
+from kthulu.solver.project import Piece, Project
+from kthulu.solver.prompt import files_called
 from kthulu.workspace.guard import Guard
 
 MAX_CHOICES = 30
@@ -43,17 +45,18 @@ class _Requests:
 
     model: Model
     emit: Callable[[ev.Event], object]
+    guard: Guard
     usage: Usage = field(default_factory=Usage)
 
-    async def send(self, request: Request, activity: str) -> Reply:
-        reply, tokens = Reply(), 0
+    async def send(self, request: Request, activity: str | None) -> Reply:
+        request, reply, tokens = self.guard.masker(request), Reply(), 0
         async with aclosing(self.model.stream(request)) as stream:
             async for chunk in stream:
                 if isinstance(chunk, Reply):
                     reply = chunk
                 elif isinstance(chunk, ev.Token) and activity:
                     self.emit(ev.Progress(activity, tokens := tokens + 1, unit="tokens"))
-                else:
+                elif activity is not None or not isinstance(chunk, ev.Token):
                     self.emit(chunk)
         self.emit(ev.Exchange(request, reply.text))
         self.usage += reply.usage
@@ -77,7 +80,7 @@ class GuidedModel:
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
         events: asyncio.Queue[ev.Event | None] = asyncio.Queue()
-        requests = _Requests(self._inner, events.put_nowait)
+        requests = _Requests(self._inner, events.put_nowait, self._guard)
         work = asyncio.create_task(self._reply(request, requests))
         work.add_done_callback(lambda _: events.put_nowait(None))
         try:
@@ -147,17 +150,18 @@ class GuidedModel:
             planned = await _choose_file(task, project, asker)
         services = self._services
         async with services.open_trials(self._context) if services else nullcontext() as trials:
-            writer = Writer(task, project, asker, trials)
             if planned.kind != "repair":
-                await Changes(writer).make(planned)
+                await Changes(Writer(task, project, asker, trials)).make(planned)
                 return
-            budget = services.current_settings().budget.seconds if services else None
-            fix, tried = await find_fix(writer, planned.pieces, budget)
+            solver = solver_for(
+                task, project, trials, asker.quietly, asker.emit, self._context, services
+            )
+            fix = await solver.solve()
         if fix:
-            project.put(*fix)
-        elif tried:
+            project.put(fix.piece.path, fix.text)
+        elif tried := len(solver.judge.tried):
             raise ModelError(
-                f"Nothing was changed: no change that the model wrote fixes a failing test "
+                f"Nothing was changed: no change that the model wrote passes the tests "
                 f"({tried} tried in a copy). Say what is wrong and where, or use a larger model."
             )
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kthulu.guided.asker import Asker
-from kthulu.guided.code import parsed
-from kthulu.guided.imports import module_of
-from kthulu.guided.project import Project
 from kthulu.protocol.trial import Trials
+from kthulu.solver.code import parsed
+from kthulu.solver.imports import module_of
+from kthulu.solver.project import Project
 
 MAX_EXAMPLES, MAX_ASKED = 12, 3
 TIMEOUT = 5

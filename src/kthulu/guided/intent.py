@@ -1,6 +1,5 @@
 """Asks a small model which action a prompt calls for, and which of its words are the operands."""
 
-import re
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -9,13 +8,11 @@ from kthulu.guided.questions import answer_in, object_of, one_of, question
 from kthulu.protocol.events import Intent
 from kthulu.protocol.messages import Json
 from kthulu.protocol.model import Reply, Request
+from kthulu.solver.prompt import PATH, WORD
 
 MAX_TARGETS = 3
 MAX_SHOWN = 1200
 """Characters of the prompt."""
-WORD = re.compile(r"(?:[^\W\u2e80-\ud7ff]|\$)+")
-"""Chinese, Japanese and Korean letters end a word, since no space parts them from a name."""
-PATH = re.compile(r"[\w./+-]*\w", re.ASCII)
 
 UNKNOWN = "unknown"
 """The action of a prompt for which the model gave no usable answer."""
@@ -57,7 +54,8 @@ async def ask(send: Callable[[Request], Awaitable[Reply]], prompt: str) -> Inten
     kind = answer_in(reply).get("kind")
     if kind not in _TASK:
         return Intent(kind if kind in NO_TASK else UNKNOWN, change_owed=False)
-    return _read(await send(_action_question(prompt)), prompt)
+    intent = _read(await send(_action_question(prompt)), prompt)
+    return msgspec.structs.replace(intent, reports_bug=kind == "bug")
 
 
 def _action_question(prompt: str) -> Request:

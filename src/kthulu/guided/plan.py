@@ -4,17 +4,18 @@ import builtins
 import keyword
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import accumulate
 from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 from kthulu.codeintel.languages import language_of
-from kthulu.guided import locate
-from kthulu.guided.intent import MAX_TARGETS, NO_TASK, WORD
-from kthulu.guided.project import Piece, Project, is_settings, whole_word
-from kthulu.guided.suspects import suspects
-from kthulu.guided.task import Task, files_called
+from kthulu.guided.intent import MAX_TARGETS, NO_TASK
+from kthulu.guided.task import Task
+from kthulu.solver.project import Piece, Project, is_settings, whole_word
+from kthulu.solver.prompt import WORD, files_called
+from kthulu.solver.search import CONSTRUCTORS, is_command_line, needed_by, ranked, rewritable, stems
+from kthulu.solver.similarity import functions_for
+from kthulu.solver.suspects import suspects
 from kthulu.workspace.checks.testfiles import is_test
 
 MAX_EVIDENCE = 1000
@@ -51,14 +52,19 @@ def plan(task: Task, project: Project) -> Plan:
     """An action whose operands the project does not have becomes an ordinary edit."""
     project.include(task.new_files(project.files))  # an ignored file is not a new one
     if task.failures:
-        # A test that starts a program names none of its code, so its output's words have to do.
-        by_words = replace(task, text=f"{task.text}\n{task.failure_text}")
-        suspected = suspects(task, project) or [p for _, p in locate.ranked(by_words, project)]
-        return Plan("repair", suspected[:MAX_CANDIDATES])
-    scored = locate.ranked(task, project)
+        return Plan("repair", [each.piece for each in suspects(task.failures, project)])
+    scored = ranked(task, project, task.action)
     found = [piece for _, piece in scored]
     if task.action in NO_TASK:
         return Plan("answer", _evidence(found, project))
+    is_complaint = task.action == "edit" and task.intent and task.intent.reports_bug
+    if is_complaint and any(map(is_test, project.files)):
+        functions = list(functions_for(task, project))
+        names_setting = any(
+            p.kind == "setting" and stems(p.name) <= stems(task.text) for p in found[:1]
+        )
+        if functions and not names_setting:
+            return Plan("repair", functions[:MAX_CANDIDATES])
     if paths := _files_to_create(task, project):
         return Plan("create", found[:2], paths[:MAX_TARGETS])
     targets = _targets(task, project)
@@ -176,7 +182,7 @@ def _remove(task: Task, project: Project, targets: list[Piece], found: list[Piec
 
 def _add_option(task: Task, scored: list[tuple[float, Piece]]) -> Plan | None:
     """The code that reads the command line changes, with the function that the option is for."""
-    entry = next((piece for _, piece in scored if locate.is_command_line(piece)), None)
+    entry = next((piece for _, piece in scored if is_command_line(piece)), None)
     if entry is None or not (flag := task.new_name.lstrip("-")):
         return None
     likely = (p for score, p in scored if score >= CLOSE * scored[0][0] and p.kind == "function")
@@ -238,7 +244,7 @@ def _add_field(task: Task, project: Project, targets: list[Piece]) -> Plan | Non
     if owner is None:
         return None
     members = (p for p in project.pieces(owner.path) if p.parent == owner.name)
-    first = next((p for p in members if p.name in locate.CONSTRUCTORS), owner)
+    first = next((p for p in members if p.name in CONSTRUCTORS), owner)
     others = [piece for piece in targets if piece.kind == "function" and piece != first]
     return Plan("rewrite", [first, *others][:MAX_TARGETS])
 
@@ -248,7 +254,7 @@ def _edit(task: Task, targets: list[Piece], scored: list[tuple[float, Piece]]) -
     rank = {piece: score for score, piece in scored}
     best: dict[str, Piece] = {}
     for piece in targets:
-        if locate.rewritable(piece) and not is_settings(piece.path):
+        if rewritable(piece) and not is_settings(piece.path):
             same = best.setdefault(piece.name, piece)
             best[piece.name] = max(same, piece, key=lambda each: rank.get(each, 0))
     sure = [p for p in best.values() if p.kind == "function" or task.has_identifier(p.name)]
@@ -275,7 +281,7 @@ def _evidence(found: list[Piece], project: Project) -> list[Piece]:
         best[1:1] = (
             p for p in project.pieces(script.path) if p.name and f"{p.name}(" in script.text
         )
-    wanted = dict.fromkeys(p for each in best for p in (each, *locate.needed_by(each, project, 4)))
+    wanted = dict.fromkeys(p for each in best for p in (each, *needed_by(each, project, 4)))
     sizes = accumulate(len(piece.text) + 30 for piece in wanted)
     fitting = sum(size < MAX_EVIDENCE for size in sizes)
     return list(wanted)[: max(fitting, 2)]

@@ -3,8 +3,9 @@
 import re
 from pathlib import PurePath
 
-from kthulu.guided import imports, references
-from kthulu.guided.project import Piece, Project, is_prose, whole_word
+from kthulu.guided import references
+from kthulu.solver import imports
+from kthulu.solver.project import Piece, Project, is_prose, whole_word
 
 
 def rename(old: str, new: str, project: Project) -> None:

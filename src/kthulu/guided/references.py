@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import PurePath
 
-from kthulu.guided.project import Piece, Project, whole_word
+from kthulu.solver.project import Piece, Project, whole_word
 
 _STRING_OR_COMMENT = re.compile(r"""(["'])(?>(?:(?!\1)[^\\]|\\.)*)\1|\s# .*|(?<=[;{,]) +// .*""")
 _OF_BUILTINS = {name for kind in (str, list, dict, set) for name in dir(kind)}

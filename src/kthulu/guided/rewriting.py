@@ -3,10 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from kthulu.guided import code, locate, signatures
+from kthulu.guided import signatures
 from kthulu.guided.code_request import AFTER_A_DEFINITION, CodeRequest
-from kthulu.guided.project import Piece, Project, pieces_of, whole_word
 from kthulu.guided.task import Task
+from kthulu.solver import code
+from kthulu.solver.project import Piece, Project, whole_word
+from kthulu.solver.search import CONSTRUCTORS, needed_by
 
 _ONE_LINE = ("\n",)
 _KEEP_SIGNATURE = ("edit", "fix_checks", "document", "add_function", "add_field")
@@ -26,7 +28,7 @@ def request(
     """A new `parameter` has to be used. With `only_about`, lines without that word stay."""
     path, old = piece.path, piece.flat
     start, stop, subject = _bounds(piece, keep_signature=_keeps_signature(piece, task))
-    context = dict.fromkeys([*locate.needed_by(piece, project, 4), *shown])
+    context = dict.fromkeys([*needed_by(piece, project, 4), *shown])
     listing = [each.flat for each in context if each != piece]
     stub = "" if parameter else code.heading_of_stub(path, old)
     if parameter:
@@ -53,7 +55,7 @@ def request(
 
 def _keeps_signature(piece: Piece, task: Task) -> bool:
     """Left to itself, a small model changes parameters that callers rely on."""
-    takes_field = task.action == "add_field" and piece.name in locate.CONSTRUCTORS
+    takes_field = task.action == "add_field" and piece.name in CONSTRUCTORS
     return task.action in _KEEP_SIGNATURE and not takes_field
 
 
@@ -91,11 +93,7 @@ def _is_usable(piece: Piece, written: str, task: Task) -> bool:
         return False
     if code.essence(piece.path, written) == code.essence(piece.path, old):
         return task.action in ("document", "remove") and written.split() != old.split()
-    had, has = (
-        {p.name for p in pieces_of(piece.path, f"{t}\n") if p.kind == "function"}
-        for t in (old, written)
-    )
-    if had - has:  # only a confirmed removal deletes a method
+    if code.loses_function(piece, written):  # only a confirmed removal deletes a method
         return False
     if _keeps_signature(piece, task) and signatures.loses_parameter(piece, written):
         return False

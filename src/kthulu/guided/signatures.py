@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from kthulu.guided.project import Piece, Project
+from kthulu.solver.project import Piece, Project
 
 _LIST = r"\(((?:[^()]|\([^()]*\))*)\)"
 

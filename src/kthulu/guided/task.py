@@ -1,4 +1,4 @@
-"""The latest prompt, with what the log says about it and the names and paths that stand in it."""
+"""The latest prompt, with what the log says about it."""
 
 import re
 from collections.abc import Sequence
@@ -6,25 +6,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from kthulu.guided.intent import PATH, UNKNOWN, WORD, shortened
+from kthulu.guided.intent import UNKNOWN, shortened
 from kthulu.protocol import events as ev
 from kthulu.protocol.messages import ToolCall
+from kthulu.solver.prompt import WORD, Prompt, is_compound
 
 MAX_PROMPT = 4000
 """Characters."""
-_FILE_NAME = re.compile(
-    r"[\w./-]*\w\.[A-Za-z]\w{0,7}|(?:[\w.-]+/)*(?:\.\w{3,}|[A-Z][a-z]+file|[A-Z]{6,})"
-)
 
 
 @dataclass(frozen=True)
-class Task:
-    text: str
+class Task(Prompt):
     intent: ev.Intent | None = None
     failures: Sequence[ev.Failure] = ()
     """What failed before any change, if the task is to fix that."""
-    recent: Sequence[str] = ()
-    """The files of the last calls before the prompt, which "it" may mean."""
     started: float = 0.0
     """When the prompt arrived, in seconds since the epoch."""
     events: Sequence[ev.Event] = ()
@@ -43,28 +38,11 @@ class Task:
         return self.intent.new_name if self.intent else ""
 
     @cached_property
-    def words(self) -> list[str]:
-        return WORD.findall(self.text)
-
-    @cached_property
-    def failure_text(self) -> str:
-        return "\n".join(line for each in self.failures for line in (each.id, *each.lines))
-
-    @cached_property
     def done(self) -> list[tuple[ToolCall, ev.ToolResult]]:
         """The calls that were made for this prompt, with their results."""
         calls = {call.id: call for call in _calls(self.events)}
         results = (event for event in self.events if isinstance(event, ev.ToolResult))
         return [(calls[result.call_id], result) for result in results if result.call_id in calls]
-
-    def has_identifier(self, name: str) -> bool:
-        """Whether the name stands in the prompt, spelled or marked as no ordinary word is."""
-        if name not in self.words:
-            return False
-        word = re.escape(name)
-        capitalised = name[0].isupper() and name != self.words[0]
-        marked = re.search(rf"`{word}\b|\b{word}\(|\w\.{word}\b", self.text)
-        return bool(marked or capitalised or _is_compound(name))
 
     def clauses(self, names: Sequence[str]) -> list[str]:
         """Cuts the prompt at punctuation, into one part for each name in turn, if it can."""
@@ -80,23 +58,6 @@ class Task:
         parts = [self.text[a:b].strip(" ,;") for a, b in pairwise([*starts, len(self.text)])]
         return parts if names[0] in parts[0] else []
 
-    def named_files(self, existing: Sequence[str]) -> list[str]:
-        """Returns the existing files whose path, or the end of it, stands in the prompt."""
-        words = dict.fromkeys(PATH.findall(self.text))
-        return [path for word in words for path in files_called(word, existing)]
-
-    def new_files(self, existing: Sequence[str]) -> list[str]:
-        """Returns the words of the prompt that look like the path of a file that is not there."""
-        words = dict.fromkeys(word.removeprefix("./") for word in PATH.findall(self.text))
-        return [w for w in words if _FILE_NAME.fullmatch(w) and not files_called(w, existing)]
-
-
-def files_called(word: str, existing: Sequence[str]) -> list[str]:
-    word = word.removeprefix("./")
-    if word in existing:
-        return [word]
-    return [f for f in existing if f.endswith(f"/{word}")][:2] if _FILE_NAME.fullmatch(word) else []
-
 
 def current_task(events: Sequence[ev.Event]) -> Task:
     at, prompt = next(
@@ -108,21 +69,17 @@ def current_task(events: Sequence[ev.Event]) -> Task:
     intents = (e for e in since if isinstance(e, ev.Intent) and not e.question)
     checks = (c for e in since if isinstance(e, ev.Verification) and e.before for c in e.checks)
     failures = [failure for check in checks for failure in check.failures]
-    words = {word for word in WORD.findall(prompt.text) if _is_compound(word)}
+    words = {word for word in WORD.findall(prompt.text) if is_compound(word)}
     named = [f for f in failures if words.intersection(WORD.findall(f.id))]
     paths = (call.arguments.get("file_path") for call in _calls(events[:at])[-2:])
     return Task(
         shortened(prompt.text, MAX_PROMPT),
+        [path for path in paths if isinstance(path, str)],
         next(intents, None),
         named or failures,
-        [path for path in paths if isinstance(path, str)],
         prompt.time,
         since,
     )
-
-
-def _is_compound(word: str) -> bool:
-    return bool(re.search(r"_|[a-z][A-Z]", word))
 
 
 def _calls(events: Sequence[ev.Event]) -> list[ToolCall]:

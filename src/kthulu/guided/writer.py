@@ -1,11 +1,12 @@
 """Samples code from the model. Each method returns a file's new content, or None."""
 
-from kthulu.guided import code, examples, imports
+from kthulu.guided import examples
 from kthulu.guided.asker import Asker
 from kthulu.guided.code_request import CodeRequest
-from kthulu.guided.project import Piece, Project
 from kthulu.guided.task import Task
 from kthulu.protocol.trial import Trials
+from kthulu.solver import code, imports
+from kthulu.solver.project import Piece, Project
 
 SAMPLES = 3
 SAMPLES_WITH_EXAMPLES = 6
@@ -57,11 +58,7 @@ class Writer:
         return self.checked(path, code.replaced(self.project, piece, "\n".join(lines)))
 
     def checked(self, path: str, text: str) -> str | None:
-        """Adds missing imports. Refuses text that no longer parses or uses an unknown name."""
-        old = self.project.text(path)
-        if (not old or code.parses(path, old)) and not code.parses(path, text):
-            return None
-        return imports.completed(path, text, self.project, old)
+        return imports.checked(path, text, self.project)
 
     async def _examples(self, request: CodeRequest) -> list[examples.Example]:
         name = request.function

@@ -350,6 +350,17 @@ class Attempt(Event, frozen=True, tag="attempt"):
     """Its changes replace those of this session's own replies."""
 
 
+class Candidate(Event, frozen=True, tag="candidate"):
+    """The solver has tried a fix in a copy. It reports the one that it chooses a second time."""
+
+    number: int
+    place: str
+    diagnosis: str
+    diff: str
+    result: str
+    chosen: bool = False
+
+
 class Reflection(Event, frozen=True, tag="reflection"):
     assessment: str
     issues: tuple[str, ...] = ()
@@ -369,6 +380,7 @@ class Intent(Event, frozen=True, tag="intent"):
     """The name or path that the action introduces."""
     then_run: bool = False
     """The user also asks to have a new file run."""
+    reports_bug: bool = False
 
 
 class Complexity(Event, frozen=True, tag="complexity"):

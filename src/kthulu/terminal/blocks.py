@@ -40,6 +40,10 @@ def event_rows(event: ev.Event, width: int, preview_lines: int | None) -> list[T
             return [title, *(row for each in event.steps for row in _step(each, width))]
         case ev.Verification():
             return _verification(event, width, preview_lines)
+        case ev.Candidate(chosen=False):
+            return notice(
+                "↻", f"Fix {event.number}, in {event.place}: {event.result}", "dim", width
+            )
         case ev.Attempt():
             return notice("↻", f"Attempt {event.number}: {event.summary}", "dim", width)
         case ev.BackgroundAgent() if event.outcome:

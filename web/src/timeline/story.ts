@@ -45,6 +45,7 @@ const SHOWN = new Set<string>([
   "plan",
   "verification",
   "attempt",
+  "candidate",
   "reflection",
   "budget_warning",
   "budget_exceeded",

@@ -127,7 +127,8 @@ class Verifier(Extension):
         settings = self._services.current_settings().verify
         if not (settings.trials and self._may_check(context)):
             return nullcontext()
-        return trials(settings, self._services.workspace, context, self._runner)
+        skippable = partial(self._skippable, on_skip=lambda: None)
+        return trials(settings, self._services.workspace, context, self._runner, skippable)
 
     @property
     def _is_enabled(self) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -10,14 +10,14 @@ from kthulu.config.settings import Settings, VerifySettings
 from kthulu.features.verification.activity import Activity
 from kthulu.features.verification.comparison import REST_SHARE, CheckResult, Comparison
 from kthulu.features.verification.intent import IntentQuestions
-from kthulu.features.verification.runner import Runner
+from kthulu.features.verification.runner import Runner, Selection
 from kthulu.features.verification.verdict import Verdict
 from kthulu.features.verification.weakening import Weakening, find_weakening, original_tests
 from kthulu.protocol.extension import Context
 from kthulu.workspace.changes.turn import FileChanges
 from kthulu.workspace.checks.failures import describe
 from kthulu.workspace.checks.finding import Check
-from kthulu.workspace.checks.selection import checks_for, is_same
+from kthulu.workspace.checks.selection import checks_for, is_same, selectable_tests
 from kthulu.workspace.checks.testfiles import holds_tests
 from kthulu.workspace.workspace import Workspace
 
@@ -48,11 +48,13 @@ class Checker:
         other.to_fix = self.to_fix
         return other
 
-    async def baseline(self) -> Verdict:
-        """Run all of the project's checks on the files as they are."""
-        checks = await self._checks(())
+    async def baseline(self, test_files: Sequence[str] = (), names: Sequence[str] = ()) -> Verdict:
+        """Run the project's checks on the files as they are, or just these tests if that works."""
+        checks, seconds = await self._checks(()), self._verify.seconds
         await self._runner.ask(self._context, checks)
-        results = [await self.comparison.baseline(c, self._verify.seconds) for c in checks]
+        parts = [Selection(each, seconds, selectable_tests(each, test_files)) for each in checks]
+        parts = [part._replace(names=names) for part in parts if part.only] or parts
+        results = [await self.comparison.baseline(part) for part in parts]
         return Verdict(results, any(r.old for r in results), not_checked=NO_CHECKS * (not checks))
 
     async def check(self, changes: FileChanges, activity: Activity) -> Verdict:

@@ -59,12 +59,12 @@ class Comparison:
         """The checks for which `old_ids` is complete."""
         self._runner, self._context, self._workspace = runner, context, workspace
 
-    async def baseline(self, check: Check, seconds: float) -> CheckResult:
-        """Run the whole check where nothing has been changed."""
-        run = await self._run(Selection(check, seconds))
-        skipped = _TOO_SLOW.format(seconds) if run.too_slow else run.skipped
+    async def baseline(self, part: Selection) -> CheckResult:
+        """Run a check where nothing has been changed."""
+        check, run = part.check, await self._run(part)
+        skipped = _TOO_SLOW.format(part.seconds) if run.too_slow else run.skipped
         self.old_ids[check.name] = _ids(run.failures)
-        if not skipped:
+        if not (skipped or part.only):
             self._fully_known.add(check.name)
         return CheckResult(check, old=list(run.failures), skipped=skipped, blocked=run.blocked)
 

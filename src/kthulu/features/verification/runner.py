@@ -46,6 +46,8 @@ class Selection(NamedTuple):
     seconds: float
     only: Sequence[str] = ()
     exclude: Sequence[str] = ()
+    names: Sequence[str] = ()
+    """Of the tests in `only`, those to run."""
 
 
 class Run(NamedTuple):
@@ -100,27 +102,21 @@ class Runner:
         else:
             self.refusals |= dict.fromkeys(commands, _REFUSALS[denial.by] if denial else "")
 
-    def allowed_command(self, check: Check) -> str:
-        """The quickest command for the whole check; empty unless it may run."""
-        if check.fallback and check.command in self._not_installed:
-            return self.allowed_command(check.fallback)
-        if self.refusals.get(check.command) != "":
-            return ""
-        return "node --test" if check.runner == "node" else command_for(check)
+    def installed(self, check: Check) -> Check:
+        """Returns the check, or its fallback if its program has turned out to be missing."""
+        return check.fallback if check.fallback and check.command in self._not_installed else check
 
     async def run(
         self, context: Context, workspace: Workspace, selection: Selection, label: str = ""
     ) -> Run:
         """`label` follows the check's name on screen."""
-        check, seconds, only, exclude = selection
-        if check.fallback and check.command in self._not_installed:
-            return await self.run(
-                context, workspace, selection._replace(check=check.fallback), label
-            )
+        check, seconds, only, exclude, names = selection
+        check = self.installed(check)
         await self.ask(context, [check])
         if refusal := self.refusals[check.command]:
             return Run(skipped=refusal)
-        started, command = time.monotonic(), command_for(check, only, exclude, verbose=True)
+        command = command_for(check, only, exclude, verbose=True, names=names)
+        started = time.monotonic()
         try:
             async with workspace.recording_check(context):
                 status, output, late = await _execute(

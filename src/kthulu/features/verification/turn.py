@@ -19,9 +19,10 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, ToolError, UsageError
 from kthulu.protocol.extension import Context, Continue, Deny, Halt
 from kthulu.services import Services
+from kthulu.solver.prompt import PATH
 from kthulu.workspace.changes.turn import FileChanges, turn_changes
 from kthulu.workspace.checks.failures import describe
-from kthulu.workspace.checks.testfiles import is_only_for_tests
+from kthulu.workspace.checks.testfiles import is_only_for_tests, is_test
 from kthulu.workspace.listing import files_under
 
 MAX_REMINDERS = 2
@@ -73,10 +74,16 @@ class Turn:
         """Hand a small model the failures that it is to fix: it cannot find and run the tests."""
         if self._shown_failing or self._changes().versions:
             return
-        self._shown_failing = True
-        verdict = await self._checker.baseline()
+        self._shown_failing, root = True, self._workspace.root
+        prompts = " ".join(self._activity.prompts)
+        paths = filter(is_test, dict.fromkeys(PATH.findall(prompts)))
+        tests = re.findall(r"\.py::([\w:]+\w)", prompts)
+        verdict = await self._checker.baseline(
+            [path for path in paths if (root / path).is_file()],
+            [test.replace("::", ".") for test in tests],
+        )
         self._context.emit(ev.Verification(verdict.checks(), before=True))
-        words = set(re.findall(r"\w*_\w+|[a-z]*[A-Z]\w*[A-Z]\w*", " ".join(self._activity.prompts)))
+        words = set(re.findall(r"\w*_\w+|[a-z]*[A-Z]\w*[A-Z]\w*", prompts))
         named = [failure for failure in verdict.old if words & {*re.findall(r"\w+", failure.id)}]
         if failures := named or verdict.old:
             self._checker.to_fix = {failure.id for failure in failures}
@@ -185,12 +192,23 @@ class Turn:
     async def _tell_model(self, changes: FileChanges, verdict: Verdict) -> Continue:
         note = read_prompt(__file__, "failing", failures=verdict.report)
         # The first time, the failing lines are usually all that it needs.
-        if self._told and self._settings.solve.reflect and not self._context.state.profile.is_small:
+        if self._told and not self._context.state.profile.is_small:
             from kthulu.features.verification.reflection import reflect
 
-            note += f"\n\n{await reflect(self._context, verdict.report)}".rstrip()
+            report = f"{verdict.report}\n\n{await self._located(verdict)}".rstrip()
+            note = read_prompt(__file__, "failing", failures=report)
+            if self._settings.solve.reflect:
+                note += f"\n\n{await reflect(self._context, report)}".rstrip()
         self._told.append((changes.revision, verdict.report))
         return Continue(note, "verification")
+
+    async def _located(self, verdict: Verdict) -> str:
+        from kthulu.solver.locate import locate
+
+        if not (failures := [each for each in verdict.new or verdict.old if each.file]):
+            return ""
+        async with self._services.open_trials(self._context) as trials:
+            return await locate(failures, self._workspace.guard, trials) if trials else ""
 
     def _only_new_tests_fail(self, changes: FileChanges, verdict: Verdict) -> bool:
         """Whether the work is tests alone, so that no code was broken to make them fail."""

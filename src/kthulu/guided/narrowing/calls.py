@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from kthulu.codeintel.languages import language_of
-from kthulu.guided import code
 from kthulu.guided.narrowing.excerpts import Excerpt
-from kthulu.guided.project import Piece, Project, whole_word
-from kthulu.guided.repair import Fix
 from kthulu.protocol.messages import Json, ToolDefinition
+from kthulu.solver import code
+from kthulu.solver.candidates import Candidate
+from kthulu.solver.project import Piece, Project, whole_word
 
 Tools = Mapping[str, ToolDefinition]
 Calls = tuple[ToolDefinition, ...]
@@ -42,9 +42,10 @@ def editing(tools: Tools, project: Project, shown: Sequence[Excerpt], *, first: 
     return tuple(found)
 
 
-def applying(tools: Tools, project: Project, fix: Fix) -> Calls:
-    old, new = code.span(project.text(fix.path), fix.text)
-    return (_only(tools["Edit"], file_path=[fix.path], old_string=[old], new_string=[new]),)
+def applying(tools: Tools, project: Project, fix: Candidate) -> Calls:
+    path = fix.piece.path
+    old, new = code.span(project.text(path), fix.text)
+    return (_only(tools["Edit"], file_path=[path], old_string=[old], new_string=[new]),)
 
 
 def reading(

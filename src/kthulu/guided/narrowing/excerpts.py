@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kthulu.guided import code, locate
 from kthulu.guided.plan import CLOSE, Plan
-from kthulu.guided.project import Piece, Project, is_prose, whole_word
-from kthulu.guided.suspects import failing_tests
 from kthulu.guided.task import Task
+from kthulu.solver import code
+from kthulu.solver.project import Piece, Project, is_prose, whole_word
+from kthulu.solver.search import needed_by, ranked
+from kthulu.solver.tests import failing_tests
 from kthulu.workspace.checks.testfiles import is_test
 
 MAX_SHOWN, MAX_FIRST_PLACE = 1500, 4000
@@ -40,13 +41,9 @@ def excerpts(task: Task, project: Project, plan: Plan) -> list[Excerpt]:
 
 
 def _places(task: Task, project: Project, plan: Plan) -> list[Piece]:
-    if plan.kind == "repair":  # those that the failure names, and what they call
-        suspects = plan.pieces
-        named = [p for p in suspects if p.name and whole_word(p.name).search(task.failure_text)]
-        functions = [piece for piece in suspects if piece.kind == "function"]
-        called = [p for p in functions if any(f"{p.name}(" in each.text for each in named)]
-        return _best([*named, *called] or functions or suspects)
-    scored = locate.ranked(task, project)
+    if plan.kind == "repair":
+        return _best(plan.pieces)
+    scored = ranked(task, project, task.action)
     places = [*plan.pieces, *(piece for score, piece in scored if score >= scored[0][0] / 2)]
     places = [piece for piece in places if not is_test(piece.path)] or places
     if spelled := [p for p in places if p.kind == "function" and task.has_identifier(p.name)]:
@@ -70,7 +67,7 @@ def _excerpt(path: str, pieces: Sequence[Piece], project: Project) -> Excerpt:
     if len(text) <= WHOLE_FILE:
         return Excerpt(path, f"{path}:\n{code.fenced(path, text)}", pieces)
     lines = text.split("\n")
-    wanted = {p for piece in pieces for p in (piece, *locate.needed_by(piece, project, 6))}
+    wanted = {p for piece in pieces for p in (piece, *needed_by(piece, project, 6))}
     numbers = {n for piece in wanted for n in range(piece.start, piece.end)}
     for piece in wanted:  # the class or the section that it is in
         above = reversed(range(piece.start))
@@ -91,10 +88,9 @@ def _is_above(line: str, piece: Piece) -> bool:
 
 
 def _tests(task: Task, project: Project) -> Iterator[Excerpt]:
-    for source in failing_tests(task, project)[0][:1] if task.failures else ():
-        path = next(path for path in filter(is_test, project.files) if source in project.text(path))
-        if len(source) <= WHOLE_FILE:
-            yield Excerpt(path, f"The failing test:\n{code.fenced(path, source)}")
+    for test in failing_tests(task.failures, project)[:1] if task.failures else ():
+        if len(test.text) <= WHOLE_FILE:
+            yield Excerpt(test.path, f"The failing test:\n{code.fenced(test.path, test.text)}")
 
 
 def _uses(task: Task, project: Project, shown: str) -> Iterator[Excerpt]:

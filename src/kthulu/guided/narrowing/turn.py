@@ -6,21 +6,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 
-from kthulu.guided.asker import Asker
-from kthulu.guided.listing import open_project
 from kthulu.guided.narrowing import calls
 from kthulu.guided.narrowing.excerpts import Excerpt, excerpts
 from kthulu.guided.plan import Plan, has_nothing_to_fix, plan
-from kthulu.guided.project import Project
-from kthulu.guided.repair import Fix, find_fix
+from kthulu.guided.repair import solver_for
 from kthulu.guided.task import Task, current_task
-from kthulu.guided.writer import Writer
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.extension import Context
 from kthulu.protocol.model import Form
 from kthulu.protocol.text import well_formed
 from kthulu.services import Services
+from kthulu.solver.candidates import Candidate
+from kthulu.solver.listing import open_project
+from kthulu.solver.project import Piece, Project
 
 MAX_FORCED = 3
 """Replies in a row that must be calls though none changes anything. Then it may say why."""
@@ -37,22 +36,23 @@ class NarrowedTurn:
     project: Project
     plan: Plan
     shown: list[Excerpt]
-    fix: Fix | None = None
-    """A change that fixed failing tests in a copy."""
+    fix: Candidate | None = None
+    """The change that the solver chose."""
 
     @classmethod
     async def begin(cls, services: Services, context: Context) -> "NarrowedTurn":
-        """Shows the model the code. For failing tests, it first looks for a fix in a copy."""
+        """Shows the model the code. For a bug, it first looks for a fix in a copy."""
         task = current_task(context.state.standing())
         project = await asyncio.to_thread(open_project, services.workspace.guard, unasked=True)
         planned = await asyncio.to_thread(plan, task, project)
-        found = await asyncio.to_thread(excerpts, task, project, planned)
-        _show(context, task, found)
-        turn = cls(project, planned, [each for each in found if each.pieces])
+        fix = None
         if planned.kind == "repair":
             with suppress(ModelError):  # not every server continues a reply that was begun for it
-                turn.fix = await turn._search(services, context, task)
-        return turn
+                fix, located = await _search(services, context, task, project)
+                planned = Plan("repair", [fix.piece] if fix else located or planned.pieces)
+        found = await asyncio.to_thread(excerpts, task, project, planned)
+        _show(context, task, found)
+        return cls(project, planned, [each for each in found if each.pieces], fix)
 
     async def narrow(self, context: Context) -> None:
         """Holds the next reply to the calls that make sense now."""
@@ -76,16 +76,6 @@ class NarrowedTurn:
         if not allowed or any(tool.name == "Write" for tool in allowed):
             max_tokens = FILE_TOKENS
         context.emit(ev.ReplyForm(form, allowed, None if has_failed else low, max_tokens))
-
-    async def _search(self, services: Services, context: Context, task: Task) -> Fix | None:
-        async with services.open_trials(context) as trials:
-            if trials is None:
-                return None
-            asker = Asker(lambda request, _: context.aside(request), context.emit, context.state)
-            writer = Writer(task, self.project, asker, trials)
-            budget = services.current_settings().budget.seconds
-            fix, tried = await find_fix(writer, self.plan.pieces, budget)
-        return fix if tried else None
 
     def _allowed(self, task: Task, tools: calls.Tools) -> tuple[calls.Calls, bool]:
         """Returns the calls that the next reply may make (none means any), and if one is owed."""
@@ -119,6 +109,17 @@ class NarrowedTurn:
         if task.action == "command" or planned.kind in ("move_file", "remove_file"):
             editing += (tools["Bash"], tools["Use"])
         return (*editing, *reading), True
+
+
+async def _search(
+    services: Services, context: Context, task: Task, project: Project
+) -> tuple[Candidate | None, list[Piece]]:
+    """Returns the solver's fix, and the places that it suspects."""
+    async with services.open_trials(context) as trials:
+        if trials is None:
+            return None, []
+        solver = solver_for(task, project, trials, context.aside, context.emit, context, services)
+        return await solver.solve(), [each.piece for each in solver.suspects]
 
 
 def _show(context: Context, task: Task, found: list[Excerpt]) -> None:

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kthulu.guided.code import unfenced
 from kthulu.models.dialects.lenient import sole_value
 from kthulu.protocol.events import Exchange
 from kthulu.protocol.messages import Json, Message
+from kthulu.solver.code import unfenced
 from kthulu.training.collect.example import as_json
 from kthulu.training.collect.turns import Step
 

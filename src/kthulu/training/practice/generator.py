@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator, Callable, Collection
 from contextlib import aclosing
 
 from kthulu.codeintel.languages import language_of
-from kthulu.guided.code import essence
 from kthulu.protocol.text import well_formed
+from kthulu.solver.code import essence
 from kthulu.training.practice.covering import CoveringTests, TestCommand
 from kthulu.training.practice.mutations import Function, functions, mutants
 from kthulu.training.practice.store import Exercise, Kind, Practice, task_of

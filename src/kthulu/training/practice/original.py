@@ -5,11 +5,11 @@ import os
 from collections.abc import AsyncGenerator
 
 from kthulu.evaluation import agents
-from kthulu.guided import code
 from kthulu.guided.driver import GuidedModel
 from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import Json, ToolCall
 from kthulu.protocol.model import Chunk, Model, Profile, Reply, Request
+from kthulu.solver import code
 from kthulu.training.practice.store import Exercise
 from kthulu.workspace.guard import Guard
 

@@ -99,18 +99,29 @@ def selectable_tests(check: Check, files: Sequence[str]) -> list[str]:
 
 
 def command_for(
-    check: Check, only: Sequence[str] = (), exclude: Sequence[str] = (), *, verbose: bool = False
+    check: Check,
+    only: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    *,
+    verbose: bool = False,
+    names: Sequence[str] = (),
 ) -> str:
-    """With `verbose`, Python's runners name each test as it ends, so a stopped run still tells."""
+    """With `verbose`, Python's runners name each test as it ends, so a stopped run still tells.
+
+    With `names`, such as `Class.test`, they run only the tests that are so named.
+    """
     if isinstance(check, InPackage):
-        return _within(check.folder, command_for(check.inner, only, exclude, verbose=verbose))
+        inner = command_for(check.inner, only, exclude, verbose=verbose, names=names)
+        return _within(check.folder, inner)
     paths = [f"./{path}" for path in only]  # no name is taken for an option
     match check.runner:
         case "pytest":
             chosen = [*paths, *(f"--ignore={path}" for path in exclude)]
+            chosen += ("-k", " or ".join(names).replace(".", " and ")) if names else ()
             return f"{check.command} {_PYTEST}{' --verbosity=1' * verbose} {shlex.join(chosen)}"
         case "unittest":
-            patterns = [f"-k*{PurePath(path).stem}.*" for path in only]
+            patterns = [f"-k*.{name}" for name in names]
+            patterns = patterns or [f"-k*{PurePath(path).stem}.*" for path in only]
             return f"{check.command}{' -v' * verbose} {shlex.join(patterns)}"
         case "go" if only:
             packages = sorted({path.rpartition("/")[0] for path in paths})

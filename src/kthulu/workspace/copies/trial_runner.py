@@ -1,6 +1,7 @@
 """Runs commands on variants of the project, one after another in a single copy."""
 
 import asyncio
+import shlex
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ MAX_FILE_KIB = 1 << 20
 class TrialRunner:
     def __init__(self, copy: Copy, root: Path) -> None:
         self._copy, self._root, self._lock = copy, root, asyncio.Lock()
+        self._last: Mapping[str, str] = {}
 
     async def run(
         self, files: Mapping[str, str], command: str, seconds: float
@@ -34,12 +36,28 @@ class TrialRunner:
             before = {path: copy.read(path) for path in variant}
             try:
                 copy.write(variant)
-                return await self._execute(command, seconds)
+                return await self._execute(self._with_bytecode(files) + command, seconds)
             except CopyError as error:
                 return None, str(error)
             finally:
                 with suppress(CopyError):
                     copy.write(before)
+
+    def take(self, name: str) -> bytes:
+        """Return the content of a file that a command wrote, and remove the file."""
+        content = self._copy.read(self._root / name) or b""
+        self._copy.write({self._root / name: None})
+        return content
+
+    def _with_bytecode(self, files: Mapping[str, str]) -> str:
+        """Return commands that let Python keep its compiled files, but for those that changed.
+
+        Python itself misses a change that keeps the size, within the same second.
+        """
+        changed = {Path(name) for name, _ in files.items() ^ self._last.items()}
+        self._last = dict(files)
+        stale = (shlex.quote(f"./{path.parent}/__pycache__/{path.stem}.") for path in changed)
+        return f"unset PYTHONDONTWRITEBYTECODE; rm -f {' '.join(f'{each}*' for each in stale)}; "
 
     async def _execute(self, command: str, seconds: float) -> tuple[int | None, str]:
         # The limit keeps an endless loop from filling the disk.

@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from kthulu.guided.project import Piece, Project, is_prose
-from kthulu.guided.task import Task
+from kthulu.solver.project import Piece, Project, is_prose
+from kthulu.solver.prompt import Prompt
 from kthulu.workspace.checks.testfiles import is_test
 
 MAX_FILES = 30
@@ -52,14 +52,14 @@ def _location_stems(piece: Piece) -> set[str]:
     return stems(f"{piece.path.rpartition('.')[0]} {piece.parent} {entry}")
 
 
-def ranked(task: Task, project: Project) -> list[tuple[float, Piece]]:
+def ranked(prompt: Prompt, project: Project, action: str = "") -> list[tuple[float, Piece]]:
     """Returns the pieces with their scores, the best first. Rare words in a name count most."""
-    wanted = stems(re.sub(r"\b[A-Z]\w+(?:Error|Exception)\b", "", task.text))
-    named = task.named_files(project.files)
-    causes = [cause for error, cause in _RAISED_BY.items() if re.search(error, task.text)]
-    about_options = task.action == "add_option"
+    wanted = stems(re.sub(r"\b[A-Z]\w+(?:Error|Exception)\b", "", prompt.text))
+    named = prompt.named_files(project.files)
+    causes = [cause for error, cause in _RAISED_BY.items() if re.search(error, prompt.text)]
+    about_options = action == "add_option"
     # Tests and prose repeat the words of the code, so they count only where the prompt names them.
-    paths = [path for path in named if task.action != "fix_checks" or not is_test(path)] or [
+    paths = [path for path in named if action != "fix_checks" or not is_test(path)] or [
         path
         for path in project.files
         if not is_test(path) and (not is_prose(path) or stems(path.rpartition(".")[0]) & wanted)
@@ -71,12 +71,12 @@ def ranked(task: Task, project: Project) -> list[tuple[float, Piece]]:
 
     paths = sorted(paths, key=hits, reverse=True)[:MAX_FILES]
     pieces = [piece for path in paths for piece in project.pieces(path) if rewritable(piece)]
-    wanted |= _similar_stems(wanted, pieces)
+    wanted |= similar_stems(wanted, pieces)
     functions = [piece for piece in pieces if piece.kind == "function"]
     bodies = [
         stems(f"{piece.about} {piece.text} {_users(piece, functions)}") & wanted for piece in pieces
     ]
-    gives_number = bool(re.search(r"(?<![\w(])\d", task.text))
+    gives_number = bool(re.search(r"(?<![\w(])\d", prompt.text))
     counts = Counter(stem for body in bodies for stem in body)
 
     def weight(found: Iterable[str]) -> float:
@@ -87,11 +87,11 @@ def ranked(task: Task, project: Project) -> list[tuple[float, Piece]]:
         name, place = stems(piece.name), _location_stems(piece) | stems(piece.path)
         total = weight(body) / (1 + piece.text.count("\n") / 30) + 0.7 * weight(place - body)
         total += 2 * weight(name) * len(name & wanted) / max(len(name), 1)
-        total += 12 * task.has_identifier(piece.name) if piece.name else 0
+        total += 12 * prompt.has_identifier(piece.name) if piece.name else 0
         if gives_number and piece.kind == "setting" and re.search(r"[:=]\W*\d", piece.text):
             total *= 1.4
         total += 8 * (about_options and is_command_line(piece))
-        total += (piece.path in named) + (piece.path in task.recent)
+        total += (piece.path in named) + (piece.path in prompt.recent)
         return total * (0.4 if re.match(r"import |from |const .*require", piece.text) else 1)
 
     scores = {piece: score(piece, body) for piece, body in zip(pieces, bodies, strict=True)}
@@ -105,7 +105,7 @@ def ranked(task: Task, project: Project) -> list[tuple[float, Piece]]:
     return sorted(((s, p) for p, s in scores.items() if s), key=lambda each: -each[0])
 
 
-def _similar_stems(wanted: set[str], pieces: list[Piece]) -> set[str]:
+def similar_stems(wanted: set[str], pieces: list[Piece]) -> set[str]:
     """Returns the project's forms of the task's words: `logg` for `log`, `color` for `colour`."""
     own = {stem for piece in pieces for stem in stems(f"{piece.parent} {piece.name}")}
     absent = [stem for stem in wanted - own if len(stem) > 2 and stem.isalpha()]

@@ -5,8 +5,8 @@ import builtins
 import symtable
 import sys
 
-from kthulu.guided.code import parsed
-from kthulu.guided.project import Project
+from kthulu.solver.code import parsed, parses
+from kthulu.solver.project import Project
 
 _STANDARD_MODULE_OF = {
     **dict.fromkeys(
@@ -18,6 +18,14 @@ _STANDARD_MODULE_OF = {
     "Path": "pathlib",
     "Decimal": "decimal",
 }
+
+
+def checked(path: str, text: str, project: Project) -> str | None:
+    """Adds missing imports. Refuses text that no longer parses or uses an unknown name."""
+    old = project.text(path)
+    if (not old or parses(path, old)) and not parses(path, text):
+        return None
+    return completed(path, text, project, old)
 
 
 def completed(path: str, new: str, project: Project, old: str) -> str | None:

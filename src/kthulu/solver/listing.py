@@ -1,8 +1,8 @@
 """Opens the project as a small model may see it: the text files that the path guard allows."""
 
 from kthulu.config.rules import PathRules
-from kthulu.guided.project import Project
 from kthulu.protocol.errors import ToolError
+from kthulu.solver.project import Project
 from kthulu.workspace.files import is_read_only
 from kthulu.workspace.guard import Guard
 from kthulu.workspace.listing import files_under

@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, KeysView, Mapping, Sequence
 from functools import cached_property
 from pathlib import PurePath
 
@@ -47,6 +47,10 @@ class Piece(Struct, frozen=True):
         return self.text.startswith(("import ", "from "))
 
     @property
+    def title(self) -> str:
+        return ".".join(filter(None, (self.parent, self.name)))
+
+    @property
     def label(self) -> str:
         first = self.text.strip().partition("\n")[0][:70]
         return " ".join(filter(None, (f"{self.path}:", self.parent and f"[{self.parent}]", first)))
@@ -81,6 +85,10 @@ class Project:
             self.files = [*self.files, path]
         self._pieces.pop(path, None)
         self._mentioning.clear()
+
+    def variant(self, files: Mapping[str, str]) -> "Project":
+        """Returns the project with other texts for these files."""
+        return Project(self.files, lambda path: files.get(path) or self.text(path))
 
     def is_stale(self, path: str) -> bool:
         return self.text(path) != (self._read(path) or "")
@@ -121,8 +129,8 @@ class Project:
         return [piece for path in paths for piece in self.pieces(path) if piece.name == name]
 
     @cached_property
-    def sources(self) -> list[str]:
-        return [path for path in self.files if not is_test(path) and not is_prose(path)]
+    def sources(self) -> KeysView[str]:
+        return dict.fromkeys(p for p in self.files if not is_test(p) and not is_prose(p)).keys()
 
 
 def whole_word(name: str) -> re.Pattern[str]:

@@ -8,11 +8,12 @@ import textwrap
 import tomllib
 import warnings
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from pathlib import PurePath
 from typing import TypeVar
 
-from kthulu.guided.project import Piece, Project, pieces_of
 from kthulu.models.text_calls import fence_language
+from kthulu.solver.project import Piece, Project, pieces_of
 
 _T = TypeVar("_T")
 _READERS: dict[str, Callable[[str], object]] = {
@@ -67,8 +68,12 @@ def indented_like(new: str, old: str) -> str:
 def parses(path: str, content: str) -> bool:
     """Python, JSON and TOML are parsed; of the rest, only the brackets are counted."""
     if (read := _READERS.get(PurePath(path).suffix)) is None:
-        return all(content.count(a) == content.count(b) for a, b in ("{}", "()"))
+        return is_balanced(content)
     return parsed(lambda: [read(content)]) is not None
+
+
+def is_balanced(content: str) -> bool:
+    return all(content.count(a) == content.count(b) for a, b in ("{}", "()"))
 
 
 def parsed(read: Callable[[], _T]) -> _T | None:
@@ -87,6 +92,45 @@ def essence(path: str, content: str) -> str:
     return re.sub(r"[\s;]", "", bare).replace("'", '"')
 
 
+def outline(path: str, content: str) -> tuple[tuple[int, str], ...]:
+    """Returns the margin and the essence of each line that holds code."""
+    return tuple(key for key in _line_keys(path, content.split("\n")) if key[1])
+
+
+def _line_keys(path: str, lines: Sequence[str]) -> list[tuple[int, str]]:
+    return [(len(line) - len(line.lstrip()), essence(path, line)) for line in lines]
+
+
+def without_restyling(path: str, old: str, new: str) -> str:
+    """Returns `new` with the comments, blank lines and style of `old`, wherever they fit."""
+    before = old.split("\n")
+    after = [line for line in new.split("\n") if essence(path, line)]
+    matcher = difflib.SequenceMatcher(
+        None, _line_keys(path, before), _line_keys(path, after), False
+    )
+    lines: list[str] = []
+    for change, a, b, c, d in matcher.get_opcodes():
+        if change == "equal":
+            lines += before[a:b]
+        else:
+            lines += [*takewhile(lambda line: not essence(path, line), before[a:b]), *after[c:d]]
+    return "\n".join(lines)
+
+
+def parts(piece: Piece) -> tuple[str, str, str]:
+    """Returns a function's heading, docstring and body. Other pieces are all body."""
+    heading = rf"(?s)((?:.*?\n)??[^\n]*\b{re.escape(piece.name)}\b.*?[:{{][ \t]*(?:#[^\n]*)?\n)"
+    docstring = r"""([ \t]*[ru]?(?P<quotes>"{3}|'{3}).*?(?P=quotes)[ \t]*\n)?"""
+    found = re.match(heading + docstring, piece.text) if piece.kind == "function" else None
+    return (found[1], found[2] or "", piece.text[found.end() :]) if found else ("", "", piece.text)
+
+
+def summary(docstring: str) -> str:
+    """Returns the first paragraphs of a long docstring."""
+    cut = docstring.find("\n\n", 200)
+    return docstring if cut < 0 else f"{docstring[:cut]}{docstring.rstrip()[-3:]}\n"
+
+
 def operations(line: str) -> int:
     """Counts the operators, calls, subscripts and numbers in a line: what could be wrong."""
     return len(
@@ -94,18 +138,16 @@ def operations(line: str) -> int:
     )
 
 
-def statements(definition: str) -> list[int]:
-    """Returns the numbers of the lines that hold code."""
+def body_lines(definition: str) -> list[str]:
+    """Returns the lines that hold code, without the heading."""
     bare = re.sub(r'(?s:""".*?""")', lambda found: "\n" * found[0].count("\n"), definition)
-    return [at for at, line in enumerate(bare.split("\n")) if re.match(r"\s*(?!#|//)\S", line)]
+    pairs = list(zip(definition.split("\n"), bare.split("\n"), strict=True))
+    return [line for line, left in pairs[1:] or pairs if re.match(r"\s*(?!#|//|def )\S", left)]
 
 
 def busiest(definition: str) -> list[str]:
     """Returns the two lines of a definition that have the most operations."""
-    lines = definition.split("\n")
-    body = [lines[at] for at in statements(definition) if at or len(lines) == 1]
-    body = [line for line in body if operations(line) and not re.match(r"\s*def ", line)]
-    return sorted(body, key=operations, reverse=True)[:2]
+    return sorted(filter(operations, body_lines(definition)), key=operations, reverse=True)[:2]
 
 
 def heading_of_stub(path: str, definition: str) -> str:
@@ -121,6 +163,14 @@ def drops_much(old: str, new: str) -> bool:
     marks = r"""[\w$]+(?=\()|(?<=["'`])[-\w][-\w :]+"""
     had, has = (set(re.findall(marks, re.sub(r'(?s:""".*?""")', "", each))) for each in (old, new))
     return old.count("\n") > 3 and len(had - has) > max(2, len(had) // 3)
+
+
+def loses_function(piece: Piece, written: str) -> bool:
+    had, has = (
+        {p.name for p in pieces_of(piece.path, f"{text}\n") if p.kind == "function"}
+        for text in (piece.flat, textwrap.dedent(written))
+    )
+    return bool(had - has)
 
 
 def only_about(word: str, old: str, new: str) -> str:

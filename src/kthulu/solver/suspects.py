@@ -1,0 +1,134 @@
+"""Ranks the pieces that may be the cause of a failing test."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from kthulu.protocol.events import Failure
+from kthulu.solver import code
+from kthulu.solver.project import Piece, Project
+from kthulu.solver.prompt import Prompt
+from kthulu.solver.search import CONSTRUCTORS, ranked, rewritable
+from kthulu.solver.similarity import scores
+from kthulu.solver.tests import failing_tests, tests_in
+from kthulu.solver.tracing import Call, TestRun, Trace
+
+MAX_SUSPECTS = 4
+_MANIFEST = re.compile(r"(?:package\.json|pyproject\.toml|setup\.cfg|tox\.ini)$")
+
+
+class Suspect(NamedTuple):
+    piece: Piece
+    call: Call | None = None
+    """What it did in a failing test, where that was traced."""
+
+
+def suspects(
+    failures: Sequence[Failure],
+    project: Project,
+    traced: Trace = Trace(),  # noqa: B008
+    by_words: Mapping[Piece, float] | None = None,
+) -> list[Suspect]:
+    """Returns the likeliest first. Without a trace, it follows the names in the tests.
+
+    `by_words` scores the pieces against a user's complaint, from 0 to 1.
+    """
+    tests, by_words = failing_tests(failures, project), by_words or {}
+    output = "\n".join(line for each in failures for line in (each.id, *each.lines))
+    failing = [_calls(run, project) for run in traced.failing]
+    passing = [set(_calls(run, project)) for run in traced.passing]
+    if not any(failing):
+        failing, passing = _reached_by_names(tests, project)
+    calls = {piece: call for each in reversed(failing) for piece, call in each.items()}
+    crashed = _in_traceback(output, project)
+    # Python ends with the innermost frame, and most others begin with it.
+    innermost = [piece for piece in crashed[-1:] if piece.path.endswith(".py")] or crashed[:1]
+    failed = Counter(piece for each in failing for piece in each)
+    passed = Counter(piece for each in passing for piece in each)
+    ochiai = {p: n / math.sqrt(len(failing) * (n + passed[p])) for p, n in failed.items()}
+    highest = max(ochiai.values(), default=1)
+    last_step = (
+        max((call.step for call in failing[0].values() if call), default=0) if failing else 0
+    )
+    by_title = scores(" ".join(test.title for test in tests), failed)
+    by_text = scores(output + "".join(test.text for test in tests), failed)
+
+    def suspicion(piece: Piece) -> float:
+        """The weights were fitted to the tuning part of the real bugs."""
+        call = calls.get(piece)
+        ran = 2.5 * ochiai.get(piece, 0) / highest + 1.5 * bool(call and call.step == last_step)
+        raised = 0.3 * (piece in crashed) + 0.5 * (piece in innermost)
+        lines = code.body_lines(piece.text)
+        logic = min(sum(map(code.operations, lines)), 10) / 10
+        # What only passes a value on, or only holds one, is seldom where it goes wrong.
+        callees = (other for other in failed if other != piece and f"{other.name}(" in piece.text)
+        is_thin = piece.kind == "setting" or (len(lines) == 1 and any(callees))
+        named = 2 * (by_title.get(piece, 0) + by_text.get(piece, 0) + by_words.get(piece, 0))
+        return ran + raised + logic + named - 2 * (is_thin and piece not in innermost)
+
+    constants = (c for piece in failed for c in project.pieces(piece.path) if _uses(piece, c))
+    found = dict.fromkeys([*failed, *crashed, *list(by_words)[:MAX_SUSPECTS], *constants])
+    ranking = sorted(filter(rewritable, found), key=suspicion, reverse=True)
+    # A test that starts a program names none of its code, so its output's words have to do.
+    ranking = ranking or [piece for _, piece in ranked(Prompt(output), project)]
+    return [Suspect(piece, calls.get(piece)) for piece in ranking[:MAX_SUSPECTS]]
+
+
+def _calls(run: TestRun, project: Project) -> dict[Piece, Call | None]:
+    """A nested function counts as the one around it."""
+    calls = sorted(run.functions, key=lambda call: (call.step, bool(call.error), -call.line))
+    own = (call for call in calls if call.path in project.sources)
+    return {piece: call for call in own if (piece := call.piece(project))}
+
+
+def _uses(function: Piece, constant: Piece) -> bool:
+    return constant.kind == "setting" and not constant.parent and constant.name in function.text
+
+
+def _in_traceback(output: str, project: Project) -> list[Piece]:
+    return [
+        piece
+        for path, line in re.findall(r"([\w./-]+\.\w+)(?:\", line |:)(\d+)", output)
+        for source in project.sources
+        if path.endswith(source)
+        for piece in project.pieces(source)
+        if piece.start < int(line) <= piece.end and piece.kind != "class"
+    ]
+
+
+def _reached_by_names(
+    tests: Sequence[Piece], project: Project
+) -> tuple[list[dict[Piece, Call | None]], list[set[Piece]]]:
+    """Returns what the failing tests seem to run, and what the others in their files do."""
+    paths = dict.fromkeys(test.path for test in tests)
+    others = [test for path in paths for test in tests_in(path, project) if test not in tests]
+    fixtures = "\n".join(map(project.text, paths))
+    for test in (*tests, *others):
+        fixtures = fixtures.replace(test.text, "")
+    fixtures = re.sub(r"(?m)^(?:import |from |.*\brequire\().*", "", fixtures)
+    failing = [dict.fromkeys(_reached(f"{test.text}\n{fixtures}", project)) for test in tests]
+    return failing, [set(_reached(f"{test.text}\n{fixtures}", project)) for test in others[:30]]
+
+
+def _reached(source: str, project: Project) -> list[Piece]:
+    found: list[Piece] = []
+    frontier = [source]
+    for _ in range(6):
+        bare = re.sub(r'(?s:""".*?""")|(?:#|//) .*', "", "\n".join(frontier))
+        names = dict.fromkeys(re.findall(r"[A-Za-z_]\w+", bare))
+        named = [p for name in list(names)[:150] for p in project.defining(name)]
+        methods = (
+            p
+            for c in named
+            if c.kind == "class"
+            for p in project.pieces(c.path)
+            if p.parent == c.name and p.name in CONSTRUCTORS
+        )
+        fresh = [p for p in dict.fromkeys([*named, *methods]) if p not in found]
+        fresh = [p for p in fresh if p.kind != "class" and p.path in project.sources]
+        fresh = [p for p in fresh if not _MANIFEST.search(p.path)]
+        found += fresh
+        frontier = [piece.text for piece in fresh if piece.kind == "function"]
+    return found

@@ -1,0 +1,197 @@
+"""The solver, in a session with a scripted small model and the project's real tests."""
+
+import sys
+import threading
+import time
+from functools import partial
+
+import pytest
+
+from kthulu import events
+from kthulu.core.replay import requests
+from kthulu.models.openai import payload
+from tests.support import small_model
+from tests.support.server import call
+from tests.support.small_model import action
+from tests.support.solving import Ran, write
+
+SHOP = '''\
+def total(prices):
+    return round(add_up(prices), 2)
+
+
+def add_up(prices):
+    """Adds the prices."""
+    result = 0  # in euros
+    for at in range(1, len(prices)):
+        result += prices[at]
+    return result
+
+
+def label(name):
+    return name.title()
+'''
+TESTS = """\
+from shop import label, total
+
+
+def test_label():
+    assert label("a") == "A"
+
+
+def test_nothing_to_pay():
+    assert total([]) == 0 and total([0, 4]) == 4
+"""
+FAILING = "\n\ndef test_basket():\n    assert total([3, 4]) == 7\n"
+RIGHT, WRONG = "    return sum(prices)", "    return 2 * sum(prices)"
+REPRODUCTION = "    assert total([5, 6]) == 11"
+solving = partial(small_model.solving, name="add_up")
+
+
+@pytest.fixture
+def run(opened, server, configure, project, checkout_in_view):
+    configure('agents.parallel = 1\n[models."*"]\ndriver = "guided"')
+    write(project, {"shop.py": SHOP, "test_shop.py": TESTS + FAILING})
+    python = f'#!/bin/sh\nPYTEST_DISABLE_PLUGIN_AUTOLOAD=1 exec {sys.executable} "$@"\n'
+    write(project, {".venv/bin/python": python})
+    (project / ".venv/bin/python").chmod(0o755)
+
+    async def turn(answer, prompt="Fix the tests", **options):
+        server.action, server.otherwise = action("fix_tests"), answer
+        if prompt != "Fix the tests":
+            write(project, {"test_shop.py": TESTS})
+            server.action, server.kind = action("edit"), "bug"
+        async with opened(**options) as turn.session:
+            result = await turn.session.submit(prompt)
+        return Ran(result, turn.session.state.events)
+
+    return turn
+
+
+def shop(project):
+    return (project / "shop.py").read_text()
+
+
+def asked(server):
+    return [r["messages"][1]["content"] for r in server.requests if r["messages"][2:]]
+
+
+def last_notice(ran):
+    return ran.of(events.Notice)[-1].text
+
+
+async def test_the_function_that_ran_is_shown_with_its_values(run, server, project):
+    ran = await run(solving(RIGHT))
+    assert "add_up(prices=[3, 4]) gave 4 at `return result`" in asked(server)[0]
+    assert f'"""Adds the prices."""\n{RIGHT}\n\n\ndef label' in shop(project)
+    assert (ran.result.outcome, len(server.requests)) == ("done", 3)
+    assert [payload(*each) for each in requests(ran.events)] == server.received
+
+
+async def test_no_change_is_tried_twice_and_a_copy_of_the_code_never(run, project):
+    copied = SHOP.split('"""\n')[1].split("\n\n")[0].replace("in euros", "fixed")
+    ran = await run(solving(copied, WRONG, WRONG + "  # again", RIGHT))
+    tried = [(each.number, "2 * sum" in each.diff) for each in ran.of(events.Candidate)]
+    assert tried == [(1, True), (2, False), (2, False)] and RIGHT in shop(project)
+
+
+async def test_lines_that_the_model_copies_are_then_hidden_from_it(run, server, project):
+    line = "for at in range(1, len(prices)):"
+
+    def answer(request):
+        begun = request["messages"][-1]["content"]
+        if "the missing code is" in begun:
+            assert line not in str(request["messages"])
+            return "for at in range(len(prices)):"
+        return line if "Replace this code" in begun else "?"
+
+    await run(answer)
+    assert shop(project) == SHOP.replace("range(1, ", "range(")
+
+
+async def test_a_fix_that_only_fits_the_test_loses(run, project):
+    cheat = "    if prices == [3, 4]:\n        return 7\n    return sum(prices[1:])"
+    ran = await run(solving(cheat, RIGHT))
+    assert "may fit only the test" in ran.of(events.Candidate)[0].result
+    assert "[3, 4]" not in shop(project) and ran.result.outcome == "done"
+
+
+async def test_a_fix_that_breaks_a_test_in_another_file_loses(run, project):
+    other = "import shop\n\n\ndef test_int():\n    assert type(shop.total([1])) is int\n"
+    write(project, {"test_other.py": other})
+    ran = await run(solving("    return float(sum(prices))", RIGHT))
+    assert ran.of(events.Candidate)[0].result == "It breaks test_other.py::test_int."
+    assert "float" not in shop(project) and ran.result.outcome == "done"
+
+
+async def test_a_complaint_is_reproduced_and_the_test_is_offered(run, server, project):
+    mistaken = "    assert total(1, 2, 3) == 6"
+    ran = await run(solving(RIGHT, tests=[mistaken, REPRODUCTION]), "The total is too low")
+    assert RIGHT in shop(project) and (project / "test_shop.py").read_text() == TESTS
+    assert "(prices=[5, 6]) gave 6" in asked(server)[-1]
+    assert last_notice(ran).endswith(f"test_shop.py:\ndef test_reported_bug():\n{REPRODUCTION}")
+
+
+async def test_a_wrong_reproduction_vetoes_nothing(run, project):
+    ran = await run(solving(RIGHT, tests=["    assert total([5, 6]) == 99"]), "The total is low")
+    assert RIGHT in shop(project) and "not checked that this fixes" in last_notice(ran)
+
+
+async def test_of_fixes_that_pass_a_reproduction_those_that_agree_win(run, project):
+    by_chance = "    return prices[0] + prices[-1] if prices else 0"
+    loop = "    result = 0\n    for price in prices:\n        result += price\n    return result"
+    answers = solving(by_chance, RIGHT, loop, tests=[REPRODUCTION])
+    ran = await run(answers, "add_up leaves out a price")
+    assert "prices[-1]" not in shop(project) and "samples agree" in last_notice(ran)
+
+
+async def test_skipping_keeps_the_best_fix_so_far(run, project):
+    answer, waiting = solving("    return 7 if prices == [3, 4] else sum(prices[1:])"), []
+
+    def stall(request):
+        if waiting:
+            time.sleep(1)
+        return answer(request)
+
+    def on_event(event):
+        if isinstance(event, events.Candidate):
+            waiting.append(event)
+        elif isinstance(event, events.Progress) and event.activity == "Writing fix 2":
+            assert event.skippable and run.session.skip()
+
+    ran = await run(stall, on_event=on_event)
+    assert "return 7 if" in shop(project) and "may fit only the test" in last_notice(ran)
+
+
+async def test_fixes_are_written_side_by_side_where_the_server_has_slots(
+    run, server, project, home
+):
+    config = home / "config.toml"
+    config.write_text(config.read_text().replace("agents.parallel = 1", ""))
+    both, answer = threading.Barrier(2, timeout=20), solving(RIGHT)
+
+    def together(request):
+        if len(server.requests) <= 2:
+            both.wait()
+        return answer(request)
+
+    await run(together)
+    assert RIGHT in shop(project) and not both.broken
+
+
+async def test_a_secret_in_a_value_is_masked(run, server, project):
+    secret = "sk-live-4f9a8b7c6d5e4f3a2b1c0d9e"
+    loading = 'key = open(".env").read().split("=")[1].strip()\n    result = 0'
+    write(project, {".env": f"API_KEY={secret}\n", "shop.py": SHOP.replace("result = 0", loading)})
+    await run(solving(RIGHT))
+    assert "key=" in asked(server)[0] and secret not in str(server.received)
+
+
+async def test_a_capable_model_gets_the_places_from_a_tool(run, server, home):
+    config = home / "config.toml"
+    config.write_text(config.read_text().replace('"guided"', '"native"'))
+    server.will(call("Locate", test_file="test_shop.py::test_basket"))
+    await run("Done.")
+    rows = server.results()[0].splitlines()
+    first = rows[rows.index(next(row for row in rows if "likeliest" in row)) + 1]
+    assert (rows[0], first) == ("test_shop.py::test_basket", "shop.py:5 add_up")
