@@ -4,13 +4,14 @@ import re
 import socket
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from kthulu.features import sandbox_approvals
 from kthulu.workspace.listing import files_under
-from kthulu.workspace.sandbox import seatbelt
+from kthulu.workspace.sandbox import backends, seatbelt
 from kthulu.workspace.sandbox.layout import Layout
 from tests.support import confined
 from tests.support.confined import KINDS, REFUSED, installed, only
@@ -423,4 +424,35 @@ def test_the_seatbelt_profile():
     assert at("deny file-write-unlink (literal", root / ".git")
     assert '(deny network-outbound (remote ip "localhost:8080"))' in text
     assert "5432" not in text and '"*:*"' not in text
+    assert "configd" in text and "grade_cputype" in text and "trustd" not in text
+    assert "trustd" in seatbelt.command(Layout(root, root, tls=True), ())[2]
     assert '"*:*"' in seatbelt.command(Layout(root, root, network=True), ())[2]
+
+
+def test_seatbelt_gives_mktemp_a_folder_of_its_own(tmp_path, monkeypatch):
+    """Apple's mktemp asks confstr, which adds the variable's value to the user's folder."""
+    monkeypatch.setattr(os, "confstr", {65537: f"{tmp_path}/T/", 65538: f"{tmp_path}/C/"}.get)
+    backend = backends.KINDS["darwin"]["Seatbelt"](SimpleNamespace(scratch=Path("k-1")), True)
+    folder = tmp_path / "T" / backend.variables["DIRHELPER_USER_DIR_SUFFIX"]
+    _, _, text, *parameters, _ = backend.command(Layout(tmp_path, tmp_path / "tmp"))
+    names = {path: key for key, _, path in (p[2:].partition("=") for p in parameters)}
+    assert folder.is_dir() and str(folder.parent) not in names
+    assert f'file-read-data file-write* (subpath (param "{names[str(folder)]}"' in text
+
+
+def test_doctor_notices_that_mktemp_fails(project, user, monkeypatch):
+    installed("bwrap")
+    (user / "mktemp").write_text("#!/bin/sh\nexit 1\n")
+    (user / "mktemp").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{user}:{os.environ['PATH']}")
+    (line,) = (line for ok, line in findings(sandbox_approvals, project) if not ok)
+    assert "mktemp -d" in line
+
+
+@pytest.mark.parametrize(("restricted", "cure"), [("1", "apparmor_parser"), ("0", "Allow user")])
+def test_an_installed_bubblewrap_is_not_asked_for(tmp_path, monkeypatch, restricted, cure):
+    installed("bwrap")
+    (tmp_path / "switch").write_text(f"{restricted}\n")
+    monkeypatch.setattr(backends, "APPARMOR_RESTRICTION", tmp_path / "switch")
+    monkeypatch.setattr(os, "getuid", lambda: 1000)
+    assert cure in backends.cure()

@@ -13,6 +13,7 @@ from kthulu.api.middleware import FAULT
 from kthulu.api.options import ServeOptions
 from kthulu.api.schemas import Live
 from kthulu.app.session import open_session
+from kthulu.config.project import repo_root
 from kthulu.core.session import Session
 from kthulu.protocol import events as ev
 from kthulu.protocol.encoding import encoded
@@ -20,7 +21,7 @@ from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.messages import Mode
 from kthulu.runtime.http_errors import HttpError
 
-TERMINAL_ONLY = ("trust", "sandbox", "hook")
+TERMINAL_ONLY = ("trust", "sandbox", "network", "hook")
 """Approving a question of these kinds would let something run outside the sandbox."""
 NO_QUESTION = "That question is not waiting for an answer. It may have had one already."
 log = logging.getLogger("kthulu.api")
@@ -68,7 +69,12 @@ class HostedSession:
 
     async def open(self, folder: Path, options: ServeOptions) -> None:
         opening = open_session(
-            folder, resume=self.id, model=options.model, base_url=options.base_url, interactive=True
+            folder,
+            resume=self.id,
+            model=options.model,
+            base_url=options.base_url,
+            interactive=True,
+            settings={} if options.allows(repo_root(folder)) else {"sandbox": {"siblings": False}},
         )
         self._session = await self._stack.enter_async_context(opening)
         self._seq = self._session.state.events[-1].seq

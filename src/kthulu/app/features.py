@@ -36,8 +36,10 @@ FEATURES = (
     "kthulu.features.verification.commit_gate",
     "kthulu.features.planner.checks",
     "kthulu.features.hooks.permission_request",
+    "kthulu.features.folders",  # it asks in place of permissions
     "kthulu.features.permissions",
     "kthulu.features.sandbox_approvals",
+    "kthulu.features.network",
     "kthulu.features.checkpoints",  # after all that may refuse a call
     "kthulu.features.attachments",
     "kthulu.features.export",

@@ -51,6 +51,6 @@ class TrustingConnector(Connector):
         in_use = {key: getattr(self.settings, key) for key in _CONNECTION if self._used}
         self.settings = replace(after, **in_use)
         if self._workspace.shell.current_sandbox:
-            waiting += ("sandbox", "add_dirs")
+            waiting.append("sandbox")
         if later := [key for key in waiting if getattr(before, key) != getattr(after, key)]:
             context.emit(Notice(f"From the next session on: {', '.join(later)}."))

@@ -75,6 +75,8 @@ class EngineSettings(Section, frozen=True):
 
 class SandboxSettings(Section, frozen=True):
     network: bool = False
+    siblings: bool = True
+    """From a subfolder, the rest of the repository may be read and, after a question, changed."""
     ports: tuple[Port, ...] = ()
     """Commands may reach these loopback ports, such as a database's."""
     writable: tuple[str, ...] = ()

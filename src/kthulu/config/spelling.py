@@ -13,8 +13,8 @@ _THEIRS = (
     "TeamCreate TeamDelete SendMessage CronCreate CronDelete CronList PowerShell Monitor "
     "ToolSearch MCPSearch ListMcpResourcesTool ReadMcpResourceTool Use Delete Mcp"
 )
-_OPTIONAL = ("Lsp", "Memory")
-"""A setting can turn these tools off, and a rule about one is still no mistake."""
+_OPTIONAL = ("Lsp", "Memory", "Network")
+"""A rule about one of these is no mistake, though the session may have no such tool."""
 _LISTS = ("deny", "ask", "allow")
 _KEYS = (*_LISTS, "additionalDirectories", "defaultMode", "disableBypassPermissionsMode")
 

@@ -66,7 +66,7 @@ class Permissions(Extension):
         lines = [f"{title}: {', '.join(rules) or 'none'}" for title, rules in lists.items()]
         if files := ", ".join(self._trust.claims.files):
             lines.append(f"{'Trusted' if self._trust.granted else 'Not trusted'}: {files}")
-        network = "with" if self._workspace.guard.sandbox.network else "no"
+        network = "open" if self._workspace.guard.sandbox.network else "by host"
         folders = ", ".join(map(str, self._workspace.guard.roots))
-        sandbox = f"writes in {folders}; {network} network" if shell.confined else "off"
+        sandbox = f"writes in {folders}; network {network}" if shell.confined else "off"
         return "\n".join([*lines, f"Sandbox: {sandbox}", _USAGE])

@@ -3,11 +3,14 @@
 import asyncio
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from kthulu.config.project import repo_root
+from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Approval, ApprovalRequest, Event, Notice, TurnComplete
 from kthulu.protocol.extension import Context, Deny, Extension
 from kthulu.protocol.messages import ToolCall
@@ -36,7 +39,8 @@ class SandboxApprovals(Extension):
         self._blocked_paths: set[Path] = set()
         """These are the protected files that a command was kept from changing."""
         self._warned = self._away = False
-        self._asked = ""
+        self._asked: ApprovalRequest | None = None
+        services.ask_person = self._ask
         self._shell.on_port = self._tell_port
         self._shell.ask_to_run_outside = self._ask_to_run_outside
 
@@ -53,14 +57,14 @@ class SandboxApprovals(Extension):
         problem = f"There is no sandbox on this machine ({'; '.join(sandbox.skipped_backends)})."
         question = "Run this session's commands without a sandbox?"
         risk = f"{problem}\nCommands could read and change all that you can, and use the network."
-        if await self._ask(ApprovalRequest(question, "sandbox", risk, needs_person=True)):
+        if await self._agrees(question, risk):
             self._shell.confined = False
             return None
         if first:
-            context.warn(f"{problem} Install bubblewrap, or give --no-sandbox.")
+            context.warn(f"{problem} {sandbox.cure} Or give --no-sandbox.")
         return Deny(
-            "Not run: this machine has no sandbox, so no command can run until the user installs "
-            "bubblewrap or gives --no-sandbox. The file tools still work."
+            "Not run: this machine has no sandbox, so no command can run until the user sets "
+            "one up or gives --no-sandbox. The file tools still work."
         )
 
     async def after_tool(
@@ -69,10 +73,15 @@ class SandboxApprovals(Extension):
         sandbox = self._shell.current_sandbox
         if sandbox is None or not (action.command or call.name == "Job"):
             return output
-        from kthulu.workspace.sandbox.explain import files_not_replaced
+        from kthulu.workspace.sandbox import git_config
+        from kthulu.workspace.sandbox.explain import could_not_write_config, files_not_replaced
 
         top, blocked = repo_root(self._guard.root), files_not_replaced(self._guard, output.content)
         self._blocked_paths |= {top / name for name in blocked}
+        finish = partial(git_config.finish, top, action.command, output.content)
+        if could_not_write_config(output.content) and await asyncio.to_thread(finish):
+            note = "[The branch's config is written now, whatever git said. Nothing is left to do.]"
+            output = replace(output, content=f"{output.content}\n{note}")
         put_back, sandbox.restored = sandbox.restored, []
         if not put_back:
             return output
@@ -82,7 +91,7 @@ class SandboxApprovals(Extension):
             "with all your access, and that was put back:\n" + "\n".join(map(str, put_back))
         )
         question = f"Let the command's change to {names} stand?"
-        if await self._ask(ApprovalRequest(question, "sandbox", detail, needs_person=True)):
+        if await self._agrees(question, detail):
             try:
                 sandbox.keep(put_back)
                 return replace(output, content=f"{output.content}\n[The user let it stand.]")
@@ -127,7 +136,7 @@ class SandboxApprovals(Extension):
 
     def on_event(self, event: Event) -> None:
         if isinstance(event, ApprovalRequest):
-            self._asked = event.id
+            self._asked = event
         elif isinstance(event, TurnComplete):
             self._away = False
             if restored := self._shell.restore(last=True):
@@ -137,20 +146,28 @@ class SandboxApprovals(Extension):
     async def _ask_to_run_outside(self, command: str, reason: str) -> bool:
         question = "Run this outside the sandbox, with all your access?"
         detail = f"{command}\n\nIn the sandbox {reason}."
-        return await self._ask(ApprovalRequest(question, "sandbox", detail, needs_person=True))
+        return await self._agrees(question, detail)
 
-    async def _ask(self, request: ApprovalRequest) -> bool:
-        """Asks the user. With `--yes` the question times out, so that it holds up no long run."""
+    async def _agrees(self, question: str, detail: str) -> bool:
+        return (await self._ask(ApprovalRequest(question, "sandbox", detail))).allowed
+
+    async def _ask(self, request: ApprovalRequest) -> Approval:
+        """Asks a person. With `--yes` the question times out, so that it holds up no long run."""
         session = self._services.session
+        nobody = Approval("", False, reason="No answer.", by="nobody")
         if self._away or not self._user.present:
-            return False
+            return nobody
+        answer = None
         try:
             async with asyncio.timeout(AWAY_SECONDS if self._user.yes else None):
-                return (await session.ask(request)).allowed
+                answer = await session.ask(replace(request, needs_person=True))
         except TimeoutError:
             self._away = True
-            session.emit(Approval(self._asked, False, reason="No answer.", by="nobody"))
-            return False
+        finally:
+            if not answer and self._asked and self._asked.question == request.question:
+                with suppress(KthuluError):  # the session may have closed
+                    session.emit(replace(nobody, id=self._asked.id))  # so that front ends drop it
+        return answer or nobody
 
     def _tell_port(self, inside: int, outside: int) -> None:
         text = f"The server on port {inside} is at http://localhost:{outside}"

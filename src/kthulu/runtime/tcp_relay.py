@@ -51,6 +51,6 @@ async def _pump(source: StreamReader, sink: StreamWriter) -> None:
         while data := await source.read(1 << 16):
             sink.write(data)
             await sink.drain()
-        sink.write_eof()
+        sink.write_eof() if sink.can_write_eof() else sink.close()
     except OSError:
         sink.close()  # which ends the other direction too

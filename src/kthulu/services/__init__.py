@@ -1,6 +1,6 @@
 """What a session's features share. Each feature module gets it in `create(services)`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TypeVar
@@ -11,7 +11,7 @@ from kthulu.config.settings import Settings
 from kthulu.core.session import Session
 from kthulu.protocol.children import Role
 from kthulu.protocol.commands import ALIASES, OWN
-from kthulu.protocol.events import CheckpointCreated, Event
+from kthulu.protocol.events import Approval, ApprovalRequest, CheckpointCreated, Event
 from kthulu.protocol.extension import Context, Deny, Extension
 from kthulu.protocol.messages import Json, ToolCall
 from kthulu.protocol.text import well_formed
@@ -50,6 +50,8 @@ class Services:
     children: Children = field(init=False)
     open_trials: Callable[[Context], AbstractAsyncContextManager[Trials | None]] = field(init=False)
     """Where a guided model tries changes. The verification feature sets it."""
+    ask_person: Callable[[ApprovalRequest], Awaitable[Approval]] = field(init=False)
+    """Asks for an exception to the sandbox, which `--yes` never grants. Its feature sets it."""
     # These three are complete only after every `create` has run.
     session: Session = field(init=False)
     extensions: list[Extension] = field(init=False, default_factory=list)

@@ -27,6 +27,10 @@ MAX_COMMAND_BYTES = 100_000  # Linux takes 128 KiB in one argument
 SETTLE_SECONDS = 0.5
 PROGRESS_SECONDS = 0.5
 LAST_LINES = 5
+_INSTEAD = (
+    "Name only the files that you need, or fetch in a call of its own, if that would do. "
+    "Otherwise ask the user to run it."
+)
 _RAN_OUTSIDE = "[The user let this one command run outside the sandbox.]"
 
 
@@ -71,7 +75,7 @@ class Bash(Tool):
     }
 
     def __init__(self, workspace: Workspace) -> None:
-        self._shell, self._guard = workspace.shell, workspace.guard
+        self._shell, self._guard, self._user = workspace.shell, workspace.guard, workspace.user
 
     def translated(self, call: ToolCall) -> ToolCall:
         from kthulu.workspace.shell_forms import translated
@@ -84,6 +88,7 @@ class Bash(Tool):
             raise ToolError("The command is empty or holds a NUL character.")
         if len(command.encode()) > MAX_COMMAND_BYTES:
             raise ToolError("The command is over 100 kB. Write a script and run that.")
+        from kthulu.workspace.predicted_changes import git_obstacle
         from kthulu.workspace.read_only import only_reads
         from kthulu.workspace.shell_syntax import parse
 
@@ -99,12 +104,12 @@ class Bash(Tool):
             return await attempt(*await self._shell.start(line, outside=True), seconds, budget)
 
         async def run() -> Output:
-            if reason := await self._merge_obstacle(command):
+            if reason := await git_obstacle(command, self._guard, self._shell):
                 if await self._shell.ask_to_run_outside(command, reason):
                     return _with_notes(await outside(command), _RAN_OUTSIDE)
                 text = f"Not run: {reason}, so git would stop part-way."
                 context.emit(Notice(f"{text} Run it yourself: {one_line(command)}", "warning"))
-                raise ToolError(f"{text} Do not work around it. Ask the user to run it.")
+                raise ToolError(f"{text} {_INSTEAD}")
             number, job = await self._shell.start(command, read_only=read_only)
             output = await attempt(number, job, seconds, budget)
             restored = self._shell.restore_note()
@@ -112,34 +117,16 @@ class Bash(Tool):
             # A read-only command that succeeds can mislead only by git's view of a hidden file.
             if blocked is None or (read_only and not output.is_error and not blocked.misleads):
                 return _with_notes(output, restored)
-            rest = blocked.follow_up
             # A read-only command never runs outside, where plan mode would not hold.
-            may_ask = blocked.may_run_outside and (output.is_error or rest) and not read_only
-            if may_ask and await self._shell.ask_to_run_outside(rest or command, blocked.reason):
-                if not rest:
-                    return _with_notes(await outside(command), restored, _RAN_OUTSIDE)
-                note = f"[The user had `{rest}` run outside the sandbox, to finish this:]"
-                return _with_notes(output, note, restored, (await outside(rest)).content)
-            if blocked.warns:
+            may_ask = blocked.may_run_outside and output.is_error and not read_only
+            if may_ask and await self._shell.ask_to_run_outside(command, blocked.reason):
+                return _with_notes(await outside(command), restored, _RAN_OUTSIDE)
+            if blocked.warns or not (self._user.present or blocked.sibling):
                 text = f"In the sandbox {blocked.reason}. {blocked.cure}"
                 context.emit(Notice(text.replace("The user can", "You can"), "warning"))
             return _with_notes(output, restored, blocked.note)
 
         return Action("read" if read_only else "execute", one_line(command), run, command=command)
-
-    async def _merge_obstacle(self, command: str) -> str:
-        """Return why a merge cannot finish in the sandbox, since afterwards is too late to ask."""
-        if not self._shell.confined or not ("merge" in command or "rebase" in command):
-            return ""
-        from kthulu.workspace.git_index import touched_by_merge
-        from kthulu.workspace.protected import protected_in
-
-        backend, root = (await self._shell.sandbox()).backend, self._guard.root
-        if backend is None or backend.name == "Landlock":  # there it finishes, and is put back
-            return ""
-        paths = await asyncio.to_thread(touched_by_merge, command, root, protected_in(root))
-        names = ", ".join(map(self._guard.show, paths))
-        return names and f"this changes {names}, which commands may not write"
 
     async def _foreground(
         self, context: Context, number: int, job: Job, seconds: float, budget: int

@@ -1,13 +1,11 @@
 """Compares protected and denied files with what git has stored for them."""
 
 import hashlib
-import re
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 from kthulu.workspace import git
-from kthulu.workspace.git_commands import git_calls
 
 MAX_FILE_BYTES = 16 << 20
 
@@ -25,17 +23,6 @@ def unstaged(root: Path, paths: Collection[Path]) -> list[Path]:
     """Return the tracked files under `paths` that `git commit -a` would change or delete."""
     staged = _blob_ids(root, paths, "ls-files", "--stage")
     return [path for path, id in staged.items() if not _has_blob_id(path, id)]
-
-
-def touched_by_merge(command: str, root: Path, paths: Collection[Path]) -> list[Path]:
-    """Return the paths that a merge or rebase in the command would change or delete."""
-    found: list[Path] = []
-    for verb, *rest in git_calls(command):
-        branches = [word for word in rest if re.fullmatch(r"\w\S*", word)]
-        for branch in branches[-3:] if verb in ("merge", "rebase") else ():
-            options = ("-r", "-z", "--name-only", "--relative", "--diff-filter=a", "--merge-base")
-            found += (root / n for n in _git(root, paths, "diff-tree", *options, "HEAD", branch))
-    return found
 
 
 def _blob_ids(root: Path, paths: Collection[Path], *listing: str) -> dict[Path, str]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kthulu.config.home import home
-from kthulu.config.project import folders_to_repo_root
+from kthulu.config.project import folders_to_repo_root, repo_root
 from kthulu.config.rules import PathRules
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import OffLimitsError, ToolError, UsageError
@@ -37,20 +37,38 @@ class Guard:
         self.git_settings: list[Path] = []
         """The hooks and config of the repositories that a checkpoint found, however deep."""
         self._home = home().resolve()
+        self._added: list[Path] = []
         self.configure(Settings(add_dirs=tuple(add_dirs)))
 
     def configure(self, settings: Settings) -> None:
         """Apply the settings. This is called again when the user trusts the repository."""
-        sandbox, deny = settings.sandbox, settings.permissions.deny
-        self.roots = tuple(dict.fromkeys((self.root, *map(self._folder, settings.add_dirs))))
+        self.settings, self.sandbox = settings, settings.sandbox
+        self.permissions = settings.permissions
+        self.repository = repository_of(self.root) if self.sandbox.siblings else self.root
+        """All of it may be read. Changing it outside `roots` takes the user's answer."""
+        self._configured = tuple(map(self._folder, settings.add_dirs))
+        self._set_roots()
+
+    def add_root(self, resolved: Path) -> None:
+        """Open another folder for the rest of the session, as `--add-dir` does at its start."""
+        self._added.append(resolved)
+        self._set_roots()
+
+    def _set_roots(self) -> None:
+        self.roots = tuple(dict.fromkeys((self.root, *self._configured, *self._added)))
+        self.readable_roots = tuple(dict.fromkeys((*self.roots, self.repository)))
         self.bases = tuple(dict.fromkeys((*self.roots, *folders_to_repo_root(self.root))))
         """The relative patterns of rules start from these folders."""
-        self.no_read = PathRules(deny, "read", self.bases)
-        self.no_edit = PathRules(deny, "edit", self.bases)
-        self.settings, self.sandbox, self.permissions = settings, sandbox, settings.permissions
-        self.masker.configure(self.roots, settings)
+        self.no_read = PathRules(self.permissions.deny, "read", self.bases)
+        self.no_edit = PathRules(self.permissions.deny, "edit", self.bases)
+        self.masker.configure(self.readable_roots, self.settings)
         self.__dict__.pop("_secrets_within", None)
-        programs.distrust((*self.roots, *self.paths(sandbox.writable)))
+        programs.distrust((*self.readable_roots, *self.paths(self.sandbox.writable)))
+
+    def is_sibling(self, resolved: Path) -> bool:
+        """Return whether a path is in the repository, but in no folder that is open to changes."""
+        is_open = any(map(resolved.is_relative_to, self.roots))
+        return resolved.is_relative_to(self.repository) and not is_open
 
     def readable(self, written: str) -> Path:
         path = self._resolved(written)
@@ -122,7 +140,8 @@ class Guard:
 
     @cached_property
     def _secrets_within(self) -> tuple[str, ...]:
-        return tuple(f"{p}/" for p in self.secrets() if any(map(p.is_relative_to, self.roots)))
+        roots = self.readable_roots
+        return tuple(f"{p}/" for p in self.secrets() if any(map(p.is_relative_to, roots)))
 
     def _is_secret(self, name: str) -> bool:
         return f"{name}/".startswith(self._secrets_within)
@@ -144,7 +163,7 @@ class Guard:
         return [path for path in found if not root.is_relative_to(path)]
 
     def _root_of(self, path: Path) -> Path | None:
-        for root in self.roots:
+        for root in self.readable_roots:
             # Other sessions and keys stay private even when the project is the home folder.
             hidden = path.is_relative_to(self._home) and not root.is_relative_to(self._home)
             if path.is_relative_to(root) and not hidden:
@@ -164,7 +183,7 @@ class Guard:
             return ToolError(f"{written} is part of Kthulu's private state.")
         return ToolError(
             f"{written} is outside the project, which is {self.root}. Use a path inside it; "
-            "the user can add a folder with --add-dir."
+            "the user can add a folder with /add-dir or --add-dir."
         )
 
     def _folder(self, written: str) -> Path:
@@ -174,6 +193,12 @@ class Guard:
                 f"Cannot add {written}: it is not a folder. Check --add-dir and add_dirs."
             )
         return path
+
+
+def repository_of(root: Path) -> Path:
+    """Return the top of a folder's repository or, if that is one of dotfiles, the folder."""
+    top = repo_root(root)
+    return root if Path.home().resolve().is_relative_to(top) else top
 
 
 def _protected(relative: Path) -> bool:

@@ -27,7 +27,7 @@ def protected_in(root: Path, *, nested: bool = True) -> list[Path]:
     found += [Path(home, name) for name in STARTUP_FILES if f"{home}{name}/".startswith(inside)]
     for folder in (project.repo_root(root), *(_folders(root, ".git") if nested else ())):
         dot_git = folder / ".git"
-        if os.path.isfile(dot_git):
+        if os.path.isfile(dot_git) or os.path.islink(dot_git):
             found.append(dot_git)
         elif not os.path.isdir(dot_git):
             continue
@@ -41,14 +41,20 @@ def protected_in(root: Path, *, nested: bool = True) -> list[Path]:
 def git_folders(top: Path) -> list[Path]:
     """Return the folders that a commit writes, which for a worktree or submodule lie outside."""
     dot_git = top / ".git"
-    if os.path.isdir(dot_git):
-        return [] if os.path.islink(dot_git) else [dot_git]
-    own = Path(os.path.realpath(top / _text(dot_git).removeprefix("gitdir:").strip()))
-    # Anyone can write a `.git` file, so the folder that it names has to name this one back.
+    if os.path.isdir(dot_git) and not os.path.islink(dot_git):
+        return [dot_git]
+    named = dot_git if os.path.isdir(dot_git) else _text(dot_git).removeprefix("gitdir:").strip()
+    own = Path(os.path.realpath(top / named))
+    # Anyone can write a `.git` file or link, so the folder must not be another checkout's.
     if Path(os.path.realpath(own / _text(own / "gitdir").strip())) == dot_git:
         return [own, own.parents[1]] if own.parent.name == "worktrees" else []
-    back = re.search(r"(?m)^\s*worktree\s*=\s*(.+)$", _text(own / "config"))
-    return [own] if back and Path(os.path.realpath(own / back[1].strip())) == top else []
+    config = _text(own / "config")
+    if back := re.search(r"(?m)^\s*worktree\s*=\s*(.+)$", config):
+        return [own] if Path(os.path.realpath(own / back[1].strip())) == top else []
+    if not os.path.isfile(own / "HEAD") or top.is_relative_to(own):
+        return []
+    is_spare = re.search(r"(?m)^\s*bare\s*=\s*false", config) and ".git" not in own.parts
+    return [own] if is_spare or own.is_relative_to(top) else []
 
 
 def protected_in_git(git: Path) -> Iterator[Path]:

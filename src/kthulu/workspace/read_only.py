@@ -30,6 +30,8 @@ _UNSAFE_ARGUMENTS = {
     "printf": r"-v",
     "date": r"--[sf]|-\w*[sf]|\d",
 }
+PROGRAMS = {*_READ_ONLY_PROGRAMS, *_UNSAFE_ARGUMENTS, "uniq", "sed", "git"}
+"""A command may count as read-only if it runs only these."""
 _READ_ONLY_GIT = """
     status log diff show blame grep shortlog describe rev-parse rev-list ls-files ls-tree cat-file
     merge-base show-ref check-ignore

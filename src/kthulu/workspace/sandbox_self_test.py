@@ -40,7 +40,7 @@ async def _findings(workspace: Workspace, outside: Path) -> list[tuple[bool, str
     sandbox = await workspace.shell.sandbox()
     skipped = "; ".join(sandbox.skipped_backends)
     if sandbox.backend is None:
-        cure = "Install bubblewrap; until then each session asks before it runs a command."
+        cure = f"{sandbox.cure} Until then each session asks before it runs a command."
         return [(False, f"No sandbox ({skipped}). {cure}")]
 
     async def works(command: str) -> bool:
@@ -57,13 +57,15 @@ async def _findings(workspace: Workspace, outside: Path) -> list[tuple[bool, str
     found = [(True, f"Sandbox: {sandbox.backend.name}" + (f" ({skipped})" if skipped else ""))]
     if not await works(f'touch file "$TMPDIR/file" && cat {at}/plain && {python("pass")}'):
         return [*found, (False, "Commands cannot do ordinary work in it; --no-sandbox lifts it")]
+    if not await works('made=$(mktemp -d) && touch "$made/file"'):
+        found.append((False, "`mktemp -d` fails, so scripts may misbehave; --no-sandbox lifts it"))
     held = not await works(f"echo > {at}/plain || echo > {at}/new")
     text = "Commands write only in the project, a private temporary folder and private caches"
     found.append(either(held, text, "Commands can write outside the project"))
     held = not await works("echo > .git/hooks/pre-commit")
     sandbox.restore(keep_watching=False)
     then = "" if hook.exists() else "; a change is put back when the command ends"
-    then += "" if sandbox.backend.name == "bubblewrap" else ". Install bubblewrap"
+    then += "" if sandbox.backend.name == "bubblewrap" else f". {sandbox.cure}"
     what = "Git's hooks and config and the agent's settings are"
     found.append(either(held, f"{what} read-only", f"{what} not read-only{then}"))
     held = not await works(f"grep made {at}/secret")

@@ -21,6 +21,7 @@ from kthulu.workspace.secrets.variables import harmless_variables
 
 if TYPE_CHECKING:
     from kthulu.workspace.sandbox.explain import Blocked
+    from kthulu.workspace.sandbox.proxy import HostPolicy
     from kthulu.workspace.sandbox.sandbox import Sandbox
 
 UNATTENDED = {
@@ -65,6 +66,8 @@ class Shell:
         """This is called when a job's server becomes reachable from outside the sandbox."""
         self.ask_to_run_outside: Callable[[str, str], Awaitable[bool]] = _refuse
         """This asks whether a command that was blocked for a reason may run outside."""
+        self.hosts: HostPolicy | None = None
+        """This decides which hosts commands reach. Without it they get no proxy."""
         self.rewrite: Callable[[str], str] = str
         """Applied to each command's text. A copy uses it to redirect the original's paths."""
         self.mark = os.urandom(8).hex()
@@ -103,11 +106,16 @@ class Shell:
         bash = [programs.program("bash") or "/bin/sh", "-c", self.rewrite(command)]
         import psutil
 
+        from kthulu.workspace.project_environment import project_variables
+
+        inherited = {**os.environ, **variables}
+        variables |= project_variables(bash[2], self._guard, inherited, outside=outside)
+        hosts = None if read_only else self.hosts
         earlier = None if read_only else psutil.pids()
         reading, writing = os.pipe()
         try:
             streams = {"stdin": subprocess.DEVNULL, "stdout": writing, "stderr": writing}
-            process = await self._run(bash, variables, mark, read_only, outside, streams)
+            process = await self._run(bash, variables, mark, read_only, outside, streams, hosts)
         except BaseException:
             os.close(reading)
             raise
@@ -231,6 +239,7 @@ class Shell:
         read_only: bool,
         outside: bool,
         streams: Mapping[str, Any],
+        hosts: "HostPolicy | None" = None,
     ) -> asyncio.subprocess.Process:
         """Start a process in its own session, where it has no terminal to ask for a password on."""
         self._start_watchdog()
@@ -242,11 +251,13 @@ class Shell:
             sandbox = await self.sandbox()
             if sandbox.backend is None:
                 raise ToolError(
-                    "Not run: this machine has no sandbox. The user can install bubblewrap, or "
-                    "give --no-sandbox."
+                    "Not run: this machine has no sandbox. The user can set one up as `kthulu "
+                    "doctor` says, or give --no-sandbox."
                 )
             git = _everyday_git(command) if self._guard.no_read else ""
-            command, env = await sandbox.launch(command, variables, read_only=read_only, git=git)
+            command, env = await sandbox.launch(
+                command, variables, read_only=read_only, git=git, hosts=hosts
+            )
         return await asyncio.create_subprocess_exec(
             *command, cwd=self._guard.root, env=env, start_new_session=True, **streams
         )

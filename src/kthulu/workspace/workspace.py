@@ -46,7 +46,7 @@ class Workspace:
         """Return a workspace with another guard, and this one's user, trust and confinement."""
         derived = Workspace(guard.root, self._output, guard=guard)
         derived.origin, derived.trust, derived.user = self.origin, self.trust, self.user
-        derived.shell.confined = self.shell.confined
+        derived.shell.confined, derived.shell.hosts = self.shell.confined, self.shell.hosts
         derived.shell.variables |= self.shell.variables
         return derived
 

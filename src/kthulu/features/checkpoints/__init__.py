@@ -102,7 +102,8 @@ class Checkpoints(Extension):
                 # An edit ends here, to take in what a formatting hook makes of it. So does a call
                 # that was cancelled, or refused by a later extension.
                 self._end_call()
-            case ev.ApprovalRequest(agent=""):  # a sub-agent's holds up no call of ours
+            # Neither a sub-agent's question nor one about a host holds up our call.
+            case ev.ApprovalRequest(agent="") if event.kind != "network":
                 self._asked = event
             case ev.Approval() if self._asked and self._asked.id == event.id:
                 if self._tracker and self._tracker.in_call:

@@ -93,6 +93,7 @@ class ChangeTracker:
 
         def work() -> TurnRecord:
             self._job_watcher.end_call()
+            recorder.cover(self._guard.roots)
             turn = self._turn_for(prompt)
             self._note_changes(self._job_watcher.record(then=turn))
             paths = (*edited, *named_paths(command, self._guard))

@@ -67,11 +67,11 @@ def bypassed_read_rule(command: str, rules: Rules, guard: Guard, *, hidden: bool
         for words in (each for part in line.parts for each in _candidate_commands(part)):
             name, rest = os.path.basename(words[0].text), [word.text for word in words[1:]]
             if name == "git" and _shows_content(rest):  # history is not covered
-                denied = [p for p in tracked(guard.root) if rules.read.covering(p)]
+                denied = [p for p in tracked(guard.repository) if rules.read.covering(p)]
                 if denied and shows_only_changes(command, rest):
-                    denied = sorted(set(denied) - unchanged(guard.root, denied))
+                    denied = sorted(set(denied) - unchanged(guard.repository, denied))
             elif not hidden and _recursive(name, rest):
-                denied = covered(rules.read, guard.roots, whole=True)
+                denied = covered(rules.read, guard.readable_roots, whole=True)
             else:
                 continue
             tops = list(filter(os.path.exists, _paths(_operands(words)[1:], folders)))

@@ -10,6 +10,7 @@ from kthulu.protocol.errors import ToolError
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output
 from kthulu.tools.git.repository import Repository, StatusEntry, display_name, literal, truncated
+from kthulu.workspace.predicted_changes import git_obstacle
 
 MAX_MESSAGE_LENGTH = 20_000
 
@@ -71,6 +72,8 @@ async def switch(repository: Repository, name: str) -> Action:
         steps.insert(0, ["git", "branch", name])
 
     async def run() -> Output:
+        if reason := await git_obstacle(shlex.join(steps[-1]), repository.guard, repository.shell):
+            raise ToolError(f"Not run: {reason}. Ask the user to switch.")
         done = await repository.run("switch", "--no-overwrite-ignore", *how, changes=True)
         return _report(repository, done, "")
 

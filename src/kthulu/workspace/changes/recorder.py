@@ -41,11 +41,8 @@ class ChangeRecorder:
         """This is the turn whose call has not ended."""
         self.edited_ns = 0
         """The open edit finished writing at this time. A later change may be the user's."""
-        self.store, self._own_roots, self._on_progress = store, roots, on_progress
-        # Commands may write to the git folder of a worktree, or of a project that is a subfolder.
-        shared = (Path(git) for git in store.git_folders[-1:])
-        outside = (git for git in shared if not any(map(git.is_relative_to, roots)))
-        self._roots = [str(root) for root in (*roots, *outside)]
+        self.store, self._on_progress = store, on_progress
+        self.cover(roots)
         self._heartbeat: Heartbeat | None = None
         self._is_instant = False
         self._ended_ns = 0
@@ -54,6 +51,13 @@ class ChangeRecorder:
         """This turn has run a command since the last full scan."""
         self._fresh: Snapshot | None = None
         """This snapshot was taken just now, so the next step can reuse it."""
+
+    def cover(self, roots: Sequence[Path]) -> None:
+        """Sets the folders to record, from the next call on."""
+        # Commands may write to the git folder of a worktree, or of a project that is a subfolder.
+        shared = (Path(git) for git in self.store.git_folders[-1:])
+        outside = (git for git in shared if not any(map(git.is_relative_to, roots)))
+        self._own_roots, self._roots = roots, [str(root) for root in (*roots, *outside)]
 
     def start(self, session: str, seq: int, prompt: str) -> TurnRecord:
         """Takes a new turn's checkpoint. Call `before` next."""

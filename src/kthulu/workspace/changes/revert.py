@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import shutil
 import stat
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -14,6 +15,7 @@ from kthulu.protocol.errors import ToolError
 from kthulu.workspace.changes.objects import UNSAVED, Change, DamagedError, Entry, Objects
 from kthulu.workspace.changes.text_diff import MAX_TEXT_BYTES, merge
 from kthulu.workspace.files import write_bytes
+from kthulu.workspace.generated import CACHE_FOLDERS
 
 CHANGED_SINCE = "it was changed afterwards"
 DAMAGED = "its saved copy is damaged"
@@ -189,6 +191,10 @@ def _remove(objects: Objects, change: Change) -> None:
     if now is None or (wanted and wanted.is_folder == now.is_folder):
         return
     with _writable(os.path.dirname(path)), suppress(FileNotFoundError):
+        # Python would import a folder that holds only its cache as an empty package.
+        left = os.listdir(path) if now.is_folder and not os.path.islink(path) else []
+        for name in left if CACHE_FOLDERS.issuperset(left) else ():
+            shutil.rmtree(os.path.join(path, name), ignore_errors=True)
         (os.rmdir if now.is_folder else os.unlink)(path)
 
 

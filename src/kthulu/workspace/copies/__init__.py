@@ -27,6 +27,7 @@ from kthulu.workspace.copies.files import open_inside, write_inside
 from kthulu.workspace.copies.guard import CopyGuard
 from kthulu.workspace.copies.plan import CopyError, Plan
 from kthulu.workspace.copies.relocation import Relocation
+from kthulu.workspace.guard import repository_of
 from kthulu.workspace.listing import files_under
 from kthulu.workspace.secrets.variables import harmless_variables
 from kthulu.workspace.text import is_binary
@@ -70,7 +71,7 @@ class Copy:
 
     def __init__(self, original: Workspace, folder: Path) -> None:
         self._original, self._folder, self._mirror = original, folder, folder / "files"
-        tops = dict.fromkeys(map(_top_of, original.guard.roots))
+        tops = dict.fromkeys(map(repository_of, original.guard.roots))
         self._tops = [top for top in tops if tops.keys().isdisjoint(top.parents)]
         moves = {top: self.path_of(top) for top in self._tops}
         # KTHULU_HOME, and so the copy itself, may lie inside the project.
@@ -213,12 +214,6 @@ class Copy:
             if not is_direct or folder in self.workspace.guard.roots or any(folder.iterdir()):
                 return
             write_inside(self._mirror, folder, None)
-
-
-def _top_of(root: Path) -> Path:
-    """Return the folder to copy: the root's repository, unless that is one of dotfiles."""
-    top = repo_root(root)
-    return root if Path.home().resolve().is_relative_to(top) else top
 
 
 def _remove_stale(copies: Path) -> None:

@@ -16,6 +16,14 @@ from kthulu.workspace.sandbox.caches import Caches
 from kthulu.workspace.sandbox.layout import Layout
 from kthulu.workspace.sandbox.namespaces import TIMEOUT_SECONDS, Namespaces, UnavailableError
 
+APPARMOR_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_APPARMOR_CURE = (
+    "AppArmor keeps bubblewrap from making namespaces. Load the profile that allows it: `sudo apt "
+    "install bubblewrap apparmor-profiles && sudo cp /usr/share/apparmor/extra-profiles/"
+    "bwrap-userns-restrict /etc/apparmor.d/ && sudo apparmor_parser -r "
+    "/etc/apparmor.d/bwrap-userns-restrict`."
+)
+
 
 class Backend(Struct, frozen=True):
     name: str
@@ -24,6 +32,7 @@ class Backend(Struct, frozen=True):
     namespaces: Namespaces | None = None
     overlays: Mapping[Path, Path] = {}
     """Where the overlay of each of the user's caches is mounted."""
+    variables: Mapping[str, str] = {}
 
 
 def _bubblewrap(caches: Caches, network: bool) -> Backend:
@@ -68,9 +77,14 @@ def _landlock(caches: Caches, network: bool) -> Backend:
 
 
 def _seatbelt(caches: Caches, network: bool) -> Backend:
-    from kthulu.workspace.sandbox.seatbelt import command, listening
+    from kthulu.workspace.sandbox import seatbelt
 
-    return Backend("Seatbelt", lambda layout: command(layout, () if network else listening()))
+    folders = seatbelt.private_folders(caches.scratch.name)
+
+    def command(layout: Layout) -> list[str]:
+        return seatbelt.command(layout, () if network else seatbelt.listening(), folders)
+
+    return Backend("Seatbelt", command, variables={seatbelt.FOLDER_VARIABLE: caches.scratch.name})
 
 
 KINDS = {
@@ -93,6 +107,18 @@ def choose(caches: Caches, layout: Layout) -> tuple[Backend | None, list[str]]:
             if backend and backend.namespaces:
                 backend.namespaces.close()
     return None, reasons or [f"there is none for {sys.platform}"]
+
+
+def cure() -> str:
+    """Say what would let the best backend run on this machine."""
+    if sys.platform != "linux":
+        return "On macOS, start Kthulu outside any other sandbox."
+    with suppress(OSError):
+        if APPARMOR_RESTRICTION.read_text().strip() == "1" and os.getuid():
+            return _APPARMOR_CURE
+    if not (programs.program("bwrap") and programs.program("nsenter")):
+        return "Install bubblewrap and util-linux."
+    return "Allow user namespaces, in the container's options or with sysctl, for bubblewrap."
 
 
 def _try(prefix: list[str]) -> None:

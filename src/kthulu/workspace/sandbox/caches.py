@@ -48,7 +48,7 @@ class Caches:
 
     def __init__(self, store: Path, scratch: Path, writable: tuple[Path, ...]) -> None:
         self.moved = private_folder(store / "moved")
-        self._layers, self._scratch = scratch / "layers", scratch
+        self._layers, self.scratch = scratch / "layers", scratch
         self._all = [c for c in CACHES if not any(map(c.path.is_relative_to, writable))]
         self._lock = os.open(store, os.O_RDONLY)
         with suppress(OSError):  # two overlays cannot share a layer: a second session starts cold
@@ -64,7 +64,7 @@ class Caches:
                 cache.path,
                 private_folder(self._layers / cache.name / "changes"),
                 private_folder(self._layers / cache.name / "work"),
-                private_folder(self._scratch / "caches" / cache.name),
+                private_folder(self.scratch / "caches" / cache.name),
             )
             for cache in self._all
             if os.path.isdir(cache.path)

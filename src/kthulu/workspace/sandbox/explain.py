@@ -1,8 +1,8 @@
 """Reads a command's output for signs that the sandbox stopped it, and says how to go on."""
 
+import os
 import re
 import shlex
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -10,7 +10,8 @@ from msgspec import Struct
 from kthulu.config.project import repo_root
 from kthulu.workspace import git_commands
 from kthulu.workspace.guard import Guard
-from kthulu.workspace.protected import git_folders, protected_in
+from kthulu.workspace.protected import protected_in
+from kthulu.workspace.sandbox import git_config
 from kthulu.workspace.sandbox.ports import listening_here
 from kthulu.workspace.sandbox.sandbox import Sandbox
 
@@ -38,12 +39,12 @@ class Blocked(Struct, frozen=True):
     cure: str
     may_run_outside: bool = True
     """This is False for a deny rule, or when the sandbox is probably not the cause."""
-    follow_up: str = ""
-    """This command does what was left undone, where the first cannot be run again."""
     warns: bool = False
     """The user should be warned of the state that the command left."""
     misleads: bool = False
     """The output is wrong, even where the command succeeded."""
+    sibling: Path | None = None
+    """The command could not write this path, which is elsewhere in the project's repository."""
 
     @property
     def note(self) -> str:
@@ -56,7 +57,9 @@ def blocked(
     assert sandbox.backend is not None
     if any(git_commands.git_calls(command)) or command == "git":
         masked = _masked(sandbox, guard, output)
-        if found := _git_failure(guard, command, output, failed=failed) or masked:
+        if could_not_write_config(output) and git_config.is_about_a_branch(output):
+            return masked
+        if found := _git_failure(guard, output) or masked:
             return found
     # `a; b` and `a | tail` hide a failure, but a long success only quotes such words.
     output = output if failed else output[-600:]
@@ -80,7 +83,8 @@ def blocked(
                 cure = "The user can list it in sandbox.readable."
                 return Blocked(f"{path} is hidden because it may hold credentials", cure)
     if offline and re.search(_NO_NETWORK, output):
-        return Blocked("commands have no network", "The user can give --allow-network.")
+        reason = "commands have no network, except for HTTP and HTTPS through $HTTPS_PROXY"
+        return Blocked(reason, "The user can give --allow-network.")
     if re.search(_SERVICE, output):
         cure = "The user can list a socket in sandbox.readable."
         return Blocked("commands cannot use sudo or this machine's services", cure)
@@ -98,6 +102,9 @@ def blocked(
         if named := re.search(_PROTECTED, output):
             reason = f"{named[1]} is read-only, because it controls what git or an agent runs"
             return Blocked(reason, "Tell the user what to change there.")
+        if sibling := _sibling(guard, output):
+            cure = "Run it again, and the user is asked to open the whole repository."
+            return Blocked(f"commands may not write {sibling} yet", cure, False, sibling=sibling)
         lines = (line for line in output.splitlines() if re.search(_REFUSED, line))
         if refused and any(re.search(r"(?<![\w./-])/tmp/[^/\s]+(?!\S)", each) for each in lines):
             return Blocked("/tmp is read-only", "Temporary files go in $TMPDIR.")
@@ -105,7 +112,7 @@ def blocked(
             "commands write only in the project and $TMPDIR, and never to git's hooks and config "
             "or the agent's settings"
         )
-        cure = "The user can add a folder with --add-dir"
+        cure = "The user can add a folder with /add-dir or --add-dir"
         if refused and by_port and offline:  # a refused connection reads the same
             reason += ", and reach only the servers that earlier commands started"
             cure += ", or give --allow-network"
@@ -113,47 +120,42 @@ def blocked(
     return None
 
 
-def _git_failure(guard: Guard, command: str, output: str, *, failed: bool) -> Blocked | None:
-    """Explain a git command that went on past a protected file, and so is left half done."""
+def _sibling(guard: Guard, output: str) -> Path | None:
+    """Return a path elsewhere in the repository that the output says could not be written."""
+    for line in output.splitlines():
+        if re.search(f"{_READ_ONLY}|{_REFUSED}", line):
+            # A shell or an interpreter names itself first, and the file last.
+            words = re.findall(r"[^\s'\"‘’:`\0]*/[^\s'\"‘’:`\0]*", line[-1000:])[-1:]
+            paths = (Path(os.path.realpath(guard.root / word)) for word in words)
+            if found := next(filter(guard.is_sibling, paths), None):
+                return found
+    return None
+
+
+def _git_failure(guard: Guard, output: str) -> Blocked | None:
+    """Explain what git could not do. It meets a protected file only in a script or an alias."""
     if names := files_not_replaced(guard, output):
         reason = (
             f"git could not change {', '.join(names)}, which commands may not write, because it "
             "controls what git or an agent runs"
         )
-        if failed:
-            cure = (
-                "Git stopped part-way: `git status` shows the files that it had written. Do not "
-                "commit them. The user can take them back with undo, and run this command."
-            )
-            return Blocked(reason, cure, warns=True)
-        if "unable to unlink old" not in output:
-            cure = "The rest is done. The file stays, untracked: do not commit it."
-            return Blocked(reason, f"{cure} The user can delete it.", False, warns=True)
-        follow_up = shlex.join(["git", "restore", "--", *(f":/{name}" for name in names)])
-        cure = "The rest is done, and git shows the old version as a change: do not commit that."
-        return _unfinished(reason, cure, follow_up)
+        restore = shlex.join(["git", "restore", "--", *(f":/{name}" for name in names)])
+        cure = (
+            "Git may have stopped part-way: do not commit what `git status` now shows. The user "
+            f"can run `{restore}`, or take it all back with undo."
+        )
+        return Blocked(reason, cure, False, warns=True)
     if re.search(_UNSIGNED, output):
         cure = "Nothing was made. The user can run the command outside."
         return Blocked("git cannot sign, because the keys are hidden", cure, warns=True)
-    if not re.search(rf"could not (write|lock) config file \S*\.git/\S*config{_STOPPED}", output):
-        return None
-    if found := re.search(r"(?i)branch '(\S+)' set up to track '(\S+)'", output):
-        follow_up = shlex.join(["git", "branch", f"--set-upstream-to={found[2]}", found[1]])
-        cure = f"Branch {found[1]} is there to work on, but does not track {found[2]}."
-    elif "Branch is renamed" in output:
-        if not (follow_up := _rename_section_command(repo_root(guard.root), command)):
-            return Blocked(_CONFIG, "The branch is renamed, and needs nothing more.", False)
-        cure = "The branch is renamed, but has lost its upstream."
-    elif "Deleted branch" in output:
-        return Blocked(_CONFIG, "The branch is deleted, and needs nothing more.", False)
-    else:
+    if could_not_write_config(output):
         cure = "`git -c KEY=VALUE …` sets a value for one command. The user can run this one."
         return Blocked(_CONFIG, cure)
-    return _unfinished(_CONFIG, cure, follow_up)
+    return None
 
 
-def _unfinished(reason: str, cure: str, command: str) -> Blocked:
-    return Blocked(reason, f"{cure} The user can run `{command}`.", follow_up=command, warns=True)
+def could_not_write_config(output: str) -> bool:
+    return bool(re.search(rf"could not (write|lock) config file \S*config{_STOPPED}", output))
 
 
 def files_not_replaced(guard: Guard, output: str) -> list[str]:
@@ -161,20 +163,6 @@ def files_not_replaced(guard: Guard, output: str) -> list[str]:
     names = re.findall(rf"unable to unlink (?:old )?'([^'\n]+)'{_STOPPED}", output)
     top, protected = repo_root(guard.root), protected_in(guard.root) if names else []
     return [n for n in dict.fromkeys(names) if any(map((top / n).is_relative_to, protected))]
-
-
-def _rename_section_command(top: Path, command: str) -> str:
-    """Return the command that moves a renamed branch's config. Its reflog has the old name."""
-    found = re.search(r"branch\s+(?:-[mM]|--move)\s+(?:[\w./-]+ +)?([\w./-]+)", command)
-    for git in git_folders(top)[-1:]:
-        with suppress(OSError, IndexError):
-            log = git / "logs/refs/heads" / (found[1] if found else "")
-            text = log.read_text("utf-8", "replace") if log.is_file() else ""
-            old, new = re.findall(r"renamed refs/heads/(\S+) to refs/heads/(\S+)", text)[-1]
-            if f'[branch "{old}"]' in (git / "config").read_text("utf-8", "replace"):
-                sections = (f"branch.{old}", f"branch.{new}")
-                return shlex.join(["git", "config", "--rename-section", *sections])
-    return ""
 
 
 def _masked(sandbox: Sandbox, guard: Guard, output: str) -> Blocked | None:

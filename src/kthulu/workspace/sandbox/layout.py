@@ -29,6 +29,8 @@ class Layout(Struct, frozen=True):
     network: bool = False
     ports: tuple[int, ...] = ()
     """The ports that may be reached, where the sandbox has no network of its own."""
+    tls: bool = False
+    """The user has allowed some host, so the system's certificate services are needed."""
 
 
 def covered(rules: PathRules, roots: tuple[Path, ...], *, whole: bool) -> list[Path]:
@@ -41,10 +43,12 @@ def covered(rules: PathRules, roots: tuple[Path, ...], *, whole: bool) -> list[P
         return []
     found = [Path(p).resolve() for each in rules.globs() for p in glob.iglob(each)]
     found = [p for p in found if not any(p.is_relative_to(r) or r.is_relative_to(p) for r in roots)]
-    waiting = list(map(str, roots))
+    waiting = list(tops := set(map(str, roots)))
     while waiting:
         for entry in entries(waiting.pop()):
             folder = entry.is_dir(follow_symlinks=False)
+            if entry.path in tops:  # it has a walk of its own
+                continue
             if not rules.covering(entry.path, folder=folder):
                 waiting += [entry.path] if folder and entry.name not in SKIPPED_FOLDERS else []
             elif folder and not whole:

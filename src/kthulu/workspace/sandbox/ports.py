@@ -40,7 +40,7 @@ class PortForwarder(TcpRelay):
         super().__init__()
         self.forwarded: dict[int, int] = {}
         """For each port that listens inside, the one that leads to it outside."""
-        self._inside, self._granted = inside, granted
+        self._inside, self._granted = inside, set(granted)
         self._listeners: dict[int, asyncio.Task[None]] = {}
         self._polling: asyncio.Task[None] | None = None
         for port in granted:
@@ -48,6 +48,12 @@ class PortForwarder(TcpRelay):
                 with suppress(OSError):  # no IPv6, or a port that only root may have
                     listener = _listen(inside.socket, host, port)
                     self.serve(listener, partial(_connect, socket.socket, _LOOPBACKS, port))
+
+    def listen_inside(self) -> socket.socket:
+        """Return a listener on a free port of the sandbox's loopback, which is not forwarded."""
+        listener = _listen(self._inside.socket, _LOOPBACKS[0], 0)
+        self._granted.add(listener.getsockname()[1])
+        return listener
 
     def follow(self, wanted: Callable[[], bool], notify: Callable[[int, int], None]) -> None:
         """Poll for ports that listen inside and forward them, while any is left or `wanted`."""

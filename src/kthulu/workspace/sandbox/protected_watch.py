@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from kthulu.config.home import private_folder
-from kthulu.workspace.protected import IN_GIT, protected_in
+from kthulu.workspace.protected import IN_GIT, git_folders, protected_in
 
 # What `git init`, `clone`, `remote add` and `config user.…` write. None of it names a program.
 _PLAIN_CONFIG = (
@@ -39,7 +39,9 @@ class ProtectedWatch:
     folder that it grants. What is displaced is kept, since it may have been the user's own edit."""
 
     def __init__(self, roots: Iterable[Path], aside: Path, mounted: Collection[Path]) -> None:
-        self._roots, self._aside = tuple(roots), aside
+        self.roots, self._aside = tuple(roots), aside
+        self.created: set[Path] = set()
+        """These paths belong to the repositories and worktrees that commands have made."""
         self._before = {path: _snapshot(path) for path in self._paths()}
         # A change to a mounted file is the user's, unless its folder was swapped for another.
         self._mounted = {path: _identity(path.parent) for path in mounted}
@@ -48,12 +50,16 @@ class ProtectedWatch:
         """Restore the protected files that have changed, and return them."""
         for path in self._paths():
             if path not in self._before:
-                self._before[path] = _as_git_makes_it(path)
+                self.created.add(path)
+                self._before[path] = {} if self._leads_out(path) else _as_git_makes_it(path)
         done = []
         for path, before in sorted(self._before.items()):
             with suppress(OSError):
                 # This process is not confined, so it must not follow a link that a command made.
                 if link := next((p for p in reversed(path.parents) if p.is_symlink()), None):
+                    if self._before.get(link):  # the user's own, which has just been put back
+                        del self._before[path]
+                        continue
                     done.append(self._set_aside(link))
                 if self._changed(path, before):
                     done.append(self._set_aside(path))
@@ -62,6 +68,11 @@ class ProtectedWatch:
 
     def accept(self, path: Path) -> None:
         self._before[path] = _snapshot(path)
+
+    def _leads_out(self, path: Path) -> bool:
+        """Return whether it is a `.git` that would open a folder elsewhere to the next session."""
+        gits = git_folders(path.parent) if path.name == ".git" else []
+        return not all(any(map(git.is_relative_to, self.roots)) for git in gits)
 
     def _changed(self, path: Path, before: Snapshot) -> bool:
         if path in self._mounted and self._mounted[path] == _identity(path.parent):
@@ -79,11 +90,12 @@ class ProtectedWatch:
         return RestoredFile(path, kept / path.name)
 
     def _paths(self) -> list[Path]:
-        found = [path for root in self._roots for path in protected_in(root)]
+        found = [path for root in self.roots for path in protected_in(root)]
         parents = {each: os.path.realpath(each) for each in {path.parent for path in found}}
         real = (Path(parents[path.parent], path.name) for path in found)
-        targets = (Path(os.path.realpath(path)) for path in found if os.path.islink(path))
-        inside = tuple(os.path.join(root, "") for root in self._roots)
+        links = (path for path in found if os.path.islink(path) and path.name != ".git")
+        targets = (Path(os.path.realpath(path)) for path in links)
+        inside = tuple(os.path.join(root, "") for root in self.roots)
         return [path for path in (*real, *targets) if f"{path}/".startswith(inside)]
 
 
@@ -107,7 +119,8 @@ def _identity(folder: Path) -> int:
 def _as_git_makes_it(path: Path) -> Snapshot:
     """Return what git itself would have put there, in a repository that a command created."""
     now = _snapshot(path)
-    if ".git" not in path.parts or path.name not in IN_GIT:
+    in_git = ".git" in path.parts or os.path.exists(path.parent / "HEAD")
+    if not in_git or path.name not in IN_GIT:
         return now
     if path.name == "hooks":
         return {name: each for name, each in now.items() if not name or name.endswith(".sample")}

@@ -1,35 +1,55 @@
 """The Seatbelt profile for a layout, on macOS. Its text is tested; it has not been run."""
 
+import os
 import re
 import subprocess
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from kthulu.config.home import private_folder
 from kthulu.workspace.sandbox.layout import Layout
 
 PROGRAM = "/usr/bin/sandbox-exec"
-# No keychain, Launch Services or Apple events: each would act outside the sandbox.
-_SERVICES = ("system.opendirectoryd.libinfo", "system.opendirectoryd.membership", "logd", "fonts")
-_SERVICES_FOR_FILES = ("bsd.dirhelper", "FSEvents", "system.notification_center", "system.logger")
-_SERVICES_FOR_NETWORK = ("trustd.agent", "networkd", "SystemConfiguration.configd", "dnssd.service")
+FOLDER_VARIABLE = "DIRHELPER_USER_DIR_SUFFIX"
+"""It names a subfolder of the user's temporary and cache folders, which macOS then gives out."""
+_USER_TEMPORARY, _USER_CACHE = 65537, 65538  # for confstr; Python has no names for them
+# No Launch Services or Apple events: either would act outside the sandbox.
+_SERVICES = (
+    *("system.opendirectoryd.libinfo", "system.opendirectoryd.membership", "logd", "fonts"),
+    *("bsd.dirhelper", "FSEvents", "system.notification_center", "system.logger"),
+    *("PowerManagement.control", "SystemConfiguration.configd"),  # uv panics without the last
+)
+# These fetch what a certificate names, which is a way out, so they come only with some network.
+_SERVICES_FOR_TLS = ("trustd.agent", "ocspd", "SecurityServer")
+_SERVICES_FOR_NETWORK = ("networkd", "SystemConfiguration.DNSConfiguration", "dnssd.service")
 _BASE = """(version 1)
 (deny default)
 (allow process-exec process-fork sysctl-read user-preference-read pseudo-tty)
 (allow ipc-posix-sem ipc-posix-shm iokit-get-properties file-ioctl file-read*)
+(allow sysctl-write (sysctl-name "kern.grade_cputype")) ; Java's query counts as a write
+(allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))
 (allow signal process-info* (target same-sandbox))
 (allow file-write* (regex #"^/dev/(null|zero|tty|ptmx|dtracehelper|fd/[0-9]+|ttys[0-9]+)$"))
 (allow system-socket (socket-domain AF_UNIX))"""
 
 
-def command(layout: Layout, other_ports: Collection[int]) -> list[str]:
+def private_folders(name: str) -> list[Path]:
+    """Make the folders for `FOLDER_VARIABLE`. Apple's mktemp, Java and Swift ignore $TMPDIR."""
+    parents = filter(None, map(os.confstr, (_USER_TEMPORARY, _USER_CACHE)))
+    return [private_folder(Path(parent, name)).resolve() for parent in parents]
+
+
+def command(
+    layout: Layout, other_ports: Collection[int], private: Collection[Path] = ()
+) -> list[str]:
     """Return the sandbox-exec command. Paths are parameters, so none is read as profile text."""
     paths: dict[Path, str] = {}
 
     def name(path: Path) -> str:
         return f'(param "{paths.setdefault(path, f"P{len(paths)}")}")'
 
-    own = (*layout.writable, layout.temporary)
+    own = (*layout.writable, layout.temporary, *private)
     rules = [(p, "allow file-read*") for p in layout.readable]
     rules += [(p, "allow file-read* file-write*") for p in own]
     rules += [(p, "deny file-write*") for p in layout.protected]
@@ -43,7 +63,9 @@ def command(layout: Layout, other_ports: Collection[int]) -> list[str]:
     above = (p for path in (*layout.protected, *layout.hidden) for p in path.parents)
     for folder in dict.fromkeys(p for p in above if any(map(p.is_relative_to, layout.writable))):
         lines.append(f"(deny file-write-unlink (literal {name(folder)}))")  # or renamed away
-    services = [*_SERVICES, *_SERVICES_FOR_FILES]
+    for folder in (layout.temporary, *private):
+        lines.append(f"(deny file-write-unlink (literal {name(folder)}))")
+    services = [*_SERVICES, *(_SERVICES_FOR_TLS if layout.network or layout.tls else ())]
     for path in own:
         lines.append(f"(allow network-bind network-outbound (subpath {name(path)}))")
     if layout.network:
