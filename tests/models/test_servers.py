@@ -13,7 +13,7 @@ from kthulu.protocol.errors import ContextOverflowError
 from kthulu.protocol.messages import Image, Message, ToolCall
 from kthulu.protocol.model import Profile, Request
 from kthulu.runtime.http import endpoint
-from tests.support.server import Answer, call, frame, refuse
+from tests.support.server import Answer, call, frame, refuse, say
 
 DONE = {"message": {"content": "Done."}, "done": True, "done_reason": "stop"}
 
@@ -273,3 +273,123 @@ async def test_a_template_that_llama_server_misjudges_is_tried(opened, server, p
     server.routes["/apply-template"] = {"prompt": prompt}
     found = await profile(opened)
     assert (found.driver, found.one_call_per_message) == (driver, False)
+
+
+@pytest.fixture
+def nearby(opened, server):
+    """Opens a session that has to find the server by itself."""
+
+    def open_with(model):
+        return opened(base_url=None, model=model, settings={"server": {"discover": [server.url]}})
+
+    return open_with
+
+
+class Mlx:
+    """It lists the hub's cache, holds one model, and ends a reply at 512 tokens unless told."""
+
+    def __init__(self, server, *listed):
+        self.loaded = "default_model"
+        entries = [{"id": name, "object": "model", "created": 1} for name in listed]
+        server.routes |= {"/v1/models": {"data": entries}, "/health": {"status": "ok"}}
+        server.otherwise = self.answer
+
+    def answer(self, body):
+        self.loaded = body["model"]
+        limit = body.get("max_tokens", 512)
+        return say("word " * min(limit, 600), "length" if limit < 600 else "stop", size=500)
+
+
+async def test_mlx_keeps_its_model_loaded_and_gives_whole_replies(opened, server):
+    mlx = Mlx(server, "mlx-community/Qwen3-Coder-30B-4bit", "mlx-community/gemma-3-4b")
+    async with opened() as session:
+        assert len((await session.submit("go")).result.split()) == 600
+    assert mlx.loaded == "default_model" and len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("listed", "temperature"),
+    [(["o/gemma-3", "/models/Devstral"], 0.15), (["o/gemma-3"], 1), (["o/gemma-3", "o/glm"], None)],
+)
+async def test_the_family_of_mlxs_model_is_known_if_the_list_tells(
+    opened, server, listed, temperature
+):
+    Mlx(server, *listed)
+    assert (await profile(opened)).sampling.get("temperature") == temperature
+
+
+@pytest.mark.parametrize(("setting", "sent"), [("", None), ("max_output_tokens = 16384", 16384)])
+async def test_with_an_unknown_window_only_the_users_own_limit_is_sent(
+    turn, server, configure, setting, sent
+):
+    configure(f'[models."*"]\n{setting}')
+    server.routes["/v1/models"] = {"data": [{"id": "m"}]}
+    await turn()
+    assert server.requests[0].get("max_tokens") == sent
+
+
+async def test_a_hub_id_that_a_running_server_lists_is_not_downloaded(nearby, server):
+    mlx = Mlx(server, "owner/name-4bit", "owner/other")
+    async with nearby("Owner/Other") as session:
+        assert not (await session.submit("go")).is_error
+    assert mlx.loaded == "owner/other"
+    async with nearby("owner/name") as session:
+        assert "HF_HUB_OFFLINE" in (await session.submit("go")).result
+    assert len(server.requests) == 1
+
+
+async def test_a_hub_id_never_means_a_cloud_model(nearby, server):
+    as_ollama(server, "local", remote=["owner/name:latest"])
+    async with nearby("owner/name") as session:
+        assert "HF_HUB_OFFLINE" in (await session.submit("go")).result
+
+
+@pytest.mark.parametrize(
+    ("default", "options", "window", "loads"),
+    [
+        (262_144, {}, 262_144, [262_144]),
+        (32_768, {}, 32_768, [32_768]),
+        (4096, {}, 32_768, [4096, 32_768]),
+        (262_144, {"context_window": 20_000}, 20_000, [20_000]),
+    ],
+)
+async def test_ollama_keeps_a_larger_window_of_its_own_choice(
+    opened, server, default, options, window, loads
+):
+    seen = []
+
+    def load(size, answer):
+        seen.extend([size] * (seen[-1:] != [size]))
+        return answer
+
+    def running():
+        return {"models": [{"name": "qwen3.6", "context_length": size} for size in seen[-1:]]}
+
+    as_ollama(server, "qwen3.6")
+    facts = {"general.architecture": "qwen35", "qwen35.context_length": 262_144}
+    server.routes["/api/show"] |= {"model_info": facts, "parameters": "presence_penalty 1.5"}
+    server.routes |= {"/api/generate": lambda: load(default, {}), "/api/ps": running}
+    server.otherwise = lambda body: load(body["options"]["num_ctx"], Answer([DONE]))
+    async with opened(**options) as session:
+        await session.submit("go")
+        assert (session.state.profile.window, seen) == (window, loads)
+    assert server.requests[0]["options"]["presence_penalty"] == 0
+
+
+def test_the_users_presence_penalty_stands():
+    assert sent_to("ollama", "qwen3.6", presence_penalty=0.5)["presence_penalty"] == 0.5
+
+
+async def test_a_side_request_on_sglang_has_the_conversations_prefix_and_makes_no_call(
+    opened, server
+):
+    def prefix(body):
+        return body["messages"][0], body["tools"] if body.get("tool_choice") != "none" else None
+
+    entry = {"id": "m", "owned_by": "sglang", "max_model_len": server.window}
+    server.routes["/v1/models"] = {"data": [entry]}
+    server.will("Done.", call("Read", file_path="a"))
+    async with opened() as session:
+        await session.submit("go")
+        assert not (await session.aside(session.state.request())).calls
+    assert prefix(server.requests[0]) == prefix(server.requests[1])

@@ -90,8 +90,6 @@ class Connector:
     async def _unwrapped_model(self, settings: Settings, context: Context) -> Model:
         if settings.base_url:
             server = await _probe_with_retries(address(settings, settings.base_url), context)
-        elif wants_own_boss(settings):
-            server = None
         else:
             server = await discovered(settings)
         if server is None or server.is_boss:
@@ -100,8 +98,9 @@ class Connector:
             model = await load_on_boss(server, settings, context, self._workspace)
             await self.lease.hold(model)
             return model
-        served = await discovery.describe(server, server.choose(settings.model))
-        own, to = settings.for_model(served.name), server.endpoint
+        chosen, to = server.choose(settings.model), server.endpoint
+        own = settings.for_model(chosen.name)
+        served = await discovery.describe(server, chosen, window_is_set=bool(own.context_window))
         if own.api_key and not settings.api_key:
             to = http.endpoint(to.url, own.api_key, settings.server)
         profile = profile_for(served, server.kind, to.url, own)
@@ -128,30 +127,43 @@ async def probe(to: http.Endpoint) -> discovery.Server:
     return await discovery.probe(http.endpoint(to.url, os.environ[VARIABLE], to.limits))
 
 
-def wants_own_boss(settings: Settings) -> bool:
-    name = settings.model
-    return bool(name and (runs_embedded(name) or settings.boss.has(name)))
-
-
 def runs_embedded(name: str) -> bool:
     """Returns whether the name is a hub id, a GGUF file or a folder, and not Ollama's `hf.co/…`."""
+    return _is_path(name) or bool(re.fullmatch(r"[\w.-]+/[\w.-]+(:[\w.-]+)?/?", name))
+
+
+def _is_path(name: str) -> bool:
     path = os.path.expanduser(name.partition(":")[0])
     spelled = name.lower().endswith(".gguf") or name.startswith(("/", "./", "../", "~"))
-    is_folder = os.path.isfile(os.path.join(path, "config.json"))
-    return spelled or is_folder or bool(re.fullmatch(r"[\w.-]+/[\w.-]+(:[\w.-]+)?/?", name))
+    return spelled or os.path.isfile(os.path.join(path, "config.json"))
+
+
+def _is_downloaded(hub_id: str) -> bool:
+    from kthulu.boss.library import local_models, names
+
+    return bool(local_models.find(names.parse(hub_id)))
 
 
 async def discovered(settings: Settings) -> discovery.Server | None:
-    """Finds a running server on the usual ports. No key is sent, as anything may be listening."""
+    """Finds a running server on the usual ports, or returns None for the user's own boss.
+
+    No key is sent, as anything may be listening.
+    """
+    name = settings.model or ""
+    is_hub_id = runs_embedded(name)
+    if name and (settings.boss.has(name) or _is_path(name) or (is_hub_id and _is_downloaded(name))):
+        return None
     candidates = [http.endpoint(url, None, settings.server) for url in settings.server.discover]
-    servers = await discovery.find_servers(candidates)
-    if settings.model is None:
-        return next(iter(servers), None)
-    for server in servers:
-        if any(settings.model.lower() in each.name.lower() for each in server.models):
+    for server in await discovery.find_servers(candidates):
+        if is_hub_id:  # only the very name saves a download; a part of one is another model
+            if (found := server.named(name)) and not found.remote:
+                return server
+        elif any(name.lower() in each.name.lower() for each in server.models):
             return server
+    if is_hub_id or not name:
+        return None
     raise UsageError(
-        f"No running server has a model {settings.model!r}, and it is not a hub id (owner/name), "
+        f"No running server has a model {name!r}, and it is not a hub id (owner/name), "
         "a GGUF file or a model's folder. `kthulu models` lists them; --base-url names a server."
     )
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from kthulu.app.connect import address, discovered, probe, wants_own_boss
+from kthulu.app.connect import address, discovered, probe
 from kthulu.app.embedded import downloaded_choice
 from kthulu.app.features import MODULES
 from kthulu.app.session import idle_services
@@ -126,7 +126,7 @@ async def _model(settings: Settings) -> list[Finding]:
         server = await probe(address(settings, settings.base_url))
     elif settings.model and settings.boss.has(settings.model):
         return [Finding("Model", f"{settings.model}, as set under [boss]")]
-    elif not wants_own_boss(settings):
+    else:
         server = await discovered(settings)
     if server is None:
         best = str(downloaded_choice() or (await capacity.measure(settings)).choices()[0].name)

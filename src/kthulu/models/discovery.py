@@ -20,6 +20,8 @@ from kthulu.runtime.http import Endpoint
 
 TIMEOUT_SECONDS = 10
 OLLAMA_WINDOW = 32_768
+MLX_DEFAULT = "default_model"
+"""`mlx_lm.server` gives this name to the model and adapter that it was started with."""
 _NOT_FOR_CHAT = re.compile(r"embed|rerank|whisper|minilm|\bbge\b|\btts\b", re.IGNORECASE)
 _FOR_CODE = re.compile(r"coder|devstral|codestral|gpt-oss|glm", re.IGNORECASE)
 
@@ -51,6 +53,10 @@ class Server(Struct, frozen=True):
     models: tuple[ServedModel, ...]
     is_boss: bool = False
 
+    def named(self, name: str) -> ServedModel | None:
+        by_name = {each.name.lower(): each for each in reversed(self.models)}
+        return by_name.get(name.lower()) or by_name.get(f"{name.lower()}:latest")
+
     def choose(self, wanted: str | None) -> ServedModel:
         """Return the model that `wanted` means, or else prefer a loaded one made for code.
 
@@ -63,14 +69,12 @@ class Server(Struct, frozen=True):
                     f"{self.endpoint.url} lists no chat model. Load one, or name it with --model."
                 )
             return max(chat, key=lambda each: (each.loaded, bool(_FOR_CODE.search(each.name))))
-        for spelling in (wanted, f"{wanted}:latest"):
-            for each in self.models:
-                if each.name.lower() == spelling.lower():
-                    return each
+        if exact := self.named(wanted):
+            return exact
         near = [each for each in chat if wanted.lower() in each.name.lower()]
         if len(near) == 1:
             return near[0]
-        if self.kind == "openai" and not self.is_boss:  # a proxy may know names it does not list
+        if self.kind in ("openai", "mlx") and not self.is_boss:  # it may know unlisted names
             return ServedModel(wanted)
         if self.kind == "llama.cpp" and len(chat) == 1:  # it answers to any name
             return replace(chat[0], name=wanted)
@@ -89,6 +93,8 @@ async def probe(to: Endpoint) -> Server:
         return Server(to, "openai", models, is_boss=True)
     if any(entry.get("owned_by") == "llamacpp" for entry in entries):
         return Server(to, "llama.cpp", models)
+    if any(entry.get("owned_by") == "sglang" for entry in entries):
+        return Server(to, "sglang", models)
     if any("max_model_len" in entry for entry in entries):
         return Server(to, "vllm", models)
     routes = ("api/ps", "api/v1/models", "props")
@@ -98,10 +104,18 @@ async def probe(to: Endpoint) -> Server:
         return Server(to, "ollama", _ollama_models(models, running, tags))
     if "models" in studio:
         return Server(to, "lmstudio", _studio_models(studio) or models)
-    return Server(to, "llama.cpp" if "default_generation_settings" in props else "openai", models)
+    if "default_generation_settings" in props:
+        return Server(to, "llama.cpp", models)
+    # mlx_lm.server does not name itself, but it alone leaves out `owned_by` and has this route.
+    is_bare = entries and all(e.keys() == {"id", "object", "created"} for e in entries)
+    if is_bare and await _get(to, f"{to.root}/health") == {"status": "ok"}:
+        return Server(to, "mlx", _mlx_models(models))
+    return Server(to, "openai", models)
 
 
-async def describe(server: Server, model: ServedModel, *, load: bool = True) -> ServedModel:
+async def describe(
+    server: Server, model: ServedModel, *, load: bool = True, window_is_set: bool = False
+) -> ServedModel:
     """Add what takes further requests to learn. Some servers must load the model to tell."""
     to = server.endpoint
     if server.kind == "llama.cpp":  # a router loads the model to answer this
@@ -110,7 +124,9 @@ async def describe(server: Server, model: ServedModel, *, load: bool = True) -> 
         in_doubt = "tools" in model.template and not (model.tools and model.shows_calls)
         return await _probe_template(to, model) if in_doubt else model
     if server.kind == "ollama":
-        return _ollama_model(model, await _get(to, f"{to.root}/api/show", {"model": model.name}))
+        shown = await _get(to, f"{to.root}/api/show", {"model": model.name})
+        window = await _ollama_window(to, model, shown, load=load and not window_is_set)
+        return _ollama_model(replace(model, window=window), shown)
     if server.kind == "lmstudio" and load and not model.loaded:
         # A first request loads it as its user set it up, often with a window of 4k or 8k.
         first = {"model": model.name, "messages": [{"role": "user", "content": "Hi"}]}
@@ -186,7 +202,7 @@ def _llama_model(model: ServedModel, props: Json) -> ServedModel:
 def _ollama_models(
     models: tuple[ServedModel, ...], running: Json, tags: Json
 ) -> tuple[ServedModel, ...]:
-    loaded = _objects(running["models"])
+    loaded = _objects(running.get("models"))
     windows = {str(e.get("name")): token_count(e.get("context_length")) or None for e in loaded}
     remote = [each.get("name") for each in _objects(tags.get("models")) if each.get("remote_host")]
     return tuple(
@@ -195,19 +211,39 @@ def _ollama_models(
     )
 
 
-def _ollama_model(model: ServedModel, shown: Json) -> ServedModel:
+async def _ollama_window(to: Endpoint, model: ServedModel, shown: Json, *, load: bool) -> int:
+    """Return the Modelfile's window, or else the one that Ollama chooses, if that is not small."""
     facts = _object(shown.get("model_info"))
     most = token_count(facts.get(f"{facts.get('general.architecture')}.context_length"))
-    own = re.search(r"^num_ctx\s+(\d+)", str(shown.get("parameters")), re.MULTILINE)
-    # Its default window can be 4k. One that is loaded and larger than ours is kept: no reload.
-    window = int(own[1]) if own else max(model.window or 0, OLLAMA_WINDOW)
-    parent = str(_object(shown.get("details")).get("parent_model") or "")
-    model = replace(model, window=min(window, most or window), source=parent)
+    if own := re.search(r"^num_ctx\s+(\d+)", str(shown.get("parameters")), re.MULTILINE):
+        return min(int(own[1]), most or int(own[1]))
+    if load and most > OLLAMA_WINDOW and not (model.loaded or model.remote):
+        # It chooses from 4k to 256k, by its memory and its user's settings, and only a loaded
+        # model shows which. With another `shift` than a chat's, it would load the model anew.
+        empty = {"model": model.name, "shift": False, "stream": False}
+        await _get(to, f"{to.root}/api/generate", empty, seconds=to.limits.loading_seconds)
+        (model,) = _ollama_models((model,), await _get(to, f"{to.root}/api/ps"), {})
+    window = max(model.window or 0, OLLAMA_WINDOW)
+    return min(window, most or window)
+
+
+def _ollama_model(model: ServedModel, shown: Json) -> ServedModel:
+    model = replace(model, source=str(_object(shown.get("details")).get("parent_model") or ""))
     if re.search(r"\btools\b", template := str(shown.get("template")), re.IGNORECASE):
         model = replace(model, shows_calls=bool(re.search(r"\.ToolCalls|\btool_calls", template)))
     if not isinstance(can := shown.get("capabilities"), list):
         return model
     return replace(model, tools="tools" in can, vision="vision" in can, thinks="thinking" in can)
+
+
+def _mlx_models(listed: tuple[ServedModel, ...]) -> tuple[ServedModel, ...]:
+    """Put the model that mlx was started with first, since asking for another would unload it.
+
+    The list holds the whole hub cache, and marks that model only if it is a folder.
+    """
+    likely = [each for each in listed if each.name.startswith("/")] or listed
+    source = likely[0].name if len(likely) == 1 else ""
+    return ServedModel(MLX_DEFAULT, loaded=True, source=source), *listed
 
 
 def _studio_models(listing: Json) -> tuple[ServedModel, ...]:

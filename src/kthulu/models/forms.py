@@ -9,11 +9,11 @@ Method = Literal["grammar", "tool_choice", "schema"]
 
 
 def method(profile: Profile, request: Request) -> Method | None:
-    """Return how to constrain the reply, or None if it is free or the server is unknown."""
-    if request.form == "free" or not request.tools or profile.server == "openai":
+    """Return how to constrain the reply, or None if it is free or the server has no way."""
+    if request.form == "free" or not request.tools or profile.server in ("openai", "mlx"):
         return None
     if profile.text_calls:
-        return "grammar" if profile.server in ("llama.cpp", "vllm") else "schema"
+        return "grammar" if profile.server in ("llama.cpp", "vllm", "sglang") else "schema"
     # The server's own grammar keeps the model's dialect, but has no place for an answer.
     return "tool_choice" if request.form == "call" and profile.server != "ollama" else "schema"
 

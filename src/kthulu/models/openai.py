@@ -47,7 +47,7 @@ def url(to: Endpoint) -> str:
 
 def encode_messages(profile: Profile, messages: Sequence[Message]) -> list[Json]:
     ordered = arrange(profile, messages)
-    if profile.vision and profile.server in ("lmstudio", "openai"):
+    if profile.vision and profile.server in ("lmstudio", "openai", "mlx"):
         ordered = _images_from_the_user(ordered)
     return [_message(each, profile) for each in ordered]
 
@@ -64,12 +64,15 @@ def payload(profile: Profile, request: Request, messages: Sequence[object] = ())
     method = forms.method(profile, request)
     if request.tools and not profile.text_calls:
         body["tools"] = tool_list(request.tools)
-        if request.tool_choice == "none" or method == "tool_choice":
+        # Told "none", SGLang leaves the tools out of the prompt, which then misses its cache.
+        forbidden = request.tool_choice == "none" and profile.server != "sglang"
+        if forbidden or method == "tool_choice":
             body["tool_choice"] = "required" if method else "none"
     if method == "grammar":
         from kthulu.models import text_calls
 
-        grammar = {"grammar": text_calls.grammar(profile, request)}
+        key = "ebnf" if profile.server == "sglang" else "grammar"
+        grammar = {key: text_calls.grammar(profile, request)}
         body |= {"structured_outputs": grammar} if profile.server == "vllm" else grammar
         if profile.reasoning == "off":  # SmolLM3 often ends an answer so, as if it were reasoning
             body["stop"] = [END_OF_THOUGHT]
@@ -81,7 +84,7 @@ def payload(profile: Profile, request: Request, messages: Sequence[object] = ())
         schema = {"name": "reply", "schema": wanted}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
     limit = request.max_tokens or profile.max_output_tokens
-    if request.max_tokens or _surely_fits(profile, body, limit):
+    if request.max_tokens or _sends_limit(profile, body, limit):
         body["max_tokens"] = limit
     return body | _reasoning(profile, request) | _extensions(profile, request, body)
 
@@ -184,17 +187,19 @@ def _message(message: Message, profile: Profile) -> Json:
     return result
 
 
-def _surely_fits(profile: Profile, body: Json, limit: int) -> bool:
-    """Return whether `limit` is safe to send: some servers count it against the window."""
-    if profile.server == "llama.cpp":
+def _sends_limit(profile: Profile, body: Json, limit: int) -> bool:
+    """Return whether to send `limit`, which some servers count against the window."""
+    if profile.server in ("llama.cpp", "mlx"):  # without one, mlx ends a reply at 512 tokens
         return True
-    return profile.window_known and len(encoded(body)) // 2 + limit <= profile.window
+    if not profile.window_known:
+        return profile.limit_is_set
+    return len(encoded(body)) // 2 + limit <= profile.window
 
 
 def _reasoning(profile: Profile, request: Request) -> Json:
     level, name = reasoning_level(profile, request), profile.name.lower()
     switches: Json = {}
-    if request.tools and profile.server in ("llama.cpp", "vllm"):
+    if request.tools and profile.server in ("llama.cpp", "vllm", "sglang", "mlx"):
         switches |= next((keep for known, keep in _KEEP_REASONING if re.search(known, name)), {})
     if level == "auto":
         return {"chat_template_kwargs": switches} if switches else {}
@@ -216,7 +221,7 @@ def _extensions(profile: Profile, request: Request, body: Json) -> Json:
         if (tokens := request.reasoning_tokens) is not None:
             extra["thinking_budget_tokens"] = tokens
             extra["reasoning_budget_message"] = BUDGET_SPENT if tokens else "\n\n"
-    elif profile.server == "vllm":
+    elif profile.server in ("vllm", "sglang", "mlx"):
         if "repeat_penalty" in body:
             extra["repetition_penalty"] = body["repeat_penalty"]
         if request.messages[-1].role == "assistant":

@@ -12,8 +12,8 @@ ASSUMED_WINDOW = 32_768
 MIN_NATIVE_PARAMETERS = 3e9
 """Smaller models than this, when offered tools, repeat calls and invent results."""
 
-# Neither reports it. Ollama runs one request by default; vLLM batches more than a session needs.
-_USUAL_SLOTS = {"ollama": 1, "vllm": 8}
+# None reports it. Ollama runs one request by default; the others batch more than a session needs.
+_USUAL_SLOTS = {"ollama": 1, "vllm": 8, "sglang": 8}
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repeat_penalty", "presence_penalty")
 
 
@@ -70,8 +70,9 @@ def profile_for(served: ServedModel, kind: ServerKind, url: str, own: ModelSetti
     family = next(matches, Family(""))
     sampling = dict(family.sampling)
     if sampling and driver == "native" and kind in ("lmstudio", "ollama"):
-        # LM Studio and older Ollamas default to 1.1, but an edit has to repeat code exactly.
-        sampling.setdefault("repeat_penalty", 1.0)
+        # An edit has to repeat code exactly. LM Studio and older Ollamas penalise that by 1.1,
+        # and Ollama's own Qwen3.5 and Qwen3.6 come with a presence penalty of 1.5.
+        sampling = {"repeat_penalty": 1.0, "presence_penalty": 0.0} | sampling
     sampling |= {key: getattr(own, key) for key in _SAMPLING if getattr(own, key) is not None}
     window = own.context_window or served.window
     if window and served.window and kind != "ollama":  # only Ollama loads what it is asked for
@@ -88,6 +89,7 @@ def profile_for(served: ServedModel, kind: ServerKind, url: str, own: ModelSetti
         driver=driver,
         sampling=sampling,
         max_output_tokens=own.max_output_tokens or 16_384,
+        limit_is_set=own.max_output_tokens is not None,
         reasoning=family.levels.get(level, level),
         one_call_per_message=family.one_call or single,
         vision=served.vision if own.vision is None else own.vision,

@@ -14,7 +14,7 @@ Form = Literal["free", "step", "brief", "call"]
 """What a reply may be: any text; a call or a final answer; a call or one line; or only a call."""
 Capability = Literal["conversation", "tool_calls"]
 """With "conversation" a model is sent the logged history; with "tool_calls", tools too."""
-ServerKind = Literal["openai", "llama.cpp", "ollama", "vllm", "lmstudio"]
+ServerKind = Literal["openai", "llama.cpp", "ollama", "vllm", "sglang", "lmstudio", "mlx"]
 MCP_CLIENT = "mcp-client"
 """The model's name in a log of `kthulu mcp serve`, whose calls are another program's."""
 
@@ -31,6 +31,8 @@ class Profile(Struct, frozen=True, kw_only=True):
     driver: Driver = "native"
     sampling: dict[str, int | float] = field(default_factory=dict)
     max_output_tokens: int = 16384
+    limit_is_set: bool = False
+    """The user chose `max_output_tokens`, so it is sent even if the window is unknown."""
     reasoning: Reasoning = "auto"
     one_call_per_message: bool = False
     vision: bool = False

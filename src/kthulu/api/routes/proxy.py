@@ -9,7 +9,7 @@ from starlette.types import Receive, Scope, Send
 from kthulu.api.middleware import wait_for_disconnect
 from kthulu.api.responses import EVENTS, JSON, json
 from kthulu.api.service import ApiService, CurrentService
-from kthulu.app.connect import address, discovered, probe, wants_own_boss
+from kthulu.app.connect import address, discovered, probe
 from kthulu.boss import local, rpc
 from kthulu.models import discovery
 from kthulu.models.proxy import checked_messages, forward_chat, relay_reply
@@ -103,4 +103,4 @@ async def _server(service: ApiService) -> discovery.Server | None:
     """Returns the model server, or None for this user's own boss."""
     if service.settings.base_url:
         return await configured_server(service)
-    return None if wants_own_boss(service.settings) else await discovered(service.settings)
+    return await discovered(service.settings)

@@ -26,6 +26,7 @@ from kthulu.protocol.model import ServerKind
 from kthulu.runtime import http
 
 UNLOADING_SECONDS = 120
+MLX_OUTPUT_TOKENS = 16_384
 COOLDOWN_SECONDS = 10
 MAX_CONVERSATIONS = 10_000
 log = logging.getLogger("kthulu.boss")
@@ -51,7 +52,8 @@ class UpstreamBackend:
         if self.upstream.memory:
             await self._wake()
         window = self.upstream.context_window
-        served = await discovery.describe(server, self._served)
+        is_sized = bool(window or self.upstream.memory)  # a larger window would outgrow its lease
+        served = await discovery.describe(server, self._served, window_is_set=is_sized)
         if window and (server.kind == "ollama" or not served.window or window < served.window):
             served = replace(served, window=window)
         self._served = served
@@ -88,6 +90,8 @@ class UpstreamBackend:
         to, body = self._to, body | {"model": self._served.name}
         if self._kind == "ollama":
             return forward_to_ollama(to, body, self._served)
+        if self._kind == "mlx":  # without a limit, it ends a reply at 512 tokens
+            body["max_tokens"] = body.get("max_tokens") or MLX_OUTPUT_TOKENS
         return forward_chat(to, body)
 
     def status(self) -> ModelStatus:
