@@ -88,6 +88,7 @@ class Connector:
         return replace(settings, model=before.name, base_url=before.base_url or None, api_key=None)
 
     async def _unwrapped_model(self, settings: Settings, context: Context) -> Model:
+        server: discovery.Server | None
         if settings.base_url:
             server = await _probe_with_retries(address(settings, settings.base_url), context)
         else:

@@ -9,6 +9,7 @@ from typing import Any
 from kthulu.app.children import Children
 from kthulu.app.connect import Connector
 from kthulu.app.features import create_features, new_session
+from kthulu.app.read_ahead import ReadAhead
 from kthulu.app.trust import TrustingConnector
 from kthulu.config.home import home
 from kthulu.config.load import SettingsSources
@@ -103,7 +104,8 @@ async def open_session(
         services.children = children = Children(services, log.path, _new_child)
         questions = Questions(yes=yes, interactive=interactive)
         # The children close first, while what sub-agents borrow is still open.
-        session = new_session(id, services, log, questions, stack, [connector.lease, children])
+        own = [connector.lease, ReadAhead(connector.lease), children]
+        session = new_session(id, services, log, questions, stack, own)
         if on_event is not None:
             session.subscribe(on_event)
         will_ask = interactive and sources.trust.undecided

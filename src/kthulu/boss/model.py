@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from kthulu.boss import local, rpc
 from kthulu.boss.wire import SESSION_TTL, TURN_HEADER, Heartbeat, Join, Joined
 from kthulu.config.settings import Settings
+from kthulu.models import openai
 from kthulu.models.client import WAITING, Client
 from kthulu.models.failures import SessionExpiredError
 from kthulu.models.profiles import profile_for
@@ -86,6 +87,23 @@ class BossModel:
                 if self._remote is None or not error.transient:
                     raise
                 raise ModelBusyError(str(error)) from None  # a restart takes a while
+
+    async def read_ahead(self, request: Request, emit: Emit | None = None) -> bool:
+        """Offer the boss the start of a request, and return False if it cannot read ahead.
+
+        The boss declines if that could be in anyone's way. This starts no boss and loads nothing.
+        """
+        if self._joined is None or not self._is_same_boss():
+            return True
+        body = openai.payload(self.profile, request)
+        try:
+            async with aclosing(rpc.frames(self.chat, "POST", "read-ahead", body)) as frames:
+                async for frame in frames:
+                    if emit and (read := openai.delta(frame).read):
+                        emit(Progress("Reading the prompt", *read, unit="tokens"))
+        except KthuluError:
+            return False
+        return True
 
     def set_working(self, working: bool) -> None:
         """Say whether a turn is under way, so that the model is not idle while a tool runs."""

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.messages import Image, Message, Mode, ToolCall, Usage
-from kthulu.protocol.model import Profile, Request
+from kthulu.protocol.model import UNWRITTEN, Profile, Request
 
 UNFINISHED = (
     "Interrupted before a result was recorded. It may have run in whole, in part or not at all: "
@@ -84,6 +84,18 @@ class History:
             allowed=held.allowed,
             reasoning_tokens=self.reasoning_tokens,
         )
+
+    def request_so_far(self, *notes: ev.Note) -> Request | None:
+        """Returns the next request, up to the result or prompt that it waits for, if any."""
+        if self.open_calls:
+            awaited = Message("tool", UNWRITTEN, call_id=self.open_calls[0].id)
+        elif not self.messages or self.messages[-1].role == "assistant":
+            texts = (note.text for note in (*self._notes, *notes))
+            awaited = Message("user", "\n\n".join([*texts, UNWRITTEN]))
+        else:
+            return None
+        request = self.request()
+        return replace(request, messages=(request.messages[0], *self.messages, awaited))
 
     def apply(self, event: ev.Event) -> None:
         self._record(event)

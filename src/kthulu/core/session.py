@@ -19,7 +19,7 @@ from kthulu.protocol.context import E
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.extension import Command, Connect, Extension, Halt, State
 from kthulu.protocol.messages import Message
-from kthulu.protocol.model import Model, Reply, Request
+from kthulu.protocol.model import UNWRITTEN, Model, Reply, Request
 from kthulu.protocol.text import Mask, split_word
 
 
@@ -175,12 +175,19 @@ class Session:
             return self._model
 
     async def warm(self) -> None:
-        """Load the model and have it read the fixed prefix, so that the first prompt waits less."""
-        await self.connect()
+        """Load the model and have it read what precedes the prompt, which then waits less."""
+        converses = (await self.connect()).profile.supports("conversation")
+        # The opening is not recorded yet, since the project may change while the user types.
+        opening = self._mask(await self._opening()) if converses else ()
+        if (request := self._history.request_so_far(*opening)) is None:
+            return
+        for extension in self._active:
+            if await extension.read_ahead(self, request):
+                return
         if not self._history.messages:
-            prefix = self._history.request()
-            messages = (prefix.messages[0], Message("user", "Hello"))
-            await self.aside(replace(prefix, messages=messages, max_tokens=1))
+            system, first = request.messages
+            hello = Message("user", first.content.removesuffix(UNWRITTEN) + "Hello")
+            await self.aside(replace(request, messages=(system, hello), max_tokens=1))
 
     async def aside(self, request: Request) -> Reply:
         """Ask the model something that is logged and stays out of the conversation."""
@@ -242,13 +249,18 @@ class Session:
         await self.connect()
         for result in self._unfinished():
             self.emit(result)
-        if not self._history.opened:
-            sections = [await extension.opening(self) for extension in self._active]
-            notes = [ev.Note(each) if isinstance(each, str) else each for each in sections if each]
-            if notes:  # as one event, so that a log has all of it or none
-                entries = tuple(entry for note in notes for entry in note.entries)
-                text = "\n\n".join(note.text for note in notes)
-                self.emit(ev.Note(text, "opening", entries=entries))
+        for note in await self._opening():
+            self.emit(note)
+
+    async def _opening(self) -> tuple[ev.Note, ...]:
+        """Returns the opening if it is due, as one event, so that a log has all of it or none."""
+        if self._history.opened:
+            return ()
+        sections = [await extension.opening(self) for extension in self._active]
+        notes = [ev.Note(each) if isinstance(each, str) else each for each in sections if each]
+        entries = tuple(entry for note in notes for entry in note.entries)
+        text = "\n\n".join(note.text for note in notes)
+        return (ev.Note(text, "opening", entries=entries),) if notes else ()
 
     def _unfinished(self) -> list[ev.Event]:
         calls = self._history.open_calls

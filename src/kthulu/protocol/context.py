@@ -52,6 +52,9 @@ class State(Protocol):
     def request(self) -> Request:
         """Returns the request that the model would be sent now."""
 
+    def request_so_far(self) -> Request | None:
+        """Returns the next request, up to the result or prompt that it waits for, if any."""
+
     def standing(self) -> Sequence[Event]:
         """Returns the events that no rewind has taken back."""
 

@@ -12,7 +12,7 @@ from kthulu.protocol.context import State as State
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.events import AssistantMessage, Event, Note
 from kthulu.protocol.messages import Json, ToolCall
-from kthulu.protocol.model import Capability
+from kthulu.protocol.model import Capability, Request
 from kthulu.protocol.tool import Action, Output, Tool
 
 
@@ -70,6 +70,10 @@ class Extension:
     async def opening(self, context: Context) -> str | Note:
         """Returns a section for the top of the first user message. What varies belongs here."""
         return ""
+
+    async def read_ahead(self, context: Context, request: Request) -> bool:
+        """Has the model's server cache the start of a request, or returns False if it cannot."""
+        return False
 
     async def on_prompt(self, context: Context, prompt: str) -> str | Halt:
         """Returns the prompt to go on with."""

@@ -15,6 +15,8 @@ Form = Literal["free", "step", "brief", "call"]
 Capability = Literal["conversation", "tool_calls"]
 """With "conversation" a model is sent the logged history; with "tool_calls", tools too."""
 ServerKind = Literal["openai", "llama.cpp", "ollama", "vllm", "sglang", "lmstudio", "mlx"]
+UNWRITTEN = "kthulu-unwritten"
+"""In a request that is only read ahead, this stands for the text that is not known yet."""
 MCP_CLIENT = "mcp-client"
 """The model's name in a log of `kthulu mcp serve`, whose calls are another program's."""
 

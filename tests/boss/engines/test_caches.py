@@ -8,6 +8,7 @@ import pytest
 
 from kthulu.boss.engines import disk_cache, slots
 from kthulu.protocol.errors import UsageError
+from kthulu.protocol.model import UNWRITTEN
 from tests.support import toy_gguf
 from tests.support.machine import eventually
 
@@ -127,3 +128,35 @@ async def test_a_model_that_drafts_with_its_own_head_goes_on_after_a_restart(
             answers.append(await ask(engine, SYSTEM, ONE, conversation="a"))
             assert not engine.restarts
     assert answers[0].like(answers[1]) and answers[1].cached > len(SYSTEM)
+
+
+def unfinished(*texts):
+    messages = [{"role": "system", "content": SYSTEM}]
+    roles = ("user", "assistant")
+    messages += ({"role": roles[n % 2], "content": text} for n, text in enumerate(texts))
+    return {"messages": messages}
+
+
+async def test_a_request_stops_a_read_ahead_and_does_not_wait_for_it(running, ask, toy):
+    begun = asyncio.Event()
+
+    async def stall(progress):
+        begun.set()
+        await asyncio.Future()
+
+    async with running(toy) as engine:
+        body = unfinished(ONE + UNWRITTEN)
+        reading = asyncio.create_task(engine.read_ahead(body, "a", "", "", stall))
+        await begun.wait()
+        await ask(engine, SYSTEM, TWO, conversation="b")
+        await reading
+
+
+async def test_a_read_ahead_that_comes_late_leaves_the_newer_cache_alone(running, ask, toy):
+    async def progress(_):
+        pytest.fail("It was read.")
+
+    async with running(toy) as engine:
+        await ask(engine, SYSTEM, ONE, "x", TWO, conversation="a")
+        await engine.read_ahead(unfinished(ONE, "x", UNWRITTEN), "a", "", "", progress)
+        assert (await ask(engine, SYSTEM, ONE, "x", TWO, "y", "z", conversation="a")).read < 40

@@ -19,6 +19,7 @@ from kthulu.boss.engines.shape import Shape
 from kthulu.boss.library import stamps
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.messages import Json
+from kthulu.protocol.model import UNWRITTEN
 
 MIN_GAIN_BYTES = 1000
 """A cache is fetched only if it saves reading this many bytes of a request."""
@@ -38,6 +39,21 @@ class Prompt:
     adapter: str = ""
     on_progress: ProgressCallback | None = field(default=None, repr=False)
     """This is called as the fixed prefix is read."""
+    unfinished: bool = False
+    """It is read ahead, up to UNWRITTEN in its last message."""
+
+    def is_read_for(self, later: "Prompt") -> bool:
+        return self.unfinished and self.leads_to(later)
+
+    def leads_to(self, later: "Prompt") -> bool:
+        """Return whether `later` is a further request of its session, and starts with all of it."""
+        whole = self.hashes.shared(later.hashes) >= len(self.hashes.marks) - self.unfinished
+        if not (whole and later.conversation.startswith(self.conversation)):
+            return False
+        *before, last = self.body["messages"]
+        known = str(last.get("content")).rpartition(UNWRITTEN)[0] if self.unfinished else ""
+        rest = later.body["messages"][len(before) :]
+        return bool(rest) and str(rest[0].get("content")).startswith(known)
 
     @property
     def name(self) -> str:
@@ -76,9 +92,14 @@ class PromptCaches:
         if slot.holds is None:
             return 1
         shared = slot.holds.hashes.shared(prompt.hashes)
+        if slot.holds.is_read_for(prompt):
+            return shared + 1
         return shared if shared > 1 else 0
 
     async def prepare(self, slot: Slot, prompt: Prompt) -> None:
+        if slot.holds and slot.holds.is_read_for(prompt):
+            slot.holds = prompt
+            return
         if self._launch.adapters and slot.adapter != prompt.adapter:
             await self._evict(slot, prompt)
         with suppress(*_FAILURES):
@@ -92,6 +113,22 @@ class PromptCaches:
             self._record_in_memory(old)  # the server does that by itself
         self.in_memory = [each for each in self.in_memory if each.name != prompt.name]
         slot.holds = prompt
+
+    async def read_ahead(self, slot: Slot, prompt: Prompt) -> None:
+        """Read exactly the known tokens, so that even a model that cannot rewind goes on there."""
+        known = (await self.render(prompt.body)).rpartition(UNWRITTEN)[0].rstrip()
+        tokens = (await self.tokenize(known))[:-1]  # the last one may merge with what follows
+        if 0 < len(tokens) < self._launch.window:
+            await self.prepare(slot, prompt)
+            await self._read(slot, prompt.adapter, tokens, prompt.on_progress)
+
+    async def render(self, body: Json) -> str:
+        asked = {key: body[key] for key in ("messages", *TEMPLATE_FIELDS) if key in body}
+        return str((await self._process.post("/apply-template", asked))["prompt"])
+
+    async def tokenize(self, text: str) -> list[int]:
+        answer = await self._process.post("/tokenize", {"content": text, "add_special": True})
+        return list(answer["tokens"])
 
     def is_unsaved(self, prompt: Prompt, grown_by: float = 0) -> bool:
         known = max((self._gain(e.hashes, prompt) for e in self._usable(prompt)), default=0)
@@ -120,6 +157,9 @@ class PromptCaches:
         hashes = prompt.hashes
         in_slot = self._gain(slot.holds.hashes, prompt) if slot.holds else 0
         in_memory = max((self._own_gain(each.hashes, prompt) for each in self.in_memory), default=0)
+        # A side request may have moved what was read ahead to the server's memory.
+        read_ahead = (each.hashes.size for each in self.in_memory if each.is_read_for(prompt))
+        in_memory = max([in_memory, *read_ahead])
         entry = max(self._usable(prompt), key=lambda e: self._gain(e.hashes, prompt), default=None)
         on_disk = self._own_gain(entry.hashes, prompt) if entry else 0
         disk_is_best = on_disk >= max(in_slot, in_memory) + MIN_GAIN_BYTES
@@ -160,13 +200,10 @@ class PromptCaches:
 
     async def _prefix_tokens(self, body: Json) -> list[int]:
         """Return the fixed prefix's tokens, by comparing two prompts that differ after it."""
-        both, fields = [], {key: body[key] for key in TEMPLATE_FIELDS if key in body}
+        both = []
         for text in ("A", "1"):
             messages = [*system_messages(body), {"role": "user", "content": text}]
-            asked = fields | {"messages": messages}
-            rendered = (await self._process.post("/apply-template", asked))["prompt"]
-            content = {"content": rendered, "add_special": True}
-            both.append((await self._process.post("/tokenize", content))["tokens"])
+            both.append(await self.tokenize(await self.render(body | {"messages": messages})))
         same = takewhile(lambda pair: pair[0] == pair[1], zip(*both, strict=False))
         return [token for token, _ in same][:-1]  # the last one may merge with what follows
 

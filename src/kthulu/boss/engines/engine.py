@@ -175,6 +175,20 @@ class Engine:
         finally:
             self.busy -= 1
 
+    async def read_ahead(
+        self, body: Json, session: str, conversation: str, adapter: str, progress: ProgressCallback
+    ) -> None:
+        """Read a request up to UNWRITTEN. The caller knows that no other session needs a slot."""
+        adapter = adapter and str(Path(adapter).absolute())
+        if self._slots and not self._stopping:
+            hashes = hash_request(body, self._identities[adapter])
+            prompt = Prompt(hashes, body, session + conversation, adapter, progress, True)
+            await self._slots.read_ahead(prompt, session)
+
+    async def count_tokens(self, body: Json) -> int:
+        caches = (await self._ready())[1].caches
+        return len(await caches.tokenize(await caches.render(body)))
+
     async def _ready(self) -> tuple[ServerProcess, Slots]:
         while not self._stopping:
             if self._slots and self._process and self._process.pid is not None:

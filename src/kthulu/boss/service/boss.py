@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import time
 from collections.abc import AsyncIterator
@@ -61,6 +62,8 @@ class Boss:
         self.pool = ModelPool(self.ledger, self._plan)
         self.replicas = Replicas()
         self.sessions: dict[str, SessionLease] = {}  # by key
+        self.last_guest = -math.inf
+        """This is when a client without a session last got a reply."""
         self.settings = Settings()
         self._memory_mib, self._settings_mtime = memory_mib, -1
         self.read_settings()

@@ -1,4 +1,4 @@
-"""OpenAI's routes, and the sessions that use them. A reply's bytes are passed on unread."""
+"""The model routes, and the sessions that use them. A chat reply's bytes are passed on unread."""
 
 import hashlib
 import os
@@ -17,6 +17,9 @@ from kthulu.boss.service.request import SESSION_KEY_PREFIX, BossRequest, ignore_
 from kthulu.boss.service.targets import Target
 from kthulu.boss.wire import TURN_HEADER, Heartbeat, Join, Joined
 from kthulu.config.settings import PRIORITIES
+from kthulu.models.apis.messages import Messages, MessagesRequest
+from kthulu.models.apis.responses import Responses, ResponsesRequest
+from kthulu.models.apis.translation import Translation
 from kthulu.models.discovery import ServedModel
 from kthulu.models.proxy import InterruptedReplyError, UpstreamError, checked_messages, relay_reply
 from kthulu.protocol.encoding import encoded
@@ -27,6 +30,8 @@ from kthulu.protocol.version import VERSION
 from kthulu.runtime.http_errors import HttpError
 
 MAX_SESSIONS = 1024
+GUEST_SECONDS = 300
+"""A client without a session is expected back for this long after its last reply."""
 T = TypeVar("T")
 
 
@@ -57,10 +62,38 @@ def _listed(request: BossRequest) -> list[Json]:
 
 
 async def chat(request: BossRequest) -> None:
-    boss, session, body = request.boss, request.session, request.parse_body(Json)
+    await _answer(request, request.parse_body(Json))
+
+
+async def messages(request: BossRequest) -> None:
+    translation = Messages(request.parse_body(MessagesRequest))
+    await _answer(request, translation.chat, translation)
+
+
+async def responses(request: BossRequest) -> None:
+    translation = Responses(request.parse_body(ResponsesRequest))
+    await _answer(request, translation.chat, translation)
+
+
+async def count_tokens(request: BossRequest) -> None:
+    body, session = Messages(request.parse_body(MessagesRequest)).chat, request.session
+    checked_messages(body)
+    wanted = Join(model=body["model"])
+    target = session.target if session else targets.resolve(request.boss.settings, wanted)
+    if not isinstance(target, ModelSpec):
+        raise HttpError(404, "The boss counts tokens only for its own engines, not for upstreams.")
+    async with request.boss.use(target, Requester("normal", ignore_waiting)) as model:
+        assert isinstance(model.backend, Engine)
+        await request.respond({"input_tokens": await model.backend.count_tokens(body)})
+
+
+async def _answer(request: BossRequest, body: Json, translation: Translation | None = None) -> None:
+    """Answer a chat request, in the format of `translation` if there is one."""
+    boss, session = request.boss, request.session
     conversation = _conversation(checked_messages(body))
     turn = request.headers.get(TURN_HEADER)
-    wants_progress = bool(turn and body.get("stream"))
+    streaming = translation.streams if translation else bool(body.get("stream"))
+    wants_progress = turn and streaming and not translation
     on_wait = request.send_waiting if wants_progress else ignore_waiting
     on_progress = request.send_prompt_progress if wants_progress else None
     if session:
@@ -73,7 +106,8 @@ async def chat(request: BossRequest) -> None:
         if (priority := request.headers.get("kthulu-priority", "normal")) not in PRIORITIES:
             raise UsageError(f"Kthulu-Priority must be one of {', '.join(PRIORITIES)}.")
         target = targets.resolve(boss.settings, Join(model=name))
-        session_id = request.headers.get("kthulu-conversation", "")
+        own_name = translation.conversation[-200:] if translation else ""
+        session_id = request.headers.get("kthulu-conversation", own_name)
         requester = Requester(priority, on_wait)
     adapter = target.adapter if isinstance(target, ModelSpec) else ""
 
@@ -83,14 +117,40 @@ async def chat(request: BossRequest) -> None:
         # A session's sub-agents and side requests have caches of their own.
         cache_key = session_id and session_id + conversation
         async with backend.chat(body, cache_key, adapter, on_progress) as response:
-            await relay_reply(response, request, streaming=bool(body.get("stream")))
+            reply = translation.translated(response) if translation else response
+            await relay_reply(reply, request, streaming=streaming)
 
     try:
         with metrics.measure(name.lower(), request):
             await _dispatch(boss, target, session_id or conversation, requester, relay)
     finally:
-        if session and not (session.working and session in boss.sessions.values()):
+        if not session:
+            boss.last_guest = time.monotonic()
+        elif not (session.working and session in boss.sessions.values()):
             boss.pool.end_turn(session.id)
+
+
+async def read_ahead(request: BossRequest) -> None:
+    """Read the start of a session's next request, if its engine is loaded and is its alone."""
+    boss, session, body = request.boss, request.session, request.parse_body(Json)
+    if session is None or not isinstance(target := session.target, ModelSpec):
+        raise HttpError(404, "Only a session on one of the boss's own engines can read ahead.")
+    known, model = checked_messages(body), boss.pool.find(target)
+    others = [each.target for each in boss.sessions.values() if each is not session]
+    is_shared = (
+        time.monotonic() < boss.last_guest + GUEST_SECONDS
+        or any(each.requesters for each in boss.pool.all)
+        or any(model and model.backend.serves(each) for each in others)
+    )
+    # An image is not among the tokens of a rendered prompt, so the cache would be cut there.
+    is_text = all(isinstance(each.get("content"), str) for each in known)
+    if model and model.ready and isinstance(model.backend, Engine) and is_text and not is_shared:
+        has_prompt = any(each.get("role") == "user" for each in known[:-1])
+        conversation = _conversation(known) if has_prompt else ""
+        await model.backend.read_ahead(
+            body, session.join.session, conversation, target.adapter, request.send_prompt_progress
+        )
+    await request.respond({})
 
 
 async def join(request: BossRequest) -> None:

@@ -127,9 +127,9 @@ class ModelPool:
 
     @asynccontextmanager
     async def _requesting(self, source: Source, requester: Requester) -> AsyncIterator[PooledModel]:
-        if (model := self._find(source)) is None:
+        if (model := self.find(source)) is None:
             async with self._planning:
-                model = self._find(source) or await self._add(source, requester.priority)
+                model = self.find(source) or await self._add(source, requester.priority)
         model.requesters.append(requester)
         try:
             self.update()
@@ -142,7 +142,7 @@ class ModelPool:
                 model.turns[requester.session_id] = requester.priority, until
             self.update()
 
-    def _find(self, source: Source) -> PooledModel | None:
+    def find(self, source: Source) -> PooledModel | None:
         for each in self.all:
             staying = not each.leaving and self._ledger.leases[each.lease].noticed is None
             if staying and each.backend.serves(source):

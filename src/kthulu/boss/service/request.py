@@ -8,11 +8,13 @@ from starlette.types import Scope, Send
 
 from kthulu.boss.service.boss import Boss, SessionLease
 from kthulu.config.settings import PRIORITIES
+from kthulu.models.apis.messages import error_body
 from kthulu.models.client import WAITING
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.messages import Json
 from kthulu.runtime.exchange import EVENTS, Exchange
 
+MESSAGES = "/v1/messages"
 REPEAT_SECONDS = 10
 SESSION_KEY_PREFIX = "kthulu-session-"
 
@@ -27,6 +29,11 @@ class BossRequest(Exchange):
         """This is the part of the path that names a model, a session or a lease."""
         self.session: SessionLease | None = None
         self._last_text, self._last_sent = "", 0.0
+
+    async def respond(self, value: object, status: int = 200) -> None:
+        if isinstance(value, dict) and status >= 400 and self.scope["path"].startswith(MESSAGES):
+            value = error_body(value["error"], status)
+        await super().respond(value, status)
 
     async def send_waiting(self, text: str) -> None:
         """Say what the request waits for. An unchanged text is repeated only as a keep-alive."""

@@ -6,13 +6,20 @@ from starlette.types import Receive, Scope, Send
 
 from kthulu.boss.service import gateway, lease_routes, metrics
 from kthulu.boss.service.boss import Boss
-from kthulu.boss.service.request import SESSION_KEY_PREFIX, BossRequest
+from kthulu.boss.service.request import MESSAGES, SESSION_KEY_PREFIX, BossRequest
 from kthulu.models.proxy import MAX_CHAT_BYTES
 from kthulu.protocol.errors import KthuluError
 from kthulu.runtime import guards
 from kthulu.runtime.http_errors import HttpError
 
-CHAT = "/v1/chat/completions"
+CHAT_ROUTES = {
+    "/v1/chat/completions": gateway.chat,
+    "/v1/responses": gateway.responses,
+    MESSAGES: gateway.messages,
+    f"{MESSAGES}/count_tokens": gateway.count_tokens,
+    "/v1/read-ahead": gateway.read_ahead,
+}
+"""These take a whole conversation, and a session's key opens them."""
 MAX_BODY_BYTES = 256 << 10
 
 
@@ -34,7 +41,7 @@ _ROUTES = (
     Route("/v1/status", lambda request: request.respond(request.boss.status())),
     Route("/v1/models", gateway.models),
     Route("/v1/models/{id:path}", gateway.model),
-    Route(CHAT, gateway.chat, methods=["POST"]),
+    *(Route(path, answer, methods=["POST"]) for path, answer in CHAT_ROUTES.items()),
     Route("/v1/unload", _unload, methods=["POST"]),
     Route("/v1/sessions", gateway.join, methods=["POST"]),
     Route("/v1/sessions/{id}", gateway.heartbeat, methods=["PUT"]),
@@ -69,7 +76,7 @@ class App:
                 names = (*self._names, *self._boss.settings.boss.hosts)
                 guards.check_origin(request.headers, names, "boss")
                 self._check_key(request, scope["path"])
-            max_bytes = MAX_CHAT_BYTES if scope["path"] == CHAT else MAX_BODY_BYTES
+            max_bytes = MAX_CHAT_BYTES if scope["path"] in CHAT_ROUTES else MAX_BODY_BYTES
             if (body := await guards.read_body(request.headers, receive, max_bytes)) is None:
                 return
             request.body = body
@@ -78,7 +85,7 @@ class App:
             await request.fail(error)
 
     def _check_key(self, request: BossRequest, path: str) -> None:
-        key = guards.bearer(request.headers)
+        key = guards.bearer(request.headers) or request.headers.get("x-api-key", "")
         request.is_owner = guards.is_same_secret(key, self._owner)
         if request.is_owner or guards.is_same_secret(key, self._token):
             return
@@ -86,6 +93,6 @@ class App:
             raise HttpError(401, "The boss's token is missing or wrong.", "invalid_boss_token")
         if (session := self._boss.sessions.get(key)) is None:
             raise HttpError(410, "The session's lease has ended.", "session_lapsed")
-        if path not in (CHAT, "/v1/models"):
+        if path not in (*CHAT_ROUTES, "/v1/models"):
             raise HttpError(403, "A session's key is good only for chat. Use the boss's token.")
         request.session = session

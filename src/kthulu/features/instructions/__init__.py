@@ -63,6 +63,7 @@ class Instructions(Extension):
         self._no_room: set[str] = set()
 
     async def opening(self, context: Context) -> str | ev.Note:
+        self._no_room.clear()  # an opening that was only read ahead may have had less room
         files = self._not_in_view(context.state, self.files.always_applying(), {})
         entries = self._fitted(context, files, self._share)
         self._services.warn_briefly(self.files.problems, "instructions")
@@ -133,7 +134,8 @@ class Instructions(Extension):
         if (losses := [*more, *losses]) and not self._services.parent:
             lost = ", ".join(losses[-6:]) + f" and {len(losses) - 6} more" * (len(losses) > 6)
             text = f"Instructions are over their {budget:,} tokens, so the model lacks {lost}."
-            context.warn(f"{text} Shorten them, or raise instructions.share or the window.")
+            cure = "Shorten them, or raise instructions.share or the window."
+            self._services.warn_once([f"{text} {cure}"])
         return [*theirs, *own]
 
     def _cut(

@@ -55,6 +55,7 @@ class Mcp(Extension, Family):
     def __init__(self, services: Services) -> None:
         self._settings, self._workspace = services.settings.mcp, services.workspace
         self._plugins = services.claude_plugins
+        self._warn_once = services.warn_once
         self._loaded: McpServers | None = None
         self._offered: Json = {}
         self._chosen: tuple[str, Note] | None = None
@@ -74,8 +75,7 @@ class Mcp(Extension, Family):
     async def opening(self, context: Context) -> str:
         if not self._is_configured():
             return ""
-        for problem in self.servers().problems:
-            context.emit(Notice(problem, "warning"))
+        self._warn_once(self.servers().problems)
         entries = self.servers().entries.values()
         lines = [f"- {e.prefix}: {one_line(e.description)}".removesuffix(": ") for e in entries]
         head = 'MCP servers. Use(tool="mcp__NAME") lists the tools of one:'

@@ -1,0 +1,1 @@
+"""Other APIs that the gateway serves, by translating them to chat requests and back."""
