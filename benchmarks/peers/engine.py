@@ -42,24 +42,36 @@ def stretched(model: Path) -> Path:
     return copy
 
 
+def is_up(url: str, route: str = "/health") -> bool:
+    with suppress(OSError), _open(url + route):
+        return True
+    return False
+
+
+def post(url: str, body: Json, headers: dict[str, str] | None = None) -> Json:
+    headers = {"Content-Type": "application/json", **(headers or {})}
+    try:
+        with _open(Post(url, json.dumps(body).encode(), headers)) as response:
+            return json.load(response)
+    except HTTPError as error:
+        raise EngineError(f"The engine refused {url}: {error.read().decode()}") from None
+    except OSError as error:
+        raise EngineError(f"The engine did not answer {url}: {error}") from None
+
+
 class Engine:
     def __init__(self, port: int, prompts: Path) -> None:
         self._url, self._prompts = f"http://127.0.0.1:{port}", prompts
-
-    def is_up(self) -> bool:
-        with suppress(OSError), _open(f"{self._url}/health"):
-            return True
-        return False
 
     def first_token(self, request: Request) -> None:
         """Returns when the engine has read the request and written one token."""
         limits = ("max_tokens", "max_completion_tokens", "max_output_tokens")
         body = request.body | dict.fromkeys(limits, 1) | {"stream": False}
-        self._post(request.route, {k: v for k, v in body.items() if k != "stream_options"})
+        post(self._url + request.route, {k: v for k, v in body.items() if k != "stream_options"})
 
     def tokens(self, request: Request) -> list[int]:
         body = {"content": self.prompt(request), "add_special": True}
-        return self._post("/tokenize", body)["tokens"]
+        return post(f"{self._url}/tokenize", body)["tokens"]
 
     def prompt(self, request: Request) -> str:
         """The prompt as the engine renders it. It logs that even when it has no room to read it."""
@@ -72,16 +84,6 @@ class Engine:
         text = logged.read_bytes().decode()
         logged.unlink()
         return text
-
-    def _post(self, route: str, body: Json) -> Json:
-        headers = {"Content-Type": "application/json"}
-        try:
-            with _open(Post(self._url + route, json.dumps(body).encode(), headers)) as response:
-                return json.load(response)
-        except HTTPError as error:
-            raise EngineError(f"The engine refused {route}: {error.read().decode()}") from None
-        except OSError as error:
-            raise EngineError(f"The engine did not answer {route}: {error}") from None
 
 
 @contextmanager
@@ -97,7 +99,7 @@ def running(model: Path, window: int = WINDOW) -> Iterator[Engine]:
         process = subprocess.Popen(command, env=variables, stdout=log, stderr=log)
     try:
         engine = Engine(port, prompts)
-        while not engine.is_up():
+        while not is_up(f"http://127.0.0.1:{port}"):
             if process.poll() is not None:
                 raise EngineError(f"The engine ended:\n{(folder / 'log').read_text()[-2000:]}")
             time.sleep(0.05)

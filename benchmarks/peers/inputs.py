@@ -42,7 +42,10 @@ def pull(name: str) -> None:
 
 
 def gguf(name: str) -> Path:
-    return MODELS / name.lower().replace("/", "--").replace(":", "--") / "model.gguf"
+    """The tests' copy of a model, which was converted from a folder, does as well."""
+    source, _, quant = name.lower().partition(":")
+    converted = MODELS.glob(f"{source.rpartition('/')[2]}-*--{quant}/model.gguf")
+    return next(converted, MODELS / f"{source.replace('/', '--')}--{quant}" / "model.gguf")
 
 
 def prepare_kthulu() -> None:

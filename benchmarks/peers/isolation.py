@@ -4,12 +4,15 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
+from collections.abc import Callable
 
 import psutil
 
 # The namespace of processes ends whatever an agent leaves running. The shell stays to reap orphans.
 UNSHARE = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
 INIT = ["sh", "-c", 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && "$@"; exit', "-"]
+SCRATCH = "PEERS_SCRATCH"
 REFUSAL = "The agents run only in a network namespace that has nothing but loopback"
 
 
@@ -24,6 +27,18 @@ def enter(command: list[str]) -> int:
             "It takes Linux with user namespaces, `unshare` (util-linux) and `ip` (iproute2)."
         )
     return subprocess.run([*UNSHARE, *INIT, *command]).returncode
+
+
+def run(prepare: Callable[[], object], main: Callable[[], object]) -> None:
+    """Calls `prepare` with the network, and then runs this program again to call `main` without."""
+    if scratch := os.environ.get(SCRATCH):
+        require()
+        tempfile.tempdir = scratch
+        main()
+        return
+    prepare()
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(enter(["env", f"{SCRATCH}={scratch}", sys.executable, *sys.orig_argv[1:]]))
 
 
 def require() -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from . import engine, reading
 from .agents import CACHE, Kthulu
 from .runs import Desk
-from .server import Request
+from .server import Reply, Request
 from .task import PROMPT, STEPS
 
 Sample = tuple[str, str, float]
@@ -72,7 +72,7 @@ def first_token(desks: Sequence[Desk], model: Path, runs: int = 1) -> Iterator[S
 def _wait(desk: Desk, its: engine.Engine, prompt: str) -> float:
     arrivals, errors = [], []
 
-    def pass_on(request: Request) -> None:
+    def pass_on(request: Request, reply: Reply) -> None:
         try:
             its.first_token(request)
         except engine.EngineError as error:  # this is the server's thread

@@ -35,6 +35,7 @@ class RunError(Exception):
 @dataclass
 class Run:
     started: float = field(default_factory=time.monotonic)
+    seconds: float = 0
     requests: list[Request] = field(default_factory=list)
     conversation: list[Request] = field(default_factory=list)
     asides: list[Request] = field(default_factory=list)
@@ -82,7 +83,9 @@ class Desk:
         self,
         prompt: str,
         steps: Sequence[task.Step] = (),
-        heard: Callable[[Request], object] = lambda request: None,
+        heard: Callable[[Request, Reply], object] = lambda request, reply: None,
+        *,
+        samples_memory: bool = True,
     ) -> Run:
         """Memory is sampled only when there are steps, so that it slows no timed run."""
         assert self.server
@@ -94,20 +97,23 @@ class Desk:
                 run.cpu_seconds = _total(ours, lambda each: sum(each.cpu_times()[:4]))
                 run.first_mib = _total(ours, resident_mib)
             request.body = _as_installed(request.body, self.agent)
-            heard(request)
             if self.agent.is_aside(request):
                 run.asides.append(request)
-                return "Fix the shop"
-            run.conversation.append(request)
-            return replies.pop(0) if replies else "Done."
+                reply: Reply = "Fix the shop"
+            else:
+                run.conversation.append(request)
+                reply = replies.pop(0) if replies else "Done."
+            heard(request, reply)
+            return reply
 
         ours = set(psutil.pids())
         self.server.answer, run = answer, Run()
         process = self.start(arguments, typed)
         while process.poll() is None and time.monotonic() < run.started + MOST_SECONDS:
-            if steps:
+            if steps and samples_memory:
                 run.peak_mib = max(run.peak_mib, _total(ours, resident_mib))
             time.sleep(SAMPLE_SECONDS)
+        run.seconds = time.monotonic() - run.started
         for pid in set(psutil.pids()) - ours:  # the namespace shows only what this run started
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
@@ -116,9 +122,12 @@ class Desk:
         self._check(steps, run)
         return run
 
+    @property
+    def output(self) -> str:
+        return (self._root / "output").read_text(errors="replace")
+
     def error(self, what: str) -> RunError:
-        output = (self._root / "output").read_text(errors="replace")
-        return RunError(f"{self.agent.name} {what}. Its last words:\n{output[-2000:]}")
+        return RunError(f"{self.agent.name} {what}. Its last words:\n{self.output[-2000:]}")
 
     def _check(self, steps: Sequence[task.Step], run: Run) -> None:
         sent = str([request.body for request in run.requests])
