@@ -1,5 +1,6 @@
 """The solver, in a session with a scripted small model and the project's real tests."""
 
+import shutil
 import sys
 import threading
 import time
@@ -11,6 +12,7 @@ from kthulu import events
 from kthulu.core.replay import requests
 from kthulu.models.openai import payload
 from tests.support import small_model
+from tests.support.machine import need
 from tests.support.server import call
 from tests.support.small_model import action
 from tests.support.solving import Ran, write
@@ -195,3 +197,22 @@ async def test_a_capable_model_gets_the_places_from_a_tool(run, server, home):
     rows = server.results()[0].splitlines()
     first = rows[rows.index(next(row for row in rows if "likeliest" in row)) + 1]
     assert (rows[0], first) == ("test_shop.py::test_basket", "shop.py:5 add_up")
+
+
+@pytest.mark.parametrize("kind", ["cjs", "mjs"])
+async def test_javascript_is_traced_where_no_name_leads_to_the_fault(opened, server, project, kind):
+    need(shutil.which("node"), "node")
+    source = "function up(n) {\n  return n - 1;\n}\nfunction down(n) {\n  return n - 1;\n}\n"
+    source += "const table = [up, down];\nfunction step(at, n) {\n  return table[at](n);\n}\n"
+    tests = "test('one', () => {\n  equal(step(1, 5), 4);\n});\n"
+    tests += "test('other', () => {\n  equal(step(0, 5), 6);\n});\n"
+    names = {"test": "node:test", "equal": "node:assert", "step": f"./steps.{kind}"}
+    line = "import {{ {} }} from '{}';\n" if kind == "mjs" else "const {{ {} }} = require('{}');\n"
+    source += "export { step };\n" if kind == "mjs" else "module.exports = { step };\n"
+    header = "".join(line.format(*each) for each in names.items())
+    write(project, {f"steps.{kind}": source, f"steps.test.{kind}": header + tests})
+    server.will(call("Locate", test_file=f"steps.test.{kind}"))
+    async with opened() as session:
+        await session.submit("Why does it fail?")
+    assert f"passing tests ran:\nsteps.{kind}:1 up\n" in server.results()[0]
+    assert " down" not in server.results()[0]

@@ -67,12 +67,10 @@ async def trace(
     probe: bool = False,
 ) -> Trace:
     """Runs the group's tests `alone`, or with the related ones. `files` replaces some texts."""
-    names, source = [test.name for test in group.tests], Path(tracer.__file__).read_text()
-    traced, test_files = dict(files), [*group.paths, *(test.path for test in group.tests)]
-    for path in (path for path in group.paths if path.endswith(".py")):
-        arguments = f"__file__, {path!r}, {test_files!r}, {names!r}, {probe}"
-        start = f"(lambda own: exec({source!r}, own) or own['start']({arguments}))({{}})"
-        traced[path] = f"{files.get(path) or project.text(path)}\n{start}\n"
+    names, traced = [test.name for test in group.tests], dict(files)
+    for path in group.paths:
+        text = files.get(path) or project.text(path)
+        traced[path] = f"{text}\n{_tracer(path, text, group, probe)}\n"
     started = time.monotonic()
     failures = await trials.test(
         traced, seconds, group.paths, group.names if alone else group.related
@@ -89,3 +87,18 @@ async def trace(
     if passing and not (failing or alone):  # an earlier test has hung, or has ended the tracing
         failing = [*(await trace(group, project, trials, seconds, files, alone=True)).failing]
     return Trace(failures, failing, passing, seconds_taken)
+
+
+def _tracer(path: str, text: str, group: Group, probe: bool) -> str:
+    """Returns the code to append to a test file; none for a language that has no tracer."""
+    source = Path(tracer.__file__)
+    if path.endswith(".py"):
+        test_files = [*group.paths, *(test.path for test in group.tests)]
+        arguments = path, test_files, [test.name for test in group.tests], probe
+        start = f"own['start'](__file__, *{arguments!r})"
+        return f"(lambda own: exec({source.read_text()!r}, own) or {start})({{}})"
+    is_node_test = "node:test" in text
+    if path.endswith((".js", ".mjs", ".cjs")) or is_node_test:
+        script = source.with_suffix(".js").read_text()
+        return script.replace("USES_NODE_TEST", str(is_node_test).lower())
+    return ""
