@@ -6,6 +6,7 @@ import pytest
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Intent
+from kthulu.workspace.checks.failures import ran_no_test
 from tests.support.agents import command, git, repository, until
 from tests.support.server import call
 from tests.support.solving import CALC, GREEN, RED, TESTS, UNITTEST, Ran, edit, runs, write
@@ -257,6 +258,54 @@ async def test_the_model_says_whether_the_user_forbade_the_tests(solve, server, 
     server.intent["checks_forbidden"] = answer
     ran = await solve("Räum auf, aber führe keine Tests aus", HARMLESS, files=GREEN)
     assert ran.statuses == [status]
+
+
+async def test_a_command_that_names_a_test_file_does_not_lift_the_ban(solve, server, project):
+    server.intent["checks_forbidden"] = "yes"
+    comment = call("Bash", command="echo '#' >> test_calc.py")
+    ran = await solve("Add a comment, and do not run anything", comment, files=GREEN)
+    assert (ran.statuses, runs(project)) == (["not_checked"], [])
+
+
+@pytest.mark.parametrize(("answer", "asked", "ran"), [("yes", 2, 0), ("no", 1, 2)])
+async def test_a_ban_on_tests_outlasts_its_turn(opened, server, project, answer, asked, ran):
+    write(project, GREEN)
+    server.intent["checks_forbidden"] = answer
+    server.will("Understood.", HARMLESS, "Done.", edit("a + b", "b + a"), "Done.")
+    async with opened() as session:
+        for prompt in ("Never run the tests", "Tidy half", "Tidy add"):
+            await session.submit(prompt)
+    questions = Ran(None, session.state.events).questions
+    assert (questions.count("checks_forbidden"), len(runs(project))) == (asked, ran)
+
+
+@pytest.mark.parametrize("own_run", [[], [call("Bash", command=UNITTEST)]])
+async def test_a_suite_that_skips_every_test_checks_nothing(solve, own_run):
+    skipped = TESTS.replace("class Calc", "@unittest.skip('no database')\nclass Calc")
+    ran = await solve("Tidy", BREAK, *own_run, files=GREEN | {"test_calc.py": skipped})
+    assert ran.statuses == ["not_checked"] and "skipped them all" in ran.summary
+
+
+@pytest.mark.parametrize(
+    ("output", "none"),
+    [
+        ("=== 2 skipped, 1 warning in 0.01s ===", True),
+        ("ss\n2 skipped in 0.01s", True),
+        ("1 passed, 1 skipped in 0.01s", False),
+        ("2 skipped in 0.01s\n3 passed in 0.02s", False),
+        ("Ran 2 tests in 0.0s\n\nOK (skipped=1)", False),
+        ("ok 1 - adds # SKIP\n# pass 0\n# skipped 1", True),
+    ],
+)
+def test_a_run_of_no_test_is_read_from_the_output(output, none):
+    assert ran_no_test(output) == none
+
+
+async def test_the_lines_shown_are_those_of_the_new_failure(solve):
+    ran = await solve("Tidy", edit("a / 2", "a / 4"), files=RED)
+    (check,) = ran.of(ev.Verification)[0].checks
+    assert "test_half" in check.detail and "test_add" not in check.detail
+    assert len(check.failures) == 2
 
 
 async def test_without_checkpoints_it_is_not_known_whether_a_failure_is_new(solve):

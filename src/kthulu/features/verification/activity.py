@@ -32,6 +32,7 @@ class Activity:
         """How many of the commands, and of the other calls that are not edits, succeeded."""
         self.passed_command = ""
         """The latest call that may write, if it was a command and succeeded."""
+        self.passed_output = ""
         self.has_external_effect = False
         """Whether it did something beyond the files, which a further attempt would repeat."""
         self.only_moved = True
@@ -81,4 +82,5 @@ class Activity:
         self.commands.append(action.command)
         if not output.is_error:
             self.successes += 1
+            self.passed_output = output.content
             self.passed_command = "" if call.arguments.get("background") else action.command

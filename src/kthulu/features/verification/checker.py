@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
@@ -13,15 +14,17 @@ from kthulu.features.verification.intent import IntentQuestions
 from kthulu.features.verification.runner import Runner, Selection
 from kthulu.features.verification.verdict import Verdict
 from kthulu.features.verification.weakening import Weakening, find_weakening, original_tests
+from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context
 from kthulu.workspace.changes.turn import FileChanges
-from kthulu.workspace.checks.failures import describe
+from kthulu.workspace.checks.failures import describe, ran_no_test
 from kthulu.workspace.checks.finding import Check
-from kthulu.workspace.checks.selection import checks_for, is_same, selectable_tests
+from kthulu.workspace.checks.selection import checks_for, is_same, runs_tests, selectable_tests
 from kthulu.workspace.checks.testfiles import holds_tests
 from kthulu.workspace.workspace import Workspace
 
 NO_CHECKS = "no tests or type checks were found (verify.commands names them)"
+_MAY_FORBID = re.compile(r"test|check|\brun|[^\x00-\x7f]", re.IGNORECASE)
 _DOCUMENTS = (".md", ".rst", ".adoc", ".png", ".jpg", ".svg", "LICENSE", ".gitignore")
 
 
@@ -65,11 +68,12 @@ class Checker:
             all(name.endswith(_DOCUMENTS) for name in names) and not self.to_fix
         ):  # tests may read it
             checks, seconds = [c for c in checks if c.kind == "tests"], seconds * REST_SHARE
-        if checks and await self._are_checks_forbidden(activity):
+        if checks and await self._are_checks_forbidden(activity, checks):
             return Verdict(not_checked="you said not to run the checks")
         restored = original_tests(root, changes)
         # The model's own run does not list the tests that passed.
-        due = [c for c in checks if restored or not is_same(c, activity.passed_command, root)]
+        rerun = restored or ran_no_test(activity.passed_output)
+        due = [c for c in checks if rerun or not is_same(c, activity.passed_command, root)]
         await self._runner.ask(self._context, due)
         results = [
             await self.comparison.check(check, changes, seconds, thorough=bool(self.to_fix))
@@ -89,11 +93,17 @@ class Checker:
             verdict.weakening_requested = await self._is_weakening_requested(verdict, names)
         return verdict
 
-    async def _are_checks_forbidden(self, activity: Activity) -> bool:
+    async def _are_checks_forbidden(self, activity: Activity, checks: list[Check]) -> bool:
         """The model says. It is not asked where the prompts are silent on the subject."""
-        prompts, commands = " ".join(activity.prompts).lower(), " ".join(activity.commands)
-        mentioned = "test" in prompts or "check" in prompts or not prompts.isascii()
-        if not mentioned or "test" in commands:
+        if not activity.prompts or any(runs_tests(checks, each) for each in activity.commands):
+            return False
+        said: list[str] = []
+        for event in self._context.state.standing():
+            if isinstance(event, ev.UserMessage):
+                said.append(event.text)
+            elif isinstance(event, ev.Intent) and event.question == "checks_forbidden":
+                said = [] if event.answer == "no" else said
+        if not _MAY_FORBID.search(" ".join(said)):
             return False
         return bool(await self.questions.confirm("checks_forbidden"))
 

@@ -28,6 +28,7 @@ QUICK_SECONDS = 3
 REST_SHARE = 0.2
 """The share of a check's time that the other tests get once the nearest have passed."""
 _TOO_SLOW = "it takes too long, over {:g} s (raise verify.seconds)"
+_NONE_RAN = "it found no tests, or skipped them all"
 _BROKEN = "it fails without the change too ({}); fix that, or set verify.commands"
 
 
@@ -63,6 +64,8 @@ class Comparison:
         """Run a check where nothing has been changed."""
         check, run = part.check, await self._run(part)
         skipped = _TOO_SLOW.format(part.seconds) if run.too_slow else run.skipped
+        if not (skipped or run.tested or run.failures):
+            skipped = _NONE_RAN
         self.old_ids[check.name] = _ids(run.failures)
         if not (skipped or part.only):
             self._fully_known.add(check.name)
@@ -91,7 +94,7 @@ class Comparison:
             tested |= run.tested
         if not tested:
             cause = next(("".join(old.lines[-1:]) or old.id for old in result.old), "")
-            result.skipped = _BROKEN.format(one_line(cause, 160)) if cause else "it found no tests"
+            result.skipped = _BROKEN.format(one_line(cause, 160)) if cause else _NONE_RAN
         return result
 
     async def _run_and_compare(

@@ -82,7 +82,8 @@ class Verdict:
             failures = (*result.new, *result.old)
             if result.new or not result.skipped or (failures and self.fix_requested):
                 passed = not failures and self.weakening_requested is not False
-                detail = describe(failures) or ("" if passed else self.test_changes)
+                shown = failures if self.fix_requested else result.new or failures
+                detail = describe(shown) or ("" if passed else self.test_changes)
                 checks.append(ev.Check(result.check.name, passed, detail, failures[:MAX_LOGGED]))
         return tuple(checks)
 

@@ -37,6 +37,12 @@ _OUTCOME = re.compile(
 )
 _XDIST_OUTCOME = re.compile(r"\[gw\d+\] (?:\[.*?\] )?([A-Z]+) (.+)")
 _FAILURE_DOTS = re.compile(r"(?:\S+\.py )?[.sxX]*[FE][.sxXFE]*(?: +\[ *\d+%\])?")
+_NONE_RAN = re.compile(
+    r"(?m)^=* ?(?:\d+ (?:skipped|deselected|warnings?),? )+in [\d.]+s"  # pytest
+    r"|^Ran (\d+) tests? in .*\s+OK \(skipped=\1\)"  # unittest
+    r"|^[#ℹ] pass 0$"  # node --test
+)
+_SOME_RAN = re.compile(r"(?m)[1-9]\d* passed|^[#ℹ] pass [1-9]|^(?:OK$|ok\s+\D)")
 _DIAGNOSTIC = re.compile(
     r"\s*([^\s:(]+\.\w+)(?::\d+(?::\d+)?(?::| -)|\(\d+,\d+\):) (?:fatal )?(error\b.*)"
     r"|(\S+\.go):\d+:\d+: (.*)"
@@ -100,6 +106,11 @@ def shows_passes(output: str, failures: Sequence[Failure]) -> bool:
     if any(failure.file for failure in failures):  # pytest, whose count -qq leaves out
         return bool(re.search(r"(?m)\d passed|^[sxXFE]*\.[.sxXFE]* +\[", output))
     return not any(failure.guessed for failure in failures)
+
+
+def ran_no_test(output: str) -> bool:
+    """Whether a check that succeeded says that it found no test, or skipped every one."""
+    return bool(_NONE_RAN.search(output)) and not (passed_tests(output) or _SOME_RAN.search(output))
 
 
 def describe(failures: Sequence[Failure]) -> str:

@@ -149,6 +149,12 @@ def is_same(check: Check, command: str, root: Path) -> bool:
     return core(command) == core(check.command)
 
 
+def runs_tests(checks: Sequence[Check], command: str) -> bool:
+    """Whether a command starts a test runner, as one that only names a test file does not."""
+    names = ("pytest", "unittest", *(check.name for check in checks if check.kind == "tests"))
+    return any(re.search(rf"(?<![^\s/]){re.escape(name)}(?!\S)", command) for name in names)
+
+
 def _in_package(check: Check, root: Path, folder: str) -> InPackage:
     """A Python package with no environment of its own uses the project's."""
     command, python = check.command, interpreter(root)
