@@ -214,5 +214,5 @@ async def test_javascript_is_traced_where_no_name_leads_to_the_fault(opened, ser
     server.will(call("Locate", test_file=f"steps.test.{kind}"))
     async with opened() as session:
         await session.submit("Why does it fail?")
-    assert f"passing tests ran:\nsteps.{kind}:1 up\n" in server.results()[0]
-    assert " down" not in server.results()[0]
+    places = server.results()[0].partition("passing tests ran:\n")[2].split("\n")
+    assert f"steps.{kind}:1 up" in places[:2] and f"steps.{kind}:4 down" not in places

@@ -142,7 +142,9 @@ def body_lines(definition: str) -> list[str]:
     """Returns the lines that hold code, without the heading."""
     bare = re.sub(r'(?s:""".*?""")', lambda found: "\n" * found[0].count("\n"), definition)
     pairs = list(zip(definition.split("\n"), bare.split("\n"), strict=True))
-    return [line for line, left in pairs[1:] or pairs if re.match(r"\s*(?!#|//|def )\S", left)]
+    return [
+        line for line, left in pairs[1:] or pairs if re.match(r"\s*(?!#|//|def |[});]+$)\S", left)
+    ]
 
 
 def busiest(definition: str) -> list[str]:
