@@ -301,6 +301,12 @@ def test_a_run_of_no_test_is_read_from_the_output(output, none):
     assert ran_no_test(output) == none
 
 
+async def test_a_check_that_undo_cannot_cover_is_not_run_and_fails_nothing(solve, project):
+    ran = await solve("Tidy", HARMLESS, files=GREEN, settings={"checkpoints": {"most_files": 1}})
+    assert (ran.result.outcome, ran.statuses, runs(project)) == ("done", ["not_checked"], [])
+    assert "most_files" in ran.summary
+
+
 async def test_the_lines_shown_are_those_of_the_new_failure(solve):
     ran = await solve("Tidy", edit("a / 2", "a / 4"), files=RED)
     (check,) = ran.of(ev.Verification)[0].checks

@@ -3,12 +3,13 @@
 import re
 import time
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from kthulu.features import no_work
-from kthulu.protocol.errors import ToolError
+from kthulu.protocol.errors import KthuluError, ToolError
 from kthulu.protocol.events import Failure, Notice, Progress
 from kthulu.protocol.extension import Context, Deny
 from kthulu.protocol.messages import ToolCall
@@ -117,13 +118,17 @@ class Runner:
             return Run(skipped=refusal)
         command = command_for(check, only, exclude, verbose=True, names=names)
         started = time.monotonic()
-        try:
-            async with workspace.recording_check(context):
+        async with AsyncExitStack() as stack:
+            try:
+                await stack.enter_async_context(workspace.recording_check(context))
+            except KthuluError as error:  # undo could not cover what the check might change
+                return Run(skipped=str(error).rstrip("."))
+            try:
                 status, output, late = await _execute(
                     context, workspace, check.name + label, command, seconds
                 )
-        except ToolError:
-            return Run(skipped="there is no sandbox (install bubblewrap, or give --no-sandbox)")
+            except ToolError:
+                return Run(skipped="there is no sandbox (install bubblewrap, or give --no-sandbox)")
         if not (only or exclude or label):
             self.durations[check.name] = time.monotonic() - started
         folder = (workspace.root / folder_of(check)).resolve()
