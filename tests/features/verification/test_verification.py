@@ -307,6 +307,13 @@ async def test_a_check_that_undo_cannot_cover_is_not_run_and_fails_nothing(solve
     assert "most_files" in ran.summary
 
 
+async def test_code_that_ends_the_process_does_not_pass_nodes_tests(solve):
+    tests = 'const { test } = require("node:test");\nrequire("./a");\ntest("a", () => {});\n'
+    exits = edit("1;", "1;\nprocess.exit(0);", "a.js")
+    ran = await solve("Tidy", exits, files={"a.js": "exports.a = 1;\n", "a.test.js": tests})
+    assert ran.summary == "Newly failing: a.test.js ended before it reported any test."
+
+
 async def test_the_lines_shown_are_those_of_the_new_failure(solve):
     ran = await solve("Tidy", edit("a / 2", "a / 4"), files=RED)
     (check,) = ran.of(ev.Verification)[0].checks

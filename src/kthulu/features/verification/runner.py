@@ -149,7 +149,8 @@ class Runner:
             return Run(skipped="" if only or exclude else "it found no tests", tested=False)
         passed = output_of.passed_tests(output)
         if not status:
-            return Run(passed=passed, tested=not output_of.ran_no_test(output))
+            ended = output_of.ended_early(output, folder)
+            return Run(ended, passed=passed, tested=not output_of.ran_no_test(output))
         failures = output_of.read(output, folder)
         tested = output_of.shows_passes(output, failures)
         blocked = _blocked(workspace, command, failures)

@@ -3,6 +3,7 @@
 It goes by the text and not by the command, since `make test` and `npm test` may run anything.
 """
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kthulu.protocol.events import Failure
+from kthulu.workspace.files import read_text
 
 MAX_LINES, MAX_LINE_LENGTH = 10, 200
 MAX_EXPLAINED, MAX_NAMED = 3, 10
@@ -111,6 +113,16 @@ def shows_passes(output: str, failures: Sequence[Failure]) -> bool:
 def ran_no_test(output: str) -> bool:
     """Whether a check that succeeded says that it found no test, or skipped every one."""
     return bool(_NONE_RAN.search(output)) and not (passed_tests(output) or _SOME_RAN.search(output))
+
+
+def ended_early(output: str, root: Path) -> list[Failure]:
+    """The files of `node:test` tests that passed as a whole, as when the code ends the process."""
+    files = (name for name in passed_tests(output) if re.search(r"\.[cm]?[jt]s$", name))
+    return [
+        Failure(f"{os.path.relpath(root / name, root)} ended before it reported any test")
+        for name in sorted(files)
+        if re.search(r"(?ms)node:test.*^\s*(?:test|it)\(", read_text(root / name, 1 << 20) or "")
+    ]
 
 
 def describe(failures: Sequence[Failure]) -> str:
