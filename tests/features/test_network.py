@@ -2,12 +2,13 @@
 
 import asyncio
 import os
+import socket
 from types import SimpleNamespace
 
 import pytest
 
 from kthulu import events
-from kthulu.workspace.sandbox import proxy
+from kthulu.workspace.sandbox import proxy, sandbox
 from tests.support import confined
 from tests.support.confined import KINDS, answering, only
 from tests.support.machine import need
@@ -58,7 +59,30 @@ async def web(monkeypatch):
         yield seen
 
 
-@pytest.mark.parametrize("kind", KINDS)
+async def test_without_namespaces_no_port_is_opened_for_a_proxy(
+    opened, server, configure, monkeypatch
+):
+    only(monkeypatch, "Landlock-alone")
+    configure('permissions.allow = ["Network(a.test)"]')
+    with socket.create_server(("127.0.0.2", 0)) as elsewhere:
+        port = elsewhere.getsockname()[1]
+        monkeypatch.setattr(sandbox, "listen", lambda host, _: socket.create_server((host, port)))
+        command = f'echo "proxy=$HTTPS_PROXY."; echo > /dev/tcp/127.0.0.2/{port}'
+        server.will(call("Bash", command=command))
+        async with opened(interactive=True) as session:
+            asked = answering(session)
+            await session.submit("go")
+        need("no sandbox" not in server.results()[0], "Landlock")
+        elsewhere.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            elsewhere.accept()
+    assert "proxy=." in server.results()[0] and "reach no server" in server.results()[0]
+    assert [each.question for each in asked] == [
+        "Run this outside the sandbox, with all your access?"
+    ]
+
+
+@pytest.mark.parametrize("kind", [each for each in KINDS if each != "Landlock-alone"])
 async def test_a_registry_is_one_question_for_one_turn(opened, server, web, monkeypatch, kind):
     only(monkeypatch, kind)
     server.will(get("pypi.org", "files.pythonhosted.org"), "Done.", get("pypi.org"))

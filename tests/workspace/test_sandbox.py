@@ -191,10 +191,35 @@ async def test_a_service_s_socket_is_out_of_reach(boxed, kind, user):
             await (await boxed(kind, readable=(str(path),))).ok(reach)
 
 
+async def test_without_namespaces_a_command_cannot_open_a_port_by_listening_on_it(boxed):
+    with socket.create_server(("127.0.0.2", 0)) as elsewhere:
+        box, port = await boxed("Landlock-alone"), elsewhere.getsockname()[1]
+        _, job = await box.shell.start(SERVE.format(port, "127.0.0.1"))
+        await until(lambda: "Serving" in job.output(999))
+        await box.fails(f"echo > /dev/tcp/127.0.0.2/{port}")
+
+
+def test_seccomp_refuses_to_connect_by_sending():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        code = (
+            "import socket; from kthulu.workspace.sandbox.landlock import filter_sockets\n"
+            "import ctypes; ctypes.CDLL(None).prctl(38, 1, 0, 0, 0)\n"
+            "filter_sockets(unix=False, tcp=True, rest=False)\n"
+            f"to, fast = {listener.getsockname()}, socket.MSG_FASTOPEN\n"
+            "socket.create_connection(to).sendmsg([b'a'])\n"
+            "for send in (lambda s: s.sendto(b'a', fast, to), "
+            "lambda s: s.sendmsg([b'a'], [], fast, to)):\n"
+            "    try: send(socket.socket())\n"
+            "    except PermissionError: print('refused')"
+        )
+        assert subprocess.check_output(["python", "-c", code], text=True) == "refused\n" * 2
+
+
 @every
 async def test_a_dev_server_is_reached_by_the_next_command_and_the_user(boxed, kind, project):
     (project / "big").write_bytes(b"x" * 3_000_000)
-    box, port = await boxed(kind), free_port()
+    port = free_port()
+    box = await boxed(kind, ports=(port,) if kind == "Landlock-alone" else ())
     _, job = await box.shell.start(SERVE.format(port, "127.0.0.1"))
     await until(lambda: "Serving" in job.output(999))
     page = await box.ok(

@@ -85,8 +85,7 @@ class Shell:
 
             self._start_watchdog()
             remove_tree(str(self._scratch))  # of an attempt that failed
-            own_ports = partial(processes.listening_ports, self.mark)
-            make = asyncio.to_thread(Sandbox, self._guard, self._scratch, own_ports)
+            make = asyncio.to_thread(Sandbox, self._guard, self._scratch)
             self._starting = asyncio.ensure_future(make)
         return await asyncio.shield(self._starting)
 

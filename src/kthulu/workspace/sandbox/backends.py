@@ -34,6 +34,11 @@ class Backend(Struct, frozen=True):
     """Where the overlay of each of the user's caches is mounted."""
     variables: Mapping[str, str] = {}
 
+    @property
+    def by_port(self) -> bool:
+        """Return whether a port that it opens is open towards every address."""
+        return self.name == "Landlock" and self.namespaces is None
+
 
 def _bubblewrap(caches: Caches, network: bool) -> Backend:
     bwrap = programs.program("bwrap")

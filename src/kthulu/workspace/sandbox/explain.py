@@ -83,20 +83,25 @@ def blocked(
                 cure = "The user can list it in sandbox.readable."
                 return Blocked(f"{path} is hidden because it may hold credentials", cure)
     if offline and re.search(_NO_NETWORK, output):
-        reason = "commands have no network, except for HTTP and HTTPS through $HTTPS_PROXY"
+        reason = "commands have no network"
+        if not sandbox.backend.by_port:
+            reason += ", except for HTTP and HTTPS through $HTTPS_PROXY"
         return Blocked(reason, "The user can give --allow-network.")
     if re.search(_SERVICE, output):
         cure = "The user can list a socket in sandbox.readable."
         return Blocked("commands cannot use sudo or this machine's services", cure)
-    by_port = sandbox.backend.namespaces is None
-    denied_port = by_port and re.search(_REFUSED, output) and re.search("(?i)connect|urlop", output)
+    shared = sandbox.backend.namespaces is None
+    reach = "reach only the servers that earlier commands started"
+    if sandbox.backend.by_port:
+        reach = "reach no server, not even their own"
+    denied_port = shared and re.search(_REFUSED, output) and re.search("(?i)connect|urlop", output)
     if offline and (re.search(_NO_ANSWER, output) or denied_port):
         ports = set(map(int, re.findall(r"\b\d{2,5}\b", f"{command} {output}")))
         ours = sandbox.ports.forwarded.values() if sandbox.ports else ()
         theirs = ports & listening_here().difference(ours)
-        reason = "commands reach only the servers that earlier commands started"
-        cure = "The user can list a port in sandbox.ports" + ", or give --allow-network" * by_port
-        return Blocked(reason, f"{cure}.", bool(theirs) or by_port)
+        reason = f"commands {reach}"
+        cure = "The user can list a port in sandbox.ports" + ", or give --allow-network" * shared
+        return Blocked(reason, f"{cure}.", bool(theirs) or shared)
     refused = not mounts and re.search(_REFUSED, output)  # 126 is a file that is not executable
     if re.search(_READ_ONLY, output) or (refused and "Exit code 126" not in output):
         if named := re.search(_PROTECTED, output):
@@ -113,8 +118,8 @@ def blocked(
             "or the agent's settings"
         )
         cure = "The user can add a folder with /add-dir or --add-dir"
-        if refused and by_port and offline:  # a refused connection reads the same
-            reason += ", and reach only the servers that earlier commands started"
+        if refused and shared and offline:  # a refused connection reads the same
+            reason += f", and {reach}"
             cure += ", or give --allow-network"
         return Blocked(reason, f"{cure}.")
     return None

@@ -22,8 +22,9 @@ ON_FILES = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | RESOLVE_UNIX
 CONNECT_TCP, SCOPE_ABSTRACT_SOCKETS, SCOPE_SIGNALS = 2, 1, 2
 MIN_VERSION = 3
 """Before this version, of Linux 6.2, any file could still be truncated."""
-# The architecture as seccomp names it, and the number of `socket` there.
-MACHINES = {"x86_64": (0xC000003E, 41), "aarch64": (0xC00000B7, 198)}
+# The architecture as seccomp names it, and its `socket`, `sendto`, `sendmsg` and `sendmmsg`.
+MACHINES = {"x86_64": (0xC000003E, 41, 44, 46, 307), "aarch64": (0xC00000B7, 198, 206, 211, 269)}
+FAST_OPEN = 0x20000000
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "dri", "kfd", "dxg")
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -89,14 +90,21 @@ def restrict(spec: dict[str, Any], abi: int) -> None:
 
 def filter_sockets(*, unix: bool, tcp: bool, rest: bool) -> None:
     """Refuse, with seccomp, the kinds of socket that Landlock cannot judge. True allows a kind."""
-    load, equal, at_least, mask, done = 0x20, 0x15, 0x35, 0x54, 0x06
+    load, equal, at_least, mask, has, done = 0x20, 0x15, 0x35, 0x54, 0x45, 0x06
     yes, no = (done, 0, 0, 0x7FFF0000), (done, 0, 0, 0x50000 | errno.EACCES)
-    machine, socket_call = MACHINES[os.uname().machine]
+    machine, socket_call, *sends = MACHINES[os.uname().machine]
     other = yes if rest else no
+    # TCP Fast Open connects while it sends, which Landlock's rule for ports may not see.
+    fast_open = [
+        step
+        for send, flags in zip(sends, (40, 32, 40), strict=True)
+        for step in ((equal, 0, 4, send), (load, 0, 0, flags), (has, 0, 1, FAST_OPEN), other, yes)
+    ]
     steps = [
         *((load, 0, 0, 4), (equal, 1, 0, machine), no),
         *((load, 0, 0, 0), (at_least, 0, 1, 0x40000000), no),  # x32 has its own numbers
         *((equal, 0, 1, 425), no),  # io_uring makes sockets without this call
+        *fast_open,
         *((equal, 1, 0, socket_call), yes),
         *((load, 0, 0, 16), (equal, 0, 1, 1), yes if unix else no),
         *((equal, 0, 1, 16), yes),  # netlink, which lists interfaces

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -29,9 +29,9 @@ from kthulu.workspace.secrets.variables import harmless_variables
 class Sandbox:
     """The constructor blocks while it tries this machine's backends, so call it in a thread."""
 
-    def __init__(self, guard: Guard, scratch: Path, own_ports: Callable[[], set[int]]) -> None:
+    def __init__(self, guard: Guard, scratch: Path) -> None:
         self.settings = guard.sandbox
-        self._guard, self._own_ports = guard, own_ports
+        self._guard = guard
         self._state = guard.state or project_state(guard.root)
         scratch.mkdir(mode=0o700)  # fails if someone got there first
         self._scratch = scratch.resolve()
@@ -99,7 +99,7 @@ class Sandbox:
     ) -> tuple[list[str], dict[str, str]]:
         """Return the sandboxed command and environment. `git` is its text if it is only git.
 
-        With `hosts`, the command may use the proxy.
+        With `hosts`, the command may use the proxy, where the backend can open that alone.
         """
         assert self.backend is not None
         if self.backend.namespaces and not self.backend.namespaces.alive:
@@ -107,7 +107,8 @@ class Sandbox:
         spaces, network = self.backend.namespaces, self.settings.network
         if spaces and not network and self.ports is None:
             self.ports = PortForwarder(spaces, self.settings.ports)
-        if hosts and not network and self.proxy is None:
+        hosts = None if network or self.backend.by_port else hosts
+        if hosts and self.proxy is None:
             listener = self.ports.listen_inside() if self.ports else listen(LOOPBACK, 0)
             self.proxy = Proxy(listener, hosts)
         proxy = self.proxy if hosts else None
@@ -220,7 +221,6 @@ class Sandbox:
             and not any(map(path.is_relative_to, hidden))
         )
         extra = (p for p in guard.extra_readable if Path(os.path.realpath(p)) == p and p.exists())
-        by_port = not settings.network and backend.namespaces is None
         return Layout(
             guard.root,
             self._temporary,
@@ -229,7 +229,7 @@ class Sandbox:
             protected=() if read_only else tuple(sorted(protected)),
             hidden=tuple(path for path in dict.fromkeys(hidden) if path not in writable),
             network=settings.network,
-            ports=(*settings.ports, *(self._own_ports() if by_port else ())),
+            ports=tuple(settings.ports),
         )
 
     def _tools_in_temporary(self) -> list[Path]:
