@@ -310,7 +310,8 @@ async def test_a_check_that_undo_cannot_cover_is_not_run_and_fails_nothing(solve
 async def test_code_that_ends_the_process_does_not_pass_nodes_tests(solve):
     tests = 'const { test } = require("node:test");\nrequire("./a");\ntest("a", () => {});\n'
     exits = edit("1;", "1;\nprocess.exit(0);", "a.js")
-    ran = await solve("Tidy", exits, files={"a.js": "exports.a = 1;\n", "a.test.js": tests})
+    files = {"a.js": "exports.a = 1;\n", "a.test.js": tests}
+    ran = await solve("Tidy", exits, files=files, settings={"verify": {"commands": []}})
     assert ran.summary == "Newly failing: a.test.js ended before it reported any test."
 
 
