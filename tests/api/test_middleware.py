@@ -60,7 +60,7 @@ async def test_bodies_are_limited_and_bad_ones_named(api):
     kind = {"Content-Type": "application/json"}
     await api.ask("POST", "sessions", 400, content=b"[" * 100_000, headers=kind)
     await api.ask("POST", "sessions", 422, content=rb'{"prompt": "\ud800"}', headers=kind)
-    assert "query.since" in await api.get("sessions", 422, since="yesterday")
+    assert "Correct the since: " in await api.get("sessions", 422, since="yesterday")
 
 
 async def test_the_dashboards_files_and_its_own_routes(api, tmp_path, monkeypatch):

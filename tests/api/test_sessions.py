@@ -101,7 +101,8 @@ async def test_a_model_that_fails_costs_neither_the_session_nor_its_prompt(api, 
     server.routes["/v1/models"] = {"data": []}
     found = await api.when(await api.start("A long prompt."), "idle")
     assert found["status"] == "failed"
-    assert texts(found, "notice") == ["This was not sent: A long prompt."]
+    assert (texts(found, "queued"), texts(found, "user_message")) == (["A long prompt."], [])
+    assert [each.prompt for each in sessions.listings()] == ["A long prompt."]
 
 
 async def test_sessions_work_only_in_the_named_folders(api, project, tmp_path, home, server):
@@ -124,7 +125,8 @@ async def test_a_request_grants_no_trust_and_sets_nothing(api, project, home):
     for field in ("trust", "no_sandbox", "yes", "base_url", "settings"):
         assert field in await api.post("sessions", 422, prompt="Go.", **{field: True})
     await api.post("sessions", 422, prompt=" \n")
-    assert "terminal" in await api.post("sessions", 400, prompt="/permissions allow Bash")
+    refusal = await api.post("sessions", 400, prompt="/permissions allow Bash")
+    assert "terminal" in refusal and "kthulu -r" not in refusal
     assert list(home.glob("sessions/*.jsonl")) == []
 
     (project / ".kthulu").mkdir()

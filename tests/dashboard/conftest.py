@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -47,7 +48,11 @@ def api(site, home, monkeypatch):
     monkeypatch.setenv("KTHULU_HOME", str(site.home))
     yield site.api
     for session in site.api.http.get("/api/sessions", params={"limit": 1000}).json()["sessions"]:
-        site.api.http.delete(f"/api/sessions/{session['id']}").raise_for_status()
+        path = f"/api/sessions/{session['id']}"
+        site.api.http.post(f"{path}/cancel").raise_for_status()
+        while site.api.http.get(path).json()["live"]["state"] != "idle":
+            time.sleep(0.02)
+        site.api.http.delete(path).raise_for_status()
     for name in ("evals", "training"):
         shutil.rmtree(site.home / name, ignore_errors=True)
 

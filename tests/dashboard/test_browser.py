@@ -24,7 +24,7 @@ def logged(api, project):
     def write(id, prompt, *events):
         start = {"session_id": id, "cwd": str(project), "kthulu_version": "0"}
         events = [{"type": "session_start"} | start, said(prompt, "user_message"), *events]
-        lines = (each | {"seq": n, "time": 1.8e9} for n, each in enumerate(events, 1))
+        lines = ({"seq": n, "time": 1.8e9} | each for n, each in enumerate(events, 1))
         path = sessions.log_path(id)
         path.parent.mkdir(exist_ok=True)
         path.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
@@ -72,6 +72,7 @@ def test_from_the_command_to_its_timeline_to_a_stored_rating(
     expect(page.locator(".markdown strong")).to_have_text("adds")
     page.get_by_role("link", name="Open its timeline").click()
     expect(page.locator(".markdown")).to_have_text(["It is in calc.py."])
+    expect(button(page, "Delete session")).to_have_count(0)
     page.get_by_role("link", name="Back to the session").click()
 
     given = {"Correctness": 5, "Completeness": 4, "Code quality": 3, "Efficiency": 2}
@@ -101,6 +102,7 @@ def test_the_models_question_takes_a_choice_or_words(page, server):
     button(page, "<b>There</b>").click()
     expect(page.get_by_role("alert")).to_have_text("Why?")
     page.get_by_label("Your answer").fill("It is near")
+    expect(button(page, "Answer")).to_be_enabled()
     page.keyboard.press("Enter")
     expect(page.locator(".rule")).to_contain_text("done")
     expect(page.locator(".head b", has_text="To do")).to_be_visible()
@@ -139,6 +141,7 @@ def test_a_live_session_streams_asks_and_is_cancelled(page, server, project):
     page.keyboard.press("Enter")
     expect(question.get_by_role("insertion")).to_have_text("B")
     page.get_by_label("Reason for refusing").fill("One is enough")
+    expect(button(page, "Refuse")).to_be_enabled()
     page.keyboard.press("Enter")
     expect(page.locator(".rule")).to_contain_text("done")
     expect(page.locator(".markdown")).to_have_text(["Half an answer.", "As you wish."])
@@ -346,7 +349,8 @@ def test_signing_in_and_out_and_a_server_that_fails(page, api, complaints):
 
     page.goto("/sessions/never")
     expect(page.get_by_role("alert")).to_contain_text("never")
-    page.goto("/#token=an-old-one")
+    page.evaluate("localStorage.setItem('kthulu.token', 'an-old-one')")
+    page.reload()
     expect(page.get_by_text("This browser is signed out")).to_be_visible()
     complaints[:] = [each for each in complaints if "Failed to load resource" not in each]
 
@@ -372,3 +376,11 @@ def test_passed_failing_and_unchecked_turns_look_different(page, logged):
     expect(green).to_have_count(0)
     page.goto(logged("passed", "Go", said("Done."), verified("passed", ("pytest", True)), DONE))
     expect(green.filter(has_text="done, checks passed").first).to_be_visible()
+
+
+def test_a_calls_time_leaves_out_the_wait_for_approval(page, logged):
+    started, result = called("Bash", "Built", seconds=42)
+    asked = {"type": "approval_request", "question": "Run it?", "id": "q"}
+    allowed = {"type": "approval", "id": "q", "allowed": True, "time": 1.8e9 + 40}
+    page.goto(logged("timed", "Go", started, asked, allowed, result, DONE))
+    expect(page.locator(".head .end").last).to_have_text(re.compile(r"^2(\.0)? s"))

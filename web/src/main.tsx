@@ -2,8 +2,9 @@ import { QueryClientProvider } from "@tanstack/react-query";
 import { lazy, StrictMode, Suspense } from "react";
 import { createRoot } from "react-dom/client";
 import { createBrowserRouter, Link, RouterProvider } from "react-router";
+import { signInFromLink } from "./api/http";
 import { cache } from "./api/routes";
-import { findToken } from "./api/token";
+import { loadToken } from "./api/token";
 import { Devices } from "./pages/Devices";
 import { Evaluation } from "./pages/Evaluation";
 import { NewSession } from "./pages/NewSession";
@@ -20,9 +21,10 @@ import "./styles/timeline.css";
 
 const Session = lazy(() => import("./pages/session/Session"));
 
-findToken();
-addEventListener("hashchange", findToken);
-addEventListener("storage", findToken); // another tab signed in or out
+loadToken();
+addEventListener("storage", loadToken); // another tab signed in or out
+addEventListener("hashchange", () => void signInFromLink());
+const signingIn = signInFromLink();
 
 const router = createBrowserRouter([
   {
@@ -64,10 +66,12 @@ const router = createBrowserRouter([
   },
 ]);
 
-createRoot(document.getElementById("root") as HTMLElement).render(
-  <StrictMode>
-    <QueryClientProvider client={cache}>
-      <RouterProvider router={router} />
-    </QueryClientProvider>
-  </StrictMode>,
+void signingIn.then(() =>
+  createRoot(document.getElementById("root") as HTMLElement).render(
+    <StrictMode>
+      <QueryClientProvider client={cache}>
+        <RouterProvider router={router} />
+      </QueryClientProvider>
+    </StrictMode>,
+  ),
 );

@@ -10,7 +10,7 @@ from acp import helpers, schema
 
 from kthulu.acp import diffs
 from kthulu.acp.markdown import code_content, quote, title
-from kthulu.core.history import UNFINISHED
+from kthulu.core.history import INTERRUPTED, UNFINISHED
 from kthulu.protocol import events as ev
 from kthulu.protocol.display import progress_amount, retry_cause, without_attachments
 from kthulu.protocol.messages import Json
@@ -230,7 +230,7 @@ class UpdateSender:
         if result.call_id not in self.calls:  # the turn ended before it began
             return
         del self.calls[result.call_id]
-        text = "Interrupted." if result.content == UNFINISHED else result.content
+        text = "Interrupted." if result.content.startswith(INTERRUPTED) else result.content
         images = (helpers.image_block(each.base64, each.media_type) for each in result.images)
         changed = [
             schema.ToolCallLocation(path=str(change.path), line=diffs.first_line(change))

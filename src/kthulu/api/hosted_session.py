@@ -50,7 +50,7 @@ class HostedSession:
         """These background agents are still running."""
         self._draft: dict[type[ev.Thinking | ev.Token], list[str]] = {}
         self._timer: asyncio.TimerHandle | None = None
-        self._seq, self._prompt_logged = 0, False
+        self._seq = 0
 
     @property
     def live(self) -> Live:
@@ -86,15 +86,21 @@ class HostedSession:
         name = text.split(maxsplit=1)[0].lower()
         if name.startswith("/") and name[1:] in self._session.commands:
             # Commands trust repositories, name servers and write outside the project.
+            is_kept = any(isinstance(e, ev.UserMessage) for e in self._session.state.events)
+            resume = f"Use `kthulu -r {self.id}` once the session has closed here."
+            cure = resume if is_kept else "Run `kthulu` in the project's folder."
             raise UsageError(
-                f"{name} is a command, and those run only in a terminal or an editor. "
-                f"Use `kthulu -r {self._session.id}` once the session has closed here."
+                f"{name} is a command, and those run only in a terminal or an editor. {cure}"
             )
         if mode and mode != self._session.state.mode:
             self._session.emit(ev.ModeChange(mode))
+        if self._session.is_queued(text):
+            return True
         with suppress(UsageError):
             self._session.steer(text)
             return True
+        # It is stored first, since connecting to the model may take minutes, or fail.
+        self._session.notify(ev.Queued(text))
         self._prompts.append(text)
         self._task = self._task or asyncio.create_task(self._run_prompts())
         self._changed()
@@ -140,10 +146,7 @@ class HostedSession:
     async def _run_prompts(self) -> None:
         try:
             while self._prompts:
-                prompt, self._prompt_logged = self._prompts.popleft(), False
-                result = await self._session.submit(prompt)
-                if result.outcome == "failed" and not self._prompt_logged:  # no history has it
-                    self._session.warn(f"This was not sent: {prompt}")
+                await self._session.submit(self._prompts.popleft())
         except Exception:
             log.exception("A fault in session %s", self.id)
             self._session.notify(ev.Error(FAULT))
@@ -161,8 +164,6 @@ class HostedSession:
             return self._bus.publish(Update(self.id, encoded(event), self._seq))
         self._seq = event.seq
         match event:
-            case ev.UserMessage():
-                self._prompt_logged = True
             case ev.ApprovalRequest() if event.kind in TERMINAL_ONLY:
                 asyncio.get_running_loop().call_soon(self._decline, event)
             case ev.ApprovalRequest():

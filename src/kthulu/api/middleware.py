@@ -111,8 +111,9 @@ def as_refusal(error: Exception) -> HttpError:
             return HttpError(415, "Send the body as JSON, with Content-Type: application/json.")
         case RequestValidationError():
             first = error.errors()[0]
-            where = one_line(".".join(map(str, first["loc"])))
-            text = f"{where}: {first['msg']}. Correct it; /api/openapi.json describes each field."
+            part, *path = map(str, first["loc"])
+            field = part if first["type"] == "json_invalid" else ".".join(path) or part
+            text = f"Correct the {one_line(field)}: {first['msg'].removeprefix('Value error, ')}."
             return HttpError(422, text)
         case HTTPException():
             text = f"{error.detail}. /api/openapi.json describes the routes."

@@ -98,6 +98,12 @@ class SessionDetail(Detail):
 
 
 @dataclass(frozen=True)
+class Permissions:
+    allow: tuple[str, ...]
+    """Every session in the project runs what these rules match without asking."""
+
+
+@dataclass(frozen=True)
 class Problem:
     message: str
     type: str

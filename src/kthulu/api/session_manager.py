@@ -30,6 +30,7 @@ from kthulu.store.records import Summary
 
 MAX_OPEN = 32
 IN_TERMINAL = "This session is open in a terminal or an editor. Go on there, or quit that first."
+AT_WORK = "This session is still at work. Cancel its turn, or wait until it and its agents end."
 NO_FOLDER = "This session's log does not name its folder. Start a new one."
 TAIL_BYTES = 256 << 10
 
@@ -76,6 +77,8 @@ class SessionManager:
                 hosted.answer(action.approval)
             case CancelTurn():
                 hosted.cancel()
+            case CloseSession() if not hosted.is_idle:
+                raise HttpError(409, AT_WORK)
             case CloseSession():
                 await asyncio.wait([hosted.close()])
         return False

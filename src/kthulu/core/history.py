@@ -21,10 +21,11 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.messages import Image, Message, Mode, ToolCall, Usage
 from kthulu.protocol.model import UNWRITTEN, Profile, Request
 
+INTERRUPTED = "Interrupted before a result was recorded."
 UNFINISHED = (
-    "Interrupted before a result was recorded. It may have run in whole, in part or not at all: "
-    "check before repeating it."
+    f"{INTERRUPTED} It may have run in whole, in part or not at all: check before repeating it."
 )
+NOT_RUN = f"{INTERRUPTED} It did not run."
 PAUSE = Message("assistant", "(Paused to hear from the user.)")
 MIN_OUTPUT = 600
 DEFAULT_WINDOW = 32_768
@@ -37,6 +38,8 @@ class History:
         self.setup: ev.Setup | None = None
         self.messages: list[Message] = []
         self.open_calls: list[ToolCall] = []
+        self.steering: list[ev.Queued] = []
+        """These messages have not reached the conversation. Only a killed turn leaves any."""
         self.mode: Mode = "act"
         self.seen: dict[str, str] = {}
         self.usage = self.turn_usage = Usage()
@@ -150,8 +153,18 @@ class History:
                 self._spend(event.usage)
                 self.turn_steps += 1
                 self._form = None
+            case ev.Queued(steers=True):
+                self.steering.append(event)
+            case ev.UserMessage():
+                self.steering = [
+                    each
+                    for each in self.steering
+                    if each.seq != event.steering and each.text != event.text
+                ]
+            case ev.Rewind():
+                self.steering = []
             case ev.TurnComplete():
-                self._form = None
+                self._form, self.steering = None, []
                 self.start_turn()
 
     def _spend(self, usage: Usage) -> None:

@@ -22,18 +22,20 @@ class Loop:
         self._context = context
         self._extensions = extensions
         self._tools = tools
-        self.steering: deque[str] = deque()
+        self.steering: deque[ev.UserMessage] = deque()
         """What the user typed during the turn; it is sent with the next request."""
 
     async def run(self, prompt: str) -> str | Halt:
         """Runs one turn, and returns the model's answer or why the turn was ended early."""
         context = self._context
-        if halt := await self._accept_prompt(prompt):
+        if halt := await self._accept_prompt(ev.UserMessage(prompt)):
             return halt
         begun = ""  # an answer that the output limit cut short
         while True:
             while self.steering:
-                if halt := await self._accept_prompt(self.steering.popleft()):
+                halt = await self._accept_prompt(self.steering[0])
+                self.steering.popleft()  # only now, so that a cancellation does not lose it
+                if halt:
                     return halt
             for extension in self._extensions:
                 if halt := await extension.before_model(context):
@@ -62,13 +64,14 @@ class Loop:
         else:
             self._context.emit(ev.Note(decision.note, decision.topic))
 
-    async def _accept_prompt(self, prompt: str) -> Halt | None:
+    async def _accept_prompt(self, message: ev.UserMessage) -> Halt | None:
+        prompt = message.text
         for extension in self._extensions:
             revised = await extension.on_prompt(self._context, prompt)
             if isinstance(revised, Halt):
                 return revised
             prompt = revised
-        self._context.emit(ev.UserMessage(prompt))
+        self._context.emit(replace(message, text=prompt))
         return None
 
     async def _reply(self) -> tuple[ev.AssistantMessage, Continue | Halt | None]:

@@ -36,9 +36,12 @@ class Pipeline:
         self._spill, self._mask = spill, mask
         self._gate = asyncio.Lock()  # one question to the user at a time
         self.toolbox = toolbox
+        self.not_run: set[str] = set()
+        """These calls of the latest reply have not begun to run."""
 
     async def run(self, calls: Sequence[ToolCall]) -> None:
         """Runs the calls, neighbouring reads together, and records their results in order."""
+        self.not_run = {call.id for call in calls}
         inner = [self.toolbox.unwrapped(call) for call in calls]
         for concurrent, group in groupby(inner, self.toolbox.concurrent):
             waiting, width = list(group), MAX_CONCURRENT_CALLS if concurrent else 1
@@ -120,6 +123,7 @@ class Pipeline:
 
     async def _perform(self, call: ToolCall, action: Action) -> Output:
         context = self._context
+        self.not_run.discard(call.id)
         try:
             output = await action.run()
         except Exception as error:

@@ -9,7 +9,7 @@ from typing import Literal, Protocol, cast
 
 from msgspec.structs import replace
 
-from kthulu.core.history import UNFINISHED, History
+from kthulu.core.history import NOT_RUN, UNFINISHED, History
 from kthulu.core.loop import Loop
 from kthulu.core.pipeline import Pipeline
 from kthulu.core.questions import Questions
@@ -98,6 +98,7 @@ class Session:
         if not prompt.strip():
             raise UsageError("The prompt is empty. Say what you want done.")
         started = time.monotonic()
+        self._recover_steering(prompt)
         self._history.start_turn()
         self._turn = asyncio.create_task(self._run(prompt))
         try:
@@ -122,8 +123,13 @@ class Session:
         """Add the user's words to the running turn; the model sees them at its next step."""
         if self._turn is None or self._turn.done():
             raise UsageError("No turn is running. Use submit.")
-        self._loop.steering.append(text)
+        self.notify(ev.Queued(text, steers=True))
+        self._loop.steering.append(ev.UserMessage(text, self._history.steering[-1].seq))
         self.skip()
+
+    def is_queued(self, text: str) -> bool:
+        """Returns whether these words steer the running turn, and wait for its next step."""
+        return any(each.text == text for each in self._loop.steering)
 
     def skip(self) -> bool:
         """Give up the checks that the turn is waiting for. False when there are none."""
@@ -263,8 +269,18 @@ class Session:
         return (ev.Note(text, "opening", entries=entries),) if notes else ()
 
     def _unfinished(self) -> list[ev.Event]:
-        calls = self._history.open_calls
-        return [ev.ToolResult(call.id, call.name, UNFINISHED, is_error=True) for call in calls]
+        not_run = self.pipeline.not_run
+        return [
+            ev.ToolResult(call.id, call.name, NOT_RUN if call.id in not_run else UNFINISHED, True)
+            for call in self._history.open_calls
+        ]
+
+    def _recover_steering(self, prompt: str) -> None:
+        """Delivers the messages that a killed turn left waiting, unless `prompt` repeats one."""
+        left = [each for each in self._history.steering if each.text != prompt]
+        if left:
+            for event in [*self._unfinished(), *(ev.UserMessage(e.text, e.seq) for e in left)]:
+                self.notify(event)
 
     def _finish(self, outcome: ev.Outcome, text: str, started: float) -> ev.Result:
         steps, usage = self._history.turn_steps, self._history.turn_usage
@@ -274,7 +290,7 @@ class Session:
             with suppress(KthuluError):
                 extension.on_turn_end(self)
         while self._loop.steering:
-            self.notify(ev.UserMessage(self._loop.steering.popleft()))
+            self.notify(self._loop.steering.popleft())
         if outcome in ("failed", "stopped"):
             self.notify(ev.Error(text))
         self.notify(ev.TurnComplete(outcome, steps, usage, round(time.monotonic() - started, 3)))

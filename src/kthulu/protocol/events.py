@@ -58,6 +58,16 @@ class Setup(Event, frozen=True, tag="setup"):
 
 class UserMessage(Event, frozen=True, tag="user_message"):
     text: str
+    steering: int = 0
+    """If it steered a turn, this is the `seq` of the event that queued it."""
+
+
+class Queued(Event, frozen=True, tag="queued"):
+    """The user's words have arrived. The model gets them later, as a `user_message`."""
+
+    text: str
+    steers: bool = False
+    """They go into the running turn, and do not start one."""
 
 
 class ListEntry(Struct, frozen=True, omit_defaults=True):

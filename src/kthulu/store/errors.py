@@ -9,6 +9,11 @@ class UnknownSessionError(UsageError):
         super().__init__(f"There is no session {printable(one_line(id))}. Check its id.")
 
 
+class UnknownAgentError(UnknownSessionError):
+    def __init__(self, id: str) -> None:
+        UsageError.__init__(self, f"This session has no sub-agent {printable(one_line(id))}.")
+
+
 class ConflictError(KthuluError):
     """Another session is stored under this id."""
 

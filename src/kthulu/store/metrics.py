@@ -113,7 +113,7 @@ class LogMetrics(Struct):
                 self.started, self.updated = self.started or event.time, event.time
             score.apply_event(self.turns, event)
             self._count(event)
-            if isinstance(event, ev.UserMessage | ev.AssistantMessage):
+            if isinstance(event, ev.Queued | ev.UserMessage | ev.AssistantMessage):
                 texts.append(event.text)
         return texts
 
@@ -163,7 +163,7 @@ class LogMetrics(Struct):
                 self.asked = self.updated
             case ev.Approval():
                 self.waited += _valid_seconds(self.updated - self.asked)
-            case ev.UserMessage():
+            case ev.Queued() | ev.UserMessage():
                 self.prompt = self.prompt or sanitize(one_line(event.text.lstrip(), 300), 300)
                 _ = self._bucket  # the day has seen the session, even if no reply comes
             case ev.Exchange() if event.usage != Usage():

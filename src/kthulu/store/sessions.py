@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from kthulu.config.home import home, write_private
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.events import SessionStart, Setup, UserMessage
+from kthulu.protocol.events import Queued, SessionStart, Setup, UserMessage
 from kthulu.protocol.model import MCP_CLIENT
 from kthulu.store.log import parse
 
@@ -104,7 +104,7 @@ def _logs() -> list[tuple[float, Path]]:
 
 
 def _listing(path: Path, updated: float) -> SessionListing | None:
-    cwd = model = mark = ""
+    cwd = model = mark = unsent = ""
     try:
         with path.open("rb") as lines:
             for event in parse(lines, path):
@@ -112,8 +112,10 @@ def _listing(path: Path, updated: float) -> SessionListing | None:
                     cwd, mark = event.cwd, title_mark(event)
                 elif isinstance(event, Setup):
                     model = event.profile.name
+                elif isinstance(event, Queued):
+                    unsent = unsent or event.text
                 elif isinstance(event, UserMessage):
                     return SessionListing(path.stem, cwd, model, mark + event.text, updated)
     except (OSError, KthuluError):
         return None
-    return SessionListing(path.stem, cwd, model, "", updated) if cwd else None
+    return SessionListing(path.stem, cwd, model, unsent, updated) if cwd else None

@@ -365,7 +365,7 @@ class Repl:
 
     def _on_event(self, event: ev.Event) -> None:
         self.status(event)
-        if isinstance(event, ev.UserMessage) and self._echoed:
+        if isinstance(event, ev.UserMessage) and self._echoed and not event.steering:
             self._echoed = False
         else:
             self.transcript(event)

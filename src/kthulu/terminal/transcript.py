@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from rich.text import Text
 
 from kthulu.config.settings import TerminalSettings
-from kthulu.core.history import UNFINISHED
+from kthulu.core.history import INTERRUPTED
 from kthulu.protocol import events as ev
 from kthulu.protocol.answers import keyed_choices
 from kthulu.protocol.display import retry_cause, without_attachments
@@ -180,7 +180,7 @@ class Transcript:
 
     def _result(self, result: ev.ToolResult) -> None:
         self._live_output = ""
-        if result.content == UNFINISHED and result.call_id not in self._calls:
+        if result.content.startswith(INTERRUPTED) and result.call_id not in self._calls:
             return  # its turn never came
         started = ev.ToolStarted(result.call_id, result.name, {})
         self._show_header(self._calls.pop(result.call_id, started))
@@ -194,7 +194,7 @@ class Transcript:
     def _result_rows(
         self, result: ev.ToolResult, max_lines: int | None, words: bool = True
     ) -> list[Text]:
-        content = "Interrupted." if result.content == UNFINISHED else result.content
+        content = "Interrupted." if result.content.startswith(INTERRUPTED) else result.content
         if result.refused == "user":  # its text is worded for the model
             content = "You refused this call."
         rows = blocks.tool_result(result, content, self._width(), max_lines) if words else []

@@ -61,3 +61,17 @@ function refusal(bearer: string, message: string): ApiError {
 export async function json<Answer>(path: string, options?: Options): Promise<Answer> {
   return (await (await request(path, options)).json()) as Answer;
 }
+
+/** Keeps a token only once the server has accepted it, so that an old one signs nobody out. */
+export async function signIn(bearer: string) {
+  await request("/service", { bearer });
+  keepToken(bearer);
+}
+
+/** Signs in with the link that `kthulu serve` prints, if that is how the page was opened. */
+export async function signInFromLink() {
+  const given = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (!given) return;
+  history.replaceState(history.state, "", location.pathname + location.search);
+  await signIn(given).catch(() => undefined); // a browser without a token shows the sign-in page
+}

@@ -32,6 +32,8 @@ export const useAbout = () => useGet<Schemas["About"]>("/service", 60);
 export const useSessions = (query: Query) => useGet<Schemas["SessionPage"]>("/sessions", 3, query);
 export const useSession = (id: string) =>
   useGet<Schemas["SessionDetail"]>(sessionPath(id), 5, { limit: "0" });
+export const usePermissions = (id: string) =>
+  useGet<Schemas["Permissions"]>(`${sessionPath(id)}/permissions`, 5);
 export const useReport = (query: Query) => useGet<Schemas["Report"]>("/analytics", 15, query);
 export const useDevices = () => useGet<Schemas["Devices"]>("/devices", 2);
 export const useEvaluations = () => useGet<Schemas["Evaluations"]>("/evaluations", 15);
@@ -58,6 +60,8 @@ export const send = (id: string, body: Schemas["NewMessage"]) =>
 export const cancel = (id: string) => post(`${sessionPath(id)}/cancel`);
 export const answer = (id: string, question: string, body: Schemas["NewApproval"]) =>
   post(`${sessionPath(id)}/approvals/${encodeURIComponent(question)}`, body);
+export const withdraw = (id: string, rule: string) =>
+  request(`${sessionPath(id)}/permissions`, { method: "DELETE", query: { rule } });
 export const rate = (id: string, body: Schemas["NewRating"]) =>
   post(`${sessionPath(id)}/feedback`, body);
 export const remove = (id: string) => request(sessionPath(id), { method: "DELETE" });

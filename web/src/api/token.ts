@@ -20,14 +20,7 @@ export function keepToken(value: string) {
   announce();
 }
 
-/** Takes the token from the link that `kthulu serve` prints, else from storage. */
-export function findToken() {
-  const given = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (given) {
-    history.replaceState(history.state, "", location.pathname + location.search);
-    keepToken(given);
-    return;
-  }
+export function loadToken() {
   try {
     current = localStorage.getItem(KEY) ?? "";
     announce();

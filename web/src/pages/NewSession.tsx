@@ -6,15 +6,19 @@ import type { Schemas } from "../api/types";
 import { Field, Heading, Panel } from "../ui/parts";
 import { Empty, Loaded, Problem } from "../ui/states";
 import { ModeChoice, PromptBox, type Mode } from "./session/controls";
+import { useUnsent } from "./session/hooks";
 
 function Form({ about }: { about: Schemas["About"] }) {
   const navigate = useNavigate();
-  const [prompt, setPrompt] = useState("");
+  const [prompt, setPrompt] = useUnsent("new");
   const [folder, setFolder] = useState(about.folders[0]);
   const [mode, setMode] = useState<Mode>("act");
   const begin = useMutation({
     mutationFn: start,
-    onSuccess: ({ id }) => navigate(sessionPath(id)),
+    onSuccess: ({ id }) => {
+      setPrompt("");
+      return navigate(sessionPath(id));
+    },
   });
   const ready = !!prompt.trim() && !begin.isPending;
   return (

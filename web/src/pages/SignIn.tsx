@@ -1,7 +1,6 @@
 import { useMutation } from "@tanstack/react-query";
 import { useState } from "react";
-import { ApiError, request } from "../api/http";
-import { keepToken } from "../api/token";
+import { ApiError, signIn } from "../api/http";
 import { Field, Heading, Panel } from "../ui/parts";
 import { Problem } from "../ui/states";
 
@@ -11,12 +10,11 @@ export function SignIn() {
     mutationFn: async () => {
       const bearer =
         new URLSearchParams(pasted.split("#")[1]).get("token")?.trim() ?? pasted.trim();
-      await request("/service", { bearer }).catch((error: unknown) => {
+      await signIn(bearer).catch((error: unknown) => {
         throw error instanceof ApiError && error.status === 401
           ? new Error("That is not this server's token. Copy the whole link.")
           : error;
       });
-      keepToken(bearer);
     },
   });
   return (

@@ -113,6 +113,7 @@ interface Props {
   running: boolean;
   /** It does not begin before a question is answered. */
   waiting: boolean;
+  waited: number;
   reverted: boolean;
   checks?: CheckStatus;
 }
@@ -122,6 +123,7 @@ export const Happening = memo(function Happening({
   end,
   running,
   waiting,
+  waited,
   reverted,
   checks,
 }: Props) {
@@ -166,6 +168,7 @@ export const Happening = memo(function Happening({
           call={event}
           result={end?.type === "tool_result" ? end : undefined}
           waiting={waiting}
+          waited={waited}
           running={running}
         />
       );

@@ -56,7 +56,7 @@ function Row({ entry, runsAfter }: { entry: Entry; runsAfter: number }) {
       </Contained>
     );
   if (entry.kind === "undone") return <Undone entries={entry.entries} />;
-  const { event, end, asked, reverted, checks } = entry;
+  const { event, end, asked, waited, reverted, checks } = entry;
   const since =
     event.type === "child_started" && event.background && runsAfter < Infinity ? 0 : runsAfter;
   return (
@@ -72,6 +72,7 @@ function Row({ entry, runsAfter }: { entry: Entry; runsAfter: number }) {
         end={end}
         running={!end && event.seq > since}
         waiting={!!asked && !asked.end}
+        waited={waited}
         reverted={reverted}
         checks={checks}
       />

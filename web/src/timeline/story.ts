@@ -10,6 +10,8 @@ export interface Single {
   end?: Event;
   /** Of a call: the latest question about it. */
   asked?: Single;
+  /** Of a call: the seconds that it waited for answers. */
+  waited: number;
   /** The changes that followed this prompt were undone. */
   reverted: boolean;
   /** Of a turn's end: the result of its checks. */
@@ -26,6 +28,8 @@ export interface Story {
   entries: Entry[];
   plan?: Event<"plan">;
   mode: Event<"mode_change">["mode"];
+  /** Messages that the server has stored and the model has not been given. */
+  undelivered: Event<"queued">[];
   /** The `seq` of the last turn's end: only a background agent outlives it. */
   settled: number;
 }
@@ -56,6 +60,7 @@ const SHOWN = new Set<string>([
 
 const SILENT = new Set<string>([
   "session_start",
+  "queued",
   "approval",
   "child_spend",
   "child_ended",
@@ -91,6 +96,23 @@ function standing(events: readonly Event[]): Set<Event> {
   return kept;
 }
 
+function undelivered(queue: Event<"queued">[], event: Event): Event<"queued">[] {
+  switch (event.type) {
+    case "queued":
+      return [...queue.filter((each) => each.text !== event.text), event];
+    case "user_message": {
+      // A hook or a skill may have rewritten the prompt, which is the latest that does not steer.
+      const seq = event.steering || queue.findLast((each) => !each.steers)?.seq;
+      return queue.filter((each) => each.text !== event.text && each.seq !== seq);
+    }
+    case "turn_complete":
+    case "rewind":
+      return queue.filter((each) => !each.steers);
+    default:
+      return queue;
+  }
+}
+
 function place(entries: Entry[], single: Single) {
   const last = entries.at(-1);
   const running = last?.kind === "single" && last.event.type === "tool_call" && !last.end;
@@ -104,7 +126,7 @@ function place(entries: Entry[], single: Single) {
 }
 
 export function tell(events: readonly Event[], reverted: readonly number[]): Story {
-  const story: Story = { entries: [], mode: "act", settled: 0 };
+  const story: Story = { entries: [], mode: "act", undelivered: [], settled: 0 };
   const stands = standing(events);
   const open = new Map<string, Single>();
   let undone: Entry[] | undefined;
@@ -115,13 +137,18 @@ export function tell(events: readonly Event[], reverted: readonly number[]): Sto
       kind: "single",
       seq: event.seq,
       event,
+      waited: 0,
       reverted: reverted.includes(event.seq),
     };
+    story.undelivered = undelivered(story.undelivered, event);
     const tie = thread(event);
     const begun = tie?.ends && open.get(tie.name);
     if (begun) {
       begun.end = event;
       open.delete(tie.name);
+      if (event.type === "approval")
+        for (const each of open.values())
+          each.waited += (event.time ?? 0) - (begun.event.time ?? 0);
       continue;
     }
     if (tie && !tie.ends) open.set(tie.name, single);

@@ -52,10 +52,12 @@ export function Call(props: {
   call?: Event<"tool_call">;
   result?: Event<"tool_result">;
   waiting?: boolean;
+  waited?: number;
   running: boolean;
 }) {
   const { call, result } = props;
   const [opened, setOpened] = useState(false);
+  const seconds = (result?.seconds ?? 0) - (props.waited ?? 0);
   const failed = result?.is_error;
   const name = call?.name ?? result?.name ?? "";
   // The sub-agent's own entry follows, with its task and its report.
@@ -66,7 +68,7 @@ export function Call(props: {
         {!result && <Unended running={props.running} waiting={props.waiting} />}
         {failed && <Badge tone="red">{fault(result)}</Badge>}
         <span className="end">
-          {(result?.seconds ?? 0) >= 0.1 && `${duration(result?.seconds)} · `}
+          {seconds >= 0.1 && `${duration(seconds)} · `}
           {call && (
             <button className="plain" aria-expanded={opened} onClick={() => setOpened(!opened)}>
               details

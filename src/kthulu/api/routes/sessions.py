@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import date
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
@@ -16,6 +17,7 @@ from kthulu.api.schemas import (
     NewMessage,
     NewRating,
     NewSession,
+    Permissions,
     SessionDetail,
     SessionPage,
     SessionRow,
@@ -23,6 +25,7 @@ from kthulu.api.schemas import (
 from kthulu.api.service import ApiService, CurrentService
 from kthulu.api.session_manager import is_local, remote_message
 from kthulu.api.stream import Stream
+from kthulu.config.project_state import load_decisions, save_decisions
 from kthulu.protocol.events import Approval
 from kthulu.runtime.http_errors import HttpError
 from kthulu.store import records, wire
@@ -89,7 +92,7 @@ async def get_session(
 
 @router.delete("/sessions/{id}", status_code=204)
 async def delete_session(service: CurrentService, id: str) -> None:
-    """Deletes a session from the database, this machine's disk and the team's server."""
+    """Deletes an idle session from the database, this machine's disk and the team's server."""
     await service.index(id)
     if local := is_local(id):
         await service.sessions.dispatch(id, CloseSession())
@@ -139,6 +142,20 @@ async def answer_question(
     await _dispatch(service, id, AnswerApproval(Approval(question, **body.model_dump())))
 
 
+@router.get("/sessions/{id}/permissions", **returns(Permissions))
+async def list_permissions(service: CurrentService, id: str) -> Response:
+    """Lists what is always allowed in the session's project."""
+    return json(Permissions(load_decisions(await _project(service, id)).allow))
+
+
+@router.delete("/sessions/{id}/permissions", status_code=204)
+async def withdraw_permission(service: CurrentService, id: str, rule: str) -> None:
+    """Withdraws a rule from the session's project, in running sessions too."""
+    project = await _project(service, id)
+    kept = tuple(each for each in load_decisions(project).allow if each != rule)
+    save_decisions(project, allow=kept)
+
+
 @router.post("/sessions/{id}/cancel", status_code=204)
 async def cancel_turn(service: CurrentService, id: str) -> None:
     await _dispatch(service, id, CancelTurn())
@@ -174,6 +191,14 @@ async def _dispatch(service: ApiService, id: str, action: Action) -> bool:
         await service.index(id)
         raise HttpError(409, remote_message(await service.archive.session(id)))
     return await service.sessions.dispatch(id, action)
+
+
+async def _project(service: ApiService, id: str) -> Path:
+    await service.index(id)
+    session = await service.archive.session(id)
+    if not session.local:
+        raise HttpError(409, remote_message(session))
+    return service.options.folder(session.project)
 
 
 async def _page(service: ApiService, id: str, agent: str, after: int, limit: int) -> EventPage:

@@ -15,7 +15,7 @@ from kthulu.store.database import schema, writes
 from kthulu.store.database.connection import Database
 from kthulu.store.database.schema import events, logs, sessions, words
 from kthulu.store.database.writes import Record
-from kthulu.store.errors import UnknownSessionError
+from kthulu.store.errors import UnknownAgentError, UnknownSessionError
 from kthulu.store.metrics import Cell
 from kthulu.store.records import (
     EVERYTHING,
@@ -106,7 +106,7 @@ class SqlStore:
         after, limit = _clamp(after, _MAX_INT), _clamp(limit, MAX_LINES)
         which = (logs.c.session == self._get(id).key, logs.c.agent == metrics.sanitize(agent, 101))
         if not (log := self._rows(sa.select(logs.c.key).where(*which))):
-            raise UnknownSessionError(agent)
+            raise UnknownAgentError(agent) if agent else UnknownSessionError(id)
 
         def first(count: int, column: sa.ColumnElement[Any]) -> list[Any]:
             span = (events.c.seq > after, events.c.seq <= min(after + count, _MAX_INT))

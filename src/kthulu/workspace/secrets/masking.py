@@ -98,7 +98,7 @@ class Masker:
             if not isinstance(value, ev.ToolStarted):  # that holds only what the model wrote
                 self._refresh()
             # What the user types is meant for the model, unless a file holds it too.
-            if not isinstance(value, ev.UserMessage):
+            if not isinstance(value, ev.UserMessage | ev.Queued):
                 for text in texts:
                     self._note_assignments(text)
             masked: T = self._masked(value) if self._values else value

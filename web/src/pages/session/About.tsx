@@ -1,9 +1,9 @@
 import { useMutation } from "@tanstack/react-query";
 import { useId, useRef } from "react";
 import { Link, useNavigate } from "react-router";
-import { cache, remove } from "../../api/routes";
+import { cache, remove, usePermissions, withdraw } from "../../api/routes";
 import type { Schemas } from "../../api/types";
-import { count, duration, moment, oneLine, percent, share } from "../../format";
+import { count, duration, literal, moment, oneLine, percent, share } from "../../format";
 import { Facts, OUTCOME_TONES, Panel } from "../../ui/parts";
 import { Problem } from "../../ui/states";
 
@@ -49,7 +49,13 @@ function Delete({ id }: { id: string }) {
   );
 }
 
-export function About({ session }: { session: Schemas["SessionDetail"] }) {
+export function About({
+  session,
+  deletable,
+}: {
+  session: Schemas["SessionDetail"];
+  deletable: boolean;
+}) {
   const { project, model, prompt_tokens: read, cached_tokens: cached } = session;
   const like = (name: string, value: string) =>
     value && (
@@ -69,7 +75,34 @@ export function About({ session }: { session: Schemas["SessionDetail"] }) {
           Id: session.id,
         }}
       />
-      <Delete id={session.id} />
+      {deletable && <Delete id={session.id} />}
+    </Panel>
+  );
+}
+
+export function Permissions({ session }: { session: string }) {
+  const { data, refetch } = usePermissions(session);
+  const withdrawal = useMutation({
+    mutationFn: (rule: string) => withdraw(session, rule),
+    onSuccess: () => refetch(),
+  });
+  if (!data?.allow.length) return null;
+  return (
+    <Panel title="Always allowed" note="in this project" tone="yellow">
+      {data.allow.map((rule) => (
+        <p key={rule} className="row small">
+          <code>{literal(rule)}</code>
+          <button
+            className="plain end"
+            aria-label={`Withdraw ${rule}`}
+            disabled={withdrawal.isPending}
+            onClick={() => withdrawal.mutate(rule)}
+          >
+            Withdraw
+          </button>
+        </p>
+      ))}
+      <Problem error={withdrawal.error} />
     </Panel>
   );
 }

@@ -6,6 +6,7 @@ import type { Schemas } from "../../api/types";
 import { literal } from "../../format";
 import { Panel } from "../../ui/parts";
 import { Problem } from "../../ui/states";
+import { useTooEarly } from "./hooks";
 
 export function ModelQuestion(props: {
   session: string;
@@ -16,7 +17,7 @@ export function ModelQuestion(props: {
   const reply = useMutation({
     mutationFn: (reason: string) => answer(props.session, id, { allowed: true, reason }),
   });
-  const disabled = reply.isPending || reply.isSuccess;
+  const disabled = useTooEarly(props.question.wait_seconds) || reply.isPending || reply.isSuccess;
   return (
     <div className="question" data-tone="yellow">
       <Panel title="The agent asks">

@@ -12,8 +12,8 @@ import { PAGE, Timeline } from "../../timeline/Timeline";
 import { Heading, Outcome, Panel } from "../../ui/parts";
 import { Empty, Loaded, Loading, Said } from "../../ui/states";
 import { checksOf, standing } from "../SessionTable";
-import { About, Agents } from "./About";
-import { Composer, Question } from "./controls";
+import { About, Agents, Permissions } from "./About";
+import { Composer, Question, Undelivered } from "./controls";
 import { ModelQuestion } from "./ModelQuestion";
 import { Rating } from "./Rating";
 
@@ -72,7 +72,7 @@ function Followed({ session, agent }: { session: Schemas["SessionDetail"]; agent
   const child = session.agents.find((each) => each.id === agent);
   const { state, question, blocked } = live ?? session.live;
   const busy = state === "running" || state === "waiting";
-  const prompted = events.some((event) => event.type === "user_message");
+  const prompted = events.some((event) => ["queued", "user_message"].includes(event.type));
   const column = useFollowing(busy && loaded, question?.id);
 
   const paged = story.entries.length > PAGE;
@@ -120,6 +120,15 @@ function Followed({ session, agent }: { session: Schemas["SessionDetail"]; agent
           {loaded ? (
             <Timeline entries={story.entries} runsAfter={busy ? story.settled : Infinity}>
               {state === "running" && (unended || !agent) && <Writing draft={draft} />}
+              {story.undelivered.map((message) => (
+                <Undelivered
+                  key={message.seq}
+                  session={session.id}
+                  message={message}
+                  busy={busy}
+                  blocked={!!blocked}
+                />
+              ))}
             </Timeline>
           ) : (
             <Loading />
@@ -152,7 +161,8 @@ function Followed({ session, agent }: { session: Schemas["SessionDetail"]; agent
           )}
           {!agent && <Rating session={session} />}
           <Agents agents={session.agents} current={agent} />
-          <About session={session} />
+          {!blocked && <Permissions session={session.id} />}
+          <About session={session} deletable={!agent && !busy} />
         </aside>
       </div>
     </>

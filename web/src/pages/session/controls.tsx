@@ -5,10 +5,13 @@ import { answer, cancel, send } from "../../api/routes";
 import type { Schemas } from "../../api/types";
 import { literal } from "../../format";
 import { Diff } from "../../timeline/Diff";
+import type { Event } from "../../timeline/events";
+import { Head, Item } from "../../timeline/Item";
 import type { Story } from "../../timeline/story";
 import { Output } from "../../timeline/Output";
-import { Panel } from "../../ui/parts";
+import { Badge, Panel } from "../../ui/parts";
 import { Problem } from "../../ui/states";
+import { useTooEarly, useUnsent } from "./hooks";
 
 export type Mode = Story["mode"];
 
@@ -24,7 +27,7 @@ export function Question(props: {
   const reply = useMutation({
     mutationFn: (body: Schemas["NewApproval"]) => answer(props.session, id, body),
   });
-  const disabled = reply.isPending || reply.isSuccess;
+  const disabled = useTooEarly(props.question.wait_seconds) || reply.isPending || reply.isSuccess;
   const frame = useRef<HTMLDivElement>(null);
   useEffect(() => {
     // The frame and no button, so that a stray key answers nothing: Tab leads on to them.
@@ -34,9 +37,11 @@ export function Question(props: {
   return (
     <div className="question" data-tone="yellow" ref={frame} tabIndex={-1}>
       <Panel title="Your approval is needed">
-        <pre role="alert">{literal(question)}</pre>
-        {!question.includes(detail) && <Output text={detail} lines={LINES_TO_APPROVE} />}
-        <Diff text={diff} lines={LINES_TO_APPROVE} />
+        <div className="subject stack">
+          <pre role="alert">{literal(question)}</pre>
+          {!question.includes(detail) && <Output text={detail} lines={LINES_TO_APPROVE} />}
+          <Diff text={diff} lines={LINES_TO_APPROVE} />
+        </div>
         <form
           className="row"
           onSubmit={(event) => {
@@ -71,7 +76,12 @@ export function Question(props: {
             Refuse
           </button>
         </form>
-        {always && <p className="muted small">Always allows: {literal(always)}</p>}
+        {always && (
+          <p className="muted small">
+            “Always allow” covers {literal(always)} in every session of this project, until you
+            withdraw it.
+          </p>
+        )}
         <Problem error={reply.error} />
       </Panel>
     </div>
@@ -106,15 +116,57 @@ export function ModeChoice({ mode, choose }: { mode: Mode; choose: (mode: Mode) 
   );
 }
 
+/** It is drawn only during a turn, so its error ends with the turn. */
+function Cancel({ session }: { session: string }) {
+  const stop = useMutation({ mutationFn: () => cancel(session) });
+  return (
+    <>
+      <button type="button" data-tone="red" onClick={() => stop.mutate()}>
+        Cancel the turn
+      </button>
+      <Problem error={stop.error} />
+    </>
+  );
+}
+
+/** Shows a message that the server has stored and the model has not been given. */
+export function Undelivered(props: {
+  session: string;
+  message: Event<"queued">;
+  busy: boolean;
+  blocked: boolean;
+}) {
+  const { session, message, busy, blocked } = props;
+  const again = useMutation({ mutationFn: () => send(session, { text: message.text }) });
+  const state = busy ? "waiting" : message.steers ? "goes with your next message" : "not sent";
+  return (
+    <Item mark="›" tone="yellow" major>
+      <div className="undelivered stack">
+        <Head name="Your message" time={message.time}>
+          <Badge tone="yellow">{state}</Badge>
+        </Head>
+        <Output className="words" text={message.text} lines={30} />
+        {!busy && !blocked && (
+          <div>
+            <button disabled={again.isPending || again.isSuccess} onClick={() => again.mutate()}>
+              Send again
+            </button>
+          </div>
+        )}
+        <Problem error={again.error} />
+      </div>
+    </Item>
+  );
+}
+
 export function Composer(props: { session: string; busy: boolean; asked: boolean; mode: Mode }) {
   const { session, busy, asked, mode } = props;
-  const [text, setText] = useState("");
+  const [text, setText] = useUnsent(session);
   const [chosen, choose] = useState<Mode>();
-  const stop = useMutation({ mutationFn: () => cancel(session) });
   const message = useMutation({
     mutationFn: (sent: string) => send(session, { text: sent, mode: busy ? undefined : chosen }),
     onSuccess: (_, sent) => {
-      setText((now) => (now.startsWith(sent) ? now.slice(sent.length) : now));
+      if (text.startsWith(sent)) setText(text.slice(sent.length));
       choose(undefined);
     },
   });
@@ -137,21 +189,12 @@ export function Composer(props: { session: string; busy: boolean; asked: boolean
         onChange={(event) => setText(event.target.value)}
       />
       <div className="row">
-        {busy ? (
-          <button type="button" data-tone="red" onClick={() => stop.mutate()}>
-            Cancel the turn
-          </button>
-        ) : (
-          <ModeChoice mode={chosen ?? mode} choose={choose} />
-        )}
-        <span className="muted small" role="status">
-          {busy && message.data?.steered && "Your message was passed on."}
-        </span>
+        {busy ? <Cancel session={session} /> : <ModeChoice mode={chosen ?? mode} choose={choose} />}
         <button className="primary end" disabled={!ready}>
           Send
         </button>
       </div>
-      <Problem error={message.error ?? stop.error} />
+      <Problem error={message.error} />
     </form>
   );
 }
