@@ -384,3 +384,17 @@ def test_a_calls_time_leaves_out_the_wait_for_approval(page, logged):
     allowed = {"type": "approval", "id": "q", "allowed": True, "time": 1.8e9 + 40}
     page.goto(logged("timed", "Go", started, asked, allowed, result, DONE))
     expect(page.locator(".head .end").last).to_have_text(re.compile(r"^2(\.0)? s"))
+
+
+def test_the_solvers_candidates_are_shown_with_why_one_won(page, logged):
+    def candidate(number, code, result):
+        diff = f"--- a/calc.py\n+++ b/calc.py\n@@ -1 +1 @@\n-a - b\n+{code}\n"
+        about = {"place": "calc.py: add", "diagnosis": f"It should be <{code}>.", "diff": diff}
+        return {"type": "candidate", "number": number, "result": result} | about
+
+    loser, winner = candidate(1, "a * b", "1 test fails."), candidate(2, "a + b", "All pass.")
+    page.goto(logged("solved", "Fix add", loser, winner, winner | {"chosen": True}, DONE))
+    entries = page.locator(".entry", has_text="calc.py: add")
+    expect(entries.get_by_role("insertion")).to_have_text(["a * b", "a + b", "a + b"])
+    expect(entries.first).to_contain_text(re.compile(r"It should be <a \* b>.*1 test fails"))
+    expect(entries.filter(has_text="chosen")).to_have_text(re.compile("Why it won: All pass."))

@@ -3,6 +3,7 @@ import { memo } from "react";
 import { oneLine, percent, share, whole } from "../format";
 import { Badge, CHECK_STYLES, type CheckStatus, type Tone } from "../ui/parts";
 import { Said } from "../ui/states";
+import { Diff } from "./Diff";
 import type { Event, Step } from "./events";
 import { Head, Item } from "./Item";
 import { Markdown } from "./Markdown";
@@ -106,6 +107,21 @@ function Checks({ event }: { event: Event<"verification"> }) {
   );
 }
 
+/** Green is for the checks that follow, so a chosen fix does not get it. */
+function Candidate({ event }: { event: Event<"candidate"> }) {
+  const { number, place, diagnosis, diff, result, chosen } = event;
+  return (
+    <Item mark={chosen ? "★" : "◇"} tone={chosen ? "blue" : "muted"} major={chosen}>
+      <Head name={`Candidate ${number}`} about={oneLine(place, 300)} time={event.time}>
+        {chosen && <Badge tone="blue">chosen</Badge>}
+      </Head>
+      <Output className="aside" text={diagnosis} lines={chosen ? 12 : 3} />
+      <Diff text={diff} lines={chosen ? 40 : 10} />
+      <Output className="words" text={chosen ? `Why it won: ${result}` : result} />
+    </Item>
+  );
+}
+
 interface Props {
   event: Event;
   end?: Event;
@@ -194,6 +210,8 @@ export const Happening = memo(function Happening({
       return <TurnEnd event={event} checks={checks} />;
     case "verification":
       return <Checks event={event} />;
+    case "candidate":
+      return <Candidate event={event} />;
     case "attempt":
       return (
         <Remark
