@@ -145,7 +145,8 @@ def test_a_live_session_streams_asks_and_is_cancelled(page, server, project):
     page.keyboard.press("Enter")
     expect(page.locator(".rule")).to_contain_text("done")
     expect(page.locator(".markdown")).to_have_text(["Half an answer.", "As you wish."])
-    expect(page.locator(".head b")).to_have_text(["Prompt", "Asked", "Write", "Asked", "Write"])
+    entries = ["Prompt", "Asked", "Write", "Asked", "Write", "Not checked"]
+    expect(page.locator(".head b")).to_have_text(entries)
     assert [path.name for path in project.glob("*.txt")] == ["a.txt"]
     assert "One is enough" in server.results()[-1]
 
