@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from kthulu.core.session import Session
 from kthulu.core.tasks import cancel_and_wait
-from kthulu.features import no_work
 from kthulu.features.agents.definitions import Definitions
 from kthulu.features.checkpoints import Checkpoints
 from kthulu.features.skills import Skills
@@ -20,7 +19,7 @@ from kthulu.protocol.errors import KthuluError, ToolError
 from kthulu.protocol.extension import Context, Deny, Extension, Halt
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.model import Chunk, Profile, Reply, Request
-from kthulu.protocol.tool import Action
+from kthulu.protocol.tool import Action, no_work
 from kthulu.services import Services
 from kthulu.services.children import Child
 from kthulu.workspace.workspace import Workspace

@@ -7,13 +7,13 @@ from importlib import import_module
 from kthulu.core.questions import Questions
 from kthulu.core.session import Session
 from kthulu.core.toolbox import Toolbox
-from kthulu.protocol.extension import Extension
+from kthulu.protocol.extension import Command, Extension
 from kthulu.protocol.tool import Tool
 from kthulu.services import Services
 from kthulu.store.log import Log
 
-# Each module has `create(services)`, which returns its tools and extensions. Hooks run in this
-# order, and the model sees the tools in this order.
+# Each module has `create(services)`, which returns its tools, commands and extensions. Hooks run
+# in this order, and the model sees the tools in this order.
 FEATURES = (
     "kthulu.tools.files",
     "kthulu.tools.find",
@@ -71,21 +71,24 @@ MODULES = {name: import_module(name) for name in FEATURES}
 
 
 def create_features(services: Services) -> None:
-    """Fills in `services.extensions` and `services.tools`. It starts no process."""
-    created: dict[str, list[Extension | Tool]] = {}
+    """Fills in the extensions, tools and commands of `services`. It starts no process."""
+    created: dict[str, list[Extension | Tool | Command]] = {}
     for name in (*(each for each in FEATURES if each not in _CREATED_LAST), *_CREATED_LAST):
         created[name] = MODULES[name].create(services)
         _add(services, created[name])
-    services.extensions, services.tools = [], []
+    services.extensions, services.tools, services.commands = [], [], []
     for name in FEATURES:
         _add(services, created[name])
 
 
-def _add(services: Services, parts: list[Extension | Tool]) -> None:
+def _add(services: Services, parts: list[Extension | Tool | Command]) -> None:
     for part in parts:
         if isinstance(part, Extension):
             services.extensions.append(part)
             services.tools += part.tools()
+            services.commands += part.commands()
+        elif isinstance(part, Command):
+            services.commands.append(part)
         else:
             services.tools.append(part)
 
@@ -109,6 +112,7 @@ def new_session(
         connect=services.models,
         toolbox=Toolbox(services.tools, services.settings.tool_listing),
         extensions=services.extensions,
+        commands=services.commands,
         questions=questions,
         spill=services.workspace.spill,
         mask=services.workspace.guard.masker,

@@ -54,12 +54,13 @@ class Session:
         connect: Connect,
         toolbox: Toolbox,
         extensions: Sequence[Extension],
+        commands: Sequence[Command],
         questions: Questions,
         spill: Callable[[str], Path],
         mask: Mask,
     ) -> None:
         self.id, self._mask = id, mask
-        self.commands: dict[str, Command] = {c.name: c for e in extensions for c in e.commands()}
+        self.commands = {command.name: command for command in commands}
         self._log, self._history = log, History(log.past)
         self._connect, self._toolbox = connect, toolbox
         self._questions = questions

@@ -5,7 +5,7 @@ from textwrap import indent
 
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import UsageError
-from kthulu.protocol.extension import Command, Context, Extension
+from kthulu.protocol.extension import Command, Context
 from kthulu.protocol.text import one_line, split_word
 from kthulu.services import Services
 from kthulu.store import log, sessions
@@ -13,14 +13,9 @@ from kthulu.store import log, sessions
 PREVIEW_LINES = 3
 
 
-def create(services: Services) -> list[Extension]:
-    return [] if services.parent else [AgentSteps()]
-
-
-class AgentSteps(Extension):
-    def commands(self) -> Sequence[Command]:
-        text = "Show a sub-agent's steps, or one in full: [AGENT] [N]"
-        return (Command("steps", text, _run, immediate=True),)
+def create(services: Services) -> list[Command]:
+    text = "Show a sub-agent's steps, or one in full: [AGENT] [N]"
+    return [] if services.parent else [Command("steps", text, _run, immediate=True)]
 
 
 async def _run(context: Context, arguments: str) -> str:

@@ -1,47 +1,42 @@
 """Implements `/export`, which writes the conversation to a Markdown file."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from kthulu.protocol import events as ev
 from kthulu.protocol.display import fence_code
 from kthulu.protocol.errors import UsageError
-from kthulu.protocol.extension import Command, Context, Extension
+from kthulu.protocol.extension import Command, Context
 from kthulu.protocol.text import one_line, printable
 from kthulu.services import Services
 
 
-def create(services: Services) -> list[Extension]:
-    return [Export(services.workspace.root)]
+def create(services: Services) -> list[Command]:
+    run = partial(_export, services.workspace.root)
+    return [Command("export", "Write the conversation to a Markdown file", run)]
 
 
-class Export(Extension):
-    def __init__(self, root: Path) -> None:
-        self._root = root
-
-    def commands(self) -> Sequence[Command]:
-        return (Command("export", "Write the conversation to a Markdown file", self._run),)
-
-    async def _run(self, context: Context, written: str) -> str:
-        events = context.state.standing()
-        if not any(isinstance(event, ev.UserMessage) for event in events):
-            raise UsageError("There is nothing to export yet. Send a prompt first.")
-        # The user names this path, not the model, so it may lie anywhere.
-        path = self._root / os.path.expanduser(written.strip("\"'"))
-        if os.path.isdir(path):
-            path /= f"kthulu-{context.id}.md"
-        title = f"# Kthulu session {context.id}"
-        text = "\n\n".join([title, *_sections(events)])
-        try:
-            # Only an earlier export of this very session is ever replaced.
-            with path.open("w" if _begins(path, title) else "x", encoding="utf-8") as file:
-                file.write(printable(text) + "\n")
-        except FileExistsError:
-            raise UsageError(f"{path} exists. Name another file.") from None
-        except OSError as error:
-            raise UsageError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
-        return f"Wrote {path}."
+async def _export(root: Path, context: Context, written: str) -> str:
+    events = context.state.standing()
+    if not any(isinstance(event, ev.UserMessage) for event in events):
+        raise UsageError("There is nothing to export yet. Send a prompt first.")
+    # The user names this path, not the model, so it may lie anywhere.
+    path = root / os.path.expanduser(written.strip("\"'"))
+    if os.path.isdir(path):
+        path /= f"kthulu-{context.id}.md"
+    title = f"# Kthulu session {context.id}"
+    text = "\n\n".join([title, *_sections(events)])
+    try:
+        # Only an earlier export of this very session is ever replaced.
+        with path.open("w" if _begins(path, title) else "x", encoding="utf-8") as file:
+            file.write(printable(text) + "\n")
+    except FileExistsError:
+        raise UsageError(f"{path} exists. Name another file.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
+    return f"Wrote {path}."
 
 
 def _begins(path: Path, title: str) -> bool:

@@ -1,13 +1,14 @@
 """`/feedback`: a person's rating of the session. `kthulu feedback` shares the words."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.events import Event
-from kthulu.protocol.extension import Command, Context, Extension
+from kthulu.protocol.extension import Command, Context
 from kthulu.protocol.text import one_line, printable
 from kthulu.services import Services
 from kthulu.store.sessions import log_path
@@ -21,29 +22,23 @@ USAGE = (
 )
 
 
-def create(services: Services) -> list[Extension]:
-    return [] if services.parent else [Feedback(services.settings)]
+def create(services: Services) -> list[Command]:
+    text = "Rate this session from 1 to 5: N N N N [comment]"
+    return [] if services.parent else [Command("feedback", text, partial(_rate, services.settings))]
 
 
-class Feedback(Extension):
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+async def _rate(settings: Settings, context: Context, arguments: str) -> str:
+    from kthulu.store import annotations
+    from kthulu.store.push import deliver
 
-    def commands(self) -> Sequence[Command]:
-        return (Command("feedback", "Rate this session from 1 to 5: N N N N [comment]", self._run),)
-
-    async def _run(self, context: Context, arguments: str) -> str:
-        from kthulu.store import annotations
-        from kthulu.store.push import deliver
-
-        log = log_path(context.id)
-        if not log.exists():
-            raise UsageError("There is nothing to rate yet. Send a prompt first.")
-        if not arguments:
-            return f"{standing(context.state.events, annotations.read(log))}\n{USAGE}"
-        rating = annotations.rate(log, _parsed(arguments))
-        deliver(self._settings)
-        return f"Rated: {in_words(rating)}."
+    log = log_path(context.id)
+    if not log.exists():
+        raise UsageError("There is nothing to rate yet. Send a prompt first.")
+    if not arguments:
+        return f"{standing(context.state.events, annotations.read(log))}\n{USAGE}"
+    rating = annotations.rate(log, _parsed(arguments))
+    deliver(settings)
+    return f"Rated: {in_words(rating)}."
 
 
 def standing(events: Iterable[Event], marks: "Marks") -> str:

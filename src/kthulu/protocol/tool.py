@@ -46,6 +46,11 @@ class Action(Struct, frozen=True):
     """What it writes is Kthulu's own and no part of the project, so it needs no checkpoint."""
 
 
+async def no_work(text: str = "") -> Output:
+    """Serves as the `run` of an action that is only judged, or whose output is known."""
+    return Output(text)
+
+
 class Tool(Protocol):
     """Inherit from this for the defaults."""
 

@@ -12,7 +12,7 @@ from kthulu.core.session import Session
 from kthulu.protocol.children import Role
 from kthulu.protocol.commands import ALIASES, OWN
 from kthulu.protocol.events import Approval, ApprovalRequest, CheckpointCreated, Event
-from kthulu.protocol.extension import Context, Deny, Extension
+from kthulu.protocol.extension import Command, Context, Deny, Extension
 from kthulu.protocol.messages import Json, ToolCall
 from kthulu.protocol.text import well_formed
 from kthulu.protocol.tool import Action, Tool
@@ -52,10 +52,11 @@ class Services:
     """Where a guided model tries changes. The verification feature sets it."""
     ask_person: Callable[[ApprovalRequest], Awaitable[Approval]] = field(init=False)
     """Asks for an exception to the sandbox, which `--yes` never grants. Its feature sets it."""
-    # These three are complete only after every `create` has run.
+    # These four are complete only after every `create` has run.
     session: Session = field(init=False)
     extensions: list[Extension] = field(init=False, default_factory=list)
     tools: list[Tool] = field(init=False, default_factory=list)
+    commands: list[Command] = field(init=False, default_factory=list)
     _warned: set[str] = field(init=False, default_factory=set)
 
     def __post_init__(self) -> None:
@@ -90,8 +91,7 @@ class Services:
 
     def command_names(self) -> set[str]:
         """Returns the slash commands taken so far. `/skills` is created last, so it is reserved."""
-        commands = (command for each in self.extensions for command in each.commands())
-        return {*OWN, *ALIASES, "skills", *(command.name for command in commands)}
+        return {*OWN, *ALIASES, "skills", *(command.name for command in self.commands)}
 
     def tool_names(self) -> list[str]:
         return [tool.definition.name for tool in self.tools]

@@ -7,7 +7,6 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from kthulu.config.project import repo_root
-from kthulu.features import no_work
 from kthulu.features.agents.background import Background
 from kthulu.features.agents.definitions import ALIASES
 from kthulu.protocol.children import Role
@@ -15,7 +14,7 @@ from kthulu.protocol.errors import KthuluError, ToolError
 from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line
-from kthulu.protocol.tool import Action, Output, Tool, define
+from kthulu.protocol.tool import Action, Output, Tool, define, no_work
 from kthulu.services import Services
 
 

@@ -12,6 +12,7 @@ from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output
 from kthulu.services import Services
+from kthulu.services.sharing import Watching
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -244,11 +245,12 @@ class Checkpoints(Extension):
         return self._tracker
 
 
-class SubAgentCheckpoints(Extension):
+class SubAgentCheckpoints(Watching):
     """Records a sub-agent's calls in the turn that started it, so that /undo covers them."""
 
     def __init__(self, checkpoints: Checkpoints, owner: Context, workspace: Workspace) -> None:
         """`workspace` is the sub-agent's. Only one at a time may change the owner's files."""
+        super().__init__(checkpoints, owner)
         self._checkpoints, self._owner, self._workspace = checkpoints, owner, workspace
         self._told = ""
 
@@ -262,11 +264,6 @@ class SubAgentCheckpoints(Extension):
             if latest != self._told:  # from its own log, Git and a summary learn what was changed
                 self._told = latest
                 context.emit(ev.CheckpointCreated(latest))
-
-    async def after_tool(
-        self, context: Context, call: ToolCall, action: Action, output: Output
-    ) -> Output:
-        return await self._checkpoints.after_tool(self._owner, call, action, output)
 
     async def before_model(self, context: Context) -> None:
         await self._checkpoints.before_model(self._owner)

@@ -10,7 +10,6 @@ from kthulu.config.spelling import unknown_tools
 from kthulu.core.listings import append_changes, entries_in_view, fit_descriptions, listing_note
 from kthulu.core.prompts import read_prompt
 from kthulu.core.tokens import text_tokens
-from kthulu.features import no_work
 from kthulu.features.skills.activation import ActiveSkills
 from kthulu.features.skills.library import Skill, SkillLibrary
 from kthulu.protocol import events as ev
@@ -18,7 +17,7 @@ from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.extension import Command, Context, Deny, Extension, Grant, Halt, Revise
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line, split_word
-from kthulu.protocol.tool import Action, Output, Tool, define
+from kthulu.protocol.tool import Action, Output, Tool, define, no_work
 from kthulu.services import Finding, Services
 from kthulu.services.sharing import Vetoing
 from kthulu.workspace.prompt_files import PromptFilePolicy

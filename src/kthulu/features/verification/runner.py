@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kthulu.features import no_work
 from kthulu.protocol.errors import KthuluError, ToolError
 from kthulu.protocol.events import Failure, Notice, Progress
 from kthulu.protocol.extension import Context, Deny
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line
-from kthulu.protocol.tool import Action
+from kthulu.protocol.tool import Action, no_work
 from kthulu.services import Services
 from kthulu.workspace.checks import failures as output_of
 from kthulu.workspace.checks.finding import Check

@@ -12,7 +12,7 @@ from kthulu.protocol.errors import ToolError
 from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line, well_formed
-from kthulu.protocol.tool import Action, Output
+from kthulu.protocol.tool import Action, no_work
 from kthulu.runtime import processes
 from kthulu.services import Services
 
@@ -109,10 +109,7 @@ def approval_detail(url: str, site: Site) -> str:
 
 
 def _request(tool: str, url: str, site: Site, why: str) -> tuple[ToolCall, Action]:
-    async def nothing() -> Output:
-        return Output("")
-
     arguments = {"url": url} | ({"action": "navigate"} if tool == "Browser" else {})
     detail = f"{why}\n{approval_detail(url, site)}".strip()
-    action = Action("network", one_line(url), nothing, detail=detail, host=str(site))
+    action = Action("network", one_line(url), no_work, detail=detail, host=str(site))
     return ToolCall(tool, arguments), action
