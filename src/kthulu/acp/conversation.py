@@ -17,13 +17,13 @@ from kthulu.acp.transport import StdioTransport
 from kthulu.acp.updates import UpdateSender
 from kthulu.app.session import open_session, project_folder
 from kthulu.core.session import Session
-from kthulu.core.tasks import cancel_and_wait
 from kthulu.protocol import events as ev
 from kthulu.protocol.commands import parse
 from kthulu.protocol.display import fence_code, unknown_command
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.messages import Mode, Usage
 from kthulu.protocol.text import one_line, printable
+from kthulu.runtime.tasks import cancel_and_wait
 
 MODES: dict[Mode, str] = {"act": "Change files and run commands", "plan": "Look and plan only"}
 

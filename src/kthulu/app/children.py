@@ -9,7 +9,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kthulu.core.session import Session
-from kthulu.core.tasks import cancel_and_wait
 from kthulu.features.agents.definitions import Definitions
 from kthulu.features.checkpoints import Checkpoints
 from kthulu.features.skills import Skills
@@ -20,6 +19,7 @@ from kthulu.protocol.extension import Context, Deny, Extension, Halt
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.model import Chunk, Profile, Reply, Request
 from kthulu.protocol.tool import Action, no_work
+from kthulu.runtime.tasks import cancel_and_wait
 from kthulu.services import Services
 from kthulu.services.children import Child
 from kthulu.workspace.workspace import Workspace

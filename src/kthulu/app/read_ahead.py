@@ -3,10 +3,10 @@
 import asyncio
 
 from kthulu.app.connect import SessionLease
-from kthulu.core.tasks import cancel_and_wait
 from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.model import Request
+from kthulu.runtime.tasks import cancel_and_wait
 
 QUIET_SECONDS = 0.25
 """Most tools have ended by then, and the real request follows at once."""

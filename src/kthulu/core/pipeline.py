@@ -8,7 +8,6 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from kthulu.core.tasks import cancel_and_wait
 from kthulu.core.toolbox import Toolbox
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError, OffLimitsError, ToolError
@@ -17,6 +16,7 @@ from kthulu.protocol.extension import Context, Deny, Extension, Grant, Revise
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import Mask, one_line
 from kthulu.protocol.tool import Action, Output
+from kthulu.runtime.tasks import cancel_and_wait
 
 MAX_CONCURRENT_CALLS = 8
 MAX_REVISIONS = 16

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Sequence
 
-from kthulu.core.tasks import cancel_and_wait
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.extension import Command, Context, Extension
 from kthulu.protocol.text import one_line
+from kthulu.runtime.tasks import cancel_and_wait
 from kthulu.services import Services
 
 POLL_SECONDS = 0.5

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import closing, suppress
 from typing import Any
 
+from kthulu.runtime.tasks import cancel_and_wait
+
 Streams = tuple[StreamReader, StreamWriter]
 
 
@@ -40,9 +42,7 @@ class TcpRelay:
         return task
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_and_wait(self._tasks)
 
 
 async def _pump(source: StreamReader, sink: StreamWriter) -> None:

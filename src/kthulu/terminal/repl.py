@@ -14,12 +14,12 @@ from kthulu.app.session import project_folder
 from kthulu.config.load import load
 from kthulu.core.questions import RECENT_SECONDS
 from kthulu.core.session import Session
-from kthulu.core.tasks import cancel_and_wait
 from kthulu.protocol import answers
 from kthulu.protocol import events as ev
 from kthulu.protocol.commands import OWN, parse
 from kthulu.protocol.display import describe_error, unknown_command
 from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.runtime.tasks import cancel_and_wait
 from kthulu.store import index
 from kthulu.terminal import blocks, commands, shell
 from kthulu.terminal.rows import literal, wrap

@@ -12,7 +12,7 @@ from pathlib import Path
 from rich.text import Text
 
 from kthulu.core.session import Session
-from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.protocol.errors import UsageError
 from kthulu.protocol.events import Note
 from kthulu.terminal.rows import literal
 from kthulu.workspace.capture import strip_terminal_codes
@@ -21,7 +21,6 @@ MAX_SHOWN_LINES = 2000
 MAX_LINE_LENGTH = 4000
 KEPT_CHARACTERS = 20_000
 """This many characters are kept from each end of the output."""
-_DEFAULT_OUTPUT_LIMIT = 4000
 
 
 class _Output(asyncio.SubprocessProtocol):
@@ -100,17 +99,10 @@ async def run(
         output.flush()
         if status != "exit status 0":
             show([Text(f"  ✗ {status}", "red")])
-        text = output.text(_limit(session))
+        text = output.text(session.state.output_limit)
         session.emit(Note(f"The user ran `{command}` ({status}):\n{text}", "user_command"))
 
 
 async def _wait_briefly(event: asyncio.Event) -> None:
     with suppress(TimeoutError):
         await asyncio.wait_for(event.wait(), 0.5)
-
-
-def _limit(session: Session) -> int:
-    try:
-        return session.state.output_limit
-    except KthuluError:
-        return _DEFAULT_OUTPUT_LIMIT

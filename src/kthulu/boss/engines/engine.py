@@ -31,6 +31,7 @@ from kthulu.protocol.errors import KthuluError, ModelError, UsageError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.model import ServerKind
 from kthulu.runtime.http import Endpoint
+from kthulu.runtime.tasks import cancel_and_wait
 
 BACKOFF_SECONDS: tuple[float, ...] = (0.25, 1, 4, 16)
 """These are the delays before consecutive restarts. After the last, the engine gives up."""
@@ -115,9 +116,7 @@ class Engine:
                 await self._slots.save()
         finally:
             if self._supervisor:
-                if not self._supervisor.cancelling():
-                    self._supervisor.cancel()
-                await asyncio.wait([self._supervisor])
+                await cancel_and_wait([self._supervisor])
             self._state_changed.set()
 
     async def ended(self) -> None:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from kthulu.core.tasks import cancel_and_wait
 from kthulu.features.agents.agent import check_rules, start_in_background
 from kthulu.features.agents.background import Background, latest
 from kthulu.features.agents.definitions import DEFAULT, Definitions
@@ -13,6 +12,7 @@ from kthulu.protocol.children import ENDINGS
 from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.messages import Json, ToolCall
 from kthulu.protocol.text import one_line, split_word
+from kthulu.runtime.tasks import cancel_and_wait
 from kthulu.services import Services
 
 _AGENTS = "/agents run|start NAME TASK, list, read ID or cancel ID|all"

@@ -9,12 +9,12 @@ from msgspec import Struct
 
 from kthulu.codeintel.background import run_in_background
 from kthulu.config.settings import SearchSettings
-from kthulu.core.tasks import cancel_and_wait
 from kthulu.protocol.errors import KthuluError, ToolError
 from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line, well_formed
 from kthulu.protocol.tool import Action, Output, Tool, define
+from kthulu.runtime.tasks import cancel_and_wait
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:

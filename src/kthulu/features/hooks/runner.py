@@ -12,7 +12,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from kthulu.config.home import private_folder
-from kthulu.core.tasks import cancel_and_wait
 from kthulu.features.hooks import output_parsing, process
 from kthulu.features.hooks.env_file import parse_env_file
 from kthulu.features.hooks.hook import Hook, HookAnswer
@@ -25,6 +24,7 @@ from kthulu.protocol.events import Note, Notice, Progress
 from kthulu.protocol.extension import Context, Halt
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import one_line
+from kthulu.runtime.tasks import cancel_and_wait
 from kthulu.store.sessions import log_path
 from kthulu.workspace.secrets.variables import harmless_variables, without_secrets
 from kthulu.workspace.workspace import Workspace

@@ -8,7 +8,6 @@ from functools import partial
 from msgspec.structs import replace
 
 from kthulu.config.hook_scripts import strings_in
-from kthulu.core.tasks import cancel_and_wait
 from kthulu.features.hooks import changed_files
 from kthulu.features.hooks.claude_format import CallView, changes, response, views
 from kthulu.features.hooks.hook import Hook, HookAnswer
@@ -19,6 +18,7 @@ from kthulu.protocol.extension import Context, Deny, Grant, Revise
 from kthulu.protocol.messages import Json, ToolCall
 from kthulu.protocol.text import one_line
 from kthulu.protocol.tool import Action, Output
+from kthulu.runtime.tasks import cancel_and_wait
 from kthulu.services import Services
 from kthulu.workspace.files import read_bytes
 from kthulu.workspace.secrets.patterns import find_secrets
