@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kthulu.analytics.analyzer import Figures, Latency, Report
-from kthulu.protocol.text import one_line, printable
+from kthulu.protocol.text import abbreviated, one_line, printable
 
 MAX_ROWS, MAX_FAILURES = 14, 8
 _COLUMNS = ("Sessions", "Turns", "Done", "In", "Out", "Cached", "First token")
@@ -16,8 +16,9 @@ def text(report: Report) -> str:
     head = [
         f"Sessions  {total.sessions:,}",
         f"Turns     {total.turns:,}: {outcomes}",
-        f"Tokens    {_count(total.prompt_tokens)} in, {total.cache_hit_rate:.0%} of them cached; "
-        f"{_count(total.completion_tokens)} out, at {total.tokens_per_second:,.0f} a second",
+        f"Tokens    {abbreviated(total.prompt_tokens)} in, "
+        f"{total.cache_hit_rate:.0%} of them cached; "
+        f"{abbreviated(total.completion_tokens)} out, at {total.tokens_per_second:,.0f} a second",
         f"Calls     {total.calls:,}: {total.failure_rate:.0%} failed, "
         f"{total.repair_rate:.0%} repaired",
     ]
@@ -48,7 +49,7 @@ def text(report: Report) -> str:
 
 def _row(figures: Figures) -> tuple[str, ...]:
     done = f"{figures.done / figures.turns:.0%}" if figures.turns else "-"
-    tokens = map(_count, (figures.prompt_tokens, figures.completion_tokens))
+    tokens = map(abbreviated, (figures.prompt_tokens, figures.completion_tokens))
     counts = (f"{figures.sessions:,}", f"{figures.turns:,}", done, *tokens)
     return (figures.key, *counts, f"{figures.cache_hit_rate:.0%}", _median(figures.first_token))
 
@@ -67,13 +68,6 @@ def _name(key: str) -> str:
     """Shortens a path or a model's name from the left, since its end says the most."""
     name = printable(" ".join(key.split())) or "(unknown)"
     return name if len(name) <= 24 else f"…{name[-23:]}"
-
-
-def _count(count: int) -> str:
-    for unit, scale in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
-        if count >= scale:
-            return f"{count / scale:.1f}{unit}"
-    return str(count)
 
 
 def _median(latency: Latency | None) -> str:

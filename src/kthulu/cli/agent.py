@@ -15,6 +15,7 @@ from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import well_formed
 from kthulu.protocol.version import VERSION
 
+_TEXT = re.compile(r"-(\d|\S*\s)")
 _EXAMPLES = (
     "kthulu                                 talk to the agent in this folder",
     'kthulu "Explain @src/app.py"           start with a prompt and a file',
@@ -41,21 +42,21 @@ def _session_ids(_: click.Context, __: click.Parameter, typed: str) -> list[str]
     return [each.id for each in listings(Path.cwd()) if each.id.startswith(typed)]
 
 
-class _Command(click.Command):
+class TakesText(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Take several words that start with a dash, such as a list, for the prompt."""
+        """Take "- an item", "--force is risky" and "-5" as text rather than unknown options."""
         options = [each for each in self.params if isinstance(each, click.Option)]
         valued = {name for each in options if not each.is_flag for name in each.opts}
         marked = [
             f"\0{each}"  # no real argument holds a NUL
-            if re.match(r"-\S*\s", each) and valued.isdisjoint((before, each.partition("=")[0]))
+            if _TEXT.match(each) and valued.isdisjoint((before, each.partition("=")[0]))
             else each
             for before, each in zip(["", *args], args, strict=False)
         ]
         return super().parse_args(ctx, marked)
 
 
-@click.command(cls=_Command, epilog=_EPILOG)
+@click.command(cls=TakesText, epilog=_EPILOG)
 @click.argument("prompt", nargs=-1)
 @click.option(
     "-p", "--print", "headless", is_flag=True, help="Do one task, print the answer, exit."

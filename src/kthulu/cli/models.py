@@ -9,8 +9,6 @@ from kthulu.boss.library import local_models, names
 from kthulu.boss.library.obtain import Library
 from kthulu.config.load import load
 from kthulu.headless.reporter import Reporter, print_status
-from kthulu.protocol.errors import KthuluError
-from kthulu.protocol.events import Approval, ApprovalRequest
 from kthulu.protocol.text import printable, size
 
 
@@ -48,13 +46,8 @@ def list_models() -> None:
 def pull(name: str | None, yes: bool) -> None:
     """Download NAME (owner/name[:quant]), or the best model that fits this machine."""
 
-    async def agree(request: ApprovalRequest) -> Approval:
-        if not (answer := await reporter.agree(request)).allowed:
-            raise KthuluError(f"{request.question} Nothing was downloaded. Add --yes to agree.")
-        return answer
-
     with Reporter(yes=yes) as reporter:
-        library = Library(reporter, agree)
+        library = Library(reporter, reporter.insist)
         if name is None:
             wanted, path = asyncio.run(library.first_of(_capacity().choices()))
         else:

@@ -17,7 +17,6 @@ from kthulu.evaluation.storage import locked
 from kthulu.headless.reporter import Reporter, print_status
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError, UsageError
-from kthulu.protocol.events import Approval, ApprovalRequest
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import printable
 from kthulu.training import overview, registry, report
@@ -267,12 +266,7 @@ def _trainer(settings: Settings, reporter: Reporter) -> "Trainer":
     from kthulu.boss.library.obtain import Library
     from kthulu.training.trainer import Trainer
 
-    async def agree(request: ApprovalRequest) -> Approval:
-        if (answer := await reporter.agree(request)).allowed:
-            return answer
-        raise KthuluError(f"{request.question} Add --yes to agree, or name files that are here.")
-
-    return Trainer(settings, Library(reporter, agree), reporter)
+    return Trainer(settings, Library(reporter, reporter.insist), reporter)
 
 
 def _lock() -> AbstractContextManager[None]:

@@ -1,6 +1,5 @@
 import asyncio
 import os
-import re
 import sys
 import textwrap
 from contextlib import suppress
@@ -9,6 +8,7 @@ from typing import Any
 
 import click
 
+from kthulu.cli.agent import TakesText
 from kthulu.config import extras
 from kthulu.headless.reporter import Reporter
 from kthulu.protocol.errors import KthuluError, UsageError
@@ -76,19 +76,7 @@ def token(new: bool) -> None:
     click.echo(local.pairing_token())
 
 
-class _TakesText(click.Command):
-    """Treats "- an item", "--force is risky" and "-5" as text rather than unknown options."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        is_text = re.compile(r"(?!--out=)-(\d|\S*\s)").match
-        pairs = zip(["", *args], args, strict=False)
-        args = [
-            f" {a}" if is_text(a) and before not in ("-o", "--out") else a for before, a in pairs
-        ]
-        return super().parse_args(ctx, args)
-
-
-@command.command(cls=_TakesText)
+@command.command(cls=TakesText)
 @click.argument("words", metavar="TEXT", nargs=-1, required=True)
 @click.option(
     "-o",
@@ -104,7 +92,7 @@ def say(words: tuple[str, ...], out: Path, yes: bool) -> None:
     from kthulu.voice.service import audio, client
     from kthulu.voice.speakable import read_aloud
 
-    text = well_formed(" ".join(words))
+    text = well_formed(" ".join(words)).replace("\0", "")
     if text == "-":
         typed = sys.stdin.buffer.read(4 * wire.MAX_TEXT_LENGTH + 4)
         text = typed.decode("utf-8-sig", "replace")

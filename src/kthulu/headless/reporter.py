@@ -11,6 +11,7 @@ from kthulu.protocol import answers
 from kthulu.protocol import events as ev
 from kthulu.protocol.children import ENDINGS
 from kthulu.protocol.display import progress_amount, retry_cause
+from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line, printable
 
 
@@ -93,6 +94,13 @@ class Reporter:
             return ev.Approval("", self._yes, by="flag" if self._yes else "nobody")
         self.clear()
         return ev.Approval("", (await ask(request)).allowed)
+
+    async def insist(self, request: ev.ApprovalRequest) -> ev.Approval:
+        """Like `agree`, but a refusal ends the command."""
+        if not (answer := await self.agree(request)).allowed:
+            cure = "Add --yes to agree, or name files that are here."
+            raise KthuluError(f"{request.question} Nothing was downloaded. {cure}")
+        return answer
 
     def clear(self) -> None:
         if self._activity and self._live:

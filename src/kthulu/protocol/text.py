@@ -42,3 +42,11 @@ def size(count: float) -> str:
         if count >= scale:
             return f"{count / scale:.1f} {unit}"
     return f"{count:.0f} bytes"
+
+
+def abbreviated(count: int) -> str:
+    """Formats a count as 950, 1.2k or 3.4M."""
+    for unit, scale, least in (("G", 1e9, 999.95e6), ("M", 1e6, 999.95e3), ("k", 1e3, 1e3)):
+        if count >= least:
+            return f"{count / scale:.1f}{unit}"
+    return str(count)

@@ -8,7 +8,7 @@ from rich.text import Text
 from kthulu.protocol import events as ev
 from kthulu.protocol.children import ENDINGS
 from kthulu.protocol.messages import Mode, Usage
-from kthulu.protocol.text import one_line
+from kthulu.protocol.text import abbreviated, one_line
 from kthulu.protocol.version import VERSION
 from kthulu.terminal.rows import clip, literal, wrap
 
@@ -130,7 +130,10 @@ def more(lines: int) -> Text:
 def turn_summary(event: ev.TurnComplete, width: int, *, cache_known: bool) -> Text:
     usage, parts = event.usage, list[str]()
     if usage.prompt_tokens or usage.completion_tokens:
-        parts += [f"{count(usage.prompt_tokens)} in", f"{count(usage.completion_tokens)} out"]
+        parts += [
+            f"{abbreviated(usage.prompt_tokens)} in",
+            f"{abbreviated(usage.completion_tokens)} out",
+        ]
     parts += filter(None, (cached(usage) * cache_known, speed(usage), duration(event.seconds)))
     row = Text.assemble(("── ", "dim"))
     if event.outcome != "done":
@@ -151,12 +154,6 @@ def notice(icon: str, text: str, style: str, width: int) -> list[Text]:
 
 def badge(mode: Mode) -> Text:
     return Text(f"[{mode.upper()}]", f"bold {MODE_COLORS[mode]}")
-
-
-def count(tokens: int) -> str:
-    if tokens < 1000:
-        return str(tokens)
-    return f"{tokens / 1000:.1f}k" if tokens < 999_950 else f"{tokens / 1e6:.1f}M"
 
 
 def duration(seconds: float) -> str:
@@ -218,7 +215,7 @@ def agent_ended(event: ev.ChildEnded, width: int) -> list[Text]:
     stats = (
         "" if event.outcome == "done" else ENDINGS[event.outcome],
         f"{event.steps} step{'s' * (event.steps != 1)}" * bool(event.steps),
-        f"{count(tokens)} tokens" * bool(tokens),
+        f"{abbreviated(tokens)} tokens" * bool(tokens),
         duration(event.seconds),
         f"/steps {event.id[-6:]}",
     )

@@ -9,7 +9,7 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.display import progress_amount
 from kthulu.protocol.messages import Mode, Usage
 from kthulu.protocol.model import Profile
-from kthulu.protocol.text import one_line
+from kthulu.protocol.text import abbreviated, one_line
 from kthulu.terminal import blocks
 from kthulu.terminal.rows import clip, literal
 
@@ -116,7 +116,7 @@ class Status:
         share = self._context / profile.window
         used = f"{share:.0%} ctx"
         if width >= 80:
-            used = f"{share:.0%} of {blocks.count(profile.window)} context"
+            used = f"{share:.0%} of {abbreviated(profile.window)} context"
         stats = Text.assemble((" · ", "dim"), (used, "yellow" if share >= 0.8 else "dim"))
         stats.append(f" · {self.jobs} job{'s' * (self.jobs > 1)}" * bool(self.jobs), "cyan")
         for stat in (blocks.speed(self._usage), blocks.cached(self._usage) * self._cache_known):
