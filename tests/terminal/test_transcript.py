@@ -188,10 +188,6 @@ def test_the_clock_is_the_steps_own(monkeypatch):
     assert status.activity(80).plain.endswith("Running Git 2s · 42s in all · Esc stops it")
 
 
-def test_advice_names_the_slash_command():
-    assert plain(rendered([ev.Notice("`kthulu undo` helps.", "warning")])) == "\n! /undo helps."
-
-
 def test_a_narrow_rule_drops_whole_figures_and_keeps_the_time():
     rule = blocks.turn_summary(ev.TurnComplete("done", 1, USAGE, 71), 36, cache_known=True)
     assert rule.plain == "── 12.0k in · 450 out · 1m 11s ─────"

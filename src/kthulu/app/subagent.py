@@ -220,7 +220,7 @@ class SubAgent:
                 self._steps[event.call_id] = f"{event.name} {event.summary}"
                 self._show(self._steps[event.call_id])
             case ev.ToolResult(refused="feature" | "rule" | "hook"):
-                self._show(self._steps.get(event.call_id, event.name), event.content)
+                self._show(self._steps.get(event.call_id, event.name), event.cause or event.content)
             case ev.ChildActivity():
                 self._show(f"{event.name}: {event.activity}", event.refusal)
             case ev.Retry():

@@ -61,7 +61,7 @@ class Pipeline:
             await cancel_and_wait(tasks)
 
     async def _one(self, call: ToolCall, action: Action | None = None) -> ToolResult:
-        context, started, refused = self._context, time.monotonic(), ""
+        context, started, refused, cause = self._context, time.monotonic(), "", ""
         try:
             action = action or await self._prepared(call)
         except Exception as error:
@@ -74,12 +74,14 @@ class Pipeline:
             async with self._gate:
                 judged, verdict = await self._judged(call, action)
             if isinstance(verdict, Deny):
-                output, refused = Output(verdict.reason, is_error=True), verdict.by
+                output = Output(verdict.reason, is_error=True)
+                refused, cause = verdict.by, verdict.cause
             else:
                 output = await self._perform(judged, verdict)
             output = self._as_revised(output, call, judged)
         seconds = round(time.monotonic() - started, 4)
-        return ToolResult(call.id, call.name, seconds=seconds, refused=refused, **asdict(output))
+        result = ToolResult(call.id, call.name, seconds=seconds, **asdict(output))
+        return replace(result, refused=refused, cause=cause)
 
     async def _prepared(self, call: ToolCall) -> Action:
         tool, arguments = self.toolbox.validated(call)
@@ -97,7 +99,7 @@ class Pipeline:
                 action = await self._prepared(call)
             except Exception as error:
                 return call, Deny(self._capped(_failure(error)).content)
-        return call, Deny("Not run: an extension keeps changing this call. Tell the user.")
+        return call, Deny.because("an extension keeps changing this call", "Tell the user.")
 
     async def _verdict(self, call: ToolCall, action: Action) -> Action | Deny | Revise:
         for extension in self._extensions:

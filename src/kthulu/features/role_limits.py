@@ -21,9 +21,9 @@ class RoleLimits(Extension):
 
         roles, guard = self._services.roles, self._services.workspace.guard
         if action.effect != "read" and self._services.in_plan_mode():
-            return Deny("Not run: plan mode allows only reading. Report what you would do.")
+            return Deny.because("plan mode allows only reading", "Report what you would do.")
         for role in roles:
             if why := refusal(role, call, action, guard):
-                return Deny(f"Not run: {role.name} {why}. Do not work around it.")
+                return Deny.because(f"{role.name} {why}", "Do not work around it.")
         approved = roles[0].approved
         return Grant() if approved and allows(approved, call, action, guard) else None

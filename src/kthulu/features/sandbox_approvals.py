@@ -62,9 +62,10 @@ class SandboxApprovals(Extension):
             return None
         if first:
             context.warn(f"{problem} {sandbox.cure} Or give --no-sandbox.")
-        return Deny(
-            "Not run: this machine has no sandbox, so no command can run until the user sets "
-            "one up or gives --no-sandbox. The file tools still work."
+        return Deny.because(
+            "this machine has no sandbox, so no command can run until the user sets one up or "
+            "gives --no-sandbox",
+            "The file tools still work.",
         )
 
     async def after_tool(
@@ -118,10 +119,11 @@ class SandboxApprovals(Extension):
         if not stages_all(command) or not (names := await self._differing_from_git()):
             return None
         rest = shlex.join(f":!{name}" for name in names)
-        return Deny(
-            f"Not run: it would commit the loss of git's version of {', '.join(names)}, which "
-            f"commands may not write. Stage with `git add -A -- . {rest}` and commit without -a. "
-            f"Tell the user to run `{shlex.join(['git', 'restore', '--', *names])}`."
+        return Deny.because(
+            f"it would commit the loss of git's version of {', '.join(names)}, which "
+            "commands may not write",
+            f"Stage with `git add -A -- . {rest}` and commit without -a. "
+            f"Tell the user to run `{shlex.join(['git', 'restore', '--', *names])}`.",
         )
 
     async def _differing_from_git(self) -> list[str]:

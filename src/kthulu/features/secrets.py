@@ -55,14 +55,14 @@ class Secrets(Extension):
         masker = self._guard.masker
         await masker.search_if_due()
         if reason := _reencodes_secret(action.command, self._guard):
-            return Deny(f"Not run: {reason}, which would get its values past masking. Use Read.")
+            return Deny.because(f"{reason}, which would get its values past masking", "Use Read.")
         if action.effect == "read" or call.name in ("Edit", "Write"):  # those put the value back
             return None
         mask = next(filter(masker.is_mask, re.findall(MASK, str(call.arguments))), "")
         if mask and (action.command or action.paths or call.name.startswith("mcp__")):
-            return Deny(
-                f"Not run: {mask} is a mask, and would be used in place of the real value. "
-                "Have the program load the value, or change its file with Edit."
+            return Deny.because(
+                f"{mask} is a mask, and would be used in place of the real value",
+                "Have the program load the value, or change its file with Edit.",
             )
         return None
 

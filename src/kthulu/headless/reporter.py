@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import sys
 import time
 from typing import Self
@@ -63,12 +62,10 @@ class Reporter:
                 step = ", ".join(self._calls.values()) or "a step" * self._prompted
                 self._refused(step, "it needs your approval. --yes gives it.")
             case ev.ToolResult(refused="feature" | "rule" | "hook"):
-                self._refused(
-                    self._calls.get(event.call_id, event.name), _refusal_reason(event.content)
-                )
+                step = self._calls.get(event.call_id, event.name)
+                self._refused(step, event.cause or event.content)
             case ev.ChildActivity() if event.refusal:
-                step = one_line(f"{event.name}: {event.activity}", 200)
-                self._refused(step, _refusal_reason(event.refusal))
+                self._refused(one_line(f"{event.name}: {event.activity}", 200), event.refusal)
             case ev.Plan() if detailed or can_ask():
                 print_status("\n".join(f"  [{step.status}] {step.text}" for step in event.steps))
             case ev.ToolStarted() if detailed:
@@ -129,7 +126,7 @@ class Reporter:
     def _refused(self, step: str, why: str) -> None:
         if step and step not in self.refused:
             self.refused.append(step)
-            print_status(f"kthulu: refused {step}: {why}")
+            print_status(f"kthulu: refused {step}: {one_line(why, 200)}")
 
     def _progress(self, event: ev.Progress) -> None:
         fresh, self._activity = event.activity != self._activity, event.activity
@@ -178,9 +175,3 @@ async def ask(request: ev.ApprovalRequest) -> ev.Approval:
     finally:
         loop.remove_reader(0)
     return answers.read(request, os.read(0, 4096).decode("utf-8", "replace"))
-
-
-def _refusal_reason(refusal: str) -> str:
-    """Return a refusal's first sentence, without the advice to the model that follows."""
-    why = re.sub(r"^Not run[.:] ", "", refusal).partition(". ")[0].rstrip(".")
-    return f"{one_line(why, 200)}."

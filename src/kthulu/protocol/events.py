@@ -142,6 +142,8 @@ class ToolResult(Event, frozen=True, tag="tool_result"):
     refused: str = ""
     """Who kept the call from running: `feature`, `rule`, `hook`, `user` or `nobody`."""
     status: OutputStatus = ""
+    cause: str = ""
+    """Why the call was refused, in words for the user, where `content` says more."""
 
 
 class Exchange(Event, frozen=True, tag="exchange"):
@@ -436,7 +438,7 @@ class ChildActivity(Event, frozen=True, tag="child_activity"):
     name: str
     activity: str
     refusal: str = ""
-    """What the child was told, if a rule, a hook or a feature kept this call from running."""
+    """The cause, if a rule, a hook or a feature kept this call from running."""
 
 
 class ChildSpend(Event, frozen=True, tag="child_spend"):

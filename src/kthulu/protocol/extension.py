@@ -15,6 +15,8 @@ from kthulu.protocol.messages import Json, ToolCall
 from kthulu.protocol.model import Capability, Request
 from kthulu.protocol.tool import Action, Output, Tool
 
+Refuser = Literal["feature", "rule", "hook", "user", "nobody"]
+
 
 class Continue(Struct, frozen=True):
     """Do not end the turn: tell the model this, and let it reply again."""
@@ -29,8 +31,14 @@ class Deny(Struct, frozen=True):
     """Do not run the call; the model gets the reason."""
 
     reason: str
-    by: Literal["feature", "rule", "hook", "user", "nobody"] = "feature"
+    by: Refuser = "feature"
     """`nobody`: it needed approval, and no one was there to give it."""
+    cause: str = ""
+    """What the user is shown, if `reason` also holds advice that is meant for the model."""
+
+    @classmethod
+    def because(cls, cause: str, advice: str = "", by: Refuser = "feature") -> "Deny":
+        return cls(f"Not run: {cause}. {advice}".strip(), by, f"{cause}.")
 
 
 class Revise(Struct, frozen=True):

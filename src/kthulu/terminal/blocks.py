@@ -30,11 +30,11 @@ def event_rows(event: ev.Event, width: int, preview_lines: int | None) -> list[T
     """Render an event, or return no rows for a kind that is not shown."""
     match event:
         case ev.Error():
-            return error(_with_slash_commands(event.message), width)
+            return error(event.message, width)
         case ev.Notice(level="warning"):
-            return notice("!", _with_slash_commands(event.text), "yellow", width)
+            return notice("!", event.text, "yellow", width)
         case ev.Notice():
-            return wrap(literal(_with_slash_commands(event.text), "dim"), width)
+            return wrap(literal(event.text, "dim"), width)
         case ev.Plan():
             title = Text("To do" if event.todo else "Plan", "bold")
             return [title, *(row for each in event.steps for row in _step(each, width))]
@@ -171,11 +171,6 @@ def speed(usage: Usage) -> str:
 def cached(usage: Usage) -> str:
     share = 100 * usage.cached_tokens // usage.prompt_tokens if usage.prompt_tokens else None
     return "" if share is None else f"{share}% cached"
-
-
-def _with_slash_commands(message: str) -> str:
-    """Replace a shell command in a message with the equivalent slash command."""
-    return message.replace("`kthulu undo`", "/undo")
 
 
 def _icon(passed: bool) -> Text:

@@ -98,7 +98,7 @@ class Hooks(Extension):
         self, context: Context, call: ToolCall, action: Action
     ) -> Deny | Revise | Action | None:
         if self._loaded and self._loaded.halt:
-            return Deny("Not run: the user's hook has ended the turn.", "hook")
+            return Deny.because("the user's hook has ended the turn", by="hook")
         tool_hooks = self.tool_hooks()
         return await tool_hooks.before(context, call, action) if tool_hooks else None
 

@@ -214,7 +214,7 @@ def _not_allowing(answer: HookAnswer) -> HookAnswer:
 
 
 def _deny(reason: str) -> Deny:
-    return Deny(f"Not run: the user's hook blocks it. {reason}".strip(), "hook")
+    return Deny.because("the user's hook blocks it", reason, "hook")
 
 
 def _secret_in_call(call: ToolCall, action: Action) -> str:

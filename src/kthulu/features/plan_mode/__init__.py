@@ -34,7 +34,7 @@ class PlanMode(Extension):
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> Deny | None:
         if context.state.mode == "plan" and action.effect != "read":
             shell = " and simple commands such as ls, grep and git log" if action.command else ""
-            return Deny(f"Not run: plan mode allows only reading{shell}. Put this in your plan.")
+            return Deny.because(f"plan mode allows only reading{shell}", "Put this in your plan.")
         return None
 
     def _tell(self, context: Context) -> None:

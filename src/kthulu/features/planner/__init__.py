@@ -62,7 +62,7 @@ class Planner(Extension):
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> Deny | None:
         unplanned = self._required and self._plan is None
         if action.effect in ("write", "execute") and (self._tool.declined or unplanned):
-            return Deny("Not run: the user wants to approve a plan first. Propose one with Plan.")
+            return Deny.because("the user wants to approve a plan first", "Propose one with Plan.")
         return None
 
     async def on_stop(self, context: Context, reply: ev.AssistantMessage) -> Continue | None:

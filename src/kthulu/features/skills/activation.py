@@ -77,7 +77,7 @@ class ActiveSkills:
         for skill, _ in self._active:
             if skill.tools is not None and not allows(skill.tools, call, action, guard):
                 tools = ", ".join(skill.tools) or "no tools"
-                return Deny(f"Not run: until this turn ends, the skill {skill.name} has {tools}.")
+                return Deny.because(f"until this turn ends, the skill {skill.name} has {tools}")
         rules = [rule for skill, _ in self._active for rule in skill.approved]
         allowed = rules and self._services.permissions.allows(call, action, also=rules)
         return Grant() if allowed else None

@@ -27,7 +27,7 @@ from kthulu.workspace.listing import files_under
 
 MAX_REMINDERS = 2
 """How often the model is held to a call after describing a change and not making it."""
-UNDO = "The changes are in place; `kthulu undo` takes them back."
+UNDO = "The changes are in place; /undo or `kthulu undo` takes them back."
 NOT_MADE = (
     "No file was changed: the model described the change and did not make it. "
     "Name the file and the change, or use a larger model."
@@ -97,7 +97,7 @@ class Turn:
         if not verdict.is_rejected or (self._told and self._told[-1][0] == changes.revision):
             return None
         self._told.append((changes.revision, verdict.report))
-        return Deny(read_prompt(__file__, "commit", failures=verdict.report))
+        return Deny(read_prompt(__file__, "commit", failures=verdict.report), cause="checks fail.")
 
     async def on_stop(self, reply: ev.AssistantMessage) -> Continue | Halt | None:
         if not (changes := self._changes()).versions:

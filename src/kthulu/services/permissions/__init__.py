@@ -35,7 +35,7 @@ class PermissionChecker:
         if verdict.answer == "allow" and not action.caution:
             return None
         if verdict.answer == "deny":
-            return Deny(f"Not run. {verdict.reason}. Do not work around it.", "rule")
+            return Deny.because(verdict.reason, "Do not work around it.", "rule")
         question, always = f"Allow {call.name} {action.summary}?", ", ".join(verdict.always)
         detail = "\n".join(filter(None, (action.command or action.detail, action.caution)))
         request = ApprovalRequest(question, "tool", detail, action.diff, always)

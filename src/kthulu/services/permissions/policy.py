@@ -27,12 +27,12 @@ class Policy:
 
     def judge(self, call: ToolCall, action: Action, *, confined: bool = True) -> Verdict:
         if reason := self._matching(self.deny, call, action, confined):
-            return Verdict("deny", f"The user's rule denies {reason}")
+            return Verdict("deny", f"the user's rule denies {reason}")
         if "rm" in action.command:
             from kthulu.services.permissions.commands import deletes_history
 
             if deletes_history(action.command, self.guard):
-                return Verdict("deny", "Only the user may delete the repository's history")
+                return Verdict("deny", "only the user may delete the repository's history")
         if reason := self._matching(self.ask, call, action, confined=True):
             return Verdict("ask", reason)
         if action.effect == "read" or action.granted or self.allow.for_tool(call, action):
