@@ -17,7 +17,7 @@ from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.extension import Context, Extension
 from kthulu.protocol.text import one_line
 from kthulu.tools.files.image import is_image, read_image
-from kthulu.workspace.files import read_bytes
+from kthulu.workspace.files import MAX_FILE_BYTES, read_text
 from kthulu.workspace.text import Text, is_binary
 
 UNSAVED_NOTE = ", as the editor has it. The file on disk differs, and your tools see only that"
@@ -61,10 +61,9 @@ class Prompt:
             data = _decode_base64(resource.blob, name)
             plain = not (is_image(data) or is_binary(data))
             return self._add_attachment(name, Text(data).content if plain else data)
-        text, saved = resource.text.replace("\r\n", "\n"), _text_on_disk(path)
-        if saved is None:
+        text = resource.text.replace("\r\n", "\n")
+        if path is None or (saved := read_text(path, MAX_FILE_BYTES)) is None:
             return self._add_attachment(name, text)
-        assert path is not None
         if text.rstrip("\n") == saved.rstrip("\n") and path.is_relative_to(self._folder):
             return _mention(name)  # read as the model would read it, so it may be edited at once
         part = urlsplit(resource.uri).fragment and text in saved
@@ -134,14 +133,6 @@ async def _attach(attachment: Attachment, room: int, context: Context) -> int:
 
 def _mention(name: str) -> str:
     return f'@"{name}"' if re.search(r"\s", name) else f"@{name}"
-
-
-def _text_on_disk(path: Path | None) -> str | None:
-    try:
-        data = read_bytes(path) if path else None
-    except (ToolError, OSError):
-        return None
-    return None if data is None else Text(data).content
 
 
 def _decode_base64(data: str, name: str) -> bytes:

@@ -85,7 +85,5 @@ def locked(path: Path, busy: KthuluError) -> Iterator[None]:
     private_folder(path.parent)
     if (descriptor := locks.take(path)) is None:
         raise busy
-    try:
+    with os.fdopen(descriptor):
         yield
-    finally:
-        os.close(descriptor)

@@ -1,6 +1,5 @@
 """Offers Todo, a list that the model keeps for itself. Unlike a plan, nobody approves it."""
 
-from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 from msgspec import Struct
@@ -59,9 +58,6 @@ class Todo(Extension, Tool):
     arguments = TodoArguments
     aliases = ("TodoWrite", "write_todos", "update_todo_list", "update_plan")
     argument_aliases: ClassVar = {"plan": "todos", "items": "todos"}
-
-    def tools(self) -> Sequence[Tool]:
-        return (self,)
 
     async def prepare(self, arguments: TodoArguments, context: Context) -> Action:
         if len(arguments.todos) > MAX_ITEMS:

@@ -1,7 +1,7 @@
 """How a feature attaches to a session. It emits events and returns decisions; it edits nothing."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Literal
+from typing import Literal, cast
 
 from msgspec import Struct
 
@@ -70,7 +70,8 @@ class Extension:
     """While the model lacks this, only `on_event` and `close` are called."""
 
     def tools(self) -> Sequence[Tool]:
-        return ()
+        """By default, an extension that also inherits from `Tool` offers itself."""
+        return (cast(Tool, self),) if Tool in type(self).__mro__ else ()
 
     def commands(self) -> Sequence[Command]:
         return ()

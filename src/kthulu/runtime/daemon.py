@@ -98,15 +98,12 @@ class Daemon(Generic[State]):
         async with self.starting():
             if (state := self.running()) and is_usable(state):
                 return state
-            lock = await self.take_over()
-            try:
+            with os.fdopen(lock := await self.take_over()):
                 with suppress(FileNotFoundError):
                     self.log.replace(self.log.with_suffix(".old.log"))
                 with listen() as listener:
                     pid = _start_detached(module, self.log, listener, lock)
                     return self.publish(self.new_state(listener, pid, automatic=True))
-            finally:
-                os.close(lock)
 
     async def take_over(self) -> int:
         """Stop the daemon, if there is one, and take its lock. Call this inside `starting`."""

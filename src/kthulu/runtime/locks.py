@@ -65,7 +65,5 @@ async def holding(
         if tries == 5:
             waiting()
         await asyncio.sleep(0.05)
-    try:
+    with os.fdopen(descriptor):
         yield descriptor
-    finally:
-        os.close(descriptor)

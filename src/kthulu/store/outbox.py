@@ -53,8 +53,7 @@ def hold(url: str, entry: QueuedPush) -> int:
     name = f"{entry.session}.{os.urandom(4).hex()}.errand"
     hidden = folder(url) / f".{name}"
     sidecar.write(hidden, entry)
-    descriptor = locks.take(hidden)
-    assert descriptor is not None
+    descriptor = locks.wait_for(hidden)
     hidden.rename(hidden.with_name(name))
     return descriptor
 

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from kthulu.workspace.files import read_text
+
 
 def endpoint() -> str:
     return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
@@ -45,7 +47,4 @@ def _path(*names: str) -> Path | None:
 
 
 def _line(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig").strip()
-    except (OSError, ValueError):
-        return ""
+    return (read_text(path, 1 << 20) or "").strip()

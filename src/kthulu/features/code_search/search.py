@@ -1,7 +1,6 @@
 """Answers Search at once from symbols and text, and computes embeddings in the background."""
 
 import asyncio
-from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -59,9 +58,6 @@ class CodeSearch(Extension, Tool):
 
             self._project = ProjectIndex(self._workspace.guard)
         return self._project
-
-    def tools(self) -> Sequence[Tool]:
-        return (self,)
 
     async def prepare(self, arguments: Arguments, context: Context) -> Action:
         async def run() -> Output:

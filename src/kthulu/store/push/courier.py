@@ -77,11 +77,9 @@ class Courier:
                 tries += 1  # it may only have been someone looking
                 time.sleep(0.02)
                 continue
-            try:
+            with os.fdopen(lock):
                 if not self.work():
                     return
-            finally:
-                os.close(lock)
 
     def _waiting(self) -> list[Path]:
         return [path for path in outbox.entries(self._server.url) if path not in self.rejected]

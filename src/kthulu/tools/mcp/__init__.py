@@ -61,9 +61,6 @@ class Mcp(Extension, Family):
         self._chosen: tuple[str, Note] | None = None
         """A command's line, which comes back as the next prompt, and the text that it fetched."""
 
-    def tools(self) -> Sequence[Tool]:
-        return (self,)
-
     def commands(self) -> Sequence[Command]:
         text = "Show the MCP servers or one of them; send its prompt; log in or out"
         return (Command("mcp", text, self._run, ("login", "logout")),)

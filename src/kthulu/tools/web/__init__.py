@@ -1,7 +1,7 @@
 """Browser, Fetch and WebSearch. Only their definitions load at start."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, ClassVar
@@ -55,9 +55,6 @@ class Browser(Extension, Tool):
     def __init__(self, services: Services) -> None:
         self._services = services
         self._session: BrowserSession | None = None
-
-    def tools(self) -> Sequence[Tool]:
-        return (self,)
 
     async def prepare(self, arguments: BrowserArguments, context: Context) -> Action:
         if self._session is None:

@@ -48,7 +48,7 @@ def _move(store: Path, old: Path, new: Path) -> None:
     """Rewrites the journal, then renames the store, so that a rerun finishes a cut-off move."""
     if (lock := locks.take(store.with_suffix(".lock"))) is None:
         return  # a session is still open under the old name
-    try:
+    with os.fdopen(lock):
         was, now = (json.dumps(str(path))[:-1].encode() for path in (old, new))
         for journal in store.glob("turns/*.jsonl"):
             status = journal.stat()
@@ -56,8 +56,6 @@ def _move(store: Path, old: Path, new: Path) -> None:
             write_private(journal, moved)
             os.utime(journal, ns=(status.st_atime_ns, status.st_mtime_ns))
         write_private(store.rename(location(new)) / "description", os.fsencode(new) + b"\n")
-    finally:
-        os.close(lock)
 
 
 def remove_expired() -> None:
@@ -66,10 +64,8 @@ def remove_expired() -> None:
         with suppress(OSError, ValueError):
             if (lock := locks.take(expires.parent.with_suffix(".lock"))) is None:
                 continue
-            try:
+            with os.fdopen(lock):
                 if int(expires.read_bytes()) < time.time():
                     # Renamed first, so that a kill never leaves half a store in use.
                     expired = expires.parent.with_name(f"expired-{os.urandom(4).hex()}.git")
                     shutil.rmtree(expires.parent.rename(expired))
-            finally:
-                os.close(lock)
