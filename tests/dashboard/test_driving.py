@@ -150,6 +150,7 @@ def test_a_question_with_a_long_diff_is_seen_guarded_and_cancelled(page, api, se
     id = start(page)
     expect(button(page, "Allow")).to_be_in_viewport()
     expect(page.locator(".question").get_by_role("alert")).to_be_in_viewport(ratio=1)
+    expect(page.locator(".question header")).to_contain_text("503 lines to read")
 
     expect(button(page, "Delete session")).to_have_count(0)
     assert api.http.delete(f"/api/sessions/{id}").status_code == 409

@@ -3,7 +3,7 @@ import { useMutation } from "@tanstack/react-query";
 import { useEffect, useRef, useState, type ComponentProps } from "react";
 import { answer, cancel, send } from "../../api/routes";
 import type { Schemas } from "../../api/types";
-import { literal } from "../../format";
+import { literal, plural } from "../../format";
 import { Diff } from "../../timeline/Diff";
 import type { Event } from "../../timeline/events";
 import { Head, Item } from "../../timeline/Item";
@@ -17,12 +17,15 @@ export type Mode = Story["mode"];
 
 /** People must see what they allow, so only what would stall the page is held back. */
 const LINES_TO_APPROVE = 2000;
+/** More lines than this may need scrolling, which hidden scroll bars do not show. */
+const LINES_IN_VIEW = 6;
 
 export function Question(props: {
   session: string;
   question: NonNullable<Schemas["Live"]["question"]>;
 }) {
   const { id = "", question, detail = "", diff = "", always } = props.question;
+  const lines = (detail + diff).trimEnd().split("\n").length;
   const [reason, setReason] = useState("");
   const reply = useMutation({
     mutationFn: (body: Schemas["NewApproval"]) => answer(props.session, id, body),
@@ -36,7 +39,10 @@ export function Question(props: {
   }, []);
   return (
     <div className="question" data-tone="yellow" ref={frame} tabIndex={-1}>
-      <Panel title="Your approval is needed">
+      <Panel
+        title="Your approval is needed"
+        note={lines > LINES_IN_VIEW && `${plural(lines, "line")} to read`}
+      >
         <div className="subject stack">
           <pre role="alert">{literal(question)}</pre>
           {!question.includes(detail) && <Output text={detail} lines={LINES_TO_APPROVE} />}
