@@ -219,3 +219,10 @@ def test_a_files_mode_stands_under_its_own_name():
     new = "diff --git a/n b/n\nnew file mode 100644\n--- /dev/null\n+++ b/n\n@@ -0,0 +1 @@\n+x\n"
     rows = [row.plain.strip() for row in diff_rows(DIFF + new, WIDTH)]
     assert rows[-3:] == ["n", "new file mode 100644", "1 + x"]
+
+
+def test_a_question_names_its_command_once_and_no_output_follows_it():
+    asked = ev.ApprovalRequest("Allow Bash go get?", "tool", "go get\nMind.", summary="go get")
+    events = [asked, Printed("Downloading")]
+    assert plain(rendered(events)).strip() == "Mind.\n  ? Allow Bash go get?"
+    assert "Downloading" in plain(rendered([*events, ev.Approval("", True)]))

@@ -39,12 +39,16 @@ class Transcript:
         self._last_header = ""
         """This is the id of the call whose header was shown last."""
         self._approved_diff = self._retry_reason = self._live_output = self._reply_text = ""
+        self._asking = False
+        """A question is open, and a running command's output must not read as part of it."""
         self._last_result: ev.ToolResult | None = None
         self.unlisted = {"Ask", "Todo"}
         """These calls are left out, since the question or the list that they show says it all."""
 
     def __call__(self, event: ev.Event) -> None:
         width = self._width()
+        if isinstance(event, ev.ApprovalRequest | ev.Approval | ev.TurnComplete):
+            self._asking = isinstance(event, ev.ApprovalRequest)
         match event:
             case ev.Token():
                 self._feed(event.text, thinking=False)
@@ -112,7 +116,7 @@ class Transcript:
                 self.add(wrap(literal(words), self._width(), margin), gap=False)
 
     def tail(self) -> list[Text]:
-        if self._live_output:
+        if self._live_output and not self._asking:
             return blocks.live_output(
                 self._live_output, self._width(), self._settings.preview_lines
             )
@@ -212,10 +216,13 @@ class Transcript:
             several = request.diff.count("\n+++ ") > 1
             rows += diff_rows(request.diff, width, names=several or not self._calls)
             self._approved_diff = request.diff
-        if request.detail not in request.question:
+        detail = request.detail
+        if request.summary and request.summary in request.question:  # a caution follows it
+            detail = detail.removeprefix(f"{request.summary}\n")
+        if detail not in request.question:
             is_plan = request.kind == "plan"
             rows += [Text()] * is_plan  # or it would read as part of the last step
-            rows += wrap(literal(request.detail), width, "  " if is_plan else "    ")
+            rows += wrap(literal(detail), width, "  " if is_plan else "    ")
         question = literal(self._question_text(request), "bold")
         rows += wrap(question, width, Text("  ? ", "bold yellow"))
         for key, choice in keyed_choices(request).items():
