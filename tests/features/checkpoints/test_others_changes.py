@@ -116,3 +116,15 @@ async def test_a_save_just_after_an_edit_is_named(opened, turn, project, monkeyp
     async with opened() as session:
         await turn(session, call("Write", file_path="a", content="new"))
         assert "possibly by you: a." in await session.command("/undo")
+
+
+async def test_undoing_an_install_counts_its_files(opened, server, project):
+    put(project, {"node_modules/old/index.js": "", "package.json": ""})
+    install = "mkdir node_modules/new; touch node_modules/new/a node_modules/new/b"
+    server.will(call("Bash", command=f"sh -c '{install}; echo new > package.json'"))
+    async with opened() as session:
+        await session.submit("Go")
+        report = await session.command("/undo")
+    assert "removed  node_modules/new/ (2 files)" in report
+    assert "possibly by you: package.json. " in report
+    assert not (project / "node_modules/new").exists()

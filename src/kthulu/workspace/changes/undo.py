@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from kthulu.config.home import write_private
@@ -11,6 +12,7 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
 from kthulu.runtime import locks
 from kthulu.workspace.changes import revert
+from kthulu.workspace.changes.ignored import is_generated
 from kthulu.workspace.changes.journal import Doubt, Journal, Redone, TurnRecord, Undoing, Undone
 from kthulu.workspace.changes.objects import Change, DamagedError, Entry, net_changes
 from kthulu.workspace.changes.recorder import catch_up, recover
@@ -159,7 +161,8 @@ class Undo:
         turn.add(Undoing(reversal.changes, time.time()))
         self._store.apply(reversal)
         taken = {c.path for c in reversal.changes if c.before and not c.before.is_folder}
-        doubtful = sorted(taken.intersection(change.path for change in turn.overlapped))
+        overlapped = taken.intersection(change.path for change in turn.overlapped)
+        doubtful = sorted(overlapped.difference(_generated_folders(self._store, overlapped)))
         left = [p for p, why in reversal.left.items() if why.startswith((CHANGED_SINCE, IN_USE))]
         left += self._undo_vcs(turn, [c for c in changes if c.is_vcs], reversal, force)
         if not turn.undone:
@@ -237,7 +240,13 @@ class Undo:
         show = self._store.show
         done, shown = [], without_parent_folders(reversal.changes)
         for word, present in (("restored", True), ("removed ", False)):
-            names = [show(c.path) + "/" * c.is_folder for c in shown if bool(c.after) == present]
+            changes = [change for change in shown if bool(change.after) == present]
+            folders = _generated_folders(self._store, (change.path for change in changes))
+            groups: dict[str, list[str]] = {}
+            for c in changes:
+                name = show(c.path) + "/" * c.is_folder
+                groups.setdefault(folders.get(c.path, c.path), []).append(name)
+            names = [_counted(group) for group in groups.values()]
             done += _truncated([f"  {word} {name}" for name in _folded(names, MAX_SHOWN)])
         left = [f"  left     {show(path)}: {why}" for path, why in reversal.left.items()]
         rows = done + _truncated(left) or ["  The files were already so."]
@@ -284,8 +293,24 @@ def _folded(names: Sequence[str], most: int) -> list[str]:
     for group in sorted(groups.values(), key=len, reverse=True):
         if excess > 0 and len(group) > 1:
             excess -= len(group) - 1
-            group[:] = [f"{os.path.commonpath(group)}/ ({len(group):,} files)"]
+            group[:] = [_counted(group)]
     return [name for group in groups.values() for name in group]
+
+
+def _counted(names: list[str]) -> str:
+    return f"{os.path.commonpath(names)}/ ({len(names):,} files)" if names[1:] else names[0]
+
+
+def _generated_folders(store: SnapshotStore, paths: Iterable[str]) -> dict[str, str]:
+    """Maps each path among installed packages or build output to the outermost such folder."""
+
+    @cache
+    def around(folder: str) -> str:
+        if Path(store.project).is_relative_to(folder):
+            return ""
+        return around(os.path.dirname(folder)) or folder * is_generated(os.fsencode(folder))
+
+    return {path: folder for path in paths if (folder := around(os.path.dirname(path)))}
 
 
 def file_count(changes: list[Change]) -> str:
