@@ -167,3 +167,35 @@ async def test_undoing_an_install_leaves_no_package_to_import(opened, server, pr
         assert (site / "pkg/sub/__pycache__").is_dir()
         await session.command("/undo")
     assert not list(site.iterdir())
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+async def test_a_check_that_builds_at_the_top_asks_and_does_not_fail(
+    in_shop, server, shop, configure, user, monkeypatch, allowed
+):
+    configure('permissions.allow = ["Edit", "Bash"]')
+    script(user / "bin/cargo", "touch ../built")
+    monkeypatch.setenv("PATH", str(user / "bin"), prepend=":")
+    (shop / "Cargo.toml").write_text("[package]")
+    (shop / "../Cargo.toml").write_text("[workspace]")
+    server.will(call("Write", file_path="lib.rs", content="fn a() {}"), "Done.")
+    async with in_shop(yes=False, interactive=True) as session:
+        asked = answering(session, allowed)
+        result = await session.submit("go")
+    assert len(asked) == 1 and "whole repository" in asked[0].detail
+    assert result.outcome == "done" and (shop / "../built").exists() == allowed
+
+
+async def test_a_check_that_needs_a_new_package_gets_a_cache_and_runs_again(
+    opened, server, project, user, monkeypatch
+):
+    installed("bwrap")
+    confined.only(monkeypatch, "bubblewrap-made")
+    (user / ".cargo").mkdir()
+    script(user / "bin/cargo", 'touch "${CARGO_HOME:-$HOME/.cargo}/crate" && touch built')
+    monkeypatch.setenv("PATH", str(user / "bin"), prepend=":")
+    (project / "Cargo.toml").write_text("[package]")
+    server.will(call("Write", file_path="lib.rs", content="fn a() {}"), "Done.")
+    async with opened() as session:
+        assert (await session.submit("go")).outcome == "done"
+    assert (project / "built").exists() and not (user / ".cargo/crate").exists()

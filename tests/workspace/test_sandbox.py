@@ -481,3 +481,29 @@ def test_an_installed_bubblewrap_is_not_asked_for(tmp_path, monkeypatch, restric
     monkeypatch.setattr(backends, "APPARMOR_RESTRICTION", tmp_path / "switch")
     monkeypatch.setattr(os, "getuid", lambda: 1000)
     assert cure in backends.cure()
+
+
+@every
+async def test_go_s_caches_are_read_and_then_replaced_for_a_download(
+    boxed, kind, user, monkeypatch
+):
+    for name in ("GOPATH", "GOMODCACHE"):
+        monkeypatch.delenv(name, raising=False)
+    (user / "go/pkg/mod/old").mkdir(parents=True)
+    folders = "top=${GOPATH:-$HOME/go}; modules=${GOMODCACHE:-$top/pkg/mod};"
+    download = f"{folders} mkdir -p $modules/new $top/pkg/sumdb/new"
+    box = await boxed(kind)
+    await box.ok(f"{folders} ls $modules/old")
+    assert not box.shell.blocked("go test", f"{user}/go/pkg/mod/old/a.go:3: panic", failed=True)
+    assert box.shell.blocked(download, await box.fails(download), failed=True).cured
+    await box.ok(download)
+    assert not list(user.glob("go/**/new"))
+
+
+async def test_programs_of_a_package_folder_in_tmp_are_found(boxed, tmp_path, monkeypatch):
+    (folder := tmp_path / "node_modules/.bin").mkdir(parents=True)
+    (folder / "../tool.sh").write_text("#!/bin/sh\necho ran")
+    (folder / "../tool.sh").chmod(0o755)
+    (folder / "tool").symlink_to("../tool.sh")
+    monkeypatch.setenv("PATH", str(folder), prepend=":")
+    assert await (await boxed()).ok("tool") == "ran\n"

@@ -50,6 +50,12 @@ class Folders(Extension):
         self._open(top)
         return Grant()
 
+    async def before_check(self, context: Context, call: ToolCall, action: Action) -> Deny | Action:
+        verdict = await self.before_tool(context, call, action)
+        if isinstance(verdict, Deny):
+            return verdict
+        return replace(action, granted=True, caution="") if verdict else action
+
     async def after_tool(
         self, context: Context, call: ToolCall, action: Action, output: Output
     ) -> Output:

@@ -150,6 +150,8 @@ class Runner:
         if not status:
             ended = output_of.ended_early(output, folder)
             return Run(ended, passed=passed, tested=not output_of.ran_no_test(output))
+        if (found := workspace.shell.blocked(command, output[-4000:], failed=True)) and found.cured:
+            return await self.run(context, workspace, selection, label)
         failures = output_of.read(output, folder)
         tested = output_of.shows_passes(output, failures)
         blocked = _blocked(workspace, command, failures)

@@ -12,6 +12,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from kthulu.config.project import folders_to_repo_root
 from kthulu.workspace.generated import SKIPPED_FOLDERS
 
 Runner = Literal["pytest", "unittest", "node", "go", "cargo", "other"]
@@ -37,7 +38,7 @@ class Check(Struct, frozen=True):
 def find_checks(root: Path) -> list[Check]:
     """Type checks first, since they are quick. A Makefile fills in what no language supplied."""
     files = list(_files(root))
-    found = [*_python(root, files), *_node(root, files), *_compiled(root)]
+    found = [*_python(root, files), *_node(root, files), *_compiled(root, files)]
     kinds = {check.kind for check in found}
     found += (check for check in _make(root) if check.kind not in kinds)
     return sorted(found, key=lambda check: check.kind != "types")
@@ -46,6 +47,12 @@ def find_checks(root: Path) -> list[Check]:
 def interpreter(root: Path) -> str:
     own = (f"{name}/bin/python" for name in (".venv", "venv", "env"))
     return next((path for path in own if (root / path).exists()), "python3")
+
+
+def cargo_tests_members(root: Path) -> bool:
+    """Return whether `cargo test` here takes in the crates below, as it does in few layouts."""
+    text = _text(root / "Cargo.toml")
+    return not re.search(r"^\s*(\[package\]|default-members|exclude)", text, re.M)
 
 
 def _python(root: Path, files: list[Path]) -> Iterator[Check]:
@@ -102,12 +109,13 @@ def _node(root: Path, files: list[Path]) -> Iterator[Check]:
     with suppress(ValueError, TypeError, KeyError, RecursionError):
         scripts = dict(json.loads(_text(root / "package.json"))["scripts"])
     locks = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun.lockb": "bun"}
-    used = (name for lock, name in locks.items() if (root / lock).exists() and shutil.which(name))
-    manager = next(used, "npm")
+    lock = _nearest(root, *locks, "package-lock.json")
+    manager = locks.get(lock.name, "npm") if lock else "npm"
+    manager = manager if shutil.which(manager) else "npm"
     if name := next((n for n in ("typecheck", "type-check", "check-types") if n in scripts), ""):
         yield Check(name, f"{manager} run {name}", "types")
-    elif (root / "tsconfig.json").exists() and (root / "node_modules/.bin/tsc").exists():
-        yield Check("tsc", "node_modules/.bin/tsc --noEmit", "types")
+    elif (root / "tsconfig.json").exists() and (tsc := _nearest(root, "node_modules/.bin/tsc")):
+        yield Check("tsc", f"{os.path.relpath(tsc, root.resolve())} --noEmit", "types")
     script = str(scripts.get("test") or "").strip()
     if script and "no test specified" not in script:
         command = "bun run test" if manager == "bun" else f"{manager} test"
@@ -119,12 +127,19 @@ def _node(root: Path, files: list[Path]) -> Iterator[Check]:
         yield Check("node --test", "node --test", runner="node")
 
 
-def _compiled(root: Path) -> Iterator[Check]:
+def _compiled(root: Path, files: list[Path]) -> Iterator[Check]:
     """Their tests compile everything, so a type check of its own would only add to the wait."""
-    if (root / "go.mod").exists():
+    has_go = any(path.suffix == ".go" for path in files)
+    if (root / "go.mod").exists() or (has_go and _nearest(root, "go.mod")):
         yield Check("go test", "go test ./...", runner="go")
     if (root / "Cargo.toml").exists():
         yield Check("cargo test", "cargo test --no-fail-fast", runner="cargo")
+
+
+def _nearest(root: Path, *names: str) -> Path | None:
+    """Return the nearest of these files, from the project's folder up to its repository's root."""
+    folders = folders_to_repo_root(root.resolve())
+    return next((at / name for at in folders for name in names if (at / name).exists()), None)
 
 
 def _make(root: Path) -> Iterator[Check]:

@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 
 from kthulu.config.settings import VerifySettings
 from kthulu.protocol.text import one_line
-from kthulu.workspace.checks.finding import Check, find_checks, interpreter
+from kthulu.workspace.checks.finding import Check, cargo_tests_members, find_checks, interpreter
 from kthulu.workspace.checks.testfiles import is_test
 
 MAX_FILES = 30
@@ -59,7 +59,7 @@ def checks_for(settings: VerifySettings, root: Path, changed: Collection[str]) -
         # `go test ./...` stops at another module.
         families = ({*map(_family, theirs)} - {"go"}) | {"make"}
         shared = [check for check in own if _family(check) in families]
-        kinds = {check.kind for check in shared}
+        kinds = {c.kind for c in shared if c.runner != "cargo" or cargo_tests_members(root)}
         return shared + [_in_package(c, root, folder) for c in theirs if c.kind not in kinds]
 
     each = (_of_language(due(os.path.dirname(path)), path) for path in changed)

@@ -15,9 +15,11 @@ class Cache(Struct, frozen=True):
     usual: str
     variable: str = ""
     downloads: bool = False
-    """It holds packages, so with no network the user's, read-only, beats an empty one."""
+    """It holds packages, so the user's, read-only, beats an empty one until more are needed."""
     shared: tuple[str, ...] = ()
     """A private cache links to these entries of the user's."""
+    overlay: bool = True
+    """This is False where the folder may hold projects, whose changes an overlay would swallow."""
 
     @property
     def name(self) -> str:
@@ -30,11 +32,14 @@ class Cache(Struct, frozen=True):
 
 
 _INSTALLED = ("ms-playwright", "puppeteer", "Cypress", "huggingface", "torch", "pypoetry", "node")
+_GO_MODULES = Cache("go/pkg/mod", "GOMODCACHE", downloads=True)
 CACHES = (
     Cache(".cache", "XDG_CACHE_HOME", shared=_INSTALLED),
     Cache(".npm", "npm_config_cache"),
     Cache(".cargo", "CARGO_HOME", downloads=True, shared=("config.toml", "bin")),
-    Cache("go/pkg/mod", "GOMODCACHE", downloads=True),
+    _GO_MODULES,
+    Cache("go/pkg/sumdb"),  # a download writes here too, and only GOPATH moves it
+    Cache("go", "GOPATH", downloads=True, shared=("bin", "src"), overlay=False),
     Cache(".gradle", "GRADLE_USER_HOME", shared=("init.d",)),
     Cache(".ccache", "CCACHE_DIR"),
     Cache(".nuget/packages", "NUGET_PACKAGES", downloads=True),
@@ -50,6 +55,8 @@ class Caches:
         self.moved = private_folder(store / "moved")
         self._layers, self.scratch = scratch / "layers", scratch
         self._all = [c for c in CACHES if not any(map(c.path.is_relative_to, writable))]
+        self._read_only: list[Cache] = []
+        self._outgrown: set[Cache] = set()
         self._lock = os.open(store, os.O_RDONLY)
         with suppress(OSError):  # two overlays cannot share a layer: a second session starts cold
             if locks.lock(self._lock):
@@ -67,18 +74,29 @@ class Caches:
                 private_folder(self.scratch / "caches" / cache.name),
             )
             for cache in self._all
-            if os.path.isdir(cache.path)
+            if cache.overlay and os.path.isdir(cache.path)
         ]
 
     def variables(self, overlaid: Mapping[Path, Path], *, network: bool) -> dict[str, str]:
-        found = {}
-        for cache in self._all:
-            kept = cache.downloads and not network and os.path.isdir(cache.path)
-            if cache.variable and cache.path not in overlaid and not kept:
-                found[cache.variable] = str(self._private(cache))
+        movable = [cache for cache in self._all if cache.variable and cache.path not in overlaid]
+        self._read_only = [
+            cache
+            for cache in movable
+            if cache.downloads and not network and os.path.isdir(cache.path)
+            if cache not in self._outgrown
+        ]
+        found = {c.variable: str(self._private(c)) for c in movable if c not in self._read_only}
+        if "GOPATH" in found:  # the modules would move with it
+            found.setdefault("GOMODCACHE", str(_GO_MODULES.path))
         if "XDG_CACHE_HOME" in found:  # on macOS these two do not follow it
             found |= {n: f"{found['XDG_CACHE_HOME']}/{n}" for n in ("GOCACHE", "PIP_CACHE_DIR")}
         return found
+
+    def replace_named(self, output: str) -> Path | None:
+        """Give later commands private caches for the read-only ones that an error names."""
+        named = [c for c in self._read_only if f"{c.path}/" in output]
+        self._outgrown.update(named)
+        return named[0].path if named else None
 
     def close(self) -> None:
         os.close(self._lock)

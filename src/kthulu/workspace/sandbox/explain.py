@@ -45,6 +45,8 @@ class Blocked(Struct, frozen=True):
     """The output is wrong, even where the command succeeded."""
     sibling: Path | None = None
     """The command could not write this path, which is elsewhere in the project's repository."""
+    cured: bool = False
+    """The cause is gone, so the command only needs to run again."""
 
     @property
     def note(self) -> str:
@@ -110,6 +112,9 @@ def blocked(
         if sibling := _sibling(guard, output):
             cure = "Run it again, and the user is asked to open the whole repository."
             return Blocked(f"commands may not write {sibling} yet", cure, False, sibling=sibling)
+        if cache := sandbox.caches.replace_named(_refusals(output)):
+            cure = "Run it again: commands now have a cache of their own."
+            return Blocked(f"{cache} is read-only", cure, False, cured=True)
         lines = (line for line in output.splitlines() if re.search(_REFUSED, line))
         if refused and any(re.search(r"(?<![\w./-])/tmp/[^/\s]+(?!\S)", each) for each in lines):
             return Blocked("/tmp is read-only", "Temporary files go in $TMPDIR.")
@@ -123,6 +128,13 @@ def blocked(
             cure += ", or give --allow-network"
         return Blocked(reason, f"{cure}.")
     return None
+
+
+def _refusals(output: str) -> str:
+    """Return the lines that report a refusal, with the few before each that may name its path."""
+    lines = output.splitlines()
+    found = (at for at, line in enumerate(lines) if re.search(f"{_READ_ONLY}|{_REFUSED}", line))
+    return "\n".join(line for at in found for line in lines[max(at - 3, 0) : at + 1])
 
 
 def _sibling(guard: Guard, output: str) -> Path | None:

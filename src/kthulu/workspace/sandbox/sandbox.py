@@ -43,7 +43,7 @@ class Sandbox:
         self._readable = (*guard.paths(self.settings.readable), *self._tools_in_temporary())
         self._found_protected = {root: protected_in(root) for root in guard.roots}
         self._created: set[Path] = set()
-        self._caches = Caches(self._state / "cache", self._scratch, self._writable)
+        self.caches = Caches(self._state / "cache", self._scratch, self._writable)
         self.masked: list[Path] = []
         """`Read` rules hid these paths from the latest command."""
         self.restored: list[RestoredFile] = []
@@ -52,7 +52,7 @@ class Sandbox:
         self.ports: PortForwarder | None = None
         """There is one only where the sandbox has a network of its own."""
         self.proxy: Proxy | None = None
-        self.backend, self.skipped_backends = backends.choose(self._caches, self._layout())
+        self.backend, self.skipped_backends = backends.choose(self.caches, self._layout())
 
     @property
     def hidden(self) -> list[Path]:
@@ -115,7 +115,7 @@ class Sandbox:
         prefix = await asyncio.to_thread(self._prepare, self.backend, read_only, git, proxy)
         mounted = self.backend.name == "bubblewrap"
         environment = harmless_variables(os.environ, self.settings.variables)
-        environment |= self._caches.variables(self.backend.overlays, network=network)
+        environment |= self.caches.variables(self.backend.overlays, network=network)
         temporary = "/tmp" if mounted else str(self._temporary)
         environment |= dict.fromkeys(("TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR"), temporary)
         if os.getuid() == 0:  # root's tar wants to give files away, and has lost that right
@@ -140,7 +140,7 @@ class Sandbox:
 
     async def close(self) -> None:
         await self._close_namespaces()
-        self._caches.close()
+        self.caches.close()
 
     async def _close_namespaces(self) -> None:
         if self.proxy:
@@ -154,7 +154,7 @@ class Sandbox:
 
     async def _restart(self) -> None:
         await self._close_namespaces()
-        again, reasons = await asyncio.to_thread(backends.choose, self._caches, self._layout())
+        again, reasons = await asyncio.to_thread(backends.choose, self.caches, self._layout())
         if again is None:
             raise ToolError(f"The sandbox ended and cannot start again: {'; '.join(reasons)}.")
         self.backend = again
@@ -224,7 +224,7 @@ class Sandbox:
         return Layout(
             guard.root,
             self._temporary,
-            writable=(self._caches.moved, *(() if read_only else writable)),
+            writable=(self.caches.moved, *(() if read_only else writable)),
             readable=(*self._readable, *extra, guard.output, *(writable if read_only else ())),
             protected=() if read_only else tuple(sorted(protected)),
             hidden=tuple(path for path in dict.fromkeys(hidden) if path not in writable),
@@ -235,7 +235,7 @@ class Sandbox:
     def _tools_in_temporary(self) -> list[Path]:
         """Return the interpreters and home folders in /tmp, which a private /tmp would hide."""
         folders = [Path(each) for each in os.get_exec_path() if os.path.isabs(each)]
-        folders = [each.parent if each.name == "bin" else each for each in folders]
+        folders = [each.parent if each.name in ("bin", ".bin") else each for each in folders]
         folders += [Path.home(), Path(sys.prefix), Path(sys.base_prefix)]
         folders.append(repo_root(self._guard.root))
         return [
