@@ -93,11 +93,17 @@ def comparison(first: EvalRun, second: EvalRun) -> Iterator[str]:
         yield f"{a.task:<{width}}  {_cell(a):<30}  {_cell(b)}"
     for side, run in enumerate((first, second)):
         yield from ("", title(run), *figures([pair[side] for pair in both]))
+    yield from ("", *conclusion(first, second))
+
+
+def conclusion(first: EvalRun, second: EvalRun) -> Iterator[str]:
+    """Says how two runs differ, and whether that may be chance."""
+    both = pairs(first, second)
     wins = sum(a.solved and not b.solved for a, b in both)
     losses = sum(b.solved and not a.solved for a, b in both)
     p = statistics.two_sided_sign_test(wins, losses)
     better = f"{(first if wins > losses else second).name} is better"
-    yield f"\nOnly {first.name} solved {wins}, and only {second.name} solved {losses}."
+    yield f"Only {first.name} solved {wins}, and only {second.name} solved {losses}."
     yield f"Sign test, p = {p:.3f}: {better if p < 0.05 else 'that may be chance'}."
 
 
