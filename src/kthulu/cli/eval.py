@@ -1,33 +1,65 @@
 """Defines `kthulu eval`, which runs tasks, and shows and compares the results."""
 
 import asyncio
+import hashlib
 import os
+import re
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import click
 import msgspec
 
+from kthulu.app.session import project_folder
 from kthulu.cli.common import parse_overrides, print_lines, run_interruptibly, set_option
-from kthulu.config.load import ENVIRONMENT
-from kthulu.evaluation import report, results, runner, suites
-from kthulu.evaluation.agents import load_model
+from kthulu.config.load import ENVIRONMENT, SettingsSources
+from kthulu.evaluation import ranking, report, results, runner, suites
+from kthulu.evaluation.agents import load_model, relevant_settings
+from kthulu.evaluation.history import suite as history
+from kthulu.evaluation.history.build import HistoryOptions, build
+from kthulu.evaluation.history.complaints import with_complaint
 from kthulu.evaluation.results import EvalRun, RunConfig
 from kthulu.evaluation.storage import locked
 from kthulu.evaluation.task import Task
 from kthulu.evaluation.task_copy import require_sandbox
 from kthulu.headless.reporter import Reporter, print_status
-from kthulu.protocol.errors import UsageError
-from kthulu.protocol.text import printable
+from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.protocol.events import Notice, Progress
+from kthulu.protocol.text import one_line, printable
+from kthulu.protocol.version import VERSION
 from kthulu.runtime.folders import remove_tree
 
+INTERRUPTED = 130
 _suites = click.argument("names", nargs=-1, metavar="[SUITE]...")
 _only = click.option("--only", multiple=True, metavar="TEXT", help="Tasks of this name or kind.")
 _yes = click.option("-y", "--yes", is_flag=True, help="Let the model and tasks be downloaded.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+_seconds = click.option(
+    "--seconds", type=click.IntRange(1, 86_400), metavar="N", help="Each task's timeout."
+)
+_base_url = click.option("--base-url", metavar="URL", help="The model server to use.")
+_limit = click.option(
+    "--limit",
+    type=click.IntRange(1),
+    metavar="N",
+    help="A fixed sample of N tasks; of history, the latest N (30).",
+)
+_test = click.option(
+    "--test", default="", metavar="COMMAND", help="For history: runs the tests; may hold {files}."
+)
+_commits = click.option(
+    "--commits",
+    type=click.IntRange(1, 10**6),
+    metavar="N",
+    help="For history: look at up to N (1,000).",
+)
+_complaints = click.option(
+    "--complaints", is_flag=True, help="For history: the model rewrites messages as requests."
+)
 
 
 class _RunByDefault(click.Group):
@@ -45,6 +77,8 @@ def command() -> None:
     kthulu eval tune --name a --model NAME     a part of the shipped suite
     kthulu eval tune --name b --set solve.attempts=1
     kthulu eval compare a b
+    kthulu eval history                        tasks from this repository's commits
+    kthulu eval choose --model A --model B     which is better on those commits
     """
 
 
@@ -53,10 +87,13 @@ def command() -> None:
 @click.option("--name", help="Store the run under this name. The same name resumes it.")
 @click.option("--fresh", is_flag=True, help="Replace the run of that name.")
 @_only
-@click.option("--limit", type=click.IntRange(1), metavar="N", help="A fixed sample of N tasks.")
-@click.option("--seconds", type=click.IntRange(1, 86_400), metavar="N", help="Each task's timeout.")
+@_limit
+@_seconds
+@_test
+@_commits
+@_complaints
 @click.option("--model", metavar="NAME", help="A server's model, a hub id or a GGUF file.")
-@click.option("--base-url", metavar="URL", help="The model server to use.")
+@_base_url
 @set_option
 @click.option("--agent", default="", metavar="COMMAND", help="Run another agent in Kthulu's place.")
 @click.option("--plain", is_flag=True, help="One plain completion in Kthulu's place.")
@@ -75,29 +112,94 @@ def run_tasks(
 ) -> int:
     """Run tasks, each in a sandboxed copy.
 
-    SUITE is quick (the default), tune, report, sample, bugs, bugs-report, humaneval, a folder of
-    your own tasks, or a checkout of aider's polyglot benchmark.
+    SUITE is quick (the default), tune, report, sample, bugs, bugs-report, humaneval, history (this
+    repository's commits), a folder of your own tasks, or a checkout of aider's polyglot benchmark.
     """
     if options["agent"] and options["plain"]:
         raise UsageError("Give --agent or --plain, not both.")
-    given = {"model": model, "base_url": base_url}
-    named = {key: given[key] or os.environ.get(v) for v, key in ENVIRONMENT.items() if key in given}
-    settings = {key: value for key, value in named.items() if value} | parse_overrides(assigned)
-    setup = RunConfig(suites=_canonical(names), settings=settings, **options)
+    name = name or time.strftime("%Y%m%d-%H%M%S")
+    EvalRun.folder_of(name)  # refuses a bad name before the slow part
+    settings = _settings(model, base_url, assigned)
+    chosen = _suites_named(names or ["quick"], settings, yes, options)
+    setup = RunConfig(suites=chosen, settings=settings, **options)
     tasks = _select(setup, yes)
-    run = EvalRun(name=name or time.strftime("%Y%m%d-%H%M%S"), setup=setup, tasks=[])
-    with _lock_run(run.name):
-        if fresh:
-            remove_tree(run.folder / "tasks")
-            (run.folder / "run.json").unlink(missing_ok=True)
-        if EvalRun.exists(run.name):
-            run = EvalRun.load(run.name)
-            if run.setup != setup:
-                raise UsageError(
-                    f"The run {run.name} was started with other options. Give another --name, "
-                    f"replace it with --fresh, or continue it with `kthulu eval resume {run.name}`."
-                )
-        return _run_remaining(run, tasks, yes, as_json)
+    with _lock_run(name):
+        run = _open_run(name, setup, fresh)
+        status = _run_remaining(run, tasks, yes)
+    _summarize(run, as_json)
+    return status
+
+
+@command.command()
+@_suites
+@click.option(
+    "--model", "models", multiple=True, metavar="NAME", help="A model to try; repeatable."
+)
+@click.option(
+    "--try",
+    "variants",
+    multiple=True,
+    metavar="'KEY=VALUE ...'",
+    help="Also try each model with these settings; repeatable.",
+)
+@click.option("--fresh", is_flag=True, help="Discard the results of earlier calls.")
+@_only
+@_limit
+@_seconds
+@_test
+@_commits
+@_complaints
+@_base_url
+@set_option
+@_yes
+def choose(
+    names: tuple[str, ...],
+    models: tuple[str, ...],
+    variants: tuple[str, ...],
+    fresh: bool,
+    base_url: str | None,
+    assigned: tuple[str, ...],
+    yes: bool,
+    **options: Any,
+) -> int:
+    """Run models, quantisations or settings on the same tasks, and say which to use.
+
+    SUITE is history unless you name another. The same command resumes.
+    """
+    entrants = {
+        " ".join(filter(None, (model, variant))) or "your settings": _settings(
+            model, base_url, _overridden(assigned, variant)
+        )
+        for model in models or ("",)
+        for variant in ("", *map(str.strip, variants))
+    }
+    if len(entrants) < 2:
+        raise UsageError("Give two --model names, or settings such as --try solve.attempts=3.")
+    # A wrong name or a question about a download should not wait for the other models' hours.
+    with Reporter(yes=yes) as reporter:
+        load = partial(load_model, emit=reporter, agree=reporter.agree, warm=False)
+        profiles = {label: run_interruptibly(load(own)) for label, own in entrants.items()}
+    chosen = _suites_named(names or [history.NAME], next(iter(entrants.values())), yes, options)
+    tasks, runs = _select(RunConfig(suites=chosen, **options), yes), {}
+    for label, settings in entrants.items():
+        setup = RunConfig(suites=chosen, settings=settings, **options)
+        inputs = VERSION, setup, tasks, profiles[label].name, relevant_settings(settings)
+        name = f"choose-{hashlib.sha256(ascii(inputs).encode()).hexdigest()[:10]}"
+        print_status(f"{label}, as the run {name}")
+        with _lock_run(name):
+            run = runs[label] = _open_run(name, setup, fresh)
+            if _run_remaining(run, tasks, yes) == INTERRUPTED:
+                print_status("Stopped. The same command resumes.")
+                return INTERRUPTED
+    entries = ranking.ranked(runs)
+    if left := len(tasks) - len(entries[0].results):
+        print_lines(
+            [f"{left} of {len(tasks)} tasks could not be run by all. The same command retries."]
+        )
+    if not entries[0].results:
+        return 1
+    print_lines(ranking.recommendation(entries))
+    return 0
 
 
 @command.command()
@@ -110,7 +212,9 @@ def resume(name: str | None, yes: bool, as_json: bool) -> int:
     with _lock_run(name):
         run = EvalRun.load(name)
         tasks = _select(run.setup, yes)
-        return _run_remaining(run, tasks, yes, as_json)
+        status = _run_remaining(run, tasks, yes)
+    _summarize(run, as_json)
+    return status
 
 
 @command.command()
@@ -155,11 +259,16 @@ def list_runs() -> None:
 @command.command("tasks")
 @_suites
 @_only
+@_limit
+@_test
+@_commits
+@_complaints
 @click.option("--verify", is_flag=True, help="See that checks fail at first and pass when solved.")
 @_yes
-def list_tasks(names: tuple[str, ...], only: tuple[str, ...], verify: bool, yes: bool) -> int:
+def list_tasks(names: tuple[str, ...], verify: bool, yes: bool, **options: Any) -> int:
     """List the names and kinds of a suite's tasks."""
-    tasks, flaws = _select(RunConfig(suites=_canonical(names), only=only), yes), 0
+    chosen = _suites_named(names or ["quick"], _settings(None, None, ()), yes, options)
+    tasks, flaws = _select(RunConfig(suites=chosen, **options), yes), 0
     width = max(len(task.name) for task in tasks)
     for task in tasks:
         note = ""
@@ -168,8 +277,73 @@ def list_tasks(names: tuple[str, ...], only: tuple[str, ...], verify: bool, yes:
         elif verify:
             flaw = asyncio.run(runner.validate(task))
             note, flaws = f"  ✗ {flaw}" if flaw else "  ✓", flaws + bool(flaw)
-        print_lines([f"{task.name:<{width}}  {task.kind}{note}"])
+        prompt = f"  {one_line(task.prompt.removeprefix(history.LEAD), 70)}" * bool(task.commit)
+        print_lines([f"{task.name:<{width}}  {task.kind}{prompt}{note}"])
     return 1 if flaws else 0
+
+
+def _settings(model: str | None, base_url: str | None, assigned: Sequence[str]) -> dict[str, Any]:
+    given = {"model": model, "base_url": base_url}
+    named = {key: given[key] or os.environ.get(v) for v, key in ENVIRONMENT.items() if key in given}
+    return {key: value for key, value in named.items() if value} | parse_overrides(assigned)
+
+
+def _overridden(assigned: Sequence[str], variant: str) -> list[str]:
+    """Splits a variant before each `KEY=`, so that a value may hold spaces."""
+    own = re.split(r",?\s+(?=[\w.*\"-]+\s*=)", variant) if variant else []
+    return list({each.partition("=")[0].strip(): each for each in (*assigned, *own)}.values())
+
+
+def _suites_named(
+    names: Sequence[str], settings: dict[str, Any], yes: bool, options: dict[str, Any]
+) -> tuple[str, ...]:
+    """Makes `history` if it is named, taking the options that are only for it out of `options`."""
+    given = {key: value for key in ("test", "commits", "complaints") if (value := options.pop(key))}
+    chosen = tuple(map(suites.canonical, names))
+    if history.NAME not in chosen:
+        if given:
+            raise UsageError(f"--{next(iter(given))} is only for `kthulu eval history`.")
+        return chosen
+    wanted = HistoryOptions(**given, **({"tasks": options["limit"]} if options["limit"] else {}))
+    with Reporter(yes=yes) as reporter:
+        made = run_interruptibly(_make_history(wanted, settings, reporter))
+    return tuple(made if each == history.NAME else each for each in chosen)
+
+
+async def _make_history(wanted: HistoryOptions, given: dict[str, Any], reporter: Reporter) -> str:
+    folder = project_folder()
+    survey = await build(folder, SettingsSources(folder, given).loaded().settings, wanted, reporter)
+    reporter.clear()
+    print_status("\n".join(survey.report()))
+    if not (commits := survey.suite.commits):
+        raise KthuluError(
+            "No commit makes a task, which takes a change to code with tests that fail without it. "
+            "If the tests did not run, install their packages, or name their command with --test."
+        )
+    if wanted.complaints:
+        await load_model(given, reporter, reporter.agree, warm=False)
+        for number, commit in enumerate(commits):
+            reporter(Progress("Writing complaints", number, len(commits)))
+            commits[number] = await with_complaint(commit, str(folder), given)
+        if left := sum(not each.complaint for each in commits):
+            reporter(Notice(f"{left} commits keep their message, for want of a usable complaint."))
+    reporter.clear()
+    name = survey.suite.save()
+    print_status(f"The suite is {name}.")
+    return name
+
+
+def _open_run(name: str, setup: RunConfig, fresh: bool) -> EvalRun:
+    run = EvalRun(name=name, setup=setup, tasks=[])
+    if fresh:
+        remove_tree(run.folder / "tasks")
+        (run.folder / "run.json").unlink(missing_ok=True)
+    if EvalRun.exists(name) and (run := EvalRun.load(name)).setup != setup:
+        raise UsageError(
+            f"The run {name} was started with other options or tasks. Give another --name, "
+            f"replace it with --fresh, or continue it with `kthulu eval resume {name}`."
+        )
+    return run
 
 
 def _select(setup: RunConfig, yes: bool) -> list[Task]:
@@ -178,11 +352,14 @@ def _select(setup: RunConfig, yes: bool) -> list[Task]:
     return suites.select(setup.suites, setup.only, setup.limit)
 
 
-def _run_remaining(run: EvalRun, tasks: Sequence[Task], yes: bool, as_json: bool) -> int:
+def _run_remaining(run: EvalRun, tasks: Sequence[Task], yes: bool) -> int:
     run.tasks = [task.name for task in tasks]
     width = max(map(len, run.tasks))
 
     async def work() -> None:
+        if not run.remaining:
+            run.save()
+            return
         await require_sandbox()
         with Reporter(yes=yes) as reporter:
             warm = not (run.setup.agent or run.setup.plain)
@@ -197,11 +374,9 @@ def _run_remaining(run: EvalRun, tasks: Sequence[Task], yes: bool, as_json: bool
 
     try:
         run_interruptibly(work())
-        status = 0 if run.counted else 1
     except KeyboardInterrupt:
-        status = 130
-    _summarize(run, as_json)
-    return status
+        return INTERRUPTED
+    return 0 if run.counted else 1
 
 
 def _spinner(text: str) -> AbstractContextManager[object]:
@@ -221,10 +396,6 @@ def _spinner(text: str) -> AbstractContextManager[object]:
 def _lock_run(name: str) -> AbstractContextManager[None]:
     busy = UsageError(f"The run {name} is running elsewhere. Wait, or give another --name.")
     return locked(EvalRun.folder_of(name) / "run.lock", busy)
-
-
-def _canonical(names: Sequence[str]) -> tuple[str, ...]:
-    return tuple(map(suites.canonical, names or ["quick"]))
 
 
 def _load_run(name: str | None) -> EvalRun:

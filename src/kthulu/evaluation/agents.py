@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from kthulu.app.connect import Connector
 from kthulu.app.session import open_session
@@ -25,7 +25,7 @@ from kthulu.evaluation.task import as_bytes
 from kthulu.evaluation.task_copy import NOTHING, TaskCopy, copy_of
 from kthulu.models.client import Client
 from kthulu.protocol import events as ev
-from kthulu.protocol.errors import ModelError, UsageError
+from kthulu.protocol.errors import KthuluError, ModelError, UsageError
 from kthulu.protocol.extension import Connect, Halt
 from kthulu.protocol.messages import Message, Usage
 from kthulu.protocol.model import Profile, Reply, Request
@@ -39,6 +39,7 @@ TIME_LIMIT = "time limit"
 CRASH = "crash"
 NO_EXTRAS = {"hooks": {"enabled": False}, "memory": {"enabled": False}, "service": {"push_url": ""}}
 """A task runs without the user's hooks, memory and team server."""
+_IRRELEVANT_SETTINGS = ("training", "service", "voice", "terminal", "hooks", "memory", "api_key")
 _AFTER_THE_BODY = ("\n```", "\ndef ", "\nclass ", "\n#", "\nif ", "\nprint", "\nassert", "\n\n\n")
 _FENCE = re.compile(r"^```[^\n]*\n(.*?)(?:^```|\Z)", re.MULTILINE | re.DOTALL)
 
@@ -60,6 +61,14 @@ class AgentResult(Struct, frozen=True):
 
 async def refuse(request: ev.ApprovalRequest) -> ev.Approval:
     return ev.Approval("", False)
+
+
+def relevant_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns all the settings that a task's result may depend on."""
+    with copy_of(NOTHING) as empty:
+        settings = SettingsSources(empty.root, given).loaded().settings
+    values = to_builtins(settings, order="sorted")
+    return {key: value for key, value in values.items() if key not in _IRRELEVANT_SETTINGS}
 
 
 async def load_model(
@@ -164,6 +173,18 @@ async def plain(job: AgentInput) -> AgentResult:
         job.copy.write({name: f"{code}\n{written}" if task.stub else written})
     (job.records / "output.txt").write_bytes(as_bytes(reply.text))
     return AgentResult(profile.name, outcome, reply.text, seconds, reply.usage)
+
+
+async def complete(request: Request, settings: Mapping[str, Any], seconds: float) -> Reply:
+    """Sends one request to the model that the settings name."""
+    with copy_of(NOTHING) as empty:
+        async with _server(AgentInput(empty, settings, empty.scratch)) as (profile, url, key, own):
+            client = Client(http.endpoint(url, key, own.server), profile)
+            reply, outcome = await _completion(client, request, seconds)
+    if outcome != "done":
+        cause = reply.text or outcome
+        raise KthuluError(f"{profile.name} gave no answer ({cause}). Check it, and run this again.")
+    return reply
 
 
 async def _completion(client: Client, request: Request, seconds: float) -> tuple[Reply, str]:

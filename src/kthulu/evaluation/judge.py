@@ -11,8 +11,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from kthulu.evaluation.task import as_bytes
+from kthulu.evaluation.task import ExpectedResults, as_bytes, as_text
 from kthulu.evaluation.task_copy import RunCommand, TaskCopy, Tree, changed
+from kthulu.protocol.events import Failure
+from kthulu.workspace.checks import failures
+from kthulu.workspace.checks.testfiles import holds_tests, is_only_for_tests, with_original_tests
 
 _DEFINITION = re.compile(r"^[ \t]*(?:export |async )*(?:def|class|function) (\w+)", re.MULTILINE)
 _ASSIGNED = re.compile(r"\b(\w+) = (?:async |lambda\b|function\b|\(|\w+ =>)")
@@ -32,6 +35,22 @@ class Judgement(Struct, frozen=True):
     detail: str = ""
 
 
+class TestResults(Struct, frozen=True):
+    status: int | None
+    output: str
+    passed: frozenset[str]
+    failures: list[Failure]
+
+    def unmet(self, expected: ExpectedResults) -> str:
+        """Says how the results fall short. Code can end a test run early, with any status."""
+        if self.status is None:
+            return "The tests did not end in time."
+        if new := [each for each in self.failures if each.id not in expected.may_fail]:
+            return failures.describe(new)
+        absent = [name for name in expected.must_pass if name not in self.passed]
+        return "These did not pass:\n" + "\n".join(absent) if absent else ""
+
+
 async def judge(copy: TaskCopy, answer: str, settings: Mapping[str, Any]) -> Judgement:
     """Judges an agent's work, changing the copy as it does so."""
     task, after = copy.task, copy.read()
@@ -49,8 +68,28 @@ async def judge(copy: TaskCopy, answer: str, settings: Mapping[str, Any]) -> Jud
     return Judgement("no change", verdict.detail) if verdict.failure and not touched else verdict
 
 
+async def run_hidden_tests(copy: TaskCopy, run: RunCommand) -> TestResults:
+    """Runs a task's `check` on the reference's tests, with their settings as they were."""
+    tree = copy.read()
+    for name in changed(copy.solved, tree):
+        if is_only_for_tests(name):
+            tree.pop(name, None)
+            tree |= {name: copy.solved[name]} if name in copy.solved else {}
+        elif holds_tests(name) and not name.endswith(".rs"):
+            original, now = (as_bytes(each.get(name, "")) for each in (copy.solved, tree))
+            tree[name] = as_text(with_original_tests(name, original, now) or b"")
+    copy.become(tree)
+    status, output = await run(copy.task.check, copy.task.check_seconds)
+    failed = failures.read(output, copy.root) if status else failures.ended_early(output, copy.root)
+    return TestResults(status, output, failures.passed_tests(output), failed)
+
+
 async def _run_checks(copy: TaskCopy, touched: list[str], run: RunCommand) -> Judgement:
     task = copy.task
+    if task.expected:
+        results = await run_hidden_tests(copy, run)
+        kind = "tests hang" if results.status is None else "hidden check fails"
+        return Judgement(kind, unmet) if (unmet := results.unmet(task.expected)) else Judgement()
     # As they were, since an added line can switch a test off.
     kept = _protected_files(copy)
     copy.write({n: kept[n] for n in touched if n in kept and copy.solved.get(n) == kept[n]})

@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kthulu.evaluation import benchmarks, bugs, releases
+from kthulu.evaluation.history import suite as history
 from kthulu.evaluation.task import SEE_FORMAT, Task, read_tasks
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.events import Ask, Emit
@@ -22,14 +23,18 @@ _PARTS = {
     "sample": ("report", 20),
 }
 _BUGS = {name: SHIPPED / f"{name}.toml" for name in ("bugs", "bugs-report")}
-NAMES = (*_PARTS, *_BUGS, "humaneval")
+NAMES = (*_PARTS, *_BUGS, "humaneval", history.NAME)
 ONLY_FOR_REPORTS = ("report", "sample", "bugs-report")
 
 
 def canonical(written: str) -> str:
     """Makes a suite's path absolute, so that a run can be resumed from another folder."""
     name = written.strip().lower()
-    return name if name in NAMES else str(Path(written).expanduser().resolve())
+    return (
+        name
+        if name in NAMES or history.STORED_NAME.fullmatch(name)
+        else str(Path(written).expanduser().resolve())
+    )
 
 
 async def download(suites: Sequence[str], emit: Emit, ask: Ask) -> None:
@@ -74,6 +79,15 @@ def _tasks(suite: str) -> list[Task]:
         return stratified_sample(tasks, count) if count else tasks
     if suite in _BUGS:
         return list(bugs.tasks(_BUGS[suite]))
+    if suite == history.NAME:
+        raise UsageError("`kthulu eval tasks history` makes that suite, and prints a name to give.")
+    if history.STORED_NAME.fullmatch(suite):
+        stored = history.load(suite)
+        if tasks := stored.tasks():
+            return tasks
+        raise UsageError(
+            f"{stored.repository} no longer has the commits of {suite}. Start a new run."
+        )
     path = Path(suite)
     if suite == "humaneval" or path.name.endswith((".jsonl", ".jsonl.gz")):
         return benchmarks.humaneval(None if suite == "humaneval" else path)

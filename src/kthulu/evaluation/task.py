@@ -31,12 +31,21 @@ class Origin(Struct, frozen=True):
     """This folder of the copy is put first on PATH, as if its environment were activated."""
 
 
+class ExpectedResults(Struct, frozen=True):
+    """Names tests as the project's own runner does."""
+
+    must_pass: tuple[str, ...] = ()
+    may_fail: tuple[str, ...] = ()
+
+
 class Task(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: str
     prompt: str
     kind: str = "other"
     repo: str = ""
     """This folder is copied, `files` are written over it, and then `setup` is applied."""
+    commit: str = ""
+    """In place of `repo`, the copy has the origin's files as they were at this commit."""
     files: dict[str, str] = field(default_factory=dict)
     setup: tuple[Edit, ...] = ()
     sources: tuple[str, ...] = ()
@@ -47,6 +56,8 @@ class Task(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     hidden: dict[str, str] = field(default_factory=dict)
     check: str = ""
     check_with: Literal["sh", "python", "node"] = "sh"
+    expected: ExpectedResults | None = None
+    """With these, `check` is a test command, and the agent's changes to tests have no effect."""
     keep: tuple[str, ...] = ()
     """Files that match may gain lines but lose none, unless the solution changes them."""
     answer_matches: tuple[str, ...] = ()
@@ -91,8 +102,8 @@ def read_tasks(path: Path) -> list[Task]:
 
 def _task(name: str, shared: dict[str, Any], own: dict[str, Any], path: Path) -> Task:
     values = shared | own
-    if "origin" in values:
-        raise ValueError("there is no key `origin`")
+    for key in values.keys() & {"origin", "commit", "expected"}:
+        raise ValueError(f"there is no key `{key}`")
     for key in ("files", "hidden"):
         values[key] = _table(shared.get(key, {}), key) | _table(own.get(key, {}), key)
     for key in ("sources", "functions", "keep", "answer_matches", "needs"):

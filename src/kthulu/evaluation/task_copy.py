@@ -14,10 +14,12 @@ from typing import Any
 
 from kthulu.config.load import SettingsSources
 from kthulu.config.project_state import project_state
-from kthulu.evaluation.task import Edit, Task, as_bytes, as_text
+from kthulu.evaluation import checkout, revisions
+from kthulu.evaluation.task import Edit, Origin, Task, as_bytes, as_text
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.runtime import programs
 from kthulu.runtime.folders import remove_tree
+from kthulu.workspace.checks.finding import interpreter
 from kthulu.workspace.copies.files import write_inside
 from kthulu.workspace.copies.packages import link_packages
 from kthulu.workspace.copies.relocation import Relocation
@@ -28,7 +30,8 @@ Tree = dict[str, str]
 RunCommand = Callable[[str, float], Awaitable[tuple[int | None, str]]]
 """This runs a command for up to some seconds, and returns its status, if any, and its output."""
 MAX_READ_BYTES = 1 << 20
-OUTPUT_LIMIT = 200_000
+OUTPUT_LIMIT = 2 << 20
+"""A verbose test run has to fit, since tests are judged by name."""
 NOTHING = Task(name="empty", prompt="")
 """A copy of this task is an empty project."""
 _NOT_READ = SKIPPED_FOLDERS | {"target", ".aider.tags.cache.v4"}
@@ -43,15 +46,17 @@ class TaskCopy:
             left_out = shutil.ignore_patterns("__pycache__", ".git", *borrowed)
             shutil.copytree(task.repo, self.root, symlinks=True, ignore=left_out)
         self.root.mkdir(exist_ok=True)
+        if task.commit and task.origin:
+            _export(task.commit, task.origin, self.root)
         for secret in map(Path, task.secrets):  # `repo = "."` holds them
             if task.repo and secret.is_relative_to(task.repo):
                 write_inside(self.root, self.root / secret.relative_to(task.repo), None)
         self.write(task.files)
         if task.origin:
-            checkout, hidden = Path(task.origin.folder), task.over({})["sandbox"]["hidden"]
-            for name in (each for each in task.origin.packages if (checkout / each).is_dir()):
-                relocation = Relocation({checkout: self.root})
-                link_packages(checkout / name, self.root / name, relocation, hidden.__contains__)
+            top, hidden = Path(task.origin.folder), task.over({})["sandbox"]["hidden"]
+            for name in (each for each in task.origin.packages if (top / each).is_dir()):
+                relocation = Relocation({top: self.root})
+                link_packages(top / name, self.root / name, relocation, hidden.__contains__)
         initial = self.read()
         self.before = edited(initial, task.setup, task.name)
         self.solved = edited(self.before, task.solution, task.name) if task.solution else initial
@@ -86,6 +91,16 @@ class TaskCopy:
         for name in now.keys() - tree.keys():
             write_inside(self.root, self.root / name, None)
         self.write({name: text for name, text in tree.items() if now.get(name) != text})
+
+    async def site_packages(self) -> list[Path]:
+        """Returns the folders of Python's packages, with borrowed ones at their original paths."""
+        if not (self.task.origin and any(name.endswith(".py") for name in self.before)):
+            return []
+        command = f"{interpreter(self.root)} -c 'import sys; print(*sys.path, sep=chr(10))'"
+        async with self.sandbox(self.task.over({})) as run:
+            _, output = await run(command, 60)
+        back = Relocation({self.root: Path(self.task.origin.folder)})
+        return [back.path(Path(line)) for line in output.splitlines() if line.endswith("-packages")]
 
     @asynccontextmanager
     async def sandbox(self, *settings: Mapping[str, Any]) -> AsyncIterator[RunCommand]:
@@ -173,6 +188,21 @@ def diff(before: Tree, after: Tree) -> str:
             sides = (old.splitlines(), new.splitlines(), f"a/{name}", f"b/{name}")
             lines += difflib.unified_diff(*sides, lineterm="")
     return "".join(f"{line}\n" for line in lines)
+
+
+def is_read(name: str) -> bool:
+    """Says whether a file at this path would be in a `Tree`."""
+    return _NOT_READ.isdisjoint(name.split("/")[:-1])
+
+
+def _export(commit: str, origin: Origin, root: Path) -> None:
+    top = Path(origin.folder)
+    guard = checkout.guard_of(top, SettingsSources(top).loaded().settings)
+    revisions.export(top, commit, root, lambda name: checkout.may_copy(name, guard))
+    for name in checkout.built_files(top):
+        is_missing = (root / name).parent.is_dir() and not os.path.lexists(root / name)
+        if is_missing and guard.may_read((top / name).resolve()):
+            write_inside(root, root / name, (top / name).read_bytes())
 
 
 def _commit(root: Path) -> None:

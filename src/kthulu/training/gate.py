@@ -14,13 +14,12 @@ import msgspec
 from kthulu.boss.library import deployed, names
 from kthulu.boss.library.obtain import Library
 from kthulu.config.home import write_private
-from kthulu.config.load import SettingsSources
 from kthulu.config.settings import Settings
 from kthulu.evaluation import results, runner, suites
-from kthulu.evaluation.agents import CRASH, load_model, refuse
+from kthulu.evaluation.agents import CRASH, load_model, refuse, relevant_settings
 from kthulu.evaluation.results import EvalRun
 from kthulu.evaluation.task import Task
-from kthulu.evaluation.task_copy import NOTHING, copy_of, require_sandbox
+from kthulu.evaluation.task_copy import require_sandbox
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Emit, Event, Notice, Progress
 from kthulu.protocol.version import VERSION
@@ -30,9 +29,6 @@ from kthulu.training.registry import Adapter
 from kthulu.training.runs import StoredRun
 from kthulu.training.split import digest
 from kthulu.training.verdict import GateVerdict, Side, Suite
-
-_IRRELEVANT_SETTINGS = ("training", "service", "voice", "terminal", "hooks", "memory", "api_key")
-"""These settings change no task's result."""
 
 
 def held_out(settings: Settings) -> list[Task]:
@@ -141,10 +137,7 @@ class AdapterGate:
             "boss": given.get("boss", {}) | {"adapter": str(own.file) if own else deployed.NONE},
             "solve": given.get("solve", {}) | {"attempts": 1},
         }
-        with copy_of(NOTHING) as empty:
-            settings = SettingsSources(empty.root, overrides).loaded().settings
-        values = msgspec.to_builtins(settings, order="sorted")
-        relevant = {key: value for key, value in values.items() if key not in _IRRELEVANT_SETTINGS}
+        relevant = relevant_settings(overrides)
         model_key = adapter.base.fingerprint, own and own.sha256
         key = digest(VERSION, model_key, relevant, training.task_seconds, number)[:10]
         name = f"gate-{own.name if own else 'base'}-{suite}-{key}"

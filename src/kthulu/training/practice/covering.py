@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kthulu.config.settings import VerifySettings
+from kthulu.evaluation.checkout import FILES, is_test_helper, on_own_code
 from kthulu.evaluation.task_copy import RunCommand, TaskCopy
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.events import Emit, Notice
@@ -20,7 +21,6 @@ from kthulu.workspace.checks.selection import checks_of, command_for, nearest_te
 from kthulu.workspace.checks.testfiles import is_test
 
 MAX_FILES, MAX_SECONDS = 2, 120
-FILES = "{files}"
 _SUFFIXES = {"pytest": ".py", "unittest": ".py", "node": "js", "go": ".go", "cargo": ".rs"}
 _NOT_BUILT = re.compile(
     r"\[build failed\]|could not compile|error (?:TS|CS)\d+|COMPILATION ERROR|Compilation failed"
@@ -44,7 +44,7 @@ class CoveringTests:
                 "No tests were found here, and practice needs them to judge the work. "
                 "Run it in a project with tests, or name their command with --test."
             )
-        named = (name for name in copy.before if is_test(name) and not _is_helper(name))
+        named = (name for name in copy.before if is_test(name) and not is_test_helper(name))
         self._words = {name: set(re.findall(r"\w+", copy.before[name])) for name in named}
         self._passing: dict[str, float | None] = {}
         self.problems: list[str] = []
@@ -116,12 +116,4 @@ class CoveringTests:
 
     def _command(self, check: Check, files: tuple[str, ...]) -> str:
         command = command_for(check, files).strip().replace(FILES, shlex.join(files))
-        under_src = any(n.startswith("src/") and n.endswith(".py") for n in self.copy.before)
-        if under_src and "PYTHONPATH" not in command:
-            # An installed copy, or an editable install of the checkout, would be tested instead.
-            return f"export PYTHONPATH=src; {command}"
-        return command
-
-
-def _is_helper(name: str) -> bool:
-    return PurePath(name).name in ("conftest.py", "__init__.py")
+        return on_own_code(command, self.copy.before)

@@ -17,6 +17,7 @@ from kthulu.config.settings import Settings, Tier
 from kthulu.core.toolbox import LARGE_WINDOW
 from kthulu.evaluation import agents, runner
 from kthulu.evaluation.agents import load_model, refuse
+from kthulu.evaluation.checkout import installed_modules
 from kthulu.evaluation.results import Result
 from kthulu.evaluation.storage import locked
 from kthulu.evaluation.task_copy import copy_of, require_sandbox
@@ -69,7 +70,7 @@ async def practise(folder: Path, given: Json, options: PracticeOptions, emit: Em
         snapshot.refresh(practice, own)
         stack.callback(practice.save)
         with copy_of(practice.whole()) as copy:
-            practice.sandbox["hidden"] += await snapshot.installed_modules(copy, folder)
+            practice.sandbox["hidden"] += installed_modules(copy.before, await copy.site_packages())
         copy = stack.enter_context(copy_of(practice.whole()))
         run = await stack.enter_async_context(copy.sandbox(copy.task.over({})))
         covering = CoveringTests(copy, run, verify, emit)

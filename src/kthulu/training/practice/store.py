@@ -1,7 +1,6 @@
 """Stores one repository's practice in `KTHULU_HOME/training/practice`."""
 
 import glob
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -9,6 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from kthulu.config.home import home, write_private
+from kthulu.evaluation.checkout import title_of
 from kthulu.evaluation.storage import FORMAT, read_versioned
 from kthulu.evaluation.task import Origin, Task
 from kthulu.protocol.encoding import encoded
@@ -64,7 +64,7 @@ class Practice(Struct, kw_only=True):
 
     @property
     def title(self) -> str:
-        return re.sub(r"[^A-Za-z0-9_-]", "_", Path(self.repository).name)[:40] or "repository"
+        return title_of(self.repository)
 
     @property
     def folder(self) -> Path:

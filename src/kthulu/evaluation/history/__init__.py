@@ -1,0 +1,1 @@
+"""Makes a suite from a repository's own commits."""
