@@ -73,7 +73,8 @@ async def test_silence_is_blamed_on_a_change_only_after_the_whole_time(solve):
 
 
 async def test_a_test_that_fails_once_is_not_held_against_the_change(solve):
-    flaky = f"{COUNTING}def test_moody():\n    assert run() > 1\n"
+    # A copy counts its own runs, so there the test passes by having the old code.
+    flaky = f"{COUNTING}def test_moody():\n    assert run() > 1 or '/' in open('calc.py').read()\n"
     ran = await solve("Tidy", HARMLESS, files={"calc.py": CALC, "test_moody.py": flaky})
     assert (ran.result.outcome, ran.statuses) == ("done", ["passed"])
     assert "one of two runs, so not counted: test_moody.py::test_moody" in ran.summary
