@@ -38,6 +38,28 @@ def _hybrid(layer):
     return shapes | {"ssm_norm": (64,), "ssm_out": (WIDTH, 256)}
 
 
+def _split_hybrid(layer):
+    shapes = _hybrid(layer)
+    if shapes.pop("ssm_ba", None):
+        shapes |= {"ssm_beta": (4, WIDTH), "ssm_alpha": (4, WIDTH)}
+    return shapes
+
+
+def _dense_hybrid(layer):
+    return {name: each for name, each in _split_hybrid(layer).items() if "ffn" not in name} | _DENSE
+
+
+def _routed(layer):
+    shapes = {name: shape for name, shape in _MIXTURE.items() if "shexp" not in name}
+    return shapes | _ATTENTION | _NORMS | {"ffn_norm": (WIDTH,)}
+
+
+def _sinks(layer):
+    shapes = {name: shape for name, shape in _routed(layer).items() if "norm" not in name}
+    shapes |= {f"{name}.bias": shape[:-1] for name, shape in shapes.items()}
+    return shapes | {"attn_sinks": (HEADS,), "post_attention_norm": (WIDTH,)}
+
+
 def _latent(layer):
     shapes = {"attn_q_a": (32, WIDTH), "attn_q_a_norm": (32,), "attn_q_b": (HEADS * 64, 32)}
     shapes |= {"attn_kv_a_mqa": (96, WIDTH), "attn_kv_a_norm": (64,), "ffn_norm": (WIDTH,)}
@@ -55,10 +77,12 @@ _SSM = {"conv_kernel": 4, "inner_size": 256, "state_size": 64, "time_step_rank":
 _SSM |= {"group_count": 2}
 _MLA = {"head_count_kv": 1, "key_length": 96, "value_length": 64, "q_lora_rank": 32}
 _MLA |= {"key_length_mla": 64, "value_length_mla": 32, "kv_lora_rank": 64}
+_RECURRENT = {f"ssm.{key}": value for key, value in _SSM.items()}
+_SECTIONS = {"rope.dimension_sections": [6, 5, 5, 0]}
 KINDS = {
     "llama": (2, _llama, {}),
     "gemma3": (6, _sliding, {"attention.sliding_window": 256}),
-    "qwen3next": (4, _hybrid, _MIXED | {f"ssm.{key}": value for key, value in _SSM.items()}),
+    "qwen3next": (4, _hybrid, _MIXED | _RECURRENT),
     "deepseek2": (
         2,
         _latent,
@@ -67,11 +91,18 @@ KINDS = {
         | {f"attention.{key}": value for key, value in _MLA.items()},
     ),
 }
+TRAINED_KINDS = {
+    "qwen35": (4, _dense_hybrid, _RECURRENT | _SECTIONS),
+    "qwen35moe": (4, _split_hybrid, _MIXED | _RECURRENT | _SECTIONS),
+    "qwen3moe": (2, _routed, _MIXED),
+    "gpt-oss": (2, _sinks, _MIXED | {"attention.sliding_window": 4}),
+}
+"""These differ from the others only in what training has to know."""
 
 
 def model(path, kind="llama", *, seed=0, template=TEMPLATE, draft_head=False, **options):
     """Each byte is a token. `options` go to the writer, which can split the file."""
-    count, layer, own = KINDS[kind]
+    count, layer, own = (KINDS | TRAINED_KINDS)[kind]
     if draft_head:
         count, layer, own = 5, _drafting, own | {"nextn_predict_layers": 1}
     writer = gguf.GGUFWriter(path, kind, **options)
@@ -80,7 +111,8 @@ def model(path, kind="llama", *, seed=0, template=TEMPLATE, draft_head=False, **
     settings |= {"attention.head_count": HEADS, "attention.head_count_kv": KEY_HEADS}
     settings |= {"attention.key_length": HEAD, "attention.value_length": HEAD}
     for key, value in (settings | own).items():
-        writer.add_uint32(f"{kind}.{key}", value)
+        add = writer.add_array if isinstance(value, list) else writer.add_uint32
+        add(f"{kind}.{key}", value)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+import msgspec
 
 from kthulu.cli.common import parse_overrides, print_lines, run_interruptibly, set_option
 from kthulu.config import extras
@@ -188,14 +189,19 @@ def rollback(model: str | None) -> None:
 @_name
 @_json
 def status(name: str | None, as_json: bool) -> int:
-    """Show what is deployed and what was trained, or one run in full."""
+    """Show what is deployed, what was trained and what fits which card, or one run in full."""
+    from kthulu.boss import hardware
+    from kthulu.training import cards
+
     found = overview.overview()
     if name is not None:
         StoredRun.load(name)
         run = next(each for each in found.runs if each.name == name)
         _print(run if as_json else None, report.run(run))
         return 0
-    _print(found if as_json else None, report.status(found))
+    fits = cards.table(hardware.machine())
+    data = msgspec.structs.asdict(found) | {"models": fits}
+    _print(data if as_json else None, [*report.status(found), "", *report.cards(fits)])
     for problem in found.problems:
         print_status(f"kthulu: {problem}")
     return 1 if found.problems else 0

@@ -17,8 +17,13 @@ GGUF_NAMES = {
     "qwen3": "qwen3",
     "qwen3_moe": "qwen3moe",
     "qwen3_next": "qwen3next",
+    "qwen3_5": "qwen35",
+    "qwen3_5_moe": "qwen35moe",
+    "gpt_oss": "gpt-oss",
+    "smollm3": "smollm3",
 }
-ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj", "in_proj_qkvz", "out_proj")
+ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj")
+LINEAR_ATTENTION = ("in_proj_qkvz", "in_proj_qkv", "in_proj_z", "out_proj")
 FEED_FORWARD = ("gate_proj", "up_proj", "down_proj")
 
 
@@ -34,7 +39,7 @@ class Architecture(Struct, frozen=True, kw_only=True):
     model_type: str
     vocab_size: int
     hidden_size: int
-    intermediate_size: int
+    intermediate_size: int = 0
     num_hidden_layers: int
     num_attention_heads: int
     num_key_value_heads: int | None = None
@@ -65,7 +70,12 @@ class Architecture(Struct, frozen=True, kw_only=True):
 
     @property
     def is_hybrid(self) -> bool:
-        return self.model_type == "qwen3_next"
+        return self.model_type in ("qwen3_next", "qwen3_5", "qwen3_5_moe")
+
+    @property
+    def has_sinks(self) -> bool:
+        """Each attention head has a learnt score that takes part in its softmax."""
+        return self.model_type == "gpt_oss"
 
     @property
     def packs(self) -> bool:
@@ -77,13 +87,19 @@ class Architecture(Struct, frozen=True, kw_only=True):
         return self.vocab_size * self.hidden_size * (1 if self.tie_word_embeddings else 2)
 
     @property
+    def expert_width(self) -> int:
+        return self.moe_intermediate_size or self.intermediate_size
+
+    @property
     def expert_weights(self) -> int:
-        """Counts the experts' weights, whose fused tensors bitsandbytes does not quantise."""
-        each = (3 * self.moe_intermediate_size + 1) * self.hidden_size
-        return self.num_hidden_layers * self.experts * each
+        return self.num_hidden_layers * self.experts * 3 * self.expert_width * self.hidden_size
+
+    @property
+    def router_weights(self) -> int:
+        return self.num_hidden_layers * self.experts * self.hidden_size
 
     def matrices(self) -> Counter[Matrix]:
-        """Counts the linear layers, which can be quantised."""
+        """Counts the linear layers, which do not include a mixture's experts."""
         layers = range(self.num_hidden_layers)
         return Counter(each for layer in layers for each in self.layer(layer))
 
@@ -92,8 +108,15 @@ class Architecture(Struct, frozen=True, kw_only=True):
         if self.is_recurrent(number):
             keys = self.linear_num_key_heads * self.linear_key_head_dim
             values = self.linear_num_value_heads * self.linear_value_head_dim
-            yield Matrix("in_proj_qkvz", 2 * (keys + values), width)
-            yield Matrix("in_proj_ba", 2 * self.linear_num_value_heads, width)
+            if self.model_type == "qwen3_next":
+                yield Matrix("in_proj_qkvz", 2 * (keys + values), width)
+                yield Matrix("in_proj_ba", 2 * self.linear_num_value_heads, width)
+            else:
+                yield Matrix("in_proj_qkv", 2 * keys + values, width)
+                yield Matrix("in_proj_z", values, width)
+                yield from (
+                    Matrix(f"in_proj_{x}", self.linear_num_value_heads, width) for x in "ba"
+                )
             yield Matrix("out_proj", width, values)
         else:
             head = self.head_dim or width // self.num_attention_heads
@@ -114,7 +137,7 @@ class Architecture(Struct, frozen=True, kw_only=True):
     def modules(self, wanted: Sequence[str] = ()) -> tuple[str, ...]:
         """Returns the modules that get an adapter; a mixture's experts get none."""
         present = {each.module for each in self.matrices()}
-        offered = ATTENTION if self.experts else ATTENTION + FEED_FORWARD
+        offered = ATTENTION + LINEAR_ATTENTION + (() if self.experts else FEED_FORWARD)
         possible = tuple(name for name in offered if name in present)
         wanted = [name.lower() for name in wanted]
         if unknown := [name for name in wanted if name not in possible]:
@@ -127,15 +150,19 @@ class Architecture(Struct, frozen=True, kw_only=True):
 
 def read(weights: Path) -> Architecture:
     config = read_json(path := weights / "config.json")
-    if (kind := str(config.get("model_type", "unknown"))) not in GGUF_NAMES:
+    if (kind := str(config.get("model_type", "unknown")).removesuffix("_text")) not in GGUF_NAMES:
         raise UsageError(
             f"A {kind[:40]} model cannot be trained. Name one of the kinds {', '.join(GGUF_NAMES)}."
         )
-    if config.get("quantization_config"):
-        raise UsageError(f"{weights} is quantised already. Name the original with --weights.")
     try:
+        # A model that also reads images describes its language model apart.
+        config |= (config.get("text_config") or {}) | {"model_type": kind}
+        packed = config.get("quantization_config")
+        # gpt-oss was only ever published in MXFP4.
+        if packed and (kind, dict(packed).get("quant_method")) != ("gpt_oss", "mxfp4"):
+            raise UsageError(f"{weights} is quantised already. Name the original with --weights.")
         found = msgspec.convert(config, Architecture)
         found.matrices()
-    except (msgspec.ValidationError, ArithmeticError, IndexError) as error:
+    except (ValueError, TypeError, ArithmeticError, IndexError) as error:
         raise UsageError(f"In {path}: {error}. Get the file again.") from None
     return found

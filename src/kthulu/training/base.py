@@ -14,7 +14,7 @@ from kthulu.boss.library.obtain import Library
 from kthulu.config.home import home
 from kthulu.config.settings import Settings
 from kthulu.protocol.errors import UsageError
-from kthulu.training import architectures
+from kthulu.training import architectures, cards
 from kthulu.training.runs import AdapterBase
 from kthulu.training.tokens import Encoder
 
@@ -102,15 +102,16 @@ def _source(base: AdapterBase) -> names.Name:
             return names.Name(found[1])
     if name.is_local:
         raise UsageError(f"{base.name} cannot be trained as it is. {_NAME_THE_WEIGHTS}")
-    return names.Name(f"{path.parent}/{own}")
+    return names.Name(cards.ORIGINALS.get(name.source.lower(), f"{path.parent}/{own}"))
 
 
 def _check_match(base: AdapterBase, folder: Path) -> None:
     """Compares the final norm, which is never quantised, to tell a model from its relatives."""
     try:
         files = sorted(folder.glob("*.safetensors"))
-        tensors = dict(pair for file in files for pair in convert.mapped(file))
-        original = convert.as_floats(tensors["model.norm.weight"])
+        # It is model.language_model.norm in a model that also reads images.
+        [norm] = (each for file in files for _, each in convert.mapped(file, "model.norm.weight"))
+        original = convert.as_floats(norm)
     except (KeyError, TypeError, ValueError, AttributeError):
         raise UsageError(
             f"The weights in {folder} are damaged or incomplete. Get them again."

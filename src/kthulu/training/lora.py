@@ -30,6 +30,8 @@ _NAMES = {
     "up_proj": "ffn_up",
     "down_proj": "ffn_down",
     "in_proj_qkvz": "attn_gate",  # and attn_qkv
+    "in_proj_qkv": "attn_qkv",
+    "in_proj_z": "attn_gate",
     "out_proj": "ssm_out",
 }
 
@@ -38,6 +40,8 @@ def mappable(modules: Collection[str], base: Path) -> tuple[str, ...]:
     """Returns the modules that a GGUF file has tensors for; some builds fuse or rename them."""
     tensors = (name for part in names.parts_of(base) for name in header.read(part).tensors)
     present = {name.split(".")[-2] for name in tensors if "." in name}
+    if "attn_gate" not in present:  # then an attn_qkv is a full attention layer's
+        present.discard("attn_qkv")
     return tuple(each for each in modules if _NAMES[each] in present)
 
 
@@ -52,10 +56,12 @@ def to_gguf(adapter: Path, model: Architecture, target: Path) -> None:
         writer.add_float32(gguf.Keys.Adapter.LORA_ALPHA, read_json(adapter / CONFIG)["lora_alpha"])
         for name, down in halves.items():
             if found := re.search(r"layers\.(\d+)\.\w+\.(\w+)\.lora_A", name):
-                for own, up in _laid_out(found[2], halves[name.replace("_A.", "_B.")], model):
+                for own, a, b in _laid_out(
+                    found[2], down, halves[name.replace("_A.", "_B.")], model
+                ):
                     # In float32: llama.cpp multiplies such narrow matrices fastest that way.
-                    writer.add_tensor(f"blk.{found[1]}.{own}.weight.lora_a", down)
-                    writer.add_tensor(f"blk.{found[1]}.{own}.weight.lora_b", up)
+                    writer.add_tensor(f"blk.{found[1]}.{own}.weight.lora_a", a)
+                    writer.add_tensor(f"blk.{found[1]}.{own}.weight.lora_b", b)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
@@ -71,6 +77,9 @@ def export(adapter: Adapter, server: str, folder: Path) -> str:
         config = read_json(adapter.file.with_name(CONFIG))
         for name in (WEIGHTS, CONFIG):
             shutil.copyfile(adapter.file.with_name(name), folder / name)
+        whole = Path(config["base_model_name_or_path"]) / "config.json"
+        if whole.is_file() and "text_config" in read_json(whole):
+            _nest_in_language_model(folder / WEIGHTS)
         rank = min(each for each in _VLLM_RANKS if each >= adapter.recipe.rank)
         served = ["vllm", "serve", config["base_model_name_or_path"], "--enable-lora"]
         own = ["--max-lora-rank", str(rank), "--lora-modules", f"{adapter.name}={folder}"]
@@ -82,17 +91,40 @@ def export(adapter: Adapter, server: str, folder: Path) -> str:
     return shlex.join(["ollama", "create", f"kthulu-{adapter.name}", "-f", f"{folder}/Modelfile"])
 
 
-def _laid_out(module: str, up: Floats, model: Architecture) -> Iterator[tuple[str, Floats]]:
-    """Reorders the rows of LoRA's B matrix as llama.cpp's converter reorders the weight's."""
+def _nest_in_language_model(file: Path) -> None:
+    """Renames the layers as the whole model has them; training loads only its language model."""
+    data = file.read_bytes()
+    end = 8 + int.from_bytes(data[:8], "little")
+    head = data[8:end].replace(b".model.layers.", b".model.language_model.layers.")
+    head += b" " * (-len(head) % 8)
+    file.write_bytes(len(head).to_bytes(8, "little") + head + data[end:])
+
+
+def _laid_out(
+    module: str, down: Floats, up: Floats, model: Architecture
+) -> Iterator[tuple[str, Floats, Floats]]:
+    """Reorders B's rows and A's columns as llama.cpp's converter reorders the weight's."""
     heads = {"q_proj": model.num_attention_heads, "k_proj": model.key_heads}
-    if module in heads and GGUF_NAMES[model.model_type] == "llama":
-        yield _NAMES[module], convert.interleaved(up, heads[module])
+    if module in heads and GGUF_NAMES[model.model_type] in ("llama", "smollm3"):
+        yield _NAMES[module], down, convert.interleaved(up, heads[module])
     elif module == "in_proj_qkvz":  # q, k, v and z of each key head in turn
         groups, key, rank = model.linear_num_key_heads, model.linear_key_head_dim, up.shape[1]
         value = model.linear_num_value_heads // groups * model.linear_value_head_dim
         parts = np.split(up.reshape(groups, -1, rank), [key, 2 * key, 2 * key + value], axis=1)
         *qkv, z = (part.reshape(-1, rank) for part in parts)
-        yield "attn_qkv", np.concatenate(qkv)
-        yield "attn_gate", z
+        yield "attn_qkv", down, np.concatenate(qkv)
+        yield "attn_gate", down, z
+    elif module in ("in_proj_qkv", "in_proj_z"):
+        yield _NAMES[module], down, _tiled(up, model)
+    elif module == "out_proj" and model.model_type != "qwen3_next":
+        yield _NAMES[module], np.ascontiguousarray(_tiled(down.T, model).T), up
     else:
-        yield _NAMES[module], up
+        yield _NAMES[module], down, up
+
+
+def _tiled(rows: Floats, model: Architecture) -> Floats:
+    """Reorders the value heads that end `rows`: each key head's first, then each one's second."""
+    size = model.linear_value_head_dim
+    before, values = np.split(rows, [len(rows) - model.linear_num_value_heads * size])
+    grouped = values.reshape(model.linear_num_key_heads, -1, size, rows.shape[1])
+    return np.concatenate([before, grouped.swapaxes(0, 1).reshape(values.shape)])

@@ -1,5 +1,6 @@
 """Estimates the memory that training needs before anything is loaded, and makes it fit."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -14,6 +15,8 @@ from kthulu.training.architectures import Architecture
 
 _NF4 = 0.5 + 4 / 64
 """A weight takes this many bytes: four bits, and a scale for every 64."""
+_NF4_EXPERTS = 0.5 + 1 / 64 + 4 / 64 / 256
+"""The experts' scales are themselves quantised to a byte, with a scale for every 256."""
 _LIBRARIES = 900 * MIB
 _VOCABULARY_TILE, _ANSWER_TILE = 32_768, 4096
 """TRL scores this many tokens of the vocabulary, for this many of the answer, at once."""
@@ -51,11 +54,14 @@ def estimate(
     layers = [_activations_per_token(model, layer) for layer in range(model.num_hidden_layers)]
     kept = len(layers) * model.hidden_size + 2 * max(layers) if recompute else sum(layers)
     scores = 4 * 4 * min(answer, _ANSWER_TILE) * min(model.vocab_size, _VOCABULARY_TILE)
-    kind = "4-bit weights" if settings.quantize else "weights"
+    kind, experts = "4-bit " * settings.quantize, model.expert_weights
+    # A layer unpacks all of its experts, and keeps them for its backward pass.
+    unpacked = experts // (len(layers) if recompute else 1) if settings.quantize else 0
     parts = {
-        kind: int(linear * (_NF4 if settings.quantize else number)),
-        "experts, which stay unquantised": model.expert_weights * number,
-        "embeddings, which stay unquantised": model.embeddings * number,
+        f"{kind}weights": int(linear * (_NF4 if settings.quantize else number)),
+        f"{kind}experts": int(experts * (_NF4_EXPERTS if settings.quantize else number)),
+        "experts unpacked for use": unpacked * number,
+        "embeddings, which stay unquantised": (model.embeddings + model.router_weights) * number,
         "the adapter and its optimiser": 20 * trained,
         f"activations for {tokens:,} tokens": tokens * kept * number + scores,
         "libraries and working space": _LIBRARIES,
@@ -66,12 +72,28 @@ def estimate(
 def _activations_per_token(model: Architecture, layer: int) -> int:
     """Returns how many numbers a layer keeps per token for the backward pass, as measured."""
     sides = sum(each.rows + each.columns for each in model.layer(layer))
-    routed = model.num_experts_per_tok * (4 * model.moe_intermediate_size + 2 * model.hidden_size)
+    routed = model.num_experts_per_tok * (4 * model.expert_width + 2 * model.hidden_size)
     states = 0
     if model.is_recurrent(layer):  # without fla's kernels, in float32, in chunks of 64 tokens
         key, value = model.linear_key_head_dim, model.linear_value_head_dim
         states = 2 * model.linear_num_value_heads * (key * value // 32 + 8 * (key + value + 64))
     return 2 * sides + routed + states
+
+
+def longest_example(
+    model: Architecture, settings: TrainingSettings, mib: float, *, on_gpu: bool, answered: float
+) -> int:
+    """Returns how many tokens fit in `mib`, when the share `answered` of them bears loss."""
+
+    def needed(tokens: int) -> int:
+        answer = int(tokens * answered)
+        parts = estimate(
+            model, settings, tokens=tokens, answer=answer, recompute=True, on_gpu=on_gpu
+        )
+        return sum(parts.values()) // MIB + 1
+
+    most = min(settings.max_tokens, model.max_position_embeddings)
+    return bisect_right(range(1, most + 1), mib, key=needed)
 
 
 def plan(
@@ -106,9 +128,10 @@ def plan(
     if mib > whole and not given:
         listed = "; ".join(f"{size(count)} of {what}" for what, count in parts.items())
         where = f"on each of {', '.join(named)}" if len(named) > 1 else f"in {there[0].name}"
+        fitting = longest_example(model, settings, whole / share, on_gpu=on_gpu, answered=1)
         raise KthuluError(
             f"Training needs {size(mib * MIB)} {where}, which has {size(whole * MIB)}. "
-            f"A process holds: {listed}. {_advice(settings, parts, (mib - whole) * MIB / share)}"
+            f"A process holds: {listed}. {_advice(settings, fitting)}"
         )
     return MemoryPlan(devices=named, mib=given or mib, row=row, recompute=recompute)
 
@@ -134,10 +157,9 @@ def _devices(
     return named, sorted((known[name] for name in named or gpus), key=lambda each: -each.total_mib)
 
 
-def _advice(settings: TrainingSettings, parts: dict[str, int], lacking: float) -> str:
-    activations = next(count for what, count in parts.items() if what.startswith("activations"))
+def _advice(settings: TrainingSettings, fitting: int) -> str:
     if not settings.quantize:
         return "Turn training.quantize on."
-    if activations > lacking:
-        return "Lower training.max_tokens."
+    if fitting:
+        return f"Lower training.max_tokens to {fitting}."
     return "Spread it over several GPUs with training.devices, or train a smaller model."

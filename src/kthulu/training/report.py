@@ -2,9 +2,13 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from kthulu.evaluation import statistics
 from kthulu.training.overview import Comparison, Overview, Point, TrainingRun, downsample
+
+if TYPE_CHECKING:
+    from kthulu.training.cards import Fit
 
 _BARS, _WIDTH = "▁▂▃▄▅▆▇█", 40
 _MARKS = {True: "✓", False: "✗", None: "-"}
@@ -25,9 +29,21 @@ def status(found: Overview) -> Iterator[str]:
         score = f"  +{run.comparison.wins} -{run.comparison.losses}" if run.comparison else ""
         data = f"{run.data.training:>6,} examples"
         yield f"{run.name:<{width}}  {run.state:<11} {data} {steps:>15}  {run.base}{score}"
-    yield ""
+    if found.history:
+        yield ""
     for change in found.history[:8]:
         yield f"{_when(change.at)}  {change.action} {change.adapter}. {change.note}"
+
+
+def cards(fits: "Sequence[Fit]") -> Iterator[str]:
+    yield "The longest example that trains on each card, in tokens (estimated, default settings):"
+    width = max(len(each.model) for each in fits)
+    yield " " * width + "".join(f"  {card}" for card in fits[0].tokens)
+    for each in fits:
+        cells = (
+            (f"{n // 1000}k" if n else "-").rjust(len(card)) for card, n in each.tokens.items()
+        )
+        yield "  ".join([each.model.ljust(width), *cells])
 
 
 def run(found: TrainingRun) -> Iterator[str]:

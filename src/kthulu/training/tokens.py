@@ -52,6 +52,8 @@ class Encoder:
             name: "" if id is None else self._tokenizer.id_to_token(id) or ""
             for name, id in (("bos_token", bos), ("eos_token", eos))
         }
+        self._is_harmony = "<|channel|>" in template
+        self._shows_reasoning = "reasoning_content" in template
         jinja = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
@@ -99,15 +101,25 @@ class Encoder:
         self, messages: Sequence[Json], tools: Sequence[Json]
     ) -> Iterator[tuple[str, str]]:
         """Yields each prompt that the engine reads, with the answer that it is to write."""
+        if self._is_harmony:
+            messages = [_with_thinking(each) for each in messages]
+        # With thinking off, a template closes the block itself, so no loss teaches skipping it.
+        options: Json = {"enable_thinking": any(map(self._has_reasoning, messages))}
+        if tools:  # as a session asks of Qwen3.6
+            options |= {"tools": tools, "preserve_thinking": True}
         for number, message in enumerate(messages):
             if message["role"] != "assistant" or not message.get("weight", 1):
                 continue
             prefill = well_formed(message["content"][: message.get("prefilled", 0)])
-            asked = self._render(messages[:number], tools, asking=True)
-            whole = self._render(messages[: number + 1], tools, asking=False).rstrip()
+            asked = self._render(messages[:number], options, asking=True)
+            whole = self._render(messages[: number + 1], options, asking=False).rstrip()
             if not whole.startswith(asked + prefill) or whole == asked + prefill:
                 raise UnusableError("the model's template writes its answer unlike its prompt")
             yield asked + prefill, whole[len(asked + prefill) :]
+
+    def _has_reasoning(self, message: Json) -> bool:
+        apart = self._shows_reasoning and bool(message.get("reasoning_content"))
+        return message["role"] == "assistant" and (apart or "</think>" in message["content"])
 
     def _continuation(self, prompt: str, answer: str) -> tuple[list[int], bool]:
         """Returns the answer's tokens, and whether tokenizing both as one text agrees."""
@@ -126,11 +138,10 @@ class Encoder:
     def _encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
-    def _render(self, messages: Sequence[Json], tools: Sequence[Json], *, asking: bool) -> str:
-        offered = {"tools": tools} if tools else {}
+    def _render(self, messages: Sequence[Json], options: Json, *, asking: bool) -> str:
         try:
             text = self._template.render(
-                messages=messages, add_generation_prompt=asking, **offered, **self._specials
+                messages=messages, add_generation_prompt=asking, **options, **self._specials
             )
         except (TemplateError, TypeError, ValueError, LookupError, AttributeError) as error:
             cause = one_line(str(error), 80)
@@ -139,6 +150,15 @@ class Encoder:
         if any(call["function"]["name"] not in text for call in called):
             raise UnusableError("it has tool calls, which the model's template leaves out")
         return well_formed(text)
+
+
+def _with_thinking(message: Json) -> Json:
+    """Moves reasoning to where gpt-oss's template reads it, as llama.cpp does."""
+    if not (reasoning := message.get("reasoning_content")):
+        return message
+    return (
+        message | {"thinking": reasoning} | ({"content": ""} if message.get("tool_calls") else {})
+    )
 
 
 def _as_if(tag: re.Match[str]) -> str:

@@ -1,69 +1,27 @@
 """The engine with a converted adapter must compute what PyTorch computes with the original."""
 
 import json
+import re
+import shutil
+from operator import attrgetter
+from unittest.mock import AsyncMock
 
-import gguf
-import numpy as np
 import pytest
+from msgspec.structs import replace
 
-from kthulu.boss.library import names
+from kthulu.boss.library import convert, names
 from kthulu.config.settings import TrainingSettings
-from kthulu.training import architectures, lora, memory, runs
+from kthulu.training import architectures, base, lora, memory, runs
 from kthulu.training.runs import StoredRun
 from kthulu.training.supervisor import OFFLINE
 from kthulu.training.tokens import IGNORED
 from tests.boss.test_library import library
-from tests.support import adapters, tiny_model, toy_gguf
+from tests.support import adapters, torch_models
 
 pytestmark = pytest.mark.timeout(300)
 PROMPT = [5, 80, 200, 33, 7, 150, 99, 64, 12, 240, 18, 77]
-SIZES = {"hidden_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32}
-SIZES |= {"intermediate_size": 64, "rms_norm_eps": 1e-5, "initializer_range": 0.1}
-# Those of toy_gguf's model of this kind.
-HYBRID = {"num_hidden_layers": 4, "num_experts": 4, "num_experts_per_tok": 2}
-HYBRID |= {"moe_intermediate_size": 64, "shared_expert_intermediate_size": 64}
-HYBRID |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "partial_rotary_factor": 1.0}
-HYBRID |= {"linear_key_head_dim": 64, "linear_value_head_dim": 64}
-
-
-def random_model(folder, kind, **sizes):
-    import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
-
-    vocabulary = json.loads((tiny_model.write(folder) / "config.json").read_text())["vocab_size"]
-    torch.manual_seed(0)
-    config = AutoConfig.for_model(kind, **{"vocab_size": vocabulary} | SIZES | sizes)
-    (model := AutoModelForCausalLM.from_config(config)).save_pretrained(folder)
-    return model
-
-
-def hybrid_gguf(model, path):
-    """toy_gguf's file with this model's weights, arranged as llama.cpp's converter does."""
-    own = {name: each.numpy() for name, each in model.state_dict().items()}
-    known, tensors = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3NEXT, 4), {}
-    for name, values in own.items():
-        block = f"blk.{name.split('.')[2]}" if "layers" in name else ""
-        if "qkvz" in name:
-            heads = values.reshape(2, 384, 64)
-            qkv = (heads[:, :64], heads[:, 64:128], heads[:, 128:256])
-            tensors[f"{block}.attn_qkv.weight"] = np.concatenate([each.ravel() for each in qkv])
-            tensors[f"{block}.attn_gate.weight"] = heads[:, 256:]
-        elif "gate_up_proj" in name:
-            tensors[f"{block}.ffn_gate_exps.weight"] = values[:, :64]
-            tensors[f"{block}.ffn_up_exps.weight"] = values[:, 64:]
-        elif name.endswith("experts.down_proj"):
-            tensors[f"{block}.ffn_down_exps.weight"] = values
-        elif name.endswith("A_log"):
-            tensors[f"{block}.ssm_a"] = -np.exp(values)
-        elif name.endswith("dt_bias"):
-            tensors[f"{block}.ssm_dt.bias"] = values
-        else:
-            plus = name.endswith("norm.weight") and "linear_attn" not in name
-            tensors[known.get_name(name, (".weight",))] = values + plus
-    for tensor in gguf.GGUFReader(toy_gguf.model(path, "qwen3next"), "r+").tensors:
-        tensor.data[...] = tensors.pop(tensor.name).reshape(tensor.data.shape)
-    assert not tensors
-    return path
+MODULES = {"llama": 7, "smollm3": 7, "qwen3_5": 10, "qwen3_5_moe": 7, "qwen3_next": 6}
+MODULES |= {"qwen3_moe": 4, "gpt_oss": 4}
 
 
 def trained(folder, modules, quantize, **order):
@@ -75,7 +33,7 @@ def trained(folder, modules, quantize, **order):
         name=f"{folder.name}-{len(StoredRun.stored())}",
         started=0,
         base=runs.AdapterBase("", "", ""),
-        recipe=runs.msgspec.structs.replace(adapters.RECIPE, **recipe),
+        recipe=replace(adapters.RECIPE, **recipe),
         weights=str(folder),
         modules=modules,
         data=adapters.DATA,
@@ -104,10 +62,12 @@ async def compare(model, folder, file, adapter, running):
     import torch
     from peft import PeftModel
 
-    shape = architectures.read(folder)
+    served = runs.AdapterBase(str(file), str(file), "")
+    shape = base.architecture(served, folder)
+    assert await base.weights(served, str(folder), library(), AsyncMock()) == folder
     counted = sum(each.rows * each.columns * n for each, n in shape.matrices().items())
-    counted += shape.embeddings + shape.expert_weights
-    assert counted == pytest.approx(model.num_parameters(), rel=0.02)
+    counted += shape.embeddings + shape.expert_weights + shape.router_weights
+    assert counted == pytest.approx(model.num_parameters(), rel=0.03)
     lora.to_gguf(adapter, shape, converted := adapter / "adapter.gguf")
     with torch.no_grad():
         plain = model(torch.tensor([PROMPT])).logits[0, -1].log_softmax(0)
@@ -120,28 +80,51 @@ async def compare(model, folder, file, adapter, running):
             assert list(found.values()) == pytest.approx(wanted[list(found)].tolist(), abs=0.02)
 
 
-async def test_llama_and_qwen3_next(tmp_path, running, monkeypatch):
+async def test_each_kind(tmp_path, running, monkeypatch, subtests):
     """One test, since importing the libraries takes most of its time."""
     for name, value in OFFLINE.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    model = random_model(folder := tmp_path / "llama", "llama", num_hidden_layers=2)
-    file = await library().obtain(names.parse(f"{folder}:F16"))
-    modules = lora.mappable(architectures.read(folder).modules(), file)
-    adapter, shared = trained(folder, modules, False, row=100, recompute=False)
-    _, apart = trained(folder, modules, False, row=0, recompute=True)
-    assert len(modules) == 7 and shared.loss == pytest.approx(apart.loss, rel=1e-3)
-    assert shared.held_back[0] == pytest.approx(loss_by_transformers(model), rel=1e-4)
-    await compare(model, folder, file, adapter, running)
+    for kind, count in MODULES.items():
+        with subtests.test(kind):
+            model = torch_models.write(folder := tmp_path / kind, kind)
+            if kind in convert.ARCHITECTURES:
+                file = await library().obtain(names.parse(f"{folder}:F16"))
+            else:
+                file = torch_models.as_gguf(model, kind, tmp_path / f"{kind}.gguf")
+            shape = architectures.read(folder)
+            modules = lora.mappable(shape.modules(), file)
+            assert len(modules) == count
+            adapter, curve = trained(folder, modules, True, row=0, recompute=True)
+            assert curve.held_back[3] < curve.held_back[0]
+            check_loading(model, folder)
+            if kind == "llama":
+                check_packing(model, folder, modules)
+            await compare(model, folder, file, adapter, running)
+            if kind == "qwen3_5":
+                check_names_for_vllm(folder, file, adapter)
+    with subtests.test("sinks"):
+        check_sinks_over_several_blocks(tmp_path / "gpt_oss", monkeypatch)
 
-    vocabulary = len(toy_gguf.TOKENS)
-    model = random_model(folder := tmp_path / "next", "qwen3_next", vocab_size=vocabulary, **HYBRID)
-    file = hybrid_gguf(model, tmp_path / "next.gguf")
-    modules = lora.mappable(architectures.read(folder).modules(), file)
-    adapter, curve = trained(folder, modules, True, row=0, recompute=True)
-    assert modules == architectures.ATTENTION and curve.held_back[3] < curve.held_back[0]
-    await compare(model, folder, file, adapter, running)
-    check_what_stays_unquantised(folder)
+
+def check_names_for_vllm(folder, file, checkpoint):
+    """vLLM loads the whole model, and applies an adapter by the names in its weights."""
+    from safetensors.numpy import load_file
+
+    adapter = adapters.registered("nested", file)
+    for name in (lora.WEIGHTS, lora.CONFIG):
+        shutil.copy(checkpoint / name, adapter.file.parent)
+    lora.export(adapter, "vllm", folder / "out")
+    exported = load_file(folder / "out" / lora.WEIGHTS)
+    adapted = {re.sub(r"^base_model\.model\.|lora_[AB]\.", "", name) for name in exported}
+    assert adapted and adapted <= set(load_file(folder / "model.safetensors"))
+
+
+def check_packing(model, folder, modules):
+    _, shared = trained(folder, modules, False, row=100, recompute=False)
+    _, apart = trained(folder, modules, False, row=0, recompute=True)
+    assert shared.loss == pytest.approx(apart.loss, rel=1e-3)
+    assert shared.held_back[0] == pytest.approx(loss_by_transformers(model), rel=1e-4)
 
 
 def loss_by_transformers(model):
@@ -155,27 +138,49 @@ def loss_by_transformers(model):
     return total / count
 
 
-def check_what_stays_unquantised(folder):
+def loaded(folder, quantize):
     from kthulu.training.worker.model import load
 
-    order = runs.WorkerConfig(
-        run="",
-        devices=0,
-        row=0,
-        recompute=False,
-        checkpoint_seconds=1,
-        keep_checkpoints=1,
-    )
-    [run] = (each for each in StoredRun.stored() if each.weights == str(folder))
-    parts = memory.estimate(
-        architectures.read(folder),
-        TrainingSettings(),
-        tokens=1,
-        answer=1,
-        recompute=False,
-        on_gpu=False,
-    )
-    held = sum(
-        each.nbytes for each in load(run, order, "cpu").parameters() if each.is_floating_point()
-    )
-    assert sum(n for what, n in parts.items() if "unquantised" in what) == pytest.approx(held, 0.05)
+    run = next(each for each in StoredRun.stored() if each.weights == str(folder))
+    run = replace(run, recipe=replace(run.recipe, quantize=quantize))
+    usual = {"devices": 0, "checkpoint_seconds": 1, "keep_checkpoints": 1}
+    return load(run, runs.WorkerConfig(run="", row=0, recompute=False, **usual), "cpu")
+
+
+def check_loading(model, folder):
+    """The experts are the original's within NF4's error, and the estimate counts what is held."""
+    packed = loaded(folder, True)
+    for path, original in model.named_parameters():
+        if path.endswith(("experts.gate_up_proj", "experts.down_proj")):
+            assert 0.01 < (attrgetter(path)(packed) - original).norm() / original.norm() < 0.15
+    shape, sizes = architectures.read(folder), {"tokens": 1, "answer": 1}
+    parts = memory.estimate(shape, TrainingSettings(), recompute=True, on_gpu=False, **sizes)
+    held = {"4-bit weights": 0, "4-bit experts": 0, "embeddings, which stay unquantised": 0}
+    linear, experts, embeddings = held
+    for name, each in packed.state_dict().items():
+        if name.endswith(("_proj", "_proj.absmax", "_proj.nested_absmax")):
+            held[experts] += each.nbytes
+        elif name.endswith(
+            ("embed_tokens.weight", "lm_head.weight", "gate.weight", "router.weight")
+        ):
+            held[embeddings] += each.nbytes * (
+                name != "lm_head.weight" or not shape.tie_word_embeddings
+            )
+        elif "_proj" in name and name.endswith((".weight", ".weight.absmax")):
+            held[linear] += each.nbytes
+    assert {what: parts.get(what, 0) for what in held} == pytest.approx(held, rel=0.01)
+
+
+def check_sinks_over_several_blocks(folder, monkeypatch):
+    """States and gradients are those of transformers' own attention."""
+    import torch
+
+    monkeypatch.setattr("kthulu.training.worker.attention.BLOCK", 5)
+    model, found = loaded(folder, False), []
+    for attention in ("with_sinks", "eager"):
+        assert attention == "eager" or model.config._attn_implementation == attention
+        model.config._attn_implementation = attention
+        logits = model(torch.tensor([PROMPT]), answers=torch.arange(len(PROMPT))).logits
+        [gradient] = torch.autograd.grad(logits.square().mean(), model.model.embed_tokens.weight)
+        found.append((logits, gradient))
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)

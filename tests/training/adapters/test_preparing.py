@@ -1,39 +1,26 @@
 """All that comes before torch is loaded: examples, weights and the memory estimate."""
 
 import json
+import re
+from pathlib import Path
 
 import msgspec
 import pytest
+from click.testing import CliRunner
 
+from kthulu.boss import catalogue, hardware
 from kthulu.boss.library import names
 from kthulu.boss.wire import DeviceStatus
+from kthulu.cli.train import command
 from kthulu.config.settings import Settings, TrainingSettings
 from kthulu.protocol.errors import KthuluError
-from kthulu.training import base, dataset, memory
+from kthulu.training import architectures, base, cards, dataset, memory
 from kthulu.training.architectures import Architecture
 from kthulu.training.runs import AdapterBase
 from tests.boss.test_library import files_of, library
-from tests.support import adapters, tiny_model
+from tests.support import adapters, tiny_model, toy_gguf
 
-# Qwen3-Coder-Next's config.json
-NEXT = Architecture(
-    model_type="qwen3_next",
-    vocab_size=151_936,
-    hidden_size=2048,
-    intermediate_size=5120,
-    num_hidden_layers=48,
-    num_attention_heads=16,
-    num_key_value_heads=2,
-    head_dim=256,
-    num_experts=512,
-    num_experts_per_tok=10,
-    moe_intermediate_size=512,
-    shared_expert_intermediate_size=512,
-    linear_num_key_heads=16,
-    linear_num_value_heads=32,
-    linear_key_head_dim=128,
-    linear_value_head_dim=128,
-)
+NEXT, CODER = (cards.SHAPES[f"Qwen/Qwen3-Coder-{name}"] for name in ("Next", "30B-A3B-Instruct"))
 SMALL = Architecture(
     model_type="llama",
     vocab_size=49_152,
@@ -55,16 +42,79 @@ def arranged(model, gib, tokens=200, **settings):
     return memory.plan(model, own, devices, lengths=lengths, can_use_gpu=True)
 
 
-def test_unquantised_experts_are_counted_and_need_several_cards():
-    cards = {f"gpu{n}": 80 for n in range(3)} | {"cpu": 500}
-    with pytest.raises(KthuluError, match=r"has 80.0 GiB.* 144.1 GiB of experts.*several GPUs"):
-        arranged(NEXT, cards, 8000)
-    spread = arranged(NEXT, cards, 8000, devices=("gpu0", "gpu1", "GPU2"))
-    assert 50 << 10 < spread.mib < 80 << 10 and spread.recompute and not spread.row
+def test_experts_are_counted_and_may_need_several_cards():
+    gpus = {f"gpu{n}": 24 for n in range(3)} | {"cpu": 500}
+    with pytest.raises(
+        KthuluError, match=r"has 24.0 GiB.* 37.1 GiB of 4-bit experts.*several GPUs"
+    ):
+        arranged(NEXT, gpus, 8000)
+    spread = arranged(NEXT, gpus, 8000, devices=("gpu0", "gpu1", "GPU2"))
+    assert 16 << 10 < spread.mib < 24 << 10 and spread.recompute and not spread.row
     with pytest.raises(KthuluError, match="on each of gpu0, gpu1, gpu2"):
-        arranged(NEXT, cards, 8000, processes=3)
+        arranged(NEXT, gpus, 8000, processes=3)
     with pytest.raises(KthuluError, match="Choose from q_proj, k_proj, v_proj, o_proj, in_proj"):
-        arranged(NEXT, cards, modules=("up_proj",))
+        arranged(NEXT, gpus, modules=("up_proj",))
+
+
+def test_a_30b_mixture_fits_24_gib_at_the_length_that_is_advised():
+    card = {"gpu0": 24, "cpu": 64}
+    # Without recomputing, every layer would keep its experts unpacked.
+    assert arranged(CODER, card, 50).recompute
+    with pytest.raises(KthuluError, match=r"Lower training\.max_tokens to") as refused:
+        arranged(CODER, card, 16_000)
+    advised = int(re.findall(r"\d+", str(refused.value))[-1])
+    assert advised > 4000 and arranged(CODER, card, advised).mib <= 24 << 10
+
+
+def test_each_catalogue_model_has_its_own_sizes():
+    billions = [79.7, 34.7, 30.5, 20.9, 8.95, 4.2, 3.08, 1.71]
+    for entry, published in zip(catalogue.ENTRIES, billions, strict=True):
+        own = cards.SHAPES[cards.ORIGINALS[entry.name.partition(":")[0].lower()]]
+        linear = sum(each.rows * each.columns * n for each, n in own.matrices().items())
+        total = linear + own.embeddings + own.expert_weights
+        assert total / 1e9 == pytest.approx(published, rel=0.005)
+        layout = entry.layout
+        assert (own.num_hidden_layers, own.hidden_size) == (layout.layers, layout.width)
+        assert (own.vocab_size, own.is_hybrid) == (layout.vocabulary, layout.hybrid)
+
+
+def test_status_and_the_manual_say_which_model_trains_on_which_card(monkeypatch):
+    gpus = tuple(hardware.Gpu("nvidia", "card", gib << 30) for gib in (8, 24))
+    monkeypatch.setattr(hardware, "machine", lambda: hardware.Machine(64 << 30, 8, gpus))
+    said = CliRunner().invoke(command, ["status"]).output.splitlines()
+    manual = (Path(__file__).parents[3] / "docs/reference/training.md").read_text()
+    assert said[-9].endswith("80 GB  this GPU")
+    for *row, here in (line.split() for line in said[-8:]):
+        assert f"| {' | '.join(row)} |" in manual and here == row[4]
+    listed = json.loads(CliRunner().invoke(command, ["status", "--json"]).output)
+    assert listed["runs"] == [] and listed["models"][2]["tokens"]["24 GB"] >= 4000
+
+
+@pytest.mark.parametrize(
+    ("changes", "why"),
+    [
+        ({"model_type": "gemma3"}, "gemma3 model cannot be trained"),
+        ({"quantization_config": {"quant_method": "mxfp4"}}, "quantised already"),
+        ({"model_type": "gpt_oss", "quantization_config": {"quant_method": "awq"}}, "already"),
+        ({"model_type": "qwen3_5", "text_config": [1]}, "Get the file again"),
+        ({"model_type": "qwen3_5", "text_config": {"hidden_size": "a"}}, "hidden_size"),
+    ],
+)
+def test_an_unusable_configuration_is_refused(tmp_path, changes, why):
+    with pytest.raises(KthuluError, match=why):
+        architectures.read(tiny_model.write(tmp_path / "tiny", **changes))
+
+
+async def test_gpt_oss_is_trained_from_its_makers_weights(hub, tmp_path):
+    hub.repositories["openai/gpt-oss-20b"] = files_of(tiny_model.write(tmp_path / "tiny"))
+    file = toy_gguf.model(tmp_path / "gpt-oss-20b-mxfp4.gguf", "gpt-oss")
+
+    async def found(folder):
+        raise KthuluError("found")
+
+    with pytest.raises(KthuluError, match=r"^found$"):
+        model = AdapterBase("ggml-org/gpt-oss-20b-GGUF:MXFP4", str(file), "")
+        await base.weights(model, "", library(), found)
 
 
 def test_speed_is_given_up_only_as_memory_runs_short():

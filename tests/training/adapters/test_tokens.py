@@ -53,11 +53,12 @@ def learnt(folder, sequence):
     return tokenizer.decode([id for id in sequence.labels if id != IGNORED], False)
 
 
-async def read_by(engine, messages, tools=()):
+async def read_by(engine, messages, tools=(), **switches):
     messages = copy.deepcopy(messages)
     for each in (each for message in messages for each in message.get("tool_calls", ())):
         each["function"]["arguments"] = json.dumps(each["function"]["arguments"])
     body = {"messages": messages} | ({"tools": tools} if tools else {})
+    body |= {"chat_template_kwargs": switches}
     prompt = (await engine._process.post("/apply-template", body))["prompt"]
     body = {"content": prompt, "add_special": True}
     return (await engine._process.post("/tokenize", body))["tokens"]
@@ -86,6 +87,30 @@ async def test_tool_calls_in_the_target_models_template(tmp_path, running):
     )
     [shorter], too_long = encoder.sequences(WORK, TOOLS, len(sequence.labels) - 1)
     assert too_long == 1 and learnt(folder, shorter).endswith("</tool_call><|im_end|>")
+
+
+@pytest.mark.parametrize(
+    ("template", "thought", "switches", "beginning"),
+    [
+        ("qwen3_5_think", "", {"enable_thinking": False}, "<tool_call>"),
+        ("qwen3_5_nothink", "Hm.", {}, "Hm.\n</think>\n\n<tool_call>"),
+        ("qwen3_6", "Hm.", {"preserve_thinking": True}, "Hm.\n</think>\n\n<tool_call>"),
+        ("gptoss", "Hm.", {}, "<|channel|>analysis<|message|>Hm.<|end|>"),
+    ],
+)
+async def test_reasoning_is_learnt_only_where_there_is_some(
+    tmp_path, running, template, thought, switches, beginning
+):
+    with_template(folder := tmp_path / "tiny", template)
+    file = await library().obtain(names.parse(str(folder)))
+    again = [*WORK[:4], {"role": "assistant", "content": "No.", "weight": 0}, WORK[1], *WORK[4:6]]
+    reasoned = {"reasoning_content": thought} if thought else {}
+    messages = [each | reasoned if each["role"] == "assistant" else each for each in again]
+    [sequence], _ = base.encoder(file, folder).sequences(messages, TOOLS, 8000)
+    async with running(file) as engine:
+        read = await read_by(engine, messages[:-2], TOOLS, **switches)
+    assert read == sequence.input_ids[: answers(sequence)[0]]
+    assert learnt(folder, sequence).startswith(beginning)
 
 
 @pytest.mark.real

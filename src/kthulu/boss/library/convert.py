@@ -154,9 +154,11 @@ def _tensors(folder: Path, config: Json, kind: Kind) -> Iterator[_Tensor]:
         yield _Tensor("rope_freqs.weight", _llama3_factors(rope[1], _head_size(config)), Kind.F32)
 
 
-def mapped(file: Path) -> Iterator[tuple[str, NDArray[Any]]]:
+def mapped(file: Path, ending: str = "") -> Iterator[tuple[str, NDArray[Any]]]:
+    """Yield the tensors whose names have this ending. Each holds a file descriptor."""
     for name, tensor in gguf.utility.SafetensorsLocal(file).tensors.items():
-        yield name, tensor.mmap_bytes().view(_STORAGE[tensor.dtype]).reshape(tensor.shape)
+        if name.endswith(ending):
+            yield name, tensor.mmap_bytes().view(_STORAGE[tensor.dtype]).reshape(tensor.shape)
 
 
 def _rows(tensor: _Tensor) -> Iterator[NDArray[np.float32]]:

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AttentionInterface, AutoModelForCausalLM, BitsAndBytesConfig
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from kthulu.protocol.errors import KthuluError
+from kthulu.training import architectures
 from kthulu.training.runs import StoredRun, WorkerConfig
 from kthulu.training.tokens import IGNORED
-
-_SIDE_BY_SIDE = "side_by_side"
+from kthulu.training.worker import attention, quantization
 
 
 def dtype_for(config: WorkerConfig) -> Any:
@@ -27,16 +27,19 @@ def dtype_for(config: WorkerConfig) -> Any:
 
 def load(run: StoredRun, config: WorkerConfig, device: Any) -> Any:
     kind, options = dtype_for(config), {}
+    shape = AutoConfig.from_pretrained(run.weights, local_files_only=True)
+    is_mxfp4 = bool(vars(shape).pop("quantization_config", None))
     if run.recipe.quantize:
-        options["quantization_config"] = BitsAndBytesConfig(
-            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=kind
-        )
-    AttentionInterface.register(_SIDE_BY_SIDE, _attend)
+        options["quantization_config"] = quantization.four_bits(kind)
+    elif is_mxfp4:
+        shape.quantization_config = {"quant_method": "mxfp4", "dequantize": True}
+    has_sinks = architectures.read(Path(run.weights)).has_sinks
     model, report = AutoModelForCausalLM.from_pretrained(
         run.weights,
+        config=shape,
         dtype=kind,
         device_map="balanced" if config.devices > 1 else {"": str(device)},
-        attn_implementation=_SIDE_BY_SIDE if config.row else "sdpa",
+        attn_implementation=attention.implementation(packed=bool(config.row), sinks=has_sinks),
         local_files_only=True,
         use_safetensors=True,
         output_loading_info=True,
@@ -74,15 +77,6 @@ def _row(group: Sequence[dict[str, list[int]]]) -> dict[str, Any]:
         "answers": answers,
         "ends": list(accumulate(lengths)),
     }
-
-
-def _attend(
-    module: Any, query: Any, key: Any, value: Any, _mask: Any, *, ends: list[int], **options: Any
-) -> tuple[Any, None]:
-    """Attends to each sequence separately, which is far cheaper than masking the whole row."""
-    pieces = zip(*(each.tensor_split(ends[:-1], 2) for each in (query, key, value)), strict=True)
-    outputs = [sdpa_attention_forward(module, *each, None, **options)[0] for each in pieces]
-    return torch.cat(outputs, 1), None
 
 
 def _only_answers(_module: Any, _arguments: Any, options: dict[str, Any], output: Any) -> None:
