@@ -52,7 +52,9 @@ def estimate(
         (each.rows + each.columns) * count for each, count in matrices if each.module in adapted
     )
     layers = [_activations_per_token(model, layer) for layer in range(model.num_hidden_layers)]
-    kept = len(layers) * model.hidden_size + 2 * max(layers) if recompute else sum(layers)
+    kept = sum(map(sum, layers))
+    if recompute:  # one layer at a time, with gradients for all but its recurrent states
+        kept = len(layers) * model.hidden_size + max(2 * own + states for own, states in layers)
     scores = 4 * 4 * min(answer, _ANSWER_TILE) * min(model.vocab_size, _VOCABULARY_TILE)
     kind, experts = "4-bit " * settings.quantize, model.expert_weights
     # A layer unpacks all of its experts, and keeps them for its backward pass.
@@ -69,15 +71,15 @@ def estimate(
     return {what: count for what, count in parts.items() if count}
 
 
-def _activations_per_token(model: Architecture, layer: int) -> int:
-    """Returns how many numbers a layer keeps per token for the backward pass, as measured."""
+def _activations_per_token(model: Architecture, layer: int) -> tuple[int, int]:
+    """Returns how many numbers a layer keeps per token: activations, and recurrent states."""
     sides = sum(each.rows + each.columns for each in model.layer(layer))
     routed = model.num_experts_per_tok * (4 * model.expert_width + 2 * model.hidden_size)
     states = 0
     if model.is_recurrent(layer):  # without fla's kernels, in float32, in chunks of 64 tokens
         key, value = model.linear_key_head_dim, model.linear_value_head_dim
         states = 2 * model.linear_num_value_heads * (key * value // 32 + 8 * (key + value + 64))
-    return 2 * sides + routed + states
+    return 2 * sides + routed, states
 
 
 def longest_example(

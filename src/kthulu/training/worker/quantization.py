@@ -8,9 +8,9 @@ from typing import Any
 from bitsandbytes.functional import quantize_4bit
 from bitsandbytes.nn.parametrize import replace_parameter_4bit_prequantized
 from transformers import BitsAndBytesConfig
-from transformers.core_model_loading import WeightConverter
+from transformers.core_model_loading import ConversionOps, WeightConverter
 from transformers.integrations.bitsandbytes import Bnb4bitQuantize
-from transformers.integrations.mxfp4 import Mxfp4Dequantize
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 from transformers.quantizers.quantizer_bnb_4bit import Bnb4BitHfQuantizer
 
@@ -39,7 +39,7 @@ class _Quantizer(Bnb4BitHfQuantizer):  # type: ignore[misc]
     def get_weight_conversions(self) -> list[Any]:
         """Unpacks gpt-oss's MXFP4 first, for which transformers has no backward pass."""
         return [
-            WeightConverter([f"{name}_blocks", f"{name}_scales"], name, [Mxfp4Dequantize(self)])
+            WeightConverter([f"{name}_blocks", f"{name}_scales"], name, [_UnpackMxfp4()])
             for name in _TENSORS
         ]
 
@@ -49,10 +49,22 @@ class _Quantizer(Bnb4BitHfQuantizer):  # type: ignore[misc]
     def _process_model_after_weight_loading(self, model: Any, **options: Any) -> Any:
         for path, state in self.expert_states.items():
             owner, _, name = path.rpartition(".")
-            stored, device = state.as_dict(packed=True), state.absmax.device
+            stored, device = state.as_dict(packed=True), model.get_parameter(path).device
             replace_parameter_4bit_prequantized(model.get_submodule(owner), name, stored, device)
         self.expert_states.clear()
         return super()._process_model_after_weight_loading(model, **options)
+
+
+class _UnpackMxfp4(ConversionOps):  # type: ignore[misc]
+    """Works in small pieces: transformers' own operation needs gigabytes for its indices."""
+
+    def convert(
+        self, input_dict: dict[str, Any], full_layer_name: str, model: Any, **_: Any
+    ) -> dict[str, Any]:
+        name, dtype = full_layer_name.rpartition(".")[2], model.get_parameter(full_layer_name).dtype
+        [blocks], [scales] = input_dict[f"{name}_blocks"], input_dict[f"{name}_scales"]
+        unpacked = convert_moe_packed_tensors(blocks, scales, dtype=dtype, rows_per_chunk=1 << 20)
+        return {full_layer_name: unpacked}
 
 
 class _Quantize(Bnb4bitQuantize):  # type: ignore[misc]
