@@ -8,14 +8,17 @@ from click.testing import CliRunner
 
 from kthulu.analytics.analyzer import Latency, analyze
 from kthulu.analytics.local import analyze_rows, read_rows
+from kthulu.cli import sessions
 from kthulu.cli.stats import command
+from kthulu.core.history import NOT_RUN
 from kthulu.protocol import events as ev
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Usage
+from kthulu.store import annotations
 from kthulu.store.database.archive import open_archive
 from kthulu.store.metrics import LogMetrics
-from kthulu.store.records import Filter
+from kthulu.store.records import Filter, Rating
 from kthulu.store.sessions import child_log_path, log_path
 from tests.support.logs import FAILED, lines, log, opening, step, turn
 
@@ -65,6 +68,82 @@ def test_failures_of_a_kind_fall_together():
     ]
 
 
+@pytest.mark.parametrize(
+    ("error", "rest"),
+    [
+        ("TypeError: x is not a function", "    at main (/a.js:1:1)\n\nNode.js v20.20.2"),
+        ("Error [ERR_MODULE_NOT_FOUND]: No module", "  error: 'x'\n}\n\nNode.js v20.20.2"),
+        ("FAILED t.py::test_a - AssertionError: no", "1 failed in 0.1s"),
+        ("a.ts(1,7): error TS2322: Wrong type", "Found 1 error."),
+        ("panic: boom", "goroutine 1 [running]:\nexit status 2"),
+        ("sh: 1: frob: not found", ""),
+    ],
+)
+def test_a_commands_failure_is_its_last_error(error, rest):
+    failing = step("Bash", f"Starting\n{error}\n{rest}\nExit code 1", is_error=True)
+    write(log_path("a"), lines([*opening("a"), *turn("Go", *failing)]))
+    assert [each.latest.text for each in report().failures] == [error]
+
+
+def test_refusals_keep_their_rule_and_an_interrupted_call_is_counted_apart():
+    rules = [f"the user's rule denies Read({each})" for each in ("a/b.txt", "c/d.txt")]
+    steps = [
+        *step("Read", "Not run.", is_error=True, refused="rule", cause=f"{rules[0]}."),
+        *step("Read", f"Not run: {rules[1]}. Do not.", is_error=True, refused="rule"),
+        *step("Read", NOT_RUN, is_error=True),
+    ]
+    write(log_path("a"), lines([*opening("a"), *turn("Go", *steps)]))
+    found = report()
+    assert [each.message for each in found.refusals] == rules and not found.failures
+    assert [(t.calls, t.failures, t.refused, t.interrupted) for t in found.tools] == [(3, 0, 2, 1)]
+    assert f"Read: {rules[0]}" in stats()
+
+
+KILLED = [ev.UserMessage("Killed"), *step()]
+
+
+@pytest.mark.parametrize(
+    ("events", "done", "unfinished"),
+    [
+        ([*turn(), *KILLED], 1, 1),
+        ([*KILLED, *KILLED, *turn(seconds=2)], 1, 2),
+        ([*KILLED, ev.UserMessage("Left over", steering=4), *turn(seconds=3)], 1, 1),
+        (turn("Go", *step(), ev.UserMessage("Steered, in the first release"), seconds=6), 1, 0),
+        (turn("The machine slept", *step(), ev.UserMessage("On", steering=4), seconds=0.1), 1, 0),
+    ],
+)
+def test_a_killed_turn_counts_as_unfinished(events, done, unfinished):
+    write(log_path("a"), lines([*opening("a"), *events]))
+    total = report().total
+    assert (total.turns, total.done, total.unfinished) == (done + unfinished, done, unfinished)
+    assert f"{unfinished} unfinished" in stats()
+
+
+def test_ratings_are_in_the_stats_and_in_the_list(recorded):
+    write(log_path("c"), log("c"))
+    annotations.rate(log_path("a"), Rating(5, 4, 3, 2, "Tidy"))
+    annotations.rate(log_path("b"), Rating(4, 4, 4, 4))
+    assert "Rated     2: correctness 4.5, completeness 4.0, code quality 3.5" in stats()
+    by_project = json.loads(stats("--json"))["by_project"]
+    assert [each["rating"]["overall"] for each in by_project] == [3.5, 4]
+    listed = CliRunner().invoke(sessions.command, ["--all", "--json"]).output.splitlines()
+    ratings = {each["id"]: each["rating"] for each in map(json.loads, listed)}
+    assert (ratings["a"]["comment"], ratings["b"]["efficiency"], ratings["c"]) == ("Tidy", 4, None)
+
+
+def test_a_subfolder_counts_for_its_repository(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(person := tmp_path.resolve() / "me"))
+    for name in (".git", "notes", "shop/.git", "shop/api"):
+        (person / name).mkdir(parents=True)
+    for id, folder in enumerate(["shop", "shop/api", "notes"]):
+        write(log_path(str(id)), log(str(id), cwd=str(person / folder)))
+    elsewhere = ev.SessionStart("far", "/far/blog/web", "1", project="/far/blog")
+    write(log_path("far"), lines([elsewhere, *turn()]))
+    found = {each.key: each.sessions for each in report().by_project}
+    assert found == {f"{person}/shop": 2, f"{person}/notes": 1, "/far/blog": 1}
+    assert "Sessions  2" in stats("--project", "~/shop/api")
+
+
 async def test_the_logs_and_the_database_give_the_same_report(recorded):
     missing = step("Read", "No such file: a.py.", is_error=True)
     failing = lines([*opening("c"), *turn("Go", *missing * 2, FAILED, outcome="failed")])
@@ -72,16 +151,21 @@ async def test_the_logs_and_the_database_give_the_same_report(recorded):
     child = [*opening("d", "tiny", "/worktree", "c"), *turn("Look", *missing)]
     write(child_log_path(parent, "d"), lines(child, "2026-03-02"))
     log_path("folder").mkdir()
+    annotations.rate(parent, Rating(1, 2, 3, 4))
+    denied = step(
+        "Bash", "Not run: the user's rule denies Bash(rm *).", is_error=True, refused="rule"
+    )
+    write(log_path("a"), lines([*opening("a"), *turn("Go", *missing, *denied)[:-1]]))
     async with open_archive() as archive:
         await archive.sync()
-        for where, sessions in [
+        for where, count in [
             (Filter(), 3),
             (Filter(model="tiny"), 1),
             (Filter(project="/code/shop"), 2),
             (Filter(date(2026, 3, 2), date(2026, 3, 4)), 1),
         ]:
             assert report(where) == await analyze(archive, where)
-            assert report(where).total.sessions == sessions
+            assert report(where).total.sessions == count
 
 
 def test_a_calls_time_leaves_out_the_wait_for_approval():

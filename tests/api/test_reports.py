@@ -14,5 +14,9 @@ async def test_evaluation_runs_and_training(api):
     detail = await api.get("evaluations/one")
     assert [each["failure"] for each in detail["results"]] == list(failures.values())
     assert "secret" not in str(detail)
-    await api.get("evaluations/other", 404)
+    assert (run["left"], run["running"]) == (1, False)
+    assert (await api.get("evaluations/one/tasks/c"))["events"] == []
+    for missing in ("other", "one/tasks/d", "one/compare/other"):
+        await api.get(f"evaluations/{missing}", 404)
+    await api.get("evaluations/one/tasks/a", 404, agent="x")
     assert (await api.get("training"))["runs"] == []

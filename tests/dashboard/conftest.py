@@ -1,5 +1,6 @@
 """One `kthulu serve` and one Chromium for a module. Each test finds them empty."""
 
+import json
 import os
 import shutil
 import time
@@ -9,7 +10,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from kthulu.api.pages import is_built
+from kthulu.store import sessions
 from kthulu.tools.web.chromium import find_chromium
+from tests.dashboard.helpers import said
 from tests.support.api import served
 from tests.support.machine import need
 from tests.support.server import Server
@@ -68,6 +71,22 @@ def project(site):
 def server(site):
     site.model.script.clear()
     return site.model
+
+
+@pytest.fixture
+def logged(api, project):
+    """Writes a session's log, as the command would have."""
+
+    def write(id, prompt, *events):
+        start = {"session_id": id, "cwd": str(project), "kthulu_version": "0"}
+        events = [{"type": "session_start"} | start, said(prompt, "user_message"), *events]
+        lines = ({"seq": n, "time": 1.8e9} | each for n, each in enumerate(events, 1))
+        path = sessions.log_path(id)
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+        return f"/sessions/{id}"
+
+    return write
 
 
 @pytest.fixture

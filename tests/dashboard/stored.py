@@ -12,14 +12,15 @@ from kthulu.training import registry, runs, verdict
 from tests.support import adapters
 
 
-def evaluation(name, failures):
+def evaluation(name, failures, left=0):
     found = {
         f"shop/task-{n}": results.Result(task=f"shop/task-{n}", kind="bug", failure=failure)
         for n, failure in enumerate(failures)
     }
     setup = results.RunConfig(suites=("quick",))
+    tasks = [f"shop/task-{n}" for n in range(len(found) + left)]
     results.EvalRun(
-        name=name, kthulu_version="0", started=1e9, setup=setup, tasks=[*found], results=found
+        name=name, kthulu_version="0", started=1e9, setup=setup, tasks=tasks, results=found
     ).save()
 
 

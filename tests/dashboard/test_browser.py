@@ -5,50 +5,13 @@ import re
 import subprocess
 import threading
 
-import pytest
 from playwright.sync_api import expect
 
 from kthulu.store import annotations, sessions
 from tests.dashboard import stored
+from tests.dashboard.helpers import DONE, USAGE, button, called, said, visit
 from tests.support.machine import KTHULU
 from tests.support.server import Answer, call, frame
-
-USAGE = {"prompt_tokens": 900, "completion_tokens": 40, "wait_seconds": 1, "write_seconds": 2}
-DONE = {"type": "turn_complete", "outcome": "done", "steps": 1, "usage": USAGE, "seconds": 3}
-
-
-@pytest.fixture
-def logged(api, project):
-    """Writes a session's log, as the command would have."""
-
-    def write(id, prompt, *events):
-        start = {"session_id": id, "cwd": str(project), "kthulu_version": "0"}
-        events = [{"type": "session_start"} | start, said(prompt, "user_message"), *events]
-        lines = ({"seq": n, "time": 1.8e9} | each for n, each in enumerate(events, 1))
-        path = sessions.log_path(id)
-        path.parent.mkdir(exist_ok=True)
-        path.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
-        return f"/sessions/{id}"
-
-    return write
-
-
-def said(text, kind="assistant_message"):
-    return {"type": kind, "text": text}
-
-
-def called(name, content, **result):
-    tie = {"call_id": "c", "name": name}
-    started = {"type": "tool_call", "arguments": {}, "summary": content[:200]} | tie
-    return started, {"type": "tool_result", "content": content} | tie | result
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def visit(page, name):
-    page.get_by_role("navigation", name="Main").get_by_role("link", name=name).click()
 
 
 def test_from_the_command_to_its_timeline_to_a_stored_rating(

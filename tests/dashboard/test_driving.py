@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from kthulu.store import sessions
-from tests.dashboard.test_browser import button, visit
+from tests.dashboard.helpers import button, visit
 from tests.support.server import Answer, call, frame
 
 

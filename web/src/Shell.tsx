@@ -1,10 +1,12 @@
 /** The frame around every page. */
-import { useEffect, useRef } from "react";
+import { Suspense, useEffect, useRef } from "react";
 import { Link, NavLink, Outlet, ScrollRestoration, useLocation } from "react-router";
 import { cache, useHealth } from "./api/routes";
 import { keepToken, useToken } from "./api/token";
+import { SCOPED_PAGES, useLastScope } from "./pages/filters";
 import { SignIn } from "./pages/SignIn";
 import logo from "./ui/logo.svg";
+import { Loading } from "./ui/states";
 
 const PAGES = [
   ["/", "Overview", "M2 2h7v9H2zM12 2h6v5h-6zM12 10h6v8h-6zM2 14h7v4H2z"],
@@ -44,6 +46,7 @@ function Health() {
 export function Shell() {
   const signedIn = !!useToken();
   const { pathname } = useLocation();
+  const scope = useLastScope();
   const main = useRef<HTMLElement>(null);
   const shown = useRef(pathname);
 
@@ -78,7 +81,7 @@ export function Shell() {
           </Link>
           <nav aria-label="Main">
             {PAGES.map(([path, name, icon]) => (
-              <NavLink key={path} to={path}>
+              <NavLink key={path} to={SCOPED_PAGES.includes(path) ? path + scope : path}>
                 <svg viewBox="0 0 20 20" aria-hidden>
                   <path d={icon} />
                 </svg>
@@ -95,7 +98,9 @@ export function Shell() {
         </div>
       </header>
       <main className="stack" ref={main} tabIndex={-1}>
-        <Outlet />
+        <Suspense fallback={<Loading />}>
+          <Outlet />
+        </Suspense>
       </main>
       <ScrollRestoration />
     </div>

@@ -6,16 +6,29 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from kthulu.analytics.analyzer import Report, aggregate
+from kthulu.analytics.analyzer import Ratings, Report, aggregate
 from kthulu.config.home import home
-from kthulu.store import metrics, session_files, wire
+from kthulu.store import annotations, metrics, session_files, wire
 from kthulu.store.metrics import Bucket, LogMetrics
-from kthulu.store.records import EVERYTHING, MAX_FAILURES, MAX_TOOLS, Failure, Filter, ToolUse
+from kthulu.store.records import (
+    EVERYTHING,
+    MAX_FAILURES,
+    MAX_TOOLS,
+    Failure,
+    FailureKind,
+    Filter,
+    Occurrence,
+    Rating,
+    ToolUse,
+)
 
 
 class Row(NamedTuple):
     session: str
+    agent: str
     project: str
+    prompt: str
+    rating: Rating | None
     bucket: Bucket
 
 
@@ -23,15 +36,20 @@ def read_rows() -> Iterator[Row]:
     for path in (home() / "sessions").glob("*.jsonl"):
         with suppress(OSError):  # deleted meanwhile, or not a file
             if wire.is_valid_id(path.stem) and session_files.head_digest(path):
-                logs = [_read(*each) for each in session_files.log_paths(path).items()]
-                for log in logs:
-                    yield from (Row(path.stem, logs[0].project, b) for b in log.slices.values())
+                logs = {id: _read(id, log) for id, log in session_files.log_paths(path).items()}
+                about = logs[""].project, logs[""].prompt, annotations.read(path).rating
+                for agent, log in logs.items():
+                    yield from (Row(path.stem, agent, *about, b) for b in log.slices.values())
 
 
 def analyze_rows(rows: Sequence[Row], where: Filter = EVERYTHING) -> Report:
     rows = [row for row in rows if _matches(row, where)]
-    groups = aggregate([row.bucket.cell(row.session, row.project) for row in rows])
-    return Report(*groups, _tools(rows), _failures(rows))
+    ratings: Ratings = {row.session: row.rating for row in rows if row.rating}
+    groups = aggregate([row.bucket.cell(row.session, row.project) for row in rows], ratings)
+    found = _failures(rows)
+    failures = [each for each in found if not each.refused][:MAX_FAILURES]
+    refusals = [each for each in found if each.refused][:MAX_FAILURES]
+    return Report(*groups, _tools(rows), failures, refusals)
 
 
 def _read(agent: str, path: Path) -> LogMetrics:
@@ -59,10 +77,14 @@ def _tools(rows: Sequence[Row]) -> list[ToolUse]:
 
 
 def _failures(rows: Sequence[Row]) -> list[Failure]:
-    kinds = defaultdict[tuple[str, str], Counter[str]](Counter)
+    kinds = defaultdict[FailureKind, list[Occurrence]](list)
     for row in rows:
-        for source, messages in row.bucket.failures.items():
-            for message, count in messages.items():
-                kinds[source, message][row.session] += count
-    found = [Failure(*kind, ids.total(), len(ids), max(ids)) for kind, ids in kinds.items()]
-    return sorted(found, key=lambda each: (-each.count, each.source, each.message))[:MAX_FAILURES]
+        for kind, n in row.bucket.all_failures():
+            place = n.time, row.session, row.agent, n.seq
+            kinds[kind].append(Occurrence(*place, n.times, n.text, row.prompt))
+    found = []
+    for kind, places in kinds.items():
+        count, sessions = sum(each.count for each in places), {each.session for each in places}
+        fields, last = (kind.refused, kind.source, kind.message), max(places)
+        found.append(Failure(*fields, count, len(sessions), last.session, last))
+    return sorted(found, key=lambda each: (-each.count, each.refused, each.source, each.message))

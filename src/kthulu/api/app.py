@@ -10,7 +10,7 @@ from starlette.types import ASGIApp
 from kthulu.api import responses
 from kthulu.api.middleware import AccessMiddleware, handle_error
 from kthulu.api.pages import DashboardMiddleware
-from kthulu.api.routes import health, proxy, reports, sessions
+from kthulu.api.routes import evaluations, health, proxy, reports, sessions
 from kthulu.api.schemas import Refusal
 from kthulu.api.service import ApiService
 from kthulu.protocol.errors import KthuluError
@@ -54,7 +54,7 @@ def _api() -> FastAPI:
             "operation_spans": False,
         },
     )
-    for module in (health, sessions, reports, proxy):
+    for module in (health, sessions, reports, evaluations, proxy):
         api.include_router(module.router)
 
     @api.get("/api/openapi.json", include_in_schema=False)

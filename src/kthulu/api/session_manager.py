@@ -101,10 +101,10 @@ class SessionManager:
         # A look at the lock takes it for an instant, so it is not taken without a reason.
         if unfinished and _is_locked(session.id):
             return Live("waiting" if _is_asking(session.id) else "running", None, IN_TERMINAL)
-        if not session.project:
+        if not session.folder:
             return Live("idle", None, NO_FOLDER)
-        if not self._options.allows(Path(session.project)):
-            return Live("idle", None, f"Sessions may not work in {session.project}. {HOW_TO_ALLOW}")
+        if not self._options.allows(Path(session.folder)):
+            return Live("idle", None, f"Sessions may not work in {session.folder}. {HOW_TO_ALLOW}")
         return Live("idle", None, "")
 
     async def _dispatch_unhosted(self, id: str, action: Action, folder: Path | None = None) -> bool:

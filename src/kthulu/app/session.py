@@ -149,7 +149,8 @@ def _new_child(parent: Children, role: Role, workspace: Workspace | None) -> Chi
 def _begin(session: Session, folder: Path, warnings: Sequence[str]) -> None:
     start = next((e for e in session.state.events if isinstance(e, ev.SessionStart)), None)
     if start is None:
-        session.emit(ev.SessionStart(session.id, str(folder), VERSION))
+        project = sessions.project_of(str(folder))
+        session.emit(ev.SessionStart(session.id, str(folder), VERSION, project=project))
     elif start.cwd != str(folder):
         if os.path.isdir(start.cwd):
             raise UsageError(f"Session {session.id} belongs to {start.cwd}. Resume it from there.")

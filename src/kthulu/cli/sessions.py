@@ -6,7 +6,9 @@ import msgspec
 
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import one_line, printable
+from kthulu.store import annotations
 from kthulu.store.index import search
+from kthulu.store.sessions import log_path
 
 _EXAMPLES = ("", " --all flaky login test", " --delete 20261225-101500-4f2a9c", " --push --all")
 
@@ -36,7 +38,8 @@ def command(
     found = search(" ".join(words), None if everywhere else Path.cwd(), limit)
     for each in found:
         if as_json:
-            click.echo(msgspec.json.encode(each))
+            rating = annotations.read(log_path(each.id)).rating
+            click.echo(msgspec.json.encode(msgspec.structs.asdict(each) | {"rating": rating}))
             continue
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(each.updated))
         where = f"{each.cwd}  " if everywhere else ""

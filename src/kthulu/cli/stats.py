@@ -9,6 +9,7 @@ from kthulu.analytics.text import text
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import printable
 from kthulu.store.records import Filter
+from kthulu.store.sessions import project_of
 
 _DAY = click.DateTime(["%Y-%m-%d"])
 
@@ -18,7 +19,7 @@ _DAY = click.DateTime(["%Y-%m-%d"])
 @click.option("--since", type=_DAY, metavar="YYYY-MM-DD", help="From this day on, in UTC.")
 @click.option("--until", type=_DAY, metavar="YYYY-MM-DD", help="Up to and including this day.")
 @click.option("--model", default="", metavar="NAME", help="Only this model, or a part of its name.")
-@click.option("--project", default="", metavar="DIR", help="Only sessions in this folder.")
+@click.option("--project", default="", metavar="DIR", help="Only this folder's repository.")
 @click.option("--json", "as_json", is_flag=True, help="Every figure, as one JSON object.")
 def command(
     days: int | None,
@@ -37,6 +38,8 @@ def command(
     if first and last and first > last:
         raise UsageError(f"{last} is before {first}. Give a later day to --until.")
     rows, folder = list(read_rows()), project and os.path.realpath(os.path.expanduser(project))
+    if all(row.project != folder for row in rows):
+        folder = project_of(folder)
     where = Filter(first, last, model and _model({row.bucket.model for row in rows}, model), folder)
     report = analyze_rows(rows, where)
     if as_json:

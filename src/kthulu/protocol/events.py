@@ -39,6 +39,8 @@ class SessionStart(Event, frozen=True, tag="session_start"):
     forked_from: str = ""
     inherited: int = 0
     """In a fork, the events up to this `seq` are copies. They count for `forked_from` alone."""
+    project: str = ""
+    """The root of the repository that holds `cwd`, or else `cwd`."""
 
 
 class InWorktree(Event, frozen=True, tag="in_worktree"):

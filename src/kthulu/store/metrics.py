@@ -4,7 +4,6 @@ Everything counts for the day and the model that it happened with. A sub-agent's
 in its own log's buckets, under its own model; its parent's `child_spend` only adds to the summary.
 """
 
-import re
 import struct
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,24 +17,22 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.messages import Usage
 from kthulu.protocol.text import one_line, well_formed
-from kthulu.store import score
+from kthulu.store import failures, score
 from kthulu.store.log import parse
-from kthulu.store.records import Agent, Marks, Status, Summary, ToolUse
+from kthulu.store.records import Agent, FailureKind, Marks, Status, Summary, ToolUse
+from kthulu.store.sessions import project_of
 
 COUNTS = (
-    *("done", "failed", "stopped", "interrupted", "requests"),
+    *("done", "failed", "stopped", "interrupted", "unfinished", "requests"),
     *("prompt_tokens", "completion_tokens", "cached_tokens", "timed_tokens", "write_seconds"),
     *("calls", "failed_calls", "repaired_calls"),
 )
-TOOL_COUNTS = ("calls", "failures", "refused", "repaired", "seconds")
+TOOL_COUNTS = ("calls", "failures", "refused", "repaired", "interrupted", "seconds")
 MAX_MESSAGE_CHARS, MAX_SEARCH_CHARS, MAX_QUERY_WORDS = 20_000, 500_000, 50
 """These limit what search sees of a message, of a session's distinct words, and of a query."""
 _DAY, _MAX_TIME = 86_400, 1e11
-_VARYING = re.compile(
-    r"\bhttps?://\S*[\w/]|"
-    r"""(?<!\w)(?:"[^"]*"|'[^']*'|`[^`]*`)|[\w.~-]*(?:/[\w.@~-]+)+/?|\b[\w-]+\.[a-z]\w{0,4}\b"""
-    r"|\b\d(?:[\w.,]*\w)?"
-)
+_CLOCK_SLACK = 0.5
+"""A turn's start, counted back from its end, may be off by this many seconds."""
 
 
 class Cell(NamedTuple):
@@ -52,6 +49,15 @@ class Cell(NamedTuple):
     turn: bytes
 
 
+class FailureCount(Struct, array_like=True):
+    """Counts the failures of one kind, and locates the last."""
+
+    times: int
+    seq: int
+    time: float
+    text: str
+
+
 class Bucket(Struct, array_like=True):
     """Holds what one log counted on one day with one model."""
 
@@ -62,8 +68,8 @@ class Bucket(Struct, array_like=True):
     reply: list[float] = []
     turn: list[float] = []
     tools: dict[str, dict[str, float]] = {}
-    failures: dict[str, dict[str, int]] = {}
-    """Failures are counted by source, then by message."""
+    failures: dict[str, FailureCount] = {}
+    """A key is the fields of a `FailureKind`, joined by NULs."""
 
     def cell(self, session: int | str, project: str) -> Cell:
         counts = struct.pack(f"<{len(COUNTS)}d", *(self.counts[name] for name in COUNTS))
@@ -73,15 +79,15 @@ class Bucket(Struct, array_like=True):
     def tool(self, name: str) -> dict[str, float]:
         return self.tools.setdefault(sanitize(name, 80), dict.fromkeys(TOOL_COUNTS, 0.0))
 
-    def add_failure(self, source: str, message: str) -> None:
-        messages = self.failures.setdefault(sanitize(source, 80), {})
-        kind = one_line(_VARYING.sub("…", sanitize(message, 400)), 120)
-        messages[kind] = messages.get(kind, 0) + 1
+    def all_failures(self) -> Iterator[tuple[FailureKind, FailureCount]]:
+        for key, counted in self.failures.items():
+            yield FailureKind(*key.split("\0")), counted
 
 
 class LogMetrics(Struct):
     is_agent: bool = False
     project: str = ""
+    folder: str = ""
     parent: str = ""
     call_id: str = ""
     inherited: int = 0
@@ -93,8 +99,10 @@ class LogMetrics(Struct):
     completion_tokens: int = 0
     cached_tokens: int = 0
     seconds: float = 0.0
-    error: str = ""
-    """This error is about to end the turn."""
+    error: tuple[int, str] | None = None
+    """The error with this `seq` and message is about to end the turn."""
+    open_prompts: list[tuple[float, str]] = []
+    """This holds the time and the bucket's key of each prompt since the last end of a turn."""
     asked: float = 0.0
     waited: float = 0.0
     """The current call has waited this many seconds for approval."""
@@ -126,6 +134,7 @@ class LogMetrics(Struct):
         return Summary(
             id=id,
             project=self.project,
+            folder=self.folder,
             model=self.model,
             prompt=self.prompt,
             started=self.started,
@@ -166,6 +175,8 @@ class LogMetrics(Struct):
             case ev.Queued() | ev.UserMessage():
                 self.prompt = self.prompt or sanitize(one_line(event.text.lstrip(), 300), 300)
                 _ = self._bucket  # the day has seen the session, even if no reply comes
+                if isinstance(event, ev.UserMessage) and not (event.steering or self.is_agent):
+                    self._begin()
             case ev.Exchange() if event.usage != Usage():
                 self._request(event.usage)
             case ev.ChildSpend():
@@ -173,17 +184,18 @@ class LogMetrics(Struct):
             case ev.TurnComplete():
                 self._end(event)
             case ev.Error():
-                self.error = event.message[:400]
+                self.error = event.seq, sanitize(failures.first_sentence(event.message), 400)
             case ev.Retry():
-                self._bucket.add_failure("model", event.reason)
+                self._add_failure(event.seq, "model", event.reason)
             case ev.Verification() if self.status == "unfinished" and self._has_stepped:
                 for check in event.checks:
                     if not check.passed:
-                        self._bucket.add_failure("check", check.name)
+                        self._add_failure(event.seq, "check", check.name)
             case ev.Setup():
                 self.model = sanitize(event.profile.name, 200)
             case ev.SessionStart() if not self.project:
-                self.project = sanitize(event.cwd, 4096)
+                self.folder = sanitize(event.cwd, 4096)
+                self.project = sanitize(event.project or project_of(self.folder), 4096)
                 self.parent = sanitize(event.parent, 100)
                 self.call_id = sanitize(event.call_id, 100)
 
@@ -228,26 +240,48 @@ class LogMetrics(Struct):
         tool["seconds"] += _valid_seconds(event.seconds - self.waited)
         if event.refused:
             tool["refused"] += 1
-        elif score.has_failed(event):
+            self._add_failure(event.seq, event.name, failures.refusal_message(event), event.refused)
+        elif score.was_interrupted(event):
+            tool["interrupted"] += 1
+        elif event.is_error:
             bucket.counts["failed_calls"] += 1
             tool["failures"] += 1
-            bucket.add_failure(event.name, _failure_message(event))
+            self._add_failure(event.seq, event.name, failures.failure_message(event))
+
+    def _add_failure(self, seq: int, source: str, message: str, refused: str = "") -> None:
+        text = one_line(sanitize(message, 400), 300)
+        kind = text if refused else failures.masked(text)  # a mask would hide which rule it was
+        key = "\0".join([sanitize(refused, 20), sanitize(source, 80), kind])
+        known = self._bucket.failures
+        times = known[key].times + 1 if key in known else 1
+        known[key] = FailureCount(times, _valid_count(seq), self.updated, text)
+
+    def _begin(self) -> None:
+        """Counts a turn as unfinished, which it stays if its process is killed."""
+        bucket = self._bucket
+        bucket.counts["unfinished"] += 1
+        self.open_prompts.append((self.updated, bucket.day + bucket.model))
 
     def _end(self, event: ev.TurnComplete) -> None:
-        bucket, error, self.error = self._bucket, self.error, ""
-        self.seconds += _valid_seconds(event.seconds)
+        bucket, error, self.error = self._bucket, self.error, None
+        seconds, prompts, self.open_prompts = _valid_seconds(event.seconds), self.open_prompts, []
+        self.seconds += seconds
         if error:
-            bucket.add_failure("turn", _first_sentence(error))
+            self._add_failure(error[0], "turn", error[1])
         if not self.is_agent:  # its turns are steps within its parent's
             bucket.counts[event.outcome] += 1
-            bucket.turn.append(_valid_seconds(event.seconds))
+            bucket.turn.append(seconds)
+        # A turn can have several prompts. Those from before it began belong to killed turns.
+        began = self.updated - seconds - _CLOCK_SLACK
+        for _, key in [each for each in prompts if each[0] >= began] or prompts[-1:]:
+            self.slices[key].counts["unfinished"] -= 1
 
 
 def tool_use(name: str, counts: Sequence[float]) -> ToolUse:
     """Builds a tool's row of a report from the sums of `TOOL_COUNTS`."""
-    calls, failures, refused, repaired = map(int, counts[:4])
-    rates = (round(min(part / max(calls, 1), 1), 4) for part in (failures, repaired))
-    return ToolUse(name, calls, failures, refused, repaired, round(counts[4], 3), *rates)
+    calls, failed, refused, repaired, interrupted = map(int, counts[:5])
+    rates = (round(min(part / max(calls, 1), 1), 4) for part in (failed, repaired))
+    return ToolUse(name, calls, failed, refused, repaired, interrupted, round(counts[5], 3), *rates)
 
 
 def sanitize(text: str, max_chars: int) -> str:
@@ -272,19 +306,6 @@ def _events(lines: Iterator[bytes]) -> Iterator[ev.Event]:
             return
         except KthuluError:  # the log of a later release is counted as far as it can be read
             continue
-
-
-def _failure_message(result: ev.ToolResult) -> str:
-    if result.name not in ("Bash", "Job"):
-        return _first_sentence(result.content)
-    # A command's own last words say more than the exit status that follows them.
-    lines = [line for line in result.content[-2000:].splitlines() if line.strip()]
-    own = [line for line in lines if not line.startswith(("[", "Exit code "))]
-    return (own or lines or [""])[-1]
-
-
-def _first_sentence(text: str) -> str:
-    return text[:1000].strip().partition("\n")[0].partition(". ")[0].removesuffix(".")
 
 
 @lru_cache(maxsize=64)

@@ -9,7 +9,7 @@ from kthulu.protocol.errors import UsageError
 DIMENSIONS = ("correctness", "completeness", "code_quality", "efficiency")
 MAX_COMMENT_CHARS = 4000
 MAX_TOOLS, MAX_FAILURES = 100, 20
-"""A report lists at most this many tools and kinds of failure."""
+"""A report lists at most this many tools, and this many kinds of failure and of refusal."""
 Status = Literal["done", "failed", "stopped", "interrupted", "unfinished"]
 """A status says how the last turn ended; `unfinished` means that it runs or was killed."""
 
@@ -77,6 +77,8 @@ class Summary:
 
     id: str
     project: str
+    """This is the repository that holds `folder`, or else `folder` itself."""
+    folder: str
     model: str
     """This is the latest model that the session used."""
     prompt: str
@@ -163,22 +165,46 @@ class ToolUse:
     name: str
     calls: int
     failures: int
-    """Refused calls do not count as failures."""
+    """Refused and interrupted calls do not count as failures."""
     refused: int
     repaired: int
     """This counts the malformed calls that Kthulu repaired."""
+    interrupted: int
     seconds: float
     failure_rate: float
     repair_rate: float
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailureKind:
+    refused: str
+    """This says who refused the call, as a `tool_result` does, and is empty for a failure."""
     source: str
     """The source is a tool's name, `turn`, `check` or `model`."""
     message: str
-    """Paths, numbers and quoted text are masked, so that similar failures are grouped."""
+    """In a failure, paths, numbers and quoted text are masked, so that like ones are grouped."""
+
+
+@dataclass(frozen=True, order=True)
+class Occurrence:
+    """Points to the last failure of one kind in a log, on one day and with one model."""
+
+    time: float
+    session: str
+    agent: str
+    """This names the sub-agent whose log it is, and is empty for the session's own."""
+    seq: int
+    count: int
+    text: str
+    """This is the message with nothing masked."""
+    prompt: str
+    """This is the start of the session's first prompt."""
+
+
+@dataclass(frozen=True)
+class Failure(FailureKind):
     count: int
     sessions: int
     example: str
-    """This is the id of a session that has the failure."""
+    """This is the id of the latest session that has the failure."""
+    latest: Occurrence

@@ -39,7 +39,11 @@ class TurnStats(Struct, array_like=True):
 
 def has_failed(result: ev.ToolResult) -> bool:
     """A refused or cancelled call does not count as a failure."""
-    return result.is_error and not result.refused and not result.content.startswith(_INTERRUPTED)
+    return result.is_error and not result.refused and not was_interrupted(result)
+
+
+def was_interrupted(result: ev.ToolResult) -> bool:
+    return result.is_error and result.content.startswith(_INTERRUPTED)
 
 
 def checks_of(event: ev.Verification) -> Checks:

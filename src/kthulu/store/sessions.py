@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kthulu.config.home import home, write_private
+from kthulu.config.project import repo_root
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Queued, SessionStart, Setup, UserMessage
@@ -47,6 +48,14 @@ def fork(session_id: str) -> str:
     start = replace(start, session_id=id, forked_from=session_id, inherited=inherited)
     write_private(log_path(id), b"".join([encoded(start), b"\n", *lines[1:]]))
     return id
+
+
+def project_of(folder: str) -> str:
+    """Returns the repository that a folder of this machine is in, or else the folder."""
+    if not (os.path.isabs(folder) and os.path.isdir(folder)):
+        return folder
+    root = repo_root(Path(folder))
+    return folder if root == Path.home() else str(root)  # one for dotfiles holds every folder
 
 
 def title_mark(start: SessionStart) -> str:

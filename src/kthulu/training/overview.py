@@ -17,8 +17,10 @@ from kthulu.training.verdict import Decision, GateVerdict, Suite
 
 MAX_POINTS = 500
 State = Literal[
-    "waiting", "training", "interrupted", "failed", "trained", "passed", "refused", "deployed"
-]
+    "waiting", "training", "interrupted", "failed", "trained",
+    "passed", "refused", "deployed", "replaced", "rolled back",
+]  # fmt: skip
+"""A `replaced` adapter was deployed before the current one, and a rollback returns to it."""
 SideName = Literal["base", "current", "candidate"]
 
 
@@ -150,9 +152,14 @@ def _run(run: runs.StoredRun, known: Registry) -> TrainingRun:
     adapter, data = known.adapters.get(run.name), run.data
     curve, kept = runs.curve(run.folder), runs.checkpoints(run.folder)
     chosen = adapter and adapter.step
+    last = next((each for each in reversed(known.history) if each.adapter == run.name), None)
     state: State = run.state
     if adapter and known.current(run.base) == run.name:
         state = "deployed"
+    elif run.name in known.needed:
+        state = "replaced"
+    elif last and last.action == "rolled back":
+        state = "rolled back"
     elif adapter and adapter.verdict:
         state = "passed" if adapter.verdict.passed else "refused"
     elif state in ("waiting", "training") and not locks.is_held(run.folder / "run.lock"):

@@ -12,7 +12,7 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.messages import Usage
 from kthulu.store.database import queries
 from kthulu.store.errors import ConflictError, UnknownSessionError
-from kthulu.store.records import Failure, Filter, Marks, Query, Rating, Score, ToolUse
+from kthulu.store.records import FailureKind, Filter, Marks, Query, Rating, Score, ToolUse
 from kthulu.store.wire import Chunk, Position, Receipt, as_json
 from tests.support.logs import FAILED, PASSED, USAGE, lines, log, opening, setup, step, turn, whole
 
@@ -180,14 +180,20 @@ async def test_work_counts_for_its_own_day_and_model(store):
     assert by == [[("2026-03-01", 1, 4), ("2026-03-04", 1, 2)], [("coder", 1, 4), ("tiny", 1, 2)]]
     assert report.by_project == [replace(total, key="/code/shop")]
     assert report.tools == [
-        ToolUse("Read", 2, 2, 0, 0, 0.5, 1, 0),
-        ToolUse("Bash", 1, 0, 1, 0, 0.25, 0, 0),
-        ToolUse("Edit", 1, 0, 0, 1, 0.25, 0, 1),
+        ToolUse("Read", 2, 2, 0, 0, 0, 0.5, 1, 0),
+        ToolUse("Bash", 1, 0, 1, 0, 0, 0.25, 0, 0),
+        ToolUse("Edit", 1, 0, 0, 1, 0, 0.25, 0, 1),
     ]
-    assert report.failures == [
-        Failure("Read", "No such file: …", 2, 1, "s1"),
-        Failure("check", "tests", 1, 1, "s1"),
-        Failure("turn", "The checks did not pass", 1, 1, "s1"),
+    assert [(f.source, f.message, f.count, f.sessions, f.latest.seq) for f in report.failures] == [
+        ("Read", "No such file: …", 2, 1, 21),
+        ("check", "tests", 1, 1, 22),
+        ("turn", "The checks did not pass", 1, 1, 24),
+    ]
+    assert [(f.refused, f.message) for f in report.refusals] == [("user", "The user said no")]
+    places = await store.occurrences(FailureKind("", "Read", "No such file: …"), Filter(), 5)
+    assert [(each.session, each.seq, each.prompt, each.text) for each in places] == [
+        ("s1", 21, "One", "No such file: src/b.py"),
+        ("s1", 7, "One", "No such file: src/a.py"),
     ]
     later = await analyze(store, Filter(since=date(2026, 3, 2), model="tiny"))
     assert (later.total.turns, len(later.tools), later.failures[0].count) == (1, 1, 1)

@@ -8,18 +8,20 @@ from dataclasses import replace
 import msgspec
 import pytest
 import sqlalchemy as sa
+from alembic import command as alembic
+from alembic.config import Config
 from alembic.migration import MigrationContext
 
 from kthulu.analytics.analyzer import analyze
 from kthulu.protocol.errors import UsageError
 from kthulu.store import wire
-from kthulu.store.database import schema, writes
+from kthulu.store.database import migrations, schema, writes
 from kthulu.store.database.archive import open_archive
 from kthulu.store.database.connection import Database
 from kthulu.store.errors import DatabaseUnavailableError
-from kthulu.store.records import DIMENSIONS
+from kthulu.store.records import DIMENSIONS, Marks, Rating
 from kthulu.store.wire import Chunk
-from tests.support.logs import log, whole
+from tests.support.logs import lines, log, opening, step, turn, whole
 
 WORKER = """
 import asyncio, sys
@@ -51,6 +53,44 @@ async def test_the_migrations_give_the_tables_that_the_code_expects(url):
     with pytest.raises(UsageError, match="newer Kthulu"):
         database.migrate()
     await database.close()
+
+
+async def test_a_database_of_the_first_release_keeps_its_pushed_sessions(url):
+    failing = step("Bash", "TypeError: no\nNode.js v20.1.0", is_error=True)
+    own = lines([*opening("s"), *turn(), *turn("Killed")[:1]])
+    child = lines([*opening("a", "tiny", "/worktree", "s"), *turn("Look", *failing)])
+    marks, database = Marks(Rating(5, 4, 3, 2, "Tidy", 9), [3]), Database(url)
+    with database.writing("test") as connection:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", migrations.__path__[0])
+        alembic.upgrade(config, "1")
+
+        def add(table, *values):
+            connection.execute(
+                sa.insert(table).values(dict(zip(table.c.keys(), values, strict=False)))
+            )
+
+        about = ("s", wire.digest(own), "far", "", "/code/shop", "unfinished", 1, True)
+        add(schema.sessions, 101, *about, msgspec.json.encode(marks), b'{"host":"laptop"}')
+        add(schema.words, 101, "s killed")
+        for key, agent, data in ((101, "a", child), (102, "", own)):
+            at = wire.Position().advanced(data.splitlines())
+            add(schema.logs, key, 101, agent, *vars(at).values(), b'{"error":""}')
+            add(schema.cells, key, "2026-03-01", "coder", 101, "", bytes(104), b"", b"", b"")
+            add(schema.tools, "Bash", key, "2026-03-01", "coder", "", 1, 1, 0, 0, 1)
+            for seq, line in enumerate(data.splitlines(), 1):
+                add(schema.events, key, seq, line)
+    await database.close()
+    async with open_archive(url) as archive:
+        found, report = await archive.session("s"), await analyze(archive)
+        assert (found.host, found.rating, found.undone) == ("laptop", marks.rating, [3])
+        assert [line.data for line in await archive.lines("s")] == own.splitlines()
+        assert (report.total.done, report.total.unfinished, report.tools[0].calls) == (1, 1, 1)
+        assert [each.key for each in report.by_project] == ["/code/shop"]
+        assert [(f.message, f.latest.agent) for f in report.failures] == [("TypeError: no", "a")]
+        await archive.ingest(whole("s", own + lines(turn()[1:], after=6), "far"))
+        total = (await analyze(archive)).total
+        assert (total.done, total.unfinished) == (2, 0)
 
 
 async def test_workers_migrate_and_ingest_at_once(url, tmp_path):

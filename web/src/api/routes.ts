@@ -3,6 +3,9 @@ import { keepPreviousData, QueryClient, useQuery } from "@tanstack/react-query";
 import { ApiError, json, request, type Query } from "./http";
 import type { Schemas } from "./types";
 
+/** A server that hangs is reported like one that is down. */
+const TIMEOUT_MS = 30_000;
+
 export const cache = new QueryClient({
   defaultOptions: {
     // The server is usually on this machine, so being offline says nothing.
@@ -15,11 +18,15 @@ export const cache = new QueryClient({
   },
 });
 
-/** `seconds` between refreshes. While a filter changes, the old answer stays in view. */
+/** `seconds` between refreshes. While a filter changes, `Loaded` keeps the old answer for a moment. */
 function useGet<Answer>(path: string, seconds: number, query?: Query) {
   return useQuery({
     queryKey: [path, query],
-    queryFn: ({ signal }) => json<Answer>(path, { query, signal }),
+    queryFn: ({ signal }) =>
+      json<Answer>(path, {
+        query,
+        signal: AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MS)]),
+      }),
     refetchInterval: ({ state }) =>
       !(state.error instanceof ApiError && state.error.status === 404) && seconds * 1000,
     placeholderData: query && keepPreviousData,
@@ -28,6 +35,12 @@ function useGet<Answer>(path: string, seconds: number, query?: Query) {
 
 export const sessionPath = (id: string) => `/sessions/${encodeURIComponent(id)}`;
 
+const runPath = (name: string) => `/evaluations/${encodeURIComponent(name)}`;
+const encodePath = (path: string) => path.split("/").map(encodeURIComponent).join("/");
+/** The address of a task's page. */
+export const taskPath = (run: string, task: string) =>
+  `/evaluation/${encodePath(`${run}/${task}`)}`;
+
 export const useAbout = () => useGet<Schemas["About"]>("/service", 60);
 export const useSessions = (query: Query) => useGet<Schemas["SessionPage"]>("/sessions", 3, query);
 export const useSession = (id: string) =>
@@ -35,16 +48,29 @@ export const useSession = (id: string) =>
 export const usePermissions = (id: string) =>
   useGet<Schemas["Permissions"]>(`${sessionPath(id)}/permissions`, 5);
 export const useReport = (query: Query) => useGet<Schemas["Report"]>("/analytics", 15, query);
+export const useOccurrences = (query: Query) =>
+  useGet<Schemas["Occurrences"]>("/analytics/failures", 15, query);
 export const useDevices = () => useGet<Schemas["Devices"]>("/devices", 2);
 export const useEvaluations = () => useGet<Schemas["Evaluations"]>("/evaluations", 15);
 export const useEvaluation = (name: string) =>
-  useGet<Schemas["EvaluationDetail"]>(`/evaluations/${encodeURIComponent(name)}`, 15);
+  useGet<Schemas["EvaluationDetail"]>(runPath(name), 15);
+export const useTask = (run: string, task: string, agent: string) =>
+  useGet<Schemas["TaskRecord"]>(
+    `${runPath(run)}/tasks/${encodePath(task)}?${new URLSearchParams({ agent })}`,
+    60,
+  );
+export const useComparison = (name: string, other: string) =>
+  useGet<Schemas["EvaluationComparison"]>(
+    `${runPath(name)}/compare/${encodeURIComponent(other)}`,
+    15,
+  );
 export const useTraining = () => useGet<Schemas["TrainingOverview"]>("/training", 5);
 
 export const useHealth = () =>
   useQuery({
     queryKey: ["/health"],
-    queryFn: () => json<Schemas["Health"]>("/health", { accept: 503 }),
+    queryFn: () =>
+      json<Schemas["Health"]>("/health", { accept: 503, signal: AbortSignal.timeout(TIMEOUT_MS) }),
     refetchInterval: 15_000,
   });
 

@@ -97,8 +97,9 @@ export default function Plot({ label, kind, points, series, format, unit = "" }:
             dataKey={key}
             stroke={color}
             strokeWidth={2}
-            connectNulls
-            dot={few && { r: 2, fill: color }}
+            connectNulls={kind === "curves"}
+            // A day between two idle ones has no line, only its dot.
+            dot={(few || kind === "lines") && { r: few ? 2 : 1, fill: color }}
             isAnimationActive={false}
           />
         );

@@ -2,14 +2,12 @@ import { Link, useLocation } from "react-router";
 import { useSessions } from "../api/routes";
 import { Chart } from "../charts/Chart";
 import { count, duration, fixed, oneLine, percent, plural, share, whole } from "../format";
-import { OUTCOME_TONES, Panel, Rate, Stat } from "../ui/parts";
+import { OUTCOME_TONES, OUTCOMES, Panel, Rate, Stat } from "../ui/parts";
 import { Loaded } from "../ui/states";
 import { Table } from "../ui/Table";
 import { named, useScope } from "./filters";
 import { daily, ReportPage, type Figures, type Report } from "./report";
 import { SessionTable } from "./SessionTable";
-
-const OUTCOMES = ["done", "failed", "stopped", "interrupted"];
 
 const seconds = (n: number) => `${Number(n.toPrecision(3))} s`;
 
@@ -21,7 +19,7 @@ function Totals({ total }: { total: Figures }) {
         label="Turns done"
         tone="blue"
         value={percent(share(total.done, total.turns))}
-        note={`${whole(total.failed)} failed`}
+        note={`${whole(total.failed)} failed · ${whole(total.unfinished)} unfinished`}
       />
       <Stat
         label="Tokens"
@@ -64,12 +62,9 @@ function Days({ days }: { days: Figures[] }) {
             label="Turns a day, by outcome"
             kind="columns"
             format={count}
-            points={daily(days, ({ done, failed, stopped, interrupted }) => ({
-              done,
-              failed,
-              stopped,
-              interrupted,
-            }))}
+            points={daily(days, (day) =>
+              Object.fromEntries(OUTCOMES.map((key) => [key, day[key]])),
+            )}
             series={OUTCOMES.map((key) => ({
               key,
               label: key,
@@ -145,7 +140,13 @@ function Groups({ by, groups }: { by: "model" | "project"; groups: Figures[] }) 
           {
             head: "Turns done",
             kind: "number",
-            cell: (row) => <Rate share={share(row.done, row.turns)} tone="green" />,
+            cell: (row) => <Rate part={row.done} of={row.turns} tone="green" />,
+          },
+          {
+            head: "Rating",
+            kind: "number",
+            cell: ({ rating }) =>
+              rating ? `★ ${fixed(rating.overall)} (${whole(rating.sessions)})` : "–",
           },
           {
             head: "Tokens",

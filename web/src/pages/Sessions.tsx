@@ -2,7 +2,7 @@ import { useEffect, useRef } from "react";
 import { Link, useLocation } from "react-router";
 import { useSessions } from "../api/routes";
 import { plural, whole } from "../format";
-import { Field, Heading, Panel } from "../ui/parts";
+import { Field, Heading, OUTCOMES, Panel } from "../ui/parts";
 import { Loaded } from "../ui/states";
 import { Choice, Scope, useParameter, useScope } from "./filters";
 import { NoSessions } from "./report";
@@ -10,7 +10,6 @@ import { SessionTable } from "./SessionTable";
 
 const PAGE = 25;
 const TYPING_MS = 250;
-const OUTCOMES = ["done", "failed", "stopped", "interrupted", "unfinished"];
 
 function Search() {
   const [words, setWords] = useParameter("q");

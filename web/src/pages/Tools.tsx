@@ -1,10 +1,9 @@
-import { Link } from "react-router";
-import { sessionPath } from "../api/routes";
 import { Chart } from "../charts/Chart";
 import { count, duration, oneLine, percent, plural, share, whole } from "../format";
-import { Badge, Panel, Rate, Stat } from "../ui/parts";
+import { Panel, Rate, Stat } from "../ui/parts";
 import { Empty } from "../ui/states";
 import { Table } from "../ui/Table";
+import { Failures } from "./Failures";
 import { daily, ReportPage, type Report } from "./report";
 
 const CHARTED = 10;
@@ -22,13 +21,13 @@ function Use({ report: { total, tools, by_day } }: { report: Report }) {
           label="Failed"
           tone="red"
           value={percent(total.failure_rate)}
-          note="not counting refusals"
+          note={`${whole(total.failed_calls)} of ${whole(total.calls)}`}
         />
         <Stat
           label="Repaired"
           tone="violet"
           value={percent(total.repair_rate)}
-          note="malformed, and put right"
+          note={plural(total.repaired_calls, "malformed call")}
         />
         <Stat
           label="Refused"
@@ -43,16 +42,20 @@ function Use({ report: { total, tools, by_day } }: { report: Report }) {
             label="Calls by tool"
             kind="bars"
             format={count}
-            points={tools.slice(0, CHARTED).map(({ name, calls, failures, refused }) => ({
-              at: name,
-              worked: calls - failures - refused,
-              failures,
-              refused,
-            }))}
+            points={tools
+              .slice(0, CHARTED)
+              .map(({ name, calls, failures, refused, interrupted }) => ({
+                at: name,
+                worked: calls - failures - refused - interrupted,
+                failures,
+                refused,
+                interrupted,
+              }))}
             series={[
               { key: "worked", label: "worked", tone: "cyan" },
               { key: "failures", label: "failed", tone: "red" },
               { key: "refused", label: "refused", tone: "yellow" },
+              { key: "interrupted", label: "interrupted", tone: "violet" },
             ]}
           />
         </Panel>
@@ -86,14 +89,15 @@ function Use({ report: { total, tools, by_day } }: { report: Report }) {
             {
               head: "Failed",
               kind: "number",
-              cell: (tool) => <Rate share={tool.failure_rate} tone="red" />,
+              cell: (tool) => <Rate part={tool.failures} of={tool.calls} tone="red" />,
             },
             {
               head: "Repaired",
               kind: "number",
-              cell: (tool) => <Rate share={tool.repair_rate} tone="violet" />,
+              cell: (tool) => <Rate part={tool.repaired} of={tool.calls} tone="violet" />,
             },
             { head: "Refused", kind: "number", cell: (tool) => whole(tool.refused) },
+            { head: "Interrupted", kind: "number", cell: (tool) => whole(tool.interrupted) },
             {
               head: "Mean time",
               kind: "number",
@@ -103,34 +107,6 @@ function Use({ report: { total, tools, by_day } }: { report: Report }) {
         />
       </Panel>
     </>
-  );
-}
-
-function Failures({ failures }: { failures: Report["failures"] }) {
-  return (
-    <Panel title="Commonest failures" tone="red">
-      <Table
-        label="Commonest failures"
-        rows={failures}
-        columns={[
-          {
-            head: "From",
-            cell: (failure) => <Badge tone="red">{oneLine(failure.source, 30)}</Badge>,
-          },
-          {
-            head: "Message",
-            kind: "wide",
-            cell: (failure) => (
-              <Link to={sessionPath(failure.example)} title="Open a session that has it">
-                {oneLine(failure.message, 300)}
-              </Link>
-            ),
-          },
-          { head: "Times", kind: "number", cell: (failure) => whole(failure.count) },
-          { head: "Sessions", kind: "number", cell: (failure) => whole(failure.sessions) },
-        ]}
-      />
-    </Panel>
   );
 }
 
@@ -146,7 +122,8 @@ export function Tools() {
               Ask the agent to read or change something, or choose a longer period.
             </Empty>
           )}
-          {report.failures.length > 0 && <Failures failures={report.failures} />}
+          <Failures title="Commonest failures" tone="red" rows={report.failures} />
+          <Failures title="Commonest refusals" tone="yellow" rows={report.refusals} />
         </>
       )}
     </ReportPage>

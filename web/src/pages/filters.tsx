@@ -1,5 +1,6 @@
 /** Filters live in the URL, so that a view can be bookmarked and Back returns to it. */
-import { useSearchParams } from "react-router";
+import { useState } from "react";
+import { useLocation, useSearchParams } from "react-router";
 import { useReport } from "../api/routes";
 import { lastPart, oneLine } from "../format";
 import { Field } from "../ui/parts";
@@ -33,6 +34,21 @@ export function useScope() {
     model: useParameter("model")[0],
     project: useParameter("project")[0],
   };
+}
+
+export const SCOPED_PAGES = ["/", "/sessions", "/tools"];
+
+/** The query string of the scope that was last chosen, which outlasts pages that have none. */
+export function useLastScope(): string {
+  const { pathname, search } = useLocation();
+  const [last, setLast] = useState("");
+  if (!SCOPED_PAGES.includes(pathname)) return last;
+  const kept = [...new URLSearchParams(search)].filter(([name]) =>
+    ["days", "project", "model"].includes(name),
+  );
+  const scope = kept.length ? `?${new URLSearchParams(kept)}` : "";
+  if (scope !== last) setLast(scope);
+  return scope;
 }
 
 export function Choice(props: {

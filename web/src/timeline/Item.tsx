@@ -1,12 +1,23 @@
 /** The frames that entries share. */
-import type { ReactNode } from "react";
+import { createContext, use, type ReactNode } from "react";
 import { clock, moment } from "../format";
 import type { Tone } from "../ui/parts";
 import type { Image } from "./events";
 
+/** Whether the entry is the one that a link points to. */
+export const IsTarget = createContext(false);
+
+const reveal = (element: HTMLElement | null) => element?.scrollIntoView();
+
 export function Item(props: { mark: string; tone: Tone; major?: boolean; children: ReactNode }) {
+  const isTarget = use(IsTarget);
   return (
-    <li className={props.major ? "entry major" : "entry"} data-tone={props.tone}>
+    <li
+      className={props.major ? "entry major" : "entry"}
+      data-tone={props.tone}
+      aria-current={isTarget || undefined}
+      ref={isTarget ? reveal : undefined}
+    >
       <span className="mark" aria-hidden>
         {props.mark}
       </span>

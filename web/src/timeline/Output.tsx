@@ -71,10 +71,18 @@ export function Output({ text, lines = 6, className = "output", draw }: Props) {
 }
 
 /** What is folded away is not drawn until it is opened. */
-export function Fold({ summary, children }: { summary: ReactNode; children: ReactNode }) {
-  const [open, setOpen] = useState(false);
+export function Fold({
+  summary,
+  children,
+  opened = false,
+}: {
+  summary: ReactNode;
+  children: ReactNode;
+  opened?: boolean;
+}) {
+  const [open, setOpen] = useState(opened);
   return (
-    <details className="fold" onToggle={(event) => setOpen(event.currentTarget.open)}>
+    <details className="fold" open={opened} onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary>{summary}</summary>
       {open && <div className="stack">{children}</div>}
     </details>

@@ -4,7 +4,7 @@ import { plural, whole } from "../format";
 import { Contained } from "../ui/states";
 import { Asides, Raw } from "./Asides";
 import { Happening } from "./Happening";
-import { Item } from "./Item";
+import { IsTarget, Item } from "./Item";
 import { Fold } from "./Output";
 import type { Entry } from "./story";
 
@@ -14,11 +14,18 @@ interface Props {
   entries: Entry[];
   /** Work that began after this `seq` and has not ended still runs. */
   runsAfter?: number;
+  /** The `seq` of an event to open at and to mark. */
+  target?: number;
   /** What follows the last entry. */
   children?: ReactNode;
 }
 
-function Undone({ entries }: { entries: Entry[] }) {
+function holds(entry: Entry, seq?: number): boolean {
+  if (entry.kind === "undone") return entry.entries.some((each) => holds(each, seq));
+  return !!seq && entry.kind === "single" && (entry.seq === seq || entry.end?.seq === seq);
+}
+
+function Undone({ entries, target }: Props) {
   const events = entries.flatMap((entry) => (entry.kind === "single" ? [entry.event] : []));
   const some = (type: string, noun: string) => {
     const n = events.filter((event) => event.type === type).length;
@@ -33,6 +40,7 @@ function Undone({ entries }: { entries: Entry[] }) {
   return (
     <Item mark="↶" tone="yellow">
       <Fold
+        opened={entries.some((each) => holds(each, target))}
         summary={[
           <span key="" className="toned">
             Taken back
@@ -41,21 +49,21 @@ function Undone({ entries }: { entries: Entry[] }) {
         ]}
       >
         <div className="undone">
-          <Timeline entries={entries} />
+          <Timeline entries={entries} target={target} />
         </div>
       </Fold>
     </Item>
   );
 }
 
-function Row({ entry, runsAfter }: { entry: Entry; runsAfter: number }) {
+function Row({ entry, runsAfter, target }: { entry: Entry; runsAfter: number; target?: number }) {
   if (entry.kind === "asides")
     return (
       <Contained instead={null}>
         <Asides events={entry.events} />
       </Contained>
     );
-  if (entry.kind === "undone") return <Undone entries={entry.entries} />;
+  if (entry.kind === "undone") return <Undone entries={entry.entries} target={target} />;
   const { event, end, asked, waited, reverted, checks } = entry;
   const since =
     event.type === "child_started" && event.background && runsAfter < Infinity ? 0 : runsAfter;
@@ -67,22 +75,28 @@ function Row({ entry, runsAfter }: { entry: Entry; runsAfter: number }) {
         </Item>
       }
     >
-      <Happening
-        event={event}
-        end={end}
-        running={!end && event.seq > since}
-        waiting={!!asked && !asked.end}
-        waited={waited}
-        reverted={reverted}
-        checks={checks}
-      />
+      <IsTarget value={holds(entry, target)}>
+        <Happening
+          event={event}
+          end={end}
+          running={!end && event.seq > since}
+          waiting={!!asked && !asked.end}
+          waited={waited}
+          reverted={reverted}
+          checks={checks}
+        />
+      </IsTarget>
     </Contained>
   );
 }
 
-export function Timeline({ entries, runsAfter = Infinity, children }: Props) {
+export function Timeline({ entries, runsAfter = Infinity, target, children }: Props) {
   const frame = useRef<HTMLDivElement>(null);
-  const [chosen, setChosen] = useState(Infinity); // the last page moves on as the session does
+  const [chosen, setChosen] = useState(() => {
+    const at = entries.findIndex((entry) => holds(entry, target));
+    // With Infinity, the last page moves on as the session does.
+    return at < 0 ? Infinity : Math.max(at - PAGE / 2, 0);
+  });
   const last = Math.max(entries.length - PAGE, 0);
   const first = Math.min(chosen, last);
 
@@ -107,7 +121,7 @@ export function Timeline({ entries, runsAfter = Infinity, children }: Props) {
       )}
       <ol className="timeline">
         {entries.slice(first, first + PAGE).map((entry) => (
-          <Row key={entry.seq} entry={entry} runsAfter={runsAfter} />
+          <Row key={entry.seq} entry={entry} runsAfter={runsAfter} target={target} />
         ))}
         {first === last && children}
       </ol>

@@ -1,26 +1,19 @@
 /** Entries for work that begins and ends: calls, questions, sub-agents, and whole turns. */
-import { useState } from "react";
+import { use, useState } from "react";
 import { Link } from "react-router";
 import { count, duration, fixed, oneLine, percent, plural, share } from "../format";
-import { Badge, type CheckStatus, Outcome, outcomeStyle } from "../ui/parts";
+import { Badge, type CheckStatus, Outcome, outcomeStyle, refusal } from "../ui/parts";
 import { Diff } from "./Diff";
 import type { Event, Usage } from "./events";
-import { Head, Images, Item } from "./Item";
+import { Head, Images, IsTarget, Item } from "./Item";
 import { Markdown } from "./Markdown";
 import { Fold, Output } from "./Output";
-
-const REFUSALS: Partial<Record<string, string>> = {
-  user: "refused by you",
-  rule: "refused by a rule",
-  hook: "refused by a hook",
-  nobody: "nobody to ask",
-};
 
 /** Logs have no other sign of a call that was cancelled. */
 const INTERRUPTED = "Interrupted before a result was recorded.";
 
 function fault({ refused, content }: Event<"tool_result">): string {
-  if (refused) return REFUSALS[refused] ?? "refused";
+  if (refused) return refusal(refused);
   return content.startsWith(INTERRUPTED) ? "interrupted" : "failed";
 }
 
@@ -57,6 +50,7 @@ export function Call(props: {
 }) {
   const { call, result } = props;
   const [opened, setOpened] = useState(false);
+  const failedLines = use(IsTarget) ? 200 : 12;
   const seconds = (result?.seconds ?? 0) - (props.waited ?? 0);
   const failed = result?.is_error;
   const name = call?.name ?? result?.name ?? "";
@@ -81,7 +75,7 @@ export function Call(props: {
       {result && (opened || !repeated) && (
         <Output
           text={result.content}
-          lines={failed ? 12 : 5}
+          lines={failed ? failedLines : 5}
           className={failed ? "output failed" : result.diff ? "aside" : "output"}
         />
       )}

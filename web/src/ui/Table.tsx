@@ -35,7 +35,7 @@ export function Table<Row>({ label, rows, columns, name, most = 100 }: Props<Row
           {rows.slice(0, shown).map((row, at) => (
             <tr key={name?.(row) ?? at}>
               {columns.map(({ head, kind, cell }) => (
-                <td key={head} className={kind}>
+                <td key={head} className={kind} data-head={head}>
                   {cell(row)}
                 </td>
               ))}

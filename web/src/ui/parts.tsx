@@ -1,6 +1,6 @@
 /** The small things that every page is made of. */
 import { Fragment, useId, type ReactNode } from "react";
-import { percent } from "../format";
+import { percent, whole } from "../format";
 
 export type Tone = "cyan" | "magenta" | "violet" | "blue" | "green" | "yellow" | "red" | "muted";
 
@@ -52,6 +52,8 @@ export function Badge({ tone, children }: { tone: Tone; children: ReactNode }) {
   );
 }
 
+export const OUTCOMES = ["done", "failed", "stopped", "interrupted", "unfinished"] as const;
+
 export const OUTCOME_TONES: Partial<Record<string, Tone>> = {
   done: "blue", // green is for work whose checks passed
   failed: "red",
@@ -60,6 +62,16 @@ export const OUTCOME_TONES: Partial<Record<string, Tone>> = {
   running: "cyan",
   waiting: "yellow",
 };
+
+const REFUSALS: Partial<Record<string, string>> = {
+  user: "refused by you",
+  rule: "refused by a rule",
+  hook: "refused by a hook",
+  feature: "refused by Kthulu",
+  nobody: "nobody to ask",
+};
+
+export const refusal = (by: string) => REFUSALS[by] ?? "refused";
 
 export type CheckStatus = "passed" | "failing" | "not_checked";
 
@@ -116,11 +128,13 @@ export function Meter({ parts, tall }: { parts: { share: number; tone: Tone }[];
   );
 }
 
-export function Rate({ share, tone }: { share: number | null; tone: Tone }) {
+export function Rate({ part, of, tone }: { part: number; of: number; tone: Tone }) {
+  const rate = of ? Math.min(part / of, 1) : null;
   return (
     <span className="rate">
-      <Meter parts={[{ share: share ?? 0, tone }]} />
-      {percent(share)}
+      <span className="muted">{of > 0 && `${whole(part)} of ${whole(of)}`}</span>
+      <Meter parts={[{ share: rate ?? 0, tone }]} />
+      {percent(rate)}
     </span>
   );
 }

@@ -1,6 +1,6 @@
 /** What stands in for content that is not there. Each says what to do next. */
 import type { UseQueryResult } from "@tanstack/react-query";
-import { Component, useState, type ReactNode } from "react";
+import { Component, useEffect, useState, type ReactNode } from "react";
 
 /** A message of the server's, in which commands stand between backticks. */
 export function Said({ text }: { text: string }) {
@@ -34,16 +34,42 @@ export function Problem({ error }: { error: Error | null }) {
   );
 }
 
+export function Warnings({ of }: { of: readonly string[] }) {
+  return of.map((text) => (
+    <p key={text} className="alert" data-tone="yellow">
+      <Said text={text} />
+    </p>
+  ));
+}
+
+/** The answer to the previous filter stays this long, so that a quick change does not blink. */
+const PLACEHOLDER_MS = 400;
+
+/** Is true once `condition` has held for `milliseconds`. */
+function useLasting(condition: boolean, milliseconds: number): boolean {
+  const [lasted, setLasted] = useState(false);
+  useEffect(() => {
+    if (!condition) return;
+    const timer = setTimeout(() => setLasted(true), milliseconds);
+    return () => {
+      clearTimeout(timer);
+      setLasted(false);
+    };
+  }, [condition, milliseconds]);
+  return condition && lasted;
+}
+
 /** Shows a query's data. When a refresh fails, the last data stays, with a warning. */
 export function Loaded<Data>(props: {
   query: UseQueryResult<Data>;
   children: (data: Data) => ReactNode;
 }) {
-  const { data, error, errorUpdateCount, refetch } = props.query;
+  const { data, error, errorUpdateCount, refetch, isPlaceholderData } = props.query;
+  const outdated = useLasting(isPlaceholderData, PLACEHOLDER_MS);
   // A query forgets its error while it tries again, which would make the page blink.
   const [failure, setFailure] = useState(error);
   if (error && error !== failure) setFailure(error);
-  if (data !== undefined) {
+  if (data !== undefined && !outdated) {
     return (
       <>
         {error && (

@@ -198,7 +198,7 @@ async def _project(service: ApiService, id: str) -> Path:
     session = await service.archive.session(id)
     if not session.local:
         raise HttpError(409, remote_message(session))
-    return service.options.folder(session.project)
+    return service.options.folder(session.folder)
 
 
 async def _page(service: ApiService, id: str, agent: str, after: int, limit: int) -> EventPage:

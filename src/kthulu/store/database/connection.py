@@ -19,7 +19,7 @@ from sqlalchemy import Connection, exc
 from kthulu.config.home import private_folder
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.text import one_line
-from kthulu.store.database import schema
+from kthulu.store.database import schema, writes
 from kthulu.store.errors import DatabaseUnavailableError
 
 T = TypeVar("T")
@@ -126,6 +126,7 @@ class Database:
         if _revision(connection) not in (None, *known):
             raise UsageError(f"{self._name} was written by a newer Kthulu. Upgrade to open it.")
         command.upgrade(config, "head")
+        writes.recount(connection)
 
     @property
     def _name(self) -> str:

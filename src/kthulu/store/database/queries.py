@@ -23,9 +23,11 @@ from kthulu.store.records import (
     MAX_TOOLS,
     Detail,
     Failure,
+    FailureKind,
     Filter,
     LogLine,
     Marks,
+    Occurrence,
     Page,
     Query,
     Rating,
@@ -134,16 +136,34 @@ class SqlStore:
         return [metrics.tool_use(name, counts) for name, *counts in self._rows(found)]
 
     @threaded
-    def failures(self, where: Filter) -> list[Failure]:
+    def failures(self, where: Filter, *, refused: bool = False) -> list[Failure]:
+        """Returns the commonest kinds of failure, or of refusal."""
         table = schema.failures
-        kind, times = (table.c.source, table.c.message), sa.func.sum(table.c.times)
-        conditions, order = _conditions(table, where), (times.desc(), *kind)
+        kind, times = table.c["refused", "source", "message"], sa.func.sum(table.c.times)
+        side = table.c.refused > "" if refused else table.c.refused == ""
+        top = sa.select(*kind, times).where(side, *_conditions(table, where)).group_by(*kind)
+        found = []
         # Counting sessions is the slow part, so it is left until the few kinds are known.
-        top = sa.select(*kind).where(*conditions).group_by(*kind).order_by(*order)
-        top = top.limit(MAX_FAILURES).correlate(None)
-        ids = sa.func.count(table.c.id.distinct()), sa.func.max(table.c.id)
-        found = sa.select(*kind, times, *ids).where(sa.tuple_(*kind).in_(top), *conditions)
-        return [Failure(*row) for row in self._rows(found.group_by(*kind).order_by(*order))]
+        for row in self._rows(top.order_by(times.desc(), *kind).limit(MAX_FAILURES)):
+            fields, count = (row.refused, row.source, row.message), row[-1]
+            each = FailureKind(*fields)
+            ids = sa.select(sa.func.count(table.c.id.distinct())).where(*_of_kind(each, where))
+            [(distinct,)] = self._rows(ids)
+            for last in self._occurrences(each, where, 1):  # none, if it was deleted meanwhile
+                found.append(Failure(*fields, count, distinct, last.session, last))
+        return found
+
+    @threaded
+    def occurrences(self, kind: FailureKind, where: Filter, limit: int) -> list[Occurrence]:
+        """Returns where a kind of failure happened, the latest first."""
+        return self._occurrences(kind, where, limit)
+
+    @threaded
+    def ratings(self) -> dict[int | str, Rating]:
+        """Returns the ratings by the session's key in a `Cell`."""
+        found = self._rows(sa.select(sessions.c.key, sessions.c.marks).where(sessions.c.rated))
+        marks = {key: msgspec.json.decode(data, type=Marks) for key, data in found}
+        return {key: each.rating for key, each in marks.items() if each.rating}
 
     @threaded
     def version(self) -> str:
@@ -181,6 +201,13 @@ class SqlStore:
             self._database.truncate_wal()
         return receipt
 
+    def _occurrences(self, kind: FailureKind, where: Filter, limit: int) -> list[Occurrence]:
+        columns = schema.failures.c["time", "id", "agent", "seq", "times", "text"]
+        found = sa.select(*columns).where(*_of_kind(kind, where))
+        page = found.order_by(*map(sa.desc, columns)).limit(limit).subquery()
+        found = sa.select(page, sessions.c.summary).join(sessions, sessions.c.id == page.c.id)
+        return sorted(map(_occurrence, self._rows(found)), reverse=True)
+
     def _own_log(self, id: str) -> Path | None:
         """Returns the session's log if it is on this machine, of which a bare store knows none."""
         return None
@@ -209,6 +236,17 @@ def _conditions(table: sa.TableClause, where: Filter) -> list[sa.ColumnElement[b
     if where.project:
         conditions.append(table.c.project == metrics.sanitize(where.project, 4096))
     return conditions
+
+
+def _of_kind(kind: FailureKind, where: Filter) -> list[sa.ColumnElement[bool]]:
+    table = schema.failures
+    same = (table.c[name] == metrics.sanitize(text, 400) for name, text in vars(kind).items())
+    return [*same, *_conditions(table, where)]
+
+
+def _occurrence(row: Record) -> Occurrence:
+    prompt = msgspec.json.decode(row.summary, type=Summary).prompt
+    return Occurrence(row.time, row.id, row.agent, row.seq, row.times, row.text, prompt)
 
 
 def _clamp(number: int, maximum: int) -> int:

@@ -3,10 +3,11 @@
 import os
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import asdict
 from sqlalchemy import Connection, Row, bindparam
 
 from kthulu.store import annotations, metrics, wire
@@ -41,6 +42,15 @@ _ADD |= {table: sa.insert(table).returning(table.c.key) for table in (sessions, 
 _CLEAR = {
     t: sa.delete(t).where(t.c.log == bindparam("of")) for t in (cells, tools, failures, events)
 }
+
+
+class _LogRef(NamedTuple):
+    key: int
+    agent: str
+    session: int
+    id: str
+    project: str
+    """The last three are the session's, also for a sub-agent's log."""
 
 
 def find(connection: Connection, id: str) -> "Record | None":
@@ -91,6 +101,26 @@ def remove(connection: Connection, row: Record) -> None:
     connection.execute(sa.delete(logs).where(logs.c.session == row.key))
     connection.execute(sa.delete(words).where(words.c.session == row.key))
     connection.execute(sa.delete(sessions).where(sessions.c.key == row.key))
+    _bump_version(connection)
+
+
+def recount(connection: Connection) -> None:
+    """Computes every summary and metric again from the events, which pushed sessions need too."""
+    run = connection.execute
+    for table in (cells, tools, failures):
+        run(sa.delete(table))
+    for row in run(sa.select(sessions)).all():
+        project = ""
+        for log in sorted(run(_POSITIONS, {"of": row.key}), key=lambda each: each.agent):
+            folded = LogMetrics(is_agent=bool(log.agent))
+            folded.add(run(_LINES, {"of": log.key, "a": 1, "z": log.lines}).scalars().all())
+            if not log.agent:
+                project, host = folded.project, msgspec.json.decode(row.summary)["host"]
+                marks = msgspec.json.decode(row.marks, type=Marks)
+                summary = folded.summary(row.id, log.lines, host, marks, local=False)
+                run(_SET_SESSION, {"of": row.key, **_columns(summary, marks)})
+            run(_SET_LOG, {"of": log.key, "tally": msgspec.json.encode(folded)})
+            _add_metrics(connection, _LogRef(log.key, log.agent, row.key, row.id, project), folded)
     _bump_version(connection)
 
 
@@ -170,21 +200,26 @@ class _Ingest:
             self._run(_SET_LOG, {"of": log, **values})
             for table in (cells, tools, failures):
                 self._run(_CLEAR[table], {"of": log})
-        rows: dict[sa.TableClause, list[dict[str, Any]]] = {cells: [], tools: [], failures: []}
         numbered = enumerate(lines, before.lines + 1)
-        rows[events] = [{"log": log, "seq": seq, "data": data} for seq, data in numbered]
-        for each in folded.slices.values():
-            where = {"log": log, "day": each.day, "model": each.model, "project": project}
-            rows[cells].append({"log": log, **each.cell(session, project)._asdict()})
-            rows[tools] += ({**where, "name": name, **sums} for name, sums in each.tools.items())
-            rows[failures] += (
-                {**where, "id": self._push.session, "source": source, "message": text, "times": n}
-                for source, messages in each.failures.items()
-                for text, n in messages.items()
-            )
-        for table, some in rows.items():
-            if some:
-                self._run(_ADD[table], some)
+        self._run(_ADD[events], [{"log": log, "seq": seq, "data": data} for seq, data in numbered])
+        _add_metrics(
+            self._connection, _LogRef(log, agent, session, self._push.session, project), folded
+        )
+
+
+def _add_metrics(connection: Connection, log: _LogRef, folded: LogMetrics) -> None:
+    rows: dict[sa.TableClause, list[dict[str, Any]]] = {cells: [], tools: [], failures: []}
+    for each in folded.slices.values():
+        where = {"log": log.key, "day": each.day, "model": each.model, "project": log.project}
+        rows[cells].append({"log": log.key, **each.cell(log.session, log.project)._asdict()})
+        rows[tools] += ({**where, "name": name, **sums} for name, sums in each.tools.items())
+        rows[failures] += (
+            {**where, "id": log.id, "agent": log.agent, **vars(kind), **asdict(counted)}
+            for kind, counted in each.all_failures()
+        )
+    for table, some in rows.items():
+        if some:
+            connection.execute(_ADD[table], some)
 
 
 def _columns(summary: Summary, now: Marks) -> dict[str, object]:

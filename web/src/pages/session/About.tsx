@@ -66,6 +66,7 @@ export function About({
       <Facts
         of={{
           Project: like("project", project),
+          Folder: session.folder !== project && oneLine(session.folder),
           Model: like("model", model),
           Machine: !session.local && oneLine(session.host),
           Started: session.started > 0 && moment(session.started),

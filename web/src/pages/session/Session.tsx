@@ -62,7 +62,8 @@ function Writing({ draft }: { draft: Draft }) {
   );
 }
 
-function Followed({ session, agent }: { session: Schemas["SessionDetail"]; agent: string }) {
+function Followed(props: { session: Schemas["SessionDetail"]; agent: string; target?: number }) {
+  const { session, agent, target } = props;
   const { events, draft, live, reconnecting, ended } = useFeed(session.id, agent);
   const loaded = !!live;
   const story = useMemo(
@@ -73,9 +74,9 @@ function Followed({ session, agent }: { session: Schemas["SessionDetail"]; agent
   const { state, question, blocked } = live ?? session.live;
   const busy = state === "running" || state === "waiting";
   const prompted = events.some((event) => ["queued", "user_message"].includes(event.type));
-  const column = useFollowing(busy && loaded, question?.id);
+  const column = useFollowing(busy && loaded && !target, question?.id);
 
-  const paged = story.entries.length > PAGE;
+  const paged = story.entries.length > PAGE && !target;
   // The top of the last page is no place to begin reading, so a long session opens at its end.
   const arrive = useEffectEvent(() => paged && column.current?.scrollIntoView({ block: "end" }));
   useEffect(() => {
@@ -118,7 +119,11 @@ function Followed({ session, agent }: { session: Schemas["SessionDetail"]; agent
       <div className="session">
         <div className="stack" ref={column}>
           {loaded ? (
-            <Timeline entries={story.entries} runsAfter={busy ? story.settled : Infinity}>
+            <Timeline
+              entries={story.entries}
+              target={target}
+              runsAfter={busy ? story.settled : Infinity}
+            >
               {state === "running" && (unended || !agent) && <Writing draft={draft} />}
               {story.undelivered.map((message) => (
                 <Undelivered
@@ -170,10 +175,12 @@ function Followed({ session, agent }: { session: Schemas["SessionDetail"]; agent
 }
 
 function Fetched({ id }: { id: string }) {
-  const agent = useSearchParams()[0].get("agent") ?? "";
+  const [parameters] = useSearchParams();
+  const agent = parameters.get("agent") ?? "";
+  const target = Number(parameters.get("at")) || undefined;
   return (
     <Loaded query={useSession(id)}>
-      {(session) => <Followed key={agent} session={session} agent={agent} />}
+      {(session) => <Followed key={agent} session={session} agent={agent} target={target} />}
     </Loaded>
   );
 }

@@ -1,9 +1,9 @@
 import { Link, useSearchParams } from "react-router";
 import { useTraining } from "../../api/routes";
 import type { Schemas } from "../../api/types";
-import { lastPart, moment, oneLine, plural, share, whole } from "../../format";
+import { lastPart, moment, oneLine, plural, whole } from "../../format";
 import { Badge, Heading, Panel, Rate, type Tone } from "../../ui/parts";
-import { Empty, Loaded, Said } from "../../ui/states";
+import { Empty, Loaded, Said, Warnings } from "../../ui/states";
 import { Table } from "../../ui/Table";
 import { Data, Gate, Learning, type Run } from "./run";
 
@@ -18,6 +18,7 @@ const TONES: Record<Run["state"] | Overview["history"][number]["action"], Tone> 
   passed: "green",
   refused: "red",
   deployed: "magenta",
+  replaced: "muted",
   "rolled back": "yellow",
 };
 
@@ -80,6 +81,11 @@ function Runs({ runs, chosen }: { runs: Run[]; chosen?: Run }) {
                 <p className="muted">
                   {[lastPart(run.base), oneLine(run.detail, 400)].filter(Boolean).join(" · ")}
                 </p>
+                {run.state === "refused" && (
+                  <p>
+                    <Said text={oneLine(run.comparison?.reason ?? "", 400)} />
+                  </p>
+                )}
               </>
             ),
           },
@@ -87,11 +93,11 @@ function Runs({ runs, chosen }: { runs: Run[]; chosen?: Run }) {
           {
             head: "Progress",
             kind: "number",
-            cell: (run) => <Rate share={share(run.step, run.steps)} tone="cyan" />,
+            cell: (run) => <Rate part={run.step} of={run.steps} tone="cyan" />,
           },
           { head: "Examples", kind: "number", cell: (run) => whole(run.data.examples) },
           {
-            head: "Gate",
+            head: "Held-out tasks",
             kind: "number",
             cell: ({ comparison }) =>
               comparison ? `${comparison.wins} won, ${comparison.losses} lost` : "–",
@@ -130,17 +136,18 @@ function Filled({ overview: { runs, deployed, history, problems } }: { overview:
   const run = runs.find((each) => each.name === name) ?? runs[0];
   return (
     <>
-      {problems.map((problem) => (
-        <p key={problem} className="alert" data-tone="yellow">
-          <Said text={problem} />
-        </p>
-      ))}
+      <Warnings of={problems} />
       {(run || deployed.length > 0) && <Deployed deployed={deployed} />}
       {run ? (
         <>
           <Runs runs={runs} chosen={run} />
           <Data name={run.name} data={run.data} />
           <Learning run={run} />
+          {run.state === "rolled back" && (
+            <p className="alert" data-tone="yellow">
+              {run.name} passed the gate and was deployed, then rolled back. No new session uses it.
+            </p>
+          )}
           {run.comparison && <Gate key={run.name} name={run.name} comparison={run.comparison} />}
         </>
       ) : (

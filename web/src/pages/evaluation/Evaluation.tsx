@@ -1,15 +1,14 @@
-import { Link, useSearchParams } from "react-router";
-import { useEvaluation, useEvaluations } from "../api/routes";
-import type { Schemas } from "../api/types";
-import { Chart } from "../charts/Chart";
-import { count, duration, lastPart, moment, oneLine, plural, whole } from "../format";
-import { Badge, Heading, Interval, Panel } from "../ui/parts";
-import { Empty, Loaded } from "../ui/states";
-import { Table } from "../ui/Table";
-
-type Result = Schemas["EvaluationDetail"]["results"][number];
-
-const counts = ({ failure }: Result) => failure !== "server error" && failure !== "skipped";
+import { Link } from "react-router";
+import { taskPath, useEvaluation, useEvaluations } from "../../api/routes";
+import type { Schemas } from "../../api/types";
+import { Chart } from "../../charts/Chart";
+import { count, duration, lastPart, moment, oneLine, plural, whole } from "../../format";
+import { Heading, Interval, Outcome, Panel } from "../../ui/parts";
+import { Empty, Loaded, Warnings } from "../../ui/states";
+import { Table } from "../../ui/Table";
+import { Choice, useParameter } from "../filters";
+import { Comparison } from "./Comparison";
+import { counts, Verdict, type Result } from "./Verdict";
 
 function tally(results: Result[], key: (result: Result) => string) {
   const groups = new Map<string, { at: string; solved: number; unsolved: number }>();
@@ -58,16 +57,17 @@ function Results({ name, results }: { name: string; results: Result[] }) {
           label="Tasks"
           rows={results}
           columns={[
-            { head: "Task", kind: "wide", cell: (result) => oneLine(result.task) },
-            { head: "Kind", cell: (result) => oneLine(result.kind) },
             {
-              head: "Result",
-              cell: (result) => (
-                <Badge tone={result.failure ? (counts(result) ? "red" : "muted") : "green"}>
-                  {oneLine(result.failure || "solved", 40)}
-                </Badge>
+              head: "Task",
+              kind: "wide",
+              cell: ({ task }) => (
+                <Link className="title" to={taskPath(name, task)}>
+                  {oneLine(task)}
+                </Link>
               ),
             },
+            { head: "Kind", cell: (result) => oneLine(result.kind) },
+            { head: "Result", cell: (result) => <Verdict result={result} run={name} /> },
             { head: "Time", kind: "number", cell: (result) => duration(result.seconds) },
             { head: "Read", kind: "number", cell: (result) => count(result.tokens_read) },
             { head: "Written", kind: "number", cell: (result) => count(result.tokens_written) },
@@ -81,7 +81,17 @@ function Results({ name, results }: { name: string; results: Result[] }) {
 function Run({ name }: { name: string }) {
   return (
     <Loaded query={useEvaluation(name)}>
-      {({ results }) => <Results name={name} results={results} />}
+      {({ results, left, running, tasks }) => (
+        <>
+          {left > 0 && !running && (
+            <p className="alert" data-tone="yellow">
+              {name} is unfinished, with {whole(left)} of {plural(tasks, "task")} left.{" "}
+              <code>kthulu eval resume {name}</code> runs them.
+            </p>
+          )}
+          <Results name={name} results={results} />
+        </>
+      )}
     </Loaded>
   );
 }
@@ -114,17 +124,27 @@ function Runs({ runs, chosen }: { runs: Schemas["Evaluation"][]; chosen: string 
           },
           {
             head: "Solve rate, with its 95% interval",
-            cell: (run) => <Interval {...run} total={run.counted} />,
+            // The tasks that happened to run first say little about the rest.
+            cell: (run) =>
+              run.left ? (
+                <>
+                  <Outcome outcome={run.running ? "running" : "unfinished"} /> {whole(run.left)} of{" "}
+                  {whole(run.tasks)} left
+                </>
+              ) : (
+                <Interval {...run} total={run.counted} />
+              ),
           },
           {
             head: "Solved",
             kind: "number",
-            cell: (run) => `${whole(run.solved)} of ${whole(run.counted)}`,
+            cell: (run) =>
+              `${whole(run.solved)} of ${whole(run.counted)}${run.left ? " so far" : ""}`,
           },
           {
-            head: "Not run",
+            head: "Skipped",
             kind: "number",
-            cell: (run) => whole(run.tasks - run.counted || null),
+            cell: (run) => whole(run.tasks - run.counted - run.left || null),
           },
           {
             head: "Started",
@@ -137,25 +157,52 @@ function Runs({ runs, chosen }: { runs: Schemas["Evaluation"][]; chosen: string 
   );
 }
 
+function Chosen({ runs, name }: { runs: Schemas["Evaluation"][]; name: string }) {
+  const [other] = useParameter("against");
+  const others = runs.map((run) => run.name).filter((each) => each !== name);
+  return (
+    <>
+      <Runs runs={runs} chosen={name} />
+      {others.length > 0 && (
+        <div className="filters">
+          <Choice
+            label={`Compare ${name} with`}
+            name="against"
+            any="No other run"
+            options={Object.fromEntries(others.map((each) => [each, each]))}
+          />
+        </div>
+      )}
+      {other && other !== name ? (
+        <Comparison names={[name, other]} />
+      ) : (
+        <Run key={name} name={name} />
+      )}
+    </>
+  );
+}
+
 export function Evaluation() {
   const query = useEvaluations();
-  const chosen = useSearchParams()[0].get("run") ?? query.data?.runs[0]?.name;
+  const chosen = useParameter("run")[0] || query.data?.runs[0]?.name;
   return (
     <>
       <Heading title="Evaluation" />
       <Loaded query={query}>
-        {({ runs }) =>
-          chosen ? (
-            <>
-              <Runs runs={runs} chosen={chosen} />
-              <Run key={chosen} name={chosen} />
-            </>
-          ) : (
-            <Empty title="No evaluation has run yet">
-              Run <code>kthulu eval</code> to measure how many tasks your model solves.
-            </Empty>
-          )
-        }
+        {({ runs, problems }) => (
+          <>
+            <Warnings of={problems} />
+            {chosen ? (
+              <Chosen runs={runs} name={chosen} />
+            ) : (
+              !problems.length && (
+                <Empty title="No evaluation has run yet">
+                  Run <code>kthulu eval</code> to measure how many tasks your model solves.
+                </Empty>
+              )
+            )}
+          </>
+        )}
       </Loaded>
     </>
   );
