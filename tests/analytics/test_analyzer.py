@@ -86,10 +86,10 @@ def test_a_commands_failure_is_its_last_error(error, rest):
 
 
 def test_refusals_keep_their_rule_and_an_interrupted_call_is_counted_apart():
-    rules = [f"the user's rule denies Read({each})" for each in ("a/b.txt", "c/d.txt")]
+    rules = [f"The user's rule denies Read({each})" for each in ("a/b.txt", "c/d.txt")]
     steps = [
-        *step("Read", "Not run.", is_error=True, refused="rule", cause=f"{rules[0]}."),
-        *step("Read", f"Not run: {rules[1]}. Do not.", is_error=True, refused="rule"),
+        *step("Read", "Not run.", is_error=True, refused="rule", cause=f"{rules[0].lower()}."),
+        *step("Read", f"Not run. {rules[1]}. Do not.", is_error=True, refused="rule"),
         *step("Read", NOT_RUN, is_error=True),
     ]
     write(log_path("a"), lines([*opening("a"), *turn("Go", *steps)]))
@@ -106,6 +106,7 @@ KILLED = [ev.UserMessage("Killed"), *step()]
     ("events", "done", "unfinished"),
     [
         ([*turn(), *KILLED], 1, 1),
+        ([KILLED[0], *turn(seconds=2.7)], 1, 1),
         ([*KILLED, *KILLED, *turn(seconds=2)], 1, 2),
         ([*KILLED, ev.UserMessage("Left over", steering=4), *turn(seconds=3)], 1, 1),
         (turn("Go", *step(), ev.UserMessage("Steered, in the first release"), seconds=6), 1, 0),

@@ -1,4 +1,13 @@
+import asyncio
+import threading
+
+from kthulu.api import service
+from kthulu.config.home import write_private
 from kthulu.evaluation.results import SKIPPED, EvalRun, Result, RunConfig
+from kthulu.store.database.archive import SessionArchive
+from kthulu.store.sessions import log_path
+from tests.support.api import worker
+from tests.support.logs import log
 
 
 async def test_evaluation_runs_and_training(api):
@@ -20,3 +29,28 @@ async def test_evaluation_runs_and_training(api):
         await api.get(f"evaluations/{missing}", 404)
     await api.get("evaluations/one/tasks/a", 404, agent="x")
     assert (await api.get("training"))["runs"] == []
+
+
+async def test_requests_do_not_wait_while_many_logs_are_indexed(project, monkeypatch):
+    monkeypatch.setattr(service, "MAX_AWAITED_LOGS", 2)
+    reached, go_on, index = threading.Event(), threading.Event(), SessionArchive._index
+
+    def slow(archive, id):
+        if archive.backlog == 4:
+            reached.set()
+            go_on.wait(20)
+        return index(archive, id)
+
+    monkeypatch.setattr(SessionArchive, "_index", slow)
+    for id in "abcde":
+        write_private(log_path(id), log(id))
+    async with worker(project) as api:
+        await asyncio.to_thread(reached.wait, 20)
+        assert ((await api.get("sessions"))["total"], (await api.get("service"))["indexing"]) == (
+            1,
+            4,
+        )
+        go_on.set()
+        while (await api.get("service"))["indexing"]:
+            await asyncio.sleep(0.01)
+        assert (await api.get("sessions"))["total"] == 5

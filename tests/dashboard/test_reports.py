@@ -123,7 +123,7 @@ def test_a_failure_leads_to_itself_in_every_session_that_has_it(page, logged):
 
 
 def test_tools_have_counts_refusals_by_rule_and_interrupted_calls(page, logged):
-    cause = "the user's rule denies Bash(rm *)"
+    cause = "The user's rule denies Bash(rm *)"
     refused = called("Bash", "Not run.", is_error=True, refused="rule", cause=f"{cause}.")
     cancelled = called("Bash", NOT_RUN, is_error=True)
     logged("mixed", "Go", *called("Bash", "Fine"), *node_error("Error: no"), *refused, *cancelled)
@@ -136,8 +136,8 @@ def test_tools_have_counts_refusals_by_rule_and_interrupted_calls(page, logged):
 
 
 def test_training_says_what_was_rolled_back_and_why_one_was_refused(page):
-    for name, solved in (("older", 22), ("harmful", 4)):
-        stored.training(name, solved)
+    stored.training("older", solved=22)
+    stored.training("harmful", solved=4)
     registry.roll_back(None)
     visit(page, "Training")
     expect(rows(page, "Runs")).to_contain_text(
@@ -182,3 +182,10 @@ def test_no_column_is_off_a_phones_screen(page, logged):
         expect(page.locator("td").first).to_be_visible()
         expect(page.locator(".loading")).to_have_count(0)
         assert max(page.locator("td, td *").evaluate_all(edges)) <= 360, path
+
+
+def test_the_page_says_while_sessions_are_being_indexed(page, api):
+    about = api.http.get("/api/service").json()
+    page.route("**/api/service", lambda route: route.fulfill(json=about | {"indexing": 9000}))
+    page.reload()
+    expect(page.get_by_text("Still indexing 9,000 older sessions")).to_be_visible()

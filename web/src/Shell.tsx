@@ -1,8 +1,9 @@
 /** The frame around every page. */
 import { Suspense, useEffect, useRef } from "react";
 import { Link, NavLink, Outlet, ScrollRestoration, useLocation } from "react-router";
-import { cache, useHealth } from "./api/routes";
+import { cache, useAbout, useHealth } from "./api/routes";
 import { keepToken, useToken } from "./api/token";
+import { plural } from "./format";
 import { SCOPED_PAGES, useLastScope } from "./pages/filters";
 import { SignIn } from "./pages/SignIn";
 import logo from "./ui/logo.svg";
@@ -40,6 +41,19 @@ function Health() {
           {name} {state}
         </span>
       ),
+  );
+}
+
+function Indexing() {
+  const left = useAbout().data?.indexing ?? 0;
+  const active = left > 0;
+  useEffect(() => (active ? () => void cache.invalidateQueries() : undefined), [active]);
+  return (
+    active && (
+      <p className="alert" role="status" data-tone="yellow">
+        Still indexing {plural(left, "older session")}, which lists and figures leave out for now.
+      </p>
+    )
   );
 }
 
@@ -98,6 +112,7 @@ export function Shell() {
         </div>
       </header>
       <main className="stack" ref={main} tabIndex={-1}>
+        <Indexing />
         <Suspense fallback={<Loading />}>
           <Outlet />
         </Suspense>

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from kthulu.api.redis_client import RedisClient
 
 SCAN_INTERVAL_SECONDS = 15
+MAX_AWAITED_LOGS = 100
+"""With more logs than this left to index, requests are answered from those already done."""
 log = logging.getLogger("kthulu.api")
 
 
@@ -49,8 +51,15 @@ class ApiService:
         """Brings the store up to date with that session's log, if it is on this machine."""
         self.changed(await self.archive.sync(id))
 
+    @property
+    def backlog(self) -> int:
+        """Returns how many logs the lists and reports lack, while requests do not wait for them."""
+        return self.archive.backlog if self.archive.backlog > MAX_AWAITED_LOGS else 0
+
     async def index_all(self, *, thorough: bool = False) -> None:
         """Indexes every log as it is now. Calls that come during one scan share the next."""
+        if self.backlog and not thorough:
+            return
         asked = time.monotonic()
         async with self._scanning:
             if thorough or self._scan_began <= asked:
@@ -67,7 +76,10 @@ class ApiService:
             except Exception:
                 log.exception("A fault in indexing the logs")
             is_cut_short = time.monotonic() > started + SCAN_SECONDS  # as by thousands of new logs
-            await asyncio.sleep(0.1 if is_cut_short else SCAN_INTERVAL_SECONDS)
+            for _ in range(0 if is_cut_short else SCAN_INTERVAL_SECONDS):
+                await asyncio.sleep(1)
+                if self.backlog:  # a request's scan found them
+                    break
 
 
 @asynccontextmanager

@@ -30,8 +30,8 @@ def failure_message(result: ToolResult) -> str:
 
 
 def refusal_message(result: ToolResult) -> str:
-    cause = result.cause or first_sentence(result.content).removeprefix("Not run: ")
-    return cause.removesuffix(".")
+    cause = result.cause or first_sentence(re.sub(r"^Not run[.:] ", "", result.content))
+    return cause[:1].upper() + cause[1:].removesuffix(".")
 
 
 def first_sentence(text: str) -> str:

@@ -31,7 +31,7 @@ TOOL_COUNTS = ("calls", "failures", "refused", "repaired", "interrupted", "secon
 MAX_MESSAGE_CHARS, MAX_SEARCH_CHARS, MAX_QUERY_WORDS = 20_000, 500_000, 50
 """These limit what search sees of a message, of a session's distinct words, and of a query."""
 _DAY, _MAX_TIME = 86_400, 1e11
-_CLOCK_SLACK = 0.5
+_CLOCK_SLACK = 0.1
 """A turn's start, counted back from its end, may be off by this many seconds."""
 
 

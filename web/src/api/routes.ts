@@ -41,7 +41,7 @@ const encodePath = (path: string) => path.split("/").map(encodeURIComponent).joi
 export const taskPath = (run: string, task: string) =>
   `/evaluation/${encodePath(`${run}/${task}`)}`;
 
-export const useAbout = () => useGet<Schemas["About"]>("/service", 60);
+export const useAbout = () => useGet<Schemas["About"]>("/service", 5);
 export const useSessions = (query: Query) => useGet<Schemas["SessionPage"]>("/sessions", 3, query);
 export const useSession = (id: string) =>
   useGet<Schemas["SessionDetail"]>(sessionPath(id), 5, { limit: "0" });

@@ -19,7 +19,7 @@ function Totals({ total }: { total: Figures }) {
         label="Turns done"
         tone="blue"
         value={percent(share(total.done, total.turns))}
-        note={`${whole(total.failed)} failed · ${whole(total.unfinished)} unfinished`}
+        note={`${whole(total.failed)} failed · ${whole(total.unfinished)}\u00a0unfinished`}
       />
       <Stat
         label="Tokens"
@@ -140,7 +140,7 @@ function Groups({ by, groups }: { by: "model" | "project"; groups: Figures[] }) 
           {
             head: "Turns done",
             kind: "number",
-            cell: (row) => <Rate part={row.done} of={row.turns} tone="green" />,
+            cell: (row) => <Rate part={row.done} of={row.turns} tone="blue" />,
           },
           {
             head: "Rating",

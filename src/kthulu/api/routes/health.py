@@ -41,6 +41,8 @@ class About:
     model: str
     """The model is empty when it is chosen automatically."""
     database: str
+    indexing: int
+    """Lists and reports lack this many local sessions, which are still being indexed."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ async def get_health(service: CurrentService) -> Response:
 @router.get("/service", **returns(About))
 async def get_service(service: CurrentService) -> Response:
     folders, model = list(service.options.folders), service.settings.model or ""
-    return json(About(VERSION, folders, model, service.archive.kind))
+    return json(About(VERSION, folders, model, service.archive.kind, service.backlog))
 
 
 @router.get("/devices", **returns(Devices))

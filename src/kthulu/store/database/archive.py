@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 import sqlalchemy as sa
+from sqlalchemy import bindparam
 
 from kthulu.protocol.errors import KthuluError
 from kthulu.store import session_files, wire
@@ -22,6 +23,10 @@ from kthulu.store.sessions import database_url, log_path
 
 SCAN_SECONDS = 2
 """A scan returns after about this long, and the next one continues from there."""
+# Built once: building a statement costs more than running it.
+_IS_NAMED, _IS_OWN = sessions.c.id == bindparam("name"), sessions.c.machine == bindparam("owner")
+_NAMES = sa.select(sessions.c.id).where(_IS_NAMED | (sessions.c.id == bindparam("alias")), _IS_OWN)
+_SET_STAMP = sa.update(sessions).where(_IS_NAMED, _IS_OWN)
 
 
 @asynccontextmanager
@@ -46,6 +51,11 @@ class SessionArchive(SqlStore):
         """The database has indexed each local session at this fingerprint."""
         own = sa.select(sessions.c.id, sessions.c.stamp).where(sessions.c.machine == self._machine)
         return {id.removesuffix(self._suffix): stamp for id, stamp in self._rows(own)}
+
+    @property
+    def backlog(self) -> int:
+        """Returns how many new logs the scans have yet to index."""
+        return self._scanner.backlog
 
     @threaded
     def sync(self, id: str | None = None, *, thorough: bool = True) -> list[str]:
@@ -93,24 +103,29 @@ class SessionArchive(SqlStore):
         own = self._names(id)
         name = own[0] if own else id
         try:
-            receipt = session_files.push_session(log, name, self._ingest)
+            receipt = session_files.push_session(log, name, self._copy)
             if own and receipt.logs.get("", wire.Position()).size > log.stat().st_size:
                 raise wire.conflict()
         except ConflictError:
             if own:  # the file was replaced, and the file is the truth
                 self._drop(name)
             name = name if own else id + self._suffix
-            receipt = session_files.push_session(log, name, self._ingest)
-        with self._database.writing(name) as connection:
-            row = (sessions.c.id == name, sessions.c.machine == self._machine)
-            connection.execute(sa.update(sessions).where(*row).values(stamp=stamp))
+            receipt = session_files.push_session(log, name, self._copy)
+        with self._database.writing(name, durable=False) as connection:
+            connection.execute(_SET_STAMP, {"name": name, "owner": self._machine, "stamp": stamp})
         self._stamps[id] = stamp
         return [name] if receipt.changed else []
 
+    def _copy(self, push: wire.Push) -> wire.Receipt:
+        """What a power cut loses here is read from the log again, unlike another machine's push."""
+        with self._database.writing(push.session, durable=False) as connection:
+            return writes.ingest(connection, push)
+
     def _names(self, id: str) -> list[str]:
         """Returns a local session's id in the database, which may be an alias, if it is there."""
-        own = (sessions.c.id.in_([id, id + self._suffix]), sessions.c.machine == self._machine)
-        return [row.id for row in self._rows(sa.select(sessions.c.id).where(*own))]
+        values = {"name": id, "alias": id + self._suffix, "owner": self._machine}
+        with self._database.reading() as connection:
+            return list(connection.scalars(_NAMES, values))
 
     def _drop(self, name: str, unless: Path | None = None) -> bool:
         """Removes a session without a tombstone, so that a restored log shows again."""

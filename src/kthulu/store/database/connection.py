@@ -1,6 +1,7 @@
 """Handles connections, transactions and migrations, in which SQLite and PostgreSQL differ."""
 
 import asyncio
+import logging
 import os
 import re
 import sqlite3
@@ -81,15 +82,23 @@ class Database:
             raise self._unavailable(error) from None
 
     @contextmanager
-    def writing(self, subject: str) -> Iterator[Connection]:
-        """Opens a transaction; those on one subject are serialized across processes."""
+    def writing(self, subject: str, *, durable: bool = True) -> Iterator[Connection]:
+        """Opens a transaction; those on one subject are serialized across processes.
+
+        Unless it is `durable`, a power cut may lose it whole, and it does not wait for the disk.
+        """
         sqlite = self.kind == "sqlite"
         # SQLite's own waiting is by polling, which is slow and unfair.
         with self._write_lock if sqlite else nullcontext(), self.reading() as connection:
             if sqlite:
+                connection.exec_driver_sql(
+                    f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}"
+                )
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.execute(_LOCK, {"key": zlib.crc32(subject.encode()) >> 1})
+                if not durable:
+                    connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
             yield connection
             connection.commit()
 
@@ -125,7 +134,10 @@ class Database:
         known = {each.revision for each in ScriptDirectory.from_config(config).walk_revisions()}
         if _revision(connection) not in (None, *known):
             raise UsageError(f"{self._name} was written by a newer Kthulu. Upgrade to open it.")
+        is_in_use = _revision(connection) is not None
         command.upgrade(config, "head")
+        if is_in_use:
+            logging.getLogger("kthulu").warning("Updating %s for this release.", self._name)
         writes.recount(connection)
 
     @property
@@ -181,7 +193,5 @@ def _set_up_sqlite(connection: sqlite3.Connection, _: object) -> None:
             if error.sqlite_errorname != "SQLITE_BUSY" or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
-    # A push that was acknowledged is not sent again, so it has to outlast a power cut.
-    connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA secure_delete = ON")
     connection.execute(f"PRAGMA mmap_size = {1 << 30}")

@@ -173,7 +173,11 @@ class SqlStore:
     @threaded
     def ingest(self, push: Push) -> Receipt:
         """Stores the new lines of a push in one transaction, and skips those already stored."""
-        return self._ingest(push)
+        with self._database.writing(push.session) as connection:
+            receipt = writes.ingest(connection, push)
+        if push.delete and receipt.changed:
+            self._database.truncate_wal()
+        return receipt
 
     @threaded
     def rate(self, id: str, rating: Rating) -> Rating:
@@ -193,13 +197,6 @@ class SqlStore:
             if row := writes.find(connection, id) if log else writes.get(connection, id):
                 writes.add_tombstone(connection, id, row.head, row)
         self._database.truncate_wal()
-
-    def _ingest(self, push: Push) -> Receipt:
-        with self._database.writing(push.session) as connection:
-            receipt = writes.ingest(connection, push)
-        if push.delete and receipt.changed:
-            self._database.truncate_wal()
-        return receipt
 
     def _occurrences(self, kind: FailureKind, where: Filter, limit: int) -> list[Occurrence]:
         columns = schema.failures.c["time", "id", "agent", "seq", "times", "text"]

@@ -21,6 +21,8 @@ class LogScanner:
         self._folder = folder
         self._seen: dict[str, Signature] = {}
         self._latest: list[str] = []
+        self.backlog = 0
+        """This many new logs are still to come, in this scan or the next."""
 
     def pending(self, known: Set[str], *, thorough: bool) -> Iterator[tuple[str, bool]]:
         """Yields the `known` ids that are gone, then the latest, and whether each changed.
@@ -38,6 +40,8 @@ class LogScanner:
         now = {id: found for id in candidates if (found := self._signature(id, id in names))}
         order = sorted(now, key=now.__getitem__, reverse=True)
         self._latest, recent = order[:MAX_RUNNING], time.time_ns() - RECENT_SECONDS * 10**9
+        new = now.keys() - known - self._seen.keys()
+        self.backlog = len(new)
         for id in known - ids:
             yield id, self._seen.pop(id, None) is not None
         for place, id in enumerate(order):
@@ -45,6 +49,7 @@ class LogScanner:
             if is_modified or (place < MAX_RUNNING and now[id][0] > recent):
                 yield id, is_modified
                 self._seen[id] = now[id]
+                self.backlog -= id in new
 
     def _signature(self, id: str, has_folder: bool) -> Signature:
         if not wire.is_valid_id(id):
