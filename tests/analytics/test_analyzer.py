@@ -88,7 +88,7 @@ def test_a_commands_failure_is_its_last_error(error, rest):
 def test_refusals_keep_their_rule_and_an_interrupted_call_is_counted_apart():
     rules = [f"The user's rule denies Read({each})" for each in ("a/b.txt", "c/d.txt")]
     steps = [
-        *step("Read", "Not run.", is_error=True, refused="rule", cause=f"{rules[0].lower()}."),
+        *step("Read", "Not run.", is_error=True, refused="rule", cause=f"t{rules[0][1:]}."),
         *step("Read", f"Not run. {rules[1]}. Do not.", is_error=True, refused="rule"),
         *step("Read", NOT_RUN, is_error=True),
     ]

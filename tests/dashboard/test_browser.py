@@ -316,6 +316,7 @@ def test_signing_in_and_out_and_a_server_that_fails(page, api, complaints):
     page.evaluate("localStorage.setItem('kthulu.token', 'an-old-one')")
     page.reload()
     expect(page.get_by_text("This browser is signed out")).to_be_visible()
+    page.wait_for_load_state("networkidle")  # several requests were refused
     complaints[:] = [each for each in complaints if "Failed to load resource" not in each]
 
 
