@@ -1,5 +1,6 @@
 import json
 import shutil
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -101,6 +102,14 @@ async def test_a_javascript_project_in_a_subfolder_needs_no_setup(project):
     (task,) = (await survey(project / "app", test="")).suite.tasks()
     assert task.sources == ("index.js",) and await verdict(task, {"index.js": fixed}) == ""
     assert await verdict(task, {"index.js": "process.exit(0)"}) == "hidden check fails"
+
+
+async def test_a_fix_on_two_branches_counts_once(project, monkeypatch):
+    monkeypatch.setattr(examine, "examine", AsyncMock(side_effect=lambda found, *_: found))
+    fixes(project, double=2)
+    files = {"double.py": "", "test_double.py": ""}
+    later = commit(project, "Make double really multiply (#7)", files)
+    assert [each.id for each in (await survey(project)).suite.commits] == [later]
 
 
 async def test_a_folder_without_commits_is_refused(project):

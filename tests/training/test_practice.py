@@ -60,7 +60,7 @@ def test_the_command_teaches_from_the_original_and_goes_on(kthulu, project, serv
     command = ("train", "practice", "--base-url", server.url, "--teacher", "original")
     for _ in range(2):
         done = kthulu(*command, "--test", TEST, "--count", 1)
-        assert done.stdout == "Solved 1 of 1. Held out for the gate: 1.\n", done.stderr
+        assert done.stdout == "Solved 1 of 1. Held out for the gate: 1 made fault.\n", done.stderr
     assert tree(project) == before and not server.requests
     (practice,) = store.stored()
     assert sorted(each.kind for each in practice.exercises.values()) == ["blank", "break"]
@@ -96,7 +96,8 @@ async def test_a_held_out_task_is_sound_and_outlasts_changes(run, project):
     assert settings["solve"]["attempts"] == 1 and not settings["verify"]["trials"]
 
 
-async def test_a_failure_is_set_again_for_a_teacher_and_makes_a_pair(run, server):
+async def test_a_failure_is_set_again_for_a_teacher_and_makes_a_pair(run, server, monkeypatch):
+    monkeypatch.setattr("kthulu.training.practice.prompts.digest", lambda _: "0")  # with the path
     server.will(call("Write", file_path="tests/conftest.py", content="#"), "Done.")
     assert (await run()).solved == 0 and not gathered().examples
     assert (await run(teacher="original")).solved == 1

@@ -326,7 +326,9 @@ async def _make_history(wanted: HistoryOptions, given: dict[str, Any], reporter:
             reporter(Progress("Writing complaints", number, len(commits)))
             commits[number] = await with_complaint(commit, str(folder), given)
         if left := sum(not each.complaint for each in commits):
-            reporter(Notice(f"{left} commits keep their message, for want of a usable complaint."))
+            reporter(
+                Notice(f"Commits that keep their message, as no complaint was usable: {left}.")
+            )
     reporter.clear()
     name = survey.suite.save()
     print_status(f"The suite is {name}.")

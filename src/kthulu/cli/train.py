@@ -96,8 +96,8 @@ def export_examples(out: Path, pairs: Path | None) -> None:
     "--kind",
     "kinds",
     multiple=True,
-    default=("break", "blank"),
-    type=click.Choice(("break", "blank"), case_sensitive=False),
+    default=("break", "blank", "commit"),
+    type=click.Choice(("break", "blank", "commit"), case_sensitive=False),
     help="Only this kind of task.",
 )
 @click.option(
@@ -109,7 +109,7 @@ def export_examples(out: Path, pairs: Path | None) -> None:
 def practice(
     folder: Path, model: str | None, base_url: str | None, yes: bool, **options: Any
 ) -> None:
-    """Make tasks from this repository's tested functions, and keep what the tests verify.
+    """Make tasks from this repository's commits and functions, and keep what the tests verify.
 
     It works in sandboxed copies. The same command again continues with further tasks.
     """
@@ -119,7 +119,7 @@ def practice(
     reporter = Reporter(yes=yes)
     work = practise(folder, named, PracticeOptions(**options, agree=reporter.agree), reporter)
     done = _run(work, reporter)
-    held_out = f"Held out for the gate: {len(done.practice.held_out)}."
+    held_out = f"Held out for the gate: {done.held_out or 'nothing'}."
     print_lines([f"Solved {done.solved} of {done.attempted}. {held_out} {done.ended}"])
     if done.attempted and not done.solved:
         click.echo("Try a stronger --teacher, or --teacher original.")

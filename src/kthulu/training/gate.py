@@ -28,7 +28,10 @@ from kthulu.training.practice.store import held_out_tasks
 from kthulu.training.registry import Adapter
 from kthulu.training.runs import StoredRun
 from kthulu.training.split import digest
-from kthulu.training.verdict import GateVerdict, Side, Suite
+from kthulu.training.verdict import GateVerdict, Side, SourceScore, Suite
+
+MIN_COMMITS = 20
+"""With this many held-out commits, the gain is judged on them alone."""
 
 
 def held_out(settings: Settings) -> list[Task]:
@@ -79,7 +82,11 @@ class AdapterGate:
         against: str,
     ) -> GateVerdict:
         """Runs both suites once, and then whichever leaves the verdict unclear."""
-        tasks: dict[Suite, Sequence[Task]] = {"held-out": held_out, "general": self._general}
+        commits = [task for task in held_out if task.commit]
+        faults = [] if self._settings.training.tasks else [t for t in held_out if not t.commit]
+        only_reported = faults if len(commits) >= MIN_COMMITS else []
+        deciding = commits if only_reported else held_out
+        tasks: dict[Suite, Sequence[Task]] = {"held-out": deciding, "general": self._general}
         rounds: list[dict[str, Side]] = []
         wanted, counts = list(tasks), Counter[Suite]()
         while True:
@@ -94,8 +101,22 @@ class AdapterGate:
                 rounds[-1][side] = Side(held, general, tuple(run.name for run in made.values()))
             found = verdict.decide(rounds, against, self._settings.training)
             if isinstance(found, GateVerdict):
-                return found
+                break
             wanted = [found]
+        scores = []
+        for side, own in sides.items():
+            solved = dict(rounds[0][side].held_out)
+            if only_reported:
+                solved |= _solved(await self._run(adapter, side, own, "held-out", faults, 0))
+            real, others = (
+                [solved[t.name] for t in ts if t.name in solved] for ts in (commits, faults)
+            )
+            scores.append(SourceScore("real commits", side, sum(real), len(real), True))
+            scores.append(
+                SourceScore("made faults", side, sum(others), len(others), not only_reported)
+            )
+        by_source = sorted(scores, key=lambda each: each.source, reverse=True)
+        return msgspec.structs.replace(found, sources=tuple(e for e in by_source if e.total))
 
     async def _check_base(self, adapter: Adapter) -> None:
         """Raises unless the base model's name still leads to the file that was trained for."""
@@ -161,7 +182,8 @@ class AdapterGate:
         run.save()
         write_private(run.folder / "digests.json", msgspec.json.encode(digests))
         if remaining := [task for task in tasks if task.name not in run.results]:
-            title = f"The {side} model attempts {len(tasks)} {suite} tasks, round {number}"
+            title = f"The {side} model attempts {len(tasks)} {suite} tasks"
+            title += f", round {number}" if number else " that are only reported"
             self._emit(Progress(title, len(run.results), len(tasks)))
             await load_model(overrides, self._loading, refuse, warm=True)
             for task in remaining:

@@ -84,6 +84,11 @@ def comparison(found: Comparison) -> Iterator[str]:
     for each in found.scores:
         rate = statistics.format_rate(each.solved, each.total)
         yield f"{each.suite:<8}  {each.side:<9} {each.solved:>4} of {each.total}: {rate}"
+    for part in found.sources:
+        rate = statistics.format_rate(part.solved, part.total) + ", only reported" * (
+            not part.decides
+        )
+        yield f"{part.source:<12}  {part.side:<9} {part.solved:>4} of {part.total}: {rate}"
     yield f"{'Passed' if found.passed else 'Refused'}. {found.reason}"
 
 

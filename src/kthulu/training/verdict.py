@@ -41,6 +41,17 @@ class Side(Struct, frozen=True):
         return self.general if suite == "general" else self.held_out
 
 
+class SourceScore(Struct, frozen=True):
+    """Counts one side's first round on the held-out tasks of one source."""
+
+    source: Literal["real commits", "made faults"]
+    side: str
+    solved: int
+    total: int
+    decides: bool
+    """The gain was judged on these tasks."""
+
+
 class Decision(Struct, frozen=True, kw_only=True):
     at: float
     passed: bool
@@ -50,6 +61,7 @@ class Decision(Struct, frozen=True, kw_only=True):
     wins: int
     losses: int
     p: float
+    sources: tuple[SourceScore, ...] = ()
 
 
 class GateVerdict(Decision, frozen=True, kw_only=True):

@@ -5,7 +5,9 @@ from unittest.mock import AsyncMock
 import pytest
 
 from kthulu.cli.train import command
-from kthulu.evaluation import agents
+from kthulu.evaluation import agents, runner
+from kthulu.evaluation.results import Result
+from kthulu.evaluation.task import Task
 from kthulu.protocol.errors import UsageError
 from kthulu.training import gate
 from kthulu.training.overview import overview
@@ -48,3 +50,28 @@ def test_results_are_reused_until_a_task_changes_and_only_a_win_deploys(
     assert attempted[22:] == ["t0"] * 4 + ["general"] * 2
     with pytest.raises(UsageError, match="is in use"):
         train("gate")
+
+
+@pytest.mark.parametrize(("commits", "status"), [(gate.MIN_COMMITS, 3), (gate.MIN_COMMITS - 1, 0)])
+def test_enough_real_commits_decide_alone_and_faults_are_reported_apart(
+    tmp_path, configure, monkeypatch, capsys, commits, status
+):
+    async def attempt(task, agent, given, folder):
+        gains = task.kind == "break" and given["boss"]["adapter"] != "none"
+        failure = "" if gains or task.name == "general" else "no change"
+        return Result(task=task.name, kind=task.kind, failure=failure)
+
+    tasks = [Task(name=f"c{n}", prompt="", commit="abc") for n in range(commits)]
+    tasks += [Task(name=f"f{n}", prompt="", kind="break") for n in range(10)]
+    monkeypatch.setattr(gate, "held_out_tasks", lambda: tasks)
+    monkeypatch.setattr(runner, "attempt", attempt)
+    monkeypatch.setattr(gate, "load_model", AsyncMock())
+    write_task(tmp_path / "general", "easy")
+    configure(f'[training]\ngeneral = "{tmp_path}/general"\nmargin = 0.9')
+    adapters.registered("one", toy_gguf.model(tmp_path / "toy.gguf"))
+
+    assert train("gate") == status
+    said = " ".join(capsys.readouterr().out.split())
+    assert f"real commits candidate 0 of {commits}" in said
+    assert "made faults base 0 of 10" in said and "made faults candidate 10 of 10" in said
+    assert ("only reported" in said) == bool(status)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -129,9 +130,20 @@ async def build(
 def _unusable(commit: Commit, found: Suite, options: HistoryOptions) -> PassedOver | None:
     if len(commit.message.split()) < MIN_WORDS and not options.complaints:
         return PassedOver("the message is too short for a prompt (--complaints writes one)")
-    if any(each.changes == commit.changes for each in found.commits):
+    if any(_is_repeated(commit, each) for each in found.commits):
         return PassedOver("a later commit makes the same change")
     return None
+
+
+def _is_repeated(commit: Commit, later: Commit) -> bool:
+    """Recognizes a fix that was applied to two branches, which would count twice."""
+    first, second = (
+        re.sub(r"\(#\d+\)", "", c.message.partition("\n")[0]).split() for c in (commit, later)
+    )
+    same_files = [each.path for each in commit.changes] == [each.path for each in later.changes]
+    return commit.changes == later.changes or (
+        same_files and first == second and len(first) > MIN_WORDS
+    )
 
 
 def _cache_path(folder: Path, installed: list[Path], *settings: object) -> Path:

@@ -77,7 +77,7 @@ async def _try_command(commit: Commit, origin: Origin) -> Commit | PassedOver:
     task, started = as_task(commit, origin), time.monotonic()
     after = await _results(replace(task, check_seconds=MAX_SECONDS), solved=True)
     if after.status is None:
-        return PassedOver(TOO_SLOW, f"`{commit.test}`")
+        return PassedOver(TOO_SLOW, f"`{one_line(commit.test, 80)}`")
     if after.failures and (not after.passed or any(each.guessed for each in after.failures)):
         return _failing(commit, after)
     # Tests that fail with the authors' own change, as with newer packages, do not judge.
@@ -89,8 +89,9 @@ async def _try_command(commit: Commit, origin: Origin) -> Commit | PassedOver:
         return _failing(commit, after) if may_fail else PassedOver("tests pass without the change")
     again = await _results(task, solved=True)
     # Some names hold a random value or a temporary path, and so differ between runs.
-    fixed = tuple(sorted((after.passed & again.passed) - before.passed))
-    expected = ExpectedResults(must_pass=fixed, may_fail=may_fail)
+    passed = after.passed & again.passed
+    # Where names repeat, none is new, and then all of them show that the run was not cut short.
+    expected = ExpectedResults(tuple(sorted(passed - before.passed or passed)), may_fail)
     if varying := again.unmet(expected):
         return PassedOver("tests give varying results", one_line(varying, 200))
     return replace(commit, expected=expected)
@@ -108,7 +109,9 @@ async def _results(task: Task, *, solved: bool) -> TestResults:
 def _failing(commit: Commit, results: TestResults) -> PassedOver:
     first = results.failures[0]
     said = ": ".join(dict.fromkeys((first.id, *first.lines[-1:])))
-    return PassedOver(FAILS_AFTER, f"`{commit.test}`: {one_line(well_formed(said), 200)}")
+    return PassedOver(
+        FAILS_AFTER, f"`{one_line(commit.test, 80)}`: {one_line(well_formed(said), 200)}"
+    )
 
 
 def _commands(copy: TaskCopy, verify: VerifySettings) -> Iterator[str]:

@@ -49,20 +49,25 @@ def counted(number: int, noun: str) -> str:
 
 
 def collect(settings: Settings) -> Collected:
-    collector = _Collector(settings)
+    damaged: list[KthuluError] = []
+    practices = list(store.stored(damaged.append))
+    collector = _Collector(settings, {each.repository: each.held_out_lines for each in practices})
+    collector.drop("practice records that cannot be read", len(damaged))
     for path in sorted((home() / "sessions").glob("*.jsonl")):
         collector.read(path)
-    for practice in store.stored(lambda _: collector.drop("practice records that cannot be read")):
+    for practice in practices:
         for tried in practice.attempts:
-            exercise = practice.exercises[tried.exercise]
-            collector.read(practice.log_of(tried), exercise, solved=not tried.failure)
+            collector.read(practice.log_of(tried), (practice, tried))
     collector.found.pairs = list(collector.pairs)
     return collector.found
 
 
 class _Collector:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, held_out_lines: dict[str, frozenset[str]]) -> None:
         self.found, self.pairs = Collected(), Pairs()
+        self._held_out_lines = held_out_lines
+        self._fixes: set[str] = set()
+        """These are the lines of the held-out commits of the current log's repository."""
         self._settings, keys = settings.training, redaction.user_secrets(settings)
         self._keys_of = cache(lambda folder: keys | redaction.project_secrets(folder))
         self._seen: set[str] = set()
@@ -75,13 +80,13 @@ class _Collector:
             self.found.dropped[why] += count
 
     def read(
-        self, path: Path, exercise: store.Exercise | None = None, solved: bool = False
+        self, path: Path, practised: tuple[store.Practice, store.PracticeAttempt] | None = None
     ) -> None:
         self.found.logs += 1
         try:
             events = log.read(path) if path.is_file() else []
             lost = first_missing_seq(events, path)
-            marks = None if exercise else annotations.read(path)
+            marks = None if practised else annotations.read(path)
         except (OSError, KthuluError):
             return self.drop("logs that cannot be read")
         if any(isinstance(e, ev.Setup) and e.profile.name == MCP_CLIENT for e in events):
@@ -92,10 +97,19 @@ class _Collector:
         self.drop("damaged logs, from the damage on", lost < events[-1].seq)
         found = turns(events)
         first = next((prompt.text for turn in found for prompt in turn.prompts), "")
-        self._session, self._dated = start.session_id, exercise is None
+        self._session, self._dated = start.session_id, practised is None
         self._task, self._place = f"session:{digest(first.lower().split())}", start.cwd
-        if exercise:
-            self._task, self._place = store.task_of(exercise.function), exercise.name
+        solved, folder = False, Path(start.cwd)
+        if practised:
+            practice, tried = practised
+            self._task, self._place = practice.task_of(tried), tried.exercise
+            solved, folder = not tried.failure, Path(practice.repository)
+        self._fixes = {
+            line
+            for repository, lines in self._held_out_lines.items()
+            if folder.is_relative_to(repository) or Path(repository).is_relative_to(folder)
+            for line in lines
+        }
         decisions = {
             number: decide(turn, marks, self._settings) if marks else decide_practice(turn, solved)
             for number, turn in enumerate(found)
@@ -202,6 +216,9 @@ class _Collector:
         if key in self._seen:
             self.drop("duplicate examples")
             return
+        if self._fixes and not self._fixes.isdisjoint(_written_lines(conversation)):
+            self.drop("examples that write a line of a held-out commit")
+            return
         self._seen.add(key)
         self.found.examples.append(
             Example(
@@ -213,6 +230,13 @@ class _Collector:
                 tools=conversation.tools,
             )
         )
+
+
+def _written_lines(conversation: native.Transcript) -> Iterator[str]:
+    for message in (each for each in conversation.messages if each.get("weight")):
+        calls = (call["function"]["arguments"] for call in message.get("tool_calls", ()))
+        for text in (message["content"], *(value for each in calls for value in each.values())):
+            yield from map(str.strip, str(text).split("\n"))
 
 
 def _drop_reason(step: Step) -> str:

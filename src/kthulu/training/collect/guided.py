@@ -11,6 +11,7 @@ from kthulu.protocol.messages import Json, Message
 from kthulu.solver.code import unfenced
 from kthulu.training.collect.example import as_json
 from kthulu.training.collect.turns import Step
+from kthulu.training.practice.store import ORIGINAL
 
 
 class Sample(NamedTuple):
@@ -58,7 +59,9 @@ def accepted(step: Step) -> tuple[list[Sample], list[Sample]]:
         new.update(_lines(call.arguments.get("new_string") or call.arguments.get("content", "")))
     added, codes = set(new - old), [code for code in map(_code, step.exchanges) if code]
     best: dict[tuple[Message, ...], tuple[int, _Code, _Code]] = {}
-    for code in codes:
+    diagnosis = step.chosen.diagnosis if step.chosen else ""
+    # A losing candidate may hold the same lines, with a different diagnosis.
+    for code in [each for each in codes if each.prefill.startswith(diagnosis)] or codes:
         used_part = _used_part(code, set(new))
         share = len(added.intersection(_lines(used_part.text))) if used_part else 0
         if used_part and share and share >= best.get(code.asked, (0,))[0]:
@@ -66,7 +69,21 @@ def accepted(step: Step) -> tuple[list[Sample], list[Sample]]:
     taken = [used_part for _, _, used_part in best.values()]
     used = {code for _, code, _ in best.values()}
     others = [each for exchange in step.exchanges for each in _other(exchange, step, taken)]
-    return [*others, *(c.sample() for c in taken)], [c.sample() for c in codes if c not in used]
+    if step.chosen and step.profile.name != ORIGINAL:  # whose diagnosis is a placeholder
+        others += dict.fromkeys(s for each in step.exchanges for s in _leading_to(taken, each))
+    unused = (code.sample() for code in codes if code not in used)
+    return [*others, *(c.sample() for c in taken)], [s for s in unused if s not in others]
+
+
+def _leading_to(taken: list[_Code], exchange: Exchange) -> Iterator[Sample]:
+    """Yields an answer, such as a diagnosis, that the request for the winning code began with."""
+    *asked, last = exchange.request.messages
+    if last.role != "assistant" or not (text := exchange.text.removeprefix(last.content)).strip():
+        return
+    code = _code(exchange)
+    sample = code.sample() if code else Sample(tuple(asked), last.content, f"{text.rstrip(' :.')}.")
+    if any(each.prefill.startswith(sample.answer.content) for each in taken):
+        yield sample
 
 
 def _code(exchange: Exchange) -> _Code | None:

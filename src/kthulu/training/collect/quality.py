@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from kthulu.config.settings import TrainingSettings
+from kthulu.protocol import events as ev
 from kthulu.store.records import DIMENSIONS, Marks, Score
-from kthulu.store.score import score_events
+from kthulu.store.score import checks_of, score_events
 from kthulu.training.collect.turns import Turn
 
 
@@ -37,10 +38,20 @@ def decide(turn: Turn, marks: Marks, settings: TrainingSettings) -> Decision:
         return Decision()
     if not turn.checks:
         return Decision("turns with neither passed checks nor a rating")
+    if _is_unconfirmed_fix(turn):
+        return Decision("fixes of a reported bug that no failing test of the project confirmed")
     score = score_events(turn.events)[1]
     if score and not _meets(score, settings):
         return Decision("turns whose automatic score is below a threshold")
     return Decision()
+
+
+def _is_unconfirmed_fix(turn: Turn) -> bool:
+    """Tests that passed with the bug say nothing of whether the solver's choice fixes it."""
+    reply = next((step.reply for step in turn.steps if step.chosen and step.stands), None)
+    earlier = (e for e in turn.events if reply and e.seq < reply.seq)
+    failed = (e for e in earlier if isinstance(e, ev.Verification) and checks_of(e) == "failed")
+    return reply is not None and not any(failed)
 
 
 def _meets(score: Score, settings: TrainingSettings) -> bool:

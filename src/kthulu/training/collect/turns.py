@@ -46,6 +46,8 @@ class Step:
     exchanges: list[ev.Exchange] = field(default_factory=list)
     """These are a guided model's exchanges, with their requests in full."""
     results: list[ev.ToolResult] = field(default_factory=list)
+    chosen: ev.Candidate | None = None
+    """The step applies this fix, which the solver chose."""
     stopped_early: bool = False
     """The model said that it was done, and Kthulu made it continue."""
 
@@ -152,6 +154,7 @@ def turns(events: Sequence[ev.Event]) -> list[Turn]:
     waiting: list[ev.Exchange] = []
     sent: SentRequest | None = None
     retried: Turn | None = None
+    chosen: ev.Candidate | None = None
     for event in events:
         profile = history.setup and history.setup.profile
         last, stands = turn.steps[-1] if turn.steps else None, event.seq in standing
@@ -160,10 +163,13 @@ def turns(events: Sequence[ev.Event]) -> list[Turn]:
             case ev.Exchange() if profile and profile.driver == "guided":
                 messages = history.exchanged[: event.shared] + event.request.messages
                 waiting.append(replace(event, request=replace(event.request, messages=messages)))
+            case ev.Candidate(chosen=True):
+                chosen = event
             case ev.AssistantMessage(relayed=False) if profile:
                 if last and last.reply and not last.reply.calls and last.attempt == attempt:
                     last.stopped_early = not any(p.seq > last.reply.seq for p in turn.prompts)
                 turn.steps.append(Step(events, profile, attempt, stands, event, exchanges=waiting))
+                turn.steps[-1].chosen, chosen = chosen, None
                 # A status holds until the next, since a later change to the files brings one.
                 if stands and not turn.has_status:
                     turn.checks = None
@@ -191,7 +197,7 @@ def turns(events: Sequence[ev.Event]) -> list[Turn]:
                     turn.steps.append(
                         Step(events, profile, attempt, stands=False, exchanges=waiting)
                     )
-                attempt, waiting = attempt + 1, []
+                attempt, waiting, chosen = attempt + 1, [], None
         # Applying a rewind would fold the whole log again, so what it takes back is left out.
         if stands or isinstance(event, ev.Setup | ev.Exchange):
             history.apply(event)

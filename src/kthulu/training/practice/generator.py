@@ -23,7 +23,7 @@ class ExerciseGenerator:
         self,
         practice: Practice,
         covering: CoveringTests,
-        kinds: Collection[Kind],
+        kinds: Collection[str],
         seed: int,
         has_time: Callable[[], bool],
     ) -> None:
@@ -54,6 +54,9 @@ class ExerciseGenerator:
         """Yields one exercise for every function, then a second, and so on, skipping `done`."""
         apart = {_body(each) for each in self._functions if _is_held_out(each)}
         mine = (f for f in self._functions if not _is_held_out(f) and _body(f) not in apart)
+        # Today's code holds the fixes of the held-out commits.
+        fixes = self._practice.held_out_lines
+        mine = (f for f in mine if fixes.isdisjoint(map(str.strip, f.text.split("\n"))))
         waiting = deque(self._of(function, done) for function in mine)
         while waiting and self._has_time():
             own = waiting.popleft()

@@ -13,7 +13,6 @@ from kthulu.solver import code
 from kthulu.training.practice.store import Exercise
 from kthulu.workspace.guard import Guard
 
-NAME = "original"
 WHOLE_FILE, AROUND = 150, 20
 """A file of up to WHOLE_FILE lines is read whole, a longer one AROUND the function."""
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
 from functools import partial
@@ -18,8 +19,13 @@ from kthulu.core.toolbox import LARGE_WINDOW
 from kthulu.evaluation import agents, runner
 from kthulu.evaluation.agents import load_model, refuse
 from kthulu.evaluation.checkout import installed_modules
+from kthulu.evaluation.history import suite as history
+from kthulu.evaluation.history.build import HistoryOptions
+from kthulu.evaluation.history.complaints import with_complaint
+from kthulu.evaluation.history.suite import Commit, Suite
 from kthulu.evaluation.results import Result
 from kthulu.evaluation.storage import locked
+from kthulu.evaluation.task import Task
 from kthulu.evaluation.task_copy import copy_of, require_sandbox
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.events import Ask, Emit, Notice
@@ -27,9 +33,11 @@ from kthulu.protocol.messages import Json
 from kthulu.protocol.model import Profile
 from kthulu.services.models import for_tier
 from kthulu.training.practice import original, snapshot, store
+from kthulu.training.practice.commits import older_commits
 from kthulu.training.practice.covering import CoveringTests
 from kthulu.training.practice.generator import ExerciseGenerator
-from kthulu.training.practice.store import Exercise, Kind, Practice, PracticeAttempt
+from kthulu.training.practice.store import ORIGINAL, Exercise, Practice, PracticeAttempt
+from kthulu.training.split import digest
 from kthulu.workspace.checks.testfiles import holds_tests
 
 MAX_SERVER_ERRORS = 3
@@ -42,7 +50,7 @@ class PracticeOptions(Struct, frozen=True, kw_only=True):
     minutes: float | None = None
     teacher: str | None = None
     teacher_base_url: str | None = None
-    kinds: tuple[Kind, ...] = ("break", "blank")
+    kinds: tuple[str, ...] = ("break", "blank", history.KIND)
     seed: int = 0
     held_out: int = 60
     """Held-out exercises are added until there are this many in all."""
@@ -75,10 +83,14 @@ async def practise(folder: Path, given: Json, options: PracticeOptions, emit: Em
         run = await stack.enter_async_context(copy.sandbox(copy.task.over({})))
         covering = CoveringTests(copy, run, verify, emit)
         generator = ExerciseGenerator(practice, covering, options.kinds, options.seed, has_time)
-        this_round = Round(practice, generator, options, emit)
-        if options.count:
-            teacher, settings = await _teacher(given, own, options, emit)
-            await this_round.attempt_all(teacher, settings)
+        teaching = await _teacher(given, own, options, emit) if options.count else None
+        older = Suite(repository=practice.repository)
+        if history.KIND in options.kinds:
+            wanted = HistoryOptions(tasks=options.count, test=options.test)
+            older = await older_commits(practice, own, wanted, options.held_out, emit, has_time)
+        this_round = Round(practice, generator, older, options, emit, has_time)
+        if teaching:
+            await this_round.attempt_all(*teaching)
         while has_time() and await this_round.hold_out():
             pass
     if covering.problems and not covering.any_pass:
@@ -88,7 +100,7 @@ async def practise(folder: Path, given: Json, options: PracticeOptions, emit: Em
         )
     if not has_time():
         this_round.ended = "The time is up."
-    elif (options.count or options.held_out) and not (practice.attempts or practice.held_out):
+    elif (options.count or options.held_out) and not (practice.attempts or this_round.held_out):
         raise KthuluError(
             "No function was found whose tests fail when it is broken. "
             "Check that the tests run this folder's code, or name their command with --test."
@@ -100,26 +112,46 @@ async def practise(folder: Path, given: Json, options: PracticeOptions, emit: Em
 class Round:
     practice: Practice
     _generator: ExerciseGenerator
+    _older: Suite
     _options: PracticeOptions
     _emit: Emit
+    _has_time: Callable[[], bool]
     attempted: int = 0
     solved: int = 0
     ended: str = ""
     """This says why fewer exercises were attempted than were asked for."""
     _errors: int = 0
 
+    @property
+    def held_out(self) -> str:
+        """Says what is held out, and is empty if nothing is."""
+        commits = self.practice.held_out_commits
+        counts = {"real commit": len(commits.commits) if commits else 0}
+        counts["made fault"] = len(self.practice.held_out)
+        return " and ".join(f"{n} {noun}{'s' * (n != 1)}" for noun, n in counts.items() if n)
+
     async def attempt_all(self, teacher: Profile, settings: Json) -> None:
-        """Alternates held-out and training exercises, so a time limit leaves some of each."""
+        """Takes held-out tasks, faults and commits in turn, so a time limit leaves some of each."""
         # Another teacher's failure is set again, to make a pair.
         alike = (each for each in self.practice.attempts if each.driver == teacher.driver)
         done = {each.exercise for each in alike if not each.failure or each.teacher == teacher.name}
+        names = (history.name_of(each, self._older.repository) for each in self._older.commits)
+        commits = [
+            c for c, name in zip(self._older.commits, names, strict=True) if name not in done
+        ]
+        if teacher.name == ORIGINAL:  # it cannot show how the place of a change is found
+            commits = []
         async with aclosing(self._generator.training(done)) as exercises:
-            while self.attempted < self._options.count:
+            while self.attempted < self._options.count and self._has_time():
                 await self.hold_out()
-                if (exercise := await anext(exercises, None)) is None:
+                commit_is_due = commits and len(self.practice.attempts) % 2
+                if exercise := None if commit_is_due else await anext(exercises, None):
+                    await self._attempt_fault(exercise, teacher, settings)
+                elif commits:
+                    await self._attempt_commit(commits.pop(0), teacher, settings)
+                else:
                     self.ended = "There are no more tasks for this teacher."
                     return
-                await self._attempt(exercise, teacher, settings)
 
     async def hold_out(self) -> bool:
         """Adds one held-out exercise, and says whether there was one to add."""
@@ -131,38 +163,56 @@ class Round:
         self._emit(Notice(f"Held out {len(held)}/{wanted}: {exercise.kind} {exercise.function}"))
         return True
 
-    async def _attempt(self, exercise: Exercise, teacher: Profile, settings: Json) -> None:
-        practice = self.practice
-        folder = practice.records(teacher.name, teacher.driver)
+    async def _attempt_fault(self, exercise: Exercise, teacher: Profile, settings: Json) -> None:
         agent: runner.Agent = agents.kthulu
-        if teacher.name == original.NAME:
+        if teacher.name == ORIGINAL:
             agent = partial(original.attempt, exercise, teacher)
-        result = await runner.attempt(practice.as_task(exercise), agent, settings, folder)
+        task = self.practice.as_task(exercise, teacher=teacher.name)
+        if await self._attempt(task, exercise.function, agent, teacher, settings):
+            self.practice.exercises[task.name] = exercise
+            self.practice.save()
+
+    async def _attempt_commit(self, commit: Commit, teacher: Profile, settings: Json) -> None:
+        """Half of the commits are asked for by their message, and half as a user would ask."""
+        if int(digest(commit.id), 16) % 2:
+            commit = await with_complaint(commit, self._older.repository, settings)
+        task = history.as_task(commit, self._older.origin())
+        if await self._attempt(task, commit.id[:10], agents.kthulu, teacher, settings):
+            self.practice.commits[task.name] = commit.id
+            self.practice.save()
+
+    async def _attempt(
+        self, task: Task, title: str, agent: runner.Agent, teacher: Profile, settings: Json
+    ) -> bool:
+        """Says whether the attempt counts, and so was recorded."""
+        folder = self.practice.records(teacher.name, teacher.driver)
+        result = await runner.attempt(task, agent, settings, folder)
         self._errors = 0 if result.counts else self._errors + 1
         if self._errors == MAX_SERVER_ERRORS:
             raise KthuluError(
                 f"The server of {teacher.name} keeps failing. Check it, then run this again."
             )
         if not result.counts:
-            self._emit(Notice(f"- {exercise.kind} {exercise.function}: {result.failure}"))
-            return
-        failure = _failure(result, exercise, folder / "tasks" / exercise.name)
-        tried = PracticeAttempt(exercise.name, teacher.name, teacher.driver, failure)
-        practice.exercises[exercise.name] = exercise
-        practice.attempts.append(tried)
-        practice.save()
+            self._emit(Notice(f"- {task.kind} {title}: {result.failure}"))
+            return False
+        failure = _failure(result, task, folder / "tasks" / task.name)
+        tried = PracticeAttempt(task.name, teacher.name, teacher.driver, failure)
+        self.practice.attempts.append(tried)
         self.attempted, self.solved = self.attempted + 1, self.solved + (not failure)
         mark, place = "✗" if failure else "✓", f"{self.attempted}/{self._options.count}"
-        what = f"{exercise.kind} {exercise.function}, {result.seconds:.0f} s"
+        what = f"{task.kind} {title}, {result.seconds:.0f} s"
         self._emit(Notice(f"{place} {mark} {what}{f': {failure}' if failure else ''}"))
+        return True
 
 
-def _failure(result: Result, exercise: Exercise, records: Path) -> str:
+def _failure(result: Result, task: Task, records: Path) -> str:
     """Says why an attempt failed, counting a new file that could disable the tests."""
     if result.failure or result.outcome != "done":
         return result.failure or result.outcome
+    if task.expected:  # the judge has put the commit's own tests in place of the model's
+        return ""
     diff = (records / "changes.diff").read_text("utf-8", "replace")
-    others = set(re.findall(r"(?m)^\+\+\+ b/(.+)$", diff)) - {exercise.path}
+    others = set(re.findall(r"(?m)^\+\+\+ b/(.+)$", diff)) - {*task.sources}
     return "tests changed" if any(map(holds_tests, others)) else ""
 
 
@@ -180,7 +230,7 @@ async def _teacher(
     url = options.teacher_base_url
     if url is None and not options.teacher:
         url = own.training.teacher_base_url
-    if name == original.NAME:
+    if name == ORIGINAL:
         return replace(student, name=name), given
     if not (name or url):
         return student, given

@@ -9,17 +9,17 @@ from msgspec import Struct, field
 
 from kthulu.config.home import home, write_private
 from kthulu.evaluation.checkout import title_of
+from kthulu.evaluation.history.suite import Suite
 from kthulu.evaluation.storage import FORMAT, read_versioned
 from kthulu.evaluation.task import Origin, Task
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import KthuluError
+from kthulu.training.practice.prompts import prompt_for
 from kthulu.training.split import digest
 
 Kind = Literal["break", "blank"]
-_PROMPTS = {
-    "break": "The tests fail because of a bug in `{name}` in {path}. Fix it.",
-    "blank": "Implement `{name}` in {path}.",
-}
+ORIGINAL = "original"
+"""This teacher answers with the repository's own code."""
 _TEST_SETTINGS = ("*conftest.py", "pytest.ini", "pyproject.toml", "setup.cfg", "package.json")
 
 
@@ -61,6 +61,21 @@ class Practice(Struct, kw_only=True):
     exercises: dict[str, Exercise] = field(default_factory=dict)
     """These are the exercises that were attempted."""
     attempts: list[PracticeAttempt] = field(default_factory=list)
+    held_out_commits: Suite | None = None
+    commits: dict[str, str] = field(default_factory=dict)
+    """This gives the id of each commit that was attempted, by the name of its task."""
+
+    @property
+    def held_out_lines(self) -> frozenset[str]:
+        """Returns the lines that the held-out commits added, which nothing may teach."""
+        commits = self.held_out_commits.commits if self.held_out_commits else ()
+        return frozenset(line for each in commits for line in each.new_lines)
+
+    def task_of(self, tried: PracticeAttempt) -> str:
+        """Returns the name by which an attempt's examples are split."""
+        if exercise := self.exercises.get(tried.exercise):
+            return task_of(exercise.function)
+        return tried.exercise
 
     @property
     def title(self) -> str:
@@ -81,15 +96,21 @@ class Practice(Struct, kw_only=True):
         repo, origin = self.folder / "snapshots" / self.snapshot, self._origin()
         return Task(name=self.title, prompt="", repo=str(repo), origin=origin)
 
-    def as_task(self, exercise: Exercise, *, first_attempt: bool = False) -> Task:
+    def as_task(self, exercise: Exercise, *, teacher: str | None = None) -> Task:
+        """Without a teacher the task is for measuring, and allows one attempt."""
         limit = 20 + 10 * exercise.test_seconds
         # Trials pick among candidates by running them, which would hide how good one answer is.
-        verify = {"enabled": True, "commands": [exercise.test], "seconds": limit, "trials": False}
-        solve = {"attempts": 1} if first_attempt else {}
+        trials = teacher not in (None, ORIGINAL)
+        verify = {"enabled": True, "commands": [exercise.test], "seconds": limit, "trials": trials}
+        solve = {"attempts": 1} if teacher is None else {}
+        # The original teacher does not search, so it would teach the model to guess a path.
+        needs_path = teacher == ORIGINAL
         name = exercise.function.rpartition(".")[2]
         return Task(
             name=exercise.name,
-            prompt=_PROMPTS[exercise.kind].format(name=name, path=exercise.path),
+            prompt=prompt_for(
+                exercise.kind, name, exercise.path, exercise.name, needs_path=needs_path
+            ),
             kind=exercise.kind,
             repo=str(self.folder / "snapshots" / exercise.snapshot),
             setup=((glob.escape(exercise.path), exercise.sound, exercise.faulty),),
@@ -124,9 +145,11 @@ def stored(on_damage: Callable[[KthuluError], object] = lambda error: None) -> I
 
 def held_out_tasks() -> list[Task]:
     """Returns the tasks that adapters are measured on, each limited to one attempt."""
-    return [
-        practice.as_task(exercise, first_attempt=True)
-        for practice in stored()
+    practices = list(stored())
+    suites = (each.held_out_commits for each in practices if each.held_out_commits)
+    return [task for suite in suites for task in suite.tasks()] + [
+        practice.as_task(exercise)
+        for practice in practices
         for exercise in practice.held_out
         if (practice.folder / "snapshots" / exercise.snapshot).is_dir()
     ]
@@ -139,6 +162,7 @@ def _top() -> Path:
 def _read(path: Path) -> Practice:
     cure = "Remove it to start afresh."
     practice = read_versioned(path, Practice, cure)
-    if any(each.exercise not in practice.exercises for each in practice.attempts):
+    known = {*practice.exercises, *practice.commits}
+    if any(each.exercise not in known for each in practice.attempts):
         raise KthuluError(f"Cannot read {path}: an attempt has no task. {cure}")
     return practice
