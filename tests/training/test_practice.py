@@ -66,10 +66,11 @@ def test_the_command_teaches_from_the_original_and_goes_on(kthulu, project, serv
     assert sorted(each.kind for each in practice.exercises.values()) == ["blank", "break"]
     found = gathered()
     assert {each.task for each in found.examples} == {"practice:add"}
-    assert all(
-        each.messages[-1]["content"].endswith("return a + b\n```") for each in found.examples
-    )
-    assert len(found.examples) == 2 and "twice" in store.held_out_tasks()[0].prompt
+    # Where a prompt does not quote the name, the driver first asks which function is meant.
+    answers = [each.messages[-1]["content"] for each in found.examples]
+    code = [each for each in answers if each != "The function that has to change is `add`."]
+    assert [each.endswith("return a + b\n```") for each in code] == [True, True]
+    assert "twice" in store.held_out_tasks()[0].prompt
 
 
 def test_the_command_asks_before_a_download(run, project, server, monkeypatch):
