@@ -2,10 +2,13 @@ import asyncio
 import threading
 
 from kthulu.api import service
+from kthulu.boss.library.deployed import Deployed
 from kthulu.config.home import write_private
 from kthulu.evaluation.results import SKIPPED, EvalRun, Result, RunConfig
 from kthulu.store.database.archive import SessionArchive
 from kthulu.store.sessions import log_path
+from kthulu.training import registry
+from tests.dashboard import stored
 from tests.support.api import worker
 from tests.support.logs import log
 
@@ -54,3 +57,11 @@ async def test_requests_do_not_wait_while_many_logs_are_indexed(project, monkeyp
         while (await api.get("service"))["indexing"]:
             await asyncio.sleep(0.01)
         assert (await api.get("sessions"))["total"] == 5
+
+
+async def test_an_adapter_that_a_later_one_took_over_from_is_replaced(api):
+    stored.training("older", solved=22)
+    with registry.changing() as known:
+        (stack,) = known.deployed.values()
+        stack.append(Deployed("newer", "", 0))
+    assert [each["state"] for each in (await api.get("training"))["runs"]] == ["replaced"]

@@ -12,14 +12,8 @@ from kthulu.store.records import Rating
 from kthulu.training import registry
 from tests.dashboard import stored
 from tests.dashboard.helpers import DONE, USAGE, button, called, said, visit
-from tests.support import logs
+from tests.support import history, logs
 from tests.support.server import call
-
-TASK = """
-prompt = "Make add add"
-check = "grep -q + calc.py || { echo 'It does not add' >&2; exit 1; }"
-files."calc.py" = "a - b\\n"
-"""
 
 
 def rows(page, table):
@@ -32,28 +26,27 @@ def node_error(error):
 
 
 def test_a_failed_task_opens_with_its_prompt_steps_diff_and_check(page, kthulu, server, project):
-    (project / "tasks/sum").mkdir(parents=True)
-    (project / "tasks/sum/task.toml").write_text(TASK)
+    history.fixes(project, double=2)
     server.will(
         "Hi",  # the model is warmed up first
         call("Agent", prompt="Look around"),
-        "It is in calc.py.",
-        call("Read", file_path="calc.py"),
-        call("Edit", file_path="calc.py", old_string="a - b", new_string="a * b"),
-        "It adds now.",
+        "It is in double.py.",
+        call("Read", file_path="double.py"),
+        call("Edit", file_path="double.py", old_string="return number", new_string="return 3"),
+        "It doubles now.",
     )
-    kthulu("eval", "tasks/sum/task.toml", "--name", "first", "--base-url", server.url)
+    kthulu("eval", "history", "--test", history.TEST, "--base-url", server.url)
     visit(page, "Evaluation")
     rows(page, "Tasks").get_by_role("link").first.click()
     page.reload()
-    expect(page.get_by_role("region", name="Prompt")).to_contain_text("Make add add")
-    expect(page.get_by_role("region", name="Check output")).to_contain_text("It does not add")
+    expect(page.get_by_role("region", name="Prompt")).to_contain_text("Make double really")
+    expect(page.get_by_role("region", name="Check output")).to_contain_text("False is not true")
     expect(page.get_by_role("region", name="Changes").get_by_role("insertion")).to_have_text(
-        "a * b"
+        "    return 3"
     )
-    expect(page.get_by_role("region", name="Steps")).to_contain_text(re.compile("Read.*Edit"))
+    expect(page.get_by_role("region", name="Steps")).to_contain_text("Edited double.py")
     page.get_by_role("link", name="Open its timeline").click()
-    expect(page.locator(".markdown")).to_have_text(["It is in calc.py."])
+    expect(page.locator(".markdown")).to_have_text(["It is in double.py."])
     button(page, "← Back to the task").click()
     expect(page.get_by_role("region", name="Changes")).to_be_visible()
 

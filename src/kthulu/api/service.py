@@ -91,6 +91,7 @@ async def open_service(options: ServeOptions, settings: Settings) -> AsyncIterat
 
             service.redis_client = RedisClient(url, service.bus)
             await stack.enter_async_context(service.redis_client.running())
+        await service.archive.count_backlog()
         stack.callback(asyncio.create_task(service.keep_indexing()).cancel)
         await stack.enter_async_context(service.sessions.running())
         yield service

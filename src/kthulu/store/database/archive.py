@@ -58,6 +58,11 @@ class SessionArchive(SqlStore):
         return self._scanner.backlog
 
     @threaded
+    def count_backlog(self) -> None:
+        """Sets `backlog` before the first scan, and indexes nothing."""
+        next(self._scanner.pending(set(self._stamps), thorough=True), None)
+
+    @threaded
     def sync(self, id: str | None = None, *, thorough: bool = True) -> list[str]:
         """Indexes one session or all, and returns the ids of those that had changed on disk.
 
