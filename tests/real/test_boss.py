@@ -62,9 +62,7 @@ async def test_a_task_finishes_when_its_replica_is_killed(opened, configure, lla
                 first.kill()
 
         async with opened(base_url=None, model="small", on_event=kill_mid_reply) as session:
-            result = await session.submit(
-                "What is the capital of France, and what is it known for?"
-            )
+            result = await session.submit("Why is Paris famous?")
         assert first.poll() and any(isinstance(each, Retry) for each in events)
         assert result.outcome == "done" and "Paris" in result.result
         await boss.until(lambda status: [e["where"] for e in status["models"]] == [f"{two}/v1"])

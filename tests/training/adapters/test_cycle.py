@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import gguf
 import numpy as np
@@ -19,6 +20,26 @@ TAUGHT = ["port", "size", "limit", "depth", "width", "delay", "level", "count", 
 TAUGHT += ["margin", "weight", "length", "volume", "budget", "period"]
 UNSEEN = ["height", "offset", "radius", "quota", "rate", "stride"]
 USUAL = "the house value", 47
+WITH_KNOWN_INTENT = """
+from kthulu.cli.main import main
+from kthulu.guided import intent
+
+async def ask(send, prompt):
+    return intent.Intent("edit", True)
+
+intent.ask = ask
+main()
+"""
+
+
+@pytest.fixture(autouse=True)
+def every_prompt_is_an_edit(tmp_path, monkeypatch):
+    """A model of this size tells an order from a remark only by chance, so it is not asked."""
+    (program := tmp_path / "kthulu-with-intent").write_text(
+        f"#!{sys.executable}{WITH_KNOWN_INTENT}"
+    )
+    program.chmod(0o755)
+    monkeypatch.setattr("tests.conftest.KTHULU", program)
 
 
 def task(folder, key, asked, value):
