@@ -1,7 +1,8 @@
 """A session's access to the project's files and to processes."""
 
+import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 
@@ -40,6 +41,8 @@ class Workspace:
         """The workspaces of the sub-agents that are changing this one's files."""
         self.recording_check: Callable[[Context], AbstractAsyncContextManager[object]] = nullcontext
         """Wrap a command that is no tool call in this, so that undo covers it too."""
+        self.wait_for_record: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
+        """An edit is recorded in the background. Wait for this before reading the record."""
         self._output = output
 
     def derive(self, guard: Guard) -> "Workspace":

@@ -2,11 +2,14 @@
 
 import re
 import subprocess
+import time
 
 import pytest
 
+from kthulu.features.verification.turn import Turn
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, UsageError
+from kthulu.workspace.changes.jobs import JobWatcher
 from tests.support.agents import repository
 from tests.support.server import call
 from tests.support.solving import CALC, GREEN, UNITTEST, Ran, edit, write
@@ -58,6 +61,13 @@ async def test_a_passing_attempt_replaces_the_work_as_one_undoable_edit(opened, 
     assert (project / "calc.py").read_text() == CALC
     task = server.requests[3]["messages"][-1]["content"]
     assert "Tidy add" in task and "6 != 5" in task
+
+
+async def test_the_winner_stays_passed_when_its_edit_is_recorded_slowly(attempt, monkeypatch):
+    record, report = JobWatcher.end_call, Turn.report_unchecked
+    monkeypatch.setattr(JobWatcher, "end_call", lambda self: time.sleep(0.1) or record(self))
+    monkeypatch.setattr(Turn, "report_unchecked", lambda *given: time.sleep(0.3) or report(*given))
+    assert (await attempt(BREAK, "First.", GOOD, "Second.")).statuses == ["failing", "passed"]
 
 
 async def test_an_attempt_keeps_what_was_saved_during_a_command(attempt, project):

@@ -57,6 +57,7 @@ class Checkpoints(Extension):
         self._rewound: tuple[int, bool] | None = None
         """This holds the `seq` of a /rewind that /redo can reverse, and whether it took files."""
         workspace.recording_check = self._recording_check
+        workspace.wait_for_record = self._wait_for_record
 
     def commands(self) -> Sequence[Command]:
         return (
@@ -94,6 +95,9 @@ class Checkpoints(Extension):
         return output
 
     async def before_model(self, context: Context) -> None:
+        await self._wait_for_record()
+
+    async def _wait_for_record(self) -> None:
         if self._tracker:
             await self._tracker.wait_for_end()
 

@@ -246,6 +246,7 @@ class Turn:
         if not (winner := await attempts.run(count, self._verdict)):
             return None
         self._verdict, self._checked, self._fingerprint = winner.verdict, None, None
+        await self._workspace.wait_for_record()
         self._reported = self._changes().revision
         self._context.emit(winner.verdict.event())
         return winner.answer
