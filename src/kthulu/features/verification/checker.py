@@ -64,9 +64,8 @@ class Checker:
         root, seconds = self._workspace.root, self._verify.seconds
         names = [os.path.relpath(path, root) for path in changes.versions]
         checks = await self._checks([*names, ""] if self.to_fix else names)
-        if (
-            all(name.endswith(_DOCUMENTS) for name in names) and not self.to_fix
-        ):  # tests may read it
+        only_documents = all(name.endswith(_DOCUMENTS) for name in names)
+        if only_documents and not self.to_fix:  # tests may read them
             checks, seconds = [c for c in checks if c.kind == "tests"], seconds * REST_SHARE
         if checks and await self._are_checks_forbidden(activity, checks):
             return Verdict(not_checked="you said not to run the checks")
@@ -83,6 +82,9 @@ class Checker:
         ]
         verdict = Verdict(results, not_checked=NO_CHECKS * (not checks))
         verdict.fix_requested = await self._is_fix_requested(verdict)
+        # A small model calls wrong work done, and tests that passed before do not notice.
+        is_covered = self.to_fix or only_documents or any(map(holds_tests, names))
+        verdict.untested = self._context.state.profile.is_small and not is_covered
         if restored and not verdict.is_rejected:
             verdict.weakening = await find_weakening(
                 self._runner, self._context, self._workspace, self._verify, restored, results

@@ -24,6 +24,8 @@ class Verdict:
     """Whether the request calls for those changes to the tests; None when that is not known."""
     not_checked: str = ""
     """Why no check ran."""
+    untested: bool = False
+    """No test was written for the change, and none was known to fail without it."""
 
     @property
     def new(self) -> list[ev.Failure]:
@@ -72,7 +74,7 @@ class Verdict:
         return "\n\n".join(filter(None, parts))
 
     def event(self) -> ev.Verification:
-        notable = self.test_changes or any(result.flaky for result in self.results)
+        notable = self.test_changes or self.untested or any(result.flaky for result in self.results)
         needs_review = self.status != "passed" or bool(notable)
         return ev.Verification(self.checks(), self.status, self.summary, needs_review=needs_review)
 
@@ -101,6 +103,8 @@ class Verdict:
         passed = [r.check.name for r in self.results if not (r.new or r.old or r.skipped)]
         if passed and self.status != "failing":
             yield f"Passed: {', '.join(passed)}."
+        if self.untested and self.status == "passed":
+            yield "No test was written for this change, so it is not checked that it is right."
         for result in self.results:
             yield result.blocked.replace("The user can", "You can")
             if result.skipped:
