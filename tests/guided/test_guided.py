@@ -460,7 +460,7 @@ async def test_an_ignored_file_is_not_written_over_as_if_it_were_new(guided, ser
 @pytest.mark.parametrize("target", ["large.py", "denied.py"])
 async def test_nothing_moves_to_where_it_cannot_be_written(guided, project, configure, target):
     configure('[permissions]\ndeny = ["Edit(denied.py)"]')
-    files = {"large.py": "a = 1\n" * 40_000, "denied.py": "a = 1\n"}
+    files = {"large.py": "a = 1\n" * 200_000, "denied.py": "a = 1\n"}
     result = await guided(
         f"Move one() into {target}", action("move", "one", new=target), files=files
     )

@@ -58,11 +58,11 @@ def run(opened, server, configure, project, checkout_in_view):
     write(project, {".venv/bin/python": python})
     (project / ".venv/bin/python").chmod(0o755)
 
-    async def turn(answer, prompt="Fix the tests", **options):
+    async def turn(answer, prompt="Fix the tests", intent=None, **options):
         server.action, server.otherwise = action("fix_tests"), answer
         if prompt != "Fix the tests":
             write(project, {"test_shop.py": TESTS})
-            server.action, server.kind = action("edit"), "bug"
+            server.action, server.kind = intent or action("edit"), "bug"
         async with opened(**options) as turn.session:
             result = await turn.session.submit(prompt)
         return Ran(result, turn.session.state.events)
@@ -216,3 +216,37 @@ async def test_javascript_is_traced_where_no_name_leads_to_the_fault(opened, ser
         await session.submit("Why does it fail?")
     places = server.results()[0].partition("passing tests ran:\n")[2].split("\n")
     assert f"steps.{kind}:1 up" in places[:2] and f"steps.{kind}:4 down" not in places
+
+
+@pytest.mark.parametrize("answer", [action("fix_bug"), action("fix_tests")])
+async def test_a_complaint_is_solved_whatever_the_model_calls_it(run, server, project, answer):
+    await run(solving(RIGHT, tests=[REPRODUCTION]), "add_up([5, 6]) is 6", intent=answer)
+    assert RIGHT in shop(project)
+
+
+async def test_a_long_test_file_is_traced_too(run, server, project):
+    write(project, {"test_shop.py": TESTS + "# A remark on what follows.\n" * 10_000 + FAILING})
+    ran = await run(solving(WRONG, RIGHT))
+    assert "add_up(prices=[3, 4]) gave 4" in asked(server)[0]
+    assert RIGHT in shop(project) and ran.result.outcome == "done"
+
+
+async def test_the_model_begins_at_the_functions_body(run, server):
+    await run(solving(RIGHT))
+    begun = server.requests[-1]["messages"][-1]["content"]
+    assert begun.endswith('def add_up(prices):\n    """Adds the prices."""\n')
+
+
+@pytest.mark.parametrize(
+    ("prompt", "is_unchecked"), [("Fix the tests", False), ("add_up is too low", True)]
+)
+async def test_a_pass_says_when_no_test_is_about_the_change(run, prompt, is_unchecked):
+    result = (await run(solving(RIGHT), prompt)).of(events.Verification)[-1]
+    assert (result.status, result.needs_review) == ("passed", is_unchecked)
+    assert ("No test was written" in result.summary) == is_unchecked
+
+
+async def test_once_a_fix_passes_no_other_function_is_tried(run, server):
+    await run(solving(RIGHT, WRONG, tests=[REPRODUCTION]), "add_up is low")
+    fixes = [each for each in asked(server) if "The bug is probably in" in each]
+    assert fixes and all("probably in `add_up`" in each for each in fixes)

@@ -20,6 +20,7 @@ UNKNOWN = "unknown"
 OPERANDS = {
     "command": (),
     "fix_tests": (),
+    "fix_bug": ("target",),
     "edit": ("target",),
     "refactor": ("target",),
     "document": ("target",),
@@ -33,6 +34,8 @@ OPERANDS = {
     "add_setting": (),
     "add_file": ("target", "run"),
 }
+_LOGGED_AS = {"fix_tests": "fix_checks", "fix_bug": "edit"}
+"""A small model knows tests, and not checks. Without `fix_bug` it takes any bug for `fix_tests`."""
 NO_TASK = ("remark", "question")
 _TASK = ("order", "bug")
 
@@ -90,8 +93,7 @@ def _read(reply: Reply, prompt: str) -> Intent:
     quoted = answer.target if may_be_invented else (*answer.target, answer.new)
     if answer.action not in OPERANDS or not all(word in prompt for word in quoted):
         return Intent(UNKNOWN, change_owed=False)
-    # A small model knows what tests are, and not what Kthulu calls checks.
-    action = "fix_checks" if answer.action == "fix_tests" else answer.action
+    action = _LOGGED_AS.get(answer.action, answer.action)
     targets = tuple(dict.fromkeys(answer.target))[:MAX_TARGETS]
     return Intent(
         action, action != "command", targets=targets, new_name=answer.new, then_run=answer.run

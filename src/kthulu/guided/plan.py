@@ -57,7 +57,7 @@ def plan(task: Task, project: Project) -> Plan:
     found = [piece for _, piece in scored]
     if task.action in NO_TASK:
         return Plan("answer", _evidence(found, project))
-    is_complaint = task.action == "edit" and task.intent and task.intent.reports_bug
+    is_complaint = task.action in ("edit", "fix_checks") and task.intent and task.intent.reports_bug
     if is_complaint and any(map(is_test, project.files)):
         functions = list(functions_for(task, project))
         names_setting = any(

@@ -13,7 +13,7 @@ from kthulu.solver.candidates import Send
 from kthulu.solver.project import Project
 from kthulu.solver.solve import Solver
 
-DEFAULT_SECONDS = 180
+DEFAULT_SECONDS = 120
 """How long the search may take when the user has set no time budget."""
 BUDGET_SHARE = 0.8
 """The rest of the user's time budget is left for the edit and the final checks."""

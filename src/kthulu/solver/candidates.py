@@ -102,15 +102,15 @@ class Author:
     async def _whole(self, asked: str, said: str, temperature: float) -> str:
         """Returns a new body for the function."""
         piece = self._piece
-        heading, _, body = code.parts(piece)
-        start = code.indented_like(heading, "").rstrip("\n")
+        heading, docstring, body = code.parts(piece)
+        # After a colon without its newline, which is one token with it, a model often stops.
+        start = code.indented_like(heading + code.summary(docstring), "")
         begun = f"{said}\n\nHere is the fixed function:\n{self._fence}{start}"
         rest = await continued(
             self._send, asked, begun, (self._end,), len(body) // 2 + 250, temperature
         )
-        whole = code.indented_like(
-            code.definition(piece.path, start + rest, piece.name), piece.text
-        )
+        written = code.definition(piece.path, start + rest.lstrip("\n"), piece.name)
+        whole = code.indented_like(written, piece.text)
         return code.parts(replace(piece, text=whole))[2] if rest.strip() else ""
 
     async def _lines(self, asked: str, said: str, temperature: float) -> str:

@@ -1,5 +1,6 @@
 """Opens the project as a small model may see it: the text files that the path guard allows."""
 
+from kthulu.codeintel.languages import language_of
 from kthulu.config.rules import PathRules
 from kthulu.protocol.errors import ToolError
 from kthulu.solver.project import Project
@@ -8,7 +9,7 @@ from kthulu.workspace.guard import Guard
 from kthulu.workspace.listing import files_under
 from kthulu.workspace.text import Text, is_binary
 
-MAX_FILE_BYTES = 200_000
+MAX_SOURCE_BYTES, MAX_OTHER_BYTES = 1_000_000, 200_000
 MAX_FILES = 5000
 
 
@@ -20,7 +21,8 @@ def open_project(guard: Guard, *, unasked: bool = False) -> Project:
         try:
             if asked.covering(str(path := guard.readable(name))):
                 return None
-            is_plain = path.is_file() and path.stat().st_size <= MAX_FILE_BYTES
+            limit = MAX_SOURCE_BYTES if language_of(name) else MAX_OTHER_BYTES
+            is_plain = path.is_file() and path.stat().st_size <= limit
             data = path.read_bytes() if is_plain else b"\0"
         except (OSError, ToolError):
             return None

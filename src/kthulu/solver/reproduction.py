@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kthulu.core.prompts import read_prompt
 from kthulu.protocol.events import Failure
 from kthulu.solver import code, imports
-from kthulu.solver.candidates import Send, continued, sentence
+from kthulu.solver.candidates import Send, continued
 from kthulu.solver.project import Piece, Project
 from kthulu.solver.prompt import Prompt
 from kthulu.solver.similarity import scores
@@ -51,16 +51,19 @@ async def write(
     api = code.fenced(likeliest.path, heading + code.summary(docstring)) if heading else ""
     asked = read_prompt(__file__, "reproduce", code=api, complaint=prompt.text, examples=shown)
     # Left to itself, a small model asserts the very fault that the user describes.
-    said = await sentence(send, asked, "Once the bug is fixed, the result will be", temperature)
+    said = ""
+    for lead in ("The user runs `", " Once the bug is fixed, that gives `"):
+        said += lead
+        said += await continued(send, asked, said, ("`", "\n"), 60, temperature) + "`."
     if path.endswith(".py"):
-        start = f"def {NAME}({'self' * bool(after.parent)}):"
+        start = f"def {NAME}({'self' * bool(after.parent)}):\n"
     else:
-        start = f'{after.flat.partition("(")[0]}("{NAME}", () => {{'
+        start = f'{after.flat.partition("(")[0]}("{NAME}", () => {{\n'
     begun = f"{said}\n\n{code.opening_fence(path)}{start}"
     rest = await continued(send, asked, begun, ("\n```", "\ndef ", "\n\n\n"), 250, temperature)
     if not rest.strip():
         return None
-    written = code.indented_like(code.definition(path, start + rest, NAME), after.text)
+    written = code.indented_like(code.definition(path, start + rest.lstrip("\n"), NAME), after.text)
     gap = "\n" * (3 if path.endswith(".py") and not after.parent else 2)
     text = imports.checked(path, code.replaced(project, after, after.text + gap + written), project)
     if text is None:

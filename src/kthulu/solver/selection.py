@@ -14,7 +14,7 @@ from kthulu.solver.tracing import Trace, trace
 
 WHOLE_SUITE_SECONDS = 10
 """A longer suite is left to the checks that follow the change."""
-SAMPLES_AFTER_A_FIX = 6
+SAMPLES_AFTER_A_FIX = 3
 """A fix that is in doubt waits this many samples for a better one, or for one that agrees."""
 _LITERAL = re.compile(r"""(?<![\w.])(?:[2-9]|\d[\d.]+)\b|(?<=["'])[^"'\n]{2,}(?=["'])""")
 _CONDITION = re.compile(r"==|\bin\b|\bcase\b")

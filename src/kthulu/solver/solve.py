@@ -69,14 +69,18 @@ class Solver:
 
     async def _search(self) -> None:
         problem = await (self._locate_failure() if self.failures else self._locate_complaint())
-        authors = [Author(self.send, self.project, problem, each) for each in self.suspects]
+        # With no test to tell, a change to a less likely place more often does harm than good.
+        places = self.suspects if self.failures or self.reproduction else self.suspects[:1]
+        authors = {each.piece: Author(self.send, self.project, problem, each) for each in places}
         samples = MAX_FOR_A_COMPLAINT if self.reproduction else MAX_UNTESTED
         samples = MAX_SAMPLES if self.failures and self.judge.group else samples
-        schedule, repeats = _schedule(authors, samples), 0
+        schedule, repeats = _schedule([*authors.values()], samples), 0
 
         async def work() -> None:
             nonlocal repeats
-            for author in schedule:
+            for scheduled in schedule:
+                best = self.judge.best()
+                author = authors[best.candidate.piece] if best and best.is_fix else scheduled
                 self._show(f"Writing fix {len(self.judge.tried) + 1}")
                 candidate = await author.write()
                 is_new = candidate is not None and self.judge.is_new(candidate)

@@ -46,7 +46,7 @@ class NarrowedTurn:
         project = await asyncio.to_thread(open_project, services.workspace.guard, unasked=True)
         planned = await asyncio.to_thread(plan, task, project)
         fix = None
-        if planned.kind == "repair":
+        if planned.kind == "repair" and not has_nothing_to_fix(task, planned):
             with suppress(ModelError):  # not every server continues a reply that was begun for it
                 fix, located = await _search(services, context, task, project)
                 planned = Plan("repair", [fix.piece] if fix else located or planned.pieces)

@@ -10,6 +10,7 @@ from kthulu.protocol.extension import Context
 from kthulu.protocol.messages import Json, ToolCall
 from kthulu.protocol.model import Chunk, Model, Profile, Reply, Request
 from kthulu.solver import code
+from kthulu.solver.project import Piece
 from kthulu.training.practice.store import Exercise
 from kthulu.workspace.guard import Guard
 
@@ -71,7 +72,10 @@ class OriginalCodeModel:
         sound, faulty = map(_as_shown, (self._exercise.sound, self._exercise.faulty))
         if start := opened.partition("\n")[2]:
             whole = code.indented_like(sound, "")
-            return whole[len(start) :] if whole.startswith(start) else ""
+            function = Piece(self._exercise.path, "function", self._name, "", 0, 0, whole)
+            heading, docstring, body = code.parts(function)
+            forms = whole, heading + code.summary(docstring) + body
+            return next((each[len(start) :] for each in forms if each.startswith(start)), "")
         lines = zip(faulty.split("\n"), sound.split("\n"), strict=False)
         bad, good = next((a.strip(), b.strip()) for a, b in lines if a != b)
         return good if self._exercise.kind == "break" and f"\n{bad}\n" in lead else ""
