@@ -51,7 +51,7 @@ class Stream(Response):
                 await self._follow(subscription)
             except UnknownSessionError:
                 await self._write(_frame(b'{"type":"deleted"}'))
-            except KthuluError:
+            except (KthuluError, OSError):
                 pass  # the client comes back, and the status tells it why
             finally:
                 disconnect.cancel()

@@ -110,3 +110,18 @@ async def test_deleting_leaves_no_trace_and_waits_for_the_session(archive, opene
     assert await archive.sync() == []
     assert (await archive.sessions()).total == 0
     assert [p for p in home.rglob("*") if p.is_file() and b"walruses" in p.read_bytes()] == []
+
+
+async def test_a_log_that_is_deleted_while_it_is_indexed_is_dropped(archive, monkeypatch):
+    path, push = write(log_path("s1"), log("s1")), session_files.push_session
+    await archive.sync("s1")
+    write(path, log("s1", turns=2))
+
+    def push_and_delete(*given):
+        receipt = push(*given)
+        path.unlink()
+        return receipt
+
+    monkeypatch.setattr(session_files, "push_session", push_and_delete)
+    assert await archive.sync("s1") == ["s1"]
+    assert not (await archive.sessions()).sessions

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -98,10 +98,14 @@ class SessionArchive(SqlStore):
 
     def _index(self, id: str) -> list[str]:
         log = log_path(id)
-        if not log.is_file():
-            names = [name for name in self._names(id) if self._drop(name, unless=log)]
-            self._stamps.pop(id, None)
-            return names
+        with suppress(FileNotFoundError):  # it may be deleted while it is read
+            if log.is_file():
+                return self._index_log(id, log)
+        names = [name for name in self._names(id) if self._drop(name, unless=log)]
+        self._stamps.pop(id, None)
+        return names
+
+    def _index_log(self, id: str, log: Path) -> list[str]:
         stamp = session_files.fingerprint(log)
         if self._stamps.get(id) == stamp:
             return []
