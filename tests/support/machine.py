@@ -1,8 +1,11 @@
 """What tests need from the machine."""
 
 import os
+import random
+import socket
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -25,3 +28,11 @@ def eventually(condition, seconds=20):
         assert time.monotonic() < deadline, "it never came true"
         time.sleep(0.02)
     return result
+
+
+def free_port():
+    """It lies below the ports that the system hands out, so it stays free while a server starts."""
+    while True:
+        port = random.SystemRandom().randrange(12000, 32000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port

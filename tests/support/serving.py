@@ -1,19 +1,17 @@
 """A real server of the test's own, on a free port."""
 
 import os
-import socket
 import subprocess
 from contextlib import contextmanager, suppress
 
 import httpx2
 
-from tests.support.machine import eventually
+from tests.support.machine import eventually, free_port
 
 
 @contextmanager
 def serving(command, health, **environment):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = str(probe.getsockname()[1])
+    port = str(free_port())
     url = f"http://127.0.0.1:{port}"
     environment = os.environ | {"OMP_WAIT_POLICY": "PASSIVE", "OLLAMA_HOST": url} | environment
 

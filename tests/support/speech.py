@@ -108,7 +108,7 @@ class Lease:
         if not self._free.is_set():
             on_wait("Waiting for training")
         await self._free.wait()
-        self.held = HeldLease(SimpleNamespace(id="1", devices={}, environment={}))
+        self.held = HeldLease(SimpleNamespace(id="1", devices={}, environment={}), None, tuple)
         self.held.grace_seconds = 60
         try:
             yield self.held

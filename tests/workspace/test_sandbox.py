@@ -16,6 +16,7 @@ from kthulu.workspace.sandbox.layout import Layout
 from tests.support import confined
 from tests.support.confined import KINDS, REFUSED, installed, only
 from tests.support.doctor import findings
+from tests.support.machine import free_port
 
 boxed = confined.boxed
 user = confined.user
@@ -26,11 +27,6 @@ SERVE = "python -m http.server {} --bind {} 2>/dev/null"
 
 def git(folder, *arguments):
     return subprocess.check_output(["git", *arguments], cwd=folder, text=True)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 async def until(condition):

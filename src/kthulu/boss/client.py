@@ -11,6 +11,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
+from typing import Any
 
 import msgspec
 
@@ -30,7 +31,10 @@ FOREVER = 1e9
 
 
 class HeldLease:
-    def __init__(self, granted: Granted) -> None:
+    def __init__(
+        self, granted: Granted, remote: http.Endpoint | None, pids: Callable[[], Collection[int]]
+    ) -> None:
+        self._remote, self._pids = remote, pids
         self.id, self.devices = granted.id, granted.devices
         self.environment = granted.environment
         """These variables show a program only the GPUs of this lease."""
@@ -38,6 +42,36 @@ class HeldLease:
         """Once it is set, free the memory and leave the block within `grace_seconds`."""
         self.reason = ""
         self.grace_seconds = 5.0
+
+    async def report_processes(self) -> None:
+        """Tell the boss of a new process now, and not with the next heartbeat."""
+        with suppress(KthuluError):
+            await self._renew(0)
+
+    async def send_heartbeats(self) -> None:
+        while True:
+            wait = 0 if self.preempted.is_set() else RENEW_SECONDS
+            try:
+                if answer := await self._renew(wait):
+                    if answer.get("preempted_for") is None:
+                        continue
+                    if wait:
+                        self.reason = f"{answer['preempted_for']} needs the memory"
+                        self.grace_seconds = answer["grace_s"]
+                        self.preempted.set()
+            except KthuluError as error:
+                if isinstance(error, BossError) and error.status == 404:
+                    self.reason = self.reason or "its lease ran out"
+                    self.preempted.set()
+                    return
+            await asyncio.sleep(0.5)
+
+    async def _renew(self, wait_seconds: float) -> dict[str, Any] | None:
+        """Return the boss's answer, or `None` while no boss runs."""
+        if (to := _running_boss(self._remote)) is None:
+            return None
+        renewal = Renewal(wait_s=wait_seconds, pids=list(self._pids())[:4096])
+        return await rpc.call(to, "POST", f"leases/{self.id}/renew", renewal)
 
 
 def remote_endpoint(url: str) -> http.Endpoint:
@@ -74,8 +108,8 @@ async def lease(
         stream=True,
         pids=list(pids()),
     )
-    held = HeldLease(await _acquire(request, remote, on_wait))
-    heartbeats = asyncio.create_task(_send_heartbeats(held, remote, pids))
+    held = HeldLease(await _acquire(request, remote, on_wait), remote, pids)
+    heartbeats = asyncio.create_task(held.send_heartbeats())
     try:
         yield held
     finally:
@@ -112,26 +146,3 @@ async def _acquire(
             ended = error.transient and remote is None and not local.running()
             await asyncio.sleep(retries.after(local.exit_error() if ended else error).wait_seconds)
         request.wait_s = max(deadline - time.monotonic(), 0)
-
-
-async def _send_heartbeats(
-    held: HeldLease, remote: http.Endpoint | None, pids: Callable[[], Collection[int]]
-) -> None:
-    while True:
-        wait = 0 if held.preempted.is_set() else RENEW_SECONDS
-        try:
-            if to := _running_boss(remote):
-                renewal = Renewal(wait_s=wait, pids=list(pids())[:4096])
-                answer = await rpc.call(to, "POST", f"leases/{held.id}/renew", renewal)
-                if answer.get("preempted_for") is None:
-                    continue
-                if wait:
-                    held.reason = f"{answer['preempted_for']} needs the memory"
-                    held.grace_seconds = answer["grace_s"]
-                    held.preempted.set()
-        except KthuluError as error:
-            if isinstance(error, BossError) and error.status == 404:
-                held.reason = held.reason or "its lease ran out"
-                held.preempted.set()
-                return
-        await asyncio.sleep(0.5)

@@ -74,6 +74,7 @@ class Supervisor:
         self._emit(Progress("Loading the weights"))
         worker = await self._start(held)
         try:
+            await held.report_processes()  # or a kill now would leave the lease until it runs out
             while worker.returncode is None and not held.preempted.is_set():
                 with suppress(TimeoutError):
                     await asyncio.wait_for(held.preempted.wait(), 0.5)
@@ -91,8 +92,10 @@ class Supervisor:
                 time.sleep(0.02)
             await worker.wait()
         self._show_progress()
-        if worker.returncode and not held.preempted.is_set():
-            raise self._failure(worker.returncode)
+        status = worker.returncode or 0
+        # The lease ends with the worker, so losing it explains only an end by a signal.
+        if status > 0 or (status and not held.preempted.is_set()):
+            raise self._failure(status)
 
     async def _stop(self, worker: asyncio.subprocess.Process, seconds: float) -> None:
         """Asks the worker to save and stop, without waiting for one that is still loading."""

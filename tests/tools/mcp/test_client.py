@@ -12,7 +12,7 @@ from kthulu import events
 from kthulu.tools.mcp.schema import simplified
 from kthulu.tools.mcp.server_config import parse_servers
 from tests.support.confined import answering
-from tests.support.machine import CACHE, eventually, need
+from tests.support.machine import CACHE, eventually, free_port, need
 from tests.support.server import call
 
 pytestmark = pytest.mark.usefixtures("checkout_in_view")
@@ -74,8 +74,7 @@ async def test_the_reference_server_over_stdio(opened, server, project, everythi
 async def test_the_reference_server_over_http(
     opened, server, own, everything, tmp_path, kind, mode, path
 ):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     # It has no option for its address, and would listen on all of them.
     (preload := tmp_path / "loopback.cjs").write_text(
         "const p = require('net').Server.prototype, listen = p.listen;"

@@ -1,7 +1,6 @@
 """Resources, prompts and OAuth, against a server made with the official SDK."""
 
 import json
-import socket
 import sys
 import webbrowser
 from pathlib import Path
@@ -12,7 +11,7 @@ import pytest
 
 from kthulu.protocol.errors import UsageError
 from tests.support.knowledge import slash
-from tests.support.machine import eventually
+from tests.support.machine import eventually, free_port
 from tests.support.server import call
 
 pytestmark = pytest.mark.usefixtures("checkout_in_view")
@@ -23,11 +22,6 @@ ADD = call("mcp__wiki__add", a=2, b=3)
 
 def configure_wiki(home, **entry):
     (home / "mcp.json").write_text(json.dumps({"mcpServers": {"wiki": entry}}))
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
 
 
 def last_said(server):

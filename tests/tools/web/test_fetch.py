@@ -1,5 +1,4 @@
 import gzip
-import socket
 
 import pytest
 
@@ -12,6 +11,7 @@ from kthulu.tools.web.hosts import parse_url
 from kthulu.tools.web.markdown import markdown
 from kthulu.workspace.guard import Guard
 from tests.support.confined import answering
+from tests.support.machine import free_port
 from tests.support.server import call
 
 DOCS = """<title>Quince</title><nav>Menu</nav><script>junk()</script><main><h1>Café</h1>
@@ -86,8 +86,7 @@ async def test_the_agents_server_needs_no_question(
     opened, server, project, sites, dev_server, options
 ):
     (project / "a.txt").write_text("mine")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     server.will(dev_server(port), fetch(f"localhost:{port}/a.txt"), "Done.", fetch(sites[0].url))
     async with opened(yes=False, **options) as session:
         await session.submit("Go")

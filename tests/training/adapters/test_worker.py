@@ -91,7 +91,8 @@ async def test_a_preempted_and_killed_run_ends_as_that_of_two_processes_does(
     assert [each.step for each in found.loss] == list(range(1, STEPS + 1))
     assert found.held_back_loss[-1].loss < found.held_back_loss[0].loss
     assert [each.step for each in found.checkpoints if each.kept] == [STEPS, STEPS * 3 // 4]
-    assert not torn.exists() and (await boss.status())["leases"] == []
+    assert not torn.exists()
+    await boss.until(lambda status: not status["leases"])
 
     twice = ["--name", "two", "--set", "training.processes=2", "--json"]
     other = json.loads(kthulu(*run, *twice, timeout=300).stdout)
