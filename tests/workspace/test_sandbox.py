@@ -17,6 +17,7 @@ from tests.support import confined
 from tests.support.confined import KINDS, REFUSED, installed, only
 from tests.support.doctor import findings
 from tests.support.machine import free_port
+from tests.support.trees import put
 
 boxed = confined.boxed
 user = confined.user
@@ -138,12 +139,57 @@ async def test_without_namespaces_a_bare_refusal_may_be_the_network_s(boxed):
     assert "--allow-network" in box.shell.blocked("pytest | tail -1", output, failed=False).cure
 
 
-async def test_a_home_folder_as_the_project(boxed, user):
-    (user / ".bashrc").write_text("# mine")
-    box = await boxed(root=user)
-    assert "made-up" not in await box.fails("mv .ssh s; cat .ssh/id s/id; echo x >> .bashrc")
-    assert (user / ".bashrc").read_text() == "# mine"
+@pytest.mark.parametrize("kind", ["bubblewrap", "Landlock", "Landlock-alone"])
+async def test_a_home_folder_as_the_project(boxed, kind, user):
+    secrets = {".netrc": "made-up", ".config/gh/hosts.yml": "made-up", ".ssh/id": "made-up-key"}
+    put(user, secrets | {".bashrc": "# mine", "docs/a": "plain"})
+    box = await boxed(kind, root=user)
+    _, shown = await box.run(
+        "cat .ssh/id > out; ln .netrc hard; ln .netrc docs/hard; ln -s .netrc soft; ln -L soft too;"
+        "mv .ssh s; mv .netrc docs; mv .config c; mv .config/gh .; echo x >> .bashrc;"
+        "cat soft /proc/self/cwd/.netrc docs/../.netrc; grep -r . ."
+    )
+    shown += (await box.run("grep -R . ."))[1]
+    assert "plain" in shown and "made-up" not in shown
+    await box.run("echo > .netrc; mv out .netrc; touch .config/gh/new; rm -rf .netrc .config .ssh")
+    assert {name: (user / name).read_text() for name in secrets} == secrets
+    assert (user / ".bashrc").read_text() == "# mine" and not (user / ".config/gh/new").exists()
     assert ".ssh/id" not in files_under(user, box.workspace.guard)
+
+
+@pytest.mark.parametrize("kind", ["Landlock", "Landlock-alone"])
+async def test_work_goes_on_as_usual_beside_a_hidden_file(boxed, kind, project):
+    put(project, {".env": "made-up", ".gitignore": ".env", "a": "old\n"})
+    box = await boxed(kind, deny=("Read(.env)",))
+    shown = await box.ok(
+        "set -e; git init -q; git add .; git commit -qm First; sed -i s/old/new/ a; git stash -q;"
+        "cat a; git stash pop -q; umask 027; mkdir -p b/c/; cp a b/c/d; mv b e; ln e/c/d f;"
+        'ln -s f g; cat g; stat -c %a e f; mv f "$TMPDIR"; mv "$TMPDIR/f" h; rm -r e g;'
+        "echo piped 2> i > /dev/stderr; cat i; ! mkdir h 2> /dev/null; ls;"
+        "python -c \"import sqlite3; sqlite3.connect('db').execute('create table t (x)')\""
+    )
+    assert shown.split() == ["old", "new", "750", "640", "piped", "a", "h", "i"]
+    assert not box.shell.jobs[1].active
+    assert (await box.run("exit 7"))[0] == 7
+
+
+async def test_a_daemon_beside_a_hidden_file_outlives_its_command(boxed, project):
+    (project / ".env").write_text("made-up")
+    box = await boxed("Landlock-alone", deny=("Read(.env)",))
+    daemon = "until test -e go; do sleep 0.05; done; cat .env go > copy; mv copy done"
+    assert (await box.run(f"({daemon}) & exit 3"))[0] == 3
+    await box.ok("echo plain > new; mv new go")
+    await until(lambda: not box.shell.jobs[1].active)
+    assert (project / "done").read_text() == "plain\n"
+
+
+async def test_a_new_program_beside_a_hidden_file_runs_in_the_next_command(boxed, project):
+    (project / ".env").write_text("made-up")
+    box = await boxed("Landlock-alone", deny=("Read(.env)",))
+    command = "printf '#!/bin/sh\\necho ran' > tool; chmod +x tool; ./tool"
+    blocked = box.shell.blocked(command, await box.fails(command), failed=True)
+    assert blocked.cure == "Run it in a command of its own."
+    assert await box.ok("./tool") == "ran\n"
 
 
 @every
@@ -346,6 +392,15 @@ async def test_added_folders_and_read_only_commands(boxed, kind, project, user):
     await box.fails("touch b", read_only=True)
     shown = (await box.run("grep -r . .; cat .e*", read_only=True))[1]
     assert "plain" in shown and "made-up" not in shown
+
+
+@pytest.mark.parametrize("kind", ["Landlock", "Landlock-alone"])
+async def test_landlock_keeps_a_denied_file_from_a_script(boxed, kind, project):
+    put(project, {"secrets/key": "made-up", "show.py": "print(open('secrets/key').read())"})
+    box = await boxed(kind, deny=("Read(./secrets/**)",))
+    output = await box.fails("mv secrets s; python show.py")
+    assert "made-up" not in output and (project / "secrets/key").exists()
+    assert "Read(./secrets/**)" in box.shell.blocked("python show.py", output, failed=True).reason
 
 
 async def test_deny_rules_hold_against_any_program(boxed, project):

@@ -50,8 +50,6 @@ class SandboxApprovals(Extension):
         sandbox = await self._shell.sandbox()
         first, self._warned = not self._warned, True
         if sandbox.backend is not None:
-            if first and (weakness := sandbox.weakness()):
-                context.warn(weakness)
             sandbox.restored.clear()  # whoever put those back has said so
             return await self._commits_put_back(action.command)
         problem = f"There is no sandbox on this machine ({'; '.join(sandbox.skipped_backends)})."

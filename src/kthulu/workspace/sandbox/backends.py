@@ -63,20 +63,29 @@ def _landlock(caches: Caches, network: bool) -> Backend:
     if landlock.version() < landlock.MIN_VERSION or os.uname().machine not in landlock.MACHINES:
         raise UnavailableError("it needs to be enabled, in Linux 6.2 or later on x86-64 or ARM")
     program, spaces = programs.script(Path(landlock.__file__)), None
+    broker = programs.script(Path(__file__).with_name("file_broker.py"))
     with suppress(UnavailableError):
         spaces = Namespaces(network=network)
 
     def command(layout: Layout) -> list[str]:
-        spec = {
+        spec: dict[str, object] = {
             "folder": layout.folder,
             "writable": (*layout.writable, layout.temporary),
             "readable": layout.readable,
             "sockets": [path for path in layout.readable if path.is_socket() or _in_run(path)],
             "hidden": layout.hidden,
+            "withheld": (),
             "namespaces": spaces is not None,
             "ports": None if layout.network or spaces else layout.ports,
         }
-        return [*(spaces.enter if spaces else ()), *program, json.dumps(spec, default=str)]
+        steps = [(program, spec)]
+        if served := layout.holding_hidden():
+            # The broker gets those folders whole, and the command all that is not hidden in them.
+            paths = {"served": served, "hidden": layout.hidden, "writable": spec["writable"]}
+            withheld = [path for path in layout.hidden if os.path.exists(path)]
+            steps += [(broker, paths), (program, spec | {"withheld": withheld})]
+        words = (word for start, each in steps for word in (*start, json.dumps(each, default=str)))
+        return [*(spaces.enter if spaces else ()), *words]
 
     return Backend("Landlock", command, spaces)
 

@@ -84,6 +84,12 @@ def blocked(
             if _mentioned(path, f"{command}\n{output}"):
                 cure = "The user can list it in sandbox.readable."
                 return Blocked(f"{path} is hidden because it may hold credentials", cure)
+    if program := _new_program(sandbox, guard.root, command, output):
+        reason = (
+            f"a command cannot run {guard.show(program)} if it has just made that file, because "
+            "the folder holds hidden files"
+        )
+        return Blocked(reason, "Run it in a command of its own.", cured=True)
     if offline and re.search(_NO_NETWORK, output):
         reason = "commands have no network"
         if not sandbox.backend.by_port:
@@ -135,6 +141,19 @@ def _refusals(output: str) -> str:
     lines = output.splitlines()
     found = (at for at, line in enumerate(lines) if re.search(f"{_READ_ONLY}|{_REFUSED}", line))
     return "\n".join(line for at in found for line in lines[max(at - 3, 0) : at + 1])
+
+
+def _new_program(sandbox: Sandbox, root: Path, command: str, output: str) -> Path | None:
+    """Return a program in a brokered folder that the output says was refused."""
+    if not sandbox.brokered:
+        return None
+    folders = [root / each for each in ("", *re.findall(r"\bcd ([\w./-]+)", command))]
+    for word in re.findall(r"[\w.@+/-]+", _refusals(output)[-2000:]):
+        for path in (Path(os.path.realpath(folder / word)) for folder in folders if "/" in word):
+            is_program = os.path.isfile(path) and os.access(path, os.X_OK)
+            if is_program and any(map(path.is_relative_to, sandbox.brokered)):
+                return path
+    return None
 
 
 def _sibling(guard: Guard, output: str) -> Path | None:

@@ -78,8 +78,9 @@ def restrict(spec: dict[str, Any], abi: int) -> None:
             allow(path, EXECUTE | READ_FILE)
     for path in spec["sockets"]:
         allow(path, RESOLVE_UNIX)
-    for path in (*spec["writable"], "/dev/shm"):
-        allow(path, ~(MAKE_CHAR | MAKE_BLOCK))
+    for top in (*spec["writable"], "/dev/shm"):
+        for path in paths_except(top, spec["withheld"]):
+            allow(path, ~(MAKE_CHAR | MAKE_BLOCK))
     for name in (*_DEVICES, "pts", *(n for n in os.listdir("/dev") if n.startswith("nvidia"))):
         allow(f"/dev/{name}", READ_FILE | WRITE_FILE | TRUNCATE)
     for port in spec["ports"] if by_port else ():

@@ -32,6 +32,14 @@ class Layout(Struct, frozen=True):
     tls: bool = False
     """The user has allowed some host, so the system's certificate services are needed."""
 
+    def holding_hidden(self) -> list[Path]:
+        """Return the writable folders that have a hidden path inside."""
+        return [
+            folder
+            for folder in self.writable
+            if any(path.is_relative_to(folder) and os.path.exists(path) for path in self.hidden)
+        ]
+
 
 def covered(rules: PathRules, roots: tuple[Path, ...], *, whole: bool) -> list[Path]:
     """Return the paths that the rules cover now. Without `whole`, folders are given by file.

@@ -46,6 +46,8 @@ class Sandbox:
         self.caches = Caches(self._state / "cache", self._scratch, self._writable)
         self.masked: list[Path] = []
         """`Read` rules hid these paths from the latest command."""
+        self.brokered: list[Path] = []
+        """Under Landlock, the latest command could not run a program that it made in these."""
         self.restored: list[RestoredFile] = []
         """These files have been restored since the list was last cleared."""
         self._watch: ProtectedWatch | None = None
@@ -79,14 +81,6 @@ class Sandbox:
             return next((writable[p] for p in (path, *path.parents) if p in writable), False)
 
         return [path for path in paths if not is_writable(path)]
-
-    def weakness(self) -> str:
-        """Return a warning about what this backend cannot protect, if there is any."""
-        if self.backend is None or self.backend.name != "Landlock":
-            return ""
-        open_to = [str(p) for p in self.hidden if any(map(p.is_relative_to, self._writable))]
-        text = f"Landlock cannot hide {', '.join(open_to)} inside the project."
-        return f"{text} {self.cure}" if open_to else ""
 
     async def launch(
         self,
@@ -166,6 +160,7 @@ class Sandbox:
         if self._watch and self._watch.roots != roots and not read_only:
             self.restore(keep_watching=False)
         layout = self._layout(backend, read_only, git)
+        self.brokered = layout.holding_hidden() if backend.name == "Landlock" else []
         if not read_only and self._watch is None:
             held = () if backend.name == "Landlock" else layout.protected
             self._watch = ProtectedWatch(roots, self._state / "set-aside", held)
