@@ -21,10 +21,10 @@ def quick_runner(configure):
     configure(f'verify.commands = ["{UNITTEST}"]')
 
 
-async def test_work_that_passes_costs_one_run_and_no_request(solve, server, project):
+async def test_work_that_passes_costs_one_run_and_one_short_question(solve, server, project):
     ran = await solve("Tidy half", HARMLESS, "Done.", files=GREEN)
     assert (ran.result.outcome, ran.statuses) == ("done", ["passed"])
-    assert (len(server.received), len(runs(project))) == (2, 1)
+    assert (len(server.requests), ran.questions, len(runs(project))) == (2, ["checks_forbidden"], 1)
 
 
 async def test_a_new_failure_goes_back_to_the_model(solve, project):
@@ -207,7 +207,7 @@ async def test_an_old_failure_counts_when_the_model_says_that_it_is_the_task(sol
     ran = await solve("Die Summe stimmt nicht", HARMLESS, files=RED)
     assert ran.result.outcome == "failed" and len(ran.notes("verification")) == 1
     assert "Still failing: test_calc.Calc.test_add" in ran.result.result
-    assert ran.questions == ["fix_requested"]
+    assert ran.questions == ["checks_forbidden", "fix_requested"]
 
 
 def test_without_the_models_word_an_old_failure_is_still_named(kthulu, server, project):
@@ -256,7 +256,7 @@ async def test_changes_that_are_not_checked_say_why(solve, project, options, why
 @pytest.mark.parametrize(("answer", "status"), [("yes", "not_checked"), ("no", "passed")])
 async def test_the_model_says_whether_the_user_forbade_the_tests(solve, server, answer, status):
     server.intent["checks_forbidden"] = answer
-    ran = await solve("Räum auf, aber führe keine Tests aus", HARMLESS, files=GREEN)
+    ran = await solve("Ordena el codigo, sin ejecutar las pruebas", HARMLESS, files=GREEN)
     assert ran.statuses == [status]
 
 
@@ -267,7 +267,7 @@ async def test_a_command_that_names_a_test_file_does_not_lift_the_ban(solve, ser
     assert (ran.statuses, runs(project)) == (["not_checked"], [])
 
 
-@pytest.mark.parametrize(("answer", "asked", "ran"), [("yes", 2, 0), ("no", 1, 2)])
+@pytest.mark.parametrize(("answer", "asked", "ran"), [("yes", 2, 0), ("no", 2, 2)])
 async def test_a_ban_on_tests_outlasts_its_turn(opened, server, project, answer, asked, ran):
     write(project, GREEN)
     server.intent["checks_forbidden"] = answer
@@ -361,8 +361,9 @@ async def test_a_model_that_has_edited_is_trusted_to_read_and_answer(opened, ser
     server.will(HARMLESS, "Done.", READ, "It adds.")
     async with opened() as session:
         await session.submit("Tidy half")
+        asked = len(server.received)
         await session.submit("What does add do?")
-    assert len(server.received) == 4
+    assert len(server.received) == asked + 2
 
 
 async def test_a_model_that_gives_up_fails_the_turn_and_is_not_forced(solve, server):
@@ -413,6 +414,23 @@ async def test_a_commit_of_failing_work_is_held_back_once(solve, project, insist
     ran = await solve("Multiply and commit", BREAK, *[COMMIT] * (1 + insists))
     assert "6 != 5" in ran.of(ev.ToolResult)[1].content and ran.result.outcome == "failed"
     assert ("new" in git(project, "log", "-1", "--format=%s")) == insists
+
+
+@pytest.mark.parametrize(
+    ("first", "held"),
+    [
+        ("sed -i 's/a + b/a * b/' calc.py", True),
+        ("echo 'add = max' >> calc.py", True),
+        ("python3 -c \"open('calc.py', 'a').write('add = max')\"", True),
+        (f"git add -A && ls > /dev/null && {UNITTEST}", False),
+    ],
+)
+async def test_a_command_that_edits_and_commits_is_split(solve, project, first, held):
+    repository(project, GREEN | {".gitignore": "__pycache__\n"})
+    commit = "git -c user.name=T -c user.email=t@example.com commit --allow-empty -qam new"
+    ran = await solve("Change it and commit", call("Bash", command=f"{first} && {commit}"))
+    assert ("call of its own" in ran.of(ev.ToolResult)[0].content) == held
+    assert ("new" in git(project, "log", "-1", "--format=%s")) != held
 
 
 async def test_repairs_and_reflections_are_bounded(solve, server):

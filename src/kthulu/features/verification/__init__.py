@@ -79,11 +79,12 @@ class Verifier(Extension):
         if self._activity and self._activity.is_fixing_checks and self._may_check(context):
             await self._skippable(self._current(context).show_failing(), lambda: None)
 
-    async def before_commit(self, context: Context) -> Deny | None:
-        if not (self._activity and self._activity.may_have_changed and self._may_check(context)):
+    async def before_commit(self, context: Context, command: str) -> Deny | None:
+        if not (self._activity and self._may_check(context)):
             return None
         turn = self._current(context)
-        return await self._skippable(turn.before_commit(), partial(turn.report_unchecked, SKIPPED))
+        on_skip = partial(turn.report_unchecked, SKIPPED)
+        return await self._skippable(turn.before_commit(command), on_skip)
 
     async def after_tool(
         self, context: Context, call: ToolCall, action: Action, output: Output

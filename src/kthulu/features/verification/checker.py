@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
@@ -24,7 +23,6 @@ from kthulu.workspace.checks.testfiles import holds_tests
 from kthulu.workspace.workspace import Workspace
 
 NO_CHECKS = "no tests or type checks were found (verify.commands names them)"
-_MAY_FORBID = re.compile(r"test|check|\brun|[^\x00-\x7f]", re.IGNORECASE)
 _DOCUMENTS = (".md", ".rst", ".adoc", ".png", ".jpg", ".svg", "LICENSE", ".gitignore")
 
 
@@ -53,7 +51,7 @@ class Checker:
 
     async def baseline(self, test_files: Sequence[str] = (), names: Sequence[str] = ()) -> Verdict:
         """Run the project's checks on the files as they are, or just these tests if that works."""
-        checks, seconds = await self._checks(()), self._verify.seconds
+        checks, seconds = await self.checks(()), self._verify.seconds
         await self._runner.ask(self._context, checks)
         parts = [Selection(each, seconds, selectable_tests(each, test_files)) for each in checks]
         parts = [part._replace(names=names) for part in parts if part.only] or parts
@@ -63,7 +61,7 @@ class Checker:
     async def check(self, changes: FileChanges, activity: Activity) -> Verdict:
         root, seconds = self._workspace.root, self._verify.seconds
         names = [os.path.relpath(path, root) for path in changes.versions]
-        checks = await self._checks([*names, ""] if self.to_fix else names)
+        checks = await self.checks([*names, ""] if self.to_fix else names)
         only_documents = all(name.endswith(_DOCUMENTS) for name in names)
         if only_documents and not self.to_fix:  # tests may read them
             checks, seconds = [c for c in checks if c.kind == "tests"], seconds * REST_SHARE
@@ -96,17 +94,14 @@ class Checker:
         return verdict
 
     async def _are_checks_forbidden(self, activity: Activity, checks: list[Check]) -> bool:
-        """The model says. It is not asked where the prompts are silent on the subject."""
+        """The model says. It is not asked again until the user has said something new."""
         if not activity.prompts or any(runs_tests(checks, each) for each in activity.commands):
             return False
-        said: list[str] = []
-        for event in self._context.state.standing():
+        for event in reversed(list(self._context.state.standing())):
             if isinstance(event, ev.UserMessage):
-                said.append(event.text)
-            elif isinstance(event, ev.Intent) and event.question == "checks_forbidden":
-                said = [] if event.answer == "no" else said
-        if not _MAY_FORBID.search(" ".join(said)):
-            return False
+                break
+            if isinstance(event, ev.Intent) and event.question == "checks_forbidden":
+                return event.answer == "yes"
         return bool(await self.questions.confirm("checks_forbidden"))
 
     async def _is_fix_requested(self, verdict: Verdict) -> bool:
@@ -125,7 +120,7 @@ class Checker:
         on_its_word = requested and failing and all(map(holds_tests, changed))
         return None if on_its_word else requested
 
-    async def _checks(self, changed: Collection[str]) -> list[Check]:
+    async def checks(self, changed: Collection[str]) -> list[Check]:
         return await asyncio.to_thread(checks_for, self._verify, self._workspace.root, changed)
 
     @property

@@ -25,4 +25,4 @@ class CommitGate(Extension):
 
         if all(verb != "commit" for verb, *_ in git_calls(action.command)):
             return None
-        return await self._services.find(Verifier).before_commit(context)
+        return await self._services.find(Verifier).before_commit(context, action.command)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -22,8 +23,12 @@ from kthulu.services import Services
 from kthulu.solver.prompt import PATH
 from kthulu.workspace.changes.turn import FileChanges, turn_changes
 from kthulu.workspace.checks.failures import describe
+from kthulu.workspace.checks.selection import is_same, runs_tests
 from kthulu.workspace.checks.testfiles import is_only_for_tests, is_test
+from kthulu.workspace.git_commands import git_calls
 from kthulu.workspace.listing import files_under
+from kthulu.workspace.read_only import NULL_DEVICES, command_only_reads, working_folders
+from kthulu.workspace.shell_syntax import parse
 
 MAX_REMINDERS = 2
 """How often the model is held to a call after describing a change and not making it."""
@@ -55,7 +60,7 @@ class Turn:
         self._fingerprint: int | None = None
         """That of the project when `_verdict` found failures."""
         self._reminders = 0
-        self._shown_failing = False
+        self._shown_failing = self._asked_to_split = False
 
     async def verify(self) -> str:
         """Run all checks, for /verify. It raises when one fails or none ran, so scripts see it."""
@@ -89,8 +94,11 @@ class Turn:
             self._checker.to_fix = {failure.id for failure in failures}
             self._context.emit(ev.Note(f"Failing checks:\n{describe(failures)}", "failing"))
 
-    async def before_commit(self) -> Deny | None:
-        """Hold a commit back once for each state of the work that fails."""
+    async def before_commit(self, command: str) -> Deny | None:
+        """Hold a commit back once if it cannot be checked first, and once for each failure."""
+        if not self._asked_to_split and await self._changes_before_committing(command):
+            self._asked_to_split = True
+            return Deny(read_prompt(__file__, "commit_apart"), cause="checks come before a commit.")
         if not (changes := self._changes()).versions:
             return None
         verdict = await self._check(changes)
@@ -156,6 +164,20 @@ class Turn:
     def remember(self, failures: FailureIds) -> None:
         """Take these for old failures, which saves running the code without the change."""
         self._checker.comparison.old_ids.update(failures)
+
+    async def _changes_before_committing(self, command: str) -> bool:
+        """Whether a line runs, ahead of its commit, what may change files that checks would see."""
+        guard, line = self._workspace.guard, parse(command)
+        checks, folders = await self._checker.checks(()), working_folders(line, guard.root)
+        may_change = any(word.text not in NULL_DEVICES for word in line.writes)
+        for part in line.parts if checks else ():
+            text = shlex.join(part.texts)
+            verbs = [verb for verb, *_ in git_calls(text)]
+            if "commit" in verbs:
+                return may_change
+            is_check = runs_tests(checks, text) or any(is_same(c, text, guard.root) for c in checks)
+            may_change |= not (verbs or is_check or command_only_reads(part, folders, guard))
+        return False
 
     def _changes(self) -> FileChanges:
         activity = self._activity
