@@ -70,10 +70,10 @@ def test_only_what_changed_is_parsed_and_the_result_is_that_of_a_new_index(shop,
 def test_ignored_denied_and_linked_files_stay_out(shop, code, configure, tmp_path):
     (tmp_path / "outside.py").write_text("def outside_secret(): pass\n")
     (shop / "link.py").symlink_to(tmp_path / "outside.py")
-    assert "send_email(to" in code().map("", 500) + code().search("email", 5, 2000, None)
+    assert "send_email(to" in code().map("", 500) + code().search("email", 5, 2000, None).text
     (shop / ".gitignore").write_text("views/\n")
     configure('permissions.deny = ["Read(mail.py)"]\npermissions.ask = ["Read(*.js)"]')
-    said = code().map("", 500) + code().search("email page secret retry", 20, 9000, None)
+    said = code().map("", 500) + code().search("email page secret retry", 20, 9000, None).text
     assert "round_price" in said
     assert not any(word in said for word in ("shop/mail.py", "show_page", "outside", "retry"))
 

@@ -1,9 +1,11 @@
 import asyncio
 import sqlite3
+import threading
 from contextlib import closing
 
 import pytest
 
+from kthulu.codeintel import project_index
 from kthulu.codeintel.index import FILE_NAME
 from kthulu.codeintel.search import coverage
 from kthulu.config import extras
@@ -112,3 +114,15 @@ def test_the_command_embeds_when_told_to(kthulu, hub):
     assert "Add --yes" in kthulu("search", "--embed", OTHER_WORDS).stderr and not hub
     assert kthulu("search", "--embed", "--yes").returncode == 0
     assert kthulu("search", OTHER_WORDS).stdout.startswith("shop/cart.py:4-5")
+
+
+async def test_a_partial_answer_says_so_and_the_rest_is_indexed(opened, server, monkeypatch):
+    monkeypatch.setattr(project_index, "MAX_AWAITED_BYTES", 1500)
+    done, real = threading.Event(), project_index.ProjectIndex.complete
+    monkeypatch.setattr(project_index.ProjectIndex, "complete", lambda x: (real(x), done.set()))
+    async with opened() as session:
+        first = await search(session, server, "email")
+        assert first.startswith("shop/mail.py") and "This answer is partial" in first
+        assert await asyncio.to_thread(done.wait, 60)
+        second = await search(session, server, "email")
+        assert second.startswith("shop/mail.py") and "partial" not in second

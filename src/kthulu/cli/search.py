@@ -19,16 +19,22 @@ MAX_OUTPUT = 100_000
 @click.command()
 @click.argument("query", nargs=-1)
 @click.option("-n", "--results", type=click.IntRange(1, 100), help="How many to show.")
+@click.option("--index", is_flag=True, help="First index every file, however long it takes.")
 @click.option("--embed", is_flag=True, help="First embed the code, to search by meaning too.")
 @click.option("-y", "--yes", is_flag=True, help="With --embed, download the model without asking.")
-def command(query: tuple[str, ...], results: int | None, embed: bool, yes: bool) -> None:
+def command(
+    query: tuple[str, ...], results: int | None, index: bool, embed: bool, yes: bool
+) -> None:
     """Find code by what it does, or by a name."""
     text, here = well_formed(" ".join(query)).strip(), Path.cwd()
-    if not (text or embed) or len(text) > MAX_QUERY_LENGTH:
+    if not (text or index or embed) or len(text) > MAX_QUERY_LENGTH:
         raise UsageError(f"Say what to search for, in at most {MAX_QUERY_LENGTH:,} characters.")
     settings = load(here).settings
     model = EmbeddingModel(settings.search)
     with closing(ProjectIndex.at(here, settings)) as project:
+        if index:
+            click.echo("Indexing the code. If interrupted, it resumes from there.", err=True)
+            project.complete()
         if embed:
             if not settings.search.embeddings:
                 raise UsageError("search.embeddings is off. Turn it on, or leave out --embed.")
@@ -39,7 +45,10 @@ def command(query: tuple[str, ...], results: int | None, embed: bool, yes: bool)
             found = project.search(
                 text, results or settings.search.results, MAX_OUTPUT, model.files()
             )
-            click.echo(printable(found) or "Nothing found. Try other words.", err=not found)
+            nothing = "Nothing found. Try other words."
+            click.echo(printable(found.text) or nothing, err=not found.text)
+            if found.gap:
+                click.echo(f"{found.gap} `kthulu search --index` does the rest.", err=True)
 
 
 async def _model_files(model: EmbeddingModel, yes: bool) -> tuple[Path, Path]:

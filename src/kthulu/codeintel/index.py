@@ -60,22 +60,30 @@ class IndexDatabase:
             if chunked or language_of(name):
                 stamp, size = sources.stamp(self.root, name)
                 if known.get(name) not in ((stamp, True), (stamp, chunked)):
-                    found[name] = size
+                    found[name] = size if size <= sources.max_size(name) else 0
         return found
 
     def update(self, names: Sequence[str], *, chunked: bool) -> None:
         """Index these files, with `chunked` also storing the chunks that search needs."""
         for at in range(0, len(names), BATCH):
-            batch = [self._parse(name) for name in names[at : at + BATCH]]
+            # The stamp is taken first, so that a change during parsing is noticed.
+            stamps = {name: sources.stamp(self.root, name)[0] for name in names[at : at + BATCH]}
+            batch = [self._parse(*each) for each in stamps.items() if self._lacks(*each, chunked)]
             with self._writing():
                 for each in batch:
+                    if not self._lacks(each.name, each.stamp, chunked):
+                        continue
                     self._remove(each.name)
                     file = self._add(each, chunked)
                     if chunked:
                         self._add_chunks(file, each)
 
-    def _parse(self, name: str) -> _Parsed:
-        stamp, _ = sources.stamp(self.root, name)  # first, so that a change meanwhile is noticed
+    def _lacks(self, name: str, stamp: str, chunked: bool) -> bool:
+        """Another process may have indexed the file meanwhile, and with chunks that must stay."""
+        query = "SELECT 1 FROM files WHERE path = ? AND stamp = ? AND chunked >= ?"
+        return not self.db.execute(query, (name, stamp, chunked)).fetchall()
+
+    def _parse(self, name: str, stamp: str) -> _Parsed:
         text = sources.text_of(self.root, name)
         found = symbols(name, text)
         imports = sources.imported(text) if language_of(name) else ()

@@ -9,7 +9,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from kthulu.codeintel import search, sources
+from msgspec import Struct
+
+from kthulu.codeintel import preselection, search, sources
 from kthulu.codeintel.index import FILE_NAME, IndexDatabase
 from kthulu.codeintel.repo_map import repo_map
 from kthulu.codeintel.worker import IndexWorkers
@@ -27,7 +29,10 @@ if TYPE_CHECKING:
 LISTING_SECONDS = 10
 MAX_INLINE_BYTES = 150_000
 """More is parsed in a worker, which takes as long to start as this much does to parse."""
-MAX_FILES = 100_000
+MAX_AWAITED_BYTES = 3_000_000
+"""A search waits while this much is indexed, and beyond it gives a partial answer."""
+MAX_MAPPED_FILES = 100_000
+"""The map is made unasked, so it leaves alone a project that takes minutes to parse."""
 MAX_QUERY_LENGTH = 2000
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _VOCABULARY = """
@@ -41,6 +46,13 @@ SELECT path, word FROM (
 T = TypeVar("T")
 
 
+class SearchResult(Struct, frozen=True):
+    text: str
+    """This is empty if nothing was found."""
+    gap: str
+    """This says what was not searched, and is empty if everything was."""
+
+
 class ProjectIndex:
     def __init__(self, guard: Guard) -> None:
         self.root, self._guard = guard.root, guard
@@ -48,6 +60,9 @@ class ProjectIndex:
         self._listing: tuple[object, float, list[str]] | None = None
         self._changes = 0
         self._walking, self._refreshing = threading.Lock(), threading.Lock()
+        self._opening = threading.Lock()  # SQLite does not wait for its switch to a write-ahead log
+        self._searching = threading.Lock()
+        """A search has a lock of its own, since a refresh of everything may take minutes."""
         self._workers = IndexWorkers(self._path, self.root)
         self._embedder = lru_cache(1)(_load_embedder)
 
@@ -76,6 +91,7 @@ class ProjectIndex:
 
     def map(self, prompt: str, budget: int, slow: Callable[[], object] = lambda: None) -> str:
         """Build the repo map, calling `slow` if much has to be parsed first."""
+        self._refuse_if_huge()
         return self._query(lambda db, names: repo_map(db, names, prompt, budget), False, slow)
 
     def vocabulary(self, limit: int) -> list[str]:
@@ -85,21 +101,41 @@ class ProjectIndex:
             words = (word for path, word in db.execute(_VOCABULARY) if path in names)
             return list(dict.fromkeys(word.rpartition("/")[2] for word in words))[:limit]
 
+        self._refuse_if_huge()
         return self._query(read, False)
 
-    def search(self, query: str, count: int, room: int, model: tuple[Path, Path] | None) -> str:
-        """Search with the vectors that exist so far, and return "" if nothing is found."""
+    def search(
+        self, query: str, count: int, room: int, model: tuple[Path, Path] | None
+    ) -> SearchResult:
+        """Search with the vectors that exist so far. Of many new files, only the likeliest."""
         if not query.strip() or len(query) > MAX_QUERY_LENGTH:
             raise ToolError(f"The query must be 1 to {MAX_QUERY_LENGTH:,} characters.")
+        names = self.names()
 
-        def find(db: sqlite3.Connection, names: set[str]) -> str:
+        def find(index: IndexDatabase) -> SearchResult:
+            db, stale = index.db, index.stale(names, chunked=True)
+            chosen = stale
+            if sum(map(preselection.cost, stale.values())) > MAX_AWAITED_BYTES:
+                best = preselection.best_files(index.root, stale, query, MAX_AWAITED_BYTES)
+                chosen = {name: stale[name] for name in best}
+            self._update(index, chosen, True)
+            left, gap = stale.keys() - chosen.keys(), ""
+            if left:
+                gap = (
+                    f"This answer is partial: {len(left):,} of {len(names):,} files are not "
+                    "indexed yet. Those that best match the query's words went first."
+                )
             embedder = self._embedder(model) if model and search.coverage(db) else None
             ranking = search.fuse(db, query, search.rankings(db, query, embedder))
-            return search.format_hits(
-                str(self.root), search.hits(db, ranking, names, count), query, room
-            )
+            hits = search.hits(db, ranking, set(names) - left, count)
+            return SearchResult(search.format_hits(index.root, hits, query, room), gap)
 
-        return self._query(find, True)
+        with self._searching:
+            return self._opened(find)
+
+    def complete(self) -> None:
+        """Index every file for search, however long that takes."""
+        self._query(lambda db, names: None, True)
 
     def embed(self, model: tuple[Path, Path]) -> None:
         """Fill in the vectors that are missing."""
@@ -114,30 +150,50 @@ class ProjectIndex:
     def close(self) -> None:
         self._workers.close()
 
+    def _refuse_if_huge(self) -> None:
+        if len(self.names()) > MAX_MAPPED_FILES:
+            raise ToolError(
+                f"Over {MAX_MAPPED_FILES:,} files are too many to map. Start in a subfolder."
+            )
+
     def _query(
         self,
         read: Callable[[sqlite3.Connection, set[str]], T],
         chunked: bool,
         slow: Callable[[], object] = lambda: None,
-        again: bool = True,
     ) -> T:
-        names = self.names()
-        if len(names) > MAX_FILES:
-            raise ToolError(
-                f"Over {MAX_FILES:,} files are too many to index. Start in a subfolder."
-            )
+        def refresh_and_read(index: IndexDatabase) -> T:
+            names = self.names()
+            self._update(index, index.stale(names, chunked=chunked), chunked, slow)
+            # Another session may have other rules, so what is read is checked against ours.
+            return read(index.db, set(names))
+
+        with self._refreshing:
+            return self._opened(refresh_and_read)
+
+    def _update(
+        self,
+        index: IndexDatabase,
+        sizes: dict[str, int],
+        chunked: bool,
+        slow: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Index these files, and begin a transaction for reading, since others may be writing."""
+        if sum(sizes.values()) <= MAX_INLINE_BYTES:
+            index.update(list(sizes), chunked=chunked)
+        else:
+            slow()
+            self._workers.run(list(sizes), chunked)
+        index.db.execute("BEGIN")
+
+    def _opened(self, work: Callable[[IndexDatabase], T], again: bool = True) -> T:
+        """Run `work` on the index, which is made anew if it is damaged."""
         private_folder(self._path.parent)
         try:
-            with self._refreshing, closing(IndexDatabase(self._path, self.root)) as index:
-                stale = index.stale(names, chunked=chunked)
-                if sum(stale.values()) <= MAX_INLINE_BYTES:
-                    index.update(list(stale), chunked=chunked)
-                else:
-                    slow()
-                    self._workers.run(list(stale), chunked)
-                index.db.execute("BEGIN")  # another session may be writing
-                # That session may have other rules, so what is read is checked against ours.
-                return read(index.db, set(names))
+            with self._opening:
+                index = IndexDatabase(self._path, self.root)
+            with closing(index):
+                return work(index)
         except sqlite3.DatabaseError as error:
             if not again or error.sqlite_errorcode & 255 not in _DAMAGED:
                 raise ToolError(
@@ -145,7 +201,7 @@ class ProjectIndex:
                 ) from None
         for suffix in ("", "-wal", "-shm"):
             Path(f"{self._path}{suffix}").unlink(missing_ok=True)
-        return self._query(read, chunked, slow, again=False)
+        return self._opened(work, again=False)
 
 
 def _load_embedder(model: tuple[Path, Path]) -> "Embedder":

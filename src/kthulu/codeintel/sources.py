@@ -58,9 +58,13 @@ def stamp(root: str, name: str) -> tuple[str, int]:
     return f"{found.st_mtime_ns} {found.st_ctime_ns} {found.st_size}", found.st_size
 
 
+def max_size(name: str) -> int:
+    """Return the size beyond which this file counts as empty."""
+    return MAX_SOURCE_SIZE if language_of(name) else MAX_PROSE_BYTES
+
+
 def text_of(root: str, name: str) -> str:
     """Read a file without following links, or return "" if it is binary, minified or gone."""
     path = os.path.join(root, name)
-    largest = MAX_SOURCE_SIZE if language_of(name) else MAX_PROSE_BYTES
-    text = (os.path.realpath(path) == path and read_text(Path(path), largest)) or ""
+    text = (os.path.realpath(path) == path and read_text(Path(path), max_size(name))) or ""
     return text if len(text) <= MAX_AVERAGE_LINE * (text.count("\n") + 10) else ""

@@ -17,7 +17,7 @@ from kthulu.runtime.tasks import cancel_and_wait
 from kthulu.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from kthulu.codeintel.project_index import ProjectIndex
+    from kthulu.codeintel.project_index import ProjectIndex, SearchResult
     from kthulu.features.code_search.embedding_model import EmbeddingModel
 
 NOTHING = "Nothing found. Try other words, or Grep for exact text."
@@ -43,6 +43,7 @@ class CodeSearch(Extension, Tool):
         self._workspace, self._settings = workspace, settings
         self._project: ProjectIndex | None = None
         self._embedding: asyncio.Task[None] | None = None
+        self._indexing: asyncio.Future[None] | None = None
         self._searched = self._asked = self._failed = False
 
     @cached_property
@@ -61,7 +62,9 @@ class CodeSearch(Extension, Tool):
 
     async def prepare(self, arguments: Arguments, context: Context) -> Action:
         async def run() -> Output:
-            return Output(await self._find(context, well_formed(arguments.query)) or NOTHING)
+            found = await self._find(context, well_formed(arguments.query))
+            gap = found.gap and f"\n\n[{found.gap} Indexing goes on; Grep reads every file.]"
+            return Output((found.text or NOTHING) + gap)
 
         return Action("read", one_line(arguments.query), run, (self._workspace.root,))
 
@@ -86,9 +89,9 @@ class CodeSearch(Extension, Tool):
         if self._project:
             self._project.close()
 
-    async def _find(self, context: Context, query: str) -> str:
+    async def _find(self, context: Context, query: str) -> "SearchResult":
         project, count = self.project(), self._settings.results
-        room = context.state.output_limit - 100
+        room = context.state.output_limit - 300
         try:
             files = None if self._failed else self.model.files()
             found = await run_in_background(lambda: project.search(query, count, room, files))
@@ -100,6 +103,8 @@ class CodeSearch(Extension, Tool):
             self._fail(context, error)
             return await self._find(context, query)
         self._searched = True
+        if found.gap and (self._indexing is None or self._indexing.done()):
+            self._indexing = run_in_background(project.complete)  # ended by `project.close`
         if files and (self._embedding is None or self._embedding.done()):
             self._embedding = asyncio.create_task(self._embed(context))
         elif self._workspace.user.yes:
