@@ -3,12 +3,13 @@
 import codecs
 import io
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import TextIO
 
 from kthulu.protocol.errors import ToolError
-from kthulu.workspace.spans import changed
+from kthulu.workspace.spans import LINE, PIECE, changed, pieces
 
 _BOMS = (
     (codecs.BOM_UTF8, "utf-8"),
@@ -39,39 +40,58 @@ def open_text(path: str) -> TextIO:
 
 def lines_of(text: str) -> list[str]:
     """Split after each `\\n`, as editors and git do and `str.splitlines` does not."""
-    return re.findall(r"[^\n]*\n|[^\n]+", text)
+    return LINE.findall(text)
 
 
 class Text:
     """`Text(data).encode(Text(data).content) == data`, whatever the bytes are."""
 
     def __init__(self, data: bytes) -> None:
-        self._mark, self._encoding, self._raw = _decoded(data)
-        self._newline = "\r" if "\r" in self._raw and "\n" not in self._raw else "\r\n"
-        self.content = self._raw.replace(self._newline, "\n")
+        self._mark, self._encoding, raw = _decoded(data)
+        self._newline, self._is_crlf = "\n", b""
+        """In a file with mixed line endings, `_is_crlf` has a byte for each line."""
+        if "\r" in raw and "\n" not in raw:
+            self._newline = "\r"
+        elif "\r" in raw and (count := raw.count("\r\n")):
+            self._newline = "\r\n"
+            if count != raw.count("\n"):
+                self._is_crlf = bytes(line[0].endswith("\r\n") for line in LINE.finditer(raw))
+        self.content = raw.replace(self._newline, "\n")
 
     def encode(self, content: str) -> bytes:
         """Encode new content as this file is. Unchanged lines keep their own line endings."""
-        foreign = self._raw.count(self._newline)
-        if foreign == 0:
-            raw = content
-        elif foreign == self.content.count("\n"):
-            raw = content.replace("\n", self._newline)
-        else:
-            raw = "".join(_with_line_endings(lines_of(content), lines_of(self._raw)))
+        data = io.BytesIO()
+        data.write(self._mark)
         try:
-            return self._mark + raw.encode(self._encoding, "surrogateescape")
+            for piece in self._raw_pieces(content):
+                data.write(piece.encode(self._encoding, "surrogateescape"))
         except UnicodeEncodeError as error:
             raise ToolError(
                 f"This file's encoding has no {error.object[error.start]!a}. "
                 "Write it as an escape, or use another character."
             ) from None
+        return data.getvalue()
+
+    def _raw_pieces(self, content: str) -> Iterator[str]:
+        """Restore the line endings a piece at a time, since a whole copy may be 200 MB."""
+        if not self._is_crlf:
+            for at in range(0, len(content), PIECE):
+                yield content[at : at + PIECE].replace("\n", self._newline)
+            return
+        first = 0
+        for old, new in pieces(self.content, content):
+            lines = lines_of(old)
+            is_crlf, first = self._is_crlf[first : first + len(lines)], first + len(lines)
+            if len(set(is_crlf)) == 1:
+                yield new.replace("\n", "\r\n") if is_crlf[0] else new
+            else:
+                yield "".join(_with_line_endings(lines, lines_of(new), is_crlf))
 
 
 def _decoded(data: bytes) -> tuple[bytes, str, str]:
     mark, encoding = next((each for each in _BOMS if data.startswith(each[0])), (b"", "utf-8"))
     try:
-        return mark, encoding, data[len(mark) :].decode(encoding)
+        return mark, encoding, str(memoryview(data)[len(mark) :], encoding)
     except UnicodeDecodeError:
         pass
     mark = mark if encoding == "utf-8" else b""
@@ -102,13 +122,12 @@ def _guess(data: bytes) -> str:
     return found["encoding"] or "latin-1"
 
 
-def _with_line_endings(new: list[str], raw: list[str]) -> list[str]:
-    old = [line[:-2] + "\n" if line.endswith("\r\n") else line for line in raw]
-    result, at = list[str](), 0
+def _with_line_endings(old: list[str], new: list[str], is_crlf: bytes) -> Iterator[str]:
+    """End each new line as the old line in its place does."""
+    likes, at = list[int](), 0
     for gone, come in changed(old, new):
-        result += raw[at : gone.start]
-        for offset, line in enumerate(new[come.start : come.stop]):
-            like = raw[max(0, min(gone.start + offset, gone.stop - 1))]
-            result.append(line.replace("\n", "\r\n") if like.endswith("\r\n") else line)
+        likes += range(at, gone.start)
+        likes += (max(0, min(gone.start + offset, gone.stop - 1)) for offset in range(len(come)))
         at = gone.stop
-    return result + raw[at:]
+    for line, like in zip(new, [*likes, *range(at, len(old))], strict=True):
+        yield line.replace("\n", "\r\n") if is_crlf[like] else line
