@@ -77,7 +77,8 @@ class Bucket(Struct, array_like=True):
         return Cell(session, self.day, self.model, project, counts, *times)
 
     def tool(self, name: str) -> dict[str, float]:
-        return self.tools.setdefault(sanitize(name, 80), dict.fromkeys(TOOL_COUNTS, 0.0))
+        known = self.tools.get(name)
+        return known or self.tools.setdefault(sanitize(name, 80), dict.fromkeys(TOOL_COUNTS, 0.0))
 
     def all_failures(self) -> Iterator[tuple[FailureKind, FailureCount]]:
         for key, counted in self.failures.items():

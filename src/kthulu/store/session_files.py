@@ -54,9 +54,11 @@ def head_digest(log: Path) -> str:
 
 def fingerprint(log: Path) -> str:
     """Returns a value that changes whenever one of the session's files does."""
-    signatures = []
-    marks = [sidecar.path_for(log, name) for name in ("rating", "undone")]
-    for path in (*log_paths(log).values(), *marks):
+    signatures, paths = [], [log]
+    if os.path.isdir(str(log).removesuffix(".jsonl")):  # most have no folder, and there are many
+        marks = (sidecar.path_for(log, name) for name in ("rating", "undone"))
+        paths = [*log_paths(log).values(), *marks]
+    for path in paths:
         with suppress(FileNotFoundError, NotADirectoryError):
             status = path.stat()
             signatures.append((path.name, status.st_ino, status.st_size, status.st_mtime_ns))
@@ -81,7 +83,7 @@ def push_session(log: Path, name: str, send: Callable[[Push], Receipt]) -> Recei
     """Brings a store up to date with a session under `name`, or raises ConflictError."""
     if not (first := head_digest(log)):
         return Receipt()
-    request = Push(name, first, machine_id(), well_formed(os.uname().nodename))
+    request = Push(name, first, machine_id(), _host())
     receipt, known, sent, changed = send(request), annotations.read(log), False, False
     for agent, path in log_paths(log).items():
         while not receipt.deleted and (chunk := _next_chunk(path, agent, receipt)):
@@ -93,6 +95,26 @@ def push_session(log: Path, name: str, send: Callable[[Push], Receipt]) -> Recei
     if not sent and not receipt.deleted:
         return send(replace(request, marks=known))
     return replace(receipt, changed=changed)
+
+
+def whole_session(log: Path, machine: str) -> Push | None:
+    """Returns all of a session as one push, or None if a log is too large or its own is empty."""
+    chunks = []
+    for agent, path in log_paths(log).items():
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size > BATCH_BYTES:
+                return None
+            data = file.read()
+        if lines := data[: data.rfind(b"\n") + 1]:
+            chunks.append(Chunk(lines, 0, agent))
+        elif not agent:
+            return None
+    head = wire.digest(chunks[0].data)
+    return Push(log.stem, head, machine, _host(), chunks, annotations.read(log))
+
+
+def _host() -> str:
+    return well_formed(os.uname().nodename)
 
 
 def _next_chunk(path: Path, agent: str, receipt: Receipt) -> Chunk | None:

@@ -1,14 +1,15 @@
 """This machine's logs and their index."""
 
 import os
+from dataclasses import replace
 
 import pytest
 
 from kthulu.store import annotations, index, session_files
-from kthulu.store.database import scanner
+from kthulu.store.database import scanner, writes
 from kthulu.store.database.archive import open_archive
 from kthulu.store.errors import SessionOpenError
-from kthulu.store.records import Rating
+from kthulu.store.records import Filter, Rating
 from kthulu.store.sessions import child_log_path, log_path
 from tests.support.logs import log, whole
 
@@ -125,3 +126,30 @@ async def test_a_log_that_is_deleted_while_it_is_indexed_is_dropped(archive, mon
     monkeypatch.setattr(session_files, "push_session", push_and_delete)
     assert await archive.sync("s1") == ["s1"]
     assert not (await archive.sessions()).sessions
+
+
+async def test_many_new_logs_are_stored_in_batches_just_as_one_by_one(url, tmp_path, monkeypatch):
+    monkeypatch.setattr(session_files, "BATCH_BYTES", len(log("s1", turns=3)))
+    for number in range(6):
+        write(log_path(f"s{number}"), log(f"s{number}", day=f"2026-03-0{number + 1}"))
+    write(child_log_path(log_path("s1"), "a1"), log("a1"))
+    annotations.rate(log_path("s2"), Rating(5, 4, 3, 2))
+    for id, data in {"torn": log("torn")[:-9], "empty": b"", "long": log("long", turns=9)}.items():
+        write(log_path(id), data)
+    for age, id in enumerate(("taken", "deleted"), 1):
+        os.utime(write(log_path(id), log(id)), (4e9 - age, 4e9 - age))  # in the first batch
+    found, batches, add_new = [], [], writes.add_new
+    monkeypatch.setattr(
+        writes, "add_new", lambda *all: batches.append(add_new(*all)) or batches[-1]
+    )
+    for address, size in ((f"sqlite:///{tmp_path}/other", 100), (url, 3)):
+        monkeypatch.setattr("kthulu.store.database.archive.BATCH_LOGS", size)
+        async with open_archive(address) as archive:
+            await archive.ingest(whole("taken", log("taken", cwd="/theirs")))
+            await archive.ingest(replace(whole("deleted", log("deleted")), delete=True))
+            ids = []
+            while more := await archive.sync():
+                ids += more
+            stored = [(await archive.session(id), await archive.lines(id)) for id in ids]
+            found.append((ids, stored, await archive.tools(Filter()), archive.backlog))
+    assert found[0] == found[1] and len(ids) == 9 and max(map(len, batches)) > 1

@@ -3,9 +3,10 @@
 import logging
 import threading
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -23,6 +24,9 @@ from kthulu.store.sessions import database_url, log_path
 
 SCAN_SECONDS = 2
 """A scan returns after about this long, and the next one continues from there."""
+BATCH_LOGS = 100
+"""From this many new logs on, as at a first start, they are stored this many at a time."""
+BATCH_BYTES = 8 << 20
 # Built once: building a statement costs more than running it.
 _IS_NAMED, _IS_OWN = sessions.c.id == bindparam("name"), sessions.c.machine == bindparam("owner")
 _NAMES = sa.select(sessions.c.id).where(_IS_NAMED | (sessions.c.id == bindparam("alias")), _IS_OWN)
@@ -44,7 +48,8 @@ class SessionArchive(SqlStore):
         super().__init__(database, machine)
         self._suffix = session_files.alias("")
         self._scan_lock = threading.Lock()
-        self._scanner = LogScanner(log_path("any").parent)
+        self._folder = log_path("any").parent
+        self._scanner = LogScanner(self._folder)
 
     @cached_property
     def _stamps(self) -> dict[str, str]:
@@ -55,7 +60,7 @@ class SessionArchive(SqlStore):
     @property
     def backlog(self) -> int:
         """Returns how many new logs the scans have yet to index."""
-        return self._scanner.backlog
+        return len(self._scanner.new)
 
     @threaded
     def count_backlog(self) -> None:
@@ -84,9 +89,16 @@ class SessionArchive(SqlStore):
     def _scan(self, thorough: bool) -> list[str]:
         with self._scan_lock:
             changed, deadline = list[str](), time.monotonic() + SCAN_SECONDS
+            batched: dict[str, bool] = {}
             for id, is_modified in self._scanner.pending(set(self._stamps), thorough=thorough):
-                if changed and time.monotonic() > deadline:
+                if id not in batched and changed and time.monotonic() > deadline:
                     break
+                new = self._scanner.new
+                if id in new and id not in batched and len(new) >= BATCH_LOGS:
+                    batched = self._add_new(islice(new, BATCH_LOGS))
+                if batched.get(id):
+                    changed.append(id)
+                    continue
                 try:
                     changed += self._index(id)
                 except DatabaseUnavailableError:
@@ -96,8 +108,28 @@ class SessionArchive(SqlStore):
                         logging.getLogger("kthulu").warning("Session %s is left out: %s", id, error)
             return changed
 
+    def _add_new(self, ids: Iterable[str]) -> dict[str, bool]:
+        """Stores the first of these logs in one transaction, and says of each whether it could.
+
+        One that is large, unreadable or has a taken id is left to `_index`.
+        """
+        pushes, stamps, size = list[wire.Push](), dict[str, str](), 0
+        for id in ids:
+            stamps[id], log = "", self._folder / f"{id}.jsonl"
+            with suppress(OSError, KthuluError):
+                stamps[id] = session_files.fingerprint(log)
+                if push := session_files.whole_session(log, self._machine):
+                    pushes.append(push)
+                    size += sum(len(chunk.data) for chunk in push.chunks)
+            if size > BATCH_BYTES:
+                break
+        with self._database.writing(*stamps, durable=False) as connection:
+            added = writes.add_new(connection, pushes, stamps)
+        self._stamps.update((id, stamps[id]) for id in added)
+        return dict.fromkeys(stamps, False) | dict.fromkeys(added, True)
+
     def _index(self, id: str) -> list[str]:
-        log = log_path(id)
+        log = self._folder / f"{id}.jsonl"
         with suppress(FileNotFoundError):  # it may be deleted while it is read
             if log.is_file():
                 return self._index_log(id, log)

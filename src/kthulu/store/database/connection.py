@@ -82,7 +82,7 @@ class Database:
             raise self._unavailable(error) from None
 
     @contextmanager
-    def writing(self, subject: str, *, durable: bool = True) -> Iterator[Connection]:
+    def writing(self, *subjects: str, durable: bool = True) -> Iterator[Connection]:
         """Opens a transaction; those on one subject are serialized across processes.
 
         Unless it is `durable`, a power cut may lose it whole, and it does not wait for the disk.
@@ -96,7 +96,9 @@ class Database:
                 )
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
-                connection.execute(_LOCK, {"key": zlib.crc32(subject.encode()) >> 1})
+                # Always in one order, so that two transactions never wait for each other.
+                for key in sorted(zlib.crc32(each.encode()) >> 1 for each in subjects):
+                    connection.execute(_LOCK, {"key": key})
                 if not durable:
                     connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
             yield connection

@@ -21,8 +21,8 @@ class LogScanner:
         self._folder = folder
         self._seen: dict[str, Signature] = {}
         self._latest: list[str] = []
-        self.backlog = 0
-        """This many new logs are still to come, in this scan or the next."""
+        self.new: dict[str, None] = {}
+        """These new logs are still to come, in this scan or the next, and in this order."""
 
     def pending(self, known: Set[str], *, thorough: bool) -> Iterator[tuple[str, bool]]:
         """Yields the `known` ids that are gone, then the latest, and whether each changed.
@@ -41,7 +41,7 @@ class LogScanner:
         order = sorted(now, key=now.__getitem__, reverse=True)
         self._latest, recent = order[:MAX_RUNNING], time.time_ns() - RECENT_SECONDS * 10**9
         new = now.keys() - known - self._seen.keys()
-        self.backlog = len(new)
+        self.new = dict.fromkeys(id for id in order if id in new)
         for id in known - ids:
             yield id, self._seen.pop(id, None) is not None
         for place, id in enumerate(order):
@@ -49,7 +49,7 @@ class LogScanner:
             if is_modified or (place < MAX_RUNNING and now[id][0] > recent):
                 yield id, is_modified
                 self._seen[id] = now[id]
-                self.backlog -= id in new
+                self.new.pop(id, None)
 
     def _signature(self, id: str, has_folder: bool) -> Signature:
         if not wire.is_valid_id(id):

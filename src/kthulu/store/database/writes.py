@@ -1,6 +1,7 @@
 """Writes to the tables, changing events and their metrics in one transaction."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -37,7 +38,7 @@ _SET_SESSION = sa.update(sessions).where(sessions.c.key == bindparam("of"))
 _SET_LOG = sa.update(logs).where(logs.c.key == bindparam("of"))
 _SET_WORDS = sa.update(words).where(words.c.session == bindparam("of"))
 _SET_TOKEN = sa.update(schema.changes)
-_ADD = {table: sa.insert(table) for table in (events, words, cells, tools, failures)}
+_ADD = {table: sa.insert(table) for table in (words, cells, tools, failures)}
 _ADD |= {table: sa.insert(table).returning(table.c.key) for table in (sessions, logs)}
 _CLEAR = {
     t: sa.delete(t).where(t.c.log == bindparam("of")) for t in (cells, tools, failures, events)
@@ -51,6 +52,25 @@ class _LogRef(NamedTuple):
     id: str
     project: str
     """The last three are the session's, also for a sub-agent's log."""
+
+
+class _NewRows:
+    """Collects the rows that need no key back, and inserts each table's in one statement."""
+
+    def __init__(self) -> None:
+        self.events: list[tuple[int, int, bytes]] = []
+        self.of: dict[sa.TableClause, list[dict[str, Any]]] = {
+            table: [] for table in (words, cells, tools, failures)
+        }
+
+    def insert(self, connection: Connection) -> None:
+        if self.events:  # SQLAlchemy would take as long to prepare these as to store them
+            marks = "?, ?, ?" if connection.dialect.positional else "%s, %s, %s"
+            statement = f"INSERT INTO {events.name} (log, seq, data) VALUES ({marks})"
+            connection.exec_driver_sql(statement, self.events)
+        for table, rows in self.of.items():
+            if rows:
+                connection.execute(_ADD[table], rows)
 
 
 def find(connection: Connection, id: str) -> "Record | None":
@@ -74,7 +94,25 @@ def ingest(connection: Connection, push: Push) -> Receipt:
         return Receipt(deleted=True, changed=row is not None)
     if not row and not push.has_first_line:
         return Receipt()
-    return _Ingest(connection, push, row).run()
+    receipt = _Ingest(connection, push, row, rows := _NewRows()).run()
+    if receipt.changed:
+        rows.insert(connection)
+        _bump_version(connection)
+    return receipt
+
+
+def add_new(connection: Connection, pushes: Sequence[Push], stamps: Mapping[str, str]) -> list[str]:
+    """Stores whole sessions together, and returns their ids. It skips an id with any history."""
+    ids = {_tombstone_key(each.session, each.head): each.session for each in pushes}
+    deleted = sa.select(schema.deleted).where(schema.deleted.c.digest.in_(ids))
+    stored = sa.select(sessions.c.id).where(sessions.c.id.in_(ids.values()))
+    known = {*connection.scalars(stored), *(ids[key] for key in connection.scalars(deleted))}
+    new, rows = [each for each in pushes if each.session not in known], _NewRows()
+    for push in new:
+        _Ingest(connection, push, None, rows).run(stamps[push.session])
+    rows.insert(connection)
+    _bump_version(connection)
+    return [each.session for each in new]
 
 
 def rate(connection: Connection, id: str, rating: Rating, *, stamp: bool) -> Rating:
@@ -110,7 +148,7 @@ def recount(connection: Connection) -> None:
     for table in (cells, tools, failures):
         run(sa.delete(table))
     for row in run(sa.select(sessions)).all():
-        project = ""
+        project, rows = "", _NewRows()
         for log in sorted(run(_POSITIONS, {"of": row.key}), key=lambda each: each.agent):
             folded = LogMetrics(is_agent=bool(log.agent))
             folded.add(run(_LINES, {"of": log.key, "a": 1, "z": log.lines}).scalars().all())
@@ -120,19 +158,22 @@ def recount(connection: Connection) -> None:
                 summary = folded.summary(row.id, log.lines, host, marks, local=False)
                 run(_SET_SESSION, {"of": row.key, **_columns(summary, marks)})
             run(_SET_LOG, {"of": log.key, "tally": msgspec.json.encode(folded)})
-            _add_metrics(connection, _LogRef(log.key, log.agent, row.key, row.id, project), folded)
+            _add_metrics(rows, _LogRef(log.key, log.agent, row.key, row.id, project), folded)
+        rows.insert(connection)
     _bump_version(connection)
 
 
 class _Ingest:
-    def __init__(self, connection: Connection, push: Push, row: "Record | None") -> None:
+    def __init__(
+        self, connection: Connection, push: Push, row: "Record | None", new: _NewRows
+    ) -> None:
         self._run, self._push, self._row = connection.execute, push, row
-        self._connection = connection
+        self._new = new
         found = list(self._run(_POSITIONS, {"of": row.key})) if row else []
         self._keys: dict[str, int] = {each.agent: each.key for each in found}
         self._at = {each.agent: Position(each.lines, each.size, each.last) for each in found}
 
-    def run(self) -> Receipt:
+    def run(self, stamp: str = "") -> Receipt:
         push, row = self._push, self._row
         added = {}
         for chunk in push.chunks:
@@ -145,7 +186,8 @@ class _Ingest:
             return Receipt(self._at)
         own, lines = self._metrics(""), added.pop("", [])
         texts = own.add(lines)
-        key = self._session(own, self._at.get("", Position()).lines + len(lines), now, bool(lines))
+        total = self._at.get("", Position()).lines + len(lines)
+        key = self._session(own, total, now, bool(lines), stamp)
         if lines:
             self._append(key, "", lines, own, own.project)
             self._index_words(key, texts)
@@ -153,7 +195,6 @@ class _Ingest:
             child = self._metrics(agent)
             child.add(lines)
             self._append(key, agent, lines, child, own.project)
-        _bump_version(self._connection)
         return Receipt(self._at, changed=True)
 
     def _lines(self, agent: str, after: int, count: int) -> list[bytes]:
@@ -166,14 +207,14 @@ class _Ingest:
         stored = self._run(_METRICS, {"of": self._keys[agent]}).scalar_one()
         return msgspec.json.decode(stored, type=LogMetrics)
 
-    def _session(self, own: LogMetrics, lines: int, now: Marks, grew: bool) -> int:
+    def _session(self, own: LogMetrics, lines: int, now: Marks, grew: bool, stamp: str) -> int:
         """Saves the session's row, which belongs to the machine that last added to its log."""
         push, row = self._push, self._row
         machine, host = push.machine, push.host
         if row and not grew:
             machine, host = row.machine, msgspec.json.decode(row.summary, type=Summary).host
         summary = own.summary(push.session, lines, host, now, local=False)
-        values = {"machine": machine, "stamp": "", **_columns(summary, now)}
+        values = {"machine": machine, "stamp": stamp, **_columns(summary, now)}
         if row:
             self._run(_SET_SESSION, {"of": row.key, **values})
             return int(row.key)
@@ -183,7 +224,7 @@ class _Ingest:
     def _index_words(self, session: int, texts: list[str]) -> None:
         if not self._row:
             text = metrics.add_words(self._push.session.casefold(), texts)
-            self._run(_ADD[words], {"session": session, "text": text})
+            self._new.of[words].append({"session": session, "text": text})
         elif any(texts):
             known = self._run(_WORDS, {"of": session}).scalar_one()
             self._run(_SET_WORDS, {"of": session, "text": metrics.add_words(known, texts)})
@@ -200,15 +241,12 @@ class _Ingest:
             self._run(_SET_LOG, {"of": log, **values})
             for table in (cells, tools, failures):
                 self._run(_CLEAR[table], {"of": log})
-        numbered = enumerate(lines, before.lines + 1)
-        self._run(_ADD[events], [{"log": log, "seq": seq, "data": data} for seq, data in numbered])
-        _add_metrics(
-            self._connection, _LogRef(log, agent, session, self._push.session, project), folded
-        )
+        self._new.events += ((log, seq, data) for seq, data in enumerate(lines, before.lines + 1))
+        _add_metrics(self._new, _LogRef(log, agent, session, self._push.session, project), folded)
 
 
-def _add_metrics(connection: Connection, log: _LogRef, folded: LogMetrics) -> None:
-    rows: dict[sa.TableClause, list[dict[str, Any]]] = {cells: [], tools: [], failures: []}
+def _add_metrics(new: _NewRows, log: _LogRef, folded: LogMetrics) -> None:
+    rows = new.of
     for each in folded.slices.values():
         where = {"log": log.key, "day": each.day, "model": each.model, "project": log.project}
         rows[cells].append({"log": log.key, **each.cell(log.session, log.project)._asdict()})
@@ -217,9 +255,6 @@ def _add_metrics(connection: Connection, log: _LogRef, folded: LogMetrics) -> No
             {**where, "id": log.id, "agent": log.agent, **vars(kind), **asdict(counted)}
             for kind, counted in each.all_failures()
         )
-    for table, some in rows.items():
-        if some:
-            connection.execute(_ADD[table], some)
 
 
 def _columns(summary: Summary, now: Marks) -> dict[str, object]:
