@@ -8,7 +8,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 MODEL = "qwen3-coder-next"
 YES_OR_NO = (
-    "checks_forbidden",
     "fix_requested",
     "failure_requested",
     "test_change_requested",
@@ -58,7 +57,8 @@ class Server:
         self.script = []
         self.otherwise = "Done."
         self.requests = []
-        self.intent = {"why_unchanged": "not_needed"} | dict.fromkeys(YES_OR_NO, "no")
+        self.intent = dict.fromkeys(YES_OR_NO, "no")
+        self.intent |= {"why_unchanged": "not_needed", "tests_now": "run"}
         """The answers to verification's questions, which are not in `requests`."""
         self.action = {"action": "edit", "target": []}
         """A small model's answer to what a prompt asks for. Nor are those questions there."""

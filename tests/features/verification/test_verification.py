@@ -24,7 +24,7 @@ def quick_runner(configure):
 async def test_work_that_passes_costs_one_run_and_one_short_question(solve, server, project):
     ran = await solve("Tidy half", HARMLESS, "Done.", files=GREEN)
     assert (ran.result.outcome, ran.statuses) == ("done", ["passed"])
-    assert (len(server.requests), ran.questions, len(runs(project))) == (2, ["checks_forbidden"], 1)
+    assert (len(server.requests), ran.questions, len(runs(project))) == (2, ["tests_now"], 1)
 
 
 async def test_a_new_failure_goes_back_to_the_model(solve, project):
@@ -207,7 +207,7 @@ async def test_an_old_failure_counts_when_the_model_says_that_it_is_the_task(sol
     ran = await solve("Die Summe stimmt nicht", HARMLESS, files=RED)
     assert ran.result.outcome == "failed" and len(ran.notes("verification")) == 1
     assert "Still failing: test_calc.Calc.test_add" in ran.result.result
-    assert ran.questions == ["checks_forbidden", "fix_requested"]
+    assert ran.questions == ["tests_now", "fix_requested"]
 
 
 def test_without_the_models_word_an_old_failure_is_still_named(kthulu, server, project):
@@ -253,30 +253,30 @@ async def test_changes_that_are_not_checked_say_why(solve, project, options, why
     assert ran.of(ev.Verification)[0].seq < ran.of(ev.TurnComplete)[0].seq
 
 
-@pytest.mark.parametrize(("answer", "status"), [("yes", "not_checked"), ("no", "passed")])
+@pytest.mark.parametrize(("answer", "status"), [("skip", "not_checked"), ("run", "passed")])
 async def test_the_model_says_whether_the_user_forbade_the_tests(solve, server, answer, status):
-    server.intent["checks_forbidden"] = answer
+    server.intent["tests_now"] = answer
     ran = await solve("Ordena el codigo, sin ejecutar las pruebas", HARMLESS, files=GREEN)
     assert ran.statuses == [status]
 
 
 async def test_a_command_that_names_a_test_file_does_not_lift_the_ban(solve, server, project):
-    server.intent["checks_forbidden"] = "yes"
+    server.intent["tests_now"] = "skip"
     comment = call("Bash", command="echo '#' >> test_calc.py")
     ran = await solve("Add a comment, and do not run anything", comment, files=GREEN)
     assert (ran.statuses, runs(project)) == (["not_checked"], [])
 
 
-@pytest.mark.parametrize(("answer", "asked", "ran"), [("yes", 2, 0), ("no", 2, 2)])
+@pytest.mark.parametrize(("answer", "asked", "ran"), [("skip", 2, 0), ("run", 2, 2)])
 async def test_a_ban_on_tests_outlasts_its_turn(opened, server, project, answer, asked, ran):
     write(project, GREEN)
-    server.intent["checks_forbidden"] = answer
+    server.intent["tests_now"] = answer
     server.will("Understood.", HARMLESS, "Done.", edit("a + b", "b + a"), "Done.")
     async with opened() as session:
         for prompt in ("Never run the tests", "Tidy half", "Tidy add"):
             await session.submit(prompt)
     questions = Ran(None, session.state.events).questions
-    assert (questions.count("checks_forbidden"), len(runs(project))) == (asked, ran)
+    assert (questions.count("tests_now"), len(runs(project))) == (asked, ran)
 
 
 @pytest.mark.parametrize("own_run", [[], [call("Bash", command=UNITTEST)]])

@@ -69,7 +69,7 @@ async def test_a_passing_test_that_no_longer_runs_is_named(solve, server, runner
 )
 async def test_renaming_adding_or_moving_tests_weakens_nothing(solve, change):
     ran = await solve("Go on", change, files=GREEN)
-    assert (ran.summary, ran.questions) == ("Passed: pytest.", ["checks_forbidden"])
+    assert (ran.summary, ran.questions) == ("Passed: pytest.", ["tests_now"])
 
 
 async def test_a_test_script_that_is_switched_off_is_found(solve):

@@ -100,9 +100,9 @@ class Checker:
         for event in reversed(list(self._context.state.standing())):
             if isinstance(event, ev.UserMessage):
                 break
-            if isinstance(event, ev.Intent) and event.question == "checks_forbidden":
-                return event.answer == "yes"
-        return bool(await self.questions.confirm("checks_forbidden"))
+            if isinstance(event, ev.Intent) and event.question == "tests_now":
+                return event.answer == "skip"
+        return await self.questions.are_tests_forbidden()
 
     async def _is_fix_requested(self, verdict: Verdict) -> bool:
         old = {failure.id for failure in verdict.old}

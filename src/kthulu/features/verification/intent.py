@@ -27,6 +27,13 @@ class IntentQuestions:
             self._answers[question] = await self._ask(name, question, ("no", "yes"))
         return {"yes": True, "no": False, None: None}[self._answers[question]]
 
+    async def are_tests_forbidden(self) -> bool:
+        """Asked for a yes or no, a weak model finds a ban in every prompt."""
+        if self._context.state.profile.is_small:
+            return False
+        question = read_prompt(__file__, "questions/tests_now")
+        return await self._ask("tests_now", question, ("run", "skip")) == "skip"
+
     async def why_unchanged(self) -> str | None:
         question = read_prompt(__file__, "questions/why_unchanged")
         return await self._ask(
