@@ -26,9 +26,10 @@ def status(found: Overview) -> Iterator[str]:
     width = max(len(run.name) for run in found.runs)
     for run in found.runs:
         steps = f"{run.step}/{run.steps} steps" if run.steps else ""
-        score = f"  +{run.comparison.wins} -{run.comparison.losses}" if run.comparison else ""
         data = f"{run.data.training:>6,} examples"
-        yield f"{run.name:<{width}}  {run.state:<11} {data} {steps:>15}  {run.base}{score}"
+        yield f"{run.name:<{width}}  {run.state:<11} {data} {steps:>15}  {run.base}"
+        if run.comparison:
+            yield f"{'':<{width}}  {run.comparison.reason}"
     if found.history:
         yield ""
     for change in found.history[:8]:

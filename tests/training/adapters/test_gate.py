@@ -73,5 +73,8 @@ def test_enough_real_commits_decide_alone_and_faults_are_reported_apart(
     assert train("gate") == status
     said = " ".join(capsys.readouterr().out.split())
     assert f"real commits candidate 0 of {commits}" in said
+    train("status")
+    reason = said.partition("Refused. " if status else "Passed. ")[2].partition(".")[0]
+    assert reason and reason in " ".join(capsys.readouterr().out.split())
     assert "made faults base 0 of 10" in said and "made faults candidate 10 of 10" in said
     assert ("only reported" in said) == bool(status)

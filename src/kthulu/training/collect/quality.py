@@ -34,6 +34,8 @@ def decide(turn: Turn, marks: Marks, settings: TrainingSettings) -> Decision:
         return Decision("turns whose checks failed", wrong=turn.outcome != "done" and not rating)
     if turn.outcome != "done":
         return Decision("turns that failed or were stopped")
+    if turn.changed_files and not turn.checks:
+        return Decision("turns whose changes were not checked")
     if rating:
         return Decision()
     if not turn.checks:

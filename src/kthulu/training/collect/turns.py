@@ -125,6 +125,11 @@ class Turn:
         return self.outcome == "done" and self.checks is not False and bool(self.prompts)
 
     @property
+    def changed_files(self) -> bool:
+        """A command's changes have no diff, but every turn that made some gets a status."""
+        return self.has_status or any(each.diff for step in self.steps for each in step.results)
+
+    @property
     def prompts(self) -> list[ev.UserMessage]:
         return [event for event in self.events if isinstance(event, ev.UserMessage)]
 
