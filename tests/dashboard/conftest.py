@@ -21,14 +21,20 @@ PATIENCE_MS = 40_000
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def site_settings():
+    """A module that gives its own has no scripted model server."""
+    return ""
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, site_settings):
     need(is_built(), "the dashboard (npm ci && npm run build, in web/)")
     program = need(find_chromium("auto"), "chromium")
     folder = tmp_path_factory.mktemp("site").resolve()
     home, project = folder / "home", folder / "project"
     home.mkdir(mode=0o700)
     project.mkdir()
-    (home / "config.toml").write_text("server.discover = []\n")
+    (home / "config.toml").write_text(f"server.discover = []\n{site_settings}")
     model = Server()
     expect.set_options(timeout=PATIENCE_MS)
     with pytest.MonkeyPatch.context() as patch, sync_playwright() as playwright:
@@ -37,8 +43,12 @@ def site(tmp_path_factory):
         patch.setenv("KTHULU_HOME", str(home))
         patch.setenv("CLAUDE_CONFIG_DIR", str(folder / "claude"))
         patch.setenv("HOME", str(tmp_path_factory.mktemp("person")))
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.setenv("KTHULU_ENGINE_OFFER", "0")
+        for name in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
+            patch.setenv(name, "")
         with (
-            served(project, "--base-url", model.url) as api,
+            served(project, *(() if site_settings else ("--base-url", model.url))) as api,
             playwright.chromium.launch(executable_path=program) as browser,
         ):
             yield SimpleNamespace(home=home, project=project, model=model, api=api, browser=browser)

@@ -18,5 +18,9 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
+def rows(page, table):
+    return page.get_by_role("table", name=table).locator("tbody tr")
+
+
 def visit(page, name):
     page.get_by_role("navigation", name="Main").get_by_role("link", name=name).click()

@@ -11,13 +11,9 @@ from kthulu.store import annotations, sessions
 from kthulu.store.records import Rating
 from kthulu.training import registry
 from tests.dashboard import stored
-from tests.dashboard.helpers import DONE, USAGE, button, called, said, visit
+from tests.dashboard.helpers import DONE, USAGE, button, called, rows, said, visit
 from tests.support import history, logs
 from tests.support.server import call
-
-
-def rows(page, table):
-    return page.get_by_role("table", name=table).locator("tbody tr")
 
 
 def node_error(error):

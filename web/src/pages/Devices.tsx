@@ -90,7 +90,7 @@ function Running({ status }: { status: Status }) {
                 ),
               },
               { head: "State", cell: (model) => state(model.state) },
-              { head: "Requests", kind: "number", cell: (model) => whole(model.requests) },
+              { head: "Open requests", kind: "number", cell: (model) => whole(model.requests) },
               { head: "Window", kind: "number", cell: (model) => whole(model.window) },
               { head: "Slots", kind: "number", cell: (model) => whole(model.slots) },
               { head: "Restarts", kind: "number", cell: (model) => whole(model.restarts) },

@@ -154,6 +154,12 @@ export function Data({ name, data }: Pick<Run, "name" | "data">) {
           value={whole(data.dropped.reduce((sum, each) => sum + each.count, 0))}
         />
       </dl>
+      {data.training + data.held_back < data.examples && (
+        <p className="muted small">
+          The other examples were dropped, or set aside with their task. Only a sample of those set
+          aside is held back to measure the loss.
+        </p>
+      )}
       {data.dropped.length > 0 && (
         <p className="muted small">
           Dropped:{" "}
