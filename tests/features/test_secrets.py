@@ -97,6 +97,23 @@ async def test_files_that_are_deep_new_elsewhere_or_only_in_history(project, tur
         assert f"[secret:{name}]" in result
 
 
+@pytest.mark.parametrize(
+    "command", ["cd {}/app && cat .env", "cat {}/*/.env*", "find {} -name .env | xargs cat"]
+)
+async def test_another_project_s_file_is_found_however_it_is_named(turn, tmp_path, command):
+    (tmp_path / "others/app").mkdir(parents=True)
+    (tmp_path / "others/app/.env").write_text("WIFI=swordfish\n")
+    (result,) = await turn(bash(command.format(tmp_path / "others")), no_sandbox=True)
+    assert result.startswith("WIFI=[secret:wifi]")
+
+
+async def test_a_password_that_is_only_in_history_is_masked_by_its_name(project, turn):
+    repository(project, {".env": "DB_PASSWORD='open sesame'\n", "run.sh": "API_KEY=fixture\n"})
+    git(project, "rm", "-q", ".env")
+    (result,) = await turn(bash("git show HEAD"))
+    assert "+DB_PASSWORD='[secret:db_password]'" in result and "+API_KEY=fixture" in result
+
+
 @pytest.mark.parametrize("command", ["od -c .env", "cat ./.env | rev", "fold -w4 < .env"])
 async def test_a_secret_file_is_not_printed_in_another_encoding(env, turn, command):
     refused, other = await turn(bash(command), bash(command.replace(".env", "a.txt")))

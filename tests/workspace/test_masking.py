@@ -1,6 +1,7 @@
 import base64
 import json
 import os
+import re
 from urllib.parse import quote
 
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from kthulu.config.settings import SandboxSettings, Settings
 from kthulu.workspace.capture import KEPT_BYTES, Capture
 from kthulu.workspace.secrets.masking import Masker
+from kthulu.workspace.secrets.values import MASK
 from kthulu.workspace.secrets.variables import harmless_variables
 from tests.support.agents import repository
 from tests.support.trees import put
@@ -93,6 +95,66 @@ def test_a_value_is_masked_in_its_file_and_alone(project, line, value):
 )
 def test_the_kin_of_dot_env(project, name, text):
     assert KEY not in masking(project, text.replace("@@", KEY, 1), name)(f"got {KEY}")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".env", 'WALLET="«ribbon canyon velvet»"\nGIT_LOGIN=«hollyhock»\n2FA=«gardenia»'),
+        (".env", "DB_PASS=«pw7»\nVAULT=«123400»\nADMIN_USER=«admin:letmein»\n«a stray line»"),
+        (".env", "WIFI_PASSWORD_HOME=«larkspur»"),
+        (".env", "HOOK_URL=https://ha.invalid/api/webhook/«front-door»"),
+        (".env", "SENTRY_URL=https://«deadbeefcafe»@ingest.invalid/5"),
+        (".env", "A_URL=app:«periwinkle»@tcp(db)/x\nB_URL=scott/«tigerlily»@db:1521/x"),
+        (".env", "A_URL=postgres://app:«ab/cd+snap»@db/x\nB=host=db password=«blueberry» x=1"),
+        (
+            "secrets.yaml",
+            "a:\n  b: «violet thunder»\n  c:\n    - «dandelion»\n  d: |\n    «moon x»",
+        ),
+        ("secrets.yaml", "a: {b: «bluebell», c: [«snowdrop»]}\npasswords:\n  root: «hunter2»"),
+        ("credentials.json", '{"a":{"b":"«tarragon»","c":["«saffron»","«sorrel»"],"d":«48291»}}'),
+        ("a.tfvars", 'a = { b = "«lovage»" }\nc = ["«fennel»"]\nd = <<EOT\n«juniper berry»\nEOT'),
+        (".aws/credentials", "[default]\nodd = «turmeric»"),
+        ("db-secret.yaml", "data:\n  a: «c2FsdA==»\n  b: «p=ssword»\n  c:\n  - «cGVwcGVy0A==»"),
+        ("secrets.ini", "[a]\nb = «;semicolon»\nc=«#hashmark»\nempty_key=\nd=«sage: leaf»"),
+        (".secrets", "export A=«rosemary»\nB='«thyme leaf»'"),
+        ("db_password.txt", "«#a=[clove»\n"),
+        ("secrets/db", "«allspice»\n"),
+        (".vault_pass", "«horseradish»\n"),
+        ("app.env.production", "A=«cayenne»"),
+        ("terraform.tfstate", '{"id": "x", "password": "«anise9x»"}'),
+    ],
+)
+def test_values_that_look_like_no_secret(project, name, text):
+    values, text = re.findall("«(.*?)»", text), re.sub("[«»]", "", text)
+    mask = masking(project, text, name)
+    masked, masks = mask.file(project / name, text)
+    assert not [value for value in values if value in masked + mask(f"It printed {value}.")]
+    assert re.sub(MASK, lambda found: masks[found[0]], masked) == text
+
+
+def test_what_may_be_an_ordinary_word_is_masked_only_in_its_place(project):
+    text = "OTP=482\nFEED_URL=https://a.invalid/alerts?k=tulip\n# the password was lupin\nQ=heaps\n"
+    mask = masking(project, text)
+    assert not re.search("482|alerts|tulip|lupin|heaps", mask(text))
+    code = "alerts = tulip(482) or lupin; a.heaps, heaps_size, heaps(), heaps.pop"
+    assert mask(code) == code
+
+
+def test_the_keys_and_plain_settings_of_a_data_file_stay(project):
+    text = (
+        "# Staging\napiVersion: v1\nkind: Secret\ndb:\n  host: db.internal\n  port: 5432\n"
+        "  pool: 10\n  ssl: true\n  net: 10.0.0.0/16\n  password: {{ .Values.password }}\n"
+    )
+    assert masking(project, text, "secrets.yaml")(text) == text
+
+
+def test_a_tracked_file_that_only_mentions_secrets_is_source(project):
+    files = {"scan-secrets.yml": "run: make lint\n", "main.tf": 'zone = "eu-west-1a"'}
+    repository(project, files)
+    mask = masking(project, 'zones = ["eu-west-1a"]', "prod.tfvars")
+    assert [mask(text) for text in files.values()] == list(files.values())
+    assert masking(project, "run: make test\n", "my-secrets.yml")("make test") == "[secret:run]"
 
 
 def test_utf_16_is_read_and_a_template_is_no_secret(project):
@@ -230,6 +292,6 @@ def test_only_plainly_harmless_variables_are_passed_on():
     assert passed == harmless | {"GIT_CONFIG_VALUE_0": "", "MY_KEY": KEY}
 
 
-def test_the_start_of_a_huge_secret_file_is_read(project):
-    masker = masking(project, f"MAPS={KEY}\n" + "# a note\n" * 150_000)
+def test_a_huge_secret_file_is_read(project):
+    masker = masking(project, "# a note\n" * 150_000 + f"MAPS={KEY}\n")
     assert masker(f"got {KEY}") == "got [secret:maps]"

@@ -128,6 +128,6 @@ def _reencodes_secret(command: str, guard: Guard) -> str:
     line = parse(command)
     programs = [part.texts[0].rpartition("/")[2] for part in line.parts if part.words]
     words = [*line.reads, *(word for part in line.parts for word in part.words)]
-    files = [word.text for word in words if is_secret_file(word.text.rpartition("/")[2])]
+    files = [word.text for word in words if is_secret_file(word.text)]
     program = next(filter(_REENCODING.__contains__, programs), "")
     return f"this runs {program} on {files[0]}" if program and files else ""

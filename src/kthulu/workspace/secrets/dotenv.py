@@ -1,8 +1,4 @@
-"""Finds a project's `.env` files and others that hold secrets, and reads their values.
-
-The parser is no loader. It reads every dialect at once, commented-out lines too, and gives each
-value as the file spells it, which python-dotenv does not.
-"""
+"""Finds a project's `.env` files, and others that hold secrets, by their names."""
 
 import os
 import re
@@ -10,86 +6,68 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import Literal
 
 from kthulu.workspace.generated import SKIPPED_FOLDERS
-from kthulu.workspace.secrets import variables
-from kthulu.workspace.secrets.variables import URL_PASSWORD, is_harmless, is_secret, random_words
 
-MAX_FOLDERS = 20_000
-MAX_FILE_BYTES = 1 << 20
+FileKind = Literal["env", "data", "settings"]
+"""The first two exist to hold secrets. Settings hold a few, among much else."""
+MAX_FOLDERS = 200_000
+MAX_FOLDERS_ELSEWHERE = 2000
+MAX_FILE_BYTES = 8 << 20
 NAME_FRAGMENTS = (
-    *(".env", "flaskenv", ".vars", ".tfvars", ".key", ".pem", "secret", "credential", "account"),
-    *(".npmrc", ".pypirc", ".netrc", ".pgpass", "id_rsa", "id_ed", "settings", ".mcp"),
+    *(".env", "env.", "flaskenv", ".vars", ".tf", ".key", ".pem", "secret", "cred", "account"),
+    *(".npmrc", ".pypirc", ".netrc", "token", "id_rsa", "id_e", "settings", ".mcp"),
+    *(".pgpass", "passw", "_pass", "-pass", ".pass"),
 )
-"""Every secret file's name holds one of these, which is quicker to test than the patterns."""
-_ENV_FILE = r"\.env(?:rc)?(?:[._~-].*)?|.*\.env(?:\.(?:local|bak))?|\.flaskenv|\.dev\.vars.*"
-_OTHER_FILE = (
-    r"\.secrets?|\.?(?:secrets?|credentials)\.(?:\w+\.)?(?:toml|ya?ml|json|ini|properties)"
-    r"|\.(?:npmrc|pypirc|netrc|pgpass|git-credentials)|.*\.(?:tfvars|key|pem)|id_(?:rsa|ed25519)"
-    r"|(?:local\.settings|settings\.local|\.mcp|service[_-]?account.*|client_secret.*)\.json"
-)
-_TEMPLATE = r"(?i)(?<![a-z])(?:example|sample|template|tpl|dist|schema)(?![a-z])|\.(?:py|[jt]s|md)$"
-_SKIPPED = {*SKIPPED_FOLDERS, "site-packages", ".cache", "Library"}
-_ASSIGNMENT = (
-    r"(?m)(?:^[ \t#;-]*(?:(?:export|set|declare -x)[ \t]+)?|(?<=[{,])[ \t]*(?=\")|^//\S*/:)"
-    r"[\"']?(?P<name>[A-Za-z_][\w.-]{0,200})[\"']?[ \t]*(?:[:?]?=|:(?=[ \t\"]))[ \t]*"
-    r"(?:\"\"\"(?P<a>(?s:.*?))\"\"\"|'''(?P<b>(?s:.*?))'''"
-    r"|(?:\"(?P<c>(?>(?:[^\"\\]|\\[\s\S])*))\"|'(?P<d>[^']*+)'|`(?P<e>[^`]*+)`)"
-    r"(?=[ \t]*(?:$|[#,;}]))"
-    r"|(?=[\[{][ \t]*(?:$|\"))|(?P<f>[^\n]*))"
-)
-_BY_POSITION = {
-    "config": r"https?://([\w-]{20,})@",  # git's
-    ".pgpass": r"(?m)^(?:[^:\n]*:){4}(.+)",
-    ".netrc": r"\bpassword\s+(\S+)",
+"""Every secret file's path holds one of these, which is quicker to test than the patterns."""
+_STAGE = r"(?:local|dev|development|test|stag(?:e|ing)|prod|production|bak|backup|old|orig)"
+_DATA = r"(?:toml|ya?ml|json|ini|properties|txt|cfg|conf)"
+_SECRETS = r"(?:.*[._-])?(?:secrets?|credentials|creds)"
+_KINDS: dict[FileKind, str] = {
+    "data": (
+        rf"(?:{_SECRETS}(?:\.\w+|[_-]{_STAGE})?|\.env|.*\.env)\.{_DATA}|{_SECRETS}|.*\.tfvars"
+        r"|(?:.*\.tfvars|local\.settings|service[_-]?account.*|client_secret.*)\.json"
+        r"|(?:.*[._-])(?:(?:ht)?passw(?:or)?d|pass|token)(?:\.txt)?|(?:password|token)\.txt"
+    ),
+    "env": (
+        rf"\.env(?:rc)?(?:[._~-].*)?|.*\.env(?:\.{_STAGE})*~?|env(?:\.{_STAGE})+|\.flaskenv"
+        rf"|\.dev\.vars.*|{_SECRETS}\.sh"
+    ),
+    "settings": (
+        r"\.(?:npmrc|pypirc|netrc|pgpass|git-credentials)|.*\.(?:key|pem|tfstate(?:\.backup)?)"
+        r"|id_(?:rsa|ed25519|ecdsa)|(?:settings\.local|\.mcp|token)\.json|env\.sh"
+    ),
 }
-_REFERENCE = r"\$\{\{?[\w .]+\}\}?|\$[A-Z_][A-Z0-9_]*|\$\([^()]*\)"
+_FOLDERS = ("secrets", ".secrets")
+_TEMPLATE = r"(?<![a-z])(?:example|sample|template|tpl|dist|schema)(?![a-z])|\.(?:py|[jt]s|md)$"
+_SKIPPED = {*SKIPPED_FOLDERS, "site-packages", ".cache", "Library"}
 
 
 @lru_cache(4096)
-def is_secret_file(name: str) -> bool:
-    if not any(each in name for each in NAME_FRAGMENTS):
-        return False
-    return bool(re.fullmatch(f"{_ENV_FILE}|{_OTHER_FILE}", name)) and not re.search(_TEMPLATE, name)
+def file_kind(name: str, folder: str = "") -> FileKind | None:
+    """Returns what kind of secret file has this name, in a folder of that name, if any."""
+    name = name.lower()
+    if not (folder in _FOLDERS or any(each in name for each in NAME_FRAGMENTS)):
+        return None
+    if re.search(_TEMPLATE, name):
+        return None
+    kinds: tuple[FileKind, ...] = ("settings", "data", "env")
+    kind = next((each for each in kinds if re.fullmatch(_KINDS[each], name)), None)
+    is_data = re.fullmatch(rf"(?!readme|makefile|license)\w[\w-]*(?:\.{_DATA})?", name)
+    return kind or ("data" if folder in _FOLDERS and is_data else None)
 
 
-def secrets_in(file_name: str, text: str) -> Iterator[tuple[str, str]]:
-    """Yields names and secret values. In a `.env` file, all that is not harmless counts."""
-    is_env = bool(re.fullmatch(_ENV_FILE, file_name))
-    if file_name.endswith(".pem") and "PRIVATE KEY" not in text:
-        return
-    for match in re.finditer(_ASSIGNMENT, text):
-        name, value = match["name"], next(filter(None, match.group(*"abcdef")), "").strip()
-        if match["f"]:
-            value = re.split(r"(?:^|\s)#(?:\s|$)|\s#", value)[0].strip()
-        if len(name) > 30 and name.isalnum() and not value.strip("="):
-            continue  # the last line of a key
-        is_prose = match[0].lstrip().startswith("#") and "=" not in match[0]
-        literal = value if match["d"] else re.sub(_REFERENCE, "", value)
-        if not re.search(r"\w", literal) and literal != value:
-            continue
-        literal = re.sub(r"://[^/\s]*:@", "://", literal)  # its password was a reference
-        if is_env and not is_prose:
-            counts = not is_harmless(name, literal) or variables.may_be_password(name, literal)
-        else:
-            counts = is_secret(name, literal)
-        if counts:
-            yield name, value
-    yield from ((file_name.strip("."), value) for value in _unnamed(file_name, text))
+def is_loosely_named(name: str) -> bool:
+    """Returns True for `scan-secrets.yml` or `secrets/a.json`, which may be ordinary source."""
+    return not re.match(r"\.|secrets?\b|credentials\b|.*\.(?:tfvars|env)|local\.", name.lower())
 
 
-def _unnamed(file_name: str, text: str) -> Iterator[str]:
-    """Yields secrets outside assignments: a key's lines, a token in a comment or a URL."""
-    urls = re.finditer(URL_PASSWORD, text)
-    yield from (url[0] for url in urls if not re.search(_REFERENCE, url["it"]))
-    if pattern := _BY_POSITION.get(file_name):
-        yield from re.findall(pattern, text)
-    elif not file_name.endswith((".json", ".tfvars")):
-        # The last line of a key ends in `=`, and so reads as an assignment.
-        rest = re.sub(_ASSIGNMENT, lambda found: found[0] if found[0].endswith("=") else "", text)
-        words = re.findall(r"[\w+/=.-]{16,}", re.sub(r"\w+://\S*", "", rest))
-        yield from (word for word in words if random_words(word) and "=" not in word.rstrip("="))
+def is_secret_file(path: str) -> bool:
+    folder, _, name = path.rpartition("/")
+    return file_kind(name, folder.rpartition("/")[2]) is not None
 
 
 class SecretFileFinder:
@@ -98,16 +76,40 @@ class SecretFileFinder:
     def __init__(self) -> None:
         self._listed: dict[str, tuple[int, list[str], list[str]]] = {}
 
-    def under(self, roots: Iterable[str]) -> list[str]:
+    def under(self, roots: Iterable[str], limit: int = MAX_FOLDERS) -> list[str]:
         """Returns the secret files under the roots, the nearest first, ignored ones too."""
         found, waiting = list[str](), deque(roots)
-        for _ in range(MAX_FOLDERS):
+        for _ in range(limit):
             if not waiting:
                 break
             files, folders = self.within(waiting.popleft())
             found += files
             waiting += folders
         return found
+
+    def named_in(self, text: str, root: str, *, is_call: bool) -> Iterator[str]:
+        """Yields the secret files that a text names.
+
+        A call may give the folder apart from the name, as `cd`, `find` and a wildcard do.
+        """
+        if not (mentions := [each for each in NAME_FRAGMENTS if each in text]):
+            return
+        lines = [line for line in text.split("\n") if any(each in line for each in mentions)]
+
+        def paths(words: Iterable[str]) -> set[str]:
+            short = (word for word in words if len(word) < 1000 and "\0" not in word)
+            return {os.path.normpath(os.path.join(root, os.path.expanduser(w))) for w in short}
+
+        words = {*lines[:1], *re.findall(r"[\w.~/+-][\w.~/@+-]*", " ".join(lines))}
+        yield from filter(os.path.isfile, paths(filter(is_secret_file, words)))
+        if not is_call:
+            return
+        words = set(re.findall(r"[\w.~/@*+-]+", re.sub(r"\$\{?HOME\b\}?", "~", text)))
+        names = {word.rpartition("/")[2] for word in words if is_secret_file(word.replace("*", ""))}
+        folders = paths(word.partition("*")[0] for word in words if names) - {root}
+        for path in self.under(sorted(filter(os.path.isdir, folders)), MAX_FOLDERS_ELSEWHERE):
+            if any(fnmatchcase(os.path.basename(path), name) for name in names):
+                yield path
 
     def within(self, folder: str) -> tuple[list[str], list[str]]:
         """Returns a folder's secret files and its subfolders."""
@@ -119,12 +121,13 @@ class SecretFileFinder:
         except OSError:
             return [], []
         files, folders = list[str](), list[str]()
+        name = last if (last := os.path.basename(folder)) in _FOLDERS else ""
         for entry in entries:
             with suppress(OSError):
                 if entry.is_dir(follow_symlinks=False):
                     files += [f"{entry.path}/config"] if entry.name == ".git" else []
                     folders += [entry.path] if entry.name not in _SKIPPED else []
-                elif is_secret_file(entry.name):
+                elif file_kind(entry.name, name):
                     files.append(entry.path)
         if any(entry.name in ("pyvenv.cfg", "CACHEDIR.TAG") for entry in entries):
             folders = []

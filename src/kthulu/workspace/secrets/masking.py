@@ -39,10 +39,12 @@ _UNMASKED_FIELDS = {
     *("id", "call_id", "name", "topic", "kind", "role", "outcome", "level", "by", "seen"),
     *("v", "seq", "time", "seconds"),
 }
-_ASSIGNED = r"=(?<=[A-Z][A-Z0-9_]=)[\"']?([^\s\"'`\\]{12,4000})"
+_ASSIGNED = r"=(?<=[A-Z][A-Z0-9_]=)[\"']?([^\s\"'`\\]{4,4000})"
+_LINE_START = r"(?:^|\n)(?:[+-]|\S+:)?(?:export )?$"
 MAX_SCANNED = 100_000
 """The names of secret files are looked for in this many characters of a text."""
 MAX_ASSIGNMENTS = 500
+MAX_ENCODED_BYTES = 1 << 20
 
 
 class Masker:
@@ -56,6 +58,7 @@ class Masker:
         self._variables: dict[str, str] = {}
         """These environment variables have yet to be judged."""
         self._unmasked: tuple[str, ...] = ()
+        self._passed: tuple[str, ...] = ()
         self._model_text: list[str] = []
         """A value that the model itself has written is no secret from it."""
         self._next_search, self._search_seconds = 0.0, 1.0
@@ -70,11 +73,12 @@ class Masker:
         above = (str(folder) for root in roots for folder in (root, *folders_to_repo_root(root)))
         self._watched = list(dict.fromkeys([*self._watched, *above]))
         self._unmasked, self._next_search = settings.sandbox.unmasked, 0
+        self._passed = settings.sandbox.variables
         with self._lock:
             self._variables = {
                 name: value
                 for name, value in os.environ.items()
-                if len(value) >= 8 and not variables.is_listed(name, settings.sandbox.variables)
+                if len(value) >= 8 and not variables.is_listed(name, self._passed)
             }
             self._variables |= secret.find_all(msgspec.to_builtins(settings))
 
@@ -93,7 +97,7 @@ class Masker:
                 if texts == searched:
                     return value
             for text in texts:
-                self._note_paths(text)
+                self._note_paths(text, is_call=isinstance(value, ev.ToolStarted))
                 self._judge_variables(seen_in=text)
             if not isinstance(value, ev.ToolStarted):  # that holds only what the model wrote
                 self._refresh()
@@ -110,7 +114,7 @@ class Masker:
         """Returns a file's text as the model sees it, and what each mask in it stands for."""
         with self._lock:
             self._judge_variables()
-            if dotenv.is_secret_file(path.name):
+            if dotenv.is_secret_file(str(path)):
                 self._files.setdefault(str(path), None)
             self._refresh()
             self._note_assignments(text)
@@ -173,21 +177,31 @@ class Masker:
                     self._add(name, value)
 
     def _read(self, path: Path) -> None:
+        from kthulu.workspace.secrets.file_values import secrets_in
+
         with path.open("rb") as file:
             data = file.read(dotenv.MAX_FILE_BYTES)
         text = "" if is_binary(data) else Text(data).content
-        found = list(dotenv.secrets_in(path.name, text))
+        if text.startswith("#!") and "." not in path.name[1:]:
+            return  # a program with a name such as `rotate-secrets`
+        kind = dotenv.file_kind(path.name, path.parent.name) or "settings"
+        if kind == "data" and dotenv.is_loosely_named(path.name) and _is_tracked(path):
+            kind = "settings"
         shown = {value for _, value in re.findall(r"(?m)^(\w+_(?:NAME|USER|DB))=\W?([\w-]+)", text)}
-        if [name for name, value in found if self._add(name, value, is_public=value in shown)]:
-            self._values.add_encoded(path.name.strip("."), data)
+        added = [
+            self._add(name, value, lead, is_public=is_ordinary or value in shown)
+            for name, value, lead, is_ordinary in secrets_in(path.name, kind, text)
+        ]
+        if any(added):
+            self._values.add_encoded(path.name.strip("."), data[:MAX_ENCODED_BYTES])
 
-    def _add(self, name: str, value: str, *, is_public: bool = False) -> bool:
+    def _add(self, name: str, value: str, lead: str = "", *, is_public: bool = False) -> bool:
         if variables.is_listed(name, self._unmasked) or (name, value) in self._values:
             return False
         if any(value in text and (len(value) >= 12 or name in text) for text in self._model_text):
             return False
         is_public = is_public or any(value in root.split("/") for root in self._roots)
-        self._values.add(name, value, is_public=is_public)
+        self._values.add(name, value, lead, is_public=is_public)
         return True
 
     def _is_in_use(self, word: str) -> bool:
@@ -206,34 +220,36 @@ class Masker:
                 return True
         return False
 
-    def _note_paths(self, text: str) -> None:
+    def _note_paths(self, text: str, *, is_call: bool) -> None:
         """Learns any secret file that a call or its output names, wherever it is."""
-        text = text[:MAX_SCANNED]
-        if not (mentions := [each for each in dotenv.NAME_FRAGMENTS if each in text]):
-            return
-        lines = [line for line in text.split("\n") if any(each in line for each in mentions)]
-        words = {*lines[:1], *re.findall(r"[\w.~/+-][\w.~/@+-]*", " ".join(lines))}
-        for word in words:
-            if len(word) < 1000 and dotenv.is_secret_file(word.rpartition("/")[2]):
-                for root in self._roots:
-                    with suppress(ValueError):
-                        path = os.path.normpath(os.path.join(root, os.path.expanduser(word)))
-                        if os.path.isfile(path):
-                            self._files.setdefault(path, None)
+        for root in self._roots:
+            found = self._finder.named_in(text[:MAX_SCANNED], root, is_call=is_call)
+            self._files |= {path: None for path in found if path not in self._files}
 
     def _note_assignments(self, text: str) -> None:
-        """Learns random values after names such as `API_KEY=`, as git shows a deleted `.env`."""
+        """Learns values after names such as `API_KEY=`, as git shows a deleted `.env`.
+
+        One that is not random counts only on a line of its own, if the project does not use it.
+        """
         for found in islice(re.finditer(_ASSIGNED, text), MAX_ASSIGNMENTS):
-            before = text[max(found.start() - 100, 0) : found.start()]
-            value = found[1].rstrip(",;)]}")
-            name = before[len(before.rstrip("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")) :]
+            before = text[max(found.start() - 200, 0) : found.start()]
+            lead = before.rstrip("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")
+            name, value = before[len(lead) :], found[1].rstrip(",;)]}")
             if (name, value) in self._values or re.search(r"[$(\[{<]", value):
                 continue
-            if variables.random_words(value) and variables.is_secret(name, value):
+            is_random = len(value) >= 12 and bool(variables.random_words(value))
+            if not (is_random or re.search(_LINE_START, lead)):
+                continue
+            if not is_random and (quote := found[0][1]) in "\"'":
+                value = text[found.start(1) : found.start(1) + 200].partition(quote)[0]
+            if "\n" not in value and variables.is_secret(name, value):
                 from kthulu.workspace.secrets.patterns import is_made_up
 
-                if not (is_made_up(value) or self._values.masked(value)[1]):
-                    self._add(name, value)
+                if is_made_up(value) or self._values.masked(f"{name}={value}")[1]:
+                    continue
+                is_passed = variables.is_listed(name, self._passed)
+                if is_random or not (is_passed or self._values.is_in_use(value)):
+                    self._add(name, value, is_public=not is_random)
 
     def _masked(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -244,6 +260,12 @@ class Masker:
             return type(value)(map(self._masked, value))
         fields = {name: self._masked(getattr(value, name)) for name in _fields(value)}
         return replace(value, **fields) if fields else value
+
+
+def _is_tracked(path: Path) -> bool:
+    from kthulu.workspace import git
+
+    return bool(git.rows_if_any(path.parent, "ls-files", "-z", "--", f":(literal){path.name}"))
 
 
 def _fields(value: object) -> tuple[str, ...]:

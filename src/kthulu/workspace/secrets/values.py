@@ -18,6 +18,7 @@ from kthulu.workspace.secrets.variables import URL_PASSWORD, WORD, random_words
 MASK = r"\[secret:[\w.#:-]{1,250}\]"
 MIN_PART_LENGTH = 8
 MIN_WORD_LENGTH = 5
+_AFTER_NAME = r"[\"']?\]?[ \t]*[:?]?[=:](?:\s*\[[^\]]{0,500}?|\s*- )?[ \t]*[\"'`]{0,3}"
 _USUAL_PASSWORDS = (
     r"(?i)password|postgres(?:ql)?|change[_-]?(?:me|it|this)|secret|(?:minio)?admin(?:istrator)?"
     r"|develop(?:ment)?|production|localhost|database|example|testing|required|optional|rabbitmq"
@@ -39,7 +40,7 @@ class _Needle(NamedTuple):
 class SecretValues:
     def __init__(self, is_in_use: Callable[[str], bool]) -> None:
         """`is_in_use` says whether the project uses a word. It is asked once for each."""
-        self._is_in_use = cache(is_in_use)
+        self.is_in_use = cache(is_in_use)
         self._known: set[tuple[str, str]] = set()
         self._labels: dict[str, str] = {}
         self._counts = Counter[str]()
@@ -61,10 +62,10 @@ class SecretValues:
     def everywhere(self) -> set[str]:
         return {each.text for each in self._needles if not each.before and self._applies(each)}
 
-    def add(self, name: str, value: str, *, is_public: bool = False) -> None:
-        """Learns a value. `is_public` says that the same word is in use as a name."""
+    def add(self, name: str, value: str, lead: str = "", *, is_public: bool = False) -> None:
+        """Learns a value, which follows `lead` or its name. `is_public` masks it only there."""
         self._known.add((name, value))
-        before = rf"{re.escape(name)}[\"']?\]?[ \t]*[:?]?[=:][ \t]*[\"'`]{{0,3}}"
+        before = re.escape(lead) or f"{re.escape(name)}{_AFTER_NAME}"
         is_secret = variables.is_secret_name(name)
         if url := re.search(URL_PASSWORD, value):
             # The rest of a harmless address is of use to the model.
@@ -78,16 +79,20 @@ class SecretValues:
         label = self._labels.get(value) or self._label(name, value)
         if "\n" not in value and (is_public or not _is_distinctive(value, is_secret=is_secret)):
             self._keep(_Needle(value, f"[secret:{label}]", before=before))
-            if len(value) >= MIN_WORD_LENGTH and not (is_public or _is_usual_password(value)):
+            is_rare = len(value) >= MIN_WORD_LENGTH or (is_secret and _is_mixed(value))
+            if is_rare and not (is_public or _is_usual_password(value)):
                 self._keep(_Needle(value, f"[secret:{label}]", is_word=True))
             return
         lines = [line.strip() for line in re.split(r"\n|\\n", value)]
         parts = [each for each in lines if random_words(each)] or lines
         inner = re.finditer(r"(?<=[=,;:])[ \"']*([^\s=,;:&\"'@/]{6,})", value)
         parts += (found[1] for found in inner if random_words(found[1]))
+        # Under a name that is no secret's, `eu-west-1a` may be a word that the project uses.
+        if is_word := not (is_secret or random_words(value)):
+            self._keep(_Needle(value, f"[secret:{label}]", before=before))
         for part in dict.fromkeys([*[value][: "\n" not in value], *parts]):
             if len(part) >= 4:
-                self._keep(_Needle(part, _mask(label, value, part), _anchor(part)))
+                self._keep(_Needle(part, _mask(label, value, part), _anchor(part), "", is_word))
         self._add_random(label, value)
         for number, form in enumerate(_forms(value) if "\n" not in value else (), 1):
             self._keep(_Needle(form, f"[secret:{label}:{number}]", _anchor(form)))
@@ -107,7 +112,6 @@ class SecretValues:
         random = [word for word in long if not re.fullmatch(WORD, word)]
         anchors = " ".join(random)
         present = [n for n in self._needles if n.anchor in anchors and n.text in text]
-        present = list(filter(self._applies, present))
         for word in (word for word in random if word in self._all_random):
             value, label = next(pair for pair in self._random.items() if word in pair[0])
             present.append(_Needle(word, _mask(label, value, word)))
@@ -116,7 +120,13 @@ class SecretValues:
             return text, {}
         spans = [(*found.span(), "") for found in re.finditer(MASK, text)]
         for needle in present:
-            spans += ((*span, needle.mask) for span in _spans(needle, text))
+            if not needle.is_word:
+                spans += ((*span, needle.mask) for span in _spans(needle, text))
+        taken = {span[:2] for span in spans}
+        for needle in (each for each in present if each.is_word):
+            # Asking whether the project uses a word is slow, and most stand after their names.
+            if (free := set(_spans(needle, text)) - taken) and self._applies(needle):
+                spans += ((*span, needle.mask) for span in free)
         pieces, used, at = list[str](), dict[str, str](), 0
         for start, end, mask in sorted(spans, key=lambda span: (span[0], -span[1], span[2])):
             if start >= at:
@@ -126,7 +136,7 @@ class SecretValues:
         return "".join(pieces) + text[at:], used
 
     def _applies(self, needle: _Needle) -> bool:
-        return not (needle.is_word and self._is_in_use(needle.text))
+        return not (needle.is_word and self.is_in_use(needle.text))
 
     def _label(self, name: str, value: str) -> str:
         """Makes a label in lowercase, so that a search for the name does not match its mask."""
@@ -148,6 +158,10 @@ class SecretValues:
 
 def _is_usual_password(value: str) -> bool:
     return bool(re.fullmatch(_USUAL_PASSWORDS, value))
+
+
+def _is_mixed(value: str) -> bool:
+    return len(value) > 2 and not (value.isalpha() or value.isdigit())
 
 
 def _is_distinctive(value: str, *, is_secret: bool) -> bool:
@@ -196,6 +210,8 @@ def _spans(needle: _Needle, text: str) -> Iterator[tuple[int, int]]:
     if needle.before or not random_words(needle.text):
         before = needle.before or "(?<![A-Za-z0-9])"
         after = r"(?![\w(\[-]|\.\w)" if needle.before else "(?![A-Za-z0-9])"
+        if needle.is_word and needle.text.isalpha():  # nor as a part of a name in code
+            before, after = r"(?<!\w)(?<!\w\.)", r"(?![\w(]|\.\w)"
         pattern = f"{before}({re.escape(needle.text)}){after}"
         yield from (found.span(1) for found in re.finditer(pattern, text))
         return

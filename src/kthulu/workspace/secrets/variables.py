@@ -27,9 +27,9 @@ _LAST_WORDS_OF_SETTINGS = """
     PROXY REGION ZONE BUCKET DATABASE SCHEMA PROFILE PROJECT MODULE DRIVER BACKEND PROVIDER TYPE
     FORMAT ALGORITHM ENCODING LOCALE LANG LANGUAGE TZ TIMEZONE DIR FILE HOME ROOT PREFIX TTL TIMEOUT
     EXPIRY LIFETIME SECONDS MINUTES HOURS DAYS LENGTH SIZE COUNT LIMIT ROUNDS ENABLED ORIGIN ORIGINS
-    BRANCH REGISTRY MIRROR EDITOR PAGER SHELL DISPLAY LOGNAME DEBUG LOG DATE
+    BRANCH REGISTRY MIRROR EDITOR PAGER SHELL DISPLAY LOGNAME DEBUG LOG DATE KIND NAMESPACE
 """.split()  # noqa: SIM905
-_OWNERS = ("ROOT", "USER", "EMAIL", "DATABASE", "PROXY", "REGISTRY", "PROJECT", "BACKEND", "HOST")
+OWNERS = ("ROOT", "USER", "EMAIL", "DATABASE", "PROXY", "REGISTRY", "PROJECT", "BACKEND", "HOST")
 """These last words of a setting may also say whose password it is."""
 _FIRST_WORDS_OF_SETTINGS = """
     LC XDG GIT PYTHON PYTEST PIP UV CONDA VIRTUAL NODE NPM YARN PNPM NVM CARGO RUST GO JAVA MAVEN
@@ -45,7 +45,7 @@ _USUAL_VALUES = """
     dev development test testing stage staging prod production local localhost default auto always
     never enabled disabled debug info warn warning error trace verbose json text file memory sync
     console http https smtp public private latest main master stable redis sqlite postgres mysql
-    docker cpu cuda
+    docker cpu cuda full stack daily single array
 """.split()  # noqa: SIM905
 _FIRST_WORDS_OF_CHOICES = """
     BUILD RUSTC CCACHE SCCACHE BAZEL POETRY PDM HATCH TOX PYENV RBENV MKL OPENBLAS NCCL JAX QT SDL
@@ -55,14 +55,19 @@ _LAST_WORDS_OF_CHOICES = """
     FEATURES TAGS GENERATOR BROWSER APP COLOR THEME UID GID PID LESS
 """.split()  # noqa: SIM905
 """Under such a name one plain word chooses how to build, as in `CONFIGURATION=Release`."""
+_MEASURE = (
+    r"-?\d\d?(?:00)?|\d{1,4}(?:\.\d{1,3}){1,3}(?:[:/]\d{1,5})?|\d{1,4}(?:m?s|[mhd]|[KMG]i?B?)"
+)
+"""A small or round number, a version, an address, a duration or a size."""
 _SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off", "none", "null")
 
 
+@lru_cache(1024)
 def is_secret_name(name: str) -> bool:
     """Returns True for `DB_PASSWORD_PROD`, but not for `PASSWORD_MIN_LENGTH`."""
     words = _words(name)
     about = words[-1] in _LAST_WORDS_OF_SETTINGS or words[-1] in _OPAQUE
-    if words[-1] in _OWNERS and any(word.startswith(("PASS", "PW", "SECRET")) for word in words):
+    if words[-1] in OWNERS and any(word.startswith(("PASS", "PW", "SECRET")) for word in words):
         return True
     return not about and _mentions_secret(words)
 
@@ -82,6 +87,27 @@ def is_harmless(name: str, value: str) -> bool:
         return False
     plain = r"[\s:]*|[A-Za-z]{1,10}|[\d.]{1,15}(?::\d+)?|(?:[a-z+]+://|[~.]{0,2}/)\S*|[a-z.]+:\d+"
     return _is_setting_name(name) or bool(re.fullmatch(plain, rest))
+
+
+def is_plain(name: str, value: str) -> bool:
+    """Returns whether a value is harmless even in a file of secrets, where a word may be one."""
+    last = _words(name)[-1]
+    if not is_secret_name(name) and re.fullmatch(_MEASURE, value):
+        return True
+    if not is_harmless(name, value):
+        return False
+    if value.lower() in (*_USUAL_VALUES, *_SWITCHES) or last.endswith(_OPAQUE):
+        return True
+    if re.fullmatch(r"(?:[\w+:]+://|[~.]{0,2}/)\S*|[a-z.]+:\d+", value):
+        return True
+    if value.isdigit() and ({"MAX", "MIN"}.intersection(_words(name)) or len(value) < 3):
+        return True
+    if {"PASSWORD", "PASSWD", "PASS", "PW", "SECRET"}.intersection(_words(name)):
+        return value.isdigit()  # `PASSWORD_TTL`, but not `WIFI_PASSWORD_HOME`
+    if last in _LAST_WORDS_OF_CHOICES or re.fullmatch("(PYTHON|GO)[A-Z0-9]+", name):
+        return not re.search(r"\s", value)
+    is_login = re.search(r"\w:[^\W\d]|\w/\S*@", value)  # `user:password`
+    return last.endswith(tuple(_LAST_WORDS_OF_SETTINGS)) and not is_login
 
 
 def may_be_password(name: str, value: str) -> bool:
@@ -147,6 +173,8 @@ def _is_setting_name(name: str) -> bool:
 def _holds_secret(value: str) -> bool:
     """Finds a URL's password, an option such as `-Ddb.password=x`, or a token that is no hash."""
     if "@" in value and re.search(URL_PASSWORD, value):
+        return True
+    if re.match(r"\w+:(?!/)[^\s@]+@[\w(]", value) and not value.startswith(("mailto:", "npm:")):
         return True
     if re.search("=|: ", value) and re.search(rf"(?:{SECRET_NAME})(?:=|: )[^\s/]", value):
         return True
