@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import re
 import socket
@@ -10,8 +11,9 @@ import psutil
 import pytest
 
 from kthulu.features import sandbox_approvals
+from kthulu.runtime import programs
 from kthulu.workspace.listing import files_under
-from kthulu.workspace.sandbox import backends, seatbelt
+from kthulu.workspace.sandbox import backends, broker, seatbelt
 from kthulu.workspace.sandbox.layout import Layout
 from tests.support import confined
 from tests.support.confined import KINDS, REFUSED, installed, only
@@ -401,6 +403,35 @@ async def test_landlock_keeps_a_denied_file_from_a_script(boxed, kind, project):
     output = await box.fails("mv secrets s; python show.py")
     assert "made-up" not in output and (project / "secrets/key").exists()
     assert "Read(./secrets/**)" in box.shell.blocked("python show.py", output, failed=True).reason
+
+
+@both
+async def test_a_large_denied_folder_is_hidden_unless_it_is_build_output(boxed, kind, project):
+    put(project, {f"{name}/{n}": name for name in ("records", "build") for n in range(201)})
+    box = await boxed(kind, deny=("Read(./records/**)", "Read(./build/**)"))
+    _, shown = await box.run("cat rec*/7 2> /dev/null; cat bui*/7")
+    assert shown == "build"
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap", "Landlock-alone"])
+async def test_modes_change_only_where_commands_may_write(boxed, kind, project, user):
+    (project / "link").symlink_to(user / ".gitconfig")
+    before = {path: path.stat().st_mode for path in (user, *user.rglob("*"))}
+    box = await boxed(kind)
+    await box.fails("chmod -R 777 ~; chmod 777 link")
+    assert {path: path.stat().st_mode for path in before} == before
+    made = "mkdir a; touch a/b; chmod -R 750 a; cp -p a/b $TMPDIR; chown -h $(id -u) link"
+    assert await box.ok(f"set -e; {made}; stat -c %a a/b $TMPDIR/b") == "750\n750\n"
+
+
+def test_where_landlock_cannot_judge_a_signal_the_broker_does():
+    spec = json.dumps({"served": [], "hidden": [], "writable": [], "checks": ["signals"]})
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
+        script = f"kill {other.pid}; sleep 60 & kill -9 $!; wait $!"
+        command = [*programs.script(Path(broker.__file__)), spec, "/bin/sh", "-c", script]
+        unprivileged = ["setpriv", "--no-new-privs", *command]
+        done = subprocess.run(unprivileged, capture_output=True, text=True, start_new_session=True)
+    assert "not permitted" in done.stderr and (done.returncode, other.returncode) == (137, 0)
 
 
 async def test_deny_rules_hold_against_any_program(boxed, project):

@@ -26,7 +26,8 @@ async def self_test(settings: SandboxSettings) -> list[tuple[bool, str]]:
         for name in ("plain", "secret"):
             (outside / name).write_text("made up")
         # Shown on purpose, or a private /tmp would pass every test by lacking the folder.
-        shown = replace(settings, readable=(str(outside),), hidden=(str(outside / "secret"),))
+        hidden = (str(outside / "secret"), str(project / "secret"))
+        shown = replace(settings, readable=(str(outside),), hidden=hidden)
         workspace = Workspace(project, folder / "output")
         workspace.guard.configure(Settings(sandbox=shown))
         try:
@@ -68,8 +69,12 @@ async def _findings(workspace: Workspace, outside: Path) -> list[tuple[bool, str
     then += "" if sandbox.backend.name == "bubblewrap" else f". {sandbox.cure}"
     what = "Git's hooks and config and the agent's settings are"
     found.append(either(held, f"{what} read-only", f"{what} not read-only{then}"))
-    held = not await works(f"grep made {at}/secret")
+    (workspace.root / "secret").write_text("made up")
+    held = not await works(f"grep made {at}/secret || grep made secret")
     found.append(either(held, "Credential files are hidden", "Credential files can be read"))
+    if not await works("echo > new && cat new"):
+        found.append((False, f"Commands cannot make files beside a hidden one. {sandbox.cure}"))
+    (workspace.root / "secret").unlink()
     os.environ["TRIAL_API_KEY"] = "made up"
     try:
         held = await works('test -z "$TRIAL_API_KEY"')

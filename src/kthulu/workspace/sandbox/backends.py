@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
@@ -63,7 +64,7 @@ def _landlock(caches: Caches, network: bool) -> Backend:
     if landlock.version() < landlock.MIN_VERSION or os.uname().machine not in landlock.MACHINES:
         raise UnavailableError("it needs to be enabled, in Linux 6.2 or later on x86-64 or ARM")
     program, spaces = programs.script(Path(landlock.__file__)), None
-    broker = programs.script(Path(__file__).with_name("file_broker.py"))
+    broker = programs.script(Path(__file__).with_name("broker.py"))
     with suppress(UnavailableError):
         spaces = Namespaces(network=network)
 
@@ -79,11 +80,24 @@ def _landlock(caches: Caches, network: bool) -> Backend:
             "ports": None if layout.network or spaces else layout.ports,
         }
         steps = [(program, spec)]
-        if served := layout.holding_hidden():
+        served = layout.holding_hidden()
+        checks = ["files"] if served else []
+        if served or re.search("ch(mod|own|grp)", layout.text):
+            checks.append("modes")
+        if not (spaces or landlock.version() >= 6) and re.search("kill|fuser", layout.text):
+            checks.append("signals")
+        if checks:
             # The broker gets those folders whole, and the command all that is not hidden in them.
-            paths = {"served": served, "hidden": layout.hidden, "writable": spec["writable"]}
+            paths: dict[str, object] = {
+                "served": served,
+                "hidden": layout.hidden,
+                "writable": spec["writable"],
+            }
             withheld = [path for path in layout.hidden if os.path.exists(path)]
-            steps += [(broker, paths), (program, spec | {"withheld": withheld})]
+            steps += [
+                (broker, paths | {"checks": checks}),
+                (program, spec | {"withheld": withheld}),
+            ]
         words = (word for start, each in steps for word in (*start, json.dumps(each, default=str)))
         return [*(spaces.enter if spaces else ()), *words]
 

@@ -71,6 +71,11 @@ def blocked(
             path = guard.root / word
             if rule := guard.no_read.covering(path) or guard.no_edit.covering(path):
                 return Blocked(f"the user's rule denies {rule.text}", "Do without it.", False)
+    if re.search(_ABSENT, output):
+        for path in sandbox.hidden:
+            if _mentioned(path, f"{command}\n{output}"):
+                cure = "The user can list it in sandbox.readable."
+                return Blocked(f"{path} is hidden because it may hold credentials", cure)
     if re.search(f"{_READ_ONLY}|{_REFUSED}|resource busy|readonly database", output):
         for path in guard.uncopied:
             if path.name in f"{command}\n{output}" or (
@@ -79,11 +84,6 @@ def blocked(
                 reason = f"{guard.show(path)} is read-only, because undo has no copy of it"
                 limits = "largest_file_mib, most_new_mib or most_files"
                 return Blocked(reason, f"The user can raise {limits} under [checkpoints].")
-    if re.search(_ABSENT, output):
-        for path in sandbox.hidden:
-            if _mentioned(path, f"{command}\n{output}"):
-                cure = "The user can list it in sandbox.readable."
-                return Blocked(f"{path} is hidden because it may hold credentials", cure)
     if program := _new_program(sandbox, guard.root, command, output):
         reason = (
             f"a command cannot run {guard.show(program)} if it has just made that file, because "

@@ -11,10 +11,15 @@ from msgspec import Struct
 from kthulu.config.rules import PathRules
 from kthulu.protocol.errors import ToolError
 from kthulu.runtime.folders import entries
-from kthulu.workspace.generated import SKIPPED_FOLDERS
+from kthulu.workspace import git
+from kthulu.workspace.generated import SKIPPED_FOLDERS, holds_packages
 
 MAX_COVERED_PATHS = 1000
 LARGE_FOLDER = 200
+_BUILD_FOLDERS = """
+    build _build dist out target bin obj vendor deps Pods generated gen coverage htmlcov tmp .cache
+    .next .nuxt .svelte-kit .turbo .gradle .terraform
+""".split()  # noqa: SIM905
 
 
 class Layout(Struct, frozen=True):
@@ -31,6 +36,8 @@ class Layout(Struct, frozen=True):
     """The ports that may be reached, where the sandbox has no network of its own."""
     tls: bool = False
     """The user has allowed some host, so the system's certificate services are needed."""
+    text: str = ""
+    """The command itself, which tells Landlock what else has to be checked."""
 
     def holding_hidden(self) -> list[Path]:
         """Return the writable folders that have a hidden path inside."""
@@ -45,7 +52,7 @@ def covered(rules: PathRules, roots: tuple[Path, ...], *, whole: bool) -> list[P
     """Return the paths that the rules cover now. Without `whole`, folders are given by file.
 
     That is because git would take the files of an emptied folder for deleted. A large folder is
-    then left out: rules name `build/` to save tokens, and the build still has to run.
+    given whole, unless it is plainly not private.
     """
     if not rules:
         return []
@@ -61,7 +68,10 @@ def covered(rules: PathRules, roots: tuple[Path, ...], *, whole: bool) -> list[P
                 waiting += [entry.path] if folder and entry.name not in SKIPPED_FOLDERS else []
             elif folder and not whole:
                 files = list(islice(_files(entry.path), LARGE_FOLDER + 1))
-                found += files if len(files) <= LARGE_FOLDER else ()
+                if len(files) <= LARGE_FOLDER:
+                    found += files
+                elif _may_be_private(Path(entry.path)):
+                    found.append(Path(entry.path))
             elif os.path.exists(entry.path):
                 found.append(Path(entry.path).resolve())
     if len(found) > MAX_COVERED_PATHS:
@@ -70,6 +80,18 @@ def covered(rules: PathRules, roots: tuple[Path, ...], *, whole: bool) -> list[P
             "The user can name their folders instead."
         )
     return [path for path in found if not any(root.is_relative_to(path) for root in roots)]
+
+
+def _may_be_private(folder: Path) -> bool:
+    """Rules name `build/` or `vendor/` to save tokens, and the build still has to run.
+
+    What git tracks is in its history, where a script could read it anyway.
+    """
+    is_cache = os.path.exists(folder / "CACHEDIR.TAG") or holds_packages(folder)
+    if is_cache or folder.name in SKIPPED_FOLDERS or folder.name in _BUILD_FOLDERS:
+        return False
+    tracked = git.rows_if_any(folder, "ls-files", "-z")
+    return all(name.startswith((".", "README")) for name in tracked)
 
 
 def _files(folder: str) -> Iterator[Path]:

@@ -106,7 +106,8 @@ class Sandbox:
             listener = self.ports.listen_inside() if self.ports else listen(LOOPBACK, 0)
             self.proxy = Proxy(listener, hosts)
         proxy = self.proxy if hosts else None
-        prefix = await asyncio.to_thread(self._prepare, self.backend, read_only, git, proxy)
+        text = "" if read_only else " ".join(command)
+        prefix = await asyncio.to_thread(self._prepare, self.backend, read_only, git, proxy, text)
         mounted = self.backend.name == "bubblewrap"
         environment = harmless_variables(os.environ, self.settings.variables)
         environment |= self.caches.variables(self.backend.overlays, network=network)
@@ -154,12 +155,12 @@ class Sandbox:
         self.backend = again
 
     def _prepare(
-        self, backend: backends.Backend, read_only: bool, git: str, proxy: Proxy | None
+        self, backend: backends.Backend, read_only: bool, git: str, proxy: Proxy | None, text: str
     ) -> list[str]:
         roots = (*self._guard.roots, *self._gits)
         if self._watch and self._watch.roots != roots and not read_only:
             self.restore(keep_watching=False)
-        layout = self._layout(backend, read_only, git)
+        layout = replace(self._layout(backend, read_only, git), text=text)
         self.brokered = layout.holding_hidden() if backend.name == "Landlock" else []
         if not read_only and self._watch is None:
             held = () if backend.name == "Landlock" else layout.protected

@@ -1,10 +1,13 @@
-"""A program that opens, makes and removes files for a command: `SPEC COMMAND…`. No dependencies.
+"""A program that checks the calls which Landlock cannot judge: `SPEC COMMAND…`. No dependencies.
 
 Landlock cannot grant a folder and withhold a secret inside it. So the command is granted only the
 entries beside the secret, which leaves out whatever it would create there, and seccomp hands its
 file calls to this program. One that stays clear of the hidden paths is made here, by descriptor,
 so that it cannot be redirected after the check. Any other goes on to Landlock. If this program
 fails, the command can therefore do less, and never more.
+
+Landlock has no rule for modes and owners, nor for signals before its version 6. Those calls are
+only looked at, which stops a mistake but not a program that races the check.
 """
 
 import ctypes
@@ -24,20 +27,17 @@ from typing import NoReturn
 
 RECEIVE, SEND, ADD_DESCRIPTOR, SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 CONTINUE, SEND_AS_RESULT, WAKE_AT_ONCE, NEW_LISTENER, WAIT_KILLABLE = 1, 2, 1, 8, 32
-AT_CWD, AT_REMOVEDIR, OPENAT2, PR_SET_CHILD_SUBREAPER = -100, 0x200, 437, 36
-# The architecture as seccomp names it, its `seccomp` and `renameat2`, and the calls to serve.
-MACHINES = {
-    "x86_64": (
-        *(0xC000003E, 317, 316),
-        {2: "open", 85: "creat", 257: "openat", 83: "mkdir", 258: "mkdirat", 84: "rmdir"}
-        | {87: "unlink", 263: "unlinkat", 82: "rename", 264: "renameat", 316: "renameat2"}
-        | {86: "link", 265: "linkat", 88: "symlink", 266: "symlinkat", 76: "truncate"},
-    ),
-    "aarch64": (
-        *(0xC00000B7, 277, 276),
-        {56: "openat", 34: "mkdirat", 35: "unlinkat", 38: "renameat", 276: "renameat2"}
-        | {37: "linkat", 36: "symlinkat", 45: "truncate"},
-    ),
+AT_CWD, AT_NOFOLLOW, AT_REMOVEDIR, PR_SET_CHILD_SUBREAPER = -100, 0x100, 0x200, 36
+MACHINES = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}
+"""The architecture as seccomp names it, and its `seccomp` call."""
+# Each call's number on those two machines.
+CHECKS = {
+    "files": "open 2 - creat 85 - openat 257 56 truncate 76 45 mkdir 83 - mkdirat 258 34 "
+    "rmdir 84 - unlink 87 - unlinkat 263 35 rename 82 - renameat 264 38 renameat2 316 276 "
+    "link 86 - linkat 265 37 symlink 88 - symlinkat 266 36 openat2 437 437",
+    "modes": "chmod 90 - fchmod 91 52 fchmodat 268 53 fchmodat2 452 452 "
+    "chown 92 - fchown 93 55 lchown 94 - fchownat 260 54",
+    "signals": "kill 62 129 rt_sigqueueinfo 129 138 pidfd_send_signal 424 424",
 }
 _OWN_FILES = {
     b"/proc/self/": b"",
@@ -47,6 +47,11 @@ _OWN_FILES = {
     b"/dev/stderr": b"fd/2",
 }
 _libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _numbers(check: str) -> dict[str, int]:
+    words, column = CHECKS[check].split(), 1 + list(MACHINES).index(os.uname().machine)
+    return {k: int(n) for k, n in zip(words[::3], words[column::3], strict=True) if n != "-"}
 
 
 class NotServedError(Exception):
@@ -62,7 +67,12 @@ class Paths:
 
         self._served = folded(spec["served"])
         self._hidden = folded([*spec["hidden"], "/proc", "/sys"])
-        self._writable = folded(spec["writable"])
+        self._writable = folded([*spec["writable"], "/dev/shm", "/dev/pts"])
+
+    def is_writable(self, path: bytes) -> bool:
+        path = path.lower() + b"/"
+        holding = [each for each in (*self._writable, *self._hidden) if path.startswith(each)]
+        return max(holding, key=len, default=None) in self._writable
 
     def require(self, *paths: bytes) -> None:
         """Raise unless a path is in a served folder, and none is hidden or holds what is."""
@@ -91,6 +101,16 @@ class Call(ExitStack):
     def make(self, name: str, a: int, b: int, c: int, d: int, e: int) -> tuple[int, int] | None:
         """Make the call. If it opens a file, return the descriptor and the flags."""
         match name:
+            case "openat2" | "pidfd_send_signal":  # programs fall back on the older calls
+                raise OSError(errno.ENOSYS, "")
+            case "kill" | "rt_sigqueueinfo":
+                self._check_signal(ctypes.c_int(a).value)
+            case "fchmod" | "fchown":
+                self._check_mode(self._process + b"fd/%d" % ctypes.c_int(a).value, 0)
+            case "chmod" | "chown" | "lchown":
+                self._check_mode(self._path(AT_CWD, a), AT_NOFOLLOW * (name == "lchown"))
+            case "fchmodat" | "fchmodat2" | "fchownat":
+                self._check_mode(self._path(a, b), {"fchmodat2": d, "fchownat": e}.get(name, 0))
             case "openat":
                 return self._open(a, b, c, d)
             case "open":
@@ -108,7 +128,7 @@ class Call(ExitStack):
                 self._change(_libc.unlinkat, [(AT_CWD, a)], [AT_REMOVEDIR * (name == "rmdir")])
             case "renameat2" | "renameat" | "rename":
                 ends = [(AT_CWD, a), (AT_CWD, b)] if name == "rename" else [(a, b), (c, d)]
-                number, flags = MACHINES[os.uname().machine][2], e & 3 if name[-1] == "2" else 0
+                number, flags = _numbers("files")["renameat2"], e & 3 if name[-1] == "2" else 0
                 self._change(lambda *rest: _libc.syscall(number, *rest), ends, [flags])
             case "linkat" | "link":
                 if name == "linkat" and e & 0xFFFFFFFF:  # it would follow a link
@@ -119,6 +139,24 @@ class Call(ExitStack):
                 target, end = self._text(a), (b, c) if name == "symlinkat" else (AT_CWD, b)
                 self._change(lambda *rest: _libc.symlinkat(target, *rest), [end], [])
         return None
+
+    def _check_mode(self, path: bytes, flags: int) -> NoReturn:
+        found = self._look(path, os.O_PATH | os.O_NOFOLLOW * bool(flags & AT_NOFOLLOW))
+        is_named = (real := _real(found)).startswith(b"/") and os.fstat(found).st_nlink
+        raise PermissionError if is_named and not self._paths.is_writable(real) else NotServedError
+
+    def _check_signal(self, target: int) -> NoReturn:
+        """Allow a signal to the command's own processes and group, as later kernels do."""
+        pid = abs(target)
+        with suppress(OSError):  # there is no such process
+            while target not in (0, -os.getpgrp()) and pid != os.getpid():
+                if pid <= 1:
+                    break
+                with open(f"/proc/{pid}/stat", "rb") as file:
+                    pid = int(file.read().rpartition(b")")[2].split()[1])
+            else:
+                raise NotServedError
+        raise OSError(errno.ESRCH if target > 0 and pid > 1 else errno.EPERM, "")
 
     def _open(self, at: int, address: int, flags: int, mode: int) -> tuple[int, int]:
         path, flags = self._path(at, address), flags & 0x7FFFFFFF
@@ -193,8 +231,7 @@ def _real(descriptor: int) -> bytes:
     return os.readlink(b"/proc/self/fd/%d" % descriptor)
 
 
-def serve(listener: int, paths: Paths) -> None:
-    names = MACHINES[os.uname().machine][3]
+def serve(listener: int, names: dict[int, str], paths: Paths) -> None:
     with suppress(OSError):  # it is faster, from Linux 6.6
         fcntl.ioctl(listener, SET_FLAGS, WAKE_AT_ONCE)
     while True:
@@ -215,13 +252,12 @@ def serve(listener: int, paths: Paths) -> None:
             fcntl.ioctl(listener, SEND, bytearray(struct.pack("QqiI", key, 0, error, flags)))
 
 
-def listen() -> int:
-    """Have this process's file calls reported to the descriptor returned, or return -1."""
+def listen(names: dict[int, str]) -> int:
+    """Have this process's calls reported to the descriptor returned, or return -1."""
     load, equal, has, done = 0x20, 0x15, 0x45, 0x06
     allow, report = (done, 0, 0, 0x7FFF0000), (done, 0, 0, 0x7FC00000)
-    machine, seccomp, _, names = MACHINES[os.uname().machine]
+    machine, seccomp = MACHINES[os.uname().machine]
     steps = [(load, 0, 0, 4), (equal, 1, 0, machine), allow, (load, 0, 0, 0)]
-    steps += [(equal, 0, 1, OPENAT2), (done, 0, 0, 0x50000 | errno.ENOSYS)]  # so they use openat
     for number, name in names.items():
         then = [report]
         if flags := {"open": 24, "openat": 32}.get(name):  # any folder may be listed
@@ -236,15 +272,16 @@ def listen() -> int:
 def supervise(spec: dict[str, list[str]], command: list[str], report: int) -> NoReturn:
     """Run the command, and serve it and all that it starts until the last has ended."""
     _libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # Yama lets it read only its descendants
+    names = {number: name for each in spec["checks"] for name, number in _numbers(each).items()}
     ours, theirs = socket.socketpair()
     if not (child := os.fork()):
-        if (listener := listen()) >= 0:
+        if (listener := listen(names)) >= 0:
             socket.send_fds(theirs, [b"."], [listener])
         os.execv(command[0], command)
     theirs.close()
     _step_aside()
     for listener in socket.recv_fds(ours, 1, 1)[1]:
-        threading.Thread(target=serve, args=(listener, Paths(spec)), daemon=True).start()
+        threading.Thread(target=serve, args=(listener, names, Paths(spec)), daemon=True).start()
     code = 1
     with suppress(ChildProcessError):
         while (ended := os.wait())[0] != child:
