@@ -171,8 +171,7 @@ async def test_work_goes_on_as_usual_beside_a_hidden_file(boxed, kind, project):
         "python -c \"import sqlite3; sqlite3.connect('db').execute('create table t (x)')\""
     )
     assert shown.split() == ["old", "new", "750", "640", "piped", "a", "h", "i"]
-    assert not box.shell.jobs[1].active
-    assert (await box.run("exit 7"))[0] == 7
+    assert (await box.run("exit 7"))[0] == 7 and not box.shell.jobs[2].active
 
 
 async def test_a_daemon_beside_a_hidden_file_outlives_its_command(boxed, project):
