@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import json
 import os
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import time
 import pytest
 
 from kthulu import KthuluError, events
-from kthulu.workspace.changes import revert
+from kthulu.workspace.changes import disk_sync, recorder, revert
 from kthulu.workspace.changes.location import location
 from kthulu.workspace.changes.objects import Objects
 from kthulu.workspace.changes.store import DAY
@@ -192,6 +193,55 @@ async def test_old_turns_and_their_copies_are_pruned(opened, turn, project, conf
         for path in (*stored("turns/*"), *stored("pruned")):
             os.utime(path, (0, time.time() - 31 * DAY))
     assert stored("turns/*") == []
+
+
+async def test_a_checkpoint_is_synced_while_its_command_runs(opened, server, project, monkeypatch):
+    synced, sync = [], disk_sync.sync
+
+    def noting(folder):
+        if folder == location(project):
+            records = "".join(path.read_text() for path in folder.glob("turns/*"))
+            sync(folder)
+            synced.append(records)
+
+    monkeypatch.setattr(disk_sync, "sync", noting)
+    server.will(call("Bash", command="touch a; until [ -e stop ]; do sleep 0.02; done"))
+    async with opened() as session:
+        running = asyncio.create_task(session.submit("Go"))
+        await asyncio.to_thread(eventually, synced.copy)
+        assert '"step"' in synced[0] and '"changed"' not in synced[0]
+        put(project, {"stop": ""})
+        await running
+    eventually(lambda: '"changed"' in synced[-1])
+
+
+async def test_after_a_power_cut_the_turns_checkpoint_stands_in(opened, turn, kthulu, project):
+    put(project, {"a": "old"})
+    async with opened() as session:
+        await turn(session, "touch b", "rm a")
+    (journal,) = location(project).glob("turns/*")
+    *records, step, _ = journal.read_text().split("\n")
+    journal.write_text("\n".join([*records, step]))
+    tree = json.loads(step)["folders"][str(project)][1]
+    (location(project) / "objects" / tree[:2] / tree[2:]).unlink()
+    put(location(project), {f"pulses/{json.loads(step)['pulse']}": "\n"})
+    assert "restored a" in kthulu("undo").stdout and (project / "a").read_text() == "old"
+
+
+@pytest.mark.parametrize("command", [False, True])
+async def test_in_a_large_project_an_edit_waits_for_no_snapshot(
+    opened, turn, project, monkeypatch, command
+):
+    monkeypatch.setattr(recorder, "MAX_FILES_BEFORE_EDIT", 2)
+    put(project, {"a": "a", "in/b": "b", "in/c": "c"})
+    before = state(project)
+    edit = call("Write", file_path="new/d", content="d")
+    async with opened() as session:
+        await turn(session, edit, *["find . -type f -delete"] * command)
+        assert len(list(location(project).glob("refs/checkpoints/*"))) == command
+        assert (len(list(location(project).glob("objects/*/*"))) == 1) != command
+        await session.command("/undo")
+    assert state(project) == before
 
 
 def test_a_run_that_changes_nothing_does_not_load_the_store(server, project):

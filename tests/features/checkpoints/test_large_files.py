@@ -213,7 +213,7 @@ async def test_a_large_package_folder_comes_back(opened, turn, project, monkeypa
     monkeypatch.setattr(scan, "MAX_GENERATED_FILES", 2)
     if not links:  # as on another file system
         monkeypatch.setattr(Objects, "put_link", lambda *_: None)
-    put(project, {f"node_modules/p{n}/index.js": f"module {n}" for n in range(4)})
+    put(project, {f"node_modules/p1/{n}.js": f"module {n}" for n in (0, 1, 2, "index")})
     time.sleep(0.05)
     async with opened() as session:
         await turn(session, "touch a")

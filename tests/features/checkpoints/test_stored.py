@@ -4,10 +4,12 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 import time
 import zlib
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -39,6 +41,26 @@ def test_neither_a_copy_nor_a_new_folder_takes_them(kthulu, server, project):
     project.with_name("new").mkdir()  # many file systems give it the same inode
     for folder in (copy, project.with_name("new")):
         assert kthulu("undo", cwd=folder).returncode == 1
+
+
+@pytest.mark.parametrize("is_moved", [True, False])
+async def test_checkpoints_follow_a_move_to_another_file_system(
+    opened, turn, kthulu, project, configure, is_moved
+):
+    if not os.access("/dev/shm", os.W_OK) or os.stat("/dev/shm").st_dev == project.stat().st_dev:
+        pytest.skip("there is no second file system")
+    configure("checkpoints.largest_file_mib = 1")
+    put(project, {"draft": "mine", "linked": (large := os.urandom(2 << 20)), "src/a": "stays"})
+    async with opened() as session:
+        await turn(session, "rm draft linked")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        there = Path((shutil.move if is_moved else shutil.copytree)(project, f"{folder}/there"))
+        assert kthulu("undo", cwd=there).returncode == (0 if is_moved else 1)
+        if is_moved:
+            assert ((there / "draft").read_text(), (there / "linked").read_bytes()) == (
+                "mine",
+                large,
+            )
 
 
 def stored_blob(store, data):

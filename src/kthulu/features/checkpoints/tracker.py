@@ -79,6 +79,7 @@ class ChangeTracker:
         """Completes the record, of which a full disk may have kept the end, then runs `work`."""
         await self.after()
         await self.check_jobs()
+        await self.run(self._recorder.wait_for_versions)
         return await self.run(work)
 
     async def before(self, prompt: ev.UserMessage | None, action: Action | None) -> None:
@@ -94,7 +95,7 @@ class ChangeTracker:
         def work() -> TurnRecord:
             self._job_watcher.end_call()
             recorder.cover(self._guard.roots)
-            turn = self._turn_for(prompt)
+            turn = self._turn_for(prompt, is_edit=is_edit)
             self._note_changes(self._job_watcher.record(then=turn))
             paths = (*edited, *named_paths(command, self._guard))
             writes = written_paths(command, self._guard) if command else Writes()
@@ -131,7 +132,7 @@ class ChangeTracker:
         await self.after()
         await self.run(lambda: self.store.copy_uncopied(self._on_progress))
 
-    def _turn_for(self, prompt: ev.UserMessage | None) -> TurnRecord:
+    def _turn_for(self, prompt: ev.UserMessage | None, *, is_edit: bool) -> TurnRecord:
         turn = self._turn
         if turn and turn.is_stale():  # after `kthulu undo`, what follows is a new turn
             turn = Journal(self.store).get(turn.id)
@@ -139,7 +140,7 @@ class ChangeTracker:
             return turn
         seq = (prompt or self._context.state.events[-1]).seq
         text = prompt.text if prompt else "The project's checks"
-        return self._recorder.start(self._context.id, seq, text)
+        return self._recorder.start(self._context.id, seq, text, is_edit=is_edit)
 
     def after(self) -> "asyncio.Future[None]":
         """Starts to record the end of the call. After a failure, `before` tries again."""

@@ -48,6 +48,8 @@ class JobWatcher:
             return changes + self.record()
         if new:
             self._watch(turn, step)
+        elif self.turn:
+            self._recorder.watch(self.turn, step, is_job=True)
         return changes
 
     def record(
@@ -68,6 +70,7 @@ class JobWatcher:
         if not alive or target.id != turn.id:
             turn.add(Watching(None))
         self.turn, self._pending_writes = None, alive
+        self._recorder.stop_watching()
         if alive:
             self._watch(target, replace(step, time=time.time()))
         return self._seen(changes)
@@ -75,6 +78,7 @@ class JobWatcher:
     def _watch(self, turn: TurnRecord, step: CallStart) -> None:
         turn.add(Watching(step, self.idle))
         self.turn = turn
+        self._recorder.watch(turn, step, is_job=True)
 
     def _seen(self, changes: list[Change]) -> list[Change]:
         for paths in self._pending_writes.values():

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from kthulu.config.home import home, private_folder
+from kthulu.workspace.changes import json_lines, versions
 from kthulu.workspace.changes.objects import Change, Entry
 from kthulu.workspace.changes.store import DAY, Snapshot, SnapshotStore
 
@@ -130,12 +131,7 @@ class TurnRecord:
         return not self.path.exists() or self.path.stat().st_size != self.size
 
     def add(self, record: Record) -> None:
-        # The standard encoder, since a file's name need not be Unicode. The first line break
-        # keeps a record apart from a torn one before it.
-        line = f"\n{json.dumps(msgspec.to_builtins(record), separators=(',', ':'))}"
-        with open(os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "wb") as file:
-            file.write(line.encode())
-        self.size += len(line)
+        self.size += json_lines.append(self.path, [record])
         self.apply(record)
 
     def apply(self, record: Record) -> None:
@@ -219,13 +215,19 @@ class Journal:
         if due:
             recent = self.turns(written_after=now - settings.days * DAY)
             # A run of turns that only ran the tests must not push out those that can be undone.
-            recent.sort(key=lambda t: bool(t.all_changes or t.step or t.vcs_changes))
+            seen = {turn.id: versions.read(self._store, turn.id) for turn in recent}
+            replaced = {id for id, each in seen.items() if any(v.existed for v in each)}
+            recent.sort(
+                key=lambda t: bool(t.all_changes or t.step or t.vcs_changes or t.id in replaced)
+            )
             kept = recent[-settings.turns :]
             for path in set(paths) - {turn.path for turn in kept}:
                 self._store.forget(path.stem)
                 shutil.rmtree(self._store.path / "replaced" / path.stem, ignore_errors=True)
+                versions.log_path(self._store, path.stem).unlink(missing_ok=True)
                 path.unlink()
-            self._store.sweep(entry for turn in kept for entry in turn.entries())
+            entries = [entry for turn in kept for entry in turn.entries()]
+            self._store.sweep(entries + [each.entry for turn in kept for each in seen[turn.id]])
             stamp.touch()
         if links:  # one that stayed would keep the space of a file that the user deletes
             needed = self._store.objects.reachable(e for t in self.turns() for e in t.entries())
@@ -252,11 +254,7 @@ def _read(path: Path) -> TurnRecord | None:
     turn = None
     with suppress(FileNotFoundError):
         data = path.read_bytes()
-        for line in data.split(b"\n"):
-            try:
-                record: Record = msgspec.convert(json.loads(line), Record)
-            except ValueError:  # torn, or of a later version
-                continue
+        for record in json_lines.decode(data, Record):
             if isinstance(record, Started):
                 turn = TurnRecord(path, record, size=len(data))
             elif turn:

@@ -154,8 +154,12 @@ class Objects:
 
     def is_large(self, id: str, over: int = 0) -> bool:
         """Returns whether an object is stored in chunks or as a link, and exceeds `over` bytes."""
+        return self.large_size(id) > over
+
+    def large_size(self, id: str) -> int:
+        """Returns the size of an object that is stored in chunks or as a link, and otherwise 0."""
         link = self.link(id)
-        return (os.lstat(link).st_size if link else self._chunks(id)[0]) > over
+        return os.lstat(link).st_size if link else self._chunks(id)[0]
 
     def get(self, id: str) -> bytes:
         with suppress(FileNotFoundError, zlib.error), open(self._path(id), "rb") as file:
@@ -233,8 +237,8 @@ class Objects:
             marked.add(entry.id)
         return marked
 
-    def sweep(self, needed: Iterable[Entry]) -> None:
-        """Deletes every copy that these entries do not lead to."""
+    def sweep(self, needed: Iterable[Entry]) -> set[str]:
+        """Deletes every copy that these entries do not lead to. Returns the ids that stay."""
         marked = self.reachable(needed)
         for path in Path(self._folder, "chunked").glob("*"):
             if path.name in marked:
@@ -248,6 +252,7 @@ class Objects:
             for rest in os.listdir(f"{self._folder}/{prefix}"):
                 if prefix + rest not in marked:
                     os.unlink(f"{self._folder}/{prefix}/{rest}")
+        return marked
 
     def _put(self, data: bytes, kind: bytes, *, compress: bool) -> str:
         whole = b"%s %d\0%s" % (kind, len(data), data)

@@ -1,8 +1,10 @@
 """Tells the agent's changes from everyone else's, by looking just before and after each call."""
 
 import os
+import sys
 import time
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,15 +14,19 @@ from kthulu.protocol.text import one_line
 from kthulu.workspace.changes import journal
 from kthulu.workspace.changes.command_paths import Writes
 from kthulu.workspace.changes.disk import lstat_in_place
+from kthulu.workspace.changes.disk_sync import DiskSync
 from kthulu.workspace.changes.heartbeat import Heartbeat, killed_runs
 from kthulu.workspace.changes.journal import CallEnd, CallStart, Doubt, Journal, Noticed, TurnRecord
-from kthulu.workspace.changes.objects import Change, Entry
+from kthulu.workspace.changes.objects import Change, DamagedError, Entry
+from kthulu.workspace.changes.save_watcher import SaveWatcher
 from kthulu.workspace.changes.scan import OnProgress, ScanDepth, TooManyFilesError
 from kthulu.workspace.changes.store import Snapshot, SnapshotStore
 
 FULL_SCAN_SECONDS = 5
 FULL_SCAN_COST_FACTOR = 20
 """A full scan precedes a command once 5 s, and 20 times the last one's cost, have passed."""
+MAX_FILES_BEFORE_EDIT = 10_000
+"""In a larger project the checkpoint waits for the first command, since an edit saves its file."""
 _MAX_CALL_SECONDS = 4000
 _KILL_GRACE_NS = 10_000_000_000
 """A command may go on creating files for this long after Kthulu itself was killed."""
@@ -51,6 +57,14 @@ class ChangeRecorder:
         """This turn has run a command since the last full scan."""
         self._fresh: Snapshot | None = None
         """This snapshot was taken just now, so the next step can reuse it."""
+        self._depth = ScanDepth.EVERYTHING
+        """The next full scan goes this deep."""
+        self._complete: Snapshot | None = None
+        """`record_missed` took this, so a full scan need not read live files again."""
+        self._is_large: bool | None = None
+        self._awaits_checkpoint = False
+        self._watchers: list[SaveWatcher] = []
+        self._sync = DiskSync(store.path)
 
     def cover(self, roots: Sequence[Path]) -> None:
         """Sets the folders to record, from the next call on."""
@@ -59,13 +73,16 @@ class ChangeRecorder:
         outside = (git for git in shared if not any(map(git.is_relative_to, roots)))
         self._own_roots, self._roots = roots, [str(root) for root in (*roots, *outside)]
 
-    def start(self, session: str, seq: int, prompt: str) -> TurnRecord:
+    def start(self, session: str, seq: int, prompt: str, *, is_edit: bool = False) -> TurnRecord:
         """Takes a new turn's checkpoint. Call `before` next."""
         recover(self.store)
         self.store.live_files.clear()
-        depth = ScanDepth.SOURCE_AND_IGNORED if self._heartbeat else ScanDepth.EVERYTHING
-        self._fresh = self._full_scan(depth)
-        started = journal.Started(session, seq, one_line(prompt, 200), time.time(), self._fresh)
+        if is_edit and self._has_many_files():
+            self._fresh, self._next_full_scan = None, 0.0
+        else:
+            self._fresh = self._full_scan()
+        self._awaits_checkpoint, checkpoint = self._fresh is None, self._fresh or {}
+        started = journal.Started(session, seq, one_line(prompt, 200), time.time(), checkpoint)
         return Journal(self.store).start(started)
 
     def before(
@@ -81,18 +98,47 @@ class ChangeRecorder:
         self.after()
         is_due = time.monotonic() > self._next_full_scan or any(map(os.path.isdir, writes.paths))
         if is_due and not is_edit and self._fresh is None:
-            self._fresh = self._full_scan(ScanDepth.SOURCE_AND_IGNORED)
+            self._fresh = self._full_scan()
+        is_fresh = self._fresh is not None
         step = self.step(paths, is_edit=is_edit)
         # A command whose reach is unknown could destroy a save that the quick scan did not see.
-        if not (is_edit or writes.exact) and self.store.has_missed(only_ignored=True):
-            self._fresh = self._full_scan(ScanDepth.SOURCE_AND_IGNORED)
+        may_be_stale = not (is_edit or writes.exact or is_fresh)
+        if may_be_stale and (
+            self.store.has_stale_copy() or self.store.has_missed(only_ignored=True)
+        ):
+            self._fresh = self._full_scan()
             step = self.step(paths)
+        if self._awaits_checkpoint and not is_edit:
+            self.store.keep(turn.id, {f: e for f, e in step.folders.items() if f in self._roots})
+            self._awaits_checkpoint = False
         step = replace(step, writes=sorted(writes.paths), exact=writes.exact, is_check=is_check)
         turn.add(step)
+        self._sync.request()
         self.open, self.waits, self.edited_ns = turn, [], 0
         self._is_instant = is_edit or writes.instant
         self._scanned = self._scanned if is_edit else turn
+        if not is_edit:
+            self.watch(turn, step)
         return step
+
+    def watch(self, turn: TurnRecord, step: CallStart, *, is_job: bool = False) -> None:
+        """Keeps every version of the step's files from now until `stop_watching`."""
+        self.stop_watching()
+        is_instant = self._is_instant and not is_job
+        watcher = SaveWatcher(self.store, turn.id, step, is_job=is_job, is_instant=is_instant)
+        watcher.start()
+        self._watchers.append(watcher)
+
+    def stop_watching(self) -> None:
+        for watcher in self._watchers:
+            watcher.stop()
+        self._watchers = [watcher for watcher in self._watchers if watcher.is_alive()]
+
+    def wait_for_versions(self) -> None:
+        """Waits until the versions seen during the calls that have ended are stored."""
+        for watcher in self._watchers:
+            if watcher.is_stopped:
+                watcher.join()
 
     def step(self, paths: Sequence[Path], *, is_edit: bool = False) -> CallStart:
         """Saves the present state of all that a call may change."""
@@ -116,6 +162,8 @@ class ChangeRecorder:
         turn, store = self.open, self.store
         if turn is None or (step := turn.step) is None:
             return []
+        if not step.is_edit:
+            self.stop_watching()
         late, self._ended_ns = self._ended_ns, self._ended_ns or time.time_ns()
         changes = _since(store, step, ScanDepth.SOURCE_AND_IGNORED if late else ScanDepth.SOURCE)
         for wait in self.waits:
@@ -124,6 +172,7 @@ class ChangeRecorder:
         record = _attributed(store, turn, step, changes, late)
         turn.add(replace(record, overlapped=bool(resaved) or not self._is_instant))
         self.open, self._ended_ns = None, 0
+        self._sync.request()
         return record.changes
 
     def record_missed(self) -> list[Change]:
@@ -132,20 +181,29 @@ class ChangeRecorder:
         if turn is None or self.open or not (self.store.live_files or self.store.has_missed()):
             return []
         before = self._take(self._roots)
-        changes = self.store.changes(before, self._take(self._roots, ScanDepth.EVERYTHING))
+        self._complete = self._take(self._roots, ScanDepth.EVERYTHING)
+        changes = self.store.changes(before, self._complete)
         if changes:
             turn.add(Noticed(changes, time.time(), [c.path for c in changes], "unwatched"))
         return changes
 
     def close(self) -> None:
+        self.stop_watching()
+        self.wait_for_versions()
+        self._sync.close()
         if self._heartbeat:
             self._heartbeat.close(unfinished_ns=self._ended_ns)
 
-    def _full_scan(self, depth: ScanDepth) -> Snapshot:
-        began = time.monotonic()
+    def _has_many_files(self) -> bool:
+        if self._is_large is None:
+            self._is_large = self.store.has_over(MAX_FILES_BEFORE_EDIT, map(str, self._own_roots))
+        return self._is_large
+
+    def _full_scan(self) -> Snapshot:
+        began, self._complete = time.monotonic(), None
         self.record_missed()
-        snapshot = self._take(self._roots, depth)
-        now = time.monotonic()
+        snapshot = self._complete or self._take(self._roots, self._depth)
+        now, self._depth = time.monotonic(), ScanDepth.SOURCE_AND_IGNORED
         self._next_full_scan = now + max(FULL_SCAN_SECONDS, (now - began) * FULL_SCAN_COST_FACTOR)
         return snapshot
 
@@ -169,12 +227,20 @@ def recover(store: SnapshotStore) -> None:
     for heartbeat, death in killed_runs(store.path / "pulses"):
         for turn in Journal(store).turns():
             if turn.step and turn.step.pulse == heartbeat.name:
-                changes = _since(store, turn.step, ScanDepth.EVERYTHING)
+                changes = _since_kill(store, turn, turn.step)
                 turn.add(_attributed(store, turn, turn.step, changes, death))
             if turn.watching and turn.watching.step and turn.watching.step.pulse == heartbeat.name:
                 catch_up(store, turn, until_ns=death)
                 turn.add(journal.Watching(None))
         heartbeat.unlink(missing_ok=True)
+
+
+def _since_kill(store: SnapshotStore, turn: TurnRecord, step: CallStart) -> list[Change]:
+    """A power cut can take the step's own snapshot. Then the turn's checkpoint stands in."""
+    for folders in (step.folders, turn.started.checkpoint):
+        with suppress(DamagedError):
+            return _since(store, replace(step, folders=folders), ScanDepth.EVERYTHING)
+    return _since(store, replace(step, folders={}), ScanDepth.EVERYTHING)
 
 
 def catch_up(
@@ -224,7 +290,7 @@ def _since(
 ) -> list[Change]:
     now = now or {}
     if missing := [folder for folder in step.folders if folder not in now]:
-        now = now | store.take(missing, any_number=True, depth=depth)
+        now = now | store.take(missing, most_files=sys.maxsize, depth=depth)
     found = {c.path: _with_last_save(store, step, c) for c in store.changes(step.folders, now)}
     for path, before in step.paths.items():
         change = Change(path, before, store.look(path, any_size=step.is_edit), step.is_edit)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kthulu.protocol.errors import ToolError
+from kthulu.workspace.changes.attributes import AttributeTable
 from kthulu.workspace.changes.objects import UNSAVED, Change, DamagedError, Entry, Objects
 from kthulu.workspace.changes.text_diff import MAX_TEXT_BYTES, merge
 from kthulu.workspace.files import write_bytes
@@ -86,15 +87,19 @@ def skip_saved_since(reversal: Reversal) -> None:
     reversal.changes = [c for c in reversal.changes if c.path not in reversal.left]
 
 
-def apply(objects: Objects, reversal: Reversal) -> None:
+def apply(objects: Objects, reversal: Reversal, attributes: AttributeTable | None = None) -> None:
     """Applies a plan; what fails moves to `left`. It raises on a full disk, and can be rerun."""
     ordered = sorted(reversal.changes, key=lambda change: change.path)
     failed: set[str] = set()
-    for step, changes in ((_remove, ordered[::-1]), (_create, ordered), (_chmod, ordered[::-1])):
+
+    def create(change: Change) -> None:
+        _create(objects, change, attributes)
+
+    for step, changes in ((_remove, ordered[::-1]), (create, ordered), (_chmod, ordered[::-1])):
         for change in changes:
             try:
                 if change.path not in failed:
-                    step(objects, change)
+                    step(change)
             except DamagedError:
                 failed.add(change.path)
                 reversal.left[change.path] = DAMAGED
@@ -186,7 +191,7 @@ def _is_listed(path: str) -> bool:
     return True
 
 
-def _remove(objects: Objects, change: Change) -> None:
+def _remove(change: Change) -> None:
     path, now, wanted, _ = change
     if now is None or (wanted and wanted.is_folder == now.is_folder):
         return
@@ -198,7 +203,7 @@ def _remove(objects: Objects, change: Change) -> None:
         (os.rmdir if now.is_folder else os.unlink)(path)
 
 
-def _create(objects: Objects, change: Change) -> None:
+def _create(objects: Objects, change: Change, attributes: AttributeTable | None) -> None:
     path, now, wanted, in_place = change
     if wanted is None or (wanted.is_folder and now and now.is_folder):
         return
@@ -208,6 +213,8 @@ def _create(objects: Objects, change: Change) -> None:
         if wanted.is_folder:
             os.mkdir(path, 0o700)
             _set_owner(path, os.stat(parent))
+            if attributes:
+                attributes.restore(path, path, wanted)
         elif now and now.is_file and wanted.is_file and (in_place or now.id == wanted.id):
             if now.id != wanted.id:
                 try:
@@ -216,31 +223,49 @@ def _create(objects: Objects, change: Change) -> None:
                     raise OSError(str(error)) from None
             os.chmod(path, stat.S_IMODE(wanted.mode))
         else:
-            _replace(path, wanted, objects)
+            _replace(path, wanted, objects, attributes)
 
 
-def _replace(path: str, wanted: Entry, objects: Objects) -> None:
+def _replace(path: str, wanted: Entry, objects: Objects, attributes: AttributeTable | None) -> None:
     """Writes a new file, since writing into the old one would reach its other hard links."""
     parent = os.path.dirname(path)
     partial = os.path.join(parent, f".kthulu-{os.urandom(6).hex()}.tmp")
     try:
-        if link := objects.link(wanted.id):
-            os.link(link, partial)
-        elif wanted.is_file:
+        if (link := objects.link(wanted.id)) and _linked(link, partial):
+            os.chmod(partial, stat.S_IMODE(wanted.mode))
+            os.replace(partial, path)
+            return
+        if wanted.is_file:
             with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
                 file.writelines(objects.read(wanted.id))
         else:
             os.symlink(objects.get(wanted.id), partial)
-        _set_owner(partial, os.lstat(path if os.path.lexists(path) else parent))
+        owner = os.lstat(path if os.path.lexists(path) else parent)
+        # Root owns what its command put there. Had it owned the original, that is on record.
+        _set_owner(partial, os.lstat(parent) if attributes and owner.st_uid == 0 else owner)
+        if attributes:
+            attributes.restore(partial, path, wanted)
         if wanted.is_file:
             os.chmod(partial, stat.S_IMODE(wanted.mode))
+        other = attributes and attributes.other_name(partial, path, wanted)
+        if other and _linked(other, f"{partial}.link"):
+            os.replace(f"{partial}.link", partial)
         os.replace(partial, path)
     finally:
         with suppress(FileNotFoundError):
             os.unlink(partial)
 
 
-def _chmod(objects: Objects, change: Change) -> None:
+def _linked(source: str, target: str) -> bool:
+    """Makes a hard link, and returns False where none can be made, as across mounts."""
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError:
+        return False
+    return True
+
+
+def _chmod(change: Change) -> None:
     """Sets a folder's mode. That comes last, since the folder may have been read-only."""
     if change.after and change.after.is_folder:
         os.chmod(change.path, stat.S_IMODE(change.after.mode))

@@ -12,15 +12,17 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from kthulu.config.home import home
 from kthulu.config.settings import CheckpointSettings
 from kthulu.protocol.errors import KthuluError
+from kthulu.workspace.changes.attributes import AttributeTable
+from kthulu.workspace.changes.cached_folder import CachedFolder, Zone
 from kthulu.workspace.changes.disk import STAMP_FIELDS, Listing, is_settled, list_folder, save
 from kthulu.workspace.changes.ignored import CACHES, IgnoreRules, is_generated, is_installed
 from kthulu.workspace.changes.objects import UNSAVED, VCS_FOLDERS, Entry, Objects, link_id, unsaved
+from kthulu.workspace.changes.packages import as_installed
 
 MAX_DEPTH = 100
 MAX_GENERATED_FILES, MAX_GENERATED_BYTES = 2_000, 50 << 20
@@ -52,31 +54,6 @@ class ScanDepth(Enum):
     """This includes git's objects, which git itself never rewrites."""
 
 
-class _Zone(Enum):
-    """Says what a folder is inside of, where that is not the project's own source."""
-
-    GIT = auto()
-    GIT_OBJECTS = auto()
-    IGNORED = auto()
-    GENERATED = auto()
-    LINKED_PACKAGES = auto()
-
-
-class CachedFolder(Struct, array_like=True, gc=False):
-    """A folder as the last snapshot found it, packed so that a new process loads it quickly."""
-
-    names: bytes = b""
-    stamps: bytes = b""
-    rules: int = 0
-    ignored: tuple[bytes, ...] = ()
-    folders: tuple[tuple[bytes, int, str], ...] = ()
-    tree: str = ""
-    generated: tuple[bytes, ...] = ()
-    uncopied: frozenset[bytes] = frozenset()
-    stamp: int = 0
-    """The folder's own stamp. Without a `tree`, it is from when the folder was found too large."""
-
-
 @dataclass
 class ScanReport:
     """Holds what a scan learns besides the snapshot."""
@@ -87,6 +64,8 @@ class ScanReport:
     """Those of them that may hold the user's own files, of which no link is kept."""
     rewritten: dict[bytes, int] = field(default_factory=dict)
     """The size of each file over LARGE_FILE_BYTES that has changed since the last scan."""
+    has_stale_copy: bool = False
+    """A live file has changed, and its earlier copy was kept."""
     uncopied: list[bytes] = field(default_factory=list)
     """The files and folders that a write could destroy for good, since there is no copy."""
     repositories: list[bytes] = field(default_factory=list)
@@ -97,7 +76,7 @@ class ScanReport:
 class _Folder:
     path: bytes
     mode: int
-    zone: IgnoreRules | _Zone
+    zone: IgnoreRules | Zone
     cached: CachedFolder
     inner: "dict[bytes, _Folder | Entry | None]" = field(default_factory=dict)
     """None stands for a folder that is not saved, and an entry for one that is unchanged."""
@@ -113,12 +92,18 @@ class _NewFile(NamedTuple):
     position: int
     status: os.stat_result
     old: Entry | None
+    folder_status: os.stat_result
+
+    @property
+    def path(self) -> bytes:
+        return os.path.join(self.folder.path, self.name)
 
 
 class Scan:
     def __init__(
         self,
         objects: Objects,
+        attributes: AttributeTable,
         limits: CheckpointSettings,
         known: dict[bytes, CachedFolder],
         on_progress: OnProgress | None,
@@ -135,6 +120,7 @@ class Scan:
         self.copied = 0
         self.report = ScanReport()
         self._objects, self._limits, self._known = objects, limits, known
+        self._attributes = attributes
         self._on_progress: OnProgress = on_progress or (lambda done, total: None)
         self._depth, self._live, self._any_size = depth, live or {}, any_size
         self._new: list[_NewFile] = []
@@ -149,19 +135,19 @@ class Scan:
         """Returns the folder's entry, or None if there is no such folder."""
         if not os.path.isdir(root) or os.path.realpath(root) != root:
             return None
-        top = self._visit(os.fsencode(root), _Zone.GIT if is_git else IgnoreRules(), 0)
+        top = self._visit(os.fsencode(root), Zone.GIT if is_git else IgnoreRules(), 0)
         self._save_new_files()
         return self._write_tree(top)
 
-    def _visit(self, path: bytes, zone: IgnoreRules | _Zone, level: int) -> _Folder | Entry | None:
+    def _visit(self, path: bytes, zone: IgnoreRules | Zone, level: int) -> _Folder | Entry | None:
         known = self._known.get(path) or CachedFolder()
-        is_ignored = zone is _Zone.IGNORED or zone is _Zone.LINKED_PACKAGES
+        is_ignored = zone is Zone.IGNORED or zone is Zone.LINKED_PACKAGES
         if level > MAX_DEPTH or (is_ignored and self._ignored_files > self._max_ignored_files):
             self.report.uncopied.append(path)
             return None
         if mode := self._mode_if_skipped(path, zone, known):
             self.report.skipped.append(path)
-            if zone is _Zone.IGNORED:
+            if zone is Zone.IGNORED:
                 self.report.skipped_ignored.append(path)
             self._ignored_files += len(known.stamps) // 8 * is_ignored
             if not (known.folders or known.uncopied):
@@ -184,16 +170,16 @@ class Scan:
         if isinstance(zone, IgnoreRules):  # a small ignored folder is saved even after a huge one
             spare = min(MAX_LISTED_IGNORED_FILES, self._limits.most_files)
             self._max_ignored_files = max(self._limits.most_files, self._ignored_files + spare)
-        elif zone is not _Zone.IGNORED:
-            is_objects = zone is _Zone.GIT and name == b"objects"
-            return self._visit(path, _Zone.GIT_OBJECTS if is_objects else zone, level)
+        elif zone is not Zone.IGNORED:
+            is_objects = zone is Zone.GIT and name == b"objects"
+            return self._visit(path, Zone.GIT_OBJECTS if is_objects else zone, level)
         if name == b".git":
             self.report.repositories += [path] * isinstance(zone, IgnoreRules)
-            return self._visit(path, _Zone.GIT, level)
+            return self._visit(path, Zone.GIT, level)
         if name in folder.cached.generated:
             return self._visit_generated(path, level)
         is_ignored = name in folder.cached.ignored or name in VCS_FOLDERS
-        return self._visit(path, _Zone.IGNORED if is_ignored else zone, level)
+        return self._visit(path, Zone.IGNORED if is_ignored else zone, level)
 
     def _visit_generated(self, path: bytes, level: int) -> _Folder | Entry | None:
         try:
@@ -201,32 +187,32 @@ class Scan:
         except OSError:
             return None
         known = self._known.get(path) or CachedFolder()
-        was_linked = known.rules == -_Zone.LINKED_PACKAGES.value
-        if not was_linked and (known.tree or known.stamp != stamp):
+        if not known.holds_linked_packages and (known.tree or known.stamp != stamp):
             allowed = min(MAX_GENERATED_FILES, MAX_ALL_GENERATED_FILES - self._generated_files)
             self._files_left, self._bytes_left, new = allowed, MAX_GENERATED_BYTES, len(self._new)
             with suppress(_TooLargeError):
-                folder = self._visit(path, _Zone.GENERATED, level)
+                folder = self._visit(path, Zone.GENERATED, level)
                 self._generated_files += allowed - self._files_left
                 return folder
             del self._new[new:]
         if is_installed(path):
-            return self._visit(path, _Zone.LINKED_PACKAGES, level)
+            return self._visit(path, Zone.LINKED_PACKAGES, level)
         self.cache[path] = CachedFolder(stamp=stamp)
         return None
 
-    def _mode_if_skipped(self, path: bytes, zone: IgnoreRules | _Zone, known: CachedFolder) -> int:
+    def _mode_if_skipped(self, path: bytes, zone: IgnoreRules | Zone, known: CachedFolder) -> int:
         """Returns the folder's mode if it need not be listed, and otherwise 0.
 
         A folder's own stamp shows every change in it except a write to an existing file.
         """
-        if zone is _Zone.IGNORED:
+        if zone is Zone.IGNORED:
             many = self._listed_files + len(known.stamps) // 8 > MAX_LISTED_IGNORED_FILES
             may_skip = many and self._depth is ScanDepth.SOURCE
-        elif zone is _Zone.LINKED_PACKAGES:
-            may_skip = self._depth is ScanDepth.SOURCE and known.rules == -zone.value
+        elif zone is Zone.LINKED_PACKAGES:
+            only_links = known.holds_linked_packages and not known.has_copies
+            may_skip = only_links and self._depth is ScanDepth.SOURCE
         else:
-            may_skip = zone is _Zone.GIT_OBJECTS and self._depth is not ScanDepth.EVERYTHING
+            may_skip = zone is Zone.GIT_OBJECTS and self._depth is not ScanDepth.EVERYTHING
         if not (may_skip and known.tree):
             return 0
         try:
@@ -236,13 +222,15 @@ class Scan:
         return status.st_mode if hash(STAMP_FIELDS(status)) == known.stamp else 0
 
     def _from_listing(
-        self, path: bytes, zone: IgnoreRules | _Zone, known: CachedFolder, listing: Listing
+        self, path: bytes, zone: IgnoreRules | Zone, known: CachedFolder, listing: Listing
     ) -> tuple[_Folder, list[bytes]]:
         """Returns the folder, and the names of the folders in it."""
         own, names, statuses = listing
         stamps = array("q", map(hash, map(STAMP_FIELDS, statuses)))
         rules = zone.stamp if isinstance(zone, IgnoreRules) else -zone.value
-        cached = CachedFolder(b"/".join(names), stamps.tobytes(), rules)
+        cached = CachedFolder(
+            b"/".join(names), stamps.tobytes(), rules, has_copies=known.has_copies
+        )
         cached.stamp = hash(STAMP_FIELDS(own)) if is_settled(own, self._started) else 0
         folder = _Folder(path, own.st_mode, zone, cached, stamps=stamps)
         if known.tree and (known.names, known.stamps) == (cached.names, cached.stamps):
@@ -255,7 +243,7 @@ class Scan:
             inner = self._compare(folder, known, listing)
         if isinstance(zone, IgnoreRules):
             cached.ignored = tuple(n for n in inner if zone.ignores(path + b"/" + n))
-        if isinstance(zone, IgnoreRules) or zone is _Zone.IGNORED:
+        if isinstance(zone, IgnoreRules) or zone is Zone.IGNORED:
             cached.generated = tuple(n for n in inner if is_generated(path + b"/" + n))
         return folder, inner
 
@@ -269,19 +257,23 @@ class Scan:
             if is_folder and (name in CACHES or self._kthulu_home == folder.path + b"/" + name):
                 continue
             # In the home folder these hold keys, and other programs write to them all the time.
-            if folder.path == self._user_home and _is_user_state(name):
+            if folder.path == self._user_home and is_user_state(name):
                 if name != b".cache" and (is_folder or stat.S_ISREG(status.st_mode)):
                     folder.uncopied.append(name)
             elif is_folder:
                 inner.append(name)
+                if old_stamps.get(name) != stamps[at]:
+                    path = os.path.join(folder.path, name)
+                    self._attributes.note(path, Entry(status.st_mode), status, listing.own)
             elif name in old and (
                 (same := old_stamps.get(name) == stamps[at]) or self._is_live(folder, name, status)
             ):
                 folder.files[name], stamps[at] = old[name], stamps[at] if same else 0
+                self.report.has_stale_copy |= not same
                 if name in known.uncopied:
                     folder.uncopied.append(name)
             elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
-                self._new.append(_NewFile(folder, name, at, status, old.get(name)))
+                self._new.append(_NewFile(folder, name, at, status, old.get(name), listing.own))
                 if not is_settled(status, self._started):
                     stamps[at] = folder.cached.stamp = 0
         return inner
@@ -290,15 +282,15 @@ class Scan:
         path = os.path.join(folder.path, name)
         return path in self._live and status.st_size >= self._live[path]
 
-    def _count(self, statuses: list[os.stat_result], zone: IgnoreRules | _Zone) -> None:
-        if zone is _Zone.GENERATED:
+    def _count(self, statuses: list[os.stat_result], zone: IgnoreRules | Zone) -> None:
+        if zone is Zone.GENERATED:
             self._files_left -= len(statuses)
             self._bytes_left -= sum(status.st_size for status in statuses)
             if self._files_left < 0 or self._bytes_left < 0:
                 raise _TooLargeError
-        elif zone is _Zone.LINKED_PACKAGES:
+        elif zone is Zone.LINKED_PACKAGES:
             self._ignored_files += len(statuses)
-        elif zone is _Zone.IGNORED:
+        elif zone is Zone.IGNORED:
             self._ignored_files += len(statuses)
             if self._listed_files + len(statuses) <= MAX_LISTED_IGNORED_FILES:
                 self._listed_files += len(statuses)
@@ -310,34 +302,43 @@ class Scan:
     def _save_new_files(self) -> None:
         """Copies the smallest first: when not all fits, source code matters more than data."""
         largest, room = self._limits.largest_file_mib << 20, self._limits.most_new_mib << 20
-        new = [each for each in self._new if not self._link_package_file(each)]
+        linked = self._link_package_files()
+        new = [each for each in self._new if not (linked and each.path in linked)]
         new.sort(key=lambda each: each.status.st_size)
         total, done = sum(each.status.st_size for each in new if each.status.st_size <= largest), 0
         if total > LARGE_FILE_BYTES:
             room = min(room, shutil.disk_usage(self._kthulu_home).free // 4)
-        for folder, name, _, status, old in new:
+        for folder, name, _, status, old, folder_status in new:
             self._on_progress(done, min(room, total))
             path = os.path.join(folder.path, name)
             assert folder.files is not None
+            if folder.zone is Zone.LINKED_PACKAGES and stat.S_ISREG(status.st_mode):
+                folder.cached.has_copies |= status.st_size > 0
             was_linked = old and old.id == link_id(status)  # a copy now would look like a change
             limit = 0 if was_linked else max(0, min(largest, room - done))
             limit = sys.maxsize if path in self._any_size else limit
             entry = folder.files[name] = save(self._objects, path, status, limit)
             if status.st_size <= limit or stat.S_ISLNK(status.st_mode):
                 done += status.st_size
-            elif entry.mode == UNSAVED or folder.zone is not _Zone.GIT_OBJECTS:
+                self._attributes.note(path, entry, status, folder_status)
+            elif entry.mode == UNSAVED or folder.zone is not Zone.GIT_OBJECTS:
                 folder.uncopied.append(name)
             if old and old != entry and status.st_size > LARGE_FILE_BYTES:
                 self.report.rewritten[path] = status.st_size
         self.copied = len(self._new)
 
-    def _link_package_file(self, file: _NewFile) -> bool:
-        """Hard-links an installed file, which is enough: package managers replace whole files."""
-        folder, name, at, status, _ = file
-        if folder.zone is not _Zone.LINKED_PACKAGES or not stat.S_ISREG(status.st_mode):
-            return False
+    def _link_package_files(self) -> set[bytes]:
+        """Hard-links the files that are as installed, since they can be installed again."""
+        packaged = (each for each in self._new if each.folder.zone is Zone.LINKED_PACKAGES)
+        files = {each.path: each for each in packaged if stat.S_ISREG(each.status.st_mode)}
+        same = {path for path, f in files.items() if f.old and f.old.id == link_id(f.status)}
+        changed = {path: file.status for path, file in files.items() if path not in same}
+        chosen = (*same, *as_installed(changed, self._known))
+        return {path for path in chosen if self._link(path, files[path])}
+
+    def _link(self, path: bytes, file: _NewFile) -> bool:
+        folder, name, at, status, *_ = file
         self._on_progress(0, 0)
-        path = folder.path + b"/" + name
         if not (status.st_size and (id := self._objects.put_link(path, status))):
             return False
         assert folder.files is not None
@@ -368,5 +369,5 @@ class Scan:
         return Entry(folder.mode, cached.tree)
 
 
-def _is_user_state(name: bytes) -> bool:
+def is_user_state(name: bytes) -> bool:
     return name == b"Library" or (name.startswith(b".") and name not in VCS_FOLDERS)

@@ -10,7 +10,7 @@ import stat
 import sys
 import time
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -18,20 +18,29 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from kthulu.config.home import private_folder, write_private
+from kthulu.config.home import home, private_folder, write_private
 from kthulu.config.project import repo_root
 from kthulu.config.settings import CheckpointSettings
 from kthulu.protocol.errors import KthuluError
 from kthulu.runtime import locks
 from kthulu.workspace.changes import disk, revert, text_diff
+from kthulu.workspace.changes.attributes import AttributeTable
+from kthulu.workspace.changes.cached_folder import CachedFolder
+from kthulu.workspace.changes.ignored import CACHES, is_generated
 from kthulu.workspace.changes.location import follow_move, identity, location
-from kthulu.workspace.changes.objects import Change, DamagedError, Entry, Objects
+from kthulu.workspace.changes.objects import VCS_FOLDERS, Change, DamagedError, Entry, Objects
 from kthulu.workspace.changes.revert import Reversal
-from kthulu.workspace.changes.scan import CachedFolder, OnProgress, Scan, ScanDepth, ScanReport
+from kthulu.workspace.changes.scan import (
+    OnProgress,
+    Scan,
+    ScanDepth,
+    ScanReport,
+    is_user_state,
+)
 from kthulu.workspace.protected import git_folders
 
 FORMAT = 2
-_CACHE_FORMAT = 3
+_CACHE_FORMAT = 4
 DAY = 24 * 3600
 # preciousObjects keeps `git gc` from moving objects into packs, which are not read here.
 _CONFIG = f"""[core]
@@ -56,6 +65,7 @@ class SnapshotStore:
         self.git_folders = [str(each) for each in git_folders(repo_root(project))]
         """The project's own git folder comes first, then the one that a worktree shares."""
         self.objects = Objects(self.path / "objects", self.git_folders)
+        self.attributes = AttributeTable(self.path / "attributes.jsonl")
         self.reports: dict[str, ScanReport] = {}
         """This holds the report of each folder's latest scan."""
         self.live_files: dict[bytes, int] = {}
@@ -79,17 +89,27 @@ class SnapshotStore:
         folders: Iterable[str | Path] = (),
         on_progress: OnProgress | None = None,
         *,
-        any_number: bool = False,
+        most_files: int = 0,
         depth: ScanDepth = ScanDepth.SOURCE_AND_IGNORED,
     ) -> Snapshot:
         """Takes a snapshot of these folders, or of the project. Only `keep` makes it last."""
         snapshot: Snapshot = {}
-        limits = replace(self.settings, most_files=sys.maxsize) if any_number else self.settings
+        limits = replace(self.settings, most_files=most_files) if most_files else self.settings
+        self.attributes.refresh()
         live = self.live_files if depth is ScanDepth.SOURCE else None
         for folder in map(str, folders or [self.project]):
             key = os.fsencode(folder)
             for known in (self._known.get(key, {}), {}):
-                scan = Scan(self.objects, limits, known, on_progress, depth, live, self._any_size)
+                scan = Scan(
+                    self.objects,
+                    self.attributes,
+                    limits,
+                    known,
+                    on_progress,
+                    depth,
+                    live,
+                    self._any_size,
+                )
                 with suppress(DamagedError):  # only what was known can lead to a damaged tree
                     snapshot[folder] = scan.take(folder, is_git=folder in self.git_folders)
                     break
@@ -98,6 +118,16 @@ class SnapshotStore:
             if scan.copied > 1000:  # too much work to lose to a kill
                 self._save_cache()
         return snapshot
+
+    def scanned(self, folder: str) -> Mapping[bytes, CachedFolder]:
+        """Returns the folders that the latest scan of this one found. Any thread may read them."""
+        return self._known.get(os.fsencode(folder), {})
+
+    def is_excluded(self, path: bytes) -> bool:
+        """Returns whether scans pass over this entry of a folder that they save."""
+        folder, name = os.path.split(path)
+        own_home, user_home = self._homes
+        return path == own_home or (folder == user_home and is_user_state(name))
 
     def copy_uncopied(self, on_progress: OnProgress | None = None) -> None:
         """Copies the files that were too large, if they fit into a quarter of the free space."""
@@ -108,6 +138,22 @@ class SnapshotStore:
                     self._known[os.fsencode(folder)].pop(os.path.dirname(path), None)
                 self._any_size.update(files)
                 self.take([folder], on_progress, depth=ScanDepth.SOURCE)
+
+    def has_over(self, count: int, folders: Iterable[str]) -> bool:
+        """Returns whether these folders hold more entries, packages and git's data aside."""
+        for root in folders:
+            known = self.scanned(root).values()
+            count -= sum(len(each.stamps) // 8 for each in known if each.holds_own_files)
+            for parent, inner, files in () if known else os.walk(os.fsencode(root)):
+                if (count := count - len(inner) - len(files)) < 0:
+                    return True
+                own = (name for name in inner if name not in VCS_FOLDERS and name not in CACHES)
+                inner[:] = [name for name in own if not is_generated(os.path.join(parent, name))]
+        return count < 0
+
+    def has_stale_copy(self) -> bool:
+        """Returns whether the latest scans kept an earlier copy of a live file."""
+        return any(report.has_stale_copy for report in self.reports.values())
 
     def has_missed(self, *, only_ignored: bool = False) -> bool:
         """Returns whether a file has changed in a folder that the latest scans did not list."""
@@ -132,7 +178,13 @@ class SnapshotStore:
         largest = sys.maxsize if any_size else self.settings.largest_file_mib << 20
         largest = 0 if linked else largest
         key = (hash((path, disk.STAMP_FIELDS(status))), largest)
-        entry = self._looked.get(key) or disk.save(self.objects, path, status, largest)
+        if (entry := self._looked.get(key)) is None:
+            entry = disk.save(self.objects, path, status, largest)
+            if status.st_size <= largest:
+                self.attributes.refresh()
+                self.attributes.note(
+                    path, entry, status, disk.lstat_in_place(os.path.dirname(path))
+                )
         if disk.is_settled(status, now):
             self._looked[key] = entry
         return entry
@@ -159,7 +211,8 @@ class SnapshotStore:
         """Carries out a plan. Files that are open for writing, or were just saved, are left."""
         revert.skip_open_files(reversal)
         revert.skip_saved_since(reversal)
-        revert.apply(self.objects, reversal)
+        self.attributes.refresh()
+        revert.apply(self.objects, reversal, self.attributes)
         reversal.left = reversal.partial | reversal.left
         return reversal
 
@@ -199,7 +252,7 @@ class SnapshotStore:
         self._save_cache()
         for known in self._cached().values():
             roots += (Entry(stat.S_IFDIR, seen.tree) for seen in known.values())
-        self.objects.sweep(roots)
+        self.attributes.sweep(self.objects.sweep(roots))
 
     def close(self) -> None:
         self._save_cache()
@@ -209,6 +262,10 @@ class SnapshotStore:
     @cached_property
     def _known(self) -> dict[bytes, dict[bytes, CachedFolder]]:
         return self._cached()
+
+    @cached_property
+    def _homes(self) -> tuple[bytes, bytes]:
+        return os.fsencode(home().resolve()), os.fsencode(os.path.realpath(os.path.expanduser("~")))
 
     def _create(self) -> None:
         config = self.path / "config"

@@ -7,18 +7,16 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from kthulu.config.home import write_private
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
 from kthulu.runtime import locks
-from kthulu.workspace.changes import revert
+from kthulu.workspace.changes import revert, versions
 from kthulu.workspace.changes.ignored import is_generated
 from kthulu.workspace.changes.journal import Doubt, Journal, Redone, TurnRecord, Undoing, Undone
-from kthulu.workspace.changes.objects import Change, DamagedError, Entry, net_changes
+from kthulu.workspace.changes.objects import Change, Entry, net_changes
 from kthulu.workspace.changes.recorder import catch_up, recover
 from kthulu.workspace.changes.revert import CHANGED_SINCE, IN_USE, Reversal
 from kthulu.workspace.changes.store import SnapshotStore
-from kthulu.workspace.changes.text_diff import MAX_TEXT_BYTES
 
 OnUndo = Callable[[str, int, bool], None]
 """An undo or redo calls this with the session, the prompt's `seq` and whether it is undone."""
@@ -55,11 +53,7 @@ class Undo:
             for turn in watched:
                 catch_up(self._store, turn)
             turns = journal.turns()
-        own = (
-            turn
-            for turn in turns
-            if self._session in (None, turn.started.session) or turn.id in self.inherited
-        )
+        own = filter(self._is_own, turns)
         return [turn for turn in own if turn.step or turn.undone or self._has_changes(turn)]
 
     def destroyed(self, changes: list[Change]) -> list[str]:
@@ -83,8 +77,11 @@ class Undo:
                 if left and not any(not t.undone and t.time > turn.undone.time for t in turns):
                     return self._undo(turn, left, turn.undone.time, force=True)
             if not (standing := [turn for turn in turns if not turn.undone]):
-                raise KthuluError(f"There is nothing to undo in {self._where}.")
-            return self._undo(standing[-1], _undoable(standing[-1]), time.time(), force=force)
+                nothing = f"There is nothing to undo in {self._where}."
+                raise KthuluError("\n".join([nothing, *self._export_passed_over(turns, 0)]))
+            passed_over = self._export_passed_over(turns, standing[-1].started.time)
+            report = self._undo(standing[-1], _undoable(standing[-1]), time.time(), force=force)
+            return "\n".join([report, *passed_over])
 
     def rewind(self, seq: int) -> str:
         """Undoes every turn from the prompt with this `seq` on, as one step for `redo`."""
@@ -116,7 +113,8 @@ class Undo:
         rows = []
         for turn in self.turns():
             when = time.strftime("%Y-%m-%d %H:%M", time.localtime(turn.started.time))
-            files = file_count(turn.all_changes) if net_changes(turn.all_changes) else "git only"
+            other = "git only" if self.destroyed(turn.all_vcs_changes) else "copies"
+            files = file_count(turn.all_changes) if net_changes(turn.all_changes) else other
             state = "running" if turn.step else "undone" if turn.undone else files
             rows.append(f"{turn.id}  {when}  {state:>10}  {one_line(turn.started.prompt, 50)}")
         return "\n".join(rows[::-1]) or f"The agent has changed nothing in {self._where}."
@@ -134,8 +132,16 @@ class Undo:
     def _where(self) -> str:
         return "this session" if self._session else str(self._store.project)
 
+    def _is_own(self, turn: TurnRecord) -> bool:
+        return self._session in (None, turn.started.session) or turn.id in self.inherited
+
     def _has_changes(self, turn: TurnRecord) -> bool:
-        return bool(net_changes(turn.all_changes) or self.destroyed(turn.all_vcs_changes))
+        if net_changes(turn.all_changes) or self.destroyed(turn.all_vcs_changes):
+            return True
+        # A command such as `git checkout .` can take away a save and leave all as it found it.
+        return any(
+            each.existed for each in versions.replaced(self._store, turn.id, turn.all_changes)
+        )
 
     def _is_watched(self, turn: TurnRecord) -> bool:
         """Returns whether a running session has a job alive and no call in progress."""
@@ -156,6 +162,7 @@ class Undo:
                 f"Session {turn.started.session} is changing files right now. "
                 "Stop it or wait for it, then undo."
             )
+        replaced = self._export_replaced(turn)
         committed = _head_moved(self._store, turn.started.time)
         reversal = self._store.plan(net_changes([c for c in changes if not c.is_vcs]), force=force)
         turn.add(Undoing(reversal.changes, time.time()))
@@ -182,8 +189,8 @@ class Undo:
             names = ", ".join(_folded([self._store.show(path) for path in doubtful], MAX_SHOWN))
             report += f"\nChanged while a command ran, so possibly by you: {names}. "
             report += "Redo brings those versions back."
-        if folder := self._export_replaced(turn):
-            report += f"\nVersions that may be yours and that a command replaced are in {folder}."
+        if replaced:
+            report += f"\n{replaced}"
         if reversal.changes and committed:
             report += "\nNew commits and switches of branch since then stay."
         if left:
@@ -193,21 +200,33 @@ class Undo:
             report += f"{', once it is no longer in use' * busy}; redo brings it back."
         return report
 
-    def _export_replaced(self, turn: TurnRecord) -> Path | None:
-        """Writes out the files as they were between two commands, which no undo or redo shows."""
-        folder, objects = self._store.path / "replaced" / turn.id, self._store.objects
-        doubtful, count = set[tuple[str, Entry]](), 0
-        for change in turn.changes:
+    def _export_replaced(self, turn: TurnRecord) -> str:
+        """Writes out the files as they were during or between commands, which no undo shows."""
+        seen = versions.replaced(self._store, turn.id, turn.all_changes)
+        files = [(each.path, each.entry.id) for each in seen]
+        doubtful, sure = set[tuple[str, Entry]](), set(turn.changes)
+        for change in turn.all_changes:
             path, before, after, is_edit = change
-            if before and (path, before) in doubtful and before.is_file and not is_edit:
-                with suppress(DamagedError):
-                    if not objects.is_large(before.id, MAX_TEXT_BYTES):
-                        name = f"{self._store.show(path).lstrip('/')}.{before.id[:7]}"
-                        write_private(folder / name, objects.get(before.id))
-                        count += 1
-            if after and (change in turn.overlapped or (is_edit and (path, before) in doubtful)):
+            is_doubtful = bool(before and (path, before) in doubtful)
+            by_others = change not in sure and turn.doubts[path] == "other"
+            is_lost = is_doubtful and not (is_edit or by_others)
+            if before and before.is_file and is_lost:
+                is_kept = versions.starts_with(self._store.objects, after, before.id)
+                files += [] if is_kept else [(path, before.id)]
+            may_be_users = change in turn.overlapped or change not in sure
+            if after and (may_be_users or (is_edit and is_doubtful)):
                 doubtful.add((path, after))
-        return folder if count else None
+        generated = _generated_folders(self._store, (path for path, _ in files))
+        patched = {each.path for each in seen if each.existed}
+        files = [file for file in files if file[0] in patched or file[0] not in generated]
+        return versions.export(self._store, turn.id, list(dict.fromkeys(files)))
+
+    def _export_passed_over(self, listed: list[TurnRecord], since: float) -> list[str]:
+        """Exports the files that came and went in turns that are no step of an undo."""
+        ids = {turn.id for turn in listed}
+        turns = (t for t in Journal(self._store).turns(written_after=since) if t.id not in ids)
+        later = [turn for turn in turns if self._is_own(turn) and turn.started.time > since]
+        return list(filter(None, map(self._export_replaced, later[-MAX_LISTED:])))
 
     def _undo_vcs(
         self, turn: TurnRecord, changes: list[Change], total: Reversal, force: bool
@@ -220,7 +239,7 @@ class Undo:
             # A redo must not delete from a repository: later commits may rest on what came back.
             if replaced := [c for c in reversal.changes if c.before and "/objects/" not in c.path]:
                 turn.add(Undoing(replaced, time.time()))
-            revert.apply(self._store.objects, reversal)
+            revert.apply(self._store.objects, reversal, self._store.attributes)
             total.changes += reversal.changes
             total.left |= reversal.left
             conflicts |= CHANGED_SINCE in reversal.left.values()
