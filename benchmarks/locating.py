@@ -45,9 +45,11 @@ async def ranking(copy):
     project, prompt = Project(list(copy.before), copy.before.get), copy.task.prompt
     if not (named := re.match(r"(\S+\.py)::(\S+)", prompt)):
         return list(functions_for(Prompt(prompt), project))
-    async with copy.sandbox() as run:
+    async with copy.sandbox(copy.task.over({})) as run:
         trials = Trials(copy, run)
         failures = await trials.test({}, 60, [named[1]], [named[2].replace("::", ".")]) or []
+        if not any(failure.file for failure in failures):
+            sys.exit(f"The test of {copy.task.name} did not run: {failures}")
         chosen = group(failing_tests(failures, project), failures, project)
         traced = await trace(chosen, project, trials, 60, {})
     return [each.piece for each in suspects(failures, project, traced)]
