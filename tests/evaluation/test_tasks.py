@@ -2,13 +2,14 @@ import gzip
 import json
 import os
 import sys
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
 
 from kthulu.evaluation import report, results, runner, statistics, suites
 from kthulu.evaluation.judge import judge
-from kthulu.evaluation.task_copy import copy_of
+from kthulu.evaluation.task_copy import MAX_READ_BYTES, copy_of
 from kthulu.protocol.errors import UsageError
 
 
@@ -129,3 +130,26 @@ def test_the_result_of_a_task_that_is_gone_leaves_nothing_to_run():
         name="a", kthulu_version="1", started=0, setup=setup, tasks=["kept"], results=done
     )
     assert not any(line.startswith("Left") for line in report.summary(run))
+
+
+@pytest.fixture
+def large_table(tasks):
+    """A task whose test reads the last line of a file that is too large to be held as text."""
+    path = tasks.add(text='prompt = "x"\ntest = "tail -1 table | grep 4"\nkeep = "table"')
+    (path.with_name("repo") / "table").write_text("0\n" * MAX_READ_BYTES + "5\n")
+    return select(path)[0]
+
+
+async def test_changing_a_large_kept_file_solves_nothing(large_table):
+    with copy_of(large_table) as copy:
+        (copy.root / "table").write_text("0\n" * MAX_READ_BYTES + "4\n")
+        assert (await judge(copy, "", {})).failure == "collateral damage"
+
+
+@pytest.mark.parametrize("text", ["short", "1\n" * (MAX_READ_BYTES + 1)], ids=["less", "as long"])
+def test_a_large_file_is_put_back_whole(large_table, text):
+    with copy_of(large_table) as copy:
+        original = (table := copy.root / "table").read_bytes()
+        table.write_text(text)
+        copy.become(copy.before)
+        assert sha256(table.read_bytes()).digest() == sha256(original).digest()

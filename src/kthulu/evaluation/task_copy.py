@@ -1,6 +1,7 @@
 """Makes the copy of a task's repository that an agent works in."""
 
 import difflib
+import hashlib
 import os
 import shutil
 import subprocess
@@ -27,6 +28,7 @@ from kthulu.workspace.generated import SKIPPED_FOLDERS
 from kthulu.workspace.workspace import Workspace
 
 Tree = dict[str, str]
+"""This maps each path to its text or, for a file over `MAX_READ_BYTES`, to NUL and a digest."""
 RunCommand = Callable[[str, float], Awaitable[tuple[int | None, str]]]
 """This runs a command for up to some seconds, and returns its status, if any, and its output."""
 MAX_READ_BYTES = 1 << 20
@@ -41,6 +43,8 @@ class TaskCopy:
     def __init__(self, task: Task, scratch: Path) -> None:
         self.task, self.scratch = task, scratch
         self.root = scratch / task.name.partition("/")[0]
+        self._large: dict[str, Path] = {}
+        """This has a spare copy of each large file by its digest, to put it back from."""
         if task.repo:
             borrowed = task.origin.packages if task.origin else ()
             left_out = shutil.ignore_patterns("__pycache__", ".git", *borrowed)
@@ -58,6 +62,9 @@ class TaskCopy:
                 relocation = Relocation({top: self.root})
                 link_packages(top / name, self.root / name, relocation, hidden.__contains__)
         initial = self.read()
+        for name, text in initial.items():
+            if (self.root / name).stat().st_size > MAX_READ_BYTES:
+                self._large[text] = shutil.copyfile(self.root / name, scratch / f".{text[1:]}")
         self.before = edited(initial, task.setup, task.name)
         self.solved = edited(self.before, task.solution, task.name) if task.solution else initial
         """This is the tree after the reference solution or, without one, before the setup."""
@@ -75,14 +82,13 @@ class TaskCopy:
             folders[:] = [each for each in folders if each not in _NOT_READ]
             for path in (Path(parent, name) for name in names):
                 if not path.is_symlink() and path.is_file() and os.access(path, os.R_OK):
-                    size = path.stat().st_size
-                    text = f"\0{size}" if size > MAX_READ_BYTES else as_text(path.read_bytes())
-                    tree[path.relative_to(self.root).as_posix()] = text
+                    tree[path.relative_to(self.root).as_posix()] = _text_or_digest(path)
         return tree
 
     def write(self, files: Mapping[str, str]) -> None:
         for name, text in files.items():
-            write_inside(self.root, self.root / name, as_bytes(text))
+            data = self._large[text].read_bytes() if text in self._large else as_bytes(text)
+            write_inside(self.root, self.root / name, data)
             if text.startswith("#!"):
                 (self.root / name).chmod(0o755)
 
@@ -193,6 +199,13 @@ def diff(before: Tree, after: Tree) -> str:
 def is_read(name: str) -> bool:
     """Says whether a file at this path would be in a `Tree`."""
     return _NOT_READ.isdisjoint(name.split("/")[:-1])
+
+
+def _text_or_digest(path: Path) -> str:
+    if path.stat().st_size <= MAX_READ_BYTES:
+        return as_text(path.read_bytes())
+    with path.open("rb") as file:
+        return f"\0{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
 
 def _export(commit: str, origin: Origin, root: Path) -> None:
