@@ -108,6 +108,27 @@ def test_a_rename_neither_replaces_a_definition_nor_leaves_the_function_of_a_par
     assert left["b.py"] == other
 
 
+@pytest.mark.parametrize(
+    ("prompt", "old", "files", "other"),
+    [
+        ("Rename verify of Cart to check", "verify", {"a.py": CLASSES}, "Order"),
+        ("Rename old_sum in one.py to check", "old_sum", {"one.py": OLD, "two.py": OLD}, "two.py"),
+    ],
+)
+def test_renaming_one_of_two_by_a_name_does_not_rename_both(prompt, old, files, other):
+    with pytest.raises(ModelError, match=f"Nothing was renamed.*{other}"):
+        after(prompt, files, Scripted(), "rename", (old,), "check")
+    assert renamed(old, "check", files) == {p: t.replace(old, "check") for p, t in files.items()}
+
+
+@pytest.mark.parametrize("owner", ["Cart", "Order"])
+def test_a_method_is_renamed_with_its_overrides_and_test_doubles(owner):
+    classes = CLASSES.replace("class Order:", "class Mid(Cart):\n    pass\n\n\nclass Order(Mid):")
+    files = {"a.py": classes, "test_a.py": "class Fake:\n    def verify(self):\n        pass\n"}
+    left = after(f"Rename {owner}.verify to ok", files, Scripted(), "rename", ("verify",), "ok")
+    assert left == {path: text.replace("verify", "ok") for path, text in files.items()}
+
+
 def test_a_value_is_no_new_name():
     files = {"c.toml": "debug = false\n"}
     assert renamed("debug", "true", files) == files

@@ -38,7 +38,7 @@ class Changes:
                 for path in names:
                     self._put(path, await writer.write(additions.file(path, pieces, task, project)))
             case "rename":
-                self._rename(*names)
+                self._rename(pieces, *names)
             case "move":
                 refactor.move(pieces[0], names[0], project)
             case "remove":
@@ -181,8 +181,14 @@ class Changes:
         instruction = f"{own} It is for this: {self._task.text}"
         return await self._rewrite(piece, instruction, *shown, parameter=name)
 
-    def _rename(self, old: str, new: str) -> None:
+    def _rename(self, meant: Sequence[Piece], old: str, new: str) -> None:
         project = self._project
+        if others := references.namesakes(meant, project):
+            raise ModelError(
+                f"Nothing was renamed: `{old}` is also defined elsewhere ({others[0].label}), and "
+                "their uses cannot be told apart by text. To rename all of them, name no class or "
+                "file. To rename one, use your editor."
+            )
         scopes = {(piece.path, piece.parent) for piece in project.defining(old)}
         if taken := [p.path for p in project.defining(new) if (p.path, p.parent) in scopes]:
             raise ModelError(f"Nothing was renamed: {taken[0]} defines `{new}` already.")

@@ -138,7 +138,7 @@ def _rename(task: Task, project: Project, targets: list[Piece]) -> Plan | None:
     others = [name for name in names if task.has_identifier(name) and project.mentioning(name)]
     if not (old := next(iter([*defined, *fields, *classes, *others]), "")):
         return None
-    pieces = project.defining(old)
+    pieces = _meant(old, task, project)
     # The name of a parameter or a variable is the affair of the function that the prompt names.
     functions = (p for word in task.words[:100] for p in project.defining(word))
     is_local = any(p.kind == "function" and whole_word(old).search(p.text) for p in functions)

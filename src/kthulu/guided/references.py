@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import PurePath
 
 from kthulu.solver.project import Piece, Project, whole_word
+from kthulu.workspace.checks.testfiles import is_test
 
 _STRING_OR_COMMENT = re.compile(r"""(["'])(?>(?:(?!\1)[^\\]|\\.)*)\1|\s# .*|(?<=[;{,]) +// .*""")
 _OF_BUILTINS = {name for kind in (str, list, dict, set) for name in dir(kind)}
@@ -27,6 +28,32 @@ def foreign(name: str, defined: Sequence[Piece], own: Collection[str], text: str
         if found[1].partition(".")[0] in others
         or (builtin and found[1].rpartition(".")[2] not in ours)
     }
+
+
+def namesakes(meant: Sequence[Piece], project: Project) -> list[Piece]:
+    """Returns other functions and classes of that name, but not overrides or test doubles."""
+    related = _lineage(meant, project)
+    return [
+        piece
+        for name in {each.name for each in meant}
+        for piece in project.defining(name)
+        if piece.kind in ("function", "class") and piece not in meant and not is_test(piece.path)
+        if related.isdisjoint(_lineage([piece], project))
+    ]
+
+
+def _lineage(methods: Sequence[Piece], project: Project) -> set[str]:
+    """Returns the names of the methods' classes, and of their ancestors in the project."""
+    found: set[str] = set()
+    waiting = [piece.parent.rpartition(".")[2] for piece in methods if piece.parent]
+    while waiting:
+        if (name := waiting.pop()) not in found:
+            pattern = rf"\b(?:class|interface) {re.escape(name)}\b([^:{{]*)"
+            for owner in project.defining(name):
+                if header := re.search(pattern, owner.text):
+                    found.add(name)
+                    waiting += re.findall(r"\w+", header[1])
+    return found
 
 
 def use_of(piece: Piece) -> re.Pattern[str]:
