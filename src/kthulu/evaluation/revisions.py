@@ -6,8 +6,7 @@ names the tests.
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
-from io import BytesIO
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,17 +67,6 @@ def log(folder: Path, count: int) -> Iterator[LogEntry]:
         yield LogEntry(id, parent, message, tuple(filter(None, changes)))
 
 
-def contents(folder: Path, ids: Collection[str]) -> dict[str, bytes]:
-    wanted = list(dict.fromkeys(filter(None, ids)))
-    asked = "".join(f"{id}\n" for id in wanted).encode()
-    stream, found = BytesIO(git.run(folder, "cat-file", "--batch", input=asked)), {}
-    for id in wanted:
-        if not (length := stream.readline().split()[-1]).isdigit():
-            raise git.GitError(f"{folder} lacks some of its history. Use a full clone.")
-        found[id] = stream.read(int(length) + 1)[:-1]
-    return found
-
-
 def exists(folder: Path, commit: str) -> bool:
     return git.answer(folder, "cat-file", "-t", commit) == "commit"
 
@@ -94,7 +82,7 @@ def export(folder: Path, commit: str, target: Path, is_wanted: Callable[[str], b
             f"{folder} has {len(files):,} files of {size(total)}, and every task copies them. "
             f"Run this in a part of up to {MAX_FILES:,} files and {size(MAX_BYTES)}."
         )
-    data = contents(folder, [id for _, _, id, _ in files])
+    data = git.blobs(folder, [id for _, _, id, _ in files])
     for name, mode, id, _ in files:
         write_inside(target, path := target / name, data[id])
         if mode == _LINK:

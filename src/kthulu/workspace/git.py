@@ -6,6 +6,8 @@ or stages a file, which is when they run.
 
 import os
 import subprocess
+from collections.abc import Iterable
+from io import BytesIO
 from pathlib import Path
 
 from kthulu.protocol.errors import KthuluError
@@ -67,3 +69,25 @@ def rows_if_any(folder: Path, *arguments: str) -> list[str]:
         return rows(folder, *arguments, seconds=60)
     except GitError:
         return []
+
+
+def blobs(folder: Path, ids: Iterable[str]) -> dict[str, bytes]:
+    """Return the content of these objects, from one process. Empty ids are skipped."""
+    wanted = list(dict.fromkeys(filter(None, ids)))
+    stream, found = BytesIO(_ask_about(folder, wanted, "--batch")), {}
+    for id in wanted:
+        if not (length := stream.readline().split()[-1]).isdigit():
+            raise GitError(f"{folder} lacks some of its history. Use a full clone.")
+        found[id] = stream.read(int(length) + 1)[:-1]
+    return found
+
+
+def blob_sizes(folder: Path, ids: Iterable[str]) -> dict[str, int]:
+    """Return the size of each of these objects that the repository has."""
+    listed = map(str.split, _ask_about(folder, ids, "--batch-check").decode().splitlines())
+    return {row[0]: int(row[-1]) for row in listed if row[-1].isdigit()}
+
+
+def _ask_about(folder: Path, ids: Iterable[str], option: str) -> bytes:
+    asked = "".join(f"{id}\n" for id in ids).encode()
+    return run(folder, "--no-replace-objects", "cat-file", option, input=asked)

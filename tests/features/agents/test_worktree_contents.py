@@ -3,11 +3,12 @@
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
 from kthulu import events
-from kthulu.workspace.worktrees import merge, worktree
+from kthulu.workspace.worktrees import contents, merge, worktree
 from tests.support.agents import Cast, git, kept, of, repository
 from tests.support.confined import only
 from tests.support.server import call
@@ -123,3 +124,20 @@ def test_one_whose_repository_has_moved_is_still_listed(kthulu, project, tmp_pat
     old.rename(tmp_path / "new")
     listed = kthulu("worktrees").stdout
     assert f"{old}, which is gone" in listed and str(tree.top) in listed
+
+
+@pytest.mark.parametrize(("room", "alone"), [(1 << 20, 0), (200, 1)])
+async def test_a_diff_of_many_files_does_not_start_git_for_each(
+    opened, server, project, monkeypatch, room, alone
+):
+    files = {f"f{n}": f"old {n}\n" for n in range(20)} | {"large": "old\n" * 100}
+    repository(project, files)
+    server.will(call("Bash", command="sed -i s/old/new/ f* large"))
+    async with opened(worktree=True) as session:
+        await session.submit("Go.")
+    merging = merge.Merge(*worktree.list_worktrees(project), project)
+    monkeypatch.setattr(contents, "MAX_PRELOADED_BYTES", room)
+    monkeypatch.setattr(contents.git, "run", run := Mock(wraps=contents.git.run))
+    diff = merging.diff(merging.work)
+    assert all(f"-old {n}\n+new {n}\n" in diff for n in range(20)) and diff.count("-old\n") == 100
+    assert run.call_count == 2 + alone

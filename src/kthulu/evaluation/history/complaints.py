@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from kthulu.config.home import write_private
 from kthulu.core.prompts import read_prompt
-from kthulu.evaluation import agents, revisions
+from kthulu.evaluation import agents
 from kthulu.evaluation.history import suite
 from kthulu.evaluation.history.suite import Commit
 from kthulu.evaluation.task import as_text
@@ -17,6 +17,7 @@ from kthulu.models.dialects.lenient import sole_value
 from kthulu.protocol.messages import Message
 from kthulu.protocol.model import Request
 from kthulu.protocol.text import well_formed
+from kthulu.workspace import git
 from kthulu.workspace.checks.testfiles import is_test
 
 MAX_SHOWN, MIN_WORDS = 6000, 5
@@ -39,7 +40,7 @@ async def with_complaint(commit: Commit, repository: str, settings: Mapping[str,
 async def _write(commit: Commit, folder: Path, settings: Mapping[str, Any]) -> str:
     """The model is not shown the code's change, so only the message could tell it the fix."""
     tests = [each for each in commit.changes if is_test(each.path)]
-    data = revisions.contents(folder, [id for each in tests for id in (each.old, each.new)])
+    data = git.blobs(folder, [id for each in tests for id in (each.old, each.new)])
     before = {each.path: as_text(data.get(each.old, b"")) for each in tests}
     after = {each.path: as_text(data.get(each.new, b"")) for each in tests}
     shown = well_formed(diff(before, after))[:MAX_SHOWN]

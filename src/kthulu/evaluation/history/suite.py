@@ -17,6 +17,7 @@ from kthulu.evaluation.revisions import Change
 from kthulu.evaluation.storage import FORMAT, read_versioned
 from kthulu.evaluation.task import Edit, ExpectedResults, Origin, Task, as_text
 from kthulu.protocol.encoding import encoded
+from kthulu.workspace import git
 from kthulu.workspace.checks.testfiles import is_only_for_tests, is_test
 
 NAME = "history"
@@ -95,7 +96,7 @@ def name_of(commit: Commit, repository: str) -> str:
 
 
 def as_task(commit: Commit, origin: Origin) -> Task:
-    data = revisions.contents(Path(origin.folder), [each.new for each in commit.changes])
+    data = git.blobs(Path(origin.folder), [each.new for each in commit.changes])
     written = {each.path: as_text(data[each.new]) for each in commit.changes if each.new}
     removed: list[Edit] = [(glob.escape(each.path),) for each in commit.changes if each.old]
     existing = [each.path for each in commit.changes if each.old]

@@ -4,7 +4,8 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import groupby
+from contextlib import suppress
+from itertools import accumulate, groupby
 from pathlib import Path
 
 from kthulu.workspace import git
@@ -14,6 +15,7 @@ from kthulu.workspace.generated import holds_packages
 
 MAX_FILE_BYTES = 100 << 20
 MAX_IGNORED_BYTES = 1 << 20
+MAX_PRELOADED_BYTES = 64 << 20
 _LISTING = ("ls-files", "-z", "--others", "--exclude-standard")
 _GENERATED_SUFFIXES = (".pyc", ".coverage", ".tsbuildinfo", ".o", ".DS_Store", ".swp")
 
@@ -26,6 +28,19 @@ class Contents(Objects):
         self._repository = repository
         listed = git.rows(repository, "ls-tree", "-r", "-z", commit)
         self._committed = {row.partition("\t")[0].split()[2] for row in listed}
+        self._preloaded: dict[str, bytes] = {}
+
+    def preload(self, ids: Iterable[str]) -> None:
+        """Read the smallest of these from git at once, since `get` starts a process for each."""
+        wanted = self._committed.intersection(ids)
+        if wanted <= self._preloaded.keys():
+            return
+        with suppress(git.GitError):  # `get` says which one is damaged
+            sizes = git.blob_sizes(self._repository, wanted)
+            smallest = sorted(sizes, key=sizes.__getitem__)
+            totals = zip(smallest, accumulate(map(sizes.__getitem__, smallest)), strict=True)
+            chosen = [id for id, total in totals if total <= MAX_PRELOADED_BYTES]
+            self._preloaded = git.blobs(self._repository, chosen)
 
     def put(self, data: bytes, kind: bytes = b"blob") -> str:
         id = hashlib.sha1(b"%s %d\0%s" % (kind, len(data), data), usedforsecurity=False)
@@ -37,6 +52,8 @@ class Contents(Objects):
     def get(self, id: str) -> bytes:
         if id not in self._committed:
             return super().get(id)
+        if id in self._preloaded:
+            return self._preloaded[id]
         try:
             return git.run(self._repository, "--no-replace-objects", "cat-file", "blob", id)
         except git.GitError as error:

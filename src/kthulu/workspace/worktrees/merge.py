@@ -45,6 +45,7 @@ class Merge:
         return text_diff.printable_name(os.path.relpath(path, self._top))
 
     def diff(self, changes: list[Change]) -> str:
+        self._preload(changes)
         return "".join(
             text_diff.diff(self._contents, each, self.name(each.path)) for each in changes
         )
@@ -55,6 +56,7 @@ class Merge:
             if contents.look(change.path) != change.before:
                 name = self.name(change.path)
                 raise ToolError(f"{name} has just changed, so nothing was applied. Try again.")
+        self._preload(self.changes)
         reversal = revert.Reversal(list(self.changes))
         try:
             revert.apply(contents, reversal)
@@ -64,6 +66,10 @@ class Merge:
             revert.apply(contents, revert.plan(contents, self.changes, contents.look, force=True))
             path, why = next(iter(reversal.left.items()))
             raise ToolError(f"Nothing was applied. {self.name(path)} cannot be written: {why}.")
+
+    def _preload(self, changes: list[Change]) -> None:
+        sides = (entry for each in changes for entry in (each.before, each.after))
+        self._contents.preload(entry.id for entry in sides if entry)
 
     def _work(self, worktree: Worktree) -> tuple[list[Change], list[str]]:
         """Return the worktree's changes, and the repositories that were made inside it."""
