@@ -250,3 +250,14 @@ async def test_once_a_fix_passes_no_other_function_is_tried(run, server):
     await run(solving(RIGHT, WRONG, tests=[REPRODUCTION]), "add_up is low")
     fixes = [each for each in asked(server) if "The bug is probably in" in each]
     assert fixes and all("probably in `add_up`" in each for each in fixes)
+
+
+async def test_a_branch_that_only_the_failing_test_takes_comes_first(run, server, project):
+    steps = "".join(f"def {name}(n):\n    n += 1\n    return n\n\n\n" for name in ("a", "z"))
+    faulty = "def m(n):\n    if n > 9:\n        n -= 1\n    return n\n\n\n"
+    entry = "def total(n):\n    for step in STEPS:\n        n = step(n)\n    return n\n"
+    tests = "".join(f"def test_{n}():\n    assert total({n}) == {n + 2}\n" for n in (1, 2, 3, 20))
+    shop = f"{steps}{faulty}STEPS = a, m, z\n\n\n{entry}"
+    write(project, {"shop.py": shop, "test_shop.py": f"from shop import total\n{tests}"})
+    await run(solving("    return n", name="m"))
+    assert "The bug is probably in `m`" in str(server.requests[0])

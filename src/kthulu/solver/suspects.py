@@ -3,8 +3,8 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from kthulu.protocol.events import Failure
 from kthulu.solver import code
@@ -15,6 +15,7 @@ from kthulu.solver.similarity import scores
 from kthulu.solver.tests import failing_tests, tests_in
 from kthulu.solver.tracing import Call, TestRun, Trace
 
+T = TypeVar("T")
 MAX_SUSPECTS = 4
 _MANIFEST = re.compile(r"(?:package\.json|pyproject\.toml|setup\.cfg|tox\.ini)$")
 
@@ -45,28 +46,22 @@ def suspects(
     crashed = _in_traceback(output, project)
     # Python ends with the innermost frame, and most others begin with it.
     innermost = [piece for piece in crashed[-1:] if piece.path.endswith(".py")] or crashed[:1]
-    failed = Counter(piece for each in failing for piece in each)
-    passed = Counter(piece for each in passing for piece in each)
-    ochiai = {p: n / math.sqrt(len(failing) * (n + passed[p])) for p, n in failed.items()}
-    highest = max(ochiai.values(), default=1)
-    last_step = (
-        max((call.step for call in failing[0].values() if call), default=0) if failing else 0
-    )
+    failed = _ochiai(failing, passing)
+    by_line = _by_rarest_line(traced, failed) or failed
     by_title = scores(" ".join(test.title for test in tests), failed)
     by_text = scores(output + "".join(test.text for test in tests), failed)
 
     def suspicion(piece: Piece) -> float:
-        """The weights were fitted to the tuning part of the real bugs."""
-        call = calls.get(piece)
-        ran = 2.5 * ochiai.get(piece, 0) / highest + 1.5 * bool(call and call.step == last_step)
-        raised = 0.3 * (piece in crashed) + 0.5 * (piece in innermost)
-        lines = code.body_lines(piece.text)
-        logic = min(sum(map(code.operations, lines)), 10) / 10
+        """The weights were fitted to bugs in other packages than those that are reported on."""
+        ran = 3.5 * by_line.get(piece, 0) + 2.6 * failed.get(piece, 0)
+        raised = 1.6 * (piece in crashed) + 0.1 * (piece in innermost)
+        named = 2.6 * by_title.get(piece, 0) + by_text.get(piece, 0) + 3.5 * by_words.get(piece, 0)
         # What only passes a value on, or only holds one, is seldom where it goes wrong.
         callees = (other for other in failed if other != piece and f"{other.name}(" in piece.text)
-        is_thin = piece.kind == "setting" or (len(lines) == 1 and any(callees))
-        named = 2 * (by_title.get(piece, 0) + by_text.get(piece, 0) + by_words.get(piece, 0))
-        return ran + raised + logic + named - 2 * (is_thin and piece not in innermost)
+        is_thin = piece.kind == "setting" or (
+            len(code.body_lines(piece.text)) == 1 and any(callees)
+        )
+        return ran + raised + named - 1.5 * (is_thin and piece not in innermost)
 
     constants = (c for piece in failed for c in project.pieces(piece.path) if _uses(piece, c))
     found = dict.fromkeys([*failed, *crashed, *list(by_words)[:MAX_SUSPECTS], *constants])
@@ -74,6 +69,28 @@ def suspects(
     # A test that starts a program names none of its code, so its output's words have to do.
     ranking = ranking or [piece for _, piece in ranked(Prompt(output), project)]
     return [Suspect(piece, calls.get(piece)) for piece in ranking[:MAX_SUSPECTS]]
+
+
+def _ochiai(failing: Sequence[Iterable[T]], passing: Sequence[Iterable[T]]) -> dict[T, float]:
+    """Scores what the failing tests ran, up to 1 for what they all ran and the fewest others."""
+    failed = Counter(part for test in failing for part in test)
+    passed = Counter(part for test in passing for part in test)
+    found = {part: n / math.sqrt(n + passed[part]) for part, n in failed.items()}
+    highest = max(found.values(), default=1)
+    return {part: score / highest for part, score in found.items()}
+
+
+def _by_rarest_line(traced: Trace, pieces: Iterable[Piece]) -> dict[Piece, float]:
+    """A function that every test runs may have a branch that only the failing one takes."""
+
+    def lines(runs: Sequence[TestRun]) -> list[set[tuple[str, int]]]:
+        return [{(call.path, n) for call in run.functions for n in call.lines} for run in runs]
+
+    found = _ochiai(lines(traced.failing), lines(traced.passing))
+    return {
+        piece: max(found.get((piece.path, n + 1), 0) for n in range(piece.start, piece.end))
+        for piece in (pieces if found else ())
+    }
 
 
 def _calls(run: TestRun, project: Project) -> dict[Piece, Call | None]:

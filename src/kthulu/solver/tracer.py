@@ -1,4 +1,4 @@
-"""Records which of a project's functions each test runs, and with what values.
+"""Records which of a project's functions and lines each test runs, and with what values.
 
 Its source is appended to a test file in a copy, so it works under any test runner. It runs in the
 project's own Python, which may be old, and writes a line of JSON at the end of each test.
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 OUTPUT = "kthulu-trace.jsonl"
 MAX_EVENTS = 300_000
 """A failing test that runs more lines than this may be in an endless loop."""
+MAX_OTHER_EVENTS = 20_000
+"""Of any other test, only the functions are recorded after this many lines."""
 MAX_CALLS = 3
 """Values are kept for this many calls of a function from each line of a test."""
 MAX_PROBES = 40
@@ -76,7 +78,8 @@ class Tracer:
 
     def on_call(self, frame: FrameType, event: str, value: Any) -> Any:
         code = frame.f_code
-        if self.muted or (code in self.functions and not self.detailed):
+        by_line = self.detailed or (self.test and self.events < MAX_OTHER_EVENTS)
+        if self.muted or (code in self.functions and not by_line):
             return None
         if not (path := self.path_of(code)):
             return None
@@ -92,7 +95,7 @@ class Tracer:
             return self.in_test
         seen = self.functions.setdefault(code, {"path": path, "line": code.co_firstlineno})
         if not self.detailed:
-            return None
+            return self.record_lines(seen.setdefault("lines", set())) if by_line else None
         if seen.get("step") != self.step:
             seen.update(step=self.step, calls=0)
         seen["calls"] += 1
@@ -102,8 +105,19 @@ class Tracer:
                 self.outputs += outputs_for_other_inputs(frame)
         return self.follow(seen, arguments(frame) if seen["calls"] <= MAX_CALLS else None)
 
+    def record_lines(self, lines: set[int]) -> Any:
+        """Returns the trace function for one call in a test that is not known to fail."""
+
+        def trace(frame: FrameType, event: str, value: Any) -> Any:
+            self.events += 1
+            lines.add(frame.f_lineno)
+            frame.f_trace_lines = self.events < MAX_OTHER_EVENTS
+            return trace
+
+        return trace
+
     def follow(self, seen: dict[str, Any], given: dict[str, str] | None) -> Any:
-        """Returns the trace function for one call."""
+        """Returns the trace function for one call in a failing test."""
         lines, error = seen.setdefault("lines", set()), [""]
 
         def trace(frame: FrameType, event: str, value: Any) -> Any:
