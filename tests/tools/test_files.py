@@ -74,6 +74,13 @@ async def test_a_miss_shows_the_closest_text(turn, project):
     assert "31\ttimeout = compute(30)" in (await turn(edit("timeout = compute(3)", "t")))[0]
 
 
+async def test_a_long_miss_shows_the_closest_text(turn, project):
+    lines = [f"    total_{n} = compute(rows[{n}], {n * 7})\n" for n in range(200)]
+    (project / "a.txt").write_text("".join(lines))
+    (said,) = await turn(edit("".join(lines[120:150]).replace("rows", "row"), "t"))
+    assert f"is:\n120\t{lines[119]}121\t{lines[120]}" in said
+
+
 async def test_work_is_never_overwritten_blind(turn, project):
     path, content = project / "a.txt", "a = 1\nb = 2\nc = 3\nd = 4\n"
     path.write_text(content)

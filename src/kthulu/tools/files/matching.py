@@ -148,9 +148,14 @@ def _closest(lines: list[str], old: str, height: int) -> int | None:
     def pieces(text: str) -> set[str]:
         return set(re.findall(r"[a-z0-9]{1,4}|\S", text.lower()))
 
+    def units(text: str) -> list[str]:
+        text = " ".join(text[:1500].split())
+        # By character, a long text takes seconds to compare.
+        return re.findall(r"\w+|\S", text) if len(old) > 300 else list(text)
+
     def similarity(start: int) -> float:
-        window = " ".join("\n".join(lines[start : start + height])[:1500].split())
-        return SequenceMatcher(None, window, " ".join(old[:1500].split()), autojunk=False).ratio()
+        window = "\n".join(lines[start : start + height])
+        return SequenceMatcher(None, units(window), units(old), autojunk=False).ratio()
 
     # Shared pieces pick a few candidates cheaply; the slow comparison judges only those.
     wanted = pieces(old)
