@@ -143,6 +143,9 @@ def test_endless_nesting_still_gives_the_text():
         ("<p>Zoë".encode("utf-16"), "utf-8", "Zoë"),
         ("<p>Zoë".encode("utf-8-sig"), "iso-8859-1", "Zoë"),
         (b"<ul><li>a<ul><li>b</ul><li><p>c<li>d</ul>", None, "- a\n  - b\n- c\n- d"),
+        (b"<ol start=9><li>a<li>b<ol><li>c</ol><li>d</ol>", None, "9. a\n10. b\n    1. c\n11. d"),
+        (b"<p>a<button>b</button><svg></svg> <img alt=c><b hidden>d</b> e", None, "a c e"),
+        (b"<main hidden>a</main><p>b<div role=main>c<i role=search>d</i></div>", None, "c"),
         (b"<table><tr><th>a<th>b<tr><td>1<td>2", None, "| a | b |\n| --- | --- |\n| 1 | 2 |"),
     ],
 )

@@ -11,10 +11,8 @@ from bs4 import BeautifulSoup, Tag
 from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 
-_NOISE = (
-    "script, style, template, svg, nav, footer, button, iframe, [hidden]:not([role=tabpanel]), "
-    "[role=navigation], [role=search], [role=banner], [role=contentinfo], a.headerlink, .linenos"
-)
+_NOISE_TAGS = {"title", "script", "style", "template", "svg", "nav", "footer", "button", "iframe"}
+_NOISE_ROLES = ("navigation", "search", "banner", "contentinfo")
 _MARK = "\ue000"
 _CELLS = ("td", "th")
 _ENDS = {"li": ("li",), "tr": (*_CELLS, "tr")}
@@ -37,18 +35,36 @@ class _Page(BeautifulSoup):
         return super().handle_starttag(name, *rest, **named)
 
 
+class _Converter(MarkdownConverter):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._numbers: dict[int, int] = {}
+        """This has the next number of each ordered list, by the list's id."""
+
+    def convert_img(self, el: Tag, text: str, parent_tags: set[str]) -> str:
+        return str(el.get("alt") or "")
+
+    def convert_li(self, el: Tag, text: str, parent_tags: set[str]) -> str:
+        """Counts as it goes. The library counts all earlier items again for each one."""
+        bullet = "- "
+        if el.parent and el.parent.name == "ol":
+            start = str(el.parent.get("start"))
+            number = self._numbers.get(id(el.parent), int(start) if start.isdecimal() else 1)
+            bullet, self._numbers[id(el.parent)] = f"{number}. ", number + 1
+        text = re.sub(r"\n(?=.)", "\n" + " " * len(bullet), text.strip())
+        return f"{bullet}{text}\n" if text else "\n"
+
+
 def markdown(html: bytes, encoding: str | None, url: str, fragment: str) -> str:
     """Convert a page, starting at the element that `fragment` names if it has one."""
     with warnings.catch_warnings(action="ignore"):  # they would land on the user's screen
         page = _Page(html, "html.parser", from_encoding=_encoding(html, encoding))
     title = page.title.get_text(strip=True) if page.title else ""
-    for each in page.select(f"title, {_NOISE}"):
-        each.extract()
-    articles = page.select("article")
-    main = page.select_one("main, [role=main]") or (articles[0] if len(articles) == 1 else page)
-    for each in main.select("img"):
-        each.replace_with(str(each.get("alt") or ""))
-    for link in main.select("a[href]"):
+    _remove_noise(page)
+    articles = page.find_all("article")
+    marked_main = page.find(lambda tag: "main" in (tag.name, tag.get("role")))
+    main = marked_main or (articles[0] if len(articles) == 1 else page)
+    for link in main.find_all("a", href=True):
         href = str(link["href"])
         link.attrs = {}
         with suppress(ValueError):
@@ -56,9 +72,8 @@ def markdown(html: bytes, encoding: str | None, url: str, fragment: str) -> str:
                 link["href"] = urljoin(url, href)
     if fragment and (start := main.find(id=fragment)):
         start.insert_before(_MARK)
-    converter = MarkdownConverter(
+    converter = _Converter(
         heading_style="atx",
-        bullets="-",
         escape_underscores=False,
         escape_asterisks=False,
         code_language_callback=_language,
@@ -72,6 +87,28 @@ def markdown(html: bytes, encoding: str | None, url: str, fragment: str) -> str:
     if marked and before.strip():
         return f"[From #{fragment} on]\n{text}"
     return f"# {title}\n\n{text}" if title and text and text[0] != "#" else text
+
+
+def _remove_noise(page: Tag) -> None:
+    """Goes by position, since a tag that removes itself first searches all its siblings."""
+    waiting = [page]
+    while waiting:
+        for index, child in reversed(list(enumerate(waiting.pop().contents))):
+            if isinstance(child, Tag) and _is_noise(child):
+                child.extract(_self_index=index)
+            elif isinstance(child, Tag):
+                waiting.append(child)
+
+
+def _is_noise(tag: Tag) -> bool:
+    role, classes = tag.get("role"), tag.get_attribute_list("class")
+    return (
+        tag.name in _NOISE_TAGS
+        or role in _NOISE_ROLES
+        or (tag.has_attr("hidden") and role != "tabpanel")
+        or "linenos" in classes
+        or (tag.name == "a" and "headerlink" in classes)
+    )
 
 
 def _encoding(html: bytes, sent: str | None) -> str | None:
