@@ -2,7 +2,7 @@
 
     python benchmarks/locating.py bugs-report
 
-A failing test is traced. A complaint is ranked by its words, as a reproduction takes a model.
+A failing test is traced. A complaint is ranked as if it was not reproduced, which takes a model.
 """
 
 import asyncio
@@ -13,10 +13,11 @@ from collections import defaultdict
 
 from kthulu.evaluation import suites
 from kthulu.evaluation.task_copy import copy_of
+from kthulu.solver import reproduction
 from kthulu.solver.project import Project
 from kthulu.solver.prompt import Prompt
 from kthulu.solver.similarity import functions_for
-from kthulu.solver.suspects import suspects
+from kthulu.solver.suspects import suspects, suspects_by_words
 from kthulu.solver.tests import failing_tests, group
 from kthulu.solver.tracing import trace
 from kthulu.workspace.checks.failures import read
@@ -43,10 +44,13 @@ class Trials:
 
 async def ranking(copy):
     project, prompt = Project(list(copy.before), copy.before.get), copy.task.prompt
-    if not (named := re.match(r"(\S+\.py)::(\S+)", prompt)):
-        return list(functions_for(Prompt(prompt), project))
     async with copy.sandbox(copy.task.over({})) as run:
         trials = Trials(copy, run)
+        if not (named := re.match(r"(\S+\.py)::(\S+)", prompt)):
+            by_words = functions_for(Prompt(prompt), project)
+            like = reproduction.examples(Prompt(prompt), next(iter(by_words)), project)
+            traced = await trace(group(like, (), project), project, trials, 60, {})
+            return [each.piece for each in suspects_by_words(by_words, project, traced)]
         failures = await trials.test({}, 60, [named[1]], [named[2].replace("::", ".")]) or []
         if not any(failure.file for failure in failures):
             sys.exit(f"The test of {copy.task.name} did not run: {failures}")

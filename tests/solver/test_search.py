@@ -11,6 +11,10 @@ import pytest
 from kthulu import events
 from kthulu.core.replay import requests
 from kthulu.models.openai import payload
+from kthulu.solver import tracing
+from kthulu.solver.project import Project
+from kthulu.solver.suspects import suspects_by_words
+from kthulu.solver.tracing import Call, Trace
 from tests.support import small_model
 from tests.support.machine import need
 from tests.support.server import call
@@ -261,3 +265,11 @@ async def test_a_branch_that_only_the_failing_test_takes_comes_first(run, server
     write(project, {"shop.py": shop, "test_shop.py": f"from shop import total\n{tests}"})
     await run(solving("    return n", name="m"))
     assert "The bug is probably in `m`" in str(server.requests[0])
+
+
+def test_what_a_similar_test_runs_breaks_a_tie_between_words():
+    project = Project(["shop.py"], {"shop.py": SHOP}.get)
+    total, add_up, label = project.pieces("shop.py")
+    similar = Trace(failing=[tracing.TestRun("t", functions=[Call("shop.py", add_up.start + 1)])])
+    found = suspects_by_words({label: 1, add_up: 0.9, total: 0.8}, project, similar)
+    assert [each.piece for each in found] == [add_up, label, total]

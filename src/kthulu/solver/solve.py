@@ -15,7 +15,7 @@ from kthulu.solver.prompt import Prompt
 from kthulu.solver.reproduction import Reproduction
 from kthulu.solver.selection import Judge, Tried
 from kthulu.solver.similarity import functions_for
-from kthulu.solver.suspects import MAX_SUSPECTS, Suspect, suspects
+from kthulu.solver.suspects import MAX_SUSPECTS, Suspect, suspects, suspects_by_words
 from kthulu.solver.tests import Group, failing_tests, group
 from kthulu.solver.tracing import Trace, trace
 from kthulu.workspace.diff import unified_diff
@@ -130,11 +130,12 @@ class Solver:
         found = self.reproduction
         files = {found.test.path: found.text} if found else {}
         project = self.project.variant(files)
-        chosen = group([found.test] if found else like[:1], (), project)
+        chosen = group([found.test] if found else like, (), project)
         traced = await self._trace(chosen, files)
         if traced.failures is not None:
             self.judge.use(chosen, traced, files, {failure.id} if failure else set(), advisory=True)
         if not (found and failure):
+            self.suspects = await asyncio.to_thread(suspects_by_words, by_words, project, traced)
             return problem
         self.suspects = await asyncio.to_thread(suspects, [failure], project, traced, by_words)
         shown = evidence.failing_test(found.test, traced.failing)

@@ -71,6 +71,17 @@ def suspects(
     return [Suspect(piece, calls.get(piece)) for piece in ranking[:MAX_SUSPECTS]]
 
 
+def suspects_by_words(
+    by_words: Mapping[Piece, float], project: Project, similar: Trace
+) -> list[Suspect]:
+    """Ranks for a complaint that is not reproduced. `similar` traced the tests most like it."""
+    runs = ([_calls(run, project) for run in each] for each in (similar.failing, similar.passing))
+    ran = _ochiai(*runs)
+    pieces = dict.fromkeys([*by_words, *ran])
+    ranking = sorted(pieces, key=lambda p: by_words.get(p, 0) + 0.3 * ran.get(p, 0), reverse=True)
+    return [Suspect(piece) for piece in ranking[:MAX_SUSPECTS]]
+
+
 def _ochiai(failing: Sequence[Iterable[T]], passing: Sequence[Iterable[T]]) -> dict[T, float]:
     """Scores what the failing tests ran, up to 1 for what they all ran and the fewest others."""
     failed = Counter(part for test in failing for part in test)
