@@ -13,7 +13,7 @@ from kthulu.config import extras
 from kthulu.protocol.errors import KthuluError
 from kthulu.store import sessions
 from tests.support.api import served
-from tests.support.boss import gone
+from tests.support.boss import arguments, gone
 from tests.support.logs import log
 from tests.support.machine import eventually
 
@@ -54,7 +54,7 @@ def test_workers_share_the_port_are_replaced_and_end_with_the_first(project, mon
         first = psutil.Process(api.process.pid)
 
         def workers():
-            return [each for each in first.children() if not gone(each) and each.name() != "sh"]
+            return [each for each in first.children() if "kthulu.api.server" in arguments(each)]
 
         (second,) = eventually(workers)
         second.kill()

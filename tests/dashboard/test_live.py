@@ -111,7 +111,7 @@ def test_training_while_a_run_is_live(page, tmp_path, monkeypatch):
         visit(page, "Devices")
         expect(rows(page, "Leases")).to_contain_text([re.compile("training live.*held")])
         started = psutil.Process(command.pid).children()
-        [worker] = (each for each in started if "kthulu.training.worker" in each.cmdline())
+        [worker] = (each for each in started if "kthulu.training.worker" in boss.arguments(each))
     finally:
         command.kill()
         command.wait()

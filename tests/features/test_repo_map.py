@@ -7,6 +7,7 @@ import pytest
 from kthulu.codeintel.project_index import ProjectIndex
 from kthulu.features.code_search.repo_map import HEADING
 from kthulu.protocol.events import AssistantMessage
+from tests.support.boss import arguments
 from tests.support.machine import eventually
 from tests.support.server import call
 from tests.support.shop import write_bulk, write_shop
@@ -86,8 +87,7 @@ async def test_a_slow_map_follows_the_first_request(opened, server, project, mon
 async def test_indexing_ends_with_the_session(opened, server, project):
     def indexers():
         children = psutil.Process().children()
-        lines = {each: each.as_dict(["cmdline"], ad_value=())["cmdline"] for each in children}
-        return [each for each in children if "kthulu.codeintel.worker" in lines[each]]
+        return [each for each in children if "kthulu.codeintel.worker" in arguments(each)]
 
     write_bulk(project, 400)
     running = []

@@ -51,12 +51,12 @@ def test_a_child_and_what_it_started_end_when_the_parent_is_killed(mark):
 
 
 async def test_no_watchdog_is_left_after_a_child_ends_or_cannot_start(tmp_path):
-    before = psutil.Process().children()
+    before = set(psutil.Process().children())
     with pytest.raises(FileNotFoundError):
         await children.spawn(str(tmp_path / "missing"))
     child = await children.spawn("/bin/sh", "-c", "exit 3")
     assert await child.wait() == 3
-    await asyncio.to_thread(eventually, lambda: psutil.Process().children() == before)
+    await asyncio.to_thread(eventually, lambda: set(psutil.Process().children()) <= before)
 
 
 def test_only_processes_with_the_mark_are_ended():

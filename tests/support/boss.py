@@ -52,6 +52,14 @@ def gone(process):
         return True
 
 
+def arguments(process):
+    """A process that has only just been forked still has its parent's."""
+    try:
+        return process.cmdline()
+    except psutil.NoSuchProcess:
+        return []
+
+
 def end():
     asyncio.run(local.stop())
 

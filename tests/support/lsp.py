@@ -23,4 +23,5 @@ def errors(result):
 
 def running(name):
     """Among the processes that this test started."""
-    return [p for p in psutil.Process().children(recursive=True) if p.name() == name]
+    children = set(psutil.Process().children(recursive=True))
+    return [p for p in psutil.process_iter(["name"]) if p in children and p.info["name"] == name]

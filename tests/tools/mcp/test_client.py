@@ -11,6 +11,7 @@ import pytest
 from kthulu import events
 from kthulu.tools.mcp.schema import simplified
 from kthulu.tools.mcp.server_config import parse_servers
+from tests.support.boss import arguments
 from tests.support.confined import answering
 from tests.support.machine import CACHE, eventually, free_port, need
 from tests.support.server import call
@@ -34,7 +35,7 @@ def own(home):
 
 def running(word):
     children = psutil.Process().children(recursive=True)
-    return [p for p in children if p.status() != "zombie" and word in " ".join(p.cmdline())]
+    return [p for p in children if word in " ".join(arguments(p))]
 
 
 async def test_the_reference_server_over_stdio(opened, server, project, everything, configure):

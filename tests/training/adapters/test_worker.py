@@ -28,7 +28,7 @@ def step():
 
 def workers(command):
     found = psutil.Process(command.pid).children()
-    return [each for each in found if "kthulu.training.worker" in each.cmdline()]
+    return [each for each in found if "kthulu.training.worker" in boss.arguments(each)]
 
 
 def weights(name):
