@@ -104,9 +104,15 @@ def test_without_yes_nothing_changes_and_the_user_hears_why(kthulu, server, proj
     done = kthulu("-p", "go", "--output-format", "json")
     first, second, last = done.stderr.splitlines()
     assert json.loads(done.stdout)["refused"] == ["Write a.txt", "Write b.txt"]
-    assert "2 steps were not run" in last
+    assert done.returncode == 1 and "No file was changed" in last
     assert "Write a.txt" in first and "--yes" in first and "Write b.txt" in second
     assert not (project / "a.txt").exists()
+
+
+def test_a_refused_command_alone_fails_no_run(kthulu, server):
+    server.will(call("Bash", command="python3 --version"), "It needs Python 3.")
+    done = kthulu("-p", "What does it need?")
+    assert done.returncode == 0 and "1 step was not run" in done.stderr
 
 
 def test_what_plan_mode_refuses_is_named_too(kthulu, server):

@@ -423,6 +423,7 @@ async def test_a_commit_of_failing_work_is_held_back_once(solve, project, insist
         ("echo 'add = max' >> calc.py", True),
         ("python3 -c \"open('calc.py', 'a').write('add = max')\"", True),
         (f"git add -A && ls > /dev/null && {UNITTEST}", False),
+        ("set -e; export A=b; git diff --name-only | xargs git add", False),
     ],
 )
 async def test_a_command_that_edits_and_commits_is_split(solve, project, first, held):
@@ -431,6 +432,14 @@ async def test_a_command_that_edits_and_commits_is_split(solve, project, first, 
     ran = await solve("Change it and commit", call("Bash", command=f"{first} && {commit}"))
     assert ("call of its own" in ran.of(ev.ToolResult)[0].content) == held
     assert ("new" in git(project, "log", "-1", "--format=%s")) != held
+
+
+async def test_each_command_that_edits_and_commits_is_held_back_once(solve, project):
+    repository(project, GREEN | {".gitignore": "__pycache__\n"})
+    commit = "git -c user.name=T -c user.email=t@example.com commit -qam new"
+    one, two = (call("Bash", command=f"echo '#{n}' >> calc.py && {commit}") for n in (1, 2))
+    ran = await solve("Comment and commit", one, two, two)
+    assert [bool(each.refused) for each in ran.of(ev.ToolResult)] == [True, True, False]
 
 
 async def test_repairs_and_reflections_are_bounded(solve, server):

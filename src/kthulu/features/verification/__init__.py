@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 DOCTOR_TOPIC = "Checks"
+NOT_APPROVED = "No file was changed: the edits need approval. Give --yes, or an allow rule."
 
 
 def create(services: Services) -> list[Extension]:
@@ -94,6 +95,9 @@ class Verifier(Extension):
         return output
 
     async def on_stop(self, context: Context, reply: ev.AssistantMessage) -> Continue | Halt | None:
+        activity = self._activity
+        if activity and activity.edit_unanswered and not activity.may_have_changed:
+            return Halt(NOT_APPROVED, "failed")
         if self._activity is None or not self._may_check(context):
             return None
         if not self._activity.may_have_changed:

@@ -8,6 +8,7 @@ from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Output
 
 SKIPPED = "you skipped the checks"
+_EDITING = ("Edit", "Write", "Define", "apply_patch")
 _GIT = r"git(?: -\S+(?: [^\s-]\S*)??)* "
 _EXTERNAL_EFFECT = (
     rf"\b{_GIT}(?:commit|push|pull|merge|rebase|checkout|switch|stash|reset|revert|cherry-pick|am)"
@@ -40,6 +41,8 @@ class Activity:
         self.intent: ev.Intent | None = None
         """What the model took the request to be, where it was asked before its first reply."""
         self.called = self.call_failed = self.refused = self.delegated = False
+        self.edit_unanswered = False
+        """An edit needed approval, and nobody was there to give it."""
         self._replied = False
 
     @property
@@ -65,6 +68,7 @@ class Activity:
             case ev.ToolResult(is_error=True):
                 self.call_failed = True
                 self.refused |= bool(event.refused)
+                self.edit_unanswered |= event.refused == "nobody" and event.name in _EDITING
 
     def after_tool(self, call: ToolCall, action: Action, output: Output) -> None:
         if action.effect == "read":

@@ -60,7 +60,8 @@ class Turn:
         self._fingerprint: int | None = None
         """That of the project when `_verdict` found failures."""
         self._reminders = 0
-        self._shown_failing = self._asked_to_split = False
+        self._shown_failing = False
+        self._asked_to_split: set[str] = set()
 
     async def verify(self) -> str:
         """Run all checks, for /verify. It raises when one fails or none ran, so scripts see it."""
@@ -96,8 +97,8 @@ class Turn:
 
     async def before_commit(self, command: str) -> Deny | None:
         """Hold a commit back once if it cannot be checked first, and once for each failure."""
-        if not self._asked_to_split and await self._changes_before_committing(command):
-            self._asked_to_split = True
+        if command not in self._asked_to_split and await self._changes_before_committing(command):
+            self._asked_to_split.add(command)
             return Deny(read_prompt(__file__, "commit_apart"), cause="checks come before a commit.")
         if not (changes := self._changes()).versions:
             return None
@@ -171,7 +172,9 @@ class Turn:
         checks, folders = await self._checker.checks(()), working_folders(line, guard.root)
         may_change = any(word.text not in NULL_DEVICES for word in line.writes)
         for part in line.parts if checks else ():
-            text = shlex.join(part.texts)
+            if not part.words or part.texts[0] in ("set", "export", "unset"):
+                continue
+            text = shlex.join(part.texts).removeprefix("xargs ")
             verbs = [verb for verb, *_ in git_calls(text)]
             if "commit" in verbs:
                 return may_change
