@@ -164,6 +164,18 @@ async def test_a_mask_is_never_written(env, turn, step):
     assert not (env.parent / "new").exists()
 
 
+async def test_a_mask_can_be_searched_for_but_is_no_path(env, turn):
+    (env.parent / "a.txt").write_text("see [secret:maps]\n")
+    commands = ("head -1 [secret:maps]/a", "grep x '[secret:maps]'", "grep -e x '[secret:maps]'")
+    *refused, found = await turn(
+        *map(bash, commands),
+        call("Read", file_path="[secret:maps]/a"),
+        bash("grep -F '[secret:maps]' a.txt"),
+    )
+    assert ["is a mask" in each for each in refused] == [True] * 4
+    assert found.startswith("see ")
+
+
 async def test_a_value_can_be_replaced_and_the_model_s_own_is_no_secret(env, turn):
     def edit(old, new):
         return call("Edit", file_path=".env", old_string=old, new_string=new)

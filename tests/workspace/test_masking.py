@@ -100,28 +100,36 @@ def test_the_kin_of_dot_env(project, name, text):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        (".env", 'WALLET="«ribbon canyon velvet»"\nGIT_LOGIN=«hollyhock»\n2FA=«gardenia»'),
-        (".env", "DB_PASS=«pw7»\nVAULT=«123400»\nADMIN_USER=«admin:letmein»\n«a stray line»"),
+        (".env", 'WALLET="«ribbon canyon velvet»"\nGIT_LOGIN=«hollyhock»\nOTP=«gardenia»'),
+        (".env", "DB_PASS=«pw7»\nVAULT_PIN=«123400»\nADMIN_USER=«admin:letmein»\n«a stray line»"),
         (".env", "WIFI_PASSWORD_HOME=«larkspur»"),
         (".env", "HOOK_URL=https://ha.invalid/api/webhook/«front-door»"),
         (".env", "SENTRY_URL=https://«deadbeefcafe»@ingest.invalid/5"),
         (".env", "A_URL=app:«periwinkle»@tcp(db)/x\nB_URL=scott/«tigerlily»@db:1521/x"),
         (".env", "A_URL=postgres://app:«ab/cd+snap»@db/x\nB=host=db password=«blueberry» x=1"),
+        (".env", "LICENSE_ID=«ABCD-1234-EFGH-5678»\nJWT_KEY=«marigold»\nA=«Winter2024»"),
+        ("secrets.toml", '[passwords]\nann = "«foxglove»"'),
         (
             "secrets.yaml",
-            "a:\n  b: «violet thunder»\n  c:\n    - «dandelion»\n  d: |\n    «moon x»",
+            "tokens:\n  b: «violet thunder»\n  c:\n    - «dandelion»\n  d: |\n    «moon x»",
         ),
-        ("secrets.yaml", "a: {b: «bluebell», c: [«snowdrop»]}\npasswords:\n  root: «hunter2»"),
-        ("credentials.json", '{"a":{"b":"«tarragon»","c":["«saffron»","«sorrel»"],"d":«48291»}}'),
-        ("a.tfvars", 'a = { b = "«lovage»" }\nc = ["«fennel»"]\nd = <<EOT\n«juniper berry»\nEOT'),
-        (".aws/credentials", "[default]\nodd = «turmeric»"),
+        ("secrets.yaml", "keys: {b: «bluebell», c: [«snowdrop»]}\npasswords:\n  root: «hunter2»"),
+        (
+            "credentials.json",
+            '{"pins":{"b":"«tarragon»","c":["«saffron»","«sorrel»"],"d":«48291»}}',
+        ),
+        (
+            "a.tfvars",
+            'pw = { b = "«lovage»" }\nkeys = ["«fennel»"]\nd = <<EOT\n«juniper berry»\nEOT',
+        ),
+        (".aws/credentials", "[default]\nodd_key = «turmeric»"),
         ("db-secret.yaml", "data:\n  a: «c2FsdA==»\n  b: «p=ssword»\n  c:\n  - «cGVwcGVy0A==»"),
         ("secrets.ini", "[a]\nb = «;semicolon»\nc=«#hashmark»\nempty_key=\nd=«sage: leaf»"),
-        (".secrets", "export A=«rosemary»\nB='«thyme leaf»'"),
+        (".secrets", "export PW=«rosemary»\nB='«thyme leaf»'"),
         ("db_password.txt", "«#a=[clove»\n"),
         ("secrets/db", "«allspice»\n"),
         (".vault_pass", "«horseradish»\n"),
-        ("app.env.production", "A=«cayenne»"),
+        ("app.env.production", "PW=«cayenne»"),
         ("terraform.tfstate", '{"id": "x", "password": "«anise9x»"}'),
     ],
 )
@@ -138,6 +146,30 @@ def test_what_may_be_an_ordinary_word_is_masked_only_in_its_place(project):
     mask = masking(project, text)
     assert not re.search("482|alerts|tulip|lupin|heaps", mask(text))
     code = "alerts = tulip(482) or lupin; a.heaps, heaps_size, heaps(), heaps.pop"
+    assert mask(code) == code
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".env", "JWT_EXPIRES=«604800»\nCELERY_QUEUE=«send_invoices»\nFILESYSTEM_DISK=«uploads»"),
+        (".env", 'JWT_ISSUER=«shopfront»\n# OLD=«undefined_x»\nA=" «spaced»"\nB=«1073741824»'),
+        ("a.tfvars", 'runtime = "«python3.11»"\ntags = {\n  ManagedBy = "«terraform»"\n}'),
+        ("a.tfvars", 'a = ["«eu-west-1a»", "«eu-west-1b»"]\nb = [\n  "«first»",\n  "«second»",\n]'),
+        (
+            "secrets.yaml",
+            "tokens:\n  a: true\njobs:\n  - «reports»\n  - «billing»\nuser: «shop_dev»",
+        ),
+        ("credentials.json", '{"a":{"b":"«tarragon»","c":["«saffron»","«sorrel»"],"d":«48291»}}'),
+    ],
+)
+def test_an_ordinary_value_under_an_ordinary_name_is_masked_only_in_place(project, name, text):
+    values, text = re.findall("«(.*?)»", text), re.sub("[«»]", "", text)
+    mask = masking(project, text, name)
+    masked, masks = mask.file(project / name, text)
+    assert not [value for value in values if value in masked]
+    assert re.sub(MASK, lambda found: masks[found[0]], masked) == text
+    code = "".join(f'WEEK = {each}; lib/{each}/x.py\n    "{each}",\n' for each in values)
     assert mask(code) == code
 
 
@@ -187,15 +219,15 @@ def test_a_weak_password_is_masked_only_after_its_name(project):
 
 
 @pytest.mark.parametrize("is_repository", [True, False])
-def test_a_word_under_any_name_is_masked_unless_the_project_uses_it(project, is_repository):
-    text = "WIFI=swordfish\nDOOR=48291\nQUEUE=orders\nSTAGE=staging\nWORKERS=8\n"
+def test_a_word_under_a_secret_name_is_masked_unless_the_project_uses_it(project, is_repository):
+    text = "PSK=swordfish\nPIN=48291\nTOKEN=orders\nSTAGE=staging\nWORKERS=8\n"
     files = {"jobs.py": "import orders\n", ".env": text}
     (repository if is_repository else put)(project, files)
     mask = masking(project, text)
     assert mask(text) == (
-        "WIFI=[secret:wifi]\nDOOR=[secret:door]\nQUEUE=[secret:queue]\nSTAGE=staging\nWORKERS=8\n"
+        "PSK=[secret:psk]\nPIN=[secret:pin]\nTOKEN=[secret:token]\nSTAGE=staging\nWORKERS=8\n"
     )
-    assert mask("orders: swordfish, 48291") == "orders: [secret:wifi], [secret:door]"
+    assert mask("orders: swordfish, 48291") == "orders: [secret:psk], [secret:pin]"
 
 
 def test_a_value_is_known_cut_escaped_and_encoded(project):

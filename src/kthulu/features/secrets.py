@@ -56,9 +56,10 @@ class Secrets(Extension):
         await masker.search_if_due()
         if reason := _reencodes_secret(action.command, self._guard):
             return Deny.because(f"{reason}, which would get its values past masking", "Use Read.")
+        used = str(call.arguments)
         if action.effect == "read" or call.name in ("Edit", "Write"):  # those put the value back
-            return None
-        mask = next(filter(masker.is_mask, re.findall(MASK, str(call.arguments))), "")
+            used = _without_search_patterns(action.command) if action.command else str(action.paths)
+        mask = next(filter(masker.is_mask, re.findall(MASK, used)), "")
         if mask and (action.command or action.paths or call.name.startswith("mcp__")):
             return Deny.because(
                 f"{mask} is a mask, and would be used in place of the real value",
@@ -117,6 +118,24 @@ class Secrets(Extension):
                     async for hit in hits:
                         found.update(re.findall(pattern, hit.text))
         return sorted(found)
+
+
+def _without_search_patterns(command: str) -> str:
+    """Returns a command's words, except what it greps for, which may well be a mask's text."""
+    if not re.search(MASK, command):
+        return command
+    from kthulu.workspace.shell_syntax import parse
+
+    line = parse(command)
+    kept = [word.text for word in line.reads]
+    for part in line.parts:
+        words = part.texts[1:] if part.texts[:1] == ["git"] else part.texts
+        patterns = []
+        if words and words[0] in ("grep", "egrep", "fgrep", "rg"):
+            operands = [i for i, word in enumerate(words) if not re.match(r"-|\d+$", word)]
+            patterns = [i + 1 for i, word in enumerate(words) if word == "-e"] or operands[1:2]
+        kept += (word for i, word in enumerate(words) if i not in patterns)
+    return " ".join(kept)
 
 
 def _reencodes_secret(command: str, guard: Guard) -> str:

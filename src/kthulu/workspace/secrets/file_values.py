@@ -12,6 +12,7 @@ from kthulu.workspace.secrets.dotenv import FileKind
 from kthulu.workspace.secrets.variables import (
     OWNERS,
     URL_PASSWORD,
+    is_ordinary,
     is_plain,
     is_secret,
     is_secret_name,
@@ -44,6 +45,13 @@ _BY_POSITION = {
 }
 _REFERENCE = r"\$\{\{?[\w .]+\}\}?|\$[A-Z_][A-Z0-9_]*|\$\([^()]*\)|\{\{[^{}]*\}\}|<%=[^%]*%>"
 _USUAL_PATH = r"(?:(?:api|v\d\w{0,6}|graphql|o?auth2?|callback|login|token|simple|\d\d?)(?:/|$))*"
+_GROUP = (
+    r"(?m)^(?=\[+(?P<section>[\w. -]+)\]+[ \t]*$(?P<lines>(?:\n(?!\[).*)*))"
+    r"|^(?=(?P<indent>[ \t]*+)[\"']?(?P<block>[\w.-]{1,200})[\"']?[ \t]*[:=][ \t]*[{\[]?[ \t]*$"
+    r"(?P<indented>(?:\n(?:(?P=indent)[ \t-].*|$))*))"
+    r"|(?<![\w.-])(?=(?P<key>[\w.-]{1,200})\"?[ \t]*[:=][ \t]*[{\[](?P<inline>[^}\n]{0,2000}))"
+)
+"""A section, block or inline table, with its name."""
 _SHELL_LINE = r"(?:use|layout|dotenv\w*|source\w*|if|then|else|fi|set|unset|export|eval|\w+_\w+)\b"
 
 
@@ -61,15 +69,20 @@ def secrets_in(file_name: str, kind: FileKind, text: str) -> Iterator[Value]:
         return
     label = file_name.strip(".")
     if kind == "data":
-        for name, value, lead in _scalars(text, label):
-            yield from _unless_plain(name, value, re.sub(_REFERENCE, "", value))
+        in_secret_group = _secret_groups(text)
+        for name, value, start in _scalars(text, label):
+            found = _placed(name, value, text, start)
+            literal = re.sub(_REFERENCE, "", value)
+            yield from _unless_plain(
+                Value(name, value) if in_secret_group[start] else found, literal
+            )
             # Under `passwords:`, a key such as `database` says whose password it is.
             if (
                 name.upper() in OWNERS
                 and re.fullmatch(r"[\w -]+", value)
                 and not is_plain("", value)
             ):
-                yield Value(name, value, lead * value.isalpha(), is_ordinary=value.isalpha())
+                yield found if value.isalpha() or not in_secret_group[start] else Value(name, value)
     for match in re.finditer(_ASSIGNMENT, text):
         if ".tfstate" in file_name and not is_secret_name(match["name"]):
             continue  # it is full of random ids
@@ -82,7 +95,8 @@ def secrets_in(file_name: str, kind: FileKind, text: str) -> Iterator[Value]:
             if re.search(r"\w", literal) and is_secret(name, _without_empty_password(literal)):
                 yield Value(name, value)
         elif kind == "env" or is_comment:
-            yield from _unless_plain(name, value, literal)
+            start = text.index(value, match.end("name"))
+            yield from _unless_plain(_placed(name, value, text, start), literal)
     yield from (Value(label, value) for value in _unnamed(file_name, kind, text))
     if kind != "settings":  # as in `# the old password was …`
         for note in re.finditer(
@@ -92,43 +106,64 @@ def secrets_in(file_name: str, kind: FileKind, text: str) -> Iterator[Value]:
                 yield Value(label, note[2], note[1], is_ordinary=note[2].strip(".").isalpha())
 
 
+def _placed(name: str, value: str, text: str, start: int) -> Value:
+    """Marks the value at `start` as ordinary, if it is and its place can be recognized."""
+    if is_ordinary(name, value):
+        before = text[max(start - 250, 0) : start]
+        lead = before.rpartition("\n")[2][-30:].lstrip()
+        if re.search(r"[\w-]", lead):
+            return Value(name, value, lead, is_ordinary=True)
+        if re.search(rf"{re.escape(name)}[\"']?[ \t]*[:=]\s*\[[^\]]*\Z", before):
+            return Value(name, value, is_ordinary=True)
+    return Value(name, value)
+
+
+def _secret_groups(text: str) -> bytearray:
+    """Marks each character that stands under a key such as `passwords:`."""
+    marks = bytearray(len(text))
+    for group in re.finditer(_GROUP, text):
+        for key, body in (("section", "lines"), ("block", "indented"), ("key", "inline")):
+            if (name := group[key]) and (is_secret_name(name) or is_secret_name(name.rstrip("sS"))):
+                marks[group.start(body) : group.end(body)] = b"\1" * len(group[body])
+    return marks
+
+
 def _value(match: re.Match[str]) -> str:
     value = next(filter(None, match.group(*"abcdef")), "")
     return (re.split(r"(?:^|\s)#(?:\s|$)|\s#", value)[0] if match["f"] else value).strip()
 
 
-def _scalars(text: str, name: str) -> Iterator[tuple[str, str, str]]:
+def _scalars(text: str, name: str) -> Iterator[tuple[str, str, int]]:
     """Yields all in JSON, YAML, TOML, INI or HCL that is no key.
 
-    Each value comes with the last key before it, and with that key as its line spells it.
+    Each value comes with the last key before it, and with its position.
     """
     if re.fullmatch(r"(?![A-Z_]+=|[\[{]\"|\{\})\S+\s*", text):  # the file is one password
-        yield name, text.strip(), ""
+        yield name, text.strip(), 0
         return
     keys = re.compile(_KEY_OR_COMMENT)
     outside, inside = (re.compile(_SCALAR.replace("BARE", b)) for b in (r"[^\n]+", r"[^\n,\]}]+"))
-    at, key_start, depth, heredoc, follows_key = 0, 0, 0, "", False
+    at, depth, heredoc, follows_key = 0, 0, "", False
     while True:
         # On the rest of a key's line, `c2FsdA==` is no key, and `;x` is no comment.
         if not follows_key and (key := keys.match(text, at)):
-            key_start, at, name = at, key.end(), (key["name"] or name).strip("\"'")
+            at, name = key.end(), (key["name"] or name).strip("\"'")
             follows_key = bool(key["name"] and text[at : at + 80].partition("\n")[0].strip())
         elif match := (inside if depth > 0 else outside).match(text, at):
-            is_named = follows_key
             at, heredoc, follows_key = match.end(), match["heredoc"] or heredoc, False
             depth += bool(match["open"]) - bool(match["close"])
             if (value := _value(match)) and value != heredoc:
-                before = text[key_start : text.index(value, match.start())] if is_named else ""
-                yield name, value, before.lstrip()
+                yield name, value, text.index(value, match.start())
         else:
             return
 
 
-def _unless_plain(name: str, value: str, literal: str) -> Iterator[Value]:
+def _unless_plain(found: Value, literal: str) -> Iterator[Value]:
     """`literal` is the value without its references to other variables."""
+    name, value = found.name, found.text
     if re.search(r"\w", literal) or literal == value:
         if not is_plain(name, _without_empty_password(literal)):
-            yield Value(name, value)
+            yield found
         yield from (part for part in _parts(name, value) if not re.search(_REFERENCE, part.text))
 
 
@@ -150,7 +185,7 @@ def _parts(name: str, value: str) -> Iterator[Value]:
             yield Value(name, last, path[0].removesuffix(last))
     for option in re.finditer(r"(?<![^?&; ])(?P<name>\w+)=(?P<it>[^\s&;]+)", value):
         if not is_plain(option["name"], option["it"]):
-            yield part(option, is_ordinary=option["it"].isalpha() and not is_secret_name(option[1]))
+            yield part(option, is_ordinary=is_ordinary(option["name"], option["it"]))
 
 
 def _without_empty_password(literal: str) -> str:

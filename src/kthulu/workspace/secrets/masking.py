@@ -196,7 +196,7 @@ class Masker:
             self._values.add_encoded(path.name.strip("."), data[:MAX_ENCODED_BYTES])
 
     def _add(self, name: str, value: str, lead: str = "", *, is_public: bool = False) -> bool:
-        if variables.is_listed(name, self._unmasked) or (name, value) in self._values:
+        if variables.is_listed(name, self._unmasked) or (name + lead, value) in self._values:
             return False
         if any(value in text and (len(value) >= 12 or name in text) for text in self._model_text):
             return False

@@ -64,8 +64,9 @@ class SecretValues:
 
     def add(self, name: str, value: str, lead: str = "", *, is_public: bool = False) -> None:
         """Learns a value, which follows `lead` or its name. `is_public` masks it only there."""
-        self._known.add((name, value))
-        before = re.escape(lead) or f"{re.escape(name)}{_AFTER_NAME}"
+        self._known.add((name + lead, value))
+        before = f"{re.escape(name)}{_AFTER_NAME}"
+        before = f"(?:{re.escape(lead)}|{before})" if lead else before
         is_secret = variables.is_secret_name(name)
         if url := re.search(URL_PASSWORD, value):
             # The rest of a harmless address is of use to the model.

@@ -59,6 +59,14 @@ _MEASURE = (
     r"-?\d\d?(?:00)?|\d{1,4}(?:\.\d{1,3}){1,3}(?:[:/]\d{1,5})?|\d{1,4}(?:m?s|[mhd]|[KMG]i?B?)"
 )
 """A small or round number, a version, an address, a duration or a size."""
+_NAME_PART = (
+    r"(?:[A-Z]?[a-z]{1,15}(?:[A-Z][a-z]{2,15}){0,4}\d{0,2}|[A-Z]{1,15}\d{0,3}(?!-[A-Z])"
+    r"|\d{1,3}(?:[a-z]{1,6}\d?)?)"
+)
+_ORDINARY = rf"{_NAME_PART}(?:[_./-]{_NAME_PART}){{0,3}}|-?\d{{1,10}}0{{0,3}}|v?\d+(?:\.\d+){{1,3}}"
+"""A word, an identifier, a number or a version."""
+_TOPICS = ("JWT", "AUTH", "COOKIE", "WEBHOOK")
+"""Before another word, as in `JWT_ISSUER`, these say only what a setting is about."""
 _SWITCHES = ("", "0", "1", "true", "false", "yes", "no", "on", "off", "none", "null")
 
 
@@ -108,6 +116,18 @@ def is_plain(name: str, value: str) -> bool:
         return not re.search(r"\s", value)
     is_login = re.search(r"\w:[^\W\d]|\w/\S*@", value)  # `user:password`
     return last.endswith(tuple(_LAST_WORDS_OF_SETTINGS)) and not is_login
+
+
+def is_ordinary(name: str, value: str) -> bool:
+    """Returns whether code may well use this value too, and its name does not call it a secret."""
+    if not re.fullmatch(_ORDINARY, value):
+        return False
+    *first, last = words = _words(name)
+    if last in ("LOGIN", "PSK", "OTP") or re.search("PASS|PW|SECRET", "_".join(words)):
+        return False
+    if value.isdigit():  # `TOKEN_EXPIRES` is a quantity
+        return "PIN" not in words and not _mentions_secret([last])
+    return not is_secret_name("_".join([*(each for each in first if each not in _TOPICS), last]))
 
 
 def may_be_password(name: str, value: str) -> bool:
