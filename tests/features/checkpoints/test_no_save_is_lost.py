@@ -8,12 +8,12 @@ import itertools
 import random
 import re
 from contextlib import asynccontextmanager, nullcontext, suppress
-from pathlib import Path
 from subprocess import DEVNULL, Popen
 
 import pytest
 
 from kthulu import KthuluError
+from tests.features.checkpoints.test_saves_during_commands import copies
 from tests.support.machine import KTHULU
 from tests.support.server import call, calls
 from tests.support.trees import put
@@ -164,10 +164,12 @@ class Story:
             return
         missing, was_destroyed, user.destroyed = user.missing(), user.destroyed, ""
         named = re.search(r"possibly by you: (.*)\. Redo", report)
-        folder = re.search(r"replaced are in (.*)\.$", report, re.MULTILINE)
-        kept = "".join(p.read_text() for p in Path(folder[1]).rglob("*.txt*")) if folder else ""
+        kept = b"".join(copies(report)).decode()
         taken = {name for line, name in missing.items() if line not in kept}
-        assert taken <= set(named[1].split(", ") if named else ()), report
+        names = named[1].split(", ") if named else []
+        if "all of the above" in names:
+            names = re.findall(r"(?m)^  (?:restored|removed ) (.*)", report)
+        assert taken <= set(names), report
         if was_destroyed or self.chance.random() < 0.4:
             user.lines = {line: name for line, name in user.lines.items() if line not in missing}
         else:

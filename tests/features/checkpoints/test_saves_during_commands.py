@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 
 from kthulu import KthuluError
+from kthulu.config.home import home
 from kthulu.workspace.changes import recorder, save_watcher, scan
 from kthulu.workspace.changes.file_events import FileEvents
 from kthulu.workspace.changes.location import location
 from kthulu.workspace.changes.packages import as_installed
+from tests.features.checkpoints.test_git_data import repository, sh
 from tests.support.machine import eventually, need
 from tests.support.server import call
 from tests.support.trees import put
@@ -24,7 +26,10 @@ SECOND = 1_000_000_000
 
 
 def copies(report):
+    """Follows the report to the copies, which it names itself or leaves to the list of turns."""
     folders = re.findall(r"replaced are in (.*)\.$", report, re.MULTILINE)
+    if "kthulu undo --list" in report:
+        folders = home().glob("checkpoints/*/replaced")
     return [p.read_bytes() for folder in folders for p in Path(folder).rglob("*") if p.is_file()]
 
 
@@ -65,7 +70,7 @@ async def test_a_save_that_the_command_replaces_is_kept(
         await save_then(session, server, project, command, "src/a")
         report = await session.command("/undo")
     assert (project / "src/a").read_text() == "old\n"
-    assert report.startswith("Undid") and "Versions of src/a " in report
+    assert report.startswith("Undid") and "src/a" in report.splitlines()[-1]
     assert copies(report) == [b"mine"]
 
 
@@ -84,7 +89,59 @@ async def test_a_save_whose_bytes_are_still_there_needs_no_copy(opened, server, 
     put(project, {"a": "old"})
     async with opened() as session:
         await save_then(session, server, project, command, "a")
-        assert "Versions" not in await session.command("/undo")
+        assert not copies(await session.command("/undo"))
+    assert not (location(project) / "replaced").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "command", "is_named"),
+    [
+        ("b", b"2\n", "echo agent > b", False),  # as HEAD has it, and so as a stash leaves it
+        ("b", b"mine", "echo agent > b", True),
+        ("scratch", b"mine", "rm scratch", False),
+    ],
+)
+async def test_a_turn_without_a_net_change_is_passed_over(
+    opened, turn, server, project, kthulu, name, content, command, is_named
+):
+    repository(project)
+    async with opened() as session:
+        await turn(session, "echo agent > b")
+        await save_then(session, server, project, command, name, content)
+        report = await session.command("/undo")
+        with pytest.raises(KthuluError, match="nothing to undo"):
+            await session.command("/undo")
+    assert (project / "b").read_text() == "2\n"
+    assert "scratch" not in report and bool(copies(report)) == is_named
+    assert copies(kthulu("undo", "--list").stdout) == [content]
+
+
+@pytest.mark.parametrize(
+    ("command", "moved"),
+    [("git stash; git stash pop", False), ("git commit -m New", True), ("git switch -c n", True)],
+)
+async def test_only_commits_and_switches_are_said_to_stay(opened, turn, project, command, moved):
+    repository(project)
+    async with opened() as session:
+        await turn(session, "echo c > c", command)
+        assert ("New commits" in await session.command("/undo")) == moved
+    assert "c" not in sh(project, "ls")
+
+
+async def test_a_file_rewritten_twice_gets_one_line_without_a_path(opened, server, project):
+    put(project, {"a.py": "old"})
+    async with opened() as session:
+        await save_then(session, server, project, "echo formatted > a.py", "a.py")
+        _, _, note = (await session.command("/undo")).splitlines()
+    assert note.count("a.py") == 1 and "/" not in note and len(note) <= 100
+
+
+async def test_many_files_that_one_command_rewrote_are_listed_once(opened, turn, project):
+    put(project, {f"file{n}": "old" for n in range(9)})
+    async with opened() as session:
+        await turn(session, 'for f in file*; do eval "echo new > $f"; done')
+        report = await session.command("/undo")
+    assert report.count("file") == 9 and "possibly by you: all of the above." in report
 
 
 async def test_a_kept_version_outlasts_pruning_and_a_rename(opened, server, project, kthulu):

@@ -65,7 +65,7 @@ def _git_folders(objects: Objects, change: Change) -> Iterator[Change]:
         yield from _git_folders(objects, Change(path, old[name], new.get(name)))
 
 
-class _SavedGitFolder:
+class SavedGitFolder:
     """Reads a git folder as a snapshot holds it."""
 
     def __init__(self, objects: Objects, entry: Entry | None) -> None:
@@ -96,7 +96,7 @@ class _Repository:
         self._store, self._objects, self._force = store, store.objects, force
         self._path = changes[0].path
         self._git_dir = f"--git-dir={self._path}"
-        self._sides = [[_SavedGitFolder(store.objects, side) for side in c[1:3]] for c in changes]
+        self._sides = [[SavedGitFolder(store.objects, side) for side in c[1:3]] for c in changes]
         self._first = self._sides[0][0]
         self._files: dict[str, list[Change]] = {}
         inside = [c for each in changes for c in store.objects.changes_inside(*each[:3])]

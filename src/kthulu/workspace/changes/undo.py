@@ -1,11 +1,13 @@
 """Undoes and redoes whole turns, and words the reports for the terminal and `kthulu undo`."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
@@ -13,7 +15,7 @@ from kthulu.runtime import locks
 from kthulu.workspace.changes import revert, versions
 from kthulu.workspace.changes.ignored import is_generated
 from kthulu.workspace.changes.journal import Doubt, Journal, Redone, TurnRecord, Undoing, Undone
-from kthulu.workspace.changes.objects import Change, Entry, net_changes
+from kthulu.workspace.changes.objects import Change, DamagedError, Entry, net_changes
 from kthulu.workspace.changes.recorder import catch_up, recover
 from kthulu.workspace.changes.revert import CHANGED_SINCE, IN_USE, Reversal
 from kthulu.workspace.changes.store import SnapshotStore
@@ -23,6 +25,7 @@ OnUndo = Callable[[str, int, bool], None]
 
 MAX_SHOWN = 40
 MAX_LISTED = 20
+MAX_NAMED = 5
 _DOUBTS: dict[Doubt, str] = {
     "job": "a background job or you changed it",
     "check": "a check or you changed it",
@@ -31,6 +34,15 @@ _DOUBTS: dict[Doubt, str] = {
     "unwatched": "a command or you changed it",
     "other": "you or another program changed it",
 }
+
+
+class _Copies(NamedTuple):
+    """The versions that were written out for one turn."""
+
+    folder: Path
+    paths: list[str]
+    """These files have a version that is worth naming."""
+    left_out: int
 
 
 class Undo:
@@ -53,8 +65,13 @@ class Undo:
             for turn in watched:
                 catch_up(self._store, turn)
             turns = journal.turns()
-        own = filter(self._is_own, turns)
-        return [turn for turn in own if turn.step or turn.undone or self._has_changes(turn)]
+        listed: list[TurnRecord] = []
+        for turn in filter(self._is_own, turns):
+            if turn.step or turn.undone or self._has_changes(turn):
+                listed.append(turn)
+            elif all(t.undone and t.undone.time < turn.started.time for t in listed):
+                listed += [turn] * self._replaced_a_save(turn)
+        return listed
 
     def destroyed(self, changes: list[Change]) -> list[str]:
         """Returns the paths in version control folders that an undo would bring back."""
@@ -78,16 +95,24 @@ class Undo:
                     return self._undo(turn, left, turn.undone.time, force=True)
             if not (standing := [turn for turn in turns if not turn.undone]):
                 nothing = f"There is nothing to undo in {self._where}."
-                raise KthuluError("\n".join([nothing, *self._export_passed_over(turns, 0)]))
-            passed_over = self._export_passed_over(turns, standing[-1].started.time)
-            report = self._undo(standing[-1], _undoable(standing[-1]), time.time(), force=force)
-            return "\n".join([report, *passed_over])
+                copies = [self._export_replaced(turn) for turn in self._passed_over(turns, 0)]
+                raise KthuluError(f"{nothing}\n{self._note([], copies)}".strip())
+            last = standing[-1]
+            later = self._passed_over(turns, last.started.time)
+            return self._undo(last, _undoable(last), time.time(), later, force=force)
 
     def rewind(self, seq: int) -> str:
         """Undoes every turn from the prompt with this `seq` on, as one step for `redo`."""
         with self._locked():
-            turns, now = [t for t in self.turns() if t.started.seq >= seq], time.time()
-            return "\n".join(self._undo(t, _undoable(t), now) for t in turns[::-1] if not t.undone)
+            listed, now = self.turns(), time.time()
+            later = [t for t in self._passed_over(listed, 0) if t.started.seq >= seq]
+            turns = [t for t in listed[::-1] if t.started.seq >= seq and not t.undone]
+            # One that replaced a save is a step here, so that its report says so.
+            turns += filter(self._replaced_a_save, later)
+            turns.sort(key=lambda turn: turn.time or turn.started.time, reverse=True)
+            for turn in later:
+                self._export_replaced(turn)
+            return "\n".join(self._undo(turn, _undoable(turn), now) for turn in turns)
 
     def redo(self, *, if_any: bool = False) -> str:
         with self._locked():
@@ -117,7 +142,10 @@ class Undo:
             files = file_count(turn.all_changes) if net_changes(turn.all_changes) else other
             state = "running" if turn.step else "undone" if turn.undone else files
             rows.append(f"{turn.id}  {when}  {state:>10}  {one_line(turn.started.prompt, 50)}")
-        return "\n".join(rows[::-1]) or f"The agent has changed nothing in {self._where}."
+        text = "\n".join(rows[::-1]) or f"The agent has changed nothing in {self._where}."
+        if (copies := self._store.path / "replaced").is_dir() and any(copies.iterdir()):
+            text += f"\nCopies of the versions that commands replaced are in {copies}."
+        return text
 
     def diff(self, *, last: bool = False) -> str:
         standing = [turn for turn in self.turns() if not turn.undone][-1 if last else 0 :]
@@ -136,12 +164,13 @@ class Undo:
         return self._session in (None, turn.started.session) or turn.id in self.inherited
 
     def _has_changes(self, turn: TurnRecord) -> bool:
-        if net_changes(turn.all_changes) or self.destroyed(turn.all_vcs_changes):
-            return True
-        # A command such as `git checkout .` can take away a save and leave all as it found it.
-        return any(
-            each.existed for each in versions.replaced(self._store, turn.id, turn.all_changes)
-        )
+        return bool(net_changes(turn.all_changes) or self.destroyed(turn.all_vcs_changes))
+
+    def _replaced_a_save(self, turn: TurnRecord) -> bool:
+        """A command such as `git checkout .` can take away a save and leave all as it found it."""
+        seen = versions.replaced(self._store, turn.id, turn.all_changes)
+        files = {(each.path, each.entry.id) for each in seen if each.existed}
+        return bool(files - versions.committed(self._store, files))
 
     def _is_watched(self, turn: TurnRecord) -> bool:
         """Returns whether a running session has a job alive and no call in progress."""
@@ -155,15 +184,22 @@ class Undo:
         return [c for path, c in sorted(first.items()) if self._store.look(path) != c.before]
 
     def _undo(
-        self, turn: TurnRecord, changes: list[Change], now: float, *, force: bool = False
+        self,
+        turn: TurnRecord,
+        changes: list[Change],
+        now: float,
+        passed_over: Sequence[TurnRecord] = (),
+        *,
+        force: bool = False,
     ) -> str:
         if turn.step:
             raise KthuluError(
                 f"Session {turn.started.session} is changing files right now. "
                 "Stop it or wait for it, then undo."
             )
-        replaced = self._export_replaced(turn)
-        committed = _head_moved(self._store, turn.started.time)
+        copies = [self._export_replaced(turn)]
+        copies += (self._export_replaced(each, scratch=False) for each in passed_over)
+        committed = _head_moved(self._store, turn, passed_over)
         reversal = self._store.plan(net_changes([c for c in changes if not c.is_vcs]), force=force)
         turn.add(Undoing(reversal.changes, time.time()))
         self._store.apply(reversal)
@@ -185,12 +221,8 @@ class Undo:
         self._notify(turn)
         self._destroyed.clear()
         report = self._report("Undid", turn, reversal)
-        if doubtful:
-            names = ", ".join(_folded([self._store.show(path) for path in doubtful], MAX_SHOWN))
-            report += f"\nChanged while a command ran, so possibly by you: {names}. "
-            report += "Redo brings those versions back."
-        if replaced:
-            report += f"\n{replaced}"
+        if note := self._note(doubtful, copies, is_all=taken == set(doubtful)):
+            report += f"\n{note}"
         if reversal.changes and committed:
             report += "\nNew commits and switches of branch since then stay."
         if left:
@@ -200,8 +232,32 @@ class Undo:
             report += f"{', once it is no longer in use' * busy}; redo brings it back."
         return report
 
-    def _export_replaced(self, turn: TurnRecord) -> str:
-        """Writes out the files as they were during or between commands, which no undo shows."""
+    def _note(self, doubtful: list[str], copies: list[_Copies], *, is_all: bool = False) -> str:
+        """Says in one line which reverted or replaced files may hold a save of the user's."""
+        copies = [each for each in copies if each.paths or each.left_out]
+        replaced = {path for each in copies for path in each.paths}
+        others = _folded([self._store.show(p) for p in sorted(replaced - set(doubtful))], MAX_NAMED)
+        names = _folded([self._store.show(path) for path in doubtful], MAX_SHOWN)
+        if is_all and len(names) > MAX_NAMED:
+            names = ["all of the above"]
+        shown = ", ".join(names + others[:MAX_NAMED])
+        shown += f" and {len(others) - MAX_NAMED:,} more" * (len(others) > MAX_NAMED)
+        note = ""
+        if doubtful:
+            cure = "Redo, or see `kthulu undo --list`" if replaced else "Redo brings them back"
+            note = f"Changed during a command, possibly by you: {shown}. {cure}."
+        elif replaced:
+            folder = os.path.commonpath([each.folder for each in copies])
+            note = f"Versions of {shown} that a command replaced are in {folder}."
+        if left_out := sum(each.left_out for each in copies):
+            note = f"Versions too large or damaged to write out: {left_out:,}. {note}"
+        return note.strip()
+
+    def _export_replaced(self, turn: TurnRecord, *, scratch: bool = True) -> _Copies:
+        """Writes out the files as they were during or between commands, which no undo shows.
+
+        Without `scratch`, a file that only came and went is written out but not named.
+        """
         seen = versions.replaced(self._store, turn.id, turn.all_changes)
         files = [(each.path, each.entry.id) for each in seen]
         doubtful, sure = set[tuple[str, Entry]](), set(turn.changes)
@@ -219,14 +275,17 @@ class Undo:
         generated = _generated_folders(self._store, (path for path, _ in files))
         patched = {each.path for each in seen if each.existed}
         files = [file for file in files if file[0] in patched or file[0] not in generated]
-        return versions.export(self._store, turn.id, list(dict.fromkeys(files)))
+        written = versions.export(self._store, turn.id, list(dict.fromkeys(files)))
+        named = {file for file in files if scratch or file[0] in patched}
+        named -= versions.committed(self._store, named)
+        paths = [path for path, _ in named.intersection(written)]
+        return _Copies(versions.export_folder(self._store, turn.id), paths, len(named) - len(paths))
 
-    def _export_passed_over(self, listed: list[TurnRecord], since: float) -> list[str]:
-        """Exports the files that came and went in turns that are no step of an undo."""
+    def _passed_over(self, listed: list[TurnRecord], since: float) -> list[TurnRecord]:
+        """Returns the later turns that left all as they found it, and so are no step of an undo."""
         ids = {turn.id for turn in listed}
         turns = (t for t in Journal(self._store).turns(written_after=since) if t.id not in ids)
-        later = [turn for turn in turns if self._is_own(turn) and turn.started.time > since]
-        return list(filter(None, map(self._export_replaced, later[-MAX_LISTED:])))
+        return [turn for turn in turns if self._is_own(turn) and turn.started.time > since]
 
     def _undo_vcs(
         self, turn: TurnRecord, changes: list[Change], total: Reversal, force: bool
@@ -337,10 +396,28 @@ def file_count(changes: list[Change]) -> str:
     return f"{number:,} file{'' if number == 1 else 's'}"
 
 
-def _head_moved(store: SnapshotStore, since: float) -> bool:
+def _head_moved(store: SnapshotStore, turn: TurnRecord, later: Sequence[TurnRecord]) -> bool:
+    """Returns whether the reflog has a new commit or branch. A stash logs a move to nowhere."""
     for git in store.git_folders[:1]:
         with suppress(OSError):
-            return Path(git, "logs/HEAD").stat().st_mtime > since
+            log = Path(git, "logs/HEAD").read_bytes()
+            start = 0
+            # The log's times are whole seconds, so its saved text says better what is new.
+            changes = (change for each in (turn, *later) for change in each.all_vcs_changes)
+            saved = next((change.before for change in changes if change.path == git), None)
+            if saved:
+                from kthulu.workspace.changes.git_data import SavedGitFolder
+
+                with suppress(DamagedError):
+                    earlier = SavedGitFolder(store.objects, saved).read("logs/HEAD")
+                    start = len(earlier) * log.startswith(earlier)
+            elif Path(git, "logs/HEAD").stat().st_mtime <= turn.started.time:
+                return False
+            rows = re.findall(rb"(?m)^(\w+) (\w+) [^\t\n]*> (\d+) \S+\t?(.*)", log[start:])
+            return any(
+                (old != new or why.startswith(b"checkout:")) and int(when) >= int(turn.started.time)
+                for old, new, when, why in rows
+            )
     return False
 
 

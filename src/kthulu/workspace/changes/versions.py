@@ -11,12 +11,12 @@ from pathlib import Path
 from msgspec import Struct
 
 from kthulu.config.home import private_folder, write_private
+from kthulu.workspace import git
 from kthulu.workspace.changes import json_lines
 from kthulu.workspace.changes.objects import Change, DamagedError, Entry, Objects
 from kthulu.workspace.changes.store import SnapshotStore
 from kthulu.workspace.changes.text_diff import MAX_TEXT_BYTES
 
-MAX_NAMED = 10
 MAX_LARGE_VERSIONS = 3
 """A database that is in use has a new version at every look, so only the latest are written out."""
 _MAX_NAME_BYTES = 240
@@ -75,28 +75,42 @@ def replaced(store: SnapshotStore, turn: str, changes: Iterable[Change]) -> list
     return found[::-1]
 
 
-def export(store: SnapshotStore, turn: str, files: Sequence[tuple[str, str]]) -> str:
-    """Writes out versions, given by path and id, the oldest first. Returns where they are."""
-    folder, names, objects = store.path / "replaced" / turn, dict[str, None](), store.objects
+def committed(store: SnapshotStore, files: Iterable[tuple[str, str]]) -> set[tuple[str, str]]:
+    """Returns the versions, given by path and id, that are the same in git's HEAD."""
+    inside = [f for f in files if Path(f[0]).is_relative_to(store.project) and "\n" not in f[0]]
+    if inside and store.git_folders:
+        names = "".join(f"HEAD:./{os.path.relpath(path, store.project)}\n" for path, _ in inside)
+        with suppress(git.GitError):
+            arguments = ("cat-file", "--batch-check=%(objectname)")
+            ids = git.run(Path(store.project), *arguments, input=os.fsencode(names)).split(b"\n")
+            return {f for f, id in zip(inside, ids, strict=False) if f[1].encode() == id}
+    return set()
+
+
+def export_folder(store: SnapshotStore, turn: str) -> Path:
+    return store.path / "replaced" / turn
+
+
+def export(
+    store: SnapshotStore, turn: str, files: Sequence[tuple[str, str]]
+) -> list[tuple[str, str]]:
+    """Writes out versions, given by path and id, the oldest first. Returns those that fit."""
+    folder, written, objects = export_folder(store, turn), [], store.objects
     room = min(store.settings.most_new_mib << 20, shutil.disk_usage(store.path).free // 4)
-    large, left_out = Counter[str](), 0
+    large = Counter[str]()
     for path, id in reversed(files):
         name, size = store.show(path), objects.large_size(id)
         above, _, last = name.lstrip("/").rpartition("/")
         copy = folder / above / f"{os.fsdecode(os.fsencode(last)[:_MAX_NAME_BYTES])}.{id[:7]}"
         large[path] += size > MAX_TEXT_BYTES
         if size > room or (size > MAX_TEXT_BYTES and large[path] > MAX_LARGE_VERSIONS):
-            left_out += 1
             continue
         with suppress(DamagedError):
             if not copy.exists():
                 write_private(copy, objects.read(id))
-            names[name], room = None, room - size
-    shown = ", ".join(list(names)[:MAX_NAMED])
-    shown += f" and {len(names) - MAX_NAMED:,} more" * (len(names) > MAX_NAMED)
-    text = f"Versions of {shown} that may be yours and that a command replaced are in {folder}."
-    no_room = f"Earlier versions of large files that were not written out: {left_out:,}."
-    return "\n".join([no_room] * bool(left_out) + [text] * bool(names))
+            written.append((path, id))
+            room -= size
+    return written[::-1]
 
 
 def starts_with(objects: Objects, whole: Entry | None, start: str) -> bool:
