@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kthulu.protocol import events as ev
 from kthulu.protocol.text import one_line
 from kthulu.workspace.changes.journal import TurnRecord
-from kthulu.workspace.changes.undo import file_count
+from kthulu.workspace.changes.report import file_count
 
 
 class RewindPoint(NamedTuple):

@@ -22,8 +22,9 @@ from kthulu.workspace.changes.location import remove_expired
 from kthulu.workspace.changes.objects import Change, net_changes
 from kthulu.workspace.changes.protection import WriteProtection
 from kthulu.workspace.changes.recorder import ChangeRecorder
+from kthulu.workspace.changes.report import list_names, without_parent_folders
 from kthulu.workspace.changes.store import SnapshotStore
-from kthulu.workspace.changes.undo import Undo, list_names, without_parent_folders
+from kthulu.workspace.changes.undo import Undo
 from kthulu.workspace.workspace import Workspace
 
 T = TypeVar("T")

@@ -9,8 +9,9 @@ from kthulu.protocol.errors import KthuluError
 from kthulu.workspace.changes.journal import Journal
 from kthulu.workspace.changes.location import follow_move, location
 from kthulu.workspace.changes.objects import net_changes
+from kthulu.workspace.changes.report import without_parent_folders
 from kthulu.workspace.changes.store import SnapshotStore
-from kthulu.workspace.changes.undo import OnUndo, Undo, without_parent_folders
+from kthulu.workspace.changes.undo import OnUndo, Undo
 
 
 def has_turns(project: Path) -> bool:

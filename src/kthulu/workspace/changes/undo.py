@@ -1,31 +1,33 @@
-"""Undoes and redoes whole turns, and words the reports for the terminal and `kthulu undo`."""
+"""Undoes and redoes whole turns."""
 
-import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 from kthulu.protocol.errors import KthuluError
 from kthulu.protocol.text import one_line
 from kthulu.runtime import locks
 from kthulu.workspace.changes import revert, versions
-from kthulu.workspace.changes.ignored import is_generated
 from kthulu.workspace.changes.journal import Doubt, Journal, Redone, TurnRecord, Undoing, Undone
 from kthulu.workspace.changes.objects import Change, DamagedError, Entry, net_changes
 from kthulu.workspace.changes.recorder import catch_up, recover
+from kthulu.workspace.changes.report import (
+    Copies,
+    file_count,
+    generated_folders,
+    list_names,
+    possible_saves,
+    summary,
+    without_parent_folders,
+)
 from kthulu.workspace.changes.revert import CHANGED_SINCE, IN_USE, Reversal
 from kthulu.workspace.changes.store import SnapshotStore
 
 OnUndo = Callable[[str, int, bool], None]
 """An undo or redo calls this with the session, the prompt's `seq` and whether it is undone."""
 
-MAX_SHOWN = 40
-MAX_LISTED = 20
-MAX_NAMED = 5
 _DOUBTS: dict[Doubt, str] = {
     "job": "a background job or you changed it",
     "check": "a check or you changed it",
@@ -34,15 +36,6 @@ _DOUBTS: dict[Doubt, str] = {
     "unwatched": "a command or you changed it",
     "other": "you or another program changed it",
 }
-
-
-class _Copies(NamedTuple):
-    """The versions that were written out for one turn."""
-
-    folder: Path
-    paths: list[str]
-    """These files have a version that is worth naming."""
-    left_out: int
 
 
 class Undo:
@@ -96,7 +89,7 @@ class Undo:
             if not (standing := [turn for turn in turns if not turn.undone]):
                 nothing = f"There is nothing to undo in {self._where}."
                 copies = [self._export_replaced(turn) for turn in self._passed_over(turns, 0)]
-                raise KthuluError(f"{nothing}\n{self._note([], copies)}".strip())
+                raise KthuluError(f"{nothing}\n{possible_saves(self._store, [], copies)}".strip())
             last = standing[-1]
             later = self._passed_over(turns, last.started.time)
             return self._undo(last, _undoable(last), time.time(), later, force=force)
@@ -205,7 +198,7 @@ class Undo:
         self._store.apply(reversal)
         taken = {c.path for c in reversal.changes if c.before and not c.before.is_folder}
         overlapped = taken.intersection(change.path for change in turn.overlapped)
-        doubtful = sorted(overlapped.difference(_generated_folders(self._store, overlapped)))
+        doubtful = sorted(overlapped.difference(generated_folders(self._store, overlapped)))
         left = [p for p, why in reversal.left.items() if why.startswith((CHANGED_SINCE, IN_USE))]
         left += self._undo_vcs(turn, [c for c in changes if c.is_vcs], reversal, force)
         if not turn.undone:
@@ -220,8 +213,8 @@ class Undo:
         turn.add(Undone(now, left))
         self._notify(turn)
         self._destroyed.clear()
-        report = self._report("Undid", turn, reversal)
-        if note := self._note(doubtful, copies, is_all=taken == set(doubtful)):
+        report = summary(self._store, "Undid", turn, reversal)
+        if note := possible_saves(self._store, doubtful, copies, is_all=taken == set(doubtful)):
             report += f"\n{note}"
         if reversal.changes and committed:
             report += "\nNew commits and switches of branch since then stay."
@@ -232,28 +225,7 @@ class Undo:
             report += f"{', once it is no longer in use' * busy}; redo brings it back."
         return report
 
-    def _note(self, doubtful: list[str], copies: list[_Copies], *, is_all: bool = False) -> str:
-        """Says in one line which reverted or replaced files may hold a save of the user's."""
-        copies = [each for each in copies if each.paths or each.left_out]
-        replaced = {path for each in copies for path in each.paths}
-        others = _folded([self._store.show(p) for p in sorted(replaced - set(doubtful))], MAX_NAMED)
-        names = _folded([self._store.show(path) for path in doubtful], MAX_SHOWN)
-        if is_all and len(names) > MAX_NAMED:
-            names = ["all of the above"]
-        shown = ", ".join(names + others[:MAX_NAMED])
-        shown += f" and {len(others) - MAX_NAMED:,} more" * (len(others) > MAX_NAMED)
-        note = ""
-        if doubtful:
-            cure = "Redo, or see `kthulu undo --list`" if replaced else "Redo brings them back"
-            note = f"Changed during a command, possibly by you: {shown}. {cure}."
-        elif replaced:
-            folder = os.path.commonpath([each.folder for each in copies])
-            note = f"Versions of {shown} that a command replaced are in {folder}."
-        if left_out := sum(each.left_out for each in copies):
-            note = f"Versions too large or damaged to write out: {left_out:,}. {note}"
-        return note.strip()
-
-    def _export_replaced(self, turn: TurnRecord, *, scratch: bool = True) -> _Copies:
+    def _export_replaced(self, turn: TurnRecord, *, scratch: bool = True) -> Copies:
         """Writes out the files as they were during or between commands, which no undo shows.
 
         Without `scratch`, a file that only came and went is written out but not named.
@@ -272,14 +244,14 @@ class Undo:
             may_be_users = change in turn.overlapped or change not in sure
             if after and (may_be_users or (is_edit and is_doubtful)):
                 doubtful.add((path, after))
-        generated = _generated_folders(self._store, (path for path, _ in files))
+        generated = generated_folders(self._store, (path for path, _ in files))
         patched = {each.path for each in seen if each.existed}
         files = [file for file in files if file[0] in patched or file[0] not in generated]
         written = versions.export(self._store, turn.id, list(dict.fromkeys(files)))
         named = {file for file in files if scratch or file[0] in patched}
         named -= versions.committed(self._store, named)
         paths = [path for path, _ in named.intersection(written)]
-        return _Copies(versions.export_folder(self._store, turn.id), paths, len(named) - len(paths))
+        return Copies(versions.export_folder(self._store, turn.id), paths, len(named) - len(paths))
 
     def _passed_over(self, listed: list[TurnRecord], since: float) -> list[TurnRecord]:
         """Returns the later turns that left all as they found it, and so are no step of an undo."""
@@ -308,27 +280,11 @@ class Undo:
         reversal = self._store.apply(self._store.plan(turn.undoing))
         turn.add(Redone(reversal.changes, time.time()))
         self._notify(turn)
-        return self._report("Redid", turn, reversal)
+        return summary(self._store, "Redid", turn, reversal)
 
     def _notify(self, turn: TurnRecord) -> None:
         if self._on_undo:
             self._on_undo(turn.started.session, turn.started.seq, bool(turn.undone))
-
-    def _report(self, verb: str, turn: TurnRecord, reversal: Reversal) -> str:
-        show = self._store.show
-        done, shown = [], without_parent_folders(reversal.changes)
-        for word, present in (("restored", True), ("removed ", False)):
-            changes = [change for change in shown if bool(change.after) == present]
-            folders = _generated_folders(self._store, (change.path for change in changes))
-            groups: dict[str, list[str]] = {}
-            for c in changes:
-                name = show(c.path) + "/" * c.is_folder
-                groups.setdefault(folders.get(c.path, c.path), []).append(name)
-            names = [_counted(group) for group in groups.values()]
-            done += _truncated([f"  {word} {name}" for name in _folded(names, MAX_SHOWN)])
-        left = [f"  left     {show(path)}: {why}" for path, why in reversal.left.items()]
-        rows = done + _truncated(left) or ["  The files were already so."]
-        return "\n".join([f'{verb} "{one_line(turn.started.prompt, 60)}"', *rows])
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -348,52 +304,6 @@ def _undoable(turn: TurnRecord) -> list[Change]:
     in_call = {path for path, doubt in turn.doubts.items() if doubt in ("check", "other")}
     files = [c for c in turn.all_changes if c in sure or (not c.after and c.path in in_call)]
     return files + turn.vcs_changes
-
-
-def without_parent_folders(changes: Sequence[Change]) -> list[Change]:
-    """Leaves out the folders that changed only because of the files in them."""
-    parents = {change.path.rpartition("/")[0] for change in changes}
-    return [change for change in changes if not (change.is_folder and change.path in parents)]
-
-
-def list_names(store: SnapshotStore, paths: Iterable[str]) -> str:
-    names = _folded([store.show(path) for path in dict.fromkeys(paths)], MAX_LISTED)
-    more = f" and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else ""
-    return ", ".join(names[:MAX_LISTED]) + more
-
-
-def _folded(names: Sequence[str], most: int) -> list[str]:
-    """Replaces the fullest folders' names by a count, so that build output hides no source."""
-    groups: dict[str, list[str]] = {}
-    for name in names:
-        groups.setdefault(name[: name.find("/", 1) + 1] or name, []).append(name)
-    excess = len(names) - most
-    for group in sorted(groups.values(), key=len, reverse=True):
-        if excess > 0 and len(group) > 1:
-            excess -= len(group) - 1
-            group[:] = [_counted(group)]
-    return [name for group in groups.values() for name in group]
-
-
-def _counted(names: list[str]) -> str:
-    return f"{os.path.commonpath(names)}/ ({len(names):,} files)" if names[1:] else names[0]
-
-
-def _generated_folders(store: SnapshotStore, paths: Iterable[str]) -> dict[str, str]:
-    """Maps each path among installed packages or build output to the outermost such folder."""
-
-    @cache
-    def around(folder: str) -> str:
-        if Path(store.project).is_relative_to(folder):
-            return ""
-        return around(os.path.dirname(folder)) or folder * is_generated(os.fsencode(folder))
-
-    return {path: folder for path in paths if (folder := around(os.path.dirname(path)))}
-
-
-def file_count(changes: list[Change]) -> str:
-    number = len({change.path for change in without_parent_folders(net_changes(changes))})
-    return f"{number:,} file{'' if number == 1 else 's'}"
 
 
 def _head_moved(store: SnapshotStore, turn: TurnRecord, later: Sequence[TurnRecord]) -> bool:
@@ -424,8 +334,3 @@ def _head_moved(store: SnapshotStore, turn: TurnRecord, later: Sequence[TurnReco
 def _last_undone(turns: list[TurnRecord]) -> list[TurnRecord]:
     last = max((turn.undone.time for turn in turns if turn.undone), default=None)
     return [turn for turn in turns if turn.undone and turn.undone.time == last]
-
-
-def _truncated(rows: list[str]) -> list[str]:
-    more = len(rows) - MAX_SHOWN
-    return [*rows[:MAX_SHOWN], f"  and {more:,} more"] if more > 1 else rows
