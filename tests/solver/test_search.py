@@ -273,3 +273,13 @@ def test_what_a_similar_test_runs_breaks_a_tie_between_words():
     similar = Trace(failing=[tracing.TestRun("t", functions=[Call("shop.py", add_up.start + 1)])])
     found = suspects_by_words({label: 1, add_up: 0.9, total: 0.8}, project, similar)
     assert [each.piece for each in found] == [add_up, label, total]
+
+
+@pytest.mark.parametrize(("body", "outcome"), [(RIGHT, "done"), (WRONG, "failed")])
+async def test_a_failing_test_that_a_bug_report_names_is_the_task(
+    run, opened, server, body, outcome
+):
+    server.action, server.kind, server.otherwise = action("fix_bug"), "bug", solving(body)
+    async with opened() as session:
+        result = await session.submit("test_shop.py::test_basket fails. Fix the code.")
+    assert result.outcome == outcome and "This test fails" in str(server.requests[0])

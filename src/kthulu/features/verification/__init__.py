@@ -77,7 +77,9 @@ class Verifier(Extension):
         return prompt
 
     async def before_model(self, context: Context) -> None:
-        if self._activity and self._activity.is_fixing_checks and self._may_check(context):
+        activity = self._activity
+        is_fixing = activity and (activity.is_fixing_checks or activity.is_fixing_a_bug)
+        if is_fixing and self._may_check(context):
             await self._skippable(self._current(context).show_failing(), lambda: None)
 
     async def before_commit(self, context: Context, command: str) -> Deny | None:

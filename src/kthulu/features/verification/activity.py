@@ -53,6 +53,10 @@ class Activity:
     def is_fixing_checks(self) -> bool:
         return self.intent is not None and self.intent.answer == "fix_checks"
 
+    @property
+    def is_fixing_a_bug(self) -> bool:
+        return self.intent is not None and self.intent.answer == "edit" and self.intent.reports_bug
+
     def on_event(self, event: ev.Event) -> None:
         match event:
             case ev.UserMessage():

@@ -77,20 +77,25 @@ class Turn:
         return verdict.summary
 
     async def show_failing(self) -> None:
-        """Hand a small model the failures that it is to fix: it cannot find and run the tests."""
+        """Hand a small model the failures that it is to fix: it cannot find and run the tests.
+
+        Of a bug report, those are only the failing tests that it names.
+        """
         if self._shown_failing or self._changes().versions:
             return
         self._shown_failing, root = True, self._workspace.root
-        prompts = " ".join(self._activity.prompts)
+        prompts, is_any_meant = " ".join(self._activity.prompts), self._activity.is_fixing_checks
         paths = filter(is_test, dict.fromkeys(PATH.findall(prompts)))
-        tests = re.findall(r"\.py::([\w:]+\w)", prompts)
-        verdict = await self._checker.baseline(
-            [path for path in paths if (root / path).is_file()],
-            [test.replace("::", ".") for test in tests],
-        )
-        self._context.emit(ev.Verification(verdict.checks(), before=True))
+        files = [path for path in paths if (root / path).is_file()]
+        if not (files or is_any_meant):
+            return
+        tests = [test.replace("::", ".") for test in re.findall(r"\.py::([\w:]+\w)", prompts)]
+        verdict = await self._checker.baseline(files, tests)
         words = set(re.findall(r"\w*_\w+|[a-z]*[A-Z]\w*[A-Z]\w*", prompts))
         named = [failure for failure in verdict.old if words & {*re.findall(r"\w+", failure.id)}]
+        if not (named or is_any_meant):
+            return
+        self._context.emit(ev.Verification(verdict.checks(), before=True))
         if failures := named or verdict.old:
             self._checker.to_fix = {failure.id for failure in failures}
             self._context.emit(ev.Note(f"Failing checks:\n{describe(failures)}", "failing"))
