@@ -444,7 +444,8 @@ async def test_an_option_changes_no_line_that_is_not_about_it(guided, project):
 
 async def test_a_refused_change_is_reported_as_refused(guided, project):
     result = await guided("Fix two()", FIX_TWO, "\n    return 2", yes=False)
-    assert result.result.startswith("Could not change a.py") and text(project) == TWO
+    assert "the edits need approval" in result.result and text(project) == TWO
+    assert result.outcome == "failed"
 
 
 async def test_an_ignored_file_is_not_written_over_as_if_it_were_new(guided, server, project):
