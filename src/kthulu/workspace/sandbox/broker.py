@@ -276,7 +276,9 @@ def supervise(spec: dict[str, list[str]], command: list[str], report: int) -> No
     ours, theirs = socket.socketpair()
     if not (child := os.fork()):
         if (listener := listen(names)) >= 0:
-            socket.send_fds(theirs, [b"."], [listener])
+            # Nobody serves file calls yet, and `send_fds` imports a module in Python 3.14.
+            rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener)
+            theirs.sendmsg([b"."], [rights])
         os.execv(command[0], command)
     theirs.close()
     _step_aside()
