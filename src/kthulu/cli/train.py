@@ -34,6 +34,9 @@ _name = click.argument("name", required=False)
 _model = click.option("--model", metavar="NAME", help="The model that your sessions run.")
 _weights = click.option("--weights", metavar="NAME", help="Its safetensors: a hub id or a folder.")
 _tasks = click.option("--tasks", multiple=True, metavar="SUITE", help="The held-out tasks.")
+_held_out = click.option(
+    "--held-out", default=60, type=click.IntRange(0), metavar="N", help="Tasks to set aside: 60."
+)
 _yes = click.option("-y", "--yes", is_flag=True, help="Let models be downloaded.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
@@ -100,9 +103,7 @@ def export_examples(out: Path, pairs: Path | None) -> None:
     type=click.Choice(("break", "blank", "commit"), case_sensitive=False),
     help="Only this kind of task.",
 )
-@click.option(
-    "--held-out", default=60, type=click.IntRange(0), metavar="N", help="Tasks to set aside: 60."
-)
+@_held_out
 @click.option("--test", default="", metavar="COMMAND", help="Runs the tests; it may hold {files}.")
 @click.option("--seed", default=0, metavar="N", help="Decides the order and the faults: 0.")
 @_yes
@@ -235,10 +236,11 @@ def export_adapter(name: str | None, server: str, out: Path) -> None:
     help="Practise in this repository first.",
 )
 @click.option("--count", type=click.IntRange(1), default=50, help="Practice tasks in each: 50.")
+@_held_out
 @_tasks
 @set_option
 @_yes
-def cycle(practice: tuple[Path, ...], count: int, yes: bool, **options: Any) -> int:
+def cycle(practice: tuple[Path, ...], count: int, held_out: int, yes: bool, **options: Any) -> int:
     """Practise, train, compare and deploy, unattended.
 
     The exit status is 0 if it deployed or had nothing to do, 3 if the adapter was refused, and 4
@@ -249,7 +251,7 @@ def cycle(practice: tuple[Path, ...], count: int, yes: bool, **options: Any) -> 
     from kthulu.training.cycle import run_cycle
     from kthulu.training.practice.run import PracticeOptions
 
-    rounds = PracticeOptions(count=count, agree=reporter.agree)
+    rounds = PracticeOptions(count=count, held_out=held_out, agree=reporter.agree)
     with _lock():
         found = _run(run_cycle(trainer, settings, given, practice, rounds, reporter), reporter)
     if isinstance(found, str):
