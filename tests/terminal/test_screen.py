@@ -11,7 +11,7 @@ import pytest
 from kthulu.protocol.events import Approval
 from kthulu.terminal.plain import PlainView
 from tests.support.machine import eventually
-from tests.support.server import MODEL, Answer, call, calls, frame, refuse
+from tests.support.server import MODEL, Answer, call, calls, frame, refuse, say
 
 ESC, UP, TAB, SHIFT_TAB, ALT_ENTER = "\x1b", "\x1b[A", "\t", "\x1b[Z", "\x1b\r"
 READY = "Ask for anything"
@@ -28,14 +28,18 @@ def last_said(server):
     return server.requests[-1]["messages"][-1]["content"]
 
 
-def test_a_prompt_is_answered_after_the_prefix_was_read(terminal, server, warmups):
-    server.will("# Title\n\nSome **bold** 日本語 \x1b]0;owned\x07[red]text[/red]")
+def test_a_prompt_is_answered_after_the_prefix_was_read(terminal, server, warmups, gate):
+    rest = say("**bold** 日本語 \x1b]0;owned\x07[red]text[/red]").parts
+    server.will(Answer([frame(content="# Title\n\nSome "), gate.wait, *rest]))
     shown = terminal(columns=60).sees(f"[ACT] {MODEL}")
     shown.until(lambda: warmups)
-    shown.send("hello").idle()
+    shown.send("hello").sees("Title")
+    time.sleep(0.002)  # a reply that arrives within a millisecond has no speed
+    gate.set()
+    shown.idle()
     assert "› hello\n\nTitle\n\nSome bold 日本語 \\x1b]0;owned\\x07[red]text[/red]\n" in shown.text
     assert shown.screen.title == ""
-    shown.until(lambda: re.search(r"\[ACT\] \S+ · [1-9]\d*% ctx · \d+ tok/s", shown.text))
+    shown.until(lambda: re.search(r"\[ACT\] \S+ · [1-9]\d*% ctx · [\d.]+ tok/s", shown.text))
     assert warmups[0]["messages"][0] == server.requests[0]["messages"][0]
     assert shown.press("\x04").ended() == 0
     assert "kthulu --resume 2" in shown.text
