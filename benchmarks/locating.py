@@ -56,7 +56,7 @@ async def ranking(copy):
             sys.exit(f"The test of {copy.task.name} did not run: {failures}")
         chosen = group(failing_tests(failures, project), failures, project)
         traced = await trace(chosen, project, trials, 60, {})
-    return [each.piece for each in suspects(failures, project, traced)]
+    return [each.piece for each in suspects(failures, project, traced, prompt=Prompt(prompt))]
 
 
 def main():

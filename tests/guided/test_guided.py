@@ -101,6 +101,24 @@ async def test_rival_settings_are_the_only_choices(guided, server, project):
     assert text(project, "app.ini") == "[web]\nport = 1\n\n[db]\nport = 9\n"
 
 
+async def test_a_function_with_an_ordinary_name_can_be_chosen(guided, project):
+    source = "def padded(fill):\n    return fill\n\n\ndef first():\n    return 1\n"
+    asked = "fill in first in b.py", action("edit", "first")
+    await guided(*asked, "first", "\n    return 7", files={"b.py": source})
+    assert text(project, "b.py") == source.replace("1", "7")
+
+
+@pytest.mark.parametrize(
+    ("parent", "old"), [("", "raise NotImplementedError"), ("(A)", "return 1")]
+)
+async def test_of_two_methods_the_stub_is_meant_unless_it_is_abstract(guided, project, parent, old):
+    source = "class A:\n    def size(self):\n        raise NotImplementedError\n\n\n"
+    source += f"class B{parent}:\n    def size(self):\n        return 1  # counted items\n"
+    asked = "Write `size` for the counted items", action("edit", "size")
+    await guided(*asked, "\n    return 7", files={"b.py": source})
+    assert old not in text(project, "b.py") and "return 7" in text(project, "b.py")
+
+
 @pytest.mark.parametrize(("named", "changed"), [("price_of", "price_of"), ("other", "price")])
 async def test_the_model_names_one_of_rival_functions(guided, project, named, changed):
     source = "def price():\n    return 1\n\n\ndef price_of():\n    return 1\n"

@@ -62,9 +62,9 @@ def run(opened, server, configure, project, checkout_in_view):
     write(project, {".venv/bin/python": python})
     (project / ".venv/bin/python").chmod(0o755)
 
-    async def turn(answer, prompt="Fix the tests", intent=None, **options):
+    async def turn(answer, prompt="Fix the tests", intent=None, is_complaint=True, **options):
         server.action, server.otherwise = action("fix_tests"), answer
-        if prompt != "Fix the tests":
+        if prompt != "Fix the tests" and is_complaint:
             write(project, {"test_shop.py": TESTS})
             server.action, server.kind = intent or action("edit"), "bug"
         async with opened(**options) as turn.session:
@@ -92,6 +92,20 @@ async def test_the_function_that_ran_is_shown_with_its_values(run, server, proje
     assert f'"""Adds the prices."""\n{RIGHT}\n\n\ndef label' in shop(project)
     assert (ran.result.outcome, len(server.requests)) == ("done", 3)
     assert [payload(*each) for each in requests(ran.events)] == server.received
+
+
+@pytest.mark.parametrize(
+    ("prompt", "first"),
+    [
+        ("The tests fail, I think it is `total`", "total"),
+        ("The tests fail, I think it is total in shop.py", "total"),
+        ("The tests fail in total", "add_up"),
+        ("The tests fail, I think it is `label`", "add_up"),  # the failing test does not run it
+    ],
+)
+async def test_the_function_that_the_user_suspects_is_tried_first(run, server, prompt, first):
+    await run(solving(RIGHT), prompt, is_complaint=False)
+    assert f"fix `{first}`" in asked(server)[0]
 
 
 async def test_no_change_is_tried_twice_and_a_copy_of_the_code_never(run, project):

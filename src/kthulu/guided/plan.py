@@ -10,10 +10,20 @@ from typing import Literal, NamedTuple
 
 from kthulu.codeintel.languages import language_of
 from kthulu.guided.intent import MAX_TARGETS, NO_TASK
+from kthulu.guided.references import is_overridden
 from kthulu.guided.task import Task
+from kthulu.solver.code import heading_of_stub
 from kthulu.solver.project import Piece, Project, is_settings, whole_word
 from kthulu.solver.prompt import WORD, files_called
-from kthulu.solver.search import CONSTRUCTORS, is_command_line, needed_by, ranked, rewritable, stems
+from kthulu.solver.search import (
+    CONSTRUCTORS,
+    is_command_line,
+    meant,
+    needed_by,
+    ranked,
+    rewritable,
+    stems,
+)
 from kthulu.solver.similarity import functions_for
 from kthulu.solver.suspects import suspects
 from kthulu.workspace.checks.testfiles import is_test
@@ -52,7 +62,8 @@ def plan(task: Task, project: Project) -> Plan:
     """An action whose operands the project does not have becomes an ordinary edit."""
     project.include(task.new_files(project.files))  # an ignored file is not a new one
     if task.failures:
-        return Plan("repair", [each.piece for each in suspects(task.failures, project)])
+        likeliest = suspects(task.failures, project, prompt=task)
+        return Plan("repair", [each.piece for each in likeliest])
     scored = ranked(task, project, task.action)
     found = [piece for _, piece in scored]
     if task.action in NO_TASK:
@@ -84,7 +95,7 @@ def plan(task: Task, project: Project) -> Plan:
             special = _add_field(task, project, targets)
         case "add_setting" | "add_file" if found and is_settings(found[0].path):
             special = Plan("add_setting", found[:1])
-    return special or _edit(task, targets, scored)
+    return special or _edit(task, project, targets, scored)
 
 
 def has_nothing_to_fix(task: Task, plan: Plan) -> bool:
@@ -100,18 +111,9 @@ def _target_names(task: Task, project: Project) -> list[str]:
 
 def _targets(task: Task, project: Project) -> list[Piece]:
     """Returns the definitions that the model chose. In `Cart.total` the class only says where."""
-    pieces = [p for name in _target_names(task, project) for p in _meant(name, task, project)]
+    pieces = [p for name in _target_names(task, project) for p in meant(name, task, project)]
     owners = {piece.parent for piece in pieces}
     return [piece for piece in pieces if piece.name not in owners]
-
-
-def _meant(name: str, task: Task, project: Project) -> list[Piece]:
-    """Of the definitions with one name, returns those whose class or file the prompt has too."""
-    pieces = project.defining(name)
-    pieces = [piece for piece in pieces if not is_test(piece.path)] or pieces
-    said = set(task.words) - {name}
-    owned = [piece for piece in pieces if piece.parent.rpartition(".")[2] in said]
-    return owned or [piece for piece in pieces if PurePath(piece.path).stem in said] or pieces
 
 
 def _files_to_create(task: Task, project: Project) -> list[str]:
@@ -138,7 +140,7 @@ def _rename(task: Task, project: Project, targets: list[Piece]) -> Plan | None:
     others = [name for name in names if task.has_identifier(name) and project.mentioning(name)]
     if not (old := next(iter([*defined, *fields, *classes, *others]), "")):
         return None
-    pieces = _meant(old, task, project)
+    pieces = meant(old, task, project)
     # The name of a parameter or a variable is the affair of the function that the prompt names.
     functions = (p for word in task.words[:100] for p in project.defining(word))
     is_local = any(p.kind == "function" and whole_word(old).search(p.text) for p in functions)
@@ -249,18 +251,27 @@ def _add_field(task: Task, project: Project, targets: list[Piece]) -> Plan | Non
     return Plan("rewrite", [first, *others][:MAX_TARGETS])
 
 
-def _edit(task: Task, targets: list[Piece], scored: list[tuple[float, Piece]]) -> Plan:
-    """A small model also gives ordinary words as targets, so those have to rank well too."""
-    rank = {piece: score for score, piece in scored}
+def _edit(
+    task: Task, project: Project, targets: list[Piece], scored: list[tuple[float, Piece]]
+) -> Plan:
+    """A small model also gives ordinary words as targets, so it has to choose those again."""
+    scores = {piece: score for score, piece in scored}
+
+    def rank(piece: Piece) -> tuple[bool, float]:
+        """Of functions with one name, the one that is yet to be written is meant."""
+        is_stub = bool(heading_of_stub(piece.path, piece.flat))
+        return is_stub and not is_overridden(piece, project), scores.get(piece, 0)
+
     best: dict[str, Piece] = {}
     for piece in targets:
         if rewritable(piece) and not is_settings(piece.path):
             same = best.setdefault(piece.name, piece)
-            best[piece.name] = max(same, piece, key=lambda each: rank.get(each, 0))
+            best[piece.name] = max(same, piece, key=rank)
     sure = [p for p in best.values() if p.kind == "function" or task.has_identifier(p.name)]
     if sure and (task.action == "add_parameter" or any(map(task.has_identifier, best))):
         return Plan("rewrite", sure)
-    return Plan("choose", _candidates(scored, task) if scored else ())
+    close = _candidates(scored, task) if scored else []
+    return Plan("choose", list(dict.fromkeys([*(best.get(p.name, p) for p in close), *sure])))
 
 
 def _candidates(scored: list[tuple[float, Piece]], task: Task) -> list[Piece]:

@@ -42,6 +42,11 @@ def namesakes(meant: Sequence[Piece], project: Project) -> list[Piece]:
     ]
 
 
+def is_overridden(method: Piece, project: Project) -> bool:
+    others = [piece for piece in project.defining(method.name) if piece.parent != method.parent]
+    return method.parent.rpartition(".")[2] in _lineage(others, project)
+
+
 def _lineage(methods: Sequence[Piece], project: Project) -> set[str]:
     """Returns the names of the methods' classes, and of their ancestors in the project."""
     found: set[str] = set()

@@ -4,12 +4,14 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable
+from itertools import islice
+from pathlib import PurePath
 
 from kthulu.solver.project import Piece, Project, is_prose
 from kthulu.solver.prompt import Prompt
 from kthulu.workspace.checks.testfiles import is_test
 
-MAX_FILES = 30
+MAX_FILES, MAX_NAMES = 30, 20
 MAX_CLASS_LINES = 14
 """A longer class is rewritten only method by method."""
 CONSTRUCTORS = ("__init__", "constructor")
@@ -103,6 +105,29 @@ def ranked(prompt: Prompt, project: Project, action: str = "") -> list[tuple[flo
             callers = [own[p] for p in pieces if p != piece and f"{piece.name}(" in p.text]
             scores[piece] += best / 2 + max(callers, default=0) * bool(piece.name) / 2
     return sorted(((s, p) for p, s in scores.items() if s), key=lambda each: -each[0])
+
+
+def meant(name: str, prompt: Prompt, project: Project) -> list[Piece]:
+    """Of the definitions with one name, returns those whose class or file the prompt has too."""
+    pieces = project.defining(name)
+    pieces = [piece for piece in pieces if not is_test(piece.path)] or pieces
+    said = set(prompt.words) - {name}
+    owned = [piece for piece in pieces if piece.parent.rpartition(".")[2] in said]
+    return owned or [piece for piece in pieces if PurePath(piece.path).stem in said] or pieces
+
+
+def named_functions(prompt: Prompt, project: Project) -> list[Piece]:
+    """Returns the functions that a prompt names. An ordinary word counts only with its file."""
+    paths = prompt.named_files(project.files)
+    in_paths = {piece.name for path in paths for piece in project.pieces(path)}
+    words = (w for w in dict.fromkeys(prompt.words) if w in in_paths or prompt.has_identifier(w))
+    return [
+        piece
+        for word in islice(words, MAX_NAMES)
+        for piece in meant(word, prompt, project)
+        if piece.kind == "function" and not is_test(piece.path)
+        if piece.path in paths or prompt.has_identifier(word)
+    ]
 
 
 def similar_stems(wanted: set[str], pieces: list[Piece]) -> set[str]:

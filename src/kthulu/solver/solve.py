@@ -112,7 +112,9 @@ class Solver:
         wanted = {failure.id for failure in self.failures}
         if any(failure.id in wanted for failure in traced.failures or ()):
             self.judge.use(chosen, traced, {}, wanted)
-        self.suspects = await asyncio.to_thread(suspects, self.failures, self.project, traced)
+        self.suspects = await asyncio.to_thread(
+            suspects, self.failures, self.project, traced, prompt=self.prompt
+        )
         shown = evidence.failing_test(tests[0], traced.failing) if tests else ""
         return f"This test fails:\n{shown}\n{evidence.error(self.failures[0])}"
 

@@ -10,7 +10,7 @@ from kthulu.protocol.events import Failure
 from kthulu.solver import code
 from kthulu.solver.project import Piece, Project
 from kthulu.solver.prompt import Prompt
-from kthulu.solver.search import CONSTRUCTORS, ranked, rewritable
+from kthulu.solver.search import CONSTRUCTORS, named_functions, ranked, rewritable
 from kthulu.solver.similarity import scores
 from kthulu.solver.tests import failing_tests, tests_in
 from kthulu.solver.tracing import Call, TestRun, Trace
@@ -31,16 +31,21 @@ def suspects(
     project: Project,
     traced: Trace = Trace(),  # noqa: B008
     by_words: Mapping[Piece, float] | None = None,
+    prompt: Prompt | None = None,
 ) -> list[Suspect]:
     """Returns the likeliest first. Without a trace, it follows the names in the tests.
 
-    `by_words` scores the pieces against a user's complaint, from 0 to 1.
+    `by_words` scores the pieces against a user's complaint, from 0 to 1. A function that `prompt`
+    names comes first, unless the failing tests were seen not to run it.
     """
     tests, by_words = failing_tests(failures, project), by_words or {}
     output = "\n".join(line for each in failures for line in (each.id, *each.lines))
     failing = [_calls(run, project) for run in traced.failing]
     passing = [set(_calls(run, project)) for run in traced.passing]
-    if not any(failing):
+    pointed_at = named_functions(prompt, project) if prompt else []
+    if any(failing):
+        pointed_at = [piece for piece in pointed_at if any(piece in each for each in failing)]
+    else:
         failing, passing = _reached_by_names(tests, project)
     calls = {piece: call for each in reversed(failing) for piece, call in each.items()}
     crashed = _in_traceback(output, project)
@@ -50,6 +55,8 @@ def suspects(
     by_line = _by_rarest_line(traced, failed) or failed
     by_title = scores(" ".join(test.title for test in tests), failed)
     by_text = scores(output + "".join(test.text for test in tests), failed)
+    # A pasted traceback names many functions, and says little of each.
+    by_user = dict.fromkeys(pointed_at, 1 / max(len({piece.name for piece in pointed_at}), 1))
 
     def suspicion(piece: Piece) -> float:
         """The weights were fitted to bugs in other packages than those that are reported on."""
@@ -61,10 +68,11 @@ def suspects(
         is_thin = piece.kind == "setting" or (
             len(code.body_lines(piece.text)) == 1 and any(callees)
         )
-        return ran + raised + named - 1.5 * (is_thin and piece not in innermost)
+        found = ran + raised + named - 1.5 * (is_thin and piece not in innermost)
+        return found + 10 * by_user.get(piece, 0)
 
     constants = (c for piece in failed for c in project.pieces(piece.path) if _uses(piece, c))
-    found = dict.fromkeys([*failed, *crashed, *list(by_words)[:MAX_SUSPECTS], *constants])
+    found = dict.fromkeys([*failed, *crashed, *by_user, *list(by_words)[:MAX_SUSPECTS], *constants])
     ranking = sorted(filter(rewritable, found), key=suspicion, reverse=True)
     # A test that starts a program names none of its code, so its output's words have to do.
     ranking = ranking or [piece for _, piece in ranked(Prompt(output), project)]
