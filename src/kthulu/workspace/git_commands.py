@@ -2,8 +2,11 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+import shlex
+from collections.abc import Callable, Collection, Iterator, Sequence
 
+from kthulu.workspace import read_only
+from kthulu.workspace.guard import Guard
 from kthulu.workspace.shell_syntax import parse
 
 _RECORDING = {"status", "diff", "add", "commit", "log", "branch"}
@@ -22,6 +25,27 @@ def git_calls(command: str) -> Iterator[list[str]]:
             while rest and rest[0].startswith("-"):
                 rest = rest[2 if rest[0] in ("-c", "-C") else 1 :]
             yield from filter(None, [rest])
+
+
+def commits(command: str) -> bool:
+    return "commit" in command and any(verb == "commit" for verb, *_ in git_calls(command))
+
+
+def changes_before_commit(command: str, guard: Guard, is_harmless: Callable[[str], bool]) -> bool:
+    """Return whether a line runs, ahead of its commit, what may change the project's files.
+
+    Git does not count, nor a simple command for which `is_harmless` holds.
+    """
+    line = parse(command)
+    folders = read_only.working_folders(line, guard.root)
+    may_change = any(word.text not in read_only.NULL_DEVICES for word in line.writes)
+    for part in (each for each in line.parts if not read_only.only_sets_up_shell(each)):
+        text = shlex.join(part.texts).removeprefix("xargs ")
+        if commits(text):
+            return may_change
+        is_known = any(git_calls(text)) or is_harmless(text)
+        may_change |= not (is_known or read_only.command_only_reads(part, folders, guard))
+    return False
 
 
 def stages_all(command: str) -> bool:

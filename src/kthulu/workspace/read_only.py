@@ -67,6 +67,11 @@ def command_only_reads(part: SimpleCommand, folders: Sequence[Path], guard: Guar
     return name in FILELESS_PROGRAMS or all_inside(part.words[1:], folders, guard)
 
 
+def only_sets_up_shell(part: SimpleCommand) -> bool:
+    """Return whether it only sets variables or options, which can change what runs after it."""
+    return not part.words or part.texts[0] in ("set", "export", "unset")
+
+
 def has_safe_variables(part: SimpleCommand) -> bool:
     """Return whether no variable that it sets changes what runs, as PATH or LD_PRELOAD would."""
     return all(re.match(_HARMLESS_VARIABLES, each) for each in part.variables)

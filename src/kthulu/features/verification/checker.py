@@ -97,8 +97,8 @@ class Checker:
         """The model says. It is not asked again until the user has said something new."""
         if not activity.prompts or any(runs_tests(checks, each) for each in activity.commands):
             return False
-        for event in reversed(list(self._context.state.standing())):
-            if isinstance(event, ev.UserMessage):
+        for event in reversed(self._context.state.events):
+            if isinstance(event, ev.UserMessage | ev.Rewind):
                 break
             if isinstance(event, ev.Intent) and event.question == "tests_now":
                 return event.answer == "skip"

@@ -21,8 +21,8 @@ class CommitGate(Extension):
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> Deny | None:
         if "commit" not in action.command:
             return None
-        from kthulu.workspace.git_commands import git_calls
+        from kthulu.workspace.git_commands import commits
 
-        if all(verb != "commit" for verb, *_ in git_calls(action.command)):
+        if not commits(action.command):
             return None
         return await self._services.find(Verifier).before_commit(context, action.command)

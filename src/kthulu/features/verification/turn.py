@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -25,10 +24,8 @@ from kthulu.workspace.changes.turn import FileChanges, turn_changes
 from kthulu.workspace.checks.failures import describe
 from kthulu.workspace.checks.selection import is_same, runs_tests
 from kthulu.workspace.checks.testfiles import is_only_for_tests, is_test
-from kthulu.workspace.git_commands import git_calls
+from kthulu.workspace.git_commands import changes_before_commit
 from kthulu.workspace.listing import files_under
-from kthulu.workspace.read_only import NULL_DEVICES, command_only_reads, working_folders
-from kthulu.workspace.shell_syntax import parse
 
 MAX_REMINDERS = 2
 """How often the model is held to a call after describing a change and not making it."""
@@ -172,20 +169,12 @@ class Turn:
         self._checker.comparison.old_ids.update(failures)
 
     async def _changes_before_committing(self, command: str) -> bool:
-        """Whether a line runs, ahead of its commit, what may change files that checks would see."""
-        guard, line = self._workspace.guard, parse(command)
-        checks, folders = await self._checker.checks(()), working_folders(line, guard.root)
-        may_change = any(word.text not in NULL_DEVICES for word in line.writes)
-        for part in line.parts if checks else ():
-            if not part.words or part.texts[0] in ("set", "export", "unset"):
-                continue
-            text = shlex.join(part.texts).removeprefix("xargs ")
-            verbs = [verb for verb, *_ in git_calls(text)]
-            if "commit" in verbs:
-                return may_change
-            is_check = runs_tests(checks, text) or any(is_same(c, text, guard.root) for c in checks)
-            may_change |= not (verbs or is_check or command_only_reads(part, folders, guard))
-        return False
+        guard, checks = self._workspace.guard, await self._checker.checks(())
+
+        def is_check(text: str) -> bool:
+            return runs_tests(checks, text) or any(is_same(c, text, guard.root) for c in checks)
+
+        return bool(checks) and changes_before_commit(command, guard, is_check)
 
     def _changes(self) -> FileChanges:
         activity = self._activity
