@@ -104,7 +104,7 @@ def test_without_yes_nothing_changes_and_the_user_hears_why(kthulu, server, proj
     done = kthulu("-p", "go", "--output-format", "json")
     first, second, last = done.stderr.splitlines()
     assert json.loads(done.stdout)["refused"] == ["Write a.txt", "Write b.txt"]
-    assert done.returncode == 1 and "No file was changed" in last
+    assert done.returncode == 1 and "need approval (Write a.txt, Write b.txt)" in last
     assert "Write a.txt" in first and "--yes" in first and "Write b.txt" in second
     assert not (project / "a.txt").exists()
 

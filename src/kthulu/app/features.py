@@ -36,6 +36,7 @@ FEATURES = (
     "kthulu.features.verification.commit_gate",
     "kthulu.features.planner.checks",
     "kthulu.features.hooks.permission_request",
+    "kthulu.features.unapproved_edits",  # before all that ask for approval
     "kthulu.features.folders",  # it asks in place of permissions
     "kthulu.features.permissions",
     "kthulu.features.sandbox_approvals",

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 DOCTOR_TOPIC = "Checks"
-NOT_APPROVED = "No file was changed: the edits need approval. Give --yes, or an allow rule."
+CHANGED_LATER = "files changed after the checks, as by a Stop hook"
 
 
 def create(services: Services) -> list[Extension]:
@@ -97,9 +97,6 @@ class Verifier(Extension):
         return output
 
     async def on_stop(self, context: Context, reply: ev.AssistantMessage) -> Continue | Halt | None:
-        activity = self._activity
-        if activity and activity.edit_unanswered and not activity.may_have_changed:
-            return Halt(NOT_APPROVED, "failed")
         if self._activity is None or not self._may_check(context):
             return None
         if not self._activity.may_have_changed:
@@ -110,13 +107,20 @@ class Verifier(Extension):
         turn = self._current(context)
         return await self._skippable(turn.on_stop(reply), turn.on_skip)
 
+    async def before_end(
+        self, context: Context, reply: ev.AssistantMessage, halt: Halt | None
+    ) -> None:
+        if self._activity:
+            self._activity.is_finished = halt is None
+
     def skip(self) -> bool:
         return not self._asking and self._running is not None and self._running.cancel()
 
     def on_turn_end(self, context: Context) -> None:
         try:
             if self._activity and self._activity.may_have_changed:
-                why = "the turn ended first" if self._is_enabled else "checks are turned off"
+                why = CHANGED_LATER if self._activity.is_finished else "the turn ended first"
+                why = why if self._is_enabled else "checks are turned off"
                 self._current(context).report_unchecked(why)
         finally:
             self._activity, self._asking = None, False

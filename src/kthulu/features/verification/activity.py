@@ -8,7 +8,6 @@ from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.tool import Action, Output
 
 SKIPPED = "you skipped the checks"
-_EDITING = ("Edit", "Write", "Define", "apply_patch")
 _GIT = r"git(?: -\S+(?: [^\s-]\S*)??)* "
 _EXTERNAL_EFFECT = (
     rf"\b{_GIT}(?:commit|push|pull|merge|rebase|checkout|switch|stash|reset|revert|cherry-pick|am)"
@@ -41,8 +40,8 @@ class Activity:
         self.intent: ev.Intent | None = None
         """What the model took the request to be, where it was asked before its first reply."""
         self.called = self.call_failed = self.refused = self.delegated = False
-        self.edit_unanswered = False
-        """An edit needed approval, and nobody was there to give it."""
+        self.is_finished = False
+        """The model's latest reply was accepted as its last."""
         self._replied = False
 
     @property
@@ -61,7 +60,7 @@ class Activity:
         match event:
             case ev.UserMessage():
                 self.start = self.start or event.seq
-                self.intent, self._replied = None, False
+                self.intent, self._replied, self.is_finished = None, False, False
             case ev.AssistantMessage():
                 self._replied = True
                 self.called |= bool(event.calls)
@@ -72,7 +71,6 @@ class Activity:
             case ev.ToolResult(is_error=True):
                 self.call_failed = True
                 self.refused |= bool(event.refused)
-                self.edit_unanswered |= event.refused == "nobody" and event.name in _EDITING
 
     def after_tool(self, call: ToolCall, action: Action, output: Output) -> None:
         if action.effect == "read":
