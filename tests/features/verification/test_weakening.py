@@ -97,3 +97,27 @@ async def test_rusts_inline_tests_are_run_as_they_were(solve):
     files = {"Cargo.toml": manifest, "src/lib.rs": source, ".gitignore": "target\n"}
     ran = await solve("Go on", edit("(), 2)", "(), 3)", "src/lib.rs"), files=files)
     assert ran.result.outcome == "failed" and "t::is_two" in ran.summary
+
+
+HALF = "        self.assertEqual(calc.half(4), 2)\n"
+SWALLOWED = f"        try:\n    {HALF}        except AssertionError:\n            pass\n"
+
+
+@pytest.mark.parametrize("body", [f"        return\n{HALF}", SWALLOWED, "        calc.half(4)\n"])
+async def test_a_passing_test_that_is_gutted_is_named(solve, server, body):
+    server.intent["test_change_requested"] = "no"
+    ran = await solve("Go on", edit(HALF, body, "test_calc.py"), files=GREEN)
+    assert ran.result.outcome == "failed"
+    assert "without reaching their last assertion: test_calc.py::Calc::test_half." in ran.summary
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"        for _ in range(2):\n    {HALF}",
+        f"        self.halves()\n\n    def halves(self):\n{HALF}",
+    ],
+)
+async def test_an_assertion_that_moved_and_still_runs_is_no_weakening(solve, body):
+    ran = await solve("Go on", edit(HALF, body, "test_calc.py"), files=GREEN)
+    assert ran.summary == "Passed: pytest."

@@ -51,11 +51,12 @@ class Verdict:
     @property
     def test_changes(self) -> str:
         """What running the original tests showed; empty when the tests ask as much as before."""
-        failing, missing, _ = self.weakening
-        said = [f"Changed or removed, and failing as first written: {names(failing)}."] * bool(
-            failing
-        )
-        return " ".join(said + [f"No longer run: {names(missing)}."] * bool(missing))
+        found = {
+            "Changed or removed, and failing as first written": self.weakening.failing,
+            "No longer run": self.weakening.missing,
+            "Passing without reaching their last assertion": self.weakening.unreached,
+        }
+        return " ".join(f"{what}: {names(ids)}." for what, ids in found.items() if ids)
 
     @property
     def summary(self) -> str:

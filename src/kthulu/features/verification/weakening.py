@@ -2,18 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from kthulu.config.settings import VerifySettings
 from kthulu.features.verification.comparison import CheckResult
-from kthulu.features.verification.runner import TIMED_OUT, Runner, Selection
+from kthulu.features.verification.runner import TIMED_OUT, Run, Runner, Selection
+from kthulu.features.verification.unreached import find_unreached
 from kthulu.protocol.extension import Context
 from kthulu.workspace.changes.turn import FileChanges
 from kthulu.workspace.checks.selection import checks_for, selectable_tests
 from kthulu.workspace.checks.testfiles import holds_tests, with_original_tests
-from kthulu.workspace.copies import CopyError, open_copy
+from kthulu.workspace.copies import Copy, CopyError, open_copy
 from kthulu.workspace.files import read_bytes
 from kthulu.workspace.workspace import Workspace
 
@@ -25,6 +26,8 @@ class Weakening(NamedTuple):
     """The tests that would pass as they were written, and no longer run."""
     unknown: str = ""
     """Why the original tests could not be run."""
+    unreached: Sequence[str] = ()
+    """The tests that pass either way, and no longer reach their assertions."""
 
 
 def original_tests(root: Path, changes: FileChanges) -> dict[Path, bytes | None] | None:
@@ -53,8 +56,11 @@ async def find_weakening(
 ) -> Weakening:
     """`restored` comes from `original_tests`, and `results` are those of the tests as they are."""
     names = [os.path.relpath(path, workspace.root) for path in restored]
+    changed = {
+        p: (name, old) for name, (p, old) in zip(names, restored.items(), strict=True) if old
+    }
     by_name = {result.check.name: result for result in results}
-    failing, missing, unknown = list[str](), list[str](), ""
+    failing, missing, unreached, unknown = list[str](), list[str](), list[str](), ""
     try:
         async with open_copy(workspace, restored) as copy:
             for check in checks_for(settings, copy.workspace.root, names):
@@ -80,9 +86,34 @@ async def find_weakening(
                 renamed = {id for id in now.passed - run.passed if _file(id) in map(_file, lost)}
                 missing += lost if len(lost) > len(renamed) else ()
                 unknown = unknown or ("they take too long" if run.too_slow else "")
+                if check.runner in ("pytest", "unittest") and not (failing or run.too_slow):
+                    unreached += await _unreached(runner, context, copy, selection, changed)
     except CopyError as error:
         unknown = str(error)
-    return Weakening(failing, missing, unknown)
+    return Weakening(failing, missing, unknown, unreached)
+
+
+async def _unreached(
+    runner: Runner,
+    context: Context,
+    copy: Copy,
+    selection: Selection,
+    originals: dict[Path, tuple[str, bytes]],
+) -> list[str]:
+    """`originals` has each changed file's name and former content, which the copy holds."""
+    check = selection.check
+    before = {p: old for p, (name, old) in originals.items() if selectable_tests(check, [name])}
+    now = {path: (read_bytes(path) if path.is_file() else None) or b"" for path in before}
+
+    async def run(files: Mapping[Path, bytes], names: list[str]) -> Run:
+        only = selectable_tests(check, [originals[path][0] for path in files])
+        copy.write(files)
+        part = selection._replace(only=only, names=names)
+        done = await runner.run(context, copy.workspace, part, " with failing assertions")
+        copy.write(before)
+        return done
+
+    return await find_unreached(before, now, run)
 
 
 def _names(ids: Iterable[str]) -> set[str]:
