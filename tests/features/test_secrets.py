@@ -225,3 +225,15 @@ async def test_a_deleted_session_leaves_no_prompt(project, opened, server, home,
     assert sorted(path.stem for path in saved.iterdir()) == ["prefix", "prefix"]
     assert list(PromptHistory(project).load_history_strings()) == ["!echo quinces", "About quinces"]
     assert "(deleted)" in kthulu("undo").stdout and not (project / "9.txt").exists()
+
+
+async def test_a_settings_files_password_is_hidden_and_survives_an_edit(turn, server, project):
+    (project / "config").mkdir()
+    (path := project / "config/database.yml").write_text("pool: 5\npassword: swordfish\n")
+    await turn(
+        call("Bash", command="cat config/*"),
+        call("Read", file_path=str(path)),
+        call("Write", file_path=str(path), content="pool: 9\npassword: [secret:password]\n"),
+    )
+    assert "pool: 5" in server.results()[0] and "swordfish" not in str(server.requests)
+    assert path.read_text() == "pool: 9\npassword: swordfish\n"

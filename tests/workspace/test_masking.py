@@ -327,3 +327,48 @@ def test_only_plainly_harmless_variables_are_passed_on():
 def test_a_huge_secret_file_is_read(project):
     masker = masking(project, "# a note\n" * 150_000 + f"MAPS={KEY}\n")
     assert masker(f"got {KEY}") == "got [secret:maps]"
+
+
+@pytest.mark.parametrize("is_tracked", [False, True])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("config/database.yml", "prod:\n  user: shop\n  password: «swordfish» # ask Ann\n"),
+        ("a.yaml", "db: {pass: «hunter2x», port: 1}\nenv:\n  - DB_PASSWORD=«Tr0ub4dor»\n"),
+        ("app.toml", f'[db]\nurl = "postgres://app:«p3riwinkle»@db/x"\napi_key = "«{KEY}»"'),
+        ("é/alembic.ini", "# é İ\n[smtp]\nPassword = «p@ss;w0rd!»\r\n"),
+        ("appsettings.json", '{"Db":"Server=a;Password=«blueberry»;","adminPassword":"«x9-y7»"}'),
+        ("src/main/application.properties", "spring.datasource.password=«larkspur»\n"),
+    ],
+    ids=range(6),  # pytest puts the id into a variable, which would count as a secret
+)
+def test_a_password_in_an_ordinary_settings_file(project, name, text, is_tracked):
+    values, text = re.findall("«(.*?)»", text), re.sub("[«»]", "", text)
+    repository(project, {"a.py": ""} | ({name: text} if is_tracked else {}))
+    mask = masking(project, text, name)
+    assert not [value for value in values if value in mask(f"It printed {value}.")]
+    masked, masks = mask.file(project / name, text)
+    assert sorted(masks.values()) == sorted(values)
+    assert re.sub(MASK, lambda found: masks[found[0]], masked) == text
+
+
+def test_a_settings_file_too_large_for_the_search_is_read_once_it_is_named(project):
+    mask = masking(project, "# a note\n" * 5000 + "password: hunter2x\n", "big.yml")
+    assert mask("big.yml: password: hunter2x") == "big.yml: password: [secret:password]"
+
+
+def test_examples_labels_and_references_in_settings_files_stay(project):
+    files = {
+        "tests/fixtures/users.yml": "ann:\n  password: swordfish7\n",
+        "compose.yml": "POSTGRES_PASSWORD: postgres\nADMIN_PASSWORD: letmein9\n",
+        "test_login.py": 'login(password="letmein9")\n',
+        "package.json": '{"generate-password": "^1.7.0", "jsonwebtoken": "9.0.2", "key": "a1"}',
+        "locales/de.json": '{"password": "kennwort"}',
+        "api.yaml": "password:\n  type: string\nexistingSecret: db-login\nnew_password: string\n",
+        "form.json": '{"password": "Your password", "resetPassword": "/reset"}',
+    }
+    repository(project, files)
+    local = "password: <%= ENV['PW'] %>\na_password: ${PW:x}\neos_token: </s>\nb_password: ''\n"
+    mask = masking(project, local, "local.yml")
+    for name, text in (files | {"local.yml": local}).items():
+        assert mask.file(project / name, text)[0] == text

@@ -17,6 +17,7 @@ FileKind = Literal["env", "data", "settings"]
 MAX_FOLDERS = 200_000
 MAX_FOLDERS_ELSEWHERE = 2000
 MAX_FILE_BYTES = 8 << 20
+MAX_NAMED_SETTINGS = 100
 NAME_FRAGMENTS = (
     *(".env", "env.", "flaskenv", ".vars", ".tf", ".key", ".pem", "secret", "cred", "account"),
     *(".npmrc", ".pypirc", ".netrc", "token", "id_rsa", "id_e", "settings", ".mcp"),
@@ -41,6 +42,9 @@ _KINDS: dict[FileKind, str] = {
         r"|id_(?:rsa|ed25519|ecdsa)|(?:settings\.local|\.mcp|token)\.json|env\.sh"
     ),
 }
+SETTINGS_SUFFIXES = (".yml", ".yaml", ".toml", ".ini", ".json", ".properties", ".cfg", ".conf")
+"""A file with one of these may hold a password, whatever its name."""
+_TRANSLATIONS = r"(?i)/(?:_?locales?|i18n|l10n|langs?|translations)/|/messages\w*\.\w+$"
 _FOLDERS = ("secrets", ".secrets")
 _TEMPLATE = r"(?<![a-z])(?:example|sample|template|tpl|dist|schema)(?![a-z])|\.(?:py|[jt]s|md)$"
 _SKIPPED = {*SKIPPED_FOLDERS, "site-packages", ".cache", "Library"}
@@ -70,11 +74,32 @@ def is_secret_file(path: str) -> bool:
     return file_kind(name, folder.rpartition("/")[2]) is not None
 
 
+def is_settings_file(path: str) -> bool:
+    """Returns True for an ordinary settings file, but not for a template or translated labels."""
+    if not path.endswith(SETTINGS_SUFFIXES) or is_secret_file(path):
+        return False
+    near = "/".join(["", *path.split("/")[-4:]])
+    return not (re.search(_TEMPLATE, os.path.basename(path)) or re.search(_TRANSLATIONS, near))
+
+
+def settings_named_in(text: str, root: str) -> list[str]:
+    if not any(suffix in text for suffix in SETTINGS_SUFFIXES):
+        return []
+    words = dict.fromkeys(re.findall(r"[\w.~/@+-]+", text))
+    named = [word for word in words if word.endswith(SETTINGS_SUFFIXES)][:MAX_NAMED_SETTINGS]
+    return [os.path.normpath(os.path.join(root, os.path.expanduser(word))) for word in named]
+
+
 class SecretFileFinder:
     """Finds secret files, and lists a folder again only when it has changed."""
 
     def __init__(self) -> None:
         self._listed: dict[str, tuple[int, list[str], list[str]]] = {}
+        self._settings: dict[str, list[str]] = {}
+
+    def settings_files(self) -> Iterator[str]:
+        """Yields the possible settings files in the folders listed so far, the nearest first."""
+        return (path for paths in list(self._settings.values()) for path in paths)
 
     def under(self, roots: Iterable[str], limit: int = MAX_FOLDERS) -> list[str]:
         """Returns the secret files under the roots, the nearest first, ignored ones too."""
@@ -120,7 +145,7 @@ class SecretFileFinder:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except OSError:
             return [], []
-        files, folders = list[str](), list[str]()
+        files, folders, settings = list[str](), list[str](), list[str]()
         name = last if (last := os.path.basename(folder)) in _FOLDERS else ""
         for entry in entries:
             with suppress(OSError):
@@ -129,9 +154,12 @@ class SecretFileFinder:
                     folders += [entry.path] if entry.name not in _SKIPPED else []
                 elif file_kind(entry.name, name):
                     files.append(entry.path)
+                elif entry.name.endswith(SETTINGS_SUFFIXES):
+                    settings.append(entry.path)
         if any(entry.name in ("pyvenv.cfg", "CACHEDIR.TAG") for entry in entries):
             folders = []
         self._listed[folder] = (settled(changed), files, folders)
+        self._settings[folder] = settings
         return files, folders
 
 

@@ -16,7 +16,7 @@ from contextlib import suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -32,6 +32,9 @@ from kthulu.workspace.secrets import dotenv, variables
 from kthulu.workspace.secrets.values import SecretValues
 from kthulu.workspace.text import Text, is_binary
 
+if TYPE_CHECKING:
+    from kthulu.workspace.secrets.settings_files import Password
+
 T = TypeVar("T")
 _STREAMED = (ev.Token, ev.Thinking)
 _NEVER_MASKED = (*_STREAMED, ev.Setup, ev.SessionStart, ev.InWorktree, Image, Usage, ToolDefinition)
@@ -41,10 +44,15 @@ _UNMASKED_FIELDS = {
 }
 _ASSIGNED = r"=(?<=[A-Z][A-Z0-9_]=)[\"']?([^\s\"'`\\]{4,4000})"
 _LINE_START = r"(?:^|\n)(?:[+-]|\S+:)?(?:export )?$"
+_MAY_QUOTE_PASSWORD = r"(?i)(?:pass|pw|secret|token|key|cred)\w{0,9}\W{0,2}[:=]|://\S{1,300}@"
 MAX_SCANNED = 100_000
 """The names of secret files are looked for in this many characters of a text."""
 MAX_ASSIGNMENTS = 500
 MAX_ENCODED_BYTES = 1 << 20
+MAX_SEARCHED_SETTINGS, MAX_SEARCHED_BYTES, MAX_NAMED_BYTES = 1000, 32 << 10, 1 << 20
+"""A search reads this many ordinary settings files, up to this size. A named one may be larger."""
+MAX_PUBLISHED_PASSWORDS = 20
+"""Each costs a search of the project, and a tracked file with more is sample data."""
 
 
 class Masker:
@@ -55,6 +63,10 @@ class Masker:
         self._watched: list[str] = []
         """The roots and the folders above them are checked for new files at every masking."""
         self._files: dict[str, object] = {}
+        self._settings_seen: dict[str, object] = {}
+        """Of these ordinary settings files, those that hold a password are in `_files` too."""
+        self._tracked: dict[Path, set[str]] = {}
+        """These are each repository's tracked settings files."""
         self._variables: dict[str, str] = {}
         """These environment variables have yet to be judged."""
         self._unmasked: tuple[str, ...] = ()
@@ -116,6 +128,7 @@ class Masker:
             self._judge_variables()
             if dotenv.is_secret_file(str(path)):
                 self._files.setdefault(str(path), None)
+            self._note_settings([str(path)], dotenv.MAX_FILE_BYTES)
             self._refresh()
             self._note_assignments(text)
             return self._values.masked(text)
@@ -150,6 +163,8 @@ class Masker:
         found += (path for each in self._watched for path in self._finder.within(each)[0])
         with self._lock:
             self._files |= {path: None for path in found if path not in self._files}
+            settings = islice(self._finder.settings_files(), MAX_SEARCHED_SETTINGS)
+            self._note_settings(settings, MAX_SEARCHED_BYTES)
             self._judge_variables()
         spent = self._search_seconds = time.thread_time() - started
         self._next_search = time.monotonic() + spent * (10 if is_first else 100)
@@ -179,9 +194,13 @@ class Masker:
     def _read(self, path: Path) -> None:
         from kthulu.workspace.secrets.file_values import secrets_in
 
-        with path.open("rb") as file:
-            data = file.read(dotenv.MAX_FILE_BYTES)
-        text = "" if is_binary(data) else Text(data).content
+        data, text = _content(path)
+        if dotenv.is_settings_file(str(path)):
+            for name, value, lead in self._passwords(path, text):
+                # What the project's code or tests spell out too is an example.
+                if not (self._may_be_published(path) and self._values.is_in_use(value)):
+                    self._add(name, value, lead)
+            return
         if text.startswith("#!") and "." not in path.name[1:]:
             return  # a program with a name such as `rotate-secrets`
         kind = dotenv.file_kind(path.name, path.parent.name) or "settings"
@@ -194,6 +213,39 @@ class Masker:
         ]
         if any(added):
             self._values.add_encoded(path.name.strip("."), data[:MAX_ENCODED_BYTES])
+
+    def _note_settings(self, paths: Iterable[str], max_bytes: int) -> None:
+        """Follows those of these ordinary settings files that hold a password."""
+        for path in paths:
+            with suppress(OSError, ValueError):
+                status = os.stat(path)
+                stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
+                is_due = path not in self._files and self._settings_seen.get(path) != stamp
+                if not (is_due and stat.S_ISREG(status.st_mode) and status.st_size <= max_bytes):
+                    continue
+                self._settings_seen[path] = stamp if dotenv.settled(status.st_mtime_ns) else None
+                file = Path(path)
+                if dotenv.is_settings_file(path) and self._passwords(file, _content(file)[1]):
+                    self._files[path] = None
+
+    def _passwords(self, path: Path, text: str) -> "list[Password]":
+        """Returns those of an ordinary settings file, without a published one's examples."""
+        from kthulu.workspace.secrets.settings_files import is_fixture, passwords_in
+
+        if not ((found := passwords_in(text)) and self._may_be_published(path)):
+            return found
+        inside = min((str(path).removeprefix(root) for root in self._watched), key=len, default="")
+        real = [each for each in found if not (each.may_be_made_up or is_fixture(inside))]
+        return real[:MAX_PUBLISHED_PASSWORDS]
+
+    def _may_be_published(self, path: Path) -> bool:
+        """Returns False only for a file in a repository that does not track it."""
+        if (top := repo_root(path.parent)) not in self._tracked:
+            from kthulu.workspace import git
+
+            patterns = (f"*{suffix}" for suffix in dotenv.SETTINGS_SUFFIXES)
+            self._tracked[top] = set(git.rows_if_any(top, "ls-files", "-z", "--", *patterns))
+        return not (top / ".git").exists() or os.path.relpath(path, top) in self._tracked[top]
 
     def _add(self, name: str, value: str, lead: str = "", *, is_public: bool = False) -> bool:
         if variables.is_listed(name, self._unmasked) or (name + lead, value) in self._values:
@@ -225,6 +277,9 @@ class Masker:
         for root in self._roots:
             found = self._finder.named_in(text[:MAX_SCANNED], root, is_call=is_call)
             self._files |= {path: None for path in found if path not in self._files}
+            named = dotenv.settings_named_in(text[:MAX_SCANNED], root)
+            if named and (is_call or re.search(_MAY_QUOTE_PASSWORD, text)):
+                self._note_settings(named, MAX_NAMED_BYTES)
 
     def _note_assignments(self, text: str) -> None:
         """Learns values after names such as `API_KEY=`, as git shows a deleted `.env`.
@@ -260,6 +315,12 @@ class Masker:
             return type(value)(map(self._masked, value))
         fields = {name: self._masked(getattr(value, name)) for name in _fields(value)}
         return replace(value, **fields) if fields else value
+
+
+def _content(path: Path) -> tuple[bytes, str]:
+    with path.open("rb") as file:
+        data = file.read(dotenv.MAX_FILE_BYTES)
+    return data, "" if is_binary(data) else Text(data).content
 
 
 def _is_tracked(path: Path) -> bool:

@@ -81,7 +81,7 @@ class SecretValues:
         if "\n" not in value and (is_public or not _is_distinctive(value, is_secret=is_secret)):
             self._keep(_Needle(value, f"[secret:{label}]", before=before))
             is_rare = len(value) >= MIN_WORD_LENGTH or (is_secret and _is_mixed(value))
-            if is_rare and not (is_public or _is_usual_password(value)):
+            if is_rare and not (is_public or is_usual_password(value)):
                 self._keep(_Needle(value, f"[secret:{label}]", is_word=True))
             return
         lines = [line.strip() for line in re.split(r"\n|\\n", value)]
@@ -157,7 +157,7 @@ class SecretValues:
             self._all_random += f"\n{value}"
 
 
-def _is_usual_password(value: str) -> bool:
+def is_usual_password(value: str) -> bool:
     return bool(re.fullmatch(_USUAL_PASSWORDS, value))
 
 
@@ -166,7 +166,7 @@ def _is_mixed(value: str) -> bool:
 
 
 def _is_distinctive(value: str, *, is_secret: bool) -> bool:
-    if len(value) < 6 or _is_usual_password(value):
+    if len(value) < 6 or is_usual_password(value):
         return False
     if random_words(value) or re.search(r"[!#$%&*?^~+=]", value):
         return True
