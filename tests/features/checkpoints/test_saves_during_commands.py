@@ -260,7 +260,7 @@ async def test_a_package_patched_during_a_command_is_kept(opened, server, projec
 )
 def test_only_files_written_together_count_as_installed(seconds, is_known, installed):
     def status(when):
-        return os.stat_result((0,) * 10, {"st_mtime_ns": when * SECOND})
+        return os.stat_result((0,) * 10, {"st_mtime_ns": when * SECOND, "st_ctime_ns": 0})
 
     files = {b"/node_modules/p/%d" % n: status(when) for n, when in enumerate(seconds)}
     found = as_installed(files, [b"/node_modules/p"] * is_known)
