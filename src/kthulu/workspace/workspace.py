@@ -41,6 +41,8 @@ class Workspace:
         """The workspaces of the sub-agents that are changing this one's files."""
         self.recording_check: Callable[[Context], AbstractAsyncContextManager[object]] = nullcontext
         """Wrap a command that is no tool call in this, so that undo covers it too."""
+        self.recording_hook: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
+        """Wrap hooks that run outside any call in this. Their changes count as the agent's."""
         self.wait_for_record: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
         """An edit is recorded in the background. Wait for this before reading the record."""
         self._output = output

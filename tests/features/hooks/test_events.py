@@ -226,3 +226,16 @@ async def test_a_summary_made_just_before_leaving_still_gets_its_hook(
     for _ in range(2):
         await run(continue_latest=True)
     assert sent(server).count("Use bun.") == 1
+
+
+async def test_undo_covers_what_a_stop_hook_changes(hooks, opened, server, project):
+    (project / "old").write_text("old")
+    hooks.on("Stop", "echo formatted | tee old a new")
+    server.will(call("Write", file_path="a", content="a"), "Done.")
+    async with opened() as session:
+        await session.submit("Go.")
+        assert (project / "old").read_text() == "formatted\n"
+        last = [each for each in session.state.events if each.type == "verification"][-1]
+        assert "changed after the checks" in last.summary
+        await session.command("/undo")
+    assert {path.name: path.read_text() for path in project.iterdir()} == {"old": "old"}

@@ -4,13 +4,15 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from kthulu.config.settings import CheckpointSettings
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.extension import Command, Context, Extension
 from kthulu.protocol.messages import ToolCall
 from kthulu.protocol.text import one_line
-from kthulu.protocol.tool import Action, Output
+from kthulu.protocol.tool import Action, Output, no_work
 from kthulu.services import Services
 from kthulu.services.sharing import Watching
 from kthulu.workspace.workspace import Workspace
@@ -56,7 +58,10 @@ class Checkpoints(Extension):
         """The user let this session's commands run beside files that undo cannot restore."""
         self._rewound: tuple[int, bool] | None = None
         """This holds the `seq` of a /rewind that /redo can reverse, and whether it took files."""
+        self._head: str | None = None
+        """If the call being recorded commits, this is the commit that it began at."""
         workspace.recording_check = self._recording_check
+        workspace.recording_hook = self.recording_hook
         workspace.wait_for_record = self._wait_for_record
 
     def commands(self) -> Sequence[Command]:
@@ -83,6 +88,8 @@ class Checkpoints(Extension):
             return
         self._call = call.id
         await self._begin(context, action)
+        if self._tracker:
+            self._head = await self._tracker.head_before_commit(action.command)
 
     async def after_tool(
         self, context: Context, call: ToolCall, action: Action, output: Output
@@ -92,6 +99,10 @@ class Checkpoints(Extension):
                 await self._tracker.after()
             else:
                 self._tracker.note_edit_written()
+            if self._head is not None and (names := await self._tracker.others_files(self._head)):
+                context.warn(f"The commit also holds edits that the agent did not make: {names}.")
+                note = f"[This commit also holds edits that you did not make: {names}.]"
+                return replace(output, content=f"{output.content}\n{note}")
         return output
 
     async def before_model(self, context: Context) -> None:
@@ -144,6 +155,20 @@ class Checkpoints(Extension):
         finally:
             if self._tracker:
                 await self._tracker.after()
+
+    @asynccontextmanager
+    async def recording_hook(self) -> AsyncIterator[None]:
+        """A turn that only talked or read stays no step of an undo, whatever its hooks log."""
+        tracker, prompt = self._tracker, self._prompt
+        if not (tracker and tracker.has_turn(prompt)) or self._is_skipped or tracker.in_call:
+            yield
+            return
+        try:
+            with suppress(OSError, KthuluError):  # the user's hook runs even on a full disk
+                await tracker.before(prompt, Action("execute", "", no_work))
+            yield
+        finally:
+            await tracker.after()
 
     async def check_jobs(self) -> None:
         if self._tracker:
@@ -257,6 +282,7 @@ class SubAgentCheckpoints(Watching):
         super().__init__(checkpoints, owner)
         self._checkpoints, self._owner, self._workspace = checkpoints, owner, workspace
         self._told = ""
+        workspace.recording_hook = checkpoints.recording_hook
 
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> None:
         await self._checkpoints.before_tool(self._owner, call, action)

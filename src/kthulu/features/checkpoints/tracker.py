@@ -133,6 +133,28 @@ class ChangeTracker:
         await self.after()
         await self.run(lambda: self.store.copy_uncopied(self._on_progress))
 
+    def has_turn(self, prompt: ev.UserMessage | None) -> bool:
+        return bool(prompt and self._turn and self._turn.started.seq == prompt.seq)
+
+    async def head_before_commit(self, command: str) -> str | None:
+        """Returns the current commit for `others_files`, or None if the command makes none."""
+        if "commit" not in command:
+            return None
+        from kthulu.workspace.changes.commits import head
+        from kthulu.workspace.git_commands import commits
+
+        return await self.run(lambda: head(self._guard.root)) if commits(command) else None
+
+    async def others_files(self, old_head: str) -> str:
+        """Names the files in which the latest call committed someone else's edits."""
+        from kthulu.workspace.changes.commits import others_files
+
+        with suppress(OSError, KthuluError):
+            return list_names(
+                self.store, await self.run(lambda: others_files(self.store, old_head))
+            )
+        return ""
+
     def _turn_for(self, prompt: ev.UserMessage | None, *, is_edit: bool) -> TurnRecord:
         turn = self._turn
         if turn and turn.is_stale():  # after `kthulu undo`, what follows is a new turn

@@ -122,7 +122,10 @@ class Hooks(Extension):
             return None
         event = "SubagentStop" if self._workspace.parent else "Stop"
         fields = {"stop_hook_active": self._continues > 0, "last_assistant_message": reply.text}
-        answers = await runner.fire(event, *runner.agent_types, **fields)
+        if not any(hook.event == event for hook in runner.table.hooks):
+            return None
+        async with self._workspace.recording_hook():
+            answers = await runner.fire(event, *runner.agent_types, **fields)
         stops = [answer.stop for _, answer in answers if answer.stop is not None]
         for reason in filter(None, stops):
             context.emit(ev.Notice(reason))
