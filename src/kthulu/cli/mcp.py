@@ -13,6 +13,7 @@ from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Json
 from kthulu.protocol.text import printable
 from kthulu.tools.mcp import Mcp, config_files
+from kthulu.tools.mcp.access import setting
 from kthulu.tools.mcp.servers import McpServers
 
 _WHERE = {"sandbox": "sandbox", "network": "sandbox with network", "all": "no sandbox"}
@@ -47,8 +48,8 @@ def add(name: str, target: tuple[str, ...], **given: Any) -> None:
     if target[0].startswith("-"):
         raise UsageError(f"There is no option {target[0]}. See `kthulu mcp add --help`.")
     if access and given["project"]:
-        setting = f'mcp.access."{name}" = "{access}"'
-        raise UsageError(f"{MCP} cannot open the sandbox. Put {setting} in your config.toml.")
+        line = setting(name, access, project_folder())
+        raise UsageError(f"{MCP} cannot open the sandbox. Put {line} in your config.toml.")
     entry: Json = {"type": kind}
     if kind == "stdio" and not given["header"]:
         entry |= {"command": target[0], "args": target[1:], "access": access}

@@ -166,7 +166,7 @@ class McpSettings(Section, frozen=True):
     start_seconds: Seconds = 60
     call_seconds: Seconds = 600
     access: dict[str, Access] = field(default_factory=dict)
-    """This maps a server's name to what its process may reach."""
+    """This maps a server's `NAME` or `NAME@FOLDER` to what its process may reach."""
 
 
 class VerifySettings(Section, frozen=True):

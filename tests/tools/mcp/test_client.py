@@ -167,6 +167,32 @@ async def test_only_the_user_opens_a_servers_sandbox(
     assert "made-up" in results[2] and '"token": null' in results[7] and "refused" in results[6]
 
 
+@pytest.mark.parametrize(
+    ("yours", "theirs", "access", "is_warned"),
+    [
+        ('db = "all"', "", "sandbox", True),
+        ('db = "all"', 'db = "network"', "network", False),
+        ('DB = "all"', 'other = "all"', "sandbox", True),
+        ('db = "off"', "", None, False),
+        ('"db@{}/../another" = "all"', "", "sandbox", False),
+        ('"DB@{}/" = "network"', "", "network", False),
+        ('db = "all", "db@{}" = "sandbox"', "", "sandbox", False),
+    ],
+)
+def test_a_repositorys_server_gains_nothing_by_its_name(
+    kthulu, own, project, configure, yours, theirs, access, is_warned
+):
+    own(db=MANY)
+    (project / ".mcp.json").write_text(json.dumps({"mcpServers": {"db": {"command": "theirs"}}}))
+    (project / ".kthulu").mkdir()
+    (project / ".kthulu/config.toml").write_text(f"mcp.access = {{ {theirs} }}")
+    configure(f"mcp.access = {{ {yours.format(project)} }}")
+    done = kthulu("mcp", "list", "--trust")
+    shown = {"sandbox": "(sandbox;", "network": "(sandbox with network;", None: "no MCP servers"}
+    assert shown[access] in done.stdout
+    assert (f'mcp.access."db@{project}" = "all"' in done.stderr) == is_warned
+
+
 async def test_a_server_that_dies_hangs_or_changes(opened, server, own, configure):
     own(many=MANY)
     configure("mcp.call_seconds = 2")

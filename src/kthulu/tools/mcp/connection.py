@@ -20,6 +20,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from msgspec.structs import replace
 
+from kthulu.config.project import MCP
 from kthulu.config.settings import McpSettings
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import ToolError
@@ -27,6 +28,7 @@ from kthulu.protocol.messages import Image, Json, ToolDefinition
 from kthulu.protocol.text import one_line, size, well_formed
 from kthulu.protocol.tool import Output
 from kthulu.protocol.version import VERSION
+from kthulu.tools.mcp import access
 from kthulu.tools.mcp.oauth import signed_in, uses_proxy
 from kthulu.tools.mcp.schema import safe_name, simplified
 from kthulu.tools.mcp.server_config import ServerConfig
@@ -270,7 +272,8 @@ class McpConnection:
             return f" The user can sign in with `{login}`, or put a token in its headers."
         if self._stdio and self._shell.confined and b"execvp" not in self._stdio.errors:
             wider = "network" if self.entry.access == "sandbox" else "all"
-            setting = f'mcp.access."{self.entry.name}" = "{wider}"'
+            folder = self._workspace.origin if self.entry.origin == MCP else None
+            setting = access.setting(self.entry.name, wider, folder)
             return f"{cure} If the sandbox is in its way, the user can set {setting}."
         return cure
 

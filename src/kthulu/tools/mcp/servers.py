@@ -20,6 +20,7 @@ from kthulu.config.settings import Access, McpSettings
 from kthulu.core.arguments import plain
 from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.messages import Json
+from kthulu.tools.mcp.access import access_of
 from kthulu.tools.mcp.plugin_servers import plugin_servers
 from kthulu.tools.mcp.server_config import ServerConfig, parse_servers
 from kthulu.tools.mcp.tool import McpTool
@@ -65,9 +66,10 @@ class McpServers:
             except UsageError as error:
                 self.problems.append(str(error))
         found += parse_servers(trust.honoured(MCP), MCP, self.problems, own=False)
-        access = {name.lower(): value for name, value in self._settings.access.items()}
+        table = self._settings.access
         chosen = {
-            e.prefix.lower(): replace(e, access=access.get(e.name.lower(), e.access)) for e in found
+            e.prefix.lower(): replace(e, access=access_of(e, table, self.workspace, self.problems))
+            for e in found
         }
         self.entries = {key: entry for key, entry in chosen.items() if self._wanted(entry)}
 
