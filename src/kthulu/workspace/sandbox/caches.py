@@ -1,14 +1,21 @@
 """Build caches that commands can write, without touching the ones that the user's tools trust."""
 
 import os
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
-from kthulu.config.home import private_folder
+from kthulu.config.home import home, private_folder
 from kthulu.runtime import locks
+from kthulu.runtime.folders import entries, remove_tree
+
+MAX_UNUSED_DAYS = 30
+MAX_BYTES = 20 << 30
+"""This limit is for the caches of all projects together."""
+_DAY = 86_400
 
 
 class Cache(Struct, frozen=True):
@@ -52,6 +59,9 @@ class Caches:
     """Each cache gets an overlay that keeps changes apart, or else is moved by its variable."""
 
     def __init__(self, store: Path, scratch: Path, writable: tuple[Path, ...]) -> None:
+        (used := private_folder(store) / "used").touch(0o600)
+        prune()  # before the lock, so that this project's caches are held to the limit too
+        self._used = locks.wait_for(used, shared=True)
         self.moved = private_folder(store / "moved")
         self._layers, self.scratch = scratch / "layers", scratch
         self._all = [c for c in CACHES if not any(map(c.path.is_relative_to, writable))]
@@ -100,6 +110,9 @@ class Caches:
 
     def close(self) -> None:
         os.close(self._lock)
+        with suppress(OSError):
+            os.utime(self._used)
+        os.close(self._used)
 
     def _private(self, cache: Cache) -> Path:
         folder = self.moved / cache.name
@@ -110,3 +123,52 @@ class Caches:
                     with suppress(OSError):
                         (folder / name).symlink_to(cache.path / name)
         return folder
+
+
+def prune() -> None:
+    """Empty the caches that are long unused, and the least recently used beyond the size limit."""
+    found = []
+    for store in home().glob("projects/*/cache"):
+        with suppress(OSError):
+            if not (store / "used").exists():
+                (store / "used").touch(0o600)
+            found.append(((store / "used").stat().st_mtime, store))
+    kept = 0
+    for used, store in sorted(found, reverse=True):
+        with suppress(OSError):
+            is_old = time.time() - used > MAX_UNUSED_DAYS * _DAY
+            if is_old or kept + (size := _size(store, used)) > MAX_BYTES:
+                _empty(store)
+            else:
+                remove_tree(store / "removed")  # a run that was killed may have left it
+                kept += size
+
+
+def _size(store: Path, used: float) -> int:
+    """Return a store's bytes on disk, which are counted at most daily, and only after use."""
+    record = store / "size"
+    with suppress(OSError, ValueError):
+        counted = record.stat().st_mtime
+        if used < counted or time.time() - counted < _DAY:
+            return int(record.read_bytes())
+    size, waiting = 0, [str(store)]
+    while waiting:
+        for entry in entries(waiting.pop()):
+            with suppress(OSError):
+                size += entry.stat(follow_symlinks=False).st_blocks * 512
+                waiting += [entry.path] * entry.is_dir(follow_symlinks=False)
+    record.write_bytes(b"%d" % size)
+    return size
+
+
+def _empty(store: Path) -> None:
+    """Remove a store's caches, unless a session uses them."""
+    if (lock := locks.take(store / "used")) is None:
+        return
+    with os.fdopen(lock):
+        for name in ("moved", "layers"):
+            remove_tree(store / "removed")
+            with suppress(FileNotFoundError):  # renamed first: tools would trust half a cache
+                (store / name).rename(store / "removed")
+        (store / "size").unlink(missing_ok=True)
+        remove_tree(store / "removed")
