@@ -1,4 +1,5 @@
 import asyncio
+import os
 import re
 import shutil
 import subprocess
@@ -51,6 +52,33 @@ async def test_worktrees_share_notes_and_other_projects_do_not(server, project, 
         assert ("Fridays" in sent(server), "Be terse" in sent(server)) == (shared, True)
 
 
+@pytest.mark.parametrize("files", [{".git/description": "", ".git/HEAD": ""}, {"a.py": ""}])
+def test_notes_follow_a_move_but_not_a_copy_or_a_namesake(tmp_path, files):
+    def notes(name):
+        return [note.text for note in MemoryStore(tmp_path / name).all()]
+
+    def make(name, seconds):
+        put(tmp_path / name, files)
+        for each in files:  # the clock may not tick between two of these
+            os.utime(tmp_path / name / each, ns=(0, seconds * 10**9 + 1))
+
+    make("first", 1)
+    MemoryStore(tmp_path / "first").add("project", "ports", "On 5433.")
+    shutil.copytree(tmp_path / "first", tmp_path / "copy")
+    assert notes("copy") == []
+    (tmp_path / "first").rename(tmp_path / "renamed")
+    make("unrelated", 2)
+    make("first", 3)
+    assert (notes("unrelated"), notes("renamed"), notes("first")) == ([], ["On 5433."], [])
+
+    # As a move to another file system does, or a copy from a drive that is then unplugged.
+    shutil.copytree(tmp_path / "renamed", tmp_path / "elsewhere")
+    (tmp_path / "renamed").rename(tmp_path / "unplugged")
+    assert notes("elsewhere") == ["On 5433."]
+    (tmp_path / "unplugged").rename(tmp_path / "renamed")
+    assert notes("renamed") == ["On 5433."]
+
+
 async def test_a_hand_edit_is_not_overwritten_unseen(turn, project):
     folder = MemoryStore(project).folder("project")
     put(folder, {"My Ports.md": "Old."})
@@ -61,7 +89,8 @@ async def test_a_hand_edit_is_not_overwritten_unseen(turn, project):
 
     refused, saved = await turn(after_an_edit, save("my-ports", "By hand. Mine."))
     assert "Not saved" in refused and "By hand." in refused and "Saved" in saved
-    assert {p.name: p.read_text() for p in folder.iterdir()} == {"My Ports.md": "By hand. Mine.\n"}
+    notes = {path.name: path.read_text() for path in folder.glob("[!.]*")}
+    assert notes == {"My Ports.md": "By hand. Mine.\n"}
 
 
 async def test_two_sessions_lose_nothing(opened, project):

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from kthulu.config.home import home, write_private
 from kthulu.config.project import read_text, repo_root
+from kthulu.features.memory import moves
 from kthulu.protocol.errors import ToolError, UsageError
 from kthulu.protocol.text import well_formed
 from kthulu.runtime.locks import holding
@@ -39,7 +40,7 @@ class MemoryStore:
         self.problems: dict[str, None] = {}
 
     def folder(self, scope: Scope) -> Path:
-        return self._top / "user" if scope == "user" else self._top / "projects" / self._key
+        return self._top / "user" if scope == "user" else self._project_folder
 
     def all(self) -> list[MemoryNote]:
         """Returns every note, the latest first."""
@@ -87,17 +88,28 @@ class MemoryStore:
     def write(self, note: MemoryNote, text: str) -> MemoryNote:
         # Through a link, for those who keep their notes elsewhere.
         write_private(Path(os.path.realpath(note.path)), f"{text}\n".encode())
+        moves.record(self._project_folder, self._place)
         return MemoryNote(note.scope, note.name, note.path, text)
 
     @cached_property
-    def _key(self) -> str:
-        """Names the project by git's common folder, which all its worktrees share."""
+    def _common(self) -> Path:
+        """Git's common folder names the project, since all its worktrees share that."""
         from kthulu.workspace.protected import git_folders
 
         top = repo_root(self._project)
-        common = (git_folders(top) or [top / ".git"])[-1]
+        return (git_folders(top) or [top / ".git"])[-1]
+
+    @property
+    def _place(self) -> Path:
+        return self._common if os.path.isdir(self._common) else self._common.parent
+
+    @cached_property
+    def _project_folder(self) -> Path:
+        common = self._common
         name = slug(common.parent.name if common.name == ".git" else common.name)
-        return f"{name[:40]}-{hashlib.sha256(os.fsencode(common)).hexdigest()[:12]}"
+        key = f"{name[:40]}-{hashlib.sha256(os.fsencode(common)).hexdigest()[:12]}"
+        moves.follow(folder := self._top / "projects" / key, self._place)
+        return folder
 
 
 def checked(text: str) -> str:
