@@ -15,7 +15,7 @@ from kthulu.protocol import events as ev
 from kthulu.protocol.encoding import encoded
 from kthulu.protocol.errors import UsageError
 from kthulu.protocol.messages import Usage
-from kthulu.store import annotations
+from kthulu.store import annotations, index, session_files
 from kthulu.store.database.archive import open_archive
 from kthulu.store.metrics import LogMetrics
 from kthulu.store.records import Filter, Rating
@@ -42,6 +42,25 @@ def recorded(home):
     (home / "sessions").mkdir()
     (home / "sessions/a.jsonl").write_bytes(log("a", model="qwen-large", turns=2))
     (home / "sessions/b.jsonl").write_bytes(log("b", "Go", "qwen-\x1b[2J", "/blog", "2026-03-05"))
+
+
+def test_a_log_is_counted_once_until_it_changes_and_is_forgotten_when_deleted(monkeypatch):
+    for id in "ab":
+        write(log_path(id), log(id, f"A private word of {id}"))
+    first, read, add = report(), [], LogMetrics.add
+    monkeypatch.setattr(LogMetrics, "add", lambda *given: read.append(add(*given)))
+    assert report() == first and not read
+
+    write(log_path("a"), log("a", "A private word of a", turns=3))
+    assert report().total.requests == first.total.requests * 2 and len(read) == 1
+    annotations.rate(log_path("b"), Rating(1, 2, 3, 4))
+    assert {row.session for row in read_rows() if row.rating} == {"b"}
+
+    assert b"word of a" in index.path().read_bytes()
+    session_files.erase(log_path("a"))
+    assert b"word of a" not in index.path().read_bytes()
+    log_path("b").unlink()
+    assert report().total.sessions == 0
 
 
 def test_percentiles_span_sessions():

@@ -1,14 +1,18 @@
 """Builds the report straight from this machine's logs, so that `kthulu stats` needs no database."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from kthulu.analytics.analyzer import Ratings, Report, aggregate
 from kthulu.config.home import home
-from kthulu.store import annotations, metrics, session_files, wire
+from kthulu.protocol.version import VERSION
+from kthulu.store import annotations, index, metrics, session_files, wire
 from kthulu.store.metrics import Bucket, LogMetrics
 from kthulu.store.records import (
     EVERYTHING,
@@ -33,13 +37,13 @@ class Row(NamedTuple):
 
 
 def read_rows() -> Iterator[Row]:
-    for path in (home() / "sessions").glob("*.jsonl"):
-        with suppress(OSError):  # deleted meanwhile, or not a file
-            if wire.is_valid_id(path.stem) and session_files.head_digest(path):
-                logs = {id: _read(id, log) for id, log in session_files.log_paths(path).items()}
-                about = logs[""].project, logs[""].prompt, annotations.read(path).rating
-                for agent, log in logs.items():
-                    yield from (Row(path.stem, agent, *about, b) for b in log.slices.values())
+    logs, stamps = {path.stem: path for path in (home() / "sessions").glob("*.jsonl")}, {}
+    build = f"{VERSION} {os.stat(metrics.__file__).st_mtime_ns}"  # another may count otherwise
+    for id in filter(wire.is_valid_id, logs):
+        with suppress(OSError):
+            stamps[id] = f"{build} {session_files.fingerprint(logs[id])}"
+    for data in index.statistics(stamps, lambda id: _encoded_rows(logs[id])):
+        yield from msgspec.msgpack.decode(data, type=list[Row])
 
 
 def analyze_rows(rows: Sequence[Row], where: Filter = EVERYTHING) -> Report:
@@ -50,6 +54,16 @@ def analyze_rows(rows: Sequence[Row], where: Filter = EVERYTHING) -> Report:
     failures = [each for each in found if not each.refused][:MAX_FAILURES]
     refusals = [each for each in found if each.refused][:MAX_FAILURES]
     return Report(*groups, _tools(rows), failures, refusals)
+
+
+def _encoded_rows(path: Path) -> bytes | None:
+    with suppress(OSError):  # deleted meanwhile, or not a file
+        if session_files.head_digest(path):
+            logs = {id: _read(id, log) for id, log in session_files.log_paths(path).items()}
+            about = logs[""].project, logs[""].prompt, annotations.read(path).rating
+            buckets = ((id, each) for id, log in logs.items() for each in log.slices.values())
+            return msgspec.msgpack.encode([Row(path.stem, id, *about, b) for id, b in buckets])
+    return None
 
 
 def _read(agent: str, path: Path) -> LogMetrics:

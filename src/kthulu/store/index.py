@@ -1,9 +1,11 @@
-"""Indexes prompts and answers for search without any extra. It can be rebuilt from the logs."""
+"""Indexes sessions for search and statistics without any extra. It can be rebuilt from the logs."""
 
 import os
 import sqlite3
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -21,7 +23,10 @@ _SCHEMA = """
 CREATE TABLE IF NOT EXISTS sessions (
     id TEXT PRIMARY KEY, cwd TEXT, model TEXT, prompt TEXT, updated REAL,
     size INTEGER, indexed INTEGER, words TEXT
-)"""
+);
+CREATE TABLE IF NOT EXISTS statistics (id TEXT PRIMARY KEY, stamp TEXT, data BLOB);
+"""
+T = TypeVar("T")
 
 
 class _Row(Struct):
@@ -44,47 +49,74 @@ def search(query: str = "", folder: Path | None = None, limit: int = 30) -> list
     """Returns the sessions whose id, prompts or answers hold every word, the latest first."""
     if not (home() / "sessions").is_dir():
         return []
-    for _ in range(2):
-        try:
-            path().touch(0o600)
-            return _search(str(path()), query, folder, limit)
-        except (sqlite3.Error, OSError) as error:
-            if getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY":
-                break
-            with suppress(OSError):
-                path().unlink()
-    return _search(":memory:", query, folder, limit)  # a full disk only makes it slower
+    return _in_index(lambda connection: _search(connection, query, folder, limit))
+
+
+def statistics(stamps: Mapping[str, str], count: Callable[[str], bytes | None]) -> list[bytes]:
+    """Returns `count(id)` for each session, which is called again only when its stamp changes."""
+
+    def refreshed(connection: sqlite3.Connection) -> list[bytes]:
+        known = dict(connection.execute("SELECT id, stamp FROM statistics"))
+        stale = [(id,) for id, stamp in known.items() if stamps.get(id) != stamp]
+        connection.executemany("DELETE FROM statistics WHERE id = ?", stale)
+        for id, stamp in stamps.items():
+            if known.get(id) != stamp and (data := count(id)):
+                connection.execute("REPLACE INTO statistics VALUES (?, ?, ?)", (id, stamp, data))
+        return [data for (data,) in connection.execute("SELECT data FROM statistics ORDER BY id")]
+
+    return _in_index(refreshed) if (home() / "sessions").is_dir() else []
 
 
 def forget(id: str) -> None:
     """Overwrites what the index holds of a deleted session."""
     if not path().exists():
         return
+
+    def delete(connection: sqlite3.Connection) -> None:
+        for table in ("sessions", "statistics"):
+            connection.execute(f"DELETE FROM {table} WHERE id = ?", (id,))
+
     try:
-        with closing(sqlite3.connect(path(), timeout=5)) as connection, connection:
-            connection.execute("PRAGMA secure_delete = ON")
-            connection.execute("DELETE FROM sessions WHERE id = ?", (id,))
+        _transaction(str(path()), delete, timeout=5)
     except sqlite3.Error:
         path().unlink(missing_ok=True)
 
 
-def _search(database: str, query: str, folder: Path | None, limit: int) -> list[SessionListing]:
+def _in_index(work: Callable[[sqlite3.Connection], T]) -> T:
+    for _ in range(2):
+        try:
+            path().touch(0o600)
+            return _transaction(str(path()), work)
+        except (sqlite3.Error, OSError) as error:
+            if getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY":
+                break
+            with suppress(OSError):
+                path().unlink()
+    return _transaction(":memory:", work)  # a full disk only makes it slower
+
+
+def _transaction(database: str, work: Callable[[sqlite3.Connection], T], timeout: float = 2) -> T:
+    with closing(sqlite3.connect(database, timeout=timeout)) as connection, connection:
+        connection.execute("PRAGMA secure_delete = ON")  # or a row's old text would stay
+        connection.executescript(_SCHEMA)
+        return work(connection)
+
+
+def _search(
+    connection: sqlite3.Connection, query: str, folder: Path | None, limit: int
+) -> list[SessionListing]:
     words = well_formed(query).casefold().split()[:50]
     conditions = ["cwd != ''" if folder is None else "cwd = ?"]
     conditions += ["(instr(id, ?) OR instr(words, ?))"] * len(words)
     values = [] if folder is None else [well_formed(str(folder))]
     values += [word for word in words for _ in range(2)]
-    with closing(sqlite3.connect(database, timeout=2)) as connection:
-        with connection:
-            connection.execute("PRAGMA secure_delete = ON")  # or a row's old text would stay
-            connection.execute(_SCHEMA)
-            _refresh(connection)
-        rows = connection.execute(
-            "SELECT id, cwd, model, prompt, updated FROM sessions "
-            f"WHERE {' AND '.join(conditions)} ORDER BY updated DESC LIMIT ?",
-            (*values, min(limit, 1 << 31)),
-        )
-        return [SessionListing(*row) for row in rows]
+    _refresh(connection)
+    rows = connection.execute(
+        "SELECT id, cwd, model, prompt, updated FROM sessions "
+        f"WHERE {' AND '.join(conditions)} ORDER BY updated DESC LIMIT ?",
+        (*values, min(limit, 1 << 31)),
+    )
+    return [SessionListing(*row) for row in rows]
 
 
 def _refresh(connection: sqlite3.Connection) -> None:
