@@ -131,6 +131,13 @@ def test_other_addresses_are_refused(written):
         parse_url(written)
 
 
+def test_a_table_has_one_rule_and_preformatted_text_keeps_its_blank_lines():
+    html = b"<table> <tr><th>a<th>b</tr> <tr><td>1<td>2</tr><!-- --><tr><th>3<th>4</table>"
+    assert markdown(html, None, "", "") == "| a | b |\n| --- | --- |\n| 1 | 2 |\n| 3 | 4 |"
+    html = b"<pre><span><i>a\n</i><i>\nb</i></span></pre>"
+    assert markdown(html, None, "", "") == "```\na\n\nb\n```"
+
+
 def test_endless_nesting_still_gives_the_text():
     assert markdown(b"<div>" * 3000 + b"deep", None, "", "") == "deep"
 

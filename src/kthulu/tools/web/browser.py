@@ -23,6 +23,7 @@ from kthulu.tools.web.page_actions import act
 from kthulu.tools.web.window import BrowserWindow
 
 _REQUIRED_ARGUMENT = {"navigate": "url", "click": "ref", "type": "ref", "press": "text"}
+_MILLISECONDS_AN_ELEMENT = 0.2
 _NOISE = re.compile(r" \[(?:active|cursor=pointer)\]")
 _REF = re.compile(r" \[ref=\w+\]")
 _ONLY_READ = re.compile(
@@ -142,7 +143,8 @@ class BrowserSession:
 
 async def _snapshot(page: pw.Page) -> str:
     """Take a snapshot with a growing timeout, since a frame that never loads uses all of it."""
-    milliseconds = 1000
+    # Chromium finishes a snapshot that has timed out, so a large page needs the time at once.
+    milliseconds = 1000 + await page.locator("*").count() * _MILLISECONDS_AN_ELEMENT
     while True:
         try:
             return await page.aria_snapshot(mode="ai", timeout=milliseconds)

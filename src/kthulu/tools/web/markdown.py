@@ -24,6 +24,17 @@ _WESTERN = re.compile(r"(?:iso.?8859.?1|latin.?1|(?:us.)?ascii)", re.IGNORECASE)
 logging.getLogger("bs4").addHandler(logging.NullHandler())  # or it writes on the user's screen
 
 
+class _Element(Tag):
+    def find_parent(self, name: Any = None, *rest: Any, **named: Any) -> Tag | None:
+        """The converter asks this of every element, and the library builds a filter each time."""
+        if rest or named or not isinstance(name, str):
+            return super().find_parent(name, *rest, **named)
+        parent = self.parent
+        while parent is not None and parent.name != name:
+            parent = parent.parent
+        return parent
+
+
 class _Page(BeautifulSoup):
     """HTML lets some end tags be left out, which Python's parser does not know."""
 
@@ -44,6 +55,12 @@ class _Converter(MarkdownConverter):
     def convert_img(self, el: Tag, text: str, parent_tags: set[str]) -> str:
         return str(el.get("alt") or "")
 
+    def convert_tr(self, el: Tag, text: str, parent_tags: set[str]) -> str:
+        """Only a first row gets a rule, but the library searches the cells of every row."""
+        if any(isinstance(each, Tag) for each in el.previous_siblings):
+            return f"|{text}\n"
+        return str(super().convert_tr(el, text, parent_tags))  # type: ignore[misc]
+
     def convert_li(self, el: Tag, text: str, parent_tags: set[str]) -> str:
         """Counts as it goes. The library counts all earlier items again for each one."""
         bullet = "- "
@@ -58,7 +75,13 @@ class _Converter(MarkdownConverter):
 def markdown(html: bytes, encoding: str | None, url: str, fragment: str) -> str:
     """Convert a page, starting at the element that `fragment` names if it has one."""
     with warnings.catch_warnings(action="ignore"):  # they would land on the user's screen
-        page = _Page(html, "html.parser", from_encoding=_encoding(html, encoding))
+        page = _Page(
+            html,
+            "html.parser",
+            from_encoding=_encoding(html, encoding),
+            element_classes={Tag: _Element},
+            store_line_numbers=False,
+        )
     title = page.title.get_text(strip=True) if page.title else ""
     _remove_noise(page)
     articles = page.find_all("article")
