@@ -29,6 +29,12 @@ class Contents(Objects):
         listed = git.rows(repository, "ls-tree", "-r", "-z", commit)
         self._committed = {row.partition("\t")[0].split()[2] for row in listed}
         self._preloaded: dict[str, bytes] = {}
+        self._held: dict[str, bytes] = {}
+        self._room = 0
+
+    def hold_in_memory(self) -> None:
+        """Keep new content in memory while it fits. Only what a worktree began with must last."""
+        self._room = MAX_PRELOADED_BYTES - sum(map(len, self._held.values()))
 
     def preload(self, ids: Iterable[str]) -> None:
         """Read the smallest of these from git at once, since `get` starts a process for each."""
@@ -43,13 +49,27 @@ class Contents(Objects):
             self._preloaded = git.blobs(self._repository, chosen)
 
     def put(self, data: bytes, kind: bytes = b"blob") -> str:
-        id = hashlib.sha1(b"%s %d\0%s" % (kind, len(data), data), usedforsecurity=False)
-        return id.hexdigest() if id.hexdigest() in self._committed else super().put(data, kind)
+        whole = b"%s %d\0%s" % (kind, len(data), data)
+        id = hashlib.sha1(whole, usedforsecurity=False).hexdigest()
+        if id in self._committed or id in self._held:
+            return id
+        if len(data) >= self._room:
+            return super().put(data, kind)
+        self._held[id], self._room = data, self._room - len(data)
+        return id
 
     def has(self, id: str) -> bool:
-        return id in self._committed or super().has(id)
+        return id in self._committed or id in self._held or super().has(id)
+
+    def link(self, id: str) -> None:
+        """Nothing here is stored as a link or in chunks, so the disk need not be asked."""
+
+    def large_size(self, id: str) -> int:
+        return 0
 
     def get(self, id: str) -> bytes:
+        if id in self._held:
+            return self._held[id]
         if id not in self._committed:
             return super().get(id)
         if id in self._preloaded:

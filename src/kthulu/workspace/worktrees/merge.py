@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from kthulu.protocol.errors import KthuluError, ToolError
@@ -24,6 +25,7 @@ class Merge:
     def __init__(self, worktree: Worktree, top: Path, *, force: bool = False) -> None:
         """`force` takes the worktree's version of each file that it changed."""
         self._top, self._contents = top, worktree.contents
+        self._contents.hold_in_memory()
         self.work, inner = self._work(worktree)
         """The worktree's changes, by the paths that they would go to."""
         # Reverting the opposite of each change applies it, with undo's three-way merge.
@@ -35,7 +37,7 @@ class Merge:
         }
         self.conflicts |= dict.fromkeys(inner, "it is a repository of its own")
 
-    @property
+    @cached_property
     def files(self) -> list[str]:
         """Return the files that merging would change, or cannot."""
         names = (self.name(each.path) for each in self.changes if not each.is_folder)
@@ -83,7 +85,8 @@ class Merge:
         work = []
         for name in sorted(changed | _parent_folders(changed)):
             before = base.get(name) or (_FOLDER if name in were_folders else None)
-            after, target = look(f"{worktree.top}/{name}"), f"{self._top}/{name}"
+            after = now[name] if name in now else look(f"{worktree.top}/{name}")
+            target = f"{self._top}/{name}"
             stays = after and after.is_folder and (before is _FOLDER or os.path.isdir(target))
             if before != after and not stays:
                 work.append(Change(target, before, after))
