@@ -145,6 +145,16 @@ def test_always_allow_is_explained_listed_and_withdrawn(page, server, project):
     assert not (project / "b.txt").exists()
 
 
+def test_a_sub_agents_page_cannot_delete_its_parent(page, server):
+    server.will(call("Agent", prompt="Look around"), "Nothing here.")
+    start(page)
+    expect(page.locator(".rule").last).to_contain_text("done")
+    expect(button(page, "Delete session")).to_be_visible()
+    page.get_by_role("link", name="Open its timeline").click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Sub-agent: Look around")
+    expect(button(page, "Delete session")).to_have_count(0)
+
+
 def test_a_question_with_a_long_diff_is_seen_guarded_and_cancelled(page, api, server, refusals):
     server.will(write("long.txt", "".join(f"line {n}\n" for n in range(500))))
     id = start(page)

@@ -63,6 +63,18 @@ def test_two_runs_are_compared_as_the_command_compares_them(page, kthulu):
     expect(page.get_by_text("No file was changed")).to_be_visible()
 
 
+def test_runs_on_the_repositorys_history_are_compared_too(page, kthulu, server, project):
+    history.fixes(project, double=2)
+    fix = call("Edit", file_path="double.py", old_string="n number", new_string="n number * 2")
+    for name, steps in (("idle", []), ("able", [call("Read", file_path="double.py"), fix])):
+        server.will("Hi", *steps)
+        kthulu("eval", "history", "--test", history.TEST, "--base-url", server.url, "--name", name)
+    page.goto("/evaluation?run=able")
+    page.get_by_label("Compare able with").select_option("idle")
+    expect(rows(page, "Solve rates")).to_contain_text(["1 of 1", "0 of 1"])
+    expect(page.get_by_role("region", name="Comparison")).to_contain_text("chance")
+
+
 def test_an_unfinished_run_has_no_rate_and_a_damaged_one_is_named(page):
     stored.evaluation("begun", [""], left=11)
     stored.evaluation("torn", [""])
