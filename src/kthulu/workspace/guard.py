@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cache, cached_property
 from pathlib import Path
 
 from kthulu.config.home import home
@@ -92,6 +92,14 @@ class Guard:
         return self._is_secret(name) or self.no_read.covering(name) is not None
 
     def writable(self, written: str) -> Path:
+        return self._writable(written, self._linked)
+
+    def all_writable(self, written: Iterable[str]) -> list[Path]:
+        """Judge paths that are to be written together, looking up the protected files once."""
+        linked = cache(self._linked)
+        return [self._writable(each, linked) for each in written]
+
+    def _writable(self, written: str, linked: Callable[[Path], tuple[str, ...]]) -> Path:
         path = self._resolved(written)
         if self.temporary and not self.within(path) and self.names_temporary(written):
             path = self._resolved(re.sub("^/tmp/", "$TMPDIR/", written))
@@ -104,7 +112,7 @@ class Guard:
         self._refuse(written, path, self.no_read, self.no_edit)
         spelled = Path(os.path.normpath(self.root / written))
         relative = [each.relative_to(root) for each in (path, spelled) if each.is_relative_to(root)]
-        if any(map(_protected, relative)) or any(map(path.is_relative_to, self._linked(root))):
+        if any(map(_protected, relative)) or f"{path}/".startswith(linked(root)):
             raise OffLimitsError(
                 f"{written} is protected: it controls what git, the shell or the agent runs. "
                 "Tell the user what to change there."
@@ -155,12 +163,12 @@ class Guard:
                     # The user reads this too, after an @mention.
                     raise OffLimitsError(f"The deny rule {rule.text} puts {written} off limits.")
 
-    def _linked(self, root: Path) -> list[Path]:
+    def _linked(self, root: Path) -> tuple[str, ...]:
         """Return the real paths of protected files, such as hooks kept among the sources."""
         from kthulu.workspace.protected import protected_in
 
         found = (Path(os.path.realpath(path)) for path in protected_in(root, nested=False))
-        return [path for path in found if not root.is_relative_to(path)]
+        return tuple(f"{path}/" for path in found if not root.is_relative_to(path))
 
     def _root_of(self, path: Path) -> Path | None:
         for root in self.readable_roots:

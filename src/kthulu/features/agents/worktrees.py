@@ -98,11 +98,10 @@ async def remind(workspace: Workspace, context: Context) -> None:
 
 def _planned(workspace: Workspace, worktree: Worktree, force: bool) -> tuple[Merge, str]:
     merge = Merge(worktree, _top(workspace), force=force)
-    for path in {change.path for change in merge.work}:
-        try:
-            workspace.guard.writable(path)
-        except ToolError as error:
-            raise ToolError(f"Nothing was applied. {error}") from None
+    try:
+        workspace.guard.all_writable({change.path for change in merge.work})
+    except ToolError as error:
+        raise ToolError(f"Nothing was applied. {error}") from None
     if merge.conflicts:
         cure = f"`kthulu worktrees apply {worktree.name} --force` takes the worktree's versions."
         said = f"Nothing was applied. {_conflicts(merge)} Make the two sides agree, or {cure}"

@@ -1,6 +1,7 @@
 """The path guard of a worktree: what is off limits in the checkout is off limits here too."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -29,8 +30,8 @@ class WorktreeGuard(Guard):
             not name.startswith(f"{self._top}/") and self._checkout.withholds(name)
         )
 
-    def writable(self, written: str) -> Path:
-        path = super().writable(written)
+    def _writable(self, written: str, linked: Callable[[Path], tuple[str, ...]]) -> Path:
+        path = super()._writable(written, linked)
         self._worktree.note_written(path)
         return path
 
