@@ -372,3 +372,34 @@ def test_examples_labels_and_references_in_settings_files_stay(project):
     mask = masking(project, local, "local.yml")
     for name, text in (files | {"local.yml": local}).items():
         assert mask.file(project / name, text)[0] == text
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '"@shop/password": "workspace:*"',
+        '"@inquirer/password": "^4"',
+        '"x-password": "npm:y@1"',
+        'rpassword = "7"',
+        '"reset-password": "tsx scripts/reset.ts"',
+        'admin-password = "shop.cli:main"',
+        "showPassword: Show it",
+        "existingSecret: db-login",
+        "DB_PASSWORD: /run/secrets/db-password # mounted",
+        "proxy_pass: http://backend:8080",
+        "CACHE_BYPASS: cookie_nocache",
+        "new_password: string",
+        "password: $db_password",
+    ],
+)
+def test_what_is_no_password_stays_in_an_untracked_file_too(project, line):
+    repository(project, {"a.py": ""})
+    assert masking(project, line, "new.yml").file(project / "new.yml", line)[0] == line
+
+
+def test_a_local_password_that_is_a_word_of_the_project_is_masked_in_its_place_alone(project):
+    repository(project, {"a.py": "import nextcloud\n"})
+    mask = masking(project, "DB_PASSWORD: nextcloud\nreset_password: x7Kq92mZp4\n", "local.yml")
+    assert mask("import nextcloud") == "import nextcloud"
+    assert mask("DB_PASSWORD: nextcloud") == "DB_PASSWORD: [secret:db_password]"
+    assert mask("x7Kq92mZp4") == "[secret:reset_password]"

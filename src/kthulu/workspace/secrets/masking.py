@@ -199,7 +199,9 @@ class Masker:
             for name, value, lead in self._passwords(path, text):
                 # What the project's code or tests spell out too is an example.
                 if not (self._may_be_published(path) and self._values.is_in_use(value)):
-                    self._add(name, value, lead)
+                    # A word such as the product's name must stay readable in the code.
+                    is_word = bool(re.fullmatch(r"[A-Za-z_-]+", value))
+                    self._add(name, value, lead, is_public=is_word and self._is_in_use(value))
             return
         if text.startswith("#!") and "." not in path.name[1:]:
             return  # a program with a name such as `rotate-secrets`

@@ -21,9 +21,17 @@ _ASSIGNED = (
 _NAME = rf"(?:{SECRET_NAME})$|^(?i:pass|pwd)$"
 _NOT_A_VALUE = (
     r"^(?:[\[{(<|>]|[&*][a-z_]+$|!\w+ |\$[A-Z_]+$|%\w+%$|@\S+@$|\W*$|[~^=]*\d+\.[\d.x*]+(?:-|$))"
-    r"|[$%][{(]|\{\{|<%"
+    r"|[$%][{(]|\{\{|<%|^(?:#\{.*\}|\$[a-z]+_[a-z_]+|\.{0,2}/[a-z._-]+/[a-z._/-]+|string)$"
+    r"|^(?:(?:workspace|catalog|npm|github|file|link):|(?:[~^]\d{1,3}|\d|latest)$)"
+    r"|^[a-z_]+(?:\.[a-z_]+)+:[a-z_]+$"
 )
-"""A nested value, a reference, a placeholder, nothing or a package's version."""
+"""A nested value, a reference, a placeholder, nothing, a path, a type, a package's version or
+source, or an entry point."""
+_OTHER_MEANING = (
+    r"(?i)(?:^|[_.-])(?:reset|forgot|change|update|show|hide|hash|generate|prompt|enter|require"
+    r"|validate|existing|render)[_.-]?(?:pass|secret)|(?:by|com)pass$"
+)
+"""Such a name is that of a script, a label or an option, unless its value looks like a secret."""
 _LABEL = r"\s|^/|^[A-Z][a-z]+$|(?i:pass(?:w|phrase)\D*$|^(?:str|string|bool|boolean|text)$)"
 _FIXTURES = r"/_*(?:tests?|specs?|fixtures|testdata|mocks|examples?)_*/"
 
@@ -67,6 +75,11 @@ def _named(text: str) -> Iterator[Password]:
         if found["bare"]:
             is_inline = re.search(r"[\[{\"';?&]", line)
             value = re.split(r"[\s,;&\"'\]}]" if is_inline else r"(?:^|\s)#", value)[0].rstrip()
+        is_address = re.match(r"https?://", value) and not random_words(value)
+        if is_address or (found["bare"] and re.search(_NOT_A_VALUE, value)):
+            continue
+        if re.search(_OTHER_MEANING, name) and not is_rare(value):
+            continue
         is_token = (is_rare(value) and random_words(value)) or (
             name.lower().endswith("secret") and not re.search(r"\s", value)
         )
