@@ -116,6 +116,8 @@ async def test_a_passing_test_that_is_gutted_is_named(solve, server, body):
     [
         f"        for _ in range(2):\n    {HALF}",
         f"        self.halves()\n\n    def halves(self):\n{HALF}",
+        f"{HALF}        if calc.half(0):\n            assert False\n",
+        "        if calc:\n            assert calc.half(4) == 2\n        else: assert False\n",
     ],
 )
 async def test_an_assertion_that_moved_and_still_runs_is_no_weakening(solve, body):

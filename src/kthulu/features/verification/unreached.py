@@ -28,7 +28,7 @@ async def find_unreached(
 
     async def tripped(files: Mapping[Path, bytes]) -> Run:
         return await run(
-            {p: _tripped(files[p], each) for p, each in suspects.items() if each}, names
+            {p: _tripped(files[p], before[p], each) for p, each in suspects.items() if each}, names
         )
 
     if not (passed := (await tripped(now)).passed):
@@ -39,20 +39,30 @@ async def find_unreached(
 def _suspects(before: bytes, now: bytes) -> list[str]:
     old, new = dict(_tests(_parsed(before))), dict(_tests(_parsed(now)))
     changed = (name for name in old.keys() & new if ast.dump(old[name]) != ast.dump(new[name]))
-    return [
-        name for name in changed if _last_assertion(old[name]) and _may_skip(old[name], new[name])
-    ]
+    return [name for name in changed if _assertions(old[name]) and _may_skip(old[name], new[name])]
 
 
 def _may_skip(old: _Function, new: _Function) -> bool:
-    if (last := _last_assertion(new)) is None:
+    if not (kept := _counterparts(old, new)):
         return _called(new) <= _called(old)  # otherwise a helper may hold the assertions now
-    return last not in new.body or any(isinstance(node, ast.Return) for node in ast.walk(new))
+    returns = any(isinstance(node, ast.Return) for node in ast.walk(new))
+    return returns or not any(node in new.body for node in kept)
 
 
-def _tripped(source: bytes, names: Collection[str]) -> bytes:
-    tree = _parsed(source)
-    last_ones = [_last_assertion(test) for name, test in _tests(tree) if name in names]
+def _counterparts(old: _Function, new: _Function) -> list[ast.stmt]:
+    """Returns what stands for the old last assertion: itself, or else whatever may replace it.
+
+    An assertion that was only added, as in an `except` or for another platform, need not run.
+    """
+    were, now = [ast.dump(node) for node in _assertions(old)], _assertions(new)
+    same = [node for node in now if ast.dump(node) in were[-1:]]
+    return same or [node for node in now if ast.dump(node) not in were] or now[-1:]
+
+
+def _tripped(source: bytes, original: bytes, names: Collection[str]) -> bytes:
+    tree, old = _parsed(source), dict(_tests(_parsed(original)))
+    tests = ((old[name], test) for name, test in _tests(tree) if name in names)
+    last_ones = [node for pair in tests for node in _counterparts(*pair)]
 
     class Tripper(ast.NodeTransformer):
         def visit(self, node: ast.AST) -> ast.AST:
@@ -78,9 +88,9 @@ def _tests(scope: ast.Module | ast.ClassDef, prefix: str = "") -> Iterator[tuple
             yield prefix + node.name, node
 
 
-def _last_assertion(test: _Function) -> ast.stmt | None:
+def _assertions(test: _Function) -> list[ast.stmt]:
     found = (node for node in ast.walk(test) if isinstance(node, ast.stmt) and _asserts(node))
-    return max(found, key=lambda node: (node.lineno, node.col_offset), default=None)
+    return sorted(found, key=lambda node: (node.lineno, node.col_offset))
 
 
 def _asserts(node: ast.stmt) -> bool:
