@@ -48,3 +48,19 @@ async def test_the_agents_work_alone_or_the_users_alone_is_not_named(opened, tur
         put(project, {"notes": "mine"})
         await turn(session, COMMIT)
     assert git(project, "rev-list", "--count", "HEAD") == "4" and named(session) == []
+
+
+async def test_a_merge_that_the_user_began_and_an_untracked_file_are_not_named(
+    opened, turn, project
+):
+    repository(project, {"a": "1\n2\n", "b": "b"})
+    git(project, "checkout", "-qb", "side")
+    put(project, {"b": "theirs"})
+    git(project, "-c", "user.name=T", "-c", "user.email=t@example.com", "commit", "-qam", "side")
+    git(project, "checkout", "-q", "-")
+    merge = ("merge", "--no-ff", "--no-commit", "side")
+    git(project, "-c", "user.name=T", "-c", "user.email=t@example.com", *merge)
+    async with opened() as session:
+        await turn(session, edit("2", "3"), COMMIT)
+        await turn(session, "echo b > .gitignore; git rm -q --cached b", COMMIT)
+    assert git(project, "rev-list", "--count", "HEAD") == "4" and named(session) == []

@@ -137,13 +137,16 @@ class ChangeTracker:
         return bool(prompt and self._turn and self._turn.started.seq == prompt.seq)
 
     async def head_before_commit(self, command: str) -> str | None:
-        """Returns the current commit for `others_files`, or None if the command makes none."""
+        """Returns the current commit for `others_files`, or None if there will be none to judge."""
         if "commit" not in command:
             return None
-        from kthulu.workspace.changes.commits import head
+        from kthulu.workspace.changes.commits import head, is_merging
         from kthulu.workspace.git_commands import commits
 
-        return await self.run(lambda: head(self._guard.root)) if commits(command) else None
+        if not commits(command):
+            return None
+        root = self._guard.root
+        return await self.run(lambda: None if is_merging(root) else head(root))
 
     async def others_files(self, old_head: str) -> str:
         """Names the files in which the latest call committed someone else's edits."""

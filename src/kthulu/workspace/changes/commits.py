@@ -1,6 +1,7 @@
 """Finds the files in a new commit that hold more than the agent's changes."""
 
 import hashlib
+import os
 from pathlib import Path
 
 from kthulu.config.project import repo_root
@@ -17,6 +18,12 @@ def head(folder: Path) -> str:
     return git.answer(folder, "rev-parse", "--quiet", "--verify", "HEAD")
 
 
+def is_merging(folder: Path) -> bool:
+    """Returns whether the next commit ends a merge or its like, and so holds others' work."""
+    names = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+    return any(git.answer(folder, "rev-parse", "--quiet", "--verify", name) for name in names)
+
+
 def others_files(store: SnapshotStore, old_head: str) -> list[str]:
     """Returns the files in which someone else's edits were committed since `old_head`.
 
@@ -31,6 +38,7 @@ def others_files(store: SnapshotStore, old_head: str) -> list[str]:
         str(root / name): [id if id.strip("0") else "" for id in row.split()[2:4]]
         for row, name in zip(rows[::2], rows[1::2], strict=True)
         if _SUBMODULE not in row[1:].split()[:2]
+        and not (row.endswith("D") and os.path.lexists(root / name))  # as by `git rm --cached`
     }
     own: dict[str, list[Change]] = {}
     for change in (c for turn in Journal(store).turns() for c in turn.changes if c.path in blobs):
