@@ -67,11 +67,14 @@ def test_notes_follow_a_move_but_not_a_copy_or_a_namesake(tmp_path, files):
     shutil.copytree(tmp_path / "first", tmp_path / "copy")
     assert notes("copy") == []
     (tmp_path / "first").rename(tmp_path / "renamed")
+    assert notes("copy") == []
     make("unrelated", 2)
     make("first", 3)
     assert (notes("unrelated"), notes("renamed"), notes("first")) == ([], ["On 5433."], [])
 
     # As a move to another file system does, or a copy from a drive that is then unplugged.
+    record = MemoryStore(tmp_path / "renamed").folder("project") / ".location.json"
+    record.write_text(re.sub(r'"inode":\[\d+', '"inode":[-1', record.read_text()))
     shutil.copytree(tmp_path / "renamed", tmp_path / "elsewhere")
     (tmp_path / "renamed").rename(tmp_path / "unplugged")
     assert notes("elsewhere") == ["On 5433."]

@@ -51,7 +51,9 @@ def _earlier(projects: Path, place: Path) -> tuple[Path, bool] | None:
     for file in projects.glob(f"[!.]*/{_RECORD}"):
         if (was := sidecar.read(file, _Location)) and was.signs & now.signs:
             old = Path(os.fsdecode(was.path))
-            if old.resolve() == place or not was.signs & _signs(old):
+            # Within one file system a move keeps the inode, so another one there is a copy.
+            is_copy = was.inode[0] == now.inode[0] and was.inode != now.inode
+            if old.resolve() == place or not (is_copy or was.signs & _signs(old)):
                 found.append((file.stat().st_mtime_ns, file.parent, was.inode == now.inode))
     return max(found)[1:] if found else None
 
