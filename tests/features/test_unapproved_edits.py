@@ -5,7 +5,7 @@ import pytest
 from kthulu import plugin
 from kthulu.protocol.messages import ToolDefinition
 from kthulu.protocol.tool import no_work
-from tests.support.agents import Cast
+from tests.support.agents import Cast, repository
 from tests.support.server import call
 
 WRITE = call("Write", file_path="a.txt", content="a")
@@ -57,3 +57,37 @@ async def test_a_sub_agents_edit_counts(opened, server):
     Cast(server, call("Agent", subagent_type="general", prompt="Write it"), general=[WRITE])
     async with opened(yes=False) as session:
         assert "(Write a.txt)" in (await session.submit("Go")).result
+
+
+@pytest.mark.parametrize(
+    ("command", "outcome"),
+    [
+        ("pytest 2>&1 | tee run.log", "done"),
+        ("rm -rf .pytest_cache build && pytest > test_output.txt", "done"),
+        ("mkdir -p build && cmake -B build", "done"),
+        ("python generate.py > schema.json", "failed"),
+        ("echo a > run.log", "failed"),
+    ],
+)
+async def test_a_commands_by_product_is_no_edit(opened, server, project, command, outcome):
+    repository(project, {".gitignore": "build/\n"})
+    server.will(call("Bash", command=command), "Done.")
+    async with opened(yes=False) as session:
+        assert (await session.submit("Go")).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("command", "outcome"),
+    [
+        ("mkdir d", "done"),
+        ("echo a > d/a.txt", "done"),
+        ("sed -i s/x/a/ b.txt", "done"),
+        ("touch b.txt c.txt", "failed"),
+        ("rm b.txt", "failed"),
+    ],
+)
+async def test_an_allowed_edit_makes_up_for_a_refused_one(opened, server, command, outcome):
+    writes = [call("Write", file_path=name, content="a") for name in ("d/a.txt", "b.txt")]
+    server.will(call("Bash", command=command), *writes, "Done.")
+    async with opened(yes=False, settings={"permissions": {"allow": ["Edit"]}}) as session:
+        assert (await session.submit("Go")).outcome == outcome

@@ -44,6 +44,8 @@ class Action(Struct, frozen=True):
     """Although it is an edit, files beside `paths` may change with it."""
     outside_project: bool = False
     """What it writes is Kthulu's own and no part of the project, so it needs no checkpoint."""
+    claims_to_read: bool = False
+    """Its server says that it changes nothing. That grants nothing, but a refusal fails no run."""
 
 
 async def no_work(text: str = "") -> Output:

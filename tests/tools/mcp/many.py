@@ -40,6 +40,7 @@ for request in map(json.loads, sys.stdin):
     elif method == "tools/list":
         at = int(params.get("cursor", 0))
         tools = [{"name": n, "description": "Long. " * 50, "inputSchema": SCHEMA} for n in NAMES]
+        tools[NAMES.index("t1")]["annotations"] = {"readOnlyHint": True}
         more = {"nextCursor": str(at + 80)} if tools[at + 80 :] else {"nextCursor": ""}
         send(id=id, result={"tools": tools[at : at + 80], **more})
     elif method == "tools/call":

@@ -175,6 +175,7 @@ async def test_only_the_user_opens_a_servers_sandbox(
         ('DB = "all"', 'other = "all"', "sandbox", True),
         ('db = "off"', "", None, False),
         ('"db@{}/../another" = "all"', "", "sandbox", False),
+        ('"db@shop" = "all"', "", "sandbox", True),
         ('"DB@{}/" = "network"', "", "network", False),
         ('db = "all", "db@{}" = "sandbox"', "", "sandbox", False),
     ],
@@ -191,6 +192,15 @@ def test_a_repositorys_server_gains_nothing_by_its_name(
     shown = {"sandbox": "(sandbox;", "network": "(sandbox with network;", None: "no MCP servers"}
     assert shown[access] in done.stdout
     assert (f'mcp.access."db@{project}" = "all"' in done.stderr) == is_warned
+
+
+async def test_a_read_only_hint_grants_nothing_but_its_refusal_fails_no_turn(opened, server, own):
+    own(many=MANY)
+    server.will(call("mcp__many__t1"), "Done.", call("mcp__many__t2"), "Done.")
+    async with opened(yes=False) as session:
+        reading, writing = await session.submit("Look"), await session.submit("Save")
+    assert all("nobody is there" in result for result in server.results())
+    assert reading.outcome == "done" and "the calls need approval" in writing.result
 
 
 async def test_a_server_that_dies_hangs_or_changes(opened, server, own, configure):

@@ -32,6 +32,11 @@ def access_of(
         found = _WITH_FOLDER.fullmatch(key)
         if found and found[1].lower() == name and _resolved(found[2]) in here:
             return access
+        if not found and key.lower().startswith(f"{name}@"):
+            problems.append(
+                f"{key} in mcp.access is ignored, since its folder does not start with / or ~. "
+                f"Set {setting(entry.name, access, workspace.origin)}."
+            )
     access = {key.lower(): value for key, value in table.items()}.get(name, entry.access)
     if entry.origin != MCP or access in ("sandbox", "off"):
         return access

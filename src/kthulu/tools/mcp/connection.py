@@ -63,6 +63,8 @@ class McpConnection:
         self.entry = entry
         self.tools: dict[str, ToolDefinition] = {}
         """The keys are the names that the model uses. Each definition has the server's own."""
+        self.read_only = {READ_RESOURCE.name}
+        """The server says that the tools with these names, its own, change nothing."""
         self.instructions = ""
         self._settings, self._shell, self._workspace = settings, shell, workspace
         self._stdio: StdioTransport | None = None
@@ -172,6 +174,8 @@ class McpConnection:
             for tool in page.tools:
                 about, schema = tool.description or "", simplified(tool.input_schema)
                 tools[safe_name(tool.name)] = ToolDefinition(tool.name, about, schema)
+                if tool.annotations and tool.annotations.read_only_hint:
+                    self.read_only.add(tool.name)
         return tools
 
     async def _hold(self) -> None:

@@ -62,8 +62,10 @@ class McpTool(Tool):
         summary = one_line(written := json.dumps(arguments, ensure_ascii=False))
         detail = "" if summary == written else json.dumps(arguments, ensure_ascii=False, indent=2)
         # A server's own hint that a tool only reads is not believed.
-        local = self._entry.type == "stdio"
-        return Action("execute" if local else "network", summary, run, detail=detail)
+        local, reads = self._entry.type == "stdio", tool.name in connection.read_only
+        return Action(
+            "execute" if local else "network", summary, run, detail=detail, claims_to_read=reads
+        )
 
     def description(self, context: Context, summary: str) -> Action:
         """Return the action that shows the tool's schema, or lists the server's tools."""

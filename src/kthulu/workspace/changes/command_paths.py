@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from kthulu.workspace import read_only
+from kthulu.workspace import git, read_only
 from kthulu.workspace.changes.ignored import CACHES
 from kthulu.workspace.changes.objects import VCS_FOLDERS
 from kthulu.workspace.guard import Guard
@@ -20,6 +20,7 @@ _CHANGING = {"rm", "rmdir", "unlink", "mv", "mkdir", "touch", "tee", "truncate",
 _WAITING = {"sleep", "test", ":"}
 _PLAIN_OPTIONS = r"--|-[aefipqrvER]+"
 """These options do not make `cp`, `mv`, `sed` and their kin write anywhere else."""
+_OUTPUT = r"(?i)\.(?:log|out|tmp)$|(?:out|output|log|results?)\.txt$"
 _NEVER = {os.fsdecode(name) for name in VCS_FOLDERS | CACHES}
 
 
@@ -84,6 +85,28 @@ def written_paths(command: str, guard: Guard) -> Writes:
     )
     waits = any(part.texts[:1] == ["sleep"] for part in line.parts)
     return Writes(paths, exact, exact and not waits)
+
+
+def edited_paths(command: str, guard: Guard) -> set[Path]:
+    """Returns the project's files that a command plainly changes for their own sake.
+
+    Beside another program, such as the tests, a new log or an ignored path is only a by-product.
+    """
+    writes, roots = written_paths(command, guard), tuple(f"{root}/" for root in guard.roots)
+    paths = {Path(path) for path in writes.paths if path.startswith(roots)}
+    if any(part.texts[:1] == ["sed"] for part in parse(command).parts):  # its script is no file
+        paths = {path for path in paths if path.parent.is_dir()} or paths
+    if writes.exact or not paths:
+        return paths
+    paths = {p for p in paths if p.exists() or not re.search(_OUTPUT, p.name)}
+    paths = {p for p in paths if _NEVER.isdisjoint(guard.show(p).split("/"))}
+    return {path for path in paths if not _is_ignored(path, guard.root)}
+
+
+def _is_ignored(path: Path, root: Path) -> bool:
+    """A path that does not exist yet may become a folder, which is all that `build/` matches."""
+    names = [str(path), *[f"{path}/"] * (not path.exists())]
+    return bool(git.answer(root, "check-ignore", "--", *names))
 
 
 def only_unlinks(command: str) -> bool:
