@@ -142,6 +142,13 @@ def test_a_sub_agents_refused_step_is_named_too(kthulu, server, home):
     assert "refused explore: Write a.txt" in kthulu("-y", "-p", "go").stderr
 
 
+def test_a_sub_agents_unapproved_command_is_named_and_not_the_agent(kthulu, server):
+    server.will(call("Agent", subagent_type="general", prompt="Try"), call("Bash", command="make"))
+    done = kthulu("-p", "go", "--output-format", "json")
+    assert json.loads(done.stdout)["refused"] == ["general: Bash make"]
+    assert "refused Agent" not in done.stderr and "1 step was not run" in done.stderr
+
+
 def test_a_command_that_cannot_run_is_no_prompt(kthulu, server):
     for prompt, advice in (("/sessions parser", "without -p"), ("/dif", "/diff")):
         done = kthulu("-p", prompt)

@@ -221,6 +221,8 @@ class SubAgent:
                 self._show(self._steps[event.call_id])
             case ev.ToolResult(refused="feature" | "rule" | "hook"):
                 self._show(self._steps.get(event.call_id, event.name), event.cause or event.content)
+            case ev.ToolResult(refused="nobody"):
+                self._show(self._steps.get(event.call_id, event.name), ev.UNAPPROVED)
             case ev.ChildActivity():
                 self._show(f"{event.name}: {event.activity}", event.refusal)
             case ev.Retry():

@@ -26,6 +26,8 @@ class Reporter:
         """These steps were refused by something other than the user."""
         self._calls: dict[str, str] = {}
         """This maps the id of each running call to its description."""
+        self._children: set[str] = set()
+        """These sub-agents are running. Each reports its own refused steps."""
         self._prompted = False
         self._checked: ev.Verification | None = None
         """This is the turn's latest result from its checks, until the user has been told it."""
@@ -57,10 +59,12 @@ class Reporter:
                 print_status(
                     f"kthulu: {event.used / event.limit:.0%} of the {event.budget} budget is used."
                 )
-            case ev.Approval(by="nobody", reason=""):
+            case ev.Approval(by="nobody", reason="") if not self._children:
                 # Not before the prompt: a download that is refused ends in an error that says so.
                 step = ", ".join(self._calls.values()) or "a step" * self._prompted
-                self._refused(step, "it needs your approval. --yes gives it.")
+                self._refused(step, ev.UNAPPROVED)
+            case ev.ToolResult(refused="nobody") if self._children:
+                self._refused(self._calls.get(event.call_id, event.name), ev.UNAPPROVED)
             case ev.ToolResult(refused="feature" | "rule" | "hook"):
                 step = self._calls.get(event.call_id, event.name)
                 self._refused(step, event.cause or event.content)
@@ -108,6 +112,10 @@ class Reporter:
         match event:
             case ev.UserMessage():
                 self._prompted = True
+            case ev.ChildStarted():
+                self._children.add(event.id)
+            case ev.ChildEnded():
+                self._children.discard(event.id)
             case ev.ToolStarted():
                 self._calls[event.call_id] = one_line(f"{event.name} {event.summary}".strip(), 200)
             case ev.ToolResult():

@@ -434,13 +434,16 @@ class ChildStarted(Event, frozen=True, tag="child_started"):
     background: bool = False
 
 
+UNAPPROVED = "it needs your approval. --yes gives it."
+
+
 class ChildActivity(Event, frozen=True, tag="child_activity"):
     stored = False
     id: str
     name: str
     activity: str
     refusal: str = ""
-    """The cause, if a rule, a hook or a feature kept this call from running."""
+    """The cause, if something other than the user kept this call from running."""
 
 
 class ChildSpend(Event, frozen=True, tag="child_spend"):
