@@ -82,12 +82,16 @@ def table(machine: hardware.Machine) -> list[Fit]:
     devices = {f"{gb} GB": (gb * 1024, True) for gb in CARDS_GB}
     devices["this GPU" if largest else "this CPU"] = (largest or machine.memory) >> 20, largest > 0
     return [
-        Fit(name.partition("/")[2], {card: _tokens(shape, *each) for card, each in devices.items()})
+        Fit(
+            name.partition("/")[2],
+            {card: longest(shape, mib, on_gpu=gpu) for card, (mib, gpu) in devices.items()},
+        )
         for name, shape in SHAPES.items()
     ]
 
 
-def _tokens(model: Architecture, mib: int, on_gpu: bool) -> int:
+def longest(model: Architecture, mib: int, *, on_gpu: bool) -> int:
+    """Returns the tokens of the longest example that trains on a device of this size, or 0."""
     settings, room = TrainingSettings(), mib * USABLE
     found = memory.longest_example(model, settings, room, on_gpu=on_gpu, answered=ANSWERED)
     return found // STEP * STEP

@@ -34,7 +34,12 @@ OFFLINE = {
     "DO_NOT_TRACK": "1",
     "USE_HUB_KERNELS": "NO",
 }
-_QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false"}
+ENVIRONMENT = {
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "OMP_WAIT_POLICY": "PASSIVE",
+}
+"""The worker gets these variables unless the user has set them."""
 
 
 class Supervisor:
@@ -117,7 +122,7 @@ class Supervisor:
             launch=launch_arguments(settings),
         )
         threads = max(hardware.machine().cores // settings.processes, 1)
-        usual = _QUIET | {"OMP_NUM_THREADS": str(threads), "OMP_WAIT_POLICY": "PASSIVE"}
+        usual = ENVIRONMENT | {"OMP_NUM_THREADS": str(threads)}
         if not settings.launch and sys.platform == "linux":
             usual["GLOO_SOCKET_IFNAME"] = "lo"
         with (self._run.folder / "worker.log").open("ab") as log:
