@@ -82,15 +82,19 @@ def comparison(found: Comparison) -> Iterator[str]:
             marks = "".join(f"  {_MARKS[getattr(row, side)]:<9}" for side in sides)
             yield f"{row.suite:<8}  {row.task:<{width}}{marks}"
         yield ""
-    for each in found.scores:
-        rate = statistics.format_rate(each.solved, each.total)
-        yield f"{each.suite:<8}  {each.side:<9} {each.solved:>4} of {each.total}: {rate}"
     for part in found.sources:
-        rate = statistics.format_rate(part.solved, part.total) + ", only reported" * (
-            not part.decides
+        yield _score(part.source, part.side, part.solved, part.total) + (
+            "" if part.decides else ", only reported"
         )
-        yield f"{part.source:<12}  {part.side:<9} {part.solved:>4} of {part.total}: {rate}"
+    shown = {(part.side, part.total) for part in found.sources if part.decides}
+    for each in found.scores:
+        if each.suite == "general" or (each.side, each.total) not in shown:
+            yield _score(each.suite, each.side, each.solved, each.total)
     yield f"{'Passed' if found.passed else 'Refused'}. {found.reason}"
+
+
+def _score(tasks: str, side: str, solved: int, total: int) -> str:
+    return f"{tasks:<12}  {side:<9} {solved:>4} of {total}: {statistics.format_rate(solved, total)}"
 
 
 def _sparkline(points: Sequence[Point]) -> str:

@@ -78,3 +78,4 @@ def test_enough_real_commits_decide_alone_and_faults_are_reported_apart(
     assert reason and reason in " ".join(capsys.readouterr().out.split())
     assert "made faults base 0 of 10" in said and "made faults candidate 10 of 10" in said
     assert ("only reported" in said) == bool(status)
+    assert ("held-out candidate" in said) != bool(status)  # or it would repeat the commits' row
