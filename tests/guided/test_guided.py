@@ -11,8 +11,11 @@ from hypothesis import strategies as st
 
 from kthulu.core.replay import requests
 from kthulu.guided import driver, examples
+from kthulu.guided.task import Task
 from kthulu.models.openai import payload
+from kthulu.protocol.events import Intent
 from kthulu.solver import code
+from kthulu.solver.project import Project
 from tests.support.knowledge import slash
 from tests.support.machine import need
 from tests.support.server import say
@@ -99,6 +102,19 @@ async def test_rival_settings_are_the_only_choices(guided, server, project):
     schema = server.requests[0]["response_format"]["json_schema"]["schema"]
     assert len(schema["properties"]["place"]["enum"]) == 2
     assert text(project, "app.ini") == "[web]\nport = 1\n\n[db]\nport = 9\n"
+
+
+@pytest.mark.parametrize(
+    ("prompt", "target"),
+    [("Set the storage port to 9", "port"), ("Set the storage port in app.ini to 9", "storage")],
+)
+def test_a_function_does_not_displace_the_settings_to_choose_from(prompt, target):
+    files = {"app.ini": "[web]\nport = 1\n\n[db]\nport = 1\n"}
+    files["b.py"] = "def port():\n    return 1\n\n\ndef storage():\n    x = 2\n    return x\n"
+    task = Task(prompt, (), Intent("edit", True, targets=(target,)))
+    labels = [piece.label for piece in driver.plan(task, Project(list(files), files.get)).pieces]
+    assert {"app.ini: [web] port = 1", "app.ini: [db] port = 1"} <= set(labels)
+    assert f"b.py: def {target}():" not in labels
 
 
 async def test_a_function_with_an_ordinary_name_can_be_chosen(guided, project):

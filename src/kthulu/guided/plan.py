@@ -271,6 +271,8 @@ def _edit(
     if sure and (task.action == "add_parameter" or any(map(task.has_identifier, best))):
         return Plan("rewrite", sure)
     close = _candidates(scored, task) if scored else []
+    if any(is_settings(piece.path) for piece in close):  # the model chooses those by their place
+        return Plan("choose", close)
     return Plan("choose", list(dict.fromkeys([*(best.get(p.name, p) for p in close), *sure])))
 
 
