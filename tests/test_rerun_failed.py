@@ -25,6 +25,7 @@ def test_it(name):
         ("tools", ["a"], [1, 3], 1, 3),
         ("tools", ["a", "b", "c"], [1], 1, 1),
         ("privacy", ["a"], [1], 1, 1),
+        ("secrets", ["a"], [1], 1, 1),
     ],
 )
 def test_which_failures_pass(tmp_path, monkeypatch, folder, names, failing, status, runs):
