@@ -14,9 +14,9 @@ import msgspec
 from gguf import GGMLQuantizationType as Type
 
 from kthulu.training.architectures import GGUF_NAMES, Architecture
+from tests.support import toy_gguf
 
 RANDOM_LAYERS = 4
-TEMPLATE = "{% for m in messages %}<|s|>{{ m.role }}\n{{ m.content }}<|e|>{% endfor %}"
 
 
 def write_safetensors(model: Architecture, folder: Path) -> None:
@@ -116,16 +116,8 @@ def write_gguf(model: Architecture, path: Path, window: int) -> None:
     if kind.startswith("qwen35"):
         writer.add_array(f"{kind}.rope.dimension_sections", [11, 11, 10, 0])
     writer.add_layer_norm_rms_eps(1e-5)
-    tokens = ["<|s|>", "<|e|>", *gguf.vocab.bytes_to_unicode().values(), "ZZ"]
-    tokens += [f"Ġw{number}" for number in range(model.vocab_size - len(tokens))]
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list(tokens)
-    writer.add_token_types([3, 3, *[1] * (len(tokens) - 2)])
-    writer.add_token_merges(["Z Z"])
-    writer.add_bos_token_id(0)
-    writer.add_eos_token_id(1)
-    writer.add_chat_template(TEMPLATE)
+    fillers = (f"Ġw{number}" for number in range(model.vocab_size - len(toy_gguf.TOKENS)))
+    toy_gguf.add_vocabulary(writer, [*toy_gguf.TOKENS, *fillers])
     shapes = {"token_embd": (model.vocab_size, width), "output_norm": (width,)}
     shapes |= {} if model.tie_word_embeddings else {"output": (model.vocab_size, width)}
     for number in range(model.num_hidden_layers):

@@ -114,14 +114,7 @@ def model(path, kind="llama", *, seed=0, template=TEMPLATE, draft_head=False, **
         add = writer.add_array if isinstance(value, list) else writer.add_uint32
         add(f"{kind}.{key}", value)
     writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list(TOKENS)
-    writer.add_token_types([3, 3, *[1] * (len(TOKENS) - 2)])
-    writer.add_token_merges(["Z Z"])
-    writer.add_bos_token_id(0)
-    writer.add_eos_token_id(1)
-    writer.add_chat_template(template)
+    add_vocabulary(writer, TOKENS, template)
     shapes = {"token_embd": (len(TOKENS), WIDTH), "output": (len(TOKENS), WIDTH)}
     shapes |= {"output_norm": (WIDTH,)}
     for number in range(count):
@@ -134,6 +127,18 @@ def model(path, kind="llama", *, seed=0, template=TEMPLATE, draft_head=False, **
         writer.add_tensor(name if name.endswith(("ssm_a", "bias")) else f"{name}.weight", values)
     _finish(writer)
     return writer.format_shard_names(path)[0]
+
+
+def add_vocabulary(writer, tokens, template=TEMPLATE):
+    """`tokens` begins with TOKENS."""
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list(tokens)
+    writer.add_token_types([3, 3, *[1] * (len(tokens) - 2)])
+    writer.add_token_merges(["Z Z"])
+    writer.add_bos_token_id(0)
+    writer.add_eos_token_id(1)
+    writer.add_chat_template(template)
 
 
 def adapter(path, seed=0, kind="llama"):

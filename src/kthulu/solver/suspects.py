@@ -68,8 +68,8 @@ def suspects(
         is_thin = piece.kind == "setting" or (
             len(code.body_lines(piece.text)) == 1 and any(callees)
         )
-        found = ran + raised + named - 1.5 * (is_thin and piece not in innermost)
-        return found + 10 * by_user.get(piece, 0)
+        evidence = ran + raised + named - 1.5 * (is_thin and piece not in innermost)
+        return evidence + 10 * by_user.get(piece, 0)
 
     constants = (c for piece in failed for c in project.pieces(piece.path) if _uses(piece, c))
     found = dict.fromkeys([*failed, *crashed, *by_user, *list(by_words)[:MAX_SUSPECTS], *constants])
