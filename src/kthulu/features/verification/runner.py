@@ -106,6 +106,14 @@ class Runner:
         """Returns the check, or its fallback if its program has turned out to be missing."""
         return check.fallback if check.fallback and check.command in self._not_installed else check
 
+    def missing_program(self, check: Check, status: int, output: str) -> str:
+        """Returns what this run shows not to be installed, and remembers it for `installed`."""
+        absent = _NOT_INSTALLED.search(output[-2000:])
+        if not (status and absent and (status == 127 or absent["module"] or "r 127" in output)):
+            return ""
+        self._not_installed.add(check.command)
+        return one_line(absent["module"] or absent["program"], 60)
+
     async def run(
         self, context: Context, workspace: Workspace, selection: Selection, label: str = ""
     ) -> Run:
@@ -136,12 +144,9 @@ class Runner:
             if 0 < late < MAX_GRACE_OUTPUT:
                 return Run(failures, too_slow=True)
             return Run([*failures, Failure(TIMED_OUT, (f"It was stopped after {seconds:g} s.",))])
-        absent = _NOT_INSTALLED.search(output[-2000:])
-        if status and absent and (status == 127 or absent["module"] or "r 127" in output):
+        if needed := self.missing_program(check, status, output):
             if check.fallback:
-                self._not_installed.add(check.command)
                 return await self.run(context, workspace, selection, label)
-            needed = one_line(absent["module"] or absent["program"], 60)
             cure = "install that, or set verify.commands"
             return Run(skipped=f"it needs {needed}, which is not installed ({cure})")
         if (status == 5 and check.runner == "pytest") or "\nRan 0 tests" in output:

@@ -47,6 +47,8 @@ class CopyTrials:
             status, output = await self.copy.run(files, command, seconds)
             if status is None:
                 return None
+            if self.runner.missing_program(check, status, output):
+                return await self.test(files, seconds, paths, names) if check.fallback else None
             found += read(output, self.root) if status else ()
         return found if checks else None
 
