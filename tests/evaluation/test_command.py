@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from kthulu.cli.eval import command
+from kthulu.evaluation import agents
 from kthulu.evaluation.results import EvalRun
 from kthulu.protocol.errors import KthuluError, UsageError
 from tests.support.machine import KTHULU, eventually
@@ -70,6 +71,19 @@ def test_the_agent_cannot_read_the_check(run, tasks, server):
 def test_time_runs_out(run, server, stall):
     server.will(stall)
     assert run("a", "--seconds", 1).failure == "time limit"
+
+
+def test_the_agent_is_told_how_long_it_has(run, server, monkeypatch):
+    budgets, open_session = [], agents.open_session
+
+    def opening(*arguments, settings, **options):
+        budgets.append(settings.get("budget"))
+        return open_session(*arguments, settings=settings, **options)
+
+    monkeypatch.setattr(agents, "open_session", opening)
+    server.will(FIX, "Fixed.")
+    assert run("a", "--seconds", 77, "--set", "budget.tokens=900000").solved
+    assert budgets[-1] == {"seconds": 77, "tokens": 900000}
 
 
 def test_a_failing_server_is_not_held_against_the_agent(run, evaluate, server):

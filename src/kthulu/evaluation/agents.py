@@ -205,7 +205,9 @@ async def _session(job: AgentInput, connector: Connect | None = None) -> AsyncIt
     """Opens a connected session, and afterwards moves its logs out of the user's sessions."""
     log = None
     try:
-        settings = {**NO_EXTRAS, **job.settings}
+        # The task's timeout is the turn's budget, or a search would be cut off with its result.
+        budget = {"seconds": job.copy.task.seconds, **job.settings.get("budget", {})}
+        settings = {**NO_EXTRAS, **job.settings, "budget": budget}
         model = settings.get("model")  # as a flag, so that no tier takes its place
         async with open_session(job.copy.root, model=model, yes=True, settings=settings) as session:
             log = sessions.log_path(session.id)

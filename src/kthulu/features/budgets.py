@@ -94,10 +94,11 @@ class Budgets(Extension):
         last_turn = budget == "turns" and 0 < used == limit - 1
         if budget not in self._warned and (used >= limit * self._warn_at or last_turn):
             self._warned.add(budget)
-            self._pending_warnings.append(
-                f"{used / limit:.0%} of the {budget} budget is used. "
-                "Finish what matters most, then say what is left."
-            )
+            if not context.state.profile.is_small:  # which takes the warning for its task
+                self._pending_warnings.append(
+                    f"{used / limit:.0%} of the {budget} budget is used. "
+                    "Finish what matters most, then say what is left."
+                )
             context.notify(ev.BudgetWarning(budget, used, limit))
         return None
 
