@@ -1,5 +1,6 @@
 """The solver, in a session with a scripted small model and the project's real tests."""
 
+import os
 import shutil
 import sys
 import threading
@@ -90,7 +91,7 @@ async def test_the_function_that_ran_is_shown_with_its_values(run, server, proje
     ran = await run(solving(RIGHT))
     assert "add_up(prices=[3, 4]) gave 4 at `return result`" in asked(server)[0]
     assert f'"""Adds the prices."""\n{RIGHT}\n\n\ndef label' in shop(project)
-    assert (ran.result.outcome, len(server.requests)) == ("done", 3)
+    assert (ran.result.outcome, len(server.requests)) == ("done", 1)
     assert [payload(*each) for each in requests(ran.events)] == server.received
 
 
@@ -297,3 +298,101 @@ async def test_a_failing_test_that_a_bug_report_names_is_the_task(
     async with opened() as session:
         result = await session.submit("test_shop.py::test_basket fails. Fix the code.")
     assert result.outcome == outcome and "This test fails" in str(server.requests[0])
+
+
+CART = """\
+def tax(amount):
+    return amount + 10
+
+
+def total(amount):
+    gross = amount + tax(amount)
+    return gross
+"""
+CART_TEST = "from shop import total\n\n\ndef test_total():\n    assert total(200) == 220\n"
+
+
+def by_function(**bodies):
+    answers = [small_model.solving(body, name=name) for name, body in bodies.items()]
+    return lambda request: max((answer(request) for answer in answers), key=len)
+
+
+async def test_a_fix_at_the_cause_beats_one_that_makes_up_for_it(run, server, project):
+    write(project, {"shop.py": CART, "test_shop.py": CART_TEST})
+    making_up = "    return amount + (tax(amount) - 10) / 10"
+    ran = await run(by_function(total=making_up, tax="    return amount / 10"))
+    assert ran.of(events.Candidate)[0].place == "shop.py: total"
+    assert shop(project) == CART.replace("+ 10", "/ 10")
+
+
+async def test_a_fix_that_drops_a_call_is_in_doubt(run, project):
+    write(project, {"shop.py": CART, "test_shop.py": CART_TEST})
+    ran = await run(by_function(total="    return amount + amount // 10"))
+    assert "It no longer calls tax." in last_notice(ran)
+    assert ran.of(events.Notice)[-1].level == "warning"
+
+
+async def test_without_a_test_the_smallest_change_does_not_win_by_its_size(run, project):
+    careful = "    if not prices:\n        return 0\n    return sum(prices)"
+    await run(solving(careful, "    return sum(prices[-1:])", ""), "add_up is too low")
+    assert "if not prices" in shop(project)
+
+
+async def test_a_wrong_reproduction_still_shows_which_fixes_agree(run, server, project):
+    same = "    return sum(prices[1:])"
+    loop = "    result = 0\n    for price in prices:\n        result += price\n    return result"
+    wrong = "    assert total([5, 6]) == 99"
+    odd = "    return max(prices, default=0) + (5 in prices)"
+    answers = solving(same, odd, RIGHT, loop, "", tests=[wrong])
+    ran = await run(answers, "add_up is too low")
+    assert RIGHT in shop(project) and "samples agree" in last_notice(ran)
+    assert not any("99" in each for each in asked(server) if "probably in" in each)
+
+
+async def test_trials_use_unittest_where_pytest_turns_out_to_be_missing(run, project):
+    suite = "import shop, unittest\nclass T(unittest.TestCase):\n    def test_last(self):\n"
+    suite += "        self.assertEqual(shop.total([0, 4]), 4)\n"
+    python = f'#!/bin/sh\nexec {os.path.realpath(sys.executable)} -S "$@"\n'
+    write(project, {"test_more.py": suite, "pytest.ini": "[pytest]", ".venv/bin/python": python})
+    ran = await run(solving(WRONG, RIGHT), "add_up is too low")
+    assert "It breaks" in ran.of(events.Candidate)[0].result
+    assert "test_last" in ran.of(events.Candidate)[0].result and RIGHT in shop(project)
+
+
+async def test_a_bug_report_that_names_the_check_is_about_its_failures(run, opened, server):
+    server.action, server.kind, server.otherwise = action("fix_bug"), "bug", solving(RIGHT)
+    async with opened() as session:
+        result = await session.submit("pytest is red. Find the bug.")
+    assert result.outcome == "done" and "This test fails" in str(server.requests[0])
+
+
+async def test_a_quotation_of_the_whole_function_gives_way_to_the_line_that_failed(run, project):
+    filler = "".join(f"    step_{n} = {n}\n" for n in range(30))
+    long = SHOP.replace("    result = 0", f"{filler}    result = 0")
+    write(project, {"shop.py": long})
+
+    def answer(request):
+        begun = request["messages"][-1]["content"]
+        if begun.endswith("Replace this code:\n```python\n"):
+            assert "def add_up(prices):" in request["stop"]
+        return "return result + sum(prices[:1])" if "return result\n```\n\nwith" in begun else ""
+
+    await run(answer, "The tests fail in `add_up`", is_complaint=False)
+    assert shop(project) == long.replace("return result", "return result + sum(prices[:1])")
+
+
+async def test_an_error_that_the_code_caught_does_not_excuse_a_mistaken_test(run, project):
+    catching = "def number(text):\n    return int(text)\n\n\ndef label(name):\n    try:\n"
+    catching += "        return number(name)\n    except ValueError:\n        return name.title()\n"
+    write(project, {"shop.py": SHOP.partition("def label")[0] + catching})
+    mistaken = '    assert label("a").no_such_method()'
+    ran = await run(solving(RIGHT, tests=[mistaken, REPRODUCTION]), "add_up is too low")
+    assert last_notice(ran).endswith(REPRODUCTION)
+
+
+async def test_a_functions_values_are_not_those_of_a_lambda_in_it(run, server, project):
+    maker = "def scaler(n):\n    return lambda x: x + n\n"
+    test = "import shop\n\n\ndef test_it():\n    f = shop.scaler(3)\n    assert f(2) == 6\n"
+    write(project, {"shop.py": maker, "test_shop.py": test})
+    await run(solving("    return lambda x: x * n", name="scaler"))
+    assert "scaler(n=3)" in asked(server)[0]

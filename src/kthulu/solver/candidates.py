@@ -1,4 +1,4 @@
-"""Has the model write different fixes for one suspect: a diagnosis, and then an edit."""
+"""Has the model write different fixes for one suspect."""
 
 import difflib
 import re
@@ -26,6 +26,7 @@ SYSTEM = Message("system", "You are an expert programmer. You keep your answers 
 class Candidate:
     piece: Piece
     diagnosis: str
+    """This is empty for a fix that was written without one."""
     written: str
     """The piece's new text."""
     text: str
@@ -67,22 +68,31 @@ class Author:
         self._fence = code.opening_fence(self._piece.path, self._piece.text)
         self._end = f"\n{code.ticks(self._piece.text)}"
         self._samples = 0
+        self._has_copied = False
+        """It has written the function out unchanged, and would without a diagnosis again."""
 
     async def write(self) -> Candidate | None:
-        """The forms of edit take turns, and later samples are drawn more freely."""
+        """The ways of asking take turns, and later samples are drawn more freely.
+
+        A fix without a diagnosis is right about as often, in half the time, so it comes first.
+        """
         number, piece = self._samples, self._piece
         self._samples += 1
         temperature = min(0.3 + 0.2 * number, 0.9)
         asked = self._asked(piece.text)
-        said = await sentence(self._send, asked, "The bug is that", temperature)
-        said = await sentence(self._send, asked, f"{said} To fix it,", temperature)
+        said = ""
+        if number % 2 or self._has_copied:
+            said = await sentence(self._send, asked, "The bug is that", temperature)
+            said = await sentence(self._send, asked, f"{said} To fix it,", temperature) + "\n\n"
         heading, docstring, body = code.parts(piece)
-        if heading and number % 2 == 0 and body.count("\n") < MAX_REWRITTEN_LINES:
+        is_turn_of_lines = number % 2 == 1 if self._has_copied else number % 4 == 3
+        if heading and not is_turn_of_lines and body.count("\n") < MAX_REWRITTEN_LINES:
             new = await self._whole(asked, said, temperature)
+            self._has_copied |= code.essence(piece.path, new) == code.essence(piece.path, body)
             written = new and heading + docstring + new
         else:
             written = await self._lines(asked, said, temperature)
-        return self._candidate(said, written)
+        return self._candidate(said.strip(), written)
 
     def _asked(self, text: str) -> str:
         piece = self._piece
@@ -105,7 +115,7 @@ class Author:
         heading, docstring, body = code.parts(piece)
         # After a colon without its newline, which is one token with it, a model often stops.
         start = code.indented_like(heading + code.summary(docstring), "")
-        begun = f"{said}\n\nHere is the fixed function:\n{self._fence}{start}"
+        begun = f"{said}Here is the fixed function:\n{self._fence}{start}"
         rest = await continued(
             self._send, asked, begun, (self._end,), len(body) // 2 + 250, temperature
         )
@@ -116,9 +126,12 @@ class Author:
     async def _lines(self, asked: str, said: str, temperature: float) -> str:
         """Has the model quote lines and replace them. If it copies them, they are hidden."""
         lines = self._piece.flat.split("\n")
-        begun = f"{said}\n\nReplace this code:\n{self._fence}"
-        quoted = await continued(self._send, asked, begun, (self._end,), 150, temperature)
-        if not (found := _find(quoted, lines)):
+        begun = f"{said}Replace this code:\n{self._fence}"
+        # A model that begins with the heading would quote the whole function.
+        heading = code.parts(self._piece)[0].strip().partition("\n")[0]
+        stop = (*filter(None, [heading]), self._end)
+        quoted = await continued(self._send, asked, begun, stop, 150, temperature)
+        if not (found := _find(quoted, lines) or self._last_line()):
             return ""
         old = "\n".join(lines[found])
         begun += f"{old}{self._end}\n\nwith this code:\n{self._fence}"
@@ -127,12 +140,21 @@ class Author:
         if code.essence(self._piece.path, new) == code.essence(self._piece.path, old):
             gap = code.indented_like("<missing code>", old)
             asked = self._asked("\n".join([*lines[: found.start], gap, *lines[found.stop :]]))
-            begun = f"{said}\n\nWith the bug fixed, the missing code is:\n{self._fence}"
+            begun = f"{said}With the bug fixed, the missing code is:\n{self._fence}"
             new = await continued(self._send, asked, begun, (self._end,), tokens, temperature)
         if not new.strip():
             return ""
         lines[found] = [code.indented_like(new.strip("\n"), old)]
         return code.indented_like("\n".join(lines), self._piece.text)
+
+    def _last_line(self) -> slice | None:
+        """Returns where the function ended in the failing test, if that line can stand alone."""
+        piece, call = self._suspect
+        at = call.last_line - piece.start - 1 if call else -1
+        line = "".join(piece.text.split("\n")[at : at + 1]) if at > 0 else ""
+        return (
+            slice(at, at + 1) if line and code.is_balanced(line) and line[-1] not in ":," else None
+        )
 
     def _candidate(self, diagnosis: str, written: str) -> Candidate | None:
         piece, project = self._piece, self._project

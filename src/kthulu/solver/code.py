@@ -160,6 +160,11 @@ def heading_of_stub(path: str, definition: str) -> str:
     return found[1] if found and path.endswith(".py") else ""
 
 
+def calls(text: str) -> set[str]:
+    """Returns the names that stand before an opening bracket."""
+    return set(re.findall(r"[\w$]+(?=\()", text))
+
+
 def drops_much(old: str, new: str) -> bool:
     """Whether many of the calls and strings of a longer function are gone."""
     marks = r"""[\w$]+(?=\()|(?<=["'`])[-\w][-\w :]+"""

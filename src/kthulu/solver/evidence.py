@@ -43,7 +43,7 @@ def values(suspect: Suspect) -> str:
     if piece.start < call.last_line <= piece.end:
         line = piece.text.split("\n")[call.last_line - piece.start - 1].strip()
         outcome += f" at `{line}`"
-    said = f"In that test, {piece.name}({_listed(call.arguments)}) {outcome}."
+    said = f"When it failed, {piece.name}({_listed(call.arguments)}) {outcome}."
     return f"{said} By then: {_listed(call.variables)}." if call.variables else said
 
 

@@ -88,7 +88,7 @@ class Project:
 
     def variant(self, files: Mapping[str, str]) -> "Project":
         """Returns the project with other texts for these files."""
-        return Project(self.files, lambda path: files.get(path) or self.text(path))
+        return Project(self.files, lambda path: files.get(path) or self.text(path), self.locked)
 
     def is_stale(self, path: str) -> bool:
         return self.text(path) != (self._read(path) or "")

@@ -42,10 +42,10 @@ async def write(
     likeliest: Piece,
     like: Sequence[Piece],
     project: Project,
-    temperature: float,
+    number: int,
 ) -> Reproduction | None:
-    """Returns a test that follows the first of `like` in its file."""
-    after, path = like[0], like[0].path
+    """Returns a test that follows the first of `like` in its file. `number` counts the tries."""
+    after, path, temperature = like[0], like[0].path, 0.4 * number
     shown = code.fenced(path, "\n\n".join(test.flat for test in reversed(like)))
     heading, docstring, _ = code.parts(likeliest)
     api = code.fenced(likeliest.path, heading + code.summary(docstring)) if heading else ""
@@ -80,5 +80,6 @@ def shows_the_bug(prompt: Prompt, failure: Failure, traced: Trace) -> bool:
     calls = [call for run in traced.failing for call in run.functions]
     if traced.failing and not calls:
         return False
-    raised_inside = any(call.error and not call.is_entry for call in calls)
-    return raised_inside or not any(map(_MISUSE.match, errors))
+    # Most code raises and catches errors of its own, so it has to be the one that the test met.
+    raised_inside = {call.error.partition("(")[0] for call in calls if not call.is_entry}
+    return bool(errors & raised_inside) or not any(map(_MISUSE.match, errors))

@@ -6,16 +6,17 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from kthulu.protocol.events import Failure
 from kthulu.protocol.trial import Trials
+from kthulu.solver import code, evidence
 from kthulu.solver.candidates import Candidate
 from kthulu.solver.project import Piece, Project
 from kthulu.solver.tests import Group
 from kthulu.solver.tracing import Trace, trace
+from kthulu.workspace.checks.testfiles import is_test
 
 WHOLE_SUITE_SECONDS = 10
 """A longer suite is left to the checks that follow the change."""
-SAMPLES_AFTER_A_FIX = 3
-"""A fix that is in doubt waits this many samples for a better one, or for one that agrees."""
 _LITERAL = re.compile(r"""(?<![\w.])(?:[2-9]|\d[\d.]+)\b|(?<=["'])[^"'\n]{2,}(?=["'])""")
 _CONDITION = re.compile(r"==|\bin\b|\bcase\b")
 
@@ -31,8 +32,18 @@ class Tried:
     breaks: bool = False
     copies_the_test: bool = False
     """It tests for a value that stands in the failing test."""
+    dropped: str = ""
+    """It no longer calls this function of the project, which may only get round a fault there."""
+    has_effect: bool = True
+    """False if the reproduction fails with it just as before."""
     outputs: tuple[str, ...] = ()
-    """What the code gives with it for other inputs than the test's."""
+    """What the code gives with it, in the test and for other inputs."""
+
+    @property
+    def doubt(self) -> str:
+        if self.copies_the_test:
+            return "It looks for a value of that test, so it may fit only the test."
+        return self.dropped and f"It no longer calls {self.dropped}."
 
 
 @dataclass
@@ -43,10 +54,13 @@ class Judge:
     tried: list[Tried] = field(default_factory=list)
     group: Group | None = None
     """The tests that candidates are tried on, where they can run."""
+    wanted: set[str] = field(default_factory=set)
+    """The failures to fix."""
+    places: Sequence[Piece] = ()
+    """Of two fixes that do as well, the one whose place comes first here wins."""
 
     def __post_init__(self) -> None:
         self._votes = Counter[object]()
-        self._settled_at: int | None = None
         self._suite_before: set[str] | None = None
         self._runs_suite = True
 
@@ -59,10 +73,11 @@ class Judge:
         *,
         advisory: bool = False,
     ) -> None:
-        """`wanted` are the failures to fix. If they are `advisory`, a candidate need fix none."""
+        """If the `wanted` failures are `advisory`, a candidate need fix none."""
         self.group, self._files, self._advisory = group, files, advisory
         self._known = {failure.id for failure in before.failures or ()}
-        self._wanted = wanted & self._known
+        self.wanted = wanted & self._known
+        self._errors_before = self._errors(before.failures or ())
         # A small model writes endless loops, and one of them must not use up the time.
         self._seconds = 3 + 2 * before.seconds
 
@@ -72,7 +87,7 @@ class Judge:
         return self._votes[candidate.key] == 1
 
     async def add(self, candidate: Candidate) -> Tried:
-        tried = Tried(candidate)
+        tried = Tried(candidate, dropped=self._dropped(candidate))
         if self.group and self.trials:
             await self._run(tried, self.group, self.trials)
         self.tried.append(tried)
@@ -89,23 +104,28 @@ class Judge:
         same = (t for t in self.tried if t is tried or (t.outputs and t.outputs == tried.outputs))
         return sum(self._votes[each.candidate.key] for each in same)
 
-    def is_settled(self) -> bool:
-        """Whether more samples are not worth their time."""
-        if (best := self.best()) is None:
-            return False
-        if not self.group or (best.is_fix and not (self._advisory or best.copies_the_test)):
+    def is_sure(self, tried: Tried) -> bool:
+        """Whether more samples for its place are not worth their time."""
+        if not self.group:
             return True
-        if self._wanted and not best.is_fix:
-            return False
-        samples = self._votes.total()
-        self._settled_at = self._settled_at or samples + SAMPLES_AFTER_A_FIX
-        return samples >= self._settled_at or (self.agreeing(best) > 1 and not best.copies_the_test)
+        return not tried.doubt and (
+            self.agreeing(tried) > 1 or (tried.is_fix and not self._advisory)
+        )
 
     def _merit(self, tried: Tried) -> tuple[int, ...]:
-        # Without a test that tells, the likeliest place counts for more than the size.
-        is_likeliest = tried.candidate.piece == self.tried[0].candidate.piece
-        size = len(tried.candidate.added)
-        return tried.fixed, not tried.copies_the_test, self.agreeing(tried), is_likeliest, -size
+        """Size counts only among fixes that pass, since the smallest change is often a deletion."""
+        by_running = tried.fixed, not tried.copies_the_test, tried.has_effect, not tried.dropped
+        place, size = self.places.index(tried.candidate.piece), len(tried.candidate.added)
+        return *by_running, -place, self.agreeing(tried), -size * tried.is_fix
+
+    def _dropped(self, candidate: Candidate) -> str:
+        gone = code.calls(candidate.piece.text) - code.calls(candidate.written)
+        own = (piece for name in sorted(gone) for piece in self.project.defining(name))
+        return next((p.name for p in own if p.kind == "function" and not is_test(p.path)), "")
+
+    def _errors(self, failures: Sequence[Failure]) -> tuple[str, ...]:
+        errors = (evidence.error(each) for each in failures if each.id in self.wanted)
+        return tuple(re.sub(r"0x\w+|(?<=:)\d+", "", error) for error in errors)
 
     async def _run(self, tried: Tried, group: Group, trials: Trials) -> None:
         """The quickest run comes first, since most candidates fail it."""
@@ -120,21 +140,22 @@ class Judge:
             if broken := failing - self._known:
                 tried.breaks, tried.result = True, f"It breaks {min(broken)}."
                 return
-            tried.fixed = len(self._wanted - failing)
+            tried.fixed, errors = len(self.wanted - failing), self._errors(failures)
+            tried.has_effect = not errors or errors != self._errors_before
             if not (tried.fixed or self._advisory):
                 tried.result = "The tests fail as before."
                 return
-        tried.is_fix = bool(self._wanted) and tried.fixed == len(self._wanted)
-        if (tried.fixed or not self._wanted) and (broken := await self._broken(files, trials)):
+        tried.is_fix = bool(self.wanted) and tried.fixed == len(self.wanted)
+        if (tried.fixed or not self.wanted) and (broken := await self._broken(files, trials)):
             tried.breaks, tried.result = True, f"It breaks {min(broken)}."
             return
         tried.copies_the_test = bool(tried.fixed) and _copies(candidate, group.tests)
         tried.result = self._summary(tried)
-        if tried.is_fix and (self._advisory or tried.copies_the_test):
+        if self.wanted and tried.has_effect and (self._advisory or tried.doubt):
             probed = await trace(
                 group, self.project, trials, seconds, files, alone=True, probe=True
             )
-            tried.outputs = tuple(output for run in probed.failing for output in run.outputs)
+            tried.outputs = *errors, *(output for run in probed.failing for output in run.outputs)
 
     async def _broken(self, files: Mapping[str, str], trials: Trials) -> set[str]:
         """Returns the tests that it breaks in the rest of the suite, if that is quick."""
@@ -152,8 +173,7 @@ class Judge:
             return "It breaks no test that was run."
         what = "the failing tests" if tried.is_fix else f"{tried.fixed} of the failing tests"
         what = "a test that shows the bug" if self._advisory else what
-        doubt = " It looks for a value of that test, so it may fit only the test."
-        return f"It passes {what}, and breaks none that was run.{doubt * tried.copies_the_test}"
+        return f"It passes {what}, and breaks none that was run. {tried.doubt}".rstrip()
 
 
 def _copies(candidate: Candidate, tests: Sequence[Piece]) -> bool:

@@ -2,9 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import cycle, islice
 
 from kthulu.protocol import events as ev
 from kthulu.protocol.trial import Trials
@@ -13,9 +12,11 @@ from kthulu.solver.candidates import Author, Candidate, Send
 from kthulu.solver.project import Piece, Project
 from kthulu.solver.prompt import Prompt
 from kthulu.solver.reproduction import Reproduction
+from kthulu.solver.schedule import Schedule
+from kthulu.solver.search import named_functions
 from kthulu.solver.selection import Judge, Tried
 from kthulu.solver.similarity import functions_for
-from kthulu.solver.suspects import MAX_SUSPECTS, Suspect, suspects, suspects_by_words
+from kthulu.solver.suspects import MAX_SUSPECTS, Suspect, suspects, suspects_by_words, upstream
 from kthulu.solver.tests import Group, failing_tests, group
 from kthulu.solver.tracing import Trace, trace
 from kthulu.workspace.diff import unified_diff
@@ -23,10 +24,6 @@ from kthulu.workspace.diff import unified_diff
 MAX_SAMPLES, MAX_FOR_A_COMPLAINT, MAX_UNTESTED = 200, 16, 6
 """How many fixes may be asked for: for failing tests, with a reproduction, and with neither."""
 MAX_REPRODUCTIONS = 3
-ORDER = (0, 0, 0, 1, 1, 0, 0, 2, 2, 0, 0, 1, 3)
-"""Which suspect each sample is for. The first is right more often than all the others."""
-MAX_REPEATS = 12
-"""The search ends after this many samples in a row that bring nothing new."""
 
 
 @dataclass
@@ -69,38 +66,46 @@ class Solver:
 
     async def _search(self) -> None:
         problem = await (self._locate_failure() if self.failures else self._locate_complaint())
-        # With no test to tell, a change to a less likely place more often does harm than good.
-        places = self.suspects if self.failures or self.reproduction else self.suspects[:1]
+        places = self._places()
         authors = {each.piece: Author(self.send, self.project, problem, each) for each in places}
-        samples = MAX_FOR_A_COMPLAINT if self.reproduction else MAX_UNTESTED
-        samples = MAX_SAMPLES if self.failures and self.judge.group else samples
-        schedule, repeats = _schedule([*authors.values()], samples), 0
+        schedule = await asyncio.to_thread(self._schedule, places)
 
         async def work() -> None:
-            nonlocal repeats
-            for scheduled in schedule:
-                best = self.judge.best()
-                author = authors[best.candidate.piece] if best and best.is_fix else scheduled
+            while piece := schedule.next():
                 self._show(f"Writing fix {len(self.judge.tried) + 1}")
-                candidate = await author.write()
+                candidate = await authors[piece].write()
                 is_new = candidate is not None and self.judge.is_new(candidate)
-                repeats = 0 if is_new else repeats + 1
+                schedule.repeats = 0 if is_new else schedule.repeats + 1
                 if candidate and is_new:
-                    self._show(f"Testing a fix for {candidate.piece.name or candidate.piece.path}")
+                    self._show(f"Testing a fix for {piece.name or piece.path}")
                     self.emit(self._event(await self.judge.add(candidate)))
-                if repeats >= MAX_REPEATS or self.judge.is_settled():
-                    return
 
         workers = [asyncio.ensure_future(work()) for _ in range(max(self.slots, 1))]
         try:
-            for worker in asyncio.as_completed(workers):
-                await worker
-                if self.judge.is_settled():
-                    break
+            await asyncio.gather(*workers)
         finally:
             for worker in workers:
                 worker.cancel()
             await asyncio.gather(*workers, return_exceptions=True)
+
+    def _places(self) -> Sequence[Suspect]:
+        """Where no test can tell, a change to a less likely place more often harms than helps."""
+        if self.failures:
+            return self.suspects
+        is_traced = any(each.call for each in self.suspects)
+        others = self.suspects[1:] if self.reproduction else ()
+        return [*self.suspects[:1], *(each for each in others if each.call or not is_traced)]
+
+    def _schedule(self, places: Sequence[Suspect]) -> Schedule:
+        """Only the project's own tests can show that a fix elsewhere is as good."""
+        has_tests = bool(self.failures and self.judge.group)
+        samples = MAX_FOR_A_COMPLAINT if self.reproduction else MAX_UNTESTED
+        pieces = [each.piece for each in places]
+        is_named = not set(pieces).isdisjoint(named_functions(self.prompt, self.project))
+        if looks_upstream := has_tests and not is_named:
+            pieces.sort(key=lambda piece: len(upstream(piece, places)))
+        self.judge.places = pieces
+        return Schedule(places, self.judge, MAX_SAMPLES if has_tests else samples, looks_upstream)
 
     async def _locate_failure(self) -> str:
         """Finds the suspects, and returns the problem as the model is to read it."""
@@ -140,14 +145,15 @@ class Solver:
             self.suspects = await asyncio.to_thread(suspects_by_words, by_words, project, traced)
             return problem
         self.suspects = await asyncio.to_thread(suspects, [failure], project, traced, by_words)
-        shown = evidence.failing_test(found.test, traced.failing)
-        return f"{problem}\n\nThis test shows it:\n{shown}\n{evidence.error(failure)}"
+        # The model gets its values and not its text: what it expects may be wrong, and a fix that
+        # passes it unseen is better evidence.
+        return problem
 
     async def _reproduce(self, like: Sequence[Piece]) -> ev.Failure | None:
         for number in range(MAX_REPRODUCTIONS):
             self._show("Reproducing the bug")
             made = await reproduction.write(
-                self.send, self.prompt, self.suspects[0].piece, like, self.project, 0.4 * number
+                self.send, self.prompt, self.suspects[0].piece, like, self.project, number
             )
             if made is None:
                 continue
@@ -183,7 +189,7 @@ class Solver:
         total, agreeing = len(self.judge.tried), self.judge.agreeing(best)
         said = f"Chose 1 of {total} different fixes." if total > 1 else "The model wrote one fix."
         said += f" {best.result}" + f" {agreeing} samples agree." * (agreeing > 1)
-        if self.failures and best.is_fix and not best.copies_the_test:
+        if self.failures and best.is_fix and not best.doubt:
             return ev.Notice(said)
         if self.reproduction and best.is_fix:
             test = self.reproduction.test
@@ -193,9 +199,3 @@ class Solver:
         elif not self.failures:
             said += " It is not checked that this fixes the bug."
         return ev.Notice(said, "warning")
-
-
-def _schedule(authors: Sequence[Author], samples: int) -> Iterator[Author]:
-    """Samples for one suspect follow each other, since their prompts are the same."""
-    ranks = islice(cycle(ORDER), samples if authors else 0)
-    return (authors[rank % len(authors)] for rank in ranks)

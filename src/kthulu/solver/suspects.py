@@ -90,6 +90,14 @@ def suspects_by_words(
     return [Suspect(piece) for piece in ranking[:MAX_SUSPECTS]]
 
 
+def upstream(piece: Piece, among: Sequence[Suspect]) -> list[Piece]:
+    """Returns the suspects that ended before it in the failing test, or else those it calls."""
+    ended = {each.piece: each.call.ended if each.call else 0 for each in among}
+    if ended[piece]:
+        return [other for other, when in ended.items() if 0 < when < ended[piece]]
+    return [other for other in ended if other != piece and other.name in code.calls(piece.text)]
+
+
 def _ochiai(failing: Sequence[Iterable[T]], passing: Sequence[Iterable[T]]) -> dict[T, float]:
     """Scores what the failing tests ran, up to 1 for what they all ran and the fewest others."""
     failed = Counter(part for test in failing for part in test)
@@ -113,8 +121,8 @@ def _by_rarest_line(traced: Trace, pieces: Iterable[Piece]) -> dict[Piece, float
 
 
 def _calls(run: TestRun, project: Project) -> dict[Piece, Call | None]:
-    """A nested function counts as the one around it."""
-    calls = sorted(run.functions, key=lambda call: (call.step, bool(call.error), -call.line))
+    """A nested function counts as the one around it, whose values are shown unless it raised."""
+    calls = sorted(run.functions, key=lambda call: (bool(call.error), -call.line))
     own = (call for call in calls if call.path in project.sources)
     return {piece: call for call in own if (piece := call.piece(project))}
 

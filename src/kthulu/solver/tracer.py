@@ -134,7 +134,7 @@ class Tracer:
                 seen["arguments"] = arguments(frame) if given is None else given
                 seen["variables"] = {k: v for k, v in now.items() if seen["arguments"].get(k) != v}
                 seen["error"], seen["result"] = error[0], shown(value)
-                seen["last_line"] = frame.f_lineno
+                seen["last_line"], seen["ended"] = frame.f_lineno, self.events
             return trace if self.detailed else None
 
         return trace

@@ -31,6 +31,8 @@ class Call(Struct):
     result: str = ""
     error: str = ""
     last_line: int = 0
+    ended: int = 0
+    """This is higher for a call that ended later in the test."""
 
     def piece(self, project: Project) -> Piece | None:
         around = (p for p in project.pieces(self.path) if p.start < self.line <= p.end)
