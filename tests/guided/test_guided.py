@@ -269,8 +269,6 @@ async def test_no_unread_code_runs_where_it_could_reach_something(guided, projec
     await guided(
         "The test fails",
         FIX_TESTS,
-        "So.",
-        "So.",
         "\n    return 5",
         files=expecting(-1),
         **{option: True},
@@ -281,9 +279,7 @@ async def test_no_unread_code_runs_where_it_could_reach_something(guided, projec
 async def test_a_bug_in_what_prepares_the_test_is_found(guided, project):
     test = expecting(0)["test_a.py"].replace("a.two(), 0", "self.value, -1")
     test += "\n    def setUp(self):\n        self.value = a.two()\n"
-    await guided(
-        "The test fails", FIX_TESTS, "So.", "So.", "\n    return 1 - 2", files={"test_a.py": test}
-    )
+    await guided("The test fails", FIX_TESTS, "\n    return 1 - 2", files={"test_a.py": test})
     assert "1 - 2" in text(project)
 
 
@@ -474,6 +470,31 @@ async def test_an_option_changes_no_line_that_is_not_about_it(guided, project):
         "Add a --quiet option", action("add_option", new="--quiet"), written, files={"b.py": old}
     )
     assert text(project, "b.py") == old.replace("    print", f"{option}    print")
+
+
+async def test_a_rewrite_without_the_option_is_not_taken(guided, project):
+    old = "def main():\n    parser = ArgumentParser()\n    return parser.parse_args()\n"
+    right = old.replace("    return", "    parser.add_argument('--quiet')\n    return")
+    wrong, right_body = (each.removeprefix("def main(") for each in (old, right))
+    wrong = wrong.replace("Parser()", "Parser(add_help=False)")
+    intent = action("add_option", new="--quiet")
+    await guided("Add --quiet", intent, wrong, " add it.", right_body, files={"b.py": old})
+    assert text(project, "b.py") == right
+
+
+@pytest.mark.parametrize(
+    ("prompt", "wrong", "right"),
+    [
+        ("In own.ini, also skip `*.tmp`.", "\nskip = .tmp", "\nskip = *.tmp"),
+        ("Add a check that runs vet to own.ini", "\ncheck = vet\nvet = 2.1", "\ncheck = vet"),
+    ],
+)
+async def test_a_setting_holds_what_the_prompt_spells_and_no_more(
+    guided, project, prompt, wrong, right
+):
+    files = {"own.ini": "a = 1\n"}
+    await guided(prompt, action("add_setting"), wrong, " add it.", right, files=files)
+    assert text(project, "own.ini") == f"a = 1{right}\n"
 
 
 async def test_a_refused_change_is_reported_as_refused(guided, project):

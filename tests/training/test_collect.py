@@ -22,6 +22,7 @@ from kthulu.training.split import is_held_out
 from tests.support.agents import Cast, define, repository
 from tests.support.logs import USAGE, lines
 from tests.support.server import call, say
+from tests.support.small_model import as_llama_server
 
 GOOD = Rating(5, 5, 5, 5)
 PASSED, FAILED = (ev.Verification((ev.Check("tests", each),)) for each in (True, False))
@@ -448,6 +449,19 @@ async def test_of_a_guided_turn_only_the_sample_that_was_used_is_kept(guided, se
     assert answer["content"][: answer["prefilled"]] == prefill["content"]
     assert answer["content"][answer["prefilled"] :] == "\n    return 2\n```"
     assert result.dropped == {"samples that were not used as they were written": 1}
+
+
+async def test_a_draft_is_kept_as_its_short_request_and_bears_no_loss_as_a_call(
+    opened, server, configure, project
+):
+    configure('verify.commands = ["true"]')
+    as_llama_server(server)
+    (project / "a.py").write_text("def two():\n    return 1\n")
+    server.will("\n    return 2", "Fixed.")
+    async with opened() as session:
+        await session.submit("Fix two()")
+    learned = [m["content"] for each in found().examples for m in each.messages if m.get("weight")]
+    assert learned == ["```python\ndef two():\n    return 2\n```", "Fixed."]
 
 
 async def test_a_guided_attempt_that_failed_its_checks_is_not_kept(guided, configure):

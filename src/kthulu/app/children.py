@@ -1,7 +1,7 @@
 """Starts one session's sub-agents, limits their number, and decides when each may run."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from contextvars import ContextVar
 from pathlib import Path
@@ -17,7 +17,7 @@ from kthulu.protocol.children import Role
 from kthulu.protocol.errors import KthuluError, ToolError
 from kthulu.protocol.extension import Context, Deny, Extension, Halt
 from kthulu.protocol.messages import ToolCall
-from kthulu.protocol.model import Chunk, Profile, Reply, Request
+from kthulu.protocol.model import Reply
 from kthulu.protocol.tool import Action, no_work
 from kthulu.runtime.tasks import cancel_and_wait
 from kthulu.services import Services
@@ -144,7 +144,7 @@ class Children(Extension):
             return await pipeline.run_one(call, action)
 
     def reply_with(self, call: ToolCall) -> None:
-        async def answer() -> str:
+        async def answer() -> Reply:
             start = len(self.session.state.events)
             result = await self.perform(call)
             ends = (e for e in self.session.state.events[start:] if isinstance(e, ev.ChildEnded))
@@ -154,9 +154,9 @@ class Children(Extension):
                 raise KthuluError(result.content)
             if not self._unfinished:  # or else it is shown as the reason for the stop
                 self.session.emit(ev.Token(result.content))  # for front ends that show only those
-            return result.content
+            return Reply(result.content)
 
-        self.session.stand_in = _StandIn(self.session.state.profile, answer)
+        self.session.reply_with(answer)
 
     async def before_tool(self, context: Context, call: ToolCall, action: Action) -> None:
         CURRENT_CALL.set(call.id)
@@ -181,13 +181,3 @@ class Children(Extension):
         slots = parallel or self.session.state.profile.slots
         width = 1 if self.services.parent else max(slots - background, 1)
         return self._slots.setdefault((background, width), asyncio.Semaphore(width))
-
-
-class _StandIn:
-    """Stands in for the model for one reply, so that all else in the turn goes as usual."""
-
-    def __init__(self, profile: Profile, answer: Callable[[], Awaitable[str]]) -> None:
-        self.profile, self._answer = profile, answer
-
-    async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
-        yield Reply(await self._answer())

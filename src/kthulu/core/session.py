@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Literal, Protocol, cast
@@ -19,7 +19,7 @@ from kthulu.protocol.context import E
 from kthulu.protocol.errors import KthuluError, UsageError
 from kthulu.protocol.extension import Command, Connect, Extension, Halt, State
 from kthulu.protocol.messages import Message
-from kthulu.protocol.model import UNWRITTEN, Model, Reply, Request
+from kthulu.protocol.model import UNWRITTEN, Chunk, Model, Profile, Reply, Request
 from kthulu.protocol.text import Mask, split_word
 
 
@@ -72,8 +72,7 @@ class Session:
         self._connecting = asyncio.Lock()
         self._turn: asyncio.Task[str | Halt] | None = None
         self._halt: Halt | None = None
-        self.stand_in: Model | None = None
-        """Gives the turn's next reply in the model's place."""
+        self._stand_in: Model | None = None
 
     @property
     def state(self) -> State:
@@ -81,7 +80,7 @@ class Session:
 
     @property
     def model(self) -> Model:
-        return self.stand_in or self._connected()
+        return self._stand_in or self._connected()
 
     @property
     def busy(self) -> bool:
@@ -118,7 +117,11 @@ class Session:
                 raise
             return result
         finally:
-            self._turn = self._halt = self.stand_in = None
+            self._turn = self._halt = self._stand_in = None
+
+    def reply_with(self, answer: Callable[[], Awaitable[Reply]]) -> None:
+        """Have `answer` give the turn's next reply in the model's place."""
+        self._stand_in = _StandIn(self.state.profile, answer)
 
     def steer(self, text: str) -> None:
         """Add the user's words to the running turn; the model sees them at its next step."""
@@ -219,8 +222,8 @@ class Session:
         event = replace(self._mask(event), time=round(time.time(), 3))
         if isinstance(event, ev.Exchange):
             event = cast(E, self._history.shortened(event))
-        elif isinstance(event, ev.AssistantMessage) and self.stand_in:
-            event, self.stand_in = replace(event, relayed=True), None
+        elif isinstance(event, ev.AssistantMessage) and self._stand_in:
+            event, self._stand_in = replace(event, relayed=True), None
         if event.stored:
             event = cast(E, self._log.queue(event))
             self._history.apply(event)
@@ -296,3 +299,13 @@ class Session:
             self.notify(ev.Error(text))
         self.notify(ev.TurnComplete(outcome, steps, usage, round(time.monotonic() - started, 3)))
         return self.emit(ev.Result(outcome != "done", text, self.id, steps, usage, outcome))
+
+
+class _StandIn:
+    """Stands in for the model for one reply, so that all else in the turn goes as usual."""
+
+    def __init__(self, profile: Profile, answer: Callable[[], Awaitable[Reply]]) -> None:
+        self.profile, self._answer = profile, answer
+
+    async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        yield await self._answer()

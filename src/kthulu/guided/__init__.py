@@ -1,7 +1,8 @@
 """Helps small models with their work.
 
-The model first says which action a prompt asks for (`intent`). `driver` then carries the action
-out for a model that cannot call tools, and `narrowing` limits the calls of one that can.
+The model first says which action a prompt asks for (`intent`). `draft` then works out the change.
+`driver` runs the whole turn for a model that cannot call tools, and `narrowing` limits the further
+calls of one that can.
 """
 
 from contextlib import suppress

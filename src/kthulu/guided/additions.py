@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
-from kthulu.guided import refactor
+from kthulu.guided import literals, refactor
 from kthulu.guided.code_request import AFTER_A_DEFINITION, CodeRequest
 from kthulu.guided.task import Task
 from kthulu.solver import code
@@ -46,7 +47,8 @@ def settings(path: str, task: Task, project: Project) -> CodeRequest:
         old, new = ({n.strip(" ,") for n in each.split("\n")} - {""} for each in (text, written))
         return written + "\n" if new - old and len(old - new) <= (len(new) == len(old)) else None
 
-    return CodeRequest(path, asked, text.partition("\n")[0], (), len(text) // 2 + 200, apply)
+    start, faults = text.partition("\n")[0], partial(literals.faults, path, task, project)
+    return CodeRequest(path, asked, start, (), len(text) // 2 + 200, apply, faults=faults)
 
 
 def file(path: str, related: Sequence[Piece], task: Task, project: Project) -> CodeRequest:

@@ -19,3 +19,5 @@ class CodeRequest(NamedTuple):
     function: str = ""
     """The top-level function that is written, whose examples can choose among the samples."""
     docstring: str = ""
+    faults: Callable[[str], list[str]] = lambda text: []
+    """Says where the file's new content departs from the request, in sentences for the user."""

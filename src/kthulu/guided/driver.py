@@ -5,9 +5,8 @@ one is next, so nothing is lost in a resume.
 """
 
 import asyncio
-import shlex
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
-from contextlib import aclosing, nullcontext
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -15,12 +14,10 @@ from msgspec.structs import replace
 
 from kthulu.guided import intent
 from kthulu.guided.asker import Asker
-from kthulu.guided.changes import Changes
+from kthulu.guided.draft import MAX_CHOICES, Draft
 from kthulu.guided.plan import Plan, has_nothing_to_fix, plan
 from kthulu.guided.questions import UNUSABLE
-from kthulu.guided.repair import solver_for
 from kthulu.guided.task import Task, current_task
-from kthulu.guided.writer import Writer
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ModelError
 from kthulu.protocol.extension import Context
@@ -30,10 +27,8 @@ from kthulu.services import Services
 from kthulu.solver import code
 from kthulu.solver.listing import open_project
 from kthulu.solver.project import Piece, Project
-from kthulu.solver.prompt import files_called
 from kthulu.workspace.guard import Guard
 
-MAX_CHOICES = 30
 MAX_SHOWN = 3000
 """Characters of code that a question is answered from."""
 _CHANGING = ("Write", "Edit")
@@ -124,10 +119,8 @@ class GuidedModel:
                 asker.emit(ev.Notice("The model took that as a remark, so nothing is changed."))
             shown = "".join(f"{p.path}:\n{code.fenced(p.path, p.text)}\n" for p in planned.pieces)
             return replace(await asker.answer(_chat(request, shown[:MAX_SHOWN])), cut_off=False)
-        if call := await _file_command(task, project, planned, asker):
-            return Reply(calls=(call,))
-        await self._change(task, project, planned, asker)
-        return Reply(calls=_proposed(project))
+        draft = Draft(task, project, asker, self._context, self._services)
+        return Reply(calls=await draft.calls(planned))
 
     def _plan(self, task: Task) -> tuple[Project, Plan]:
         """The plan from before the Reads holds, unless one of its files has changed since."""
@@ -145,41 +138,6 @@ class GuidedModel:
             )
         return project, planned
 
-    async def _change(self, task: Task, project: Project, planned: Plan, asker: Asker) -> None:
-        if not planned.pieces and planned.kind in ("choose", "remove_file"):
-            planned = await _choose_file(task, project, asker)
-        services = self._services
-        async with services.open_trials(self._context) if services else nullcontext() as trials:
-            if planned.kind != "repair":
-                await Changes(Writer(task, project, asker, trials)).make(planned)
-                return
-            solver = solver_for(
-                task, project, trials, asker.quietly, asker.emit, self._context, services
-            )
-            fix = await solver.solve()
-        if fix:
-            project.put(fix.piece.path, fix.text)
-        elif tried := len(solver.judge.tried):
-            raise ModelError(
-                f"Nothing was changed: no change that the model wrote passes the tests "
-                f"({tried} tried in a copy). Say what is wrong and where, or use a larger model."
-            )
-
-
-def _proposed(project: Project) -> tuple[ToolCall, ...]:
-    if not (calls := tuple(_edits(project))):
-        raise ModelError(
-            "The model wrote no usable change. Name the function, or use a larger model."
-        )
-    # Half of a move loses the code, and a Write over what was never seen loses that.
-    locked = list(filter(project.locked, (str(call.arguments["file_path"]) for call in calls)))
-    if locked and (calls[1:] or calls[0].name == "Write"):
-        raise ModelError(
-            f"Nothing was changed, since {locked[0]} cannot be: it is read-only, protected, "
-            "outside the project, or too large for this model."
-        )
-    return calls
-
 
 def _reads(pieces: Sequence[Piece]) -> Iterator[ToolCall]:
     """These calls let the user see what the model is shown, and let rules refuse it."""
@@ -187,40 +145,6 @@ def _reads(pieces: Sequence[Piece]) -> Iterator[ToolCall]:
         own = [piece for piece in pieces if piece.path == path]
         start, end = min(p.start for p in own), max(p.end for p in own)
         yield ToolCall("Read", {"file_path": path, "offset": start + 1, "limit": end - start})
-
-
-def _edits(project: Project) -> Iterator[ToolCall]:
-    for path, old in project.changed.items():
-        new = project.text(path)
-        if not old and new:
-            yield ToolCall("Write", {"file_path": path, "content": new})
-        elif old and old != new:
-            was, now = code.span(old, new)
-            yield ToolCall("Edit", {"file_path": path, "old_string": was, "new_string": now})
-
-
-async def _choose_file(task: Task, project: Project, asker: Asker) -> Plan:
-    """No word of the task is in the project, so the model picks among real paths."""
-    named = task.named_files(project.files)
-    if empty := [path for path in named if not project.text(path).strip()]:
-        return Plan("create", (), empty[:1])
-    paths = [path for path in named or project.sources if project.pieces(path)][:MAX_CHOICES]
-    if not paths or (task.action == "add_file" and not named):
-        raise ModelError("Nothing was changed. Name the file to create.")
-    path = await asker.choose("place", "\n".join(paths) + f"\n\nTask: {task.text}", paths)
-    return Plan("choose", project.pieces(path)[:MAX_CHOICES])
-
-
-async def _file_command(
-    task: Task, project: Project, planned: Plan, asker: Asker
-) -> ToolCall | None:
-    """Returns the command that moves or removes whole files, if that is the task."""
-    if planned.kind == "move_file":
-        return ToolCall("Bash", {"command": shlex.join(["mv", "-n", "--", *planned.names])})
-    if planned.kind == "remove_file" and (name := await asker.removal(task.text)) in planned.names:
-        path = files_called(name, project.files)[0]
-        return ToolCall("Bash", {"command": shlex.join(["rm", "--", path])})
-    return None
 
 
 async def _command(task: Task, project: Project, asker: Asker) -> Reply:

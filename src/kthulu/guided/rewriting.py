@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
-from kthulu.guided import signatures
+from kthulu.guided import literals, signatures
 from kthulu.guided.code_request import AFTER_A_DEFINITION, CodeRequest
 from kthulu.guided.task import Task
 from kthulu.solver import code
@@ -25,7 +26,7 @@ def request(
     parameter: str = "",
     only_about: str = "",
 ) -> CodeRequest:
-    """A new `parameter` has to be used. With `only_about`, lines without that word stay."""
+    """A new `parameter` has to be used. `only_about` has to appear, and other lines stay."""
     path, old = piece.path, piece.flat
     start, stop, subject = _bounds(piece, keep_signature=_keeps_signature(piece, task))
     context = dict.fromkeys([*needed_by(piece, project, 4), *shown])
@@ -46,11 +47,14 @@ def request(
         if (word := parameter or only_about) and word in written and word not in old:
             written = code.only_about(word, old, written)
         unused = parameter and len(whole_word(parameter).findall(written)) < 2
-        usable = not unused and _is_usable(piece, written, task)
+        usable = only_about in written and not unused and _is_usable(piece, written, task)
         return code.replaced(project, piece, written) if usable else None
 
     function = piece.name if piece.kind == "function" and not piece.parent else ""
-    return CodeRequest(path, prompt, start, stop, len(old) // 2 + 200, apply, function, stub)
+    made = CodeRequest(path, prompt, start, stop, len(old) // 2 + 200, apply, function, stub)
+    if piece.kind == "function" or task.action == "remove":
+        return made
+    return made._replace(faults=partial(literals.faults, path, task, project))
 
 
 def _keeps_signature(piece: Piece, task: Task) -> bool:

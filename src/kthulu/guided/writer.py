@@ -17,22 +17,24 @@ class Writer:
         self.task, self.project, self.asker, self.trials = task, project, asker, trials
 
     async def write(self, request: CodeRequest) -> str | None:
-        """Takes the first usable sample or, with examples to run, the one that gets most right."""
+        """Takes the first sample that does as asked, or else the one that comes closest."""
         path, known = request.path, await self._examples(request)
-        best, fewest_wrong = None, len(known) + 1
+        flawed: list[tuple[int, str, list[str]]] = []
         for number in range(SAMPLES_WITH_EXAMPLES if known else SAMPLES):
             if (text := await self.sample(request, number)) is None:
                 continue
-            if not (known and self.trials):
+            faults, wrong = request.faults(text), 0
+            if known and self.trials:
+                wrong = await examples.count_wrong(known, path, text, self.project, self.trials)
+            if not (wrong or faults):
                 return text
-            wrong = await examples.count_wrong(known, path, text, self.project, self.trials)
-            if not wrong:
-                return text
-            if wrong < fewest_wrong:
-                best, fewest_wrong = text, wrong
-        if best is not None:
-            self.asker.warn(f"The code gets {fewest_wrong} of its {len(known)} examples wrong.")
-        return best
+            said = [f"The code gets {wrong} of its {len(known)} examples wrong."] * bool(wrong)
+            flawed.append((wrong + len(faults), text, said + faults))
+        if not flawed:
+            return None
+        _, text, faults = min(flawed, key=lambda each: each[0])
+        self.asker.warn(" ".join(faults))
+        return text
 
     async def sample(self, request: CodeRequest, number: int) -> str | None:
         path, prompt, start, stop, max_tokens, apply, *_ = request

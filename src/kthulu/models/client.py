@@ -30,7 +30,7 @@ class Client:
         self._encoded = b""
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
-        body = self._wire.payload(self.profile, request, self._messages(request.messages))
+        body = self._wire.payload(self.profile, request, self._messages(request))
         stream = FrameStream(self.to, self._wire.url(self.to), body)
         text, reasoning, fragments = list[str](), list[str](), CallAssembler()
         finish, usage, written = "", Usage(), 0
@@ -69,15 +69,16 @@ class Client:
             cut_off = usage.completion_tokens in (body.get("max_tokens"), room or None)
         yield Reply("".join(text), "".join(reasoning), fragments.calls(), cut_off, usage)
 
-    def _messages(self, messages: tuple[Message, ...]) -> list[Raw]:
+    def _messages(self, request: Request) -> list[Raw]:
         """Encode the messages, reusing the bytes of those before the latest reply."""
+        profile, messages = openai.fitted(self.profile, request), request.messages
         if messages[: len(self._cached)] != self._cached:
             self._cached, self._encoded = (), b""
         start = len(self._cached)
         replies = (n for n in range(start, len(messages)) if messages[n].role == "assistant")
         end = max(replies, default=start)
-        fresh = encoded(self._wire.encode_messages(self.profile, messages[start:end]))[1:-1]
-        rest = encoded(self._wire.encode_messages(self.profile, messages[end:]))[1:-1]
+        fresh = encoded(self._wire.encode_messages(profile, messages[start:end]))[1:-1]
+        rest = encoded(self._wire.encode_messages(profile, messages[end:]))[1:-1]
         self._cached = messages[:end]
         self._encoded = b",".join(filter(None, (self._encoded, fresh)))
         return [Raw(part) for part in (self._encoded, rest) if part]

@@ -29,7 +29,7 @@ def encode_messages(profile: Profile, messages: Sequence[Message]) -> list[Json]
 
 
 def payload(profile: Profile, request: Request, messages: Sequence[object] = ()) -> Json:
-    messages = messages or encode_messages(profile, request.messages)
+    messages = messages or encode_messages(openai.fitted(profile, request), request.messages)
     body = openai.payload(profile, request, messages)
     body["max_tokens"] = request.max_tokens or profile.max_output_tokens
     translated = request_from_openai(body, messages, profile.window)

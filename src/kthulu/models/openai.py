@@ -52,11 +52,16 @@ def encode_messages(profile: Profile, messages: Sequence[Message]) -> list[Json]
     return [_message(each, profile) for each in ordered]
 
 
+def fitted(profile: Profile, request: Request) -> Profile:
+    """Return the profile to encode by. A request without tools needs no examples of calls."""
+    return profile if request.tools else replace(profile, text_calls=False)
+
+
 def payload(profile: Profile, request: Request, messages: Sequence[object] = ()) -> Json:
     """Return the request's body. This is pure, so a log says what the server received."""
     body: Json = {
         "model": profile.name,
-        "messages": messages or encode_messages(profile, request.messages),
+        "messages": messages or encode_messages(fitted(profile, request), request.messages),
         "stream": True,
         "stream_options": {"include_usage": True},
         **profile.sampling,

@@ -102,7 +102,7 @@ class AssistantMessage(Event, frozen=True, tag="assistant_message"):
     cut_off: bool = False
     usage: Usage = Usage()
     relayed: bool = False
-    """It is the report of agents that the user started. No request was sent for it."""
+    """No request was sent for it: it is agents' report, or a change drafted by short requests."""
     stray_call: bool = False
     """`text` holds what looks like a call, which was not run."""
 

@@ -1,14 +1,17 @@
-"""Shows a small model the code that a prompt is about, and narrows its calls to what fits.
+"""Drafts a small model's change as guided mode does, and narrows its own calls to what fits.
 
-Left to itself it finds no code, replaces half a word, or prints the change and stops. It still
-chooses every call, and once it has looked elsewhere its calls are its own.
+Left to itself it finds no code, replaces half a word, or prints the change and stops. Once it has
+looked elsewhere, any call is open to it.
 """
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kthulu.protocol import events as ev
 from kthulu.protocol.extension import Context, Extension
+from kthulu.protocol.messages import ToolCall
+from kthulu.protocol.model import Reply
 from kthulu.services import Services
 
 if TYPE_CHECKING:
@@ -30,10 +33,18 @@ class Narrowing(Extension):
             return
         from kthulu.guided.narrowing.turn import NarrowedTurn
 
-        self._turn = self._turn or await NarrowedTurn.begin(self._services, context)
+        if self._turn is None:
+            turn = self._turn = await NarrowedTurn.begin(self._services, context)
+            if turn.draft:
+                self._services.session.reply_with(partial(_calling, turn.draft))
+                return
         if context.state.mode == "act":
             await self._turn.narrow(context)
 
     def on_event(self, event: ev.Event) -> None:
         if isinstance(event, ev.UserMessage | ev.TurnComplete):
             self._turn = None
+
+
+async def _calling(calls: tuple[ToolCall, ...]) -> Reply:
+    return Reply(calls=calls)

@@ -8,16 +8,12 @@ from msgspec.structs import replace
 from kthulu.codeintel.languages import language_of
 from kthulu.guided.narrowing.excerpts import Excerpt
 from kthulu.protocol.messages import Json, ToolDefinition
-from kthulu.solver import code
-from kthulu.solver.candidates import Candidate
-from kthulu.solver.project import Piece, Project, whole_word
+from kthulu.solver.project import Piece, Project
 
 Tools = Mapping[str, ToolDefinition]
 Calls = tuple[ToolDefinition, ...]
 MAX_LISTED = 200
 """The most values that one argument is held to."""
-MAX_RENAMED = 12
-"""The most files in a rename, since each takes a reply of its own."""
 _IMPORT_OR_EXPORT = re.compile(r"(?:import|from|export|use|module\.exports|__all__)\b|.*require\(")
 
 
@@ -42,12 +38,6 @@ def editing(tools: Tools, project: Project, shown: Sequence[Excerpt], *, first: 
     return tuple(found)
 
 
-def applying(tools: Tools, project: Project, fix: Candidate) -> Calls:
-    path = fix.piece.path
-    old, new = code.span(project.text(path), fix.text)
-    return (_only(tools["Edit"], file_path=[path], old_string=[old], new_string=[new]),)
-
-
 def reading(
     tools: Tools, project: Project, shown: Sequence[Excerpt], named: Sequence[str]
 ) -> Calls:
@@ -60,25 +50,6 @@ def reading(
 
 def creating(tools: Tools, paths: Sequence[str]) -> Calls:
     return (_only(tools["Write"], file_path=paths),) if paths else ()
-
-
-def deleting(tools: Tools, project: Project, pieces: Sequence[Piece]) -> Calls:
-    return tuple(
-        _only(tools["Edit"], file_path=[piece.path], old_string=[piece.text], new_string=[""])
-        for piece in pieces
-        if project.text(piece.path).count(piece.text) == 1
-    )
-
-
-def renaming(tools: Tools, project: Project, old: str, new: str) -> Calls:
-    """Renames in one file at a time. A name inside other words is left to ordinary edits."""
-    texts = {path: project.text(path) for path in project.mentioning(old)}
-    word = whole_word(old)
-    alone = all(text.count(old) == len(word.findall(text)) for text in texts.values())
-    if not (alone and 0 < len(texts) <= MAX_RENAMED):
-        return ()
-    values = {"file_path": list(texts), "old_string": [old], "new_string": [new]}
-    return (_only(tools["Edit"], **values, replace_all=[True]),)
 
 
 def _is_block(piece: Piece) -> bool:

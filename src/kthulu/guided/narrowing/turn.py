@@ -4,22 +4,26 @@ import asyncio
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 
+from msgspec.structs import replace
+
+from kthulu.guided.asker import Asker
+from kthulu.guided.draft import Draft
 from kthulu.guided.narrowing import calls
 from kthulu.guided.narrowing.excerpts import Excerpt, excerpts
 from kthulu.guided.plan import Plan, has_nothing_to_fix, plan
-from kthulu.guided.repair import solver_for
 from kthulu.guided.task import Task, current_task
 from kthulu.protocol import events as ev
 from kthulu.protocol.errors import ModelError
-from kthulu.protocol.extension import Context
-from kthulu.protocol.model import Form
+from kthulu.protocol.extension import Context, State
+from kthulu.protocol.messages import ToolCall
+from kthulu.protocol.model import Form, Reply, Request
 from kthulu.protocol.text import well_formed
 from kthulu.services import Services
-from kthulu.solver.candidates import Candidate
 from kthulu.solver.listing import open_project
-from kthulu.solver.project import Piece, Project
+from kthulu.solver.project import Project
 
 MAX_FORCED = 3
 """Replies in a row that must be calls though none changes anything. Then it may say why."""
@@ -29,6 +33,7 @@ MAX_REPEATED = 500
 SPARE_TOKENS, FILE_TOKENS = 400, 3000
 """A held call may be this much longer than the code that was shown, or as long as a new file."""
 _CHANGING = ("Define", "Edit", "Write")
+_NEED_NO_CONTEXT = ("repair", "rename", "move", "move_file", "remove", "remove_file")
 
 
 @dataclass
@@ -36,23 +41,25 @@ class NarrowedTurn:
     project: Project
     plan: Plan
     shown: list[Excerpt]
-    fix: Candidate | None = None
-    """The change that the solver chose."""
+    draft: tuple[ToolCall, ...] = ()
+    """These calls are made in the place of the model's first reply."""
 
     @classmethod
     async def begin(cls, services: Services, context: Context) -> "NarrowedTurn":
-        """Shows the model the code. For a bug, it first looks for a fix in a copy."""
+        """Drafts the change where it can, and shows the model the code."""
         task = current_task(context.state.standing())
         project = await asyncio.to_thread(open_project, services.workspace.guard, unasked=True)
         planned = await asyncio.to_thread(plan, task, project)
-        fix = None
-        if planned.kind == "repair" and not has_nothing_to_fix(task, planned):
-            with suppress(ModelError):  # not every server continues a reply that was begun for it
-                fix, located = await _search(services, context, task, project)
-                planned = Plan("repair", [fix.piece] if fix else located or planned.pieces)
+        asker = Asker(partial(_send, context), context.emit, context.state)
+        draft = Draft(task, project.variant({}), asker, context, services)
+        made: tuple[ToolCall, ...] = ()
+        if _can_draft(task, planned, context.state):
+            with suppress(ModelError):  # the model then makes its own calls
+                made = await draft.calls(planned)
+        planned = planned._replace(pieces=draft.suspects or planned.pieces)
         found = await asyncio.to_thread(excerpts, task, project, planned)
         _show(context, task, found)
-        return cls(project, planned, [each for each in found if each.pieces], fix)
+        return cls(project, planned, [each for each in found if each.pieces], made)
 
     async def narrow(self, context: Context) -> None:
         """Holds the next reply to the calls that make sense now."""
@@ -81,19 +88,15 @@ class NarrowedTurn:
         """Returns the calls that the next reply may make (none means any), and if one is owed."""
         project, planned, names = self.project, self.plan, [call.name for call, _ in task.done]
         project.reload(str(call.arguments.get("file_path", "")) for call, _ in task.done)
-        owed = not (names if task.action == "command" else any(r.diff for _, r in task.done))
-        if self.fix and not names:
-            return calls.applying(tools, project, self.fix), True
+        is_command = task.action == "command" or any(call.name == "Bash" for call in self.draft)
+        owed = not (names if is_command else any(r.diff for _, r in task.done))
         reading = calls.reading(tools, project, self.shown, task.named_files(project.files))
         creating = calls.creating(tools, planned.names if planned.kind == "create" and owed else ())
         has_looked = any(name not in (*_CHANGING, "Bash") for name in names)
         if has_looked or not (self.shown or creating):
             return (), owed
-        if planned.kind == "rename":
-            if rest := calls.renaming(tools, project, *planned.names):
-                return rest, True
-            if not project.mentioning(planned.names[0]):
-                return reading, False
+        if not owed and planned.kind == "create":  # the code that was shown is only a pattern
+            return (*reading, tools["Bash"]), False
         if _idle_replies(task) >= MAX_FORCED - 1:  # the wrong part of a file may have been shown
             reading = (tools["Read"],)
         editing = calls.editing(tools, project, self.shown, first=owed or _checks_failed(task))
@@ -102,8 +105,6 @@ class NarrowedTurn:
         if creating:
             return (*creating, *reading), True
         # The model may have mistaken the action, so few actions rule an ordinary edit out.
-        if planned.kind == "remove":
-            editing += calls.deleting(tools, project, planned.pieces)
         if task.action == "add_file":
             editing += (tools["Write"],)
         if task.action == "command" or planned.kind in ("move_file", "remove_file"):
@@ -111,15 +112,18 @@ class NarrowedTurn:
         return (*editing, *reading), True
 
 
-async def _search(
-    services: Services, context: Context, task: Task, project: Project
-) -> tuple[Candidate | None, list[Piece]]:
-    """Returns the solver's fix, and the places that it suspects."""
-    async with services.open_trials(context) as trials:
-        if trials is None:
-            return None, []
-        solver = solver_for(task, project, trials, context.aside, context.emit, context, services)
-        return await solver.solve(), [each.piece for each in solver.suspects]
+def _can_draft(task: Task, planned: Plan, state: State) -> bool:
+    """A draft sees only the prompt, which may refer to an image or to what was said before."""
+    is_owed = task.intent and task.intent.change_owed and not has_nothing_to_fix(task, planned)
+    has_context = any(m.images or m.role == "assistant" for m in state.request().messages)
+    stands_alone = planned.kind in _NEED_NO_CONTEXT or not has_context
+    return bool(is_owed) and stands_alone and state.mode == "act"
+
+
+async def _send(context: Context, request: Request, activity: str | None) -> Reply:
+    if activity:
+        context.emit(ev.Progress(activity))
+    return await context.aside(replace(request, reasoning_tokens=0))
 
 
 def _show(context: Context, task: Task, found: list[Excerpt]) -> None:

@@ -44,7 +44,7 @@ class Step:
     reply: ev.AssistantMessage | None = None
     """The reply is None where a guided model wrote nothing usable."""
     exchanges: list[ev.Exchange] = field(default_factory=list)
-    """These are a guided model's exchanges, with their requests in full."""
+    """These are a small model's short requests, with their requests in full."""
     results: list[ev.ToolResult] = field(default_factory=list)
     chosen: ev.Candidate | None = None
     """The step applies this fix, which the solver chose."""
@@ -53,7 +53,8 @@ class Step:
 
     @property
     def is_native(self) -> bool:
-        return self.profile.driver == "native"
+        """Says whether the model wrote the reply as it stands, and not by short requests."""
+        return self.profile.driver == "native" and not (self.reply is None or self.reply.relayed)
 
     @cached_property
     def sent(self) -> SentRequest:
@@ -165,12 +166,12 @@ def turns(events: Sequence[ev.Event]) -> list[Turn]:
         last, stands = turn.steps[-1] if turn.steps else None, event.seq in standing
         turn.events.append(event)
         match event:
-            case ev.Exchange() if profile and profile.driver == "guided":
+            case ev.Exchange() if profile and profile.is_small:
                 messages = history.exchanged[: event.shared] + event.request.messages
                 waiting.append(replace(event, request=replace(event.request, messages=messages)))
             case ev.Candidate(chosen=True):
                 chosen = event
-            case ev.AssistantMessage(relayed=False) if profile:
+            case ev.AssistantMessage() if profile and (event.calls or not event.relayed):
                 if last and last.reply and not last.reply.calls and last.attempt == attempt:
                     last.stopped_early = not any(p.seq > last.reply.seq for p in turn.prompts)
                 turn.steps.append(Step(events, profile, attempt, stands, event, exchanges=waiting))

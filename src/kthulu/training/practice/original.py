@@ -41,7 +41,7 @@ class OriginalCodeModel:
         self._name = exercise.function.rpartition(".")[2]
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
-        yield self._step(request) if self.profile.driver == "native" else Reply(self._text(request))
+        yield self._step(request) if request.tools else Reply(self._text(request))
 
     def _step(self, request: Request) -> Reply:
         made = [call.name for message in request.messages for call in message.calls]
