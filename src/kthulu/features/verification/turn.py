@@ -57,7 +57,7 @@ class Turn:
         self._fingerprint: int | None = None
         """That of the project when `_verdict` found failures."""
         self._reminders = 0
-        self._shown_failing = False
+        self._shown_failing = self._leftovers_told = False
         self._asked_to_split: set[str] = set()
 
     async def verify(self) -> str:
@@ -76,12 +76,13 @@ class Turn:
     async def show_failing(self) -> None:
         """Hand a small model the failures that it is to fix: it cannot find and run the tests.
 
-        Of a bug report, those are only the failing tests that it names.
+        Of a bug report, those are only the failing tests that it names, or whose check it names.
         """
         if self._shown_failing or self._changes().versions:
             return
         self._shown_failing, root = True, self._workspace.root
-        prompts, is_any_meant = " ".join(self._activity.prompts), self._activity.is_fixing_checks
+        prompts, checks = " ".join(self._activity.prompts), await self._checker.checks(())
+        is_any_meant = self._activity.is_fixing_checks or runs_tests(checks, prompts)
         paths = filter(is_test, dict.fromkeys(PATH.findall(prompts)))
         files = [path for path in paths if (root / path).is_file()]
         if not (files or is_any_meant):
@@ -113,6 +114,8 @@ class Turn:
     async def on_stop(self, reply: ev.AssistantMessage) -> Continue | Halt | None:
         if not (changes := self._changes()).versions:
             return await self._without_changes(reply, changes)
+        if reminder := await self._remind_of_leftovers(changes):
+            return reminder
         verdict = await self._check(changes)
         if not verdict.is_rejected:
             return None
@@ -167,6 +170,22 @@ class Turn:
     def remember(self, failures: FailureIds) -> None:
         """Take these for old failures, which saves running the code without the change."""
         self._checker.comparison.old_ids.update(failures)
+
+    async def _remind_of_leftovers(self, changes: FileChanges) -> Continue | None:
+        """The model hears of them once. A small one gives no reasons, so the user hears too."""
+        profile, prompts = self._context.state.profile, " ".join(self._activity.prompts)
+        if not re.search(r"\d", prompts) or (self._leftovers_told and not profile.is_small):
+            return None
+        from kthulu.features.verification.leftovers import leftovers
+
+        guard = self._workspace.guard
+        places = "\n".join(await asyncio.to_thread(leftovers, prompts, changes, guard))
+        if places and profile.supports("conversation") and not self._leftovers_told:
+            self._leftovers_told = True
+            return Continue(read_prompt(__file__, "leftovers", places=places), "leftovers")
+        if places:
+            self._context.emit(ev.Notice(f"The old value still stands here:\n{places}", "warning"))
+        return None
 
     async def _changes_before_committing(self, command: str) -> bool:
         guard, checks = self._workspace.guard, await self._checker.checks(())
