@@ -37,25 +37,43 @@ async def test_smollm3_reads_edits_and_runs(opened, home, project, configure):
     need(next(MODELS.glob("huggingfacetb--smollm3-3b-*/model.json"), None), "SmolLM3-3B")
     configure('[models."*"]\ntemperature = 0\nmax_output_tokens = 300')
     (home / "models").symlink_to(MODELS)
-    (project / "calc.py").write_text("def add(a, b):\n    return a - b\n\n\nprint(add(20, 22))\n")
+    calc, model = project / "calc.py", "HuggingFaceTB/SmolLM3-3B:Q4_0"
     (project / "hint.txt").write_text("The word is tangerine.\n")
-    async with opened(base_url=None, model="HuggingFaceTB/SmolLM3-3B:Q4_0", max_turns=4) as session:
 
-        async def gives(prompt, tool, words):
-            """Its prompt holds the date and the folder, so it may stray and be asked again."""
-            for _ in range(3):
-                start = len(session.state.events)
-                await session.submit(prompt)
-                ran = (e for e in session.state.events[start:] if isinstance(e, events.ToolResult))
-                if any(e.name == tool and words in e.content and not e.is_error for e in ran):
-                    return
-            pytest.fail(f"No call to {tool} for {prompt!r}: {session.state.events[start:]}")
+    async def gives(session, prompt, tool, words):
+        """Whether a call that the model wrote itself gave these words."""
+        start = len(session.state.events)
+        await session.submit(prompt)
+        since = session.state.events[start:]
+        replies = (e for e in since if isinstance(e, events.AssistantMessage) and not e.relayed)
+        own = {call.id for reply in replies for call in reply.calls if call.name == tool}
+        ran = (e for e in since if isinstance(e, events.ToolResult) and e.call_id in own)
+        return any(words in result.content and not result.is_error for result in ran)
 
-        await gives("Use the Read tool on hint.txt.", "Read", "tangerine")
-        await gives("add(2, 3) should give 5. Fix it.", "Edit", "calc.py")
-        await gives("Run python3 calc.py", "Bash", "42")
-        assert session.state.profile.driver == "native"
-    assert runpy.run_path(str(project / "calc.py"))["add"](2, 3) == 5
+    async def edits(session, prompt):
+        calc.write_text("def add(a, b):\n    return a - b\n")
+        return (
+            await gives(session, "Use the Read tool on hint.txt.", "Read", "tangerine")
+            and await gives(session, prompt, "Define", "calc.py")
+            and runpy.run_path(str(calc))["add"](2, 3) == 5
+        )
+
+    async def runs(session, prompt):
+        (project / "main.py").write_text("from calc import add\n\nprint(add(20, 22))\n")
+        return await gives(session, prompt, "Bash", "42")
+
+    async def with_any(step, *prompts):
+        """The date and the folder sway its answers, and it repeats a mistake within a session."""
+        for prompt in prompts:
+            async with opened(base_url=None, model=model, max_turns=3) as session:
+                if await step(session, prompt):
+                    return session.state.profile.driver
+        return None
+
+    fixes = "Make add return the sum.", "Change add in calc.py to a + b.", "add should add."
+    assert await with_any(edits, *fixes) == "native"
+    commands = "Run python3 main.py", "Run main.py with python3.", "Execute `python3 main.py`"
+    assert await with_any(runs, *commands) == "native"
 
 
 async def test_llama_server_holds_even_a_tiny_model_to_a_call(llama_cpp, small_gguf):
