@@ -170,3 +170,11 @@ async def test_a_fix_is_found_in_a_copy_and_then_made_as_a_call(run, project, co
     ran = await run("Fix the tests", action("fix_tests"), *samples, "Fixed.", files=files)
     assert (ran.result.outcome, ran.result.result) == ("done", "Fixed.")
     assert (project / "calc.py").read_text() == files["calc.py"].replace("-", "+")
+
+
+@pytest.mark.parametrize("intent", [{"action": "read"}, action("add_file", "calc.py", run=False)])
+async def test_an_order_to_look_at_a_file_drafts_no_change_to_it(run, server, project, intent):
+    read = "<tool_call>Read\nfile_path: calc.py\n</tool_call>"
+    ran = await run("Go over calc.py", intent, read, is_first=True)
+    assert [each.name for each in ran.of(events.AssistantMessage)[0].calls] == ["Read"]
+    assert (project / "calc.py").read_text() == CALC and "grammar" in server.requests[0]

@@ -54,7 +54,7 @@ async def test_smollm3_reads_edits_and_runs(opened, home, project, configure):
         calc.write_text("def add(a, b):\n    return a - b\n")
         return (
             await gives(session, "Use the Read tool on hint.txt.", "Read", "tangerine")
-            and await gives(session, prompt, "Define", "calc.py")
+            and await gives(session, prompt, "Edit", "calc.py")
             and runpy.run_path(str(calc))["add"](2, 3) == 5
         )
 

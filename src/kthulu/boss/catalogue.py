@@ -71,7 +71,7 @@ SMOLLM3 = CatalogueEntry(
     Layout(layers=36, width=2048, heads=16, values=1024, active_width=11_008,
            vocabulary=128_256, max_window=65_536, tied=True),
 )  # fmt: skip
-"""SmolLM3 is never picked automatically: it solves no more than LAST_RESORT in guided mode."""
+"""SmolLM3 is never picked automatically, since Qwen3.5-4B needs less memory."""
 LAST_RESORT = CatalogueEntry(
     "HuggingFaceTB/SmolLM2-1.7B-Instruct:Q4_0", 3.2, 1.0, 1.7,
     "very limited: small, plainly stated changes to one file, and often wrong",

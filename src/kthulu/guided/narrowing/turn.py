@@ -117,7 +117,8 @@ def _can_draft(task: Task, planned: Plan, state: State) -> bool:
     is_owed = task.intent and task.intent.change_owed and not has_nothing_to_fix(task, planned)
     has_context = any(m.images or m.role == "assistant" for m in state.request().messages)
     stands_alone = planned.kind in _NEED_NO_CONTEXT or not has_context
-    return bool(is_owed) and stands_alone and state.mode == "act"
+    is_misread = task.action == "add_file" and planned.kind in ("choose", "rewrite")
+    return bool(is_owed) and stands_alone and not is_misread and state.mode == "act"
 
 
 async def _send(context: Context, request: Request, activity: str | None) -> Reply:
