@@ -46,9 +46,9 @@ async def test_smollm3_reads_edits_and_runs(opened, home, project, configure):
         await session.submit(prompt)
         since = session.state.events[start:]
         replies = (e for e in since if isinstance(e, events.AssistantMessage) and not e.relayed)
-        own = {call.id for reply in replies for call in reply.calls if call.name == tool}
+        own = {call.id for reply in replies for call in reply.calls}
         ran = (e for e in since if isinstance(e, events.ToolResult) and e.call_id in own)
-        return any(words in result.content and not result.is_error for result in ran)
+        return any(e.name == tool and words in e.content and not e.is_error for e in ran)
 
     async def edits(session, prompt):
         calc.write_text("def add(a, b):\n    return a - b\n")
