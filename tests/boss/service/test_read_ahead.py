@@ -33,16 +33,6 @@ def embedded(opened, configure, project, tmp_path):
     return open_on
 
 
-class Scripted:
-    """Gives one reply in the model's place, which the engine has therefore not read."""
-
-    def __init__(self, profile, reply):
-        self.profile, self._reply = profile, reply
-
-    async def stream(self, request):
-        yield self._reply
-
-
 async def tokens_left(session, prompt):
     """Returns how many tokens the engine has to read for the first reply to the prompt."""
     await session.open()
@@ -99,12 +89,15 @@ async def test_the_reply_and_earlier_results_are_read_while_a_question_waits(
             pass
         return event
 
+    async def unread_reply():
+        return Reply("Why. " * 50, calls=calls)
+
     def reads():
         return "".join(log.read_text() for log in home.glob("engines/logs/*")).count("total time")
 
     async with embedded(kind, yes=False, interactive=True, on_event=seen.put_nowait) as session:
         await session.warm()
-        session.stand_in = Scripted(session.state.profile, Reply("Why. " * 50, calls=calls))
+        session.reply_with(unread_reply)
         turn = asyncio.create_task(session.submit("Go."))
         question, before = await next_event(ev.ApprovalRequest), reads()
         await boss.until(lambda _: reads() > before, 20)
