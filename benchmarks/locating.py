@@ -31,7 +31,6 @@ class Trials:
 
     async def test(self, files, seconds, paths=(), names=()):
         check = next(each for each in find_checks(self.copy.root) if each.kind == "tests")
-        check = check.fallback if self.copy.task.bare_python and check.fallback else check
         self.copy.write(files)
         status, output = await self.run(command_for(check, paths, names=names), seconds)
         return None if status is None else read(output, self.copy.root)

@@ -1,7 +1,10 @@
 """A value that was replaced in one file, and still stands in another."""
 
+import difflib
+
 import pytest
 
+from tests.support.server import call
 from tests.support.small_model import action
 from tests.support.solving import edit
 
@@ -45,3 +48,18 @@ async def test_the_user_of_a_guided_model_is_warned(solve, server, configure):
     server.action = action("edit", "pyproject.toml")
     ran = await solve("Set the version in pyproject.toml to 1.5.0", ' "1.5.0"', files=FILES)
     assert "pkg/__init__.py:2" in ran.warnings and ran.result.outcome == "done"
+
+
+async def test_a_change_to_many_lines_takes_a_bounded_number_of_comparisons(solve, monkeypatch):
+    compared, closest = [], difflib.get_close_matches
+
+    def counting(line, others, *options):
+        compared.extend(other for other in others if "version" in other)
+        return closest(line, others, *options)
+
+    monkeypatch.setattr(difflib, "get_close_matches", counting)
+    rows = "".join(f'version_{n} = "1.4.2"\n' for n in range(300))
+    values = {"old_string": "1.4.2", "new_string": "1.5.0", "replace_all": True}
+    bump = call("Edit", file_path="rows.py", **values)
+    await solve("Release 1.5.0", bump, "Done.", files={"rows.py": rows})
+    assert 0 < len(compared) <= 50 * 50
