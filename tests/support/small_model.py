@@ -28,11 +28,6 @@ def define(path, code):
     return f"<tool_call>Define\nfile_path: {path}\ncode:\n```python\n{code}\n```\n</tool_call>"
 
 
-def replace_all(path, old, new):
-    values = f"old_string:\n```python\n{old}\n```\nnew_string:\n```python\n{new}\n```\n"
-    return f"<tool_call>Edit\nfile_path: {path}\n{values}replace_all: true\n</tool_call>"
-
-
 def solving(*bodies, name="", tests=()):
     """Answers the solver: each request for the function gets the next body, the last for ever."""
     bodies, tests = list(bodies), list(tests)

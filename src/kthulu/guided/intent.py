@@ -34,11 +34,10 @@ OPERANDS = {
     "add_setting": (),
     "add_file": ("target", "run"),
 }
-_LOGGED_AS = {"fix_tests": "fix_checks", "fix_bug": "edit"}
-"""A small model knows tests, and not checks. Without `fix_bug` it takes any bug for `fix_tests`."""
+_LOGGED_AS = {"fix_tests": "fix_checks", "fix_bug": "edit", "read": "question"}
+"""A small model knows tests, and not checks. Without `fix_bug` it takes any bug for `fix_tests`,
+and without `read` an order to look at something for an edit."""
 NO_TASK = ("remark", "question")
-_READ = "read"
-"""An order to look at something is a question. Offered no such action, a model picks an edit."""
 _TASK = ("order", "bug")
 
 
@@ -76,7 +75,7 @@ def _action_question(prompt: str) -> Request:
     }
     # The user may leave it to the model to name a new function.
     name = {"new": {"type": "string", "pattern": "^[A-Za-z_][A-Za-z0-9_]*$"}}
-    choices = [object_of(action=one_of((*NO_TASK, _READ)))]
+    choices = [object_of(action=one_of((*NO_TASK, "read")))]
     for action, keys in OPERANDS.items():
         own = operands | name if action == "add_function" else operands
         choices.append(object_of(action=one_of([action]), **{key: own[key] for key in keys}))
@@ -89,13 +88,13 @@ def _read(reply: Reply, prompt: str) -> Intent:
         answer = msgspec.convert(answer_in(reply), _Answer)
     except msgspec.ValidationError:
         return Intent(UNKNOWN, change_owed=False)
-    if answer.action in (*NO_TASK, _READ):
-        return Intent("remark" if answer.action == "remark" else "question", change_owed=False)
+    action = _LOGGED_AS.get(answer.action, answer.action)
+    if action in NO_TASK:
+        return Intent(action, change_owed=False)
     may_be_invented = answer.action == "add_function" and answer.new.isidentifier()
     quoted = answer.target if may_be_invented else (*answer.target, answer.new)
     if answer.action not in OPERANDS or not all(word in prompt for word in quoted):
         return Intent(UNKNOWN, change_owed=False)
-    action = _LOGGED_AS.get(answer.action, answer.action)
     targets = tuple(dict.fromkeys(answer.target))[:MAX_TARGETS]
     return Intent(
         action, action != "command", targets=targets, new_name=answer.new, then_run=answer.run

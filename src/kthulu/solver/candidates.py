@@ -149,12 +149,11 @@ class Author:
 
     def _last_line(self) -> slice | None:
         """Returns where the function ended in the failing test, if that line can stand alone."""
-        piece, call = self._suspect
-        at = call.last_line - piece.start - 1 if call else -1
-        line = "".join(piece.text.split("\n")[at : at + 1]) if at > 0 else ""
-        return (
-            slice(at, at + 1) if line and code.is_balanced(line) and line[-1] not in ":," else None
-        )
+        if not (at := self._suspect.last_line):
+            return None
+        line = self._piece.text.split("\n")[at]
+        stands_alone = line and code.is_balanced(line) and line[-1] not in ":,"
+        return slice(at, at + 1) if stands_alone else None
 
     def _candidate(self, diagnosis: str, written: str) -> Candidate | None:
         piece, project = self._piece, self._project

@@ -40,8 +40,8 @@ def values(suspect: Suspect) -> str:
     if call is None or not call.last_line:
         return ""
     outcome = f"raised {call.error}" if call.error else f"gave {call.result}"
-    if piece.start < call.last_line <= piece.end:
-        line = piece.text.split("\n")[call.last_line - piece.start - 1].strip()
+    if (at := suspect.last_line) is not None:
+        line = piece.text.split("\n")[at].strip()
         outcome += f" at `{line}`"
     said = f"When it failed, {piece.name}({_listed(call.arguments)}) {outcome}."
     return f"{said} By then: {_listed(call.variables)}." if call.variables else said

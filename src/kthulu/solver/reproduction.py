@@ -42,10 +42,10 @@ async def write(
     likeliest: Piece,
     like: Sequence[Piece],
     project: Project,
-    number: int,
+    temperature: float,
 ) -> Reproduction | None:
-    """Returns a test that follows the first of `like` in its file. `number` counts the tries."""
-    after, path, temperature = like[0], like[0].path, 0.4 * number
+    """Returns a test that follows the first of `like` in its file."""
+    after, path = like[0], like[0].path
     shown = code.fenced(path, "\n\n".join(test.flat for test in reversed(like)))
     heading, docstring, _ = code.parts(likeliest)
     api = code.fenced(likeliest.path, heading + code.summary(docstring)) if heading else ""

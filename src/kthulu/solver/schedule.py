@@ -31,8 +31,9 @@ class Schedule:
         self._drawn, self._in_doubt = Counter[Piece](), 0
 
     def next(self) -> Piece | None:
-        is_spent = self._drawn.total() >= self.samples or self.repeats >= MAX_REPEATS
-        if piece := None if is_spent or not self.suspects else self._choose():
+        if not self.suspects or self._drawn.total() >= self.samples or self.repeats >= MAX_REPEATS:
+            return None
+        if piece := self._choose():
             self._drawn[piece] += 1
         return piece
 

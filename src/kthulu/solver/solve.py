@@ -153,7 +153,7 @@ class Solver:
         for number in range(MAX_REPRODUCTIONS):
             self._show("Reproducing the bug")
             made = await reproduction.write(
-                self.send, self.prompt, self.suspects[0].piece, like, self.project, number
+                self.send, self.prompt, self.suspects[0].piece, like, self.project, 0.4 * number
             )
             if made is None:
                 continue

@@ -25,6 +25,13 @@ class Suspect(NamedTuple):
     call: Call | None = None
     """What it did in a failing test, where that was traced."""
 
+    @property
+    def last_line(self) -> int | None:
+        """Returns the index of the piece's line at which that call ended."""
+        piece, call = self
+        is_inside = call and piece.start < call.last_line <= piece.end
+        return call.last_line - piece.start - 1 if call and is_inside else None
+
 
 def suspects(
     failures: Sequence[Failure],

@@ -21,8 +21,6 @@ class Call(Struct):
 
     path: str
     line: int
-    step: int = 0
-    """How many lines of the test had begun when it last ran."""
     is_entry: bool = False
     """The test itself called it."""
     lines: list[int] = field(default_factory=list)
